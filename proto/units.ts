@@ -1,0 +1,51 @@
+export const KiB = 1024;
+export const MiB = 1024 * KiB;
+export const GiB = 1024 * MiB;
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+const MS_BY_UNIT = new Map([
+  ["ms", 1],
+  ["s", SECOND],
+  ["sec", SECOND],
+  ["m", MINUTE],
+  ["min", MINUTE],
+  ["h", HOUR],
+  ["d", DAY],
+]);
+
+const BYTES_BY_UNIT = new Map([
+  ["b", 1],
+  ["kb", KiB],
+  ["kib", KiB],
+  ["mb", MiB],
+  ["mib", MiB],
+  ["gb", GiB],
+  ["gib", GiB],
+]);
+
+function parseQuantity(text: string, units: ReadonlyMap<string, number>): number | undefined {
+  const [, amount, unit = ""] = /^(\d{1,12}(?:\.\d{1,6})?) ?([a-z]+)$/.exec(text.trim().toLowerCase()) ?? [];
+  const scale = units.get(unit);
+  return scale === undefined ? undefined : Math.round(Number(amount) * scale);
+}
+
+/** `30s` in milliseconds. */
+export function parseDuration(text: string): number | undefined {
+  return parseQuantity(text, MS_BY_UNIT);
+}
+
+/** `512MB` in bytes. */
+export function parseSize(text: string): number | undefined {
+  return parseQuantity(text, BYTES_BY_UNIT);
+}
+
+/** `80/s`, `600/min` or `100/15min` in requests a second. */
+export function parseRate(text: string): number | undefined {
+  const [, count, periods, unit] = /^(\d{1,12}(?:\.\d{1,6})?) ?\/ ?(\d*)(.+)$/.exec(text.trim()) ?? [];
+  const periodMs = parseDuration(`${periods || 1}${unit}`);
+  return periodMs && Number(count) > 0 ? (Number(count) * SECOND) / periodMs : undefined;
+}

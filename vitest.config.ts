@@ -1,0 +1,14 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  test: {
+    include: ["**/*.test.ts"],
+    exclude: ["node_modules", "dist", "examples", ".tools"],
+    setupFiles: ["testkit/setup.ts"],
+    // Generous, because tests start real processes on machines that may be busy.
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
+    expect: { poll: { timeout: 15_000, interval: 20 } },
+    maxWorkers: 2,
+  },
+});
