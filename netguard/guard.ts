@@ -1,0 +1,134 @@
+import type { Socket } from "node:net";
+import type { Address } from "./address.ts";
+import { kindOf } from "./classify.ts";
+import { connectToFirst } from "./connect.ts";
+import { GuardError } from "./error.ts";
+import { createOwnListeners, type Endpoint } from "./own-listeners.ts";
+import { contains, type Range } from "./ranges.ts";
+import { createResolver, type DnsOptions } from "./resolver.ts";
+import { createHandshake, type TlsOptions } from "./tls.ts";
+
+export type { DnsOptions, TlsOptions };
+
+export interface Target {
+  /** A name, or an IP address in any spelling. */
+  readonly host: string;
+  readonly port: number;
+  /** The inside ranges that this caller may reach. */
+  readonly granted: readonly Range[];
+}
+
+export type Verdict =
+  | { allow: true; addresses: readonly string[]; reason: "public" | "granted" }
+  | { allow: false; addresses: readonly string[]; address: string; reason: string; detail: string };
+
+export interface DialOptions {
+  /** For the lookup, the connection and the handshake together. */
+  readonly timeoutMs: number;
+  readonly tls?: TlsOptions;
+  readonly allowHalfOpen?: boolean;
+  /** Ends the dial with the signal's reason. It has no hold on the socket afterwards. */
+  readonly signal?: AbortSignal;
+}
+
+export interface Guard {
+  /** Resolves and decides, with no connection made. Throws a `dns_failed` GuardError. */
+  check(target: Target): Promise<Verdict>;
+  /** Connects to an address that passed the check. The caller owns the socket, and must listen for its errors. */
+  dial(target: Target, options: DialOptions): Promise<Socket>;
+  /** Replaces this owner's endpoints, which are refused whatever is granted. */
+  forbid(owner: string, endpoints: readonly Endpoint[]): void;
+  /** Ends the lookups and dials under way. Sockets already handed out stay open. */
+  close(): void;
+}
+
+export function createGuard(options: { dns?: DnsOptions } = {}): Guard {
+  const resolver = createResolver(options.dns);
+  const ownListeners = createOwnListeners(resolver);
+  const handshake = createHandshake();
+  const dialsUnderWay = new Set<() => void>();
+  let closed = false;
+
+  async function check(target: Target): Promise<Verdict> {
+    const found = await resolver.resolve(target.host);
+    const addresses = found.map(({ text }) => text);
+    // One inside answer refuses the name whole, so the order of the answers cannot change the verdict.
+    const inside = found.find((address) => !isAllowed(address, target.granted));
+    const refused = inside ?? (await ownListeners.find(target, found));
+    if (!refused) {
+      const allPublic = found.every((address) => kindOf(address) === "public");
+      return { allow: true, addresses, reason: allPublic ? "public" : "granted" };
+    }
+    return {
+      allow: false,
+      addresses,
+      address: refused.text,
+      reason: inside ? kindOf(inside) : "own-listener",
+      detail: `denied: url ${target.host} resolves to ${refused.text}, which is not reached from here (private, loopback, link-local or reserved)`,
+    };
+  }
+
+  async function dial(target: Target, { timeoutMs, tls, allowHalfOpen = false, signal }: DialOptions): Promise<Socket> {
+    const { host, port } = target;
+    signal?.throwIfAborted();
+    if (closed) throw shuttingDown(host);
+    if (!Number.isInteger(port) || port < 1 || port > 65_535) {
+      throw new GuardError("connect_failed", `${host} has no port ${port}; give one from 1 to 65535`, { host });
+    }
+
+    let addresses: readonly string[] = [];
+    let address: string | undefined;
+    let step = `looking up ${host}`;
+    const stop = new AbortController();
+    const onAbort = (): void => stop.abort(signal?.reason);
+    const onClose = (): void => stop.abort(shuttingDown(host));
+    const timer = setTimeout(() => {
+      const message = `${step} took more than ${timeoutMs} ms; check that it can be reached, or allow more time to connect`;
+      stop.abort(new GuardError("timeout", message, { host, addresses, address }));
+    }, timeoutMs);
+    signal?.addEventListener("abort", onAbort);
+    dialsUnderWay.add(onClose);
+
+    try {
+      // The lookup may be shared with other dials, so it is left to finish.
+      const verdict = await unlessAborted(check(target), stop.signal);
+      if (!verdict.allow) throw new GuardError("denied", verdict.detail, { host, ...verdict });
+      addresses = verdict.addresses;
+      step = `connecting to ${host} on port ${port}`;
+      const socket = await connectToFirst({ host, port, addresses, allowHalfOpen }, stop.signal);
+      if (!tls) return socket;
+      address = socket.remoteAddress;
+      step = `the TLS handshake with ${host} on port ${port}`;
+      return await handshake(socket, { host, port, addresses }, tls, stop.signal);
+    } finally {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", onAbort);
+      dialsUnderWay.delete(onClose);
+    }
+  }
+
+  function close(): void {
+    closed = true;
+    for (const end of dialsUnderWay) end();
+    resolver.close();
+  }
+
+  return { check, dial, forbid: ownListeners.replace, close };
+}
+
+function isAllowed(address: Address, granted: readonly Range[]): boolean {
+  const kind = kindOf(address);
+  // No grant opens a metadata service, which hands out the machine's own keys.
+  return kind === "public" || (kind !== "metadata" && granted.some((range) => contains(range, address)));
+}
+
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal.addEventListener("abort", () => reject(signal.reason));
+    work.then(resolve, reject);
+  });
+}
+
+function shuttingDown(host: string): GuardError {
+  return new GuardError("connect_failed", `did not connect to ${host} because of a shutdown; try again`, { host });
+}

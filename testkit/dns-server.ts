@@ -1,0 +1,52 @@
+import { createSocket } from "node:dgram";
+import { once } from "node:events";
+import { isIP } from "node:net";
+import packet from "dns-packet";
+
+/** Addresses, a SERVFAIL, or no reply at all. */
+export type Reply = readonly string[] | "fail" | "hang";
+export type Records = Reply | { readonly A: Reply; readonly AAAA: Reply };
+
+export interface DnsServer {
+  /** `127.0.0.1:PORT` */
+  readonly address: string;
+  readonly queries: { name: string; type: string }[];
+  set(name: string, records: Records): void;
+  close(): Promise<void>;
+}
+
+const SERVFAIL = 2;
+const NXDOMAIN = 3;
+
+/** A DNS server that needs no test runner. A name that it was not given does not exist. TTL in seconds. */
+export async function serveDns(initial: Record<string, Records>, { ttl = 60 } = {}): Promise<DnsServer> {
+  const zone = new Map(Object.entries(initial));
+  const queries: DnsServer["queries"] = [];
+  const socket = createSocket("udp4");
+
+  socket.on("message", (message, client) => {
+    const { id, questions = [] } = packet.decode(message);
+    const [question] = questions;
+    if (question?.type !== "A" && question?.type !== "AAAA") return;
+    const { name, type } = question;
+    queries.push({ name: name.toLowerCase(), type });
+
+    const records = zone.get(name.toLowerCase());
+    const reply = typeof records === "object" && "A" in records ? records[type] : records;
+    if (reply === "hang") return;
+    const status = reply === undefined ? NXDOMAIN : reply === "fail" ? SERVFAIL : 0;
+    const answers = (typeof reply === "object" ? reply : [])
+      .filter((address) => isIP(address) === (type === "A" ? 4 : 6))
+      .map((data) => ({ name, type, ttl, data }));
+    const flags = packet.RECURSION_DESIRED | packet.RECURSION_AVAILABLE | status;
+    socket.send(packet.encode({ type: "response", id, flags, questions, answers }), client.port, client.address);
+  });
+  await once(socket.bind(0, "127.0.0.1"), "listening");
+
+  return {
+    address: `127.0.0.1:${socket.address().port}`,
+    queries,
+    set: (name, records) => void zone.set(name, records),
+    close: () => new Promise((done) => socket.close(done)),
+  };
+}
