@@ -1,0 +1,56 @@
+import type { Environment } from "../environment.ts";
+import { decodeJson, encodeJson } from "../format.ts";
+import type { Commit, ConfigLog, Snapshot } from "../mesh.ts";
+import { encodeCommit, headMoved, PAGE_BYTES } from "../rules.ts";
+import type { Link } from "./link.ts";
+
+export function createConfigLog(environment: Environment, link: Link): ConfigLog {
+  const commits = environment.bytes<number>("commits");
+  const snapshots = environment.bytes<number>("snapshots");
+  const lastKey = (table: typeof commits): number | undefined => [...table.getKeys({ reverse: true, limit: 1 })][0];
+
+  return {
+    head: async () => environment.read(() => lastKey(commits) ?? 0),
+
+    async append(draft, head) {
+      const commit = { ...draft, sequence: head + 1 };
+      const bytes = encodeCommit(commit);
+      await environment.write(() => {
+        if ((lastKey(commits) ?? 0) !== head) throw headMoved(head);
+        commits.putSync(commit.sequence, bytes);
+      });
+      link.send({ kind: "append" });
+      return commit;
+    },
+
+    read: async (after, limit) =>
+      environment.read(() => {
+        const page: Commit[] = [];
+        let bytes = 0;
+        for (const { value } of commits.getRange({ start: after + 1, limit })) {
+          page.push(decodeJson(value));
+          bytes += value.length;
+          if (bytes >= PAGE_BYTES) break;
+        }
+        return page;
+      }),
+
+    onAppend: (listener) => link.onMessage(({ kind }) => kind === "append" && listener()),
+
+    async saveSnapshot(snapshot) {
+      const bytes = encodeJson(snapshot);
+      await environment.write(() => {
+        const previous = lastKey(snapshots);
+        if (previous !== undefined && previous >= snapshot.sequence) return;
+        if (previous !== undefined) snapshots.removeSync(previous);
+        snapshots.putSync(snapshot.sequence, bytes);
+      });
+    },
+
+    loadSnapshot: async () =>
+      environment.read(() => {
+        const [only] = snapshots.getRange({ limit: 1 });
+        return only && decodeJson<Snapshot>(only.value);
+      }),
+  };
+}

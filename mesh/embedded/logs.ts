@@ -1,0 +1,122 @@
+import { SECOND } from "../../proto/units.ts";
+import type { Environment } from "../environment.ts";
+import {
+  type Batch,
+  LOG_NAMES,
+  type LogName,
+  type Logs,
+  MAX_BATCH_BYTES,
+  type Retention,
+  type Stop,
+  type StoredBatch,
+} from "../mesh.ts";
+import { coalesce } from "../pacing.ts";
+import { checkRetention, checkSize, DEFAULT_RETENTION, PAGE_BYTES } from "../rules.ts";
+
+const TRIM_EVERY_MS = SECOND;
+/** Few enough that the write lock, which all processes share, is soon free again. */
+const TRIM_BATCHES_AT_ONCE = 200;
+/** What a batch takes besides its lines, so that a log of tiny batches is bounded too. */
+const BATCH_OVERHEAD_BYTES = 160;
+
+type Place = [log: LogName, position: number];
+type Label = Omit<Batch, "lines"> & { readonly bytes: number };
+
+interface Ledger {
+  readonly last: number;
+  readonly bytes: number;
+  readonly retention: Retention;
+}
+
+export function createLogs(environment: Environment): Logs & { stop: Stop } {
+  const labels = environment.json<Label, Place>("batch-labels");
+  const contents = environment.bytes<Place>("batch-lines");
+  const ledgers = environment.json<Ledger, LogName>("logs");
+  const marks = environment.json<number, [log: LogName, source: string]>("sources");
+
+  const ledgerOf = (log: LogName): Ledger => ledgers.get(log) ?? { last: 0, bytes: 0, retention: DEFAULT_RETENTION };
+
+  function expired(log: LogName): { places: Place[]; bytesLeft: number } {
+    const { bytes, retention } = ledgerOf(log);
+    const found = { places: [] as Place[], bytesLeft: bytes };
+    const oldest = labels.getRange({ start: [log, 0], end: [log, Infinity], limit: TRIM_BATCHES_AT_ONCE });
+    for (const { key, value } of oldest) {
+      if (found.bytesLeft <= retention.maxBytes && Date.now() - value.at <= retention.maxAgeMs) break;
+      found.places.push(key);
+      found.bytesLeft -= value.bytes;
+    }
+    return found;
+  }
+
+  function removeExpired(log: LogName): void {
+    const { places, bytesLeft } = expired(log);
+    for (const place of places) {
+      labels.removeSync(place);
+      contents.removeSync(place);
+    }
+    ledgers.putSync(log, { ...ledgerOf(log), bytes: bytesLeft });
+  }
+
+  /** Lowering the bounds is a way out of a full disk, so that and trimming may use the ballast. */
+  function reclaim(change: () => void): Promise<void> {
+    return environment.write(change).catch(() => {
+      environment.dropBallast();
+      return environment.write(change);
+    });
+  }
+
+  const trim = coalesce(async () => {
+    for (const log of LOG_NAMES) {
+      while (environment.read(() => expired(log)).places.length > 0) await reclaim(() => removeExpired(log));
+    }
+    environment.restoreBallast();
+  });
+  // A trim that fails is tried again at the next tick, and appends report the same trouble to their callers.
+  const timer = setInterval(() => trim().catch(() => {}), TRIM_EVERY_MS).unref();
+
+  return {
+    async append(log, { source, sequence, at, count, dropped, lines }) {
+      checkSize("the batch", lines, MAX_BATCH_BYTES);
+      await environment.write(() => {
+        if (sequence <= (marks.get([log, source]) ?? -1)) return;
+        const ledger = ledgerOf(log);
+        const position = ledger.last + 1;
+        const bytes = lines.length + BATCH_OVERHEAD_BYTES;
+        labels.putSync([log, position], { source, sequence, at, count, dropped, bytes });
+        contents.putSync([log, position], lines as Buffer);
+        marks.putSync([log, source], sequence);
+        ledgers.putSync(log, { ...ledger, last: position, bytes: ledger.bytes + bytes });
+      });
+    },
+
+    read: async (log, page) =>
+      environment.read(() => {
+        const range =
+          page.order === "oldest"
+            ? { start: [log, page.after + 1], end: [log, Infinity] }
+            : { start: [log, Math.max(0, (page.before ?? Infinity) - 1)], end: [log, 0], reverse: true };
+        const batches: StoredBatch[] = [];
+        let pageBytes = 0;
+        for (const { key, value } of labels.getRange({ ...range, limit: page.limit })) {
+          const { bytes, ...label } = value;
+          batches.push({ ...label, position: key[1], lines: contents.get(key) ?? Buffer.alloc(0) });
+          pageBytes += bytes;
+          if (pageBytes >= PAGE_BYTES) break;
+        }
+        return batches;
+      }),
+
+    async retain(log, retention) {
+      checkRetention(retention);
+      // JSON has no Infinity.
+      const maxAgeMs = Math.min(retention.maxAgeMs, Number.MAX_SAFE_INTEGER);
+      const maxBytes = Math.min(retention.maxBytes, Number.MAX_SAFE_INTEGER);
+      const current = environment.read(() => ledgerOf(log).retention);
+      // Every start sets the bounds, and must succeed on a full disk.
+      if (current.maxAgeMs === maxAgeMs && current.maxBytes === maxBytes) return;
+      await reclaim(() => ledgers.putSync(log, { ...ledgerOf(log), retention: { maxAgeMs, maxBytes } }));
+    },
+
+    stop: () => clearInterval(timer),
+  };
+}

@@ -1,0 +1,53 @@
+import { randomUUID } from "node:crypto";
+import { type Environment, openEnvironment } from "../environment.ts";
+import type { Mesh } from "../mesh.ts";
+import { createBlobs } from "./blobs.ts";
+import { createConfigLog } from "./config-log.ts";
+import { createBroadcast, type Link, withEcho } from "./link.ts";
+import { createLogs } from "./logs.ts";
+import { createRequests } from "./requests.ts";
+import { createState } from "./state.ts";
+
+export type { Link, LinkMessage } from "./link.ts";
+
+export interface EmbeddedOptions {
+  /** Several processes may have it open at once. */
+  readonly folder: string;
+  /** This process's name: the sender of its broadcasts. */
+  readonly name: string;
+  readonly link?: Link;
+}
+
+export async function openEmbeddedMesh({ folder, name, link: siblings }: EmbeddedOptions): Promise<Mesh> {
+  const environment = await openEnvironment(folder);
+  const storeId = await identify(environment);
+  const link = withEcho(siblings);
+  const logs = createLogs(environment);
+  const requests = createRequests();
+  return {
+    storeId: async () => storeId,
+    config: createConfigLog(environment, link),
+    state: createState(environment),
+    logs,
+    blobs: createBlobs(environment),
+    requests,
+    broadcast: createBroadcast(link, name),
+    async close() {
+      requests.close();
+      logs.stop();
+      link.close();
+      await environment.close();
+    },
+  };
+}
+
+async function identify(environment: Environment): Promise<string> {
+  const identity = environment.json<string>("identity");
+  const create = (): string => {
+    // A sibling may have been quicker.
+    const id = identity.get("store") ?? randomUUID();
+    identity.putSync("store", id);
+    return id;
+  };
+  return environment.read(() => identity.get("store")) ?? environment.write(create);
+}

@@ -1,0 +1,91 @@
+import { failureOf, PcxError } from "../../proto/failure.ts";
+import { type Address, type Incoming, MAX_REQUEST_BYTES, type Requests, type Stop } from "../mesh.ts";
+import { cancelled, checkSize, describeAddress, nobodyServes, timedOut } from "../rules.ts";
+
+type Handler = (request: Incoming) => Promise<Uint8Array>;
+
+/** Requests between the tiers of one process. */
+export function createRequests(): Requests & { close: Stop } {
+  const servers = new Map<string, { handler: Handler }[]>();
+  const open = new Set<AbortController>();
+  let turn = 0;
+
+  function serversAt(address: Address): { handler: Handler }[] {
+    return servers.get(describeAddress(address)) ?? [];
+  }
+
+  return {
+    async send(to, body, { timeoutMs, signal, onCallback }) {
+      checkSize("the request", body, MAX_REQUEST_BYTES);
+      if (signal?.aborted) throw cancelled();
+      const candidates = serversAt(to);
+      const server = candidates[turn++ % candidates.length];
+      if (!server) throw nobodyServes(to);
+
+      const request = new AbortController();
+      // Made on first use: most requests ask nothing back, and aborting is not free.
+      let callbacks: Set<AbortController> | undefined;
+      const cancel = (): void => request.abort(cancelled());
+      const timer = setTimeout(() => request.abort(timedOut(to, timeoutMs)), timeoutMs);
+      signal?.addEventListener("abort", cancel);
+      open.add(request);
+
+      async function callback(question: Uint8Array, callbackSignal?: AbortSignal): Promise<Uint8Array> {
+        checkSize("the request", question, MAX_REQUEST_BYTES);
+        if (!open.has(request) || request.signal.aborted || callbackSignal?.aborted) throw cancelled();
+        if (!onCallback) throw new PcxError("invalid", "the sender of this request takes no callbacks");
+        const asking = new AbortController();
+        const withdraw = (): void => asking.abort(cancelled());
+        callbackSignal?.addEventListener("abort", withdraw);
+        callbacks ??= new Set();
+        callbacks.add(asking);
+        try {
+          return await answer(() => onCallback(question, asking.signal), asking.signal);
+        } finally {
+          callbacks.delete(asking);
+          callbackSignal?.removeEventListener("abort", withdraw);
+        }
+      }
+
+      try {
+        const incoming = { body, deadline: Date.now() + timeoutMs, signal: request.signal, callback };
+        return await answer(() => server.handler(incoming), request.signal);
+      } finally {
+        clearTimeout(timer);
+        signal?.removeEventListener("abort", cancel);
+        open.delete(request);
+        for (const asking of callbacks ?? []) asking.abort(cancelled());
+      }
+    },
+
+    async serve(at, handler) {
+      const server = { handler };
+      servers.set(describeAddress(at), [...serversAt(at), server]);
+      return () => {
+        const others = serversAt(at).filter((other) => other !== server);
+        servers.set(describeAddress(at), others);
+      };
+    },
+
+    close() {
+      servers.clear();
+      for (const request of open) request.abort(new PcxError("outcome_unknown", "pcx stopped during the request"));
+    },
+  };
+}
+
+/** Gives up as soon as the signal aborts, and fails only in ways that could have crossed a network. */
+function answer(work: () => Promise<Uint8Array>, signal: AbortSignal): Promise<Uint8Array> {
+  return new Promise((resolve, reject) => {
+    signal.addEventListener("abort", () => reject(signal.reason));
+    const checked = async (): Promise<Uint8Array> => {
+      const reply = await work();
+      checkSize("the reply", reply, MAX_REQUEST_BYTES);
+      return reply;
+    };
+    checked().then(resolve, (error: unknown) => {
+      const { code, detail } = failureOf(error);
+      reject(new PcxError(code, detail, { cause: error }));
+    });
+  });
+}

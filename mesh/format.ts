@@ -1,0 +1,37 @@
+import { PcxError } from "../proto/failure.ts";
+
+/** Of everything stored, in LMDB and in NATS. Raise it with any change that an older pcx would misread. */
+export const FORMAT_VERSION = 1;
+
+export function checkFormat(found: unknown, where: string): void {
+  if (found === FORMAT_VERSION) return;
+  throw new PcxError(
+    "invalid",
+    `${where} holds data in format ${found}, and this pcx knows only format ${FORMAT_VERSION}; ` +
+      "nothing was changed, so run the newer pcx that wrote it",
+  );
+}
+
+export function encodeJson(value: unknown): Buffer {
+  return Buffer.from(JSON.stringify(value));
+}
+
+export function decodeJson<T>(bytes: Uint8Array): T {
+  return JSON.parse(asBuffer(bytes).toString()) as T;
+}
+
+/** The same memory, not a copy. */
+export function asBuffer(bytes: Uint8Array): Buffer {
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+}
+
+/** One line of JSON, then raw bytes. */
+export function encodeFramed(head: object, body: Uint8Array): Buffer {
+  return Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), body]);
+}
+
+export function decodeFramed<Head>(bytes: Uint8Array): [head: Head, body: Buffer] {
+  const buffer = asBuffer(bytes);
+  const end = buffer.indexOf("\n");
+  return [decodeJson(buffer.subarray(0, end)), buffer.subarray(end + 1)];
+}

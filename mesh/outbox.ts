@@ -1,0 +1,182 @@
+import type { Logger } from "pino";
+import { MiB, SECOND } from "../proto/units.ts";
+import { openEnvironment } from "./environment.ts";
+import { lockFolder } from "./folder-lock.ts";
+import { type Batch, LOG_NAMES, type LogName, type Mesh } from "./mesh.ts";
+import { Intake } from "./outbox/intake.ts";
+import { type Delivery, openSpool, type Records } from "./outbox/spool.ts";
+import { coalesce, reportTrouble, waitAtMost } from "./pacing.ts";
+
+const DEFAULT_MAX_BYTES = 256 * MiB;
+/** Leaves the disk half of the 100 ms that a record may take to reach it. */
+const WRITE_AFTER_MS = 50;
+const RETRY_MS = 500;
+/** The longest that anyone waits for a stalled disk or a silent mesh. */
+const PATIENCE_MS = 3 * SECOND;
+/** On a full disk, the room that the ballast leaves for refusals. */
+const LEAST_BOUND_BYTES = MiB;
+
+/** Takes log records without waiting for the mesh, keeps them on disk, and ships them in order. */
+export interface Outbox {
+  /** Cheap, and on disk within 100 ms. */
+  add(log: LogName, record: object): void;
+  /** Resolves once the record is on disk, or counted as dropped. Never rejects, and waits 3 s at most. */
+  addDurably(log: LogName, record: object): Promise<void>;
+  /** What waits on disk, and all the records that this outbox has ever dropped. */
+  stats(): { batches: number; bytes: number; dropped: number };
+  /** Writes, and ships if the mesh can be reached. Waits 3 s at most. */
+  flush(): Promise<void>;
+  /** Flushes first. */
+  close(): Promise<void>;
+}
+
+export interface OutboxOptions {
+  /** For this outbox alone. */
+  readonly folder: string;
+  readonly mesh: Mesh;
+  readonly log: Logger;
+  readonly maxBytes?: number;
+}
+
+/** One log's way through the outbox. Each ships on its own, so a backlog of traffic holds up no refusal. */
+interface Lane {
+  readonly intake: Intake;
+  /** The last batch that the mesh has taken. The next write removes it. */
+  shipped: number;
+  retryAt: number;
+  ship(): Promise<void>;
+}
+
+export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYTES }: OutboxOptions): Promise<Outbox> {
+  const unlock = await lockFolder(folder);
+  const environment = await openEnvironment(folder).catch((error: unknown) => {
+    unlock();
+    throw error;
+  });
+  const spool = openSpool(environment);
+  const lanes = Object.fromEntries(LOG_NAMES.map((name) => [name, createLane(name)])) as Record<LogName, Lane>;
+  const disk = reportTrouble(log, {
+    failing: "log records are being dropped and counted, allowed traffic first",
+    recovered: "the outbox has room on its disk again",
+  });
+  let bound = maxBytes;
+  let writeTimer: NodeJS.Timeout | undefined;
+  let closed = false;
+
+  function createLane(name: LogName): Lane {
+    const trouble = reportTrouble(log, {
+      failing: `the ${name} log waits in the outbox`,
+      recovered: `the ${name} log is being shipped again`,
+    });
+    const ship = async (): Promise<void> => {
+      const lane = lanes[name];
+      try {
+        for (let batch = unshipped(name); batch; batch = unshipped(name)) {
+          await mesh.logs.append(name, batch);
+          lane.shipped = batch.sequence;
+          trouble.passed();
+          // With no backlog, removing the batch can share the next records' flush.
+          if (spool.length(name) > 1) await write();
+          else writeSoon();
+        }
+      } catch (error) {
+        lane.retryAt = performance.now() + RETRY_MS;
+        if (!closed) trouble.failed(error);
+      }
+    };
+    return { intake: new Intake(), shipped: 0, retryAt: 0, ship: coalesce(ship) };
+  }
+
+  function unshipped(name: LogName): Batch | undefined {
+    return closed || spool.first(name) === lanes[name].shipped ? undefined : spool.oldest(name);
+  }
+
+  async function store(records: Map<LogName, Records[]>): Promise<void> {
+    const deliveries = new Map<LogName, Delivery>();
+    for (const [name, some] of records) {
+      const { intake, shipped } = lanes[name];
+      if (some.length === 0 && intake.lost === 0 && spool.first(name) !== shipped) continue;
+      deliveries.set(name, { records: some, lost: intake.lost, shipped });
+    }
+    if (deliveries.size > 0) await spool.write(deliveries, bound);
+    for (const [name, { lost }] of deliveries) lanes[name].intake.lost -= lost;
+  }
+
+  function drop(records: Map<LogName, Records[]>, name: LogName): void {
+    for (const { count } of records.get(name) ?? []) lanes[name].intake.lost += count;
+    records.set(name, []);
+  }
+
+  const write = coalesce(async () => {
+    clearTimeout(writeTimer);
+    writeTimer = undefined;
+    if (closed) return;
+    const records = new Map(LOG_NAMES.map((name) => [name, lanes[name].intake.take()]));
+    try {
+      await store(records);
+    } catch (error) {
+      // A full disk lowers the bound to what is held now, so the ballast's room goes to what matters most.
+      disk.failed(error);
+      environment.dropBallast();
+      bound = Math.min(bound, Math.max(spool.stats().bytes, LEAST_BOUND_BYTES));
+      drop(records, "traffic");
+      await store(records).catch(() => {
+        for (const name of LOG_NAMES) drop(records, name);
+      });
+    }
+    for (const lane of Object.values(lanes)) if (performance.now() >= lane.retryAt) void lane.ship();
+  });
+
+  function writeSoon(): void {
+    if (!closed) writeTimer ??= setTimeout(write, WRITE_AFTER_MS);
+  }
+
+  const retryTimer = setInterval(() => {
+    if (environment.restoreBallast()) {
+      bound = maxBytes;
+      disk.passed();
+    }
+    void write();
+  }, RETRY_MS).unref();
+  writeSoon();
+
+  async function drain(): Promise<void> {
+    // Twice, since a gap may get its batch only when the one before it is removed.
+    for (let round = 0; round < 2; round++) {
+      await write();
+      await Promise.all(Object.values(lanes).map((lane) => lane.ship()));
+    }
+    await write();
+  }
+
+  // Those who share a write share its timer too.
+  let durable: { written: Promise<void>; bounded: Promise<void> } | undefined;
+
+  return {
+    add(name, record) {
+      lanes[name].intake.add(record);
+      writeSoon();
+    },
+    addDurably(name, record) {
+      lanes[name].intake.add(record);
+      const written = write();
+      if (durable?.written !== written) durable = { written, bounded: waitAtMost(PATIENCE_MS, written) };
+      return durable.bounded;
+    },
+    stats() {
+      const stats = spool.stats();
+      return { ...stats, dropped: Object.values(lanes).reduce((sum, { intake }) => sum + intake.lost, stats.dropped) };
+    },
+    flush: () => waitAtMost(PATIENCE_MS, drain()),
+    async close() {
+      if (closed) return;
+      clearInterval(retryTimer);
+      await waitAtMost(PATIENCE_MS, drain());
+      await write();
+      closed = true;
+      clearTimeout(writeTimer);
+      await environment.close();
+      unlock();
+    },
+  };
+}

@@ -1,0 +1,49 @@
+import type { Logger } from "pino";
+import { messageOf } from "../proto/failure.ts";
+
+/** Runs one at a time. Each call is answered by a run that starts after it, which calls made meanwhile share. */
+export function coalesce(job: () => Promise<void>): () => Promise<void> {
+  let last: Promise<void> = Promise.resolve();
+  let waiting: Promise<void> | undefined;
+  const start = (): Promise<void> => {
+    waiting = undefined;
+    return job();
+  };
+  return () => {
+    waiting ??= last.then(start, start);
+    last = waiting;
+    return waiting;
+  };
+}
+
+/** Resolves when the work ends, however it ends, or when the time is up. */
+export function waitAtMost(timeoutMs: number, work: Promise<unknown>): Promise<void> {
+  return new Promise((resolve) => {
+    const done = (): void => {
+      clearTimeout(timer);
+      resolve();
+    };
+    const timer = setTimeout(done, timeoutMs);
+    work.then(done, done);
+  });
+}
+
+export interface Trouble {
+  failed(error: unknown): void;
+  passed(): void;
+}
+
+/** For work that is retried many times a second: one line when it starts to fail, and one when it works again. */
+export function reportTrouble(log: Logger, words: { failing: string; recovered: string }): Trouble {
+  let failing = false;
+  return {
+    failed(error): void {
+      if (!failing) log.warn(`${words.failing}: ${messageOf(error)}`);
+      failing = true;
+    },
+    passed(): void {
+      if (failing) log.info(words.recovered);
+      failing = false;
+    },
+  };
+}

@@ -1,0 +1,79 @@
+import { isDeepStrictEqual } from "node:util";
+import { PcxError } from "../../proto/failure.ts";
+import type { Entry, Mesh } from "../mesh.ts";
+import type { Copy, Update } from "./copy.ts";
+
+/** Further behind than this, the snapshot is the shorter way. */
+const FAR_BEHIND_COMMITS = 500;
+const COMMITS_A_PAGE = 200;
+const SECRETS_AT_ONCE = 64;
+
+/** Everything between a copy and the head of the log, as one step, so that no state of the past comes into force. */
+export async function fetchUpdate(mesh: Mesh, copy: Copy): Promise<Update> {
+  const currentAt = Date.now();
+  const [storeId, firstHead] = await Promise.all([mesh.storeId(), mesh.config.head()]);
+  const known = copy.position;
+  const entries = new Map<string, Entry | null>();
+  const secrets = new Map<string, Uint8Array>();
+  let head = firstHead;
+  let sequence = known.sequence;
+
+  // A head behind ours means that the store was put back to an earlier time.
+  const afresh = storeId !== known.storeId || head < known.sequence;
+  if (!afresh && head === sequence) return { position: { storeId, sequence, currentAt }, entries, secrets };
+  if (head === 0 && known.sequence > 0) throw notRestored("is empty");
+
+  if (afresh || sequence === 0 || head - sequence > FAR_BEHIND_COMMITS) {
+    const snapshot = (await mesh.config.loadSnapshot()) ?? { sequence: 0, entries: [] };
+    head = await mesh.config.head();
+    if (snapshot.sequence > head) throw notRestored("is only partly restored");
+    if (afresh || snapshot.sequence > sequence) {
+      for (const key of copy.entries.keys()) entries.set(key, null);
+      for (const [key, entry] of snapshot.entries) entries.set(key, entry);
+      sequence = snapshot.sequence;
+    }
+  }
+
+  const isHeld = (id: string): boolean => secrets.has(id) || (!afresh && copy.secrets.has(id));
+  do {
+    while (sequence < head) {
+      const commits = await mesh.config.read(sequence, COMMITS_A_PAGE);
+      if (commits[0]?.sequence !== sequence + 1) throw storeChanged();
+      for (const { key, after } of commits.flatMap((commit) => commit.changes)) entries.set(key, after);
+      sequence += commits.length;
+    }
+    const wanted = new Set([...entries.values()].flatMap((entry) => entry?.secrets ?? []).filter((id) => !isHeld(id)));
+    await fetchSecrets(mesh, [...wanted], secrets);
+    // A secret that is gone was replaced by a later commit, which must then be part of this step.
+    if (![...wanted].every(isHeld)) head = await mesh.config.head();
+  } while (sequence < head);
+
+  if ((await mesh.storeId()) !== storeId) throw storeChanged();
+  for (const [key, entry] of entries) {
+    // Another store may hold other bytes under a secret's id, so there such an entry counts as changed.
+    if (afresh && entry?.secrets?.length) continue;
+    if (isDeepStrictEqual(entry, copy.entries.get(key) ?? null)) entries.delete(key);
+  }
+  return { position: { storeId, sequence, currentAt }, entries, secrets };
+}
+
+async function fetchSecrets(mesh: Mesh, ids: string[], into: Map<string, Uint8Array>): Promise<void> {
+  for (let start = 0; start < ids.length; start += SECRETS_AT_ONCE) {
+    const some = ids.slice(start, start + SECRETS_AT_ONCE);
+    for (const found of await Promise.all(some.map((id) => mesh.state.get("secrets", id)))) {
+      if (found) into.set(found.key, found.value);
+    }
+  }
+}
+
+function notRestored(condition: string): PcxError {
+  return new PcxError(
+    "unavailable",
+    `the store ${condition}, so this process keeps the configuration it had; ` +
+      "restore a backup with pcx restore, or remove this process's data folder to start from nothing",
+  );
+}
+
+function storeChanged(): PcxError {
+  return new PcxError("unavailable", "the store was replaced while it was being read; try again");
+}

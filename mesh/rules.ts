@@ -1,0 +1,80 @@
+// What every implementation of the mesh checks, and the words it refuses in.
+import { createHash } from "node:crypto";
+import { PcxError } from "../proto/failure.ts";
+import { DAY, MiB } from "../proto/units.ts";
+import { encodeJson } from "./format.ts";
+import { type Address, type Commit, type KeyPage, MAX_COMMIT_BYTES, type Retention } from "./mesh.ts";
+
+const MAX_KEY_BYTES = 1024;
+
+/** A page of commits or batches ends once it is this large. */
+export const PAGE_BYTES = 8 * MiB;
+
+/** Until `retain` says otherwise. */
+export const DEFAULT_RETENTION: Retention = { maxAgeMs: 7 * DAY, maxBytes: 512 * MiB };
+
+export function checkSize(what: string, bytes: Uint8Array, limit: number): void {
+  if (bytes.length <= limit) return;
+  throw new PcxError("too_large", `${what} is ${bytes.length} bytes, and the limit is ${limit}; send less at a time`);
+}
+
+export function checkKey(key: string): void {
+  if (key === "" || /\p{Surrogate}/u.test(key))
+    throw new PcxError("invalid", "a key must be valid text, and not empty");
+  checkSize("the key", Buffer.from(key), MAX_KEY_BYTES);
+}
+
+export function checkKeyPage({ prefix, after }: KeyPage): void {
+  if (after) checkKey(after);
+  if (!prefix) return;
+  checkKey(prefix);
+  if (!prefix.endsWith("/")) throw new PcxError("invalid", `the key prefix ${JSON.stringify(prefix)} must end in /`);
+}
+
+export function checkRetention({ maxAgeMs, maxBytes }: Retention): void {
+  if (!(maxAgeMs > 0 && maxBytes > 0)) throw new PcxError("invalid", "a log's age and size bounds must be above 0");
+}
+
+export function encodeCommit(commit: Commit): Buffer {
+  const bytes = encodeJson(commit);
+  checkSize("the change", bytes, MAX_COMMIT_BYTES);
+  return bytes;
+}
+
+export function hashOf(bytes: Uint8Array | string): string {
+  return createHash("sha256").update(bytes).digest("hex");
+}
+
+export function isHash(text: string): boolean {
+  return /^[0-9a-f]{64}$/.test(text);
+}
+
+export function checkedBlob(hash: string, bytes: Uint8Array): Uint8Array {
+  if (hashOf(bytes) === hash) return bytes;
+  throw new PcxError("internal", `the stored blob ${hash} is damaged; delete it and store it again`);
+}
+
+export function headMoved(head: number): PcxError {
+  return new PcxError("conflict", `the configuration is no longer at change ${head}; read it again and retry`);
+}
+
+export function revisionMoved(key: string): PcxError {
+  return new PcxError("conflict", `${JSON.stringify(key)} is not at the expected revision; read it again and retry`);
+}
+
+export function describeAddress({ tier, name }: Address): string {
+  return name === undefined ? `a ${tier}` : `the ${tier} ${name}`;
+}
+
+export function nobodyServes({ tier, name }: Address): PcxError {
+  const subject = name === undefined ? `no ${tier} is` : `the ${tier} ${name} is not`;
+  return new PcxError("unavailable", `${subject} taking requests; see pcx status`);
+}
+
+export function timedOut(to: Address, timeoutMs: number): PcxError {
+  return new PcxError("timeout", `${describeAddress(to)} did not answer within ${timeoutMs} ms`);
+}
+
+export function cancelled(): PcxError {
+  return new PcxError("cancelled", "the request was cancelled, or has already ended");
+}
