@@ -1,0 +1,43 @@
+import type { LogLevel, Sender } from "../../proto/module/call.ts";
+import type { JsonObject } from "../../proto/module/json.ts";
+import type { Settings } from "../../proto/module/settings.ts";
+
+export interface CallOptions {
+  readonly idempotencyKey?: string;
+  /** Can only shorten the time left. */
+  readonly timeoutMs?: number;
+}
+
+export interface Host {
+  /** Calls a tool of a module in `uses`, by `MODULE.TOOL` or by RPC path. Fails with a `ModuleError`. */
+  call<Reply = JsonObject>(tool: string, request?: object, options?: CallOptions): Promise<Reply>;
+}
+
+type WriteLog = (message: string, fields?: object) => void;
+
+/** `log(…)` is `log.info(…)`. */
+export type Log = WriteLog & Readonly<Record<LogLevel, WriteLog>>;
+
+/** One call of a tool. */
+export interface Context {
+  readonly id: string;
+  readonly workspace: string;
+  /** The caller who first asked. */
+  readonly caller: string;
+  /** Who made this very call: that caller, or a module, workflow or agent on the way. */
+  readonly sender: Sender;
+  /** The workflow run and step that the call is part of. */
+  readonly run: string | undefined;
+  readonly step: string | undefined;
+  /** Part of a dry run. */
+  readonly dry: boolean;
+  readonly idempotencyKey: string | undefined;
+  readonly timeLeftMs: number;
+  /** Aborts when the caller gives up or the time runs out. */
+  readonly signal: AbortSignal;
+  readonly settings: Settings;
+  readonly host: Host;
+  /** Emits a declared event. */
+  readonly publish: (event: string, payload?: object) => Promise<void>;
+  readonly log: Log;
+}

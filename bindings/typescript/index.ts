@@ -1,0 +1,5 @@
+export { Effect } from "../../proto/module/declaration.ts";
+export type { Context } from "./context.ts";
+export { Module } from "./module.ts";
+export { ModuleError } from "./module-error.ts";
+export type { ModuleOptions, ToolOptions } from "./options.ts";

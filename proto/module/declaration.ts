@@ -1,0 +1,52 @@
+import type { AskedGrants } from "./grants.ts";
+import type { JsonObject } from "./json.ts";
+import type { SettingsSchema } from "./settings.ts";
+
+/** What a tool does. Listed from the weakest to the strongest. */
+export const Effect = { READ: "read", WRITE: "write", EXTERNAL: "external" } as const;
+export type Effect = (typeof Effect)[keyof typeof Effect];
+
+export interface ToolDeclaration {
+  /** Without the module's name. */
+  readonly name: string;
+  /** Such as `/example.greet.v1.Greeter/Greet`. */
+  readonly rpc: string;
+  readonly description: string;
+  readonly effect: Effect;
+  /** A second call with the same idempotency key does nothing more, so a call whose reply was lost may be repeated. */
+  readonly idempotent: boolean;
+  /** The arguments that say what the tool acts on. A person approves their values in a workflow. */
+  readonly reach: readonly string[];
+  /** JSON Schemas. */
+  readonly input: JsonObject;
+  readonly output: JsonObject;
+}
+
+export interface EventDeclaration {
+  readonly name: string;
+  readonly description: string;
+  /** A JSON Schema. */
+  readonly payload: JsonObject;
+}
+
+/** All that a module says about itself, as plain JSON. One that comes from a process must pass `parseDeclaration`. */
+export interface Declaration {
+  readonly id: string;
+  readonly version: string;
+  readonly description: string;
+  /** Calls that run at once. */
+  readonly concurrency: number;
+  readonly tools: readonly ToolDeclaration[];
+  readonly events: readonly EventDeclaration[];
+  readonly grants: AskedGrants;
+  /** The ids of the modules that it calls. */
+  readonly uses: readonly string[];
+  readonly settings: SettingsSchema;
+}
+
+const BUILT_IN_PREFIX = "post-cortex.";
+
+/** The MODULE in MODULE.TOOL: `memory` for `post-cortex.memory`. */
+export function shortName(id: string): string {
+  return id.startsWith(BUILT_IN_PREFIX) ? id.slice(BUILT_IN_PREFIX.length) : id;
+}

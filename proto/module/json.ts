@@ -1,0 +1,23 @@
+import { PcxError } from "../failure.ts";
+import { MiB } from "../units.ts";
+
+export type Json = null | boolean | number | string | readonly Json[] | JsonObject;
+
+export interface JsonObject {
+  readonly [key: string]: Json;
+}
+
+/** A tool's input or output, as JSON text. Holds 16 MB of bytes in base64. */
+export const MAX_MESSAGE_BYTES = 24 * MiB;
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** `what` names the value in the error, as in "the reply of files.read". */
+export function toJsonText(value: unknown, what: string): string {
+  const text = JSON.stringify(value);
+  const bytes = Buffer.byteLength(text);
+  if (bytes <= MAX_MESSAGE_BYTES) return text;
+  throw new PcxError("too_large", `${what} is ${bytes} bytes, past the limit of ${MAX_MESSAGE_BYTES / MiB} MB`);
+}
