@@ -33,5 +33,6 @@ export function encodeFramed(head: object, body: Uint8Array): Buffer {
 export function decodeFramed<Head>(bytes: Uint8Array): [head: Head, body: Buffer] {
   const buffer = asBuffer(bytes);
   const end = buffer.indexOf("\n");
+  if (end < 0) throw new Error("the message has no head");
   return [decodeJson(buffer.subarray(0, end)), buffer.subarray(end + 1)];
 }

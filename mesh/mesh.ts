@@ -3,7 +3,8 @@ import { MiB } from "../proto/units.ts";
 /**
  * What the tiers share, served by LMDB in one machine (`embedded/`) or by JetStream across many (`nats/`).
  * A write resolves once it is on disk. Failures are `PcxError`s: `conflict` for a lost compare-and-set,
- * `too_large` past a limit below, `unavailable` when the store cannot be reached or written.
+ * `too_large` past a limit below, `unavailable` when the store cannot be reached or written, and `outcome_unknown`
+ * when NATS was lost in the middle of a write and did not come back in time to say whether it went in.
  */
 export interface Mesh {
   /** Made with the store. Tells a replica or an outbox that it has met another store than last time. */
@@ -131,7 +132,10 @@ export interface Retention {
 }
 
 export interface Logs {
-  /** A batch at or below its source's last stored sequence is ignored, however late it comes. */
+  /**
+   * A batch at or below its source's last stored sequence is ignored, however late it comes.
+   * A source sends one batch at a time, and repeats it until it succeeds.
+   */
   append(log: LogName, batch: Batch): Promise<void>;
   /** May return fewer than `limit`; none means that there are none. */
   read(log: LogName, page: BatchPage): Promise<StoredBatch[]>;

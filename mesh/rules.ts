@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { PcxError } from "../proto/failure.ts";
 import { DAY, MiB } from "../proto/units.ts";
 import { encodeJson } from "./format.ts";
-import { type Address, type Commit, type KeyPage, MAX_COMMIT_BYTES, type Retention } from "./mesh.ts";
+import { type Commit, type KeyPage, MAX_COMMIT_BYTES, type Retention } from "./mesh.ts";
 
 const MAX_KEY_BYTES = 1024;
 
@@ -14,8 +14,11 @@ export const PAGE_BYTES = 8 * MiB;
 export const DEFAULT_RETENTION: Retention = { maxAgeMs: 7 * DAY, maxBytes: 512 * MiB };
 
 export function checkSize(what: string, bytes: Uint8Array, limit: number): void {
-  if (bytes.length <= limit) return;
-  throw new PcxError("too_large", `${what} is ${bytes.length} bytes, and the limit is ${limit}; send less at a time`);
+  if (bytes.length > limit) throw tooLarge(what, bytes.length, limit);
+}
+
+export function tooLarge(what: string, bytes: number, limit: number): PcxError {
+  return new PcxError("too_large", `${what} is ${bytes} bytes, and the limit is ${limit}; send less at a time`);
 }
 
 export function checkKey(key: string): void {
@@ -62,19 +65,33 @@ export function revisionMoved(key: string): PcxError {
   return new PcxError("conflict", `${JSON.stringify(key)} is not at the expected revision; read it again and retry`);
 }
 
-export function describeAddress({ tier, name }: Address): string {
+/** An `Address`, or a service of the mesh's own. */
+export interface Target {
+  readonly tier: string;
+  readonly name?: string;
+}
+
+export function describeAddress({ tier, name }: Target): string {
   return name === undefined ? `a ${tier}` : `the ${tier} ${name}`;
 }
 
-export function nobodyServes({ tier, name }: Address): PcxError {
+export function nobodyServes({ tier, name }: Target): PcxError {
   const subject = name === undefined ? `no ${tier} is` : `the ${tier} ${name} is not`;
   return new PcxError("unavailable", `${subject} taking requests; see pcx status`);
 }
 
-export function timedOut(to: Address, timeoutMs: number): PcxError {
+export function timedOut(to: Target, timeoutMs: number): PcxError {
   return new PcxError("timeout", `${describeAddress(to)} did not answer within ${timeoutMs} ms`);
 }
 
 export function cancelled(): PcxError {
   return new PcxError("cancelled", "the request was cancelled, or has already ended");
+}
+
+export function takesNoCallbacks(): PcxError {
+  return new PcxError("invalid", "the sender of this request takes no callbacks");
+}
+
+export function stoppedMidway(): PcxError {
+  return new PcxError("outcome_unknown", "a pcx process stopped during the request, which may have taken effect");
 }

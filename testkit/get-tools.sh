@@ -21,3 +21,29 @@ if [ ${#missing[@]} -gt 0 ]; then
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
 fi
+
+# Debian's own nats-server is too old for a cluster, so a current one is built from source.
+NATS_VERSION=v2.15.3
+is_current_nats() { "$1" --version 2>/dev/null | grep -qE 'v(2\.[1-9][0-9]|[3-9])\.'; }
+mkdir -p .tools
+if ! is_current_nats "${PCX_TEST_NATS:-.tools/nats-server}" && ! is_current_nats nats-server; then
+  PATH="$PATH:/usr/local/go/bin"
+  if ! command -v go >/dev/null && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq golang-go
+  fi
+  echo "Building nats-server $NATS_VERSION into .tools/" >&2
+  if ! GOBIN="$PWD/.tools" go install "github.com/nats-io/nats-server/v2@$NATS_VERSION"; then
+    echo "The tests need nats-server 2.10 or later. Put it on the PATH, or install Go 1.26 or later; then run npm test again." >&2
+    exit 1
+  fi
+fi
+
+# The oldest server that pcx supports. Where apt does not offer it, the tests that need it are skipped.
+if [ ! -e .tools/nats-server-2.9 ] && apt-cache show nats-server 2>/dev/null | grep '^Version: 2\.9\.' >/dev/null; then
+  unpacked=$(mktemp -d)
+  if (cd "$unpacked" && apt-get download -qq nats-server 2>/dev/null && dpkg -x nats-server_2.9.*.deb .); then
+    mv "$unpacked/usr/sbin/nats-server" .tools/nats-server-2.9
+  fi
+  rm -r "$unpacked"
+fi

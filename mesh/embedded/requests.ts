@@ -1,6 +1,14 @@
 import { failureOf, PcxError } from "../../proto/failure.ts";
 import { type Address, type Incoming, MAX_REQUEST_BYTES, type Requests, type Stop } from "../mesh.ts";
-import { cancelled, checkSize, describeAddress, nobodyServes, timedOut } from "../rules.ts";
+import {
+  cancelled,
+  checkSize,
+  describeAddress,
+  nobodyServes,
+  stoppedMidway,
+  takesNoCallbacks,
+  timedOut,
+} from "../rules.ts";
 
 type Handler = (request: Incoming) => Promise<Uint8Array>;
 
@@ -33,7 +41,7 @@ export function createRequests(): Requests & { close: Stop } {
       async function callback(question: Uint8Array, callbackSignal?: AbortSignal): Promise<Uint8Array> {
         checkSize("the request", question, MAX_REQUEST_BYTES);
         if (!open.has(request) || request.signal.aborted || callbackSignal?.aborted) throw cancelled();
-        if (!onCallback) throw new PcxError("invalid", "the sender of this request takes no callbacks");
+        if (!onCallback) throw takesNoCallbacks();
         const asking = new AbortController();
         const withdraw = (): void => asking.abort(cancelled());
         callbackSignal?.addEventListener("abort", withdraw);
@@ -69,7 +77,7 @@ export function createRequests(): Requests & { close: Stop } {
 
     close() {
       servers.clear();
-      for (const request of open) request.abort(new PcxError("outcome_unknown", "pcx stopped during the request"));
+      for (const request of open) request.abort(stoppedMidway());
     },
   };
 }

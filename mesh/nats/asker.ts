@@ -1,0 +1,127 @@
+import { PcxError } from "../../proto/failure.ts";
+import { encodeFramed } from "../format.ts";
+import { MAX_REQUEST_BYTES, type RequestOptions } from "../mesh.ts";
+import { cancelled, checkSize, describeAddress, nobodyServes, type Target, timedOut, tooLarge } from "../rules.ts";
+import { type Connection, notPermitted } from "./connection.ts";
+import { Exchange } from "./exchange.ts";
+import { type Frame, MAX_TIMEOUT_MS } from "./frames.ts";
+import { callSubject, inboxPrefix, lineSubject, type Peer, servedAs } from "./subjects.ts";
+
+const NO_RESPONDERS = 503;
+const NO_BODY = Buffer.of();
+
+export interface AskOptions extends RequestOptions {
+  readonly maxReplyBytes?: number;
+  /** For a callback: the request being answered, whose sender is the one asked. */
+  readonly parent?: { readonly id: string; readonly exchange: Exchange };
+}
+
+interface Question {
+  readonly exchange: Exchange;
+  readonly to: Target;
+  readonly subject: string;
+  readonly options: AskOptions;
+}
+
+/** The asking side of this process's requests and callbacks. */
+export class Asker {
+  readonly #questions = new Map<string, Question>();
+  readonly #connection: Connection;
+  readonly #self: Peer;
+  readonly #inbox: string;
+  #count = 0;
+
+  constructor(connection: Connection, self: Peer) {
+    this.#connection = connection;
+    this.#self = self;
+    this.#inbox = `${inboxPrefix(self)}.${self.instance}`;
+    // Only the server writes here, to say that nobody is subscribed.
+    connection.subscribe(`${this.#inbox}.*`, ({ subject, headers }) => {
+      const question = this.#questions.get(subject.slice(this.#inbox.length + 1));
+      if (headers?.code === NO_RESPONDERS) question?.exchange.end(nobodyServes(question.to));
+    });
+    connection.refusals.add((subject) => {
+      for (const question of this.#questions.values()) {
+        if (question.subject === subject) question.exchange.end(notPermitted(subject));
+      }
+    });
+  }
+
+  exchanges(): Exchange[] {
+    return Array.from(this.#questions.values(), ({ exchange }) => exchange);
+  }
+
+  ask(to: Target, body: Uint8Array, options: AskOptions): Promise<Uint8Array> {
+    return new Promise((resolve, reject) => {
+      const { signal, parent } = options;
+      checkSize("the request", body, MAX_REQUEST_BYTES);
+      if (signal?.aborted || parent?.exchange.isOpen === false) throw cancelled();
+      const client = this.#connection.client();
+      const self = this.#self;
+      const id = `${self.instance}-${(this.#count++).toString(36)}`;
+      const timeoutMs = Math.min(options.timeoutMs, MAX_TIMEOUT_MS);
+      const known = parent?.exchange.peer;
+      const subject = known ? lineSubject(known, self) : callSubject(servedAs(to), "open", self);
+      const cancel = (): void => exchange.fail(cancelled());
+
+      const exchange: Exchange = new Exchange("asker", timeoutMs, () => timedOut(to, timeoutMs), {
+        send: (frame, piece = NO_BODY) => {
+          const data = encodeFramed({ ...frame, id, instance: self.instance }, piece);
+          if (frame.kind === "ask") client.publish(subject, data, { reply: `${this.#inbox}.${id}` });
+          else if (exchange.peer) this.#connection.publish(lineSubject(exchange.peer, self), data);
+          // With no word yet from whoever took it, all who might have are told.
+          else this.#connection.publish(callSubject(servedAs(to), "cancel", self), data);
+        },
+        received(reply) {
+          exchange.end();
+          resolve(reply);
+        },
+        ended: (failure) => {
+          this.#questions.delete(id);
+          parent?.exchange.children.delete(exchange);
+          signal?.removeEventListener("abort", cancel);
+          if (failure) reject(failure);
+        },
+        lost: () =>
+          new PcxError(
+            "outcome_unknown",
+            `${describeAddress(to)} was lost during a request that may have taken effect`,
+          ),
+      });
+
+      exchange.peer = known;
+      this.#questions.set(id, { exchange, to, subject, options });
+      parent?.exchange.children.add(exchange);
+      signal?.addEventListener("abort", cancel);
+      exchange.sendBody({ kind: "ask", size: body.length, timeoutMs, parent: parent?.id }, body);
+    });
+  }
+
+  /** The open question with this id, if `from` is the process that took it. */
+  find(id: string, from: Peer): Question | undefined {
+    const question = this.#questions.get(id);
+    if (!question) return undefined;
+    if (!question.exchange.peer && mayServe(from, question.to)) question.exchange.peer = from;
+    const { peer } = question.exchange;
+    return peer?.instance === from.instance && peer.role === from.role && peer.name === from.name
+      ? question
+      : undefined;
+  }
+
+  hear(frame: Frame, body: Uint8Array, from: Peer): void {
+    const question = this.find(frame.id, from);
+    if (!question) return;
+    const { exchange, options } = question;
+    exchange.hear(frame, body);
+    if (frame.kind !== "answer") return;
+    const limit = options.maxReplyBytes ?? MAX_REQUEST_BYTES;
+    if (frame.size > limit) exchange.fail(tooLarge("the reply", frame.size, limit));
+    else exchange.receiveBody(frame.size, body);
+  }
+}
+
+/** Hosts share one identity, as do gateways, so only a node's name proves anything. */
+function mayServe(peer: Peer, to: Target): boolean {
+  if (to.tier === "node") return peer.role === "node" && peer.name === servedAs(to).name;
+  return peer.role === (to.tier === "gateway" ? "gateway" : "host");
+}

@@ -1,0 +1,26 @@
+import { type Broadcast, MAX_BROADCAST_BYTES } from "../mesh.ts";
+import { checkSize } from "../rules.ts";
+import type { Connection } from "./connection.ts";
+import { broadcastSubject, EVERYONE, type Identity, nameOf, senderOf } from "./subjects.ts";
+
+export function createBroadcast(connection: Connection, self: Identity): Broadcast {
+  return {
+    publish(topic, body) {
+      checkSize("the broadcast", body, MAX_BROADCAST_BYTES);
+      connection.publish(broadcastSubject(topic, self), body);
+    },
+
+    subscribe(topic, listener) {
+      // A node hears the roll call and itself, and nothing of the rest of the fleet.
+      const from = self.role === "node" && topic !== "roll-call" ? self : EVERYONE;
+      let stopped = false;
+      const stop = connection.subscribe(broadcastSubject(topic, from), ({ subject, data }) => {
+        if (!stopped) listener(Buffer.from(data), nameOf(senderOf(subject).name));
+      });
+      return () => {
+        stopped = true;
+        stop();
+      };
+    },
+  };
+}

@@ -1,0 +1,98 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { NatsConnection } from "nats";
+import type { Logger } from "pino";
+import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
+import { SECOND } from "../../proto/units.ts";
+import type { Stop } from "../mesh.ts";
+import { coalesce } from "../pacing.ts";
+import { type Connection, notPermitted } from "./connection.ts";
+import { JetStream } from "./jetstream.ts";
+import { identifyStore, makeStreams } from "./streams.ts";
+import type { Role } from "./subjects.ts";
+
+const CHECK_EVERY_MS = 3 * SECOND;
+const RECHECK_MS = 250;
+/** How long a call waits for a verdict that is on its way. */
+const VERDICT_WAIT_MS = SECOND;
+const REACH_WITHIN_MS = 15 * SECOND;
+const REACH_POLL_MS = 20;
+const MAX_REFUSALS_LOGGED = 20;
+
+const STARTING: Failure = {
+  code: "unavailable",
+  detail: "NATS is connected, but JetStream has not answered yet; check that most NATS servers are up",
+};
+
+/** Whether the store may be used, and if not, why. Each cause is logged once. */
+export interface Health {
+  /** Waits out a problem that may pass, and fails at once on any other. */
+  reached(timeoutMs?: number): Promise<void>;
+  /** Fails as `unavailable` while there is a problem. */
+  ready(): Promise<void>;
+  stop: Stop;
+}
+
+export function watchHealth(connection: Connection, role: Role, log: Logger): Health {
+  const jetStream = new JetStream(connection);
+  const logged = new Set<string>();
+  const refused = new Set<string>();
+  let problem: Failure | undefined = failureOf(connection.state);
+  let prepared: NatsConnection | undefined;
+  let timer: NodeJS.Timeout | undefined;
+  let verdictIsDue = true;
+
+  async function examine(): Promise<void> {
+    const client = connection.state;
+    if (client instanceof PcxError) throw client;
+    if (role === "host" && prepared !== client) await makeStreams(jetStream, Boolean(client.info?.cluster));
+    // A node leaves the store to the hosts.
+    if (role !== "node") await identifyStore(jetStream);
+    if (problem && !connection.closed) log.info(`connected to NATS at ${client.getServer()}`);
+    prepared = client;
+  }
+
+  const check = coalesce(async () => {
+    try {
+      await examine();
+      problem = undefined;
+      logged.clear();
+    } catch (error) {
+      problem = failureOf(error);
+      prepared = undefined;
+      if (!logged.has(problem.detail) && !connection.closed) log.warn(problem.detail);
+      logged.add(problem.detail);
+    }
+    verdictIsDue = false;
+    clearTimeout(timer);
+    if (!connection.closed) timer = setTimeout(check, problem ? RECHECK_MS : CHECK_EVERY_MS).unref();
+  });
+
+  async function waitWhile(isPending: () => boolean, timeoutMs: number): Promise<void> {
+    const deadline = performance.now() + timeoutMs;
+    while (isPending() && !connection.closed && performance.now() < deadline) await sleep(REACH_POLL_MS);
+  }
+
+  connection.changes.add(() => {
+    // Between a connection and its first check, the last attempt's failure is no longer the cause.
+    problem = connection.state instanceof PcxError ? failureOf(connection.state) : STARTING;
+    verdictIsDue = true;
+    void check();
+  });
+  connection.refusals.add((subject) => {
+    if (refused.has(subject) || refused.size >= MAX_REFUSALS_LOGGED) return;
+    refused.add(subject);
+    log.warn(notPermitted(subject).message);
+  });
+
+  return {
+    async reached(timeoutMs = REACH_WITHIN_MS) {
+      await waitWhile(() => problem?.code === "unavailable", timeoutMs);
+      if (problem) throw new PcxError(problem.code, problem.detail);
+    },
+    async ready() {
+      if (problem) await waitWhile(() => verdictIsDue, VERDICT_WAIT_MS);
+      if (problem) throw new PcxError("unavailable", problem.detail);
+    },
+    stop: () => clearTimeout(timer),
+  };
+}

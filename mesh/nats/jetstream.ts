@@ -1,0 +1,192 @@
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type ApiError, ErrorCode, headers, type MsgHdrs, type NatsError, type StreamInfo } from "nats";
+import { hasCode, PcxError } from "../../proto/failure.ts";
+import { SECOND } from "../../proto/units.ts";
+import { decodeFramed, decodeJson, encodeJson } from "../format.ts";
+import { type Connection, notPermitted } from "./connection.ts";
+import type { Stream } from "./subjects.ts";
+
+const ATTEMPT_MS = 2 * SECOND;
+const PATIENCE_MS = 5 * SECOND;
+/** A write that may have gone in is followed through the election of a new leader. */
+const PATIENCE_IN_DOUBT_MS = 20 * SECOND;
+const PAUSE_MS = 100;
+const READS_AT_ONCE = 16;
+
+const NO_MESSAGE = 10037;
+const WRONG_LAST_SEQUENCE = 10071;
+export const NO_STREAM = 10059;
+export const STREAM_EXISTS = 10058;
+const JETSTREAM_OFF = [10039, 10076];
+/** No leader, the same write or another to its subject still in flight, and too many requests. */
+const PASSING = [10008, 10158, 10164, 10167];
+
+export type Reply<T> = Partial<T> & { readonly error?: ApiError };
+
+/** `head` is missing from a message that pcx did not write. */
+export interface Stored<Head> {
+  readonly sequence: number;
+  readonly head: Head | undefined;
+  readonly body: Buffer;
+}
+
+export type Selector = { seq: number } | { last_by_subj: string } | { seq: 1; next_by_subj: string };
+
+export interface Published {
+  readonly stored: boolean;
+  /** Its own, or else that of the subject's last message. */
+  readonly sequence: number;
+  /** An earlier attempt got no answer. */
+  readonly repeated: boolean;
+}
+
+/**
+ * The few JetStream calls that pcx needs. There are no consumers and no direct gets: each read asks the stream's
+ * leader, so none is stale and none falls silent after a reconnection.
+ */
+export class JetStream {
+  readonly #connection: Connection;
+  readonly #ready: () => Promise<void>;
+
+  /** `ready` fails while the store must not be used. */
+  constructor(connection: Connection, ready: () => Promise<void> = async () => {}) {
+    this.#connection = connection;
+    this.#ready = ready;
+  }
+
+  /** For calls that are safe to repeat. Any error but an `expected` one is thrown. */
+  async call<T>(operation: string, stream: Stream, request: object, expected?: number): Promise<Reply<T>> {
+    await this.#ready();
+    const deadline = performance.now() + PATIENCE_MS;
+    do {
+      const reply = await this.#attempt<T>(`$JS.API.STREAM.${operation}.${stream.name}`, encodeJson(request));
+      if (typeof reply === "object" && !isFromFollower(operation, reply)) {
+        if (reply.error && reply.error.err_code !== expected) throw refusal(stream, reply.error);
+        return reply;
+      }
+      await sleep(PAUSE_MS);
+    } while (performance.now() < deadline);
+    throw noLeader(stream);
+  }
+
+  async info(stream: Stream, request: object = {}): Promise<StreamInfo & { total?: number }> {
+    return (await this.call<StreamInfo>("INFO", stream, request)) as StreamInfo;
+  }
+
+  /** Those that hold a message. */
+  async subjects(stream: Stream, filter: string): Promise<string[]> {
+    let found: string[] = [];
+    for (;;) {
+      const { state, total = 0 } = await this.info(stream, { subjects_filter: filter, offset: found.length });
+      const page = Object.keys(state.subjects ?? {});
+      found = found.concat(page);
+      if (page.length === 0 || found.length >= total) return [...new Set(found)];
+    }
+  }
+
+  async get<Head>(stream: Stream, selector: Selector): Promise<Stored<Head> | undefined> {
+    type Found = { message: { seq: number; data?: string } };
+    const { message } = await this.call<Found>("MSG.GET", stream, selector, NO_MESSAGE);
+    return message && { sequence: message.seq, ...unframe<Head>(Buffer.from(message.data ?? "", "base64")) };
+  }
+
+  /** The messages from one sequence to another, both included, rising or falling. `wanted` limits reading ahead. */
+  async *range<Head>(stream: Stream, from: number, to: number, wanted: number): AsyncGenerator<Stored<Head>> {
+    const step = from <= to ? 1 : -1;
+    const count = Math.abs(to - from) + 1;
+    const atOnce = Math.min(wanted, READS_AT_ONCE);
+    for (let done = 0; atOnce > 0 && done < count; done += atOnce) {
+      const some = Array.from({ length: Math.min(atOnce, count - done) }, (_, index) =>
+        this.get<Head>(stream, { seq: from + step * (done + index) }),
+      );
+      for (const message of await Promise.all(some)) if (message) yield message;
+    }
+  }
+
+  /** Removes a subject's messages, or with `before` only those below that sequence. */
+  async purge(stream: Stream, filter: string, before?: number): Promise<void> {
+    await this.call("PURGE", stream, { filter, seq: before });
+  }
+
+  /**
+   * Stores once, however often it must ask. With `ifLast`, only if that is still the subject's last sequence.
+   * Fails as `unavailable` only if nothing was stored, and as `outcome_unknown` if there is no telling.
+   */
+  async publish(stream: Stream, subject: string, data: Uint8Array, ifLast?: number): Promise<Published> {
+    await this.#ready();
+    const conditions = headers();
+    conditions.set("Nats-Msg-Id", randomUUID());
+    if (ifLast !== undefined) conditions.set("Nats-Expected-Last-Subject-Sequence", String(ifLast));
+    const start = performance.now();
+    let repeated = false;
+    do {
+      const reply = await this.#attempt<{ seq: number }>(subject, data, conditions).catch((error: unknown) => {
+        if (repeated && hasCode(error, "unavailable")) return "unheard" as const;
+        throw error;
+      });
+      if (typeof reply === "object" && reply.error?.err_code === WRONG_LAST_SEQUENCE) {
+        return { stored: false, sequence: Number(/\d+$/.exec(reply.error.description)?.[0] ?? 0), repeated };
+      }
+      if (typeof reply === "object" && reply.error) throw repeated ? inDoubt(stream) : refusal(stream, reply.error);
+      if (typeof reply === "object" && reply.seq) return { stored: true, sequence: reply.seq, repeated };
+      if (reply !== "unheard") repeated = true;
+      await sleep(PAUSE_MS);
+    } while (!this.#connection.closed && performance.now() - start < (repeated ? PATIENCE_IN_DOUBT_MS : PATIENCE_MS));
+    throw repeated ? inDoubt(stream) : noLeader(stream);
+  }
+
+  /** "unheard" had no effect; "unanswered" may have had. */
+  async #attempt<T>(subject: string, data: Uint8Array, extra?: MsgHdrs): Promise<Reply<T> | "unheard" | "unanswered"> {
+    const client = this.#connection.client();
+    try {
+      const message = await client.request(subject, data, { timeout: ATTEMPT_MS, headers: extra });
+      const reply = decodeJson<Reply<T>>(message.data);
+      return PASSING.includes(reply.error?.err_code ?? 0) ? "unheard" : reply;
+    } catch (error) {
+      const { code } = error as NatsError;
+      if (code === ErrorCode.PermissionsViolation) throw notPermitted(subject);
+      return code === ErrorCode.NoResponders ? "unheard" : "unanswered";
+    }
+  }
+}
+
+/** While a stream has no leader, any of its servers describes it, from a copy that may be behind. */
+function isFromFollower(operation: string, { cluster }: Reply<object> & Pick<Partial<StreamInfo>, "cluster">): boolean {
+  return operation === "INFO" && cluster?.name !== undefined && !cluster.leader;
+}
+
+/**
+ * NATS sends its answer to whatever reply subject a client names, so an identity that may only read one stream can
+ * still have an answer stored in another. Such a message is never framed, and every reader passes over it.
+ */
+function unframe<Head>(data: Buffer): Omit<Stored<Head>, "sequence"> {
+  try {
+    const [head, body] = decodeFramed<Head>(data);
+    return { head, body };
+  } catch {
+    return { head: undefined, body: data };
+  }
+}
+
+function refusal({ name }: Stream, { err_code: code = 0, description }: ApiError): PcxError {
+  if (JETSTREAM_OFF.includes(code)) {
+    return new PcxError("invalid", "JetStream is turned off for this NATS account; set jetstream: enabled on it");
+  }
+  return new PcxError(
+    "unavailable",
+    `NATS refused a request on the stream ${name} (${description}); ` +
+      "check the servers' logs and free space, and that a cluster has three servers running",
+  );
+}
+
+function noLeader({ name }: Stream): PcxError {
+  return new PcxError("unavailable", `the NATS stream ${name} does not answer; check that most NATS servers are up`);
+}
+
+export function inDoubt({ name }: Stream): PcxError {
+  return new PcxError(
+    "outcome_unknown",
+    `NATS did not confirm a write to ${name}, which may still have been stored; look before you repeat it`,
+  );
+}

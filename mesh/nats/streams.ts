@@ -1,0 +1,74 @@
+import { randomUUID } from "node:crypto";
+import type { StreamConfig, StreamInfo } from "nats";
+import { PcxError } from "../../proto/failure.ts";
+import { DAY, MINUTE, MiB, SECOND } from "../../proto/units.ts";
+import { checkFormat, FORMAT_VERSION } from "../format.ts";
+import { BUCKETS, LOG_NAMES, type Retention } from "../mesh.ts";
+import { DEFAULT_RETENTION } from "../rules.ts";
+import { type JetStream, NO_STREAM, STREAM_EXISTS } from "./jetstream.ts";
+import { BLOBS, CONFIG, logStream, MARKS, PARTS, type Stream, stateStream } from "./subjects.ts";
+
+const NANOSECONDS_PER_MS = 1_000_000;
+/** Longer than any write is repeated for. */
+const DUPLICATE_WINDOW_MS = MINUTE;
+/** Ages are 64 bits of nanoseconds. */
+const LONGEST_AGE_MS = 36_500 * DAY;
+
+type Settings = Partial<StreamConfig>;
+
+export function retentionSettings({ maxAgeMs, maxBytes }: Retention): Settings {
+  const ageMs = Math.round(Math.min(Math.max(maxAgeMs, SECOND), LONGEST_AGE_MS));
+  return {
+    max_age: ageMs * NANOSECONDS_PER_MS,
+    // A stream must be able to hold one batch.
+    max_bytes: Number.isFinite(maxBytes) ? Math.round(Math.max(maxBytes, MiB)) : -1,
+    duplicate_window: Math.min(ageMs, DUPLICATE_WINDOW_MS) * NANOSECONDS_PER_MS,
+  };
+}
+
+/** Checks the store's format, and gives its id. Both are the configuration stream's description. */
+export async function identifyStore(jetStream: JetStream): Promise<string> {
+  const id = await findStoreId(jetStream);
+  if (id) return id;
+  throw new PcxError("unavailable", "NATS holds no pcx streams yet; start pcx host, which makes them");
+}
+
+async function findStoreId(jetStream: JetStream): Promise<string | undefined> {
+  const { config } = await jetStream.call<StreamInfo>("INFO", CONFIG, {}, NO_STREAM);
+  if (!config) return undefined;
+  const [, format, id] = /^pcx format (\d+), store (\S+)/.exec(config.description ?? "") ?? [];
+  if (!id) throw new PcxError("invalid", `pcx did not make the NATS stream ${CONFIG.name}; give pcx its own account`);
+  checkFormat(Number(format), "the NATS store");
+  return id;
+}
+
+/** Makes those that are missing. Any number of hosts may do so at once. */
+export async function makeStreams(jetStream: JetStream, clustered: boolean): Promise<void> {
+  // A store in a newer format is refused before anything is added to it.
+  await findStoreId(jetStream);
+
+  async function make(stream: Stream, settings: Settings = {}): Promise<void> {
+    if ((await jetStream.call<StreamInfo>("INFO", stream, {}, NO_STREAM)).config) return;
+    const config = {
+      name: stream.name,
+      subjects: [`${stream.prefix}.>`],
+      storage: "file",
+      num_replicas: clustered ? 3 : 1,
+      allow_direct: false,
+      deny_delete: true,
+      duplicate_window: DUPLICATE_WINDOW_MS * NANOSECONDS_PER_MS,
+      ...settings,
+    };
+    await jetStream.call("CREATE", stream, config, STREAM_EXISTS);
+  }
+
+  await Promise.all([
+    make(PARTS),
+    make(BLOBS),
+    make(MARKS, { max_msgs_per_subject: 1 }),
+    ...BUCKETS.map((bucket) => make(stateStream(bucket), { max_msgs_per_subject: 1 })),
+    ...LOG_NAMES.map((log) => make(logStream(log), retentionSettings(DEFAULT_RETENTION))),
+  ]);
+  // Last, since it tells the other processes that the store is whole.
+  await make(CONFIG, { description: `pcx format ${FORMAT_VERSION}, store ${randomUUID()}`, deny_purge: true });
+}
