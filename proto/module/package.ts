@@ -1,0 +1,136 @@
+import { readdir, readFile, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import { gunzip, gzip } from "node:zlib";
+import { Header, Parser, Pax } from "tar";
+import { messageOf, PcxError } from "../failure.ts";
+import { KiB, MiB } from "../units.ts";
+
+export const MAX_PACKED_BYTES = 16 * MiB;
+export const MAX_UNPACKED_BYTES = 64 * MiB;
+export const MAX_PACKAGE_FILES = 1000;
+export const ENTRY_FILES = ["module.ts", "module.js"];
+
+const LEFT_OUT = new Set([".git", "node_modules", ".DS_Store"]);
+const BLOCK_BYTES = 512;
+/** The files, with room for each one's headers. */
+const MAX_TAR_BYTES = MAX_UNPACKED_BYTES + MAX_PACKAGE_FILES * 8 * KiB;
+
+/** Contents by relative path. */
+export type PackageFiles = ReadonlyMap<string, Uint8Array>;
+
+/** A module's folder as a gzipped tar, for `mesh.blobs.put`. Only names and contents count: no time, owner or mode. */
+export async function packFolder(folder: string): Promise<Uint8Array> {
+  const what = `the module in ${folder}`;
+  const files = await readFolder(folder, what).catch((error: unknown) => {
+    throw error instanceof PcxError ? error : new PcxError("invalid", `${what} cannot be read: ${messageOf(error)}`);
+  });
+  checkEntry(files, what);
+  const blocks = [...files].flatMap(([path, content]) => tarEntry(path, content));
+  const packed = await promisify(gzip)(Buffer.concat([...blocks, Buffer.alloc(2 * BLOCK_BYTES)]));
+  if (packed.length > MAX_PACKED_BYTES) throw tooLarge(what, `${MAX_PACKED_BYTES / MiB} MB packed`);
+  return packed;
+}
+
+/** Holds a package from anywhere to the same rules as `packFolder`. */
+export async function readPackage(packed: Uint8Array): Promise<PackageFiles> {
+  const what = "the module's package";
+  if (packed.length > MAX_PACKED_BYTES) throw tooLarge(what, `${MAX_PACKED_BYTES / MiB} MB packed`);
+  const damaged = (error: unknown): never => {
+    if (error instanceof RangeError) throw tooLarge(what, `${MAX_UNPACKED_BYTES / MiB} MB unpacked`);
+    throw new PcxError("invalid", `${what} is not a gzipped tar: ${messageOf(error)}`);
+  };
+  const tar = await promisify(gunzip)(packed, { maxOutputLength: MAX_TAR_BYTES }).catch(damaged);
+  // The parser would inflate a second layer by itself, with no bound.
+  if (tar.toString("latin1", 257, 262) !== "ustar" || /^(1f8b|28b52ffd)/.test(tar.toString("hex", 0, 4))) {
+    damaged("it does not start with a tar header");
+  }
+  const files = new Map<string, Uint8Array>();
+  const count = counter(what);
+  for (const { path, type, chunks } of await tarEntries(tar).catch(damaged)) {
+    if (type === "Directory") continue;
+    if (type !== "File") throw notAFile(what, path);
+    if (path.split("/").some((part) => ["", ".", ".."].includes(part))) {
+      throw new PcxError("invalid", `${what} holds the path ${path}; a path must be relative, with no . or ..`);
+    }
+    const content = Buffer.concat(chunks);
+    count(content.length);
+    files.set(path, content);
+  }
+  checkEntry(files, what);
+  return files;
+}
+
+async function readFolder(folder: string, what: string): Promise<PackageFiles> {
+  const files = new Map<string, Uint8Array>();
+  const count = counter(what);
+  async function read(below: string): Promise<void> {
+    const entries = await readdir(join(folder, below), { withFileTypes: true });
+    for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+      const path = below + entry.name;
+      if (LEFT_OUT.has(entry.name)) continue;
+      if (entry.isDirectory()) await read(`${path}/`);
+      else if (!entry.isFile()) throw notAFile(what, path);
+      else {
+        count((await stat(join(folder, path))).size);
+        files.set(path, await readFile(join(folder, path)));
+      }
+    }
+  }
+  await read("");
+  return files;
+}
+
+function tarEntry(path: string, content: Uint8Array): Uint8Array[] {
+  const block = Buffer.alloc(BLOCK_BYTES);
+  const header = new Header({ path, type: "File", mode: 0o444, size: content.length, mtime: new Date(0) });
+  const longName = header.encode(block) ? [new Pax({ path }).encode()] : [];
+  return [...longName, block, content, Buffer.alloc(-content.length & (BLOCK_BYTES - 1))];
+}
+
+interface TarEntry {
+  readonly path: string;
+  readonly type: string;
+  readonly chunks: Buffer[];
+}
+
+function tarEntries(tar: Buffer): Promise<TarEntry[]> {
+  return new Promise((resolve, reject) => {
+    const entries: TarEntry[] = [];
+    const parser = new Parser({
+      strict: true,
+      onReadEntry(entry) {
+        const chunks: Buffer[] = [];
+        entries.push({ path: entry.path, type: entry.type, chunks });
+        entry.on("data", (chunk) => chunks.push(chunk));
+      },
+    });
+    parser.on("error", reject).on("end", () => resolve(entries));
+    parser.end(tar);
+  });
+}
+
+/** Counts one more file of a size against the limits. */
+function counter(what: string): (size: number) => void {
+  let files = 0;
+  let bytes = 0;
+  return (size) => {
+    bytes += size;
+    if (++files > MAX_PACKAGE_FILES) throw tooLarge(what, `${MAX_PACKAGE_FILES} files`);
+    if (bytes > MAX_UNPACKED_BYTES) throw tooLarge(what, `${MAX_UNPACKED_BYTES / MiB} MB unpacked`);
+  };
+}
+
+function checkEntry(files: PackageFiles, what: string): void {
+  if (!ENTRY_FILES.some((name) => files.has(name))) {
+    throw new PcxError("invalid", `${what} has no ${ENTRY_FILES.join(" or ")}`);
+  }
+}
+
+function tooLarge(what: string, limit: string): PcxError {
+  return new PcxError("too_large", `${what} is past the limit of ${limit}; leave out what it does not need`);
+}
+
+function notAFile(what: string, path: string): PcxError {
+  return new PcxError("invalid", `${what} holds ${path}, which is a link or a special file; put a plain file there`);
+}

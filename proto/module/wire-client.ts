@@ -1,0 +1,113 @@
+import { hasCode, PcxError } from "../failure.ts";
+import { KiB, SECOND } from "../units.ts";
+import { type Call, type CallHooks, UndeliveredError } from "./call.ts";
+import type { Declaration } from "./declaration.ts";
+import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES, toJsonText } from "./json.ts";
+import { MAX_DECLARATION_BYTES, parseDeclaration } from "./parse-declaration.ts";
+import type { ModuleSpec } from "./spec.ts";
+import {
+  type Header,
+  joinLines,
+  MAX_OPEN_QUESTIONS,
+  MAX_REPLY_LOG_CHARACTERS,
+  questionSchema,
+  type Reply,
+  replySchema,
+  splitLines,
+} from "./wire.ts";
+
+const DESCRIBE_TIMEOUT_MS = 60 * SECOND;
+/** Lets the server's own word on a missed deadline arrive, which says whether the tool had started. */
+const GRACE_MS = 200;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+const MAX_DETAIL_CHARACTERS = 16 * KiB;
+/** Leaves room for escapes in the log and the failure. */
+const MAX_HEAD_CHARACTERS = 16 * MAX_REPLY_LOG_CHARACTERS;
+
+/** `mesh.requests.send`, bound to a node's or a gateway's address. */
+export type Send = (
+  body: Uint8Array,
+  options: {
+    readonly timeoutMs: number;
+    readonly signal?: AbortSignal;
+    readonly onCallback?: (body: Uint8Array) => Promise<Uint8Array>;
+  },
+) => Promise<Uint8Array>;
+
+/** Starts the module if need be. It answers even when it asks for more than `spec` gives; its calls do not. */
+export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: AbortSignal): Promise<Declaration> {
+  const request = joinLines(JSON.stringify({ op: "describe" } satisfies Header), JSON.stringify(spec));
+  const bytes = await send(request, { timeoutMs: DESCRIBE_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
+  return parseDeclaration(outputOf(readReply(bytes, MAX_DECLARATION_BYTES, spec)));
+}
+
+/**
+ * Behaves as `RunningModule.call`. The server has already put the call's log lines in the `modules` log;
+ * `hooks.log` hears the first of them as the call ends.
+ */
+export async function callOnNode(send: Send, spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject> {
+  const { deadline, ...context } = call.context;
+  const tool = `${spec.name}.${call.tool}`;
+  const timeLeftMs = Math.min(deadline - Date.now(), MAX_TIMER_MS - GRACE_MS);
+  if (hooks.signal.aborted) throw new UndeliveredError("cancelled", `${tool} was cancelled, and had not started`);
+  if (timeLeftMs <= 0) throw new UndeliveredError("timeout", `${tool} passed its deadline, and had not started`);
+
+  const header: Header = { op: "call", tool: call.tool, timeLeftMs, context };
+  const input = toJsonText(call.input, `the request to ${tool}`);
+  const bytes = await send(joinLines(JSON.stringify(header), JSON.stringify(spec), input), {
+    timeoutMs: timeLeftMs + GRACE_MS,
+    signal: hooks.signal,
+    onCallback: answerer(hooks, tool),
+  }).catch(rethrowUndelivered);
+
+  const reply = readReply(bytes, MAX_MESSAGE_BYTES, spec);
+  for (const line of reply.log ?? []) hooks.log(line);
+  return outputOf(reply);
+}
+
+/** The server puts its failures in its reply, so this code is the mesh's own: no handler saw the request. */
+function rethrowUndelivered(error: unknown): never {
+  throw hasCode(error, "unavailable") ? new UndeliveredError(error.code, error.message) : error;
+}
+
+function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise<Uint8Array> {
+  let open = 0;
+  return async (body) => {
+    if (open >= MAX_OPEN_QUESTIONS) {
+      throw new PcxError("overloaded", `${tool} has ${MAX_OPEN_QUESTIONS} requests open; wait for some to end`);
+    }
+    const [head, text] = splitLines(body);
+    const question = questionSchema.safeParse(parseJson(head, MAX_HEAD_CHARACTERS)).data;
+    const value = parseJson(text, MAX_MESSAGE_BYTES);
+    if (!question || value === undefined) throw new PcxError("invalid", `${tool} made a request that cannot be read`);
+    open++;
+    try {
+      if (question.op === "publish") return await hooks.publish(question.event, value).then(() => joinLines("null"));
+      const { op: _, ...nested } = question;
+      return joinLines(toJsonText(await hooks.call({ ...nested, input: value }), `the reply of ${nested.tool}`));
+    } finally {
+      open--;
+    }
+  };
+}
+
+function readReply(bytes: Uint8Array, maxOutput: number, { name }: ModuleSpec): Reply & { output: JsonObject } {
+  const [head, text] = splitLines(bytes);
+  const reply = replySchema.safeParse(parseJson(head, MAX_HEAD_CHARACTERS)).data;
+  const output = reply?.failure ? {} : parseJson(text, maxOutput);
+  if (reply && isObject(output)) return { ...reply, output: output as JsonObject };
+  throw new PcxError("outcome_unknown", `the process that runs ${name} sent a reply that cannot be read`);
+}
+
+function outputOf({ failure, undelivered, output }: Reply & { output: JsonObject }): JsonObject {
+  if (!failure) return output;
+  throw new (undelivered ? UndeliveredError : PcxError)(failure.code, failure.detail.slice(0, MAX_DETAIL_CHARACTERS));
+}
+
+function parseJson(text: string | undefined, maxLength: number): Json | undefined {
+  try {
+    return text === undefined || text.length > maxLength ? undefined : JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

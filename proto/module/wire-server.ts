@@ -1,0 +1,114 @@
+import { LRUCache } from "lru-cache";
+import { failureOf, PcxError } from "../failure.ts";
+import { KiB, MiB } from "../units.ts";
+import { type Call, type CallHooks, type LogLine, UndeliveredError } from "./call.ts";
+import type { Declaration } from "./declaration.ts";
+import { type Json, type JsonObject, toJsonText } from "./json.ts";
+import { type ModuleSpec, parseSpec } from "./spec.ts";
+import {
+  type Header,
+  joinLines,
+  MAX_REPLY_LOG_CHARACTERS,
+  MAX_REPLY_LOG_LINES,
+  type Question,
+  type Reply,
+  splitLines,
+} from "./wire.ts";
+
+const MAX_CACHED_SPEC_CHARACTERS = 8 * MiB;
+const MAX_DETAIL_CHARACTERS = 16 * KiB;
+
+/** One record of the `modules` log. */
+export interface ModuleLogRecord extends LogLine {
+  readonly at: number;
+  readonly workspace: string;
+  readonly module: string;
+  /** The process that ran it. */
+  readonly node: string;
+  /** The call's id, for a line that belongs to one. */
+  readonly call?: string;
+  readonly run?: string;
+  readonly step?: string;
+}
+
+export interface ModuleServer {
+  /** This process's name. */
+  readonly node: string;
+  describe(spec: ModuleSpec): Promise<Declaration> | Declaration;
+  /** Behaves as `RunningModule.call`. */
+  call(spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject>;
+  record(record: ModuleLogRecord): void;
+}
+
+/** What `mesh.requests.serve` hands its handler. */
+export interface WireRequest {
+  readonly body: Uint8Array;
+  readonly signal: AbortSignal;
+  callback(body: Uint8Array): Promise<Uint8Array>;
+}
+
+/** The handler, for `mesh.requests.serve`, that answers `callOnNode` and `describeOnNode`. It never throws. */
+export function moduleHandler(server: ModuleServer): (request: WireRequest) => Promise<Uint8Array> {
+  const specs = new LRUCache<string, ModuleSpec>({
+    maxSize: MAX_CACHED_SPEC_CHARACTERS,
+    sizeCalculation: (_spec, text) => text.length,
+  });
+
+  function specOf(text: string): ModuleSpec {
+    const known = specs.get(text);
+    if (known) return known;
+    const spec = parseSpec(JSON.parse(text));
+    // A copy, since a slice would keep the whole request alive.
+    specs.set(Buffer.from(text).toString(), spec);
+    return spec;
+  }
+
+  async function answer(request: WireRequest, keep: (line: LogLine) => void): Promise<string> {
+    const [headerText = "", specText = "", input = ""] = splitLines(request.body);
+    const header: Header = JSON.parse(headerText);
+    const spec = specOf(specText);
+    if (header.op === "describe") return JSON.stringify(await server.describe(spec));
+    if (header.op !== "call") throw new PcxError("invalid", `${server.node} does not know this request; upgrade it`);
+
+    const { tool, timeLeftMs } = header;
+    const context = { ...header.context, deadline: Date.now() + timeLeftMs };
+    const hooks: CallHooks = {
+      signal: request.signal,
+      call: ({ input, ...nested }) => ask(request, { ...nested, op: "call" }, input),
+      publish: async (event, payload) => void (await ask(request, { op: "publish", event }, payload)),
+      log(line) {
+        const { id: call, run, step } = context;
+        const { workspace, name: module } = spec;
+        server.record({ at: Date.now(), workspace, module, node: server.node, ...line, call, run, step });
+        keep(line);
+      },
+    };
+    const output = await server.call(spec, { tool, input: JSON.parse(input), context }, hooks);
+    return toJsonText(output, `the reply of ${spec.name}.${tool}`);
+  }
+
+  return async (request) => {
+    let log: LogLine[] | undefined;
+    let logCharacters = 0;
+    const keep = (line: LogLine): void => {
+      log ??= [];
+      if (log.length >= MAX_REPLY_LOG_LINES) return;
+      logCharacters += JSON.stringify(line).length;
+      if (logCharacters <= MAX_REPLY_LOG_CHARACTERS) log.push(line);
+    };
+    try {
+      const output = await answer(request, keep);
+      return joinLines(JSON.stringify({ log } satisfies Reply), output);
+    } catch (error) {
+      const { code, detail } = failureOf(error);
+      const failure = { code, detail: detail.slice(0, MAX_DETAIL_CHARACTERS) };
+      const reply: Reply = { failure, undelivered: error instanceof UndeliveredError, log };
+      return joinLines(JSON.stringify(reply));
+    }
+  };
+}
+
+async function ask(request: WireRequest, question: Question, value: Json): Promise<Json> {
+  const answer = await request.callback(joinLines(JSON.stringify(question), toJsonText(value, "the request")));
+  return JSON.parse(splitLines(answer)[0] ?? "");
+}

@@ -1,0 +1,90 @@
+import { once } from "node:events";
+import { expect, test } from "vitest";
+import { startEmbeddedMesh } from "../../testkit/mesh.ts";
+import { callTool } from "../../testkit/module-calls.ts";
+import { PcxError } from "../failure.ts";
+import { UndeliveredError } from "./call.ts";
+import { callOnNode, describeOnNode } from "./wire-client.ts";
+import { moduleHandler } from "./wire-server.ts";
+
+const SPEC = { workspace: "default", name: "echo", source: { builtIn: "echo" }, grants: {} };
+const NODE = { tier: "node", name: "n1" };
+
+async function reach(handler, spec = SPEC) {
+  const mesh = await startEmbeddedMesh();
+  if (handler) await mesh.requests.serve(NODE, handler);
+  const send = (body, options) => mesh.requests.send(NODE, body, options);
+  return { call: (call, hooks) => callOnNode(send, spec, call, hooks), describe: () => describeOnNode(send, spec) };
+}
+
+const serving = (call, record = () => {}) => moduleHandler({ node: "n1", call, record, describe: () => ({ id: "X" }) });
+const failure = (promise) => promise.then(expect.unreachable, (error) => error);
+
+test("a call carries its spec, context, nested calls, events and log lines", async () => {
+  const [records, heard] = [[], []];
+  const handler = async (spec, { tool, input, context }, hooks) => {
+    hooks.log({ level: "warn", message: "one\ntwo", fields: { n: 1 } });
+    await hooks.publish("seen", input);
+    const nested = await hooks.call({ tool: "memory.get", input, timeoutMs: 5 });
+    return { spec, tool, nested, caller: context.caller, timeLeftMs: context.deadline - Date.now() };
+  };
+  const node = await reach(serving(handler, (record) => records.push(record)));
+  const hooks = {
+    call: async (nested) => nested,
+    publish: async (...event) => heard.push(event),
+    log: (line) => heard.push(line),
+  };
+  const output = await callTool(node, "say", { text: "a\nb" }, { hooks, run: "r1", step: "s1" });
+
+  expect(output).toMatchObject({ spec: SPEC, tool: "say", caller: "tester" });
+  expect(output.nested).toEqual({ tool: "memory.get", input: { text: "a\nb" }, timeoutMs: 5 });
+  expect(output.timeLeftMs).toBeGreaterThan(20_000);
+  const line = { level: "warn", message: "one\ntwo", fields: { n: 1 } };
+  expect(heard).toEqual([["seen", { text: "a\nb" }], line]);
+  const where = { workspace: "default", module: "echo", node: "n1", call: "call-1", run: "r1", step: "s1" };
+  expect(records).toEqual([{ at: expect.any(Number), ...where, ...line }]);
+});
+
+test("only a call that no tool saw is undelivered, whatever its code", async () => {
+  const failing = async (error) => failure(callTool(await reach(serving(() => Promise.reject(error))), "say"));
+  expect(await failure(callTool(await reach(), "say"))).toBeInstanceOf(UndeliveredError);
+  expect(await failing(new UndeliveredError("overloaded", "full"))).toBeInstanceOf(UndeliveredError);
+  const seen = await failing(new PcxError("unavailable", "the upstream is down"));
+  expect(seen).toMatchObject({ code: "unavailable", message: "the upstream is down" });
+  expect(seen).not.toBeInstanceOf(UndeliveredError);
+});
+
+test("cancelling reaches the tool, and a silent server is given up at the deadline", async () => {
+  const signals = [];
+  const node = await reach(serving((_spec, _call, { signal }) => signals.push(signal) && once(signal, "abort")));
+  const caller = new AbortController();
+  const cancelled = failure(callTool(node, "say", {}, { hooks: { signal: caller.signal } }));
+  await expect.poll(() => signals.length).toBe(1);
+  caller.abort();
+  expect([(await cancelled).code, signals[0].aborted]).toEqual(["cancelled", true]);
+  await expect(callTool(node, "say", {}, { deadline: Date.now() + 20 })).rejects.toMatchObject({ code: "timeout" });
+});
+
+test.each(["", "junk", "{}", "{}\n[]", '{"failure":{"code":"fine","detail":""}}', '{"log":[1]}\n{}'])(
+  "the reply %j is not believed",
+  async (reply) => {
+    const node = await reach(async () => Buffer.from(reply));
+    await expect(callTool(node, "say")).rejects.toMatchObject({ code: "outcome_unknown" });
+  },
+);
+
+test("a node cannot add a caller to a nested call, nor ask in garbage", async () => {
+  const node = await reach(async ({ callback }) => {
+    const garbage = await failure(callback(Buffer.from("junk")));
+    const nested = await callback(Buffer.from('{"op":"call","tool":"a.b","caller":"owner"}\n{}'));
+    return Buffer.from(`{}\n{"garbage":"${garbage.code}","nested":${nested}}`);
+  });
+  const output = await callTool(node, "say", {}, { hooks: { call: async (nested) => nested } });
+  expect(output).toEqual({ garbage: "invalid", nested: { tool: "a.b", input: {} } });
+});
+
+test("a wrong declaration and a wrong spec are refused by field", async () => {
+  await expect((await reach(serving())).describe()).rejects.toThrow("its declaration is wrong at id");
+  const node = await reach(serving(), { ...SPEC, source: { builtIn: "../x" } });
+  await expect(callTool(node, "say")).rejects.toThrow("configuration is wrong at source");
+});
