@@ -1,4 +1,6 @@
 import type { LogLevel, Sender } from "../../proto/module/call.ts";
+import type { ProgramResult } from "../../proto/module/frames.ts";
+import type { DirectoryGrant } from "../../proto/module/grants.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { Settings } from "../../proto/module/settings.ts";
 
@@ -11,6 +13,19 @@ export interface CallOptions {
 export interface Host {
   /** Calls a tool of a module in `uses`, by `MODULE.TOOL` or by RPC path. Fails with a `ModuleError`. */
   call<Reply = JsonObject>(tool: string, request?: object, options?: CallOptions): Promise<Reply>;
+}
+
+export interface ExecOptions {
+  /** The name of one of `ctx.directories`. The program sees no other, and a read tool's program cannot write to it. */
+  readonly dir: string;
+  /** Below that directory. */
+  readonly cwd?: string;
+  readonly env?: Readonly<Record<string, string>>;
+  readonly stdin?: string;
+  /** Can only shorten the time left. */
+  readonly timeoutMs?: number;
+  /** The program may start no other process. */
+  readonly alone?: boolean;
 }
 
 type WriteLog = (message: string, fields?: object) => void;
@@ -36,6 +51,10 @@ export interface Context {
   /** Aborts when the caller gives up or the time runs out. */
   readonly signal: AbortSignal;
   readonly settings: Settings;
+  /** The module's granted directories that the sender may see. */
+  readonly directories: readonly DirectoryGrant[];
+  /** Runs a granted program to its end, in a sandbox of its own. */
+  readonly exec: (program: string, args: readonly string[], options: ExecOptions) => Promise<ProgramResult>;
   readonly host: Host;
   /** Emits a declared event. */
   readonly publish: (event: string, payload?: object) => Promise<void>;

@@ -1,12 +1,18 @@
 import { failureOf, type PcxError } from "../../proto/failure.ts";
 import type { CallContext, CallHooks, LogLevel, Sender } from "../../proto/module/call.ts";
+import type { ProgramRequest, ProgramResult } from "../../proto/module/frames.ts";
+import type { DirectoryGrant } from "../../proto/module/grants.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import type { Settings } from "../../proto/module/settings.ts";
 import type { CallOptions, Context, Host, Log } from "./context.ts";
 import { ModuleError } from "./module-error.ts";
 
 /** What is on the far side of a call's context: the host itself, or the stream to the node agent. */
-export type Outside = Omit<CallHooks, "signal">;
+export interface Outside extends Omit<CallHooks, "signal"> {
+  /** Only a sandbox has these. */
+  readonly directories?: readonly DirectoryGrant[];
+  readonly exec?: (request: ProgramRequest) => Promise<ProgramResult>;
+}
 
 export interface Declared {
   readonly settings: Settings;
@@ -52,6 +58,18 @@ export class LiveCall implements Context {
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
     return this.#controller.signal;
+  }
+
+  get directories(): readonly DirectoryGrant[] {
+    return this.#outside.directories ?? [];
+  }
+
+  get exec(): Context["exec"] {
+    return (name, args, { dir, cwd = "", env = {}, stdin = "", timeoutMs, alone = false }) =>
+      this.#ask(() => {
+        if (!this.#outside.exec) throw new ModuleError("denied", `${name} cannot be run: there is no sandbox here`);
+        return this.#outside.exec({ name, args, directory: dir, cwd, env, stdin, timeoutMs, alone });
+      });
   }
 
   get host(): Host {

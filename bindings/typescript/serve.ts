@@ -9,6 +9,7 @@ import {
   type Frame,
   MAX_FRAME_BYTES,
   MODULE_SOCKET_FD,
+  type ProgramResult,
   SERVE_PATH,
 } from "../../proto/module/frames.ts";
 import { type Json, toJsonText } from "../../proto/module/json.ts";
@@ -63,10 +64,10 @@ class Session {
     else this.#requests.get(id)?.(frame);
   }
 
-  async #answer(id: number, { tool, input, context }: NonNullable<Frame["call"]>): Promise<void> {
+  async #answer(id: number, { tool, input, context, directories }: NonNullable<Frame["call"]>): Promise<void> {
     try {
       const call = { tool, input: JSON.parse(input), context: JSON.parse(context) };
-      const started = this.#toolbox.start(call, this.#outside(id));
+      const started = this.#toolbox.start(call, this.#outside(id, directories));
       this.#calls.set(id, started);
       this.#send({ id, output: toJsonText(await started.done, `the reply of ${this.#toolbox.name}.${tool}`) });
     } catch (error) {
@@ -75,8 +76,10 @@ class Session {
     this.#calls.delete(id);
   }
 
-  #outside(parent: number): Outside {
+  #outside(parent: number, directories: Outside["directories"]): Outside {
     return {
+      directories,
+      exec: (program) => this.#request<ProgramResult>({ parent, program }),
       call: ({ input, ...nested }) =>
         this.#request({ parent, toolCall: { ...nested, input: toJsonText(input, `the request to ${nested.tool}`) } }),
       publish: async (name, payload) => {
@@ -87,7 +90,7 @@ class Session {
     };
   }
 
-  async #request(request: Omit<Frame, "id">): Promise<Json> {
+  async #request<Answer = Json>(request: Omit<Frame, "id">): Promise<Answer> {
     this.#lastRequest = (this.#lastRequest + 1) >>> 0;
     const id = this.#lastRequest;
     this.#send({ id, ...request });

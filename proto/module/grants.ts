@@ -1,3 +1,5 @@
+import { PcxError } from "../failure.ts";
+
 export interface DirectoryGrant {
   readonly name: string;
   /** Absolute, on the node that runs the module. */
@@ -44,4 +46,19 @@ export function missingGrants(asked: AskedGrants, given: Grants): string[] {
     .filter((host) => isNamed(host) && !given.network?.includes(host))
     .map((host) => `network: ${host}`);
   return [...switches, ...files, ...processes, ...network];
+}
+
+/** Picks one of a call's directories. One that the sender may not see looks like one that does not exist. */
+export function directoryNamed(
+  directories: readonly DirectoryGrant[],
+  name: string,
+  { write = false } = {},
+): DirectoryGrant {
+  const directory = directories.find((each) => each.name === name);
+  if (!directory) {
+    const yours = directories.map((each) => each.name).join(", ") || "none";
+    throw new PcxError("denied", `you have no directory ${JSON.stringify(name.slice(0, 100))}; yours are: ${yours}`);
+  }
+  if (write && !directory.write) throw new PcxError("denied", `the directory ${name} is granted for reading only`);
+  return directory;
 }

@@ -1,0 +1,3 @@
+import { createFilesModule } from "./index.ts";
+
+createFilesModule().run();

@@ -1,0 +1,3 @@
+import { createGitModule } from "./index.ts";
+
+createGitModule().run();

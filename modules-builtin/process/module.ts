@@ -1,0 +1,3 @@
+import { createProcessModule } from "./index.ts";
+
+createProcessModule().run();
