@@ -7,7 +7,7 @@ import { DAY, KiB, MiB } from "../proto/units.ts";
 import { commit, startEmbeddedMesh } from "../testkit/mesh.ts";
 import { joinNats, OLD_NATS, startNats } from "../testkit/nats.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
-import { MAX_BATCH_BYTES, MAX_BROADCAST_BYTES, MAX_REQUEST_BYTES, MAX_STATE_VALUE_BYTES } from "./mesh.ts";
+import { BUCKETS, MAX_BATCH_BYTES, MAX_BROADCAST_BYTES, MAX_REQUEST_BYTES, MAX_STATE_VALUE_BYTES } from "./mesh.ts";
 
 /** Two hosts on one store, and the mesh on which a gateway would serve the first. */
 async function embedded() {
@@ -32,11 +32,9 @@ const onNats = (setup) => async () => {
 };
 
 const stores = [
-  ["embedded", embedded],
-  ["one NATS server", onNats({})],
-  ["a NATS 2.9 server", OLD_NATS && onNats({ program: OLD_NATS })],
-  // Slow to start, so only on request: PCX_TEST_CLUSTER=1 npx vitest run mesh/contract
-  ...(process.env.PCX_TEST_CLUSTER ? [["a secured NATS cluster", onNats({ kind: "secured" })]] : []),
+  ["embedded", embedded, 15],
+  [`one NATS server, ${OLD_NATS ? "2.9" : "current"}`, onNats({ program: OLD_NATS }), 10],
+  ["a NATS cluster as deployed", onNats({ kind: "secured" }), 4],
 ];
 
 const bytes = (text) => Buffer.from(text);
@@ -52,16 +50,11 @@ const codeOf = (promise) =>
     (error) => error.code,
   );
 const oldest = (mesh, log) => mesh.logs.read(log, { order: "oldest", after: 0, limit: 1000 });
-const RUNS = { numRuns: 15 };
 const GATEWAY = { tier: "gateway" };
 const PATIENT = { timeoutMs: 30_000 };
 
-describe.for(stores)("%s", ([, open]) => {
-  const it = (name, body) =>
-    test(name, async (context) => {
-      context.skip(!open, "needs Debian's nats-server, which testkit/get-tools.sh fetches where apt can");
-      await body(await open());
-    });
+describe.for(stores)("%s", ([, open, numRuns]) => {
+  const it = (name, body) => test(name, async () => body(await open()));
 
   it("commits read back in order, page by page, and only at the head can one be added", async ({ mesh, other }) => {
     expect(await other.storeId()).toBe(await mesh.storeId());
@@ -80,7 +73,7 @@ describe.for(stores)("%s", ([, open]) => {
       expect(await other.config.head()).toBe(log.length);
       expect(await other.config.read(after, more + 1)).toEqual(log.slice(after, after + more + 1));
     });
-    await fc.assert(property, RUNS);
+    await fc.assert(property, { numRuns });
     expect(log.map(({ sequence }) => sequence)).toEqual(log.map((_, index) => index + 1));
   });
 
@@ -145,7 +138,7 @@ describe.for(stores)("%s", ([, open]) => {
         sorted.filter(({ key }) => bytes(key).compare(bytes(root + after)) > 0).slice(0, more + 1),
       );
     });
-    await fc.assert(property, RUNS);
+    await fc.assert(property, { numRuns });
     expect(await mesh.state.list("secrets", { limit: 10 })).toEqual([]);
   });
 
@@ -196,7 +189,7 @@ describe.for(stores)("%s", ([, open]) => {
       );
       expect(await read({ order: "newest" })).toEqual(all.toReversed().slice(0, more + 1));
     });
-    await fc.assert(property, RUNS);
+    await fc.assert(property, { numRuns });
     expect(await oldest(mesh, "traffic")).toEqual([]);
     await failsAs(mesh.logs.append("calls", batch("big", 1, Buffer.alloc(MAX_BATCH_BYTES + 1))), "too_large");
   });
@@ -226,6 +219,27 @@ describe.for(stores)("%s", ([, open]) => {
     for (const hash of [gone, gone, "*", ">"]) await mesh.blobs.delete(hash);
     for (const hash of [gone, "*", ""]) expect(await other.blobs.get(hash)).toBeUndefined();
     expect(await other.blobs.list()).toEqual(hashes.sort());
+  });
+
+  it("another store can be copied in whole, with its times and authors", async ({ mesh, other }) => {
+    const source = await startEmbeddedMesh();
+    for (const head of [0, 1]) await source.config.append({ ...draft("why"), at: 7 + head, author: `a${head}` }, head);
+    for (const bucket of BUCKETS) for (const key of ["a/b", "c"]) await source.state.put(bucket, key, bytes(bucket));
+    await source.blobs.put(bytes("package"));
+    const contents = async ({ config, state, blobs }) => ({
+      commits: await config.read(0, 10),
+      buckets: await Promise.all(
+        BUCKETS.map(async (name) => [name, (await state.list(name, { limit: 10 })).map((one) => [one.key, one.value])]),
+      ),
+      blobs: await Promise.all((await blobs.list()).map((hash) => blobs.get(hash))),
+    });
+
+    const saved = await contents(source);
+    for (const blob of saved.blobs) await mesh.blobs.put(blob);
+    for (const [name, pairs] of saved.buckets) for (const pair of pairs) await mesh.state.put(name, ...pair);
+    for (const old of saved.commits) await mesh.config.append(old, old.sequence - 1);
+    expect(await contents(other)).toEqual(saved);
+    expect(saved).toMatchObject({ commits: [{ at: 7, author: "a0" }, { at: 8 }], blobs: [bytes("package")] });
   });
 
   it("a request reaches one server of its address, and carries failures back", async ({ mesh, gateway }) => {

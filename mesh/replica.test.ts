@@ -1,18 +1,24 @@
-import { expect, onTestFinished, test } from "vitest";
-import { commit, recordingLog, startEmbeddedMesh } from "../testkit/mesh.ts";
+import { cpSync } from "node:fs";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { commit, recordingLog, startEmbeddedMesh, startReplica } from "../testkit/mesh.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
-import { openReplica } from "./replica.ts";
+import { keepSnapshots } from "./replica.ts";
 
-async function start(options) {
-  const replica = await openReplica({ log: recordingLog().log, ...options, folder: options.folder ?? scratchFolder() });
-  onTestFinished(() => replica.close());
-  return replica;
+const values = (replica) => Object.fromEntries([...replica.entries("")].map(([key, { value }]) => [key, value]));
+
+/** The folder of a replica that was current, and has stopped. */
+async function stoppedReplica(mesh) {
+  const folder = scratchFolder();
+  const replica = await startReplica({ mesh, folder });
+  await replica.catchUp();
+  await replica.close();
+  return folder;
 }
 
 test("it follows changes and removals, and after a restart serves them with no mesh", async () => {
   const mesh = await startEmbeddedMesh();
   const folder = scratchFolder();
-  const replica = await start({ mesh, folder });
+  const replica = await startReplica({ mesh, folder });
   const seen = [];
   replica.onChange((keys) => seen.push(keys.map((key) => [key, replica.get(key)?.value])));
 
@@ -25,10 +31,66 @@ test("it follows changes and removals, and after a restart serves them with no m
   await replica.close();
   await mesh.close();
 
-  const again = await start({ mesh, folder });
+  const again = await startReplica({ mesh, folder });
   expect([...again.entries("c/")].map(([key]) => key)).toEqual(["c/a", "c/b"]);
   expect(again.get("d")).toBeUndefined();
   expect(`${again.secret("s1")}`).toBe("sealed");
   expect(again.currentAt).toBe(replica.currentAt);
   await expect(again.catchUp()).rejects.toMatchObject({ code: "unavailable" });
+});
+
+test("a long-absent replica catches up from the snapshot in one step, deletions included", async () => {
+  const mesh = await startEmbeddedMesh();
+  await mesh.state.put("secrets", "old", Buffer.from("sealed"));
+  await commit(mesh, { kept: { value: 1 }, early: { value: 2, secrets: ["old"] }, late: { value: 3 } });
+  const folder = await stoppedReplica(mesh);
+
+  await commit(mesh, { early: null, passing: { value: 4 } });
+  for (let n = 1; n <= 510; n++) await commit(mesh, { counter: { value: n } });
+  onTestFinished(keepSnapshots(await startReplica({ mesh }), mesh, recordingLog().log));
+  await expect.poll(async () => (await mesh.config.loadSnapshot())?.sequence).toBe(512);
+  await commit(mesh, { late: null, passing: null });
+
+  const read = vi.spyOn(mesh.config, "read");
+  const replica = await startReplica({ mesh, folder });
+  const steps = [];
+  replica.onChange((keys) => steps.push(keys.toSorted()));
+  await replica.catchUp();
+  expect(values(replica)).toEqual({ kept: 1, counter: 510 });
+  expect(steps).toEqual([["counter", "early", "late"]]);
+  expect(replica.secret("old")).toBeUndefined();
+  expect(Math.min(...read.mock.calls.map(([after]) => after))).toBe(512);
+});
+
+test("on another store it keeps what it had until that store is whole, and then holds only the new", async () => {
+  const [first, second] = [await startEmbeddedMesh(), await startEmbeddedMesh()];
+  await first.state.put("secrets", "s", Buffer.from("first"));
+  await commit(first, { old: { value: 1 }, both: { value: 1, secrets: ["s"] } });
+  const replica = await startReplica({ mesh: second, folder: await stoppedReplica(first) });
+  await expect(replica.catchUp()).rejects.toThrow(/the store is empty.*pcx restore/);
+
+  // As a restore does: the snapshot first, so that no replica takes the past for the present.
+  const both = { value: 1, secrets: ["s"] };
+  await second.state.put("secrets", "s", Buffer.from("second"));
+  await second.config.saveSnapshot({ sequence: 2, entries: [["both", both]] });
+  await commit(second, { both, revoked: { value: 2 } });
+  await expect(replica.catchUp()).rejects.toThrow(/only partly restored/);
+  expect([values(replica), `${replica.secret("s")}`]).toEqual([{ old: 1, both: 1 }, "first"]);
+
+  await commit(second, { revoked: null });
+  await replica.catchUp();
+  expect([values(replica), `${replica.secret("s")}`]).toEqual([{ both: 1 }, "second"]);
+});
+
+test("it follows a store that was put back to an earlier time", async () => {
+  const [live, saved] = [scratchFolder(), scratchFolder()];
+  const mesh = await startEmbeddedMesh({ folder: live });
+  await commit(mesh, { a: { value: 1 } });
+  cpSync(`${live}/data.mdb`, `${saved}/data.mdb`);
+  await commit(mesh, { a: null, b: { value: 2 } });
+
+  const folder = await stoppedReplica(mesh);
+  const replica = await startReplica({ mesh: await startEmbeddedMesh({ folder: saved }), folder });
+  await replica.catchUp();
+  expect([replica.sequence, values(replica)]).toEqual([1, { a: 1 }]);
 });

@@ -1,13 +1,41 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
 import { type Logger, pino } from "pino";
 import { onTestFinished } from "vitest";
 import { type EmbeddedOptions, openEmbeddedMesh } from "../mesh/embedded/open.ts";
 import type { Commit, Entry, LogName, Mesh, StoredBatch } from "../mesh/mesh.ts";
+import { type Outbox, type OutboxOptions, openOutbox } from "../mesh/outbox.ts";
+import { openReplica, type Replica, type ReplicaOptions } from "../mesh/replica.ts";
 import { scratchFolder } from "./scratch.ts";
 
 export async function startEmbeddedMesh(options: Partial<EmbeddedOptions> = {}): Promise<Mesh> {
   const mesh = await openEmbeddedMesh({ name: "test", ...options, folder: options.folder ?? scratchFolder() });
   onTestFinished(() => mesh.close());
   return mesh;
+}
+
+export async function startReplica(options: Partial<ReplicaOptions> & { mesh: Mesh }): Promise<Replica> {
+  const replica = await openReplica({ log: recordingLog().log, ...options, folder: options.folder ?? scratchFolder() });
+  onTestFinished(() => replica.close());
+  return replica;
+}
+
+export async function startOutbox(options: Partial<OutboxOptions> & { mesh: Mesh }): Promise<Outbox> {
+  const outbox = await openOutbox({ log: recordingLog().log, ...options, folder: options.folder ?? scratchFolder() });
+  onTestFinished(() => outbox.close());
+  return outbox;
+}
+
+/** Runs a module's text in a process with an IPC channel. It imports from `./dist/`, so the build must be current. */
+export function startScript(source: string, ...args: string[]): ChildProcess {
+  const child = spawn(process.execPath, ["--input-type=module", "--eval", source, ...args], {
+    cwd: new URL("..", import.meta.url),
+    stdio: ["ignore", "inherit", "inherit", "ipc"],
+  });
+  onTestFinished(async () => {
+    if (child.kill("SIGKILL")) await once(child, "exit");
+  });
+  return child;
 }
 
 /** A logger, and the messages that it has been given. */

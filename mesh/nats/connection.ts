@@ -11,6 +11,8 @@ import { parseServer, type Server, type ServerAddress } from "./servers.ts";
 import type { Identity } from "./subjects.ts";
 
 const REDIAL_MS = 400;
+/** Where servers come back under new addresses, the oldest are forgotten. */
+const MAX_DISCOVERED = 32;
 
 interface Interest {
   readonly subject: string;
@@ -166,6 +168,7 @@ export class Connection {
       const server = parseServer(address, through);
       if (this.#given.some(({ label }) => label === server.label)) continue;
       this.#discovered.set(address, server);
+      for (const old of [...this.#discovered.keys()].slice(0, -MAX_DISCOVERED)) this.#discovered.delete(old);
       this.discoveries.emit();
     }
   }

@@ -39,9 +39,9 @@ export interface NatsMesh extends Mesh {
    * `tls_failed`, `invalid`), and as `unavailable` when the time is up (15 s by default). Attempts go on either way.
    */
   reached(timeoutMs?: number): Promise<void>;
-  /** The servers given, and every one that the cluster has named since. */
+  /** The servers given, and those that the cluster has named since. */
   addresses(): ServerAddress[];
-  /** Called when `addresses` has grown. */
+  /** Called when `addresses` has changed. */
   onAddresses(listener: () => void): Stop;
 }
 
@@ -89,7 +89,7 @@ function createRequests(calls: Calls, connection: Connection, role: Role, name: 
       if (at.tier !== role || (role === "node" && at.name !== name)) {
         throw new PcxError("denied", `the ${role} ${name} cannot serve as ${describeAddress(at)}`);
       }
-      const stop = calls.serve(at, (request) => handler(request));
+      const stop = calls.serve(at, handler);
       await connection.flush();
       return stop;
     },

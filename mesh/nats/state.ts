@@ -40,7 +40,8 @@ export function createState(jetStream: JetStream): State {
         throw repeated ? inDoubt(stream) : error;
       });
       if (last?.head?.id === id) return last.sequence;
-      if (ifRevision !== 0 || (last && holdsValue(last))) throw revisionMoved(key);
+      // After a lost acknowledgement, another's value may have won the race, or have replaced this one since.
+      if (ifRevision !== 0 || (last && holdsValue(last))) throw repeated ? inDoubt(stream) : revisionMoved(key);
       // Only the mark of a delete stood in the way.
       ifLast = last?.sequence ?? 0;
     }

@@ -1,0 +1,142 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { commit, readLog, startOutbox, startReplica, startScript } from "../../testkit/mesh.ts";
+import { joinNats, natsOptions, natsUrl, openTestMesh, startNats } from "../../testkit/nats.ts";
+import { scratchFolder } from "../../testkit/scratch.ts";
+
+const GATEWAY = { tier: "gateway" };
+const RECOVERY = { timeout: 45_000 };
+const echo = (host, text) => host.requests.send(GATEWAY, Buffer.from(text), { timeoutMs: 30_000 }).then(String);
+
+/** Calls `step` with 0, 1, 2 and so on until stopped, and keeps how each ended. */
+function keepDoing(step) {
+  const outcomes = [];
+  let isStopped = false;
+  const ended = (async () => {
+    while (!isStopped) {
+      const outcome = step(outcomes.length).then(() => "done");
+      outcomes.push(await outcome.catch((error) => error.code));
+      await sleep(5);
+    }
+  })();
+  return {
+    outcomes,
+    async succeeds() {
+      const from = outcomes.length;
+      await expect.poll(() => outcomes.slice(from).filter((one) => one === "done").length, RECOVERY).toBeGreaterThan(5);
+    },
+    stop() {
+      isStopped = true;
+      return ended;
+    },
+  };
+}
+
+test("under load, a cluster loses its leader and then every server; all resumes, and nothing is stored twice", async () => {
+  const nats = await startNats({ kind: "secured" });
+  const host = await joinNats(nats, "host");
+  const gateway = await joinNats(nats, "gateway");
+  const [replica, outbox] = [await startReplica({ mesh: gateway }), await startOutbox({ mesh: gateway })];
+  const handled = [];
+  await gateway.requests.serve(GATEWAY, async ({ body }) => {
+    handled.push(`${body}`);
+    return body;
+  });
+  const refusals = keepDoing((n) => outbox.addDurably("refusals", { n }));
+  const commits = keepDoing((n) => commit(host, { counter: { value: n } }));
+  const calls = keepDoing((n) => echo(host, `${n}`));
+  const loads = [refusals, commits, calls];
+  const allSucceed = () => Promise.all(loads.map((load) => load.succeeds()));
+  await allSucceed();
+
+  const { account_details } = await nats.servers[0].monitor("jsz?streams=true");
+  const streams = account_details.flatMap((account) => account.stream_detail ?? []);
+  const { leader } = streams.find(({ name }) => name === "PCX_CONFIG").cluster;
+  await nats.servers.find(({ name }) => name === leader).stop("SIGKILL");
+  await allSucceed();
+  await nats.stop("SIGKILL");
+  await refusals.succeeds();
+  await nats.start();
+  await allSucceed();
+  await Promise.all(loads.map((load) => load.stop()));
+
+  await expect.poll(() => outbox.stats().batches, RECOVERY).toBe(0);
+  expect(await readLog(host, "refusals")).toEqual({ records: refusals.outcomes.map((_, n) => ({ n })), dropped: 0 });
+  const stored = (await host.config.read(0, 10_000)).map(({ changes }) => changes[0].after.value);
+  await expect.poll(() => replica.get("counter").value).toBe(stored.at(-1));
+  // Each outcome told the truth: done happened once, and a plain failure did not happen.
+  for (const [{ outcomes }, happened] of [
+    [commits, stored],
+    [calls, handled.map(Number)],
+  ]) {
+    const certain = happened.filter((n) => outcomes[n] !== "outcome_unknown");
+    expect(certain).toEqual(outcomes.flatMap((outcome, n) => (outcome === "done" ? [n] : [])));
+    expect(new Set(happened).size).toBe(happened.length);
+  }
+}, 120_000);
+
+test("NATS restarts while all is idle; a gateway started meanwhile serves its copy, and then follows", async () => {
+  const nats = await startNats();
+  const host = await joinNats(nats, "host");
+  const folder = scratchFolder();
+  await commit(host, { token: { value: "valid" } });
+  const earlier = await startReplica({ mesh: await joinNats(nats, "gateway"), folder });
+  await earlier.catchUp();
+  await earlier.close();
+
+  await nats.stop();
+  const gateway = await openTestMesh(natsOptions(nats, "gateway", "restarted"));
+  const replica = await startReplica({ mesh: gateway, folder });
+  await gateway.requests.serve(GATEWAY, async ({ body }) => body);
+  expect(replica.get("token")).toEqual({ value: "valid" });
+  await expect(commit(host, {})).rejects.toMatchObject({ code: "unavailable" });
+
+  await nats.start();
+  await Promise.all([host.reached(), gateway.reached()]);
+  await commit(host, { token: null });
+  await expect.poll(() => replica.get("token"), { timeout: 1000 }).toBeUndefined();
+  expect(await echo(host, "again")).toBe("again");
+});
+
+test("a slow handler is waited for, and a killed one ends its request well before the deadline", async () => {
+  const nats = await startNats();
+  const host = await joinNats(nats, "host");
+  const server = `
+    import { pino } from "pino";
+    import { openNatsMesh } from "./dist/mesh/nats/open.js";
+    const log = pino({ enabled: false });
+    const mesh = await openNatsMesh({ servers: [process.argv[1]], name: "doomed", role: "gateway", log });
+    await mesh.reached();
+    await mesh.requests.serve({ tier: "gateway", name: "doomed" }, () => process.kill(process.pid, "SIGKILL"));`;
+  startScript(server, natsUrl(nats));
+  const gateway = await joinNats(nats, "gateway");
+  await gateway.requests.serve(GATEWAY, ({ body }) => sleep(8000, body));
+
+  const slow = echo(host, "slow");
+  const send = () => host.requests.send({ ...GATEWAY, name: "doomed" }, Buffer.of(), { timeoutMs: 30_000 });
+  await expect.poll(() => send().catch(({ code }) => code), RECOVERY).toBe("outcome_unknown");
+  expect(await slow).toBe("slow");
+});
+
+test("a server that freezes fails calls in bounded time, and is used again when it thaws", async () => {
+  const nats = await startNats();
+  const host = await joinNats(nats, "host");
+  nats.servers[0].signal("SIGSTOP");
+  await expect(host.config.head()).rejects.toMatchObject({ code: "unavailable" });
+  nats.servers[0].signal("SIGCONT");
+  await expect.poll(() => host.config.head()).toBe(0);
+});
+
+test("a small request and its reply are one message each", async () => {
+  const nats = await startNats();
+  const host = await joinNats(nats, "host");
+  await (await joinNats(nats, "gateway")).requests.serve(GATEWAY, async ({ body }) => body);
+  const messages = async () => {
+    const { connections } = await nats.servers[0].monitor("connz");
+    return connections.reduce((sum, { in_msgs }) => sum + in_msgs, 0);
+  };
+  const before = await messages();
+  for (let n = 0; n < 200; n++) await echo(host, "x".repeat(1000));
+  // Health checks add a few.
+  expect((await messages()) - before).toBeLessThan(2 * 200 + 20);
+});
