@@ -98,6 +98,26 @@ test("NATS restarts while all is idle; a gateway started meanwhile serves its co
   expect(await echo(host, "again")).toBe("again");
 });
 
+test("NATS comes back empty: the host makes a new store, the replica holds on, and the outbox ships to it", async () => {
+  const nats = await startNats();
+  const host = await joinNats(nats, "host");
+  const gateway = await joinNats(nats, "gateway");
+  const [replica, outbox] = [await startReplica({ mesh: gateway }), await startOutbox({ mesh: gateway })];
+  const lostStore = await host.storeId();
+  await commit(host, { token: { value: "valid" } });
+  outbox.add("refusals", { n: 0 });
+  await Promise.all([replica.catchUp(), outbox.flush()]);
+
+  await nats.stop();
+  nats.servers[0].wipe();
+  await outbox.addDurably("refusals", { n: 1 });
+  await nats.start();
+  await expect.poll(() => readLog(host, "refusals")).toEqual({ records: [{ n: 1 }], dropped: 0 });
+  expect(await gateway.storeId()).not.toBe(lostStore);
+  await expect(replica.catchUp()).rejects.toThrow(/the store is empty/);
+  expect(replica.get("token")).toEqual({ value: "valid" });
+});
+
 test("a slow handler is waited for, and a killed one ends its request well before the deadline", async () => {
   const nats = await startNats();
   const host = await joinNats(nats, "host");
