@@ -1,0 +1,21 @@
+import type { ConnectionSecret } from "../proto/connection.ts";
+import type { ConnectionDocument, Named } from "../proto/documents.ts";
+import { PcxError } from "../proto/failure.ts";
+import type { Keyring } from "./keyring.ts";
+
+/** Ties a secret to one connection and its origin, so that editing the URL cannot send the key somewhere new. */
+export function bindingOf({ workspace, name, url }: Named & { readonly url: string }): string {
+  return `connection ${workspace}/${name} at ${new URL(url).origin}`;
+}
+
+export function openConnectionSecret(
+  connection: ConnectionDocument,
+  keyring: Keyring,
+  store: { secret(id: string): Uint8Array | undefined },
+): ConnectionSecret {
+  if (connection.secret === undefined) return {};
+  const sealed = store.secret(connection.secret);
+  if (!sealed)
+    throw new PcxError("unavailable", `the secret of connection ${connection.name} is missing; set it again`);
+  return keyring.open(bindingOf(connection), sealed) as ConnectionSecret;
+}

@@ -1,0 +1,47 @@
+import type { CallerSpec, RightsSpec } from "../proto/caller.ts";
+import { HostRules } from "./host-rules.ts";
+import { PathRules } from "./path-rules.ts";
+import { matchesName } from "./wildcards.ts";
+
+const EVERYTHING = ["*"];
+const EVERY_PATH = ["* /**"];
+
+/** A caller's own lists, or an admin's: every tool, connection, directory, workflow, agent and public host. */
+export function rightsOfCaller(caller: CallerSpec): RightsSpec {
+  const { connections, hosts, denyHosts, tools, models, dirs, workflows, agents } = caller;
+  const narrowing = { denyHosts, models, private: caller.private };
+  if (caller.role !== "admin") return { ...narrowing, connections, hosts, tools, dirs, workflows, agents };
+  const all = EVERYTHING;
+  return { ...narrowing, connections: all, hosts: ["*:*"], tools: all, dirs: all, workflows: all, agents: all };
+}
+
+type NamedThings = "tools" | "dirs" | "workflows" | "agents";
+
+/** A sender's rights, ready to be asked. */
+export class Rights {
+  readonly spec: RightsSpec;
+  readonly hosts: HostRules;
+  readonly denyHosts: HostRules;
+  readonly #connections: readonly { readonly pattern: string; readonly allow: readonly string[] }[];
+
+  constructor(spec: RightsSpec) {
+    this.spec = spec;
+    this.hosts = new HostRules(spec.hosts ?? [], "web");
+    this.denyHosts = new HostRules(spec.denyHosts ?? [], "any");
+    this.#connections = (spec.connections ?? []).map((right) =>
+      typeof right === "string"
+        ? { pattern: right, allow: EVERY_PATH }
+        : { pattern: right.name, allow: right.allow ?? EVERY_PATH },
+    );
+  }
+
+  /** What the sender may ask of a connection: all that its matching entries allow. Undefined if none names it. */
+  pathsOn(connection: string): PathRules | undefined {
+    const entries = this.#connections.filter(({ pattern }) => matchesName(pattern, connection));
+    return entries.length > 0 ? new PathRules(entries.flatMap(({ allow }) => allow)) : undefined;
+  }
+
+  has(list: NamedThings, name: string): boolean {
+    return this.spec[list]?.some((pattern) => matchesName(pattern, name)) ?? false;
+  }
+}

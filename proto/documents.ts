@@ -1,0 +1,70 @@
+import type { CallerSpec } from "./caller.ts";
+import type { ConnectionShape } from "./connection.ts";
+
+/** Who may change a document: what the file declares, only the file changes or removes. */
+export type Owner = "file" | "api";
+
+export interface Named {
+  readonly workspace: string;
+  readonly name: string;
+}
+
+export type ConnectionDocument = Named & ConnectionShape & { readonly owner: Owner; readonly secret?: string };
+export type CallerDocument = Named & CallerSpec & { readonly owner: Owner };
+
+export interface TokenDocument {
+  readonly id: string;
+  readonly hash: string;
+  readonly workspace: string;
+  readonly caller: string;
+  readonly owner: Owner;
+  readonly createdAt: string;
+  readonly expiresAt?: string;
+}
+
+/** A document apart from the one it switches off, so that it outlasts any change to that one. */
+export interface SwitchDocument {
+  readonly workspace: string;
+}
+
+/** The configuration, by kind of document. A document's key is its kind and its name, joined by `/`. */
+export interface DocumentsByKind {
+  workspace: { readonly name: string; readonly owner: Owner };
+  connection: ConnectionDocument;
+  caller: CallerDocument;
+  token: TokenDocument;
+  "disabled-connection": SwitchDocument;
+  "disabled-caller": SwitchDocument;
+  "revoked-token": SwitchDocument;
+  /** One document: the key that seals new secrets. */
+  "secrets-key": { readonly id: string };
+}
+export type DocumentKind = keyof DocumentsByKind;
+
+export function documentKey(kind: DocumentKind, ...name: string[]): string {
+  return [kind, ...name].join("/");
+}
+
+interface Store {
+  get(key: string): { readonly value: unknown } | undefined;
+  entries(prefix: string): Iterable<readonly [string, { readonly value: unknown }]>;
+}
+
+/** A typed view of a replica. */
+export class Documents {
+  readonly #store: Store;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  get<K extends DocumentKind>(kind: K, ...name: string[]): DocumentsByKind[K] | undefined {
+    return this.#store.get(documentKey(kind, ...name))?.value as DocumentsByKind[K] | undefined;
+  }
+
+  /** In order of name, within a workspace if one is given. */
+  list<K extends DocumentKind>(kind: K, ...within: string[]): DocumentsByKind[K][] {
+    const entries = this.#store.entries(documentKey(kind, ...within, ""));
+    return Array.from(entries, ([, entry]) => entry.value as DocumentsByKind[K]);
+  }
+}

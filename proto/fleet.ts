@@ -1,0 +1,37 @@
+import { z } from "zod";
+
+export const Tier = z.enum(["gateway", "host", "node"]);
+export type Tier = z.infer<typeof Tier>;
+
+const Words = z.string().max(2000);
+
+/** What a process says of itself. */
+export const ProcessReport = z.object({
+  tiers: z.array(Tier).max(3),
+  version: Words,
+  pid: z.number(),
+  startedAt: Words,
+  ready: z.boolean(),
+  warnings: z.array(Words).max(100).describe("What needs a person's attention."),
+  urls: z.array(Words).max(10).describe("What it listens on."),
+  addresses: z.array(Words).max(100).describe("Its machine's own, without loopback."),
+  load: z.object({
+    cpu: z.number().describe("Cores in use."),
+    rssBytes: z.number(),
+    open: z.number().describe("Requests and calls under way."),
+    perSecond: z.number().describe("Requests and calls finished."),
+  }),
+  replica: z
+    .object({ sequence: z.number(), staleMs: z.number().describe("Since it last knew it was current.") })
+    .optional(),
+  outbox: z.object({ batches: z.number(), bytes: z.number(), dropped: z.number() }),
+  keys: z.array(Words).max(100).optional().describe("The ids of the keys in its key file."),
+});
+export type ProcessReport = z.infer<typeof ProcessReport>;
+
+export const ProcessStatus = ProcessReport.extend({
+  name: z.string(),
+  silentMs: z.number().describe("Since its last report."),
+  lag: z.number().optional().describe("Commits that its replica has yet to apply."),
+});
+export type ProcessStatus = z.infer<typeof ProcessStatus>;

@@ -1,0 +1,45 @@
+import { STATUS_CODES } from "node:http";
+import { type Failure, statusOf } from "./failure.ts";
+
+/** Headers that describe one connection, and so never pass through. */
+export const HOP_BY_HOP_HEADERS: ReadonlySet<string> = new Set([
+  "connection",
+  "keep-alive",
+  "proxy-authenticate",
+  "proxy-authorization",
+  "proxy-connection",
+  "te",
+  "trailer",
+  "transfer-encoding",
+  "upgrade",
+]);
+
+export const REQUEST_ID_HEADER = "pcx-request-id";
+export const PROBLEM_TYPE = "application/problem+json";
+
+/** RFC 9457. */
+export interface Problem extends Failure {
+  readonly title: string;
+  readonly status: number;
+  readonly requestId: string;
+}
+
+export function problemOf({ code, detail }: Failure, requestId: string, status = statusOf(code)): Problem {
+  return { title: STATUS_CODES[status] ?? "Cancelled", status, code, detail, requestId };
+}
+
+export interface Endpoint {
+  readonly host: string;
+  readonly port: number;
+}
+
+/** `host:port` or `[address]:port`; `:port` is every IPv4 address. */
+export function parseEndpoint(text: string): Endpoint | undefined {
+  const [, bracketed, plain, port] = /^(?:\[([\da-fA-F:.]+)\]|([\w.-]*)):(\d{1,5})$/.exec(text.trim()) ?? [];
+  if (port === undefined || Number(port) > 65_535) return undefined;
+  return { host: bracketed ?? (plain || "0.0.0.0"), port: Number(port) };
+}
+
+export function formatEndpoint({ host, port }: Endpoint): string {
+  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+}

@@ -1,0 +1,53 @@
+import { z } from "zod";
+import { CallerSpec, Token } from "./caller.ts";
+import { ConnectionSpec } from "./connection.ts";
+import { DEFAULT_WORKSPACE, Name } from "./fields.ts";
+
+const MAX_TOKENS_IN_FILE = 20;
+
+const DeclaredCaller = CallerSpec.safeExtend({
+  token: z
+    .union([Token, z.array(Token).max(MAX_TOKENS_IN_FILE)])
+    .optional()
+    .describe("A list while rotating."),
+});
+
+const WorkspaceManifest = z.strictObject({
+  connections: z.record(Name, ConnectionSpec).optional(),
+  callers: z.record(Name, DeclaredCaller).optional(),
+});
+export type WorkspaceManifest = z.infer<typeof WorkspaceManifest>;
+
+/** All that `pcx.yaml` declares for the fleet, with its values filled in. */
+export const Manifest = WorkspaceManifest.extend({
+  workspaces: z.record(Name, WorkspaceManifest).optional(),
+}).superRefine((manifest, context) => {
+  const complain = (path: string[], message: string): void => context.addIssue({ code: "custom", path, message });
+  if (manifest.workspaces?.[DEFAULT_WORKSPACE] && (manifest.connections || manifest.callers)) {
+    complain(
+      ["workspaces", DEFAULT_WORKSPACE],
+      "the top level already is the workspace default; declare it in one place",
+    );
+  }
+
+  const holders = new Map<string, string>();
+  for (const [workspace, { callers }] of workspacesOf(manifest)) {
+    const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
+    for (const [name, caller] of Object.entries(callers ?? {})) {
+      for (const token of new Set([caller.token ?? []].flat())) {
+        const holder = holders.get(token);
+        if (holder)
+          complain([...above, "callers", name, "token"], `is also the token of ${holder}; give each caller its own`);
+        holders.set(token, name);
+      }
+    }
+  }
+});
+export type Manifest = z.infer<typeof Manifest>;
+
+export function workspacesOf({
+  workspaces,
+  ...topLevel
+}: WorkspaceManifest & { workspaces?: Record<string, WorkspaceManifest> }): [string, WorkspaceManifest][] {
+  return Object.entries({ [DEFAULT_WORKSPACE]: topLevel, ...workspaces });
+}

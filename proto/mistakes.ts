@@ -1,0 +1,95 @@
+import { closest, distance } from "fastest-levenshtein";
+import type { z } from "zod";
+import { PcxError } from "./failure.ts";
+
+const MAX_MISTAKES_TOLD = 20;
+
+export type Path = readonly PropertyKey[];
+
+/** What is wrong with one value of an input. The message never quotes a value that could be a secret. */
+export interface Mistake {
+  readonly path: Path;
+  readonly message: string;
+}
+
+const TYPE_WORDS: Readonly<Record<string, string>> = {
+  string: "text",
+  number: "a number",
+  int: "a whole number",
+  boolean: "true or false",
+  array: "a list",
+  object: "a mapping of keys to values",
+  record: "a mapping of names to values",
+};
+
+export function suggestion(word: string, known: readonly string[]): string | undefined {
+  const lowered = known.map((name) => name.toLowerCase());
+  const best = closest(word.toLowerCase(), lowered);
+  const near = best !== undefined && distance(word.toLowerCase(), best) <= Math.max(2, word.length / 3);
+  return near ? known[lowered.indexOf(best)] : undefined;
+}
+
+function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code === "unrecognized_keys") {
+    // Only here is the schema at hand. `mistakesIn` turns its keys into a suggestion.
+    return Object.keys((issue.inst as z.ZodObject).shape).join(", ");
+  }
+  if (issue.code === "invalid_value") return `must be one of: ${issue.values.join(", ")}`;
+  if (issue.code === "invalid_union" && Array.isArray(issue.options))
+    return `must be one of: ${issue.options.join(", ")}`;
+  if (issue.code !== "invalid_type") return undefined;
+  const wanted = TYPE_WORDS[issue.expected] ?? issue.expected;
+  if (issue.input === undefined) return `is missing; give ${wanted}`;
+  if (issue.input === null) return `is empty; give ${wanted}, or remove it`;
+  if (issue.expected === "string" && typeof issue.input !== "object") return "must be text; put it in quotes";
+  return issue.expected === "array" ? "must be a list, such as [a, b]" : `must be ${wanted}`;
+}
+
+function mistakesIn(issue: z.core.$ZodIssue, above: Path): Mistake[] {
+  const path = [...above, ...issue.path];
+  if (issue.code === "unrecognized_keys") {
+    return issue.keys.map((key) => {
+      const meant = suggestion(key, issue.message.split(", "));
+      const advice = meant ? `did you mean ${meant}?` : `the keys here are ${issue.message}`;
+      return { path: [...path, key], message: `is not a known key; ${advice}` };
+    });
+  }
+  if (issue.code === "invalid_key") return issue.issues.flatMap((inner) => mistakesIn(inner, path));
+  if (issue.code === "invalid_union" && issue.errors.length > 0) {
+    // The writer meant the form whose type they got right.
+    const isWrongType = ({ code, path }: z.core.$ZodIssue): boolean => code === "invalid_type" && path.length === 0;
+    const meant = issue.errors.find((form) => !form.some(isWrongType)) ?? issue.errors[0] ?? [];
+    return meant.flatMap((inner) => mistakesIn(inner, path));
+  }
+  return [{ path, message: issue.message }];
+}
+
+export type Checked<T> = { readonly value: T; readonly mistakes?: never } | { readonly mistakes: Mistake[] };
+
+export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
+  const result = schema.safeParse(input, { error: plainWords });
+  return result.success
+    ? { value: result.data }
+    : { mistakes: result.error.issues.flatMap((issue) => mistakesIn(issue, [])) };
+}
+
+/** `connections.github.allow[1]: …` */
+export function describeMistake({ path, message }: Mistake): string {
+  const place = path.map((step) => (typeof step === "number" ? `[${step}]` : `.${String(step)}`)).join("");
+  return place ? `${place.replace(/^\./, "")}: ${message}` : message;
+}
+
+export function refusalOf(lines: readonly string[]): PcxError {
+  const untold = lines.length - MAX_MISTAKES_TOLD;
+  return new PcxError(
+    "invalid",
+    [...lines.slice(0, MAX_MISTAKES_TOLD), ...(untold > 0 ? [`and ${untold} more`] : [])].join("\n"),
+  );
+}
+
+/** Throws `invalid`, naming each field that is wrong. */
+export function parse<T>(schema: z.ZodType<T>, input: unknown): T {
+  const checked = check(schema, input);
+  if (checked.mistakes) throw refusalOf(checked.mistakes.map(describeMistake));
+  return checked.value;
+}

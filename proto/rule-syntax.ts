@@ -1,0 +1,37 @@
+import { METHODS } from "node:http";
+import { domainToASCII } from "node:url";
+
+export interface PathRule {
+  /** Upper case, or `*`. */
+  readonly method: string;
+  readonly path: string;
+}
+
+/** `GET /repos/**` */
+export function parsePathRule(text: string): PathRule | undefined {
+  const [, word, path] = /^(\S+)\s+(\/[^\s?#]*)$/.exec(text.trim()) ?? [];
+  const method = word?.toUpperCase();
+  if (!method || !path || (method !== "*" && !METHODS.includes(method))) return undefined;
+  return { method, path };
+}
+
+export interface HostRule {
+  /** In the form that `URL` gives a host name, with `*` and `**` as they were written. */
+  readonly host: string;
+  readonly port: number | "*" | undefined;
+}
+
+/** `*.example.org`, `api.example.org:8443`, `[2606:4700::1]:*` */
+export function parseHostRule(text: string): HostRule | undefined {
+  const [, written, port] = /^(\[[\da-fA-F:.]+\]|[^\s:/@?#%[\]\\]+)(?::(\*|\d{1,5}))?$/.exec(text.trim()) ?? [];
+  if (!written || Number(port) === 0 || Number(port) > 65_535) return undefined;
+  const name = written.replace(/\.$/, "");
+  const host = name.includes("*") ? name.split(".").map(normalLabel).join(".") : domainToASCII(name);
+  if (host.split(".").includes("")) return undefined;
+  return { host, port: port === undefined || port === "*" ? port : Number(port) };
+}
+
+function normalLabel(label: string): string {
+  // Alone, a label of digits would be read as an IPv4 address.
+  return /^[\w*-]*$/.test(label) ? label.toLowerCase() : domainToASCII(label);
+}

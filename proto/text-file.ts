@@ -1,0 +1,34 @@
+import { readFileSync, type Stats, statSync, unwatchFile, watchFile } from "node:fs";
+import { messageOf, PcxError } from "./failure.ts";
+import { MiB } from "./units.ts";
+
+const MAX_FILE_BYTES = 64 * MiB;
+const POLL_MS = 250;
+
+/** A file that a person wrote, without its byte-order mark. */
+export function readTextFile(path: string): string {
+  let bytes: Buffer;
+  try {
+    if (statSync(path).size > MAX_FILE_BYTES) throw new Error(`it is over ${MAX_FILE_BYTES / MiB} MB`);
+    bytes = readFileSync(path);
+  } catch (error) {
+    const missing = (error as NodeJS.ErrnoException).code === "ENOENT";
+    if (missing) throw new PcxError("not_found", `${path} does not exist; check the path`);
+    throw new PcxError("invalid", `cannot read ${path} (${messageOf(error)})`);
+  }
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    throw new PcxError("invalid", `${path} is not UTF-8 text (it may be UTF-16 or Latin-1); save it as UTF-8`);
+  }
+}
+
+/** Polls, so that it also sees a file that is made later, replaced by an editor, or swapped behind a link. */
+export function onFileChange(path: string, listener: () => void): () => void {
+  const compare = (now: Stats, before: Stats): void => {
+    // Node also calls once to say that a file is not there yet.
+    if (now.nlink > 0 || before.nlink > 0) listener();
+  };
+  watchFile(path, { interval: POLL_MS, persistent: false }, compare);
+  return () => unwatchFile(path, compare);
+}
