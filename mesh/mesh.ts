@@ -189,6 +189,9 @@ export type Topic = "presence" | "roll-call" | "shares";
 /** Best effort and not stored. Listeners hear their own process too, so silence means being cut off. */
 export interface Broadcast {
   publish(topic: Topic, body: Uint8Array): void;
-  /** `sender` is the publishing process's name. A node cannot publish under another name than its own. */
-  subscribe(topic: Topic, listener: (body: Uint8Array, sender: string) => void): Stop;
+  /**
+   * `sender` is the publishing process's name, and `role` the identity that NATS knows it by; embedded, there is none.
+   * A node can publish only as a node, and under its own name.
+   */
+  subscribe(topic: Topic, listener: (body: Uint8Array, sender: string, role?: string) => void): Stop;
 }

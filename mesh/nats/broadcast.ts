@@ -15,7 +15,8 @@ export function createBroadcast(connection: Connection, self: Identity): Broadca
       const from = self.role === "node" && topic !== "roll-call" ? self : EVERYONE;
       let stopped = false;
       const stop = connection.subscribe(broadcastSubject(topic, from), ({ subject, data }) => {
-        if (!stopped) listener(Buffer.from(data), nameOf(senderOf(subject).name));
+        const { name, role } = senderOf(subject);
+        if (!stopped) listener(Buffer.from(data), nameOf(name), role);
       });
       return () => {
         stopped = true;

@@ -1,0 +1,133 @@
+import { statusOf } from "../proto/failure.ts";
+import type { TrafficRecord } from "../proto/traffic.ts";
+import type { Fault } from "./fault.ts";
+import type { RawHeaders } from "./raw-headers.ts";
+import type { Recipient, ReplyHead, ReplySink } from "./reply.ts";
+
+const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> = {
+  denied: "denied",
+  rate_limited: "limited",
+  overloaded: "limited",
+  invalid: "invalid",
+  too_large: "invalid",
+};
+
+export interface ExchangeKeeper {
+  /** Called once. For a refusal, the promise resolves when its record is on disk. */
+  onFinished(exchange: Exchange): Promise<void> | undefined;
+}
+
+/** One request by a known sender, from its arrival to its one record. However it ends, it ends here, once. */
+export class Exchange implements ReplySink {
+  readonly record: TrafficRecord;
+  readonly #recipient: Recipient;
+  readonly #keeper: ExchangeKeeper;
+  readonly #startedAt = performance.now();
+  readonly #cleanUps: (() => void)[] = [];
+  #timer: NodeJS.Timeout | undefined;
+  #answered = false;
+  #finished = false;
+
+  constructor(record: TrafficRecord, recipient: Recipient, keeper: ExchangeKeeper) {
+    this.record = record;
+    this.#recipient = recipient;
+    this.#keeper = keeper;
+  }
+
+  get finished(): boolean {
+    return this.#finished;
+  }
+
+  onFinish(cleanUp: () => void): void {
+    this.#cleanUps.push(cleanUp);
+  }
+
+  /** Fails as `timeout` unless `progress` is called within every `ms`. Replaces any earlier expectation. */
+  expectProgress(ms: number, what: "reply" | "traffic"): void {
+    clearTimeout(this.#timer);
+    if (this.#finished) return;
+    this.#timer = setTimeout(() => {
+      const { host } = this.record;
+      const detail =
+        what === "reply"
+          ? `${host} sent no reply within ${ms} ms; it may still act on the request. Raise limits.timeout if it needs longer`
+          : `no byte moved to or from ${host} for ${ms} ms; raise limits.idle if it may be silent for longer`;
+      this.fail({ code: "timeout", detail });
+    }, ms);
+  }
+
+  progress(): void {
+    this.#timer?.refresh();
+  }
+
+  /** For a reply that is written straight to a socket. */
+  noteAnswer(status: number): void {
+    this.#answered = true;
+    this.record.status = status;
+    this.record.headersMs = this.#elapsedMs();
+  }
+
+  head(head: ReplyHead): void {
+    if (this.#finished) return;
+    this.#recipient.head(head);
+    this.noteAnswer(head.status);
+  }
+
+  write(chunk: Buffer): boolean {
+    if (this.#finished) return true;
+    this.record.replyBytes += chunk.length;
+    return this.#recipient.write(chunk);
+  }
+
+  onDrain(resume: () => void): void {
+    this.#recipient.onDrain(resume);
+  }
+
+  end(trailers: RawHeaders): void {
+    if (this.#finished) return;
+    this.#recipient.end(trailers);
+    this.#finish();
+  }
+
+  fail(fault: Fault): void {
+    if (this.#finished) return;
+    this.#note(fault);
+    if (this.#answered) {
+      this.#recipient.cut(fault);
+      this.#finish();
+      return;
+    }
+    this.record.status = statusOf(fault.code);
+    const stored = this.#finish();
+    if (stored) stored.then(() => this.#recipient.refuse(fault));
+    else this.#recipient.refuse(fault);
+  }
+
+  /** The recipient has gone. */
+  abandon(): void {
+    if (!this.#finished) this.fail({ code: "cancelled", detail: "the caller left before the reply was whole" });
+  }
+
+  #note({ code, detail, rule, address, addresses }: Fault): void {
+    const { record } = this;
+    record.code = code;
+    record.detail = detail;
+    record.verdict = VERDICT_BY_CODE[code] ?? record.verdict;
+    record.rule = rule ?? record.rule;
+    record.address = address ?? record.address;
+    if (addresses) record.addresses = [...addresses];
+  }
+
+  #finish(): Promise<void> | undefined {
+    this.#finished = true;
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    for (const cleanUp of this.#cleanUps) cleanUp();
+    this.record.totalMs = this.#elapsedMs();
+    return this.#keeper.onFinished(this);
+  }
+
+  #elapsedMs(): number {
+    return Math.round((performance.now() - this.#startedAt) * 100) / 100;
+  }
+}

@@ -1,0 +1,85 @@
+import type { Outbox } from "../mesh/outbox.ts";
+import type { TrafficRecord } from "../proto/traffic.ts";
+import { Exchange, type ExchangeKeeper } from "./exchange.ts";
+import type { GatewayMetrics } from "./metrics.ts";
+import type { Recipient } from "./reply.ts";
+
+export interface Arrival {
+  readonly requestId: string;
+  readonly workspace: string;
+  readonly caller: string;
+  readonly tokenId?: string | undefined;
+  readonly client?: string | undefined;
+  readonly method: string;
+}
+
+/** The exchanges that are open, and the record of each as it ends. */
+export class Exchanges implements ExchangeKeeper {
+  /** The share of uneventful requests that is logged. */
+  sample = 1;
+  readonly #gateway: string;
+  readonly #outbox: Outbox;
+  readonly #metrics: GatewayMetrics;
+  readonly #open = new Set<Exchange>();
+  #clock = { ms: 0, text: "" };
+
+  constructor(gateway: string, outbox: Outbox, metrics: GatewayMetrics) {
+    this.#gateway = gateway;
+    this.#outbox = outbox;
+    this.#metrics = metrics;
+  }
+
+  get open(): ReadonlySet<Exchange> {
+    return this.#open;
+  }
+
+  begin(arrival: Arrival, recipient: Recipient): Exchange {
+    // Every usual field is named here so that all records share one shape, which keeps them quick to write.
+    const record: TrafficRecord = {
+      requestId: arrival.requestId,
+      at: this.#now(),
+      gateway: this.#gateway,
+      workspace: arrival.workspace,
+      caller: arrival.caller,
+      tokenId: arrival.tokenId,
+      client: arrival.client,
+      connection: undefined,
+      method: arrival.method,
+      host: undefined,
+      port: undefined,
+      path: undefined,
+      address: undefined,
+      verdict: "allowed",
+      rule: undefined,
+      status: 0,
+      requestBytes: 0,
+      replyBytes: 0,
+      headersMs: undefined,
+      totalMs: 0,
+    };
+    const exchange = new Exchange(record, recipient, this);
+    this.#open.add(exchange);
+    return exchange;
+  }
+
+  onFinished(exchange: Exchange): Promise<void> | undefined {
+    const { record } = exchange;
+    this.#open.delete(exchange);
+    this.#metrics.count(record);
+    if (record.verdict === "denied") return this.#outbox.addDurably("refusals", record);
+
+    const uneventful = record.verdict === "allowed" && record.code === undefined && !record.masked;
+    if (uneventful && this.sample < 1) {
+      if (Math.random() >= this.sample) return undefined;
+      record.sample = this.sample;
+    }
+    this.#outbox.add(record.verdict === "reported" ? "refusals" : "traffic", record);
+    return undefined;
+  }
+
+  #now(): string {
+    const ms = Date.now();
+    if (ms !== this.#clock.ms) this.#clock = { ms, text: new Date(ms).toISOString() };
+    return this.#clock.text;
+  }
+}

@@ -1,0 +1,173 @@
+import { join } from "node:path";
+import type { Logger } from "pino";
+import type { Registry } from "prom-client";
+import type { Keyring } from "../access/keyring.ts";
+import { decodeJson, encodeJson } from "../mesh/format.ts";
+import type { Mesh, Stop } from "../mesh/mesh.ts";
+import type { Outbox } from "../mesh/outbox.ts";
+import { waitAtMost } from "../mesh/pacing.ts";
+import type { Fleet } from "../mesh/presence.ts";
+import { staleness } from "../mesh/replica/staleness.ts";
+import type { Replica } from "../mesh/replica.ts";
+import { createGuard, type Guard } from "../netguard/guard.ts";
+import type { Endpoint } from "../proto/http.ts";
+import type { Settings, TlsIdentity } from "../proto/settings.ts";
+import { parseDuration, SECOND } from "../proto/units.ts";
+import { Exchanges } from "./exchanges.ts";
+import { explain } from "./explain.ts";
+import type { Fault } from "./fault.ts";
+import { fleetSizeIn } from "./limits/fleet-size.ts";
+import { Gates } from "./limits/gates.ts";
+import { Shares } from "./limits/shares.ts";
+import { GatewayMetrics } from "./metrics.ts";
+import { forbidFleet, listenerAt } from "./outbound/fleet-listeners.ts";
+import { Outbound } from "./outbound/outbound.ts";
+import { DenyFile } from "./policy/deny-file.ts";
+import { Policy } from "./policy/policy.ts";
+import { Listener } from "./proxy/listener.ts";
+import { ProxyHandler } from "./proxy/proxy.ts";
+
+const STOPPING: Fault = { code: "unavailable", detail: "this gateway is stopping; send the request again" };
+
+export interface GatewayParts {
+  readonly name: string;
+  /** For this gateway alone. */
+  readonly folder: string;
+  readonly denyFile: string;
+  readonly mesh: Mesh;
+  readonly replica: Replica;
+  readonly outbox: Outbox;
+  readonly keyring: Keyring;
+  readonly registry: Registry;
+  readonly fleet: Fleet;
+  readonly log: Logger;
+  /** Why the process as a whole is not ready. */
+  unreadiness(): Fault | undefined;
+}
+
+/** The tier that owns every outbound connection. */
+export class Gateway {
+  readonly guard: Guard;
+  readonly #parts: GatewayParts;
+  readonly #denyFile: DenyFile;
+  readonly #policy: Policy;
+  readonly #metrics: GatewayMetrics;
+  readonly #exchanges: Exchanges;
+  readonly #shares: Shares;
+  readonly #outbound: Outbound;
+  readonly #stops: Stop[] = [];
+  #settings: Settings;
+  #maxStaleMs = 0;
+  #listener: Listener | undefined;
+
+  constructor(parts: GatewayParts, settings: Settings) {
+    const { name, folder, mesh, replica, outbox, keyring, registry, log } = parts;
+    this.#parts = parts;
+    this.#settings = settings;
+    this.guard = createGuard({ dns: settings.dns });
+    this.#denyFile = new DenyFile(parts.denyFile, log, () => this.#endWithdrawn());
+    this.#policy = new Policy(replica, keyring, this.#denyFile);
+    this.#metrics = new GatewayMetrics(registry, () => this.#exchanges.open.size);
+    this.#exchanges = new Exchanges(name, outbox, this.#metrics);
+    this.#shares = new Shares(name, mesh.broadcast, fleetSizeIn(join(folder, "fleet-size")));
+    this.#outbound = new Outbound(this.guard, new Gates(this.#shares));
+    this.#stops.push(
+      forbidFleet(this.guard, parts.fleet),
+      replica.onChange((keys) => {
+        this.#policy.forget(keys);
+        this.#endWithdrawn();
+      }),
+    );
+    this.configure(settings);
+  }
+
+  get load(): { open: number; finished: number } {
+    return { open: this.#exchanges.open.size, finished: this.#metrics.total };
+  }
+
+  get warnings(): string[] {
+    return this.#denyFile.warnings;
+  }
+
+  configure(settings: Settings): void {
+    this.#settings = settings;
+    this.#maxStaleMs = parseDuration(settings.maxStale) as number;
+    this.#exchanges.sample = settings.log.sample;
+  }
+
+  /** Takes what hosts ask over the mesh. */
+  async serveHosts(): Promise<void> {
+    const stop = await this.#parts.mesh.requests.serve({ tier: "gateway" }, async ({ body }) =>
+      encodeJson(await explain(decodeJson(body), this.#policy, this.guard)),
+    );
+    this.#stops.push(stop);
+  }
+
+  /** Takes callers' requests. Resolves with the address that was bound. */
+  async listen(endpoint: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
+    const metrics = this.#metrics;
+    const proxy = new ProxyHandler({
+      policy: this.#policy,
+      outbound: this.#outbound,
+      exchanges: this.#exchanges,
+      metrics,
+      log: this.#parts.log,
+      publicUrl: () => this.#settings.publicUrl,
+      hindrance: () => this.unfitness() ?? this.#overload(),
+    });
+    this.#listener = new Listener({
+      proxy,
+      metrics,
+      tls,
+      unreadiness: () => (this.#listener?.draining ? STOPPING : this.#parts.unreadiness()),
+    });
+    const bound = await this.#listener.listen(endpoint);
+    this.guard.forbid("gateway", [bound]);
+    return bound;
+  }
+
+  renewCertificate(identity: TlsIdentity): void {
+    this.#listener?.renewCertificate(identity);
+  }
+
+  /** pcx's other listeners on this machine. */
+  forbidUrls(urls: readonly string[]): void {
+    this.guard.forbid("siblings", urls.map(listenerAt));
+  }
+
+  /** Why it cannot decide on any request. */
+  unfitness(): Fault | undefined {
+    return staleness(this.#parts.replica, this.#maxStaleMs) ?? this.#denyFile.unreadable;
+  }
+
+  /** Takes no new sockets, lets open requests finish for up to `drain`, and then ends the rest. */
+  async drain(): Promise<void> {
+    const drained = this.#listener?.drain() ?? Promise.resolve();
+    await waitAtMost(parseDuration(this.#settings.drain) as number, drained);
+    for (const exchange of this.#exchanges.open) exchange.fail(STOPPING);
+    await waitAtMost(SECOND, drained);
+    this.#listener?.closeSockets();
+  }
+
+  close(): void {
+    for (const stop of this.#stops) stop();
+    this.#denyFile.close();
+    this.#shares.close();
+    this.#outbound.close();
+    this.guard.close();
+  }
+
+  #overload(): Fault | undefined {
+    const { maxOpenRequests } = this.#settings;
+    if (this.#exchanges.open.size < maxOpenRequests) return undefined;
+    const detail = `this gateway has ${maxOpenRequests} requests open; try again, add gateways, or raise maxOpenRequests`;
+    return { code: "overloaded", detail };
+  }
+
+  #endWithdrawn(): void {
+    for (const exchange of this.#exchanges.open) {
+      const withdrawal = this.#policy.withdrawalOf(exchange.record);
+      if (withdrawal) exchange.fail(withdrawal);
+    }
+  }
+}

@@ -1,0 +1,154 @@
+import { HOUR, SECOND } from "../../proto/units.ts";
+import type { Fault } from "../fault.ts";
+import type { Bound } from "./bounds.ts";
+
+const MAX_WAITING = 10_000;
+
+export interface Waiter {
+  /** The gate has room, and this waiter was first in line. */
+  onTurn(gate: Gate): void;
+}
+
+/** The part of a bound that this gateway may use. */
+export type Share = Pick<Bound, "perSecond" | "concurrency">;
+
+export interface Demand {
+  arrivals: number;
+  /** Open and waiting together. */
+  mostAtOnce: number;
+  /** Some request found no room. */
+  heldUp: boolean;
+}
+
+/** Enforces a share of one bound: a token bucket, a count of open requests, and a line for both. */
+export class Gate {
+  bound: Bound;
+  #share: Share;
+  #demand: Demand = { arrivals: 0, mostAtOnce: 0, heldUp: false };
+  #tokens: number;
+  #refilledAt = performance.now();
+  #open = 0;
+  readonly #line = new Set<Waiter>();
+  #refillTimer: NodeJS.Timeout | undefined;
+
+  constructor(bound: Bound) {
+    this.bound = bound;
+    this.#share = bound;
+    this.#tokens = this.#burst;
+  }
+
+  get share(): Share {
+    return this.#share;
+  }
+
+  /** Open requests and spent tokens carry over, so that editing a limit grants no extra burst. */
+  set share(share: Share) {
+    this.#refill();
+    this.#share = share;
+    this.#advanceSoon();
+  }
+
+  get open(): number {
+    return this.#open;
+  }
+
+  get hasLine(): boolean {
+    return this.#line.size > 0;
+  }
+
+  /** Nothing would be lost by forgetting it. */
+  get atRest(): boolean {
+    return this.#open === 0 && !this.hasLine && this.#refill() === this.#burst;
+  }
+
+  noteArrival(): void {
+    const demand = this.#demand;
+    demand.arrivals++;
+    demand.mostAtOnce = Math.max(demand.mostAtOnce, this.#open + this.#line.size + 1);
+    demand.heldUp ||= this.hasLine || !this.hasRoom();
+  }
+
+  /** What was asked of it since the last call. */
+  takeDemand(): Demand {
+    const demand = this.#demand;
+    this.#demand = { arrivals: 0, mostAtOnce: this.#open + this.#line.size, heldUp: this.hasLine };
+    return demand;
+  }
+
+  hasRoom(): boolean {
+    return this.#open < this.#share.concurrency && this.#refill() >= 1;
+  }
+
+  enter(): void {
+    this.#open++;
+    this.#tokens--;
+  }
+
+  leave(): void {
+    this.#open--;
+    this.#advanceSoon();
+  }
+
+  /** False if the line is full. */
+  join(waiter: Waiter): boolean {
+    if (this.#line.size >= MAX_WAITING) return false;
+    this.#line.add(waiter);
+    this.#awaitToken();
+    return true;
+  }
+
+  quit(waiter: Waiter): void {
+    this.#line.delete(waiter);
+  }
+
+  refusal(): Fault {
+    const { holder, perSecond, concurrency } = this.bound;
+    const full = this.#open >= this.#share.concurrency;
+    const limit = full ? `${concurrency} requests at once` : `${Number(perSecond.toPrecision(3))} requests a second`;
+    return {
+      code: "rate_limited",
+      rule: `${full ? "concurrency" : "rate"} of ${holder}`,
+      detail: `${holder} is at its limit of ${limit}; try again after Retry-After, or raise its limits`,
+      retryAfterSeconds: Math.max(1, Math.ceil(this.#msUntilToken() / SECOND)),
+    };
+  }
+
+  get #burst(): number {
+    return Math.max(1, this.#share.perSecond);
+  }
+
+  #refill(): number {
+    const now = performance.now();
+    const { perSecond } = this.#share;
+    const earned = perSecond === Infinity ? Infinity : ((now - this.#refilledAt) * perSecond) / SECOND;
+    this.#refilledAt = now;
+    this.#tokens = Math.min(this.#burst, this.#tokens + earned);
+    return this.#tokens;
+  }
+
+  #msUntilToken(): number {
+    const lacking = 1 - this.#refill();
+    return lacking > 0 ? (lacking * SECOND) / this.#share.perSecond : 0;
+  }
+
+  #advanceSoon(): void {
+    // Not at once: a request ends inside undici's parser, which must not be entered again for the next one.
+    if (this.hasLine) queueMicrotask(() => this.#advance());
+  }
+
+  #advance(): void {
+    clearTimeout(this.#refillTimer);
+    this.#refillTimer = undefined;
+    for (const waiter of this.#line) {
+      if (!this.hasRoom()) break;
+      this.#line.delete(waiter);
+      waiter.onTurn(this);
+    }
+    this.#awaitToken();
+  }
+
+  #awaitToken(): void {
+    if (!this.hasLine || this.#refillTimer || this.#open >= this.#share.concurrency) return;
+    this.#refillTimer = setTimeout(() => this.#advance(), Math.min(HOUR, this.#msUntilToken())).unref();
+  }
+}

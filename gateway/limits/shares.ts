@@ -1,0 +1,181 @@
+import { decodeJson, encodeJson } from "../../mesh/format.ts";
+import type { Broadcast, Stop } from "../../mesh/mesh.ts";
+import { SECOND } from "../../proto/units.ts";
+import { fairShares, wholeShares } from "./fair-share.ts";
+import type { Gate } from "./gate.ts";
+
+const ROUND_MS = 200;
+/** With nothing to claim, a gateway speaks once in this many rounds, and a claim unused for as many is given up. */
+const QUIET_ROUNDS = 5;
+/** A silent gateway may be cut off and still serving, so its share is kept for it this long. */
+const RESERVE_ROUNDS = (30 * SECOND) / ROUND_MS;
+const CUT_OFF_AFTER_ROUNDS = 2 * QUIET_ROUNDS;
+const CLAIMS_A_MESSAGE = 500;
+/** Spread over the fleet, so that no gateway can be cut off holding nothing. */
+const LEAST_PART_OF_RATE = 0.02;
+
+/** What one gateway wants of a limit, and what it holds now. */
+type Claim = readonly [wantedRate: number, heldRate: number, wantedOpen: number, heldOpen: number];
+const NO_CLAIM: Claim = [0, 0, 0, 0];
+
+interface Message {
+  readonly round: number;
+  readonly claims: readonly (readonly [key: string, claim: Claim])[];
+  readonly leaving?: boolean;
+}
+
+interface Peer {
+  silentRounds: number;
+  round: number;
+  readonly claims: Map<string, { readonly claim: Claim; readonly round: number }>;
+}
+
+interface Stake {
+  wantedRate: number;
+  wantedOpen: number;
+  unusedRounds: number;
+}
+
+/** The size of the fleet, kept across restarts for a gateway that comes up cut off. */
+export interface FleetSize {
+  readonly remembered: number;
+  remember(size: number): void;
+}
+
+/**
+ * Makes limits hold for the whole fleet, with no request waiting on the mesh. Each gateway announces what it wants and
+ * holds; all work out the same fair split; and one takes more only out of what the others have let go.
+ */
+export class Shares {
+  readonly #name: string;
+  readonly #broadcast: Broadcast;
+  readonly #size: FleetSize;
+  readonly #peers = new Map<string, Peer>();
+  readonly #stakes = new Map<Gate, Stake>();
+  readonly #unannounced: Gate[] = [];
+  readonly #timer = setInterval(() => this.#nextRound(), ROUND_MS).unref();
+  readonly #stopListening: Stop;
+  #round = 0;
+  #roundStartedAt = performance.now();
+  #roundsSinceEcho = Infinity;
+  #connectedRounds = 0;
+
+  constructor(name: string, broadcast: Broadcast, size: FleetSize) {
+    this.#name = name;
+    this.#broadcast = broadcast;
+    this.#size = size;
+    this.#stopListening = broadcast.subscribe("shares", (body, sender) => this.#hear(decodeJson(body), sender));
+    this.#announce([]);
+  }
+
+  /** Call before a request tries the gate. */
+  claim(gate: Gate, boundEdited: boolean): void {
+    if (this.#stakes.has(gate) && !boundEdited) return;
+    const stake = this.#stakes.get(gate) ?? { wantedRate: 0, wantedOpen: 1, unusedRounds: 0 };
+    this.#stakes.set(gate, stake);
+    this.#allot(gate, stake, this.#members());
+    if (this.#unannounced.push(gate) === 1) setImmediate(() => this.#announce(this.#unannounced.splice(0)));
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+    this.#stopListening();
+    this.#publish({ round: this.#round, claims: [], leaving: true });
+  }
+
+  get #isCutOff(): boolean {
+    return this.#roundsSinceEcho > CUT_OFF_AFTER_ROUNDS;
+  }
+
+  #hear({ round, claims, leaving }: Message, sender: string): void {
+    if (sender === this.#name) {
+      this.#roundsSinceEcho = 0;
+      return;
+    }
+    const peer = this.#peers.get(sender) ?? { silentRounds: 0, round, claims: new Map() };
+    if (leaving) this.#peers.delete(sender);
+    else this.#peers.set(sender, peer);
+    if (round !== peer.round) {
+      for (const [key, told] of peer.claims) if (told.round !== peer.round) peer.claims.delete(key);
+    }
+    peer.silentRounds = 0;
+    peer.round = round;
+    for (const [key, claim] of claims) peer.claims.set(key, { claim, round });
+  }
+
+  #nextRound(): void {
+    const seconds = (performance.now() - this.#roundStartedAt) / SECOND;
+    this.#roundStartedAt = performance.now();
+    this.#round++;
+    this.#roundsSinceEcho++;
+    if (!this.#isCutOff) this.#countPeers();
+
+    const members = this.#members();
+    for (const [gate, stake] of this.#stakes) {
+      const { arrivals, mostAtOnce, heldUp } = gate.takeDemand();
+      if (this.#isCutOff) {
+        gate.share = { perSecond: gate.share.perSecond, concurrency: Math.max(1, gate.share.concurrency) };
+        continue;
+      }
+      // Callers who are held up send less than they would like to, so what arrived understates their need.
+      const rate = (heldUp ? 2 * arrivals + mostAtOnce : arrivals) / seconds;
+      stake.wantedRate = Math.max(rate, (stake.wantedRate + rate) / 2);
+      stake.wantedOpen = mostAtOnce;
+      stake.unusedRounds = mostAtOnce > 0 ? 0 : stake.unusedRounds + 1;
+      if (stake.unusedRounds > QUIET_ROUNDS) this.#stakes.delete(gate);
+      else this.#allot(gate, stake, members);
+    }
+    if (this.#stakes.size > 0 || this.#round % QUIET_ROUNDS === 0) this.#announce([...this.#stakes.keys()]);
+  }
+
+  #countPeers(): void {
+    for (const [name, peer] of this.#peers) if (++peer.silentRounds > RESERVE_ROUNDS) this.#peers.delete(name);
+    if (++this.#connectedRounds > CUT_OFF_AFTER_ROUNDS) this.#size.remember(this.#peers.size + 1);
+  }
+
+  /** Everyone's name, in an order that all share and that turns, so that the odd place goes to each in time. */
+  #members(): string[] {
+    const names = [this.#name, ...this.#peers.keys()].sort();
+    const turn = Math.floor(Date.now() / (2 * ROUND_MS)) % names.length;
+    const unheard = Math.max(0, this.#size.remembered - names.length);
+    return [...names.slice(turn), ...names.slice(0, turn), ...Array<string>(unheard).fill("")];
+  }
+
+  #allot(gate: Gate, stake: Stake, members: readonly string[]): void {
+    const { key, perSecond, concurrency } = gate.bound;
+    const own = members.indexOf(this.#name);
+    const claims = members.map((name): Claim => this.#peers.get(name)?.claims.get(key)?.claim ?? NO_CLAIM);
+    claims[own] = [stake.wantedRate, 0, stake.wantedOpen, 0];
+    const column = (index: 0 | 1 | 2 | 3): number[] => claims.map((claim) => claim[index]);
+    const free = (limit: number, held: number[]): number => held.reduce((left, some) => left - some, limit);
+
+    const share = { perSecond, concurrency };
+    if (perSecond < Infinity) {
+      const fair = fairShares(perSecond, column(0))[own] as number;
+      share.perSecond = Math.max(
+        Math.min(fair, free(perSecond, column(1))),
+        (perSecond * LEAST_PART_OF_RATE) / members.length,
+      );
+    }
+    if (concurrency < Infinity) {
+      const fair = wholeShares(fairShares(concurrency, column(2)))[own] as number;
+      share.concurrency = Math.max(Math.min(fair, free(concurrency, column(3))), this.#isCutOff ? 1 : 0);
+    }
+    gate.share = share;
+  }
+
+  #announce(gates: readonly Gate[]): void {
+    const finite = (amount: number): number => (amount < Infinity ? amount : 0);
+    const claims = gates.map((gate): [string, Claim] => {
+      const { wantedRate = 0, wantedOpen = 0 } = this.#stakes.get(gate) ?? {};
+      const { perSecond, concurrency } = gate.share;
+      return [gate.bound.key, [wantedRate, finite(perSecond), wantedOpen, Math.max(gate.open, finite(concurrency))]];
+    });
+    do this.#publish({ round: this.#round, claims: claims.splice(0, CLAIMS_A_MESSAGE) });
+    while (claims.length > 0);
+  }
+
+  #publish(message: Message): void {
+    this.#broadcast.publish("shares", encodeJson(message));
+  }
+}

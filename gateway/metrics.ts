@@ -1,0 +1,82 @@
+import { Counter, Gauge, Histogram, type Registry } from "prom-client";
+import type { TrafficRecord } from "../proto/traffic.ts";
+import { SECOND } from "../proto/units.ts";
+
+interface Tally {
+  readonly labels: Record<string, string>;
+  requests: number;
+}
+
+export class GatewayMetrics {
+  /** Requests since the start, by known callers. */
+  total = 0;
+  readonly #unidentified: Counter;
+  readonly #latency: Histogram;
+  // prom-client sorts and checks labels on every call, so requests are summed here and handed over at each scrape.
+  readonly #tallies = new Map<string, Tally>();
+  readonly #bytes = { request: 0, reply: 0 };
+
+  constructor(registry: Registry, openRequests: () => number) {
+    const registers = [registry];
+    const requests: Counter = new Counter({
+      name: "pcx_gateway_requests_total",
+      help: "Requests by known callers. code is set when pcx, not the upstream, ended the request.",
+      labelNames: ["workspace", "connection", "verdict", "status", "code"],
+      registers,
+      collect: () => {
+        for (const tally of this.#tallies.values()) requests.inc(tally.labels, tally.requests);
+        this.#tallies.clear();
+      },
+    });
+    const bytes: Counter = new Counter({
+      name: "pcx_gateway_body_bytes_total",
+      help: "Body and tunnel bytes of finished requests.",
+      labelNames: ["direction"],
+      registers,
+      collect: () => {
+        for (const direction of ["request", "reply"] as const) {
+          bytes.inc({ direction }, this.#bytes[direction]);
+          this.#bytes[direction] = 0;
+        }
+      },
+    });
+    const open: Gauge = new Gauge({
+      name: "pcx_gateway_open_requests",
+      help: "Requests, streams and tunnels that are open.",
+      registers,
+      collect: () => open.set(openRequests()),
+    });
+    this.#unidentified = new Counter({
+      name: "pcx_gateway_unidentified_requests_total",
+      help: "Requests refused before a caller was known: bad tokens and malformed requests. They are not logged.",
+      labelNames: ["code"],
+      registers,
+    });
+    this.#latency = new Histogram({
+      name: "pcx_gateway_reply_headers_seconds",
+      help: "From a request's arrival to its reply's headers.",
+      buckets: [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120],
+      registers,
+    });
+  }
+
+  count(record: TrafficRecord): void {
+    this.total++;
+    this.#bytes.request += record.requestBytes;
+    this.#bytes.reply += record.replyBytes;
+    if (record.headersMs !== undefined) this.#latency.observe(record.headersMs / SECOND);
+
+    // A caller can make up connection names without end; only one that led to a host is a label.
+    const connection = record.host === undefined ? "" : (record.connection ?? "");
+    const { workspace, verdict, code = "" } = record;
+    const status = `${Math.trunc(record.status / 100)}xx`;
+    const key = `${workspace}/${connection}/${verdict}/${status}/${code}`;
+    const tally = this.#tallies.get(key);
+    if (tally) tally.requests++;
+    else this.#tallies.set(key, { labels: { workspace, connection, verdict, status, code }, requests: 1 });
+  }
+
+  countUnidentified(code: string): void {
+    this.#unidentified.inc({ code });
+  }
+}

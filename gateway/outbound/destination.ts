@@ -1,0 +1,18 @@
+import type { SecureContext } from "node:tls";
+import type { Target } from "../../netguard/guard.ts";
+
+/** Where a request goes, and on what terms. */
+export interface Destination extends Target {
+  readonly origin: string;
+  readonly secure: boolean;
+  readonly secureContext?: SecureContext | undefined;
+  /** Sockets are shared only under one key, so one opened under a `private` exception serves nobody who lacks it. */
+  readonly poolKey: string;
+}
+
+/** The host by value: `URL` has already read `127.1` and `0x7f000001` as the addresses that they are. */
+export function endpointOf(url: URL): Pick<Destination, "origin" | "secure" | "host" | "port"> {
+  const secure = url.protocol === "https:";
+  const port = url.port ? Number(url.port) : secure ? 443 : 80;
+  return { origin: url.origin, secure, host: url.hostname.replace(/\.$/, ""), port };
+}

@@ -1,0 +1,80 @@
+import type { Socket } from "node:net";
+import type { Guard } from "../../netguard/guard.ts";
+import type { Exchange } from "../exchange.ts";
+import { faultOf } from "../fault.ts";
+import type { Gates } from "../limits/gates.ts";
+import { Pass } from "../limits/pass.ts";
+import type { Decision, Permit } from "../policy/decision.ts";
+import { dial, Pools } from "./pool.ts";
+import { type OutboundRequest, Sending } from "./sending.ts";
+
+/** The one way out: a decision, then limits, then a socket that the guard has dialled. */
+export class Outbound {
+  readonly #guard: Guard;
+  readonly #pools: Pools;
+  readonly #gates: Gates;
+
+  constructor(guard: Guard, gates: Gates) {
+    this.#gates = gates;
+    this.#guard = guard;
+    this.#pools = new Pools(guard);
+  }
+
+  /** Calls `proceed` once the request may leave. Otherwise fails the exchange. */
+  admit(exchange: Exchange, decision: Decision, proceed: (permit: Permit) => void): void {
+    const { record } = exchange;
+    record.host = decision.destination?.host;
+    record.port = decision.destination?.port;
+    if (!decision.allow) {
+      exchange.fail(decision.fault);
+      return;
+    }
+    record.rule = decision.rule;
+    if (decision.wouldRefuse) {
+      record.verdict = "reported";
+      record.detail = decision.wouldRefuse;
+    }
+    if (decision.bounds.length === 0) {
+      proceed(decision);
+      return;
+    }
+    const pass = new Pass(this.#gates.for(decision.bounds), {
+      onAdmitted: (waitedMs) => {
+        if (waitedMs > 0) record.queuedMs = Math.round(waitedMs);
+        proceed(decision);
+      },
+      fail: (fault) => exchange.fail(fault),
+    });
+    exchange.onFinish(() => pass.release());
+    pass.onTurn();
+  }
+
+  send(exchange: Exchange, permit: Permit, request: OutboundRequest): void {
+    if (!exchange.finished) new Sending(this.#pools, exchange, permit, request).start();
+  }
+
+  /** A bare socket for a tunnel. Undefined if the exchange has ended instead. */
+  async open(exchange: Exchange, { destination, timeouts }: Permit): Promise<Socket | undefined> {
+    const dialling = new AbortController();
+    let connected = false;
+    exchange.onFinish(() => connected || dialling.abort());
+    try {
+      const options = { timeoutMs: timeouts.connectMs, allowHalfOpen: true, signal: dialling.signal };
+      const socket = await dial(this.#guard, destination, options);
+      connected = true;
+      if (!exchange.finished) {
+        exchange.record.address = socket.remoteAddress;
+        return socket;
+      }
+      socket.destroy();
+    } catch (error) {
+      exchange.fail(faultOf(error, destination.host));
+    }
+    return undefined;
+  }
+
+  close(): void {
+    this.#gates.close();
+    this.#pools.close();
+  }
+}

@@ -1,0 +1,138 @@
+import type { Duplex, Readable } from "node:stream";
+import type { Dispatcher } from "undici";
+import type { Exchange } from "../exchange.ts";
+import { faultOf } from "../fault.ts";
+import { maskedReply } from "../masking/masked-reply.ts";
+import type { Permit } from "../policy/decision.ts";
+import type { RawHeaders } from "../raw-headers.ts";
+import type { ReplyHead, ReplySink } from "../reply.ts";
+import type { Lane, Pools } from "./pool.ts";
+import { replyHeadOf, textOf } from "./reply-head.ts";
+
+const IDEMPOTENT_METHODS: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]);
+const SOCKET_LOST: ReadonlySet<unknown> = new Set(["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"]);
+
+/** A request as it leaves, credential included. */
+export interface OutboundRequest {
+  readonly method: string;
+  readonly path: string;
+  readonly headers: RawHeaders;
+  readonly body: Buffer | Readable | null;
+  /** Changes the reply's headers in place, before they are masked. */
+  readonly editReply?: ((headers: RawHeaders) => void) | undefined;
+  /** Asks for a WebSocket, and takes the socket if the upstream agrees. */
+  readonly onWebSocket?: ((head: ReplyHead, socket: Duplex) => void) | undefined;
+}
+
+/** Sends one permitted request and feeds its reply to the exchange. These are undici's `dispatch` callbacks. */
+export class Sending implements Dispatcher.DispatchHandler {
+  readonly #pools: Pools;
+  readonly #exchange: Exchange;
+  readonly #permit: Permit;
+  readonly #request: OutboundRequest;
+  #lane: Lane | undefined;
+  #onUsedSocket = false;
+  #replyStarted = false;
+  #sink: ReplySink | undefined;
+  #resume!: () => void;
+
+  constructor(pools: Pools, exchange: Exchange, permit: Permit, request: OutboundRequest) {
+    this.#pools = pools;
+    this.#exchange = exchange;
+    this.#permit = permit;
+    this.#request = request;
+  }
+
+  start(): void {
+    this.#exchange.onFinish(() => this.#lane?.destroy());
+    this.#dispatch(this.#pools.take(this.#permit.destination));
+  }
+
+  onConnect(): void {
+    const lane = this.#lane as Lane;
+    const { headersMs, idleMs } = this.#permit.timeouts;
+    this.#onUsedSocket = lane.requests++ > 0;
+    this.#exchange.record.address = lane.address;
+    this.#exchange.record.requestBytes = 0;
+    // An upload that is moving is never late; the wait for the reply starts when it ends.
+    if (this.#isStreamed && idleMs < headersMs) this.#exchange.expectProgress(idleMs, "traffic");
+    else this.#exchange.expectProgress(headersMs, "reply");
+  }
+
+  onBodySent(chunk: unknown): void {
+    // undici passes the chunk, though its types say that it passes a size.
+    this.#exchange.record.requestBytes += (chunk as Buffer).length;
+    this.#exchange.progress();
+  }
+
+  onRequestSent(): void {
+    if (this.#isStreamed && !this.#sink) this.#exchange.expectProgress(this.#permit.timeouts.headersMs, "reply");
+  }
+
+  onResponseStarted(): void {
+    this.#replyStarted = true;
+  }
+
+  onHeaders(status: number, fields: Buffer[], resume: () => void, statusText: string): boolean {
+    if (status < 200) return true;
+    const { method, editReply } = this.#request;
+    const head = replyHeadOf(method, status, statusText, textOf(fields));
+    editReply?.(head.headers);
+    const masker = this.#permit.connection?.masker;
+    const sink = masker ? maskedReply(this.#exchange, masker, head) : this.#exchange;
+    this.#sink = sink;
+    this.#resume = resume;
+    this.#exchange.expectProgress(this.#permit.timeouts.idleMs, "traffic");
+    sink.head(head);
+    // undici would wait for a body that the length names but a 204 or 304 does not have, and then fail.
+    if (!head.hasBody && method !== "HEAD" && Number(head.length) > 0) sink.end([]);
+    return true;
+  }
+
+  onData(chunk: Buffer): boolean {
+    const sink = this.#sink as ReplySink;
+    this.#exchange.progress();
+    if (chunk.length === 0 || sink.write(chunk)) return true;
+    sink.onDrain(this.#resume);
+    return false;
+  }
+
+  onComplete(trailers: string[] | null): void {
+    if (this.#exchange.finished) return;
+    this.#pools.giveBack(this.#lane as Lane);
+    this.#lane = undefined;
+    this.#sink?.end(textOf(trailers ?? []));
+  }
+
+  onUpgrade(status: number, fields: Buffer[] | string[] | null, socket: Duplex): void {
+    this.#request.onWebSocket?.(replyHeadOf("GET", status, "Switching Protocols", textOf(fields ?? [])), socket);
+  }
+
+  onError(error: Error): void {
+    if (this.#exchange.finished) return;
+    if (this.#metStaleSocket(error)) {
+      this.#onUsedSocket = false;
+      this.#lane?.destroy();
+      this.#dispatch(this.#pools.fresh(this.#permit.destination));
+    } else {
+      this.#exchange.fail(faultOf(error, this.#permit.destination.host));
+    }
+  }
+
+  get #isStreamed(): boolean {
+    return this.#request.body !== null && !Buffer.isBuffer(this.#request.body);
+  }
+
+  /** The upstream closed a kept-alive socket just as this request went out, and sending it again can do no harm. */
+  #metStaleSocket(error: NodeJS.ErrnoException): boolean {
+    const repeatable = IDEMPOTENT_METHODS.has(this.#request.method) && !this.#isStreamed;
+    return repeatable && this.#onUsedSocket && !this.#replyStarted && SOCKET_LOST.has(error.code);
+  }
+
+  #dispatch(lane: Lane): void {
+    const { method, path, headers, body, onWebSocket } = this.#request;
+    this.#lane = lane;
+    const options = { method, path, headers, body, upgrade: onWebSocket ? "websocket" : null, reset: false };
+    lane.dispatch(options, this, this.#permit.timeouts.connectMs);
+  }
+}

@@ -1,0 +1,79 @@
+import { hash } from "node:crypto";
+import { createSecureContext, type SecureContext } from "node:tls";
+import { LRUCache } from "lru-cache";
+import { PathRules } from "../../access/path-rules.ts";
+import { parseRange } from "../../netguard/ranges.ts";
+import type { ConnectionSecret } from "../../proto/connection.ts";
+import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
+import type { Limits } from "../../proto/limits.ts";
+import { type Bound, boundsOf } from "../limits/bounds.ts";
+import { Masker } from "../masking/masker.ts";
+import { type Destination, endpointOf } from "../outbound/destination.ts";
+import { pairsOf } from "../raw-headers.ts";
+import { type Credential, credentialOf } from "./credential.ts";
+
+/** A connection's record, worked out once so that a request only has to look things up. */
+export interface Connection {
+  readonly name: string;
+  readonly destination: Destination;
+  /** The path of its URL as written, and without a final slash. */
+  readonly ownPath: string;
+  readonly basePath: string;
+  readonly allow: PathRules | undefined;
+  readonly credential: Credential;
+  /** The headers that the credential sets, as `comparableName` gives them. A caller's own are dropped. */
+  readonly ownHeaders: ReadonlySet<string>;
+  readonly masker: Masker | undefined;
+  readonly limits: Limits | undefined;
+  readonly bounds: readonly Bound[];
+}
+
+// Thousands of tenants' connections often trust one authority, and each context is costly.
+const secureContexts = new LRUCache<string, SecureContext>({
+  max: 1000,
+  memoMethod: (ca) => createSecureContext({ ca }),
+});
+
+/** CGI-style servers read `X_Api_Key` as `X-Api-Key`. */
+export function comparableName(header: string): string {
+  const lower = header.toLowerCase();
+  return lower.includes("_") ? lower.replaceAll("_", "-") : lower;
+}
+
+export function compileConnection(document: ConnectionDocument, secret: ConnectionSecret): Connection {
+  const { workspace, name, limits, tls } = document;
+  const url = new URL(document.url);
+  const ranges = document.private ?? [];
+  const credential = credentialOf(secret);
+  return {
+    name,
+    destination: {
+      ...endpointOf(url),
+      granted: ranges.map(parseRange),
+      secureContext: tls && secureContexts.memo(tls.ca),
+      poolKey: hash("sha256", JSON.stringify([url.origin, ranges, tls?.ca])),
+    },
+    ownPath: url.pathname,
+    basePath: basePathOf(url),
+    allow: document.allow && new PathRules(document.allow),
+    credential,
+    ownHeaders: new Set(pairsOf(credential.headers).map(([header]) => comparableName(header))),
+    masker: Masker.of(credential.secrets),
+    limits,
+    bounds: boundsOf(documentKey("connection", workspace, name), `connection ${name}`, limits),
+  };
+}
+
+export function basePathOf(url: URL): string {
+  return url.pathname.replace(/\/$/, "");
+}
+
+/** The part of a URL's path that is below the connection's, or undefined if the URL is not below it. */
+export function pathBelow(
+  base: { origin: string; basePath: string },
+  url: Pick<URL, "origin" | "pathname">,
+): string | undefined {
+  const { origin, basePath } = base;
+  const below = url.origin === origin && (url.pathname === basePath || url.pathname.startsWith(`${basePath}/`));
+  return below ? url.pathname.slice(basePath.length) : undefined;
+}

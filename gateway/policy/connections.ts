@@ -1,0 +1,69 @@
+import { openConnectionSecret } from "../../access/connection-secret.ts";
+import type { Keyring } from "../../access/keyring.ts";
+import type { Replica } from "../../mesh/replica.ts";
+import { type ConnectionDocument, Documents, documentKey } from "../../proto/documents.ts";
+import { basePathOf, type Connection, compileConnection, pathBelow } from "./connection.ts";
+
+export interface KeyPlaces {
+  readonly headers: ReadonlySet<string>;
+  readonly parameters: ReadonlySet<string>;
+}
+
+/** The configured connections, each compiled on first use and again after it changes. */
+export class Connections {
+  readonly #replica: Replica;
+  readonly #documents: Documents;
+  readonly #keyring: Keyring;
+  readonly #compiled = new Map<string, Connection>();
+  readonly #keyPlaces = { headers: new Set<string>(), parameters: new Set<string>() };
+
+  constructor(replica: Replica, keyring: Keyring) {
+    this.#replica = replica;
+    this.#documents = new Documents(replica);
+    this.#keyring = keyring;
+    for (const document of this.#documents.list("connection")) this.#noteKeyPlace(document);
+  }
+
+  /** Where connections take their keys, and so where a caller's SDK may have put its token. */
+  get keyPlaces(): KeyPlaces {
+    return this.#keyPlaces;
+  }
+
+  /** Throws if its secret cannot be opened. */
+  get(workspace: string, name: string): Connection | undefined {
+    const key = documentKey("connection", workspace, name);
+    const known = this.#compiled.get(key);
+    if (known) return known;
+    const document = this.#documents.get("connection", workspace, name);
+    if (!document) return undefined;
+    const connection = compileConnection(document, openConnectionSecret(document, this.#keyring, this.#replica));
+    this.#compiled.set(key, connection);
+    return connection;
+  }
+
+  /** The connections whose URL holds this one, each with the path below it. */
+  covering(workspace: string, origin: string, pathname: string): { name: string; below: string }[] {
+    return this.#documents.list("connection", workspace).flatMap(({ name, url }) => {
+      const base = new URL(url);
+      const below = pathBelow({ origin: base.origin, basePath: basePathOf(base) }, { origin, pathname });
+      return below === undefined ? [] : [{ name, below }];
+    });
+  }
+
+  isDisabled(workspace: string, name: string): boolean {
+    return this.#documents.get("disabled-connection", workspace, name) !== undefined;
+  }
+
+  forget(changedKeys: readonly string[]): void {
+    for (const key of changedKeys) {
+      if (!key.startsWith(documentKey("connection", ""))) continue;
+      this.#compiled.delete(key);
+      const document = this.#replica.get(key)?.value as ConnectionDocument | undefined;
+      if (document) this.#noteKeyPlace(document);
+    }
+  }
+
+  #noteKeyPlace({ auth }: ConnectionDocument): void {
+    if (auth?.name) this.#keyPlaces[auth.type === "query" ? "parameters" : "headers"].add(auth.name.toLowerCase());
+  }
+}

@@ -1,0 +1,24 @@
+import type { Fault } from "../fault.ts";
+import type { Bound, Timeouts } from "../limits/bounds.ts";
+import type { Destination } from "../outbound/destination.ts";
+import type { Connection } from "./connection.ts";
+
+/** The rules allow the request. The address guard still has its say, when a socket is dialled. */
+export interface Permit {
+  readonly allow: true;
+  readonly rule: string;
+  /** Under `mode: report`: the refusal that was not given. */
+  readonly wouldRefuse?: string | undefined;
+  readonly destination: Destination;
+  readonly connection?: Connection;
+  readonly bounds: readonly Bound[];
+  readonly timeouts: Timeouts;
+}
+
+export interface Refusal {
+  readonly allow: false;
+  readonly fault: Fault;
+  readonly destination?: Destination | undefined;
+}
+
+export type Decision = Permit | Refusal;

@@ -1,0 +1,74 @@
+import type { Logger } from "pino";
+import { digestToken } from "../../access/tokens.ts";
+import type { Stop } from "../../mesh/mesh.ts";
+import type { Named } from "../../proto/documents.ts";
+import { hasCode, messageOf } from "../../proto/failure.ts";
+import { onFileChange, readTextFile } from "../../proto/text-file.ts";
+import { denied, type Fault } from "../fault.ts";
+
+const LINE = /^(?:(caller|token):?\s+)?(\S+)$/i;
+
+/** Callers and tokens that this gateway refuses, whatever the configuration says. It works with the mesh down. */
+export class DenyFile {
+  /** Set while the file is there and cannot be read: nobody can then be told from those it names. */
+  unreadable: Fault | undefined;
+  warnings: string[] = [];
+  readonly close: Stop;
+  readonly #path: string;
+  readonly #log: Logger;
+  #callers = new Set<string>();
+  #tokenIds = new Set<string>();
+
+  constructor(path: string, log: Logger, onChange: () => void) {
+    this.#path = path;
+    this.#log = log;
+    this.#read();
+    this.close = onFileChange(path, () => {
+      this.#read();
+      onChange();
+    });
+  }
+
+  barTo({ workspace, name }: Named, tokenId?: string): Fault | undefined {
+    if (this.#callers.size === 0 && this.#tokenIds.size === 0) return undefined;
+    const caller = name.toLowerCase();
+    const namesCaller = this.#callers.has(caller) || this.#callers.has(`${workspace.toLowerCase()}/${caller}`);
+    if (!namesCaller && !(tokenId && this.#tokenIds.has(tokenId))) return undefined;
+    const barred = namesCaller ? `caller ${name}` : `token ${tokenId}`;
+    return denied("deny file", `${barred} is in this gateway's deny file; an operator can take it out`);
+  }
+
+  #read(): void {
+    let text = "";
+    this.unreadable = undefined;
+    try {
+      text = readTextFile(this.#path);
+    } catch (error) {
+      if (!hasCode(error, "not_found")) {
+        this.unreadable = { code: "unavailable", detail: "this gateway cannot read its deny file; its log says why" };
+        this.#log.error(`every request is refused until the deny file can be read: ${messageOf(error)}`);
+        return;
+      }
+    }
+    this.#parse(text);
+    for (const warning of this.warnings) this.#log.error(warning);
+    if (text) this.#log.info(`the deny file ${this.#path} is in force`);
+  }
+
+  #parse(text: string): void {
+    this.#callers = new Set();
+    this.#tokenIds = new Set();
+    this.warnings = [];
+    for (const [index, written] of text.split("\n").entries()) {
+      const line = written.replace(/(^|\s)#.*/s, "").trim();
+      const [, kind, value] = LINE.exec(line) ?? [];
+      if (value === undefined) {
+        if (line) this.warnings.push(`${this.#path}:${index + 1} is ignored; write "caller NAME" or "token ID"`);
+        continue;
+      }
+      // A bare word is refused as whichever of the two it is.
+      if (kind?.toLowerCase() !== "token") this.#callers.add(value.toLowerCase());
+      if (kind?.toLowerCase() !== "caller") this.#tokenIds.add(value.toLowerCase()).add(digestToken(value).id);
+    }
+  }
+}

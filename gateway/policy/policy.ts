@@ -1,0 +1,73 @@
+import { Directory, type Identity } from "../../access/directory.ts";
+import type { Keyring } from "../../access/keyring.ts";
+import type { Replica } from "../../mesh/replica.ts";
+import { Documents, type Named } from "../../proto/documents.ts";
+import type { TrafficRecord } from "../../proto/traffic.ts";
+import { denied, type Fault } from "../fault.ts";
+import { Connections } from "./connections.ts";
+import type { DenyFile } from "./deny-file.ts";
+import { Sender } from "./sender.ts";
+
+function callerDisabled(name: string): Fault {
+  return denied("caller disabled", `caller ${name} is disabled; \`pcx caller enable ${name}\` turns it on`);
+}
+
+/** The configuration as the gateway asks it: whose token is this, and what may they reach? */
+export class Policy {
+  readonly connections: Connections;
+  readonly #documents: Documents;
+  readonly #directory: Directory;
+  readonly #denyFile: DenyFile;
+  // The directory makes new identities after each change, which retires the senders that were built on the old.
+  readonly #senders = new WeakMap<Identity, Sender>();
+
+  constructor(replica: Replica, keyring: Keyring, denyFile: DenyFile) {
+    this.#denyFile = denyFile;
+    this.connections = new Connections(replica, keyring);
+    this.#documents = new Documents(replica);
+    this.#directory = new Directory(this.#documents);
+  }
+
+  identify(token: string): Identity | undefined {
+    return this.#directory.identify(token);
+  }
+
+  /** Why a good token's holder may send nothing. */
+  barTo(identity: Identity): Fault | undefined {
+    return identity.disabled
+      ? callerDisabled(identity.caller.name)
+      : this.#denyFile.barTo(identity.caller, identity.tokenId);
+  }
+
+  /** The same, for a caller on whose behalf a host asks. */
+  barToCaller(caller: Named): Fault | undefined {
+    const disabled = this.#documents.get("disabled-caller", caller.workspace, caller.name);
+    return disabled ? callerDisabled(caller.name) : this.#denyFile.barTo(caller);
+  }
+
+  senderOf(identity: Identity): Sender {
+    let sender = this.#senders.get(identity);
+    if (!sender) {
+      sender = new Sender(identity.caller, this.connections);
+      this.#senders.set(identity, sender);
+    }
+    return sender;
+  }
+
+  forget(changedKeys: readonly string[]): void {
+    this.#directory.forget();
+    this.connections.forget(changedKeys);
+  }
+
+  /** Why an open request must end now, if it must. Other changes let it finish under the rules that it began with. */
+  withdrawalOf({ workspace, tokenId, connection }: TrafficRecord): Fault | undefined {
+    if (connection !== undefined && this.connections.isDisabled(workspace, connection)) {
+      return denied("connection disabled", `connection ${connection} was disabled while this request was open`);
+    }
+    if (tokenId === undefined) return undefined;
+    const identity = this.#directory.recheck(tokenId);
+    if (!identity)
+      return denied("token revoked", `token ${tokenId} was revoked or removed while this request was open`);
+    return this.barTo(identity);
+  }
+}

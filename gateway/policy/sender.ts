@@ -1,0 +1,145 @@
+import { climbs, type PathRules, segmentsOf } from "../../access/path-rules.ts";
+import { Rights, rightsOfCaller } from "../../access/rights.ts";
+import { parseRange, type Range } from "../../netguard/ranges.ts";
+import type { CallerSpec } from "../../proto/caller.ts";
+import type { Named } from "../../proto/documents.ts";
+import type { Limits } from "../../proto/limits.ts";
+import { denied } from "../fault.ts";
+import { type Bound, boundsOf, type Timeouts, timeoutsOf } from "../limits/bounds.ts";
+import { type Destination, endpointOf } from "../outbound/destination.ts";
+import type { Connection } from "./connection.ts";
+import type { Connections } from "./connections.ts";
+import type { Decision, Refusal } from "./decision.ts";
+
+const MAX_REMEMBERED_CONNECTIONS = 10_000;
+
+/** One sender's standing on one connection. */
+interface Access {
+  readonly connection: Connection;
+  readonly paths: PathRules;
+  readonly bounds: readonly Bound[];
+  readonly timeouts: Timeouts;
+}
+
+function refuse(rule: string, why: string, destination?: Destination): Refusal {
+  return { allow: false, fault: denied(rule, why), destination };
+}
+
+/** Decides what one sender may reach. It remembers what it works out, so it lasts only until the next change. */
+export class Sender {
+  readonly #workspace: string;
+  readonly #name: string;
+  readonly #connections: Connections;
+  readonly #rights: Rights;
+  readonly #granted: readonly Range[];
+  readonly #reportsOnly: boolean;
+  readonly #limits: Limits | undefined;
+  readonly #perHost: Limits | undefined;
+  readonly #ownBounds: readonly Bound[];
+  readonly #accesses = new Map<string, Access>();
+
+  constructor(caller: Named & CallerSpec, connections: Connections) {
+    const { workspace, name, limits } = caller;
+    this.#workspace = workspace;
+    this.#name = name;
+    this.#connections = connections;
+    this.#rights = new Rights(rightsOfCaller(caller));
+    this.#granted = (caller.private ?? []).map(parseRange);
+    this.#reportsOnly = caller.mode === "report";
+    this.#limits = limits;
+    this.#perHost = caller.perHost ?? limits?.perHost;
+    this.#ownBounds = boundsOf(`caller/${workspace}/${name}`, `caller ${name}`, limits);
+  }
+
+  has(connection: string): boolean {
+    return this.#rights.pathsOn(connection) !== undefined;
+  }
+
+  /** `methods` are the request's own, then any that it asks the upstream to read it as. All must be allowed. */
+  toConnection(name: string, methods: readonly string[], path: string): Decision {
+    const access = this.#accesses.get(name) ?? this.#workOutAccess(name);
+    if ("fault" in access) return access;
+    const { connection, paths, bounds, timeouts } = access;
+    const { destination } = connection;
+    if (climbs(path)) return refuse("path", "the path holds a .. step; send the path that it leads to", destination);
+
+    const segments = segmentsOf(path);
+    let rule: string | undefined;
+    for (const method of methods) {
+      const callersRule = paths.match(method, segments);
+      const connectionsRule = connection.allow ? connection.allow.match(method, segments) : callersRule;
+      if (!callersRule || !connectionsRule) {
+        const list = callersRule ? `connection ${name}` : `caller ${this.#name} for connection ${name}`;
+        const why = `${method} ${path || "/"} matches no rule in the allow list of ${list}; add a rule there to let it pass`;
+        return refuse(callersRule ? "connection's allow" : "caller's allow", why, destination);
+      }
+      rule ??= connectionsRule;
+    }
+    return { allow: true, rule: rule as string, destination, connection, bounds, timeouts };
+  }
+
+  /** A request with no connection: the forward proxy, or a tool given a URL. */
+  toHost(url: URL): Decision {
+    const endpoint = endpointOf(url);
+    const { host, port } = endpoint;
+    // A pool of the sender's own, because some schemes (NTLM) sign in the socket and not the request.
+    const poolKey = `${this.#workspace}/${this.#name} ${url.origin} ${this.#rights.spec.private ?? ""}`;
+    const destination = { ...endpoint, granted: this.#granted, poolKey };
+
+    const barred = this.#rights.denyHosts.match(host, port);
+    if (barred) {
+      return refuse(
+        `denyHosts: ${barred}`,
+        `${host}:${port} matches ${barred} in the denyHosts of caller ${this.#name}`,
+        destination,
+      );
+    }
+    const pattern = this.#rights.hosts.match(host, port);
+    const unlisted = pattern
+      ? undefined
+      : `${host}:${port} is not among the hosts of caller ${this.#name}; add it there to let it pass`;
+    if (unlisted && !this.#reportsOnly) return refuse("hosts", unlisted, destination);
+    return {
+      allow: true,
+      rule: pattern ? `hosts: ${pattern}` : "hosts",
+      wouldRefuse: unlisted,
+      destination,
+      bounds: this.#boundsToward(host),
+      timeouts: timeoutsOf(this.#limits, this.#perHost),
+    };
+  }
+
+  #workOutAccess(name: string): Access | Refusal {
+    const paths = this.#rights.pathsOn(name);
+    const connection = paths && this.#connections.get(this.#workspace, name);
+    // One answer for both, so that a caller cannot learn which connections exist.
+    if (!paths || !connection) {
+      return refuse(
+        "connections",
+        `caller ${this.#name} has no connection ${name}; check the name, or add it to the caller's connections`,
+      );
+    }
+    if (this.#connections.isDisabled(this.#workspace, name)) {
+      return refuse(
+        "connection disabled",
+        `connection ${name} is disabled; \`pcx connection enable ${name}\` turns it on`,
+        connection.destination,
+      );
+    }
+    const access = {
+      connection,
+      paths,
+      bounds: [...connection.bounds, ...this.#boundsToward(connection.destination.host)],
+      timeouts: timeoutsOf(connection.limits, this.#limits, this.#perHost),
+    };
+    if (this.#accesses.size >= MAX_REMEMBERED_CONNECTIONS) this.#accesses.clear();
+    this.#accesses.set(name, access);
+    return access;
+  }
+
+  #boundsToward(host: string): readonly Bound[] {
+    if (!this.#perHost) return this.#ownBounds;
+    const key = `host/${this.#workspace}/${this.#name}/${host}`;
+    return [...boundsOf(key, `caller ${this.#name} toward ${host}`, this.#perHost), ...this.#ownBounds];
+  }
+}

@@ -1,0 +1,114 @@
+import { randomUUID } from "node:crypto";
+import type { ServerResponse } from "node:http";
+import type { Socket } from "node:net";
+import { TLSSocket } from "node:tls";
+import { statusOf } from "../../proto/failure.ts";
+import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
+import { SECOND } from "../../proto/units.ts";
+import type { Fault } from "../fault.ts";
+import { pairsOf, type RawHeaders } from "../raw-headers.ts";
+import type { Recipient, ReplyHead } from "../reply.ts";
+
+const NO_BYTES = Buffer.alloc(0);
+/** How long the last bytes get to reach a caller before its socket is closed under it. */
+const LINGER_MS = 2 * SECOND;
+
+/** RFC 9209's names. */
+const PROXY_ERROR_BY_CODE: Partial<Record<Fault["code"], string>> = {
+  invalid: "http_request_error",
+  too_large: "http_request_error",
+  unauthenticated: "http_request_denied",
+  denied: "http_request_denied",
+  rate_limited: "http_request_error",
+  overloaded: "connection_limit_reached",
+  unavailable: "destination_unavailable",
+  dns_failed: "dns_error",
+  connect_failed: "connection_refused",
+  tls_failed: "tls_protocol_error",
+  upstream_failed: "http_response_incomplete",
+  timeout: "http_response_timeout",
+};
+
+/** The headers and body of one of pcx's own errors. */
+export function problemReply(fault: Fault, requestId: string, status: number): [RawHeaders, Buffer] {
+  const body = Buffer.from(`${JSON.stringify(problemOf(fault, requestId, status))}\n`);
+  const proxyError = fault.addresses ? "destination_ip_prohibited" : PROXY_ERROR_BY_CODE[fault.code];
+  const headers = ["Content-Type", PROBLEM_TYPE, REQUEST_ID_HEADER, requestId];
+  headers.push("Proxy-Status", `pcx; error=${proxyError ?? "proxy_internal_error"}`);
+  if (status === 429 || status === 503) headers.push("Retry-After", String(fault.retryAfterSeconds ?? 1));
+  // git, and many proxy clients, send their token only after a challenge.
+  if (status === 401) headers.push("WWW-Authenticate", 'Basic realm="pcx"');
+  if (status === 407) headers.push("Proxy-Authenticate", 'Basic realm="pcx"');
+  headers.push("Content-Length", String(body.length));
+  return [headers, body];
+}
+
+/** Ends a socket so that its peer sees an error, where an orderly close would pass for the end of the data. */
+export function reset(socket: Socket): void {
+  if (socket instanceof TLSSocket || socket.destroyed) socket.destroy();
+  else socket.resetAndDestroy();
+}
+
+/** Closing a socket with unread bytes resets it, and the caller could lose what was last sent. */
+export function closeGently(socket: Socket): void {
+  const linger = setTimeout(() => socket.destroy(), LINGER_MS).unref();
+  socket.once("close", () => clearTimeout(linger));
+  socket.end().resume();
+}
+
+/** A caller on the gateway's listener. */
+export class HttpRecipient implements Recipient {
+  readonly requestId = randomUUID();
+  readonly #response: ServerResponse;
+  readonly #listener: { readonly draining: boolean };
+  #endIsMarked = true;
+
+  constructor(response: ServerResponse, listener: { readonly draining: boolean }) {
+    this.#response = response;
+    this.#listener = listener;
+  }
+
+  head({ status, statusText, headers, length, hasBody }: ReplyHead): void {
+    headers.push(REQUEST_ID_HEADER, this.requestId);
+    // Last, because Node mangles a non-ASCII Content-Disposition that follows it.
+    if (length !== undefined) headers.push("Content-Length", length);
+    this.#writeHead(status, statusText, headers);
+    if (length !== undefined || !hasBody) return;
+    this.#endIsMarked = this.#response.chunkedEncoding;
+    // A stream's first bytes may be far off. Unlike flushHeaders, this sends bytes over 127 as they are.
+    this.#response.write(NO_BYTES);
+  }
+
+  write(chunk: Buffer): boolean {
+    return this.#response.write(chunk);
+  }
+
+  onDrain(resume: () => void): void {
+    this.#response.once("drain", resume);
+  }
+
+  end(trailers: RawHeaders): void {
+    if (trailers.length > 0) this.#response.addTrailers(pairsOf(trailers));
+    this.#response.end();
+  }
+
+  refuse(fault: Fault, status = statusOf(fault.code)): void {
+    if (this.#response.destroyed) return;
+    const [headers, body] = problemReply(fault, this.requestId, status);
+    this.#writeHead(status, undefined, headers);
+    this.#response.end(body);
+  }
+
+  cut(fault: Fault): void {
+    const { socket } = this.#response;
+    if (!socket) this.#response.destroy();
+    // What did arrive is still delivered, when the missing end will show that there was more.
+    else if (this.#endIsMarked && fault.code === "upstream_failed") closeGently(socket);
+    else reset(socket);
+  }
+
+  #writeHead(status: number, statusText: string | undefined, headers: RawHeaders): void {
+    if (this.#listener.draining) this.#response.shouldKeepAlive = false;
+    this.#response.writeHead(status, statusText, headers);
+  }
+}

@@ -1,0 +1,146 @@
+import { once } from "node:events";
+import http, { IncomingMessage, type ServerOptions, type ServerResponse } from "node:http";
+import https from "node:https";
+import { type AddressInfo, Server as NetServer, type Socket } from "node:net";
+import type { Endpoint } from "../../proto/http.ts";
+import type { TlsIdentity } from "../../proto/settings.ts";
+import { KiB, SECOND } from "../../proto/units.ts";
+import { type Fault, invalid } from "../fault.ts";
+import type { GatewayMetrics } from "../metrics.ts";
+import { HttpRecipient } from "./http-recipient.ts";
+import type { ProxyHandler } from "./proxy.ts";
+import { SocketRecipient } from "./socket-recipient.ts";
+
+const MAX_HEADER_BYTES = 32 * KiB;
+const MAX_SOCKETS = 100_000;
+const BACKLOG = 4096;
+/** While draining, a kept-alive socket gets this long to bring a request that was already on its way. */
+const IDLE_GRACE_MS = 250;
+
+/** Node hands over the socket for any `Upgrade`, but Java's client offers h2c on every request, body and all. */
+class GatewayRequest extends IncomingMessage {
+  declare asksToUpgrade: boolean;
+
+  set upgrade(asked: boolean) {
+    this.asksToUpgrade = asked;
+  }
+
+  get upgrade(): boolean {
+    if (!this.asksToUpgrade) return false;
+    if (this.method === "CONNECT") return true;
+    const { upgrade, "content-length": length = "0", "transfer-encoding": coding } = this.headers;
+    return this.method === "GET" && upgrade?.toLowerCase() === "websocket" && length === "0" && !coding;
+  }
+}
+
+const SERVER_OPTIONS: ServerOptions = {
+  IncomingMessage: GatewayRequest,
+  maxHeaderSize: MAX_HEADER_BYTES,
+  // An upload may take as long as it keeps moving; `limits.idle` ends one that does not.
+  requestTimeout: 0,
+  headersTimeout: 30 * SECOND,
+  connectionsCheckingInterval: 5 * SECOND,
+  // Above the usual load balancers' idle times, so that they close first.
+  keepAliveTimeout: 620 * SECOND,
+  keepAlive: true,
+  keepAliveInitialDelay: 60 * SECOND,
+  highWaterMark: 64 * KiB,
+};
+
+export interface ListenerParts {
+  readonly proxy: ProxyHandler;
+  readonly metrics: GatewayMetrics;
+  readonly tls: TlsIdentity | undefined;
+  /** Why a load balancer should send nothing here. */
+  unreadiness(): Fault | undefined;
+}
+
+/** The gateway's port. */
+export class Listener {
+  draining = false;
+  readonly #parts: ListenerParts;
+  readonly #server: http.Server | https.Server;
+
+  constructor(parts: ListenerParts) {
+    this.#parts = parts;
+    const server = parts.tls
+      ? https.createServer({ ...SERVER_OPTIONS, ...parts.tls, allowHalfOpen: true, handshakeTimeout: 30 * SECOND })
+      : http.createServer(SERVER_OPTIONS);
+    server.maxConnections = MAX_SOCKETS;
+    // Past its default count, Node drops headers silently. The size limit bounds them.
+    server.maxHeadersCount = 0;
+    server.on("request", (request: IncomingMessage, response: ServerResponse) => this.#onRequest(request, response));
+    server.on("checkContinue", (request: IncomingMessage, response: ServerResponse) =>
+      this.#onRequest(request, response, () => response.writeContinue()),
+    );
+    server.on("connect", this.#onSocket).on("upgrade", this.#onSocket).on("clientError", this.#onMalformed);
+    this.#server = server;
+  }
+
+  async listen({ host, port }: Endpoint): Promise<Endpoint> {
+    await once(this.#server.listen({ host, port, backlog: BACKLOG }), "listening");
+    const bound = this.#server.address() as AddressInfo;
+    return { host: bound.address, port: bound.port };
+  }
+
+  renewCertificate(identity: TlsIdentity): void {
+    if (this.#server instanceof https.Server) this.#server.setSecureContext(identity);
+  }
+
+  /** Takes no new sockets, and resolves when the last has closed. */
+  async drain(): Promise<void> {
+    this.draining = true;
+    if (!this.#server.listening) return;
+    const closer = setInterval(() => this.#server.closeIdleConnections(), IDLE_GRACE_MS);
+    // The HTTP server's own `close` would cut idle sockets at once.
+    await new Promise((resolve) => NetServer.prototype.close.call(this.#server, resolve));
+    clearInterval(closer);
+    this.#server.close();
+  }
+
+  closeSockets(): void {
+    this.#server.closeAllConnections();
+  }
+
+  #onRequest(request: IncomingMessage, response: ServerResponse, invite?: () => void): void {
+    const { proxy } = this.#parts;
+    const recipient = new HttpRecipient(response, this);
+    const isProbe = request.url === "/healthz" || request.url === "/readyz";
+    if (!isProbe || proxy.namesConnection(request)) {
+      proxy.handle({ request, recipient, presence: response, invite });
+      return;
+    }
+    const unreadiness = request.url === "/readyz" ? this.#parts.unreadiness() : undefined;
+    if (unreadiness) recipient.refuse(unreadiness);
+    else
+      response
+        .writeHead(200, { "Content-Type": "application/json", "pcx-request-id": recipient.requestId })
+        .end('{"status":"ok"}\n');
+  }
+
+  readonly #onSocket = (request: IncomingMessage, socket: Socket, head: Buffer): void => {
+    if (head.length > 0) socket.unshift(head);
+    this.#parts.proxy.handle({ request, recipient: new SocketRecipient(socket), presence: socket });
+  };
+
+  readonly #onMalformed = (error: NodeJS.ErrnoException, socket: Socket): void => {
+    const isOurs = error.code?.startsWith("HPE_") || error.code === "ERR_HTTP_REQUEST_TIMEOUT";
+    // Node reports each further chunk of a broken request too.
+    if (isOurs && socket.writableEnded) return;
+    // Node's own handler asks the same: an error written into the middle of a reply would corrupt it.
+    const replying = (socket as Socket & { _httpMessage?: ServerResponse })._httpMessage?.headersSent;
+    if (!isOurs || replying) {
+      socket.destroy();
+      return;
+    }
+    const tooLarge = error.code === "HPE_HEADER_OVERFLOW";
+    const fault: Fault = tooLarge
+      ? {
+          code: "too_large",
+          detail: `the request's URL and headers are over ${MAX_HEADER_BYTES} bytes; send less in them`,
+        }
+      : invalid(`the request is not whole, valid HTTP/1.1 (${error.message})`);
+    this.#parts.metrics.countUnidentified(fault.code);
+    new SocketRecipient(socket).refuse(fault, tooLarge ? 431 : 400);
+  };
+}

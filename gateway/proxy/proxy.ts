@@ -1,0 +1,214 @@
+import type { IncomingMessage } from "node:http";
+import { unescape as percentDecode } from "node:querystring";
+import type { Duplex } from "node:stream";
+import type { Logger } from "pino";
+import { failureOf, PcxError } from "../../proto/failure.ts";
+import { formatEndpoint } from "../../proto/http.ts";
+import type { Exchange } from "../exchange.ts";
+import type { Exchanges } from "../exchanges.ts";
+import { type Fault, invalid } from "../fault.ts";
+import { MaskedFrames } from "../masking/masked-frames.ts";
+import { maskHeaders } from "../masking/masked-reply.ts";
+import type { GatewayMetrics } from "../metrics.ts";
+import type { Outbound } from "../outbound/outbound.ts";
+import { loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../outbound/request-head.ts";
+import type { OutboundRequest } from "../outbound/sending.ts";
+import type { Permit } from "../policy/decision.ts";
+import type { Policy } from "../policy/policy.ts";
+import { joinTarget, splitTarget, withoutPairs } from "../query.ts";
+import type { RawHeaders } from "../raw-headers.ts";
+import type { ReplyHead } from "../reply.ts";
+import type { HttpRecipient } from "./http-recipient.ts";
+import { rewriteLinks } from "./links.ts";
+import { keyInHeader, type PresentedKey, presentedKey } from "./presented-key.ts";
+import { takeBody } from "./request-body.ts";
+import { parseAbsoluteTarget, parseAuthority, routeToConnection } from "./request-target.ts";
+import { SocketRecipient } from "./socket-recipient.ts";
+import { splice } from "./splice.ts";
+
+const NO_TOKEN: Fault = {
+  code: "unauthenticated",
+  detail:
+    "the request has no good pcx token; send one as `Authorization: Bearer TOKEN`. It may have expired or been revoked",
+};
+const NO_PROXY_TOKEN: Fault = {
+  code: "unauthenticated",
+  detail: "the request has no good pcx token; give one as the proxy's password, as in http://pcx:TOKEN@HOST:PORT",
+};
+
+export interface ProxyParts {
+  readonly policy: Policy;
+  readonly outbound: Outbound;
+  readonly exchanges: Exchanges;
+  readonly metrics: GatewayMetrics;
+  readonly log: Logger;
+  publicUrl(): string | undefined;
+  /** Why no new request can be taken now. */
+  hindrance(): Fault | undefined;
+}
+
+/** A request as the listener hands it over. */
+export interface Visit {
+  readonly request: IncomingMessage;
+  readonly recipient: HttpRecipient | SocketRecipient;
+  /** Closes when the caller leaves. */
+  readonly presence: NodeJS.EventEmitter;
+  /** Asks a caller that sent `Expect: 100-continue` for its body. */
+  readonly invite?: (() => void) | undefined;
+}
+
+/** Turns HTTP requests into exchanges: the reverse proxy for connections, and the forward proxy for hosts. */
+export class ProxyHandler {
+  readonly #parts: ProxyParts;
+
+  constructor(parts: ProxyParts) {
+    this.#parts = parts;
+  }
+
+  /** Whether the request's key names a connection, which then has every path. */
+  namesConnection(request: IncomingMessage): boolean {
+    return presentedKey(this.#parts.policy, request, undefined)?.connection !== undefined;
+  }
+
+  handle(visit: Visit): void {
+    const { policy, exchanges, metrics, log } = this.#parts;
+    const { request, recipient } = visit;
+    const { url = "", method = "GET" } = request;
+    const reverse = url[0] === "/" && method !== "CONNECT";
+    const key = reverse
+      ? presentedKey(policy, request, splitTarget(url)[1])
+      : keyInHeader(policy, request.headers["proxy-authorization"]);
+    const hindrance = this.#parts.hindrance();
+    if (hindrance || !key) {
+      const fault = hindrance ?? (reverse ? NO_TOKEN : NO_PROXY_TOKEN);
+      metrics.countUnidentified(fault.code);
+      recipient.refuse(fault, fault === NO_PROXY_TOKEN ? 407 : undefined);
+      return;
+    }
+
+    const { caller, tokenId } = key.identity;
+    const { requestId } = recipient;
+    const client = request.socket.remoteAddress;
+    const arrival = { requestId, workspace: caller.workspace, caller: caller.name, tokenId, client, method };
+    const exchange = exchanges.begin(arrival, recipient);
+    visit.presence.on("close", () => exchange.abandon());
+    try {
+      const objection = policy.barTo(key.identity) ?? objectionTo(request, key.token);
+      if (objection) exchange.fail(objection);
+      else if (reverse) this.#toConnection(visit, exchange, key);
+      else if (method === "CONNECT") this.#tunnel(visit, exchange, key);
+      else this.#toHost(visit, exchange, key);
+    } catch (error) {
+      if (!(error instanceof PcxError)) log.error({ err: error, requestId }, "a request failed inside the gateway");
+      exchange.fail(failureOf(error));
+    }
+  }
+
+  #toConnection(visit: Visit, exchange: Exchange, key: PresentedKey): void {
+    const { request } = visit;
+    const [fullPath, callersQuery] = splitTarget(request.url as string);
+    const query = withoutToken(callersQuery, key.token);
+    const { name, prefix, path } = routeToConnection(fullPath, key.connection);
+    exchange.record.connection = name;
+    exchange.record.path = loggedPath(path, query);
+
+    const methods = methodsOf(exchange.record.method, request.rawHeaders, query);
+    const decision = this.#parts.policy.senderOf(key.identity).toConnection(name, methods, path);
+    this.#parts.outbound.admit(exchange, decision, (permit) => {
+      const connection = permit.connection as NonNullable<Permit["connection"]>;
+      const target = upstreamTarget(connection, path, query);
+      const gatewayBase = (): string => (this.#parts.publicUrl() ?? originSeenBy(request)) + prefix;
+      const editReply = (headers: RawHeaders): void =>
+        rewriteLinks(headers, { connection, upstreamPath: connection.basePath + path, gatewayBase });
+      this.#send(
+        visit,
+        exchange,
+        permit,
+        target,
+        upstreamHeaders(request.rawHeaders, key.token, connection),
+        editReply,
+      );
+    });
+  }
+
+  #toHost(visit: Visit, exchange: Exchange, key: PresentedKey): void {
+    const { request } = visit;
+    const { origin, path, query: callersQuery } = parseAbsoluteTarget(request.url as string);
+    const query = withoutToken(callersQuery, key.token);
+    exchange.record.path = loggedPath(path, query);
+    this.#parts.outbound.admit(exchange, this.#parts.policy.senderOf(key.identity).toHost(origin), (permit) =>
+      this.#send(visit, exchange, permit, joinTarget(path, query), upstreamHeaders(request.rawHeaders, key.token)),
+    );
+  }
+
+  #tunnel({ request, recipient }: Visit, exchange: Exchange, key: PresentedKey): void {
+    const { outbound, policy } = this.#parts;
+    const decision = policy.senderOf(key.identity).toHost(parseAuthority(request.url as string));
+    outbound.admit(exchange, decision, async (permit) => {
+      const upstream = await outbound.open(exchange, permit);
+      if (!upstream) return;
+      (recipient as SocketRecipient).open(200, "Connection Established", []);
+      exchange.noteAnswer(200);
+      splice(exchange, request.socket, upstream, permit.timeouts.idleMs);
+    });
+  }
+
+  #send(
+    visit: Visit,
+    exchange: Exchange,
+    permit: Permit,
+    path: string,
+    headers: RawHeaders,
+    editReply?: OutboundRequest["editReply"],
+  ): void {
+    const { request, recipient } = visit;
+    const { outbound } = this.#parts;
+    const { method } = exchange.record;
+    const onWebSocket =
+      recipient instanceof SocketRecipient
+        ? (head: ReplyHead, upstream: Duplex): void => joinWebSocket(exchange, permit, recipient, head, upstream)
+        : undefined;
+    visit.invite?.();
+    takeBody(request, exchange, (body) =>
+      outbound.send(exchange, permit, { method, path, headers, body, editReply, onWebSocket }),
+    );
+  }
+}
+
+function joinWebSocket(
+  exchange: Exchange,
+  permit: Permit,
+  caller: SocketRecipient,
+  head: ReplyHead,
+  upstream: Duplex,
+): void {
+  const masker = permit.connection?.masker;
+  const headers = masker ? maskHeaders(exchange, masker, head.headers) : head.headers;
+  caller.open(head.status, head.statusText, [...headers, "Connection", "Upgrade", "Upgrade", "websocket"]);
+  exchange.noteAnswer(head.status);
+  splice(exchange, caller.socket, upstream, permit.timeouts.idleMs, masker && new MaskedFrames(masker));
+}
+
+function holds(text: string, token: string): boolean {
+  return text.includes(token) || (text.includes("%") && percentDecode(text).includes(token));
+}
+
+function withoutToken(query: string | undefined, token: string): string | undefined {
+  return query && holds(query, token) ? withoutPairs(query, (pair) => holds(pair, token)) : query;
+}
+
+function objectionTo({ url = "", headers }: IncomingMessage, token: string): Fault | undefined {
+  // An upstream would drop all that follows it, after the rules had matched the whole.
+  if (url.includes("#")) return invalid("the request's URL holds a #; leave the fragment out, or write it as %23");
+  if (holds(splitTarget(url)[0], token))
+    return invalid("the request's path holds its pcx token, which is never sent upstream; remove it");
+  const coding = headers["transfer-encoding"];
+  if (coding === undefined || coding.toLowerCase() === "chunked") return undefined;
+  return invalid("the request's Transfer-Encoding is not plain chunked; use Content-Encoding to compress a body");
+}
+
+function originSeenBy({ headers: { host }, socket }: IncomingMessage): string {
+  const usable = host !== undefined && /^[\w.:[\]-]+$/.test(host);
+  const authority = usable ? host : formatEndpoint({ host: socket.localAddress ?? "", port: socket.localPort ?? 0 });
+  return `${"encrypted" in socket ? "https" : "http"}://${authority}`;
+}

@@ -1,0 +1,27 @@
+/** Names and values in turn, with their case, order and repeats, and one character for each byte. */
+export type RawHeaders = string[];
+
+/** `name` is in lower case. Repeats are joined, as HTTP defines. */
+export function headerValue(headers: RawHeaders, name: string): string | undefined {
+  let joined: string | undefined;
+  for (let at = 0; at < headers.length; at += 2) {
+    const candidate = headers[at] as string;
+    if (candidate.length !== name.length || candidate.toLowerCase() !== name) continue;
+    joined = joined === undefined ? headers[at + 1] : `${joined}, ${headers[at + 1]}`;
+  }
+  return joined;
+}
+
+export function withoutHeaders(headers: RawHeaders, names: ReadonlySet<string>): RawHeaders {
+  return headers.filter((_, at) => !names.has((headers[at - (at % 2)] as string).toLowerCase()));
+}
+
+export function pairsOf(headers: RawHeaders): [name: string, value: string][] {
+  return headers.flatMap((name, at): [string, string][] => (at % 2 === 0 ? [[name, headers[at + 1] as string]] : []));
+}
+
+/** The headers that a `Connection` header declares to be for this hop alone. */
+export function hopHeadersNamedIn(connection: string | undefined): readonly string[] {
+  if (connection === undefined || connection === "keep-alive") return [];
+  return connection.split(",").map((name) => name.trim().toLowerCase());
+}

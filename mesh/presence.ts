@@ -1,0 +1,91 @@
+import { ProcessReport } from "../proto/fleet.ts";
+import { MINUTE, SECOND } from "../proto/units.ts";
+import { decodeJson, encodeJson } from "./format.ts";
+import { createListeners } from "./listeners.ts";
+import type { Mesh, Stop } from "./mesh.ts";
+
+const ANNOUNCE_MS = SECOND;
+/** A process that has missed this much is given no more work. */
+export const SILENT_AFTER_MS = 4 * SECOND;
+const FORGET_AFTER_MS = 10 * MINUTE;
+const ROLL_CALL_MS = 250;
+const NOTHING = new Uint8Array(0);
+
+export interface Announcer {
+  /** Reports now, without waiting for the next round. */
+  announce(): void;
+  /** Says goodbye, so that nobody takes the silence for a fault. */
+  leave: Stop;
+}
+
+export function announcePresence(mesh: Mesh, report: () => ProcessReport): Announcer {
+  const announce = (): void => mesh.broadcast.publish("presence", encodeJson(report()));
+  const timer = setInterval(announce, ANNOUNCE_MS).unref();
+  const stopAnswering = mesh.broadcast.subscribe("roll-call", announce);
+  announce();
+  return {
+    announce,
+    leave(): void {
+      clearInterval(timer);
+      stopAnswering();
+      mesh.broadcast.publish("presence", NOTHING);
+    },
+  };
+}
+
+export interface Sighting {
+  readonly name: string;
+  readonly report: ProcessReport;
+  readonly heardAt: number;
+}
+
+/** The processes that have been heard from. */
+export class Fleet {
+  readonly #mesh: Mesh;
+  readonly #sightings = new Map<string, Sighting>();
+  readonly #changes = createListeners<[]>();
+  /** Called when a process is first heard from, starts again, or says goodbye. */
+  readonly onChange = this.#changes.add;
+  readonly close: Stop;
+
+  constructor(mesh: Mesh) {
+    this.#mesh = mesh;
+    this.close = mesh.broadcast.subscribe("presence", (body, name, role) => {
+      const key = `${role}/${name}`;
+      const report = readReport(body, role);
+      const isNew = report?.startedAt !== this.#sightings.get(key)?.report.startedAt;
+      if (report) this.#sightings.set(key, { name, report, heardAt: Date.now() });
+      else this.#sightings.delete(key);
+      if (isNew) this.#changes.emit();
+    });
+    mesh.broadcast.publish("roll-call", NOTHING);
+  }
+
+  /** Those that fell silent are included for a while, so that an operator sees them. */
+  all(): Sighting[] {
+    for (const [key, { heardAt }] of this.#sightings) {
+      if (Date.now() - heardAt > FORGET_AFTER_MS) this.#sightings.delete(key);
+    }
+    return [...this.#sightings.values()];
+  }
+
+  live(): Sighting[] {
+    return this.all().filter(({ heardAt }) => Date.now() - heardAt < SILENT_AFTER_MS);
+  }
+
+  /** Asks every process for a fresh report, and gives them a moment to answer. */
+  async rollCall(): Promise<void> {
+    this.#mesh.broadcast.publish("roll-call", NOTHING);
+    await new Promise((resolve) => setTimeout(resolve, ROLL_CALL_MS));
+  }
+}
+
+/** A node runs other people's code, so its report may be anything. */
+function readReport(body: Uint8Array, role: string | undefined): ProcessReport | undefined {
+  try {
+    const report = ProcessReport.parse(decodeJson(body));
+    return role === "node" ? { ...report, tiers: ["node"], urls: [] } : report;
+  } catch {
+    return undefined;
+  }
+}
