@@ -1,0 +1,107 @@
+import type * as api from "../proto/api.ts";
+import type { Explanation, Question } from "../proto/explanation.ts";
+import type { Manifest } from "../proto/manifest.ts";
+import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
+
+export type {
+  Applied,
+  AuditEntry,
+  AuditPage,
+  AuditQuery,
+  Caller,
+  CallerPatch,
+  Connection,
+  ConnectionPatch,
+  IssuedToken,
+  LogPage,
+  LogQuery,
+  LogRecord,
+  NewCaller,
+  NewConnection,
+  SecretInfo,
+  Status,
+  TokenInfo,
+  Workspace,
+} from "../proto/api.ts";
+export { type FailureCode, PcxError } from "../proto/failure.ts";
+export type { ClientOptions, Explanation };
+
+export interface Resource<View, New, Patch> {
+  list(): Promise<View[]>;
+  get(name: string): Promise<View>;
+  create(spec: New): Promise<View>;
+  /** With `ifRevision`, fails as `conflict` if it has changed since that revision was read. */
+  update(name: string, patch: Patch, options?: { ifRevision?: string }): Promise<View>;
+  delete(name: string): Promise<void>;
+  disable(name: string): Promise<View>;
+  enable(name: string): Promise<View>;
+}
+
+/** The HTTP API. Every method fails with a `PcxError`. */
+export interface Client {
+  readonly connections: Resource<api.Connection, api.NewConnection, api.ConnectionPatch>;
+  readonly callers: Resource<api.Caller, api.NewCaller, api.CallerPatch>;
+  readonly tokens: {
+    list(filter?: { caller?: string }): Promise<api.TokenInfo[]>;
+    create(token: api.NewToken): Promise<api.IssuedToken>;
+    revoke(id: string): Promise<api.TokenInfo>;
+  };
+  readonly secrets: {
+    list(): Promise<api.SecretInfo[]>;
+    set(connection: string, value: string): Promise<void>;
+  };
+  readonly workspaces: {
+    list(): Promise<api.Workspace[]>;
+    create(name: string): Promise<api.Workspace>;
+    delete(name: string): Promise<void>;
+  };
+  whoami(): Promise<api.Identity>;
+  apply(manifest: Manifest, options?: { dry?: boolean }): Promise<api.Applied>;
+  explain(question: Partial<Question> & Pick<Question, "url">): Promise<Explanation>;
+  logs(query?: api.LogQuery): Promise<api.LogPage>;
+  audit(query?: api.AuditQuery): Promise<api.AuditPage>;
+  status(): Promise<api.Status>;
+}
+
+const piece = encodeURIComponent;
+
+function resource<View, New, Patch>({ send, list }: Transport, path: string): Resource<View, New, Patch> {
+  return {
+    list: () => list(path),
+    get: (name) => send("GET", `${path}/${piece(name)}`),
+    create: (body) => send("POST", path, { body }),
+    update: (name, body, options) => send("PATCH", `${path}/${piece(name)}`, { body, ...options }),
+    delete: (name) => send("DELETE", `${path}/${piece(name)}`),
+    disable: (name) => send("POST", `${path}/${piece(name)}/disable`),
+    enable: (name) => send("POST", `${path}/${piece(name)}/enable`),
+  };
+}
+
+export function createClient(options: ClientOptions): Client {
+  const transport = createTransport(options);
+  const { send, list } = transport;
+  return {
+    connections: resource(transport, "/connections"),
+    callers: resource(transport, "/callers"),
+    tokens: {
+      list: (query) => list("/tokens", query),
+      create: (body) => send("POST", "/tokens", { body }),
+      revoke: (id) => send("POST", `/tokens/${piece(id)}/revoke`),
+    },
+    secrets: {
+      list: () => list("/secrets"),
+      set: (connection, value) => send("PUT", `/connections/${piece(connection)}/secret`, { body: { value } }),
+    },
+    workspaces: {
+      list: () => list("/workspaces"),
+      create: (name) => send("POST", "/workspaces", { body: { name } }),
+      delete: (name) => send("DELETE", `/workspaces/${piece(name)}`),
+    },
+    whoami: () => send("GET", "/whoami"),
+    apply: (body, query) => send("POST", "/apply", { body, query }),
+    explain: (body) => send("POST", "/explain", { body }),
+    logs: (query) => send("GET", "/logs", { query }),
+    audit: (query) => send("GET", "/audit", { query }),
+    status: () => send("GET", "/status"),
+  };
+}

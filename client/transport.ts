@@ -1,0 +1,55 @@
+import { type Failure, messageOf, PcxError } from "../proto/failure.ts";
+
+export interface ClientOptions {
+  /** A host's admin listener, such as `http://127.0.0.1:7401`. */
+  readonly url: string;
+  readonly token: string;
+  /** Default: the token's own. */
+  readonly workspace?: string | undefined;
+  /** In place of the global one, for a private authority or a proxy. */
+  readonly fetch?: typeof fetch | undefined;
+}
+
+export interface Sent {
+  readonly query?: object | undefined;
+  readonly body?: unknown;
+  readonly ifRevision?: string | undefined;
+}
+
+export interface Transport {
+  send<Reply>(method: string, path: string, sent?: Sent): Promise<Reply>;
+  list<Item>(path: string, query?: object): Promise<Item[]>;
+}
+
+export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
+  async function send<Reply>(method: string, path: string, { query, body, ifRevision }: Sent = {}): Promise<Reply> {
+    const pairs = Object.entries({ workspace, ...query }).filter(([, value]) => value !== undefined);
+    const search = new URLSearchParams(pairs.map(([name, value]): [string, string] => [name, String(value)]));
+    const response = await fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
+      method,
+      headers: {
+        authorization: `Bearer ${token}`,
+        "content-type": "application/json",
+        ...(ifRevision && { "if-match": ifRevision }),
+      },
+      body: JSON.stringify(body),
+      redirect: "error",
+    }).catch((error: Error) => {
+      const detail = `no pcx host answers at ${url} (${messageOf(error.cause ?? error)}); check that it is running`;
+      throw new PcxError("unavailable", detail, { cause: error });
+    });
+    if (response.status === 204) return undefined as Reply;
+    const reply: unknown = await response.json().catch(() => undefined);
+    if (response.ok && reply !== undefined) return reply as Reply;
+    const { code = "unavailable", detail } = (reply ?? {}) as Partial<Failure>;
+    throw new PcxError(
+      code,
+      detail ?? `${url} answered ${response.status}, and not as pcx does; check that it is a host's admin address`,
+    );
+  }
+
+  return {
+    send,
+    list: async <Item>(path: string, query?: object) => (await send<{ items: Item[] }>("GET", path, { query })).items,
+  };
+}

@@ -1,0 +1,74 @@
+import { z } from "zod";
+import { FAILURE_CODES } from "../../proto/failure.ts";
+import { PROBLEM_TYPE } from "../../proto/http.ts";
+import { VERSION } from "../../proto/version.ts";
+import { describeStanding } from "../principal.ts";
+import type { Route } from "./route.ts";
+
+export const API_ROOT = "/api/v1";
+
+const Problem = z.object({
+  title: z.string(),
+  status: z.number(),
+  code: z.enum(FAILURE_CODES),
+  detail: z.string(),
+  requestId: z.string(),
+});
+const TEXT = { type: "string" };
+
+function schemaOf(schema: z.ZodType, io: "input" | "output"): z.core.JSONSchema.BaseSchema {
+  const { $schema: _, ...rest } = z.toJSONSchema(schema, { io, unrepresentable: "any" });
+  return rest;
+}
+
+function parametersOf({ path, query }: Route): object[] {
+  const inQuery = Object.entries((query && schemaOf(query, "output").properties) ?? {});
+  return [
+    ...(path.includes(":name") ? [{ name: "name", in: "path", required: true, schema: TEXT }] : []),
+    { name: "workspace", in: "query", description: "Default: the caller's own.", schema: TEXT },
+    ...inQuery.map(([name, schema]) => ({ name, in: "query", schema })),
+  ];
+}
+
+function operationOf(route: Route): object {
+  const { id, summary, needs, body, reply, creates } = route;
+  const success = reply
+    ? {
+        [creates ? 201 : 200]: {
+          description: "Done.",
+          content: { "application/json": { schema: schemaOf(reply, "output") } },
+        },
+      }
+    : { 204: { description: "Done." } };
+  return {
+    operationId: id,
+    summary,
+    description: `For ${describeStanding(needs)}.`,
+    parameters: parametersOf(route),
+    requestBody: body && { required: true, content: { "application/json": { schema: schemaOf(body, "input") } } },
+    responses: { ...success, default: { $ref: "#/components/responses/problem" } },
+  };
+}
+
+export function openApiDocument(routes: readonly Route[]): object {
+  const paths: Record<string, object> = {};
+  for (const route of routes) {
+    const path = API_ROOT + route.path.replace(":name", "{name}");
+    paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route) };
+  }
+  return {
+    openapi: "3.1.0",
+    info: { title: "pcx", version: VERSION },
+    security: [{ token: [] }],
+    paths,
+    components: {
+      securitySchemes: { token: { type: "http", scheme: "bearer" } },
+      responses: {
+        problem: {
+          description: "Refused or failed.",
+          content: { [PROBLEM_TYPE]: { schema: schemaOf(Problem, "output") } },
+        },
+      },
+    },
+  };
+}

@@ -1,0 +1,105 @@
+import { z } from "zod";
+import * as api from "../../../proto/api.ts";
+import { Name } from "../../../proto/fields.ts";
+import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../resources/callers.ts";
+import { createToken, revokeToken, viewOfToken } from "../../resources/tokens.ts";
+import { createWorkspace, deleteWorkspace, listWorkspaces } from "../../resources/workspaces.ts";
+import type { Store } from "../../store/store.ts";
+import { type Route, route } from "../route.ts";
+import { listOf, resourceRoutes } from "./standing.ts";
+
+/** Callers, their tokens, and workspaces. */
+export function accessRoutes(store: Store): Route[] {
+  const { documents } = store;
+  return [
+    route({
+      id: "whoami",
+      method: "GET",
+      path: "/whoami",
+      summary: "Say whose token this is",
+      needs: "caller",
+      reply: api.Identity,
+      answer: ({ principal: { caller } }) => ({
+        workspace: caller.workspace,
+        name: caller.name,
+        kind: caller.kind ?? "service",
+        role: caller.role,
+      }),
+    }),
+    ...resourceRoutes(store, {
+      kind: "caller",
+      schemas: { view: api.Caller, create: api.NewCaller, patch: api.CallerPatch },
+      view: viewOfCaller,
+      put: putCaller,
+      update: updateCaller,
+      remove: deleteCaller,
+    }),
+    route({
+      id: "token.list",
+      method: "GET",
+      path: "/tokens",
+      summary: "List tokens, without their values",
+      needs: "person",
+      query: z.strictObject({ caller: Name.optional() }),
+      reply: listOf(api.TokenInfo),
+      answer: ({ workspace, query }) => ({
+        items: documents
+          .list("token")
+          .filter((token) => token.workspace === workspace && token.caller === (query.caller ?? token.caller))
+          .map((token) => viewOfToken(documents, token)),
+      }),
+    }),
+    route({
+      id: "token.create",
+      method: "POST",
+      path: "/tokens",
+      summary: "Issue a token, which is shown only this once",
+      needs: "admin",
+      body: api.NewToken,
+      reply: api.IssuedToken,
+      creates: true,
+      answer: ({ workspace, body, change }) =>
+        change(`create a token for ${body.caller}`, (transaction) => createToken(transaction, workspace, body)),
+    }),
+    route({
+      id: "token.revoke",
+      method: "POST",
+      path: "/tokens/:name/revoke",
+      summary: "Refuse the token with this id for good, open streams included",
+      needs: "admin",
+      reply: api.TokenInfo,
+      answer: ({ scope, name, change }) =>
+        change(`revoke token ${name}`, (transaction) => revokeToken(transaction, scope, name)),
+    }),
+    route({
+      id: "workspace.list",
+      method: "GET",
+      path: "/workspaces",
+      summary: "List the workspaces that the caller can see",
+      needs: "person",
+      reply: listOf(api.Workspace),
+      answer: ({ scope }) => ({ items: listWorkspaces(documents).filter(({ name }) => name === (scope ?? name)) }),
+    }),
+    route({
+      id: "workspace.create",
+      method: "POST",
+      path: "/workspaces",
+      summary: "Make a workspace",
+      needs: "operator",
+      body: z.strictObject({ name: Name }),
+      reply: api.Workspace,
+      creates: true,
+      answer: ({ body: { name }, change }) =>
+        change(`create workspace ${name}`, (transaction) => createWorkspace(transaction, name)),
+    }),
+    route({
+      id: "workspace.delete",
+      method: "DELETE",
+      path: "/workspaces/:name",
+      summary: "Delete an empty workspace",
+      needs: "operator",
+      answer: ({ name, change }) =>
+        change(`delete workspace ${name}`, (transaction) => deleteWorkspace(transaction, name)),
+    }),
+  ];
+}

@@ -1,0 +1,69 @@
+import { z } from "zod";
+import { MAX_COMMIT_BYTES } from "../../../mesh/mesh.ts";
+import * as api from "../../../proto/api.ts";
+import { Manifest } from "../../../proto/manifest.ts";
+import { applyManifest } from "../../apply.ts";
+import { differenceOf } from "../../audit.ts";
+import {
+  listSecrets,
+  putConnection,
+  setSecret,
+  updateConnection,
+  viewOfConnection,
+} from "../../resources/connections.ts";
+import { removeWithSwitch } from "../../resources/standing.ts";
+import type { Store } from "../../store/store.ts";
+import { type Route, route } from "../route.ts";
+import { listOf, resourceRoutes } from "./standing.ts";
+
+/** The file, connections, and their secrets. */
+export function configurationRoutes(store: Store): Route[] {
+  return [
+    route({
+      id: "apply",
+      method: "POST",
+      path: "/apply",
+      summary: "Apply what pcx.yaml declares, with its values filled in, whole or not at all",
+      needs: "operator",
+      query: z.strictObject({ dry: api.Flag.describe("Only show the difference.") }),
+      body: Manifest,
+      maxBodyBytes: MAX_COMMIT_BYTES,
+      reply: api.Applied,
+      async answer({ query: { dry = false }, body, change }) {
+        const changes = dry
+          ? await store.preview((transaction) => applyManifest(transaction, body))
+          : await change("apply", (transaction) => applyManifest(transaction, body));
+        return { dry, changes: changes.filter(({ key }) => key !== "secrets-key").map(differenceOf) };
+      },
+    }),
+    ...resourceRoutes(store, {
+      kind: "connection",
+      schemas: { view: api.Connection, create: api.NewConnection, patch: api.ConnectionPatch },
+      view: viewOfConnection,
+      put: putConnection,
+      update: updateConnection,
+      remove: (transaction, target) => removeWithSwitch(transaction, "connection", target),
+    }),
+    route({
+      id: "secret.list",
+      method: "GET",
+      path: "/secrets",
+      summary: "List the connections' secrets, without their values",
+      needs: "person",
+      reply: listOf(api.SecretInfo),
+      answer: ({ workspace }) => ({ items: listSecrets(store, workspace) }),
+    }),
+    route({
+      id: "secret.set",
+      method: "PUT",
+      path: "/connections/:name/secret",
+      summary: "Replace a connection's token or password",
+      needs: "admin",
+      body: api.SecretValue,
+      answer: (asked) =>
+        asked.change(`set the secret of connection ${asked.name}`, (transaction) =>
+          setSecret(transaction, asked, asked.body.value),
+        ),
+    }),
+  ];
+}

@@ -1,0 +1,69 @@
+import { decodeJson, encodeJson } from "../../../mesh/format.ts";
+import type { Mesh } from "../../../mesh/mesh.ts";
+import type { Fleet } from "../../../mesh/presence.ts";
+import * as api from "../../../proto/api.ts";
+import { Explanation, Question } from "../../../proto/explanation.ts";
+import type { ExplainRequest } from "../../../proto/gateway-request.ts";
+import { SECOND } from "../../../proto/units.ts";
+import { readAudit } from "../../audit.ts";
+import { searchLogs } from "../../logs/search.ts";
+import { requireStanding } from "../../principal.ts";
+import { existing } from "../../resources/standing.ts";
+import { fleetStatus } from "../../status.ts";
+import type { Store } from "../../store/store.ts";
+import { type Route, route } from "../route.ts";
+
+const EXPLAIN_TIMEOUT_MS = 15 * SECOND;
+
+/** What happened, what would happen, and how the fleet is. */
+export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet): Route[] {
+  return [
+    route({
+      id: "logs",
+      method: "GET",
+      path: "/logs",
+      summary: "Search the whole fleet's logs",
+      needs: "person",
+      query: api.LogQuery,
+      reply: api.LogPage,
+      answer: ({ query, scope }) => searchLogs(mesh.logs, query, scope),
+    }),
+    route({
+      id: "audit",
+      method: "GET",
+      path: "/audit",
+      summary: "Read who changed what, oldest first",
+      needs: "person",
+      query: api.AuditQuery,
+      reply: api.AuditPage,
+      answer: ({ query, scope }) => readAudit(mesh.config, query, scope),
+    }),
+    route({
+      id: "status",
+      method: "GET",
+      path: "/status",
+      summary: "Show every process of the fleet",
+      needs: "person",
+      reply: api.Status,
+      answer: () => fleetStatus(mesh.config, fleet),
+    }),
+    route({
+      id: "explain",
+      method: "POST",
+      path: "/explain",
+      summary: "Give a gateway's verdict on a URL, with no connection made. Only a person may ask for another caller",
+      needs: "caller",
+      body: Question,
+      reply: Explanation,
+      async answer({ principal, workspace, body: { caller: name, ...question } }) {
+        if (name !== undefined && name !== principal.caller.name) requireStanding(principal, "person");
+        const caller =
+          name === undefined ? { ...principal.caller, workspace } : existing(documents, "caller", { workspace, name });
+        const request: ExplainRequest = { ...question, caller };
+        return decodeJson(
+          await mesh.requests.send({ tier: "gateway" }, encodeJson(request), { timeoutMs: EXPLAIN_TIMEOUT_MS }),
+        );
+      },
+    }),
+  ];
+}

@@ -1,0 +1,145 @@
+import { randomUUID } from "node:crypto";
+import { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
+import type { Logger } from "pino";
+import { classify } from "../../netguard/classify.ts";
+import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
+import { Name } from "../../proto/fields.ts";
+import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
+import { parse } from "../../proto/mistakes.ts";
+import type { TlsIdentity } from "../../proto/settings.ts";
+import { MINUTE, MiB } from "../../proto/units.ts";
+import { authorOf, isOperator, type Principal, type Principals, requireStanding } from "../principal.ts";
+import { requireWorkspace } from "../resources/workspaces.ts";
+import type { Store } from "../store/store.ts";
+import { API_ROOT, openApiDocument } from "./openapi.ts";
+import type { Asked, Route } from "./route.ts";
+
+const MAX_BODY_BYTES = 4 * MiB;
+const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
+
+export interface ServerParts {
+  readonly routes: readonly Route[];
+  readonly store: Store;
+  readonly principals: Principals;
+  readonly tls: TlsIdentity | undefined;
+  readonly log: Logger;
+  /** Why no token can be trusted now. */
+  hindrance(): Failure | undefined;
+  /** Why a load balancer should send nothing here. */
+  unreadiness(): Failure | undefined;
+  metrics(): Promise<string>;
+}
+
+/** The admin listener. */
+export function createServer(parts: ServerParts): FastifyInstance {
+  const server = fastify({
+    https: parts.tls ?? null,
+    genReqId: () => randomUUID(),
+    requestTimeout: 5 * MINUTE,
+    forceCloseConnections: "idle",
+    return503OnClosing: false,
+    routerOptions: { maxParamLength: 500 },
+    frameworkErrors: (error, _, reply) => refuse(reply, { code: "invalid", detail: error.message }),
+  }) as unknown as FastifyInstance;
+
+  // `curl -d` labels its body as a form, so every body is read as JSON.
+  server.removeAllContentTypeParsers();
+  server.addContentTypeParser("*", { parseAs: "buffer" }, async (_: FastifyRequest, body: Buffer) => parseJson(body));
+  server.addHook("onRequest", async (request, reply) => void reply.header(REQUEST_ID_HEADER, request.id));
+  server.setNotFoundHandler(({ method }, reply) =>
+    refuse(reply, { code: "not_found", detail: `no such ${method} route; ${API_ROOT}/openapi.json lists them all` }),
+  );
+  server.setErrorHandler((error: FastifyError, request, reply) => {
+    const failure = failureOfRequest(error, request);
+    if (failure.code === "internal") parts.log.error({ err: error, requestId: request.id }, "an API request failed");
+    return refuse(reply, failure);
+  });
+
+  const identify = (request: FastifyRequest): Principal => {
+    const hindrance = parts.hindrance();
+    if (hindrance) throw new PcxError(hindrance.code, hindrance.detail);
+    return parts.principals.identify(request.headers.authorization);
+  };
+  server.get("/healthz", async () => ({ status: "ok" }));
+  server.get("/readyz", async (_, reply) => {
+    const unreadiness = parts.unreadiness();
+    return unreadiness ? refuse(reply, unreadiness) : { status: "ok" };
+  });
+  server.get("/metrics", async (request, reply) => {
+    if (classify(request.ip).kind !== "loopback") requireStanding(identify(request), "person");
+    return reply.type(PROMETHEUS_TYPE).send(await parts.metrics());
+  });
+  server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(parts.routes));
+
+  for (const route of parts.routes) {
+    server.route({
+      method: route.method,
+      url: API_ROOT + route.path,
+      bodyLimit: route.maxBodyBytes ?? MAX_BODY_BYTES,
+      // Before the body is read, so that a stranger cannot make pcx hold one.
+      onRequest: async (request) => requireStanding(identify(request), route.needs),
+      async handler(request, reply) {
+        // Again, because a token may be revoked while its body arrives.
+        const principal = identify(request);
+        requireStanding(principal, route.needs);
+        const answer = await route.answer(askedOf(route, principal, reply, parts.store));
+        return reply.status(route.reply ? (route.creates ? 201 : 200) : 204).send(answer);
+      },
+    });
+  }
+  return server;
+}
+
+function askedOf(route: Route, principal: Principal, reply: FastifyReply, store: Store): Asked {
+  const { request } = reply;
+  const { workspace: named, ...query } = request.query as Record<string, unknown>;
+  const own = principal.caller.workspace;
+  const workspace = named === undefined ? own : parse(Name, named);
+  if (workspace !== own) {
+    requireStanding(principal, "operator");
+    requireWorkspace(store.documents, workspace);
+  }
+  return {
+    principal,
+    workspace,
+    scope: named === undefined && isOperator(principal) ? undefined : workspace,
+    name: (request.params as { name?: string }).name ?? "",
+    ifRevision: request.headers["if-match"]?.replaceAll('"', ""),
+    query: route.query && parse(route.query, query),
+    body: route.body && parse(route.body, request.body ?? {}),
+    requestId: request.id,
+    client: request.ip,
+    get signal() {
+      const leaving = new AbortController();
+      reply.raw.once("close", () => reply.raw.writableFinished || leaving.abort());
+      return leaving.signal;
+    },
+    change: (reason, edit) => store.change({ author: authorOf(principal), reason }, edit),
+  };
+}
+
+function parseJson(body: Buffer): unknown {
+  try {
+    return body.length === 0 ? undefined : JSON.parse(new TextDecoder().decode(body));
+  } catch {
+    // The parser's own message quotes the body, which may hold a secret.
+    throw new PcxError("invalid", "the request's body is not valid JSON");
+  }
+}
+
+function failureOfRequest(error: FastifyError, request: FastifyRequest): Failure {
+  if (error.statusCode === 413) {
+    return {
+      code: "too_large",
+      detail: `the request's body is over ${request.routeOptions.bodyLimit} bytes; send less at a time`,
+    };
+  }
+  return error.statusCode && error.statusCode < 500 ? { code: "invalid", detail: error.message } : failureOf(error);
+}
+
+function refuse(reply: FastifyReply, failure: Failure): FastifyReply {
+  const problem = problemOf(failure, reply.request.id);
+  if (problem.status === 401) reply.header("WWW-Authenticate", "Bearer");
+  if (problem.status === 429 || problem.status === 503) reply.header("Retry-After", "1");
+  return reply.status(problem.status).type(PROBLEM_TYPE).send(problem);
+}

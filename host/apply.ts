@@ -1,0 +1,57 @@
+import { digestToken } from "../access/tokens.ts";
+import type { Change } from "../mesh/mesh.ts";
+import type { Named } from "../proto/documents.ts";
+import { PcxError } from "../proto/failure.ts";
+import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
+import { type Manifest, workspacesOf } from "../proto/manifest.ts";
+import { putCaller } from "./resources/callers.ts";
+import { putConnection } from "./resources/connections.ts";
+import { holdsApiDocuments } from "./resources/workspaces.ts";
+import type { Transaction } from "./store/transaction.ts";
+
+/** Makes what the file owns be exactly what it declares. What is disabled or revoked stays so. */
+export function applyManifest(transaction: Transaction, manifest: Manifest): Change[] {
+  removeWhatTheFileOwns(transaction);
+  for (const [workspace, { connections = {}, callers = {} }] of workspacesOf(manifest)) {
+    if (workspace !== DEFAULT_WORKSPACE) transaction.put("workspace", [workspace], { name: workspace, owner: "file" });
+    for (const [name, spec] of Object.entries(connections))
+      putConnection(transaction, { workspace, name }, spec, "file");
+    for (const [name, { token = [], ...spec }] of Object.entries(callers)) {
+      putCaller(transaction, { workspace, name }, spec, "file");
+      for (const each of [token].flat()) declareToken(transaction, { workspace, name }, each);
+    }
+  }
+  for (const { id, workspace, caller, owner } of transaction.documents.list("token")) {
+    if (owner === "api" && transaction.removes("caller", workspace, caller)) transaction.remove("token", id);
+  }
+  return transaction.changes();
+}
+
+/** What is declared again is put back, and so is no change. */
+function removeWhatTheFileOwns(transaction: Transaction): void {
+  const { documents } = transaction;
+  for (const kind of ["connection", "caller"] as const) {
+    for (const { workspace, name, owner } of documents.list(kind))
+      if (owner === "file") transaction.remove(kind, workspace, name);
+  }
+  for (const { id, owner } of documents.list("token")) if (owner === "file") transaction.remove("token", id);
+  for (const { name } of documents.list("workspace").filter(({ owner }) => owner === "file")) {
+    if (holdsApiDocuments(documents, name)) transaction.put("workspace", [name], { name, owner: "api" });
+    else transaction.remove("workspace", name);
+  }
+}
+
+function declareToken(transaction: Transaction, { workspace, name }: Named, token: string): void {
+  const digest = digestToken(token);
+  const stored = transaction.documents.get("token", digest.id);
+  if (stored?.owner === "api") {
+    // Issued for this caller and then written into the file: it keeps its expiry.
+    if (stored.workspace === workspace && stored.caller === name) return;
+    throw new PcxError(
+      "conflict",
+      `the token of caller ${name} was issued to ${stored.caller}; give each caller its own`,
+    );
+  }
+  const createdAt = stored?.createdAt ?? new Date().toISOString();
+  transaction.put("token", [digest.id], { ...digest, workspace, caller: name, owner: "file", createdAt });
+}

@@ -1,0 +1,120 @@
+import type { Server } from "node:https";
+import type { AddressInfo } from "node:net";
+import type { FastifyInstance } from "fastify";
+import type { Logger } from "pino";
+import type { Keyring } from "../access/keyring.ts";
+import { type Change, LOG_NAMES, type Mesh, type Stop } from "../mesh/mesh.ts";
+import { reportTrouble, waitAtMost } from "../mesh/pacing.ts";
+import type { Fleet } from "../mesh/presence.ts";
+import { staleness } from "../mesh/replica/staleness.ts";
+import { keepSnapshots, type Replica } from "../mesh/replica.ts";
+import type { Failure } from "../proto/failure.ts";
+import type { Endpoint } from "../proto/http.ts";
+import type { Manifest } from "../proto/manifest.ts";
+import type { Settings, TlsIdentity } from "../proto/settings.ts";
+import { HOUR, parseDuration, parseSize } from "../proto/units.ts";
+import { accessRoutes } from "./api/routes/access.ts";
+import { configurationRoutes } from "./api/routes/configuration.ts";
+import { observationRoutes } from "./api/routes/observation.ts";
+import { createServer } from "./api/server.ts";
+import { applyManifest } from "./apply.ts";
+import { Principals } from "./principal.ts";
+import { sweepSecrets } from "./store/secrets.ts";
+import { Store } from "./store/store.ts";
+
+const FILE_AUTHOR = "pcx.yaml";
+
+export interface HostParts {
+  readonly mesh: Mesh;
+  readonly replica: Replica;
+  readonly fleet: Fleet;
+  readonly keyring: Keyring;
+  readonly ownerToken: string;
+  readonly log: Logger;
+  unreadiness(): Failure | undefined;
+  metrics(): Promise<string>;
+}
+
+/** The tier that people and agents talk to. */
+export class Host {
+  readonly #parts: HostParts;
+  readonly #store: Store;
+  readonly #principals: Principals;
+  readonly #stops: Stop[];
+  #settings: Settings;
+  #server: FastifyInstance | undefined;
+
+  constructor(parts: HostParts, settings: Settings) {
+    const { mesh, replica, keyring, log } = parts;
+    this.#parts = parts;
+    this.#settings = settings;
+    this.#store = new Store(mesh, replica, keyring);
+    this.#principals = new Principals(this.#store.documents, parts.ownerToken);
+    const sweeping = reportTrouble(log, {
+      failing: "cannot delete unused secrets",
+      recovered: "unused secrets are deleted again",
+    });
+    const sweeper = setInterval(() => sweepSecrets(mesh, replica).then(sweeping.passed, sweeping.failed), HOUR).unref();
+    this.#stops = [
+      replica.onChange(() => this.#principals.directory.forget()),
+      keepSnapshots(replica, mesh, log),
+      () => clearInterval(sweeper),
+    ];
+  }
+
+  async configure(settings: Settings): Promise<void> {
+    this.#settings = settings;
+    const { age, size } = settings.log.retention;
+    const retention = { maxAgeMs: parseDuration(age) as number, maxBytes: parseSize(size) as number };
+    await Promise.all(LOG_NAMES.map((name) => this.#parts.mesh.logs.retain(name, retention)));
+  }
+
+  apply(manifest: Manifest): Promise<Change[]> {
+    return this.#store.change({ author: FILE_AUTHOR, reason: "apply" }, (transaction) =>
+      applyManifest(transaction, manifest),
+    );
+  }
+
+  /** Applies only to a store that nothing has been committed to, so that a stale copy of the file reverts nothing. */
+  seed(readManifest: () => Manifest): Promise<Change[] | undefined> {
+    return this.#store.change({ author: FILE_AUTHOR, reason: "apply to an empty store" }, (transaction) =>
+      transaction.replica.sequence === 0 ? applyManifest(transaction, readManifest()) : undefined,
+    );
+  }
+
+  /** Resolves with the address that was bound. */
+  async listen({ host, port }: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
+    const { mesh, fleet, log, unreadiness, metrics } = this.#parts;
+    const store = this.#store;
+    const routes = [...configurationRoutes(store), ...accessRoutes(store), ...observationRoutes(store, mesh, fleet)];
+    const hindrance = (): Failure | undefined => this.staleness();
+    this.#server = createServer({
+      routes,
+      store,
+      principals: this.#principals,
+      tls,
+      log,
+      hindrance,
+      unreadiness,
+      metrics,
+    });
+    await this.#server.listen({ host, port });
+    const bound = this.#server.server.address() as AddressInfo;
+    return { host: bound.address, port: bound.port };
+  }
+
+  staleness(): Failure | undefined {
+    return staleness(this.#parts.replica, parseDuration(this.#settings.maxStale) as number);
+  }
+
+  renewCertificate(identity: TlsIdentity): void {
+    (this.#server?.server as Partial<Server> | undefined)?.setSecureContext?.(identity);
+  }
+
+  /** Lets open requests finish for up to `drain`. */
+  async close(): Promise<void> {
+    await waitAtMost(parseDuration(this.#settings.drain) as number, this.#server?.close() ?? Promise.resolve());
+    this.#server?.server.closeAllConnections();
+    for (const stop of this.#stops) stop();
+  }
+}

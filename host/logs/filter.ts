@@ -1,0 +1,51 @@
+import type { LogName } from "../../mesh/mesh.ts";
+import type { LogQuery, LogRecord } from "../../proto/api.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { parseDuration } from "../../proto/units.ts";
+
+export interface LogFilter {
+  readonly logs: readonly LogName[];
+  readonly sinceMs: number;
+  /** Text that a matching line must hold. Looking for it is far cheaper than parsing the line. */
+  readonly needles: readonly string[];
+  matches(record: LogRecord): boolean;
+}
+
+function logsFor({ denied, calls, module }: LogQuery): LogName[] {
+  if (denied) return ["refusals"];
+  if (calls) return ["calls", "refusals"];
+  return module === undefined ? ["traffic", "refusals"] : ["modules"];
+}
+
+function timeOf(since: string): number {
+  const ago = parseDuration(since);
+  if (ago !== undefined) return Date.now() - ago;
+  const time = /^\d{4}-\d\d-\d\d/.test(since) ? Date.parse(since) : Number.NaN;
+  if (!Number.isNaN(time)) return time;
+  throw new PcxError(
+    "invalid",
+    `since: "${since}" is neither a duration, such as 15min, nor a time, such as 2027-01-31T09:00Z`,
+  );
+}
+
+export function filterOf(query: LogQuery, workspace: string | undefined): LogFilter {
+  const { caller, connection, module, requestId, status, since, calls } = query;
+  const wanted = Object.entries({ requestId, caller, connection, module, workspace }).filter(
+    ([, value]) => value !== undefined,
+  );
+  const statusStart = status?.replace(/xx/i, "");
+  const sinceMs = since === undefined ? 0 : timeOf(since);
+  return {
+    logs: logsFor(query),
+    sinceMs,
+    needles: [
+      ...wanted.map(([field, value]) => `"${field}":${JSON.stringify(value)}`),
+      ...(statusStart ? [`"status":${statusStart}`] : []),
+    ],
+    matches: (record) =>
+      wanted.every(([field, value]) => record[field] === value) &&
+      (!statusStart || String(record.status).startsWith(statusStart)) &&
+      (!calls || "tool" in record) &&
+      (sinceMs === 0 || Date.parse(record.at) >= sinceMs),
+  };
+}

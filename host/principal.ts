@@ -1,0 +1,69 @@
+import { Directory } from "../access/directory.ts";
+import { digestToken } from "../access/tokens.ts";
+import type { CallerSpec } from "../proto/caller.ts";
+import type { Documents, Named } from "../proto/documents.ts";
+import { PcxError } from "../proto/failure.ts";
+import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
+
+export const OWNER_NAME = "owner";
+
+/** Whoever sent a request to the API. */
+export interface Principal {
+  readonly caller: Named & CallerSpec;
+  /** The owner's token is not stored, and has none. */
+  readonly tokenId?: string;
+}
+
+const OWNER: Principal = { caller: { workspace: DEFAULT_WORKSPACE, name: OWNER_NAME, kind: "person", role: "admin" } };
+
+/** An admin of the default workspace, who may act in every workspace and on the fleet. */
+export function isOperator({ caller }: Principal): boolean {
+  return caller.role === "admin" && caller.workspace === DEFAULT_WORKSPACE;
+}
+
+const STANDINGS = {
+  caller: { holds: (): boolean => true, who: "any caller" },
+  person: { holds: ({ caller }: Principal): boolean => caller.kind === "person", who: "a person" },
+  admin: { holds: ({ caller }: Principal): boolean => caller.role === "admin", who: "an admin" },
+  operator: { holds: isOperator, who: "an admin of the default workspace" },
+} as const;
+export type Standing = keyof typeof STANDINGS;
+
+export function describeStanding(needed: Standing): string {
+  return STANDINGS[needed].who;
+}
+
+export function requireStanding(principal: Principal, needed: Standing): void {
+  if (STANDINGS[needed].holds(principal)) return;
+  throw new PcxError(
+    "denied",
+    `denied: only ${describeStanding(needed)} may do this, and caller ${principal.caller.name} is not one`,
+  );
+}
+
+export function authorOf({ caller }: Principal): string {
+  return caller.workspace === DEFAULT_WORKSPACE ? caller.name : `${caller.workspace}/${caller.name}`;
+}
+
+export class Principals {
+  readonly directory: Directory;
+  readonly #ownerHash: string;
+
+  constructor(documents: Documents, ownerToken: string) {
+    this.directory = new Directory(documents);
+    this.#ownerHash = digestToken(ownerToken).hash;
+  }
+
+  identify(authorization: string | undefined): Principal {
+    const token = /^(?:bearer|token) +(\S+)$/i.exec(authorization ?? "")?.[1] ?? "";
+    const identity = this.directory.identify(token);
+    if (identity?.disabled)
+      throw new PcxError("denied", `denied: caller ${identity.caller.name} is disabled; an admin can enable it`);
+    if (identity) return identity;
+    if (digestToken(token).hash === this.#ownerHash) return OWNER;
+    throw new PcxError(
+      "unauthenticated",
+      "the request has no good pcx token; send one as `Authorization: Bearer TOKEN`",
+    );
+  }
+}

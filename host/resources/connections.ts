@@ -1,0 +1,97 @@
+import { isDeepStrictEqual } from "node:util";
+import { bindingOf, openConnectionSecret } from "../../access/connection-secret.ts";
+import { keyIdOf } from "../../access/keyring.ts";
+import type { Connection, ConnectionPatch, SecretInfo } from "../../proto/api.ts";
+import { type ConnectionSecret, ConnectionSpec } from "../../proto/connection.ts";
+import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { parse } from "../../proto/mistakes.ts";
+import { sealedAt } from "../store/secrets.ts";
+import type { Store } from "../store/store.ts";
+import type { Transaction } from "../store/transaction.ts";
+import { editable, standingOf, type Target, withPatch } from "./standing.ts";
+
+export function viewOfConnection(documents: Documents, document: ConnectionDocument): Connection {
+  const { secret: _, ...shown } = document;
+  return { ...shown, ...standingOf(documents, "connection", document) };
+}
+
+export function putConnection(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner): void {
+  const { workspace, name } = named;
+  const { auth, headers, ...plain } = spec;
+  const secret =
+    auth || headers
+      ? sealUnlessUnchanged(transaction, { workspace, name, url: spec.url }, withPatch({}, { auth, headers }))
+      : undefined;
+  const document = {
+    workspace,
+    name,
+    owner,
+    ...plain,
+    auth: auth && { type: auth.type, name: "name" in auth ? auth.name : undefined },
+    headers: headers && Object.keys(headers),
+    secret,
+  };
+  transaction.put("connection", [workspace, name], document, secret);
+}
+
+/** An unchanged secret keeps its id, so that applying the same file again changes nothing. */
+function sealUnlessUnchanged(
+  transaction: Transaction,
+  connection: Named & { url: string },
+  secret: ConnectionSecret,
+): string {
+  const stored = transaction.documents.get("connection", connection.workspace, connection.name);
+  const binding = bindingOf(connection);
+  const unchanged =
+    stored?.secret && bindingOf(stored) === binding && isDeepStrictEqual(openIfSound(transaction, stored), secret);
+  return unchanged ? (stored.secret as string) : transaction.seal(binding, secret);
+}
+
+function openIfSound({ keyring, replica }: Transaction, stored: ConnectionDocument): ConnectionSecret | undefined {
+  try {
+    return openConnectionSecret(stored, keyring, replica);
+  } catch {
+    // Setting it again is how a damaged secret is mended.
+    return undefined;
+  }
+}
+
+export function updateConnection(transaction: Transaction, target: Target, patch: ConnectionPatch): void {
+  const stored = editable(transaction.documents, "connection", target);
+  const { workspace, name, owner, secret: _, ...shape } = stored;
+  const keepsSecret = (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined);
+  if (keepsSecret && bindingOf(stored) !== bindingOf({ ...stored, url: patch.url ?? stored.url })) {
+    throw new PcxError(
+      "invalid",
+      `the secret of connection ${name} is bound to its present origin; give auth and headers again with the new url`,
+    );
+  }
+  const secret = keepsSecret ? openConnectionSecret(stored, transaction.keyring, transaction.replica) : {};
+  putConnection(
+    transaction,
+    { workspace, name },
+    parse(ConnectionSpec, withPatch({ ...shape, ...secret }, patch)),
+    owner,
+  );
+}
+
+/** Replaces the token or password, and keeps all else. */
+export function setSecret(transaction: Transaction, target: Target, value: string): void {
+  const stored = editable(transaction.documents, "connection", target);
+  const { auth } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+  if (!auth)
+    throw new PcxError("invalid", `connection ${target.name} has no auth; give it one with \`pcx connection update\``);
+  updateConnection(transaction, target, {
+    auth: auth.type === "basic" ? { ...auth, password: value } : { ...auth, token: value },
+  });
+}
+
+export function listSecrets({ documents, replica }: Store, workspace: string): SecretInfo[] {
+  return documents.list("connection", workspace).flatMap(({ name, auth, owner, secret: id }) => {
+    if (id === undefined) return [];
+    const sealed = replica.secret(id);
+    const about = { id, workspace, connection: name, type: auth?.type, owner };
+    return { ...about, sealedAt: new Date(sealedAt(id)).toISOString(), keyId: sealed && keyIdOf(sealed) };
+  });
+}

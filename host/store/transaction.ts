@@ -1,0 +1,50 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Keyring } from "../../access/keyring.ts";
+import type { Change, Entry } from "../../mesh/mesh.ts";
+import type { Replica } from "../../mesh/replica.ts";
+import { type DocumentKind, Documents, type DocumentsByKind, documentKey } from "../../proto/documents.ts";
+import { newSecretId } from "./secrets.ts";
+
+/** The changes of one commit, as they are worked out. `documents` shows how things stood before them. */
+export class Transaction {
+  readonly documents: Documents;
+  readonly replica: Replica;
+  readonly keyring: Keyring;
+  /** By id. They are stored before the commit that names them. */
+  readonly sealed = new Map<string, Uint8Array>();
+  readonly #after = new Map<string, Entry | null>();
+
+  constructor(replica: Replica, keyring: Keyring) {
+    this.documents = new Documents(replica);
+    this.replica = replica;
+    this.keyring = keyring;
+  }
+
+  put<K extends DocumentKind>(kind: K, name: readonly string[], document: DocumentsByKind[K], secret?: string): void {
+    // As it will be read back, so that an unchanged document compares equal.
+    const value: unknown = JSON.parse(JSON.stringify(document));
+    this.#after.set(documentKey(kind, ...name), secret === undefined ? { value } : { value, secrets: [secret] });
+  }
+
+  remove(kind: DocumentKind, ...name: string[]): void {
+    this.#after.set(documentKey(kind, ...name), null);
+  }
+
+  removes(kind: DocumentKind, ...name: string[]): boolean {
+    return this.#after.get(documentKey(kind, ...name)) === null;
+  }
+
+  /** Returns the id by which a document names the secret. */
+  seal(binding: string, secret: unknown, keyId = this.documents.get("secrets-key")?.id ?? this.keyring.newest): string {
+    const id = newSecretId();
+    this.sealed.set(id, this.keyring.seal(keyId, binding, secret));
+    this.put("secrets-key", [], { id: keyId });
+    return id;
+  }
+
+  changes(): Change[] {
+    return [...this.#after]
+      .map(([key, after]) => ({ key, before: this.replica.get(key) ?? null, after }))
+      .filter(({ before, after }) => !isDeepStrictEqual(before, after));
+  }
+}
