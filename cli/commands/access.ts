@@ -1,0 +1,116 @@
+import type { Command } from "commander";
+import type { Caller } from "../../client/index.ts";
+import { collect, hostAction, readSecret } from "../action.ts";
+import { addResourceCommands } from "./resource.ts";
+
+type CallerFlags = Partial<
+  Record<"kind" | "role" | "mode", string> &
+    Record<"connection" | "host" | "denyHost" | "private" | "tool" | "dir", string[]>
+>;
+
+export function addAccessCommands(program: Command): void {
+  addResourceCommands<Caller, CallerFlags>(program, {
+    kind: "caller",
+    description: "services, agents and people, with their rights",
+    of: (client) => client.callers,
+    columns: {
+      KIND: ({ kind = "service", role }) => (role ? `${kind} (${role})` : kind),
+      CONNECTIONS: ({ connections }) =>
+        connections?.map((right) => (typeof right === "string" ? right : right.name)).join(","),
+      HOSTS: ({ hosts }) => hosts?.join(","),
+    },
+    addFlags: (command) =>
+      command
+        .option("--kind <kind>", "service, agent or person")
+        .option("--role <role>", "for a person: viewer, approver or admin")
+        .option("--mode <mode>", "enforce, or report to log what its hosts would refuse")
+        .option("--connection <name>", "a connection that it may use; repeatable", collect)
+        .option("--host <pattern>", "a host that it may reach with no connection; repeatable", collect)
+        .option("--deny-host <pattern>", "a host that it may not; repeatable", collect)
+        .option("--private <range>", "an inside range that its hosts may resolve to; repeatable", collect)
+        .option("--tool <name>", "a tool that it may call; repeatable", collect)
+        .option("--dir <name>", "a granted directory that it may see; repeatable", collect),
+    specOf: async ({ kind, role, mode, connection, host, denyHost, private: ranges, tool, dir }) => {
+      return {
+        kind,
+        role,
+        mode,
+        connections: connection,
+        hosts: host,
+        denyHosts: denyHost,
+        private: ranges,
+        tools: tool,
+        dirs: dir,
+      };
+    },
+  });
+  addTokenCommands(program.command("token").description("the callers' tokens"));
+  addWorkspaceCommands(program.command("workspace").description("separate sets of connections and callers"));
+}
+
+function addTokenCommands(token: Command): void {
+  token
+    .command("list [caller]")
+    .description("list tokens, without their values")
+    .action(
+      hostAction(async ({ client, output }, caller) =>
+        output.table(await client.tokens.list({ caller }), {
+          ID: ({ id }) => id,
+          CALLER: (listed) => listed.caller,
+          STATUS: ({ status }) => status,
+          OWNER: ({ owner }) => owner,
+          CREATED: ({ createdAt }) => createdAt,
+          EXPIRES: ({ expiresAt }) => expiresAt,
+        }),
+      ),
+    );
+  token
+    .command("create <caller>")
+    .description("issue a token and print it, this once")
+    .option("--expires <duration>", "such as 90d (default: never)")
+    .action(
+      hostAction<{ expires?: string }>(async ({ client, options, output }, caller) => {
+        const issued = await client.tokens.create({ caller, expiresIn: options.expires });
+        await output.one(issued, issued.token);
+      }),
+    );
+  token
+    .command("revoke <token>")
+    .description("refuse a token for good; give its id, the token itself, or - to read that from standard input")
+    .action(
+      hostAction(async ({ client, output }, operand) => {
+        const { digestToken } = await import("../../access/tokens.ts");
+        const named = (operand === "-" ? await readSecret() : operand).trim();
+        const revoked = await client.tokens.revoke(/^tok_[\da-f]{16}$/.test(named) ? named : digestToken(named).id);
+        await output.one(revoked, `The token ${revoked.id} of caller ${revoked.caller} is revoked.`);
+      }),
+    );
+}
+
+function addWorkspaceCommands(workspace: Command): void {
+  workspace
+    .command("list")
+    .description("list the workspaces")
+    .action(
+      hostAction(async ({ client, output }) =>
+        output.table(await client.workspaces.list(), { NAME: ({ name }) => name, OWNER: ({ owner }) => owner }),
+      ),
+    );
+  workspace
+    .command("create <name>")
+    .description("make a workspace")
+    .action(
+      hostAction(async ({ client, output }, name) =>
+        output.one(await client.workspaces.create(name), `Created workspace ${name}.`),
+      ),
+    );
+  workspace
+    .command("delete <name>")
+    .description("delete an empty workspace")
+    .action(
+      hostAction(async ({ client, output }, name) => {
+        await client.workspaces.delete(name);
+        await output.one({ name }, `The workspace ${name} is deleted.`);
+      }),
+    );
+}

@@ -1,0 +1,71 @@
+import type { Command } from "commander";
+import type { Connection } from "../../client/index.ts";
+import { readTextFile } from "../../proto/text-file.ts";
+import { collect, hostAction, readSecret } from "../action.ts";
+import { addResourceCommands } from "./resource.ts";
+
+interface ConnectionFlags {
+  readonly url?: string;
+  readonly auth?: string;
+  readonly authName?: string;
+  readonly allow?: string[];
+  readonly private?: string[];
+  readonly ca?: string;
+}
+
+async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object | undefined> {
+  if (type === undefined) return undefined;
+  const secret = await readSecret();
+  return type.toLowerCase() === "basic"
+    ? { type, user: authName, password: secret }
+    : { type, name: authName, token: secret };
+}
+
+export function addConnectionCommands(program: Command): void {
+  addResourceCommands<Connection, ConnectionFlags>(program, {
+    kind: "connection",
+    description: "outside APIs, with their keys and rules",
+    of: (client) => client.connections,
+    columns: { URL: ({ url }) => url, AUTH: ({ auth }) => auth?.type },
+    addFlags: (command) =>
+      command
+        .option("--url <url>", "every request goes below it")
+        .option("--auth <type>", "bearer, basic, header or query; the secret is read from standard input")
+        .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
+        .option("--allow <rule>", 'such as "GET /repos/**"; repeatable', collect)
+        .option("--private <range>", "an inside range that it may reach; repeatable", collect)
+        .option("--ca <file>", "trust this authority in place of the usual ones"),
+    specOf: async (flags) => ({
+      url: flags.url,
+      auth: await authOf(flags),
+      allow: flags.allow,
+      private: flags.private,
+      tls: flags.ca && { ca: readTextFile(flags.ca) },
+    }),
+  });
+
+  const secret = program.command("secret").description("the connections' keys, which are never shown");
+  secret
+    .command("list")
+    .description("list the secrets, without their values")
+    .action(
+      hostAction(async ({ client, output }) =>
+        output.table(await client.secrets.list(), {
+          CONNECTION: ({ connection }) => connection,
+          TYPE: ({ type }) => type,
+          OWNER: ({ owner }) => owner,
+          SEALED: ({ sealedAt }) => sealedAt,
+          KEY: ({ keyId }) => keyId,
+        }),
+      ),
+    );
+  secret
+    .command("set <connection>")
+    .description("replace a connection's token or password with what standard input holds")
+    .action(
+      hostAction(async ({ client, output }, connection) => {
+        await client.secrets.set(connection, await readSecret());
+        await output.one({ connection }, `The secret of connection ${connection} is replaced.`);
+      }),
+    );
+}

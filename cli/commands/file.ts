@@ -1,0 +1,49 @@
+import { existsSync, writeFileSync } from "node:fs";
+import { type Command, Option } from "commander";
+import { PcxError } from "../../proto/failure.ts";
+import { action, hostAction } from "../action.ts";
+import { TEMPLATE } from "../config/template.ts";
+import { describeDifference } from "../output.ts";
+
+interface FileOptions {
+  readonly config: string;
+  readonly dry?: boolean;
+}
+
+export function addFileCommands(program: Command): void {
+  const onFile = (name: string, description: string): Command =>
+    program
+      .command(name)
+      .description(description)
+      .addOption(new Option("-c, --config <file>", "the file").default("pcx.yaml"));
+
+  onFile("init", "write a pcx.yaml to start from").action(
+    action<FileOptions>(async ({ options: { config }, output }) => {
+      if (existsSync(config))
+        throw new PcxError("conflict", `${config} exists and was left as it is; edit it, or name another with -c`);
+      writeFileSync(config, TEMPLATE, { flag: "wx" });
+      await output.one({ file: config }, `Wrote ${config}. Run it with: pcx up`);
+    }),
+  );
+
+  onFile("check", "validate pcx.yaml, with no secret at hand").action(
+    action<FileOptions>(async ({ options: { config }, output }) => {
+      const { ConfigFile } = await import("../config/config-file.ts");
+      const unchecked = new ConfigFile(config).check().map(({ path }) => path.join("."));
+      const caveat = unchecked.length > 0 ? ` Not at hand here, so not checked: ${unchecked.join(", ")}` : "";
+      await output.one({ file: config, valid: true, unchecked }, `${config} is valid.${caveat}`);
+    }),
+  );
+
+  onFile("apply", "make the running fleet match pcx.yaml, whole or not at all")
+    .option("--dry", "only show the difference")
+    .action(
+      hostAction<FileOptions>(async ({ options: { config, dry }, output, client }) => {
+        const { ConfigFile } = await import("../config/config-file.ts");
+        const applied = await client.apply(new ConfigFile(config).manifest(), { dry });
+        const { length } = applied.changes;
+        const summary = `${length || "No"} change${length === 1 ? "" : "s"}${length === 0 ? "" : dry ? " would be made" : " made"}.`;
+        await output.one(applied, [...applied.changes.flatMap(describeDifference), summary]);
+      }),
+    );
+}

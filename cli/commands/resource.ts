@@ -1,0 +1,94 @@
+import type { Command } from "commander";
+import type { Client, Resource } from "../../client/index.ts";
+import { given, hostAction } from "../action.ts";
+import type { Cell } from "../output.ts";
+
+export interface LimitFlags {
+  readonly rate?: string;
+  readonly concurrency?: string;
+  readonly timeout?: string;
+}
+
+interface Shown {
+  readonly name: string;
+  readonly owner: string;
+  readonly disabled: boolean;
+  readonly revision: string;
+  readonly limits?: object | undefined;
+}
+
+export interface ResourceCommands<View, Flags> {
+  readonly kind: string;
+  readonly description: string;
+  readonly columns: Record<string, (view: View) => Cell>;
+  of(client: Client): Resource<View, never, never>;
+  addFlags(command: Command): Command;
+  /** The keys that the flags set, as `pcx.yaml` has them. */
+  specOf(flags: Flags): Promise<object>;
+}
+
+/** Connections and callers take the same verbs. */
+export function addResourceCommands<View extends Shown, Flags>(
+  program: Command,
+  resource: ResourceCommands<View, Flags>,
+): void {
+  const { kind, of } = resource;
+  const group = program.command(kind).description(resource.description);
+  const withSpec = (usage: string, description: string): Command =>
+    resource
+      .addFlags(group.command(usage).description(description))
+      .option("--rate <rate>", "such as 80/s")
+      .option("--concurrency <count>", "requests open at once")
+      .option("--timeout <duration>", "the wait for a reply's headers")
+      .option("-f, --file <file>", `any of a ${kind}'s keys, in YAML or JSON; flags win over it`);
+
+  async function specOf(flags: Flags & LimitFlags & { file?: string }, storedLimits?: object): Promise<object> {
+    const { file, rate, concurrency, timeout } = flags;
+    const fromFile: { limits?: object } = file ? (await import("../config/config-file.ts")).readSpecFile(file) : {};
+    const limits = given({ rate, concurrency, timeout });
+    const merged = limits && { ...(fromFile.limits ?? storedLimits), ...limits };
+    return { ...fromFile, ...given({ ...(await resource.specOf(flags)), limits: merged }) };
+  }
+
+  const columns: Record<string, (view: View) => Cell> = {
+    NAME: ({ name }) => name,
+    ...resource.columns,
+    OWNER: ({ owner }) => owner,
+    STATE: ({ disabled }) => (disabled ? "disabled" : "enabled"),
+  };
+  group
+    .command("list")
+    .description(`list the ${kind}s`)
+    .action(hostAction(async ({ client, output }) => output.table(await of(client).list(), columns)));
+  group
+    .command("show <name>")
+    .description(`show a ${kind}`)
+    .action(hostAction(async ({ client, output }, name) => output.fields(await of(client).get(name))));
+  withSpec("create <name>", `make a ${kind}`).action(
+    hostAction<Flags & LimitFlags>(async ({ client, options, output }, name) => {
+      const view = await of(client).create({ ...(await specOf(options)), name } as never);
+      await output.one(view, `Created ${kind} ${name}.`);
+    }),
+  );
+  withSpec("update <name>", `change a ${kind}; a list that is given replaces the stored one`).action(
+    hostAction<Flags & LimitFlags>(async ({ client, options, output }, name) => {
+      const { limits, revision } = await of(client).get(name);
+      const view = await of(client).update(name, (await specOf(options, limits)) as never, { ifRevision: revision });
+      await output.one(view, `Updated ${kind} ${name}.`);
+    }),
+  );
+  for (const [verb, description] of [
+    ["delete", `delete a ${kind}`],
+    ["disable", `refuse all use of a ${kind}, open streams included; outlasts apply`],
+    ["enable", "undo disable"],
+  ] as const) {
+    group
+      .command(`${verb} <name>`)
+      .description(description)
+      .action(
+        hostAction(async ({ client, output }, name) =>
+          output.one((await of(client)[verb](name)) ?? { name }, `The ${kind} ${name} is ${verb}d.`),
+        ),
+      );
+  }
+}

@@ -1,0 +1,51 @@
+import { type Command, Option } from "commander";
+import { action, collect, count } from "../action.ts";
+import type { ServeOptions } from "../serve/options.ts";
+
+const listen = new Option("--listen <address>", "the gateway's address (default: 127.0.0.1:7400)");
+const admin = new Option("--admin <address>", "the API's address (default: 127.0.0.1:7401)");
+const workers = new Option("--workers <count>", "gateway processes on the one port").argParser(count).default(1);
+const denyFile = new Option(
+  "--deny-file <file>",
+  "callers and tokens to refuse (default: deny.txt in the data folder)",
+);
+
+export function addServeCommands(program: Command): void {
+  const serving = (name: string, description: string): Command =>
+    program
+      .command(name)
+      .description(description)
+      .option("-c, --config <file>", "the file (default: pcx.yaml, if it is there)")
+      .option("--name <name>", "this process's name in the fleet (default: from the machine and the data folder)");
+  const inMesh = (name: string, description: string): Command =>
+    serving(name, description).option("--nats <url>", "a NATS server; repeatable, or a list with commas", collect);
+
+  serving("up", "run every tier in one process, on LMDB alone; with no pcx.yaml, a demo")
+    .addOption(listen)
+    .addOption(admin)
+    .addOption(workers)
+    .addOption(denyFile)
+    .option("--key <file>", "the key that seals secrets (default: made in the data folder)")
+    .action(
+      action<ServeOptions>(async ({ options, output }) => (await import("../serve/up.ts")).runUp(options, output)),
+    );
+
+  inMesh("host", "run a host of a mesh: the API, and every check of a call")
+    .addOption(admin)
+    .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
+    .action(
+      action<ServeOptions>(async ({ options, output }) => (await import("../serve/host.ts")).runHost(options, output)),
+    );
+
+  inMesh("gateway", "run a gateway of a mesh")
+    .addOption(listen)
+    .addOption(workers)
+    .addOption(denyFile)
+    .option("--metrics <address>", "serve /metrics there")
+    .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
+    .action(
+      action<ServeOptions>(async ({ options, output }) =>
+        (await import("../serve/gateway.ts")).runGateway(options, output),
+      ),
+    );
+}

@@ -1,0 +1,79 @@
+import type { Command } from "commander";
+import type { Explanation } from "../../client/index.ts";
+import { hasCode } from "../../proto/failure.ts";
+import type { ProcessStatus } from "../../proto/fleet.ts";
+import { MiB, SECOND } from "../../proto/units.ts";
+import { action, given, hostAction, type Invocation } from "../action.ts";
+import { table } from "../output.ts";
+
+const SILENT_MS = 3 * SECOND;
+
+interface ExplainOptions {
+  readonly caller?: string;
+  readonly method: string;
+  readonly config?: string;
+}
+
+export function addStatusCommands(program: Command): void {
+  program
+    .command("status")
+    .description("show every process of the fleet")
+    .action(
+      hostAction(async ({ client, output }) => {
+        const { processes } = await client.status();
+        await output.table(processes, {
+          NAME: ({ name }) => name,
+          TIERS: ({ tiers }) => tiers.join(","),
+          VERSION: ({ version }) => version,
+          STATE: stateOf,
+          "REQ/S": ({ load }) => Math.round(load.perSecond),
+          OPEN: ({ load }) => load.open,
+          CPU: ({ load }) => `${Math.round(load.cpu * 100)}%`,
+          RSS: ({ load }) => `${Math.round(load.rssBytes / MiB)}MB`,
+          LAG: ({ lag }) => lag,
+          OUTBOX: ({ outbox: { batches, dropped } }) => (dropped > 0 ? `${batches} (${dropped} dropped)` : batches),
+        });
+        if (!output.json)
+          await output.many(processes, ({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));
+      }),
+    );
+
+  program
+    .command("explain <url>")
+    .description("give the verdict on a URL or a /c/… path, and why, with no connection made")
+    .option("--caller <name>", "as this caller (default: whoever asks)")
+    .option("-X, --method <method>", "the request's method", "GET")
+    .option("-c, --config <file>", "where to find dns when no pcx is running (default: pcx.yaml)")
+    .action(
+      action<ExplainOptions>(async (invocation, url) => {
+        const explanation = await explain(invocation, url);
+        const { verdict, detail, caller, connection, addresses, rule } = explanation;
+        const facts = Object.entries(given({ caller, connection, addresses: addresses?.join(", "), rule }) ?? {});
+        const headline = detail.startsWith(verdict) ? detail : `${verdict}: ${detail}`;
+        await invocation.output.one(explanation, [headline, ...table(facts).map((line) => `  ${line}`)]);
+        if (verdict === "denied" || verdict === "failed") process.exitCode = 1;
+      }),
+    );
+}
+
+function stateOf({ silentMs, ready }: ProcessStatus): string {
+  if (silentMs > SILENT_MS) return `silent for ${Math.round(silentMs / SECOND)}s`;
+  return ready ? "ready" : "not ready";
+}
+
+async function explain({ options, output }: Invocation<ExplainOptions>, url: string): Promise<Explanation> {
+  const { caller, method } = options;
+  try {
+    const { connect } = await import("../connect.ts");
+    return await (await connect(options)).explain({ url, caller, method });
+  } catch (error) {
+    if (!hasCode(error, "unavailable") || caller !== undefined || url.startsWith("/") || process.env.PCX_URL)
+      throw error;
+  }
+  output.note("No gateway was reached, so only the address is judged, as this machine resolves it.");
+  const [{ explainUrl }, { ConfigFile }] = await Promise.all([
+    import("../../gateway/explain.ts"),
+    import("../config/config-file.ts"),
+  ]);
+  return explainUrl(url, ConfigFile.find(options.config)?.settings().dns);
+}

@@ -1,0 +1,67 @@
+import { dirname, resolve } from "node:path";
+import { hasCode, messageOf, PcxError } from "../../proto/failure.ts";
+import type { Mistake, Path } from "../../proto/mistakes.ts";
+import { readTextFile } from "../../proto/text-file.ts";
+
+const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
+
+/** By their keys, joined with spaces: the values that are paths, and those whose file's text takes their place. */
+const PATHS = /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile)$/;
+const INCLUDED = /^(workspaces \S+ )?(connections \S+ )?tls ca$/;
+
+/** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */
+export class Filler {
+  readonly mistakes: Mistake[] = [];
+  /** Values that name a variable or file which is not there. They are left as written. */
+  readonly missing: Mistake[] = [];
+  /** Every other file that the result depends on. */
+  readonly files = new Set<string>();
+  readonly #folder: string;
+
+  constructor(file: string) {
+    this.#folder = dirname(file);
+  }
+
+  fill(value: unknown, path: Path = []): unknown {
+    if (Array.isArray(value)) return value.map((item, index) => this.fill(item, [...path, index]));
+    if (value instanceof Object) {
+      return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, this.fill(item, [...path, key])]));
+    }
+    if (typeof value !== "string") return value;
+    try {
+      return this.#fillText(value, path.join(" "));
+    } catch (error) {
+      const unavailable = hasCode(error, "not_found") || /EACCES/.test(messageOf(error));
+      (unavailable ? this.missing : this.mistakes).push({ path, message: messageOf(error) });
+      return value;
+    }
+  }
+
+  #fillText(written: string, keys: string): string {
+    const text = written.replace(PLACEHOLDER, (whole, inside?: string) =>
+      inside === undefined ? "${" : this.#valueOf(whole, inside.trim()),
+    );
+    if (PATHS.test(keys)) return resolve(this.#folder, text);
+    return INCLUDED.test(keys) && !text.includes("-----BEGIN") ? this.#read(text) : text;
+  }
+
+  #valueOf(whole: string, name: string): string {
+    if (!whole.endsWith("}") || !/^(file:.+|[A-Za-z_]\w*)$/i.test(name)) {
+      throw new PcxError(
+        "invalid",
+        "holds a ${ that is neither ${NAME} nor ${file:PATH}; write $${ to mean the characters themselves",
+      );
+    }
+    if (/^file:/i.test(name)) return this.#read(name.slice("file:".length).trim()).replace(/[\r\n]+$/, "");
+    const value = process.env[name];
+    if (value === undefined)
+      throw new PcxError("not_found", `the environment variable ${name} is not set; set it for this process`);
+    return value;
+  }
+
+  #read(path: string): string {
+    const file = resolve(this.#folder, path);
+    this.files.add(file);
+    return readTextFile(file).replaceAll("\r\n", "\n");
+  }
+}

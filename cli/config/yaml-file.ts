@@ -1,0 +1,94 @@
+import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument, visit } from "yaml";
+import type { z } from "zod";
+import { messageOf, type PcxError } from "../../proto/failure.ts";
+import { check, describeMistake, type Mistake, type Path, refusalOf } from "../../proto/mistakes.ts";
+import { readTextFile } from "../../proto/text-file.ts";
+
+const MAX_ALIASES = 100_000;
+
+/** A YAML or JSON file whose mistakes are told by line. */
+export class YamlFile {
+  readonly path: string;
+  readonly value: unknown;
+  readonly #lines = new LineCounter();
+  readonly #document: Document;
+
+  constructor(path: string) {
+    this.path = path;
+    const text = readTextFile(path).replace(/\r\n?/g, "\n");
+    // An editor's save can be caught half done, and a file that declares nothing removes everything.
+    if (text.trim() === "")
+      throw refusalOf([`${path}:1: the file is empty; write {} if it is meant to declare nothing`]);
+    // The library's own search for repeated keys takes time by the square, and its pretty errors quote secrets.
+    const options = { lineCounter: this.#lines, merge: true, stringKeys: true, uniqueKeys: false, prettyErrors: false };
+    this.#document = parseDocument(text, options);
+    const [error] = this.#document.errors;
+    if (error) throw refusalOf([this.#at(error.pos[0], adviceOn(error.message, text, error.pos[0]))]);
+    this.#refuseRepeatedKeys();
+    try {
+      this.value = this.#document.toJS({ maxAliasCount: MAX_ALIASES }) ?? {};
+    } catch (cause) {
+      const alias = /^Unresolved alias.*: (.*)/.exec(messageOf(cause))?.[1];
+      if (alias === undefined) throw refusalOf([`${path}: ${messageOf(cause)}`]);
+      throw refusalOf([
+        this.#at(text.indexOf(`*${alias}`), "a value that starts with * names an anchor; put it in quotes"),
+      ]);
+    }
+  }
+
+  /** Checks a value that was made from this file's. Mistakes that `excuse` accepts are passed over. */
+  check<T>(schema: z.ZodType<T>, value: unknown, excuse?: (mistake: Mistake) => boolean): T | undefined {
+    const checked = check(schema, value);
+    if (!checked.mistakes) return checked.value;
+    const mistakes = checked.mistakes.filter((mistake) => !excuse?.(mistake));
+    if (mistakes.length > 0) throw this.refusal(mistakes);
+    return undefined;
+  }
+
+  refusal(mistakes: readonly Mistake[]): PcxError {
+    const placed = mistakes.map((mistake) => ({ mistake, offset: this.#offsetOf(mistake.path) }));
+    return refusalOf(
+      placed
+        .sort((a, b) => a.offset - b.offset)
+        .map(({ mistake, offset }) => this.#at(offset, describeMistake(mistake))),
+    );
+  }
+
+  #at(offset: number, message: string): string {
+    return `${this.path}:${this.#lines.linePos(offset).line}: ${message}`;
+  }
+
+  /** Of the value's key, or of the nearest thing above it that was written. */
+  #offsetOf(path: Path): number {
+    let node: unknown = this.#document.contents;
+    let offset = 0;
+    for (const step of path) {
+      if (isAlias(node)) node = node.resolve(this.#document);
+      const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && key.value === step) : undefined;
+      node = isSeq(node) ? node.items[step as number] : pair?.value;
+      offset = ((pair?.key ?? node) as Node | undefined)?.range?.[0] ?? offset;
+    }
+    return offset;
+  }
+
+  #refuseRepeatedKeys(): void {
+    visit(this.#document, {
+      Map: (_, map) => {
+        const seen = new Set<unknown>();
+        for (const { key } of map.items) {
+          if (!isScalar(key)) continue;
+          if (seen.has(key.value))
+            throw refusalOf([this.#at(key.range?.[0] ?? 0, `${String(key.value)} is given twice; keep one`)]);
+          seen.add(key.value);
+        }
+      },
+    });
+  }
+}
+
+function adviceOn(message: string, text: string, offset: number): string {
+  if (text.startsWith("${", offset - 1)) return "inside [ ] or { }, put ${…} in quotes";
+  if (/^Unexpected scalar|^Invalid escape|^Unexpected .* token/.test(message))
+    return "this is not valid YAML; check its quotes and indentation";
+  return /^Tabs/.test(message) ? "YAML is indented with spaces; replace the tabs" : message;
+}

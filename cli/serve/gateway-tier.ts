@@ -1,0 +1,38 @@
+import { Gateway } from "../../gateway/gateway.ts";
+import type { Configuration } from "./configuration.ts";
+import { explainListenError, readIdentity, urlOf } from "./listening.ts";
+import type { Member } from "./member.ts";
+
+export function startGateway(member: Member, configuration: Configuration): Gateway {
+  const { name, folder, mesh, outbox, registry, life } = member;
+  const denyFile = life.settings.denyFile as string;
+  const unreadiness = (): ReturnType<Member["unreadiness"]> => member.unreadiness();
+  const gateway = new Gateway(
+    { ...configuration, name, folder, denyFile, mesh, outbox, registry, log: life.log, unreadiness },
+    life.settings,
+  );
+  life.onStop(() => gateway.close());
+  life.onSettings((settings) => gateway.configure(settings));
+  member.add({
+    tier: "gateway",
+    load: () => gateway.load,
+    warnings: () => gateway.warnings,
+    unreadiness: () => gateway.unfitness(),
+  });
+  return gateway;
+}
+
+/** Opens the gateway's port, and resolves with its URL. */
+export async function openToCallers(member: Member, gateway: Gateway): Promise<string> {
+  const { life } = member;
+  const { listen, tls } = life.settings;
+  const identity = readIdentity(tls.gateway);
+  const url = urlOf(await gateway.listen(listen, identity).catch(explainListenError("listen", listen)), identity);
+  life.onStop(() => gateway.drain());
+  life.onSettings((settings) => {
+    const renewed = readIdentity(settings.tls.gateway);
+    if (renewed) gateway.renewCertificate(renewed);
+  });
+  member.add({ url });
+  return url;
+}

@@ -1,0 +1,78 @@
+import { newToken } from "../../access/tokens.ts";
+import { Host } from "../../host/host.ts";
+import { ConfigFile } from "../config/config-file.ts";
+import type { Output } from "../output.ts";
+import { removeOwnerFile, writeOwnerFile } from "../owner-file.ts";
+import { type Configuration, followConfiguration, unlockConfiguration } from "./configuration.ts";
+import { Life } from "./life.ts";
+import { explainListenError, localUrl, readIdentity, urlOf } from "./listening.ts";
+import { Member } from "./member.ts";
+import { followSettings, type ServeOptions, seatOf, settingsOf } from "./options.ts";
+
+export interface RunningHost {
+  readonly host: Host;
+  /** Opens the admin listener, and resolves with its URL. */
+  listen(): Promise<string>;
+}
+
+export async function startHost(
+  member: Member,
+  configuration: Configuration,
+  data: string,
+  metrics: () => Promise<string>,
+): Promise<RunningHost> {
+  const { life, mesh } = member;
+  const token = newToken();
+  const parts = {
+    ...configuration,
+    mesh,
+    ownerToken: token,
+    log: life.log,
+    metrics,
+    unreadiness: () => member.unreadiness(),
+  };
+  const host = new Host(parts, life.settings);
+  life.onStop(() => host.close());
+  life.onSettings((settings) => host.configure(settings));
+  await host.configure(life.settings);
+
+  async function listen(): Promise<string> {
+    const { admin, tls } = life.settings;
+    const identity = readIdentity(tls.admin);
+    const url = urlOf(await host.listen(admin, identity).catch(explainListenError("admin", admin)), identity);
+    writeOwnerFile(data, { url: localUrl(url), token, cert: identity?.cert });
+    life.onStop(() => removeOwnerFile(data));
+    life.onSettings((settings) => {
+      const renewed = identity && readIdentity(settings.tls.admin);
+      if (!renewed) return;
+      host.renewCertificate(renewed);
+      writeOwnerFile(data, { url: localUrl(url), token, cert: renewed.cert });
+    });
+    member.add({ tier: "host", url, unreadiness: () => host.staleness() });
+    return url;
+  }
+  return { host, listen };
+}
+
+export function runHost(options: ServeOptions, output: Output): Promise<void> {
+  const file = ConfigFile.find(options.config);
+  return Life.run(settingsOf(options, file), async (life) => {
+    const { openNats } = await import("./nats.ts");
+    const seat = seatOf(options, "host");
+    const mesh = await openNats(life.settings.nats, "host", seat.name, life.log);
+    const member = await Member.join(life, seat, mesh);
+    await mesh.reached();
+    const replica = await followConfiguration(member);
+    await replica.catchUp();
+    const configuration = unlockConfiguration(member, replica, options.key as string);
+
+    const { host, listen } = await startHost(member, configuration, options.data, () => member.registry.metrics());
+    const seeded = file && (await host.seed(() => file.manifest()));
+    if (file && !seeded)
+      life.log.info("the store is not empty, so the file's connections and callers were left to `pcx apply`");
+    const admin = await listen();
+    followSettings(life, options, file);
+    member.ready();
+    await output.one({ name: seat.name, admin }, `The host ${seat.name} is ready at ${admin}`);
+  });
+}

@@ -1,0 +1,121 @@
+import { networkInterfaces } from "node:os";
+import { join } from "node:path";
+import { collectDefaultMetrics, Gauge, register as registry } from "prom-client";
+import type { Mesh } from "../../mesh/mesh.ts";
+import { type Outbox, openOutbox } from "../../mesh/outbox.ts";
+import { announcePresence } from "../../mesh/presence.ts";
+import type { Failure } from "../../proto/failure.ts";
+import type { ProcessReport, Tier } from "../../proto/fleet.ts";
+import { SECOND } from "../../proto/units.ts";
+import { VERSION } from "../../proto/version.ts";
+import type { Life } from "./life.ts";
+import type { Seat } from "./options.ts";
+
+const MAX_WARNING_LENGTH = 2000;
+const MAX_LISTED = 100;
+
+/** Something that runs in this process and has a say in its report. */
+export interface Part {
+  readonly tier?: Tier;
+  readonly url?: string;
+  load?(): { open: number; finished: number };
+  warnings?(): readonly string[];
+  unreadiness?(): Failure | undefined;
+  details?(): Partial<ProcessReport>;
+}
+
+export function gauge(name: string, help: string, read: () => number): void {
+  const made: Gauge = new Gauge({ name, help, collect: () => made.set(read()) });
+}
+
+function machineAddresses(): string[] {
+  const assigned = Object.values(networkInterfaces()).flatMap((entries = []) => entries);
+  return assigned.flatMap(({ address, internal }) => (internal ? [] : address)).slice(0, MAX_LISTED);
+}
+
+/** This process as one of the fleet: its mesh, its outbox, and what it says of itself. */
+export class Member implements Seat {
+  readonly name: string;
+  readonly folder: string;
+  readonly life: Life;
+  readonly mesh: Mesh;
+  readonly outbox: Outbox;
+  readonly registry = registry;
+  readonly #parts: Part[] = [];
+  readonly #startedAt = new Date().toISOString();
+  #starting = true;
+  #measured = { at: performance.now(), cpu: process.cpuUsage(), finished: 0, rates: { cpu: 0, perSecond: 0 } };
+
+  static async join(life: Life, seat: Seat, mesh: Mesh): Promise<Member> {
+    life.onStop(() => mesh.close());
+    const outbox = await openOutbox({ folder: join(seat.folder, "outbox"), mesh, log: life.log });
+    life.onStop(() => outbox.close());
+    return new Member(life, seat, mesh, outbox);
+  }
+
+  private constructor(life: Life, { name, folder }: Seat, mesh: Mesh, outbox: Outbox) {
+    this.name = name;
+    this.folder = folder;
+    this.life = life;
+    this.mesh = mesh;
+    this.outbox = outbox;
+    collectDefaultMetrics({ eventLoopMonitoringPrecision: 100 });
+    gauge("pcx_outbox_bytes", "Log records that wait on disk to be shipped.", () => outbox.stats().bytes);
+    gauge(
+      "pcx_outbox_dropped_records",
+      "Log records ever dropped at a full outbox or disk.",
+      () => outbox.stats().dropped,
+    );
+  }
+
+  add(part: Part): void {
+    this.#parts.push(part);
+  }
+
+  /** Call when every part has started. From then on the fleet hears of this process. */
+  ready(): void {
+    this.#starting = false;
+    this.life.onStop(announcePresence(this.mesh, () => this.#report()).leave);
+  }
+
+  unreadiness(): Failure | undefined {
+    if (this.#starting) return { code: "unavailable", detail: "this process is starting; try again" };
+    return this.#parts.map((part) => part.unreadiness?.()).find(Boolean);
+  }
+
+  #report(): ProcessReport {
+    const parts = this.#parts;
+    const unreadiness = this.unreadiness();
+    const warnings = [unreadiness?.detail, this.life.reloadFailure, ...parts.flatMap((part) => part.warnings?.())];
+    return {
+      tiers: parts.flatMap(({ tier }) => tier ?? []),
+      version: VERSION,
+      pid: process.pid,
+      startedAt: this.#startedAt,
+      ready: !unreadiness,
+      warnings: warnings.flatMap((warning) => warning?.slice(0, MAX_WARNING_LENGTH) ?? []).slice(0, MAX_LISTED),
+      urls: parts.flatMap(({ url }) => url ?? []),
+      addresses: machineAddresses(),
+      load: this.#load(),
+      outbox: this.outbox.stats(),
+      ...Object.assign({}, ...parts.map((part) => part.details?.())),
+    };
+  }
+
+  #load(): ProcessReport["load"] {
+    const loads = this.#parts.flatMap((part) => part.load?.() ?? []);
+    const finished = loads.reduce((sum, load) => sum + load.finished, 0);
+    const seconds = (performance.now() - this.#measured.at) / SECOND;
+    // A roll call can come just after a round, and so short a span would say nothing.
+    if (seconds > 0.5) {
+      const { user, system } = process.cpuUsage(this.#measured.cpu);
+      const rates = { cpu: (user + system) / 1e6 / seconds, perSecond: (finished - this.#measured.finished) / seconds };
+      this.#measured = { at: performance.now(), cpu: process.cpuUsage(), finished, rates };
+    }
+    return {
+      ...this.#measured.rates,
+      rssBytes: process.memoryUsage.rss(),
+      open: loads.reduce((sum, { open }) => sum + open, 0),
+    };
+  }
+}

@@ -1,0 +1,40 @@
+import { hasCode } from "../../proto/failure.ts";
+import { SECOND } from "../../proto/units.ts";
+import { followConfiguration, unlockConfiguration } from "./configuration.ts";
+import { openToCallers, startGateway } from "./gateway-tier.ts";
+import type { Life } from "./life.ts";
+import { Member } from "./member.ts";
+import { openNats } from "./nats.ts";
+import type { Seat } from "./options.ts";
+
+const WAIT_FOR_NATS_MS = 3 * SECOND;
+
+/** One gateway process on NATS. Resolves with its URL once it is ready. */
+export async function startMeshGateway(
+  life: Life,
+  seat: Seat,
+  keyFile: string,
+  otherUrls: readonly string[],
+): Promise<string> {
+  const mesh = await openNats(life.settings.nats, "gateway", seat.name, life.log);
+  const member = await Member.join(life, seat, mesh);
+  const replica = await followConfiguration(member);
+  const hasCopy = replica.currentAt > 0;
+  try {
+    await mesh.reached(hasCopy ? WAIT_FOR_NATS_MS : undefined);
+    await replica.catchUp();
+  } catch (error) {
+    // With NATS down, the copy on disk serves. The replica has said so in the log.
+    if (!hasCopy || !hasCode(error, "unavailable")) throw error;
+  }
+
+  const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile));
+  const forbidNats = (): void => gateway.guard.forbid("nats", mesh.addresses());
+  forbidNats();
+  life.onStop(mesh.onAddresses(forbidNats));
+  gateway.forbidUrls(otherUrls);
+  await gateway.serveHosts();
+  const url = await openToCallers(member, gateway);
+  member.ready();
+  return url;
+}

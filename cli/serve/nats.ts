@@ -1,0 +1,19 @@
+import type { Logger } from "pino";
+import { type NatsCredentials, type NatsMesh, openNatsMesh } from "../../mesh/nats/open.ts";
+import { PcxError } from "../../proto/failure.ts";
+import type { Tier } from "../../proto/fleet.ts";
+import type { Settings } from "../../proto/settings.ts";
+import { readTextFile } from "../../proto/text-file.ts";
+
+function credentialsOf({ user, password, creds }: Settings["nats"]): NatsCredentials | undefined {
+  if (creds !== undefined) return { creds: readTextFile(creds) };
+  return user === undefined || password === undefined ? undefined : { user, password };
+}
+
+export function openNats(nats: Settings["nats"], role: Tier, name: string, log: Logger): Promise<NatsMesh> {
+  const { servers = [], tls } = nats;
+  if (servers.length === 0)
+    throw new PcxError("invalid", "no NATS server is named; give --nats URL, or run everything with `pcx up`");
+  const pem = tls && Object.fromEntries(Object.entries(tls).map(([part, path]) => [part, readTextFile(path)]));
+  return openNatsMesh({ servers, name, role, credentials: credentialsOf(nats), tls: pem, log });
+}

@@ -1,0 +1,92 @@
+import { existsSync, mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { createKeyFile } from "../../access/keyring.ts";
+import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
+import { Documents } from "../../proto/documents.ts";
+import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config/config-file.ts";
+import type { Output } from "../output.ts";
+import { followConfiguration, unlockConfiguration } from "./configuration.ts";
+import { demoWouldHarm, startDemo } from "./demo.ts";
+import { openToCallers, startGateway } from "./gateway-tier.ts";
+import { startHost } from "./host.ts";
+import { Life } from "./life.ts";
+import { localUrl, readIdentity } from "./listening.ts";
+import { Member } from "./member.ts";
+import { type ServeOptions, seatOf, settingsOf } from "./options.ts";
+import { Workers } from "./workers.ts";
+
+/** Every tier in this process, on the embedded mesh. */
+export function runUp(options: ServeOptions, output: Output): Promise<void> {
+  const file = ConfigFile.find(options.config);
+  const manifest = file?.manifest();
+  return Life.run(settingsOf(options, file), async (life) => {
+    const { data } = options;
+    const seat = seatOf(options, "up");
+    const store = join(data, "store");
+    const workers = new Workers(life, seat, options.workers);
+    mkdirSync(data, { recursive: true, mode: 0o700 });
+    const member = await Member.join(
+      life,
+      seat,
+      await openEmbeddedMesh({ folder: store, name: seat.name, link: workers.link }),
+    );
+    const replica = await followConfiguration(member);
+    await replica.catchUp();
+    const documents = new Documents(replica);
+    const keyFile = options.key ?? join(data, "key");
+    if (!options.key && !existsSync(keyFile) && !documents.get("secrets-key")) createKeyFile(keyFile);
+    const configuration = unlockConfiguration(member, replica, keyFile);
+
+    const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(life);
+    const { host, listen } = await startHost(member, configuration, data, () => workers.metrics());
+    const declared = manifest ?? demo?.manifest;
+    if (declared) await host.apply(declared);
+    else life.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
+    // What an earlier run left in the outbox is in the log before anyone can ask.
+    await member.outbox.flush();
+
+    const gateway = startGateway(member, configuration);
+    await gateway.serveHosts();
+    const admin = await listen();
+    gateway.forbidUrls([admin]);
+    const url =
+      workers.count > 0
+        ? await workers.start({ keyFile, store, otherUrls: [admin] })
+        : await openToCallers(member, gateway);
+    gateway.forbidUrls([admin, url]);
+
+    const files = file?.files ?? new Set([DEFAULT_CONFIG_FILE]);
+    life.reloadOnChange(files, async () => {
+      const changed = new ConfigFile(options.config);
+      try {
+        const settings = settingsOf(options, changed);
+        for (const pair of Object.values(settings.tls)) readIdentity(pair);
+        const changes = await host.apply(changed.manifest());
+        await life.adopt(settings);
+        life.log.info({ changes: changes.length }, "applied the changed file");
+      } finally {
+        for (const read of changed.files) files.add(read);
+      }
+    });
+    member.ready();
+    const commands = demo?.commands(localUrl(url));
+    await output.one({ name: seat.name, gateway: url, admin, demo: commands }, banner(url, admin, commands));
+  });
+}
+
+function banner(gateway: string, admin: string, demo: { proxied: string; refused: string } | undefined): string[] {
+  const lines = ["pcx is up.", `  gateway  ${gateway}`, `  admin    ${admin}`];
+  if (!demo) return lines;
+  return [
+    ...lines,
+    "",
+    `There is no ${DEFAULT_CONFIG_FILE} here, so this is a demo; \`pcx init\` writes one.`,
+    "",
+    "A call that is proxied, with the key added:",
+    `  ${demo.proxied}`,
+    "",
+    "A call that is refused, because its name leads inside:",
+    `  ${demo.refused}`,
+    "",
+  ];
+}
