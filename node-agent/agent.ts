@@ -1,0 +1,117 @@
+import { mkdtemp } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import type { Logger } from "pino";
+import { lockFolder } from "../mesh/folder-lock.ts";
+import type { Mesh } from "../mesh/mesh.ts";
+import type { Outbox } from "../mesh/outbox.ts";
+import { waitAtMost } from "../mesh/pacing.ts";
+import { UndeliveredError } from "../proto/module/call.ts";
+import type { ModuleSpec } from "../proto/module/spec.ts";
+import { type ModuleLogRecord, moduleHandler } from "../proto/module/wire-server.ts";
+import { SECOND } from "../proto/units.ts";
+import { CodeStore } from "./code/store.ts";
+import { Fleet } from "./fleet.ts";
+import { OffLimits } from "./grants.ts";
+import { openSandbox, type SandboxReport } from "./sandbox/open.ts";
+import { removeTree } from "./sandbox/scratch.ts";
+import type { ModuleStatus, Supervisor } from "./supervisor.ts";
+
+const DEFAULT_DRAIN_MS = 30 * SECOND;
+
+export interface NodeAgentOptions {
+  readonly name: string;
+  readonly mesh: Pick<Mesh, "requests" | "blobs">;
+  readonly outbox: Pick<Outbox, "add">;
+  /** For this agent alone. */
+  readonly folder: string;
+  readonly log: Logger;
+  /** No file grant may hold one of these, or lie in one: the data folder, the key and `pcx.yaml`. */
+  readonly protectedPaths: readonly string[];
+}
+
+/** Plain JSON. */
+export interface NodeStatus {
+  readonly sandbox: SandboxReport;
+  readonly modules: readonly ModuleStatus[];
+  /** Requests that are running or waiting. */
+  readonly load: number;
+  readonly draining: boolean;
+}
+
+export interface NodeAgent {
+  status(): NodeStatus;
+  /** Takes no new request, gives open ones this long, and then ends every process. The outbox is the caller's to close. */
+  drain(timeoutMs?: number): Promise<void>;
+}
+
+/** Tries the sandbox, and then runs whatever modules hosts ask for. With no working sandbox it still starts. */
+export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAgent> {
+  const { name: node, mesh, outbox, log } = options;
+  const folder = resolve(options.folder);
+  const protectedPaths = [folder, ...options.protectedPaths.map((path) => resolve(path))];
+  const unlock = await lockFolder(folder);
+  let code: CodeStore | undefined;
+  const release = (): Promise<void> => Promise.resolve(code?.close()).finally(unlock);
+  try {
+    code = await CodeStore.open(folder);
+    const tested = await openSandbox(folder, code, protectedPaths);
+    const { report } = tested;
+    if (!report.holds) log.warn(`no working sandbox, so only built-ins with no grants will run: ${report.problem}`);
+    code.addBindings();
+
+    const record = (entry: ModuleLogRecord): void => outbox.add("modules", entry);
+    const offLimits = new OffLimits([...protectedPaths, code.folder]);
+    const fleet = new Fleet({ ...tested, node, code, blobs: mesh.blobs, offLimits }, ({ workspace, name }, line) =>
+      record({ at: Date.now(), workspace, module: name, node, ...line }),
+    );
+    let drained: Promise<void> | undefined;
+    const supervisorFor = (spec: ModuleSpec, purpose: "call" | "describe"): Supervisor => {
+      if (drained) throw new UndeliveredError("unavailable", `the node ${node} is shutting down`);
+      return fleet.supervisorFor(spec, purpose);
+    };
+    const handle = moduleHandler({
+      node,
+      record,
+      describe: (spec) => supervisorFor(spec, "describe").describe(),
+      call: (spec, call, hooks) => supervisorFor(spec, "call").call(call, hooks),
+    });
+    const open = new Set<Promise<unknown>>();
+    const stopServing = await mesh.requests.serve({ tier: "node", name: node }, (request) => {
+      const reply = handle(request);
+      open.add(reply);
+      return reply.finally(() => open.delete(reply));
+    });
+
+    async function drain(timeoutMs: number): Promise<void> {
+      stopServing();
+      await waitAtMost(timeoutMs, Promise.all(open));
+      await fleet.stopAll(`was stopped, since the node ${node} shut down`);
+      await release();
+    }
+
+    return {
+      status: () => ({ sandbox: report, modules: fleet.status(), load: open.size, draining: drained !== undefined }),
+      drain(timeoutMs = DEFAULT_DRAIN_MS) {
+        drained ??= drain(timeoutMs);
+        return drained;
+      },
+    };
+  } catch (error) {
+    await release();
+    throw error;
+  }
+}
+
+/** The self-test alone, for `pcx doctor`. */
+export async function checkSandbox(protectedPaths: readonly string[] = []): Promise<SandboxReport> {
+  const folder = await mkdtemp(join(tmpdir(), "pcx-doctor-"));
+  const code = await CodeStore.open(folder);
+  const { report } = await openSandbox(
+    folder,
+    code,
+    protectedPaths.map((path) => resolve(path)),
+  );
+  await Promise.all([code.close(), removeTree(folder)]);
+  return report;
+}

@@ -1,0 +1,34 @@
+import { symlinkSync } from "node:fs";
+import { basename, join } from "node:path";
+import { setImmediate } from "node:timers/promises";
+import { messageOf } from "../../proto/failure.ts";
+import { ENTRY_FILES, type PackageFiles } from "../../proto/module/package.ts";
+import { place } from "./place.ts";
+import { stripTypes } from "./typescript.ts";
+
+/** Writes a package's files where Node can run them, and returns its entry. */
+export async function unpack(files: PackageFiles, folder: string): Promise<string> {
+  for (const [path, content] of files) {
+    const target = join(folder, path);
+    if (!path.endsWith(".ts") || path.endsWith(".d.ts")) place(target, content);
+    else {
+      // Node judges a file by where its links lead, so `./x.ts` and `./x.js` both import this, and no code is rewritten.
+      place(`${target}.mjs`, compile(path, content));
+      const asJavaScript = path.replace(/ts$/, "js");
+      for (const name of files.has(asJavaScript) ? [path] : [path, asJavaScript]) {
+        symlinkSync(`${basename(path)}.mjs`, join(folder, name));
+      }
+    }
+    await setImmediate();
+  }
+  return join(folder, ENTRY_FILES.find((name) => files.has(name)) ?? "");
+}
+
+/** A file with a mistake fails the module only if it is imported. */
+function compile(path: string, content: Uint8Array): string {
+  try {
+    return stripTypes(new TextDecoder().decode(content), path);
+  } catch (error) {
+    return `throw new SyntaxError(${JSON.stringify(messageOf(error))});`;
+  }
+}

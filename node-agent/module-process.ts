@@ -1,0 +1,224 @@
+import { FAILURE_CODES, failureOf, messageOf, PcxError } from "../proto/failure.ts";
+import type { Call, CallHooks, LogLine } from "../proto/module/call.ts";
+import type { StartedCall } from "../proto/module/call-gate.ts";
+import { type Declaration, Effect } from "../proto/module/declaration.ts";
+import type { Frame } from "../proto/module/frames.ts";
+import { type DirectoryGrant, directoryNamed } from "../proto/module/grants.ts";
+import { isObject, type JsonObject, toJsonText } from "../proto/module/json.ts";
+import { MAX_DECLARATION_BYTES, parseDeclaration } from "../proto/module/parse-declaration.ts";
+import { MAX_OPEN_QUESTIONS } from "../proto/module/wire.ts";
+import { MiB, SECOND } from "../proto/units.ts";
+import { FrameStream } from "./frame-stream.ts";
+import { matchesName } from "./grants.ts";
+import { FLOODED, lineOf, ModuleLog } from "./module-log.ts";
+import type { Programs } from "./programs.ts";
+import { ranOutOfHeap } from "./runtimes/node.ts";
+import { type Bounds, type Confined, describeBound, type Ending } from "./sandbox/sandbox.ts";
+
+const START_TIMEOUT_MS = 20 * SECOND;
+const CANCEL_TIMEOUT_MS = 2 * SECOND;
+/** How long a process that has closed its stream gets to exit by itself, and so to say why. */
+const EXIT_TIMEOUT_MS = 500;
+const MAX_UNREAD_BYTES = 512 * MiB;
+
+export interface Launched {
+  readonly name: string;
+  readonly confined: Confined;
+  readonly bounds: Bounds;
+  readonly directories: readonly DirectoryGrant[];
+  readonly programs: Programs;
+  /** For lines that belong to no call. */
+  readonly log: (line: LogLine) => void;
+  /** Removes its code. */
+  readonly release: () => Promise<void>;
+}
+
+interface OpenCall {
+  readonly tool: string;
+  readonly hooks: CallHooks;
+  readonly directories: readonly DirectoryGrant[];
+  resolve(output: JsonObject): void;
+  reject(error: PcxError): void;
+  /** Stops its programs. Made on first use. */
+  programs?: AbortController;
+  /** Set once it is cancelled. */
+  hangTimer?: NodeJS.Timeout;
+}
+
+/** One process of a module, believed in nothing. Whatever it does wrong ends it, and fails its calls with the cause. */
+export class ModuleProcess {
+  /** Undefined if it ended first. */
+  readonly declared: Promise<Declaration | undefined>;
+  /** Says why, as in "crashed with exit code 1". Never rejects. */
+  readonly ended: Promise<string>;
+  /** It should get no more calls. */
+  ending = false;
+  readonly #launched: Launched;
+  readonly #stream: FrameStream;
+  readonly #log = new ModuleLog(() => this.stop(FLOODED));
+  readonly #calls = new Map<number, OpenCall>();
+  readonly #onEnding: () => void;
+  #declaration: Declaration | undefined;
+  #onDeclared: (declaration: Declaration | undefined) => void = () => {};
+  #cause: string | undefined;
+  #lastCall = 0;
+  #openRequests = 0;
+
+  /** `onEnding` is told as soon as the process should get no more calls. */
+  constructor(launched: Launched, onEnding: () => void) {
+    const { confined, log } = launched;
+    this.#launched = launched;
+    this.#onEnding = () => {
+      this.ending = true;
+      onEnding();
+    };
+    this.#log.follow(confined.stdout, "info", log);
+    this.#log.follow(confined.stderr, "warn", log);
+    confined.stdin.end();
+    this.#stream = new FrameStream(confined.channel, {
+      onFrame: (frame, bytes) => this.#receive(frame, bytes),
+      onClose: (garbage) => {
+        if (garbage) this.stop(`was stopped for sending garbage: ${garbage}`);
+        this.#onEnding();
+        setTimeout(confined.kill, EXIT_TIMEOUT_MS).unref();
+      },
+    });
+    const late = `was stopped, having declared nothing in ${START_TIMEOUT_MS / SECOND} s; it must call module.run()`;
+    const startTimer = setTimeout(() => this.stop(late), START_TIMEOUT_MS);
+    this.declared = new Promise<Declaration | undefined>((resolve) => {
+      this.#onDeclared = resolve;
+    }).finally(() => clearTimeout(startTimer));
+    this.ended = confined.ended.then((ending) => this.#finish(ending));
+  }
+
+  get pid(): number | undefined {
+    return this.#launched.confined.pid;
+  }
+
+  /** `input` is the call's input as JSON text. */
+  start({ tool, context }: Call, input: string, hooks: CallHooks): StartedCall {
+    this.#lastCall = (this.#lastCall % 0xffff_ffff) + 1;
+    const id = this.#lastCall;
+    const visible = this.#launched.directories.filter(({ name }) =>
+      context.dirs?.some((dir) => matchesName(dir, name)),
+    );
+    const done = new Promise<JsonObject>((resolve, reject) => {
+      this.#calls.set(id, { tool, hooks, directories: visible, resolve, reject });
+    });
+    this.#send({ id, call: { tool, input, context: JSON.stringify(context), directories: visible } });
+    return { done, cancel: (reason) => this.#cancel(id, reason) };
+  }
+
+  stop(cause: string): void {
+    this.#cause ??= cause;
+    this.#onEnding();
+    this.#launched.confined.kill();
+  }
+
+  #send(frame: Frame): void {
+    if (this.#stream.unreadBytes <= MAX_UNREAD_BYTES) this.#stream.send(frame);
+    else this.stop(`was stopped, having left ${MAX_UNREAD_BYTES / MiB} MB unread`);
+  }
+
+  #cancel(id: number, reason: PcxError): void {
+    const call = this.#calls.get(id);
+    if (!call) return;
+    const hung = `was stopped because it hung: ${call.tool} ignored its cancellation for ${CANCEL_TIMEOUT_MS / SECOND} s`;
+    call.hangTimer = setTimeout(() => this.stop(hung), CANCEL_TIMEOUT_MS);
+    call.programs?.abort();
+    this.#send({ id, cancel: failureOf(reason) });
+  }
+
+  #receive(frame: Frame, bytes: number): void {
+    if (this.#cause) return;
+    const { parent = 0, log, failure, output } = frame;
+    if (!this.#declaration) this.#declare(frame.declaration);
+    else if (output !== undefined || failure) this.#settle(frame);
+    else if (frame.toolCall || frame.event || frame.program) void this.#answer(frame);
+    else if (!log) throw new Error("a frame of a kind that a module does not send");
+    else if (this.#log.admit(bytes)) (this.#liveCall(parent)?.hooks ?? this.#launched).log(lineOf(log));
+  }
+
+  #declare(text: string | undefined): void {
+    if (text === undefined || text.length > MAX_DECLARATION_BYTES) throw new Error("no declaration, or too long a one");
+    try {
+      this.#declaration = parseDeclaration(JSON.parse(text));
+      this.#onDeclared(this.#declaration);
+    } catch (error) {
+      this.stop(`was stopped: ${messageOf(error)}`);
+    }
+  }
+
+  #settle({ id, output = "{}", failure }: Frame): void {
+    const call = this.#calls.get(id);
+    const reply: unknown = JSON.parse(output);
+    if (!call || !isObject(reply)) throw new Error(call ? "a reply that is no JSON object" : "a reply to no call");
+    this.#close(id, call);
+    if (!failure) call.resolve(reply as JsonObject);
+    else call.reject(new PcxError(FAILURE_CODES.includes(failure.code) ? failure.code : "internal", failure.detail));
+  }
+
+  #close(id: number, call: OpenCall): void {
+    this.#calls.delete(id);
+    clearTimeout(call.hangTimer);
+    call.programs?.abort();
+  }
+
+  #liveCall(id: number): OpenCall | undefined {
+    const call = this.#calls.get(id);
+    return call?.hangTimer ? undefined : call;
+  }
+
+  async #answer(frame: Frame): Promise<void> {
+    const { id, parent = 0 } = frame;
+    const call = this.#liveCall(parent);
+    this.#openRequests++;
+    try {
+      if (!call) throw new PcxError("cancelled", "the call has ended, and its context with it");
+      if (this.#openRequests > MAX_OPEN_QUESTIONS) {
+        throw new PcxError("overloaded", `the module has ${MAX_OPEN_QUESTIONS} requests open; wait for some to end`);
+      }
+      this.#send({ id, output: toJsonText((await this.#perform(frame, call)) ?? null, "the answer") });
+    } catch (error) {
+      this.#send({ id, failure: failureOf(error) });
+    }
+    this.#openRequests--;
+  }
+
+  async #perform({ toolCall, event, program }: Frame, call: OpenCall): Promise<unknown> {
+    if (toolCall) return call.hooks.call({ ...toolCall, input: JSON.parse(toolCall.input) });
+    if (event) return call.hooks.publish(event.name, JSON.parse(event.payload));
+    if (!program) return undefined;
+    const directory = directoryNamed(call.directories, program.directory);
+    const reads = this.#declaration?.tools.find(({ name }) => name === call.tool)?.effect === Effect.READ;
+    call.programs ??= new AbortController();
+    return this.#launched.programs.run(
+      program,
+      { ...directory, write: directory.write && !reads },
+      call.programs.signal,
+    );
+  }
+
+  async #finish(ending: Ending): Promise<string> {
+    const { name, programs, release } = this.#launched;
+    const cause = this.#cause ?? this.#explain(ending);
+    this.stop(cause);
+    this.#onDeclared(undefined);
+    for (const [id, call] of this.#calls) {
+      this.#close(id, call);
+      call.reject(new PcxError("outcome_unknown", `${name}.${call.tool} did not finish: the module ${cause}`));
+    }
+    await Promise.all([programs.ended(), release()]);
+    return cause;
+  }
+
+  #explain({ exitCode, bound, launchError }: Ending): string {
+    const { lastErrors } = this.#log;
+    const passed = bound ?? (ranOutOfHeap(lastErrors) ? "memoryBytes" : undefined);
+    if (passed) return describeBound(passed, this.#launched.bounds);
+    if (launchError) return `could not be started: ${launchError}`;
+    const lastWords = lastErrors.match(/^\w*Error\b.*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1);
+    if (exitCode === 0 && !this.#declaration) return "exited without calling module.run()";
+    return `crashed with exit code ${exitCode}${lastWords ? `: ${lastWords.slice(0, 1000)}` : ""}`;
+  }
+}

@@ -1,0 +1,73 @@
+// A short-lived process that confines itself and then becomes the job's program. Landlock, seccomp and capabilities
+// bind one thread, so everything here is synchronous, and `execve` ends the other threads.
+import { readFileSync, writeSync } from "node:fs";
+import { createRuleset, enforceRuleset, type PathRule } from "./landlock.ts";
+import { call, words } from "./libc.ts";
+
+export interface Plan {
+  readonly argv: readonly [program: string, ...args: string[]];
+  readonly env: readonly string[];
+  readonly cwd: string;
+  /** Descriptors below this number are passed on. */
+  readonly descriptors: number;
+  readonly rlimits: readonly (readonly [resource: number, most: number])[];
+  /** From root: the user and group to become. */
+  readonly become?: number;
+  /** From root: lets that user past files' owners and modes, within what Landlock allows. */
+  readonly overrideModes: boolean;
+  readonly paths: readonly PathRule[];
+  /** In base64. */
+  readonly filter: string;
+}
+
+/** The plan comes in here, and an error goes back. It closes when the program starts. */
+const PLAN_FD = 4;
+
+const [PR_SET_SECCOMP, PR_SET_SECUREBITS, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT] = [22, 28, 38, 47];
+const [SECCOMP_MODE_FILTER, SECBIT_NO_SETUID_FIXUP, AMBIENT_RAISE] = [2, 4, 2];
+const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE] = [0x2008_0522, 1];
+const [CLOSE_RANGE, CLOSE_RANGE_CLOEXEC, F_SETFD] = [436, 4, 2];
+const [SIGPIPE, SIGXFSZ, SIG_DFL] = [13, 25, 0];
+
+function dropPrivileges({ become, overrideModes }: Plan): void {
+  if (become !== undefined) {
+    call("prctl", PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0);
+    call("setgroups", 0, 0);
+    call("setgid", become);
+    call("setuid", become);
+  }
+  // Kept until `execve`, which drops all that is not ambient, so that Node itself may lie below root's home.
+  const kept = become === undefined ? 0 : 1 << CAP_DAC_OVERRIDE;
+  const inherited = overrideModes ? kept : 0;
+  call("capset", Uint32Array.of(CAPABILITY_VERSION, 0), Uint32Array.of(kept, kept, inherited, 0, 0, 0));
+  if (inherited) call("prctl", PR_CAP_AMBIENT, AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0);
+  call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+}
+
+function launch(plan: Plan): void {
+  const ruleset = createRuleset(plan.paths);
+  process.chdir(plan.cwd);
+  // The agent's own descriptors, LMDB's among them, are not all marked to close.
+  call("syscall", CLOSE_RANGE, plan.descriptors, 0xffff_ffff, CLOSE_RANGE_CLOEXEC);
+  for (let descriptor = 0; descriptor < plan.descriptors; descriptor++) call("fcntl", descriptor, F_SETFD, 0);
+  // Node ignores these, and a program would inherit that.
+  for (const signal of [SIGPIPE, SIGXFSZ]) call("signal", signal, SIG_DFL);
+  dropPrivileges(plan);
+  for (const [resource, most] of plan.rlimits) {
+    const current = words(0, 0);
+    call("getrlimit", resource, current);
+    const lowered = Math.min(most, Number(current[1]));
+    call("setrlimit", resource, words(lowered, lowered));
+  }
+  enforceRuleset(ruleset);
+  const filter = Buffer.from(plan.filter, "base64");
+  call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, words(filter.length / 8, filter), 0, 0);
+  call("execve", plan.argv[0], [...plan.argv, null], [...plan.env, null]);
+}
+
+try {
+  launch(JSON.parse(readFileSync(PLAN_FD, "utf8")));
+} catch (error) {
+  writeSync(PLAN_FD, (error as Error).message);
+}
+process.exit(127);

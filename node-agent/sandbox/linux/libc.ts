@@ -1,0 +1,25 @@
+import { getSystemErrorMap } from "node:util";
+import koffi from "koffi";
+
+const libc = koffi.load(null);
+
+type Argument = number | string | ArrayBufferView | readonly (string | null)[];
+
+/** Calls a function of the C library whose arguments are whole numbers and pointers, and which returns -1 to fail. */
+export function call(name: string, ...args: Argument[]): number {
+  const result = Number(libc.func(name, "int", args.map(typeOf))(...args));
+  if (result !== -1) return result;
+  const [code, meaning] = getSystemErrorMap().get(-koffi.errno()) ?? ["unknown", "error"];
+  throw Object.assign(new Error(`${name} failed: ${meaning} (${code})`), { code });
+}
+
+function typeOf(argument: Argument): string {
+  if (typeof argument === "number") return "long";
+  if (typeof argument === "string") return "const char *";
+  return Array.isArray(argument) ? "const char **" : "void *";
+}
+
+/** A C struct of 64-bit fields; a buffer stands for its address. */
+export function words(...fields: (number | Buffer)[]): BigUint64Array {
+  return BigUint64Array.from(fields, (field) => (typeof field === "number" ? BigInt(field) : koffi.address(field)));
+}

@@ -1,0 +1,70 @@
+import { existsSync, realpathSync } from "node:fs";
+import type { Job } from "../sandbox.ts";
+import { type PathRule, SIGNALS_SCOPED_FROM_ABI } from "./landlock.ts";
+import type { Plan } from "./launcher.ts";
+import { readOrEmpty } from "./proc.ts";
+import { seccompFilter } from "./seccomp.ts";
+
+const [RLIMIT_CORE, RLIMIT_NPROC, RLIMIT_NOFILE] = [4, 6, 7];
+
+/** What any program needs to start. No folder of programs is here, and nothing of /etc but these files. */
+const SYSTEM_PATHS: Readonly<Record<PathRule["access"], readonly string[]>> = {
+  read: [
+    ...["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share"],
+    ...["/etc/ld.so.cache", "/etc/localtime", "/dev/random", "/dev/urandom", "/dev/zero"],
+    ...["/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu"],
+  ],
+  write: ["/dev/null"],
+  execute: [
+    "/lib64/ld-linux-x86-64.so.2",
+    "/lib/ld-linux-aarch64.so.1",
+    "/lib/ld-musl-x86_64.so.1",
+    "/lib/ld-musl-aarch64.so.1",
+  ],
+};
+
+export interface Machine {
+  readonly landlockAbi: number;
+  readonly systemRules: readonly PathRule[];
+  /** Set when the agent is root. */
+  readonly become: number | undefined;
+}
+
+export function systemRules(): PathRule[] {
+  return (["read", "write", "execute"] as const).flatMap((access) =>
+    SYSTEM_PATHS[access].filter(existsSync).map((path) => ({ path: realpathSync(path), access })),
+  );
+}
+
+export function planFor(job: Job, pid: number, scratch: string, machine: Machine): Plan {
+  const { kind, bounds, directories } = job;
+  const rules = (access: PathRule["access"], paths: readonly string[]): PathRule[] =>
+    paths.map((path) => ({ path, access }));
+  return {
+    argv: [job.program, ...job.args],
+    env: Object.entries({ HOME: scratch, TMPDIR: scratch, ...job.env }).map(([name, value]) => `${name}=${value}`),
+    cwd: job.cwd,
+    descriptors: kind === "module" ? 4 : 3,
+    rlimits: [
+      [RLIMIT_CORE, 0],
+      [RLIMIT_NOFILE, bounds.openFiles],
+      // A backstop for a fork bomb between two readings. The kernel counts all of a user's threads against it.
+      ...(kind === "family" ? [[RLIMIT_NPROC, threadsOnMachine() + 2 * bounds.processes] as const] : []),
+    ],
+    become: machine.become,
+    // A granted directory is seldom the sandbox user's own, or even within its reach.
+    overrideModes: directories.length > 0,
+    paths: [
+      ...machine.systemRules,
+      ...rules("read", [...job.code, `/proc/${pid}/stat`]),
+      ...rules("execute", job.programs),
+      ...rules("write", [scratch]),
+      ...directories.map(({ path, write }): PathRule => ({ path, access: write ? "write" : "read" })),
+    ],
+    filter: seccompFilter(kind, pid, machine.landlockAbi >= SIGNALS_SCOPED_FROM_ABI).toString("base64"),
+  };
+}
+
+function threadsOnMachine(): number {
+  return Number(/\/(\d+)/.exec(readOrEmpty("/proc/loadavg"))?.[1] ?? 0);
+}
