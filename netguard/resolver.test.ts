@@ -1,0 +1,139 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { startDns } from "../testkit/dns.ts";
+import { scratchFolder } from "../testkit/scratch.ts";
+import { createResolver } from "./resolver.ts";
+
+async function setUp(records, { ttl = 60, hosts = "", search = "" } = {}) {
+  const dns = await startDns(records, { ttl });
+  const folder = scratchFolder();
+  const [hostsFile, searchFile] = [join(folder, "hosts"), join(folder, "resolv.conf")];
+  writeFileSync(hostsFile, hosts);
+  writeFileSync(searchFile, search);
+  const resolver = createResolver({ servers: [dns.address], hostsFile, searchFile });
+  onTestFinished(() => resolver.close());
+  return {
+    dns,
+    hostsFile,
+    resolve: async (host) => (await resolver.resolve(host)).map(({ text }) => text),
+    asked: () => dns.queries.filter(({ type }) => type === "A").map(({ name }) => name),
+  };
+}
+
+test("lookups in flight are shared, and the answer is kept", async () => {
+  const { resolve, asked } = await setUp({ "shop.test": ["fd00::1", "10.0.0.1", "10.0.0.2"] });
+  const answers = await Promise.all(Array.from({ length: 50 }, () => resolve("shop.test")));
+  expect(answers).toEqual(Array(50).fill(["10.0.0.1", "fd00::1", "10.0.0.2"]));
+  expect(await resolve("SHOP.test")).toEqual(answers[0]);
+  expect(asked()).toEqual(["shop.test"]);
+});
+
+test("after the TTL, a failure is neither hidden nor remembered", async () => {
+  const { dns, resolve } = await setUp({ "shop.test": ["10.0.0.1"] }, { ttl: 1 });
+  expect(await resolve("shop.test")).toEqual(["10.0.0.1"]);
+  dns.set("shop.test", "fail");
+  await expect.poll(() => resolve("shop.test").catch(({ code }) => code)).toBe("dns_failed");
+  dns.set("shop.test", ["10.0.0.2"]);
+  expect(await resolve("shop.test")).toEqual(["10.0.0.2"]);
+});
+
+test("an answer with a TTL of zero is not kept", async () => {
+  const { dns, resolve } = await setUp({ "shop.test": ["10.0.0.1"] }, { ttl: 0 });
+  await resolve("shop.test");
+  dns.set("shop.test", ["10.0.0.2"]);
+  expect(await resolve("shop.test")).toEqual(["10.0.0.2"]);
+});
+
+test("that a name does not exist is remembered, briefly", async () => {
+  const { dns, resolve, asked } = await setUp({});
+  const missing = { code: "dns_failed", host: "new.test", reason: "ENOTFOUND" };
+  await expect(resolve("new.test")).rejects.toMatchObject(missing);
+  await expect(resolve("new.test")).rejects.toMatchObject(missing);
+  expect(asked()).toHaveLength(1);
+  dns.set("new.test", ["10.0.0.1"]);
+  await expect.poll(() => resolve("new.test")).toEqual(["10.0.0.1"]);
+});
+
+test.each([
+  [{ A: ["10.0.0.1"], AAAA: "fail" }, "10.0.0.1"],
+  [{ A: ["10.0.0.1"], AAAA: "hang" }, "10.0.0.1"],
+  [{ A: "fail", AAAA: ["fd00::1"] }, "fd00::1"],
+  [{ A: "hang", AAAA: ["fd00::1"] }, "fd00::1"],
+])("one family is enough: %j", async (records, address) => {
+  const { resolve } = await setUp({ "shop.test": records });
+  expect(await resolve("shop.test")).toEqual([address]);
+});
+
+test("localhost, literals and malformed names cause no query", async () => {
+  const { dns, resolve } = await setUp({}, { hosts: "10.0.0.1 localhost" });
+  for (const host of ["localhost", "LOCALHOST.", "app.localhost"]) {
+    expect(await resolve(host)).toEqual(["127.0.0.1", "::1"]);
+  }
+  expect(await resolve("[::FFFF:a00:1]")).toEqual(["10.0.0.1"]);
+  for (const host of ["", "a b.test", "a.test/b", "a.test\0.b", "1.2.3.4.5", `${"a.".repeat(130)}test`]) {
+    await expect(resolve(host)).rejects.toMatchObject({ code: "dns_failed", reason: "EBADNAME" });
+  }
+  expect(dns.queries).toEqual([]);
+});
+
+test("names are asked in Punycode, and may hold an underscore", async () => {
+  const { resolve } = await setUp({ "xn--bcher-kva.test": ["10.0.0.1"], "my_app.test": ["10.0.0.2"] });
+  expect([await resolve("Bücher.test"), await resolve("my_app.test")]).toEqual([["10.0.0.1"], ["10.0.0.2"]]);
+});
+
+test("the hosts file comes first, however it was saved, and edits to it are noticed", async () => {
+  const hosts = "\uFEFF10.0.0.1\tShop.Test shop # till.test\r\n\r\nnonsense shop.test\r\nfd00::1 shop.test\r\n";
+  const { resolve, hostsFile, asked } = await setUp(
+    { "shop.test": ["10.9.9.9"], "till.test": ["10.8.8.8"] },
+    { hosts },
+  );
+  expect(await resolve("shop.test.")).toEqual(["10.0.0.1", "fd00::1"]);
+  expect(await resolve("shop")).toEqual(["10.0.0.1"]);
+  expect(await resolve("till.test")).toEqual(["10.8.8.8"]);
+  expect(asked()).toEqual(["till.test"]);
+
+  writeFileSync(hostsFile, "10.0.0.2 till.test\n");
+  await expect.poll(() => resolve("till.test")).toEqual(["10.0.0.2"]);
+  expect(await resolve("shop.test")).toEqual(["10.9.9.9"]);
+});
+
+test.each([
+  ["billing", ["billing.prod.svc.test"]],
+  ["billing.prod", ["billing.prod.prod.svc.test", "billing.prod.svc.test"]],
+  ["billing.prod.", ["billing.prod"]],
+  ["api.shop.test", ["api.shop.test"]],
+])("search domains and ndots decide what is asked for %s", async (host, expected) => {
+  const records = {
+    "billing.prod.svc.test": ["10.0.0.1"],
+    "billing.prod": ["10.0.0.2"],
+    "api.shop.test": ["10.0.0.3"],
+  };
+  const { resolve, asked } = await setUp(records, { search: "search prod.svc.test svc.test\noptions edns0 ndots:2\n" });
+  expect(await resolve(host)).toEqual(records[expected.at(-1)]);
+  expect(asked()).toEqual(expected);
+});
+
+test("a failing search domain does not hand the name to the next one", async () => {
+  const { resolve } = await setUp(
+    { "db.prod.test": "fail", "db.dev.test": ["10.0.0.1"] },
+    { search: "search prod.test dev.test" },
+  );
+  await expect(resolve("db")).rejects.toMatchObject({ code: "dns_failed", reason: "ESERVFAIL" });
+});
+
+test("past the limit of lookups in flight, a new name is refused at once and a known one is served", async () => {
+  const silent = Array.from({ length: 4096 }, (_, index) => `silent-${index}.test`);
+  const { resolve } = await setUp({
+    "shop.test": ["10.0.0.1"],
+    ...Object.fromEntries(silent.map((name) => [name, "hang"])),
+  });
+  await resolve("shop.test");
+  for (const name of silent) resolve(name).catch(() => {});
+  await expect(resolve("one-more.test")).rejects.toThrow("4096 other lookups are waiting");
+  expect(await resolve("shop.test")).toEqual(["10.0.0.1"]);
+});
+
+test("servers cannot be given to the system's resolver", () => {
+  expect(() => createResolver({ resolver: "system", servers: ["127.0.0.1:5353"] })).toThrow("only one of the two");
+});
