@@ -219,6 +219,8 @@ export class ModuleProcess {
     if (launchError) return `could not be started: ${launchError}`;
     const lastWords = lastErrors.match(/^\w*Error\b.*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1);
     if (exitCode === 0 && !this.#declaration) return "exited without calling module.run()";
+    // After garbage, HTTP/2 hangs up by itself, and the bindings exit.
+    if (exitCode === 0) return "broke off its stream, by exiting or by sending garbage";
     return `crashed with exit code ${exitCode}${lastWords ? `: ${lastWords.slice(0, 1000)}` : ""}`;
   }
 }

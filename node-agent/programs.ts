@@ -100,22 +100,23 @@ export class Programs {
       throw new PcxError("invalid", "arguments and variables cannot hold a NUL, nor a variable's name an =");
     }
     const found = alone ? [program] : granted.flatMap((grant) => this.#find(grant) ?? []);
-    const programs = found.map((path) => realpathSync(path));
     return {
       kind: alone ? "lone program" : "family",
-      program,
+      program: program.path,
       args,
-      env: { ...NODE_ENVIRONMENT, PATH: [...new Set(found.map(dirname))].join(delimiter), ...env },
+      env: { ...NODE_ENVIRONMENT, PATH: [...new Set(found.map(({ path }) => dirname(path)))].join(delimiter), ...env },
       cwd: folderBelow(directory, cwd),
-      programs,
-      code: [...found, ...programs].flatMap(librariesOf).filter((folder) => !offLimits.touchedBy(folder)),
+      programs: found.map(({ real }) => real),
+      code: found
+        .flatMap(({ path, real }) => [path, real].flatMap(librariesOf))
+        .filter((folder) => !offLimits.touchedBy(folder)),
       directories: [directory],
       bounds,
     };
   }
 
   /** On the agent's PATH, unless granted by its path. */
-  #find(grant: string): string | undefined {
+  #find(grant: string): { path: string; real: string } | undefined {
     const folders = (process.env.PATH ?? "").split(delimiter).filter(isAbsolute);
     const path = (isAbsolute(grant) ? [resolve(grant)] : folders.map((folder) => join(folder, grant))).find(isProgram);
     if (!path) return undefined;
@@ -124,7 +125,7 @@ export class Programs {
     const strays = this.#grants.directories.some(
       (dir) => dir.write && isWithin(path, dir.path) && !isWithin(real, dir.path),
     );
-    if (!strays && !this.#grants.offLimits.touchedBy(real)) return path;
+    if (!strays && !this.#grants.offLimits.touchedBy(real)) return { path, real };
     throw new PcxError("denied", `the program ${grant} leads to a protected file, or out of a writable directory`);
   }
 }

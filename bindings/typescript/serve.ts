@@ -14,6 +14,7 @@ import {
 } from "../../proto/module/frames.ts";
 import { type Json, toJsonText } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
+import { collectGarbage, LARGE_BYTES, noteLargeSend } from "./large-messages.ts";
 import type { Outside } from "./live-call.ts";
 import type { Toolbox } from "./toolbox.ts";
 
@@ -53,12 +54,20 @@ class Session {
   }
 
   #send(frame: Frame): void {
+    const large = ((frame.output ?? frame.toolCall?.input)?.length ?? 0) > LARGE_BYTES;
+    if (large) collectGarbage();
     // Encoded here, so that a value which cannot be sent fails its own call and not the stream.
-    this.#stream.write(encodeFrame(frame));
+    const bytes = encodeFrame(frame);
+    if (large) noteLargeSend(new Promise((resolve) => this.#stream.write(bytes, resolve)));
+    else this.#stream.write(bytes);
   }
 
   #receive(frame: Frame): void {
     const { id, call, cancel } = frame;
+    if (((call?.input ?? frame.output)?.length ?? 0) > LARGE_BYTES) {
+      collectGarbage();
+      setImmediate(collectGarbage);
+    }
     if (call) void this.#answer(id, call);
     else if (cancel) this.#calls.get(id)?.cancel(new PcxError(cancel.code, cancel.detail));
     else this.#requests.get(id)?.(frame);

@@ -29,6 +29,8 @@ export function openBeneath(root: string, path: string, flags: number): number {
   let folder = openSync(root, AS_FOLDER);
   let links = 0;
   try {
+    // The agent gives real paths, so this one has since been swapped for a link.
+    if (readlinkSync(`/proc/self/fd/${folder}`) !== root) throw leadsOut();
     for (let name = steps.shift(); name !== undefined; name = steps.shift()) {
       if (name === "..") {
         const parent = above.pop();

@@ -1,5 +1,6 @@
 import { closeSync, constants } from "node:fs";
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
+import { LARGE_BYTES, roomForLargeReply } from "../../bindings/typescript/large-messages.ts";
 import type { FailureCode } from "../../proto/failure.ts";
 import { directoryNamed } from "../../proto/module/grants.ts";
 import { AS_FOLDER, openBeneath } from "./beneath.ts";
@@ -48,7 +49,8 @@ async function list(ctx: Context, request: Place & { after: string }): Promise<L
 }
 
 function read(ctx: Context, request: Place & { offset: number; length?: number }): Promise<object> {
-  return withOpen(ctx, request, O_RDONLY, (file) => {
+  return withOpen(ctx, request, O_RDONLY, async (file) => {
+    if (Math.min(sizeOf(file), request.length ?? Number.POSITIVE_INFINITY) > LARGE_BYTES) await roomForLargeReply();
     const bytes = readBytes(file, request.offset, request.length);
     return { ...(isText(bytes) ? { content: bytes.toString() } : { data: bytes }), size: sizeOf(file) };
   });

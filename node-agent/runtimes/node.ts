@@ -12,7 +12,7 @@ export const NODE_ENVIRONMENT = { OPENSSL_CONF: "/dev/null" };
 
 /** V8 sizes its heap by the machine's memory, and so would not collect garbage before the module's bound. */
 export function nodeArguments(entry: string, { memoryBytes }: Bounds): string[] {
-  return [`--max-old-space-size=${Math.ceil((0.75 * memoryBytes) / MiB)}`, entry];
+  return [`--max-old-space-size=${Math.ceil((0.75 * memoryBytes) / MiB)}`, "--expose-gc", entry];
 }
 
 export function ranOutOfHeap(stderr: string): boolean {

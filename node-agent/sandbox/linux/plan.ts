@@ -1,4 +1,5 @@
-import { existsSync, realpathSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
+import { dirname } from "node:path";
 import type { Job } from "../sandbox.ts";
 import { type PathRule, SIGNALS_SCOPED_FROM_ABI } from "./landlock.ts";
 import type { Plan } from "./launcher.ts";
@@ -52,8 +53,8 @@ export function planFor(job: Job, pid: number, scratch: string, machine: Machine
       ...(kind === "family" ? [[RLIMIT_NPROC, threadsOnMachine() + 2 * bounds.processes] as const] : []),
     ],
     become: machine.become,
-    // A granted directory is seldom the sandbox user's own, or even within its reach.
-    overrideModes: directories.length > 0,
+    // A granted directory is seldom the sandbox user's own, and code may lie below root's home.
+    overrideModes: directories.length > 0 || !job.code.every((path) => anyoneMayEnter(dirname(path))),
     paths: [
       ...machine.systemRules,
       ...rules("read", [...job.code, `/proc/${pid}/stat`]),
@@ -63,6 +64,10 @@ export function planFor(job: Job, pid: number, scratch: string, machine: Machine
     ],
     filter: seccompFilter(kind, pid, machine.landlockAbi >= SIGNALS_SCOPED_FROM_ABI).toString("base64"),
   };
+}
+
+function anyoneMayEnter(folder: string): boolean {
+  return folder === "/" || ((statSync(folder).mode & 0o001) !== 0 && anyoneMayEnter(dirname(folder)));
 }
 
 function threadsOnMachine(): number {
