@@ -3,6 +3,7 @@ import { Command, CommanderError } from "commander";
 import { failureOf } from "../proto/failure.ts";
 import { VERSION } from "../proto/version.ts";
 import { addAccessCommands } from "./commands/access.ts";
+import { addBenchCommand } from "./commands/bench.ts";
 import { addConnectionCommands } from "./commands/connections.ts";
 import { addFileCommands } from "./commands/file.ts";
 import { addKeyCommands } from "./commands/keys.ts";
@@ -28,6 +29,7 @@ addAccessCommands(program);
 addServeCommands(program.commandsGroup("Run:"));
 addStatusCommands(program.commandsGroup("Look:"));
 addLogCommands(program);
+addBenchCommand(program);
 addKeyCommands(program.commandsGroup("Maintain:"));
 
 // `pcx logs | head` closes the pipe once it has enough.

@@ -1,0 +1,69 @@
+/** What the comparison needs of Linux. */
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
+import { type AddressInfo, connect, createServer } from "node:net";
+import { delimiter, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { PcxError } from "../../proto/failure.ts";
+import { KiB } from "../../proto/units.ts";
+
+const TOOLS = fileURLToPath(new URL("../../../.tools", import.meta.url));
+const TICKS_A_SECOND = 100;
+
+export function findProgram(name: string): string | undefined {
+  const folders = [TOOLS, ...(process.env.PATH ?? "").split(delimiter), "/usr/sbin"];
+  return folders.map((folder) => join(folder, name)).find(existsSync);
+}
+
+/** Moves this process off one of its cores, and returns that core. */
+export function reserveCore(): number {
+  const cores = statusField("self", "Cpus_allowed_list")
+    .split(",")
+    .flatMap((range) => {
+      const [first = 0, last = first] = range.split("-").map(Number);
+      return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
+    });
+  const reserved = cores.pop();
+  if (reserved === undefined || cores.length === 0)
+    throw new PcxError("unavailable", "the comparison needs two cores: one for what it measures, one for the load");
+  execFileSync("taskset", ["--all-tasks", "--cpu-list", "--pid", cores.join(","), `${process.pid}`]);
+  return reserved;
+}
+
+/** Of all its threads, in the kernel too. */
+export function cpuSeconds(pid: number): number {
+  const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+  const [user, system] = stat
+    .slice(stat.lastIndexOf(")") + 2)
+    .split(" ")
+    .slice(11, 13);
+  return (Number(user) + Number(system)) / TICKS_A_SECOND;
+}
+
+export function peakRssBytes(pid: number): number {
+  return Number.parseInt(statusField(pid, "VmHWM"), 10) * KiB;
+}
+
+/** For a program that cannot choose one itself and say which. */
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return port;
+}
+
+export function isListening(port: number): Promise<boolean> {
+  const socket = connect(port, "127.0.0.1");
+  return once(socket, "connect")
+    .then(
+      () => true,
+      () => false,
+    )
+    .finally(() => socket.destroy());
+}
+
+function statusField(pid: number | "self", name: string): string {
+  return new RegExp(`^${name}:\\s*(.*)$`, "m").exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? "";
+}

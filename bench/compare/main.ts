@@ -1,0 +1,38 @@
+/** `npm run bench -- [SUITE...] [--rounds N] [--seconds N]` */
+import { cpus } from "node:os";
+import { Argument, Command, InvalidArgumentError } from "commander";
+import { messageOf } from "../../proto/failure.ts";
+import { VERSION } from "../../proto/version.ts";
+import { Stage } from "../stage.ts";
+import { reserveCore } from "./machine.ts";
+import { cannotJudge, say } from "./report.ts";
+import type { Suite } from "./suite.ts";
+import { mesh } from "./suites/mesh.ts";
+import { proxy } from "./suites/proxy.ts";
+
+const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh };
+
+function count(value: string): number {
+  if (/^[1-9]\d{0,2}$/.test(value)) return Number(value);
+  throw new InvalidArgumentError("Give a whole number from 1 to 999.");
+}
+
+const program = new Command("npm run bench --")
+  .description("Measure pcx against its targets. The exit status is 1 unless all are met.")
+  .addArgument(new Argument("[suites...]", "default: all").choices(Object.keys(SUITES)))
+  .option("--rounds <count>", "turns that each contender gets", count, 5)
+  .option("--seconds <count>", "the length of a turn", count, 3)
+  .parse();
+const { rounds, seconds } = program.opts<{ rounds: number; seconds: number }>();
+if (process.platform !== "linux") program.error("The comparison needs Linux. Elsewhere, use pcx bench.");
+
+const core = reserveCore();
+const machine = `${cpus().length} cores of ${cpus()[0]?.model}`;
+say(`pcx ${VERSION}, Node ${process.versions.node}, ${machine}. Medians of ${rounds} rounds of ${seconds} s.`);
+for (const [name, suite] of Object.entries(SUITES)) {
+  if (program.args.length > 0 && !program.args.includes(name)) continue;
+  say(`## ${name}`);
+  await Stage.use((stage) => suite({ stage, core, rounds, seconds })).catch((error) =>
+    cannotJudge(`the rest of ${name}`, messageOf(error)),
+  );
+}

@@ -1,0 +1,24 @@
+import { join } from "node:path";
+import { createKeyFile } from "../../access/keyring.ts";
+import { type RunningTier, startPcx } from "../pcx.ts";
+import type { Stage } from "../stage.ts";
+import { freePort, isListening } from "./machine.ts";
+
+export interface RunningMesh {
+  readonly host: RunningTier;
+  startGateway(name: string, core: number): Promise<RunningTier>;
+}
+
+/** One NATS server, and one host that has applied this configuration. */
+export async function startMesh(stage: Stage, natsServer: string, config: object): Promise<RunningMesh> {
+  const port = await freePort();
+  const nats = stage.start([natsServer, "--addr", "127.0.0.1", "--port", `${port}`, "--jetstream", "-sd", "nats"]);
+  await nats.until(() => isListening(port));
+  const key = join(stage.folder, "fleet.key");
+  createKeyFile(key);
+  const flags = ["--nats", `nats://127.0.0.1:${port}`, "--key", key];
+  return {
+    host: await startPcx(stage, { name: "host", args: ["host", ...flags], config }),
+    startGateway: (name, core) => startPcx(stage, { name, args: ["gateway", ...flags], core }),
+  };
+}

@@ -1,0 +1,87 @@
+/** Other proxies. Each keeps its connections alive, verifies the upstream and adds the key, in one process. */
+import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+import { HEADERS, PATH } from "../pcx.ts";
+import type { Stage } from "../stage.ts";
+import type { Upstream } from "../upstream.ts";
+import { findProgram, freePort, isListening } from "./machine.ts";
+import { say } from "./report.ts";
+import type { Contender } from "./rounds.ts";
+import type { Setting } from "./suite.ts";
+
+export const FASTIFY = "@fastify/http-proxy";
+
+/** The command that runs it on this port; undefined if it is not installed. */
+type Peer = (stage: Stage, port: number, upstream: Upstream) => string[] | undefined;
+
+const fastify: Peer = (_, port, { url, key, ca = "" }) => {
+  try {
+    createRequire(import.meta.url).resolve(FASTIFY);
+  } catch {
+    return undefined;
+  }
+  return [process.execPath, fileURLToPath(new URL("fastify-proxy.js", import.meta.url)), `${port}`, url, key, ca];
+};
+
+const nginx: Peer = (stage, port, upstream) => {
+  const program = findProgram("nginx");
+  const scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((use) => `${use}_temp_path nginx-${use};`);
+  const config = `
+    daemon off; master_process off; pid nginx.pid; error_log stderr;
+    events { worker_connections 1024; }
+    http {
+      ${scratch.join(" ")}
+      access_log nginx.log combined buffer=64k flush=100ms;
+      keepalive_requests 100000000;
+      upstream api { server 127.0.0.1:${upstream.port}; keepalive 128; keepalive_requests 100000000; }
+      server {
+        listen 127.0.0.1:${port};
+        location / {
+          proxy_pass https://api;
+          proxy_http_version 1.1;
+          proxy_set_header Connection "";
+          proxy_set_header Authorization "Bearer ${upstream.key}";
+          proxy_ssl_protocols TLSv1.3;
+          proxy_ssl_verify on;
+          proxy_ssl_name localhost;
+          proxy_ssl_trusted_certificate "${upstream.ca}";
+        }
+      }
+    }`;
+  return program ? [program, "-e", "stderr", "-p", stage.folder, "-c", stage.write("nginx.conf", config)] : undefined;
+};
+
+const haproxy: Peer = (stage, port, upstream) => {
+  const program = findProgram("haproxy");
+  const config = `
+    global
+      nbthread 1
+      maxconn 400
+    listen api
+      mode http
+      bind 127.0.0.1:${port}
+      timeout connect 10s
+      timeout client 60s
+      timeout server 60s
+      http-reuse always
+      http-request set-header Authorization "Bearer ${upstream.key}"
+      server api 127.0.0.1:${upstream.port} ssl verify required verifyhost localhost ca-file "${upstream.ca}"\n`;
+  return program ? [program, "-db", "-f", stage.write("haproxy.cfg", config)] : undefined;
+};
+
+/** Those that are installed. The others are named. */
+export async function startPeers({ stage, core }: Setting, upstream: Upstream): Promise<Contender[]> {
+  const started: Contender[] = [];
+  for (const [name, peer] of Object.entries({ [FASTIFY]: fastify, nginx, HAProxy: haproxy })) {
+    const port = await freePort();
+    const command = peer(stage, port, upstream);
+    if (!command) {
+      say(`${name} is not installed, so it is left out.`);
+      continue;
+    }
+    const { pid, until } = stage.start(command, core);
+    await until(() => isListening(port));
+    started.push({ name, pid, url: `http://127.0.0.1:${port}${PATH}`, headers: HEADERS });
+  }
+  return started;
+}

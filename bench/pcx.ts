@@ -1,0 +1,53 @@
+/** The built `pcx`, started as an operator starts it. */
+import { randomBytes } from "node:crypto";
+import { fileURLToPath } from "node:url";
+import { stringify } from "yaml";
+import type { Stage } from "./stage.ts";
+import type { Upstream } from "./upstream.ts";
+
+export const PCX = [process.execPath, fileURLToPath(new URL("../cli/main.js", import.meta.url))];
+
+/** The token of the caller `bench`. */
+export const TOKEN = randomBytes(24).toString("hex");
+export const HEADERS = { authorization: `Bearer ${TOKEN}` };
+/** Below the upstream's URL. */
+export const PATH = "/v1/orders/42?expand=items";
+
+export interface Tier {
+  /** Also that of its data folder, on the stage. */
+  readonly name: string;
+  /** Such as `["up"]` or `["gateway", "--nats", URL]`. */
+  readonly args: readonly string[];
+  /** The contents of its pcx.yaml. Listeners take any free port. */
+  readonly config?: object;
+  readonly core?: number;
+}
+
+/** Each command announces only its own listeners. */
+export interface RunningTier {
+  readonly name: string;
+  readonly pid: number;
+  readonly gateway: string;
+  readonly admin: string;
+}
+
+export async function startPcx(stage: Stage, { name, args, config, core }: Tier): Promise<RunningTier> {
+  const file = stage.write(`${name}.yaml`, stringify({ listen: "127.0.0.1:0", admin: "127.0.0.1:0", ...config }));
+  const program = stage.start([...PCX, ...args, "--json", "--name", name, "--data", name, "--config", file], core);
+  return { ...(await program.announcement<RunningTier>()), pid: program.pid };
+}
+
+/** A connection with a key to add and mask, rules to match, and an address to guard. */
+export function connectionTo({ url, key, ca }: Upstream): object {
+  return {
+    url,
+    auth: { type: "bearer", token: key },
+    allow: ["POST /v1/orders", "GET /v1/customers/**", "GET /v1/orders/*"],
+    private: ["127.0.0.1/32"],
+    tls: ca && { ca },
+  };
+}
+
+export function configWith(connections: Readonly<Record<string, object>>): object {
+  return { connections, callers: { bench: { token: TOKEN, connections: Object.keys(connections) } } };
+}
