@@ -5,11 +5,13 @@ import { VERSION } from "../proto/version.ts";
 import { addAccessCommands } from "./commands/access.ts";
 import { addBenchCommand } from "./commands/bench.ts";
 import { addConnectionCommands } from "./commands/connections.ts";
+import { addDoctorCommand } from "./commands/doctor.ts";
 import { addFileCommands } from "./commands/file.ts";
 import { addKeyCommands } from "./commands/keys.ts";
 import { addLogCommands } from "./commands/logs.ts";
 import { addServeCommands } from "./commands/serve.ts";
 import { addStatusCommands } from "./commands/status.ts";
+import { addToolCommands } from "./commands/tools.ts";
 import { printable } from "./output.ts";
 
 // Commands import what is heavy only when they run, which keeps `pcx --help` quick.
@@ -26,9 +28,11 @@ const program = new Command("pcx")
 addFileCommands(program.commandsGroup("Configure:"));
 addConnectionCommands(program);
 addAccessCommands(program);
+addToolCommands(program.commandsGroup("Tools:"));
 addServeCommands(program.commandsGroup("Run:"));
 addStatusCommands(program.commandsGroup("Look:"));
 addLogCommands(program);
+addDoctorCommand(program);
 addBenchCommand(program);
 addKeyCommands(program.commandsGroup("Maintain:"));
 

@@ -1,6 +1,7 @@
 import type * as api from "../proto/api.ts";
 import type { Explanation, Question } from "../proto/explanation.ts";
 import type { Manifest } from "../proto/manifest.ts";
+import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
 import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
 
 export type {
@@ -24,7 +25,7 @@ export type {
   Workspace,
 } from "../proto/api.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
-export type { ClientOptions, Explanation };
+export type { ClientOptions, Explanation, ModuleInfo, Tool };
 
 export interface Resource<View, New, Patch> {
   list(): Promise<View[]>;
@@ -54,6 +55,14 @@ export interface Client {
     list(): Promise<api.Workspace[]>;
     create(name: string): Promise<api.Workspace>;
     delete(name: string): Promise<void>;
+  };
+  readonly tools: {
+    list(): Promise<Tool[]>;
+    call<Reply = Record<string, unknown>>(tool: string, input?: object, options?: CallQuery): Promise<Reply>;
+  };
+  readonly modules: {
+    list(): Promise<ModuleInfo[]>;
+    get(name: string): Promise<ModuleInfo>;
   };
   whoami(): Promise<api.Identity>;
   apply(manifest: Manifest, options?: { dry?: boolean }): Promise<api.Applied>;
@@ -96,6 +105,14 @@ export function createClient(options: ClientOptions): Client {
       list: () => list("/workspaces"),
       create: (name) => send("POST", "/workspaces", { body: { name } }),
       delete: (name) => send("DELETE", `/workspaces/${piece(name)}`),
+    },
+    tools: {
+      list: () => list("/tools"),
+      call: (tool, body, query) => send("POST", `/tools/${piece(tool)}`, { body, query }),
+    },
+    modules: {
+      list: () => list("/modules"),
+      get: (name) => send("GET", `/modules/${piece(name)}`),
     },
     whoami: () => send("GET", "/whoami"),
     apply: (body, query) => send("POST", "/apply", { body, query }),

@@ -33,6 +33,13 @@ export class Exchanges implements ExchangeKeeper {
     return this.#open;
   }
 
+  /** Resolves when those that are open now have ended. */
+  whenIdle(): Promise<unknown> {
+    return Promise.all(
+      Array.from(this.#open, (exchange) => new Promise<void>((resolve) => exchange.onFinish(resolve))),
+    );
+  }
+
   begin(arrival: Arrival, recipient: Recipient): Exchange {
     // Every usual field is named here so that all records share one shape, which keeps them quick to write.
     const record: TrafficRecord = {

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import type { Logger } from "pino";
 import type { Registry } from "prom-client";
 import type { Keyring } from "../access/keyring.ts";
-import { decodeJson, encodeJson } from "../mesh/format.ts";
+import { encodeJson } from "../mesh/format.ts";
 import type { Mesh, Stop } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
 import { waitAtMost } from "../mesh/pacing.ts";
@@ -10,6 +10,7 @@ import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import type { Replica } from "../mesh/replica.ts";
 import { createGuard, type Guard } from "../netguard/guard.ts";
+import { decodeQuestion } from "../proto/gateway-request.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { parseDuration, SECOND } from "../proto/units.ts";
@@ -26,6 +27,8 @@ import { DenyFile } from "./policy/deny-file.ts";
 import { Policy } from "./policy/policy.ts";
 import { Listener } from "./proxy/listener.ts";
 import { ProxyHandler } from "./proxy/proxy.ts";
+import { type GatewayModules, toolHandler } from "./tools/serve-tools.ts";
+import { ToolTraffic } from "./tools/tool-traffic.ts";
 
 const STOPPING: Fault = { code: "unavailable", detail: "this gateway is stopping; send the request again" };
 
@@ -59,6 +62,7 @@ export class Gateway {
   #settings: Settings;
   #maxStaleMs = 0;
   #listener: Listener | undefined;
+  #stopServingHosts: Stop | undefined;
 
   constructor(parts: GatewayParts, settings: Settings) {
     const { name, folder, mesh, replica, outbox, keyring, registry, log } = parts;
@@ -96,11 +100,19 @@ export class Gateway {
   }
 
   /** Takes what hosts ask over the mesh. */
-  async serveHosts(): Promise<void> {
-    const stop = await this.#parts.mesh.requests.serve({ tier: "gateway" }, async ({ body }) =>
-      encodeJson(await explain(decodeJson(body), this.#policy, this.guard)),
-    );
-    this.#stops.push(stop);
+  async serveHosts(modules: GatewayModules): Promise<void> {
+    const { name, mesh, outbox } = this.#parts;
+    const traffic = new ToolTraffic({
+      policy: this.#policy,
+      outbound: this.#outbound,
+      exchanges: this.#exchanges,
+      hindrance: () => this.#hindrance(),
+    });
+    const callTool = toolHandler(name, modules, traffic, outbox);
+    this.#stopServingHosts = await mesh.requests.serve({ tier: "gateway" }, async (request) => {
+      const question = decodeQuestion(request.body);
+      return question ? encodeJson(await explain(question, this.#policy, this.guard)) : callTool(request);
+    });
   }
 
   /** Takes callers' requests. Resolves with the address that was bound. */
@@ -113,7 +125,7 @@ export class Gateway {
       metrics,
       log: this.#parts.log,
       publicUrl: () => this.#settings.publicUrl,
-      hindrance: () => this.unfitness() ?? this.#overload(),
+      hindrance: () => this.#hindrance(),
     });
     this.#listener = new Listener({
       proxy,
@@ -142,7 +154,8 @@ export class Gateway {
 
   /** Takes no new sockets, lets open requests finish for up to `drain`, and then ends the rest. */
   async drain(): Promise<void> {
-    const drained = this.#listener?.drain() ?? Promise.resolve();
+    this.#stopServingHosts?.();
+    const drained = Promise.all([this.#listener?.drain()]).then(() => this.#exchanges.whenIdle());
     await waitAtMost(parseDuration(this.#settings.drain) as number, drained);
     for (const exchange of this.#exchanges.open) exchange.fail(STOPPING);
     await waitAtMost(SECOND, drained);
@@ -150,6 +163,7 @@ export class Gateway {
   }
 
   close(): void {
+    this.#stopServingHosts?.();
     for (const stop of this.#stops) stop();
     this.#denyFile.close();
     this.#shares.close();
@@ -157,9 +171,10 @@ export class Gateway {
     this.guard.close();
   }
 
-  #overload(): Fault | undefined {
+  /** Why no new request can be taken now. */
+  #hindrance(): Fault | undefined {
     const { maxOpenRequests } = this.#settings;
-    if (this.#exchanges.open.size < maxOpenRequests) return undefined;
+    if (this.#exchanges.open.size < maxOpenRequests) return this.unfitness();
     const detail = `this gateway has ${maxOpenRequests} requests open; try again, add gateways, or raise maxOpenRequests`;
     return { code: "overloaded", detail };
   }

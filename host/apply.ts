@@ -4,6 +4,7 @@ import type { Named } from "../proto/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
 import { type Manifest, workspacesOf } from "../proto/manifest.ts";
+import { putModule } from "./modules/declare.ts";
 import { putCaller } from "./resources/callers.ts";
 import { putConnection } from "./resources/connections.ts";
 import { holdsApiDocuments } from "./resources/workspaces.ts";
@@ -12,15 +13,18 @@ import type { Transaction } from "./store/transaction.ts";
 /** Makes what the file owns be exactly what it declares. What is disabled or revoked stays so. */
 export function applyManifest(transaction: Transaction, manifest: Manifest): Change[] {
   removeWhatTheFileOwns(transaction);
-  for (const [workspace, { connections = {}, callers = {} }] of workspacesOf(manifest)) {
+  for (const [workspace, { connections = {}, callers = {}, modules = {} }] of workspacesOf(manifest)) {
     if (workspace !== DEFAULT_WORKSPACE) transaction.put("workspace", [workspace], { name: workspace, owner: "file" });
     for (const [name, spec] of Object.entries(connections))
       putConnection(transaction, { workspace, name }, spec, "file");
+    for (const [name, config] of Object.entries(modules)) putModule(transaction, { workspace, name }, config);
     for (const [name, { token = [], ...spec }] of Object.entries(callers)) {
       putCaller(transaction, { workspace, name }, spec, "file");
       for (const each of [token].flat()) declareToken(transaction, { workspace, name }, each);
     }
   }
+  for (const [name, config] of Object.entries(manifest.nodes ?? {}))
+    transaction.put("node", [name], { name, ...config });
   for (const { id, workspace, caller, owner } of transaction.documents.list("token")) {
     if (owner === "api" && transaction.removes("caller", workspace, caller)) transaction.remove("token", id);
   }
@@ -30,10 +34,11 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
 /** What is declared again is put back, and so is no change. */
 function removeWhatTheFileOwns(transaction: Transaction): void {
   const { documents } = transaction;
-  for (const kind of ["connection", "caller"] as const) {
+  for (const kind of ["connection", "caller", "module"] as const) {
     for (const { workspace, name, owner } of documents.list(kind))
       if (owner === "file") transaction.remove(kind, workspace, name);
   }
+  for (const { name } of documents.list("node")) transaction.remove("node", name);
   for (const { id, owner } of documents.list("token")) if (owner === "file") transaction.remove("token", id);
   for (const { name } of documents.list("workspace").filter(({ owner }) => owner === "file")) {
     if (holdsApiDocuments(documents, name)) transaction.put("workspace", [name], { name, owner: "api" });

@@ -4,6 +4,7 @@ import type { FastifyInstance } from "fastify";
 import type { Logger } from "pino";
 import type { Keyring } from "../access/keyring.ts";
 import { type Change, LOG_NAMES, type Mesh, type Stop } from "../mesh/mesh.ts";
+import type { Outbox } from "../mesh/outbox.ts";
 import { reportTrouble, waitAtMost } from "../mesh/pacing.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
@@ -16,8 +17,11 @@ import { HOUR, parseDuration, parseSize } from "../proto/units.ts";
 import { accessRoutes } from "./api/routes/access.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
 import { observationRoutes } from "./api/routes/observation.ts";
+import { toolRoutes } from "./api/routes/tools.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply.ts";
+import type { BuiltIns } from "./modules/built-in.ts";
+import { Modules } from "./modules/modules.ts";
 import { Principals } from "./principal.ts";
 import { sweepSecrets } from "./store/secrets.ts";
 import { Store } from "./store/store.ts";
@@ -25,7 +29,10 @@ import { Store } from "./store/store.ts";
 const FILE_AUTHOR = "pcx.yaml";
 
 export interface HostParts {
+  readonly name: string;
   readonly mesh: Mesh;
+  readonly outbox: Outbox;
+  readonly builtIns: BuiltIns;
   readonly replica: Replica;
   readonly fleet: Fleet;
   readonly keyring: Keyring;
@@ -40,6 +47,7 @@ export class Host {
   readonly #parts: HostParts;
   readonly #store: Store;
   readonly #principals: Principals;
+  readonly #modules: Modules;
   readonly #stops: Stop[];
   #settings: Settings;
   #server: FastifyInstance | undefined;
@@ -50,6 +58,7 @@ export class Host {
     this.#settings = settings;
     this.#store = new Store(mesh, replica, keyring);
     this.#principals = new Principals(this.#store.documents, parts.ownerToken);
+    this.#modules = new Modules(parts, this.#store, this.#principals.directory);
     const sweeping = reportTrouble(log, {
       failing: "cannot delete unused secrets",
       recovered: "unused secrets are deleted again",
@@ -57,9 +66,14 @@ export class Host {
     const sweeper = setInterval(() => sweepSecrets(mesh, replica).then(sweeping.passed, sweeping.failed), HOUR).unref();
     this.#stops = [
       replica.onChange(() => this.#principals.directory.forget()),
+      replica.onChange((keys) => this.#modules.follow(keys)),
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
     ];
+  }
+
+  get load(): { open: number; finished: number } {
+    return this.#modules.calls.load;
   }
 
   async configure(settings: Settings): Promise<void> {
@@ -69,16 +83,20 @@ export class Host {
     await Promise.all(LOG_NAMES.map((name) => this.#parts.mesh.logs.retain(name, retention)));
   }
 
-  apply(manifest: Manifest): Promise<Change[]> {
+  async apply(manifest: Manifest): Promise<Change[]> {
+    await this.#modules.prepare(manifest);
     return this.#store.change({ author: FILE_AUTHOR, reason: "apply" }, (transaction) =>
       applyManifest(transaction, manifest),
     );
   }
 
   /** Applies only to a store that nothing has been committed to, so that a stale copy of the file reverts nothing. */
-  seed(readManifest: () => Manifest): Promise<Change[] | undefined> {
+  async seed(readManifest: () => Promise<Manifest>): Promise<Change[] | undefined> {
+    if (this.#parts.replica.sequence > 0) return undefined;
+    const manifest = await readManifest();
+    await this.#modules.prepare(manifest);
     return this.#store.change({ author: FILE_AUTHOR, reason: "apply to an empty store" }, (transaction) =>
-      transaction.replica.sequence === 0 ? applyManifest(transaction, readManifest()) : undefined,
+      transaction.replica.sequence === 0 ? applyManifest(transaction, manifest) : undefined,
     );
   }
 
@@ -86,7 +104,12 @@ export class Host {
   async listen({ host, port }: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
     const { mesh, fleet, log, unreadiness, metrics } = this.#parts;
     const store = this.#store;
-    const routes = [...configurationRoutes(store), ...accessRoutes(store), ...observationRoutes(store, mesh, fleet)];
+    const routes = [
+      ...configurationRoutes(store, this.#modules),
+      ...toolRoutes(this.#modules),
+      ...accessRoutes(store),
+      ...observationRoutes(store, mesh, fleet),
+    ];
     const hindrance = (): Failure | undefined => this.staleness();
     this.#server = createServer({
       routes,

@@ -36,6 +36,8 @@ export interface NodeStatus {
   readonly modules: readonly ModuleStatus[];
   /** Requests that are running or waiting. */
   readonly load: number;
+  /** Requests that have ended since it started. */
+  readonly finished: number;
   readonly draining: boolean;
 }
 
@@ -63,7 +65,7 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
     const record = (entry: ModuleLogRecord): void => outbox.add("modules", entry);
     const offLimits = new OffLimits([...protectedPaths, code.folder]);
     const fleet = new Fleet({ ...tested, node, code, blobs: mesh.blobs, offLimits }, ({ workspace, name }, line) =>
-      record({ at: Date.now(), workspace, module: name, node, ...line }),
+      record({ at: new Date().toISOString(), workspace, module: name, node, ...line }),
     );
     let drained: Promise<void> | undefined;
     const supervisorFor = (spec: ModuleSpec, purpose: "call" | "describe"): Supervisor => {
@@ -77,10 +79,14 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
       call: (spec, call, hooks) => supervisorFor(spec, "call").call(call, hooks),
     });
     const open = new Set<Promise<unknown>>();
+    let finished = 0;
     const stopServing = await mesh.requests.serve({ tier: "node", name: node }, (request) => {
       const reply = handle(request);
       open.add(reply);
-      return reply.finally(() => open.delete(reply));
+      return reply.finally(() => {
+        open.delete(reply);
+        finished++;
+      });
     });
 
     async function drain(timeoutMs: number): Promise<void> {
@@ -91,7 +97,13 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
     }
 
     return {
-      status: () => ({ sandbox: report, modules: fleet.status(), load: open.size, draining: drained !== undefined }),
+      status: () => ({
+        sandbox: report,
+        modules: fleet.status(),
+        load: open.size,
+        finished,
+        draining: drained !== undefined,
+      }),
       drain(timeoutMs = DEFAULT_DRAIN_MS) {
         drained ??= drain(timeoutMs);
         return drained;

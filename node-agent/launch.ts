@@ -2,7 +2,7 @@ import { dirname } from "node:path";
 import type { Blobs } from "../mesh/mesh.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { LogLine } from "../proto/module/call.ts";
-import { DEFAULT_MODULE_LIMITS, type ModuleSpec } from "../proto/module/spec.ts";
+import { DEFAULT_MODULE_LIMITS, type ModuleSpec, runsWithoutSandbox } from "../proto/module/spec.ts";
 import type { CodeStore } from "./code/store.ts";
 import { checkDirectory, type OffLimits } from "./grants.ts";
 import type { Launched } from "./module-process.ts";
@@ -46,9 +46,8 @@ export async function launch(site: LaunchSite, spec: ModuleSpec, log: (line: Log
   }
 }
 
-function sandboxFor({ sandbox, report, node }: LaunchSite, { source, grants }: ModuleSpec): Sandbox {
+function sandboxFor({ sandbox, report, node }: LaunchSite, spec: ModuleSpec): Sandbox {
   if (sandbox) return sandbox;
-  const reachesOut = [grants.files, grants.processes, grants.network].some((list) => list && list.length > 0);
-  if ("builtIn" in source && !reachesOut) return unconfined;
+  if (runsWithoutSandbox(spec)) return unconfined;
   throw new PcxError("unavailable", `the node ${node} has no working sandbox: ${report.problem}; see pcx doctor`);
 }

@@ -1,5 +1,6 @@
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
+import type { ModuleShape, NodeConfig } from "./module/config.ts";
 
 /** Who may change a document: what the file declares, only the file changes or removes. */
 export type Owner = "file" | "api";
@@ -11,6 +12,9 @@ export interface Named {
 
 export type ConnectionDocument = Named & ConnectionShape & { readonly owner: Owner; readonly secret?: string };
 export type CallerDocument = Named & CallerSpec & { readonly owner: Owner };
+/** `package` is a blob's hash, and `secret` holds the settings. */
+export type ModuleDocument = Named &
+  ModuleShape & { readonly owner: Owner; readonly package?: string; readonly secret?: string };
 
 export interface TokenDocument {
   readonly id: string;
@@ -33,6 +37,8 @@ export interface DocumentsByKind {
   connection: ConnectionDocument;
   caller: CallerDocument;
   token: TokenDocument;
+  module: ModuleDocument;
+  node: NodeConfig & { readonly name: string };
   "disabled-connection": SwitchDocument;
   "disabled-caller": SwitchDocument;
   "revoked-token": SwitchDocument;

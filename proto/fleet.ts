@@ -5,6 +5,22 @@ export type Tier = z.infer<typeof Tier>;
 
 const Words = z.string().max(2000);
 
+const NodeReport = z.object({
+  sandbox: z.object({ holds: z.boolean(), mechanism: Words, boundedBy: Words }),
+  modules: z
+    .array(
+      z.object({
+        workspace: Words,
+        name: Words,
+        health: Words,
+        pid: z.number().optional(),
+        running: z.number(),
+        waiting: z.number(),
+      }),
+    )
+    .max(1000),
+});
+
 /** What a process says of itself. */
 export const ProcessReport = z.object({
   tiers: z.array(Tier).max(3),
@@ -26,6 +42,7 @@ export const ProcessReport = z.object({
     .optional(),
   outbox: z.object({ batches: z.number(), bytes: z.number(), dropped: z.number() }),
   keys: z.array(Words).max(100).optional().describe("The ids of the keys in its key file."),
+  node: NodeReport.optional().describe("Of a node agent that takes calls."),
 });
 export type ProcessReport = z.infer<typeof ProcessReport>;
 

@@ -2,7 +2,21 @@ import type { CallerSpec } from "./caller.ts";
 import type { Named } from "./documents.ts";
 import type { Question } from "./explanation.ts";
 
-/** What a host asks of a gateway over the mesh. The answer is an `Explanation`. */
+/** The answer is an `Explanation`. */
 export interface ExplainRequest extends Omit<Question, "caller"> {
   readonly caller: Named & CallerSpec;
+}
+
+/** What a host asks of a gateway over the mesh, besides tool calls. */
+export type GatewayQuestion = { readonly op: "explain" } & ExplainRequest;
+
+/** A tool call starts with `{`. */
+const QUESTION_MARK = "?";
+
+export function encodeQuestion(question: GatewayQuestion): Buffer {
+  return Buffer.from(QUESTION_MARK + JSON.stringify(question));
+}
+
+export function decodeQuestion(body: Uint8Array): GatewayQuestion | undefined {
+  return body[0] === QUESTION_MARK.charCodeAt(0) ? JSON.parse(Buffer.from(body.subarray(1)).toString()) : undefined;
 }

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { CallerSpec, Token } from "./caller.ts";
 import { ConnectionSpec } from "./connection.ts";
 import { DEFAULT_WORKSPACE, Name } from "./fields.ts";
+import { ModuleConfig, ModuleName, NodeConfig } from "./module/config.ts";
 
 const MAX_TOKENS_IN_FILE = 20;
 
@@ -15,15 +16,17 @@ const DeclaredCaller = CallerSpec.safeExtend({
 const WorkspaceManifest = z.strictObject({
   connections: z.record(Name, ConnectionSpec).optional(),
   callers: z.record(Name, DeclaredCaller).optional(),
+  modules: z.record(ModuleName, ModuleConfig).optional(),
 });
 export type WorkspaceManifest = z.infer<typeof WorkspaceManifest>;
 
 /** All that `pcx.yaml` declares for the fleet, with its values filled in. */
 export const Manifest = WorkspaceManifest.extend({
   workspaces: z.record(Name, WorkspaceManifest).optional(),
+  nodes: z.record(Name, NodeConfig).optional(),
 }).superRefine((manifest, context) => {
   const complain = (path: string[], message: string): void => context.addIssue({ code: "custom", path, message });
-  if (manifest.workspaces?.[DEFAULT_WORKSPACE] && (manifest.connections || manifest.callers)) {
+  if (manifest.workspaces?.[DEFAULT_WORKSPACE] && (manifest.connections || manifest.callers || manifest.modules)) {
     complain(
       ["workspaces", DEFAULT_WORKSPACE],
       "the top level already is the workspace default; declare it in one place",

@@ -40,7 +40,8 @@ export function addFileCommands(program: Command): void {
     .action(
       hostAction<FileOptions>(async ({ options: { config, dry }, output, client }) => {
         const { ConfigFile } = await import("../config/config-file.ts");
-        const applied = await client.apply(new ConfigFile(config).manifest(), { dry });
+        const { withPackages } = await import("../config/packages.ts");
+        const applied = await client.apply(await withPackages(new ConfigFile(config).manifest()), { dry });
         const { length } = applied.changes;
         const summary = `${length || "No"} change${length === 1 ? "" : "s"}${length === 0 ? "" : dry ? " would be made" : " made"}.`;
         await output.one(applied, [...applied.changes.flatMap(describeDifference), summary]);

@@ -48,4 +48,8 @@ export function addServeCommands(program: Command): void {
         (await import("../serve/gateway.ts")).runGateway(options, output),
       ),
     );
+
+  inMesh("node", "run a node agent of a mesh: modules, in the sandbox").action(
+    action<ServeOptions>(async ({ options, output }) => (await import("../serve/node.ts")).runNode(options, output)),
+  );
 }

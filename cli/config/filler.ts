@@ -6,7 +6,8 @@ import { readTextFile } from "../../proto/text-file.ts";
 const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
 
 /** By their keys, joined with spaces: the values that are paths, and those whose file's text takes their place. */
-const PATHS = /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile)$/;
+const PATHS =
+  /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile|(workspaces \S+ )?modules \S+ (grants files \d+ )?path)$/;
 const INCLUDED = /^(workspaces \S+ )?(connections \S+ )?tls ca$/;
 
 /** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */

@@ -1,8 +1,10 @@
 import { newToken } from "../../access/tokens.ts";
 import { Host } from "../../host/host.ts";
 import { ConfigFile } from "../config/config-file.ts";
+import { withPackages } from "../config/packages.ts";
 import type { Output } from "../output.ts";
 import { removeOwnerFile, writeOwnerFile } from "../owner-file.ts";
+import { builtInsOfHost } from "./built-ins.ts";
 import { type Configuration, followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { Life } from "./life.ts";
 import { explainListenError, localUrl, readIdentity, urlOf } from "./listening.ts";
@@ -21,11 +23,14 @@ export async function startHost(
   data: string,
   metrics: () => Promise<string>,
 ): Promise<RunningHost> {
-  const { life, mesh } = member;
+  const { name, life, mesh, outbox } = member;
   const token = newToken();
   const parts = {
     ...configuration,
+    name,
     mesh,
+    outbox,
+    builtIns: builtInsOfHost(mesh),
     ownerToken: token,
     log: life.log,
     metrics,
@@ -48,7 +53,7 @@ export async function startHost(
       host.renewCertificate(renewed);
       writeOwnerFile(data, { url: localUrl(url), token, cert: renewed.cert });
     });
-    member.add({ tier: "host", url, unreadiness: () => host.staleness() });
+    member.add({ tier: "host", url, load: () => host.load, unreadiness: () => host.staleness() });
     return url;
   }
   return { host, listen };
@@ -67,7 +72,7 @@ export function runHost(options: ServeOptions, output: Output): Promise<void> {
     const configuration = unlockConfiguration(member, replica, options.key as string);
 
     const { host, listen } = await startHost(member, configuration, options.data, () => member.registry.metrics());
-    const seeded = file && (await host.seed(() => file.manifest()));
+    const seeded = file && (await host.seed(() => withPackages(file.manifest())));
     if (file && !seeded)
       life.log.info("the store is not empty, so the file's connections and callers were left to `pcx apply`");
     const admin = await listen();

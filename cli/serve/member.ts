@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { collectDefaultMetrics, Gauge, register as registry } from "prom-client";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { type Outbox, openOutbox } from "../../mesh/outbox.ts";
-import { announcePresence } from "../../mesh/presence.ts";
+import { type Announcer, announcePresence } from "../../mesh/presence.ts";
 import type { Failure } from "../../proto/failure.ts";
 import type { ProcessReport, Tier } from "../../proto/fleet.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -44,6 +44,7 @@ export class Member implements Seat {
   readonly #parts: Part[] = [];
   readonly #startedAt = new Date().toISOString();
   #starting = true;
+  #announcer: Announcer | undefined;
   #measured = { at: performance.now(), cpu: process.cpuUsage(), finished: 0, rates: { cpu: 0, perSecond: 0 } };
 
   static async join(life: Life, seat: Seat, mesh: Mesh): Promise<Member> {
@@ -75,7 +76,16 @@ export class Member implements Seat {
   /** Call when every part has started. From then on the fleet hears of this process. */
   ready(): void {
     this.#starting = false;
-    this.life.onStop(announcePresence(this.mesh, () => this.#report()).leave);
+    this.#announcer = announcePresence(this.mesh, () => this.#report());
+    this.life.onStop(() => {
+      this.#announcer?.leave();
+      this.#announcer = undefined;
+    });
+  }
+
+  /** Tells the fleet of a change now, without waiting for the next round. */
+  announce(): void {
+    this.#announcer?.announce();
   }
 
   unreadiness(): Failure | undefined {

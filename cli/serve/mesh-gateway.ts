@@ -1,5 +1,6 @@
 import { hasCode } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
+import { GATEWAY_MODULES } from "./built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { openToCallers, startGateway } from "./gateway-tier.ts";
 import type { Life } from "./life.ts";
@@ -33,7 +34,7 @@ export async function startMeshGateway(
   forbidNats();
   life.onStop(mesh.onAddresses(forbidNats));
   gateway.forbidUrls(otherUrls);
-  await gateway.serveHosts();
+  await gateway.serveHosts(GATEWAY_MODULES);
   const url = await openToCallers(member, gateway);
   member.ready();
   return url;

@@ -17,3 +17,8 @@ export function openNats(nats: Settings["nats"], role: Tier, name: string, log: 
   const pem = tls && Object.fromEntries(Object.entries(tls).map(([part, path]) => [part, readTextFile(path)]));
   return openNatsMesh({ servers, name, role, credentials: credentialsOf(nats), tls: pem, log });
 }
+
+export function natsUser({ user, servers = [] }: Settings["nats"]): string | undefined {
+  const url = URL.parse(servers[0]?.split(",")[0] ?? "");
+  return user ?? (url?.password ? decodeURIComponent(url.username) : undefined);
+}

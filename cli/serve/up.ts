@@ -4,7 +4,9 @@ import { createKeyFile } from "../../access/keyring.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { Documents } from "../../proto/documents.ts";
 import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config/config-file.ts";
+import { withPackages } from "../config/packages.ts";
 import type { Output } from "../output.ts";
+import { GATEWAY_MODULES } from "./built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { demoWouldHarm, startDemo } from "./demo.ts";
 import { openToCallers, startGateway } from "./gateway-tier.ts";
@@ -12,6 +14,7 @@ import { startHost } from "./host.ts";
 import { Life } from "./life.ts";
 import { localUrl, readIdentity } from "./listening.ts";
 import { Member } from "./member.ts";
+import { startNode } from "./node.ts";
 import { type ServeOptions, seatOf, settingsOf } from "./options.ts";
 import { Workers } from "./workers.ts";
 
@@ -40,13 +43,13 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(life);
     const { host, listen } = await startHost(member, configuration, data, () => workers.metrics());
     const declared = manifest ?? demo?.manifest;
-    if (declared) await host.apply(declared);
+    if (declared) await host.apply(await withPackages(declared, file?.files));
     else life.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
     // What an earlier run left in the outbox is in the log before anyone can ask.
     await member.outbox.flush();
 
     const gateway = startGateway(member, configuration);
-    await gateway.serveHosts();
+    await gateway.serveHosts(GATEWAY_MODULES);
     const admin = await listen();
     gateway.forbidUrls([admin]);
     const url =
@@ -61,14 +64,20 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
       try {
         const settings = settingsOf(options, changed);
         for (const pair of Object.values(settings.tls)) readIdentity(pair);
-        const changes = await host.apply(changed.manifest());
+        const changes = await host.apply(await withPackages(changed.manifest(), changed.files));
         await life.adopt(settings);
         life.log.info({ changes: changes.length }, "applied the changed file");
       } finally {
         for (const read of changed.files) files.add(read);
       }
     });
+    // Trying the sandbox takes a moment, which the gateway need not wait for. A call that needs the node does.
+    startNode(member, options, file).catch((error: unknown) =>
+      life.log.error({ err: error }, "the node agent did not start"),
+    );
     member.ready();
+    // First of all, since the host's open calls still need the gateway and the node.
+    life.onStop(() => host.close());
     const commands = demo?.commands(localUrl(url));
     await output.one({ name: seat.name, gateway: url, admin, demo: commands }, banner(url, admin, commands));
   });

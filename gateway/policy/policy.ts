@@ -1,12 +1,16 @@
+import { LRUCache } from "lru-cache";
 import { Directory, type Identity } from "../../access/directory.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { Documents, type Named } from "../../proto/documents.ts";
+import type { CallContext } from "../../proto/module/call.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import { denied, type Fault } from "../fault.ts";
 import { Connections } from "./connections.ts";
 import type { DenyFile } from "./deny-file.ts";
 import { Sender } from "./sender.ts";
+
+const MAX_REMEMBERED_RIGHTS_CHARACTERS = 8_000_000;
 
 function callerDisabled(name: string): Fault {
   return denied("caller disabled", `caller ${name} is disabled; \`pcx caller enable ${name}\` turns it on`);
@@ -20,6 +24,10 @@ export class Policy {
   readonly #denyFile: DenyFile;
   // The directory makes new identities after each change, which retires the senders that were built on the old.
   readonly #senders = new WeakMap<Identity, Sender>();
+  readonly #sendersOfCalls = new LRUCache<string, Sender>({
+    maxSize: MAX_REMEMBERED_RIGHTS_CHARACTERS,
+    sizeCalculation: (_, key) => key.length,
+  });
 
   constructor(replica: Replica, keyring: Keyring, denyFile: DenyFile) {
     this.#denyFile = denyFile;
@@ -40,9 +48,9 @@ export class Policy {
   }
 
   /** The same, for a caller on whose behalf a host asks. */
-  barToCaller(caller: Named): Fault | undefined {
+  barToCaller(caller: Named, tokenId?: string): Fault | undefined {
     const disabled = this.#documents.get("disabled-caller", caller.workspace, caller.name);
-    return disabled ? callerDisabled(caller.name) : this.#denyFile.barTo(caller);
+    return disabled ? callerDisabled(caller.name) : this.#denyFile.barTo(caller, tokenId);
   }
 
   senderOf(identity: Identity): Sender {
@@ -54,7 +62,17 @@ export class Policy {
     return sender;
   }
 
+  /** The host has said whose call it is, and what rights they have. */
+  senderOfCall({ workspace, sender: { kind, name }, origin }: CallContext): Sender {
+    const holder = { ...origin?.rights, workspace, name };
+    const key = kind + JSON.stringify(holder);
+    const sender = this.#sendersOfCalls.get(key) ?? new Sender(holder, this.connections, kind);
+    this.#sendersOfCalls.set(key, sender);
+    return sender;
+  }
+
   forget(changedKeys: readonly string[]): void {
+    this.#sendersOfCalls.clear();
     this.#directory.forget();
     this.connections.forget(changedKeys);
   }

@@ -28,7 +28,9 @@ function refuse(rule: string, why: string, destination?: Destination): Refusal {
 /** Decides what one sender may reach. It remembers what it works out, so it lasts only until the next change. */
 export class Sender {
   readonly #workspace: string;
-  readonly #name: string;
+  /** As a refusal names it: `caller ci`. */
+  readonly #who: string;
+  readonly #key: string;
   readonly #connections: Connections;
   readonly #rights: Rights;
   readonly #granted: readonly Range[];
@@ -38,17 +40,18 @@ export class Sender {
   readonly #ownBounds: readonly Bound[];
   readonly #accesses = new Map<string, Access>();
 
-  constructor(caller: Named & CallerSpec, connections: Connections) {
+  constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller") {
     const { workspace, name, limits } = caller;
     this.#workspace = workspace;
-    this.#name = name;
+    this.#who = `${kind} ${name}`;
+    this.#key = `${kind}/${workspace}/${name}`;
     this.#connections = connections;
     this.#rights = new Rights(rightsOfCaller(caller));
     this.#granted = (caller.private ?? []).map(parseRange);
     this.#reportsOnly = caller.mode === "report";
     this.#limits = limits;
     this.#perHost = caller.perHost ?? limits?.perHost;
-    this.#ownBounds = boundsOf(`caller/${workspace}/${name}`, `caller ${name}`, limits);
+    this.#ownBounds = boundsOf(this.#key, this.#who, limits);
   }
 
   has(connection: string): boolean {
@@ -69,7 +72,7 @@ export class Sender {
       const callersRule = paths.match(method, segments);
       const connectionsRule = connection.allow ? connection.allow.match(method, segments) : callersRule;
       if (!callersRule || !connectionsRule) {
-        const list = callersRule ? `connection ${name}` : `caller ${this.#name} for connection ${name}`;
+        const list = callersRule ? `connection ${name}` : `${this.#who} for connection ${name}`;
         const why = `${method} ${path || "/"} matches no rule in the allow list of ${list}; add a rule there to let it pass`;
         return refuse(callersRule ? "connection's allow" : "caller's allow", why, destination);
       }
@@ -83,21 +86,21 @@ export class Sender {
     const endpoint = endpointOf(url);
     const { host, port } = endpoint;
     // A pool of the sender's own, because some schemes (NTLM) sign in the socket and not the request.
-    const poolKey = `${this.#workspace}/${this.#name} ${url.origin} ${this.#rights.spec.private ?? ""}`;
+    const poolKey = `${this.#key} ${url.origin} ${this.#rights.spec.private ?? ""}`;
     const destination = { ...endpoint, granted: this.#granted, poolKey };
 
     const barred = this.#rights.denyHosts.match(host, port);
     if (barred) {
       return refuse(
         `denyHosts: ${barred}`,
-        `${host}:${port} matches ${barred} in the denyHosts of caller ${this.#name}`,
+        `${host}:${port} matches ${barred} in the denyHosts of ${this.#who}`,
         destination,
       );
     }
     const pattern = this.#rights.hosts.match(host, port);
     const unlisted = pattern
       ? undefined
-      : `${host}:${port} is not among the hosts of caller ${this.#name}; add it there to let it pass`;
+      : `${host}:${port} is not among the hosts of ${this.#who}; add it there to let it pass`;
     if (unlisted && !this.#reportsOnly) return refuse("hosts", unlisted, destination);
     return {
       allow: true,
@@ -116,7 +119,7 @@ export class Sender {
     if (!paths || !connection) {
       return refuse(
         "connections",
-        `caller ${this.#name} has no connection ${name}; check the name, or add it to the caller's connections`,
+        `${this.#who} has no connection ${name}; check the name, or add it to its connections`,
       );
     }
     if (this.#connections.isDisabled(this.#workspace, name)) {
@@ -139,7 +142,7 @@ export class Sender {
 
   #boundsToward(host: string): readonly Bound[] {
     if (!this.#perHost) return this.#ownBounds;
-    const key = `host/${this.#workspace}/${this.#name}/${host}`;
-    return [...boundsOf(key, `caller ${this.#name} toward ${host}`, this.#perHost), ...this.#ownBounds];
+    const key = `host/${this.#key}/${host}`;
+    return [...boundsOf(key, `${this.#who} toward ${host}`, this.#perHost), ...this.#ownBounds];
   }
 }

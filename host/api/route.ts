@@ -16,8 +16,8 @@ export interface Asked<Query = unknown, Body = unknown> {
   readonly body: Body;
   readonly requestId: string;
   readonly client: string;
-  /** Aborts if the client leaves. */
-  readonly signal: AbortSignal;
+  /** Calls back if the client leaves before its answer. */
+  onLeave(listener: () => void): void;
   /** One commit, in the principal's name. */
   change<T>(reason: string, edit: (transaction: Transaction) => T): Promise<T>;
 }

@@ -109,11 +109,7 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
     body: route.body && parse(route.body, request.body ?? {}),
     requestId: request.id,
     client: request.ip,
-    get signal() {
-      const leaving = new AbortController();
-      reply.raw.once("close", () => reply.raw.writableFinished || leaving.abort());
-      return leaving.signal;
-    },
+    onLeave: (listener) => reply.raw.once("close", () => reply.raw.writableFinished || listener()),
     change: (reason, edit) => store.change({ author: authorOf(principal), reason }, edit),
   };
 }

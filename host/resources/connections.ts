@@ -1,8 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import { bindingOf, openConnectionSecret } from "../../access/connection-secret.ts";
 import { keyIdOf } from "../../access/keyring.ts";
 import type { Connection, ConnectionPatch, SecretInfo } from "../../proto/api.ts";
-import { type ConnectionSecret, ConnectionSpec } from "../../proto/connection.ts";
+import { ConnectionSpec } from "../../proto/connection.ts";
 import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { parse } from "../../proto/mistakes.ts";
@@ -19,10 +18,10 @@ export function viewOfConnection(documents: Documents, document: ConnectionDocum
 export function putConnection(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner): void {
   const { workspace, name } = named;
   const { auth, headers, ...plain } = spec;
+  const storedId = transaction.documents.get("connection", workspace, name)?.secret;
+  const binding = bindingOf({ workspace, name, url: spec.url });
   const secret =
-    auth || headers
-      ? sealUnlessUnchanged(transaction, { workspace, name, url: spec.url }, withPatch({}, { auth, headers }))
-      : undefined;
+    auth || headers ? transaction.sealUnlessSame(binding, withPatch({}, { auth, headers }), storedId) : undefined;
   const document = {
     workspace,
     name,
@@ -33,28 +32,6 @@ export function putConnection(transaction: Transaction, named: Named, spec: Conn
     secret,
   };
   transaction.put("connection", [workspace, name], document, secret);
-}
-
-/** An unchanged secret keeps its id, so that applying the same file again changes nothing. */
-function sealUnlessUnchanged(
-  transaction: Transaction,
-  connection: Named & { url: string },
-  secret: ConnectionSecret,
-): string {
-  const stored = transaction.documents.get("connection", connection.workspace, connection.name);
-  const binding = bindingOf(connection);
-  const unchanged =
-    stored?.secret && bindingOf(stored) === binding && isDeepStrictEqual(openIfSound(transaction, stored), secret);
-  return unchanged ? (stored.secret as string) : transaction.seal(binding, secret);
-}
-
-function openIfSound({ keyring, replica }: Transaction, stored: ConnectionDocument): ConnectionSecret | undefined {
-  try {
-    return openConnectionSecret(stored, keyring, replica);
-  } catch {
-    // Setting it again is how a damaged secret is mended.
-    return undefined;
-  }
 }
 
 export function updateConnection(transaction: Transaction, target: Target, patch: ConnectionPatch): void {

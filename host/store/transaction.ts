@@ -42,6 +42,17 @@ export class Transaction {
     return id;
   }
 
+  /** An unchanged secret keeps its id, so that applying the same file again changes nothing. */
+  sealUnlessSame(binding: string, secret: unknown, storedId: string | undefined): string {
+    const sealed = storedId === undefined ? undefined : this.replica.secret(storedId);
+    try {
+      if (sealed && isDeepStrictEqual(this.keyring.open(binding, sealed), secret)) return storedId as string;
+    } catch {
+      // Sealed for another origin, or damaged. Sealing it again mends both.
+    }
+    return this.seal(binding, secret);
+  }
+
   changes(): Change[] {
     return [...this.#after]
       .map(([key, after]) => ({ key, before: this.replica.get(key) ?? null, after }))

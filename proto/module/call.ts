@@ -1,3 +1,4 @@
+import type { CallerSpec } from "../caller.ts";
 import { PcxError } from "../failure.ts";
 import type { Declaration } from "./declaration.ts";
 import type { Json, JsonObject } from "./json.ts";
@@ -25,6 +26,17 @@ export interface CallContext {
   readonly dirs?: readonly string[];
   /** The module's settings in this workspace, with secrets opened. */
   readonly settings?: JsonObject;
+  /** Only for a module that runs in a gateway. */
+  readonly origin?: CallOrigin;
+}
+
+/** What a gateway needs to check and log the requests of a call. */
+export interface CallOrigin {
+  readonly requestId: string;
+  readonly tokenId?: string;
+  readonly client?: string;
+  /** The sender's. */
+  readonly rights: CallerSpec;
 }
 
 export interface Call {

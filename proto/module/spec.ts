@@ -35,6 +35,11 @@ export interface ModuleSpec {
   readonly limits?: Partial<ModuleLimits>;
 }
 
+/** Our own code, given no way to touch the machine. */
+export function runsWithoutSandbox({ source, grants }: ModuleSpec): boolean {
+  return "builtIn" in source && ![grants.files, grants.processes, grants.network].some((list) => list?.length);
+}
+
 const text = z.string().min(1);
 const bound = z.int().positive().optional();
 

@@ -20,7 +20,7 @@ const MAX_DETAIL_CHARACTERS = 16 * KiB;
 
 /** One record of the `modules` log. */
 export interface ModuleLogRecord extends LogLine {
-  readonly at: number;
+  readonly at: string;
   readonly workspace: string;
   readonly module: string;
   /** The process that ran it. */
@@ -79,7 +79,7 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
       log(line) {
         const { id: call, run, step } = context;
         const { workspace, name: module } = spec;
-        server.record({ at: Date.now(), workspace, module, node: server.node, ...line, call, run, step });
+        server.record({ at: new Date().toISOString(), workspace, module, node: server.node, ...line, call, run, step });
         keep(line);
       },
     };

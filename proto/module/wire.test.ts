@@ -42,7 +42,7 @@ test("a call carries its spec, context, nested calls, events and log lines", asy
   const line = { level: "warn", message: "one\ntwo", fields: { n: 1 } };
   expect(heard).toEqual([["seen", { text: "a\nb" }], line]);
   const where = { workspace: "default", module: "echo", node: "n1", call: "call-1", run: "r1", step: "s1" };
-  expect(records).toEqual([{ at: expect.any(Number), ...where, ...line }]);
+  expect(records).toEqual([{ at: expect.any(String), ...where, ...line }]);
 });
 
 test("only a call that no tool saw is undelivered, whatever its code", async () => {

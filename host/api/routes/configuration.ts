@@ -4,6 +4,7 @@ import * as api from "../../../proto/api.ts";
 import { Manifest } from "../../../proto/manifest.ts";
 import { applyManifest } from "../../apply.ts";
 import { differenceOf } from "../../audit.ts";
+import type { Modules } from "../../modules/modules.ts";
 import {
   listSecrets,
   putConnection,
@@ -17,7 +18,7 @@ import { type Route, route } from "../route.ts";
 import { listOf, resourceRoutes } from "./standing.ts";
 
 /** The file, connections, and their secrets. */
-export function configurationRoutes(store: Store): Route[] {
+export function configurationRoutes(store: Store, modules: Modules): Route[] {
   return [
     route({
       id: "apply",
@@ -30,6 +31,7 @@ export function configurationRoutes(store: Store): Route[] {
       maxBodyBytes: MAX_COMMIT_BYTES,
       reply: api.Applied,
       async answer({ query: { dry = false }, body, change }) {
+        await modules.prepare(body, dry);
         const changes = dry
           ? await store.preview((transaction) => applyManifest(transaction, body))
           : await change("apply", (transaction) => applyManifest(transaction, body));

@@ -1,9 +1,9 @@
-import { decodeJson, encodeJson } from "../../../mesh/format.ts";
+import { decodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
 import * as api from "../../../proto/api.ts";
 import { Explanation, Question } from "../../../proto/explanation.ts";
-import type { ExplainRequest } from "../../../proto/gateway-request.ts";
+import { encodeQuestion } from "../../../proto/gateway-request.ts";
 import { SECOND } from "../../../proto/units.ts";
 import { readAudit } from "../../audit.ts";
 import { searchLogs } from "../../logs/search.ts";
@@ -59,10 +59,8 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
         if (name !== undefined && name !== principal.caller.name) requireStanding(principal, "person");
         const caller =
           name === undefined ? { ...principal.caller, workspace } : existing(documents, "caller", { workspace, name });
-        const request: ExplainRequest = { ...question, caller };
-        return decodeJson(
-          await mesh.requests.send({ tier: "gateway" }, encodeJson(request), { timeoutMs: EXPLAIN_TIMEOUT_MS }),
-        );
+        const request = encodeQuestion({ op: "explain", ...question, caller });
+        return decodeJson(await mesh.requests.send({ tier: "gateway" }, request, { timeoutMs: EXPLAIN_TIMEOUT_MS }));
       },
     }),
   ];

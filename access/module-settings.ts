@@ -1,0 +1,19 @@
+import type { ModuleDocument, Named } from "../proto/documents.ts";
+import { PcxError } from "../proto/failure.ts";
+import type { JsonObject } from "../proto/module/json.ts";
+import type { Keyring } from "./keyring.ts";
+
+export function moduleBinding({ workspace, name }: Named): string {
+  return `module ${workspace}/${name}`;
+}
+
+export function openModuleSettings(
+  module: ModuleDocument | undefined,
+  keyring: Keyring,
+  store: { secret(id: string): Uint8Array | undefined },
+): JsonObject | undefined {
+  if (module?.secret === undefined) return undefined;
+  const sealed = store.secret(module.secret);
+  if (!sealed) throw new PcxError("unavailable", `the settings of module ${module.name} are missing; apply them again`);
+  return keyring.open(moduleBinding(module), sealed) as JsonObject;
+}

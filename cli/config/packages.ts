@@ -1,0 +1,15 @@
+import { join } from "node:path";
+import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
+
+/** Puts each module's package in place of its folder, which no host can read. Adds what it packed to `files`. */
+export async function withPackages(manifest: Manifest, files?: Set<string>): Promise<Manifest> {
+  for (const [, { modules = {} }] of workspacesOf(manifest)) {
+    for (const [name, { path, ...config }] of Object.entries(modules)) {
+      if (path === undefined) continue;
+      const { ENTRY_FILES, packFolder } = await import("../../proto/module/package.ts");
+      for (const entry of ENTRY_FILES) files?.add(join(path, entry));
+      modules[name] = { ...config, package: Buffer.from(await packFolder(path)).toString("base64") };
+    }
+  }
+  return manifest;
+}

@@ -1,0 +1,53 @@
+/** Where each built-in runs and what it is given. Each is imported on first use, so a pure proxy loads none. */
+import type { Module } from "../../bindings/typescript/index.ts";
+import type { GatewayModules } from "../../gateway/tools/serve-tools.ts";
+import type { BuiltIn, BuiltIns } from "../../host/modules/built-in.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
+import { PcxError } from "../../proto/failure.ts";
+import type { Grants } from "../../proto/module/grants.ts";
+import type { HttpPort } from "../../proto/module/http-port.ts";
+
+const ON_NODES: Readonly<Record<string, [Grants, () => Promise<Module>]>> = {
+  files: [{ files: [] }, async () => (await import("../../modules-builtin/files/index.ts")).createFilesModule()],
+  git: [
+    { files: [], processes: ["git"] },
+    async () => (await import("../../modules-builtin/git/index.ts")).createGitModule(),
+  ],
+  process: [
+    { files: [], processes: [] },
+    async () => (await import("../../modules-builtin/process/index.ts")).createProcessModule(),
+  ],
+};
+
+const IN_GATEWAYS: Readonly<Record<string, (port: HttpPort) => Promise<Module>>> = {
+  http: async (port) => (await import("../../modules-builtin/http/index.ts")).createHttpModule(port),
+};
+
+/** A host makes the gateway's modules only to read what they declare. */
+const NO_WAY_OUT: HttpPort = { send: () => Promise.reject(new PcxError("internal", "only a gateway dials out")) };
+
+function builtIn(runsOn: BuiltIn["runsOn"], grants: Grants, create: () => Promise<Module>): BuiltIn {
+  return { runsOn, grants, load: async () => (await create()).inProcess() };
+}
+
+export function builtInsOfHost(mesh: Mesh): BuiltIns {
+  return new Map([
+    [
+      "memory",
+      builtIn("host", {}, async () =>
+        (await import("../../modules-builtin/memory/index.ts")).createMemoryModule(mesh.state),
+      ),
+    ],
+    ...Object.entries(IN_GATEWAYS).map(
+      ([name, create]) => [name, builtIn("gateway", { network: ["*:*"] }, () => create(NO_WAY_OUT))] as const,
+    ),
+    ...Object.entries(ON_NODES).map(([name, [grants, create]]) => [name, builtIn("node", grants, create)] as const),
+  ]);
+}
+
+export const GATEWAY_MODULES: GatewayModules = new Map(
+  Object.entries(IN_GATEWAYS).map(([name, create]) => [
+    name,
+    async (port: HttpPort) => (await create(port)).inProcess(),
+  ]),
+);

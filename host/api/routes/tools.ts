@@ -1,0 +1,81 @@
+import { z } from "zod";
+import { shortName } from "../../../proto/module/declaration.ts";
+import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import { CallQuery, ModuleInfo, Tool } from "../../../proto/tools-api.ts";
+import { parseDuration } from "../../../proto/units.ts";
+import { callerParty } from "../../call/party.ts";
+import type { Modules } from "../../modules/modules.ts";
+import { listTools, viewOfModule } from "../../modules/views.ts";
+import { type Route, route } from "../route.ts";
+import { listOf } from "./standing.ts";
+
+/** The tool checks its own arguments, so they are not walked or copied here. */
+const AnyObject = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });
+
+export function toolRoutes({ catalog, callerCalls: calls }: Modules): Route[] {
+  return [
+    route({
+      id: "tool.list",
+      method: "GET",
+      path: "/tools",
+      summary: "List the tools that the caller may call",
+      needs: "caller",
+      reply: listOf(Tool),
+      answer: async ({ principal, workspace }) => ({
+        items: await listTools(catalog, workspace, callerParty(principal.caller)),
+      }),
+    }),
+    route({
+      id: "tool.call",
+      method: "POST",
+      path: "/tools/:name",
+      summary: "Call a tool. The body holds its arguments",
+      needs: "caller",
+      query: CallQuery,
+      body: AnyObject,
+      maxBodyBytes: MAX_MESSAGE_BYTES,
+      reply: AnyObject,
+      answer: ({
+        principal,
+        workspace,
+        requestId,
+        client,
+        onLeave,
+        name: tool,
+        body: input,
+        query: { timeout = "60s", idempotencyKey },
+      }) =>
+        calls.call({
+          principal,
+          workspace,
+          requestId,
+          client,
+          onLeave,
+          tool,
+          input,
+          idempotencyKey,
+          timeoutMs: parseDuration(timeout) as number,
+        }),
+    }),
+    route({
+      id: "module.list",
+      method: "GET",
+      path: "/modules",
+      summary: "List the modules, each with what it asks for and what it was given",
+      needs: "person",
+      reply: listOf(ModuleInfo),
+      answer: async ({ workspace }) => ({
+        items: await Promise.all(catalog.names(workspace).map((name) => viewOfModule(catalog, workspace, name))),
+      }),
+    }),
+    route({
+      id: "module.get",
+      method: "GET",
+      path: "/modules/:name",
+      summary: "Show a module",
+      needs: "person",
+      reply: ModuleInfo,
+      answer: ({ workspace, name }) => viewOfModule(catalog, workspace, shortName(name)),
+    }),
+  ];
+}

@@ -1,0 +1,236 @@
+import { setMaxListeners } from "node:events";
+import { createListeners } from "../../mesh/listeners.ts";
+import type { Outbox } from "../../mesh/outbox.ts";
+import { failureOf, PcxError } from "../../proto/failure.ts";
+import {
+  type CallContext,
+  type CallHooks,
+  type LogLine,
+  type NestedCall,
+  UndeliveredError,
+} from "../../proto/module/call.ts";
+import { Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
+import type { Json, JsonObject } from "../../proto/module/json.ts";
+import { callOnNode } from "../../proto/module/wire-client.ts";
+import type { Catalog } from "../modules/catalog.ts";
+import type { DescribedEntry } from "../modules/entry.ts";
+import type { Chain, Hop } from "./chain.ts";
+import { checkCall, type Verdict } from "./check.ts";
+import { moduleParty } from "./party.ts";
+import type { Placement } from "./placement.ts";
+import { type CallRecord, keepRecord } from "./record.ts";
+
+const MAX_OPEN_CALLS = 20_000;
+const MAX_LOGGED_NAME_LENGTH = 200;
+
+export interface ModuleEvent {
+  readonly workspace: string;
+  /** MODULE.EVENT */
+  readonly name: string;
+  readonly payload: Json;
+}
+
+export interface CallsParts {
+  /** This host's name. */
+  readonly name: string;
+  readonly catalog: Catalog;
+  readonly placement: Placement;
+  readonly outbox: Outbox;
+}
+
+/** Every tool call passes here: it is checked, delivered and recorded. */
+export class Calls {
+  readonly load = { open: 0, finished: 0 };
+  readonly events = createListeners<[ModuleEvent]>();
+  readonly #parts: CallsParts;
+
+  constructor(parts: CallsParts) {
+    this.#parts = parts;
+  }
+
+  /** Fails with a `PcxError`, which is an `UndeliveredError` if the tool never saw the call. */
+  async call(chain: Chain, hop: Hop): Promise<JsonObject> {
+    const startedAt = performance.now();
+    const record = openRecord(chain, hop);
+    this.load.open++;
+    try {
+      const { module, tool } = await this.#admit(chain, hop, record);
+      const output = await this.#deliver(chain, hop, module, tool, record);
+      keepRecord(this.#parts.outbox, record, startedAt);
+      return output;
+    } catch (error) {
+      await keepRecord(this.#parts.outbox, record, startedAt, failureOf(error));
+      throw error;
+    } finally {
+      this.load.open--;
+      this.load.finished++;
+    }
+  }
+
+  async #admit(chain: Chain, hop: Hop, record: CallRecord): Promise<Verdict & { allow: true }> {
+    try {
+      if (this.load.open > MAX_OPEN_CALLS)
+        throw new PcxError("overloaded", `this host has ${MAX_OPEN_CALLS} calls open; try again, or add hosts`);
+      const verdict = await inTime(checkCall(this.#parts.catalog, chain, hop), chain, hop);
+      if (!verdict.allow) {
+        record.verdict = "denied";
+        throw verdict.refusal;
+      }
+      const { module, tool } = verdict;
+      Object.assign(record, {
+        tool: `${module.spec.name}.${tool.name}`,
+        module: module.spec.name,
+        effect: tool.effect,
+      });
+      return verdict;
+    } catch (error) {
+      const { code, detail } = failureOf(error);
+      // A module that died while it was being asked for its tools has not seen this call.
+      throw new UndeliveredError(code === "outcome_unknown" ? "unavailable" : code, detail);
+    }
+  }
+
+  async #deliver(
+    chain: Chain,
+    hop: Hop,
+    module: DescribedEntry,
+    tool: ToolDeclaration,
+    record: CallRecord,
+  ): Promise<JsonObject> {
+    const { catalog, placement } = this.#parts;
+    const call = { tool: tool.name, input: hop.input, context: contextOf(chain, hop, module) };
+    const attempt = async (run: (hooks: CallHooks) => Promise<JsonObject>): Promise<JsonObject> => {
+      const hooks = this.#hooksFor(chain, hop, module, tool);
+      try {
+        return await run(hooks);
+      } finally {
+        hooks.end();
+      }
+    };
+    if (module.runsOn === "host") {
+      const running = await catalog.load(module.spec.name);
+      return attempt((hooks) => running.call(call, hooks));
+    }
+    return placement.deliver(module, {
+      repeatable: tool.effect === Effect.READ || (tool.idempotent && hop.idempotencyKey !== undefined),
+      signal: chain.signal,
+      work(send, node) {
+        record.node = node;
+        return attempt((hooks) => callOnNode(send, module.spec, call, hooks));
+      },
+    });
+  }
+
+  /** A call's way back to the host. What is asked on it is asked as the module, and dies with the call. */
+  #hooksFor(chain: Chain, hop: Hop, module: DescribedEntry, tool: ToolDeclaration): CallHooks & { end(): void } {
+    const { workspace, name } = module.spec;
+    const above = { tool: `${name}.${tool.name}`, effect: tool.effect };
+    // Made on first use: most calls make none of their own, and aborting is not free.
+    let below: AbortController | undefined;
+    let nestedCalls = 0;
+    const note = (line: LogLine): void =>
+      this.#parts.outbox.add("modules", {
+        at: new Date().toISOString(),
+        workspace,
+        module: name,
+        node: this.#parts.name,
+        ...line,
+        call: hop.id,
+        run: chain.run,
+        step: chain.step,
+      });
+
+    return {
+      signal: chain.signal,
+      call: ({ timeoutMs = Infinity, ...nested }: NestedCall) => {
+        below ??= manyListeners(new AbortController());
+        const deadline = Math.min(chain.deadline, Date.now() + timeoutMs);
+        const inherited = { ...chain, deadline, depth: chain.depth + 1, above, signal: below.signal };
+        return this.call(inherited, { ...nested, id: `${hop.id}.${++nestedCalls}`, party: moduleParty(module) });
+      },
+      publish: async (event, payload) => {
+        if (tool.effect === Effect.READ)
+          throw new PcxError(
+            "denied",
+            `denied: ${above.tool} is a read tool, so it cannot publish; declare the stronger effect`,
+          );
+        if (!module.declaration.events.some((each) => each.name === event))
+          throw new PcxError("denied", `denied: module ${name} does not declare that event`);
+        note({ level: "info", message: `published ${name}.${event}` });
+        this.events.emit({ workspace, name: `${name}.${event}`, payload });
+      },
+      log(line) {
+        // A node or gateway has already logged what ran there.
+        if (module.runsOn === "host") note(line);
+        chain.onLog?.({ ...line, module: name });
+      },
+      end: () => below?.abort(),
+    };
+  }
+}
+
+function manyListeners(controller: AbortController): AbortController {
+  setMaxListeners(0, controller.signal);
+  return controller;
+}
+
+function openRecord(
+  { requestId, workspace, caller, tokenId, client, run, step }: Chain,
+  { id, party, tool }: Hop,
+): CallRecord {
+  const { kind, name } = party.sender;
+  const sender = kind === "caller" ? undefined : `${kind} ${name}`;
+  const at = new Date().toISOString();
+  return {
+    requestId,
+    call: id,
+    at,
+    workspace,
+    caller,
+    tokenId,
+    client,
+    sender,
+    run,
+    step,
+    tool: tool.slice(0, MAX_LOGGED_NAME_LENGTH),
+    verdict: "allowed",
+  };
+}
+
+function contextOf(
+  chain: Chain,
+  { id, party, idempotencyKey }: Hop,
+  { runsOn, settings }: DescribedEntry,
+): CallContext {
+  const { requestId, workspace, caller, tokenId, client, deadline, run, step } = chain;
+  const origin = runsOn === "gateway" ? { requestId, tokenId, client, rights: party.rights } : undefined;
+  return {
+    id,
+    workspace,
+    caller,
+    sender: party.sender,
+    deadline,
+    run,
+    step,
+    idempotencyKey,
+    dirs: party.dirs,
+    settings,
+    origin,
+  };
+}
+
+/** The check waits only when it has to start a module to ask for its tools. */
+function inTime<T>(work: Promise<T>, { deadline, signal }: Chain, { tool }: Hop): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const cancel = (): void => reject(new PcxError("cancelled", `${tool} was cancelled, and had not started`));
+    const timer = setTimeout(
+      () => reject(new PcxError("timeout", `${tool} passed its deadline, and had not started`)),
+      deadline - Date.now(),
+    );
+    signal.addEventListener("abort", cancel);
+    work.then(resolve, reject).finally(() => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", cancel);
+    });
+  });
+}

@@ -1,0 +1,61 @@
+import { PcxError } from "../../proto/failure.ts";
+import { shortName, type ToolDeclaration } from "../../proto/module/declaration.ts";
+import type { Catalog } from "../modules/catalog.ts";
+import type { DescribedEntry } from "../modules/entry.ts";
+import { type Chain, type Hop, isStronger } from "./chain.ts";
+import { noSuchTool } from "./party.ts";
+
+/** No more than a module's usual concurrency, so one that calls itself meets this limit and not its own queue. */
+const MAX_DEPTH = 8;
+
+export type Verdict =
+  | { readonly allow: true; readonly module: DescribedEntry; readonly tool: ToolDeclaration }
+  | { readonly allow: false; readonly refusal: PcxError };
+
+function refuse(refusal: PcxError): Verdict {
+  return { allow: false, refusal };
+}
+
+/** The one check of every tool call. Throws if the tool does not exist, or its module cannot be asked what it has. */
+export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promise<Verdict> {
+  const { party } = hop;
+  const name = hop.tool.startsWith("/") ? await nameOfRpc(catalog, chain.workspace, hop) : shortName(hop.tool);
+  // Rights come first, so that the answer is the same whether or not the tool exists.
+  if (name === undefined || !party.mayCall(name)) return refuse(party.refusal(hop.tool));
+
+  const [moduleName = "", ...rest] = name.split(".");
+  const entry = catalog.find(chain.workspace, moduleName);
+  if (!entry) throw noSuchTool(hop.tool);
+  if (!entry.enabled)
+    return refuse(new PcxError("denied", `denied: module ${moduleName} is switched off; an admin can turn it on`));
+  const module = await catalog.describe(entry);
+  if (module.objection) return refuse(module.objection);
+  const tool = module.declaration.tools.find((each) => each.name === rest.join("."));
+  if (!tool) throw noSuchTool(hop.tool);
+
+  const { above, depth } = chain;
+  if (above && isStronger(tool.effect, above.effect)) {
+    const why = `${above.tool} is a ${above.effect} tool, so it cannot call ${name}, whose effect is ${tool.effect}`;
+    return refuse(new PcxError("denied", `denied: ${why}; declare the stronger effect`));
+  }
+  if (depth >= MAX_DEPTH) {
+    return refuse(
+      new PcxError(
+        "denied",
+        `denied: calling ${name} would pass the depth limit of ${MAX_DEPTH} nested calls; look for a loop`,
+      ),
+    );
+  }
+  const objection = party.objectionTo?.(moduleName, tool);
+  return objection ? refuse(objection) : { allow: true, module, tool };
+}
+
+async function nameOfRpc(catalog: Catalog, workspace: string, { party, tool: rpc }: Hop): Promise<string | undefined> {
+  for (const name of catalog.names(workspace).filter(party.mayUse)) {
+    const entry = catalog.find(workspace, name);
+    const module = entry?.enabled ? await catalog.describe(entry).catch(() => undefined) : undefined;
+    const tool = module?.declaration.tools.find((each) => each.rpc === rpc);
+    if (tool) return `${name}.${tool.name}`;
+  }
+  return undefined;
+}

@@ -1,0 +1,69 @@
+import { LRUCache } from "lru-cache";
+import { openModuleSettings } from "../../access/module-settings.ts";
+import { documentKey } from "../../proto/documents.ts";
+import type { RunningModule } from "../../proto/module/call.ts";
+import type { Declaration } from "../../proto/module/declaration.ts";
+import type { Store } from "../store/store.ts";
+import type { BuiltIn, BuiltIns } from "./built-in.ts";
+import { type DescribedEntry, type Entry, entryOf, withDeclaration } from "./entry.ts";
+
+const MAX_CACHED_ENTRIES = 100_000;
+
+/** The modules of every workspace. Each is worked out on first use, and again after its configuration changes. */
+export class Catalog {
+  readonly builtIns: BuiltIns;
+  readonly #store: Store;
+  readonly #askNode: (entry: Entry) => Promise<Declaration>;
+  readonly #entries = new LRUCache<string, Entry>({ maxSize: MAX_CACHED_ENTRIES, sizeCalculation: () => 1 });
+  readonly #described = new WeakMap<Entry, Promise<DescribedEntry>>();
+  readonly #loaded = new Map<string, Promise<RunningModule>>();
+
+  constructor(store: Store, builtIns: BuiltIns, askNode: (entry: Entry) => Promise<Declaration>) {
+    this.#store = store;
+    this.builtIns = builtIns;
+    this.#askNode = askNode;
+  }
+
+  names(workspace: string): string[] {
+    const configured = this.#store.documents.list("module", workspace).map(({ name }) => name);
+    return [...new Set([...this.builtIns.keys(), ...configured])].sort();
+  }
+
+  find(workspace: string, name: string): Entry | undefined {
+    const key = documentKey("module", workspace, name);
+    const known = this.#entries.get(key);
+    if (known) return known;
+    const { documents, keyring, replica } = this.#store;
+    const document = documents.get("module", workspace, name);
+    // A module of the operator's own keeps its name, even if a later pcx ships a built-in that has it too.
+    const builtIn = document?.package === undefined ? this.builtIns.get(name) : undefined;
+    if (!builtIn && document?.package === undefined) return undefined;
+    const entry = entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
+    this.#entries.set(key, entry);
+    return entry;
+  }
+
+  /** An operator's module is started on a node to be asked, since a host runs no code that it did not ship with. */
+  describe(entry: Entry): Promise<DescribedEntry> {
+    let described = this.#described.get(entry);
+    if (!described) {
+      const { source, name } = entry.spec;
+      const declared =
+        "builtIn" in source ? this.load(name).then(({ declaration }) => declaration) : this.#askNode(entry);
+      described = declared.then((declaration) => withDeclaration(entry, declaration));
+      described.catch(() => this.#described.delete(entry));
+      this.#described.set(entry, described);
+    }
+    return described;
+  }
+
+  load(builtIn: string): Promise<RunningModule> {
+    const loaded = this.#loaded.get(builtIn) ?? (this.builtIns.get(builtIn) as BuiltIn).load();
+    this.#loaded.set(builtIn, loaded);
+    return loaded;
+  }
+
+  forget(changedKeys: readonly string[]): void {
+    for (const key of changedKeys) this.#entries.delete(key);
+  }
+}

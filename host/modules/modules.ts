@@ -1,0 +1,50 @@
+import type { Directory } from "../../access/directory.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
+import type { Outbox } from "../../mesh/outbox.ts";
+import type { Fleet } from "../../mesh/presence.ts";
+import type { Manifest } from "../../proto/manifest.ts";
+import { describeOnNode } from "../../proto/module/wire-client.ts";
+import { CallerCalls } from "../call/caller-calls.ts";
+import { Calls } from "../call/calls.ts";
+import { Placement } from "../call/placement.ts";
+import type { Store } from "../store/store.ts";
+import type { BuiltIns } from "./built-in.ts";
+import { Catalog } from "./catalog.ts";
+import { checkModules, storePackages } from "./declare.ts";
+
+export interface ModulesParts {
+  readonly name: string;
+  readonly mesh: Mesh;
+  readonly outbox: Outbox;
+  readonly fleet: Fleet;
+  readonly builtIns: BuiltIns;
+}
+
+/** A host's catalog, and the calls of its tools. */
+export class Modules {
+  readonly catalog: Catalog;
+  readonly calls: Calls;
+  readonly callerCalls: CallerCalls;
+  readonly #mesh: Mesh;
+
+  constructor({ name, mesh, outbox, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
+    const placement = new Placement(mesh.requests, fleet, store.documents);
+    this.catalog = new Catalog(store, builtIns, (entry) =>
+      placement.deliver(entry, { repeatable: true, work: (send) => describeOnNode(send, entry.spec) }),
+    );
+    this.calls = new Calls({ name, catalog: this.catalog, placement, outbox });
+    this.callerCalls = new CallerCalls(this.calls, directory);
+    this.#mesh = mesh;
+  }
+
+  /** Call before a manifest is applied. */
+  async prepare(manifest: Manifest, dry = false): Promise<void> {
+    checkModules(manifest, this.catalog.builtIns);
+    if (!dry) await storePackages(manifest, this.#mesh.blobs);
+  }
+
+  follow(changedKeys: readonly string[]): void {
+    this.catalog.forget(changedKeys);
+    this.callerCalls.endWithdrawn();
+  }
+}

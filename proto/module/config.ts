@@ -1,0 +1,60 @@
+import { z } from "zod";
+import { HostPattern, RightsSpec } from "../caller.ts";
+import { listOf, Name, numeric, PositiveWait, Size } from "../fields.ts";
+
+export const ModuleName = z
+  .string()
+  .regex(
+    /^(post-cortex\.)?[a-z][a-z0-9-]{0,63}$/,
+    "a module's name is a small letter, then up to 63 small letters, digits or '-'",
+  );
+
+export const GivenGrants = z.strictObject({
+  memory: z.boolean().optional().describe("To write to the memory module."),
+  conversations: z.boolean().optional(),
+  models: z.boolean().optional(),
+  files: listOf(z.strictObject({ name: Name, path: z.string().startsWith("/"), write: z.boolean().optional() })).refine(
+    (files = []) => new Set(files.map(({ name }) => name)).size === files.length,
+    "two directories have one name",
+  ),
+  processes: listOf(z.string().min(1).max(1000)).describe("Programs, by name or absolute path."),
+  network: listOf(HostPattern),
+});
+
+/** What a module may reach when it is itself the sender of a call. */
+const OwnRights = RightsSpec.pick({
+  connections: true,
+  hosts: true,
+  denyHosts: true,
+  private: true,
+  models: true,
+  dirs: true,
+});
+
+const Bounds = z.strictObject({
+  memory: Size.optional().describe("Default: 256MB."),
+  openFiles: numeric(z.int().min(64)).optional().describe("Default: 1024."),
+  processes: numeric(z.int().min(16)).optional().describe("Processes and threads. Default: 256."),
+  scratch: Size.optional().describe("Default: 256MB."),
+  idle: PositiveWait.optional().describe("How long its process is kept with no call. Default: 5min."),
+});
+
+/** The part of a module's configuration that is stored as it is written. */
+export const ModuleShape = OwnRights.extend({
+  enabled: z.boolean().optional().describe("Default: true."),
+  grants: GivenGrants.optional().describe("For a built-in, these replace the catalog's, kind by kind."),
+  uses: listOf(ModuleName).describe("If given, the module is refused when it declares that it uses any other."),
+  labels: listOf(Name).describe("It runs only on nodes that have all of these."),
+  limits: Bounds.optional(),
+});
+export type ModuleShape = z.infer<typeof ModuleShape>;
+
+export const ModuleConfig = ModuleShape.extend({
+  path: z.string().min(1).optional().describe("The folder of a module of your own. The command line packs it."),
+  package: z.base64().optional().describe("That folder as a gzipped tar."),
+  settings: z.record(z.string(), z.union([z.string(), z.number(), z.boolean()])).optional(),
+});
+export type ModuleConfig = z.infer<typeof ModuleConfig>;
+
+export const NodeConfig = z.strictObject({ labels: listOf(Name) });
+export type NodeConfig = z.infer<typeof NodeConfig>;

@@ -1,0 +1,24 @@
+import type { TrafficRecord } from "../traffic.ts";
+
+export type HeaderPairs = readonly (readonly [name: string, value: string])[];
+
+export interface HttpAsk {
+  readonly connection?: string | undefined;
+  /** With a connection, a path and query below its URL. Otherwise a whole URL. */
+  readonly target: string;
+  readonly method: string;
+  readonly headers: HeaderPairs;
+  readonly body?: Uint8Array | undefined;
+}
+
+/** With no `reply`, the record's `code` and `detail` say why. */
+export interface HttpOutcome {
+  readonly record: TrafficRecord;
+  /** Masked and decoded. URLs below the connection's, in `Location` and `Link`, have become paths. */
+  readonly reply?: { readonly status: number; readonly headers: HeaderPairs; readonly body: Buffer };
+}
+
+/** The gateway's one way out, for the modules that run in it. It sends with the rights of the call's sender. */
+export interface HttpPort {
+  send(call: { readonly id: string }, ask: HttpAsk): Promise<HttpOutcome>;
+}

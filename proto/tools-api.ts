@@ -1,0 +1,45 @@
+/** What the HTTP API says of modules and their tools. */
+import { z } from "zod";
+import { PositiveWait } from "./fields.ts";
+import { Effect } from "./module/declaration.ts";
+
+const Described = z.record(z.string(), z.unknown());
+
+export const Tool = z.object({
+  name: z.string().describe("MODULE.TOOL"),
+  description: z.string(),
+  effect: z.enum(Effect),
+  idempotent: z.boolean().describe("It honours an idempotency key."),
+  reach: z.array(z.string()).readonly().describe("The arguments that say what it acts on."),
+  input: Described.describe("A JSON Schema."),
+  output: Described.describe("A JSON Schema."),
+});
+export type Tool = z.infer<typeof Tool>;
+
+export const CallQuery = z.strictObject({
+  timeout: PositiveWait.optional().describe("Default: 60s."),
+  idempotencyKey: z.string().min(1).max(200).optional(),
+});
+export type CallQuery = z.infer<typeof CallQuery>;
+
+export const ModuleInfo = z.object({
+  name: z.string(),
+  workspace: z.string(),
+  builtIn: z.boolean(),
+  package: z.string().optional().describe("The SHA-256 of its package."),
+  runsOn: z.enum(["host", "gateway", "node"]),
+  labels: z.array(z.string()).optional(),
+  status: z.enum(["ready", "disabled", "refused", "unavailable"]),
+  problem: z.string().optional(),
+  version: z.string().optional(),
+  description: z.string().optional(),
+  asked: z.looseObject({}).optional().describe("The grants that it declares."),
+  given: z.looseObject({}).describe("The grants that its configuration gives."),
+  uses: z.array(z.string()).readonly().optional(),
+  rights: z.looseObject({}).describe("What it may reach in its own name."),
+  tools: z.array(Tool),
+  events: z.array(z.object({ name: z.string(), description: z.string(), payload: Described })).readonly(),
+  settingsSchema: z.looseObject({}).optional(),
+  settings: Described.describe("A secret shows only that it is set."),
+});
+export type ModuleInfo = z.infer<typeof ModuleInfo>;
