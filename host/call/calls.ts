@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { createListeners } from "../../mesh/listeners.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
-import { failureOf, PcxError } from "../../proto/failure.ts";
+import { failureOf, hasCode, PcxError } from "../../proto/failure.ts";
 import {
   type CallContext,
   type CallHooks,
@@ -100,13 +100,14 @@ export class Calls {
     const { catalog, placement } = this.#parts;
     const call = { tool: tool.name, input: hop.input, context: contextOf(chain, hop, module) };
     const attempt = async (run: (hooks: CallHooks) => Promise<JsonObject>): Promise<JsonObject> => {
-      const hooks = this.#hooksFor(chain, hop, module, tool);
+      const hooks = this.#hooksFor(chain, hop, module, tool, record);
       try {
         return await run(hooks);
       } finally {
         hooks.end();
       }
     };
+    record.refusedBelow = module.runsOn === "gateway";
     if (module.runsOn === "host") {
       const running = await catalog.load(module.spec.name);
       return attempt((hooks) => running.call(call, hooks));
@@ -122,7 +123,13 @@ export class Calls {
   }
 
   /** A call's way back to the host. What is asked on it is asked as the module, and dies with the call. */
-  #hooksFor(chain: Chain, hop: Hop, module: DescribedEntry, tool: ToolDeclaration): CallHooks & { end(): void } {
+  #hooksFor(
+    chain: Chain,
+    hop: Hop,
+    module: DescribedEntry,
+    tool: ToolDeclaration,
+    record: CallRecord,
+  ): CallHooks & { end(): void } {
     const { workspace, name } = module.spec;
     const above = { tool: `${name}.${tool.name}`, effect: tool.effect };
     // Made on first use: most calls make none of their own, and aborting is not free.
@@ -146,7 +153,12 @@ export class Calls {
         below ??= manyListeners(new AbortController());
         const deadline = Math.min(chain.deadline, Date.now() + timeoutMs);
         const inherited = { ...chain, deadline, depth: chain.depth + 1, above, signal: below.signal };
-        return this.call(inherited, { ...nested, id: `${hop.id}.${++nestedCalls}`, party: moduleParty(module) });
+        return this.call(inherited, { ...nested, id: `${hop.id}.${++nestedCalls}`, party: moduleParty(module) }).catch(
+          (error: unknown) => {
+            record.refusedBelow ||= hasCode(error, "denied");
+            throw error;
+          },
+        );
       },
       publish: async (event, payload) => {
         if (tool.effect === Effect.READ)

@@ -23,25 +23,28 @@ export interface CallRecord extends Partial<Failure> {
   module?: string;
   effect?: Effect;
   node?: string | undefined;
-  /** The host's own. What a module or a gateway refuses further down is in `code`. */
   verdict: "allowed" | "denied";
+  /** A gateway, or a nested call, has logged the refusal that ended this call. */
+  refusedBelow?: boolean;
 }
 
-/** A refusal is on disk before anyone is told of it. */
+/** A refusal is logged once, and is on disk before anyone is told of it. */
 export function keepRecord(
   outbox: Outbox,
   record: CallRecord,
   startedAt: number,
   failure?: Failure,
 ): Promise<void> | undefined {
+  const { refusedBelow, ...facts } = record;
   const ended = {
-    ...record,
+    ...facts,
+    verdict: failure?.code === "denied" ? "denied" : record.verdict,
     status: failure ? statusOf(failure.code) : 200,
     code: failure?.code,
     detail: failure?.detail.slice(0, MAX_DETAIL_LENGTH),
     totalMs: Math.round((performance.now() - startedAt) * 100) / 100,
   };
-  if (record.verdict === "denied") return outbox.addDurably("refusals", ended);
+  if (ended.verdict === "denied" && !refusedBelow) return outbox.addDurably("refusals", ended);
   outbox.add("calls", ended);
   return undefined;
 }
