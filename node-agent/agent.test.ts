@@ -4,9 +4,11 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { openOutbox } from "../mesh/outbox.ts";
 import { PcxError } from "../proto/failure.ts";
 import { UndeliveredError } from "../proto/module/call.ts";
+import { packFolder } from "../proto/module/package.ts";
 import { MiB } from "../proto/units.ts";
 import { readLog, recordingLog, startEmbeddedMesh } from "../testkit/mesh.ts";
 import { callTool, folderWith } from "../testkit/module-calls.ts";
+import { joinNats, startNats } from "../testkit/nats.ts";
 import { GREET_FOLDER, HOSTILE_FOLDER, moduleBehind, startTestNode } from "../testkit/node-agent.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { checkSandbox, startNodeAgent } from "./agent.ts";
@@ -90,6 +92,25 @@ describe("running", () => {
     });
     expect(await callTool(javaScript, "greet", { name: "Ann" })).toEqual({ text: "Hello, Ann" });
     expect(await callTool(typeScript, "greet", { name: "Ann" })).toEqual({ text: "Hi, Ann" });
+  });
+
+  test("over NATS, a host's package, its nested calls and 16 MB reach a node", async () => {
+    const nats = await startNats();
+    const host = await joinNats(nats, "host");
+    await startTestNode({ name: "node-1", mesh: await joinNats(nats, "node") });
+    const source = { package: await host.blobs.put(await packFolder(HOSTILE_FOLDER)) };
+    const on = (name) =>
+      moduleBehind((body, options) => host.requests.send({ tier: "node", name }, body, options), {
+        name: "hostile",
+        source,
+      });
+    const hooks = { call: async ({ input }) => input };
+    const text = "x".repeat(16 * MiB);
+
+    expect((await callTool(on("node-1"), "readVia", { tool: "a.b", input: { text } }, { hooks })).text === text).toBe(
+      true,
+    );
+    expect(await failure(callTool(on("node-2"), "echo"))).toBeInstanceOf(UndeliveredError);
   });
 
   test("the self-test also runs with no agent", async () => {

@@ -53,9 +53,3 @@ function isSafeFrom(uid: number, path: string): boolean {
   const target = resolve(realpathSync(dirname(path)), readlinkSync(path));
   return stats.uid !== uid && isSafeFrom(uid, dirname(path)) && isSafeFrom(uid, target);
 }
-
-/** `*` is any characters. */
-export function matchesName(pattern: string, name: string): boolean {
-  const literals = pattern.split("*").map((literal) => literal.replace(/\W/g, "\\$&"));
-  return new RegExp(`^${literals.join(".*")}$`, "s").test(name);
-}

@@ -1,3 +1,4 @@
+import { matchesName } from "../access/wildcards.ts";
 import { FAILURE_CODES, failureOf, messageOf, PcxError } from "../proto/failure.ts";
 import type { Call, CallHooks, LogLine } from "../proto/module/call.ts";
 import type { StartedCall } from "../proto/module/call-gate.ts";
@@ -9,7 +10,6 @@ import { MAX_DECLARATION_BYTES, parseDeclaration } from "../proto/module/parse-d
 import { MAX_OPEN_QUESTIONS } from "../proto/module/wire.ts";
 import { MiB, SECOND } from "../proto/units.ts";
 import { FrameStream } from "./frame-stream.ts";
-import { matchesName } from "./grants.ts";
 import { FLOODED, lineOf, ModuleLog } from "./module-log.ts";
 import type { Programs } from "./programs.ts";
 import { ranOutOfHeap } from "./runtimes/node.ts";

@@ -165,6 +165,45 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
     expect(isAlive(bystander.pid)).toBe(true);
   });
 
+  test("native code finds the kernel's other doors shut", async () => {
+    const script = `
+      const { call, words } = await import("./node-agent/sandbox/linux/libc.js");
+      const pair = new Int32Array(2);
+      const calls = {
+        streamPair: ["socketpair", 1, 1, 0, pair],
+        datagramPair: ["socketpair", 1, 2, 0, new Int32Array(2)],
+        ownLimits: ["prlimit", 0, 7, 0, words(0, 0)],
+        agentLimits: ["prlimit", process.ppid, 7, 0, words(0, 0)],
+        raiseLimit: ["setrlimit", 7, words(4096, 4096)],
+        signalOwner: ["fcntl", 1, 8, process.pid],
+        trace: ["ptrace", 0, 0, 0, 0],
+        processHandle: ["syscall", 434, process.pid, 0],
+        ring: ["syscall", 425, 1, Buffer.alloc(120)],
+        memoryFile: ["memfd_create", "m", 0],
+        namespace: ["unshare", 0],
+      };
+      for (const [name, args] of Object.entries(calls)) try { call(...args); console.log(name) } catch {}`;
+    const grants = { files: [{ name: "pcx", path: at("pcx") }], processes: [at("node")] };
+    const request = { program: "node", args: ["--input-type=module", "-e", script], dir: "pcx" };
+    expect(
+      await callTool(agent.module({ name: "process", workspace: "native", grants }), "run", request, DIRS),
+    ).toEqual({
+      exitCode: 0,
+      stdout: "streamPair\nownLimits\n",
+      stderr: "",
+    });
+  });
+
+  test("git commits in a granted directory", async () => {
+    fs.mkdirSync(at("work/repo"));
+    fs.writeFileSync(at("work/repo/a"), "");
+    installation.own();
+    const git = agent.module({ name: "git", grants: { files, processes: ["git"] } });
+    const repository = { dir: "work", path: "repo" };
+    await callTool(git, "init", repository, DIRS);
+    expect((await callTool(git, "commit", { ...repository, message: "First" }, DIRS)).commit).toMatch(/^[0-9a-f]{40}$/);
+  });
+
   test.each([
     ["memory", 50, 400, {}, "256 MB of memory"],
     ["heap", 10, 200, { memoryBytes: 128 * MiB }, "128 MB of memory"],
