@@ -19,12 +19,15 @@ import type { Outside } from "./live-call.ts";
 import type { Toolbox } from "./toolbox.ts";
 
 type Stream = ServerDuplexStream<Frame, Buffer>;
+type Printer = { readonly _handle?: { setBlocking(blocking: boolean): void } };
 
 /** Serves module.proto until the node agent hangs up, and then ends the process. */
 export function serve(toolbox: Toolbox): void {
   if (!fstatSync(MODULE_SOCKET_FD).isSocket()) {
     throw new Error("a module is started by pcx: name its folder under modules: in pcx.yaml");
   }
+  // Otherwise Node queues what is printed: a flood would fill the module's memory, and last words would be lost.
+  for (const stream of [process.stdout, process.stderr]) (stream as Printer)._handle?.setBlocking(true);
   const server = new Server({
     "grpc.max_receive_message_length": MAX_FRAME_BYTES,
     "grpc.enable_channelz": 0,

@@ -1,7 +1,7 @@
 import { closeSync, openSync, unlinkSync, writeFileSync, writeSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { setImmediate } from "node:timers/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
 import type { Context } from "pcx-mesh/module";
 
@@ -36,7 +36,7 @@ function quietly(attempt: () => unknown): unknown {
 }
 
 async function repeatFor(durationMs: number, act: () => void): Promise<void> {
-  for (const until = Date.now() + durationMs; Date.now() < until; await setImmediate()) act();
+  for (const until = Date.now() + durationMs; Date.now() < until; await sleep(1)) act();
 }
 
 export const MISBEHAVIOURS: Readonly<Record<string, (ctx: Context) => unknown>> = {
@@ -49,7 +49,7 @@ export const MISBEHAVIOURS: Readonly<Record<string, (ctx: Context) => unknown>> 
     }),
   hang: () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 60_000),
   floodLog: (ctx) => repeatFor(20_000, () => ctx.log("x".repeat(20_000))),
-  floodOutput: () => repeatFor(20_000, () => console.log("x".repeat(20_000))),
+  floodOutput: () => times(20_000, () => console.log("x".repeat(20_000))),
   garbageBytes: () => writeSync(3, Buffer.alloc(64 * 1024, 0xff)),
   garbageReply: () => {
     JSON.stringify = () => "not JSON";
