@@ -1,5 +1,5 @@
 import { createCipheriv, createDecipheriv, hash, randomBytes } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { messageOf, PcxError } from "../proto/failure.ts";
 
 const CIPHER = "aes-256-gcm";
@@ -23,6 +23,14 @@ export function createKeyFile(path: string): void {
     if ((error as NodeJS.ErrnoException).code !== "EEXIST") throw error;
     throw new PcxError("conflict", `${path} exists and was left as it is; name a new file`);
   }
+}
+
+/** Returns the new key's id. */
+export function addKey(path: string): string {
+  readKeys(path);
+  const lineEnd = readFileSync(path, "utf8").endsWith("\n") ? "" : "\n";
+  appendFileSync(path, lineEnd + newKeyLine(), { flush: true });
+  return new Keyring(path).newest;
 }
 
 function readKeys(path: string): Map<string, Buffer> {

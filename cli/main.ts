@@ -3,6 +3,7 @@ import { Command, CommanderError } from "commander";
 import { failureOf } from "../proto/failure.ts";
 import { VERSION } from "../proto/version.ts";
 import { addAccessCommands } from "./commands/access.ts";
+import { addBackupCommands } from "./commands/backup.ts";
 import { addBenchCommand } from "./commands/bench.ts";
 import { addConnectionCommands } from "./commands/connections.ts";
 import { addDoctorCommand } from "./commands/doctor.ts";
@@ -35,6 +36,7 @@ addLogCommands(program);
 addDoctorCommand(program);
 addBenchCommand(program);
 addKeyCommands(program.commandsGroup("Maintain:"));
+addBackupCommands(program);
 
 // `pcx logs | head` closes the pipe once it has enough.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));

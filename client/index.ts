@@ -9,6 +9,7 @@ export type {
   AuditEntry,
   AuditPage,
   AuditQuery,
+  BackupSummary,
   Caller,
   CallerPatch,
   Connection,
@@ -19,6 +20,7 @@ export type {
   LogRecord,
   NewCaller,
   NewConnection,
+  Rotation,
   SecretInfo,
   Status,
   TokenInfo,
@@ -70,6 +72,10 @@ export interface Client {
   logs(query?: api.LogQuery): Promise<api.LogPage>;
   audit(query?: api.AuditQuery): Promise<api.AuditPage>;
   status(): Promise<api.Status>;
+  /** The bytes of a backup file. The stream fails if the host cannot finish it. */
+  backup(options?: { logs?: boolean }): Promise<ReadableStream<Uint8Array>>;
+  restore(backup: Blob): Promise<api.BackupSummary>;
+  rotateKey(): Promise<api.Rotation>;
 }
 
 const piece = encodeURIComponent;
@@ -120,5 +126,8 @@ export function createClient(options: ClientOptions): Client {
     logs: (query) => send("GET", "/logs", { query }),
     audit: (query) => send("GET", "/audit", { query }),
     status: () => send("GET", "/status"),
+    backup: (query) => transport.download("/backup", query),
+    restore: (body) => send("POST", "/restore", { body }),
+    rotateKey: () => send("POST", "/key/rotate"),
   };
 }

@@ -12,6 +12,7 @@ export interface ClientOptions {
 
 export interface Sent {
   readonly query?: object | undefined;
+  /** A `Blob` is sent as it is, and all else as JSON. */
   readonly body?: unknown;
   readonly ifRevision?: string | undefined;
 }
@@ -19,25 +20,29 @@ export interface Sent {
 export interface Transport {
   send<Reply>(method: string, path: string, sent?: Sent): Promise<Reply>;
   list<Item>(path: string, query?: object): Promise<Item[]>;
+  download(path: string, query?: object): Promise<ReadableStream<Uint8Array>>;
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
-  async function send<Reply>(method: string, path: string, { query, body, ifRevision }: Sent = {}): Promise<Reply> {
+  function request(method: string, path: string, { query, body, ifRevision }: Sent = {}): Promise<Response> {
     const pairs = Object.entries({ workspace, ...query }).filter(([, value]) => value !== undefined);
     const search = new URLSearchParams(pairs.map(([name, value]): [string, string] => [name, String(value)]));
-    const response = await fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
+    return fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
       method,
       headers: {
         authorization: `Bearer ${token}`,
-        "content-type": "application/json",
+        "content-type": body instanceof Blob ? "application/octet-stream" : "application/json",
         ...(ifRevision && { "if-match": ifRevision }),
       },
-      body: JSON.stringify(body),
+      body: body instanceof Blob ? body : JSON.stringify(body),
       redirect: "error",
     }).catch((error: Error) => {
       const detail = `no pcx host answers at ${url} (${messageOf(error.cause ?? error)}); check that it is running`;
       throw new PcxError("unavailable", detail, { cause: error });
     });
+  }
+
+  async function replyOf<Reply>(response: Response): Promise<Reply> {
     if (response.status === 204) return undefined as Reply;
     const reply: unknown = await response.json().catch(() => undefined);
     if (response.ok && reply !== undefined) return reply as Reply;
@@ -48,8 +53,13 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
     );
   }
 
+  const send: Transport["send"] = async (method, path, sent) => replyOf(await request(method, path, sent));
   return {
     send,
+    async download(path, query) {
+      const response = await request("GET", path, { query });
+      return response.ok && response.body ? response.body : replyOf(response);
+    },
     list: async <Item>(path: string, query?: object) => (await send<{ items: Item[] }>("GET", path, { query })).items,
   };
 }

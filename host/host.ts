@@ -18,6 +18,7 @@ import { accessRoutes } from "./api/routes/access.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
 import { observationRoutes } from "./api/routes/observation.ts";
 import { toolRoutes } from "./api/routes/tools.ts";
+import { upkeepRoutes } from "./api/routes/upkeep.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
@@ -36,6 +37,8 @@ export interface HostParts {
   readonly replica: Replica;
   readonly fleet: Fleet;
   readonly keyring: Keyring;
+  /** For this process alone. */
+  readonly folder: string;
   readonly ownerToken: string;
   readonly log: Logger;
   unreadiness(): Failure | undefined;
@@ -109,6 +112,7 @@ export class Host {
       ...toolRoutes(this.#modules),
       ...accessRoutes(store),
       ...observationRoutes(store, mesh, fleet),
+      ...upkeepRoutes(store, mesh, fleet, this.#parts.folder),
     ];
     const hindrance = (): Failure | undefined => this.staleness();
     this.#server = createServer({

@@ -88,6 +88,8 @@ export interface KeyPage {
   readonly prefix?: string;
   readonly after?: string;
   readonly limit: number;
+  /** The page also ends once its values are about this large. */
+  readonly maxBytes?: number;
 }
 
 /** The latest value by key. A key is any text of up to 1,024 bytes, in parts joined by `/`. */

@@ -142,6 +142,24 @@ export const LogPage = z.object({
 });
 export type LogPage = z.infer<typeof LogPage>;
 
+export const BackupSummary = z.object({
+  takenAt: z.string(),
+  keyId: z.string().optional().describe("The key that its secrets are sealed with."),
+  commits: z.number(),
+  secrets: z.number(),
+  values: z.number().describe("Of all other state, such as memory."),
+  blobs: z.number(),
+  records: z.number().describe("Of the logs."),
+});
+export type BackupSummary = z.infer<typeof BackupSummary>;
+
+export const Rotation = z.object({
+  keyId: z.string(),
+  secrets: z.number().describe("How many were sealed again."),
+  silent: z.array(z.string()).describe("Processes that lacked the key when they were last heard from."),
+});
+export type Rotation = z.infer<typeof Rotation>;
+
 export const Status = z.object({
   sequence: z.number().describe("The last commit."),
   processes: z.array(ProcessStatus),

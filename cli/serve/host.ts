@@ -31,6 +31,7 @@ export async function startHost(
     mesh,
     outbox,
     builtIns: builtInsOfHost(mesh),
+    folder: member.folder,
     ownerToken: token,
     log: life.log,
     metrics,

@@ -3,7 +3,7 @@ import { FAILURE_CODES } from "../../proto/failure.ts";
 import { PROBLEM_TYPE } from "../../proto/http.ts";
 import { VERSION } from "../../proto/version.ts";
 import { describeStanding } from "../principal.ts";
-import type { Route } from "./route.ts";
+import { BYTES_TYPE, Bytes, type Route } from "./route.ts";
 
 export const API_ROOT = "/api/v1";
 
@@ -21,6 +21,10 @@ function schemaOf(schema: z.ZodType, io: "input" | "output"): z.core.JSONSchema.
   return rest;
 }
 
+function contentOf(schema: z.ZodType, io: "input" | "output"): object {
+  return schema === Bytes ? { [BYTES_TYPE]: {} } : { "application/json": { schema: schemaOf(schema, io) } };
+}
+
 function parametersOf({ path, query }: Route): object[] {
   const inQuery = Object.entries((query && schemaOf(query, "output").properties) ?? {});
   return [
@@ -33,19 +37,14 @@ function parametersOf({ path, query }: Route): object[] {
 function operationOf(route: Route): object {
   const { id, summary, needs, body, reply, creates } = route;
   const success = reply
-    ? {
-        [creates ? 201 : 200]: {
-          description: "Done.",
-          content: { "application/json": { schema: schemaOf(reply, "output") } },
-        },
-      }
+    ? { [creates ? 201 : 200]: { description: "Done.", content: contentOf(reply, "output") } }
     : { 204: { description: "Done." } };
   return {
     operationId: id,
     summary,
     description: `For ${describeStanding(needs)}.`,
     parameters: parametersOf(route),
-    requestBody: body && { required: true, content: { "application/json": { schema: schemaOf(body, "input") } } },
+    requestBody: body && { required: true, content: contentOf(body, "input") },
     responses: { ...success, default: { $ref: "#/components/responses/problem" } },
   };
 }

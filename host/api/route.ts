@@ -1,6 +1,11 @@
-import type { z } from "zod";
+import { Readable } from "node:stream";
+import { z } from "zod";
 import type { Principal, Standing } from "../principal.ts";
 import type { Transaction } from "../store/transaction.ts";
+
+/** As a route's body or reply: a stream, in place of JSON. */
+export const Bytes = z.instanceof(Readable, { error: "the request has no body; send the file as it" });
+export const BYTES_TYPE = "application/octet-stream";
 
 /** A request that has passed its route's checks. */
 export interface Asked<Query = unknown, Body = unknown> {

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { Readable } from "node:stream";
 import { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import type { Logger } from "pino";
 import { classify } from "../../netguard/classify.ts";
@@ -12,7 +13,7 @@ import { authorOf, isOperator, type Principal, type Principals, requireStanding 
 import { requireWorkspace } from "../resources/workspaces.ts";
 import type { Store } from "../store/store.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
-import type { Asked, Route } from "./route.ts";
+import { type Asked, BYTES_TYPE, Bytes, type Route } from "./route.ts";
 
 const MAX_BODY_BYTES = 4 * MiB;
 const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
@@ -71,8 +72,8 @@ export function createServer(parts: ServerParts): FastifyInstance {
   });
   server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(parts.routes));
 
-  for (const route of parts.routes) {
-    server.route({
+  const serve = (scope: FastifyInstance, route: Route): unknown =>
+    scope.route({
       method: route.method,
       url: API_ROOT + route.path,
       bodyLimit: route.maxBodyBytes ?? MAX_BODY_BYTES,
@@ -83,10 +84,21 @@ export function createServer(parts: ServerParts): FastifyInstance {
         const principal = identify(request);
         requireStanding(principal, route.needs);
         const answer = await route.answer(askedOf(route, principal, reply, parts.store));
+        if (answer instanceof Readable) {
+          reply.type(BYTES_TYPE);
+          answer.on("error", (error) => {
+            if (error.name !== "AbortError") parts.log.error({ err: error }, `the ${route.id} was cut short`);
+          });
+        }
         return reply.status(route.reply ? (route.creates ? 201 : 200) : 204).send(answer);
       },
     });
-  }
+  for (const route of parts.routes) if (route.body !== Bytes) serve(server, route);
+  void server.register(async (uploads) => {
+    uploads.removeAllContentTypeParsers();
+    uploads.addContentTypeParser("*", (_, stream, done) => done(null, stream));
+    for (const route of parts.routes) if (route.body === Bytes) serve(uploads, route);
+  });
   return server;
 }
 

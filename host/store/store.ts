@@ -58,6 +58,9 @@ export class Store {
       const result = edit(transaction);
       const changes = transaction.changes();
       if (changes.length === 0) return result;
+      if (head === 0 && (await this.#mesh.config.loadSnapshot())) {
+        throw new PcxError("unavailable", "the store is only partly restored; let `pcx restore` end, or run it again");
+      }
 
       await storeSecrets(this.#mesh, transaction.sealed);
       try {

@@ -49,11 +49,16 @@ export function createState(environment: Environment): State {
       const start = page.after && next.compare(first) > 0 ? next : first;
       // No UTF-8 text holds this byte, so it sorts after every key with the prefix.
       const end = Buffer.concat([first, Buffer.of(0xff)]);
-      return environment.read(() =>
-        Array.from(values.getRange({ start, end, limit: page.limit }), ({ key, value }) =>
-          decode(key.toString("utf8", bucket.length + 1), value),
-        ),
-      );
+      return environment.read(() => {
+        const found: Versioned[] = [];
+        let bytes = 0;
+        for (const { key, value } of values.getRange({ start, end, limit: page.limit })) {
+          found.push(decode(key.toString("utf8", bucket.length + 1), value));
+          bytes += value.length;
+          if (bytes >= (page.maxBytes ?? Infinity)) break;
+        }
+        return found;
+      });
     },
   };
 }

@@ -72,10 +72,12 @@ export function createState(jetStream: JetStream): State {
         .sort(Buffer.compare);
 
       const found: Versioned[] = [];
-      for (let start = 0; start < keys.length && found.length < page.limit; ) {
+      let room = page.maxBytes ?? Infinity;
+      for (let start = 0; start < keys.length && found.length < page.limit && room > 0; ) {
         const some = keys.slice(start, start + Math.min(READS_AT_ONCE, page.limit - found.length));
         const values = await Promise.all(some.map((key) => get(bucket, key.toString())));
         found.push(...values.filter((value) => value !== undefined));
+        room -= values.reduce((sum, each) => sum + (each?.value.length ?? 0), 0);
         start += some.length;
       }
       return found;

@@ -25,7 +25,8 @@ export async function fetchUpdate(mesh: Mesh, copy: Copy): Promise<Update> {
 
   if (afresh || sequence === 0 || head - sequence > FAR_BEHIND_COMMITS) {
     const snapshot = (await mesh.config.loadSnapshot()) ?? { sequence: 0, entries: [] };
-    head = await mesh.config.head();
+    // Only then: with no snapshot, later commits may be the first of a restore that has begun since.
+    if (snapshot.sequence > head) head = await mesh.config.head();
     if (snapshot.sequence > head) throw notRestored("is only partly restored");
     if (afresh || snapshot.sequence > sequence) {
       for (const key of copy.entries.keys()) entries.set(key, null);

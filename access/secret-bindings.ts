@@ -1,0 +1,12 @@
+import type { DocumentKind, DocumentsByKind } from "../proto/documents.ts";
+import { bindingOf } from "./connection-secret.ts";
+import { moduleBinding } from "./module-settings.ts";
+
+/** The kinds of document that name a sealed secret, which they do in a field called `secret`. */
+export type SealedKind = { [K in DocumentKind]: "secret" extends keyof DocumentsByKind[K] ? K : never }[DocumentKind];
+
+/** What each kind's secret is sealed for. Rotating the key needs it to seal them again. */
+export const BINDING_BY_KIND: { readonly [K in SealedKind]: (document: DocumentsByKind[K]) => string } = {
+  connection: bindingOf,
+  module: moduleBinding,
+};

@@ -1,0 +1,69 @@
+import { openAsBlob } from "node:fs";
+import { join } from "node:path";
+import { pino } from "pino";
+import { type Client, createClient } from "../../client/index.ts";
+import { type Backup, checkBackup, restoreBackup } from "../../mesh/backup/restore.ts";
+import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
+import { lockFolder } from "../../mesh/folder-lock.ts";
+import { LOG_NAMES } from "../../mesh/mesh.ts";
+import type { BackupSummary } from "../../proto/api.ts";
+import { hasCode } from "../../proto/failure.ts";
+import type { Settings } from "../../proto/settings.ts";
+import { ConfigFile } from "../config/config-file.ts";
+import { hostAccess } from "../connect.ts";
+import { openNats } from "../serve/nats.ts";
+import { type ServeOptions, settingsOf } from "../serve/options.ts";
+
+const NAME = "restore";
+
+/** Into `--nats`; or else through a running host; or else into the file's NATS; or else into the data folder. */
+export async function restoreFile(
+  path: string,
+  options: ServeOptions,
+): Promise<{ into: string; summary: BackupSummary }> {
+  const backup = await checkBackup(path);
+  const host = options.nats ? undefined : await runningHost(options);
+  if (host) return { into: host.url, summary: await host.client.restore(await openAsBlob(path)) };
+  const { nats } = settingsOf(options, ConfigFile.find(options.config));
+  const into = nats.servers?.length ? await intoNats(backup, nats) : await intoFolder(backup, options.data);
+  return { into, summary: backup.summary };
+}
+
+async function runningHost(options: ServeOptions): Promise<{ url: string; client: Client } | undefined> {
+  try {
+    const access = await hostAccess(options);
+    const client = createClient(access);
+    await client.whoami();
+    return { url: access.url, client };
+  } catch (error) {
+    // A pcx that was killed leaves its address behind. A host that was asked for by name must answer.
+    if (hasCode(error, "unavailable") && !process.env.PCX_URL) return undefined;
+    throw error;
+  }
+}
+
+async function intoNats(backup: Backup, nats: Settings["nats"]): Promise<string> {
+  const mesh = await openNats(nats, "host", NAME, pino({ enabled: false }));
+  try {
+    await mesh.reached();
+    await restoreBackup(mesh, backup);
+    return "NATS";
+  } finally {
+    await mesh.close();
+  }
+}
+
+async function intoFolder(backup: Backup, data: string): Promise<string> {
+  const unlock = await lockFolder(data);
+  const mesh = await openEmbeddedMesh({ folder: join(data, "store"), name: NAME });
+  try {
+    // `pcx up` sets the real bounds as it starts. Until then the default ones would trim what was kept for longer.
+    const unbounded = { maxAgeMs: Infinity, maxBytes: Infinity };
+    if ((await mesh.config.head()) === 0) for (const log of LOG_NAMES) await mesh.logs.retain(log, unbounded);
+    await restoreBackup(mesh, backup);
+    return data;
+  } finally {
+    await mesh.close();
+    unlock();
+  }
+}
