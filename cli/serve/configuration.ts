@@ -21,8 +21,13 @@ export async function followConfiguration(member: Member): Promise<Replica> {
   life.onStop(() => replica.close());
   const staleMs = (): number => Date.now() - replica.currentAt;
   member.add({ details: () => ({ replica: { sequence: replica.sequence, staleMs: staleMs() } }) });
-  gauge("pcx_replica_sequence", "The last commit that this process has applied.", () => replica.sequence);
-  gauge("pcx_replica_stale_seconds", "Since this process last knew that it was current.", () => staleMs() / SECOND);
+  gauge("pcx_replica_sequence", "The last commit that this process has applied.", () => replica.sequence, "min");
+  gauge(
+    "pcx_replica_stale_seconds",
+    "Since this process last knew that it was current.",
+    () => staleMs() / SECOND,
+    "max",
+  );
   return replica;
 }
 

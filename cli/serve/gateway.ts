@@ -2,9 +2,11 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { register } from "prom-client";
+import { lockFolder } from "../../mesh/folder-lock.ts";
 import type { Endpoint } from "../../proto/http.ts";
 import { ConfigFile } from "../config/config-file.ts";
 import type { Output } from "../output.ts";
+import { findLeftOutboxes } from "./left-outboxes.ts";
 import { Life } from "./life.ts";
 import { explainListenError, urlOf } from "./listening.ts";
 import { startMeshGateway } from "./mesh-gateway.ts";
@@ -15,14 +17,15 @@ export function runGateway(options: ServeOptions, output: Output): Promise<void>
   const file = ConfigFile.find(options.config);
   return Life.run(settingsOf(options, file), async (life) => {
     const seat = seatOf(options, "gateway");
-    const keyFile = options.key as string;
+    life.onStop(await lockFolder(seat.folder));
     const workers = new Workers(life, seat, options.workers);
     const metrics = life.settings.metrics && (await serveMetrics(life, life.settings.metrics, () => workers.metrics()));
-    const otherUrls = metrics ? [metrics] : [];
-    const gateway =
-      workers.count > 0
-        ? await workers.start({ keyFile, otherUrls })
-        : await startMeshGateway(life, seat, keyFile, otherUrls);
+    const plan = {
+      keyFile: options.key as string,
+      otherUrls: metrics ? [metrics] : [],
+      leftOutboxes: findLeftOutboxes(seat.folder, workers.count > 0 ? workers.folders : [seat.folder]),
+    };
+    const gateway = workers.count > 0 ? await workers.start(plan) : await startMeshGateway(life, seat, plan);
     followSettings(life, options, file);
     await output.one({ name: seat.name, gateway, metrics }, `The gateway ${seat.name} is ready at ${gateway}`);
   });

@@ -67,7 +67,7 @@ export function runHost(options: ServeOptions, output: Output): Promise<void> {
     const seat = seatOf(options, "host");
     const mesh = await openNats(life.settings.nats, "host", seat.name, life.log);
     const member = await Member.join(life, seat, mesh);
-    await mesh.reached();
+    await life.waitFor("NATS", mesh.reached());
     const replica = await followConfiguration(member);
     await replica.catchUp();
     const configuration = unlockConfiguration(member, replica, options.key as string);

@@ -1,30 +1,16 @@
-import { destination, type Logger, pino } from "pino";
+import { statSync } from "node:fs";
+import type { Logger } from "pino";
 import { messageOf } from "../../proto/failure.ts";
 import type { Settings } from "../../proto/settings.ts";
 import { onFileChange } from "../../proto/text-file.ts";
-import { MiB } from "../../proto/units.ts";
+import { SECOND } from "../../proto/units.ts";
+import { openLog, type ProcessLog } from "./log.ts";
 
 /** An editor may save in several writes. */
 const SETTLE_MS = 100;
 const MAX_WATCHED_FILES = 1000;
-const MAX_UNWRITTEN_LOG_BYTES = 4 * MiB;
+const SILENT_WAIT_MS = 2 * SECOND;
 const NEED_RESTART = ["listen", "admin", "metrics", "dns", "nats", "denyFile"] as const;
-
-async function createLog(level: string): Promise<Logger> {
-  if (process.stderr.isTTY) {
-    const { default: pretty } = await import("pino-pretty");
-    return pino(
-      { level },
-      pretty({ destination: 2, ignore: "pid,hostname", translateTime: "SYS:HH:MM:ss", sync: true }),
-    );
-  }
-  // A full disk or a closed pipe must not take the process with it.
-  const stream = destination({ dest: 2, sync: true, maxLength: MAX_UNWRITTEN_LOG_BYTES }).on("error", () => {});
-  return pino(
-    { level, timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (label) => ({ level: label }) } },
-    stream,
-  );
-}
 
 /** One long-running process: its log, its current settings, and all that must be stopped when it ends. */
 export class Life {
@@ -32,12 +18,13 @@ export class Life {
   settings: Settings;
   /** Why the file as it stands is not in force. */
   reloadFailure: string | undefined;
+  readonly #processLog: ProcessLog;
   readonly #stops: (() => unknown)[] = [];
   readonly #followers: ((settings: Settings) => unknown)[] = [];
 
   /** Runs `start`, and stops what it started, last first, on SIGTERM or SIGINT or if it fails. */
   static async run(settings: Settings, start: (life: Life) => Promise<void>): Promise<void> {
-    const life = new Life(await createLog(settings.log.level), settings);
+    const life = new Life(await openLog(settings.log.level), settings);
     const starting = start(life);
     let stopping = false;
     const stop = async (signal: string): Promise<void> => {
@@ -51,14 +38,16 @@ export class Life {
     process.on("SIGTERM", stop).once("SIGINT", stop);
     try {
       await starting;
+      life.#processLog.release();
     } catch (error) {
       await life.#end();
       throw error;
     }
   }
 
-  private constructor(log: Logger, settings: Settings) {
-    this.log = log;
+  private constructor(processLog: ProcessLog, settings: Settings) {
+    this.#processLog = processLog;
+    this.log = processLog.log;
     this.settings = settings;
   }
 
@@ -70,13 +59,20 @@ export class Life {
     this.#followers.push(follower);
   }
 
-  async adopt(settings: Settings): Promise<void> {
+  /** For a step of the start that may be slow: says what it is, once it has been. */
+  waitFor<T>(what: string, step: Promise<T>): Promise<T> {
+    const timer = setTimeout(() => this.#processLog.tell(`waiting for ${what}`), SILENT_WAIT_MS);
+    return step.finally(() => clearTimeout(timer));
+  }
+
+  /** What needs a restart stays as it was, so that a worker that is replaced joins the others on their port. */
+  async adopt(wanted: Settings): Promise<void> {
     const differs = (read: (some: Settings) => unknown): boolean =>
-      JSON.stringify(read(settings)) !== JSON.stringify(read(this.settings));
-    for (const key of NEED_RESTART)
-      if (differs((some) => some[key])) this.log.warn(`the new ${key} takes effect at the next start`);
-    if (differs(({ tls }) => Object.keys(tls).sort()))
-      this.log.warn("turning tls on or off takes effect at the next start");
+      JSON.stringify(read(wanted)) !== JSON.stringify(read(this.settings));
+    const kept: (keyof Settings)[] = NEED_RESTART.filter((key) => differs((some) => some[key]));
+    if (differs(({ tls }) => Object.keys(tls).sort())) kept.push("tls");
+    for (const key of kept) this.log.warn(`the new ${key} takes effect at the next start`);
+    const settings = { ...wanted, ...Object.fromEntries(kept.map((key) => [key, this.settings[key]])) };
     this.settings = settings;
     this.log.level = settings.log.level;
     for (const follower of this.#followers) await follower(settings);
@@ -107,6 +103,8 @@ export class Life {
       settling = setTimeout(attempt, SETTLE_MS);
     };
     watch();
+    const savedAt = (file: string): number => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+    if ([...files].some((file) => savedAt(file) > performance.timeOrigin)) reloadSoon();
     process.on("SIGHUP", reloadSoon);
     this.onStop(() => {
       clearTimeout(settling);

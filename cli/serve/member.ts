@@ -1,6 +1,6 @@
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
-import { collectDefaultMetrics, Gauge, register as registry } from "prom-client";
+import { type Aggregator, collectDefaultMetrics, Gauge, register as registry } from "prom-client";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { type Outbox, openOutbox } from "../../mesh/outbox.ts";
 import { type Announcer, announcePresence } from "../../mesh/presence.ts";
@@ -24,8 +24,9 @@ export interface Part {
   details?(): Partial<ProcessReport>;
 }
 
-export function gauge(name: string, help: string, read: () => number): void {
-  const made: Gauge = new Gauge({ name, help, collect: () => made.set(read()) });
+/** `aggregator` says how the values of several workers become one. */
+export function gauge(name: string, help: string, read: () => number, aggregator: Aggregator = "sum"): void {
+  const made: Gauge = new Gauge({ name, help, aggregator, collect: () => made.set(read()) });
 }
 
 function machineAddresses(): string[] {

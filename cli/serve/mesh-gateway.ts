@@ -3,10 +3,12 @@ import { SECOND } from "../../proto/units.ts";
 import { GATEWAY_MODULES } from "./built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { openToCallers, startGateway } from "./gateway-tier.ts";
+import { shipLeftOutboxes } from "./left-outboxes.ts";
 import type { Life } from "./life.ts";
 import { Member } from "./member.ts";
 import { openNats } from "./nats.ts";
 import type { Seat } from "./options.ts";
+import type { WorkerPlan } from "./worker-messages.ts";
 
 const WAIT_FOR_NATS_MS = 3 * SECOND;
 
@@ -14,20 +16,20 @@ const WAIT_FOR_NATS_MS = 3 * SECOND;
 export async function startMeshGateway(
   life: Life,
   seat: Seat,
-  keyFile: string,
-  otherUrls: readonly string[],
+  { keyFile, otherUrls, leftOutboxes = [] }: WorkerPlan,
 ): Promise<string> {
   const mesh = await openNats(life.settings.nats, "gateway", seat.name, life.log);
   const member = await Member.join(life, seat, mesh);
   const replica = await followConfiguration(member);
   const hasCopy = replica.currentAt > 0;
   try {
-    await mesh.reached(hasCopy ? WAIT_FOR_NATS_MS : undefined);
+    await life.waitFor("NATS", mesh.reached(hasCopy ? WAIT_FOR_NATS_MS : undefined));
     await replica.catchUp();
   } catch (error) {
     // With NATS down, the copy on disk serves. The replica has said so in the log.
     if (!hasCopy || !hasCode(error, "unavailable")) throw error;
   }
+  await shipLeftOutboxes(member, leftOutboxes);
 
   const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile));
   const forbidNats = (): void => gateway.guard.forbid("nats", mesh.addresses());
@@ -36,6 +38,8 @@ export async function startMeshGateway(
   gateway.forbidUrls(otherUrls);
   await gateway.serveHosts(GATEWAY_MODULES);
   const url = await openToCallers(member, gateway);
+  // So that the other gateways keep out of them too.
+  for (const other of otherUrls) member.add({ url: other });
   member.ready();
   return url;
 }

@@ -1,7 +1,8 @@
-import { existsSync, mkdirSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { createKeyFile } from "../../access/keyring.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
+import { lockFolder } from "../../mesh/folder-lock.ts";
 import { Documents } from "../../proto/documents.ts";
 import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config/config-file.ts";
 import { withPackages } from "../config/packages.ts";
@@ -11,6 +12,7 @@ import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { demoWouldHarm, startDemo } from "./demo.ts";
 import { openToCallers, startGateway } from "./gateway-tier.ts";
 import { startHost } from "./host.ts";
+import { findLeftOutboxes, shipLeftOutboxes } from "./left-outboxes.ts";
 import { Life } from "./life.ts";
 import { localUrl, readIdentity } from "./listening.ts";
 import { Member } from "./member.ts";
@@ -27,7 +29,7 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     const seat = seatOf(options, "up");
     const store = join(data, "store");
     const workers = new Workers(life, seat, options.workers);
-    mkdirSync(data, { recursive: true, mode: 0o700 });
+    life.onStop(await lockFolder(data));
     const member = await Member.join(
       life,
       seat,
@@ -47,6 +49,7 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     else life.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
     // What an earlier run left in the outbox is in the log before anyone can ask.
     await member.outbox.flush();
+    await shipLeftOutboxes(member, findLeftOutboxes(seat.folder, [seat.folder, ...workers.folders]));
 
     const gateway = startGateway(member, configuration);
     await gateway.serveHosts(GATEWAY_MODULES);

@@ -1,5 +1,5 @@
 /** The entry point of a gateway worker. It exits by itself if the first process dies. */
-import { AggregatorRegistry } from "prom-client";
+import { register } from "prom-client";
 import { linkToPrimary } from "../../mesh/embedded/ipc-link.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { failureOf, messageOf } from "../../proto/failure.ts";
@@ -16,8 +16,9 @@ function tell(message: WorkerMessage, sent: () => void = () => {}): void {
   process.send?.(message, undefined, undefined, sent);
 }
 
-async function start(life: Life, seat: Seat, { keyFile, otherUrls, store }: WorkerPlan): Promise<string> {
-  if (store === undefined) return (await import("./mesh-gateway.ts")).startMeshGateway(life, seat, keyFile, otherUrls);
+async function start(life: Life, seat: Seat, plan: WorkerPlan): Promise<string> {
+  const { keyFile, otherUrls, store } = plan;
+  if (store === undefined) return (await import("./mesh-gateway.ts")).startMeshGateway(life, seat, plan);
   const member = await Member.join(
     life,
     seat,
@@ -25,6 +26,7 @@ async function start(life: Life, seat: Seat, { keyFile, otherUrls, store }: Work
   );
   const replica = await followConfiguration(member);
   await replica.catchUp();
+  await member.outbox.flush();
   const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile));
   gateway.forbidUrls(otherUrls);
   const url = await openToCallers(member, gateway);
@@ -35,6 +37,8 @@ async function start(life: Life, seat: Seat, { keyFile, otherUrls, store }: Work
 process.on("message", (message: WorkerMessage) => {
   if (message.kind === "settings")
     current?.adopt(message.settings).catch((error) => current?.log.error(messageOf(error)));
+  else if (message.kind === "measure")
+    void register.getMetricsAsJSON().then((values) => tell({ kind: "metrics", values }));
   else if (message.kind === "start") {
     Life.run(message.settings, async (life) => {
       current = life;
@@ -44,6 +48,4 @@ process.on("message", (message: WorkerMessage) => {
 });
 // The first process reloads, and passes on what it read.
 process.on("SIGHUP", () => {});
-// Making one is what has this process answer the first one's requests for metrics.
-new AggregatorRegistry();
 tell({ kind: "hello" });

@@ -1,13 +1,13 @@
 import cluster, { type Worker } from "node:cluster";
-import { once } from "node:events";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { AggregatorRegistry, register } from "prom-client";
+import { register } from "prom-client";
 import { linkToWorkers } from "../../mesh/embedded/ipc-link.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Life } from "./life.ts";
 import type { Seat } from "./options.ts";
+import { SummedMetrics } from "./summed-metrics.ts";
 import type { WorkerMessage, WorkerPlan } from "./worker-messages.ts";
 
 const MAX_WORKERS = 128;
@@ -22,7 +22,7 @@ export class Workers {
   readonly #life: Life;
   readonly #seat: Seat;
   readonly #running = new Set<Worker>();
-  #aggregator: AggregatorRegistry<"text/plain; version=0.0.4; charset=utf-8"> | undefined;
+  readonly #metrics = new SummedMetrics();
   #stopping = false;
 
   constructor(life: Life, seat: Seat, asked = 1) {
@@ -33,32 +33,42 @@ export class Workers {
     this.#seat = seat;
   }
 
+  get folders(): string[] {
+    return Array.from({ length: this.count }, (_, index) => this.#seatOf(index + 1).folder);
+  }
+
   /** Resolves with their URL once all are ready. */
   async start(plan: WorkerPlan): Promise<string> {
     cluster.setupPrimary({ exec: fileURLToPath(new URL("worker.js", import.meta.url)), args: [] });
-    this.#aggregator = new AggregatorRegistry();
     this.#life.onStop(() => this.#stop());
     this.#life.onSettings((settings) => this.#tell({ kind: "settings", settings }));
-    const urls = await Promise.all(Array.from({ length: this.count }, (_, index) => this.#fork(index + 1, plan)));
+    const planOf = (index: number): WorkerPlan => (index === 0 ? plan : { ...plan, leftOutboxes: [] });
+    const urls = await Promise.all(this.folders.map((_, index) => this.#fork(index + 1, planOf(index))));
     return urls[0] as string;
   }
 
   /** Summed over the workers, if there are any. */
   metrics(): Promise<string> {
-    return this.#aggregator?.clusterMetrics() ?? register.metrics();
+    return this.count > 0 ? this.#metrics.read() : register.metrics();
+  }
+
+  #seatOf(number: number): Seat {
+    return { name: `${this.#seat.name}-${number}`, folder: join(this.#seat.folder, `worker-${number}`) };
   }
 
   #fork(number: number, plan: WorkerPlan, restarting = false): Promise<string> {
     const { log } = this.#life;
-    const seat = { name: `${this.#seat.name}-${number}`, folder: join(this.#seat.folder, `worker-${number}`) };
+    const seat = this.#seatOf(number);
     // A message can be sent just as its worker dies, which `exit` reports.
     const worker = cluster.fork().on("error", () => {});
+    const metrics = this.#metrics.add(() => worker.send({ kind: "measure" }));
     let restarts = restarting;
     this.#running.add(worker);
     this.link.add(worker.process);
     return new Promise((resolve, reject) => {
       worker.on("message", (message: WorkerMessage) => {
         if (message.kind === "hello") worker.send({ kind: "start", seat, plan, settings: this.#life.settings });
+        else if (message.kind === "metrics") metrics.answer(message.values);
         else if (message.kind === "failed") reject(new PcxError(message.failure.code, message.failure.detail));
         else if (message.kind === "ready") {
           restarts = true;
@@ -67,6 +77,7 @@ export class Workers {
       });
       worker.on("exit", (code, signal) => {
         this.#running.delete(worker);
+        metrics.end();
         reject(new PcxError("internal", `worker ${number} ended as it started (${signal ?? code}); its log says why`));
         if (this.#stopping || !restarts) return;
         log.error(`worker ${number} ended (${signal ?? code}), and is started again`);
@@ -83,7 +94,7 @@ export class Workers {
 
   async #stop(): Promise<void> {
     this.#stopping = true;
-    const exits = [...this.#running].map((worker) => once(worker.process, "exit"));
+    const exits = [...this.#running].map((worker) => new Promise((resolve) => worker.once("exit", resolve)));
     for (const worker of this.#running) worker.process.kill("SIGTERM");
     await Promise.all(exits);
   }
