@@ -1,10 +1,34 @@
-import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument, visit } from "yaml";
+import {
+  type Document,
+  isAlias,
+  isMap,
+  isScalar,
+  isSeq,
+  LineCounter,
+  type Node,
+  parseDocument,
+  visit,
+  type YAMLError,
+} from "yaml";
 import type { z } from "zod";
 import { messageOf, type PcxError } from "../../proto/failure.ts";
 import { check, describeMistake, type Mistake, type Path, refusalOf } from "../../proto/mistakes.ts";
 import { readTextFile } from "../../proto/text-file.ts";
 
 const MAX_ALIASES = 100_000;
+
+const LONE_WORD = "inside { }, write key: value with a space after the colon, and quote a value that holds a comma";
+const QUOTE_IT = "a value that starts with one of ! & * | > % @ ` means something in YAML; put it in quotes";
+const ADVICE_BY_CODE: Partial<Record<YAMLError["code"], string>> = {
+  TAB_AS_INDENT: "YAML is indented with spaces; replace the tabs",
+  MULTIPLE_DOCS: "a second document starts here; remove this ---",
+  BAD_INDENT: "this is indented unlike its neighbours, or a bracket above it is not closed",
+  MISSING_CHAR: "a closing quote or bracket, a comma, or a colon and a space is missing here or just above",
+  BLOCK_AS_IMPLICIT_KEY: "check the indentation here and just below, and quote a value that holds a colon and a space",
+  BAD_DQ_ESCAPE: "inside double quotes a backslash starts an escape; use single quotes",
+  BAD_SCALAR_START: QUOTE_IT,
+  TAG_RESOLVE_FAILED: QUOTE_IT,
+};
 
 /** A YAML or JSON file whose mistakes are told by line. */
 export class YamlFile {
@@ -22,9 +46,10 @@ export class YamlFile {
     // The library's own search for repeated keys takes time by the square, and its pretty errors quote secrets.
     const options = { lineCounter: this.#lines, merge: true, stringKeys: true, uniqueKeys: false, prettyErrors: false };
     this.#document = parseDocument(text, options);
-    const [error] = this.#document.errors;
-    if (error) throw refusalOf([this.#at(error.pos[0], adviceOn(error.message, text, error.pos[0]))]);
-    this.#refuseRepeatedKeys();
+    // Of the warnings, only this one loses a value: `password: !abc` is a tag on an empty text.
+    const error = this.#document.errors[0] ?? this.#document.warnings.find(({ code }) => code === "TAG_RESOLVE_FAILED");
+    if (error) throw refusalOf([this.#at(error.pos[0], adviceOn(error, text))]);
+    this.#refuseBadKeys();
     try {
       this.value = this.#document.toJS({ maxAliasCount: MAX_ALIASES }) ?? {};
     } catch (cause) {
@@ -71,14 +96,16 @@ export class YamlFile {
     return offset;
   }
 
-  #refuseRepeatedKeys(): void {
+  #refuseBadKeys(): void {
     visit(this.#document, {
       Map: (_, map) => {
         const seen = new Set<unknown>();
-        for (const { key } of map.items) {
+        for (const { key, value } of map.items) {
           if (!isScalar(key)) continue;
-          if (seen.has(key.value))
-            throw refusalOf([this.#at(key.range?.[0] ?? 0, `${String(key.value)} is given twice; keep one`)]);
+          const refusal = (message: string): PcxError => refusalOf([this.#at(key.range?.[0] ?? 0, message)]);
+          // Not quoted, since in `{ token:sk-123 }` the secret is part of the key.
+          if (value === null) throw refusal(LONE_WORD);
+          if (seen.has(key.value)) throw refusal(`${String(key.value)} is given twice; keep one`);
           seen.add(key.value);
         }
       },
@@ -86,9 +113,8 @@ export class YamlFile {
   }
 }
 
-function adviceOn(message: string, text: string, offset: number): string {
+/** Never the parser's own words, some of which quote the text, and so could quote a secret. */
+function adviceOn({ code, pos: [offset] }: YAMLError, text: string): string {
   if (text.startsWith("${", offset - 1)) return "inside [ ] or { }, put ${…} in quotes";
-  if (/^Unexpected scalar|^Invalid escape|^Unexpected .* token/.test(message))
-    return "this is not valid YAML; check its quotes and indentation";
-  return /^Tabs/.test(message) ? "YAML is indented with spaces; replace the tabs" : message;
+  return ADVICE_BY_CODE[code] ?? "this is not valid YAML; check its quotes and indentation";
 }
