@@ -31,6 +31,9 @@ interface Peer {
 }
 
 interface Stake {
+  gate: Gate;
+  /** Its share was worked out while the others could be heard. */
+  agreed: boolean;
   wantedRate: number;
   wantedOpen: number;
   unusedRounds: number;
@@ -51,8 +54,8 @@ export class Shares {
   readonly #broadcast: Broadcast;
   readonly #size: FleetSize;
   readonly #peers = new Map<string, Peer>();
-  readonly #stakes = new Map<Gate, Stake>();
-  readonly #unannounced: Gate[] = [];
+  readonly #stakes = new Map<string, Stake>();
+  readonly #unannounced: Stake[] = [];
   readonly #timer = setInterval(() => this.#nextRound(), ROUND_MS).unref();
   readonly #stopListening: Stop;
   #round = 0;
@@ -70,11 +73,16 @@ export class Shares {
 
   /** Call before a request tries the gate. */
   claim(gate: Gate, boundEdited: boolean): void {
-    if (this.#stakes.has(gate) && !boundEdited) return;
-    const stake = this.#stakes.get(gate) ?? { wantedRate: 0, wantedOpen: 1, unusedRounds: 0 };
-    this.#stakes.set(gate, stake);
-    this.#allot(gate, stake, this.#members());
-    if (this.#unannounced.push(gate) === 1) setImmediate(() => this.#announce(this.#unannounced.splice(0)));
+    const known = this.#stakes.get(gate.bound.key);
+    if (known?.gate === gate && !boundEdited) return;
+    const stake = known ?? { gate, agreed: false, wantedRate: 0, wantedOpen: 1, unusedRounds: 0 };
+    // A gate at rest is forgotten and made anew, which in an outage must not cost it its share.
+    const kept = this.#isCutOff && !boundEdited && known?.gate.share;
+    stake.gate = gate;
+    this.#stakes.set(gate.bound.key, stake);
+    if (kept) gate.share = kept;
+    else this.#allot(stake, this.#members());
+    if (this.#unannounced.push(stake) === 1) setImmediate(() => this.#announce(this.#unannounced.splice(0)));
   }
 
   close(): void {
@@ -111,21 +119,22 @@ export class Shares {
     if (!this.#isCutOff) this.#countPeers();
 
     const members = this.#members();
-    for (const [gate, stake] of this.#stakes) {
+    for (const [key, stake] of this.#stakes) {
+      const { gate } = stake;
       const { arrivals, mostAtOnce, heldUp } = gate.takeDemand();
-      if (this.#isCutOff) {
-        gate.share = { perSecond: gate.share.perSecond, concurrency: Math.max(1, gate.share.concurrency) };
-        continue;
-      }
       // Callers who are held up send less than they would like to, so what arrived understates their need.
       const rate = (heldUp ? 2 * arrivals + mostAtOnce : arrivals) / seconds;
       stake.wantedRate = Math.max(rate, (stake.wantedRate + rate) / 2);
       stake.wantedOpen = mostAtOnce;
       stake.unusedRounds = mostAtOnce > 0 ? 0 : stake.unusedRounds + 1;
-      if (stake.unusedRounds > QUIET_ROUNDS) this.#stakes.delete(gate);
-      else this.#allot(gate, stake, members);
+      // From the first round with no echo, so that gateways that cannot hear each other do not all take everything.
+      const heard = this.#roundsSinceEcho <= 1;
+      if (stake.unusedRounds > QUIET_ROUNDS && (heard || !stake.agreed)) this.#stakes.delete(key);
+      else if (heard) this.#allot(stake, members);
+      else if (this.#isCutOff && gate.share.concurrency < 1) gate.share = { ...gate.share, concurrency: 1 };
+      stake.agreed ||= heard;
     }
-    if (this.#stakes.size > 0 || this.#round % QUIET_ROUNDS === 0) this.#announce([...this.#stakes.keys()]);
+    if (this.#stakes.size > 0 || this.#round % QUIET_ROUNDS === 0) this.#announce([...this.#stakes.values()]);
   }
 
   #countPeers(): void {
@@ -141,11 +150,15 @@ export class Shares {
     return [...names.slice(turn), ...names.slice(0, turn), ...Array<string>(unheard).fill("")];
   }
 
-  #allot(gate: Gate, stake: Stake, members: readonly string[]): void {
+  #allot({ gate, wantedRate, wantedOpen }: Stake, members: readonly string[]): void {
     const { key, perSecond, concurrency } = gate.bound;
     const own = members.indexOf(this.#name);
     const claims = members.map((name): Claim => this.#peers.get(name)?.claims.get(key)?.claim ?? NO_CLAIM);
-    claims[own] = [stake.wantedRate, 0, stake.wantedOpen, 0];
+    claims[own] = [wantedRate, 0, wantedOpen, 0];
+    // Cut off, it has one chance, and must take it that all who have claimed nothing want as much as it does.
+    for (const [index, claim] of this.#isCutOff ? claims.entries() : []) {
+      if (index === own || claim === NO_CLAIM) claims[index] = [Infinity, 0, Infinity, 0];
+    }
     const column = (index: 0 | 1 | 2 | 3): number[] => claims.map((claim) => claim[index]);
     const free = (limit: number, held: number[]): number => held.reduce((left, some) => left - some, limit);
 
@@ -164,10 +177,9 @@ export class Shares {
     gate.share = share;
   }
 
-  #announce(gates: readonly Gate[]): void {
+  #announce(stakes: readonly Stake[]): void {
     const finite = (amount: number): number => (amount < Infinity ? amount : 0);
-    const claims = gates.map((gate): [string, Claim] => {
-      const { wantedRate = 0, wantedOpen = 0 } = this.#stakes.get(gate) ?? {};
+    const claims = stakes.map(({ gate, wantedRate, wantedOpen }): [string, Claim] => {
       const { perSecond, concurrency } = gate.share;
       return [gate.bound.key, [wantedRate, finite(perSecond), wantedOpen, Math.max(gate.open, finite(concurrency))]];
     });
