@@ -2,6 +2,9 @@ import { formsOf } from "./forms.ts";
 
 export const MASK = "*";
 
+const PAIR_KINDS = 4096;
+const MAX_WINDOW = 255;
+
 export type Span = readonly [start: number, end: number];
 
 /** Finds one connection's secrets. A mask is as long as what it hides, so lengths and framing stay true. */
@@ -12,6 +15,10 @@ export class Masker {
   readonly #shortest: number;
   readonly #longest: number;
   readonly #isFirstByte = new Uint8Array(256);
+  /** As many first bytes as every needle has. */
+  readonly #window: number;
+  /** By the two bytes at the window's end: how far it can move without passing over a needle's start. */
+  readonly #skips: Uint8Array;
 
   /** Undefined if no secret is long enough to look for. */
   static of(secrets: readonly string[]): Masker | undefined {
@@ -25,14 +32,26 @@ export class Masker {
     const lengths = this.#needles.map((needle) => needle.length);
     this.#shortest = Math.min(...lengths);
     this.#longest = Math.max(...lengths);
+    this.#window = Math.min(this.#shortest, MAX_WINDOW);
+    this.#skips = new Uint8Array(PAIR_KINDS).fill(this.#window - 1);
+    for (let last = 1; last < this.#window; last++) {
+      for (const needle of this.#needles) this.#skips[pairAt(needle, last)] = this.#window - 1 - last;
+    }
     for (const needle of this.#needles) this.#isFirstByte[needle[0] as number] = 1;
   }
 
+  /** Wu and Manber's search: one pass for all the needles, which steps over most bytes unread. */
   find(bytes: Buffer): Span[] {
     const spans: Span[] = [];
-    for (const needle of this.#needles) {
-      for (let at = bytes.indexOf(needle); at >= 0; at = bytes.indexOf(needle, at + 1))
-        spans.push([at, at + needle.length]);
+    const skips = this.#skips;
+    for (let last = this.#window - 1; last < bytes.length; ) {
+      const skip = skips[pairAt(bytes, last)] as number;
+      const start = last + 1 - this.#window;
+      last += skip || 1;
+      if (skip > 0 || !this.#isFirstByte[bytes[start] as number]) continue;
+      for (const needle of this.#needles) {
+        if (sharedLength(needle, bytes, start) === needle.length) spans.push([start, start + needle.length]);
+      }
     }
     return spans;
   }
@@ -55,9 +74,19 @@ export class Masker {
   }
 }
 
+function pairAt(bytes: Buffer, last: number): number {
+  return (((bytes[last - 1] as number) << 5) ^ (bytes[last] as number)) & (PAIR_KINDS - 1);
+}
+
+/** How much of the needle stands in `bytes` from `at`. */
+function sharedLength(needle: Buffer, bytes: Buffer, at: number): number {
+  const most = Math.min(needle.length, bytes.length - at);
+  let length = 0;
+  while (length < most && needle[length] === bytes[at + length]) length++;
+  return length;
+}
+
 function beginsAt(needle: Buffer, bytes: Buffer, at: number): boolean {
-  const length = bytes.length - at;
-  if (length >= needle.length) return false;
-  for (let index = 0; index < length; index++) if (needle[index] !== bytes[at + index]) return false;
-  return true;
+  const left = bytes.length - at;
+  return left < needle.length && sharedLength(needle, bytes, at) === left;
 }
