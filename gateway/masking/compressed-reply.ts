@@ -1,4 +1,5 @@
 import type { Transform } from "node:stream";
+import { messageOf } from "../../proto/failure.ts";
 import { KiB, MiB } from "../../proto/units.ts";
 import type { Exchange } from "../exchange.ts";
 import { headerValue, type RawHeaders, withoutHeaders } from "../raw-headers.ts";
@@ -47,13 +48,15 @@ export class CompressedReply implements ReplySink {
 
   head(head: ReplyHead): void {
     this.#head = head;
-    if (headerValue(head.headers, "content-type")?.startsWith("text/event-stream")) this.#startDecoding();
-    else if (head.length === undefined) this.#holdTimer = setTimeout(() => this.#startDecoding(), MAX_HOLD_MS);
+    const isLive = headerValue(head.headers, "content-type")?.startsWith("text/event-stream");
+    if (isLive || Number(head.length) > MAX_HELD_BYTES) this.#startDecoding();
+    else this.#holdTimer = setTimeout(() => this.#startDecoding(), MAX_HOLD_MS);
   }
 
   write(chunk: Buffer): boolean {
     this.#receivedBytes += chunk.length;
-    if (this.#decoder) return this.#decoder.write(chunk);
+    // A decoder ends by itself at padding after the compressed data.
+    if (this.#decoder) return this.#decoder.readableEnded || this.#decoder.write(chunk);
     this.#held.push(chunk);
     if (this.#receivedBytes > MAX_HELD_BYTES) this.#startDecoding();
     return true;
@@ -67,11 +70,11 @@ export class CompressedReply implements ReplySink {
     const whole = Buffer.concat(this.#held);
     if (!this.#decoder && this.#isClean(whole)) {
       this.#next.head(this.#head);
-      this.#next.write(whole);
+      if (whole.length > 0) this.#next.write(whole);
       this.#next.end(trailers);
-    } else if (this.#receivedBytes === 0) {
+    } else if (this.#receivedBytes === 0 || this.#decoder?.readableEnded) {
       this.#next.end(trailers);
-    } else {
+    } else if (!this.#exchange.finished) {
       (this.#decoder ?? this.#startDecoding()).once("end", () => this.#next.end(trailers)).end();
     }
   }
@@ -81,10 +84,15 @@ export class CompressedReply implements ReplySink {
     try {
       const decoded = this.#coding.whole(whole, { maxOutputLength: MAX_DECODED_AT_ONCE_BYTES });
       return this.#masker.find(decoded).length === 0 && this.#masker.find(whole).length === 0;
-    } catch {
-      // Too large to decode at once, or damaged. The decoder that streams tells which.
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== "ERR_BUFFER_TOO_LARGE") this.#failAsDamaged(error);
       return false;
     }
+  }
+
+  #failAsDamaged(error: unknown): void {
+    const detail = `${this.#exchange.record.host} sent a compressed body that does not decode (${messageOf(error)})`;
+    this.#exchange.fail({ code: "upstream_failed", detail });
   }
 
   #startDecoding(): Transform {
@@ -92,14 +100,12 @@ export class CompressedReply implements ReplySink {
     const decoder = this.#coding.stream();
     this.#decoder = decoder;
     decoder.on("data", (chunk: Buffer) => {
+      this.#exchange.progress();
       if (this.#next.write(chunk)) return;
       decoder.pause();
       this.#next.onDrain(() => decoder.resume());
     });
-    decoder.on("error", (error) => {
-      const detail = `${this.#exchange.record.host} sent a compressed body that does not decode (${error.message})`;
-      this.#exchange.fail({ code: "upstream_failed", detail });
-    });
+    decoder.on("error", (error) => this.#failAsDamaged(error));
     const headers = withoutHeaders(this.#head.headers, DESCRIBE_ENCODED_BYTES);
     this.#next.head({ ...this.#head, headers, length: undefined });
     for (const chunk of this.#held.splice(0)) decoder.write(chunk);

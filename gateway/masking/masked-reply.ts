@@ -15,6 +15,7 @@ export function maskedReply(exchange: Exchange, masker: Masker, head: ReplyHead)
   const coding = CODINGS.get(encoding);
   if (!coding)
     throw new Error(`its Content-Encoding, ${masker.maskText(encoding)}, cannot be checked for the credential`);
+  if (head.status === 206) throw new Error("a range of a compressed body cannot be checked for the credential");
   return new CompressedReply(exchange, masker, coding, plain);
 }
 

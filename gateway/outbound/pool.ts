@@ -6,6 +6,7 @@ import { KiB, MINUTE, SECOND } from "../../proto/units.ts";
 import type { Destination } from "./destination.ts";
 
 const MAX_IDLE_PER_POOL = 1024;
+const MAX_IDLE = 10_000;
 const KEEP_ALIVE_MS = 15 * SECOND;
 /** A busy socket would otherwise never follow a change in DNS. */
 const MAX_SOCKET_AGE_MS = 5 * MINUTE;
@@ -35,6 +36,7 @@ export class Lane {
   address: string | undefined;
   /** Requests written to the present socket. */
   requests = 0;
+  #socket: Socket | undefined;
   #openedAt = 0;
   #connectMs = 0;
   #dialling: AbortController | undefined;
@@ -63,6 +65,10 @@ export class Lane {
     return performance.now() - this.#openedAt < MAX_SOCKET_AGE_MS;
   }
 
+  get wasReset(): boolean {
+    return Boolean(this.#socket?.errored);
+  }
+
   dispatch(options: Dispatcher.DispatchOptions, handler: Dispatcher.DispatchHandler, connectMs: number): void {
     this.#connectMs = connectMs;
     this.#client.dispatch(options, handler);
@@ -81,6 +87,7 @@ export class Lane {
       : undefined;
     const socket = await dial(guard, destination, { timeoutMs: this.#connectMs, tls, signal: this.#dialling.signal });
     this.#dialling = undefined;
+    this.#socket = socket;
     this.address = socket.remoteAddress;
     this.#openedAt = performance.now();
     return socket;
@@ -94,16 +101,18 @@ export class Lane {
 export class Pools {
   readonly #guard: Guard;
   readonly #idle = new Map<string, Lane[]>();
+  #idleCount = 0;
 
   constructor(guard: Guard) {
     this.#guard = guard;
   }
 
   take(destination: Destination): Lane {
-    const idle = this.#idle.get(destination.poolKey);
-    const lane = idle?.pop();
-    if (idle?.length === 0) this.#idle.delete(destination.poolKey);
-    return lane ?? this.fresh(destination);
+    const lane = this.#idle.get(destination.poolKey)?.at(-1);
+    if (lane) this.#forget(lane);
+    if (lane?.worthKeeping) return lane;
+    lane?.destroy();
+    return this.fresh(destination);
   }
 
   fresh(destination: Destination): Lane {
@@ -112,8 +121,12 @@ export class Pools {
 
   giveBack(lane: Lane): void {
     const idle = this.#idle.get(lane.poolKey);
-    if (!lane.worthKeeping || idle?.length === MAX_IDLE_PER_POOL) queueMicrotask(() => lane.destroy());
-    else if (idle) idle.push(lane);
+    if (!lane.worthKeeping || idle?.length === MAX_IDLE_PER_POOL || this.#idleCount === MAX_IDLE) {
+      queueMicrotask(() => lane.destroy());
+      return;
+    }
+    this.#idleCount++;
+    if (idle) idle.push(lane);
     else this.#idle.set(lane.poolKey, [lane]);
   }
 
@@ -124,8 +137,10 @@ export class Pools {
 
   readonly #forget = (lane: Lane): void => {
     const idle = this.#idle.get(lane.poolKey);
-    const at = idle?.indexOf(lane) ?? -1;
-    if (at >= 0) idle?.splice(at, 1);
-    if (idle?.length === 0) this.#idle.delete(lane.poolKey);
+    const at = idle?.lastIndexOf(lane) ?? -1;
+    if (!idle || at < 0) return;
+    idle.splice(at, 1);
+    this.#idleCount--;
+    if (idle.length === 0) this.#idle.delete(lane.poolKey);
   };
 }

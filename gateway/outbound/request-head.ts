@@ -1,3 +1,4 @@
+import { unescape as percentDecode } from "node:querystring";
 import { HOP_BY_HOP_HEADERS } from "../../proto/http.ts";
 import { readableOffers } from "../masking/codings.ts";
 import { type Connection, comparableName } from "../policy/connection.ts";
@@ -37,10 +38,18 @@ export function methodsOf(method: string, headers: RawHeaders, query: string | u
     }
   }
   if (query && /method|%/i.test(query)) {
-    const overrides = query.split("&").filter((pair) => nameOfPair(pair) === "_method");
+    // Some servers also split a query at `;`, and PHP reads a dot in a name as `_`.
+    const overrides = query.split(/[&;]/).filter((pair) => /^ *[_.]method$/.test(nameOfPair(pair)));
     methods.push(...overrides.map((pair) => valueOfPair(pair).toUpperCase()));
   }
   return methods;
+}
+
+/** As it is, percent-encoded, or as a Basic credential. */
+export function holdsToken(text: string, token: string): boolean {
+  if (text.length < token.length) return false;
+  if (text.includes(token) || (text.includes("%") && percentDecode(text).includes(token))) return true;
+  return /^basic /i.test(text) && Buffer.from(text.slice("basic ".length), "base64").includes(token);
 }
 
 /** The caller's end-to-end headers, less any that holds its `token`, and then the connection's own. */
@@ -52,8 +61,8 @@ export function upstreamHeaders(received: RawHeaders, token: string | undefined,
     const value = received[at + 1] as string;
     const comparable = comparableName(name);
     if (NEVER_SENT.has(comparable) || hopHeaders.includes(name.toLowerCase())) continue;
-    if (token !== undefined && value.includes(token)) continue;
     if (connection && (NEVER_SENT_WITH_CREDENTIAL.has(comparable) || connection.ownHeaders.has(comparable))) continue;
+    if (token !== undefined && holdsToken(value, token)) continue;
     // Compression, in a body or in WebSocket frames, would hide an echoed credential from the scan.
     if (connection?.masker && comparable === "sec-websocket-extensions") continue;
     headers.push(name, connection?.masker && comparable === "accept-encoding" ? readableOffers(value) : value);

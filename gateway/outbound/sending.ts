@@ -4,7 +4,7 @@ import type { Exchange } from "../exchange.ts";
 import { faultOf } from "../fault.ts";
 import { maskedReply } from "../masking/masked-reply.ts";
 import type { Permit } from "../policy/decision.ts";
-import type { RawHeaders } from "../raw-headers.ts";
+import { headerValue, type RawHeaders } from "../raw-headers.ts";
 import type { ReplyHead, ReplySink } from "../reply.ts";
 import type { Lane, Pools } from "./pool.ts";
 import { replyHeadOf, textOf } from "./reply-head.ts";
@@ -33,6 +33,8 @@ export class Sending implements Dispatcher.DispatchHandler {
   #lane: Lane | undefined;
   #onUsedSocket = false;
   #replyStarted = false;
+  #endsAtClose = false;
+  #bytesDue = Infinity;
   #sink: ReplySink | undefined;
   #resume!: () => void;
 
@@ -50,13 +52,11 @@ export class Sending implements Dispatcher.DispatchHandler {
 
   onConnect(): void {
     const lane = this.#lane as Lane;
-    const { headersMs, idleMs } = this.#permit.timeouts;
     this.#onUsedSocket = lane.requests++ > 0;
     this.#exchange.record.address = lane.address;
     this.#exchange.record.requestBytes = 0;
-    // An upload that is moving is never late; the wait for the reply starts when it ends.
-    if (this.#isStreamed && idleMs < headersMs) this.#exchange.expectProgress(idleMs, "traffic");
-    else this.#exchange.expectProgress(headersMs, "reply");
+    if (this.#isStreamed) this.#timeUpload(this.#request.body as Readable);
+    else this.#exchange.expectProgress(this.#permit.timeouts.headersMs, "reply");
   }
 
   onBodySent(chunk: unknown): void {
@@ -76,7 +76,10 @@ export class Sending implements Dispatcher.DispatchHandler {
   onHeaders(status: number, fields: Buffer[], resume: () => void, statusText: string): boolean {
     if (status < 200) return true;
     const { method, editReply } = this.#request;
-    const head = replyHeadOf(method, status, statusText, textOf(fields));
+    const received = textOf(fields);
+    const head = replyHeadOf(method, status, statusText, received);
+    if (head.length === undefined) this.#endsAtClose = headerValue(received, "transfer-encoding") === undefined;
+    else this.#bytesDue = Number(head.length);
     editReply?.(head.headers);
     const masker = this.#permit.connection?.masker;
     const sink = masker ? maskedReply(this.#exchange, masker, head) : this.#exchange;
@@ -92,13 +95,20 @@ export class Sending implements Dispatcher.DispatchHandler {
   onData(chunk: Buffer): boolean {
     const sink = this.#sink as ReplySink;
     this.#exchange.progress();
-    if (chunk.length === 0 || sink.write(chunk)) return true;
+    this.#bytesDue -= chunk.length;
+    // Paused after the last byte, undici would take the upstream's closing of an idle socket for a cut.
+    if (chunk.length === 0 || sink.write(chunk) || this.#bytesDue === 0) return true;
     sink.onDrain(this.#resume);
     return false;
   }
 
   onComplete(trailers: string[] | null): void {
     if (this.#exchange.finished) return;
+    // undici takes a reset for the end of a reply that has neither a length nor chunks.
+    if (this.#endsAtClose && this.#lane?.wasReset) {
+      this.onError(new Error("it reset the connection"));
+      return;
+    }
     this.#pools.giveBack(this.#lane as Lane);
     this.#lane = undefined;
     this.#sink?.end(textOf(trailers ?? []));
@@ -121,6 +131,16 @@ export class Sending implements Dispatcher.DispatchHandler {
 
   get #isStreamed(): boolean {
     return this.#request.body !== null && !Buffer.isBuffer(this.#request.body);
+  }
+
+  /** A slow caller is held to `idle` alone. An upstream that takes no more is as late as one that does not answer. */
+  #timeUpload(body: Readable): void {
+    const { headersMs, idleMs } = this.#permit.timeouts;
+    this.#exchange.expectProgress(idleMs, "traffic");
+    if (idleMs <= headersMs) return;
+    const isWaiting = (): boolean => !this.#sink && !body.readableEnded;
+    body.on("pause", () => isWaiting() && this.#exchange.expectProgress(headersMs, "reply"));
+    body.on("resume", () => isWaiting() && this.#exchange.expectProgress(idleMs, "traffic"));
   }
 
   /** The upstream closed a kept-alive socket just as this request went out, and sending it again can do no harm. */

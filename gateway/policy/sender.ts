@@ -4,7 +4,7 @@ import { parseRange, type Range } from "../../netguard/ranges.ts";
 import type { CallerSpec } from "../../proto/caller.ts";
 import type { Named } from "../../proto/documents.ts";
 import type { Limits } from "../../proto/limits.ts";
-import { denied } from "../fault.ts";
+import { denied, invalid } from "../fault.ts";
 import { type Bound, boundsOf, type Timeouts, timeoutsOf } from "../limits/bounds.ts";
 import { type Destination, endpointOf } from "../outbound/destination.ts";
 import type { Connection } from "./connection.ts";
@@ -12,6 +12,7 @@ import type { Connections } from "./connections.ts";
 import type { Decision, Refusal } from "./decision.ts";
 
 const MAX_REMEMBERED_CONNECTIONS = 10_000;
+const MAX_QUOTED_LENGTH = 500;
 
 /** One sender's standing on one connection. */
 interface Access {
@@ -73,7 +74,8 @@ export class Sender {
       const connectionsRule = connection.allow ? connection.allow.match(method, segments) : callersRule;
       if (!callersRule || !connectionsRule) {
         const list = callersRule ? `connection ${name}` : `${this.#who} for connection ${name}`;
-        const why = `${method} ${path || "/"} matches no rule in the allow list of ${list}; add a rule there to let it pass`;
+        const asked = `${method} ${path || "/"}`.slice(0, MAX_QUOTED_LENGTH);
+        const why = `${asked} matches no rule in the allow list of ${list}; add a rule there to let it pass`;
         return refuse(callersRule ? "connection's allow" : "caller's allow", why, destination);
       }
       rule ??= connectionsRule;
@@ -85,6 +87,10 @@ export class Sender {
   toHost(url: URL): Decision {
     const endpoint = endpointOf(url);
     const { host, port } = endpoint;
+    // The resolver would drop a second final dot, and so reach a name that `denyHosts` had not matched.
+    if (host.split(".").includes("")) {
+      return { allow: false, fault: invalid(`the host ${url.hostname} has an empty label; remove the extra dot`) };
+    }
     // A pool of the sender's own, because some schemes (NTLM) sign in the socket and not the request.
     const poolKey = `${this.#key} ${url.origin} ${this.#rights.spec.private ?? ""}`;
     const destination = { ...endpoint, granted: this.#granted, poolKey };

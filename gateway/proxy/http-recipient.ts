@@ -31,7 +31,9 @@ const PROXY_ERROR_BY_CODE: Partial<Record<Fault["code"], string>> = {
 
 /** The headers and body of one of pcx's own errors. */
 export function problemReply(fault: Fault, requestId: string, status: number): [RawHeaders, Buffer] {
-  const body = Buffer.from(`${JSON.stringify(problemOf(fault, requestId, status))}\n`);
+  // Stripe's SDK takes any reply that has no `error` for a success, whatever its status.
+  const error = { code: fault.code, message: fault.detail };
+  const body = Buffer.from(`${JSON.stringify({ ...problemOf(fault, requestId, status), error })}\n`);
   const proxyError = fault.addresses ? "destination_ip_prohibited" : PROXY_ERROR_BY_CODE[fault.code];
   const headers = ["Content-Type", PROBLEM_TYPE, REQUEST_ID_HEADER, requestId];
   headers.push("Proxy-Status", `pcx; error=${proxyError ?? "proxy_internal_error"}`);
@@ -45,7 +47,8 @@ export function problemReply(fault: Fault, requestId: string, status: number): [
 
 /** Ends a socket so that its peer sees an error, where an orderly close would pass for the end of the data. */
 export function reset(socket: Socket): void {
-  if (socket instanceof TLSSocket || socket.destroyed) socket.destroy();
+  // A socket that is being shut down cannot be reset, and would stay open.
+  if (socket instanceof TLSSocket || !socket.writable) socket.destroy();
   else socket.resetAndDestroy();
 }
 
@@ -54,6 +57,22 @@ export function closeGently(socket: Socket): void {
   const linger = setTimeout(() => socket.destroy(), LINGER_MS).unref();
   socket.once("close", () => clearTimeout(linger));
   socket.end().resume();
+}
+
+const leaversBySocket = new WeakMap<Socket, Set<() => void>>();
+
+/** Node tells a pipelined request nothing if its socket closes before its turn to be answered. */
+function onCloseBeforeTurn(response: ServerResponse, leave: () => void): void {
+  const { socket } = response.req;
+  const leavers = leaversBySocket.get(socket) ?? new Set();
+  if (!leaversBySocket.has(socket)) {
+    leaversBySocket.set(socket, leavers);
+    socket.once("close", () => {
+      for (const leaver of leavers) leaver();
+    });
+  }
+  leavers.add(leave);
+  response.once("socket", () => leavers.delete(leave));
 }
 
 /** A caller on the gateway's listener. */
@@ -66,6 +85,11 @@ export class HttpRecipient implements Recipient {
   constructor(response: ServerResponse, listener: { readonly draining: boolean }) {
     this.#response = response;
     this.#listener = listener;
+  }
+
+  onLeave(leave: () => void): void {
+    this.#response.on("close", leave);
+    if (!this.#response.socket) onCloseBeforeTurn(this.#response, leave);
   }
 
   head({ status, statusText, headers, length, hasBody }: ReplyHead): void {

@@ -1,6 +1,6 @@
 import { withoutKey } from "../outbound/request-head.ts";
 import { type Connection, pathBelow } from "../policy/connection.ts";
-import { joinTarget } from "../query.ts";
+import { joinTarget, splitTarget } from "../query.ts";
 import type { RawHeaders } from "../raw-headers.ts";
 
 export interface LinkContext {
@@ -39,6 +39,8 @@ function rewriteUrl(written: string, { connection, upstreamPath, gatewayBase }: 
   const path = pathBelow({ origin, basePath: connection.basePath }, url);
   // Read against the gateway's address, a relative URL would lead somewhere that the upstream did not mean.
   if (path === undefined) return URL.canParse(ascii) ? written : url.href;
-  const query = /^[^?#]*\?([^#]*)/.exec(ascii)?.[1];
-  return gatewayBase() + joinTarget(path, withoutKey(connection, query)) + url.hash;
+  const [writtenPath, query] = splitTarget(ascii.split("#", 1)[0] as string);
+  // `URL` escapes the braces of a template, such as GitHub's `/users{?since}`.
+  const spelled = writtenPath.includes("{") ? path.replaceAll("%7B", "{").replaceAll("%7D", "}") : path;
+  return gatewayBase() + joinTarget(spelled, withoutKey(connection, query)) + url.hash;
 }

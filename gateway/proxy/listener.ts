@@ -36,6 +36,8 @@ class GatewayRequest extends IncomingMessage {
 const SERVER_OPTIONS: ServerOptions = {
   IncomingMessage: GatewayRequest,
   maxHeaderSize: MAX_HEADER_BYTES,
+  // Checked here instead, where the refusal can say why.
+  requireHostHeader: false,
   // An upload may take as long as it keeps moving; `limits.idle` ends one that does not.
   requestTimeout: 0,
   headersTimeout: 30 * SECOND,
@@ -46,6 +48,11 @@ const SERVER_OPTIONS: ServerOptions = {
   keepAliveInitialDelay: 60 * SECOND,
   highWaterMark: 64 * KiB,
 };
+
+/** The reply whose turn it is, until its last byte has been handed to the kernel. */
+function replyOn(socket: Socket): ServerResponse | null | undefined {
+  return (socket as Socket & { _httpMessage?: ServerResponse | null })._httpMessage;
+}
 
 export interface ListenerParts {
   readonly proxy: ProxyHandler;
@@ -60,6 +67,8 @@ export class Listener {
   draining = false;
   readonly #parts: ListenerParts;
   readonly #server: http.Server | https.Server;
+  /** Those that carry HTTP: a tunnel's or a WebSocket's belongs to its exchange. */
+  readonly #sockets = new Set<Socket>();
 
   constructor(parts: ListenerParts) {
     this.#parts = parts;
@@ -72,6 +81,12 @@ export class Listener {
     server.on("request", (request: IncomingMessage, response: ServerResponse) => this.#onRequest(request, response));
     server.on("checkContinue", (request: IncomingMessage, response: ServerResponse) =>
       this.#onRequest(request, response, () => response.writeContinue()),
+    );
+    server.on("checkExpectation", (_: IncomingMessage, response: ServerResponse) =>
+      this.#turnAway(new HttpRecipient(response, this), invalid("Expect may only be 100-continue; remove it"), 417),
+    );
+    server.on(parts.tls ? "secureConnection" : "connection", (socket: Socket) =>
+      this.#sockets.add(socket.once("close", () => this.#sockets.delete(socket))),
     );
     server.on("connect", this.#onSocket).on("upgrade", this.#onSocket).on("clientError", this.#onMalformed);
     this.#server = server;
@@ -91,7 +106,10 @@ export class Listener {
   async drain(): Promise<void> {
     this.draining = true;
     if (!this.#server.listening) return;
-    const closer = setInterval(() => this.#server.closeIdleConnections(), IDLE_GRACE_MS);
+    // `closeIdleConnections` would cut a reply that is still being flushed, and keep a socket that was never used.
+    const closer = setInterval(() => {
+      for (const socket of this.#sockets) if (!replyOn(socket)) socket.destroy();
+    }, IDLE_GRACE_MS);
     // The HTTP server's own `close` would cut idle sockets at once.
     await new Promise((resolve) => NetServer.prototype.close.call(this.#server, resolve));
     clearInterval(closer);
@@ -105,9 +123,13 @@ export class Listener {
   #onRequest(request: IncomingMessage, response: ServerResponse, invite?: () => void): void {
     const { proxy } = this.#parts;
     const recipient = new HttpRecipient(response, this);
+    if (request.headers.host === undefined && request.httpVersion === "1.1") {
+      this.#turnAway(recipient, invalid("an HTTP/1.1 request needs a Host header; add one"), 400);
+      return;
+    }
     const isProbe = request.url === "/healthz" || request.url === "/readyz";
     if (!isProbe || proxy.namesConnection(request)) {
-      proxy.handle({ request, recipient, presence: response, invite });
+      proxy.handle({ request, recipient, invite });
       return;
     }
     const unreadiness = request.url === "/readyz" ? this.#parts.unreadiness() : undefined;
@@ -120,7 +142,10 @@ export class Listener {
 
   readonly #onSocket = (request: IncomingMessage, socket: Socket, head: Buffer): void => {
     if (head.length > 0) socket.unshift(head);
-    this.#parts.proxy.handle({ request, recipient: new SocketRecipient(socket), presence: socket });
+    this.#sockets.delete(socket);
+    const recipient = new SocketRecipient(socket);
+    if (request.method !== "CONNECT") recipient.closeOnEarlyEnd();
+    this.#parts.proxy.handle({ request, recipient });
   };
 
   readonly #onMalformed = (error: NodeJS.ErrnoException, socket: Socket): void => {
@@ -128,8 +153,7 @@ export class Listener {
     // Node reports each further chunk of a broken request too.
     if (isOurs && socket.writableEnded) return;
     // Node's own handler asks the same: an error written into the middle of a reply would corrupt it.
-    const replying = (socket as Socket & { _httpMessage?: ServerResponse })._httpMessage?.headersSent;
-    if (!isOurs || replying) {
+    if (!isOurs || replyOn(socket)?.headersSent) {
       socket.destroy();
       return;
     }
@@ -140,7 +164,11 @@ export class Listener {
           detail: `the request's URL and headers are over ${MAX_HEADER_BYTES} bytes; send less in them`,
         }
       : invalid(`the request is not whole, valid HTTP/1.1 (${error.message})`);
-    this.#parts.metrics.countUnidentified(fault.code);
-    new SocketRecipient(socket).refuse(fault, tooLarge ? 431 : 400);
+    this.#turnAway(new SocketRecipient(socket), fault, tooLarge ? 431 : 400);
   };
+
+  #turnAway(recipient: HttpRecipient | SocketRecipient, fault: Fault, status: number): void {
+    this.#parts.metrics.countUnidentified(fault.code);
+    recipient.refuse(fault, status);
+  }
 }

@@ -14,8 +14,7 @@ export interface PresentedKey {
 /** What could be a key in the value of `Authorization`, or of a header like it. */
 function candidatesIn(value: string): string[] {
   const space = value.indexOf(" ");
-  if (space < 0) return [value];
-  const scheme = value.slice(0, space).toLowerCase();
+  const scheme = space < 0 ? "" : value.slice(0, space).toLowerCase();
   const rest = value.slice(space + 1).trim();
   if (scheme === "basic") {
     const pair = Buffer.from(rest, "base64").toString();
@@ -24,7 +23,9 @@ function candidatesIn(value: string): string[] {
     return colon < 0 ? [pair] : [pair.slice(colon + 1), pair.slice(0, colon)];
   }
   if (scheme.startsWith("aws4-")) return /Credential=([^,\s]+?)\/\d{8}\//.exec(rest)?.slice(1) ?? [];
-  return rest.startsWith("token=") ? [rest.slice("token=".length).replaceAll('"', "")] : [rest];
+  const equals = rest.indexOf("=");
+  // As in `key=KEY` and `Token token="KEY"`.
+  return equals < 0 ? [rest] : [rest, rest.slice(equals + 1).replaceAll('"', "")];
 }
 
 function recognise(policy: Policy, key: string): PresentedKey | undefined {

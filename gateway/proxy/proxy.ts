@@ -1,5 +1,4 @@
 import type { IncomingMessage } from "node:http";
-import { unescape as percentDecode } from "node:querystring";
 import type { Duplex } from "node:stream";
 import type { Logger } from "pino";
 import { failureOf, PcxError } from "../../proto/failure.ts";
@@ -11,9 +10,9 @@ import { MaskedFrames } from "../masking/masked-frames.ts";
 import { maskHeaders } from "../masking/masked-reply.ts";
 import type { GatewayMetrics } from "../metrics.ts";
 import type { Outbound } from "../outbound/outbound.ts";
-import { loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../outbound/request-head.ts";
+import { holdsToken, loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../outbound/request-head.ts";
 import type { OutboundRequest } from "../outbound/sending.ts";
-import type { Permit } from "../policy/decision.ts";
+import type { Decision, Permit } from "../policy/decision.ts";
 import type { Policy } from "../policy/policy.ts";
 import { joinTarget, splitTarget, withoutPairs } from "../query.ts";
 import type { RawHeaders } from "../raw-headers.ts";
@@ -51,8 +50,6 @@ export interface ProxyParts {
 export interface Visit {
   readonly request: IncomingMessage;
   readonly recipient: HttpRecipient | SocketRecipient;
-  /** Closes when the caller leaves. */
-  readonly presence: NodeJS.EventEmitter;
   /** Asks a caller that sent `Expect: 100-continue` for its body. */
   readonly invite?: (() => void) | undefined;
 }
@@ -79,7 +76,7 @@ export class ProxyHandler {
       ? presentedKey(policy, request, splitTarget(url)[1])
       : keyInHeader(policy, request.headers["proxy-authorization"]);
     const hindrance = this.#parts.hindrance();
-    if (hindrance || !key) {
+    if (!key) {
       const fault = hindrance ?? (reverse ? NO_TOKEN : NO_PROXY_TOKEN);
       metrics.countUnidentified(fault.code);
       recipient.refuse(fault, fault === NO_PROXY_TOKEN ? 407 : undefined);
@@ -91,20 +88,21 @@ export class ProxyHandler {
     const client = request.socket.remoteAddress;
     const arrival = { requestId, workspace: caller.workspace, caller: caller.name, tokenId, client, method };
     const exchange = exchanges.begin(arrival, recipient);
-    visit.presence.on("close", () => exchange.abandon());
+    recipient.onLeave(() => exchange.abandon());
     try {
-      const objection = policy.barTo(key.identity) ?? objectionTo(request, key.token);
-      if (objection) exchange.fail(objection);
-      else if (reverse) this.#toConnection(visit, exchange, key);
-      else if (method === "CONNECT") this.#tunnel(visit, exchange, key);
-      else this.#toHost(visit, exchange, key);
+      const objection = objectionTo(request, key.token);
+      const bar = hindrance ?? policy.barTo(key.identity);
+      if (objection) exchange.fail(bar ?? objection);
+      else if (reverse) this.#toConnection(visit, exchange, key, bar);
+      else if (method === "CONNECT") this.#tunnel(visit, exchange, key, bar);
+      else this.#toHost(visit, exchange, key, bar);
     } catch (error) {
       if (!(error instanceof PcxError)) log.error({ err: error, requestId }, "a request failed inside the gateway");
       exchange.fail(failureOf(error));
     }
   }
 
-  #toConnection(visit: Visit, exchange: Exchange, key: PresentedKey): void {
+  #toConnection(visit: Visit, exchange: Exchange, key: PresentedKey, bar: Fault | undefined): void {
     const { request } = visit;
     const [fullPath, callersQuery] = splitTarget(request.url as string);
     const query = withoutToken(callersQuery, key.token);
@@ -114,7 +112,7 @@ export class ProxyHandler {
 
     const methods = methodsOf(exchange.record.method, request.rawHeaders, query);
     const decision = this.#parts.policy.senderOf(key.identity).toConnection(name, methods, path);
-    this.#parts.outbound.admit(exchange, decision, (permit) => {
+    this.#parts.outbound.admit(exchange, unlessBarred(decision, bar), (permit) => {
       const connection = permit.connection as NonNullable<Permit["connection"]>;
       const target = upstreamTarget(connection, path, query);
       const gatewayBase = (): string => (this.#parts.publicUrl() ?? originSeenBy(request)) + prefix;
@@ -131,20 +129,21 @@ export class ProxyHandler {
     });
   }
 
-  #toHost(visit: Visit, exchange: Exchange, key: PresentedKey): void {
+  #toHost(visit: Visit, exchange: Exchange, key: PresentedKey, bar: Fault | undefined): void {
     const { request } = visit;
     const { origin, path, query: callersQuery } = parseAbsoluteTarget(request.url as string);
     const query = withoutToken(callersQuery, key.token);
     exchange.record.path = loggedPath(path, query);
-    this.#parts.outbound.admit(exchange, this.#parts.policy.senderOf(key.identity).toHost(origin), (permit) =>
+    const decision = this.#parts.policy.senderOf(key.identity).toHost(origin);
+    this.#parts.outbound.admit(exchange, unlessBarred(decision, bar), (permit) =>
       this.#send(visit, exchange, permit, joinTarget(path, query), upstreamHeaders(request.rawHeaders, key.token)),
     );
   }
 
-  #tunnel({ request, recipient }: Visit, exchange: Exchange, key: PresentedKey): void {
+  #tunnel({ request, recipient }: Visit, exchange: Exchange, key: PresentedKey, bar: Fault | undefined): void {
     const { outbound, policy } = this.#parts;
     const decision = policy.senderOf(key.identity).toHost(parseAuthority(request.url as string));
-    outbound.admit(exchange, decision, async (permit) => {
+    outbound.admit(exchange, unlessBarred(decision, bar), async (permit) => {
       const upstream = await outbound.open(exchange, permit);
       if (!upstream) return;
       (recipient as SocketRecipient).open(200, "Connection Established", []);
@@ -189,18 +188,19 @@ function joinWebSocket(
   splice(exchange, caller.socket, upstream, permit.timeouts.idleMs, masker && new MaskedFrames(masker));
 }
 
-function holds(text: string, token: string): boolean {
-  return text.includes(token) || (text.includes("%") && percentDecode(text).includes(token));
+/** A bar refuses any request. It is applied last, so that the record still says where the request was going. */
+function unlessBarred(decision: Decision, bar: Fault | undefined): Decision {
+  return bar ? { allow: false, fault: bar, destination: decision.destination } : decision;
 }
 
 function withoutToken(query: string | undefined, token: string): string | undefined {
-  return query && holds(query, token) ? withoutPairs(query, (pair) => holds(pair, token)) : query;
+  return query && holdsToken(query, token) ? withoutPairs(query, (pair) => holdsToken(pair, token)) : query;
 }
 
 function objectionTo({ url = "", headers }: IncomingMessage, token: string): Fault | undefined {
   // An upstream would drop all that follows it, after the rules had matched the whole.
   if (url.includes("#")) return invalid("the request's URL holds a #; leave the fragment out, or write it as %23");
-  if (holds(splitTarget(url)[0], token))
+  if (holdsToken(splitTarget(url)[0], token))
     return invalid("the request's path holds its pcx token, which is never sent upstream; remove it");
   const coding = headers["transfer-encoding"];
   if (coding === undefined || coding.toLowerCase() === "chunked") return undefined;

@@ -15,13 +15,28 @@ export class SocketRecipient implements Recipient {
   readonly requestId = randomUUID();
   readonly socket: Socket;
   #chunked = false;
+  #opened = false;
 
   constructor(socket: Socket) {
     this.socket = socket.on("error", () => {});
   }
 
+  onLeave(leave: () => void): void {
+    const { socket } = this;
+    socket.on("close", () => {
+      // When both directions have ended in order, the caller's last bytes may still be on their way upstream.
+      if (!socket.readableEnded || !socket.writableFinished) leave();
+    });
+  }
+
+  /** A tunnel's caller may finish sending at any time. A WebSocket's that does so before it opens has left. */
+  closeOnEarlyEnd(): void {
+    this.socket.once("end", () => this.#opened || this.socket.destroy());
+  }
+
   /** After this, the socket carries the tunnel's own bytes. */
   open(status: number, statusText: string, headers: RawHeaders): void {
+    this.#opened = true;
     this.#writeHead(status, statusText, [...headers, REQUEST_ID_HEADER, this.requestId]);
   }
 
