@@ -90,6 +90,10 @@ export function ownerOf(folder: string, workspace?: string): Client {
   return createClient({ ...JSON.parse(readFileSync(join(folder, ".pcx/owner.json"), "utf8")), workspace });
 }
 
+export function clientOf({ admin }: Pick<Ready, "admin">, token: string): Client {
+  return createClient({ url: admin, token });
+}
+
 /** Oldest first. */
 export async function readRecords(client: Client, query: LogQuery = {}): Promise<LogRecord[]> {
   const records: LogRecord[] = [];

@@ -9,8 +9,9 @@ import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
 import { mesh } from "./suites/mesh.ts";
 import { proxy } from "./suites/proxy.ts";
+import { tools } from "./suites/tools.ts";
 
-const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh };
+const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools };
 
 function count(value: string): number {
   if (/^[1-9]\d{0,2}$/.test(value)) return Number(value);

@@ -7,6 +7,7 @@ import { freePort, isListening } from "./machine.ts";
 export interface RunningMesh {
   readonly host: RunningTier;
   startGateway(name: string, core: number): Promise<RunningTier>;
+  startNode(name: string, core: number): Promise<RunningTier>;
 }
 
 /** One NATS server, and one host that has applied this configuration. */
@@ -16,9 +17,11 @@ export async function startMesh(stage: Stage, natsServer: string, config: object
   await nats.until(() => isListening(port));
   const key = join(stage.folder, "fleet.key");
   createKeyFile(key);
-  const flags = ["--nats", `nats://127.0.0.1:${port}`, "--key", key];
+  const onNats = ["--nats", `nats://127.0.0.1:${port}`];
+  const flags = [...onNats, "--key", key];
   return {
     host: await startPcx(stage, { name: "host", args: ["host", ...flags], config }),
     startGateway: (name, core) => startPcx(stage, { name, args: ["gateway", ...flags], core }),
+    startNode: (name, core) => startPcx(stage, { name, args: ["node", ...onNats], core }),
   };
 }

@@ -8,6 +8,8 @@ import type { Grants } from "../../proto/module/grants.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
 
 const ON_NODES: Readonly<Record<string, [Grants, () => Promise<Module>]>> = {
+  board: [{ memory: true }, async () => (await import("../../modules-builtin/board/index.ts")).createBoardModule()],
+  skills: [{ memory: true }, async () => (await import("../../modules-builtin/skills/index.ts")).createSkillsModule()],
   files: [{ files: [] }, async () => (await import("../../modules-builtin/files/index.ts")).createFilesModule()],
   git: [
     { files: [], processes: ["git"] },

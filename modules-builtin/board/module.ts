@@ -1,0 +1,3 @@
+import { createBoardModule } from "./index.ts";
+
+createBoardModule().run();

@@ -1,0 +1,3 @@
+import { createSkillsModule } from "./index.ts";
+
+createSkillsModule().run();
