@@ -12,8 +12,12 @@ service Tools { RPCS }`;
 
 /** The folder of a module whose tools take and give any object. `options` and each handler are JavaScript. */
 export function moduleWith(options: string, tools: Record<string, [effect: string, handler: string]>): string {
-  const rpcs = Object.keys(tools).map((name) => `rpc ${name}(google.protobuf.Struct) returns (google.protobuf.Struct);`);
-  const served = Object.entries(tools).map(([name, [effect, handler]]) => `.tool("/Tools/${name}", { effect: "${effect}" }, ${handler})`);
+  const rpcs = Object.keys(tools).map(
+    (name) => `rpc ${name}(google.protobuf.Struct) returns (google.protobuf.Struct);`,
+  );
+  const served = Object.entries(tools).map(
+    ([name, [effect, handler]]) => `.tool("/Tools/${name}", { effect: "${effect}" }, ${handler})`,
+  );
   return folderWith({
     "proto/tools.proto": PROTO.replace("RPCS", rpcs.join("\n")),
     "module.js": `import fs from "node:fs";

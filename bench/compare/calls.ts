@@ -1,8 +1,7 @@
-import { SECOND } from "../../proto/units.ts";
-import { runLoad } from "../load.ts";
-import { HEADERS } from "../pcx.ts";
-import { describeFailures } from "../load.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { SECOND } from "../../proto/units.ts";
+import { describeFailures, runLoad } from "../load.ts";
+import { HEADERS } from "../pcx.ts";
 
 export interface CallRate {
   readonly perSecond: number;
@@ -15,11 +14,20 @@ export type Caller = (atOnce: number, seconds: number) => Promise<CallRate>;
 
 /** Through a host's API, with autocannon. */
 export function throughHost(admin: string, tool: string, input: object): Caller {
-  const request = { url: `${admin}/api/v1/tools/${tool}`, method: "POST", headers: { ...HEADERS, "content-type": "application/json" }, body: JSON.stringify(input) } as const;
+  const request = {
+    url: `${admin}/api/v1/tools/${tool}`,
+    method: "POST",
+    headers: { ...HEADERS, "content-type": "application/json" },
+    body: JSON.stringify(input),
+  } as const;
   return async (connections, seconds) => {
     const measured = await runLoad({ ...request, connections, seconds });
     const failures = describeFailures(measured);
-    if (failures || !measured.latencyMs) throw new PcxError("upstream_failed", `${tool} failed under load (${failures || "no reply"}), so it has no figure`);
+    if (failures || !measured.latencyMs)
+      throw new PcxError(
+        "upstream_failed",
+        `${tool} failed under load (${failures || "no reply"}), so it has no figure`,
+      );
     return { perSecond: measured.perSecond, ...measured.latencyMs };
   };
 }

@@ -21,8 +21,11 @@ function protectedPathsOf(
   return [data, config, ...named.flatMap((path) => path ?? []), ...(file?.files ?? [])];
 }
 
-/** Resolves once the sandbox has been tried and the node takes calls. Until then the fleet sees it as starting. */
-export function startNode(member: Member, options: ServeOptions, file: ConfigFile | undefined): Promise<void> {
+/**
+ * Adds a node agent to this process, which the fleet sees as starting. The function returned starts it, once, and
+ * resolves when the sandbox has been tried and it takes calls.
+ */
+export function addNode(member: Member, options: ServeOptions, file: ConfigFile | undefined): () => Promise<void> {
   const { name, mesh, outbox, life } = member;
   let agent: NodeAgent | undefined;
   let failure: string | undefined;
@@ -47,8 +50,9 @@ export function startNode(member: Member, options: ServeOptions, file: ConfigFil
     },
   });
 
-  const starting = import("../../node-agent/agent.ts")
-    .then(async ({ startNodeAgent }) => {
+  async function start(): Promise<void> {
+    try {
+      const { startNodeAgent } = await import("../../node-agent/agent.ts");
       const protectedPaths = protectedPathsOf(options, life, file);
       agent = await startNodeAgent({
         name,
@@ -58,17 +62,21 @@ export function startNode(member: Member, options: ServeOptions, file: ConfigFil
         log: life.log,
         protectedPaths,
       });
-    })
-    .catch((error: unknown) => {
+    } catch (error) {
       failure = `the node agent did not start: ${messageOf(error)}`;
+      life.log.error(failure);
       throw error;
-    })
-    .finally(() => member.announce());
+    } finally {
+      member.announce();
+    }
+  }
+  let starting: Promise<void> | undefined;
   life.onStop(async () => {
+    starting ??= Promise.resolve();
     await starting.catch(() => {});
     await agent?.drain(parseDuration(life.settings.drain));
   });
-  return starting;
+  return () => (starting ??= start());
 }
 
 export function runNode(options: ServeOptions, output: Output): Promise<void> {
@@ -80,7 +88,7 @@ export function runNode(options: ServeOptions, output: Output): Promise<void> {
     const mesh = await openNats(life.settings.nats, "node", seat.name, life.log);
     const member = await Member.join(life, seat, mesh);
     await mesh.reached();
-    await startNode(member, options, file);
+    await addNode(member, options, file)();
     followSettings(life, options, file);
     member.ready();
     await output.one({ name: seat.name }, `The node ${seat.name} is ready.`);

@@ -16,7 +16,7 @@ import { findLeftOutboxes, shipLeftOutboxes } from "./left-outboxes.ts";
 import { Life } from "./life.ts";
 import { localUrl, readIdentity } from "./listening.ts";
 import { Member } from "./member.ts";
-import { startNode } from "./node.ts";
+import { addNode } from "./node.ts";
 import { type ServeOptions, seatOf, settingsOf } from "./options.ts";
 import { Workers } from "./workers.ts";
 
@@ -74,10 +74,11 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
         for (const read of changed.files) files.add(read);
       }
     });
-    // Trying the sandbox takes a moment, which the gateway need not wait for. A call that needs the node does.
-    startNode(member, options, file).catch((error: unknown) =>
-      life.log.error({ err: error }, "the node agent did not start"),
-    );
+    // A pcx that only proxies never pays for the sandbox: the node starts when a host first looks for one.
+    const startNode = addNode(member, options, file);
+    const wakeNode = (): void => void startNode().catch(() => {});
+    life.onStop(member.mesh.broadcast.subscribe("roll-call", wakeNode));
+    if (documents.list("module").length > 0) wakeNode();
     member.ready();
     // First of all, since the host's open calls still need the gateway and the node.
     life.onStop(() => host.close());

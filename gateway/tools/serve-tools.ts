@@ -30,8 +30,6 @@ export function toolHandler(
     record: (record) => outbox.add("modules", record),
     describe: async (spec) => (await moduleFor(spec)).declaration,
     call: (spec, call, hooks) =>
-      traffic.during({ spec, context: call.context, signal: hooks.signal }, async () =>
-        (await moduleFor(spec)).call(call, hooks),
-      ),
+      traffic.during({ spec, context: call.context }, async () => (await moduleFor(spec)).call(call, hooks)),
   });
 }

@@ -27,31 +27,32 @@ export interface ToolTrafficParts {
 export interface OpenCall {
   readonly spec: ModuleSpec;
   readonly context: CallContext;
-  readonly signal: AbortSignal;
 }
 
 /** Sends a tool's requests down the same path as the proxy's: rules, limits, guard, masking and log. */
 export class ToolTraffic implements HttpPort {
   readonly #parts: ToolTrafficParts;
-  readonly #open = new Map<string, OpenCall>();
+  readonly #open = new Map<string, OpenCall & { exchanges: Exchange[] }>();
 
   constructor(parts: ToolTrafficParts) {
     this.#parts = parts;
   }
 
-  /** The call may send for as long as `work` runs. */
+  /** The call may send for as long as `work` runs. What it leaves open is then cut. */
   async during<T>(call: OpenCall, work: () => Promise<T>): Promise<T> {
-    this.#open.set(call.context.id, call);
+    const exchanges: Exchange[] = [];
+    this.#open.set(call.context.id, { ...call, exchanges });
     try {
       return await work();
     } finally {
       this.#open.delete(call.context.id);
+      for (const exchange of exchanges) exchange.abandon();
     }
   }
 
   async send({ id }: { id: string }, ask: HttpAsk): Promise<HttpOutcome> {
     const call = this.#open.get(id);
-    if (!call?.context.origin || call.signal.aborted) throw new PcxError("cancelled", "the call has ended");
+    if (!call?.context.origin) throw new PcxError("cancelled", "the call has ended");
     const { policy, exchanges, hindrance } = this.#parts;
     const { workspace, caller, sender, run, step, origin } = call.context;
     const { requestId, tokenId, client } = origin;
@@ -61,9 +62,7 @@ export class ToolTraffic implements HttpPort {
     reply.exchange = exchange;
     const sentBy = sender.kind === "caller" ? undefined : `${sender.kind} ${sender.name}`;
     Object.assign(exchange.record, { module: call.spec.name, sender: sentBy, run, step });
-    const abandon = (): void => exchange.abandon();
-    call.signal.addEventListener("abort", abandon);
-    exchange.onFinish(() => call.signal.removeEventListener("abort", abandon));
+    call.exchanges.push(exchange);
     try {
       const objection = hindrance() ?? policy.barToCaller({ workspace, name: caller }, tokenId);
       if (objection) exchange.fail(objection);

@@ -20,11 +20,16 @@ test("a tool that a caller was not given is not listed, and looks like one that 
     const message = `there is no tool ${tool}; \`pcx tools\` lists those that you can call`;
     expect(await failure(call(tool, { key: "k", value: 1 }))).toEqual({ code: "not_found", message });
   }
-  expect(await failure(call("memory.get", { key: 7 }))).toMatchObject({ code: "invalid", message: expect.stringContaining('"key"') });
+  expect(await failure(call("memory.get", { key: 7 }))).toMatchObject({
+    code: "invalid",
+    message: expect.stringContaining('"key"'),
+  });
   await expect(clientOf(pcx, TOKEN).modules.list()).rejects.toMatchObject({ code: "denied" });
 
   await expect.poll(() => pcx.records({ calls: true })).toHaveLength(7);
-  expect(await pcx.records({ denied: true })).toContainEqual(expect.objectContaining({ caller: "ci", tool: "memory.put" }));
+  expect(await pcx.records({ denied: true })).toContainEqual(
+    expect.objectContaining({ caller: "ci", tool: "memory.put" }),
+  );
   const put = await pcx.cli(["call", "memory.put", "-", "--json"], { input: '{"key":"k","value":1}' });
   expect(jsonLines(put.stdout)).toEqual([{ revision: expect.any(Number) }]);
   expect((await pcx.cli(["call", "memory.put", "{"])).code).toBe(2);
@@ -32,7 +37,10 @@ test("a tool that a caller was not given is not listed, and looks like one that 
 });
 
 test("a module is held to its uses, its grants and its tool's effect, and cannot pass for another", async () => {
-  const keeper = moduleWith('uses: ["memory"], grants: { memory: true }', { Write: ["write", RELAY[1]], Read: ["read", RELAY[1]] });
+  const keeper = moduleWith('uses: ["memory"], grants: { memory: true }', {
+    Write: ["write", RELAY[1]],
+    Read: ["read", RELAY[1]],
+  });
   const pcx = await startPcx({
     modules: { hostile: { path: HOSTILE_MODULE }, keeper: { path: keeper, grants: { memory: true } } },
   });
@@ -42,13 +50,16 @@ test("a module is held to its uses, its grants and its tool's effect, and cannot
   await call("memory.put", { key: "k", value: "the owner's" });
 
   expect(await failure(call("hostile.writeVia", { tool: "board.list" }))).toEqual(denied("add it to its uses"));
-  expect(await failure(call("hostile.writeVia", { tool: "/pcx.board.v1.Board/List" }))).toEqual(denied("add it to its uses"));
+  expect(await failure(call("hostile.writeVia", { tool: "/pcx.board.v1.Board/List" }))).toEqual(
+    denied("add it to its uses"),
+  );
   expect(await failure(call("hostile.writeVia", put))).toEqual(denied("needs the memory grant"));
   expect(await failure(call("keeper.read", put))).toEqual(denied("keeper.read is a read tool"));
   await call("keeper.write", put);
   expect(await call("keeper.read", { ...get, tool: "/pcx.memory.v1.Memory/Get" })).toMatchObject({ value: "kept" });
 
-  for (const caller of ["owner", "keeper"]) expect(await call("hostile.forge", { ...get, caller })).toMatchObject({ found: false });
+  for (const caller of ["owner", "keeper"])
+    expect(await call("hostile.forge", { ...get, caller })).toMatchObject({ found: false });
   expect(await call("memory.get", get.input)).toMatchObject({ value: "the owner's" });
 
   const refusals = await pcx.records({ denied: true });
@@ -77,7 +88,9 @@ test("each hop has its sender's own reach, and a deadline, a depth and events ar
   const request = (connection, path) => ({ tool: "http.request", input: { connection, path } });
 
   expect(await call("relay.relay", request("mine"))).toMatchObject({ body: "ok" });
-  expect(await failure(call("relay.relay", request("theirs")))).toEqual(denied("module relay has no connection theirs"));
+  expect(await failure(call("relay.relay", request("theirs")))).toEqual(
+    denied("module relay has no connection theirs"),
+  );
   expect(await failure(call("relay.write", request("mine")))).toEqual(denied("whose effect is external"));
   expect(await failure(call("relay.loop"))).toEqual(denied("depth limit"));
   expect(await failure(call("relay.whisper"))).toEqual(denied("cannot publish"));
@@ -91,7 +104,9 @@ test("each hop has its sender's own reach, and a deadline, a depth and events ar
 test("the catalog shows what is asked beside what is given, and a module that asks for more is refused", async () => {
   const options = `uses: ["memory"], grants: { memory: true, files: [{ name: "docs", write: true }] },
     settings: { apiKey: { type: "string", secret: true, required: true }, size: { type: "integer" } }`;
-  const path = moduleWith(options, { Peek: ["read", "({ settings }) => ({ length: settings.apiKey.length, size: settings.size })"] });
+  const path = moduleWith(options, {
+    Peek: ["read", "({ settings }) => ({ length: settings.apiKey.length, size: settings.size })"],
+  });
   const files = [{ name: "docs", path: openFolder() }];
   const settings = { apiKey: "sk-settings-secret", size: "${SIZE}" };
   const enough = { path, settings, grants: { memory: true, files: [{ ...files[0], write: true }] } };
@@ -112,7 +127,9 @@ test("the catalog shows what is asked beside what is given, and a module that as
   expect(await failure(call("board.list"))).toEqual(denied("(memory)"));
   expect(await failure(call("skills.list"))).toEqual(denied("switched off"));
   await expect(call("unset.peek")).rejects.toThrow('"apiKey" is required');
-  expect((await list()).map(({ name }) => name).filter((name) => /peek|skills|board/.test(name))).toEqual(["content.peek"]);
+  expect((await list()).map(({ name }) => name).filter((name) => /peek|skills|board/.test(name))).toEqual([
+    "content.peek",
+  ]);
 
   expect(await pcx.owner.modules.get("greedy")).toMatchObject({
     status: "refused",
@@ -133,7 +150,10 @@ test("the catalog shows what is asked beside what is given, and a module that as
 test("a caller sees only its dirs, no grant covers pcx's own files, and workspaces share no process", async () => {
   const [docs, secrets] = [openFolder(), openFolder()];
   for (const folder of [docs, secrets]) writeFileSync(join(folder, "a.txt"), "text");
-  const files = [{ name: "docs", path: docs }, { name: "secrets", path: secrets }];
+  const files = [
+    { name: "docs", path: docs },
+    { name: "secrets", path: secrets },
+  ];
   const hostile = { path: HOSTILE_MODULE };
   const pcx = await startPcx({
     callers: { ci: { token: TOKEN, tools: ["files.*"], dirs: ["doc*"] } },
@@ -160,12 +180,17 @@ test("a module that crashes fails its own call with the cause; 16 MB pass each w
   expect((await call("hostile.echo", { text })).text.length).toBe(text.length);
   await expect(call("hostile.echo", { text: text + text })).rejects.toMatchObject({ code: "too_large" });
 
-  expect(await failure(call("hostile.misbehave", { how: "crash" }))).toMatchObject({ code: "outcome_unknown", message: expect.stringContaining("out of luck") });
+  expect(await failure(call("hostile.misbehave", { how: "crash" }))).toMatchObject({
+    code: "outcome_unknown",
+    message: expect.stringContaining("out of luck"),
+  });
   expect(await call("memory.get", { key: "k" })).toMatchObject({ found: false });
   await expect.poll(() => call("hostile.echo", { text: "back" }).catch(String)).toMatchObject({ text: "back" });
 
   const slow = call("hostile.echo", { text: "done", waitMs: 1000, log: "begun" });
-  await expect.poll(() => pcx.records({ module: "hostile" })).toContainEqual(expect.objectContaining({ message: "begun" }));
+  await expect
+    .poll(() => pcx.records({ module: "hostile" }))
+    .toContainEqual(expect.objectContaining({ message: "begun" }));
   const stopped = pcx.stop();
   const { text: said, pid } = await slow;
   expect([said, (await stopped).code]).toEqual(["done", 0]);

@@ -87,7 +87,7 @@ export class Placement {
   async #awaitNode(entry: Entry, signal: AbortSignal | undefined): Promise<Sighting> {
     const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
     const isStarting = ({ report }: Sighting): boolean => report.tiers.includes("node") && !report.node;
-    if (!this.#fleet.live().some(isStarting)) await this.#fleet.rollCall();
+    await this.#fleet.rollCall();
     while (this.#fleet.live().some(isStarting) && Date.now() < deadline && !signal?.aborted) await sleep(POLL_MS);
     const node = this.#choose(entry, []);
     if (node) return node;

@@ -25,17 +25,24 @@ test("a board holds tasks, comments and decisions, each signed by whoever sent i
     task: { title: "Write the page", state: "done", commit: "0123abc", author: "ci" },
     comments: [{ text: "Keep it short.", author: "owner" }],
   });
-  const titles = async (filter) => (await call("board.listTasks", { board, ...filter })).tasks.map(({ title }) => title);
+  const titles = async (filter) =>
+    (await call("board.listTasks", { board, ...filter })).tasks.map(({ title }) => title);
   expect(await titles({})).toEqual(["Write the page", "Ship it"]);
   expect(await titles({ state: "todo", assignee: "ci" })).toEqual(["Ship it"]);
   expect(await titles({ after: (await call("board.listTasks", { board, limit: 1 })).next })).toEqual(["Ship it"]);
-  expect((await call("board.listDecisions", { board })).decisions).toMatchObject([{ text: "One page is enough.", task }]);
+  expect((await call("board.listDecisions", { board })).decisions).toMatchObject([
+    { text: "One page is enough.", task },
+  ]);
 
   // Of those who claim one revision, one wins; changes that name none all land.
   const { revision } = (await call("board.getTask", { board, task })).task;
-  const claims = ["a", "b", "c"].map((assignee) => call("board.updateTask", { board, task, assignee, ifRevision: revision }));
+  const claims = ["a", "b", "c"].map((assignee) =>
+    call("board.updateTask", { board, task, assignee, ifRevision: revision }),
+  );
   expect((await Promise.allSettled(claims)).filter(({ status }) => status === "fulfilled")).toHaveLength(1);
-  await Promise.all([{ title: "T" }, { description: "D" }].map((change) => call("board.updateTask", { board, task, ...change })));
+  await Promise.all(
+    [{ title: "T" }, { description: "D" }].map((change) => call("board.updateTask", { board, task, ...change })),
+  );
   expect((await call("board.getTask", { board, task })).task).toMatchObject({ title: "T", description: "D" });
 
   expect((await pcx.owner.tools.call("board.list")).boards).toHaveLength(1);

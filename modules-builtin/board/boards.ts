@@ -39,10 +39,15 @@ export function checkText(field: string, text: string): string {
   throw new ModuleError("invalid", `board: "${field}" must not be empty`);
 }
 
-export async function createBoard(ctx: Context, { name, description }: Pick<Board, "name" | "description">): Promise<Board> {
+export async function createBoard(
+  ctx: Context,
+  { name, description }: Pick<Board, "name" | "description">,
+): Promise<Board> {
   const board = { name, description, ...signedBy(ctx) };
   await new Collection<Board>(ctx, "boards").put(checkName("name", name), board, 0).catch((error: unknown) => {
-    throw hasCode(error, "conflict") ? new ModuleError("conflict", `the board ${name} already exists; use it, or choose another name`) : error;
+    throw hasCode(error, "conflict")
+      ? new ModuleError("conflict", `the board ${name} already exists; use it, or choose another name`)
+      : error;
   });
   return board;
 }

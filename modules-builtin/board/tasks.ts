@@ -30,13 +30,18 @@ function checked<Some extends Partial<Fields>>(fields: Some): Some {
   const { title, commit } = fields;
   const state = fields.state?.toLowerCase();
   if (title !== undefined) checkText("title", title);
-  if (state !== undefined && !STATES.includes(state)) throw new ModuleError("invalid", `board: "state" is one of ${STATES.join(", ")}`);
-  if (commit && !/^[\da-f]{7,64}$/i.test(commit)) throw new ModuleError("invalid", 'board: "commit" is the id of a git commit, in hex');
+  if (state !== undefined && !STATES.includes(state))
+    throw new ModuleError("invalid", `board: "state" is one of ${STATES.join(", ")}`);
+  if (commit && !/^[\da-f]{7,64}$/i.test(commit))
+    throw new ModuleError("invalid", 'board: "commit" is the id of a git commit, in hex');
   return state === undefined ? fields : { ...fields, state };
 }
 
 async function save(ctx: Context, task: Task, ifRevision: number): Promise<object> {
-  const saved = { ...task, revision: await new Collection<Task>(ctx, "tasks", task.board).put(task.id, task, ifRevision) };
+  const saved = {
+    ...task,
+    revision: await new Collection<Task>(ctx, "tasks", task.board).put(task.id, task, ifRevision),
+  };
   await ctx.publish("taskChanged", saved);
   return saved;
 }
@@ -50,10 +55,17 @@ export async function readTask(ctx: Context, { board, task }: OnTask): Promise<T
 export async function addTask(ctx: Context, request: { board: string } & Partial<Fields>): Promise<object> {
   await onBoard(ctx, "tasks", request.board);
   const signed = signedBy(ctx);
-  return save(ctx, { ...checked(request), id: newId(), state: "todo", ...signed, updatedBy: signed.author, updatedAt: signed.at }, 0);
+  return save(
+    ctx,
+    { ...checked(request), id: newId(), state: "todo", ...signed, updatedBy: signed.author, updatedAt: signed.at },
+    0,
+  );
 }
 
-export async function updateTask(ctx: Context, { board, task: id, ifRevision, ...fields }: OnTask & Partial<Fields> & { ifRevision?: number }): Promise<object> {
+export async function updateTask(
+  ctx: Context,
+  { board, task: id, ifRevision, ...fields }: OnTask & Partial<Fields> & { ifRevision?: number },
+): Promise<object> {
   const changes = checked(fields);
   for (let attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
     const { revision, ...task } = await readTask(ctx, { board, task: id });
@@ -72,5 +84,10 @@ export async function listTasks(ctx: Context, request: { board: string } & Parti
   const { state, assignee } = checked(request);
   const { items, next } = await (await onBoard<Task>(ctx, "tasks", request.board)).page(request);
   const tasks = items.map(({ value, revision }) => ({ ...value, revision }));
-  return { tasks: tasks.filter((task) => task.state === (state ?? task.state) && task.assignee === (assignee ?? task.assignee)), next };
+  return {
+    tasks: tasks.filter(
+      (task) => task.state === (state ?? task.state) && task.assignee === (assignee ?? task.assignee),
+    ),
+    next,
+  };
 }

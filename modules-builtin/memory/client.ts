@@ -27,12 +27,16 @@ export class Collection<T> {
   }
 
   async get(key: string): Promise<Kept<T> | undefined> {
-    const { found, value, revision } = await this.#ctx.host.call<Kept<T> & { found: boolean }>("memory.get", { key: this.#prefix + key });
+    const { found, value, revision } = await this.#ctx.host.call<Kept<T> & { found: boolean }>("memory.get", {
+      key: this.#prefix + key,
+    });
     return found ? { key, value, revision } : undefined;
   }
 
   async put(key: string, value: T, ifRevision?: number): Promise<number> {
-    return (await this.#ctx.host.call<{ revision: number }>("memory.put", { key: this.#prefix + key, value, ifRevision })).revision;
+    return (
+      await this.#ctx.host.call<{ revision: number }>("memory.put", { key: this.#prefix + key, value, ifRevision })
+    ).revision;
   }
 
   async delete(key: string): Promise<void> {
@@ -43,7 +47,13 @@ export class Collection<T> {
   async page({ after, limit }: Paging, query?: string): Promise<Page<T>> {
     const prefix = this.#prefix;
     const request = { prefix, after: after && prefix + after, limit, query };
-    const { documents, next } = await this.#ctx.host.call<{ documents: Kept<T>[]; next?: string }>(query === undefined ? "memory.list" : "memory.search", request);
-    return { items: documents.map((document) => ({ ...document, key: document.key.slice(prefix.length) })), next: next?.slice(prefix.length) };
+    const { documents, next } = await this.#ctx.host.call<{ documents: Kept<T>[]; next?: string }>(
+      query === undefined ? "memory.list" : "memory.search",
+      request,
+    );
+    return {
+      items: documents.map((document) => ({ ...document, key: document.key.slice(prefix.length) })),
+      next: next?.slice(prefix.length),
+    };
   }
 }

@@ -34,7 +34,11 @@ test("documents belong to one sender in one workspace", async () => {
   expect((await call("search", { query: "MINE" }, ada)).documents).toMatchObject([{ key: "b/secret" }]);
   expect((await call("search", { query: "mine yours" }, ada)).documents).toEqual([]);
 
-  for (const other of [{ ...ada, workspace: "other" }, { sender: { kind: "module", name: "a" } }, { sender: { kind: "caller", name: "b" } }]) {
+  for (const other of [
+    { ...ada, workspace: "other" },
+    { sender: { kind: "module", name: "a" } },
+    { sender: { kind: "caller", name: "b" } },
+  ]) {
     for (const key of ["b/secret", "../a/b/secret"]) expect((await call("get", { key }, other)).found).toBe(false);
     expect((await call("list", {}, other)).documents).toEqual([]);
     expect((await call("search", { query: "mine" }, other)).documents).toEqual([]);

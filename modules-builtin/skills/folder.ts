@@ -36,9 +36,11 @@ export function isSkillName(name: string): boolean {
 }
 
 export function readFolder(files: readonly File[]): Folder {
-  if (files.length > MAX_FILES) throw new ModuleError("too_large", `skills.add: a skill has at most ${MAX_FILES} files`);
+  if (files.length > MAX_FILES)
+    throw new ModuleError("too_large", `skills.add: a skill has at most ${MAX_FILES} files`);
   for (const file of files) checkFile(file);
-  if (new Set(files.map(({ path }) => path.toLowerCase())).size < files.length) throw wrong('two "files" have one path');
+  if (new Set(files.map(({ path }) => path.toLowerCase())).size < files.length)
+    throw wrong('two "files" have one path');
   const main = files.find(({ path }) => isInstructions(path));
   if (!main) throw wrong(`"files" must hold ${INSTRUCTIONS}`);
   const instructions = new TextDecoder().decode(main.data ?? Buffer.from(main.content ?? "")).replaceAll("\r\n", "\n");
@@ -61,10 +63,13 @@ function frontMatterOf(text: string): Pick<Folder, "name" | "description"> {
   try {
     fields = parse(yaml, { schema: "failsafe", prettyErrors: false });
   } catch (error) {
-    throw wrong(`the front matter of ${INSTRUCTIONS} is not YAML (${messageOf(error)}); quote a value that holds a colon`);
+    throw wrong(
+      `the front matter of ${INSTRUCTIONS} is not YAML (${messageOf(error)}); quote a value that holds a colon`,
+    );
   }
   const { name, description } = fields ?? {};
-  if (typeof name !== "string" || !isSkillName(name)) throw wrong("a skill's name is up to 64 small letters, digits and single hyphens");
+  if (typeof name !== "string" || !isSkillName(name))
+    throw wrong("a skill's name is up to 64 small letters, digits and single hyphens");
   if (typeof description !== "string" || !description.trim() || description.length > MAX_DESCRIPTION_LENGTH) {
     throw wrong(`a skill's description says when to use it, in up to ${MAX_DESCRIPTION_LENGTH} characters`);
   }

@@ -74,7 +74,10 @@ async function read(ctx: Context, { name, path }: { name: string; path: string }
   if (path === "" || isInstructions(path)) return { path: INSTRUCTIONS, content: skill.instructions };
   const file = await filesOf(ctx, skill).get(String(skill.paths.indexOf(path)));
   if (file) return { path, ...file.value };
-  throw new ModuleError("not_found", `the skill ${name} has no such file; it has: ${[INSTRUCTIONS, ...skill.paths].join(", ")}`);
+  throw new ModuleError(
+    "not_found",
+    `the skill ${name} has no such file; it has: ${[INSTRUCTIONS, ...skill.paths].join(", ")}`,
+  );
 }
 
 async function remove(ctx: Context, { name }: { name: string }): Promise<void> {

@@ -33,5 +33,7 @@ test("SKILL.md reads the same as Windows saves it, and a wrong folder says why",
   expect(() => folderOf(SKILL.replace("release-notes", "Release Notes"))).toThrow("name is up to 64");
   expect(() => folderOf(SKILL.replace("Writes", "Use when: writing"))).toThrow("quote a value");
   expect(() => folderOf(SKILL, "SKILL.md", { path: "../x", content: "" })).toThrow("must be relative");
-  expect(() => folderOf(SKILL, "SKILL.md", { path: "big", content: "x".repeat(256 * 1024 + 1) })).toThrow("over 256 KB");
+  expect(() => folderOf(SKILL, "SKILL.md", { path: "big", content: "x".repeat(256 * 1024 + 1) })).toThrow(
+    "over 256 KB",
+  );
 });

@@ -34,12 +34,21 @@ export const tools: Suite = async (setting) => {
   } else cannotJudge("calls over NATS", "nats-server is not in .tools/ or on the PATH; npm test fetches it.");
 
   const mcp = new Client({ name: "bench", version: "0" });
-  await mcp.connect(new StdioClientTransport({ command: "taskset", args: ["-c", `${core}`, process.execPath, MCP_SERVER] }));
-  callers.set("MCP SDK, stdio, no sandbox", throughFunction(() => mcp.callTool({ name: "greet", arguments: INPUT })));
+  await mcp.connect(
+    new StdioClientTransport({ command: "taskset", args: ["-c", `${core}`, process.execPath, MCP_SERVER] }),
+  );
+  callers.set(
+    "MCP SDK, stdio, no sandbox",
+    throughFunction(() => mcp.callTool({ name: "greet", arguments: INPUT })),
+  );
   await compare(callers, setting).finally(() => mcp.close());
 
   const measured = `${whole(median(coldMs))} ms (${whole(Math.min(...coldMs))} to ${whole(Math.max(...coldMs))})`;
-  judge(`a first call, which starts the module, in under ${COLD_START_TARGET_MS} ms`, measured, median(coldMs) < COLD_START_TARGET_MS);
+  judge(
+    `a first call, which starts the module, in under ${COLD_START_TARGET_MS} ms`,
+    measured,
+    median(coldMs) < COLD_START_TARGET_MS,
+  );
 };
 
 async function coldStarts({ admin }: RunningTier, unused: readonly string[]): Promise<number[]> {
@@ -58,7 +67,9 @@ async function coldStarts({ admin }: RunningTier, unused: readonly string[]): Pr
 
 async function compare(callers: ReadonlyMap<string, Caller>, { rounds, seconds }: Setting): Promise<void> {
   for (const call of callers.values()) await call(CONNECTIONS, 2 * seconds);
-  const lanes = [...callers].flatMap(([name, call]) => [1, CONNECTIONS].map((atOnce) => ({ name, call, atOnce, rates: [] as CallRate[] })));
+  const lanes = [...callers].flatMap(([name, call]) =>
+    [1, CONNECTIONS].map((atOnce) => ({ name, call, atOnce, rates: [] as CallRate[] })),
+  );
   for (let round = 0; round < rounds; round++) {
     for (const { call, atOnce, rates } of lanes) rates.push(await call(atOnce, seconds));
   }
