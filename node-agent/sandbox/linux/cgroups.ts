@@ -29,7 +29,7 @@ export function cgroupMetering(): Metering | undefined {
   }
   return {
     name: `cgroup v${parents.version}`,
-    everyMs: 100,
+    everyMs: 250,
     start: (leader, _members, bounds) => startMeter(parents, leader, bounds),
   };
 }

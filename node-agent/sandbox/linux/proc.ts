@@ -41,9 +41,19 @@ export class ProcessTable {
   }
 }
 
+/** Numbered as in proc(5), less 2: the name before them may hold spaces. */
+function statFields(pid: number | string): string[] {
+  const stat = readOrEmpty(`/proc/${pid}/stat`);
+  return stat.slice(stat.lastIndexOf(")")).split(" ");
+}
+
 function groupOf(pid: string): number {
-  const status = readOrEmpty(`/proc/${pid}/stat`);
-  return Number(status.slice(status.lastIndexOf(")")).split(" ")[3]);
+  return Number(statFields(pid)[3]);
+}
+
+/** Changes with every 10 ms of processor time that the process uses. */
+export function workDoneBy(pid: number): string {
+  return `${pid}:${statFields(pid).slice(12, 14)}`;
 }
 
 /** A process whose first thread has ended shows its memory only under the others. */
