@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { readFileSync, type Stats, statSync, unwatchFile, watchFile } from "node:fs";
 import { messageOf, PcxError } from "./failure.ts";
 import { MiB } from "./units.ts";
@@ -16,11 +17,9 @@ export function readTextFile(path: string): string {
     if (missing) throw new PcxError("not_found", `${path} does not exist; check the path`);
     throw new PcxError("invalid", `cannot read ${path} (${messageOf(error)})`);
   }
-  try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    throw new PcxError("invalid", `${path} is not UTF-8 text (it may be UTF-16 or Latin-1); save it as UTF-8`);
-  }
+  // UTF-16 with no byte-order mark is valid UTF-8, with a zero after each letter.
+  if (isUtf8(bytes) && !bytes.includes(0)) return new TextDecoder().decode(bytes);
+  throw new PcxError("invalid", `${path} is not UTF-8 text (it may be UTF-16 or Latin-1); save it as UTF-8`);
 }
 
 /** Polls, so that it also sees a file that is made later, replaced by an editor, or swapped behind a link. */

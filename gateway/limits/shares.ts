@@ -10,6 +10,8 @@ const QUIET_ROUNDS = 5;
 /** A silent gateway may be cut off and still serving, so its share is kept for it this long. */
 const RESERVE_ROUNDS = (30 * SECOND) / ROUND_MS;
 const CUT_OFF_AFTER_ROUNDS = 2 * QUIET_ROUNDS;
+/** One round for a holder to let a place go, one to say that it is empty, and one for the next to take it. */
+const TURN_MS = 3 * ROUND_MS;
 const CLAIMS_A_MESSAGE = 500;
 /** Spread over the fleet, so that no gateway can be cut off holding nothing. */
 const LEAST_PART_OF_RATE = 0.02;
@@ -145,7 +147,7 @@ export class Shares {
   /** Everyone's name, in an order that all share and that turns, so that the odd place goes to each in time. */
   #members(): string[] {
     const names = [this.#name, ...this.#peers.keys()].sort();
-    const turn = Math.floor(Date.now() / (2 * ROUND_MS)) % names.length;
+    const turn = Math.floor(Date.now() / TURN_MS) % names.length;
     const unheard = Math.max(0, this.#size.remembered - names.length);
     return [...names.slice(turn), ...names.slice(0, turn), ...Array<string>(unheard).fill("")];
   }

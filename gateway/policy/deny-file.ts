@@ -59,7 +59,7 @@ export class DenyFile {
     this.#callers = new Set();
     this.#tokenIds = new Set();
     this.warnings = [];
-    for (const [index, written] of text.split("\n").entries()) {
+    for (const [index, written] of text.split(/\r\n?|\n/).entries()) {
       const line = written.replace(/(^|\s)#.*/s, "").trim();
       const [, kind, value] = LINE.exec(line) ?? [];
       if (value === undefined) {

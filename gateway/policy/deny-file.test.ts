@@ -1,0 +1,46 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { digestToken } from "../../access/tokens.ts";
+import { recordingLog } from "../../testkit/mesh.ts";
+import { scratchFolder } from "../../testkit/scratch.ts";
+import { DenyFile } from "./deny-file.ts";
+
+const LEAKED = "pcx_Leaked0123456789abcdef";
+const { id } = digestToken(LEAKED);
+const ci = { workspace: "shop", name: "ci" };
+
+function denyFileOf(contents: string | Buffer) {
+  const path = join(scratchFolder(), "deny.txt");
+  writeFileSync(path, contents);
+  const file = new DenyFile(path, recordingLog().log, () => {});
+  onTestFinished(file.close);
+  return { file, path };
+}
+
+test.for(["caller ci", "ci", "Caller: CI # leaked", "caller shop/ci", `token ${id}`, id, LEAKED, "app\rci\r"])(
+  "%j refuses its caller or token, and no other",
+  (line) => {
+    const { file } = denyFileOf(`\ufeff# incident\r\n\r\n${line}\r\n`);
+    expect(file.barTo(ci, id)).toMatchObject({ code: "denied" });
+    expect(file.barTo({ workspace: "shop", name: "other" }, "tok_0000000000000000")).toBeUndefined();
+    expect(file.warnings).toEqual([]);
+  },
+);
+
+test("a line that means nothing is reported by its number, and the others hold", () => {
+  const { file, path } = denyFileOf(`caller default/ci\nplease block ${LEAKED}\ncaller app\n`);
+  expect(file.warnings).toEqual([`${path}:2 is ignored; write "caller NAME" or "token ID"`]);
+  expect(file.barTo(ci, id)).toBeUndefined();
+  expect(file.barTo({ ...ci, name: "app" })).toBeDefined();
+});
+
+test("while the file cannot be read, everyone is refused", async () => {
+  const { file, path } = denyFileOf(Buffer.from("\ufeffcaller ci\n", "utf16le"));
+  expect(file.unreadable).toMatchObject({ code: "unavailable" });
+  await expect.poll(() => writeFileSync(path, "caller ci\n") ?? file.unreadable, { interval: 300 }).toBeUndefined();
+});
+
+test("UTF-16 with no byte-order mark is not taken for a list of other names", () => {
+  expect(denyFileOf(Buffer.from("ci\n", "utf16le")).file.unreadable).toBeDefined();
+});
