@@ -87,7 +87,7 @@ export function runNode(options: ServeOptions, output: Output): Promise<void> {
     const seat = seatOf({ ...options, name: options.name ?? natsUser(life.settings.nats) }, "node");
     const mesh = await openNats(life.settings.nats, "node", seat.name, life.log);
     const member = await Member.join(life, seat, mesh);
-    await mesh.reached();
+    await life.waitFor("NATS", mesh.reached());
     await addNode(member, options, file)();
     followSettings(life, options, file);
     member.ready();

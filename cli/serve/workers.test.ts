@@ -1,0 +1,62 @@
+import { expect, test } from "vitest";
+import type { Client } from "../../client/index.ts";
+import { metricAt, startFleet, statusAt } from "../../testkit/fleet.ts";
+import { readRecords, startPcx, TOKEN } from "../../testkit/pcx.ts";
+import { startUpstream } from "../../testkit/upstream.ts";
+
+const REQUESTS = "pcx_gateway_requests_total";
+
+async function statusesOf(count: number, gateway: string, path: string) {
+  const statuses = [];
+  while (statuses.length < count) statuses.push(await statusAt(gateway, path));
+  return [...new Set(statuses)];
+}
+
+async function workersOf(owner: Client) {
+  return (await owner.status()).processes.filter(({ tiers, name }) => `${tiers}` === "gateway" && /-\d$/.test(name));
+}
+
+test("the workers of pcx up share a port and one page of metrics, and one that dies is replaced", async () => {
+  const connections = { api: (await startUpstream()).connection };
+  const pcx = await startPcx({ connections }, { args: ["--workers", "2"] });
+  expect(await statusesOf(10, pcx.gateway, "/c/api/")).toEqual([200]);
+  expect(await metricAt(pcx.admin, REQUESTS)).toBe(10);
+  expect(await metricAt(pcx.admin, "pcx_replica_sequence")).toBe(1);
+  await expect.poll(() => pcx.records()).toHaveLength(10);
+  const names = (await workersOf(pcx.owner)).map(({ name }) => name);
+  expect([...new Set((await pcx.records()).map(({ gateway }) => gateway))].sort()).toEqual(names);
+
+  // A new address waits for a restart, also for the worker that is started next.
+  pcx.edit({ connections: { ...connections, added: connections.api }, listen: "127.0.0.2:0" });
+  await expect.poll(pcx.stderr).toContain("the new listen takes effect at the next start");
+  const [doomed] = await workersOf(pcx.owner);
+  process.kill(doomed?.pid as number, "SIGKILL");
+  await expect.poll(pcx.stderr).toContain("worker 1 ended (SIGKILL)");
+  expect(await statusesOf(10, pcx.gateway, "/c/added/")).toEqual([200]);
+  await expect.poll(async () => (await workersOf(pcx.owner))[0]?.pid).not.toBe(doomed?.pid);
+  expect(await workersOf(pcx.owner)).toMatchObject(Array(2).fill({ urls: [pcx.gateway], ready: true }));
+  expect(await metricAt(pcx.admin, REQUESTS)).toBe(20);
+
+  expect(await pcx.stop()).toMatchObject({ code: 0 });
+});
+
+test("a mesh gateway's workers sum their metrics, and what they leave is shipped by fewer", async () => {
+  const [fleet, upstream] = await Promise.all([startFleet(), startUpstream()]);
+  const config = { connections: { api: upstream.connection }, callers: { ci: { token: TOKEN, connections: ["api"] } } };
+  const { owner } = await fleet.host({ config });
+  const three = await fleet.gateway({ args: ["--workers", "3", "--metrics", "127.0.0.1:0"] });
+  const { folder } = three;
+  expect(await statusesOf(9, three.gateway, "/c/api/")).toEqual([200]);
+  expect(await metricAt(three.metrics, REQUESTS)).toBe(9);
+  expect(await workersOf(owner)).toHaveLength(3);
+  const rival = await fleet.launch("gateway", { folder }).exited;
+  expect(rival).toMatchObject({ code: 1, stderr: expect.stringContaining("is in use by another pcx") });
+
+  await fleet.nats.stop("SIGKILL");
+  expect(await statusesOf(9, three.gateway, "/c/other/")).toEqual([403]);
+  await three.stop("SIGKILL");
+  await fleet.gateway({ folder, args: ["--workers", "2"] });
+  await fleet.nats.start();
+  await expect.poll(() => readRecords(owner, { denied: true })).toHaveLength(9);
+  expect(new Set((await readRecords(owner, { denied: true })).map(({ gateway }) => gateway)).size).toBe(3);
+});
