@@ -1,4 +1,5 @@
 import type * as api from "../proto/api.ts";
+import type { Approval, ApprovalQuery, Decision } from "../proto/approvals.ts";
 import type { Explanation, Question } from "../proto/explanation.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
@@ -27,7 +28,7 @@ export type {
   Workspace,
 } from "../proto/api.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
-export type { ClientOptions, Explanation, ModuleInfo, Tool };
+export type { Approval, ClientOptions, Explanation, ModuleInfo, Tool };
 
 export interface Resource<View, New, Patch> {
   list(): Promise<View[]>;
@@ -65,6 +66,13 @@ export interface Client {
   readonly modules: {
     list(): Promise<ModuleInfo[]>;
     get(name: string): Promise<ModuleInfo>;
+  };
+  readonly approvals: {
+    list(query?: ApprovalQuery): Promise<Approval[]>;
+    get(id: string): Promise<Approval>;
+    approve(id: string, decision?: Decision): Promise<Approval>;
+    reject(id: string, decision?: Decision): Promise<Approval>;
+    withdraw(id: string, decision?: Decision): Promise<Approval>;
   };
   whoami(): Promise<api.Identity>;
   apply(manifest: Manifest, options?: { dry?: boolean }): Promise<api.Applied>;
@@ -119,6 +127,13 @@ export function createClient(options: ClientOptions): Client {
     modules: {
       list: () => list("/modules"),
       get: (name) => send("GET", `/modules/${piece(name)}`),
+    },
+    approvals: {
+      list: (query) => list("/approvals", query),
+      get: (id) => send("GET", `/approvals/${piece(id)}`),
+      approve: (id, body) => send("POST", `/approvals/${piece(id)}/approve`, { body }),
+      reject: (id, body) => send("POST", `/approvals/${piece(id)}/reject`, { body }),
+      withdraw: (id, body) => send("POST", `/approvals/${piece(id)}/withdraw`, { body }),
     },
     whoami: () => send("GET", "/whoami"),
     apply: (body, query) => send("POST", "/apply", { body, query }),

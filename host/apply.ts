@@ -23,6 +23,8 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
       for (const each of [token].flat()) declareToken(transaction, { workspace, name }, each);
     }
   }
+  if (manifest.approvals) transaction.put("approval-policy", [], manifest.approvals);
+  else transaction.remove("approval-policy");
   for (const [name, config] of Object.entries(manifest.nodes ?? {}))
     transaction.put("node", [name], { name, ...config });
   for (const { id, workspace, caller, owner } of transaction.documents.list("token")) {

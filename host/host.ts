@@ -15,12 +15,14 @@ import type { Manifest } from "../proto/manifest.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { HOUR, parseDuration, parseSize } from "../proto/units.ts";
 import { accessRoutes } from "./api/routes/access.ts";
+import { approvalRoutes } from "./api/routes/approvals.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
 import { observationRoutes } from "./api/routes/observation.ts";
 import { toolRoutes } from "./api/routes/tools.ts";
 import { upkeepRoutes } from "./api/routes/upkeep.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply.ts";
+import { Approvals } from "./approvals/approvals.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
 import { Modules } from "./modules/modules.ts";
 import { Principals } from "./principal.ts";
@@ -47,6 +49,7 @@ export interface HostParts {
 
 /** The tier that people and agents talk to. */
 export class Host {
+  readonly approvals: Approvals;
   readonly #parts: HostParts;
   readonly #store: Store;
   readonly #principals: Principals;
@@ -62,6 +65,7 @@ export class Host {
     this.#store = new Store(mesh, replica, keyring);
     this.#principals = new Principals(this.#store.documents, parts.ownerToken);
     this.#modules = new Modules(parts, this.#store, this.#principals.directory);
+    this.approvals = new Approvals(this.#store);
     const sweeping = reportTrouble(log, {
       failing: "cannot delete unused secrets",
       recovered: "unused secrets are deleted again",
@@ -110,6 +114,7 @@ export class Host {
     const routes = [
       ...configurationRoutes(store, this.#modules),
       ...toolRoutes(this.#modules),
+      ...approvalRoutes(this.approvals),
       ...accessRoutes(store),
       ...observationRoutes(store, mesh, fleet),
       ...upkeepRoutes(store, mesh, fleet, this.#parts.folder),

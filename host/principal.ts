@@ -24,6 +24,10 @@ export function isOperator({ caller }: Principal): boolean {
 const STANDINGS = {
   caller: { holds: (): boolean => true, who: "any caller" },
   person: { holds: ({ caller }: Principal): boolean => caller.kind === "person", who: "a person" },
+  approver: {
+    holds: ({ caller }: Principal): boolean => caller.role === "approver" || caller.role === "admin",
+    who: "a person whose role is approver or admin",
+  },
   admin: { holds: ({ caller }: Principal): boolean => caller.role === "admin", who: "an admin" },
   operator: { holds: isOperator, who: "an admin of the default workspace" },
 } as const;

@@ -1,3 +1,4 @@
+import type { Approval, ApprovalPolicy, SubjectDocument } from "./approvals.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
 import type { ModuleShape, NodeConfig } from "./module/config.ts";
@@ -39,6 +40,10 @@ export interface DocumentsByKind {
   token: TokenDocument;
   module: ModuleDocument;
   node: NodeConfig & { readonly name: string };
+  approval: Approval;
+  "approval-subject": SubjectDocument;
+  /** One document. */
+  "approval-policy": ApprovalPolicy;
   "disabled-connection": SwitchDocument;
   "disabled-caller": SwitchDocument;
   "revoked-token": SwitchDocument;

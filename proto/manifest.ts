@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { ApprovalPolicy } from "./approvals.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { ConnectionSpec } from "./connection.ts";
 import { DEFAULT_WORKSPACE, Name } from "./fields.ts";
@@ -24,6 +25,7 @@ export type WorkspaceManifest = z.infer<typeof WorkspaceManifest>;
 export const Manifest = WorkspaceManifest.extend({
   workspaces: z.record(Name, WorkspaceManifest).optional(),
   nodes: z.record(Name, NodeConfig).optional(),
+  approvals: ApprovalPolicy.optional(),
 }).superRefine((manifest, context) => {
   const complain = (path: string[], message: string): void => context.addIssue({ code: "custom", path, message });
   if (manifest.workspaces?.[DEFAULT_WORKSPACE] && (manifest.connections || manifest.callers || manifest.modules)) {

@@ -1,6 +1,7 @@
 /** Where each built-in runs and what it is given. Each is imported on first use, so a pure proxy loads none. */
 import type { Module } from "../../bindings/typescript/index.ts";
 import type { GatewayModules } from "../../gateway/tools/serve-tools.ts";
+import type { Host } from "../../host/host.ts";
 import type { BuiltIn, BuiltIns } from "../../host/modules/built-in.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
@@ -32,8 +33,15 @@ function builtIn(runsOn: BuiltIn["runsOn"], grants: Grants, create: () => Promis
   return { runsOn, grants, load: async () => (await create()).inProcess() };
 }
 
-export function builtInsOfHost(mesh: Mesh): BuiltIns {
+/** `host` is asked for on first use, since a host is made with its built-ins. */
+export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
   return new Map([
+    [
+      "approvals",
+      builtIn("host", {}, async () =>
+        (await import("../../modules-builtin/approvals/index.ts")).createApprovalsModule(host().approvals),
+      ),
+    ],
     [
       "memory",
       builtIn("host", {}, async () =>

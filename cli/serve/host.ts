@@ -30,7 +30,7 @@ export async function startHost(
     name,
     mesh,
     outbox,
-    builtIns: builtInsOfHost(mesh),
+    builtIns: builtInsOfHost(mesh, (): Host => host),
     folder: member.folder,
     ownerToken: token,
     log: life.log,

@@ -1,0 +1,56 @@
+import type { Command } from "commander";
+import type { Approval } from "../../client/index.ts";
+import type { Ask } from "../../proto/approvals.ts";
+import { hostAction } from "../action.ts";
+
+const PAGE = 1000;
+const VERBS = {
+  approve: "approve a request, or say yes to a step's question",
+  reject: "reject a request, or say no to a step's question",
+  withdraw: "take an approval back, from runs under way too",
+} as const;
+
+export function addApprovalCommands(program: Command): void {
+  program
+    .command("approvals [id]")
+    .description("list what waits for a person, or show one request")
+    .option("--all", "also what has been decided")
+    .action(
+      hostAction<{ all?: boolean }>(async ({ client, options, output }, id) => {
+        if (id) return output.many([await client.approvals.get(id)], describeApproval);
+        for (let after: string | undefined; ; ) {
+          const page = await client.approvals.list({ status: options.all ? "all" : "pending", after, limit: PAGE });
+          if (page.length === 0 && !after && !output.json) output.note("Nothing waits for a decision.");
+          await output.many(page, (approval) => [...describeApproval(approval), ""]);
+          if (page.length < PAGE) return;
+          after = page.at(-1)?.id;
+        }
+      }),
+    );
+
+  for (const verb of ["approve", "reject", "withdraw"] as const) {
+    program
+      .command(`${verb} <id>`)
+      .description(VERBS[verb])
+      .option("-m, --comment <text>", "kept with the decision")
+      .action(
+        hostAction<{ comment?: string }>(async ({ client, options: { comment }, output }, id) =>
+          output.many([await client.approvals[verb](id, { comment })], describeApproval),
+        ),
+      );
+  }
+}
+
+/** `+` is new since the last approval, and `-` is no longer asked. */
+export function describeApproval(approval: Approval): string[] {
+  const { id, kind, subject, status, askedBy, expiresAt, decidedBy, comment, asks, added, removed } = approval;
+  const isNew = new Set(added.map(({ text }) => text));
+  const line = (sign: string, { text, effect }: Ask): string => `  ${sign} ${text}${effect ? `  [${effect}]` : ""}`;
+  const state = decidedBy ? `${status} by ${decidedBy}` : expiresAt ? `${status}, until ${expiresAt}` : status;
+  return [
+    `${id}  ${kind} ${subject}  ${state}  (asked by ${askedBy.join(", ")})`,
+    ...asks.map((ask) => line(isNew.has(ask.text) ? "+" : " ", ask)),
+    ...removed.map((ask) => line("-", ask)),
+    ...(comment ? [`  "${comment}"`] : []),
+  ];
+}

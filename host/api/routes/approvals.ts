@@ -1,0 +1,42 @@
+import { Approval, ApprovalQuery, Decision } from "../../../proto/approvals.ts";
+import type { Approvals, Verb } from "../../approvals/approvals.ts";
+import { type Route, route } from "../route.ts";
+import { listOf } from "./standing.ts";
+
+export function approvalRoutes(approvals: Approvals): Route[] {
+  const decision = (verb: Verb, summary: string): Route =>
+    route({
+      id: `approval.${verb}`,
+      method: "POST",
+      path: `/approvals/:name/${verb}`,
+      summary,
+      needs: "approver",
+      body: Decision,
+      reply: Approval,
+      answer: ({ principal, workspace, name, body }) => approvals.decide(principal, workspace, name, verb, body),
+    });
+  return [
+    route({
+      id: "approval.list",
+      method: "GET",
+      path: "/approvals",
+      summary: "List what waits for a person, or what was decided",
+      needs: "person",
+      query: ApprovalQuery,
+      reply: listOf(Approval),
+      answer: async ({ workspace, query }) => ({ items: await approvals.list(workspace, query) }),
+    }),
+    route({
+      id: "approval.get",
+      method: "GET",
+      path: "/approvals/:name",
+      summary: "Show a request, with its difference from what was approved before",
+      needs: "person",
+      reply: Approval,
+      answer: ({ workspace, name }) => approvals.get(workspace, name),
+    }),
+    decision("approve", "Approve a pending request"),
+    decision("reject", "Reject a pending request. What was approved before stays in force"),
+    decision("withdraw", "Take an approval back, from work under way too"),
+  ];
+}
