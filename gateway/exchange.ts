@@ -3,6 +3,7 @@ import type { TrafficRecord } from "../proto/traffic.ts";
 import type { Fault } from "./fault.ts";
 import type { RawHeaders } from "./raw-headers.ts";
 import type { Recipient, ReplyHead, ReplySink } from "./reply.ts";
+import { noteSpent } from "./spent-bytes.ts";
 
 const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> = {
   denied: "denied",
@@ -56,8 +57,9 @@ export class Exchange implements ReplySink {
     }, ms);
   }
 
-  progress(): void {
+  progress(bytes: number): void {
     this.#timer?.refresh();
+    noteSpent(bytes);
   }
 
   /** For a reply that is written straight to a socket. */

@@ -100,7 +100,7 @@ export class CompressedReply implements ReplySink {
     const decoder = this.#coding.stream();
     this.#decoder = decoder;
     decoder.on("data", (chunk: Buffer) => {
-      this.#exchange.progress();
+      this.#exchange.progress(chunk.length);
       if (this.#next.write(chunk)) return;
       decoder.pause();
       this.#next.onDrain(() => decoder.resume());

@@ -38,7 +38,8 @@ test("each upstream fault has its own code, and a reply that is cut short never 
   };
   for (const [name, [status, code]] of Object.entries(faults)) {
     const answer = await pcx.ask(`/c/${name}/`, { method: "POST", body: "x".repeat(1000) });
-    expect(answer, name).toMatchObject({ status, body: { code }, headers: { "proxy-status": /^pcx; error=/ } });
+    expect(answer, name).toMatchObject({ status, body: { code } });
+    expect(answer.headers["proxy-status"]).toMatch(/^pcx; error=/);
   }
   const tunnel = await openTunnel(pcx, `127.0.0.3:${stopped.port}`);
   expect(await recordOf(pcx, tunnel)).toMatchObject({ status: 502, code: "connect_failed" });
@@ -54,6 +55,7 @@ test("each upstream fault has its own code, and a reply that is cut short never 
     `${OK}X-Bad: a\x01b\r\n\r\n`,
     `${OK}X Bad: a\r\n\r\n`,
     `${OK}X-Large: ${"x".repeat(70_000)}\r\n\r\n`,
+    `HTTP/1.1 100 Continue\r\n\r\n${OK}\r\n`,
     "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
   ];
   for (const bytes of unusable) {

@@ -61,8 +61,9 @@ export class Sending implements Dispatcher.DispatchHandler {
 
   onBodySent(chunk: unknown): void {
     // undici passes the chunk, though its types say that it passes a size.
-    this.#exchange.record.requestBytes += (chunk as Buffer).length;
-    this.#exchange.progress();
+    const { length } = chunk as Buffer;
+    this.#exchange.record.requestBytes += length;
+    this.#exchange.progress(length);
   }
 
   onRequestSent(): void {
@@ -94,7 +95,7 @@ export class Sending implements Dispatcher.DispatchHandler {
 
   onData(chunk: Buffer): boolean {
     const sink = this.#sink as ReplySink;
-    this.#exchange.progress();
+    this.#exchange.progress(chunk.length);
     this.#bytesDue -= chunk.length;
     // Paused after the last byte, undici would take the upstream's closing of an idle socket for a cut.
     if (chunk.length === 0 || sink.write(chunk) || this.#bytesDue === 0) return true;

@@ -30,12 +30,12 @@ export function splice(
   upstream.on("close", () => exchange.end([]));
 
   copy(caller, upstream, (chunk) => {
-    exchange.progress();
+    exchange.progress(chunk.length);
     record.requestBytes += chunk.length;
     return chunk;
   });
   copy(upstream, caller, (chunk) => {
-    exchange.progress();
+    exchange.progress(chunk.length);
     record.replyBytes += chunk.length;
     const safe = frames ? frames.push(chunk) : chunk;
     if (frames?.found) record.masked = true;
