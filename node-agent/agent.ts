@@ -75,6 +75,7 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
     const handle = moduleHandler({
       node,
       record,
+      retire: (module, standing) => fleet.retire(module, standing),
       describe: (spec) => supervisorFor(spec, "describe").describe(),
       call: (spec, call, hooks) => supervisorFor(spec, "call").call(call, hooks),
     });

@@ -1,3 +1,4 @@
+import type { Named } from "../proto/documents.ts";
 import { type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { type LaunchSite, launch } from "./launch.ts";
@@ -32,6 +33,15 @@ export class Fleet {
       this.#current.set(keys.module, supervisor);
     }
     return supervisor;
+  }
+
+  /** So that a process does not keep grants that were taken away until it next happens to be idle. */
+  retire({ workspace, name }: Named, standing: ModuleSpec | undefined): void {
+    for (const [key, supervisor] of this.#bySpec) {
+      const { spec } = supervisor;
+      if (spec.workspace === workspace && spec.name === name && key !== JSON.stringify(standing))
+        supervisor.setRetired(true);
+    }
   }
 
   status(): ModuleStatus[] {

@@ -27,6 +27,7 @@ export interface TestFleet {
   launch(tier: "host" | "gateway", placement?: Placement): Running & { folder: string };
   host(placement?: Placement): Promise<Placed & { owner: Client }>;
   gateway(placement?: Placement): Promise<Placed>;
+  node(name: "node-1" | "node-2", placement?: Placement): Promise<Placed>;
 }
 
 /** Starts the NATS servers. Each process gets a folder of its own, as it would have a machine. */
@@ -51,6 +52,12 @@ export async function startFleet(setup?: NatsSetup): Promise<TestFleet> {
     keyFile,
     launch,
     gateway: (placement) => start("gateway", placement),
+    async node(name, { folder = scratchFolder(), config, args = [] } = {}) {
+      writeConfig(folder, { ...trust, ...config });
+      // A secured node takes its name from its identity.
+      const flags = ["--nats", natsUrl(nats, name), ...(trust ? [] : ["--name", name]), ...args];
+      return { ...(await whenReady(launchPcx(["node", "--json", ...flags], { cwd: folder }))), folder };
+    },
     async host(placement) {
       const placed = await start("host", placement);
       return { ...placed, owner: ownerOf(placed.folder) };

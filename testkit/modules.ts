@@ -1,10 +1,7 @@
 /** Modules for tests that go through the built `pcx`. */
 import { chmodSync } from "node:fs";
-import { fileURLToPath } from "node:url";
 import { folderWith } from "./module-calls.ts";
 import { scratchFolder } from "./scratch.ts";
-
-export const HOSTILE_MODULE = fileURLToPath(new URL("hostile-module", import.meta.url));
 
 const PROTO = `syntax = "proto3";
 import "google/protobuf/struct.proto";

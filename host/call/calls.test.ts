@@ -1,7 +1,8 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { HOSTILE_MODULE, moduleWith, openFolder } from "../../testkit/modules.ts";
+import { moduleWith, openFolder } from "../../testkit/modules.ts";
+import { HOSTILE_FOLDER } from "../../testkit/node-agent.ts";
 import { clientOf, jsonLines, ownerOf, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
@@ -42,7 +43,7 @@ test("a module is held to its uses, its grants and its tool's effect, and cannot
     Read: ["read", RELAY[1]],
   });
   const pcx = await startPcx({
-    modules: { hostile: { path: HOSTILE_MODULE }, keeper: { path: keeper, grants: { memory: true } } },
+    modules: { hostile: { path: HOSTILE_FOLDER }, keeper: { path: keeper, grants: { memory: true } } },
   });
   const { call } = pcx.owner.tools;
   const put = { tool: "memory.put", input: { key: "k", value: "kept" } };
@@ -154,7 +155,7 @@ test("a caller sees only its dirs, no grant covers pcx's own files, and workspac
     { name: "docs", path: docs },
     { name: "secrets", path: secrets },
   ];
-  const hostile = { path: HOSTILE_MODULE };
+  const hostile = { path: HOSTILE_FOLDER };
   const pcx = await startPcx({
     callers: { ci: { token: TOKEN, tools: ["files.*"], dirs: ["doc*"] } },
     modules: { files: { grants: { files } }, hostile },
@@ -171,10 +172,15 @@ test("a caller sees only its dirs, no grant covers pcx's own files, and workspac
   const [here, there] = await Promise.all([pcx.owner, other].map(({ tools }) => tools.call("hostile.echo")));
   expect([here.workspace, there.workspace]).toEqual(["default", "other"]);
   expect(here.pid).not.toBe(there.pid);
+
+  // A module that is taken away stops, with no further call; one that stays keeps its process.
+  pcx.edit({ modules: { hostile } });
+  await expect.poll(() => existsSync(`/proc/${there.pid}`)).toBe(false);
+  expect((await pcx.owner.tools.call("hostile.echo")).pid).toBe(here.pid);
 });
 
 test("a module that crashes fails its own call with the cause; 16 MB pass each way; SIGTERM lets a call finish", async () => {
-  const pcx = await startPcx({ modules: { hostile: { path: HOSTILE_MODULE } } });
+  const pcx = await startPcx({ modules: { hostile: { path: HOSTILE_FOLDER } } });
   const { call } = pcx.owner.tools;
   const text = "x".repeat(16 * 1024 * 1024);
   expect((await call("hostile.echo", { text })).text.length).toBe(text.length);

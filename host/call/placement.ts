@@ -64,6 +64,13 @@ export class Placement {
     }
   }
 
+  toEveryNode(work: (send: Send) => Promise<unknown>): Promise<unknown> {
+    const nodes = this.#fleet.live().filter(({ report }) => report.node);
+    return Promise.allSettled(
+      nodes.map(({ name }) => work((body, options) => this.#requests.send({ tier: "node", name }, body, options))),
+    );
+  }
+
   /** The least busy of the likeliest to succeed. A node that cannot run the module is a last resort: it says why. */
   #choose(entry: Entry, tried: readonly string[]): Sighting | undefined {
     const nodes = this.#fleet.live().filter((node) => node.report.node && this.#mayHold(node, entry));

@@ -3,7 +3,7 @@ import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Fleet } from "../../mesh/presence.ts";
 import type { Manifest } from "../../proto/manifest.ts";
-import { describeOnNode } from "../../proto/module/wire-client.ts";
+import { describeOnNode, retireOnNode } from "../../proto/module/wire-client.ts";
 import { CallerCalls } from "../call/caller-calls.ts";
 import { Calls } from "../call/calls.ts";
 import { Placement } from "../call/placement.ts";
@@ -26,6 +26,7 @@ export class Modules {
   readonly calls: Calls;
   readonly callerCalls: CallerCalls;
   readonly #mesh: Mesh;
+  readonly #placement: Placement;
 
   constructor({ name, mesh, outbox, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
     const placement = new Placement(mesh.requests, fleet, store.documents);
@@ -35,6 +36,7 @@ export class Modules {
     this.calls = new Calls({ name, catalog: this.catalog, placement, outbox });
     this.callerCalls = new CallerCalls(this.calls, directory);
     this.#mesh = mesh;
+    this.#placement = placement;
   }
 
   /** Call before a manifest is applied. */
@@ -46,5 +48,12 @@ export class Modules {
   follow(changedKeys: readonly string[]): void {
     this.catalog.forget(changedKeys);
     this.callerCalls.endWithdrawn();
+    for (const [kind, workspace = "", name = ""] of changedKeys.map((key) => key.split("/"))) {
+      if (kind !== "module") continue;
+      void this.#placement.toEveryNode(async (send) => {
+        const entry = this.catalog.find(workspace, name);
+        await retireOnNode(send, { workspace, name }, entry?.enabled ? entry.spec : undefined);
+      });
+    }
   }
 }

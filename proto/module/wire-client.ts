@@ -1,3 +1,4 @@
+import type { Named } from "../documents.ts";
 import { hasCode, PcxError } from "../failure.ts";
 import { KiB, SECOND } from "../units.ts";
 import { type Call, type CallHooks, UndeliveredError } from "./call.ts";
@@ -17,6 +18,7 @@ import {
 } from "./wire.ts";
 
 const DESCRIBE_TIMEOUT_MS = 60 * SECOND;
+const RETIRE_TIMEOUT_MS = 5 * SECOND;
 /** Lets the server's own word on a missed deadline arrive, which says whether the tool had started. */
 const GRACE_MS = 200;
 const MAX_TIMER_MS = 2 ** 31 - 1;
@@ -39,6 +41,16 @@ export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: Abor
   const request = joinLines(JSON.stringify({ op: "describe" } satisfies Header), JSON.stringify(spec));
   const bytes = await send(request, { timeoutMs: DESCRIBE_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
   return parseDeclaration(outputOf(readReply(bytes, MAX_DECLARATION_BYTES, spec)));
+}
+
+/** Has every process of a module end with its last open call, but for the one that runs `standing`. */
+export async function retireOnNode(
+  send: Send,
+  { workspace, name }: Named,
+  standing: ModuleSpec | undefined,
+): Promise<void> {
+  const header: Header = { op: "retire", workspace, name };
+  await send(joinLines(JSON.stringify(header), JSON.stringify(standing) ?? ""), { timeoutMs: RETIRE_TIMEOUT_MS });
 }
 
 /**

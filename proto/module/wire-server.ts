@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import type { Named } from "../documents.ts";
 import { failureOf, PcxError } from "../failure.ts";
 import { KiB, MiB } from "../units.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "./call.ts";
@@ -37,6 +38,7 @@ export interface ModuleServer {
   describe(spec: ModuleSpec): Promise<Declaration> | Declaration;
   /** Behaves as `RunningModule.call`. */
   call(spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject>;
+  retire?(module: Named, standing: ModuleSpec | undefined): void;
   record(record: ModuleLogRecord): void;
 }
 
@@ -66,6 +68,10 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
   async function answer(request: WireRequest, keep: (line: LogLine) => void): Promise<string> {
     const [headerText = "", specText = "", input = ""] = splitLines(request.body);
     const header: Header = JSON.parse(headerText);
+    if (header.op === "retire") {
+      server.retire?.(header, specText ? specOf(specText) : undefined);
+      return "{}";
+    }
     const spec = specOf(specText);
     if (header.op === "describe") return JSON.stringify(await server.describe(spec));
     if (header.op !== "call") throw new PcxError("invalid", `${server.node} does not know this request; upgrade it`);

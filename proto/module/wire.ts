@@ -17,6 +17,8 @@ export const MAX_OPEN_QUESTIONS = 1024;
 
 export type Header =
   | { readonly op: "describe" }
+  /** The spec is the one that still stands, or empty if none does. */
+  | { readonly op: "retire"; readonly workspace: string; readonly name: string }
   | {
       readonly op: "call";
       readonly tool: string;
