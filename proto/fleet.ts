@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { RuntimesReport } from "./module/runtimes.ts";
 
 export const Tier = z.enum(["gateway", "host", "node"]);
 export type Tier = z.infer<typeof Tier>;
@@ -7,6 +8,7 @@ const Words = z.string().max(2000);
 
 const NodeReport = z.object({
   sandbox: z.object({ holds: z.boolean(), mechanism: Words, boundedBy: Words }),
+  runtimes: RuntimesReport.optional().describe("What custom modules can run on. Absent until it has looked."),
   modules: z
     .array(
       z.object({
@@ -16,6 +18,7 @@ const NodeReport = z.object({
         pid: z.number().optional(),
         running: z.number(),
         waiting: z.number(),
+        gilTurnedOn: z.boolean().optional().describe("A package turned the GIL of a free-threaded Python back on."),
       }),
     )
     .max(1000),

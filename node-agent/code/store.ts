@@ -71,6 +71,7 @@ export class CodeStore {
       if (!OwnCode.has(name)) throw new PcxError("unavailable", `this node's pcx has no built-in ${source.builtIn}`);
       return { entry: this.own(name), paths: this.shared, release: async () => {} };
     }
+    if ("custom" in source) throw new PcxError("unavailable", "this node cannot run custom modules; upgrade it");
     const packed = await blobs.get(source.package);
     if (!packed) throw new PcxError("unavailable", `its package ${source.package} is not stored; apply it again`);
     const files = await readPackage(packed);

@@ -9,9 +9,9 @@ import { KiB, MiB } from "../units.ts";
 export const MAX_PACKED_BYTES = 16 * MiB;
 export const MAX_UNPACKED_BYTES = 64 * MiB;
 export const MAX_PACKAGE_FILES = 1000;
-export const ENTRY_FILES = ["module.ts", "module.js"];
+export const ENTRY_FILES = ["module.ts", "module.js", "module.py"];
 
-const LEFT_OUT = new Set([".git", "node_modules", ".DS_Store"]);
+const LEFT_OUT = new Set([".git", "node_modules", ".DS_Store", "__pycache__", ".venv"]);
 const BLOCK_BYTES = 512;
 /** The files, with room for each one's headers. */
 const MAX_TAR_BYTES = MAX_UNPACKED_BYTES + MAX_PACKAGE_FILES * 8 * KiB;

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { PcxError } from "../failure.ts";
 import { MINUTE, MiB } from "../units.ts";
 import type { Grants } from "./grants.ts";
+import { CustomSource, Sha256 } from "./runtimes.ts";
 
 /** Bounds on a module's process, and on each program that it runs. */
 export interface ModuleLimits {
@@ -22,8 +23,8 @@ export const DEFAULT_MODULE_LIMITS: ModuleLimits = {
   idleMs: 5 * MINUTE,
 };
 
-/** A built-in's name, or the blob hash of what `packFolder` made. */
-export type ModuleSource = { readonly builtIn: string } | { readonly package: string };
+/** A built-in's name, the blob hash of what `packFolder` made of an operator's own module, or a custom module. */
+export type ModuleSource = { readonly builtIn: string } | { readonly package: string } | CustomSource;
 
 /** All that a node needs to run a module. It comes with every request, since a node holds no configuration. */
 export interface ModuleSpec {
@@ -48,7 +49,8 @@ const spec: z.ZodType<ModuleSpec> = z.object({
   name: text,
   source: z.union([
     z.object({ builtIn: z.string().regex(/^[a-z][a-z0-9-]*$/) }),
-    z.object({ package: z.string().regex(/^[0-9a-f]{64}$/) }),
+    z.object({ package: Sha256 }),
+    CustomSource,
   ]),
   grants: z.object({
     memory: z.boolean().optional(),

@@ -6,6 +6,7 @@ import type { Declaration } from "./declaration.ts";
 import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES, toJsonText } from "./json.ts";
 import { MAX_DECLARATION_BYTES, parseDeclaration } from "./parse-declaration.ts";
 import type { ModuleSpec } from "./spec.ts";
+import { TestRun, TRIAL_MS, type Trial } from "./trial.ts";
 import {
   type Header,
   joinLines,
@@ -18,6 +19,8 @@ import {
 } from "./wire.ts";
 
 const DESCRIBE_TIMEOUT_MS = 60 * SECOND;
+/** With time to fetch and unpack dependencies, and to wait behind other trials. */
+const TRIAL_TIMEOUT_MS = 5 * TRIAL_MS;
 const RETIRE_TIMEOUT_MS = 5 * SECOND;
 /** Lets the server's own word on a missed deadline arrive, which says whether the tool had started. */
 const GRACE_MS = 200;
@@ -41,6 +44,17 @@ export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: Abor
   const request = joinLines(JSON.stringify({ op: "describe" } satisfies Header), JSON.stringify(spec));
   const bytes = await send(request, { timeoutMs: DESCRIBE_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
   return parseDeclaration(outputOf(readReply(bytes, MAX_DECLARATION_BYTES, spec)));
+}
+
+/**
+ * Runs a custom module once, locked down, to read its declaration and run its tests. Fails as `invalid` if the module
+ * does not start, and as `unavailable` if the node lacks its runtime or a sandbox. Failed tests are a result.
+ */
+export async function trialOnNode(send: Send, spec: ModuleSpec, signal?: AbortSignal): Promise<Trial> {
+  const request = joinLines(JSON.stringify({ op: "trial" } satisfies Header), JSON.stringify(spec));
+  const bytes = await send(request, { timeoutMs: TRIAL_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
+  const { declaration, tests } = outputOf(readReply(bytes, 2 * MAX_DECLARATION_BYTES, spec));
+  return { declaration: parseDeclaration(declaration), tests: TestRun.parse(tests) };
 }
 
 /** Has every process of a module end with its last open call, but for the one that runs `standing`. */

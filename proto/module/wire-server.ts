@@ -6,6 +6,7 @@ import { type Call, type CallHooks, type LogLine, UndeliveredError } from "./cal
 import type { Declaration } from "./declaration.ts";
 import { type Json, type JsonObject, toJsonText } from "./json.ts";
 import { type ModuleSpec, parseSpec } from "./spec.ts";
+import type { Trial } from "./trial.ts";
 import {
   type Header,
   joinLines,
@@ -38,6 +39,7 @@ export interface ModuleServer {
   describe(spec: ModuleSpec): Promise<Declaration> | Declaration;
   /** Behaves as `RunningModule.call`. */
   call(spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject>;
+  trial?(spec: ModuleSpec, signal: AbortSignal): Promise<Trial>;
   retire?(module: Named, standing: ModuleSpec | undefined): void;
   record(record: ModuleLogRecord): void;
 }
@@ -74,6 +76,7 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
     }
     const spec = specOf(specText);
     if (header.op === "describe") return JSON.stringify(await server.describe(spec));
+    if (header.op === "trial" && server.trial) return JSON.stringify(await server.trial(spec, request.signal));
     if (header.op !== "call") throw new PcxError("invalid", `${server.node} does not know this request; upgrade it`);
 
     const { tool, timeLeftMs } = header;

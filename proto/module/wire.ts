@@ -16,7 +16,7 @@ export const MAX_REPLY_LOG_CHARACTERS = 64 * KiB;
 export const MAX_OPEN_QUESTIONS = 1024;
 
 export type Header =
-  | { readonly op: "describe" }
+  | { readonly op: "describe" | "trial" }
   /** The spec is the one that still stands, or empty if none does. */
   | { readonly op: "retire"; readonly workspace: string; readonly name: string }
   | {
