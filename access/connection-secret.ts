@@ -1,11 +1,11 @@
-import type { ConnectionSecret } from "../proto/connection.ts";
+import { type ConnectionSecret, originOf } from "../proto/connection.ts";
 import type { ConnectionDocument, Named } from "../proto/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { Keyring } from "./keyring.ts";
 
 /** Ties a secret to one connection and its origin, so that editing the URL cannot send the key somewhere new. */
 export function bindingOf({ workspace, name, url }: Named & { readonly url: string }): string {
-  return `connection ${workspace}/${name} at ${new URL(url).origin}`;
+  return `connection ${workspace}/${name} at ${originOf(url)}`;
 }
 
 export function openConnectionSecret(

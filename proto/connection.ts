@@ -1,12 +1,11 @@
-import { X509Certificate } from "node:crypto";
 import { z } from "zod";
+import { AwsKeys, GitHubApp, HeaderText, Key, OAuth2, Text, Tls } from "./credentials.ts";
 import { AddressRange, BaseUrl, checkedText, listOf, lowerCased } from "./fields.ts";
 import { HOP_BY_HOP_HEADERS } from "./http.ts";
-import { Limits } from "./limits.ts";
+import { Breaker, Limits } from "./limits.ts";
+import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { parsePathRule } from "./rule-syntax.ts";
-import { KiB, MiB } from "./units.ts";
 
-const MAX_SECRET_LENGTH = 16 * KiB;
 const MAX_FIXED_HEADERS = 20;
 
 export const AllowRule = checkedText((text) =>
@@ -19,13 +18,6 @@ const HeaderName = checkedText((name) => {
   const reserved = HOP_BY_HOP_HEADERS.has(lower) || ["host", "content-length", "expect"].includes(lower);
   return reserved ? `the gateway sets ${name} itself; remove it` : undefined;
 });
-
-const Text = z.string().max(MAX_SECRET_LENGTH);
-const HeaderText = Text.regex(
-  /^[\t\x20-\x7e]*$/,
-  "goes into a header, so it may hold only printable ASCII on one line",
-);
-const Key = HeaderText.trim().min(1, "is empty");
 
 const AuthByType = z.discriminatedUnion("type", [
   z.strictObject({ type: z.literal("bearer"), token: Key }),
@@ -41,6 +33,9 @@ const AuthByType = z.discriminatedUnion("type", [
     token: Key,
   }),
   z.strictObject({ type: z.literal("query"), name: z.string().min(1).max(100), token: Text.min(1, "is empty") }),
+  OAuth2,
+  GitHubApp,
+  AwsKeys,
 ]);
 
 export const Auth = z.preprocess(
@@ -53,17 +48,14 @@ const FixedHeaders = z
   .record(HeaderName, z.union([HeaderText, z.strictObject({ secret: Key })]))
   .refine((headers) => Object.keys(headers).length <= MAX_FIXED_HEADERS, `has more than ${MAX_FIXED_HEADERS} headers`);
 
-const Certificates = checkedText((pem) => {
-  try {
-    new X509Certificate(pem);
-    return undefined;
-  } catch {
-    return "holds no certificate in PEM form";
-  }
-}).max(MiB);
+const ConnectionUrl = checkedText((text) => {
+  if (!isMailUrl(text)) return BaseUrl.safeParse(text).error?.issues[0]?.message;
+  const valid = URL.canParse(text) && /^\s*smtps?:\/\/([\w.-]+|\[[\da-f:.]+\])(:\d+)?\/?\s*$/i.test(text);
+  return valid ? undefined : "write smtp://HOST:PORT or smtps://HOST:PORT, with any user and password under auth";
+});
 
-export const ConnectionSpec = z.strictObject({
-  url: BaseUrl.describe("Every request goes below this URL."),
+const ConnectionKeys = z.strictObject({
+  url: ConnectionUrl.describe("Every request goes below this URL. For mail, smtp:// or smtps://."),
   auth: Auth.optional().describe("The credential. Write-only."),
   headers: FixedHeaders.optional().describe(
     "Set on every request. Values are write-only; `{ secret }` ones are masked in replies.",
@@ -71,16 +63,28 @@ export const ConnectionSpec = z.strictObject({
   allow: listOf(AllowRule).describe("Methods and paths below `url`. Default: all."),
   limits: Limits.optional(),
   private: listOf(AddressRange).describe("Inside ranges that this connection alone may reach."),
-  tls: z.strictObject({ ca: Certificates.describe("Trusted in place of the usual authorities.") }).optional(),
+  tls: Tls.optional(),
+  breaker: Breaker.optional(),
+  from: From.optional().describe("For mail: the sender, unless a mail names another."),
+  mail: MailRules.optional(),
 });
+
+export const ConnectionSpec = ConnectionKeys.superRefine(checkMailKeys);
 export type ConnectionSpec = z.infer<typeof ConnectionSpec>;
 
 /** The part of a connection that is only ever stored sealed. */
-export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers">;
+export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers"> & { readonly tlsKey?: string };
 
 /** The part that may be shown. */
-export const ConnectionShape = ConnectionSpec.extend({
+export const ConnectionShape = ConnectionKeys.extend({
   auth: z.object({ type: z.string(), name: z.string().optional() }).optional(),
   headers: z.array(z.string()).optional(),
+  tls: z.object({ ca: z.string().optional(), cert: z.string().optional() }).optional(),
 });
 export type ConnectionShape = z.infer<typeof ConnectionShape>;
+
+/** `URL` gives no origin for smtp. */
+export function originOf(url: string): string {
+  const { protocol, host } = new URL(url);
+  return `${protocol}//${host.toLowerCase()}`;
+}

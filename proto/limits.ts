@@ -10,3 +10,9 @@ export const Limits = z.strictObject({
   connect: PositiveWait.optional().describe("The time for lookup, connection and TLS handshake. Default 10s."),
 });
 export type Limits = z.infer<typeof Limits>;
+
+export const Breaker = z.strictObject({
+  failures: numeric(z.int().min(1)).optional().describe("How many in a row open the circuit. Default 5."),
+  pause: PositiveWait.optional().describe("How long it then refuses before it lets one request try. Default 10s."),
+});
+export type Breaker = z.infer<typeof Breaker>;

@@ -8,7 +8,7 @@ const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
 /** By their keys, joined with spaces: the values that are paths, and those whose file's text takes their place. */
 const PATHS =
   /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile|(workspaces \S+ )?modules \S+ (grants files \d+ )?path)$/;
-const INCLUDED = /^(workspaces \S+ )?(connections \S+ )?tls ca$/;
+const INCLUDED = /^(workspaces \S+ )?((connections \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca)$/;
 
 /** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */
 export class Filler {

@@ -10,9 +10,11 @@ export interface Destination extends Target {
   readonly poolKey: string;
 }
 
+const DEFAULT_PORTS: Readonly<Record<string, number>> = { "https:": 443, "smtp:": 587, "smtps:": 465 };
+
 /** The host by value: `URL` has already read `127.1` and `0x7f000001` as the addresses that they are. */
 export function endpointOf(url: URL): Pick<Destination, "origin" | "secure" | "host" | "port"> {
-  const secure = url.protocol === "https:";
-  const port = url.port ? Number(url.port) : secure ? 443 : 80;
+  const secure = url.protocol === "https:" || url.protocol === "smtps:";
+  const port = url.port ? Number(url.port) : (DEFAULT_PORTS[url.protocol] ?? 80);
   return { origin: url.origin, secure, host: url.hostname.replace(/\.$/, ""), port };
 }

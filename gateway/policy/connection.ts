@@ -1,11 +1,10 @@
 import { hash } from "node:crypto";
-import { createSecureContext, type SecureContext } from "node:tls";
-import { LRUCache } from "lru-cache";
 import { PathRules } from "../../access/path-rules.ts";
 import { parseRange } from "../../netguard/ranges.ts";
 import type { ConnectionSecret } from "../../proto/connection.ts";
 import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
 import type { Limits } from "../../proto/limits.ts";
+import { secureContextOf } from "../credentials/secure-context.ts";
 import { type Bound, boundsOf } from "../limits/bounds.ts";
 import { Masker } from "../masking/masker.ts";
 import { type Destination, endpointOf } from "../outbound/destination.ts";
@@ -28,12 +27,6 @@ export interface Connection {
   readonly bounds: readonly Bound[];
 }
 
-// Thousands of tenants' connections often trust one authority, and each context is costly.
-const secureContexts = new LRUCache<string, SecureContext>({
-  max: 1000,
-  memoMethod: (ca) => createSecureContext({ ca }),
-});
-
 /** CGI-style servers read `X_Api_Key` as `X-Api-Key`. */
 export function comparableName(header: string): string {
   const lower = header.toLowerCase();
@@ -50,8 +43,8 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
     destination: {
       ...endpointOf(url),
       granted: ranges.map(parseRange),
-      secureContext: tls && secureContexts.memo(tls.ca),
-      poolKey: hash("sha256", JSON.stringify([url.origin, ranges, tls?.ca])),
+      secureContext: tls && secureContextOf({ ...tls, key: secret.tlsKey }),
+      poolKey: hash("sha256", JSON.stringify([url.origin, ranges, tls])),
     },
     ownPath: url.pathname,
     basePath: basePathOf(url),

@@ -43,6 +43,13 @@ function credentialOfAuth(auth: Auth | undefined): Credential {
       const pair = `${encodeURIComponent(auth.name)}=${encodeURIComponent(auth.token)}`;
       return { headers: [], query: { name: auth.name, pair }, secrets: [auth.token] };
     }
+    // These three are worked out as each request leaves.
+    case "oauth2":
+      return { headers: [], secrets: [auth.clientSecret ?? "", auth.refreshToken ?? ""] };
+    case "aws":
+      return { headers: [], secrets: [auth.secretAccessKey, auth.sessionToken ?? ""] };
+    case "github-app":
+      return { headers: [], secrets: [] };
   }
 }
 

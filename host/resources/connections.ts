@@ -1,7 +1,7 @@
 import { bindingOf, openConnectionSecret } from "../../access/connection-secret.ts";
 import { keyIdOf } from "../../access/keyring.ts";
 import type { Connection, ConnectionPatch, SecretInfo } from "../../proto/api.ts";
-import { ConnectionSpec } from "../../proto/connection.ts";
+import { type Auth, ConnectionSpec } from "../../proto/connection.ts";
 import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { parse } from "../../proto/mistakes.ts";
@@ -17,11 +17,11 @@ export function viewOfConnection(documents: Documents, document: ConnectionDocum
 
 export function putConnection(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner): void {
   const { workspace, name } = named;
-  const { auth, headers, ...plain } = spec;
+  const { auth, headers, tls, ...plain } = spec;
+  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key });
   const storedId = transaction.documents.get("connection", workspace, name)?.secret;
   const binding = bindingOf({ workspace, name, url: spec.url });
-  const secret =
-    auth || headers ? transaction.sealUnlessSame(binding, withPatch({}, { auth, headers }), storedId) : undefined;
+  const secret = Object.keys(hidden).length > 0 ? transaction.sealUnlessSame(binding, hidden, storedId) : undefined;
   const document = {
     workspace,
     name,
@@ -29,6 +29,7 @@ export function putConnection(transaction: Transaction, named: Named, spec: Conn
     ...plain,
     auth: auth && { type: auth.type, name: "name" in auth ? auth.name : undefined },
     headers: headers && Object.keys(headers),
+    tls: tls && { ca: tls.ca, cert: tls.cert },
     secret,
   };
   transaction.put("connection", [workspace, name], document, secret);
@@ -37,18 +38,23 @@ export function putConnection(transaction: Transaction, named: Named, spec: Conn
 export function updateConnection(transaction: Transaction, target: Target, patch: ConnectionPatch): void {
   const stored = editable(transaction.documents, "connection", target);
   const { workspace, name, owner, secret: _, ...shape } = stored;
-  const keepsSecret = (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined);
+  const keepsSecret =
+    (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||
+    (stored.tls?.cert !== undefined && patch.tls === undefined);
   if (keepsSecret && bindingOf(stored) !== bindingOf({ ...stored, url: patch.url ?? stored.url })) {
     throw new PcxError(
       "invalid",
-      `the secret of connection ${name} is bound to its present origin; give auth and headers again with the new url`,
+      `the secret of connection ${name} is bound to its present origin; give auth, headers and tls again with the new url`,
     );
   }
-  const secret = keepsSecret ? openConnectionSecret(stored, transaction.keyring, transaction.replica) : {};
+  const { tlsKey, ...secret } = keepsSecret
+    ? openConnectionSecret(stored, transaction.keyring, transaction.replica)
+    : {};
+  const tls = tlsKey ? { ...shape.tls, key: tlsKey } : shape.tls;
   putConnection(
     transaction,
     { workspace, name },
-    parse(ConnectionSpec, withPatch({ ...shape, ...secret }, patch)),
+    parse(ConnectionSpec, withPatch({ ...shape, ...secret, tls }, patch)),
     owner,
   );
 }
@@ -59,9 +65,13 @@ export function setSecret(transaction: Transaction, target: Target, value: strin
   const { auth } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
   if (!auth)
     throw new PcxError("invalid", `connection ${target.name} has no auth; give it one with \`pcx connection update\``);
-  updateConnection(transaction, target, {
-    auth: auth.type === "basic" ? { ...auth, password: value } : { ...auth, token: value },
-  });
+  updateConnection(transaction, target, { auth: { ...auth, [mainSecretOf(auth)]: value } });
+}
+
+function mainSecretOf(auth: Auth): string {
+  if (auth.type === "oauth2") return auth.refreshToken === undefined ? "clientSecret" : "refreshToken";
+  const byType: Record<string, string> = { basic: "password", aws: "secretAccessKey", "github-app": "privateKey" };
+  return byType[auth.type] ?? "token";
 }
 
 export function listSecrets({ documents, replica }: Store, workspace: string): SecretInfo[] {
