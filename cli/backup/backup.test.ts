@@ -3,7 +3,9 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { createKeyFile } from "../../access/keyring.ts";
 import { createClient } from "../../client/index.ts";
+import { checkBackup } from "../../mesh/backup/restore.ts";
 import { startFleet, statusAt } from "../../testkit/fleet.ts";
+import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { natsUrl } from "../../testkit/nats.ts";
 import { readRecords, runPcx, startPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
@@ -63,6 +65,18 @@ test("a backup of pcx up restores into a mesh, and that mesh's backup into pcx u
   expect(await again.records()).toEqual([]);
   await expectServing(again.gateway);
 }, 120_000);
+
+test("a partly restored store takes no change until the restore is run again", async () => {
+  const { file, key, expectServing } = await backUp();
+  const folder = scratchFolder();
+  const mesh = await startEmbeddedMesh({ folder: join(folder, ".pcx/store") });
+  const backup = await checkBackup(file);
+  await mesh.config.saveSnapshot(backup.snapshot);
+  await mesh.close();
+  await expect(startPcx({}, { folder, args: ["--key", key] })).rejects.toThrow("only partly restored");
+  expect(await runPcx(["restore", file], { cwd: folder })).toMatchObject({ code: 0 });
+  await expectServing((await startPcx({}, { folder, args: ["--key", key] })).gateway);
+});
 
 test("a running host restores into its empty store, and refuses all else untouched", async () => {
   const [{ pcx, file, kept, expectServing, key, audit }, fleet] = await Promise.all([backUp(), startFleet()]);

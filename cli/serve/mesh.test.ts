@@ -198,7 +198,8 @@ test("concurrency holds for the fleet, and a gateway that is cut off keeps its s
 test("the key is rotated under load, once every process holds the new one", async () => {
   const [fleet, upstream] = await Promise.all([startFleet(), startUpstream()]);
   const connections = { api: { ...upstream.connection, auth: { type: "bearer", token: "sk-1" } } };
-  const host = await fleet.host({ config: { callers, connections } });
+  const declared = { callers, connections, modules: { http: { settings: { note: "sk-3" } } } };
+  const host = await fleet.host({ config: declared });
   const gateway = await fleet.gateway();
   await host.owner.workspaces.create("shop");
   const inShop = ["--workspace", "shop", "--url", upstream.url, "--auth", "bearer"];
@@ -214,14 +215,14 @@ test("the key is rotated under load, once every process holds the new one", asyn
 
   copyFileSync(join(host.folder, "key"), join(gateway.folder, "key"));
   const rotated = await runPcx(["key", "rotate", "--json"], { cwd: host.folder });
-  expect(JSON.parse(rotated.stdout)).toEqual({ keyId, secrets: 2, silent: [] });
+  expect(JSON.parse(rotated.stdout)).toEqual({ keyId, secrets: 3, silent: [] });
   expect((await host.owner.audit({ limit: 1 })).items).toMatchObject([{ reason: `rotate to key ${keyId}` }]);
   for (const { folder } of [host, gateway]) writeFileSync(join(folder, "key"), `${keyLines(folder)[1]}\n`);
   const reported = async () => (await host.owner.status()).processes.map(({ keys, ready }) => [keys, ready]);
   await expect.poll(reported).toEqual(Array(2).fill([[keyId], true]));
   await load.served(10);
   expect(await load.stop()).toEqual([200]);
-  expect(await host.owner.apply({ callers, connections } as never)).toMatchObject({ changes: [] });
+  expect(await host.owner.apply(declared as never)).toMatchObject({ changes: [] });
 
   await gateway.stop();
   expect(await statusAt((await fleet.gateway({ folder: gateway.folder })).gateway, "/c/api/")).toBe(200);
