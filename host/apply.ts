@@ -13,10 +13,12 @@ import type { Transaction } from "./store/transaction.ts";
 /** Makes what the file owns be exactly what it declares. What is disabled or revoked stays so. */
 export function applyManifest(transaction: Transaction, manifest: Manifest): Change[] {
   removeWhatTheFileOwns(transaction);
-  for (const [workspace, { connections = {}, callers = {}, modules = {} }] of workspacesOf(manifest)) {
+  for (const [workspace, { connections = {}, aliases = {}, callers = {}, modules = {} }] of workspacesOf(manifest)) {
     if (workspace !== DEFAULT_WORKSPACE) transaction.put("workspace", [workspace], { name: workspace, owner: "file" });
     for (const [name, spec] of Object.entries(connections))
       putConnection(transaction, { workspace, name }, spec, "file");
+    for (const [name, targets] of Object.entries(aliases))
+      transaction.put("alias", [workspace, name], { workspace, name, owner: "file", targets });
     for (const [name, config] of Object.entries(modules)) putModule(transaction, { workspace, name }, config);
     for (const [name, { token = [], ...spec }] of Object.entries(callers)) {
       putCaller(transaction, { workspace, name }, spec, "file");
@@ -36,7 +38,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
 /** What is declared again is put back, and so is no change. */
 function removeWhatTheFileOwns(transaction: Transaction): void {
   const { documents } = transaction;
-  for (const kind of ["connection", "caller", "module"] as const) {
+  for (const kind of ["connection", "alias", "caller", "module"] as const) {
     for (const { workspace, name, owner } of documents.list(kind))
       if (owner === "file") transaction.remove(kind, workspace, name);
   }

@@ -73,7 +73,7 @@ export interface ConfigLog {
   loadSnapshot(): Promise<Snapshot | undefined>;
 }
 
-export const BUCKETS = ["secrets", "memory"] as const;
+export const BUCKETS = ["secrets", "memory", "usage"] as const;
 export type Bucket = (typeof BUCKETS)[number];
 
 export interface Versioned {
@@ -102,7 +102,7 @@ export interface State {
   list(bucket: Bucket, page: KeyPage): Promise<Versioned[]>;
 }
 
-export const LOG_NAMES = ["traffic", "refusals", "calls", "modules"] as const;
+export const LOG_NAMES = ["traffic", "refusals", "calls", "modules", "usage"] as const;
 export type LogName = (typeof LOG_NAMES)[number];
 
 export interface Batch {

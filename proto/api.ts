@@ -4,6 +4,7 @@ import { CallerSpec } from "./caller.ts";
 import { ConnectionShape, ConnectionSpec } from "./connection.ts";
 import { Duration, Name, numeric } from "./fields.ts";
 import { ProcessStatus } from "./fleet.ts";
+import { asWritten } from "./models.ts";
 import { TrafficRecord } from "./traffic.ts";
 
 const Owner = z.enum(["file", "api"]).describe("What the file owns, only the file changes or removes.");
@@ -26,8 +27,8 @@ function patchOf<Shape extends z.ZodRawShape>(
 
 export const Connection = z.object({ ...Standing, ...ConnectionShape.shape });
 export type Connection = z.infer<typeof Connection>;
-export const NewConnection = ConnectionSpec.safeExtend({ name: Name });
-export type NewConnection = z.input<typeof NewConnection>;
+export const NewConnection = asWritten(ConnectionSpec.safeExtend({ name: Name }));
+export type NewConnection = Partial<z.input<typeof ConnectionSpec>> & { name: string };
 export const ConnectionPatch = patchOf(ConnectionSpec.shape);
 export type ConnectionPatch = z.infer<typeof ConnectionPatch>;
 

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { AllowRule } from "./connection.ts";
 import { AddressRange, checkedText, keyword, listOf, NamePattern } from "./fields.ts";
 import { Limits } from "./limits.ts";
+import { Budgets, ModelPattern } from "./models.ts";
 import { parseHostRule } from "./rule-syntax.ts";
 
 export const HostPattern = checkedText((text) =>
@@ -17,7 +18,7 @@ export const RightsSpec = z.strictObject({
   denyHosts: listOf(HostPattern).describe("Refused even where `hosts` matches. With no port named, on every port."),
   private: listOf(AddressRange).describe("Inside ranges that `hosts` may resolve to."),
   tools: listOf(NamePattern),
-  models: listOf(z.string().min(1).max(200)),
+  models: listOf(ModelPattern).describe("Narrows the provider connections. Default: all their models."),
   dirs: listOf(NamePattern),
   workflows: listOf(NamePattern),
   agents: listOf(NamePattern),
@@ -35,6 +36,7 @@ export const CallerSpec = RightsSpec.extend({
     .describe("`report` logs what `hosts` would refuse, and lets it pass."),
   limits: Limits.extend({ perHost: Limits.optional() }).optional(),
   perHost: Limits.optional().describe("Limits for each target host. May also stand inside `limits`."),
+  budget: Budgets.optional(),
 })
   .refine((caller) => caller.role === undefined || caller.kind === "person", {
     path: ["role"],

@@ -4,6 +4,7 @@ import { AddressRange, BaseUrl, checkedText, listOf, lowerCased } from "./fields
 import { HOP_BY_HOP_HEADERS } from "./http.ts";
 import { Breaker, Limits } from "./limits.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
+import { Budgets, ModelPattern, Prices, Provider } from "./models.ts";
 import { parsePathRule } from "./rule-syntax.ts";
 
 const MAX_FIXED_HEADERS = 20;
@@ -67,6 +68,10 @@ const ConnectionKeys = z.strictObject({
   breaker: Breaker.optional(),
   from: From.optional().describe("For mail: the sender, unless a mail names another."),
   mail: MailRules.optional(),
+  provider: Provider.optional().describe("Makes it a model provider. `url` and `auth.type` may then be left out."),
+  models: listOf(ModelPattern).describe("The provider's models that may be used. Default: all."),
+  prices: Prices.optional().describe("By model, in US dollars for a million tokens."),
+  budget: Budgets.optional(),
 });
 
 export const ConnectionSpec = ConnectionKeys.superRefine(checkMailKeys);

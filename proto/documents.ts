@@ -37,6 +37,7 @@ export interface DocumentsByKind {
   workspace: { readonly name: string; readonly owner: Owner };
   connection: ConnectionDocument;
   caller: CallerDocument;
+  alias: Named & { readonly owner: Owner; readonly targets: readonly string[] };
   token: TokenDocument;
   module: ModuleDocument;
   node: NodeConfig & { readonly name: string };

@@ -3,6 +3,7 @@ import { ApprovalPolicy } from "./approvals.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { ConnectionSpec } from "./connection.ts";
 import { DEFAULT_WORKSPACE, Name } from "./fields.ts";
+import { AliasTargets, asWritten } from "./models.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "./module/config.ts";
 
 const MAX_TOKENS_IN_FILE = 20;
@@ -15,7 +16,8 @@ const DeclaredCaller = CallerSpec.safeExtend({
 });
 
 const WorkspaceManifest = z.strictObject({
-  connections: z.record(Name, ConnectionSpec).optional(),
+  connections: z.record(Name, asWritten(ConnectionSpec)).optional(),
+  aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
   callers: z.record(Name, DeclaredCaller).optional(),
   modules: z.record(ModuleName, ModuleConfig).optional(),
 });
@@ -28,7 +30,10 @@ export const Manifest = WorkspaceManifest.extend({
   approvals: ApprovalPolicy.optional(),
 }).superRefine((manifest, context) => {
   const complain = (path: string[], message: string): void => context.addIssue({ code: "custom", path, message });
-  if (manifest.workspaces?.[DEFAULT_WORKSPACE] && (manifest.connections || manifest.callers || manifest.modules)) {
+  if (
+    manifest.workspaces?.[DEFAULT_WORKSPACE] &&
+    (manifest.connections || manifest.aliases || manifest.callers || manifest.modules)
+  ) {
     complain(
       ["workspaces", DEFAULT_WORKSPACE],
       "the top level already is the workspace default; declare it in one place",

@@ -5,10 +5,13 @@ import { type Auth, ConnectionSpec } from "../../proto/connection.ts";
 import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { parse } from "../../proto/mistakes.ts";
+import { asWritten } from "../../proto/models.ts";
 import { sealedAt } from "../store/secrets.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { editable, standingOf, type Target, withPatch } from "./standing.ts";
+
+const WrittenConnection = asWritten(ConnectionSpec);
 
 export function viewOfConnection(documents: Documents, document: ConnectionDocument): Connection {
   const { secret: _, ...shown } = document;
@@ -54,7 +57,7 @@ export function updateConnection(transaction: Transaction, target: Target, patch
   putConnection(
     transaction,
     { workspace, name },
-    parse(ConnectionSpec, withPatch({ ...shape, ...secret, tls }, patch)),
+    parse(WrittenConnection, withPatch({ ...shape, ...secret, tls }, patch)),
     owner,
   );
 }

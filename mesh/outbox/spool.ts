@@ -5,7 +5,7 @@ import { decodeFramed, encodeFramed } from "../format.ts";
 import type { Batch, LogName } from "../mesh.ts";
 
 /** When there is no room, a log makes some at the cost of those before it. */
-const LEAST_VALUED_FIRST: readonly LogName[] = ["traffic", "modules", "calls", "refusals"];
+const LEAST_VALUED_FIRST: readonly LogName[] = ["traffic", "modules", "calls", "usage", "refusals"];
 
 /** A waiting batch takes in later records up to this size, so that a backlog ships in few steps. */
 const MERGE_UP_TO_BYTES = 64 * KiB;
