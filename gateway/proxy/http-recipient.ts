@@ -81,6 +81,8 @@ export class HttpRecipient implements Recipient {
   readonly #response: ServerResponse;
   readonly #listener: { readonly draining: boolean };
   #endIsMarked = true;
+  #bytesToCome = Infinity;
+  #lastChunk: Buffer | undefined;
 
   constructor(response: ServerResponse, listener: { readonly draining: boolean }) {
     this.#response = response;
@@ -97,6 +99,7 @@ export class HttpRecipient implements Recipient {
     // Last, because Node mangles a non-ASCII Content-Disposition that follows it.
     if (length !== undefined) headers.push("Content-Length", length);
     this.#writeHead(status, statusText, headers);
+    if (length !== undefined) this.#bytesToCome = Number(length);
     if (length !== undefined || !hasBody) return;
     this.#endIsMarked = this.#response.chunkedEncoding;
     // A stream's first bytes may be far off. Unlike flushHeaders, this sends bytes over 127 as they are.
@@ -104,7 +107,10 @@ export class HttpRecipient implements Recipient {
   }
 
   write(chunk: Buffer): boolean {
-    return this.#response.write(chunk);
+    this.#bytesToCome -= chunk.length;
+    if (this.#bytesToCome !== 0 || this.#lastChunk) return this.#response.write(chunk);
+    this.#lastChunk = chunk;
+    return true;
   }
 
   onDrain(resume: () => void): void {
@@ -113,7 +119,8 @@ export class HttpRecipient implements Recipient {
 
   end(trailers: RawHeaders): void {
     if (trailers.length > 0) this.#response.addTrailers(pairsOf(trailers));
-    this.#response.end();
+    // Under load, sending a turn's replies together is cheaper than sending each as it is read.
+    setImmediate(() => this.#response.end(this.#lastChunk));
   }
 
   refuse(fault: Fault, status = statusOf(fault.code)): void {
