@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import "./heap.ts";
 import { Command, CommanderError } from "commander";
 import { failureOf } from "../proto/failure.ts";
 import { VERSION } from "../proto/version.ts";

@@ -1,4 +1,5 @@
 /** The entry point of a gateway worker. It exits by itself if the first process dies. */
+import "../heap.ts";
 import { register } from "prom-client";
 import { linkToPrimary } from "../../mesh/embedded/ipc-link.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
