@@ -28,7 +28,10 @@ export function testInNamespace(name: string, addresses: readonly string[], body
 
   test(name, { timeout: TIMEOUT_MS }, async ({ task, skip }) => {
     const { args, obstacles } = findWayIn(addresses);
-    if (!args) return skip(`no network namespace can be made here: ${obstacles.join("; ")}`);
+    if (!args) {
+      console.warn(`Skipped, as no network namespace can be made here: ${obstacles.join("; ")}`);
+      return skip();
+    }
 
     const report = join(scratchFolder(), "report.json");
     const vitest = [process.execPath, "node_modules/vitest/vitest.mjs", "run", task.file.filepath];
