@@ -1,4 +1,4 @@
-import type { Effect } from "../../proto/module/declaration.ts";
+import type { AskedConnection, Effect } from "../../proto/module/declaration.ts";
 import type { AskedGrants } from "../../proto/module/grants.ts";
 import type { SettingSchema } from "../../proto/module/settings.ts";
 import type { Context } from "./context.ts";
@@ -17,6 +17,10 @@ export interface ModuleOptions {
   readonly proto: string | URL;
   /** The modules that `ctx.host.call` may reach. */
   readonly uses?: readonly string[];
+  /** The connections that a custom module asks to reach through `http`. */
+  readonly connections?: readonly AskedConnection[];
+  /** The directories that a custom module asks to reach through `files` and `git`. */
+  readonly dirs?: readonly string[];
   readonly grants?: AskedGrants;
   /** Each event's name, with the full name of its message. */
   readonly events?: Readonly<Record<string, string>>;

@@ -81,7 +81,9 @@ export class Toolbox {
       description: descriptionOf(type),
       payload: shape.schema,
     }));
-    return { id, version, description, concurrency, tools, events, grants, uses, settings: this.#settings };
+    const { connections, dirs } = this.#options;
+    const reach = { ...(connections && { connections }), ...(dirs && { dirs }) };
+    return { id, version, description, concurrency, tools, events, grants, uses, ...reach, settings: this.#settings };
   }
 
   /** Cancelling ends the call at once, even if its handler pays no heed to the signal. */

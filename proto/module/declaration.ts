@@ -29,6 +29,9 @@ export interface EventDeclaration {
   readonly payload: JsonObject;
 }
 
+/** A connection's name, alone or with the methods and paths that are wanted on it, such as `GET /repos/**`. */
+export type AskedConnection = string | { readonly name: string; readonly allow: readonly string[] };
+
 /** All that a module says about itself, as plain JSON. One that comes from a process must pass `parseDeclaration`. */
 export interface Declaration {
   readonly id: string;
@@ -41,6 +44,9 @@ export interface Declaration {
   readonly grants: AskedGrants;
   /** The ids of the modules that it calls. */
   readonly uses: readonly string[];
+  /** What a custom module asks to reach through `http` and `files`. Approving it gives them. */
+  readonly connections?: readonly AskedConnection[] | undefined;
+  readonly dirs?: readonly string[] | undefined;
   readonly settings: SettingsSchema;
 }
 

@@ -19,14 +19,40 @@ const MAX_TAR_BYTES = MAX_UNPACKED_BYTES + MAX_PACKAGE_FILES * 8 * KiB;
 /** Contents by relative path. */
 export type PackageFiles = ReadonlyMap<string, Uint8Array>;
 
+/** A file that is read only once its size is known to fit. */
+export interface PackageFile {
+  readonly path: string;
+  readonly size: number;
+  read(): Uint8Array | Promise<Uint8Array>;
+}
+
+export function isLeftOut(name: string): boolean {
+  return LEFT_OUT.has(name);
+}
+
 /** A module's folder as a gzipped tar, for `mesh.blobs.put`. Only names and contents count: no time, owner or mode. */
-export async function packFolder(folder: string): Promise<Uint8Array> {
+export function packFolder(folder: string): Promise<Uint8Array> {
   const what = `the module in ${folder}`;
-  const files = await readFolder(folder, what).catch((error: unknown) => {
+  return packFiles(filesBelow(folder, "", what), what).catch((error: unknown) => {
     throw error instanceof PcxError ? error : new PcxError("invalid", `${what} cannot be read: ${messageOf(error)}`);
   });
+}
+
+/** The same files give the same bytes, in whatever order they come. */
+export async function packFiles(
+  found: Iterable<PackageFile> | AsyncIterable<PackageFile>,
+  what: string,
+): Promise<Uint8Array> {
+  const files = new Map<string, Uint8Array>();
+  const count = counter(what);
+  for await (const { path, size, read } of found) {
+    checkPath(path, what);
+    if (path.split("/").some(isLeftOut)) continue;
+    count(size);
+    files.set(path, await read());
+  }
   checkEntry(files, what);
-  const blocks = [...files].flatMap(([path, content]) => tarEntry(path, content));
+  const blocks = [...files].sort(([a], [b]) => (a < b ? -1 : 1)).flatMap(([path, content]) => tarEntry(path, content));
   const packed = await promisify(gzip)(Buffer.concat([...blocks, Buffer.alloc(2 * BLOCK_BYTES)]));
   if (packed.length > MAX_PACKED_BYTES) throw tooLarge(what, `${MAX_PACKED_BYTES / MiB} MB packed`);
   return packed;
@@ -50,9 +76,7 @@ export async function readPackage(packed: Uint8Array): Promise<PackageFiles> {
   for (const { path, type, chunks } of await tarEntries(tar).catch(damaged)) {
     if (type === "Directory") continue;
     if (type !== "File") throw notAFile(what, path);
-    if (path.split("/").some((part) => ["", ".", ".."].includes(part))) {
-      throw new PcxError("invalid", `${what} holds the path ${path}; a path must be relative, with no . or ..`);
-    }
+    checkPath(path, what);
     const content = Buffer.concat(chunks);
     count(content.length);
     files.set(path, content);
@@ -61,24 +85,14 @@ export async function readPackage(packed: Uint8Array): Promise<PackageFiles> {
   return files;
 }
 
-async function readFolder(folder: string, what: string): Promise<PackageFiles> {
-  const files = new Map<string, Uint8Array>();
-  const count = counter(what);
-  async function read(below: string): Promise<void> {
-    const entries = await readdir(join(folder, below), { withFileTypes: true });
-    for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
-      const path = below + entry.name;
-      if (LEFT_OUT.has(entry.name)) continue;
-      if (entry.isDirectory()) await read(`${path}/`);
-      else if (!entry.isFile()) throw notAFile(what, path);
-      else {
-        count((await stat(join(folder, path))).size);
-        files.set(path, await readFile(join(folder, path)));
-      }
-    }
+async function* filesBelow(folder: string, below: string, what: string): AsyncGenerator<PackageFile> {
+  for (const entry of await readdir(join(folder, below), { withFileTypes: true })) {
+    const path = below + entry.name;
+    if (isLeftOut(entry.name)) continue;
+    if (entry.isDirectory()) yield* filesBelow(folder, `${path}/`, what);
+    else if (!entry.isFile()) throw notAFile(what, path);
+    else yield { path, size: (await stat(join(folder, path))).size, read: () => readFile(join(folder, path)) };
   }
-  await read("");
-  return files;
 }
 
 function tarEntry(path: string, content: Uint8Array): Uint8Array[] {
@@ -121,6 +135,11 @@ function counter(what: string): (size: number) => void {
   };
 }
 
+function checkPath(path: string, what: string): void {
+  if (!path.split("/").some((part) => ["", ".", ".."].includes(part))) return;
+  throw new PcxError("invalid", `${what} holds the path ${path}; a path must be relative, with no . or ..`);
+}
+
 function checkEntry(files: PackageFiles, what: string): void {
   if (!ENTRY_FILES.some((name) => files.has(name))) {
     throw new PcxError("invalid", `${what} has no ${ENTRY_FILES.join(" or ")}`);
@@ -131,6 +150,6 @@ function tooLarge(what: string, limit: string): PcxError {
   return new PcxError("too_large", `${what} is past the limit of ${limit}; leave out what it does not need`);
 }
 
-function notAFile(what: string, path: string): PcxError {
+export function notAFile(what: string, path: string): PcxError {
   return new PcxError("invalid", `${what} holds ${path}, which is a link or a special file; put a plain file there`);
 }

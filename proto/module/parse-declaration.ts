@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { PcxError } from "../failure.ts";
+import { Name } from "../fields.ts";
+import { parsePathRule } from "../rule-syntax.ts";
 import { KiB, MiB } from "../units.ts";
 import { type Declaration, Effect } from "./declaration.ts";
 import { SETTING_TYPES } from "./settings.ts";
@@ -14,6 +16,7 @@ const id = z
   .regex(/^(post-cortex\.)?[a-z][a-z0-9-]{0,63}$/, "must be a small letter, then up to 63 small letters, digits or -");
 const label = z.string().min(1).max(256);
 const description = z.string().max(16 * KiB);
+const rule = label.refine(parsePathRule, 'must be a method and a path, such as "GET /repos/**"');
 const jsonSchema = z.record(z.string(), z.json());
 
 function listOf<Item extends z.ZodType>(item: Item): z.ZodArray<Item> {
@@ -61,6 +64,8 @@ const declaration: z.ZodType<Declaration> = z.strictObject({
     network: listOf(label).optional(),
   }),
   uses: listOf(z.literal("*").or(id)),
+  connections: listOf(Name.or(z.strictObject({ name: Name, allow: listOf(rule) }))).optional(),
+  dirs: listOf(Name).optional(),
   settings: z.strictObject({
     type: z.literal("object"),
     properties: z.record(name, setting),
