@@ -6,7 +6,7 @@ import { createClient } from "../../client/index.ts";
 import { checkBackup } from "../../mesh/backup/restore.ts";
 import { startFleet, statusAt } from "../../testkit/fleet.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
-import { natsUrl } from "../../testkit/nats.ts";
+import { joinNats, natsUrl } from "../../testkit/nats.ts";
 import { readRecords, runPcx, startPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
@@ -107,6 +107,9 @@ test("a running host restores into its empty store, and refuses all else untouch
   await expect(host.owner.restore(new Blob([whole]))).rejects.toThrow("lacks key");
   expect(await host.owner.status()).toMatchObject({ sequence: 0 });
 
+  // As a restore that was interrupted leaves it.
+  await (await joinNats(fleet.nats, "host")).config.saveSnapshot((await checkBackup(file)).snapshot);
+  await expect(host.owner.callers.create({ name: "early" })).rejects.toThrow("only partly restored");
   copyFileSync(key, join(hostFolder, "key"));
   const restored = await runPcx(["restore", file], { cwd: hostFolder });
   expect(restored).toMatchObject({ code: 0, stdout: expect.stringContaining(`into ${host.admin}`) });

@@ -1,3 +1,5 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { Client } from "../../client/index.ts";
 import { metricAt, startFleet, statusAt } from "../../testkit/fleet.ts";
@@ -30,7 +32,11 @@ test("the workers of pcx up share a port and one page of metrics, and one that d
   pcx.edit({ connections: { ...connections, added: connections.api }, listen: "127.0.0.2:0" });
   await expect.poll(pcx.stderr).toContain("the new listen takes effect at the next start");
   const [doomed] = await workersOf(pcx.owner);
-  process.kill(doomed?.pid as number, "SIGKILL");
+  // Of two callers, one is being handed to it as it dies, and must not be left hanging.
+  process.kill(doomed?.pid as number, "SIGSTOP");
+  const caught = [1, 2].map(() => statusAt(pcx.gateway, "/healthz").catch(() => "reset"));
+  await Promise.race(caught).finally(() => process.kill(doomed?.pid as number, "SIGKILL"));
+  expect((await Promise.all(caught)).sort()).toEqual([200, "reset"]);
   await expect.poll(pcx.stderr).toContain("worker 1 ended (SIGKILL)");
   expect(await statusesOf(10, pcx.gateway, "/c/added/")).toEqual([200]);
   await expect.poll(async () => (await workersOf(pcx.owner))[0]?.pid).not.toBe(doomed?.pid);
@@ -59,4 +65,13 @@ test("a mesh gateway's workers sum their metrics, and what they leave is shipped
   await fleet.nats.start();
   await expect.poll(() => readRecords(owner, { denied: true })).toHaveLength(9);
   expect(new Set((await readRecords(owner, { denied: true })).map(({ gateway }) => gateway)).size).toBe(3);
+});
+
+test("the deny file ends open requests on every worker", async () => {
+  const upstream = await startUpstream(() => {});
+  const pcx = await startPcx({ connections: { api: upstream.connection } }, { args: ["--workers", "2"] });
+  const waiting = Array.from({ length: 4 }, () => statusAt(pcx.gateway, "/c/api/"));
+  await expect.poll(() => upstream.seen).toHaveLength(4);
+  writeFileSync(join(pcx.folder, ".pcx/deny.txt"), "caller ci\n");
+  expect(await Promise.all(waiting)).toEqual([403, 403, 403, 403]);
 });

@@ -1,3 +1,4 @@
+import type { ChildProcess } from "node:child_process";
 import cluster, { type Worker } from "node:cluster";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -65,6 +66,7 @@ export class Workers {
     let restarts = restarting;
     this.#running.add(worker);
     this.link.add(worker.process);
+    closeLastHandoverOnExit(worker.process);
     return new Promise((resolve, reject) => {
       worker.on("message", (message: WorkerMessage) => {
         if (message.kind === "hello") worker.send({ kind: "start", seat, plan, settings: this.#life.settings });
@@ -98,4 +100,15 @@ export class Workers {
     for (const worker of this.#running) worker.process.kill("SIGTERM");
     await Promise.all(exits);
   }
+}
+
+/** Node's cluster keeps a socket open for ever if the worker dies while taking it over, and its caller would hang. */
+function closeLastHandoverOnExit(child: ChildProcess): void {
+  const send = child.send.bind(child) as (...parts: unknown[]) => boolean;
+  let last: { close(): void } | undefined;
+  child.send = (message: unknown, handle?: unknown, ...rest: unknown[]) => {
+    if (handle instanceof Object && "close" in handle) last = handle as typeof last;
+    return send(message, handle, ...rest);
+  };
+  child.once("exit", () => last?.close());
 }
