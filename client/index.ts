@@ -61,7 +61,11 @@ export interface Client {
   };
   readonly tools: {
     list(): Promise<Tool[]>;
-    call<Reply = Record<string, unknown>>(tool: string, input?: object, options?: CallQuery): Promise<Reply>;
+    call<Reply = Record<string, unknown>>(
+      tool: string,
+      input?: object,
+      options?: CallQuery & { signal?: AbortSignal },
+    ): Promise<Reply>;
   };
   readonly modules: {
     list(): Promise<ModuleInfo[]>;
@@ -122,7 +126,7 @@ export function createClient(options: ClientOptions): Client {
     },
     tools: {
       list: () => list("/tools"),
-      call: (tool, body, query) => send("POST", `/tools/${piece(tool)}`, { body, query }),
+      call: (tool, body, { signal, ...query } = {}) => send("POST", `/tools/${piece(tool)}`, { body, query, signal }),
     },
     modules: {
       list: () => list("/modules"),

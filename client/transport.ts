@@ -15,6 +15,7 @@ export interface Sent {
   /** A `Blob` is sent as it is, and all else as JSON. */
   readonly body?: unknown;
   readonly ifRevision?: string | undefined;
+  readonly signal?: AbortSignal | undefined;
 }
 
 export interface Transport {
@@ -24,7 +25,7 @@ export interface Transport {
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
-  function request(method: string, path: string, { query, body, ifRevision }: Sent = {}): Promise<Response> {
+  function request(method: string, path: string, { query, body, ifRevision, signal }: Sent = {}): Promise<Response> {
     const pairs = Object.entries({ workspace, ...query }).filter(([, value]) => value !== undefined);
     const search = new URLSearchParams(pairs.map(([name, value]): [string, string] => [name, String(value)]));
     return fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
@@ -36,7 +37,9 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
       },
       body: body instanceof Blob ? body : JSON.stringify(body),
       redirect: "error",
+      signal,
     }).catch((error: Error) => {
+      if (signal?.aborted) throw new PcxError("cancelled", "the request was cancelled");
       const detail = `no pcx host answers at ${url} (${messageOf(error.cause ?? error)}); check that it is running`;
       throw new PcxError("unavailable", detail, { cause: error });
     });

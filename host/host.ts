@@ -23,6 +23,7 @@ import { upkeepRoutes } from "./api/routes/upkeep.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply.ts";
 import { Approvals } from "./approvals/approvals.ts";
+import { mcpRoute } from "./mcp/route.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
 import { Modules } from "./modules/modules.ts";
 import { Principals } from "./principal.ts";
@@ -122,6 +123,7 @@ export class Host {
     const hindrance = (): Failure | undefined => this.staleness();
     this.#server = createServer({
       routes,
+      mcp: mcpRoute(this.#modules, mesh.broadcast),
       store,
       principals: this.#principals,
       tls,

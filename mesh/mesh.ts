@@ -186,7 +186,7 @@ export interface Requests {
   serve(at: Address, handler: (request: Incoming) => Promise<Uint8Array>): Promise<Stop>;
 }
 
-export type Topic = "presence" | "roll-call" | "shares";
+export type Topic = "presence" | "roll-call" | "shares" | "cancel";
 
 /** Best effort and not stored. Listeners hear their own process too, so silence means being cut off. */
 export interface Broadcast {

@@ -9,6 +9,7 @@ import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts"
 import { parse } from "../../proto/mistakes.ts";
 import type { TlsIdentity } from "../../proto/settings.ts";
 import { MINUTE, MiB } from "../../proto/units.ts";
+import type { Mount } from "../mcp/route.ts";
 import { authorOf, isOperator, type Principal, type Principals, requireStanding } from "../principal.ts";
 import { requireWorkspace } from "../resources/workspaces.ts";
 import type { Store } from "../store/store.ts";
@@ -20,6 +21,7 @@ const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
 
 export interface ServerParts {
   readonly routes: readonly Route[];
+  readonly mcp: Mount;
   readonly store: Store;
   readonly principals: Principals;
   readonly tls: TlsIdentity | undefined;
@@ -71,6 +73,7 @@ export function createServer(parts: ServerParts): FastifyInstance {
     return reply.type(PROMETHEUS_TYPE).send(await parts.metrics());
   });
   server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(parts.routes));
+  parts.mcp(server, identify);
 
   const serve = (scope: FastifyInstance, route: Route): unknown =>
     scope.route({

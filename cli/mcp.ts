@@ -1,0 +1,27 @@
+import { StdioServerTransport, serveStdio } from "@modelcontextprotocol/server/stdio";
+import { createMcpServer, DEFAULT_TIMEOUT, type ToolSource } from "../host/mcp/server.ts";
+import { PcxError } from "../proto/failure.ts";
+import { type JsonObject, MAX_MESSAGE_BYTES } from "../proto/module/json.ts";
+import type { GlobalOptions } from "./action.ts";
+import { connect } from "./connect.ts";
+import { printable } from "./output.ts";
+
+const ADVICE = "give the agent a caller of its own, and a token from `pcx token create CALLER`";
+
+/** An agent can read its own configuration, so the token there must not be one that decides approvals. */
+export async function serveMcp(options: GlobalOptions): Promise<void> {
+  if (!process.env.PCX_TOKEN?.trim())
+    throw new PcxError("invalid", `pcx mcp needs PCX_TOKEN, and never acts as the owner; ${ADVICE}`);
+  const client = await connect(options);
+  const { kind, name } = await client.whoami();
+  if (kind === "person") throw new PcxError("denied", `denied: PCX_TOKEN is the token of ${name}, a person; ${ADVICE}`);
+
+  const tools: ToolSource = {
+    list: client.tools.list,
+    call: (tool, input, signal) => client.tools.call<JsonObject>(tool, input, { timeout: DEFAULT_TIMEOUT, signal }),
+  };
+  serveStdio(() => createMcpServer(tools), {
+    transport: new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_MESSAGE_BYTES }),
+    onerror: ({ message }) => console.error(`pcx: ${printable(message)}`),
+  });
+}

@@ -1,0 +1,101 @@
+import { randomUUID } from "node:crypto";
+import {
+  type AuthInfo,
+  createMcpHandler,
+  localhostAllowedOrigins,
+  validateOriginHeader,
+} from "@modelcontextprotocol/server";
+import type { FastifyReply, FastifyRequest } from "fastify";
+import type { Broadcast } from "../../mesh/mesh.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { parse } from "../../proto/mistakes.ts";
+import { CallQuery } from "../../proto/tools-api.ts";
+import { parseDuration } from "../../proto/units.ts";
+import { callerParty } from "../call/party.ts";
+import type { Modules } from "../modules/modules.ts";
+import { listTools } from "../modules/views.ts";
+import type { Principal } from "../principal.ts";
+import { Cancellations } from "./cancellations.ts";
+import { createMcpServer, DEFAULT_TIMEOUT, type ToolSource } from "./server.ts";
+
+const SESSION_HEADER = "mcp-session-id";
+const Query = CallQuery.pick({ timeout: true });
+
+/** As much of a message as is read here. The SDK checks it. */
+interface Message {
+  readonly id?: unknown;
+  readonly method?: unknown;
+  readonly params?: { readonly requestId?: unknown } | null;
+}
+
+/** `/mcp`. No session is kept, so any host answers any request, also after a restart. */
+export class McpEndpoint {
+  readonly #modules: Modules;
+  readonly #cancellations: Cancellations;
+  readonly #handler = createMcpHandler(({ authInfo }) => createMcpServer(authInfo?.extra?.tools as ToolSource), {
+    // Nothing is ever announced, so a subscription would only hold a socket.
+    maxSubscriptions: 0,
+  });
+
+  constructor(modules: Modules, broadcast: Broadcast) {
+    this.#modules = modules;
+    this.#cancellations = new Cancellations(broadcast);
+  }
+
+  async answer(principal: Principal, request: FastifyRequest, reply: FastifyReply): Promise<Response> {
+    const { method, headers, body } = request;
+    if (!validateOriginHeader(headers.origin, localhostAllowedOrigins()).ok)
+      throw new PcxError("denied", "denied: /mcp takes no request from a web page of another machine; send no Origin");
+    const tools = this.#toolsOf(principal, request);
+    const ending = new AbortController();
+    reply.raw.once("close", () => reply.raw.writableFinished || ending.abort());
+
+    const message = (body ?? {}) as Message;
+    const client = [principal.tokenId, headers[SESSION_HEADER]];
+    // Only tells apart the clients that share a token, since each numbers its calls from the start.
+    if (message.method === "initialize") reply.header(SESSION_HEADER, randomUUID());
+    else if (message.method === "notifications/cancelled")
+      this.#cancellations.cancel([...client, message.params?.requestId]);
+    else if (message.method === "tools/call")
+      reply.raw.once(
+        "close",
+        this.#cancellations.expect([...client, message.id], () => ending.abort()),
+      );
+
+    const authInfo: AuthInfo = { token: "", clientId: principal.caller.name, scopes: [], extra: { tools } };
+    const asked = new Request("http://pcx/mcp", {
+      method,
+      headers: headers as Record<string, string>,
+      signal: ending.signal,
+    });
+    // Keeps the request from being collected, after which its signal would no longer follow ours.
+    reply.raw.once("close", () => asked);
+    return this.#handler.fetch(asked, { authInfo, parsedBody: body });
+  }
+
+  close(): void {
+    this.#cancellations.close();
+  }
+
+  #toolsOf(principal: Principal, { id, ip: client, query }: FastifyRequest): ToolSource {
+    const { catalog, callerCalls } = this.#modules;
+    const { workspace } = principal.caller;
+    const timeoutMs = parseDuration(parse(Query, query).timeout ?? DEFAULT_TIMEOUT) as number;
+    let calls = 0;
+    return {
+      list: () => listTools(catalog, workspace, callerParty(principal.caller)),
+      call: (tool, input, signal) =>
+        callerCalls.call({
+          principal,
+          workspace,
+          // An older client may send several calls in one request.
+          requestId: calls++ === 0 ? id : randomUUID(),
+          client,
+          tool,
+          input,
+          timeoutMs,
+          onLeave: (leave) => (signal.aborted ? leave() : signal.addEventListener("abort", leave)),
+        }),
+    };
+  }
+}

@@ -1,0 +1,55 @@
+/** Tools and their outcomes, in the form that MCP gives them. */
+import { hash } from "node:crypto";
+import type { CallToolResult, Tool as McpTool, ToolAnnotations } from "@modelcontextprotocol/server";
+import { failureOf } from "../../proto/failure.ts";
+import type { Effect } from "../../proto/module/declaration.ts";
+import type { JsonObject } from "../../proto/module/json.ts";
+import type { Tool } from "../../proto/tools-api.ts";
+
+/** The strictest of the clients' and the model providers' limits. */
+const MAX_NAME_LENGTH = 64;
+const DIGEST_LENGTH = 12;
+const KEPT_MODULE_LENGTH = 20;
+
+const HINTS: Readonly<Record<Effect, ToolAnnotations>> = {
+  read: { readOnlyHint: true, destructiveHint: false, idempotentHint: true, openWorldHint: false },
+  write: { readOnlyHint: false, destructiveHint: true, idempotentHint: false, openWorldHint: false },
+  external: { readOnlyHint: false, destructiveHint: true, idempotentHint: false, openWorldHint: true },
+};
+
+/** No two tools share one: a module's name has no `_`, so the first was the dot, and a shortened name has none. */
+export function mcpNameOf(tool: string): string {
+  if (tool.length <= MAX_NAME_LENGTH) return tool.replace(".", "_");
+  const [module = "", name = ""] = tool.split(".");
+  const head = `${module.slice(0, KEPT_MODULE_LENGTH)}-${name.replaceAll("_", "-")}`;
+  return `${head.slice(0, MAX_NAME_LENGTH - DIGEST_LENGTH - 1)}-${hash("sha256", tool).slice(0, DIGEST_LENGTH)}`;
+}
+
+/** MODULE.TOOL. Only a shortened name needs the list. */
+export async function toolNamed(mcpName: string, list: () => Promise<readonly Tool[]>): Promise<string> {
+  if (mcpName.includes("_")) return mcpName.replace("_", ".");
+  return (await list()).find(({ name }) => mcpNameOf(name) === mcpName)?.name ?? mcpName;
+}
+
+export function mcpToolOf({ name, description, effect, input, output }: Tool): McpTool {
+  return {
+    name: mcpNameOf(name),
+    title: name,
+    description,
+    inputSchema: { ...input, type: "object" },
+    outputSchema: { ...output, type: "object" },
+    annotations: HINTS[effect],
+  };
+}
+
+/** The text is for clients from before structured results. */
+export function resultOf(reply: JsonObject): CallToolResult {
+  return { content: [{ type: "text", text: JSON.stringify(reply) }], structuredContent: reply };
+}
+
+/** Text alone, since a client checks any structured content against the tool's output schema. */
+export function errorResultOf(error: unknown): CallToolResult {
+  const { code, detail } = failureOf(error);
+  const text = detail.startsWith(`${code}: `) ? detail : `${code}: ${detail}`;
+  return { content: [{ type: "text", text }], isError: true };
+}

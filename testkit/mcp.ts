@@ -1,0 +1,43 @@
+/** The official MCP clients, of today and from before the 2026 revision, on each of pcx's transports. */
+import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { Client as OlderClient } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport as OlderStdioTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport as OlderHttpTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { onTestFinished } from "vitest";
+import { PCX } from "./pcx.ts";
+
+export interface McpClient {
+  list(): Promise<{ name: string }[]>;
+  call(name: string, input?: Record<string, unknown>, signal?: AbortSignal): Promise<Record<string, unknown>>;
+}
+
+export interface McpWay {
+  readonly sdk: "current" | "older";
+  readonly transport: "http" | "stdio";
+}
+
+export async function connectMcp(admin: string, token: string, { sdk, transport }: McpWay): Promise<McpClient> {
+  const me = { name: "test", version: "1.0.0" };
+  const url = new URL("/mcp", admin);
+  const http = { requestInit: { headers: { authorization: `Bearer ${token}` } } };
+  const stdio = { command: process.execPath, args: [PCX, "mcp"], env: { PCX_URL: admin, PCX_TOKEN: token } };
+  if (sdk === "older") {
+    const client = new OlderClient(me);
+    onTestFinished(() => client.close());
+    await client.connect(transport === "http" ? new OlderHttpTransport(url, http) : new OlderStdioTransport(stdio));
+    return {
+      list: async () => (await client.listTools()).tools,
+      call: (name, input, signal) => client.callTool({ name, arguments: input }, undefined, { signal }),
+    };
+  }
+  const client = new Client(me, { versionNegotiation: { mode: { pin: "2026-07-28" } } });
+  onTestFinished(() => client.close());
+  await client.connect(
+    transport === "http" ? new StreamableHTTPClientTransport(url, http) : new StdioClientTransport(stdio),
+  );
+  return {
+    list: async () => (await client.listTools()).tools,
+    call: (name, input, signal) => client.callTool({ name, arguments: input }, { signal }),
+  };
+}
