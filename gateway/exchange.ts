@@ -3,6 +3,7 @@ import type { TrafficRecord } from "../proto/traffic.ts";
 import type { Fault } from "./fault.ts";
 import type { RawHeaders } from "./raw-headers.ts";
 import type { Recipient, ReplyHead, ReplySink } from "./reply.ts";
+import type { Enrolled } from "./roster.ts";
 import { noteSpent } from "./spent-bytes.ts";
 
 const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> = {
@@ -19,13 +20,16 @@ export interface ExchangeKeeper {
 }
 
 /** One request by a known sender, from its arrival to its one record. However it ends, it ends here, once. */
-export class Exchange implements ReplySink {
+export class Exchange implements ReplySink, Enrolled {
+  slot = 0;
   readonly record: TrafficRecord;
   readonly #recipient: Recipient;
   readonly #keeper: ExchangeKeeper;
   readonly #startedAt = performance.now();
   readonly #cleanUps: (() => void)[] = [];
-  #timer: NodeJS.Timeout | undefined;
+  #progressAt = this.#startedAt;
+  #patienceMs = Infinity;
+  #awaited: "reply" | "traffic" = "reply";
   #answered = false;
   #finished = false;
 
@@ -45,21 +49,25 @@ export class Exchange implements ReplySink {
 
   /** Fails as `timeout` unless `progress` is called within every `ms`. Replaces any earlier expectation. */
   expectProgress(ms: number, what: "reply" | "traffic"): void {
-    clearTimeout(this.#timer);
-    if (this.#finished) return;
-    this.#timer = setTimeout(() => {
-      const { host } = this.record;
-      const detail =
-        what === "reply"
-          ? `${host} sent no reply within ${ms} ms; it may still act on the request. Raise limits.timeout if it needs longer`
-          : `no byte moved to or from ${host} for ${ms} ms; raise limits.idle if it may be silent for longer`;
-      this.fail({ code: "timeout", detail });
-    }, ms);
+    this.#patienceMs = ms;
+    this.#awaited = what;
+    this.#progressAt = performance.now();
   }
 
   progress(bytes: number): void {
-    this.#timer?.refresh();
+    this.#progressAt = performance.now();
     noteSpent(bytes);
+  }
+
+  failIfLate(now: number): void {
+    const ms = this.#patienceMs;
+    if (now - this.#progressAt < ms) return;
+    const { host } = this.record;
+    const detail =
+      this.#awaited === "reply"
+        ? `${host} sent no reply within ${ms} ms; it may still act on the request. Raise limits.timeout if it needs longer`
+        : `no byte moved to or from ${host} for ${ms} ms; raise limits.idle if it may be silent for longer`;
+    this.fail({ code: "timeout", detail });
   }
 
   /** For a reply that is written straight to a socket. */
@@ -122,8 +130,6 @@ export class Exchange implements ReplySink {
 
   #finish(): Promise<void> | undefined {
     this.#finished = true;
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
     for (const cleanUp of this.#cleanUps) cleanUp();
     this.record.totalMs = this.#elapsedMs();
     return this.#keeper.onFinished(this);

@@ -3,6 +3,10 @@ import type { TrafficRecord } from "../proto/traffic.ts";
 import { Exchange, type ExchangeKeeper } from "./exchange.ts";
 import type { GatewayMetrics } from "./metrics.ts";
 import type { Recipient } from "./reply.ts";
+import { Roster } from "./roster.ts";
+
+/** One timer serves every exchange, since two for each request cost more than checking its token and rules. */
+const CHECK_TIMES_EVERY_MS = 50;
 
 export interface Arrival {
   readonly requestId: string;
@@ -20,7 +24,8 @@ export class Exchanges implements ExchangeKeeper {
   readonly #gateway: string;
   readonly #outbox: Outbox;
   readonly #metrics: GatewayMetrics;
-  readonly #open = new Set<Exchange>();
+  readonly #open = new Roster<Exchange>();
+  #clockWatcher: NodeJS.Timeout | undefined;
   #clock = { ms: 0, text: "" };
 
   constructor(gateway: string, outbox: Outbox, metrics: GatewayMetrics) {
@@ -29,7 +34,7 @@ export class Exchanges implements ExchangeKeeper {
     this.#metrics = metrics;
   }
 
-  get open(): ReadonlySet<Exchange> {
+  get open(): Iterable<Exchange> & { readonly size: number } {
     return this.#open;
   }
 
@@ -66,6 +71,7 @@ export class Exchanges implements ExchangeKeeper {
     };
     const exchange = new Exchange(record, recipient, this);
     this.#open.add(exchange);
+    this.#clockWatcher ??= setInterval(() => this.#failLate(), CHECK_TIMES_EVERY_MS).unref();
     return exchange;
   }
 
@@ -82,6 +88,14 @@ export class Exchanges implements ExchangeKeeper {
     }
     this.#outbox.add(record.verdict === "reported" ? "refusals" : "traffic", record);
     return undefined;
+  }
+
+  #failLate(): void {
+    const now = performance.now();
+    for (const exchange of this.#open) exchange.failIfLate(now);
+    if (this.#open.size > 0) return;
+    clearInterval(this.#clockWatcher);
+    this.#clockWatcher = undefined;
   }
 
   #now(): string {

@@ -8,8 +8,8 @@ import { type Delivery, openSpool, type Records } from "./outbox/spool.ts";
 import { coalesce, reportTrouble, waitAtMost } from "./pacing.ts";
 
 const DEFAULT_MAX_BYTES = 256 * MiB;
-/** Leaves the disk half of the 100 ms that a record may take to reach it. */
-const WRITE_AFTER_MS = 50;
+/** Leaves the disk a quarter of the 100 ms that a record may take to reach it. */
+const WRITE_AFTER_MS = 75;
 const RETRY_MS = 500;
 /** The longest that anyone waits for a stalled disk or a silent mesh. */
 const PATIENCE_MS = 3 * SECOND;

@@ -108,8 +108,9 @@ export class Pools {
   }
 
   take(destination: Destination): Lane {
-    const lane = this.#idle.get(destination.poolKey)?.at(-1);
-    if (lane) this.#forget(lane);
+    // An emptied list stays until one of its lanes closes, since under load it is filled again at once.
+    const lane = this.#idle.get(destination.poolKey)?.pop();
+    if (lane) this.#idleCount--;
     if (lane?.worthKeeping) return lane;
     lane?.destroy();
     return this.fresh(destination);
@@ -138,9 +139,10 @@ export class Pools {
   readonly #forget = (lane: Lane): void => {
     const idle = this.#idle.get(lane.poolKey);
     const at = idle?.lastIndexOf(lane) ?? -1;
-    if (!idle || at < 0) return;
-    idle.splice(at, 1);
-    this.#idleCount--;
-    if (idle.length === 0) this.#idle.delete(lane.poolKey);
+    if (at >= 0) {
+      idle?.splice(at, 1);
+      this.#idleCount--;
+    }
+    if (idle?.length === 0) this.#idle.delete(lane.poolKey);
   };
 }

@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { TLSSocket } from "node:tls";
@@ -8,6 +7,7 @@ import { SECOND } from "../../proto/units.ts";
 import type { Fault } from "../fault.ts";
 import { pairsOf, type RawHeaders } from "../raw-headers.ts";
 import type { Recipient, ReplyHead } from "../reply.ts";
+import { newRequestId } from "../request-id.ts";
 
 const NO_BYTES = Buffer.alloc(0);
 /** How long the last bytes get to reach a caller before its socket is closed under it. */
@@ -77,7 +77,7 @@ function onCloseBeforeTurn(response: ServerResponse, leave: () => void): void {
 
 /** A caller on the gateway's listener. */
 export class HttpRecipient implements Recipient {
-  readonly requestId = randomUUID();
+  readonly requestId = newRequestId();
   readonly #response: ServerResponse;
   readonly #listener: { readonly draining: boolean };
   #endIsMarked = true;

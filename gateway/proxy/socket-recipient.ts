@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { statusOf } from "../../proto/failure.ts";
@@ -6,13 +5,14 @@ import { REQUEST_ID_HEADER } from "../../proto/http.ts";
 import type { Fault } from "../fault.ts";
 import { pairsOf, type RawHeaders } from "../raw-headers.ts";
 import type { Recipient, ReplyHead } from "../reply.ts";
+import { newRequestId } from "../request-id.ts";
 import { closeGently, problemReply, reset } from "./http-recipient.ts";
 
 const CRLF = "\r\n";
 
 /** A caller whose socket Node's HTTP server has let go of: a CONNECT, a WebSocket, or a request that did not parse. */
 export class SocketRecipient implements Recipient {
-  readonly requestId = randomUUID();
+  readonly requestId = newRequestId();
   readonly socket: Socket;
   #chunked = false;
   #opened = false;

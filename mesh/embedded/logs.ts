@@ -7,7 +7,6 @@ import {
   type Logs,
   MAX_BATCH_BYTES,
   type Retention,
-  type Stop,
   type StoredBatch,
 } from "../mesh.ts";
 import { coalesce } from "../pacing.ts";
@@ -28,7 +27,11 @@ interface Ledger {
   readonly retention: Retention;
 }
 
-export function createLogs(environment: Environment): Logs & { stop: Stop } {
+/** `onTouched` hears the size of what is read or deleted. */
+export function createLogs(
+  environment: Environment,
+  onTouched: (bytes: number) => void,
+): Logs & { stop(): Promise<void> } {
   const labels = environment.json<Label, Place>("batch-labels");
   const contents = environment.bytes<Place>("batch-lines");
   const ledgers = environment.json<Ledger, LogName>("logs");
@@ -54,7 +57,9 @@ export function createLogs(environment: Environment): Logs & { stop: Stop } {
       labels.removeSync(place);
       contents.removeSync(place);
     }
-    ledgers.putSync(log, { ...ledgerOf(log), bytes: bytesLeft });
+    const ledger = ledgerOf(log);
+    ledgers.putSync(log, { ...ledger, bytes: bytesLeft });
+    onTouched(ledger.bytes - bytesLeft);
   }
 
   /** Lowering the bounds is a way out of a full disk, so that and trimming may use the ballast. */
@@ -65,9 +70,11 @@ export function createLogs(environment: Environment): Logs & { stop: Stop } {
     });
   }
 
+  let stopped = false;
   const trim = coalesce(async () => {
     for (const log of LOG_NAMES) {
-      while (environment.read(() => expired(log)).places.length > 0) await reclaim(() => removeExpired(log));
+      while (!stopped && environment.read(() => expired(log)).places.length > 0)
+        await reclaim(() => removeExpired(log));
     }
     environment.restoreBallast();
   });
@@ -103,6 +110,7 @@ export function createLogs(environment: Environment): Logs & { stop: Stop } {
           pageBytes += bytes;
           if (pageBytes >= PAGE_BYTES) break;
         }
+        onTouched(pageBytes);
         return batches;
       }),
 
@@ -117,6 +125,10 @@ export function createLogs(environment: Environment): Logs & { stop: Stop } {
       await reclaim(() => ledgers.putSync(log, { ...ledgerOf(log), retention: { maxAgeMs, maxBytes } }));
     },
 
-    stop: () => clearInterval(timer),
+    stop() {
+      stopped = true;
+      clearInterval(timer);
+      return trim();
+    },
   };
 }

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
+import { join } from "node:path";
 import { type Environment, openEnvironment } from "../environment.ts";
 import type { Mesh } from "../mesh.ts";
 import { createBlobs } from "./blobs.ts";
 import { createConfigLog } from "./config-log.ts";
 import { createBroadcast, type Link, withEcho } from "./link.ts";
-import { createLogs } from "./logs.ts";
+import { openRemappedLogs } from "./remapped-logs.ts";
 import { createRequests } from "./requests.ts";
 import { createState } from "./state.ts";
 
@@ -22,7 +23,7 @@ export async function openEmbeddedMesh({ folder, name, link: siblings }: Embedde
   const environment = await openEnvironment(folder);
   const storeId = await identify(environment);
   const link = withEcho(siblings);
-  const logs = createLogs(environment);
+  const logs = await openRemappedLogs(join(folder, "logs"));
   const requests = createRequests();
   return {
     storeId: async () => storeId,
@@ -34,8 +35,8 @@ export async function openEmbeddedMesh({ folder, name, link: siblings }: Embedde
     broadcast: createBroadcast(link, name),
     async close() {
       requests.close();
-      logs.stop();
       link.close();
+      await logs.close();
       await environment.close();
     },
   };

@@ -3,43 +3,52 @@ import { MAX_BATCH_BYTES } from "../mesh.ts";
 import type { Records } from "./spool.ts";
 
 /** For each log, while the disk is slow. Past it, new records are counted as lost. */
-const MAX_WAITING_CHARACTERS = 16 * MiB;
+const MAX_WAITING_BATCHES = (16 * MiB) / MAX_BATCH_BYTES;
+const MAX_BYTES_A_CHARACTER = 3;
+const NEWLINE = 0x0a;
 
-/** One log's records on their way to the disk. */
+/** One log's records on their way to the disk. They wait as bytes, where the garbage collector need not move them. */
 export class Intake {
   /** Records lost, and not yet counted on disk. */
   lost = 0;
-  #lines: string[] = [];
-  #characters = 0;
+  readonly #full: Records[] = [];
+  #filling: Buffer | undefined;
+  #length = 0;
+  #count = 0;
   #lastAt = 0;
 
   add(record: object): void {
-    if (this.#characters > MAX_WAITING_CHARACTERS) {
+    const line = JSON.stringify(record);
+    if (!this.#hasRoomFor(line)) this.#closeBatch();
+    if (!this.#hasRoomFor(line) || this.#full.length >= MAX_WAITING_BATCHES) {
       this.lost++;
       return;
     }
-    const line = JSON.stringify(record);
-    this.#lines.push(line);
-    this.#characters += line.length;
+    this.#filling ??= Buffer.allocUnsafe(MAX_BATCH_BYTES);
+    this.#length += this.#filling.write(line, this.#length);
+    this.#filling[this.#length++] = NEWLINE;
+    this.#count++;
     this.#lastAt = Date.now();
   }
 
   /** Empties it, into pieces that each fit a batch. */
   take(): Records[] {
-    const lines = this.#lines;
-    this.#lines = [];
-    this.#characters = 0;
-    return lines.length === 0 ? [] : this.#pack(lines);
+    this.#closeBatch();
+    return this.#full.splice(0);
   }
 
-  #pack(lines: string[]): Records[] {
-    const bytes = Buffer.from(`${lines.join("\n")}\n`);
-    if (bytes.length <= MAX_BATCH_BYTES) return [{ at: this.#lastAt, count: lines.length, lines: bytes }];
-    if (lines.length === 1) {
-      this.lost++;
-      return [];
-    }
-    const half = lines.length >>> 1;
-    return [...this.#pack(lines.slice(0, half)), ...this.#pack(lines.slice(half))];
+  #hasRoomFor(line: string): boolean {
+    const room = MAX_BATCH_BYTES - this.#length;
+    return line.length * MAX_BYTES_A_CHARACTER < room || Buffer.byteLength(line) < room;
+  }
+
+  #closeBatch(): void {
+    if (!this.#filling || this.#count === 0) return;
+    this.#full.push({
+      at: this.#lastAt,
+      count: this.#count,
+      lines: Buffer.from(this.#filling.subarray(0, this.#length)),
+    });
+    this.#length = this.#count = 0;
   }
 }
