@@ -1,4 +1,4 @@
-import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf, PcxError } from "../proto/failure.ts";
 
@@ -22,6 +22,10 @@ export function writeOwnerFile(data: string, access: OwnerAccess): void {
 
 export function removeOwnerFile(data: string): void {
   rmSync(pathIn(data), { force: true });
+}
+
+export function hasOwnerFile(data: string): boolean {
+  return existsSync(pathIn(data));
 }
 
 export function readOwnerFile(data: string): OwnerAccess {

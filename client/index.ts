@@ -3,6 +3,7 @@ import type { Approval, ApprovalQuery, Decision } from "../proto/approvals.ts";
 import type { Explanation, Question } from "../proto/explanation.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
+import { type Modules, modulesOver } from "./modules.ts";
 import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
 
 export type {
@@ -27,6 +28,7 @@ export type {
   TokenInfo,
   Workspace,
 } from "../proto/api.ts";
+export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
 export type { Approval, ClientOptions, Explanation, ModuleInfo, Tool };
 
@@ -67,10 +69,7 @@ export interface Client {
       options?: CallQuery & { signal?: AbortSignal },
     ): Promise<Reply>;
   };
-  readonly modules: {
-    list(): Promise<ModuleInfo[]>;
-    get(name: string): Promise<ModuleInfo>;
-  };
+  readonly modules: Modules;
   readonly approvals: {
     list(query?: ApprovalQuery): Promise<Approval[]>;
     get(id: string): Promise<Approval>;
@@ -128,10 +127,7 @@ export function createClient(options: ClientOptions): Client {
       list: () => list("/tools"),
       call: (tool, body, { signal, ...query } = {}) => send("POST", `/tools/${piece(tool)}`, { body, query, signal }),
     },
-    modules: {
-      list: () => list("/modules"),
-      get: (name) => send("GET", `/modules/${piece(name)}`),
-    },
+    modules: modulesOver(transport),
     approvals: {
       list: (query) => list("/approvals", query),
       get: (id) => send("GET", `/approvals/${piece(id)}`),

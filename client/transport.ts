@@ -22,6 +22,8 @@ export interface Transport {
   send<Reply>(method: string, path: string, sent?: Sent): Promise<Reply>;
   list<Item>(path: string, query?: object): Promise<Item[]>;
   download(path: string, query?: object): Promise<ReadableStream<Uint8Array>>;
+  /** Posts, and gives each line of JSON in the reply as it comes. */
+  follow<Line>(path: string, body: unknown): AsyncGenerator<Line>;
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
@@ -56,12 +58,22 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
     );
   }
 
+  async function streamOf(response: Response): Promise<ReadableStream<Uint8Array>> {
+    return response.ok && response.body ? response.body : replyOf(response);
+  }
+
   const send: Transport["send"] = async (method, path, sent) => replyOf(await request(method, path, sent));
   return {
     send,
-    async download(path, query) {
-      const response = await request("GET", path, { query });
-      return response.ok && response.body ? response.body : replyOf(response);
+    download: async (path, query) => streamOf(await request("GET", path, { query })),
+    async *follow(path, body) {
+      const bytes = await streamOf(await request("POST", path, { body }));
+      let rest = "";
+      for await (const text of bytes.pipeThrough(new TextDecoderStream())) {
+        const lines = (rest + text).split("\n");
+        rest = lines.pop() as string;
+        yield* lines.map((line) => JSON.parse(line));
+      }
     },
     list: async <Item>(path: string, query?: object) => (await send<{ items: Item[] }>("GET", path, { query })).items,
   };

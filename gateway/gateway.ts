@@ -10,6 +10,7 @@ import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import type { Replica } from "../mesh/replica.ts";
 import { createGuard, type Guard } from "../netguard/guard.ts";
+import { Documents } from "../proto/documents.ts";
 import { decodeQuestion } from "../proto/gateway-request.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
@@ -101,7 +102,7 @@ export class Gateway {
 
   /** Takes what hosts ask over the mesh. */
   async serveHosts(modules: GatewayModules): Promise<void> {
-    const { name, mesh, outbox } = this.#parts;
+    const { name, mesh, outbox, replica } = this.#parts;
     const traffic = new ToolTraffic({
       policy: this.#policy,
       outbound: this.#outbound,
@@ -111,7 +112,10 @@ export class Gateway {
     const callTool = toolHandler(name, modules, traffic, outbox);
     this.#stopServingHosts = await mesh.requests.serve({ tier: "gateway" }, async (request) => {
       const question = decodeQuestion(request.body);
-      return question ? encodeJson(await explain(question, this.#policy, this.guard)) : callTool(request);
+      if (!question) return callTool(request);
+      if (question.op === "explain") return encodeJson(await explain(question, this.#policy, this.guard));
+      const { answerForRegistry } = await import("./registries/downloads.ts");
+      return answerForRegistry(question, { documents: new Documents(replica), traffic, signal: request.signal });
     });
   }
 

@@ -27,6 +27,8 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
   }
   if (manifest.approvals) transaction.put("approval-policy", [], manifest.approvals);
   else transaction.remove("approval-policy");
+  if (manifest.customModules) transaction.put("custom-policy", [], manifest.customModules);
+  else transaction.remove("custom-policy");
   for (const [name, config] of Object.entries(manifest.nodes ?? {}))
     transaction.put("node", [name], { name, ...config });
   for (const { id, workspace, caller, owner } of transaction.documents.list("token")) {

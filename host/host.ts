@@ -9,6 +9,7 @@ import { reportTrouble, waitAtMost } from "../mesh/pacing.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import { keepSnapshots, type Replica } from "../mesh/replica.ts";
+import { APPROVAL_KIND } from "../proto/custom-modules.ts";
 import type { Failure } from "../proto/failure.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Manifest } from "../proto/manifest.ts";
@@ -17,12 +18,16 @@ import { HOUR, parseDuration, parseSize } from "../proto/units.ts";
 import { accessRoutes } from "./api/routes/access.ts";
 import { approvalRoutes } from "./api/routes/approvals.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
+import { customModuleRoutes } from "./api/routes/custom-modules.ts";
 import { observationRoutes } from "./api/routes/observation.ts";
 import { toolRoutes } from "./api/routes/tools.ts";
 import { upkeepRoutes } from "./api/routes/upkeep.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply.ts";
 import { Approvals } from "./approvals/approvals.ts";
+import type { Installer } from "./custom/installer.ts";
+import { sweepBlobs } from "./custom/stored-blobs.ts";
+import { onVerdict } from "./custom/versions.ts";
 import { mcpRoute } from "./mcp/route.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
 import { Modules } from "./modules/modules.ts";
@@ -67,11 +72,13 @@ export class Host {
     this.#principals = new Principals(this.#store.documents, parts.ownerToken);
     this.#modules = new Modules(parts, this.#store, this.#principals.directory);
     this.approvals = new Approvals(this.#store);
+    this.approvals.addKind(APPROVAL_KIND, onVerdict);
     const sweeping = reportTrouble(log, {
-      failing: "cannot delete unused secrets",
-      recovered: "unused secrets are deleted again",
+      failing: "cannot delete unused secrets and packages",
+      recovered: "unused secrets and packages are deleted again",
     });
-    const sweeper = setInterval(() => sweepSecrets(mesh, replica).then(sweeping.passed, sweeping.failed), HOUR).unref();
+    const sweep = (): Promise<unknown> => Promise.all([sweepSecrets(mesh, replica), sweepBlobs(mesh, this.#store)]);
+    const sweeper = setInterval(() => sweep().then(sweeping.passed, sweeping.failed), HOUR).unref();
     this.#stops = [
       replica.onChange(() => this.#principals.directory.forget()),
       replica.onChange((keys) => this.#modules.follow(keys)),
@@ -82,6 +89,10 @@ export class Host {
 
   get load(): { open: number; finished: number } {
     return this.#modules.calls.load;
+  }
+
+  loadInstaller(): Promise<Installer> {
+    return this.#modules.loadInstaller();
   }
 
   async configure(settings: Settings): Promise<void> {
@@ -115,6 +126,7 @@ export class Host {
     const routes = [
       ...configurationRoutes(store, this.#modules),
       ...toolRoutes(this.#modules),
+      ...customModuleRoutes(store, this.#modules, mesh.blobs),
       ...approvalRoutes(this.approvals),
       ...accessRoutes(store),
       ...observationRoutes(store, mesh, fleet),

@@ -14,7 +14,11 @@ const STATUSES = ["pending", "approved", "rejected", "withdrawn", "superseded", 
 export const Approval = z.object({
   id: z.string(),
   workspace: z.string(),
-  kind: z.string().describe("What asks: `workflow` for what it may call, or `step` for one run's question."),
+  kind: z
+    .string()
+    .describe(
+      "What asks: `workflow` for what it may call, `module` for a version of a custom one, or `step` for one run's question.",
+    ),
   subject: z.string().describe("In whose name it is asked."),
   status: z.enum(STATUSES),
   hash: z.string().describe("The SHA-256 of the kind, the subject, `asks` and `detail`."),

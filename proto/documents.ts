@@ -1,6 +1,7 @@
 import type { Approval, ApprovalPolicy, SubjectDocument } from "./approvals.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
+import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "./custom-modules.ts";
 import type { ModuleShape, NodeConfig } from "./module/config.ts";
 
 /** Who may change a document: what the file declares, only the file changes or removes. */
@@ -40,6 +41,10 @@ export interface DocumentsByKind {
   alias: Named & { readonly owner: Owner; readonly targets: readonly string[] };
   token: TokenDocument;
   module: ModuleDocument;
+  "custom-module": CustomModuleDocument;
+  "module-version": VersionDocument;
+  /** One document. */
+  "custom-policy": CustomPolicy;
   node: NodeConfig & { readonly name: string };
   approval: Approval;
   "approval-subject": SubjectDocument;

@@ -1,5 +1,6 @@
 import type { CallerSpec } from "./caller.ts";
 import type { Named } from "./documents.ts";
+import type { DownloadQuestion, RegistryQuestion } from "./download.ts";
 import type { Question } from "./explanation.ts";
 
 /** The answer is an `Explanation`. */
@@ -8,7 +9,7 @@ export interface ExplainRequest extends Omit<Question, "caller"> {
 }
 
 /** What a host asks of a gateway over the mesh, besides tool calls. */
-export type GatewayQuestion = { readonly op: "explain" } & ExplainRequest;
+export type GatewayQuestion = ({ readonly op: "explain" } & ExplainRequest) | RegistryQuestion | DownloadQuestion;
 
 /** A tool call starts with `{`. */
 const QUESTION_MARK = "?";

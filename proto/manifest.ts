@@ -2,6 +2,7 @@ import { z } from "zod";
 import { ApprovalPolicy } from "./approvals.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { ConnectionSpec } from "./connection.ts";
+import { CustomPolicy } from "./custom-modules.ts";
 import { DEFAULT_WORKSPACE, Name } from "./fields.ts";
 import { AliasTargets, asWritten } from "./models.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "./module/config.ts";
@@ -28,6 +29,7 @@ export const Manifest = WorkspaceManifest.extend({
   workspaces: z.record(Name, WorkspaceManifest).optional(),
   nodes: z.record(Name, NodeConfig).optional(),
   approvals: ApprovalPolicy.optional(),
+  customModules: CustomPolicy.optional(),
 }).superRefine((manifest, context) => {
   const complain = (path: string[], message: string): void => context.addIssue({ code: "custom", path, message });
   if (

@@ -1,5 +1,6 @@
 /** What the HTTP API says of modules and their tools. */
 import { z } from "zod";
+import { Version } from "./custom-modules.ts";
 import { PositiveWait } from "./fields.ts";
 import { Effect } from "./module/declaration.ts";
 
@@ -29,7 +30,7 @@ export const ModuleInfo = z.object({
   package: z.string().optional().describe("The SHA-256 of its package."),
   runsOn: z.enum(["host", "gateway", "node"]),
   labels: z.array(z.string()).optional(),
-  status: z.enum(["ready", "disabled", "refused", "unavailable"]),
+  status: z.enum(["ready", "disabled", "refused", "unavailable", "unapproved"]),
   problem: z.string().optional(),
   version: z.string().optional(),
   description: z.string().optional(),
@@ -41,5 +42,7 @@ export const ModuleInfo = z.object({
   events: z.array(z.object({ name: z.string(), description: z.string(), payload: Described })).readonly(),
   settingsSchema: z.looseObject({}).optional(),
   settings: Described.describe("A secret shows only that it is set."),
+  versions: z.array(Version).optional().describe("Of a custom module, oldest first."),
+  gilTurnedOn: z.boolean().optional().describe("A package turned the GIL of a free-threaded Python back on."),
 });
 export type ModuleInfo = z.infer<typeof ModuleInfo>;

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import type { Approval } from "../../client/index.ts";
 import type { Ask } from "../../proto/approvals.ts";
 import { hostAction } from "../action.ts";
+import { describeReview, reviewFor } from "./custom-modules.ts";
 
 const PAGE = 1000;
 const VERBS = {
@@ -17,7 +18,12 @@ export function addApprovalCommands(program: Command): void {
     .option("--all", "also what has been decided")
     .action(
       hostAction<{ all?: boolean }>(async ({ client, options, output }, id) => {
-        if (id) return output.many([await client.approvals.get(id)], describeApproval);
+        if (id) {
+          const approval = await client.approvals.get(id);
+          const review = approval.kind === "module" ? await reviewFor(client, approval.subject, id) : undefined;
+          const code = review ? ["", ...describeReview(review)] : [];
+          return output.one({ ...approval, review }, [...describeApproval(approval), ...code]);
+        }
         for (let after: string | undefined; ; ) {
           const page = await client.approvals.list({ status: options.all ? "all" : "pending", after, limit: PAGE });
           if (page.length === 0 && !after && !output.json) output.note("Nothing waits for a decision.");

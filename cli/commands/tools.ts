@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import type { ModuleInfo } from "../../client/index.ts";
 import { hostAction } from "../action.ts";
 import { table } from "../output.ts";
+import { addCustomModuleCommands, describeVersions } from "./custom-modules.ts";
 
 export function addToolCommands(program: Command): void {
   program
@@ -36,7 +37,9 @@ export function addToolCommands(program: Command): void {
       ),
     );
 
-  const module = program.command("module").description("the catalog: what each module asks for, and what it was given");
+  const module = program
+    .command("module")
+    .description("the catalog of modules; write, install and roll back custom ones");
   module
     .command("list")
     .description("list the modules")
@@ -60,9 +63,10 @@ export function addToolCommands(program: Command): void {
     .action(
       hostAction(async ({ client, output }, name) => {
         const shown = await client.modules.get(name);
-        await output.one(shown, describeModule(shown));
+        await output.one(shown, [...describeModule(shown), ...describeVersions(shown)]);
       }),
     );
+  addCustomModuleCommands(module);
 }
 
 function parseArguments(json: string, command: Command): object {

@@ -35,7 +35,7 @@ function builtIn(runsOn: BuiltIn["runsOn"], grants: Grants, create: () => Promis
 
 /** `host` is asked for on first use, since a host is made with its built-ins. */
 export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
-  return new Map([
+  return new Map<string, BuiltIn>([
     [
       "approvals",
       builtIn("host", {}, async () =>
@@ -47,6 +47,15 @@ export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
       builtIn("host", {}, async () =>
         (await import("../../modules-builtin/memory/index.ts")).createMemoryModule(mesh.state),
       ),
+    ],
+    [
+      "modules",
+      {
+        runsOn: "host",
+        grants: {},
+        load: async () =>
+          (await import("../../modules-builtin/modules/index.ts")).createModulesModule(await host().loadInstaller()),
+      },
     ],
     ...Object.entries(IN_GATEWAYS).map(
       ([name, create]) => [name, builtIn("gateway", { network: ["*:*"] }, () => create(NO_WAY_OUT))] as const,

@@ -16,8 +16,10 @@ export class CollectedReply implements Recipient {
   #settle!: (outcome: HttpOutcome) => void;
   #head!: ReplyHead;
   readonly #chunks: Buffer[] = [];
+  readonly #maxBytes: number;
 
-  constructor() {
+  constructor(maxBytes = MAX_BODY_BYTES) {
+    this.#maxBytes = maxBytes;
     this.outcome = new Promise((resolve) => {
       this.#settle = resolve;
     });
@@ -28,7 +30,7 @@ export class CollectedReply implements Recipient {
   }
 
   write(chunk: Buffer): boolean {
-    if (this.exchange.record.replyBytes > MAX_BODY_BYTES) this.exchange.fail(this.#tooLarge());
+    if (this.exchange.record.replyBytes > this.#maxBytes) this.exchange.fail(this.#tooLarge());
     else this.#chunks.push(chunk);
     return true;
   }
@@ -41,7 +43,7 @@ export class CollectedReply implements Recipient {
     const sent = Buffer.concat(this.#chunks);
     const coding = sent.length > 0 && CODINGS.get(headerValue(headers, "content-encoding")?.toLowerCase() ?? "");
     try {
-      const body = coding ? coding.whole(sent, { maxOutputLength: MAX_BODY_BYTES }) : sent;
+      const body = coding ? coding.whole(sent, { maxOutputLength: this.#maxBytes }) : sent;
       this.#settle({
         record,
         reply: { status, headers: pairsOf(coding ? withoutHeaders(headers, ENCODING) : headers), body },
@@ -64,7 +66,7 @@ export class CollectedReply implements Recipient {
   }
 
   #tooLarge(): Fault {
-    const detail = `the reply of ${this.exchange.record.host} is over ${MAX_BODY_BYTES / MiB} MB; ask for less, or stream it through /c/…`;
+    const detail = `the reply of ${this.exchange.record.host} is over ${this.#maxBytes / MiB} MB; ask for less, or stream it through /c/…`;
     return { code: "too_large", detail };
   }
 }

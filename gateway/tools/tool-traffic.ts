@@ -57,7 +57,7 @@ export class ToolTraffic implements HttpPort {
     const { workspace, caller, sender, run, step, origin } = call.context;
     const { requestId, tokenId, client } = origin;
 
-    const reply = new CollectedReply();
+    const reply = new CollectedReply(ask.maxReplyBytes);
     const exchange = exchanges.begin({ requestId, workspace, caller, tokenId, client, method: ask.method }, reply);
     reply.exchange = exchange;
     const sentBy = sender.kind === "caller" ? undefined : `${sender.kind} ${sender.name}`;

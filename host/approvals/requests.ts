@@ -88,6 +88,15 @@ export function recordVerdict(
   return save(transaction, { ...approval, status, ...verdict });
 }
 
+/** Puts an approval that a later one had superseded back in force. A pending request stays pending. */
+export function reinstate(transaction: Transaction, approval: Approval): void {
+  const current = approvalInForce(transaction.documents, approval);
+  if (current) save(transaction, { ...current, status: "superseded" });
+  save(transaction, { ...approval, status: "approved" });
+  const requests = [...new Set([...standingOf(transaction.documents, approval).requests, approval.id])];
+  restate(transaction, approval, { approved: approval.id, requests });
+}
+
 function find(documents: Documents, { workspace }: Subject, id: string | undefined): Approval | undefined {
   return id === undefined ? undefined : documents.get("approval", workspace, id);
 }

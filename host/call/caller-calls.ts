@@ -3,6 +3,7 @@ import { PcxError } from "../../proto/failure.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import type { Principal } from "../principal.ts";
 import type { Calls } from "./calls.ts";
+import type { Chain } from "./chain.ts";
 import { callerParty } from "./party.ts";
 
 export interface CallerCall {
@@ -14,6 +15,7 @@ export interface CallerCall {
   readonly input: Json;
   readonly timeoutMs: number;
   readonly idempotencyKey?: string | undefined;
+  readonly onLog?: Chain["onLog"];
   /** Calls back if whoever asked goes away. */
   onLeave(listener: () => void): void;
 }
@@ -36,6 +38,7 @@ export class CallerCalls {
     workspace,
     requestId,
     client,
+    onLog,
     ...asked
   }: CallerCall): Promise<JsonObject> {
     const ending = new AbortController();
@@ -52,6 +55,7 @@ export class CallerCalls {
         deadline: Date.now() + timeoutMs,
         depth: 0,
         signal,
+        onLog,
       };
       return await this.#calls.call(chain, { ...asked, id: requestId, party: callerParty(caller) });
     } catch (error) {

@@ -215,7 +215,7 @@ function contextOf(
   { runsOn, settings }: DescribedEntry,
 ): CallContext {
   const { requestId, workspace, caller, tokenId, client, deadline, run, step } = chain;
-  const origin = runsOn === "gateway" ? { requestId, tokenId, client, rights: party.rights } : undefined;
+  const origin = runsOn !== "node" ? { requestId, tokenId, client, rights: party.rights } : undefined;
   return {
     id,
     workspace,

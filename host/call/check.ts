@@ -1,5 +1,6 @@
 import { PcxError } from "../../proto/failure.ts";
 import { shortName, type ToolDeclaration } from "../../proto/module/declaration.ts";
+import { lackOfApproval } from "../custom/versions.ts";
 import type { Catalog } from "../modules/catalog.ts";
 import type { DescribedEntry } from "../modules/entry.ts";
 import { type Chain, type Hop, isStronger } from "./chain.ts";
@@ -23,8 +24,14 @@ export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promi
   // Rights come first, so that the answer is the same whether or not the tool exists.
   if (name === undefined || !party.mayCall(name)) return refuse(party.refusal(hop.tool));
 
+  const { sender } = party;
+  if (sender.kind === "module" && !catalog.find(chain.workspace, sender.name)?.enabled)
+    return refuse(new PcxError("denied", `denied: module ${sender.name} was switched off while this call was open`));
+
   const [moduleName = "", ...rest] = name.split(".");
   const entry = catalog.find(chain.workspace, moduleName);
+  const unapproved = !entry && lackOfApproval(catalog.documents, { workspace: chain.workspace, name: moduleName });
+  if (unapproved) return refuse(new PcxError("denied", `denied: ${unapproved}`));
   if (!entry) throw noSuchTool(hop.tool);
   if (!entry.enabled)
     return refuse(new PcxError("denied", `denied: module ${moduleName} is switched off; an admin can turn it on`));

@@ -4,6 +4,7 @@ import type { Fleet, Sighting } from "../../mesh/presence.ts";
 import type { Documents } from "../../proto/documents.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { UndeliveredError } from "../../proto/module/call.ts";
+import type { RuntimesReport } from "../../proto/module/runtimes.ts";
 import { runsWithoutSandbox } from "../../proto/module/spec.ts";
 import type { Send } from "../../proto/module/wire-client.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -71,12 +72,26 @@ export class Placement {
     );
   }
 
+  /** What each node that may hold a custom module has to run it on. A node that has just started is still looking. */
+  async runtimesFor(entry: Entry, signal: AbortSignal): Promise<RuntimesReport[]> {
+    if (!this.#choose(entry, [])) await this.#awaitNode(entry, signal);
+    const reports = (): (RuntimesReport | undefined)[] =>
+      this.#fleet
+        .live()
+        .filter((node) => node.report.node && this.#mayHold(node, entry))
+        .map(({ report }) => report.node?.runtimes);
+    const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
+    while (reports().includes(undefined) && Date.now() < deadline && !signal.aborted) await this.#fleet.rollCall();
+    return reports().flatMap((report) => report ?? []);
+  }
+
   /** The least busy of the likeliest to succeed. A node that cannot run the module is a last resort: it says why. */
   #choose(entry: Entry, tried: readonly string[]): Sighting | undefined {
     const nodes = this.#fleet.live().filter((node) => node.report.node && this.#mayHold(node, entry));
     const needsSandbox = !runsWithoutSandbox(entry.spec);
     const rank = (node: Sighting): number[] => [
       Number(needsSandbox && !node.report.node?.sandbox.holds),
+      Number(lacksRuntime(node, entry)),
       Number(tried.includes(node.name)),
       Number(this.#suspect.has(node)),
       this.#openByNode.get(node.name) ?? 0,
@@ -110,6 +125,10 @@ export class Placement {
     if (open > 0) this.#openByNode.set(name, open);
     else this.#openByNode.delete(name);
   }
+}
+
+function lacksRuntime({ report }: Sighting, { spec: { source } }: Entry): boolean {
+  return "custom" in source && "missing" in (report.node?.runtimes?.[source.runtime] ?? {});
 }
 
 function compareRanks(one: readonly number[], other: readonly number[]): number {

@@ -1,8 +1,9 @@
 import { LRUCache } from "lru-cache";
 import { openModuleSettings } from "../../access/module-settings.ts";
-import { documentKey } from "../../proto/documents.ts";
+import { type Documents, documentKey } from "../../proto/documents.ts";
 import type { RunningModule } from "../../proto/module/call.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
+import { customEntry } from "../custom/entry.ts";
 import type { Store } from "../store/store.ts";
 import type { BuiltIn, BuiltIns } from "./built-in.ts";
 import { type DescribedEntry, type Entry, entryOf, withDeclaration } from "./entry.ts";
@@ -12,20 +13,25 @@ const MAX_CACHED_ENTRIES = 100_000;
 /** The modules of every workspace. Each is worked out on first use, and again after its configuration changes. */
 export class Catalog {
   readonly builtIns: BuiltIns;
+  readonly documents: Documents;
   readonly #store: Store;
-  readonly #askNode: (entry: Entry) => Promise<Declaration>;
+  readonly #askAbout: (entry: Entry) => Promise<Declaration>;
   readonly #entries = new LRUCache<string, Entry>({ maxSize: MAX_CACHED_ENTRIES, sizeCalculation: () => 1 });
   readonly #described = new WeakMap<Entry, Promise<DescribedEntry>>();
   readonly #loaded = new Map<string, Promise<RunningModule>>();
 
-  constructor(store: Store, builtIns: BuiltIns, askNode: (entry: Entry) => Promise<Declaration>) {
+  constructor(store: Store, builtIns: BuiltIns, askAbout: (entry: Entry) => Promise<Declaration>) {
     this.#store = store;
+    this.documents = store.documents;
     this.builtIns = builtIns;
-    this.#askNode = askNode;
+    this.#askAbout = askAbout;
   }
 
   names(workspace: string): string[] {
-    const configured = this.#store.documents.list("module", workspace).map(({ name }) => name);
+    const configured = [
+      ...this.documents.list("module", workspace),
+      ...this.documents.list("custom-module", workspace),
+    ].map(({ name }) => name);
     return [...new Set([...this.builtIns.keys(), ...configured])].sort();
   }
 
@@ -33,14 +39,19 @@ export class Catalog {
     const key = documentKey("module", workspace, name);
     const known = this.#entries.get(key);
     if (known) return known;
+    const isCustom = this.documents.get("custom-module", workspace, name);
+    const entry = isCustom ? customEntry(this.documents, { workspace, name }) : this.#configured(workspace, name);
+    if (entry) this.#entries.set(key, entry);
+    return entry;
+  }
+
+  #configured(workspace: string, name: string): Entry | undefined {
     const { documents, keyring, replica } = this.#store;
     const document = documents.get("module", workspace, name);
     // A module of the operator's own keeps its name, even if a later pcx ships a built-in that has it too.
     const builtIn = document?.package === undefined ? this.builtIns.get(name) : undefined;
     if (!builtIn && document?.package === undefined) return undefined;
-    const entry = entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
-    this.#entries.set(key, entry);
-    return entry;
+    return entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
   }
 
   /** An operator's module is started on a node to be asked, since a host runs no code that it did not ship with. */
@@ -49,7 +60,7 @@ export class Catalog {
     if (!described) {
       const { source, name } = entry.spec;
       const declared =
-        "builtIn" in source ? this.load(name).then(({ declaration }) => declaration) : this.#askNode(entry);
+        "builtIn" in source ? this.load(name).then(({ declaration }) => declaration) : this.#askAbout(entry);
       described = declared.then((declaration) => withDeclaration(entry, declaration));
       described.catch(() => this.#described.delete(entry));
       this.#described.set(entry, described);
@@ -64,6 +75,7 @@ export class Catalog {
   }
 
   forget(changedKeys: readonly string[]): void {
-    for (const key of changedKeys) this.#entries.delete(key);
+    if (changedKeys.includes(documentKey("custom-policy"))) this.#entries.clear();
+    for (const key of changedKeys) this.#entries.delete(key.replace(/^custom-/, ""));
   }
 }

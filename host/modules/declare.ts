@@ -42,6 +42,8 @@ export async function storePackages(manifest: Manifest, blobs: Blobs): Promise<v
 export function putModule(transaction: Transaction, { workspace, name: id }: Named, config: ModuleConfig): void {
   const named = { workspace, name: shortName(id) };
   const { path: _, package: packed, settings, ...shape } = config;
+  if (transaction.documents.get("custom-module", workspace, named.name))
+    throw new PcxError("conflict", `modules.${id}: a custom module has that name; remove it, or choose another`);
   const stored = transaction.documents.get("module", workspace, named.name);
   const secret = settings && transaction.sealUnlessSame(moduleBinding(named), settings, stored?.secret);
   const document = {

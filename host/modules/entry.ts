@@ -21,6 +21,8 @@ export interface Entry {
   /** If set, the only modules that it may declare that it uses. */
   readonly mayUse: readonly string[] | undefined;
   readonly settings: JsonObject | undefined;
+  /** Of a custom module: the blob that holds its approved declaration. */
+  readonly trial?: string;
 }
 
 /** An entry, with what the module says of itself. */

@@ -4,13 +4,17 @@ import type { Outbox } from "../../mesh/outbox.ts";
 import type { Fleet } from "../../mesh/presence.ts";
 import type { Manifest } from "../../proto/manifest.ts";
 import { describeOnNode, retireOnNode } from "../../proto/module/wire-client.ts";
+import type { ModuleInfo } from "../../proto/tools-api.ts";
 import { CallerCalls } from "../call/caller-calls.ts";
 import { Calls } from "../call/calls.ts";
 import { Placement } from "../call/placement.ts";
+import { approvedDeclaration } from "../custom/entry.ts";
+import type { Installer } from "../custom/installer.ts";
 import type { Store } from "../store/store.ts";
 import type { BuiltIns } from "./built-in.ts";
 import { Catalog } from "./catalog.ts";
 import { checkModules, storePackages } from "./declare.ts";
+import { viewOfModule } from "./views.ts";
 
 export interface ModulesParts {
   readonly name: string;
@@ -26,17 +30,45 @@ export class Modules {
   readonly calls: Calls;
   readonly callerCalls: CallerCalls;
   readonly #mesh: Mesh;
+  readonly #fleet: Fleet;
+  readonly #store: Store;
   readonly #placement: Placement;
 
   constructor({ name, mesh, outbox, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
     const placement = new Placement(mesh.requests, fleet, store.documents);
     this.catalog = new Catalog(store, builtIns, (entry) =>
-      placement.deliver(entry, { repeatable: true, work: (send) => describeOnNode(send, entry.spec) }),
+      entry.trial
+        ? approvedDeclaration(mesh.blobs, entry.trial)
+        : placement.deliver(entry, { repeatable: true, work: (send) => describeOnNode(send, entry.spec) }),
     );
     this.calls = new Calls({ name, catalog: this.catalog, placement, outbox });
     this.callerCalls = new CallerCalls(this.calls, directory);
     this.#mesh = mesh;
+    this.#fleet = fleet;
+    this.#store = store;
     this.#placement = placement;
+  }
+
+  /** Loaded on first use, since most hosts never install a module. */
+  async loadInstaller(): Promise<Installer> {
+    const { Installer } = await import("../custom/installer.ts");
+    const { calls, catalog } = this;
+    return new Installer({
+      mesh: this.#mesh,
+      store: this.#store,
+      placement: this.#placement,
+      calls,
+      builtIns: catalog.builtIns,
+    });
+  }
+
+  /** With what the nodes say of it as it runs. */
+  async view(workspace: string, name: string): Promise<ModuleInfo> {
+    const running = this.#fleet.live().flatMap(({ report }) => report.node?.modules ?? []);
+    const gilTurnedOn = running.find(
+      (each) => each.workspace === workspace && each.name === name && each.gilTurnedOn,
+    )?.gilTurnedOn;
+    return { ...(await viewOfModule(this.catalog, workspace, name)), gilTurnedOn };
   }
 
   /** Call before a manifest is applied. */
@@ -49,7 +81,7 @@ export class Modules {
     this.catalog.forget(changedKeys);
     this.callerCalls.endWithdrawn();
     for (const [kind, workspace = "", name = ""] of changedKeys.map((key) => key.split("/"))) {
-      if (kind !== "module") continue;
+      if (kind !== "module" && kind !== "custom-module") continue;
       void this.#placement.toEveryNode(async (send) => {
         const entry = this.catalog.find(workspace, name);
         await retireOnNode(send, { workspace, name }, entry?.enabled ? entry.spec : undefined);

@@ -28,6 +28,7 @@ export function createWorkspace(transaction: Transaction, name: string): Workspa
 
 /** Whether it holds anything that was made through the API. */
 export function holdsApiDocuments(documents: Documents, workspace: string): boolean {
+  if (documents.list("custom-module", workspace).length > 0) return true;
   return [...documents.list("connection", workspace), ...documents.list("caller", workspace)].some(
     ({ owner }) => owner === "api",
   );
@@ -40,7 +41,10 @@ export function deleteWorkspace(transaction: Transaction, name: string): void {
     throw new PcxError("conflict", `workspace ${name} belongs to pcx.yaml, and cannot be deleted here`);
   }
   if (holdsApiDocuments(documents, name)) {
-    throw new PcxError("conflict", `workspace ${name} still has connections or callers; delete those first`);
+    throw new PcxError(
+      "conflict",
+      `workspace ${name} still has connections, callers or custom modules; delete those first`,
+    );
   }
   transaction.remove("workspace", name);
 }

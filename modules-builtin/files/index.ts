@@ -40,7 +40,8 @@ export function createFilesModule(): Module {
     .tool(`${RPC}/Read`, { ...reads, required: ["dir", "path"] }, read)
     .tool(`${RPC}/Write`, { ...writes, required: ["dir", "path"] }, write)
     .tool(`${RPC}/Edit`, { ...writes, required: ["dir", "path", "oldText", "newText"] }, edit)
-    .tool(`${RPC}/Search`, { ...reads, required: ["dir", "query"] }, search);
+    .tool(`${RPC}/Search`, { ...reads, required: ["dir", "query"] }, search)
+    .tool(`${RPC}/Pack`, { ...reads, required: ["dir"] }, pack);
 }
 
 async function list(ctx: Context, request: Place & { after: string }): Promise<Listing> {
@@ -74,6 +75,11 @@ function edit(ctx: Context, request: Place & Edit): Promise<object> {
 
 function search(ctx: Context, request: Place & Search): Promise<object> {
   return withOpen(ctx, request, AS_FOLDER, (folder) => searchFolder(folder, request, ctx.signal));
+}
+
+async function pack(ctx: Context, request: Place): Promise<object> {
+  const [{ packOpenFolder }] = await Promise.all([import("./pack.ts"), roomForLargeReply()]);
+  return withOpen(ctx, request, AS_FOLDER, async (folder) => ({ package: await packOpenFolder(folder) }));
 }
 
 async function withOpen<Result>(

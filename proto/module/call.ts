@@ -26,7 +26,7 @@ export interface CallContext {
   readonly dirs?: readonly string[];
   /** The module's settings in this workspace, with secrets opened. */
   readonly settings?: JsonObject;
-  /** Only for a module that runs in a gateway. */
+  /** Only for a module that runs in a gateway or a host. */
   readonly origin?: CallOrigin;
 }
 

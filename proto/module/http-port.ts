@@ -9,6 +9,8 @@ export interface HttpAsk {
   readonly method: string;
   readonly headers: HeaderPairs;
   readonly body?: Uint8Array | undefined;
+  /** Default: 16 MB. */
+  readonly maxReplyBytes?: number | undefined;
 }
 
 /** With no `reply`, the record's `code` and `detail` say why. */

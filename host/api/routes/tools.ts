@@ -5,14 +5,15 @@ import { CallQuery, ModuleInfo, Tool } from "../../../proto/tools-api.ts";
 import { parseDuration } from "../../../proto/units.ts";
 import { callerParty } from "../../call/party.ts";
 import type { Modules } from "../../modules/modules.ts";
-import { listTools, viewOfModule } from "../../modules/views.ts";
+import { listTools } from "../../modules/views.ts";
 import { type Route, route } from "../route.ts";
 import { listOf } from "./standing.ts";
 
 /** The tool checks its own arguments, so they are not walked or copied here. */
 const AnyObject = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });
 
-export function toolRoutes({ catalog, callerCalls: calls }: Modules): Route[] {
+export function toolRoutes(modules: Modules): Route[] {
+  const { catalog, callerCalls: calls } = modules;
   return [
     route({
       id: "tool.list",
@@ -65,7 +66,7 @@ export function toolRoutes({ catalog, callerCalls: calls }: Modules): Route[] {
       needs: "person",
       reply: listOf(ModuleInfo),
       answer: async ({ workspace }) => ({
-        items: await Promise.all(catalog.names(workspace).map((name) => viewOfModule(catalog, workspace, name))),
+        items: await Promise.all(catalog.names(workspace).map((name) => modules.view(workspace, name))),
       }),
     }),
     route({
@@ -75,7 +76,7 @@ export function toolRoutes({ catalog, callerCalls: calls }: Modules): Route[] {
       summary: "Show a module",
       needs: "person",
       reply: ModuleInfo,
-      answer: ({ workspace, name }) => viewOfModule(catalog, workspace, shortName(name)),
+      answer: ({ workspace, name }) => modules.view(workspace, shortName(name)),
     }),
   ];
 }

@@ -1,0 +1,63 @@
+import type { InstallEvent, Installed, Review, Tested } from "../proto/custom-modules.ts";
+import { PcxError } from "../proto/failure.ts";
+import type { ModuleInfo } from "../proto/tools-api.ts";
+import type { Transport } from "./transport.ts";
+
+/** A granted directory and a path below it; text and base64 by path; or a gzipped tar in base64. */
+export type ModuleFolder =
+  | { readonly dir: string; readonly path?: string }
+  | { readonly files: Readonly<Record<string, string>>; readonly binaryFiles?: Readonly<Record<string, string>> }
+  | { readonly package: string };
+
+export interface InstallOptions {
+  onProgress?(message: string): void;
+}
+
+/** All but `list` and `get` are for custom modules. A `number` counts a module's installs. */
+export interface Modules {
+  list(): Promise<ModuleInfo[]>;
+  get(name: string): Promise<ModuleInfo>;
+  install(folder: ModuleFolder, options?: InstallOptions): Promise<Installed>;
+  test(folder: ModuleFolder, options?: InstallOptions): Promise<Tested>;
+  review(name: string, options?: { number?: number | undefined }): Promise<Review>;
+  rollback(name: string, options?: { number?: number | undefined }): Promise<ModuleInfo>;
+  disable(name: string): Promise<ModuleInfo>;
+  enable(name: string): Promise<ModuleInfo>;
+  delete(name: string): Promise<void>;
+}
+
+export function modulesOver({ send, list, follow }: Transport): Modules {
+  const pathOf = (name: string): string => `/modules/${encodeURIComponent(name)}`;
+
+  async function submit<Result>(path: string, folder: ModuleFolder, options: InstallOptions = {}): Promise<Result> {
+    let cause: unknown;
+    try {
+      for await (const { progress, result, failure } of follow<InstallEvent<Result>>(path, folder)) {
+        if (failure) throw new PcxError(failure.code, failure.detail);
+        if (result) return result;
+        if (progress) options.onProgress?.(progress);
+      }
+    } catch (error) {
+      if (error instanceof PcxError) throw error;
+      cause = error;
+    }
+    throw new PcxError("outcome_unknown", "the host was lost midway; send the module again, which does no harm", {
+      cause,
+    });
+  }
+
+  return {
+    list: () => list("/modules"),
+    get: (name) => send("GET", pathOf(name)),
+    async install(folder, options) {
+      const { approval = null, ...installed } = await submit<Installed>("/modules/install", folder, options);
+      return { approval, ...installed };
+    },
+    test: (folder, options) => submit("/modules/test", folder, options),
+    review: (name, query) => send("GET", `${pathOf(name)}/review`, { query }),
+    rollback: (name, body) => send("POST", `${pathOf(name)}/rollback`, { body }),
+    disable: (name) => send("POST", `${pathOf(name)}/disable`),
+    enable: (name) => send("POST", `${pathOf(name)}/enable`),
+    delete: (name) => send("DELETE", pathOf(name)),
+  };
+}

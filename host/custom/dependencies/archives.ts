@@ -1,0 +1,57 @@
+/** Looks inside an archive without unpacking it. The node that unpacks it bounds it again. */
+import { promisify } from "node:util";
+import { gunzip } from "node:zlib";
+import { Parser } from "tar";
+import { messageOf, PcxError } from "../../../proto/failure.ts";
+import { MiB } from "../../../proto/units.ts";
+
+const MAX_TAR_BYTES = 256 * MiB;
+const END_OF_ZIP = Buffer.from("PK\x05\x06", "latin1");
+const ZIP_ENTRY = 0x02014b50;
+
+export function isMachineCode(path: string): boolean {
+  return /\.(so(\.\d+)*|pyd|dylib|dll|node)$/i.test(path);
+}
+
+export async function namesInTarball(file: string, bytes: Uint8Array): Promise<string[]> {
+  try {
+    const tar = await promisify(gunzip)(bytes, { maxOutputLength: MAX_TAR_BYTES });
+    // The parser would inflate a second layer by itself, with no bound.
+    if (/^(1f8b|28b52ffd)/.test(tar.toString("hex", 0, 4))) throw new Error("it is compressed twice");
+    return await new Promise((resolve, reject) => {
+      const names: string[] = [];
+      const parser = new Parser({
+        onReadEntry(entry) {
+          names.push(entry.path);
+          entry.resume();
+        },
+      });
+      parser.on("error", reject).on("end", () => resolve(names));
+      parser.end(tar);
+    });
+  } catch (error) {
+    if (!(error instanceof RangeError))
+      throw new PcxError("invalid", `${file} is not a gzipped tar: ${messageOf(error)}`);
+    throw new PcxError(
+      "too_large",
+      `${file} unpacks past the limit of ${MAX_TAR_BYTES / MiB} MB; use a smaller package`,
+    );
+  }
+}
+
+/** From a zip's table of contents. */
+export function namesInWheel(file: string, zip: Buffer): string[] {
+  try {
+    const names: string[] = [];
+    const end = zip.lastIndexOf(END_OF_ZIP);
+    if (end < 0) throw new Error("it has no table of contents");
+    for (let at = zip.readUInt32LE(end + 16); zip.readUInt32LE(at) === ZIP_ENTRY; ) {
+      const afterName = at + 46 + zip.readUInt16LE(at + 28);
+      names.push(zip.toString("utf8", at + 46, afterName));
+      at = afterName + zip.readUInt16LE(at + 30) + zip.readUInt16LE(at + 32);
+    }
+    return names;
+  } catch (error) {
+    throw new PcxError("invalid", `${file} is not a wheel: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,176 @@
+import { encodeJson } from "../../mesh/format.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
+import type { Installed, InstallJob, Submission, Tested } from "../../proto/custom-modules.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
+import type { CallContext, CallOrigin } from "../../proto/module/call.ts";
+import type { CustomSource, Dependency, PythonReport, RuntimeName } from "../../proto/module/runtimes.ts";
+import { declarationHash, type Trial } from "../../proto/module/trial.ts";
+import { trialOnNode } from "../../proto/module/wire-client.ts";
+import { KiB } from "../../proto/units.ts";
+import type { Calls } from "../call/calls.ts";
+import { noSuchTool } from "../call/party.ts";
+import type { Placement } from "../call/placement.ts";
+import type { BuiltIns } from "../modules/built-in.ts";
+import type { Entry } from "../modules/entry.ts";
+import { authorOf } from "../principal.ts";
+import type { Store } from "../store/store.ts";
+import { nativePins } from "./dependencies/native.ts";
+import { fetchNpmPackages } from "./dependencies/npm.ts";
+import { fetchWheels } from "./dependencies/python.ts";
+import { Registries } from "./dependencies/registries.ts";
+import { bareEntry } from "./entry.ts";
+import { openSubmission } from "./package.ts";
+import { requestFor } from "./request.ts";
+import { checkDeclaration } from "./restrictions.ts";
+import { keepBlob } from "./stored-blobs.ts";
+import { addVersion, checkNameIsFree, packagesOf } from "./versions.ts";
+
+const MAX_SHOWN_OUTPUT_CHARACTERS = 12 * KiB;
+/** A module's name is known only once its trial has read it. */
+const ON_TRIAL = "on-trial";
+const PACK_TOOL = "files.pack";
+
+export interface InstallerParts {
+  readonly mesh: Mesh;
+  readonly store: Store;
+  readonly placement: Placement;
+  readonly calls: Calls;
+  readonly builtIns: BuiltIns;
+}
+
+interface Tried extends Trial {
+  readonly source: CustomSource;
+}
+
+/** Takes a folder through its checks, its downloads and its trial, and then to a person. */
+export class Installer {
+  readonly #parts: InstallerParts;
+
+  constructor(parts: InstallerParts) {
+    this.#parts = parts;
+  }
+
+  async test(submission: Submission, job: InstallJob): Promise<Tested> {
+    return summaryOf(await this.#try(submission, job));
+  }
+
+  async install(submission: Submission, job: InstallJob): Promise<Installed> {
+    const { mesh, store } = this.#parts;
+    const tried = await this.#try(submission, job);
+    const { declaration, tests, source } = tried;
+    const { id: name, version, uses, connections, dirs } = declaration;
+    const author = this.#authorOf(job.context);
+    const candidate = {
+      workspace: job.context.workspace,
+      name,
+      version,
+      uses,
+      connections,
+      dirs,
+      source,
+      trial: await keepBlob(mesh, encodeJson({ declaration, tests } satisfies Trial)),
+      tests: tests.status,
+      installedBy: author,
+      installedAt: new Date().toISOString(),
+    };
+    job.signal.throwIfAborted();
+    const added = await store.change({ author, reason: `install module ${name} ${version}` }, (transaction) =>
+      addVersion(transaction, candidate, requestFor(candidate, declaration)),
+    );
+    return { ...added, ...summaryOf(tried) };
+  }
+
+  async #try(submission: Submission, job: InstallJob): Promise<Tried> {
+    const { mesh, store, placement, builtIns } = this.#parts;
+    const { context, signal, progress } = job;
+    const { kind, name } = context.sender;
+    if (kind === "module") throw new PcxError("denied", `denied: no module installs another, and ${name} is a module`);
+
+    progress("checking the package");
+    const { packed, runtime, lockFile } = await openSubmission(submission, () => this.#packOnNode(submission, job));
+    const bare = { custom: await keepBlob(mesh, packed), runtime, dependencies: [] };
+    const entryFor = (source: CustomSource): Entry =>
+      bareEntry(store.documents, { workspace: context.workspace, name: ON_TRIAL }, source);
+    const pythons = await this.#findRuntime(entryFor(bare), runtime, signal);
+    const source = { ...bare, dependencies: lockFile ? await this.#fetch(runtime, lockFile, pythons, job) : [] };
+
+    progress("running it once, locked down, with its tests");
+    const entry = entryFor(source);
+    const { declaration, tests } = await placement.deliver(entry, {
+      repeatable: true,
+      signal,
+      work: (send) => trialOnNode(send, entry.spec, signal),
+    });
+    checkDeclaration(declaration, builtIns);
+    checkNameIsFree(store.documents, { workspace: context.workspace, name: declaration.id });
+    if (tests.status === "failed") {
+      const output = tests.output.slice(-MAX_SHOWN_OUTPUT_CHARACTERS).trimEnd();
+      throw new PcxError(
+        "invalid",
+        `the tests of ${declaration.id} ${declaration.version} failed, so it is refused:\n${output}`,
+      );
+    }
+    return { declaration, tests, source: { ...source, declared: declarationHash(declaration) } };
+  }
+
+  #fetch(runtime: RuntimeName, lockFile: Uint8Array, pythons: PythonReport[], job: InstallJob): Promise<Dependency[]> {
+    const { mesh, store } = this.#parts;
+    const { context, signal, progress } = job;
+    const registries = new Registries(mesh.requests, {
+      caller: this.#authorOf(context),
+      requestId: (context.origin as CallOrigin).requestId,
+      signal,
+    });
+    const fetching = { registries, progress, keep: (archive: Uint8Array) => keepBlob(mesh, archive) };
+    if (runtime === "deno") return fetchNpmPackages(lockFile, fetching);
+    return fetchWheels(lockFile, {
+      ...fetching,
+      pythons,
+      pins: nativePins(store.documents.get("custom-policy")?.native),
+    });
+  }
+
+  /** Fails with how to get the runtime if no node has it. Gives the Pythons that wheels are needed for. */
+  async #findRuntime(entry: Entry, runtime: RuntimeName, signal: AbortSignal): Promise<PythonReport[]> {
+    const reports = await this.#parts.placement.runtimesFor(entry, signal);
+    const advice = reports.flatMap(({ [runtime]: found }) => ("missing" in found ? found.missing : []));
+    if (advice.length === reports.length)
+      throw new PcxError("unavailable", advice[0] ?? "no node agent says that it can run custom modules; upgrade them");
+    return reports.flatMap(({ python }) => ("missing" in python ? [] : python));
+  }
+
+  /** The sender needs the directory among its `dirs`, and no right to `files`. */
+  async #packOnNode({ dir = "", path = "" }: Submission, { context, signal }: InstallJob): Promise<Uint8Array> {
+    const { id, workspace, caller, sender, deadline, run, step, dirs = [] } = context;
+    const { requestId, tokenId, client } = context.origin as CallOrigin;
+    const chain = { requestId, tokenId, client, workspace, caller, deadline, run, step, depth: 1, signal };
+    const party = {
+      sender,
+      dirs,
+      rights: {},
+      mayUse: (module: string) => module === "files",
+      mayCall: (tool: string) => tool === PACK_TOOL,
+      refusal: noSuchTool,
+    };
+    const reply = await this.#parts.calls.call(chain, { id: `${id}.1`, party, tool: PACK_TOOL, input: { dir, path } });
+    return Buffer.from(reply.package as string, "base64");
+  }
+
+  /** An operator may act in a workspace that is not their own. */
+  #authorOf({ caller, origin }: CallContext): string {
+    const token = origin?.tokenId === undefined ? undefined : this.#parts.store.documents.get("token", origin.tokenId);
+    return authorOf({ caller: { workspace: token?.workspace ?? DEFAULT_WORKSPACE, name: caller } });
+  }
+}
+
+function summaryOf({ declaration: { id, version, tools }, tests, source }: Tried): Tested {
+  return {
+    name: id,
+    version,
+    runtime: source.runtime,
+    tools: tools.map(({ name }) => `${id}.${name}`),
+    packages: packagesOf({ source }),
+    tests,
+  };
+}

@@ -1,0 +1,172 @@
+/** A custom module's versions, as the configuration holds them. Only a person's decision makes one serve. */
+import { isDeepStrictEqual } from "node:util";
+import type { Approval } from "../../proto/approvals.ts";
+import {
+  APPROVAL_KIND,
+  type CustomModuleDocument,
+  type Version,
+  type VersionDocument,
+} from "../../proto/custom-modules.ts";
+import type { Documents, Named } from "../../proto/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
+import {
+  dropRequest,
+  forgetSubject,
+  type Request,
+  reinstate,
+  requestApproval,
+  type Subject,
+  standingOf,
+} from "../approvals/requests.ts";
+import { requireWorkspace } from "../resources/workspaces.ts";
+import type { Transaction } from "../store/transaction.ts";
+
+const KEPT_APPROVED_VERSIONS = 10;
+const MAX_MODULES_IN_WORKSPACE = 1000;
+
+export type Candidate = Omit<VersionDocument, "number" | "request" | "approval">;
+
+export function subjectOf({ workspace, name }: Named): Subject {
+  return { workspace, kind: APPROVAL_KIND, subject: name };
+}
+
+export function customModule(documents: Documents, { workspace, name }: Named): CustomModuleDocument {
+  const module = documents.get("custom-module", workspace, name);
+  if (module) return module;
+  throw new PcxError(
+    "not_found",
+    `workspace ${workspace} has no custom module ${name}; \`pcx module list\` shows those it has`,
+  );
+}
+
+/** Oldest first. */
+export function versionsOf(documents: Documents, { workspace, name }: Named): VersionDocument[] {
+  return documents.list("module-version", workspace, name).sort((a, b) => a.number - b.number);
+}
+
+export function servingVersion(documents: Documents, { workspace, name }: Named): VersionDocument | undefined {
+  const { serving } = documents.get("custom-module", workspace, name) ?? {};
+  return serving === undefined ? undefined : documents.get("module-version", workspace, name, String(serving));
+}
+
+export function packagesOf({ source }: Pick<VersionDocument, "source">): string[] {
+  return [...new Set(source.dependencies.map(({ name, version }) => `${name}@${version}`))].sort();
+}
+
+export function viewOfVersion(documents: Documents, stored: VersionDocument): Version {
+  const { workspace, number, version, source, tests, request, approval, installedBy, installedAt } = stored;
+  const unapproved = documents.get("approval", workspace, request)?.status ?? "superseded";
+  const status = customModule(documents, stored).serving === number ? "serving" : approval ? "approved" : unapproved;
+  const { runtime, custom } = source;
+  return {
+    number,
+    version,
+    status: status as Version["status"],
+    runtime,
+    package: custom,
+    packages: packagesOf(stored),
+    tests,
+    approval: request,
+    installedBy,
+    installedAt,
+  };
+}
+
+export function checkNameIsFree(documents: Documents, { workspace, name }: Named): void {
+  if (documents.get("module", workspace, name))
+    throw new PcxError("conflict", `module ${name} is declared in pcx.yaml; give yours another id`);
+}
+
+/** It takes the place of a version that still waits. Installing what already serves needs no approval. */
+export function addVersion(
+  transaction: Transaction,
+  candidate: Candidate,
+  request: Request,
+): { number: number; approval: string | null } {
+  const { documents } = transaction;
+  const { workspace, name } = candidate;
+  requireWorkspace(documents, workspace);
+  checkNameIsFree(documents, candidate);
+  const module = documents.get("custom-module", workspace, name) ?? { workspace, name, latest: 0 };
+  if (module.latest === 0 && documents.list("custom-module", workspace).length >= MAX_MODULES_IN_WORKSPACE)
+    throw new PcxError(
+      "too_large",
+      `workspace ${workspace} has ${MAX_MODULES_IN_WORKSPACE} custom modules; remove one first`,
+    );
+
+  const serving = servingVersion(documents, module);
+  if (serving && isDeepStrictEqual(serving.source, candidate.source)) {
+    dropRequest(transaction, request);
+    return { number: serving.number, approval: null };
+  }
+  const { id } = requestApproval(transaction, request, candidate.installedBy);
+  const versions = versionsOf(documents, module);
+  const same = versions.find((version) => version.request === id);
+  if (same) return { number: same.number, approval: id };
+
+  const kept = versions.filter(({ approval }) => approval).slice(-KEPT_APPROVED_VERSIONS);
+  for (const version of versions)
+    if (!kept.includes(version) && version.number !== module.serving) removeVersion(transaction, version);
+  const number = module.latest + 1;
+  putVersion(transaction, { ...candidate, number, request: id });
+  putModule(transaction, { ...module, latest: number });
+  return { number, approval: id };
+}
+
+export function onVerdict(transaction: Transaction, approval: Approval): void {
+  if (approval.status === "rejected") return;
+  const module = customModule(transaction.documents, { workspace: approval.workspace, name: approval.subject });
+  const version = versionsOf(transaction.documents, module).find(({ request }) => request === approval.id);
+  if (!version) throw new PcxError("conflict", `the version that ${approval.id} is about is gone; install it again`);
+  const isApproved = approval.status === "approved";
+  putVersion(transaction, { ...version, approval: isApproved ? approval : undefined });
+  putModule(transaction, { ...module, serving: isApproved ? version.number : undefined });
+}
+
+/** To a version that a person approved, and nobody has withdrawn. */
+export function rollBack(transaction: Transaction, named: Named, number: number | undefined): void {
+  const module = customModule(transaction.documents, named);
+  const approved = versionsOf(transaction.documents, module).filter(({ approval }) => approval);
+  const version = approved.findLast((each) =>
+    number ? each.number === number : each.number < (module.serving ?? Infinity),
+  );
+  if (!version?.approval) {
+    const wanted = number ? `approved version number ${number}` : "earlier approved version";
+    throw new PcxError(
+      "conflict",
+      `module ${module.name} has no ${wanted}; \`pcx module show ${module.name}\` lists those it has`,
+    );
+  }
+  reinstate(transaction, version.approval);
+  putModule(transaction, { ...module, serving: version.number });
+}
+
+export function setDisabled(transaction: Transaction, named: Named, disabled: boolean): void {
+  putModule(transaction, { ...customModule(transaction.documents, named), disabled: disabled || undefined });
+}
+
+export function removeModule(transaction: Transaction, named: Named): void {
+  const module = customModule(transaction.documents, named);
+  for (const version of versionsOf(transaction.documents, module)) removeVersion(transaction, version);
+  transaction.remove("custom-module", module.workspace, module.name);
+  forgetSubject(transaction, subjectOf(module));
+}
+
+/** Why a custom module that is installed takes no call. */
+export function lackOfApproval(documents: Documents, named: Named): string | undefined {
+  if (!documents.get("custom-module", named.workspace, named.name)) return undefined;
+  const { pending } = standingOf(documents, subjectOf(named));
+  return `module ${named.name} has no approved version; ${pending ? `a person must approve ${pending}` : "install one"}`;
+}
+
+function putModule(transaction: Transaction, module: CustomModuleDocument): void {
+  transaction.put("custom-module", [module.workspace, module.name], module);
+}
+
+function putVersion(transaction: Transaction, version: VersionDocument): void {
+  transaction.put("module-version", [version.workspace, version.name, String(version.number)], version);
+}
+
+function removeVersion(transaction: Transaction, { workspace, name, number }: VersionDocument): void {
+  transaction.remove("module-version", workspace, name, String(number));
+}

@@ -1,0 +1,45 @@
+import { type Context, Effect, Module } from "../../bindings/typescript/index.ts";
+import type { Installed, InstallJob, Submission, Tested } from "../../proto/custom-modules.ts";
+import { type CallContext, type RunningModule, UndeliveredError } from "../../proto/module/call.ts";
+
+const RPC = "/pcx.modules.v1.Modules";
+/** Each holds a package in memory, and one that is running holds some archives too. */
+const RUNNING_AT_ONCE = 4;
+const OPEN_AT_ONCE = 32;
+
+export interface Installer {
+  install(submission: Submission, job: InstallJob): Promise<Installed>;
+  test(submission: Submission, job: InstallJob): Promise<Tested>;
+}
+
+export function createModulesModule(installer: Installer): RunningModule {
+  // The installer acts with the sender's `dirs`, which a handler's `ctx` does not show.
+  const contexts = new Map<string, CallContext>();
+  const jobOf = ({ id, signal, log }: Context): InstallJob => ({
+    context: contexts.get(id) as CallContext,
+    signal,
+    progress: log.info,
+  });
+  // Downloads leave the machine.
+  const options = { effect: Effect.EXTERNAL, reach: ["dir"] };
+  const { declaration, call } = new Module({
+    id: "post-cortex.modules",
+    version: "1.0.0",
+    description: "Tests and installs custom modules, in Python or TypeScript. A person approves each version.",
+    proto: new URL("proto/modules.proto", import.meta.url),
+    concurrency: RUNNING_AT_ONCE,
+  })
+    .tool<Submission>(`${RPC}/Install`, options, (ctx, folder) => installer.install(folder, jobOf(ctx)))
+    .tool<Submission>(`${RPC}/Test`, options, (ctx, folder) => installer.test(folder, jobOf(ctx)))
+    .inProcess();
+
+  return {
+    declaration,
+    async call(asked, hooks) {
+      if (contexts.size >= OPEN_AT_ONCE)
+        throw new UndeliveredError("overloaded", `${OPEN_AT_ONCE} installs are open on this host; try again soon`);
+      contexts.set(asked.context.id, asked.context);
+      return call(asked, hooks).finally(() => contexts.delete(asked.context.id));
+    },
+  };
+}
