@@ -7,15 +7,18 @@ import type { Mesh } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
 import { waitAtMost } from "../mesh/pacing.ts";
 import { UndeliveredError } from "../proto/module/call.ts";
+import type { RuntimesReport } from "../proto/module/runtimes.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { type ModuleLogRecord, moduleHandler } from "../proto/module/wire-server.ts";
 import { SECOND } from "../proto/units.ts";
 import { CodeStore } from "./code/store.ts";
 import { Fleet } from "./fleet.ts";
 import { OffLimits } from "./grants.ts";
+import { Runtimes } from "./runtimes/finder.ts";
 import { openSandbox, type SandboxReport } from "./sandbox/open.ts";
 import { removeTree } from "./sandbox/scratch.ts";
 import type { ModuleStatus, Supervisor } from "./supervisor.ts";
+import { Trials } from "./trials.ts";
 
 const DEFAULT_DRAIN_MS = 30 * SECOND;
 
@@ -28,11 +31,16 @@ export interface NodeAgentOptions {
   readonly log: Logger;
   /** No file grant may hold one of these, or lie in one: the data folder, the key and `pcx.yaml`. */
   readonly protectedPaths: readonly string[];
+  /** Where Deno and Python are looked for; by default the process's own. */
+  readonly environment?: NodeJS.ProcessEnv;
+  /** How long a trial may take; 60 s by default. */
+  readonly trialMs?: number;
 }
 
 /** Plain JSON. */
 export interface NodeStatus {
   readonly sandbox: SandboxReport;
+  readonly runtimes: RuntimesReport;
   readonly modules: readonly ModuleStatus[];
   /** Requests that are running or waiting. */
   readonly load: number;
@@ -57,14 +65,17 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
   const release = (): Promise<void> => Promise.resolve(code?.close()).finally(unlock);
   try {
     code = await CodeStore.open(folder);
-    const tested = await openSandbox(folder, code, protectedPaths);
+    const runtimes = new Runtimes(options.environment ?? process.env);
+    const [tested] = await Promise.all([openSandbox(folder, code, protectedPaths), runtimes.look()]);
     const { report } = tested;
     if (!report.holds) log.warn(`no working sandbox, so only built-ins with no grants will run: ${report.problem}`);
     code.addBindings();
 
     const record = (entry: ModuleLogRecord): void => outbox.add("modules", entry);
-    const offLimits = new OffLimits([...protectedPaths, code.folder]);
-    const fleet = new Fleet({ ...tested, node, code, blobs: mesh.blobs, offLimits }, ({ workspace, name }, line) =>
+    const offLimits = new OffLimits([...protectedPaths, code.folder], () => runtimes.paths());
+    const site = { ...tested, node, code, blobs: mesh.blobs, offLimits, runtimes };
+    const trials = new Trials(site, options.trialMs);
+    const fleet = new Fleet(site, ({ workspace, name }, line) =>
       record({ at: new Date().toISOString(), workspace, module: name, node, ...line }),
     );
     let drained: Promise<void> | undefined;
@@ -76,6 +87,7 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
       node,
       record,
       retire: (module, standing) => fleet.retire(module, standing),
+      trial: (spec, signal) => trials.run(spec, signal),
       describe: (spec) => supervisorFor(spec, "describe").describe(),
       call: (spec, call, hooks) => supervisorFor(spec, "call").call(call, hooks),
     });
@@ -93,13 +105,14 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
     async function drain(timeoutMs: number): Promise<void> {
       stopServing();
       await waitAtMost(timeoutMs, Promise.all(open));
-      await fleet.stopAll(`was stopped, since the node ${node} shut down`);
+      await Promise.all([fleet.stopAll(`was stopped, since the node ${node} shut down`), trials.stopAll()]);
       await release();
     }
 
     return {
       status: () => ({
         sandbox: report,
+        runtimes: runtimes.report(),
         modules: fleet.status(),
         load: open.size,
         finished,

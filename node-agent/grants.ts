@@ -13,16 +13,17 @@ const KERNEL_FOLDERS = ["/proc", "/sys", "/dev"];
 export class OffLimits {
   readonly #hidden: readonly string[];
   /** Whoever can write here can run code outside the sandbox. */
-  readonly #readOnly: readonly string[];
+  readonly #readOnly: () => readonly string[];
 
-  constructor(protectedPaths: readonly string[]) {
+  constructor(protectedPaths: readonly string[], runtimePaths: () => readonly string[] = () => []) {
     this.#hidden = [...protectedPaths, ...KERNEL_FOLDERS].flatMap(placesOf);
-    this.#readOnly = [CODE_ROOT, NODE, dirname(findPackage("koffi", CODE_ROOT) ?? NODE)];
+    const own = [CODE_ROOT, NODE, dirname(findPackage("koffi", CODE_ROOT) ?? NODE)];
+    this.#readOnly = () => [...own, ...runtimePaths()];
   }
 
   /** The protected path that a real path holds or lies in. */
   touchedBy(path: string, { write = false } = {}): string | undefined {
-    return [...this.#hidden, ...(write ? this.#readOnly : [])].find((each) => overlaps(path, each));
+    return [...this.#hidden, ...(write ? this.#readOnly() : [])].find((each) => overlaps(path, each));
   }
 }
 

@@ -3,13 +3,14 @@ import type { Blobs } from "../mesh/mesh.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { LogLine } from "../proto/module/call.ts";
 import { DEFAULT_MODULE_LIMITS, type ModuleSpec, runsWithoutSandbox } from "../proto/module/spec.ts";
-import type { CodeStore } from "./code/store.ts";
+import type { Code, CodeStore } from "./code/store.ts";
 import { checkDirectory, type OffLimits } from "./grants.ts";
 import type { Launched } from "./module-process.ts";
 import { Programs } from "./programs.ts";
+import type { Runtimes } from "./runtimes/finder.ts";
 import { NODE, NODE_ENVIRONMENT, NODE_LIBRARIES, nodeArguments } from "./runtimes/node.ts";
 import type { TestedSandbox } from "./sandbox/open.ts";
-import type { Sandbox } from "./sandbox/sandbox.ts";
+import type { Confined, Job, Sandbox } from "./sandbox/sandbox.ts";
 import { unconfined } from "./sandbox/unconfined.ts";
 
 export interface LaunchSite extends TestedSandbox {
@@ -17,33 +18,70 @@ export interface LaunchSite extends TestedSandbox {
   readonly code: CodeStore;
   readonly blobs: Pick<Blobs, "get">;
   readonly offLimits: OffLimits;
+  readonly runtimes: Runtimes;
+}
+
+/** How to run a module's unpacked code. */
+export interface Jobs {
+  readonly serve: Job;
+  readonly test: Job | undefined;
+  release(): Promise<void>;
+}
+
+/** A module's code, ready to run. */
+export interface Prepared extends Pick<Launched, "bounds" | "release"> {
+  start(log: (line: LogLine) => void): Launched;
+  /** Only a custom module with tests has this. */
+  readonly startTests?: () => Confined;
 }
 
 /** Starts a module's process with what its spec gives, or refuses. */
 export async function launch(site: LaunchSite, spec: ModuleSpec, log: (line: LogLine) => void): Promise<Launched> {
-  const { offLimits } = site;
-  const sandbox = sandboxFor(site, spec);
-  const bounds = { ...DEFAULT_MODULE_LIMITS, ...spec.limits };
-  const directories = (spec.grants.files ?? []).map((grant) => checkDirectory(grant, offLimits, sandbox.uid));
-  const programs = new Programs({ sandbox, granted: spec.grants.processes ?? [], directories, offLimits, bounds });
-  const { entry, paths, release } = await site.code.prepare(spec.source, site.blobs);
+  const { start, release } = await prepareLaunch(site, spec);
   try {
-    const confined = sandbox.start({
-      kind: "module",
-      program: NODE,
-      args: nodeArguments(entry, bounds),
-      env: NODE_ENVIRONMENT,
-      cwd: dirname(entry),
-      programs: [NODE],
-      code: [...paths, ...NODE_LIBRARIES],
-      directories,
-      bounds,
-    });
-    return { name: spec.name, confined, bounds, directories, programs, log, release };
+    return start(log);
   } catch (error) {
     await release();
     throw error;
   }
+}
+
+export async function prepareLaunch(site: LaunchSite, spec: ModuleSpec): Promise<Prepared> {
+  const { offLimits } = site;
+  const { name, source, grants } = spec;
+  const sandbox = sandboxFor(site, spec);
+  const isCustom = "custom" in source;
+  if (isCustom && [grants.files, grants.processes, grants.network].some((list) => list?.length)) {
+    throw new PcxError("denied", "a custom module is given no files, processes or network; take those grants away");
+  }
+  const bounds = { ...DEFAULT_MODULE_LIMITS, ...spec.limits };
+  const directories = (grants.files ?? []).map((grant) => checkDirectory(grant, offLimits, sandbox.uid));
+  const programs = new Programs({ sandbox, granted: grants.processes ?? [], directories, offLimits, bounds });
+  // Loaded on first use, for the sake of those who run no custom module.
+  const { serve, test, release } = isCustom
+    ? await (await import("./custom.ts")).prepareCustom(site, source, bounds)
+    : onNode(await site.code.prepare(source, site.blobs), { directories, bounds });
+  const declared = isCustom ? source.declared : undefined;
+  return {
+    bounds,
+    release,
+    start: (log) => ({ name, confined: sandbox.start(serve), bounds, directories, programs, declared, log, release }),
+    startTests: test && (() => sandbox.start(test)),
+  };
+}
+
+function onNode({ entry, paths, release }: Code, given: Pick<Job, "directories" | "bounds">): Jobs {
+  const serve: Job = {
+    kind: "module",
+    program: NODE,
+    args: nodeArguments(entry, given.bounds),
+    env: NODE_ENVIRONMENT,
+    cwd: dirname(entry),
+    programs: [NODE],
+    code: [...paths, ...NODE_LIBRARIES],
+    ...given,
+  };
+  return { serve, test: undefined, release };
 }
 
 function sandboxFor({ sandbox, report, node }: LaunchSite, spec: ModuleSpec): Sandbox {

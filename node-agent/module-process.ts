@@ -7,6 +7,7 @@ import type { Frame } from "../proto/module/frames.ts";
 import { type DirectoryGrant, directoryNamed } from "../proto/module/grants.ts";
 import { isObject, type JsonObject, toJsonText } from "../proto/module/json.ts";
 import { MAX_DECLARATION_BYTES, parseDeclaration } from "../proto/module/parse-declaration.ts";
+import { declarationHash } from "../proto/module/trial.ts";
 import { MAX_OPEN_QUESTIONS } from "../proto/module/wire.ts";
 import { MiB, SECOND } from "../proto/units.ts";
 import { FrameStream } from "./frame-stream.ts";
@@ -27,6 +28,8 @@ export interface Launched {
   readonly bounds: Bounds;
   readonly directories: readonly DirectoryGrant[];
   readonly programs: Programs;
+  /** The hash of the one declaration that it may make. */
+  readonly declared?: string;
   /** For lines that belong to no call. */
   readonly log: (line: LogLine) => void;
   /** Removes its code. */
@@ -53,6 +56,7 @@ export class ModuleProcess {
   readonly ended: Promise<string>;
   /** It should get no more calls. */
   ending = false;
+  gilTurnedOn = false;
   readonly #launched: Launched;
   readonly #stream: FrameStream;
   readonly #log = new ModuleLog(() => this.stop(FLOODED));
@@ -132,6 +136,7 @@ export class ModuleProcess {
   #receive(frame: Frame, bytes: number): void {
     if (this.#cause) return;
     const { parent = 0, log, failure, output } = frame;
+    if (frame.gilTurnedOn) this.gilTurnedOn = true;
     if (!this.#declaration) this.#declare(frame.declaration);
     else if (output !== undefined || failure) this.#settle(frame);
     else if (frame.toolCall || frame.event || frame.program) void this.#answer(frame);
@@ -142,8 +147,13 @@ export class ModuleProcess {
   #declare(text: string | undefined): void {
     if (text === undefined || text.length > MAX_DECLARATION_BYTES) throw new Error("no declaration, or too long a one");
     try {
-      this.#declaration = parseDeclaration(JSON.parse(text));
-      this.#onDeclared(this.#declaration);
+      const declaration = parseDeclaration(JSON.parse(text));
+      const { declared } = this.#launched;
+      if (declared && declared !== declarationHash(declaration)) {
+        throw new Error("it declares something other than what was approved; install it again, as a new version");
+      }
+      this.#declaration = declaration;
+      this.#onDeclared(declaration);
     } catch (error) {
       this.stop(`was stopped: ${messageOf(error)}`);
     }
@@ -217,7 +227,7 @@ export class ModuleProcess {
     const passed = bound ?? (ranOutOfHeap(lastErrors) ? "memoryBytes" : undefined);
     if (passed) return describeBound(passed, this.#launched.bounds);
     if (launchError) return `could not be started: ${launchError}`;
-    const lastWords = lastErrors.match(/^\w*Error\b.*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1);
+    const lastWords = lastErrors.match(/^(error: |[\w.]*Error\b).*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1);
     if (exitCode === 0 && !this.#declaration) return "exited without calling module.run()";
     // After garbage, HTTP/2 hangs up by itself, and the bindings exit.
     if (exitCode === 0) return "broke off its stream, by exiting or by sending garbage";

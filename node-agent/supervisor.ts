@@ -28,6 +28,8 @@ export interface ModuleStatus {
   /** Crashes and failed starts since it last answered a call. */
   readonly failures: number;
   readonly lastError?: string;
+  /** A package turned the GIL of its free-threaded Python back on. */
+  readonly gilTurnedOn?: boolean;
 }
 
 export interface Supervision {
@@ -111,6 +113,7 @@ export class Supervisor {
       waiting: this.#gate.waiting,
       failures: this.#failures,
       lastError: this.#ready?.missing || this.#lastFailure?.detail,
+      gilTurnedOn: this.#process?.gilTurnedOn || undefined,
     };
   }
 

@@ -11,6 +11,7 @@ export interface MainOptions {
   readonly folder: string;
   readonly protectedPaths?: readonly string[];
   readonly temporaryFolder?: string;
+  readonly environment?: Readonly<Record<string, string>>;
   /** Stands in for another kernel: this system call is not made, and gives this error number, or 0. */
   readonly brokenCall?: { readonly number: number; readonly errno: number };
 }

@@ -42,6 +42,8 @@ export function installNodeAgent(account: Account): Installation {
   const main = code.add("testkit/node-agent-main");
   const builtIns = ["files", "process", "git"].map((name) => `modules-builtin/${name}/module`);
   for (const entry of ["node-agent/sandbox/linux/launcher", "node-agent/sandbox/probe", ...builtIns]) code.add(entry);
+  for (const entry of ["node-agent/runtimes/deno/bindings", "bindings/typescript/testing"]) code.add(entry);
+  for (const folder of ["node-agent/runtimes/python", "bindings/python"]) code.addPython(folder);
   code.addPackage("sucrase");
   const node = join(home, "node");
   copyFileSync(process.execPath, node);
@@ -58,7 +60,12 @@ export function installNodeAgent(account: Account): Installation {
 }
 
 async function start(main: string, node: string, uid: number | undefined, options: MainOptions): Promise<AgentProcess> {
-  const env = { PATH: "/usr/local/bin:/usr/bin:/bin", TMPDIR: options.temporaryFolder, AGENT_SECRET: "hunter2" };
+  const env = {
+    PATH: "/usr/local/bin:/usr/bin:/bin",
+    ...options.environment,
+    TMPDIR: options.temporaryFolder,
+    AGENT_SECRET: "hunter2",
+  };
   const child = fork(main, [JSON.stringify(options)], {
     execPath: node,
     execArgv: [],

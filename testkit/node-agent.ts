@@ -1,12 +1,18 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
-import type { Mesh } from "../mesh/mesh.ts";
-import { type NodeAgent, startNodeAgent } from "../node-agent/agent.ts";
+import { createRequests } from "../mesh/embedded/requests.ts";
+import type { Blobs, Mesh } from "../mesh/mesh.ts";
+import { hashOf } from "../mesh/rules.ts";
+import { type NodeAgent, type NodeAgentOptions, startNodeAgent } from "../node-agent/agent.ts";
 import type { RunningModule } from "../proto/module/call.ts";
 import type { Declaration } from "../proto/module/declaration.ts";
 import { packFolder } from "../proto/module/package.ts";
 import type { ModuleSource, ModuleSpec } from "../proto/module/spec.ts";
-import { callOnNode, describeOnNode, type Send } from "../proto/module/wire-client.ts";
+import type { Trial } from "../proto/module/trial.ts";
+import { callOnNode, describeOnNode, type Send, trialOnNode } from "../proto/module/wire-client.ts";
 import type { ModuleLogRecord } from "../proto/module/wire-server.ts";
 import { recordingLog, startEmbeddedMesh } from "./mesh.ts";
 import { scratchFolder } from "./scratch.ts";
@@ -16,6 +22,7 @@ export const HOSTILE_FOLDER = fileURLToPath(new URL("hostile-module", import.met
 
 export interface RemoteModule extends Pick<RunningModule, "call"> {
   describe(): Promise<Declaration>;
+  trial(): Promise<Trial>;
 }
 
 export interface TestNode {
@@ -31,7 +38,11 @@ export interface TestNode {
 /** By default, the built-in of that name in the workspace `default`, with no grant. */
 export function moduleBehind(send: Send, given: Partial<ModuleSpec> & Pick<ModuleSpec, "name">): RemoteModule {
   const spec = { workspace: "default", source: { builtIn: given.name }, grants: {}, ...given };
-  return { call: (call, hooks) => callOnNode(send, spec, call, hooks), describe: () => describeOnNode(send, spec) };
+  return {
+    call: (call, hooks) => callOnNode(send, spec, call, hooks),
+    describe: () => describeOnNode(send, spec),
+    trial: () => trialOnNode(send, spec),
+  };
 }
 
 /** A real node agent in this process, which drains when the test ends. */
@@ -56,5 +67,34 @@ export async function startTestNode({
     records,
     pack: async (folder) => ({ package: await mesh.blobs.put(await packFolder(folder)) }),
     module: (spec) => moduleBehind((body, options) => mesh.requests.send({ tier: "node", name }, body, options), spec),
+  };
+}
+
+export interface SharedNode extends Pick<TestNode, "agent" | "records" | "module"> {
+  /** By hash. Unlike a real store, it gives back whatever a test puts here. */
+  readonly blobs: Map<string, Uint8Array>;
+  put(blob: Uint8Array): string;
+}
+
+/** A real node agent for several tests, which must drain it. */
+export async function startSharedNode(
+  options: Pick<NodeAgentOptions, "environment" | "trialMs"> = {},
+): Promise<SharedNode> {
+  const blobs = new Map<string, Uint8Array>();
+  const mesh = { requests: createRequests(), blobs: { get: async (hash) => blobs.get(hash) } as Blobs };
+  const records: ModuleLogRecord[] = [];
+  const outbox = { add: (_log: string, record: object) => void records.push(record as ModuleLogRecord) };
+  const folder = mkdtempSync(join(tmpdir(), "pcx-test-node-"));
+  const { log } = recordingLog();
+  const agent = await startNodeAgent({ name: "n1", mesh, outbox, folder, log, protectedPaths: [], ...options });
+  return {
+    agent: { ...agent, drain: (ms) => agent.drain(ms).finally(() => rmSync(folder, { recursive: true })) },
+    records,
+    blobs,
+    put(blob) {
+      blobs.set(hashOf(blob), blob);
+      return hashOf(blob);
+    },
+    module: (spec) => moduleBehind((body, sent) => mesh.requests.send({ tier: "node", name: "n1" }, body, sent), spec),
   };
 }

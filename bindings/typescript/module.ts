@@ -1,8 +1,11 @@
+import { parentPort } from "node:worker_threads";
 import type { RunningModule } from "../../proto/module/call.ts";
 import { CallGate } from "../../proto/module/call-gate.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { Handler, ModuleOptions, ToolOptions } from "./options.ts";
 import { Toolbox } from "./toolbox.ts";
+
+const ENTRY = /[\\/]module\.[jt]s$/;
 
 /**
  * ```ts
@@ -15,10 +18,14 @@ import { Toolbox } from "./toolbox.ts";
  */
 export class Module {
   readonly #toolbox: Toolbox;
+  readonly #workers: number;
   #serving: Promise<void> | undefined;
 
   constructor(options: ModuleOptions) {
+    const { workers = 0 } = options;
+    if (!Number.isInteger(workers) || workers < 0) throw new Error("workers must be a whole number, 0 or more");
     this.#toolbox = new Toolbox(options);
+    this.#workers = workers;
   }
 
   /** Serves an RPC of the proto as a tool. The RPC's comment is the tool's description. */
@@ -31,10 +38,16 @@ export class Module {
     return this;
   }
 
-  /** Serves on the socket that the node agent gives. */
+  /** Serves on the socket that the node agent gives. Does nothing when a test imports `module.ts`. */
   run(): void {
-    // Loaded late, so that a module which runs in-process never pays for gRPC.
-    this.#serving ??= import("./serve.ts").then(({ serve }) => serve(this.#toolbox));
+    const program = process.argv[1] ?? "";
+    if (ENTRY.test(program)) this.#serving ??= this.#serve(program);
+  }
+
+  /** Loaded late, so that a module which runs in-process, or a worker, never pays for gRPC. */
+  async #serve(program: string): Promise<void> {
+    if (parentPort) (await import("./workers.ts")).serveAsWorker(this.#toolbox, parentPort);
+    else (await import("./serve.ts")).serve(this.#toolbox, program, this.#workers);
   }
 
   /** Takes calls in this process, with no sandbox: for tests, and for the built-ins that live in a tier. */

@@ -27,6 +27,8 @@ export interface ModuleOptions {
   readonly settings?: Readonly<Record<string, SettingOptions>>;
   /** How many calls run at once; 8 by default. */
   readonly concurrency?: number;
+  /** Runs handlers on this many threads, for calls that compute. Each loads the module afresh, and shares nothing. */
+  readonly workers?: number;
 }
 
 export interface ToolOptions {

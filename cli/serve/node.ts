@@ -46,7 +46,7 @@ export function addNode(member: Member, options: ServeOptions, file: ConfigFile 
       if (!status) return {};
       const { holds, mechanism, boundedBy } = status.sandbox;
       const modules = status.modules.slice(0, MAX_REPORTED_MODULES).map(({ lastError: _, ...module }) => module);
-      return { node: { sandbox: { holds, mechanism, boundedBy }, modules } };
+      return { node: { sandbox: { holds, mechanism, boundedBy }, runtimes: status.runtimes, modules } };
     },
   });
 

@@ -42,6 +42,17 @@ export class OwnCode {
     return target;
   }
 
+  /** Takes a folder, and returns the copy of the Python in it. */
+  addPython(folder: string): string {
+    const target = join(this.#folder, folder);
+    this.#once(`${target}/*.py`, () => {
+      for (const path of filesBelow(CODE_ROOT, folder).filter((each) => each.endsWith(".py"))) {
+        place(join(this.#folder, path), readFileSync(join(CODE_ROOT, path)));
+      }
+    });
+    return target;
+  }
+
   /** Takes a package's name. */
   addPackage(name: string): void {
     const target = join(this.#folder, "node_modules", name);

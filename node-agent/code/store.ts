@@ -5,6 +5,7 @@ import { basename, join } from "node:path";
 import type { Blobs } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { readPackage } from "../../proto/module/package.ts";
+import type { CustomSource } from "../../proto/module/runtimes.ts";
 import type { ModuleSource } from "../../proto/module/spec.ts";
 import { DAY } from "../../proto/units.ts";
 import { removeTree } from "../sandbox/scratch.ts";
@@ -63,27 +64,46 @@ export class CodeStore {
     this.own("bindings/typescript/index");
   }
 
-  async prepare(source: ModuleSource, blobs: Pick<Blobs, "get">): Promise<Code> {
-    if (!isOurs(this.folder)) throw new PcxError("unavailable", `${this.folder} was removed; restart the node agent`);
+  /** The copy of a folder of pcx's Python. */
+  ownPython(folder: string): string {
+    return this.#own.addPython(folder);
+  }
+
+  /** For a module that runs on Node. */
+  async prepare(source: Exclude<ModuleSource, CustomSource>, blobs: Pick<Blobs, "get">): Promise<Code> {
+    this.#checkFolder();
     this.addBindings();
     if ("builtIn" in source) {
       const name = `modules-builtin/${source.builtIn}/module`;
       if (!OwnCode.has(name)) throw new PcxError("unavailable", `this node's pcx has no built-in ${source.builtIn}`);
       return { entry: this.own(name), paths: this.shared, release: async () => {} };
     }
-    if ("custom" in source) throw new PcxError("unavailable", "this node cannot run custom modules; upgrade it");
     const packed = await blobs.get(source.package);
     if (!packed) throw new PcxError("unavailable", `its package ${source.package} is not stored; apply it again`);
     const files = await readPackage(packed);
+    return this.inNewFolder(async (folder, release) => ({
+      entry: await unpack(files, folder),
+      paths: [...this.shared, folder],
+      release,
+    }));
+  }
+
+  /** The folder lasts until it is released, or until `fill` fails. */
+  async inNewFolder<Result>(fill: (folder: string, release: Code["release"]) => Promise<Result>): Promise<Result> {
+    this.#checkFolder();
     const folder = mkdtempSync(join(this.folder, "package-"));
     const release = (): Promise<void> => removeTree(folder).catch(() => {});
     try {
       chmodSync(folder, 0o755);
-      return { entry: await unpack(files, folder), paths: [...this.shared, folder], release };
+      return await fill(folder, release);
     } catch (error) {
       await release();
       throw error;
     }
+  }
+
+  #checkFolder(): void {
+    if (!isOurs(this.folder)) throw new PcxError("unavailable", `${this.folder} was removed; restart the node agent`);
   }
 
   async close(): Promise<void> {

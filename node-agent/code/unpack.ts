@@ -1,13 +1,15 @@
 import { symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
-import { messageOf } from "../../proto/failure.ts";
+import { messageOf, PcxError } from "../../proto/failure.ts";
 import { ENTRY_FILES, type PackageFiles } from "../../proto/module/package.ts";
 import { place } from "./place.ts";
 import { stripTypes } from "./typescript.ts";
 
 /** Writes a package's files where Node can run them, and returns its entry. */
 export async function unpack(files: PackageFiles, folder: string): Promise<string> {
+  const entry = ENTRY_FILES.find((name) => files.has(name)) ?? "";
+  if (entry.endsWith(".py")) throw new PcxError("invalid", "it is in Python; install it with pcx module install");
   for (const [path, content] of files) {
     const target = join(folder, path);
     if (!path.endsWith(".ts") || path.endsWith(".d.ts")) place(target, content);
@@ -21,7 +23,7 @@ export async function unpack(files: PackageFiles, folder: string): Promise<strin
     }
     await setImmediate();
   }
-  return join(folder, ENTRY_FILES.find((name) => files.has(name)) ?? "");
+  return join(folder, entry);
 }
 
 /** A file with a mistake fails the module only if it is imported. */

@@ -29,6 +29,8 @@ export interface Job {
   /** What it reads to run, besides the system's libraries. */
   readonly code: readonly string[];
   readonly directories: readonly { readonly path: string; readonly write?: boolean }[];
+  /** It may write nowhere, not even in its scratch directory. */
+  readonly readOnly?: boolean;
   readonly bounds: Bounds;
 }
 

@@ -27,7 +27,7 @@ export interface ProgramResult {
   readonly stderr: string;
 }
 
-/** module.proto says what each field means. Of those after `parent`, a frame has one. */
+/** module.proto says what each field means. Of those from `declaration` to `log`, a frame has one. */
 export interface Frame {
   readonly id: number;
   readonly parent?: number;
@@ -50,6 +50,7 @@ export interface Frame {
   readonly event?: { readonly name: string; readonly payload: string };
   readonly program?: ProgramRequest;
   readonly log?: { readonly level: string; readonly message: string; readonly fields?: string };
+  readonly gilTurnedOn?: boolean;
 }
 
 const frameType = protobuf

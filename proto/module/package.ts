@@ -66,14 +66,9 @@ export async function readPackage(packed: Uint8Array): Promise<PackageFiles> {
     if (error instanceof RangeError) throw tooLarge(what, `${MAX_UNPACKED_BYTES / MiB} MB unpacked`);
     throw new PcxError("invalid", `${what} is not a gzipped tar: ${messageOf(error)}`);
   };
-  const tar = await promisify(gunzip)(packed, { maxOutputLength: MAX_TAR_BYTES }).catch(damaged);
-  // The parser would inflate a second layer by itself, with no bound.
-  if (tar.toString("latin1", 257, 262) !== "ustar" || /^(1f8b|28b52ffd)/.test(tar.toString("hex", 0, 4))) {
-    damaged("it does not start with a tar header");
-  }
   const files = new Map<string, Uint8Array>();
   const count = counter(what);
-  for (const { path, type, chunks } of await tarEntries(tar).catch(damaged)) {
+  for (const { path, type, chunks } of await readTar(packed, MAX_TAR_BYTES).catch(damaged)) {
     if (type === "Directory") continue;
     if (type !== "File") throw notAFile(what, path);
     checkPath(path, what);
@@ -108,7 +103,13 @@ interface TarEntry {
   readonly chunks: Buffer[];
 }
 
-function tarEntries(tar: Buffer): Promise<TarEntry[]> {
+/** A gzipped tar's entries. Fails with a `RangeError` if it inflates past the limit. */
+export async function readTar(packed: Uint8Array, maxBytes: number): Promise<TarEntry[]> {
+  const tar = await promisify(gunzip)(packed, { maxOutputLength: maxBytes });
+  // The parser would inflate a second layer by itself, with no bound.
+  if (tar.toString("latin1", 257, 262) !== "ustar" || /^(1f8b|28b52ffd)/.test(tar.toString("hex", 0, 4))) {
+    throw new Error("it does not start with a tar header");
+  }
   return new Promise((resolve, reject) => {
     const entries: TarEntry[] = [];
     const parser = new Parser({

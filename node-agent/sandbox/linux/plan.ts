@@ -57,9 +57,10 @@ export function planFor(job: Job, pid: number, scratch: string, machine: Machine
     overrideModes: directories.length > 0 || !job.code.every((path) => anyoneMayEnter(dirname(path))),
     paths: [
       ...machine.systemRules,
-      ...rules("read", [...job.code, `/proc/${pid}/stat`]),
+      // The C library finds the main thread's stack in `maps`, and Deno gives up if it cannot.
+      ...rules("read", [...job.code, `/proc/${pid}/stat`, `/proc/${pid}/maps`]),
       ...rules("execute", job.programs),
-      ...rules("write", [scratch]),
+      ...rules(job.readOnly ? "read" : "write", [scratch]),
       ...directories.map(({ path, write }): PathRule => ({ path, access: write ? "write" : "read" })),
     ],
     filter: seccompFilter(kind, pid, machine.landlockAbi >= SIGNALS_SCOPED_FROM_ABI).toString("base64"),

@@ -1,0 +1,74 @@
+// With `workers`, each worker runs the whole module again, and the main thread only passes frames on.
+import { type MessagePort, Worker } from "node:worker_threads";
+import { decodeFrame, encodeFrame, type Frame } from "../../proto/module/frames.ts";
+import { tidyAround } from "./large-messages.ts";
+import { type SendFrame, Session } from "./session.ts";
+import type { Toolbox } from "./toolbox.ts";
+
+interface Hand {
+  readonly worker: Worker;
+  calls: number;
+}
+
+export function serveAsWorker(toolbox: Toolbox, port: MessagePort): void {
+  const session = new Session(toolbox, (frame) => post(port, frame));
+  port.on("message", (bytes: Uint8Array) => session.receive(tidyAround(decodeFrame(bytes))));
+}
+
+/** Encoded, so that a value which cannot be sent fails its own call. A copy, since the encoder's bytes are pooled. */
+function post(to: MessagePort | Worker, frame: Frame): void {
+  const bytes = new Uint8Array(encodeFrame(tidyAround(frame)));
+  to.postMessage(bytes, [bytes.buffer]);
+}
+
+/** Gives each call to the worker that has the fewest. */
+export class Workers {
+  readonly #hands: readonly Hand[];
+  readonly #send: SendFrame;
+  readonly #calls = new Map<number, Hand>();
+  /** Each worker numbers its own requests, so they get new numbers on the stream. */
+  readonly #requests = new Map<number, { readonly worker: Worker; readonly id: number }>();
+  #lastRequest = 0;
+
+  constructor(program: string, count: number, send: SendFrame) {
+    this.#send = send;
+    this.#hands = Array.from({ length: count }, () => {
+      const hand = { worker: new Worker(program), calls: 0 };
+      hand.worker
+        .on("message", (bytes: Uint8Array) => this.#pass(hand, tidyAround(decodeFrame(bytes))))
+        .on("error", (error) => die(error))
+        .on("exit", () => die(new Error("a worker exited")));
+      return hand;
+    });
+  }
+
+  receive(frame: Frame): void {
+    const { id, call, cancel } = frame;
+    if (call) {
+      const hand = this.#hands.reduce((best, each) => (each.calls < best.calls ? each : best));
+      hand.calls++;
+      this.#calls.set(id, hand);
+    }
+    const hand = call || cancel ? this.#calls.get(id) : undefined;
+    const request = call || cancel ? undefined : this.#requests.get(id);
+    if (hand) post(hand.worker, frame);
+    if (!request) return;
+    this.#requests.delete(id);
+    post(request.worker, { ...frame, id: request.id });
+  }
+
+  #pass(hand: Hand, frame: Frame): void {
+    let { id } = frame;
+    if (frame.toolCall || frame.event || frame.program) {
+      id = this.#lastRequest = (this.#lastRequest + 1) >>> 0;
+      this.#requests.set(id, { worker: hand.worker, id: frame.id });
+    } else if (!frame.log && this.#calls.delete(id)) hand.calls--;
+    this.#send({ ...frame, id });
+  }
+}
+
+/** The worker's calls would never end. */
+function die(error: Error): never {
+  console.error(`${error.name}: ${error.message}`);
+  process.exit(1);
+}
