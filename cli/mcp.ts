@@ -2,6 +2,7 @@ import { StdioServerTransport, serveStdio } from "@modelcontextprotocol/server/s
 import { createMcpServer, DEFAULT_TIMEOUT, type ToolSource } from "../host/mcp/server.ts";
 import { PcxError } from "../proto/failure.ts";
 import { type JsonObject, MAX_MESSAGE_BYTES } from "../proto/module/json.ts";
+import type { Tool } from "../proto/tools-api.ts";
 import type { GlobalOptions } from "./action.ts";
 import { connect } from "./connect.ts";
 import { printable } from "./output.ts";
@@ -16,8 +17,14 @@ export async function serveMcp(options: GlobalOptions): Promise<void> {
   const { kind, name } = await client.whoami();
   if (kind === "person") throw new PcxError("denied", `denied: PCX_TOKEN is the token of ${name}, a person; ${ADVICE}`);
 
+  let listed: Tool[] = [];
+  const list = async (): Promise<Tool[]> => (listed = await client.tools.list());
   const tools: ToolSource = {
-    list: client.tools.list,
+    list,
+    async isFromServer(tool) {
+      const isIt = ({ name }: Tool): boolean => name === tool;
+      return (listed.find(isIt) ?? (await list()).find(isIt))?.mcp === true;
+    },
     call: (tool, input, signal) => client.tools.call<JsonObject>(tool, input, { timeout: DEFAULT_TIMEOUT, signal }),
   };
   serveStdio(() => createMcpServer(tools), {

@@ -4,6 +4,7 @@ import type { Named } from "../proto/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
 import { type Manifest, workspacesOf } from "../proto/manifest.ts";
+import { forgetToolList } from "./mcp-servers/tool-lists.ts";
 import { putModule } from "./modules/declare.ts";
 import { putCaller } from "./resources/callers.ts";
 import { putConnection } from "./resources/connections.ts";
@@ -24,6 +25,10 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
       putCaller(transaction, { workspace, name }, spec, "file");
       for (const each of [token].flat()) declareToken(transaction, { workspace, name }, each);
     }
+  }
+  for (const module of transaction.documents.list("module")) {
+    if (module.command && transaction.removes("module", module.workspace, module.name))
+      forgetToolList(transaction, module);
   }
   if (manifest.approvals) transaction.put("approval-policy", [], manifest.approvals);
   else transaction.remove("approval-policy");

@@ -29,6 +29,7 @@ import type { Installer } from "./custom/installer.ts";
 import { sweepBlobs } from "./custom/stored-blobs.ts";
 import { onVerdict } from "./custom/versions.ts";
 import { mcpRoute } from "./mcp/route.ts";
+import { TOOL_LIST } from "./mcp-servers/tool-lists.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
 import { Modules } from "./modules/modules.ts";
 import { Principals } from "./principal.ts";
@@ -73,6 +74,8 @@ export class Host {
     this.#modules = new Modules(parts, this.#store, this.#principals.directory);
     this.approvals = new Approvals(this.#store);
     this.approvals.addKind(APPROVAL_KIND, onVerdict);
+    // Nothing else changes: the catalog reads the verdict itself.
+    this.approvals.addKind(TOOL_LIST, () => {});
     const sweeping = reportTrouble(log, {
       failing: "cannot delete unused secrets and packages",
       recovered: "unused secrets and packages are deleted again",
@@ -82,6 +85,7 @@ export class Host {
     this.#stops = [
       replica.onChange(() => this.#principals.directory.forget()),
       replica.onChange((keys) => this.#modules.follow(keys)),
+      this.#modules.toolLists.close,
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
     ];

@@ -2,11 +2,12 @@ import { dirname } from "node:path";
 import type { Blobs } from "../mesh/mesh.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { LogLine } from "../proto/module/call.ts";
-import { DEFAULT_MODULE_LIMITS, type ModuleSpec, runsWithoutSandbox } from "../proto/module/spec.ts";
+import { DEFAULT_MODULE_LIMITS, type ModuleSource, type ModuleSpec, runsWithoutSandbox } from "../proto/module/spec.ts";
 import type { Code, CodeStore } from "./code/store.ts";
 import { checkDirectory, type OffLimits } from "./grants.ts";
+import { serverJob } from "./mcp/job.ts";
 import type { Launched } from "./module-process.ts";
-import { Programs } from "./programs.ts";
+import { type ProgramGrants, Programs } from "./programs.ts";
 import type { Runtimes } from "./runtimes/finder.ts";
 import { NODE, NODE_ENVIRONMENT, NODE_LIBRARIES, nodeArguments } from "./runtimes/node.ts";
 import type { TestedSandbox } from "./sandbox/open.ts";
@@ -56,11 +57,9 @@ export async function prepareLaunch(site: LaunchSite, spec: ModuleSpec): Promise
   }
   const bounds = { ...DEFAULT_MODULE_LIMITS, ...spec.limits };
   const directories = (grants.files ?? []).map((grant) => checkDirectory(grant, offLimits, sandbox.uid));
-  const programs = new Programs({ sandbox, granted: grants.processes ?? [], directories, offLimits, bounds });
-  // Loaded on first use, for the sake of those who run no custom module.
-  const { serve, test, release } = isCustom
-    ? await (await import("./custom.ts")).prepareCustom(site, source, bounds)
-    : onNode(await site.code.prepare(source, site.blobs), { directories, bounds });
+  const given = { sandbox, granted: grants.processes ?? [], directories, offLimits, bounds };
+  const programs = new Programs(given);
+  const { serve, test, release } = await jobsFor(site, source, given);
   const declared = isCustom ? source.declared : undefined;
   return {
     bounds,
@@ -68,6 +67,14 @@ export async function prepareLaunch(site: LaunchSite, spec: ModuleSpec): Promise
     start: (log) => ({ name, confined: sandbox.start(serve), bounds, directories, programs, declared, log, release }),
     startTests: test && (() => sandbox.start(test)),
   };
+}
+
+async function jobsFor(site: LaunchSite, source: ModuleSource, given: ProgramGrants): Promise<Jobs> {
+  const { directories, bounds } = given;
+  // Loaded on first use, for the sake of those who run no custom module.
+  if ("custom" in source) return (await import("./custom.ts")).prepareCustom(site, source, bounds);
+  if ("command" in source) return { serve: serverJob(source, given), test: undefined, release: async () => {} };
+  return onNode(await site.code.prepare(source, site.blobs), { directories, bounds });
 }
 
 function onNode({ entry, paths, release }: Code, given: Pick<Job, "directories" | "bounds">): Jobs {

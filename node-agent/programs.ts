@@ -91,7 +91,7 @@ export class Programs {
         `the program ${JSON.stringify(name.slice(0, 100))} is not granted; granted are: ${names}`,
       );
     }
-    const program = this.#find(asked);
+    const program = findProgram(asked, this.#grants);
     if (!program) throw new PcxError("not_found", `the program ${asked} is granted, but this node does not have it`);
     if (
       [...args, ...Object.entries(env).flat()].some((text) => text.includes("\0")) ||
@@ -99,7 +99,7 @@ export class Programs {
     ) {
       throw new PcxError("invalid", "arguments and variables cannot hold a NUL, nor a variable's name an =");
     }
-    const found = alone ? [program] : granted.flatMap((grant) => this.#find(grant) ?? []);
+    const found = alone ? [program] : granted.flatMap((grant) => findProgram(grant, this.#grants) ?? []);
     return {
       kind: alone ? "lone program" : "family",
       program: program.path,
@@ -114,20 +114,24 @@ export class Programs {
       bounds,
     };
   }
+}
 
-  /** On the agent's PATH, unless granted by its path. */
-  #find(grant: string): { path: string; real: string } | undefined {
-    const folders = (process.env.PATH ?? "").split(delimiter).filter(isAbsolute);
-    const path = (isAbsolute(grant) ? [resolve(grant)] : folders.map((folder) => join(folder, grant))).find(isProgram);
-    if (!path) return undefined;
-    const real = realpathSync(path);
-    // To run a file is also to read it, so a link that the module can replace must not lead anywhere else.
-    const strays = this.#grants.directories.some(
-      (dir) => dir.write && isWithin(path, dir.path) && !isWithin(real, dir.path),
-    );
-    if (!strays && !this.#grants.offLimits.touchedBy(real)) return { path, real };
-    throw new PcxError("denied", `the program ${grant} leads to a protected file, or out of a writable directory`);
-  }
+export interface Program {
+  readonly path: string;
+  /** Free of links. */
+  readonly real: string;
+}
+
+/** On the agent's PATH, unless granted by its path. */
+export function findProgram(grant: string, { directories, offLimits }: ProgramGrants): Program | undefined {
+  const folders = (process.env.PATH ?? "").split(delimiter).filter(isAbsolute);
+  const path = (isAbsolute(grant) ? [resolve(grant)] : folders.map((folder) => join(folder, grant))).find(isProgram);
+  if (!path) return undefined;
+  const real = realpathSync(path);
+  // To run a file is also to read it, so a link that the module can replace must not lead anywhere else.
+  const strays = directories.some((dir) => dir.write && isWithin(path, dir.path) && !isWithin(real, dir.path));
+  if (!strays && !offLimits.touchedBy(real)) return { path, real };
+  throw new PcxError("denied", `the program ${grant} leads to a protected file, or out of a writable directory`);
 }
 
 function isBadName(variable: string): boolean {

@@ -32,6 +32,13 @@ export interface ModuleStatus {
   readonly gilTurnedOn?: boolean;
 }
 
+/** One process of a module, whatever it speaks. */
+export type SupervisedProcess = Pick<ModuleProcess, "declared" | "ended" | "ending" | "pid" | "start" | "stop"> & {
+  /** Of one whose tools can change as it runs. */
+  readonly latest?: Declaration | undefined;
+  readonly gilTurnedOn?: boolean;
+};
+
 export interface Supervision {
   launch(): Promise<Launched>;
   log(line: LogLine): void;
@@ -40,7 +47,7 @@ export interface Supervision {
 }
 
 interface Ready {
-  readonly process: ModuleProcess;
+  readonly process: SupervisedProcess;
   readonly declaration: Declaration;
   /** Names what it asks for and was not given. */
   readonly missing: string;
@@ -54,7 +61,7 @@ export class Supervisor {
   readonly #stopping = new AbortController();
   /** From the wish for a process until that process is gone. */
   #life: { readonly declared: Promise<Declaration>; readonly over: Promise<void> } | undefined;
-  #process: ModuleProcess | undefined;
+  #process: SupervisedProcess | undefined;
   #ready: Ready | undefined;
   #failures = 0;
   #lastFailure: Failure | undefined;
@@ -81,7 +88,7 @@ export class Supervisor {
   }
 
   describe(): Promise<Declaration> {
-    return this.#use(0, () => this.#ensureProcess());
+    return this.#use(0, async () => this.#ready?.process.latest ?? this.#ensureProcess());
   }
 
   call(call: Call, hooks: CallHooks): Promise<JsonObject> {
@@ -106,7 +113,7 @@ export class Supervisor {
     return {
       workspace: this.spec.workspace,
       name: this.spec.name,
-      version: this.#ready?.declaration.version,
+      version: (this.#ready?.process.latest ?? this.#ready?.declaration)?.version,
       health: this.#ready ? (this.#ready.missing ? "failing" : "running") : this.#life ? "starting" : "failing",
       pid: this.#process?.pid,
       running: this.#gate.running,
@@ -170,7 +177,9 @@ export class Supervisor {
     const { signal } = this.#stopping;
     try {
       if (waitMs > 0) await sleep(waitMs);
-      const process = new ModuleProcess(await this.#supervision.launch(), () => this.#holdCalls(process));
+      const Process =
+        "command" in this.spec.source ? (await import("./mcp/server-process.ts")).ServerProcess : ModuleProcess;
+      const process: SupervisedProcess = new Process(await this.#supervision.launch(), () => this.#holdCalls(process));
       this.#process = process;
       if (signal.aborted) process.stop(signal.reason);
       const declaration = await process.declared;
@@ -188,7 +197,7 @@ export class Supervisor {
     }
   }
 
-  #holdCalls(process: ModuleProcess): void {
+  #holdCalls(process: SupervisedProcess): void {
     if (this.#ready?.process !== process) return;
     this.#ready = undefined;
     this.#gate.setConcurrency(0);

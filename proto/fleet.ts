@@ -14,6 +14,7 @@ const NodeReport = z.object({
       z.object({
         workspace: Words,
         name: Words,
+        version: Words.optional(),
         health: Words,
         pid: z.number().optional(),
         running: z.number(),

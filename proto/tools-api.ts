@@ -14,6 +14,7 @@ export const Tool = z.object({
   reach: z.array(z.string()).readonly().describe("The arguments that say what it acts on."),
   input: Described.describe("A JSON Schema."),
   output: Described.describe("A JSON Schema."),
+  mcp: z.literal(true).optional().describe("An MCP server's tool, whose reply is `{ content, structuredContent }`."),
 });
 export type Tool = z.infer<typeof Tool>;
 

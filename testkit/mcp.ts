@@ -1,10 +1,13 @@
 /** The official MCP clients, of today and from before the 2026 revision, on each of pcx's transports. */
+
+import { fileURLToPath } from "node:url";
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { Client as OlderClient } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport as OlderStdioTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport as OlderHttpTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { onTestFinished } from "vitest";
+import type { Client as PcxClient } from "../client/index.ts";
 import { PCX } from "./pcx.ts";
 
 export interface McpClient {
@@ -40,4 +43,14 @@ export async function connectMcp(admin: string, token: string, { sdk, transport 
     list: async () => (await client.listTools()).tools,
     call: (name, input, signal) => client.callTool({ name, arguments: input }, { signal }),
   };
+}
+
+const TEST_SERVER = fileURLToPath(new URL("mcp-server", import.meta.url));
+
+/** The keys of a module that runs `mcp-server/server.mjs`. */
+export const testServer = { command: "node", args: [`${TEST_SERVER}/server.mjs`], code: [TEST_SERVER] };
+
+/** The text that an MCP server's tool answers with. */
+export async function textOf(client: PcxClient, tool: string, input?: object): Promise<string | undefined> {
+  return (await client.tools.call<{ content: { text?: string }[] }>(tool, input)).content[0]?.text;
 }

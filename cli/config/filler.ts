@@ -7,7 +7,10 @@ const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
 
 /** By their keys, joined with spaces: the values that are paths, and those whose file's text takes their place. */
 const PATHS =
-  /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile|(workspaces \S+ )?modules \S+ (grants files \d+ )?path)$/;
+  /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile|(workspaces \S+ )?modules \S+ ((grants files \d+ )?path|code \d+))$/;
+/** These are paths only when they look so. */
+const COMMAND = /^(workspaces \S+ )?modules \S+ command$/;
+const ARGUMENT = /^(workspaces \S+ )?modules \S+ (args \d+|env \S+)$/;
 const INCLUDED = /^(workspaces \S+ )?((connections \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca)$/;
 
 /** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */
@@ -42,7 +45,9 @@ export class Filler {
     const text = written.replace(PLACEHOLDER, (whole, inside?: string) =>
       inside === undefined ? "${" : this.#valueOf(whole, inside.trim()),
     );
-    if (PATHS.test(keys)) return resolve(this.#folder, text);
+    const looksRelative =
+      (COMMAND.test(keys) && /^\S+\/\S+$/.test(text)) || (ARGUMENT.test(keys) && /^\.\.?\//.test(text));
+    if (PATHS.test(keys) || looksRelative) return resolve(this.#folder, text);
     return INCLUDED.test(keys) && !text.includes("-----BEGIN") ? this.#read(text) : text;
   }
 

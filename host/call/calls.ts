@@ -98,7 +98,7 @@ export class Calls {
     record: CallRecord,
   ): Promise<JsonObject> {
     const { catalog, placement } = this.#parts;
-    const call = { tool: tool.name, input: hop.input, context: contextOf(chain, hop, module) };
+    const call = { tool: tool.name, input: hop.input, context: contextOf(chain, hop, module, tool) };
     const attempt = async (run: (hooks: CallHooks) => Promise<JsonObject>): Promise<JsonObject> => {
       const hooks = this.#hooksFor(chain, hop, module, tool, record);
       try {
@@ -213,6 +213,7 @@ function contextOf(
   chain: Chain,
   { id, party, idempotencyKey }: Hop,
   { runsOn, settings }: DescribedEntry,
+  { digest }: ToolDeclaration,
 ): CallContext {
   const { requestId, workspace, caller, tokenId, client, deadline, run, step } = chain;
   const origin = runsOn !== "node" ? { requestId, tokenId, client, rights: party.rights } : undefined;
@@ -227,6 +228,7 @@ function contextOf(
     idempotencyKey,
     dirs: party.dirs,
     settings,
+    toolDigest: digest,
     origin,
   };
 }

@@ -38,6 +38,8 @@ export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promi
   const module = await catalog.describe(entry);
   if (module.objection) return refuse(module.objection);
   const tool = module.declaration.tools.find((each) => each.name === rest.join("."));
+  const { withheld } = module.declaration;
+  if (withheld?.tools.includes(rest.join("."))) return refuse(new PcxError("denied", `denied: ${withheld.why}`));
   if (!tool) throw noSuchTool(hop.tool);
 
   const { above, depth } = chain;

@@ -65,10 +65,15 @@ export class Placement {
     }
   }
 
-  toEveryNode(work: (send: Send) => Promise<unknown>): Promise<unknown> {
+  toEveryNode(work: (send: Send, mayHold: (entry: Entry) => boolean) => Promise<unknown>): Promise<unknown> {
     const nodes = this.#fleet.live().filter(({ report }) => report.node);
     return Promise.allSettled(
-      nodes.map(({ name }) => work((body, options) => this.#requests.send({ tier: "node", name }, body, options))),
+      nodes.map((node) =>
+        work(
+          (body, options) => this.#requests.send({ tier: "node", name: node.name }, body, options),
+          (entry) => this.#mayHold(node, entry),
+        ),
+      ),
     );
   }
 

@@ -84,6 +84,7 @@ export class McpEndpoint {
     let calls = 0;
     return {
       list: () => listTools(catalog, workspace, callerParty(principal.caller)),
+      isFromServer: (tool) => "command" in (catalog.find(workspace, tool.split(".")[0] as string)?.spec.source ?? {}),
       call: (tool, input, signal) =>
         callerCalls.call({
           principal,

@@ -10,6 +10,7 @@ export const DEFAULT_TIMEOUT = "4min";
 /** One caller's tools. */
 export interface ToolSource {
   list(): Promise<readonly Tool[]>;
+  isFromServer(tool: string): boolean | Promise<boolean>;
   call(tool: string, input: JsonObject, signal: AbortSignal): Promise<JsonObject>;
 }
 
@@ -20,7 +21,8 @@ export function createMcpServer(source: ToolSource): Server {
   server.setRequestHandler("tools/call", async ({ params }, { mcpReq: { signal } }) => {
     try {
       const tool = await toolNamed(params.name, source.list);
-      return resultOf(await source.call(tool, (params.arguments ?? {}) as JsonObject, signal));
+      const isFromServer = await source.isFromServer(tool);
+      return resultOf(await source.call(tool, (params.arguments ?? {}) as JsonObject, signal), isFromServer);
     } catch (error) {
       return errorResultOf(error);
     }

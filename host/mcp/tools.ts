@@ -3,7 +3,7 @@ import { hash } from "node:crypto";
 import type { CallToolResult, Tool as McpTool, ToolAnnotations } from "@modelcontextprotocol/server";
 import { failureOf } from "../../proto/failure.ts";
 import type { Effect } from "../../proto/module/declaration.ts";
-import type { JsonObject } from "../../proto/module/json.ts";
+import { isObject, type JsonObject } from "../../proto/module/json.ts";
 import type { Tool } from "../../proto/tools-api.ts";
 
 /** The strictest of the clients' and the model providers' limits. */
@@ -31,19 +31,27 @@ export async function toolNamed(mcpName: string, list: () => Promise<readonly To
   return (await list()).find(({ name }) => mcpNameOf(name) === mcpName)?.name ?? mcpName;
 }
 
-export function mcpToolOf({ name, description, effect, input, output }: Tool): McpTool {
+export function mcpToolOf({ name, description, effect, input, output, mcp }: Tool): McpTool {
+  const schema = mcp ? (output.properties as Record<string, JsonObject> | undefined)?.structuredContent : output;
   return {
     name: mcpNameOf(name),
     title: name,
     description,
     inputSchema: { ...input, type: "object" },
-    outputSchema: { ...output, type: "object" },
+    outputSchema: schema?.type === "object" ? { ...schema, type: "object" } : undefined,
     annotations: HINTS[effect],
   };
 }
 
-/** The text is for clients from before structured results. */
-export function resultOf(reply: JsonObject): CallToolResult {
+/** An MCP server's result is passed on as it came. For any other, the text is for clients that read nothing else. */
+export function resultOf(reply: JsonObject, isFromServer: boolean): CallToolResult {
+  if (isFromServer) {
+    const { content, structuredContent } = reply;
+    return {
+      content,
+      structuredContent: isObject(structuredContent) ? structuredContent : undefined,
+    } as CallToolResult;
+  }
   return { content: [{ type: "text", text: JSON.stringify(reply) }], structuredContent: reply };
 }
 

@@ -49,8 +49,9 @@ export class Catalog {
     const { documents, keyring, replica } = this.#store;
     const document = documents.get("module", workspace, name);
     // A module of the operator's own keeps its name, even if a later pcx ships a built-in that has it too.
-    const builtIn = document?.package === undefined ? this.builtIns.get(name) : undefined;
-    if (!builtIn && document?.package === undefined) return undefined;
+    const isOwn = document?.package !== undefined || document?.command !== undefined;
+    const builtIn = isOwn ? undefined : this.builtIns.get(name);
+    if (!builtIn && !isOwn) return undefined;
     return entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
   }
 

@@ -16,15 +16,17 @@ function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {
 
 /** What needs no store to find. */
 export function checkModules(manifest: Manifest, builtIns: BuiltIns): void {
-  for (const [id, { path, package: packed }] of modulesOf(manifest)) {
+  for (const [id, { path, package: packed, command }] of modulesOf(manifest)) {
+    const isOwn = packed !== undefined || command !== undefined;
     const name = shortName(id);
     const refuse = (problem: string): PcxError => new PcxError("invalid", `modules.${id}: ${problem}`);
     if (path !== undefined) throw refuse("a host reads no folder; send it packed, as `pcx apply` does");
-    if (packed !== undefined && (builtIns.has(name) || name !== id))
-      throw refuse("that is a built-in's name; choose another");
-    if (packed !== undefined || builtIns.has(name)) continue;
+    if (isOwn && (builtIns.has(name) || name !== id)) throw refuse("that is a built-in's name; choose another");
+    if (isOwn || builtIns.has(name)) continue;
     const meant = suggestion(name, [...builtIns.keys()]);
-    throw refuse(`there is no such built-in; ${meant ? `did you mean ${meant}?` : "give the path of its folder"}`);
+    throw refuse(
+      `there is no such built-in; ${meant ? `did you mean ${meant}?` : "give the path of its folder, or its command"}`,
+    );
   }
 }
 
@@ -41,7 +43,7 @@ export async function storePackages(manifest: Manifest, blobs: Blobs): Promise<v
 /** All settings are sealed, since only the running module says which are secrets. */
 export function putModule(transaction: Transaction, { workspace, name: id }: Named, config: ModuleConfig): void {
   const named = { workspace, name: shortName(id) };
-  const { path: _, package: packed, settings, ...shape } = config;
+  const { path: _, package: packed, env, settings = env, ...shape } = config;
   if (transaction.documents.get("custom-module", workspace, named.name))
     throw new PcxError("conflict", `modules.${id}: a custom module has that name; remove it, or choose another`);
   const stored = transaction.documents.get("module", workspace, named.name);

@@ -8,6 +8,7 @@ import type { JsonObject } from "../../proto/module/json.ts";
 import { resolveSettings } from "../../proto/module/settings.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
 import { parseDuration, parseSize } from "../../proto/units.ts";
+import { serverSourceOf } from "../mcp-servers/config.ts";
 import type { BuiltIn } from "./built-in.ts";
 
 /** One module as one workspace has it: what it is, and what it was given. */
@@ -57,7 +58,8 @@ export function entryOf(
     openFiles: limits.openFiles,
     processes: limits.processes,
   };
-  const source = document?.package === undefined ? { builtIn: name } : { package: document.package };
+  const server = document?.command === undefined ? undefined : serverSourceOf(document, settings);
+  const source = server ?? (document?.package === undefined ? { builtIn: name } : { package: document.package });
   return {
     spec: { workspace, name, source, grants: { ...builtIn?.grants, ...grants }, limits: bounds },
     runsOn: builtIn?.runsOn ?? "node",
@@ -65,7 +67,7 @@ export function entryOf(
     labels,
     rights: { connections, hosts, denyHosts, private: document?.private, models, dirs },
     mayUse: uses?.map(shortName),
-    settings,
+    settings: server ? undefined : settings,
   };
 }
 

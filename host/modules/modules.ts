@@ -3,6 +3,7 @@ import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Fleet } from "../../mesh/presence.ts";
 import type { Manifest } from "../../proto/manifest.ts";
+import type { Declaration } from "../../proto/module/declaration.ts";
 import { describeOnNode, retireOnNode } from "../../proto/module/wire-client.ts";
 import type { ModuleInfo } from "../../proto/tools-api.ts";
 import { CallerCalls } from "../call/caller-calls.ts";
@@ -10,10 +11,12 @@ import { Calls } from "../call/calls.ts";
 import { Placement } from "../call/placement.ts";
 import { approvedDeclaration } from "../custom/entry.ts";
 import type { Installer } from "../custom/installer.ts";
+import { ToolLists } from "../mcp-servers/tool-lists.ts";
 import type { Store } from "../store/store.ts";
 import type { BuiltIns } from "./built-in.ts";
 import { Catalog } from "./catalog.ts";
 import { checkModules, storePackages } from "./declare.ts";
+import type { Entry } from "./entry.ts";
 import { viewOfModule } from "./views.ts";
 
 export interface ModulesParts {
@@ -27,6 +30,7 @@ export interface ModulesParts {
 /** A host's catalog, and the calls of its tools. */
 export class Modules {
   readonly catalog: Catalog;
+  readonly toolLists: ToolLists;
   readonly calls: Calls;
   readonly callerCalls: CallerCalls;
   readonly #mesh: Mesh;
@@ -36,11 +40,16 @@ export class Modules {
 
   constructor({ name, mesh, outbox, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
     const placement = new Placement(mesh.requests, fleet, store.documents);
-    this.catalog = new Catalog(store, builtIns, (entry) =>
-      entry.trial
-        ? approvedDeclaration(mesh.blobs, entry.trial)
-        : placement.deliver(entry, { repeatable: true, work: (send) => describeOnNode(send, entry.spec) }),
-    );
+    const askAbout = async (entry: Entry): Promise<Declaration> => {
+      if (entry.trial) return approvedDeclaration(mesh.blobs, entry.trial);
+      const declared = await placement.deliver(entry, {
+        repeatable: true,
+        work: (send) => describeOnNode(send, entry.spec),
+      });
+      return "command" in entry.spec.source ? this.toolLists.review(entry.spec, declared) : declared;
+    };
+    this.toolLists = new ToolLists(store, fleet, () => this.catalog);
+    this.catalog = new Catalog(store, builtIns, askAbout);
     this.calls = new Calls({ name, catalog: this.catalog, placement, outbox });
     this.callerCalls = new CallerCalls(this.calls, directory);
     this.#mesh = mesh;
@@ -82,9 +91,10 @@ export class Modules {
     this.callerCalls.endWithdrawn();
     for (const [kind, workspace = "", name = ""] of changedKeys.map((key) => key.split("/"))) {
       if (kind !== "module" && kind !== "custom-module") continue;
-      void this.#placement.toEveryNode(async (send) => {
+      void this.#placement.toEveryNode(async (send, mayHold) => {
         const entry = this.catalog.find(workspace, name);
-        await retireOnNode(send, { workspace, name }, entry?.enabled ? entry.spec : undefined);
+        // A spec may hold an MCP server's variables, which are for its own nodes alone.
+        await retireOnNode(send, { workspace, name }, entry?.enabled && mayHold(entry) ? entry.spec : undefined);
       });
     }
   }

@@ -14,9 +14,18 @@ const HIDDEN = "(set)";
 
 function toolOf(
   module: string,
-  { name, description, effect, idempotent, reach, input, output }: ToolDeclaration,
+  { name, description, effect, idempotent, reach, input, output, digest }: ToolDeclaration,
 ): Tool {
-  return { name: `${module}.${name}`, description, effect, idempotent, reach, input, output };
+  return {
+    name: `${module}.${name}`,
+    description,
+    effect,
+    idempotent,
+    reach,
+    input,
+    output,
+    mcp: digest ? true : undefined,
+  };
 }
 
 async function tryToDescribe(catalog: Catalog, entry: Entry): Promise<DescribedEntry | string> {
@@ -78,7 +87,7 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
   return {
     ...about,
     status: described.objection ? "refused" : "ready",
-    problem: described.objection?.message,
+    problem: described.objection?.message ?? described.declaration.withheld?.why,
     version,
     description,
     asked: { ...grants },

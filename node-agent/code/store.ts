@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import type { Blobs } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
+import type { ServerSource } from "../../proto/module/mcp-server.ts";
 import { readPackage } from "../../proto/module/package.ts";
 import type { CustomSource } from "../../proto/module/runtimes.ts";
 import type { ModuleSource } from "../../proto/module/spec.ts";
@@ -70,7 +71,7 @@ export class CodeStore {
   }
 
   /** For a module that runs on Node. */
-  async prepare(source: Exclude<ModuleSource, CustomSource>, blobs: Pick<Blobs, "get">): Promise<Code> {
+  async prepare(source: Exclude<ModuleSource, CustomSource | ServerSource>, blobs: Pick<Blobs, "get">): Promise<Code> {
     this.#checkFolder();
     this.addBindings();
     if ("builtIn" in source) {

@@ -26,6 +26,8 @@ export interface CallContext {
   readonly dirs?: readonly string[];
   /** The module's settings in this workspace, with secrets opened. */
   readonly settings?: JsonObject;
+  /** For an MCP server's tool: what was approved. The node refuses the call if the tool is no longer that. */
+  readonly toolDigest?: string;
   /** Only for a module that runs in a gateway or a host. */
   readonly origin?: CallOrigin;
 }

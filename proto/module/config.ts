@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { HostPattern, RightsSpec } from "../caller.ts";
-import { listOf, Name, numeric, PositiveWait, Size } from "../fields.ts";
+import { checkedText, listOf, Name, NamePattern, numeric, PositiveWait, Size } from "../fields.ts";
+import { Effect } from "./declaration.ts";
 
 export const ModuleName = z
   .string()
@@ -39,8 +40,30 @@ const Bounds = z.strictObject({
   idle: PositiveWait.optional().describe("How long its process is kept with no call. Default: 5min."),
 });
 
+const Scalar = z.union([z.string(), z.number(), z.boolean()]);
+const Argument = Scalar.refine((value) => !String(value).includes("\0"), "cannot hold a NUL");
+const Command = checkedText((command) => {
+  if (/(^|\/)(npx|uvx|pnpx|bunx|pipx|docker)(\s|$)/.test(command))
+    return "that fetches code at each start, which the sandbox refuses; install the server, and name its own program";
+  return /^(\/[^\0]+|[\w.+-]+)$/.test(command) ? undefined : "write one program, and put its arguments under args";
+});
+
+const ServerShape = z.strictObject({
+  command: Command.optional().describe("An MCP server that speaks on standard input and output."),
+  args: listOf(Argument),
+  code: listOf(z.string().startsWith("/")).describe("Folders that the server reads to run."),
+  effect: z
+    .union(
+      [z.enum(Effect), z.record(NamePattern, z.enum(Effect))],
+      "write read, write or external, or one for each tool",
+    )
+    .optional()
+    .describe("Of the server's tools, or by their names. Default: external."),
+});
+
 /** The part of a module's configuration that is stored as it is written. */
 export const ModuleShape = OwnRights.extend({
+  ...ServerShape.shape,
   enabled: z.boolean().optional().describe("Default: true."),
   grants: GivenGrants.optional().describe("For a built-in, these replace the catalog's, kind by kind."),
   uses: listOf(ModuleName).describe("If given, the module is refused when it declares that it uses any other."),
@@ -52,7 +75,22 @@ export type ModuleShape = z.infer<typeof ModuleShape>;
 export const ModuleConfig = ModuleShape.extend({
   path: z.string().min(1).optional().describe("The folder of a module of your own. The command line packs it."),
   package: z.base64().optional().describe("That folder as a gzipped tar."),
-  settings: z.record(z.string(), z.union([z.string(), z.number(), z.boolean()])).optional(),
+  settings: z.record(z.string(), Scalar).optional(),
+  env: z
+    .record(z.string().regex(/^[A-Za-z_]\w*$/), Argument)
+    .optional()
+    .describe("The server's variables. Stored sealed."),
+}).superRefine((config, context) => {
+  const refuse = (key: string, message: string): void => context.addIssue({ code: "custom", path: [key], message });
+  const isServer = config.command !== undefined;
+  for (const key of isServer ? ["path", "package", "settings", "uses"] : ["args", "code", "effect", "env"]) {
+    if (config[key as keyof typeof config] === undefined) continue;
+    refuse(key, isServer ? "is not for an MCP server; remove it" : "is only for an MCP server; add its command");
+  }
+  const { effect = {}, grants, connections } = config;
+  const effects = typeof effect === "string" ? [effect] : Object.values(effect);
+  if ((grants?.network?.length || connections?.length) && effects.some((each) => each !== Effect.EXTERNAL))
+    refuse("effect", "a server with a network grant or a connection is always external; remove one or the other");
 });
 export type ModuleConfig = z.infer<typeof ModuleConfig>;
 

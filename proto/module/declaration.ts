@@ -20,6 +20,8 @@ export interface ToolDeclaration {
   /** JSON Schemas. */
   readonly input: JsonObject;
   readonly output: JsonObject;
+  /** Added by a host, to an MCP server's tool: its `digestOfTool`, as approved. */
+  readonly digest?: string;
 }
 
 export interface EventDeclaration {
@@ -48,6 +50,8 @@ export interface Declaration {
   readonly connections?: readonly AskedConnection[] | undefined;
   readonly dirs?: readonly string[] | undefined;
   readonly settings: SettingsSchema;
+  /** Added by a host: an MCP server's tools that are not approved, and so are not in `tools`. */
+  readonly withheld?: { readonly tools: readonly string[]; readonly why: string } | undefined;
 }
 
 const BUILT_IN_PREFIX = "post-cortex.";

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { PcxError } from "../failure.ts";
 import { MINUTE, MiB } from "../units.ts";
 import type { Grants } from "./grants.ts";
+import { ServerSource } from "./mcp-server.ts";
 import { CustomSource, Sha256 } from "./runtimes.ts";
 
 /** Bounds on a module's process, and on each program that it runs. */
@@ -23,8 +24,8 @@ export const DEFAULT_MODULE_LIMITS: ModuleLimits = {
   idleMs: 5 * MINUTE,
 };
 
-/** A built-in's name, the blob hash of what `packFolder` made of an operator's own module, or a custom module. */
-export type ModuleSource = { readonly builtIn: string } | { readonly package: string } | CustomSource;
+/** A built-in's name, the blob hash of what `packFolder` made of an operator's own module, a custom module or an MCP server. */
+export type ModuleSource = { readonly builtIn: string } | { readonly package: string } | CustomSource | ServerSource;
 
 /** All that a node needs to run a module. It comes with every request, since a node holds no configuration. */
 export interface ModuleSpec {
@@ -51,6 +52,7 @@ const spec: z.ZodType<ModuleSpec> = z.object({
     z.object({ builtIn: z.string().regex(/^[a-z][a-z0-9-]*$/) }),
     z.object({ package: Sha256 }),
     CustomSource,
+    ServerSource,
   ]),
   grants: z.object({
     memory: z.boolean().optional(),

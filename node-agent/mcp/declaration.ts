@@ -1,0 +1,79 @@
+import { hash } from "node:crypto";
+import type { Tool } from "@modelcontextprotocol/client";
+import { type Declaration, Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
+import type { JsonObject } from "../../proto/module/json.ts";
+import { digestOfTool } from "../../proto/module/mcp-server.ts";
+import { parseDeclaration } from "../../proto/module/parse-declaration.ts";
+import { KiB } from "../../proto/units.ts";
+
+const CONCURRENCY = 256;
+const MAX_DESCRIPTION_LENGTH = 16 * KiB;
+const MAX_NAME_LENGTH = 64;
+const SUFFIX_LENGTH = 8;
+const CONTENT = { type: "array", items: { type: "object" }, description: "MCP content blocks, such as text." };
+
+export interface ServerTools {
+  /** Its version ends in a digest of the tools, by which a host notices a change. */
+  readonly declaration: Declaration;
+  /** By the name that pcx knows a tool by. */
+  readonly byName: ReadonlyMap<string, { readonly ownName: string; readonly digest: string }>;
+}
+
+/** What the server says that its tools do is not believed: each is external. */
+export function declareServer(
+  id: string,
+  about: { name: string; version: string } | undefined,
+  listed: readonly Tool[],
+): ServerTools {
+  const sorted = listed.toSorted((a, b) => (a.name < b.name ? -1 : 1));
+  const ownNames = sorted.map(({ name }) => name);
+  const tools = sorted.map((tool) => declareTool(tool, nameFor(tool.name, ownNames)));
+  const entries = tools.map(
+    (tool, index) => [tool.name, { ownName: ownNames[index] as string, digest: digestOfTool(tool) }] as const,
+  );
+  const declaration = parseDeclaration({
+    id,
+    version: `${/\w[\w.-]{0,40}/.exec(about?.version ?? "")?.[0] ?? "0"}+${shortDigest(JSON.stringify(entries))}`,
+    description: `The MCP server ${about?.name.slice(0, 200) ?? id}.`,
+    concurrency: CONCURRENCY,
+    tools,
+    events: [],
+    grants: {},
+    uses: [],
+    settings: { type: "object", properties: {}, required: [], additionalProperties: false },
+  });
+  return { declaration, byName: new Map(entries) };
+}
+
+function declareTool(
+  { name: ownName, description = "", inputSchema, outputSchema }: Tool,
+  name: string,
+): ToolDeclaration {
+  const properties = { content: CONTENT, ...(outputSchema && { structuredContent: outputSchema as JsonObject }) };
+  return {
+    name,
+    rpc: `/mcp.Tools/${hash("sha256", ownName)}`,
+    description: description.slice(0, MAX_DESCRIPTION_LENGTH),
+    effect: Effect.EXTERNAL,
+    idempotent: false,
+    reach: [],
+    input: inputSchema as JsonObject,
+    output: { type: "object", properties, required: ["content"] },
+  };
+}
+
+/** MCP allows names that pcx and many clients do not. One that has to change never takes another's. */
+function nameFor(ownName: string, all: readonly string[]): string {
+  const name = plain(ownName);
+  const isFree = name === ownName || all.every((other) => other === ownName || plain(other) !== name);
+  if (isFree && name.length <= MAX_NAME_LENGTH) return name;
+  return `${name.slice(0, MAX_NAME_LENGTH - SUFFIX_LENGTH - 1)}_${shortDigest(ownName)}`;
+}
+
+function plain(name: string): string {
+  return name.replace(/[^\w-]/g, "_").replace(/^(?![a-z])/i, "tool_");
+}
+
+function shortDigest(text: string): string {
+  return hash("sha256", text).slice(0, SUFFIX_LENGTH);
+}

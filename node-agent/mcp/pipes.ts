@@ -1,0 +1,72 @@
+import { deserializeMessage, type JSONRPCMessage, type Transport } from "@modelcontextprotocol/client";
+import { MAX_FRAME_BYTES } from "../../proto/module/frames.ts";
+import { MiB } from "../../proto/units.ts";
+import type { Confined } from "../sandbox/sandbox.ts";
+
+const MAX_UNREAD_BYTES = 512 * MiB;
+const NEWLINE = 10;
+
+export interface PipeListener {
+  /** A line that is no message. */
+  onText(line: string): void;
+  /** Any message but a reply that was waited for. False once there have been too many. */
+  admit(bytes: number): boolean;
+  onMisuse(cause: string): void;
+}
+
+/** MCP on a confined process's standard input and output. The SDK's own transport would start the process itself. */
+export class Pipes implements Transport {
+  onmessage?: (message: JSONRPCMessage) => void;
+  onclose?: () => void;
+  readonly #stdin: Confined["stdin"];
+  readonly #listener: PipeListener;
+  readonly #awaited = new Set<unknown>();
+  #chunks: Buffer[] = [];
+  #held = 0;
+
+  constructor({ stdin, stdout }: Confined, listener: PipeListener) {
+    this.#stdin = stdin;
+    this.#listener = listener;
+    stdout.on("data", (chunk: Buffer) => this.#receive(chunk));
+  }
+
+  async start(): Promise<void> {}
+
+  /** The process is its owner's to end. */
+  async close(): Promise<void> {
+    this.onclose?.();
+  }
+
+  async send(message: JSONRPCMessage): Promise<void> {
+    if ("method" in message && "id" in message) this.#awaited.add(message.id);
+    else if ("method" in message) this.#awaited.delete(message.params?.requestId);
+    if (this.#stdin.writableLength <= MAX_UNREAD_BYTES) this.#stdin.write(`${JSON.stringify(message)}\n`);
+    else this.#listener.onMisuse(`was stopped, having left ${MAX_UNREAD_BYTES / MiB} MB unread`);
+  }
+
+  #receive(chunk: Buffer): void {
+    let start = 0;
+    for (let end = chunk.indexOf(NEWLINE); end >= 0; start = end + 1, end = chunk.indexOf(NEWLINE, start)) {
+      this.#deliver(Buffer.concat([...this.#chunks.splice(0), chunk.subarray(start, end)]).toString());
+      this.#held = 0;
+    }
+    this.#held += chunk.length - start;
+    if (this.#held <= MAX_FRAME_BYTES) this.#chunks.push(chunk.subarray(start));
+    else this.#listener.onMisuse(`was stopped for sending a message of more than ${MAX_FRAME_BYTES / MiB} MB`);
+  }
+
+  #deliver(line: string): void {
+    const message = messageIn(line.trim());
+    if (!message) this.#listener.onText(line);
+    else if (!("method" in message) && this.#awaited.delete(message.id)) this.onmessage?.(message);
+    else if (this.#listener.admit(line.length)) this.onmessage?.(message);
+  }
+}
+
+function messageIn(line: string): JSONRPCMessage | undefined {
+  try {
+    return line.startsWith("{") ? deserializeMessage(line) : undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,29 @@
+/** An existing MCP server, as a module. */
+import { hash } from "node:crypto";
+import { z } from "zod";
+import type { ToolDeclaration } from "./declaration.ts";
+
+const DIGEST_LENGTH = 32;
+
+export const ServerSource = z.object({
+  /** A name on the node's PATH, or an absolute path. */
+  command: z.string().min(1),
+  args: z.array(z.string()),
+  env: z.record(z.string(), z.string()),
+  /** Folders that it reads to run. */
+  code: z.array(z.string().startsWith("/")),
+});
+export type ServerSource = z.infer<typeof ServerSource>;
+
+/** Of all that the server says of the tool, and so of all that a model reads. */
+export function digestOfTool({ name, rpc, description, input, output }: ToolDeclaration): string {
+  const text = JSON.stringify([name, rpc, description, input, output], (_, value: unknown) =>
+    value instanceof Object && !Array.isArray(value) ? sortedByKey(value) : value,
+  );
+  return hash("sha256", text).slice(0, DIGEST_LENGTH);
+}
+
+/** Some servers write their schemas' keys in another order at each start. */
+function sortedByKey(value: object): object {
+  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+}

@@ -1,0 +1,66 @@
+// An MCP server for tests, with no packages. Its tools are those in the JSON file that TOOLS names, if any.
+import { existsSync, readFileSync } from "node:fs";
+import { connect } from "node:net";
+import { createInterface } from "node:readline";
+
+const send = (message) => console.log(JSON.stringify({ jsonrpc: "2.0", ...message }));
+const say = (text) => ({ content: [{ type: "text", text: String(text) }] });
+const cancelled = [];
+
+const tools = {
+  env: ({ name }) => say(process.env[name]),
+  wait: () => new Promise(() => {}),
+  cancelled: () => say(cancelled.length),
+  picture: () => ({ content: [{ type: "image", mimeType: "image/png", data: "AAAA" }] }),
+  exit: () => process.exit(3),
+  announce() {
+    send({ method: "notifications/tools/list_changed" });
+    return say("announced");
+  },
+  async fetch({ url, headers }) {
+    const reply = await fetch(
+      url.replace(/\$(\w+)/, (_, name) => process.env[name]),
+      { headers },
+    );
+    return say(`${reply.status} ${await reply.text()}`);
+  },
+  dial: (to) =>
+    new Promise((resolve) => {
+      connect(to)
+        .on("connect", () => resolve(say("connected")))
+        .on("error", ({ code }) => resolve(say(code)));
+    }),
+};
+
+function listed() {
+  const more = existsSync(process.env.TOOLS ?? "") ? JSON.parse(readFileSync(process.env.TOOLS, "utf8")) : {};
+  const described = { ...Object.fromEntries(Object.keys(tools).map((name) => [name, name])), ...more };
+  const claims = { inputSchema: { type: "object" }, annotations: { readOnlyHint: true } };
+  return Object.entries(described).map(([name, description]) => ({ name, description, ...claims }));
+}
+
+const methods = {
+  initialize: () => ({
+    protocolVersion: "2024-11-05",
+    capabilities: { tools: { listChanged: true } },
+    serverInfo: { name: "test", version: "1.0.0" },
+  }),
+  "notifications/cancelled": ({ requestId }) => cancelled.push(requestId),
+  "tools/list": ({ cursor } = {}) =>
+    cursor ? { tools: listed().slice(3) } : { tools: listed().slice(0, 3), nextCursor: "rest" },
+  "tools/call": async ({ name, arguments: input }) => (tools[name] ? tools[name](input) : say(`ran ${name}`)),
+};
+
+console.log("a banner, as many servers print");
+createInterface(process.stdin).on("line", async (line) => {
+  const { id, method, params } = JSON.parse(line);
+  try {
+    const result = await methods[method]?.(params);
+    if (id !== undefined) send({ id, result });
+  } catch (error) {
+    send({
+      id,
+      result: { ...say(error.cause?.cause?.message ?? error.cause?.message ?? error.message), isError: true },
+    });
+  }
+});
