@@ -3,7 +3,10 @@ import type { TrafficRecord } from "../proto/traffic.ts";
 import { SECOND } from "../proto/units.ts";
 
 interface Tally {
-  readonly labels: Record<string, string>;
+  readonly verdict: string;
+  /** Its first digit. */
+  readonly status: number;
+  readonly code: string;
   requests: number;
 }
 
@@ -12,8 +15,9 @@ export class GatewayMetrics {
   total = 0;
   readonly #unidentified: Counter;
   readonly #latency: Histogram;
-  // prom-client sorts and checks labels on every call, so requests are summed here and handed over at each scrape.
-  readonly #tallies = new Map<string, Tally>();
+  // prom-client sorts and checks labels on every call, so requests are summed here, by workspace and connection, and
+  // handed over at each scrape.
+  readonly #tallies = new Map<string, Map<string, Tally[]>>();
   readonly #bytes = { request: 0, reply: 0 };
 
   constructor(registry: Registry, openRequests: () => number) {
@@ -24,7 +28,13 @@ export class GatewayMetrics {
       labelNames: ["workspace", "connection", "verdict", "status", "code"],
       registers,
       collect: () => {
-        for (const tally of this.#tallies.values()) requests.inc(tally.labels, tally.requests);
+        for (const [workspace, byConnection] of this.#tallies) {
+          for (const [connection, tallies] of byConnection) {
+            for (const { verdict, status, code, requests: count } of tallies) {
+              requests.inc({ workspace, connection, verdict, status: `${status}xx`, code }, count);
+            }
+          }
+        }
         this.#tallies.clear();
       },
     });
@@ -69,11 +79,13 @@ export class GatewayMetrics {
     // A caller can make up connection names without end; only one that led to a host is a label.
     const connection = record.host === undefined ? "" : (record.connection ?? "");
     const { workspace, verdict, code = "" } = record;
-    const status = `${Math.trunc(record.status / 100)}xx`;
-    const key = `${workspace}/${connection}/${verdict}/${status}/${code}`;
-    const tally = this.#tallies.get(key);
+    const status = Math.trunc(record.status / 100);
+    const byConnection = this.#tallies.get(workspace) ?? new Map<string, Tally[]>();
+    const tallies = byConnection.get(connection) ?? [];
+    const tally = tallies.find((some) => some.status === status && some.verdict === verdict && some.code === code);
     if (tally) tally.requests++;
-    else this.#tallies.set(key, { labels: { workspace, connection, verdict, status, code }, requests: 1 });
+    else
+      this.#tallies.set(workspace, byConnection.set(connection, [...tallies, { verdict, status, code, requests: 1 }]));
   }
 
   countUnidentified(code: string): void {

@@ -22,7 +22,7 @@ const program = new Command("npm run bench --")
   .description("Measure pcx against its targets. The exit status is 1 unless all are met.")
   .addArgument(new Argument("[suites...]", "default: all").choices(Object.keys(SUITES)))
   .option("--rounds <count>", "turns that each contender gets", count, 5)
-  .option("--seconds <count>", "the length of a turn", count, 3)
+  .option("--seconds <count>", "the length of a turn", count, 5)
   .parse();
 const { rounds, seconds } = program.opts<{ rounds: number; seconds: number }>();
 if (process.platform !== "linux") program.error("The comparison needs Linux. Elsewhere, use pcx bench.");

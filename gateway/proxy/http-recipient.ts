@@ -77,6 +77,7 @@ function onCloseBeforeTurn(response: ServerResponse, leave: () => void): void {
 
 /** A caller on the gateway's listener. */
 export class HttpRecipient implements Recipient {
+  static readonly #ending: HttpRecipient[] = [];
   readonly requestId = newRequestId();
   readonly #response: ServerResponse;
   readonly #listener: { readonly draining: boolean };
@@ -119,8 +120,12 @@ export class HttpRecipient implements Recipient {
 
   end(trailers: RawHeaders): void {
     if (trailers.length > 0) this.#response.addTrailers(pairsOf(trailers));
-    // Under load, sending a turn's replies together is cheaper than sending each as it is read.
-    setImmediate(() => this.#response.end(this.#lastChunk));
+    if (HttpRecipient.#ending.push(this) === 1) setImmediate(HttpRecipient.#endAll);
+  }
+
+  /** Under load, sending a turn's replies together is cheaper than sending each as it is read. */
+  static #endAll(): void {
+    for (const recipient of HttpRecipient.#ending.splice(0)) recipient.#response.end(recipient.#lastChunk);
   }
 
   refuse(fault: Fault, status = statusOf(fault.code)): void {

@@ -14,6 +14,8 @@ import { SocketRecipient } from "./socket-recipient.ts";
 const MAX_HEADER_BYTES = 32 * KiB;
 const MAX_SOCKETS = 100_000;
 const BACKLOG = 4096;
+/** Above the usual load balancers' idle times, so that they close first. */
+const SWEEP_IDLE_EVERY_MS = 620 * SECOND;
 /** While draining, a kept-alive socket gets this long to bring a request that was already on its way. */
 const IDLE_GRACE_MS = 250;
 
@@ -42,8 +44,8 @@ const SERVER_OPTIONS: ServerOptions = {
   requestTimeout: 0,
   headersTimeout: 30 * SECOND,
   connectionsCheckingInterval: 5 * SECOND,
-  // Above the usual load balancers' idle times, so that they close first.
-  keepAliveTimeout: 620 * SECOND,
+  // Node would set and clear a timer for every request. One sweep closes idle sockets instead.
+  keepAliveTimeout: 0,
   keepAlive: true,
   keepAliveInitialDelay: 60 * SECOND,
   highWaterMark: 64 * KiB,
@@ -69,6 +71,7 @@ export class Listener {
   readonly #server: http.Server | https.Server;
   /** Those that carry HTTP: a tunnel's or a WebSocket's belongs to its exchange. */
   readonly #sockets = new Set<Socket>();
+  readonly #bytesAtLastSweep = new WeakMap<Socket, number>();
 
   constructor(parts: ListenerParts) {
     this.#parts = parts;
@@ -89,7 +92,8 @@ export class Listener {
       this.#sockets.add(socket.once("close", () => this.#sockets.delete(socket))),
     );
     server.on("connect", this.#onSocket).on("upgrade", this.#onSocket).on("clientError", this.#onMalformed);
-    this.#server = server;
+    const sweeper = setInterval(() => this.#closeIdle(), SWEEP_IDLE_EVERY_MS).unref();
+    this.#server = server.once("close", () => clearInterval(sweeper));
   }
 
   async listen({ host, port }: Endpoint): Promise<Endpoint> {
@@ -118,6 +122,14 @@ export class Listener {
 
   closeSockets(): void {
     this.#server.closeAllConnections();
+  }
+
+  #closeIdle(): void {
+    for (const socket of this.#sockets) {
+      const bytes = socket.bytesRead + socket.bytesWritten;
+      if (this.#bytesAtLastSweep.get(socket) === bytes && !replyOn(socket)) socket.destroy();
+      this.#bytesAtLastSweep.set(socket, bytes);
+    }
   }
 
   #onRequest(request: IncomingMessage, response: ServerResponse, invite?: () => void): void {
