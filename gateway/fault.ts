@@ -10,6 +10,16 @@ export interface Fault extends Failure {
   readonly retryAfterSeconds?: number;
 }
 
+/** A fault on its way through promises. */
+export class FaultError extends PcxError {
+  readonly fault: Fault;
+
+  constructor(fault: Fault) {
+    super(fault.code, fault.detail);
+    this.fault = fault;
+  }
+}
+
 export function denied(rule: string, why: string): Fault {
   return { code: "denied", rule, detail: `denied: ${why}` };
 }
@@ -20,6 +30,7 @@ export function invalid(detail: string): Fault {
 
 /** Reads an error that was met on the way to `host`. */
 export function faultOf(error: unknown, host: string): Fault {
+  if (error instanceof FaultError) return error.fault;
   if (error instanceof PcxError) return failureOf(error);
   if (error instanceof GuardError) {
     const { code, message, reason, address, addresses } = error;

@@ -15,9 +15,12 @@ import { decodeQuestion } from "../proto/gateway-request.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { parseDuration, SECOND } from "../proto/units.ts";
+import { Credentials } from "./credentials/credentials.ts";
+import { TokenStore } from "./credentials/token-store.ts";
 import { Exchanges } from "./exchanges.ts";
 import { explain } from "./explain.ts";
 import type { Fault } from "./fault.ts";
+import { Breakers } from "./limits/breakers.ts";
 import { fleetSizeIn } from "./limits/fleet-size.ts";
 import { Gates } from "./limits/gates.ts";
 import { Shares } from "./limits/shares.ts";
@@ -30,6 +33,7 @@ import { Listener } from "./proxy/listener.ts";
 import { ProxyHandler } from "./proxy/proxy.ts";
 import { type GatewayModules, toolHandler } from "./tools/serve-tools.ts";
 import { ToolTraffic } from "./tools/tool-traffic.ts";
+import { Troubles } from "./troubles.ts";
 
 const STOPPING: Fault = { code: "unavailable", detail: "this gateway is stopping; send the request again" };
 
@@ -59,6 +63,8 @@ export class Gateway {
   readonly #exchanges: Exchanges;
   readonly #shares: Shares;
   readonly #outbound: Outbound;
+  readonly #credentials: Credentials;
+  readonly #troubles = new Troubles();
   readonly #stops: Stop[] = [];
   #settings: Settings;
   #maxStaleMs = 0;
@@ -69,17 +75,24 @@ export class Gateway {
     const { name, folder, mesh, replica, outbox, keyring, registry, log } = parts;
     this.#parts = parts;
     this.#settings = settings;
-    this.guard = createGuard({ dns: settings.dns });
+    this.guard = createGuard({ dns: settings.dns, parentProxy: settings.parentProxy });
     this.#denyFile = new DenyFile(parts.denyFile, log, () => this.#endWithdrawn());
     this.#policy = new Policy(replica, keyring, this.#denyFile);
     this.#metrics = new GatewayMetrics(registry, () => this.#exchanges.open.size);
     this.#exchanges = new Exchanges(name, outbox, this.#metrics);
     this.#shares = new Shares(name, mesh.broadcast, fleetSizeIn(join(folder, "fleet-size")));
-    this.#outbound = new Outbound(this.guard, new Gates(this.#shares));
+    this.#credentials = new Credentials({
+      store: new TokenStore(mesh.state, replica, keyring),
+      exchanges: this.#exchanges,
+      troubles: this.#troubles,
+      send: (exchange, permit, request) => this.#outbound.send(exchange, permit, request),
+    });
+    this.#outbound = new Outbound(this.guard, new Gates(this.#shares), new Breakers(this.#troubles), this.#credentials);
     this.#stops.push(
       forbidFleet(this.guard, parts.fleet),
       replica.onChange((keys) => {
         this.#policy.forget(keys);
+        this.#troubles.forget(keys);
         this.#endWithdrawn();
       }),
     );
@@ -91,7 +104,7 @@ export class Gateway {
   }
 
   get warnings(): string[] {
-    return this.#denyFile.warnings;
+    return [...this.#denyFile.warnings, ...this.#troubles.warnings];
   }
 
   configure(settings: Settings): void {
@@ -159,7 +172,9 @@ export class Gateway {
   /** Takes no new sockets, lets open requests finish for up to `drain`, and then ends the rest. */
   async drain(): Promise<void> {
     this.#stopServingHosts?.();
-    const drained = Promise.all([this.#listener?.drain()]).then(() => this.#exchanges.whenIdle());
+    const drained = Promise.all([this.#listener?.drain()])
+      .then(() => this.#exchanges.whenIdle())
+      .then(() => this.#credentials.whenIdle());
     await waitAtMost(parseDuration(this.#settings.drain) as number, drained);
     for (const exchange of this.#exchanges.open) exchange.fail(STOPPING);
     await waitAtMost(SECOND, drained);

@@ -35,6 +35,7 @@ import { Modules } from "./modules/modules.ts";
 import { Principals } from "./principal.ts";
 import { sweepSecrets } from "./store/secrets.ts";
 import { Store } from "./store/store.ts";
+import { tendTokens } from "./store/tokens.ts";
 
 const FILE_AUTHOR = "pcx.yaml";
 
@@ -80,7 +81,8 @@ export class Host {
       failing: "cannot delete unused secrets and packages",
       recovered: "unused secrets and packages are deleted again",
     });
-    const sweep = (): Promise<unknown> => Promise.all([sweepSecrets(mesh, replica), sweepBlobs(mesh, this.#store)]);
+    const sweep = (): Promise<unknown> =>
+      Promise.all([sweepSecrets(mesh, replica), sweepBlobs(mesh, this.#store), tendTokens(mesh.state, this.#store)]);
     const sweeper = setInterval(() => sweep().then(sweeping.passed, sweeping.failed), HOUR).unref();
     this.#stops = [
       replica.onChange(() => this.#principals.directory.forget()),

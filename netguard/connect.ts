@@ -7,7 +7,7 @@ const MAX_PARALLEL_ATTEMPTS = 8;
 // Well under the four to six minutes after which cloud NATs forget a silent connection.
 const KEEP_ALIVE_MS = 30_000;
 
-interface Route {
+export interface Route {
   readonly host: string;
   readonly port: number;
   /** IP literals only: Node would look a name up again, unchecked. */

@@ -4,6 +4,7 @@ import { kindOf } from "./classify.ts";
 import { connectToFirst } from "./connect.ts";
 import { GuardError } from "./error.ts";
 import { createOwnListeners, type Endpoint } from "./own-listeners.ts";
+import { createParentProxy, endingAt, type ParentProxyOptions } from "./parent-proxy.ts";
 import { contains, type Range } from "./ranges.ts";
 import { createResolver, type DnsOptions } from "./resolver.ts";
 import { createHandshake, type TlsOptions } from "./tls.ts";
@@ -42,10 +43,13 @@ export interface Guard {
   close(): void;
 }
 
-export function createGuard(options: { dns?: DnsOptions } = {}): Guard {
+export function createGuard(options: { dns?: DnsOptions; parentProxy?: ParentProxyOptions } = {}): Guard {
   const resolver = createResolver(options.dns);
   const ownListeners = createOwnListeners(resolver);
   const handshake = createHandshake();
+  const parent = options.parentProxy && createParentProxy(options.parentProxy, resolver, handshake);
+  // Whoever could talk to it could have it reach what the guard would not.
+  if (parent) ownListeners.replace("parent-proxy", [parent]);
   const dialsUnderWay = new Set<() => void>();
   let closed = false;
 
@@ -94,12 +98,17 @@ export function createGuard(options: { dns?: DnsOptions } = {}): Guard {
       const verdict = await unlessAborted(check(target), stop.signal);
       if (!verdict.allow) throw new GuardError("denied", verdict.detail, { host, ...verdict });
       addresses = verdict.addresses;
-      step = `connecting to ${host} on port ${port}`;
-      const socket = await connectToFirst({ host, port, addresses, allowHalfOpen }, stop.signal);
+      const proxy = parent?.carries(addresses) ? parent : undefined;
+      step = `connecting to ${host} on port ${port}${proxy ? " through the parent proxy" : ""}`;
+      const route = { host, port, addresses, allowHalfOpen };
+      const socket = await (proxy
+        ? unlessAborted(proxy.tunnel(route, stop.signal), stop.signal)
+        : connectToFirst(route, stop.signal));
       if (!tls) return socket;
       address = socket.remoteAddress;
       step = `the TLS handshake with ${host} on port ${port}`;
-      return await handshake(socket, { host, port, addresses }, tls, stop.signal);
+      const secured = await handshake(socket, route, tls, stop.signal);
+      return proxy ? endingAt(secured, address) : secured;
     } finally {
       clearTimeout(timer);
       signal?.removeEventListener("abort", onAbort);

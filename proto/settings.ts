@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { z } from "zod";
-import { BaseUrl, checkedText, Duration, keyword, numeric, Size, Wait } from "./fields.ts";
+import { AddressRange, BaseUrl, checkedText, Duration, keyword, listOf, numeric, Size, Wait } from "./fields.ts";
 import { type Endpoint, parseEndpoint } from "./http.ts";
 
 const ENDPOINT_FORM = "an address and a port, such as 127.0.0.1:7400";
@@ -21,6 +21,18 @@ const Dns = z
     path: ["servers"],
     error: "the system's resolver chooses its own servers; keep one of the two settings",
   });
+
+const ParentProxy = z.strictObject({
+  url: checkedText((text) =>
+    URL.canParse(text) && /^https?:\/\/[^/?#@]+\/?$/i.test(text)
+      ? undefined
+      : "write http://HOST:PORT or https://HOST:PORT, with any user and password under keys of those names",
+  ),
+  user: z.string().optional(),
+  password: z.string().optional(),
+  ca: z.string().optional(),
+  direct: listOf(AddressRange),
+});
 
 const Path = z.string().min(1);
 const TlsFiles = z.strictObject({ cert: Path, key: Path });
@@ -57,6 +69,7 @@ export const Settings = z.strictObject({
   metrics: ListenAddress.optional(),
   publicUrl: BaseUrl.transform((url) => new URL(url).href.replace(/\/$/, "")).optional(),
   dns: Dns.optional(),
+  parentProxy: ParentProxy.optional(),
   tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
   nats: Nats.prefault({}),
   log: Log.prefault({}),

@@ -10,7 +10,7 @@ import { openLog, type ProcessLog } from "./log.ts";
 const SETTLE_MS = 100;
 const MAX_WATCHED_FILES = 1000;
 const SILENT_WAIT_MS = 2 * SECOND;
-const NEED_RESTART = ["listen", "admin", "metrics", "dns", "nats", "denyFile"] as const;
+const NEED_RESTART = ["listen", "admin", "metrics", "dns", "parentProxy", "nats", "denyFile"] as const;
 
 /** One long-running process: its log, its current settings, and all that must be stopped when it ends. */
 export class Life {

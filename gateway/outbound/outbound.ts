@@ -1,20 +1,26 @@
 import type { Socket } from "node:net";
 import type { Guard } from "../../netguard/guard.ts";
+import type { Credentials } from "../credentials/credentials.ts";
 import type { Exchange } from "../exchange.ts";
 import { faultOf } from "../fault.ts";
+import type { Breakers } from "../limits/breakers.ts";
 import type { Gates } from "../limits/gates.ts";
 import { Pass } from "../limits/pass.ts";
 import type { Decision, Permit } from "../policy/decision.ts";
 import { dial, Pools } from "./pool.ts";
-import { type OutboundRequest, Sending } from "./sending.ts";
+import { type OutboundRequest, type Send, Sending } from "./sending.ts";
 
 /** The one way out: a decision, then limits, then a socket that the guard has dialled. */
 export class Outbound {
   readonly #guard: Guard;
   readonly #pools: Pools;
   readonly #gates: Gates;
+  readonly #breakers: Breakers;
+  readonly #credentials: Credentials;
 
-  constructor(guard: Guard, gates: Gates) {
+  constructor(guard: Guard, gates: Gates, breakers: Breakers, credentials: Credentials) {
+    this.#breakers = breakers;
+    this.#credentials = credentials;
     this.#gates = gates;
     this.#guard = guard;
     this.#pools = new Pools(guard);
@@ -34,6 +40,11 @@ export class Outbound {
       record.verdict = "reported";
       record.detail = decision.wouldRefuse;
     }
+    const openCircuit = decision.connection?.document.breaker && this.#breakers.watch(decision.connection, exchange);
+    if (openCircuit) {
+      exchange.fail(openCircuit);
+      return;
+    }
     if (decision.bounds.length === 0) {
       proceed(decision);
       return;
@@ -50,8 +61,13 @@ export class Outbound {
   }
 
   send(exchange: Exchange, permit: Permit, request: OutboundRequest): void {
-    if (!exchange.finished) new Sending(this.#pools, exchange, permit, request).start();
+    if (permit.connection?.credential.varies) this.#credentials.authorize(exchange, permit, request, this.#sendAsItIs);
+    else this.#sendAsItIs(exchange, permit, request);
   }
+
+  readonly #sendAsItIs: Send = (exchange, permit, request) => {
+    if (!exchange.finished) new Sending(this.#pools, exchange, permit, request).start();
+  };
 
   /** A bare socket for a tunnel. Undefined if the exchange has ended instead. */
   async open(exchange: Exchange, { destination, timeouts }: Permit): Promise<Socket | undefined> {

@@ -55,6 +55,7 @@ export function holdsToken(text: string, token: string): boolean {
 /** The caller's end-to-end headers, less any that holds its `token`, and then the connection's own. */
 export function upstreamHeaders(received: RawHeaders, token: string | undefined, connection?: Connection): RawHeaders {
   const hopHeaders = hopHeadersNamedIn(headerValue(received, "connection"));
+  const scanned = connection?.masker ?? connection?.credential.varies;
   const headers: RawHeaders = [];
   for (let at = 0; at < received.length; at += 2) {
     const name = received[at] as string;
@@ -64,8 +65,8 @@ export function upstreamHeaders(received: RawHeaders, token: string | undefined,
     if (connection && (NEVER_SENT_WITH_CREDENTIAL.has(comparable) || connection.ownHeaders.has(comparable))) continue;
     if (token !== undefined && holdsToken(value, token)) continue;
     // Compression, in a body or in WebSocket frames, would hide an echoed credential from the scan.
-    if (connection?.masker && comparable === "sec-websocket-extensions") continue;
-    headers.push(name, connection?.masker && comparable === "accept-encoding" ? readableOffers(value) : value);
+    if (scanned && comparable === "sec-websocket-extensions") continue;
+    headers.push(name, scanned && comparable === "accept-encoding" ? readableOffers(value) : value);
   }
   headers.push("Via", "1.1 pcx");
   if (connection) headers.push(...connection.credential.headers);

@@ -21,8 +21,12 @@ export interface OutboundRequest {
   /** Changes the reply's headers in place, before they are masked. */
   readonly editReply?: ((headers: RawHeaders) => void) | undefined;
   /** Asks for a WebSocket, and takes the socket if the upstream agrees. */
-  readonly onWebSocket?: ((head: ReplyHead, socket: Duplex) => void) | undefined;
+  readonly onWebSocket?: ((head: ReplyHead, socket: Duplex, permit: Permit) => void) | undefined;
+  /** May take a reply in the exchange's place. */
+  readonly divert?: (status: number) => ReplySink | undefined;
 }
+
+export type Send = (exchange: Exchange, permit: Permit, request: OutboundRequest) => void;
 
 /** Sends one permitted request and feeds its reply to the exchange. These are undici's `dispatch` callbacks. */
 export class Sending implements Dispatcher.DispatchHandler {
@@ -76,14 +80,14 @@ export class Sending implements Dispatcher.DispatchHandler {
 
   onHeaders(status: number, fields: Buffer[], resume: () => void, statusText: string): boolean {
     if (status < 200) return true;
-    const { method, editReply } = this.#request;
+    const { method, editReply, divert } = this.#request;
     const received = textOf(fields);
     const head = replyHeadOf(method, status, statusText, received);
     if (head.length === undefined) this.#endsAtClose = headerValue(received, "transfer-encoding") === undefined;
     else this.#bytesDue = Number(head.length);
     editReply?.(head.headers);
     const masker = this.#permit.connection?.masker;
-    const sink = masker ? maskedReply(this.#exchange, masker, head) : this.#exchange;
+    const sink = divert?.(status) ?? (masker ? maskedReply(this.#exchange, masker, head) : this.#exchange);
     this.#sink = sink;
     this.#resume = resume;
     this.#exchange.expectProgress(this.#permit.timeouts.idleMs, "traffic");
@@ -116,7 +120,8 @@ export class Sending implements Dispatcher.DispatchHandler {
   }
 
   onUpgrade(status: number, fields: Buffer[] | string[] | null, socket: Duplex): void {
-    this.#request.onWebSocket?.(replyHeadOf("GET", status, "Switching Protocols", textOf(fields ?? [])), socket);
+    const head = replyHeadOf("GET", status, "Switching Protocols", textOf(fields ?? []));
+    this.#request.onWebSocket?.(head, socket, this.#permit);
   }
 
   onError(error: Error): void {

@@ -14,6 +14,8 @@ import { type Credential, credentialOf } from "./credential.ts";
 /** A connection's record, worked out once so that a request only has to look things up. */
 export interface Connection {
   readonly name: string;
+  readonly document: ConnectionDocument;
+  readonly secret: ConnectionSecret;
   readonly destination: Destination;
   /** The path of its URL as written, and without a final slash. */
   readonly ownPath: string;
@@ -40,6 +42,8 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
   const credential = credentialOf(secret);
   return {
     name,
+    document,
+    secret,
     destination: {
       ...endpointOf(url),
       granted: ranges.map(parseRange),

@@ -6,6 +6,8 @@ import type { RawHeaders } from "../raw-headers.ts";
 export interface Credential {
   readonly headers: RawHeaders;
   readonly query?: { readonly name: string; readonly pair: string };
+  /** A token or a signature is added as each request leaves. */
+  readonly varies?: true;
   /** What must never come back. */
   readonly secrets: readonly string[];
 }
@@ -43,19 +45,18 @@ function credentialOfAuth(auth: Auth | undefined): Credential {
       const pair = `${encodeURIComponent(auth.name)}=${encodeURIComponent(auth.token)}`;
       return { headers: [], query: { name: auth.name, pair }, secrets: [auth.token] };
     }
-    // These three are worked out as each request leaves.
     case "oauth2":
-      return { headers: [], secrets: [auth.clientSecret ?? "", auth.refreshToken ?? ""] };
+      return { headers: [], varies: true, secrets: [auth.clientSecret ?? "", auth.refreshToken ?? ""] };
     case "aws":
-      return { headers: [], secrets: [auth.secretAccessKey, auth.sessionToken ?? ""] };
+      return { headers: [], varies: true, secrets: [auth.secretAccessKey, auth.sessionToken ?? ""] };
     case "github-app":
-      return { headers: [], secrets: [] };
+      return { headers: [], varies: true, secrets: [] };
   }
 }
 
 export function credentialOf({ auth, headers = {} }: ConnectionSecret): Credential {
   const credential = credentialOfAuth(auth);
-  const authHeader = credential.headers[0]?.toLowerCase();
+  const authHeader = credential.varies ? "authorization" : credential.headers[0]?.toLowerCase();
   const fixed = Object.entries(headers).filter(([name]) => name.toLowerCase() !== authHeader);
   return {
     ...credential,

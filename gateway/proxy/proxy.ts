@@ -3,6 +3,7 @@ import type { Duplex } from "node:stream";
 import type { Logger } from "pino";
 import { failureOf, PcxError } from "../../proto/failure.ts";
 import { formatEndpoint } from "../../proto/http.ts";
+import { isForm, sendWithoutToken } from "../credentials/form-token.ts";
 import type { Exchange } from "../exchange.ts";
 import type { Exchanges } from "../exchanges.ts";
 import { type Fault, invalid } from "../fault.ts";
@@ -118,14 +119,7 @@ export class ProxyHandler {
       const gatewayBase = (): string => (this.#parts.publicUrl() ?? originSeenBy(request)) + prefix;
       const editReply = (headers: RawHeaders): void =>
         rewriteLinks(headers, { connection, upstreamPath: connection.basePath + path, gatewayBase });
-      this.#send(
-        visit,
-        exchange,
-        permit,
-        target,
-        upstreamHeaders(request.rawHeaders, key.token, connection),
-        editReply,
-      );
+      this.#send(visit, exchange, permit, target, key.token, editReply);
     });
   }
 
@@ -136,7 +130,7 @@ export class ProxyHandler {
     exchange.record.path = loggedPath(path, query);
     const decision = this.#parts.policy.senderOf(key.identity).toHost(origin);
     this.#parts.outbound.admit(exchange, unlessBarred(decision, bar), (permit) =>
-      this.#send(visit, exchange, permit, joinTarget(path, query), upstreamHeaders(request.rawHeaders, key.token)),
+      this.#send(visit, exchange, permit, joinTarget(path, query), key.token),
     );
   }
 
@@ -157,20 +151,25 @@ export class ProxyHandler {
     exchange: Exchange,
     permit: Permit,
     path: string,
-    headers: RawHeaders,
+    token: string,
     editReply?: OutboundRequest["editReply"],
   ): void {
     const { request, recipient } = visit;
     const { outbound } = this.#parts;
     const { method } = exchange.record;
+    const headers = upstreamHeaders(request.rawHeaders, token, permit.connection);
     const onWebSocket =
       recipient instanceof SocketRecipient
-        ? (head: ReplyHead, upstream: Duplex): void => joinWebSocket(exchange, permit, recipient, head, upstream)
+        ? (head: ReplyHead, upstream: Duplex, used: Permit): void =>
+            joinWebSocket(exchange, used, recipient, head, upstream)
         : undefined;
     visit.invite?.();
-    takeBody(request, exchange, (body) =>
-      outbound.send(exchange, permit, { method, path, headers, body, editReply, onWebSocket }),
-    );
+    takeBody(request, exchange, (body) => {
+      const leaving = { method, path, headers, body, editReply, onWebSocket };
+      if (body && isForm(request.headers["content-type"]))
+        sendWithoutToken(exchange, permit, leaving, token, (clean) => outbound.send(exchange, permit, clean));
+      else outbound.send(exchange, permit, leaving);
+    });
   }
 }
 

@@ -12,6 +12,7 @@ const RIGHTS = {
     "pcx.config.other": ["host"],
     "pcx.parts.other": ["host"],
     "pcx.state.secrets.kYQ": ["host"],
+    "pcx.state.tokens.kYQ": ["host", "gateway"],
     "pcx.state.memory.kYQ": ["host"],
     "pcx.blobs.other": ["host"],
     "pcx.hints.config": ["host"],

@@ -1,0 +1,59 @@
+import type { Keyring } from "../../access/keyring.ts";
+import { tokensBinding } from "../../access/obtained-tokens.ts";
+import type { State } from "../../mesh/mesh.ts";
+import type { Replica } from "../../mesh/replica.ts";
+import { Documents } from "../../proto/documents.ts";
+import { hasCode } from "../../proto/failure.ts";
+import type { Fault } from "../fault.ts";
+
+export interface AccessToken {
+  readonly value: string;
+  /** A hash of the auth that it was issued for: a token for another scope is not used. */
+  readonly terms: string;
+  readonly renewAt: number;
+  readonly usableUntil: number;
+}
+
+/** What the fleet shares about one connection's tokens. */
+export interface Kept {
+  readonly access?: AccessToken | undefined;
+  /** The latest, once the server has rotated the one in the configuration. */
+  readonly refreshToken?: string | undefined;
+  /** A gateway is asking for a token, and the others wait for it until then. */
+  readonly leasedUntil?: number | undefined;
+  /** How the last request ended, for those that waited. */
+  readonly fault?: Fault | undefined;
+}
+
+/** The one bucket that gateways write. Every value is sealed. */
+export class TokenStore {
+  readonly #state: State;
+  readonly #replica: Replica;
+  readonly #keyring: Keyring;
+
+  constructor(state: State, replica: Replica, keyring: Keyring) {
+    this.#state = state;
+    this.#replica = replica;
+    this.#keyring = keyring;
+  }
+
+  async read(key: string): Promise<{ kept: Kept; revision: number }> {
+    const stored = await this.#state.get("tokens", key);
+    const kept = stored ? (this.#keyring.open(tokensBinding(key), stored.value) as Kept) : {};
+    return { kept, revision: stored?.revision ?? 0 };
+  }
+
+  /** False if another has written since that revision. */
+  async write(key: string, kept: Kept, revision: number): Promise<boolean> {
+    // So that nothing is sealed with a key that a rotation has just retired.
+    await this.#replica.catchUp();
+    const keyId = new Documents(this.#replica).get("secrets-key")?.id ?? this.#keyring.newest;
+    try {
+      await this.#state.put("tokens", key, this.#keyring.seal(keyId, tokensBinding(key), kept), revision);
+      return true;
+    } catch (error) {
+      if (hasCode(error, "conflict")) return false;
+      throw error;
+    }
+  }
+}
