@@ -1,4 +1,4 @@
-import type { DocumentKind, DocumentsByKind } from "../proto/documents.ts";
+import type { DocumentKind, DocumentsByKind, Named } from "../proto/documents.ts";
 import { bindingOf } from "./connection-secret.ts";
 import { moduleBinding } from "./module-settings.ts";
 
@@ -8,5 +8,10 @@ export type SealedKind = { [K in DocumentKind]: "secret" extends keyof Documents
 /** What each kind's secret is sealed for. Rotating the key needs it to seal them again. */
 export const BINDING_BY_KIND: { readonly [K in SealedKind]: (document: DocumentsByKind[K]) => string } = {
   connection: bindingOf,
+  template: templateBinding,
   module: moduleBinding,
 };
+
+export function templateBinding({ workspace, name }: Named): string {
+  return `template ${workspace}/${name}`;
+}

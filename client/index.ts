@@ -3,6 +3,7 @@ import type { Approval, ApprovalQuery, Decision } from "../proto/approvals.ts";
 import type { Explanation, Question } from "../proto/explanation.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
+import type { Trial, TrialQuestion } from "../proto/trial.ts";
 import { type Modules, modulesOver } from "./modules.ts";
 import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
 
@@ -30,7 +31,7 @@ export type {
 } from "../proto/api.ts";
 export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
-export type { Approval, ClientOptions, Explanation, ModuleInfo, Tool };
+export type { Approval, ClientOptions, Explanation, ModuleInfo, Tool, Trial };
 
 export interface Resource<View, New, Patch> {
   list(): Promise<View[]>;
@@ -45,7 +46,9 @@ export interface Resource<View, New, Patch> {
 
 /** The HTTP API. Every method fails with a `PcxError`. */
 export interface Client {
-  readonly connections: Resource<api.Connection, api.NewConnection, api.ConnectionPatch>;
+  readonly connections: Resource<api.Connection, api.NewConnection, api.ConnectionPatch> & {
+    test(name: string, question?: TrialQuestion): Promise<Trial>;
+  };
   readonly callers: Resource<api.Caller, api.NewCaller, api.CallerPatch>;
   readonly tokens: {
     list(filter?: { caller?: string }): Promise<api.TokenInfo[]>;
@@ -107,7 +110,10 @@ export function createClient(options: ClientOptions): Client {
   const transport = createTransport(options);
   const { send, list } = transport;
   return {
-    connections: resource(transport, "/connections"),
+    connections: {
+      ...resource(transport, "/connections"),
+      test: (name, body = {}) => send("POST", `/connections/${piece(name)}/test`, { body }),
+    },
     callers: resource(transport, "/callers"),
     tokens: {
       list: (query) => list("/tokens", query),

@@ -116,17 +116,25 @@ export class Gateway {
   /** Takes what hosts ask over the mesh. */
   async serveHosts(modules: GatewayModules): Promise<void> {
     const { name, mesh, outbox, replica } = this.#parts;
-    const traffic = new ToolTraffic({
+    const parts = {
+      name,
+      guard: this.guard,
+      credentials: this.#credentials,
       policy: this.#policy,
       outbound: this.#outbound,
       exchanges: this.#exchanges,
       hindrance: () => this.#hindrance(),
-    });
+    };
+    const traffic = new ToolTraffic(parts);
     const callTool = toolHandler(name, modules, traffic, outbox);
     this.#stopServingHosts = await mesh.requests.serve({ tier: "gateway" }, async (request) => {
       const question = decodeQuestion(request.body);
       if (!question) return callTool(request);
       if (question.op === "explain") return encodeJson(await explain(question, this.#policy, this.guard));
+      if (question.op === "test") {
+        const { ConnectionTrial } = await import("./trial.ts");
+        return encodeJson(await new ConnectionTrial(parts, question, request.signal).run());
+      }
       const { answerForRegistry } = await import("./registries/downloads.ts");
       return answerForRegistry(question, { documents: new Documents(replica), traffic, signal: request.signal });
     });

@@ -7,17 +7,17 @@ import { type Manifest, workspacesOf } from "../proto/manifest.ts";
 import { forgetToolList } from "./mcp-servers/tool-lists.ts";
 import { putModule } from "./modules/declare.ts";
 import { putCaller } from "./resources/callers.ts";
-import { putConnection } from "./resources/connections.ts";
+import { declareConnections } from "./resources/connections.ts";
 import { holdsApiDocuments } from "./resources/workspaces.ts";
 import type { Transaction } from "./store/transaction.ts";
 
 /** Makes what the file owns be exactly what it declares. What is disabled or revoked stays so. */
 export function applyManifest(transaction: Transaction, manifest: Manifest): Change[] {
   removeWhatTheFileOwns(transaction);
-  for (const [workspace, { connections = {}, aliases = {}, callers = {}, modules = {} }] of workspacesOf(manifest)) {
+  for (const [workspace, declared] of workspacesOf(manifest)) {
+    const { aliases = {}, callers = {}, modules = {} } = declared;
     if (workspace !== DEFAULT_WORKSPACE) transaction.put("workspace", [workspace], { name: workspace, owner: "file" });
-    for (const [name, spec] of Object.entries(connections))
-      putConnection(transaction, { workspace, name }, spec, "file");
+    declareConnections(transaction, workspace, declared);
     for (const [name, targets] of Object.entries(aliases))
       transaction.put("alias", [workspace, name], { workspace, name, owner: "file", targets });
     for (const [name, config] of Object.entries(modules)) putModule(transaction, { workspace, name }, config);
@@ -45,7 +45,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
 /** What is declared again is put back, and so is no change. */
 function removeWhatTheFileOwns(transaction: Transaction): void {
   const { documents } = transaction;
-  for (const kind of ["connection", "alias", "caller", "module"] as const) {
+  for (const kind of ["connection", "template", "alias", "caller", "module"] as const) {
     for (const { workspace, name, owner } of documents.list(kind))
       if (owner === "file") transaction.remove(kind, workspace, name);
   }

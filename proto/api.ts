@@ -1,10 +1,12 @@
 /** What the HTTP API takes and gives. The server checks against these, and the client takes its types from them. */
+
 import { z } from "zod";
 import { CallerSpec } from "./caller.ts";
 import { ConnectionShape, ConnectionSpec } from "./connection.ts";
 import { Duration, Name, numeric } from "./fields.ts";
 import { ProcessStatus } from "./fleet.ts";
 import { asWritten } from "./models.ts";
+import { Extension } from "./templates.ts";
 import { TrafficRecord } from "./traffic.ts";
 
 const Owner = z.enum(["file", "api"]).describe("What the file owns, only the file changes or removes.");
@@ -27,9 +29,12 @@ function patchOf<Shape extends z.ZodRawShape>(
 
 export const Connection = z.object({ ...Standing, ...ConnectionShape.shape });
 export type Connection = z.infer<typeof Connection>;
-export const NewConnection = asWritten(ConnectionSpec.safeExtend({ name: Name }));
-export type NewConnection = Partial<z.input<typeof ConnectionSpec>> & { name: string };
-export const ConnectionPatch = patchOf(ConnectionSpec.shape);
+export const NewConnection = z.union([
+  asWritten(ConnectionSpec.safeExtend({ name: Name })),
+  Extension.extend({ name: Name }),
+]);
+export type NewConnection = (Partial<z.input<typeof ConnectionSpec>> | Extension) & { name: string };
+export const ConnectionPatch = patchOf(Extension.shape);
 export type ConnectionPatch = z.infer<typeof ConnectionPatch>;
 
 export const Caller = z.object({ ...Standing, ...CallerSpec.shape });

@@ -78,10 +78,15 @@ export const ConnectionSpec = ConnectionKeys.superRefine(checkMailKeys);
 export type ConnectionSpec = z.infer<typeof ConnectionSpec>;
 
 /** The part of a connection that is only ever stored sealed. */
-export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers"> & { readonly tlsKey?: string };
+export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers"> & {
+  readonly tlsKey?: string;
+  /** For one that extends a template: the keys that it gave itself. */
+  readonly own?: object;
+};
 
 /** The part that may be shown. */
 export const ConnectionShape = ConnectionKeys.extend({
+  extends: z.string().optional(),
   auth: z.object({ type: z.string(), name: z.string().optional() }).optional(),
   headers: z.array(z.string()).optional(),
   tls: z.object({ ca: z.string().optional(), cert: z.string().optional() }).optional(),

@@ -37,6 +37,7 @@ export interface SwitchDocument {
 export interface DocumentsByKind {
   workspace: { readonly name: string; readonly owner: Owner };
   connection: ConnectionDocument;
+  template: Named & { readonly owner: Owner; readonly secret: string };
   caller: CallerDocument;
   alias: Named & { readonly owner: Owner; readonly targets: readonly string[] };
   token: TokenDocument;

@@ -2,14 +2,23 @@ import type { CallerSpec } from "./caller.ts";
 import type { Named } from "./documents.ts";
 import type { DownloadQuestion, RegistryQuestion } from "./download.ts";
 import type { Question } from "./explanation.ts";
+import type { TrialQuestion } from "./trial.ts";
 
 /** The answer is an `Explanation`. */
 export interface ExplainRequest extends Omit<Question, "caller"> {
   readonly caller: Named & CallerSpec;
 }
 
+/** The answer is a `Trial`. */
+export interface TrialRequest extends TrialQuestion {
+  readonly workspace: string;
+  readonly connection: string;
+  /** Who asks, for the log. */
+  readonly caller: string;
+}
+
 /** What a host asks of a gateway over the mesh, besides tool calls. */
-export type GatewayQuestion = ({ readonly op: "explain" } & ExplainRequest) | RegistryQuestion | DownloadQuestion;
+export type GatewayQuestion = ({ readonly op: "explain" } & ExplainRequest) | ({ readonly op: "test" } & TrialRequest) | RegistryQuestion | DownloadQuestion;
 
 /** A tool call starts with `{`. */
 const QUESTION_MARK = "?";

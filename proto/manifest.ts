@@ -1,11 +1,11 @@
 import { z } from "zod";
 import { ApprovalPolicy } from "./approvals.ts";
 import { CallerSpec, Token } from "./caller.ts";
-import { ConnectionSpec } from "./connection.ts";
 import { CustomPolicy } from "./custom-modules.ts";
 import { DEFAULT_WORKSPACE, Name } from "./fields.ts";
-import { AliasTargets, asWritten } from "./models.ts";
+import { AliasTargets } from "./models.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "./module/config.ts";
+import { DeclaredConnection, mistakesInExtensions, Template } from "./templates.ts";
 
 const MAX_TOKENS_IN_FILE = 20;
 
@@ -17,7 +17,8 @@ const DeclaredCaller = CallerSpec.safeExtend({
 });
 
 const WorkspaceManifest = z.strictObject({
-  connections: z.record(Name, asWritten(ConnectionSpec)).optional(),
+  connections: z.record(Name, DeclaredConnection).optional(),
+  templates: z.record(Name, Template).optional().describe("What the connections that extend them share."),
   aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
   callers: z.record(Name, DeclaredCaller).optional(),
   modules: z.record(ModuleName, ModuleConfig).optional(),
@@ -31,10 +32,10 @@ export const Manifest = WorkspaceManifest.extend({
   approvals: ApprovalPolicy.optional(),
   customModules: CustomPolicy.optional(),
 }).superRefine((manifest, context) => {
-  const complain = (path: string[], message: string): void => context.addIssue({ code: "custom", path, message });
+  const complain = (path: PropertyKey[], message: string): void => context.addIssue({ code: "custom", path, message });
   if (
     manifest.workspaces?.[DEFAULT_WORKSPACE] &&
-    (manifest.connections || manifest.aliases || manifest.callers || manifest.modules)
+    (manifest.connections || manifest.templates || manifest.aliases || manifest.callers || manifest.modules)
   ) {
     complain(
       ["workspaces", DEFAULT_WORKSPACE],
@@ -43,8 +44,10 @@ export const Manifest = WorkspaceManifest.extend({
   }
 
   const holders = new Map<string, string>();
-  for (const [workspace, { callers }] of workspacesOf(manifest)) {
+  for (const [workspace, { callers, connections, templates }] of workspacesOf(manifest)) {
     const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
+    for (const { path, message } of mistakesInExtensions({ connections, templates }))
+      complain([...above, ...path], message);
     for (const [name, caller] of Object.entries(callers ?? {})) {
       for (const token of new Set([caller.token ?? []].flat())) {
         const holder = holders.get(token);

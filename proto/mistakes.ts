@@ -56,9 +56,12 @@ function mistakesIn(issue: z.core.$ZodIssue, above: Path): Mistake[] {
   }
   if (issue.code === "invalid_key") return issue.issues.flatMap((inner) => mistakesIn(inner, path));
   if (issue.code === "invalid_union" && issue.errors.length > 0) {
-    // The writer meant the form whose type they got right.
+    // The writer meant the form whose type they got right, and that knows the most of their keys.
     const isWrongType = ({ code, path }: z.core.$ZodIssue): boolean => code === "invalid_type" && path.length === 0;
-    const meant = issue.errors.find((form) => !form.some(isWrongType)) ?? issue.errors[0] ?? [];
+    const unknownKeys = (form: z.core.$ZodIssue[]): number =>
+      form.flatMap((inner) => (inner.code === "unrecognized_keys" && inner.path.length === 0 ? inner.keys : [])).length;
+    const fitting = issue.errors.filter((form) => !form.some(isWrongType));
+    const meant = fitting.sort((one, other) => unknownKeys(one) - unknownKeys(other))[0] ?? issue.errors[0] ?? [];
     return meant.flatMap((inner) => mistakesIn(inner, path));
   }
   return [{ path, message: issue.message }];

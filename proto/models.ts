@@ -7,7 +7,7 @@ const MAX_BUDGETS = 10;
 const MAX_PRICES = 1000;
 export const MAX_MODEL_NAME_LENGTH = 200;
 
-const PROVIDER_URLS = {
+export const PROVIDER_URLS = {
   openai: "https://api.openai.com/v1",
   anthropic: "https://api.anthropic.com",
   openrouter: "https://openrouter.ai/api/v1",

@@ -2,10 +2,12 @@ import type { Command } from "commander";
 import type { Connection } from "../../client/index.ts";
 import { readTextFile } from "../../proto/text-file.ts";
 import { collect, hostAction, readSecret } from "../action.ts";
+import { table } from "../output.ts";
 import { addResourceCommands } from "./resource.ts";
 
 interface ConnectionFlags {
   readonly url?: string;
+  readonly extends?: string;
   readonly auth?: string;
   readonly authName?: string;
   readonly allow?: string[];
@@ -22,7 +24,7 @@ async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object
 }
 
 export function addConnectionCommands(program: Command): void {
-  addResourceCommands<Connection, ConnectionFlags>(program, {
+  const connection = addResourceCommands<Connection, ConnectionFlags>(program, {
     kind: "connection",
     description: "outside APIs, with their keys and rules",
     of: (client) => client.connections,
@@ -30,6 +32,7 @@ export function addConnectionCommands(program: Command): void {
     addFlags: (command) =>
       command
         .option("--url <url>", "every request goes below it")
+        .option("--extends <template>", "take the keys that it does not give from this template of pcx.yaml")
         .option("--auth <type>", "bearer, basic, header or query; the secret is read from standard input")
         .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
         .option("--allow <rule>", 'such as "GET /repos/**"; repeatable', collect)
@@ -37,12 +40,26 @@ export function addConnectionCommands(program: Command): void {
         .option("--ca <file>", "trust this authority in place of the usual ones"),
     specOf: async (flags) => ({
       url: flags.url,
+      extends: flags.extends,
       auth: await authOf(flags),
       allow: flags.allow,
       private: flags.private,
       tls: flags.ca && { ca: readTextFile(flags.ca) },
     }),
   });
+
+  connection
+    .command("test <name>")
+    .description("try a connection from a gateway, and say which stage fails; it sends no mail")
+    .option("--path <path>", "what to GET, such as /user (default: the connection's URL)")
+    .action(
+      hostAction<{ path?: string }>(async ({ client, options: { path }, output }, name) => {
+        const trial = await client.connections.test(name, { path });
+        const rows = trial.stages.map(({ stage, ok, ms, detail }) => [ok ? "ok" : "FAILED", stage, `${ms}ms`, detail]);
+        await output.one(trial, table(rows));
+        if (!trial.ok) process.exitCode = 1;
+      }),
+    );
 
   const secret = program.command("secret").description("the connections' keys, which are never shown");
   secret

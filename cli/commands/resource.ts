@@ -31,7 +31,7 @@ export interface ResourceCommands<View, Flags> {
 export function addResourceCommands<View extends Shown, Flags>(
   program: Command,
   resource: ResourceCommands<View, Flags>,
-): void {
+): Command {
   const { kind, of } = resource;
   const group = program.command(kind).description(resource.description);
   const withSpec = (usage: string, description: string): Command =>
@@ -91,4 +91,5 @@ export function addResourceCommands<View extends Shown, Flags>(
         ),
       );
   }
+  return group;
 }

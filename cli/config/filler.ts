@@ -11,7 +11,8 @@ const PATHS =
 /** These are paths only when they look so. */
 const COMMAND = /^(workspaces \S+ )?modules \S+ command$/;
 const ARGUMENT = /^(workspaces \S+ )?modules \S+ (args \d+|env \S+)$/;
-const INCLUDED = /^(workspaces \S+ )?((connections \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca)$/;
+const INCLUDED =
+  /^(workspaces \S+ )?(((connections|templates) \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca)$/;
 
 /** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */
 export class Filler {

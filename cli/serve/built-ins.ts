@@ -1,4 +1,5 @@
 /** Where each built-in runs and what it is given. Each is imported on first use, so a pure proxy loads none. */
+
 import type { Module } from "../../bindings/typescript/index.ts";
 import type { GatewayModules } from "../../gateway/tools/serve-tools.ts";
 import type { Host } from "../../host/host.ts";
@@ -7,6 +8,7 @@ import type { Mesh } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { Grants } from "../../proto/module/grants.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
+import type { MailPort } from "../../proto/module/mail-port.ts";
 
 const ON_NODES: Readonly<Record<string, [Grants, () => Promise<Module>]>> = {
   board: [{ memory: true }, async () => (await import("../../modules-builtin/board/index.ts")).createBoardModule()],
@@ -22,12 +24,16 @@ const ON_NODES: Readonly<Record<string, [Grants, () => Promise<Module>]>> = {
   ],
 };
 
-const IN_GATEWAYS: Readonly<Record<string, (port: HttpPort) => Promise<Module>>> = {
+type Port = HttpPort & MailPort;
+
+const IN_GATEWAYS: Readonly<Record<string, (port: Port) => Promise<Module>>> = {
   http: async (port) => (await import("../../modules-builtin/http/index.ts")).createHttpModule(port),
+  mail: async (port) => (await import("../../modules-builtin/mail/index.ts")).createMailModule(port),
 };
 
 /** A host makes the gateway's modules only to read what they declare. */
-const NO_WAY_OUT: HttpPort = { send: () => Promise.reject(new PcxError("internal", "only a gateway dials out")) };
+const refuse = (): Promise<never> => Promise.reject(new PcxError("internal", "only a gateway dials out"));
+const NO_WAY_OUT: Port = { send: refuse, sendMail: refuse };
 
 function builtIn(runsOn: BuiltIn["runsOn"], grants: Grants, create: () => Promise<Module>): BuiltIn {
   return { runsOn, grants, load: async () => (await create()).inProcess() };
@@ -58,15 +64,16 @@ export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
       },
     ],
     ...Object.entries(IN_GATEWAYS).map(
-      ([name, create]) => [name, builtIn("gateway", { network: ["*:*"] }, () => create(NO_WAY_OUT))] as const,
+      ([name, create]) =>
+        [
+          name,
+          builtIn("gateway", { network: ["*:*"], ...(name === "mail" && { memory: true }) }, () => create(NO_WAY_OUT)),
+        ] as const,
     ),
     ...Object.entries(ON_NODES).map(([name, [grants, create]]) => [name, builtIn("node", grants, create)] as const),
   ]);
 }
 
 export const GATEWAY_MODULES: GatewayModules = new Map(
-  Object.entries(IN_GATEWAYS).map(([name, create]) => [
-    name,
-    async (port: HttpPort) => (await create(port)).inProcess(),
-  ]),
+  Object.entries(IN_GATEWAYS).map(([name, create]) => [name, async (port: Port) => (await create(port)).inProcess()]),
 );

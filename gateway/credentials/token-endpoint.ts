@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { isObject } from "../../proto/module/json.ts";
-import { SECOND } from "../../proto/units.ts";
+import { MiB, SECOND } from "../../proto/units.ts";
 import type { Exchanges } from "../exchanges.ts";
 import { FaultError } from "../fault.ts";
 import { type Timeouts, timeoutsOf } from "../limits/bounds.ts";
@@ -42,7 +42,7 @@ export class TokenEndpoint {
     const { url, headers, body, secrets } = this.grant.request(refreshToken);
     const { workspace, name } = this.#connection.document;
     const destination = this.#destinationOf(url);
-    const collected = new CollectedReply();
+    const collected = new CollectedReply(MiB);
     const arrival = { requestId: randomUUID(), workspace, caller: "pcx", method: "POST" };
     const exchange = this.#parts.exchanges.begin(arrival, collected);
     collected.exchange = exchange;

@@ -28,7 +28,7 @@ export async function readWhole(exchange: Exchange, permit: Permit, body: Readab
     bytes += chunk.length;
     heldBytes += chunk.length;
     chunks.push(chunk);
-    exchange.progress();
+    exchange.progress(chunk.length);
   }
   return Buffer.concat(chunks.splice(0));
 }

@@ -4,6 +4,7 @@ import { parseRange } from "../../netguard/ranges.ts";
 import type { ConnectionSecret } from "../../proto/connection.ts";
 import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
 import type { Limits } from "../../proto/limits.ts";
+import { isMailUrl } from "../../proto/mail.ts";
 import { secureContextOf } from "../credentials/secure-context.ts";
 import { type Bound, boundsOf } from "../limits/bounds.ts";
 import { Masker } from "../masking/masker.ts";
@@ -16,6 +17,7 @@ export interface Connection {
   readonly name: string;
   readonly document: ConnectionDocument;
   readonly secret: ConnectionSecret;
+  readonly isMail: boolean;
   readonly destination: Destination;
   /** The path of its URL as written, and without a final slash. */
   readonly ownPath: string;
@@ -29,6 +31,9 @@ export interface Connection {
   readonly bounds: readonly Bound[];
 }
 
+/** Mail servers allow a client few sessions. */
+const MAIL_LIMITS: Limits = { concurrency: 10, queue: "30s" };
+
 /** CGI-style servers read `X_Api_Key` as `X-Api-Key`. */
 export function comparableName(header: string): string {
   const lower = header.toLowerCase();
@@ -40,10 +45,13 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
   const url = new URL(document.url);
   const ranges = document.private ?? [];
   const credential = credentialOf(secret);
+  const isMail = isMailUrl(document.url);
+  const paced = isMail && !limits?.rate && !limits?.concurrency ? { ...MAIL_LIMITS, ...limits } : limits;
   return {
     name,
     document,
     secret,
+    isMail,
     destination: {
       ...endpointOf(url),
       granted: ranges.map(parseRange),
@@ -57,7 +65,7 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
     ownHeaders: new Set(pairsOf(credential.headers).map(([header]) => comparableName(header))),
     masker: Masker.of(credential.secrets),
     limits,
-    bounds: boundsOf(documentKey("connection", workspace, name), `connection ${name}`, limits),
+    bounds: boundsOf(documentKey("connection", workspace, name), `connection ${name}`, paced),
   };
 }
 

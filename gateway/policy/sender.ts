@@ -60,11 +60,15 @@ export class Sender {
   }
 
   /** `methods` are the request's own, then any that it asks the upstream to read it as. All must be allowed. */
-  toConnection(name: string, methods: readonly string[], path: string): Decision {
+  toConnection(name: string, methods: readonly string[], path: string, isMail = false): Decision {
     const access = this.#accesses.get(name) ?? this.#workOutAccess(name);
     if ("fault" in access) return access;
     const { connection, paths, bounds, timeouts } = access;
     const { destination } = connection;
+    if (connection.isMail !== isMail) {
+      const why = isMail ? "is no mail server; name one whose url is smtp" : "is a mail server; use it with mail.send";
+      return { allow: false, fault: invalid(`connection ${name} ${why}`), destination };
+    }
     if (climbs(path)) return refuse("path", "the path holds a .. step; send the path that it leads to", destination);
 
     const segments = segmentsOf(path);

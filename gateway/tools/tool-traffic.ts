@@ -2,11 +2,12 @@ import { HostRules } from "../../access/host-rules.ts";
 import { failureOf, PcxError } from "../../proto/failure.ts";
 import type { CallContext } from "../../proto/module/call.ts";
 import type { HttpAsk, HttpOutcome, HttpPort } from "../../proto/module/http-port.ts";
+import type { Mail, MailOutcome, MailPort } from "../../proto/module/mail-port.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
 import type { Exchange } from "../exchange.ts";
 import type { Exchanges } from "../exchanges.ts";
 import { denied, type Fault } from "../fault.ts";
-import type { Outbound } from "../outbound/outbound.ts";
+import type { Mailer, MailerParts } from "../mail/mailer.ts";
 import { loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../outbound/request-head.ts";
 import type { Decision } from "../policy/decision.ts";
 import type { Policy } from "../policy/policy.ts";
@@ -14,11 +15,11 @@ import { rewriteLinks } from "../proxy/links.ts";
 import { parseAbsoluteTarget } from "../proxy/request-target.ts";
 import { joinTarget, splitTarget } from "../query.ts";
 import type { RawHeaders } from "../raw-headers.ts";
+import type { Recipient } from "../reply.ts";
 import { CollectedReply } from "./collected-reply.ts";
 
-export interface ToolTrafficParts {
+export interface ToolTrafficParts extends MailerParts {
   readonly policy: Policy;
-  readonly outbound: Outbound;
   readonly exchanges: Exchanges;
   /** Why no new request can be taken now. */
   hindrance(): Fault | undefined;
@@ -30,9 +31,10 @@ export interface OpenCall {
 }
 
 /** Sends a tool's requests down the same path as the proxy's: rules, limits, guard, masking and log. */
-export class ToolTraffic implements HttpPort {
+export class ToolTraffic implements HttpPort, MailPort {
   readonly #parts: ToolTrafficParts;
   readonly #open = new Map<string, OpenCall & { exchanges: Exchange[] }>();
+  #mailer: Promise<Mailer> | undefined;
 
   constructor(parts: ToolTrafficParts) {
     this.#parts = parts;
@@ -51,26 +53,48 @@ export class ToolTraffic implements HttpPort {
   }
 
   async send({ id }: { id: string }, ask: HttpAsk): Promise<HttpOutcome> {
+    const reply = new CollectedReply(ask.maxReplyBytes);
+    this.#begin(id, ask.method, reply, (call, exchange) => this.#route(call, exchange, ask));
+    return reply.outcome;
+  }
+
+  async sendMail({ id }: { id: string }, mail: Mail, timeoutMs: number): Promise<MailOutcome> {
+    this.#mailer ??= import("../mail/mailer.ts").then(({ Mailer }) => new Mailer(this.#parts));
+    return (await this.#mailer).send(mail, timeoutMs, (recipient, route) =>
+      this.#begin(id, "SMTP", recipient, ({ spec, context }, exchange) => {
+        exchange.record.connection = mail.connection;
+        // To a sender's `allow` list a mail is `POST /`, so one that may only read sends none.
+        const decision = this.#parts.policy.senderOfCall(context).toConnection(mail.connection, ["POST"], "", true);
+        route(exchange, withinGrant(spec, decision));
+      }),
+    );
+  }
+
+  #begin(
+    id: string,
+    method: string,
+    recipient: Recipient & { exchange?: Exchange },
+    route: (call: OpenCall, exchange: Exchange) => void,
+  ): Exchange {
     const call = this.#open.get(id);
     if (!call?.context.origin) throw new PcxError("cancelled", "the call has ended");
     const { policy, exchanges, hindrance } = this.#parts;
     const { workspace, caller, sender, run, step, origin } = call.context;
     const { requestId, tokenId, client } = origin;
 
-    const reply = new CollectedReply(ask.maxReplyBytes);
-    const exchange = exchanges.begin({ requestId, workspace, caller, tokenId, client, method: ask.method }, reply);
-    reply.exchange = exchange;
+    const exchange = exchanges.begin({ requestId, workspace, caller, tokenId, client, method }, recipient);
+    recipient.exchange = exchange;
     const sentBy = sender.kind === "caller" ? undefined : `${sender.kind} ${sender.name}`;
     Object.assign(exchange.record, { module: call.spec.name, sender: sentBy, run, step });
     call.exchanges.push(exchange);
     try {
       const objection = hindrance() ?? policy.barToCaller({ workspace, name: caller }, tokenId);
       if (objection) exchange.fail(objection);
-      else this.#route(call, exchange, ask);
+      else route(call, exchange);
     } catch (error) {
       exchange.fail(failureOf(error));
     }
-    return reply.outcome;
+    return exchange;
   }
 
   #route({ spec, context }: OpenCall, exchange: Exchange, ask: HttpAsk): void {

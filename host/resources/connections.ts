@@ -1,27 +1,75 @@
+import { isDeepStrictEqual } from "node:util";
 import { bindingOf, openConnectionSecret } from "../../access/connection-secret.ts";
 import { keyIdOf } from "../../access/keyring.ts";
 import type { Connection, ConnectionPatch, SecretInfo } from "../../proto/api.ts";
-import { type Auth, ConnectionSpec } from "../../proto/connection.ts";
+import type { Auth, ConnectionSpec } from "../../proto/connection.ts";
 import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/documents.ts";
-import { PcxError } from "../../proto/failure.ts";
+import { messageOf, PcxError } from "../../proto/failure.ts";
+import type { WorkspaceManifest } from "../../proto/manifest.ts";
 import { parse } from "../../proto/mistakes.ts";
-import { asWritten } from "../../proto/models.ts";
+import { type DeclaredConnection, Extension, joined, type Template, WholeConnection } from "../../proto/templates.ts";
 import { sealedAt } from "../store/secrets.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { editable, standingOf, type Target, withPatch } from "./standing.ts";
-
-const WrittenConnection = asWritten(ConnectionSpec);
+import { extended, originsOf, putTemplate, storedTemplate } from "./templates.ts";
 
 export function viewOfConnection(documents: Documents, document: ConnectionDocument): Connection {
   const { secret: _, ...shown } = document;
   return { ...shown, ...standingOf(documents, "connection", document) };
 }
 
-export function putConnection(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner): void {
+/** For the API. */
+export function putConnection(transaction: Transaction, named: Named, declared: DeclaredConnection): void {
+  if ("extends" in declared) {
+    const template = storedTemplate(transaction, { ...named, name: declared.extends });
+    write(transaction, named, extended(template, declared), "api", declared);
+  } else write(transaction, named, declared, "api");
+}
+
+/** The file's templates and connections. Those that the API made from its templates follow them. */
+export function declareConnections(transaction: Transaction, workspace: string, manifest: WorkspaceManifest): void {
+  const { templates = {}, connections = {} } = manifest;
+  for (const [name, template] of Object.entries(templates)) putTemplate(transaction, { workspace, name }, template);
+  for (const [name, declared] of Object.entries(connections)) {
+    if ("extends" in declared) {
+      const spec = parse(WholeConnection, joined(templates[declared.extends] as Template, declared));
+      write(transaction, { workspace, name }, spec, "file", declared);
+    } else write(transaction, { workspace, name }, declared, "file");
+  }
+  for (const stored of transaction.documents.list("connection", workspace)) {
+    if (stored.owner === "api" && stored.extends && !Object.hasOwn(connections, stored.name))
+      followTemplate(transaction, stored, templates[stored.extends]);
+  }
+}
+
+function followTemplate(transaction: Transaction, stored: ConnectionDocument, template: Template | undefined): void {
+  const { own, auth } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+  try {
+    if (!template) throw new Error("the file no longer has that template");
+    const spec = extended(template, own as Extension);
+    const moves = !isDeepStrictEqual(originsOf(spec), originsOf({ url: stored.url, auth }));
+    if (moves && secretPartsOf(own as Extension).length > 0)
+      throw new Error("its secrets are bound to their present origins");
+    write(transaction, stored, spec, "api", own as Extension);
+  } catch (error) {
+    const who = `connection ${stored.name} of workspace ${stored.workspace} extends ${stored.extends}`;
+    throw new PcxError(
+      "conflict",
+      `${who}, and cannot follow this change: ${messageOf(error)}. Update or delete it first`,
+    );
+  }
+}
+
+function secretPartsOf(own: Extension): ("auth" | "headers" | "tls")[] {
+  return (["auth", "headers", "tls"] as const).filter((part) => (part === "tls" ? own.tls?.key : own[part]));
+}
+
+/** An extension is stored whole, so that gateways need no templates, and with its `own` keys, to be joined again. */
+function write(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner, own?: Extension): void {
   const { workspace, name } = named;
   const { auth, headers, tls, ...plain } = spec;
-  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key });
+  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, own });
   const storedId = transaction.documents.get("connection", workspace, name)?.secret;
   const binding = bindingOf({ workspace, name, url: spec.url });
   const secret = Object.keys(hidden).length > 0 ? transaction.sealUnlessSame(binding, hidden, storedId) : undefined;
@@ -29,6 +77,7 @@ export function putConnection(transaction: Transaction, named: Named, spec: Conn
     workspace,
     name,
     owner,
+    extends: own?.extends,
     ...plain,
     auth: auth && { type: auth.type, name: "name" in auth ? auth.name : undefined },
     headers: headers && Object.keys(headers),
@@ -40,7 +89,12 @@ export function putConnection(transaction: Transaction, named: Named, spec: Conn
 
 export function updateConnection(transaction: Transaction, target: Target, patch: ConnectionPatch): void {
   const stored = editable(transaction.documents, "connection", target);
-  const { workspace, name, owner, secret: _, ...shape } = stored;
+  if (stored.extends) {
+    updateExtension(transaction, stored, patch);
+    return;
+  }
+  const { workspace, name, owner: _owner, secret: _secret, ...shape } = stored;
+  if (patch.extends) throw new PcxError("invalid", `connection ${name} extends no template; make a new one that does`);
   const keepsSecret =
     (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||
     (stored.tls?.cert !== undefined && patch.tls === undefined);
@@ -54,21 +108,30 @@ export function updateConnection(transaction: Transaction, target: Target, patch
     ? openConnectionSecret(stored, transaction.keyring, transaction.replica)
     : {};
   const tls = tlsKey ? { ...shape.tls, key: tlsKey } : shape.tls;
-  putConnection(
-    transaction,
-    { workspace, name },
-    parse(WrittenConnection, withPatch({ ...shape, ...secret, tls }, patch)),
-    owner,
-  );
+  write(transaction, stored, parse(WholeConnection, withPatch({ ...shape, ...secret, tls }, patch)), "api");
+}
+
+function updateExtension(transaction: Transaction, stored: ConnectionDocument, patch: ConnectionPatch): void {
+  const secret = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+  const before = secret.own as Extension;
+  const own = parse(Extension, withPatch(before, patch));
+  const spec = extended(storedTemplate(transaction, { ...stored, name: own.extends }), own);
+  const kept = secretPartsOf(before).filter((part) => patch[part] === undefined);
+  if (kept.length > 0 && !isDeepStrictEqual(originsOf(spec), originsOf({ url: stored.url, auth: secret.auth }))) {
+    const why = `the secret of connection ${stored.name} is bound to its present origins`;
+    throw new PcxError("invalid", `${why}; give ${kept.join(" and ")} again with the new url`);
+  }
+  write(transaction, stored, spec, "api", own);
 }
 
 /** Replaces the token or password, and keeps all else. */
 export function setSecret(transaction: Transaction, target: Target, value: string): void {
   const stored = editable(transaction.documents, "connection", target);
-  const { auth } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+  const { auth, own } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
   if (!auth)
     throw new PcxError("invalid", `connection ${target.name} has no auth; give it one with \`pcx connection update\``);
-  updateConnection(transaction, target, { auth: { ...auth, [mainSecretOf(auth)]: value } });
+  const kept = own ? (own as Extension).auth : auth;
+  updateConnection(transaction, target, { auth: { ...kept, [mainSecretOf(auth)]: value } });
 }
 
 function mainSecretOf(auth: Auth): string {

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { MAX_COMMIT_BYTES } from "../../../mesh/mesh.ts";
 import * as api from "../../../proto/api.ts";
 import { Manifest } from "../../../proto/manifest.ts";
+import type { DeclaredConnection } from "../../../proto/templates.ts";
 import { applyManifest } from "../../apply.ts";
 import { differenceOf } from "../../audit.ts";
 import type { Modules } from "../../modules/modules.ts";
@@ -42,7 +43,7 @@ export function configurationRoutes(store: Store, modules: Modules): Route[] {
       kind: "connection",
       schemas: { view: api.Connection, create: api.NewConnection, patch: api.ConnectionPatch },
       view: viewOfConnection,
-      put: putConnection,
+      put: (transaction, named, declared) => putConnection(transaction, named, declared as DeclaredConnection),
       update: updateConnection,
       remove: (transaction, target) => removeWithSwitch(transaction, "connection", target),
     }),

@@ -4,6 +4,7 @@ import type { Fleet } from "../../../mesh/presence.ts";
 import * as api from "../../../proto/api.ts";
 import { Explanation, Question } from "../../../proto/explanation.ts";
 import { encodeQuestion } from "../../../proto/gateway-request.ts";
+import { Trial, TrialQuestion } from "../../../proto/trial.ts";
 import { SECOND } from "../../../proto/units.ts";
 import { readAudit } from "../../audit.ts";
 import { searchLogs } from "../../logs/search.ts";
@@ -14,6 +15,7 @@ import type { Store } from "../../store/store.ts";
 import { type Route, route } from "../route.ts";
 
 const EXPLAIN_TIMEOUT_MS = 15 * SECOND;
+const TRIAL_TIMEOUT_MS = 120 * SECOND;
 
 /** What happened, what would happen, and how the fleet is. */
 export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet): Route[] {
@@ -46,6 +48,26 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       needs: "person",
       reply: api.Status,
       answer: () => fleetStatus(mesh.config, fleet),
+    }),
+    route({
+      id: "connection.test",
+      method: "POST",
+      path: "/connections/:name/test",
+      summary: "Try a connection from a gateway, and say which stage fails",
+      needs: "admin",
+      body: TrialQuestion,
+      reply: Trial,
+      async answer({ principal, workspace, name, body }) {
+        existing(documents, "connection", { workspace, name });
+        const request = encodeQuestion({
+          op: "test",
+          ...body,
+          workspace,
+          connection: name,
+          caller: principal.caller.name,
+        });
+        return decodeJson(await mesh.requests.send({ tier: "gateway" }, request, { timeoutMs: TRIAL_TIMEOUT_MS }));
+      },
     }),
     route({
       id: "explain",

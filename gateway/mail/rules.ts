@@ -1,0 +1,32 @@
+import { HostRules } from "../../access/host-rules.ts";
+import { matchesName } from "../../access/wildcards.ts";
+import type { ConnectionDocument } from "../../proto/documents.ts";
+import { type Mailbox, parseMailbox } from "../../proto/mail.ts";
+import { type Mail, recipientsOf } from "../../proto/module/mail-port.ts";
+import { denied, type Fault, invalid } from "../fault.ts";
+
+const SMTP_PORT = 25;
+
+export function domainOf(address: string): string {
+  return address.slice(address.lastIndexOf("@") + 1);
+}
+
+export function authorOf({ from = "" }: ConnectionDocument, mail: Mail): Mailbox | undefined {
+  return mail.from ?? parseMailbox(from);
+}
+
+/** Why the connection's rules refuse this mail. One recipient outside them refuses it whole. */
+export function objectionTo(document: ConnectionDocument, mail: Mail): Fault | undefined {
+  const { name, from = "", mail: { senders = [], recipientDomains } = {} } = document;
+  const author = authorOf(document, mail)?.address.toLowerCase();
+  if (!author) return invalid(`connection ${name} has no from; give it one, or give the mail one of its senders`);
+  const isOwn = author === parseMailbox(from)?.address.toLowerCase();
+  if (!isOwn && !senders.some((pattern) => matchesName(pattern.toLowerCase(), author)))
+    return denied("mail.senders", `connection ${name} does not send as ${author}; add that to its mail.senders`);
+
+  const domains = recipientDomains && new HostRules(recipientDomains, "any");
+  const outsider = domains && recipientsOf(mail).find((address) => !domains.match(domainOf(address), SMTP_PORT));
+  if (!outsider) return undefined;
+  const why = `${outsider} is outside the mail.recipientDomains of connection ${name}, so nobody was sent this mail`;
+  return denied("mail.recipientDomains", `${why}; add the domain there to let it pass`);
+}

@@ -1,0 +1,65 @@
+import type { Guard } from "../../netguard/guard.ts";
+import { MINUTE, SECOND } from "../../proto/units.ts";
+import type { Credentials } from "../credentials/credentials.ts";
+import type { Connection } from "../policy/connection.ts";
+import { LoginRefused, Session } from "./session.ts";
+
+const IDLE_MS = 30 * SECOND;
+/** A busy session would otherwise never follow a change in DNS. */
+const MAX_AGE_MS = 5 * MINUTE;
+
+/** Signed-in sessions, kept between mails. A connection's limits bound how many there are. */
+export class Sessions {
+  readonly #guard: Guard;
+  readonly #credentials: Credentials;
+  readonly #idle = new WeakMap<Connection, Map<Session, NodeJS.Timeout>>();
+
+  constructor(guard: Guard, credentials: Credentials) {
+    this.#guard = guard;
+    this.#credentials = credentials;
+  }
+
+  takeIdle(connection: Connection): Session | undefined {
+    const idle = this.#idle.get(connection);
+    for (const [session, timer] of idle ?? []) {
+      idle?.delete(session);
+      clearTimeout(timer);
+      if (session.isOpen) return session;
+    }
+    return undefined;
+  }
+
+  async open(connection: Connection, signal: AbortSignal, mayRepeat = true): Promise<Session> {
+    const tokens = this.#credentials.tokensOf(connection);
+    const token = await tokens?.get();
+    const session = await Session.dial(this.#guard, connection, signal);
+    const close = (): void => session.close();
+    signal.addEventListener("abort", close);
+    try {
+      await session.greet();
+      await session.logIn(token);
+      return session;
+    } catch (error) {
+      close();
+      const hasAnother = mayRepeat && error instanceof LoginRefused && token && tokens?.discard(token);
+      if (hasAnother) return this.open(connection, signal, false);
+      throw error;
+    } finally {
+      signal.removeEventListener("abort", close);
+    }
+  }
+
+  giveBack(connection: Connection, session: Session): void {
+    if (!session.isOpen) return;
+    if (performance.now() - session.openedAt > MAX_AGE_MS) {
+      session.quit();
+      return;
+    }
+    const idle = this.#idle.get(connection) ?? new Map();
+    const retire = (): void => {
+      idle.delete(session);
+      session.quit();
+    };
+    this.#idle.set(connection, idle.set(session, setTimeout(retire, IDLE_MS).unref()));
+  }
+}
