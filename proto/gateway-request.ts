@@ -18,7 +18,11 @@ export interface TrialRequest extends TrialQuestion {
 }
 
 /** What a host asks of a gateway over the mesh, besides tool calls. */
-export type GatewayQuestion = ({ readonly op: "explain" } & ExplainRequest) | ({ readonly op: "test" } & TrialRequest) | RegistryQuestion | DownloadQuestion;
+export type GatewayQuestion =
+  | ({ readonly op: "explain" } & ExplainRequest)
+  | ({ readonly op: "test" } & TrialRequest)
+  | RegistryQuestion
+  | DownloadQuestion;
 
 /** A tool call starts with `{`. */
 const QUESTION_MARK = "?";

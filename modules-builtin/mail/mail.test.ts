@@ -1,0 +1,249 @@
+import { randomBytes } from "node:crypto";
+import PostalMime from "postal-mime";
+import { expect, test } from "vitest";
+import { makeCertificate } from "../../testkit/certificates.ts";
+import { startDns } from "../../testkit/dns.ts";
+import { tokenOf, until, withTokens } from "../../testkit/gateway.ts";
+import { startIssuer } from "../../testkit/oauth.ts";
+import { clientOf, startPcx } from "../../testkit/pcx.ts";
+import { MAIL_LOGIN, startMailServer } from "../../testkit/smtp.ts";
+import { startRawUpstream } from "../../testkit/upstream.ts";
+
+const certificate = makeCertificate(["127.0.0.1", "mail.test"]);
+const NOTE = { connection: "outbox", to: ["ada@example.com"], subject: "Hello", text: "hi" };
+const sender = (client) => (mail, options) => client.tools.call("mail.send", { ...NOTE, ...mail }, options);
+const failure = (code, words) => ({ code, message: expect.stringContaining(words) });
+
+test("a mail is read back whole, and no line break in it becomes a header", async () => {
+  const server = await startMailServer(certificate);
+  const pcx = await startPcx({ connections: { outbox: server.connection } });
+  const send = sender(pcx.owner);
+  const lastRead = () => PostalMime.parse(server.received.at(-1).raw);
+
+  const bytes = randomBytes(3_000_000);
+  const filename = `${"Überweisung 請求書 ".repeat(8)}"final".pdf`;
+  const text = `Grüße 🙂\n.\n..two dots\r.\r${"long ".repeat(400)}end\n`;
+  const result = await send({
+    to: ['"Müller, Zoë" <zoe@example.com>', "jörg@bücher.example"],
+    cc: ["李雷 <li@example.com>"],
+    bcc: ["hidden@example.com", "zoe@EXAMPLE.com"],
+    replyTo: ["help@example.com"],
+    subject: "Größe ✓",
+    text,
+    html: '<p>Grüße <img src="cid:logo"></p>',
+    headers: { "X-Ticket": "7", "In-Reply-To": "<a@example.com>" },
+    attachments: [
+      { filename, content: bytes.toString("base64") },
+      { filename: "./pcx.yaml", text: "é\r\n", contentType: "text/csv" },
+      { filename: "logo.png", content: "AAEC", cid: "logo" },
+    ],
+  });
+  const read = await lastRead();
+  expect(server.received[0]).toMatchObject({ from: "ops@example.com", secure: true });
+  expect(server.received[0].to).toEqual([
+    "zoe@example.com",
+    "jörg@bücher.example",
+    "li@example.com",
+    "hidden@example.com",
+  ]);
+  expect(server.received[0].raw.includes("hidden@")).toBe(false);
+  expect(read).toMatchObject({
+    messageId: result.messageId,
+    from: { name: "Ops", address: "ops@example.com" },
+    to: [{ name: "Müller, Zoë", address: "zoe@example.com" }, { address: expect.stringMatching(/^jörg@/) }],
+    cc: [{ name: "李雷" }],
+    replyTo: [{ address: "help@example.com" }],
+    inReplyTo: "<a@example.com>",
+    subject: "Größe ✓",
+    html: expect.stringContaining('<p>Grüße <img src="cid:logo"></p>'),
+  });
+  expect(read.text.trimEnd()).toBe(text.replaceAll("\r", "\n").trimEnd());
+  const files = Object.fromEntries(read.attachments.map((file) => [file.filename, Buffer.from(file.content)]));
+  expect(files[filename].equals(bytes)).toBe(true);
+  expect([`${files["./pcx.yaml"]}`, [...files["logo.png"]]]).toEqual(["é\r\n", [0, 1, 2]]);
+
+  const attack = "x\r\nBcc: evil@example.com";
+  await send({ subject: attack, headers: { "X-Note": attack }, attachments: [{ filename: attack, text: "" }] });
+  expect(await lastRead()).toMatchObject({ subject: "x Bcc: evil@example.com" });
+  expect(`${server.received.at(-1).raw}`).not.toMatch(/^Bcc:/m);
+  await send({ subject: "=?UTF-8?B?aGk=?=" });
+  expect(await lastRead()).toMatchObject({ subject: "=?UTF-8?B?aGk=?=" });
+  for (const bad of [
+    ...["to", "cc", "bcc", "replyTo"].map((field) => ({ [field]: [`ada@example.com${attack}`] })),
+    { from: `${attack} <ops@example.com>` },
+    { to: ["ada@example.com, evil@example.org"] },
+    { to: ["Ada <ada@example.com>, Evil <evil@example.org>"] },
+    { to: ["evil%example.org@example.com"] },
+    { to: [] },
+    ...["Bcc", attack, "Resent-To", "X-SMTPAPI"].map((name) => ({ headers: { [name]: "evil@example.com" } })),
+    ...[{ path: "./pcx.yaml" }, { href: pcx.admin }, { text: "", contentType: `text/plain${attack}` }].map((file) => ({
+      attachments: [{ filename: "a", ...file }],
+    })),
+  ])
+    await expect(send(bad), JSON.stringify(bad)).rejects.toMatchObject({ code: "invalid" });
+  expect([server.received.length, server.sockets.length]).toEqual([3, 1]);
+
+  await Promise.all(Array.from({ length: 40 }, () => send({})));
+  expect(server.received).toHaveLength(43);
+  expect(server.sockets.length).toBeLessThanOrEqual(10);
+});
+
+test("the guard, the certificate, the rules and the caller's rights each refuse before anything is sent", async () => {
+  const issuer = await startIssuer();
+  const server = await startMailServer(certificate, { takesToken: issuer.isLive });
+  const smtps = await startMailServer(certificate, { secure: true, hideSMTPUTF8: true });
+  const plain = await startMailServer(certificate, { disabledCommands: ["STARTTLS"] });
+  const dns = await startDns({ "mail.test": ["127.0.0.1"], "other.test": ["127.0.0.1"] });
+  const rules = { senders: ["*@news.example.com"], recipientDomains: ["example.com", "*.example.org"] };
+  const outbox = { ...server.connection, url: `smtp://mail.test:${server.port}`, mail: rules };
+  const pcx = await startPcx(
+    {
+      dns: { servers: [dns.address] },
+      connections: {
+        outbox,
+        inside: { ...outbox, private: undefined },
+        misnamed: { ...outbox, url: `smtp://other.test:${server.port}` },
+        wrong: { ...outbox, auth: { ...MAIL_LOGIN, password: "wrong-password" } },
+        oauth: { ...outbox, auth: issuer.auth },
+        smtps: smtps.connection,
+        plain: plain.connection,
+        web: issuer.connection,
+      },
+      callers: withTokens({
+        ci: { connections: ["*"], tools: ["mail.*"] },
+        reader: { connections: [{ name: "outbox", allow: ["GET /**"] }], tools: ["mail.*"] },
+      }),
+    },
+    { env: { NODE_TLS_REJECT_UNAUTHORIZED: "0" } },
+  );
+  const send = sender(clientOf(pcx, tokenOf("ci")));
+
+  await expect(send({ connection: "inside" })).rejects.toMatchObject(
+    failure("denied", "mail.test resolves to 127.0.0.1"),
+  );
+  await expect(send({ from: "boss@example.com" })).rejects.toMatchObject(failure("denied", "mail.senders"));
+  await expect(send({ bcc: ["eve@example.com.evil.test"] })).rejects.toMatchObject(failure("denied", "eve@"));
+  await expect(sender(clientOf(pcx, tokenOf("reader")))({})).rejects.toMatchObject({ code: "denied" });
+  await expect(send({ connection: "web" })).rejects.toMatchObject(failure("invalid", "is no mail server"));
+  expect(await pcx.ask("/c/outbox/")).toMatchObject({ status: 400 });
+  expect(server.sockets).toEqual([]);
+  await expect
+    .poll(() => pcx.records({ denied: true }))
+    .toMatchObject(Array(4).fill({ method: "SMTP", module: "mail" }));
+
+  for (const connection of ["misnamed", "plain"])
+    await expect(send({ connection })).rejects.toMatchObject({ code: "tls_failed" });
+  expect([server.logins, plain.logins]).toEqual([[], []]);
+  await expect(send({ connection: "wrong" })).rejects.toMatchObject(
+    failure("upstream_failed", "535 ************** is wrong"),
+  );
+  expect([server.logins, server.received]).toEqual([["ops"], []]);
+
+  await send({ from: "Weekly@news.example.com", cc: ["bo@eu.example.org"] });
+  expect(server.received).toMatchObject([{ from: "Weekly@news.example.com" }]);
+  await pcx.owner.connections.test("oauth");
+  issuer.revokeAccessTokens();
+  await send({ connection: "oauth" });
+  expect([server.logins.at(-1), issuer.asked.length]).toEqual(["ops@example.com", 2]);
+  expect(await send({ connection: "smtps", cc: ["jörg@example.com"] })).toMatchObject({
+    refused: ["jörg@example.com"],
+  });
+  expect(smtps.received).toMatchObject([{ to: NOTE.to, secure: true }]);
+});
+
+test("each recipient has its own result, and only what was put off is tried again", async () => {
+  const tries = {};
+  const server = await startMailServer(certificate, {
+    size: 100_000,
+    refuse(address, taken) {
+      const [name] = address.split("@");
+      tries[name] = (tries[name] ?? 0) + 1;
+      if (name === "gone") return 550;
+      return name === "full" || (name === "grey" && tries.grey === 1) || taken === 3 ? 452 : undefined;
+    },
+    afterData: ({ to }) => (to[0] === "spam@example.com" ? 554 : undefined),
+  });
+  const dropping = await startRawUpstream((socket) => socket.destroy());
+  const mail = { attempts: 2 };
+  const pcx = await startPcx({
+    connections: {
+      outbox: { ...server.connection, mail },
+      dropping: { ...server.connection, url: `smtp://127.0.0.1:${dropping.port}`, mail },
+    },
+  });
+  const sendTo = (...names) => sender(pcx.owner)({ to: names.map((name) => `${name}@example.com`) });
+  const delivered = () => server.received.splice(0).map(({ to }) => to.map((address) => address.split("@")[0]).join());
+
+  expect(await sendTo("a", "gone", "b")).toMatchObject({
+    refused: ["gone@example.com"],
+    recipients: [
+      { status: "accepted" },
+      { status: "rejected", reply: expect.stringMatching(/^550 /) },
+      { status: "accepted" },
+    ],
+  });
+  expect([delivered(), tries.gone]).toEqual([["a,b"], 1]);
+  expect(await sendTo("a", "grey")).toMatchObject({ refused: [] });
+  expect(delivered()).toEqual(["a", "grey"]);
+  expect(await sendTo(..."0123456789")).toMatchObject({ refused: [] });
+  expect(delivered()).toEqual(["0,1,2", "3,4,5", "6,7,8", "9"]);
+
+  await expect(sendTo("full")).rejects.toMatchObject(failure("unavailable", "full@example.com (452"));
+  await expect(sendTo("gone")).rejects.toMatchObject(failure("upstream_failed", "gone@example.com (550"));
+  await expect(sendTo("spam")).rejects.toMatchObject(failure("upstream_failed", "554"));
+  await expect(sender(pcx.owner)({ text: "x ".repeat(100_000) })).rejects.toMatchObject(
+    failure("upstream_failed", "size"),
+  );
+  expect([tries, delivered()]).toMatchObject([{ full: 2, gone: 2, spam: 1 }, []]);
+  await expect(sender(pcx.owner)({ connection: "dropping" })).rejects.toMatchObject(
+    failure("unavailable", "tried 2 times"),
+  );
+  expect(dropping.sockets).toHaveLength(2);
+
+  await sendTo("a");
+  for (const socket of server.sockets) socket.destroy();
+  await sendTo("b");
+  expect(delivered()).toEqual(["a", "b"]);
+});
+
+test("a mail whose last reply is lost is never sent again, a key sends once, and each send is recorded", async () => {
+  let ending: number | string | undefined;
+  const server = await startMailServer(certificate, { afterData: () => ending });
+  const config = {
+    connections: { outbox: server.connection },
+    callers: withTokens({ ci: { connections: ["*"], tools: ["*"] } }),
+  };
+  const pcx = await startPcx(config);
+  const send = sender(pcx.owner);
+
+  const results = await Promise.all(Array.from({ length: 5 }, () => send({}, { idempotencyKey: "once" })));
+  expect(results.filter(({ repeated }) => !repeated)).toHaveLength(1);
+  expect(new Set(results.map(({ messageId }) => messageId)).size).toBe(1);
+  await expect(send({ text: "other", idempotencyKey: "once" })).rejects.toMatchObject({ code: "conflict" });
+  expect(server.received).toHaveLength(1);
+
+  ending = 554;
+  await expect(send({ idempotencyKey: "failed" })).rejects.toMatchObject({ code: "upstream_failed" });
+  for (ending of ["drop", "silence"])
+    await expect(send({ idempotencyKey: ending }, { timeout: "3s" })).rejects.toMatchObject(
+      failure("outcome_unknown", "not sent again"),
+    );
+  const cut = send({ idempotencyKey: "killed" }, { timeout: "4s" }).catch(() => {});
+  await until(() => server.received.length === 4);
+  await Promise.all([pcx.stop("SIGKILL"), cut]);
+
+  ending = undefined;
+  const again = await startPcx(config, { folder: pcx.folder });
+  for (const idempotencyKey of ["drop", "silence", "killed"])
+    await expect(sender(again.owner)({ idempotencyKey })).rejects.toMatchObject({ code: "outcome_unknown" });
+  expect(await sender(again.owner)({ idempotencyKey: "once" })).toMatchObject({ repeated: true });
+  expect(server.received).toHaveLength(4);
+  await sender(again.owner)({ idempotencyKey: "failed" });
+  const ci = clientOf(again, tokenOf("ci"));
+  expect(await sender(ci)({ idempotencyKey: "once" })).toMatchObject({ repeated: false });
+
+  const { mails } = await again.owner.tools.call("mail.list");
+  expect(mails.map(({ status }) => status)).toEqual(["sent", "failed", ...Array(3).fill("outcome_unknown"), "sent"]);
+  expect(mails[0]).toMatchObject({ from: "ops@example.com", subject: "Hello", recipients: [{ status: "accepted" }] });
+  expect((await ci.tools.call("mail.list")).mails).toHaveLength(1);
+});
