@@ -20,7 +20,7 @@ export interface Tier {
   readonly args: readonly string[];
   /** The contents of its pcx.yaml. Listeners take any free port. */
   readonly config?: object;
-  readonly core?: number;
+  readonly core?: number | string;
 }
 
 /** Each command announces only its own listeners. */

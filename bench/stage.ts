@@ -46,8 +46,8 @@ export class Stage {
     return path;
   }
 
-  /** Given a core, the program and all its threads run there alone. */
-  start(command: readonly string[], core?: number): Program {
+  /** Given a core, or a list such as `0,1`, the program and all its threads run there alone. */
+  start(command: readonly string[], core?: number | string): Program {
     const [file = "", ...args] = core === undefined ? command : ["taskset", "-c", `${core}`, ...command];
     // These would point a pcx at the operator's real fleet.
     const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("PCX_")));

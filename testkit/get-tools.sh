@@ -47,3 +47,28 @@ if [ ! -e .tools/nats-server-2.9 ] && apt-cache show nats-server 2>/dev/null | g
   fi
   rm -r "$unpacked"
 fi
+
+# Custom modules run on these two. The tests put .tools/ first on the PATH.
+[ "$(uname)" = Linux ] || exit 0
+
+DENO_VERSION=2.9.6
+if [ ! -x .tools/deno ]; then
+  echo "Fetching Deno $DENO_VERSION into .tools/" >&2
+  unpacked=$(mktemp -d)
+  npm install --silent --ignore-scripts --prefix "$unpacked" "deno@$DENO_VERSION"
+  install -m 755 "$unpacked"/node_modules/@deno/*/deno .tools/deno
+  rm -r "$unpacked"
+fi
+
+PYTHON_VERSION=3.14
+if [ ! -x ".tools/python${PYTHON_VERSION}t" ]; then
+  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    echo "Fetching free-threaded CPython $PYTHON_VERSION into .tools/" >&2
+    rm -rf .tools/python
+    "$conda" create --yes --quiet --prefix "$PWD/.tools/python" --override-channels --channel conda-forge \
+      "python-freethreading=$PYTHON_VERSION"
+    ln -sf "python/bin/python${PYTHON_VERSION}t" .tools/
+  else
+    echo "The tests of Python modules will fail: they need micromamba, to fetch Python from conda-forge." >&2
+  fi
+fi

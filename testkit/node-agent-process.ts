@@ -23,6 +23,8 @@ export const ACCOUNTS: readonly Account[] = IS_ROOT ? ["root", "a plain user"] :
 export interface AgentProcess extends Pick<TestNode, "pack" | "module"> {
   readonly pid: number;
   readonly report: SandboxReport;
+  /** Stores a blob, and gives its hash. */
+  put(blob: Uint8Array): string;
   stop(how?: "drain" | "kill"): Promise<void>;
 }
 
@@ -84,15 +86,16 @@ async function start(main: string, node: string, uid: number | undefined, option
   const waiting: ((body: Uint8Array) => void)[] = [];
   child.on("message", ({ id, body }: { id: number; body: Uint8Array }) => waiting[id]?.(body));
   const send: Send = (body) => new Promise((resolve) => tell({ id: waiting.push(resolve) - 1, body }));
+  const put = (blob: Uint8Array): string => {
+    tell({ hash: hashOf(blob), blob });
+    return hashOf(blob);
+  };
   return {
     pid: child.pid ?? 0,
     report,
     module: (spec) => moduleBehind(send, spec),
-    async pack(folder) {
-      const blob = await packFolder(folder);
-      tell({ hash: hashOf(blob), blob });
-      return { package: hashOf(blob) };
-    },
+    put,
+    pack: async (folder) => ({ package: put(await packFolder(folder)) }),
     async stop(how = "drain") {
       if (how === "kill") child.kill("SIGKILL");
       else if (child.connected) tell("drain");

@@ -1,10 +1,14 @@
 /** Custom modules for tests of a node, and the archives that they depend on. */
 import { execFileSync } from "node:child_process";
-import { existsSync, readFileSync, realpathSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { chmodSync, existsSync, mkdtempSync, readFileSync, realpathSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, delimiter, join } from "node:path";
 import { create } from "tar";
+import { failureOf } from "../proto/failure.ts";
 import { packFiles } from "../proto/module/package.ts";
-import { folderWith } from "./module-calls.ts";
+import { CUSTOM_ENTRY_FILES, type RuntimeName } from "../proto/module/runtimes.ts";
+import { callTool, folderWith } from "./module-calls.ts";
+import type { RemoteModule } from "./node-agent.ts";
 
 export type Files = Readonly<Record<string, string | Uint8Array>>;
 
@@ -32,8 +36,54 @@ export function wheelOf(files: Files): Buffer {
 }
 
 export function tarballOf(files: Files): Buffer {
-  return create(
-    { cwd: folderWith(files), prefix: "package", gzip: true, sync: true },
-    Object.keys(files),
-  ).read() as Buffer;
+  const cwd = folderWith(files);
+  const file = join(cwd, "out.tgz");
+  create({ cwd, file, prefix: "package", gzip: true, sync: true }, Object.keys(files));
+  return readFileSync(file);
+}
+
+const TOOLS_PROTO = `syntax = "proto3";
+import "google/protobuf/struct.proto";
+service Tools { rpc Run(google.protobuf.Struct) returns (google.protobuf.Struct); }`;
+
+/** A module whose one tool, `run`, evaluates its argument `code` and gives `{ value }`. `head` comes first in it. */
+export function evaluator(runtime: RuntimeName, head = ""): Files {
+  const python = `${head}
+from pcx_module import Effect, Module
+module = Module(id="test", version="1.0.0", proto="tools.proto")
+@module.tool("/Tools/Run", effect=Effect.READ)
+async def run(ctx, request):
+    return {"value": eval(request["code"])}
+module.run()`;
+  const typescript = `${head}
+import { Effect, Module } from "@post-cortex/module";
+export const module = new Module({ id: "test", version: "1.0.0", proto: "tools.proto" });
+module.tool("/Tools/Run", { effect: Effect.READ }, async (ctx, { code }) => ({ value: await eval(code) }));
+module.run();`;
+  return {
+    "proto/tools.proto": TOOLS_PROTO,
+    [CUSTOM_ENTRY_FILES[runtime]]: runtime === "python" ? python : typescript,
+  };
+}
+
+/** The value, or the failure as `CODE: DETAIL`. */
+export function evaluate(module: RemoteModule, code: string): Promise<unknown> {
+  return callTool(module, "run", { code }).then(
+    ({ value }) => value,
+    (error: unknown) => `${failureOf(error).code}: ${failureOf(error).detail}`,
+  );
+}
+
+/** Deno and Python where any account can run them, since the checkout may lie in a home that it cannot enter. */
+export function shareRuntimes(): { readonly environment: Record<string, string>; remove(): void } {
+  const folder = realpathSync(mkdtempSync(join(tmpdir(), "pcx-test-runtimes-")));
+  chmodSync(folder, 0o755);
+  const python = realpathSync(new URL("../.tools/python3.14t", import.meta.url));
+  const share = 'cp -al "$1" "$2" 2>/dev/null || { rm -rf "$2"; cp -a "$1" "$2"; }';
+  execFileSync("sh", ["-c", share, "sh", findTool("deno"), join(folder, "deno")]);
+  execFileSync("sh", ["-c", share, "sh", join(python, "../.."), join(folder, "python")]);
+  return {
+    environment: { PCX_DENO: join(folder, "deno"), PCX_PYTHON: join(folder, "python/bin", basename(python)) },
+    remove: () => rmSync(folder, { recursive: true }),
+  };
 }

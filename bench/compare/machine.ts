@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { PcxError } from "../../proto/failure.ts";
 import { KiB } from "../../proto/units.ts";
 
-const TOOLS = fileURLToPath(new URL("../../../.tools", import.meta.url));
+export const TOOLS = fileURLToPath(new URL("../../../.tools", import.meta.url));
 const TICKS_A_SECOND = 100;
 
 export function findProgram(name: string): string | undefined {
@@ -16,14 +16,19 @@ export function findProgram(name: string): string | undefined {
   return folders.map((folder) => join(folder, name)).find(existsSync);
 }
 
-/** Moves this process off one of its cores, and returns that core. */
-export function reserveCore(): number {
-  const cores = statusField("self", "Cpus_allowed_list")
+/** Those that this process may run on. */
+export function ownCores(): number[] {
+  return statusField("self", "Cpus_allowed_list")
     .split(",")
     .flatMap((range) => {
       const [first = 0, last = first] = range.split("-").map(Number);
       return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
     });
+}
+
+/** Moves this process off one of its cores, and returns that core. */
+export function reserveCore(): number {
+  const cores = ownCores();
   const reserved = cores.pop();
   if (reserved === undefined || cores.length === 0)
     throw new PcxError("unavailable", "the comparison needs two cores: one for what it measures, one for the load");

@@ -7,11 +7,12 @@ import { Stage } from "../stage.ts";
 import { reserveCore } from "./machine.ts";
 import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
+import { languages } from "./suites/languages.ts";
 import { mesh } from "./suites/mesh.ts";
 import { proxy } from "./suites/proxy.ts";
 import { tools } from "./suites/tools.ts";
 
-const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools };
+const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools, languages };
 
 function count(value: string): number {
   if (/^[1-9]\d{0,2}$/.test(value)) return Number(value);

@@ -12,13 +12,19 @@ interface Hand {
 
 export function serveAsWorker(toolbox: Toolbox, port: MessagePort): void {
   const session = new Session(toolbox, (frame) => post(port, frame));
-  port.on("message", (bytes: Uint8Array) => session.receive(tidyAround(decodeFrame(bytes))));
+  port.on("message", (bytes: ArrayBuffer) => session.receive(frameIn(bytes)));
 }
 
 /** Encoded, so that a value which cannot be sent fails its own call. A copy, since the encoder's bytes are pooled. */
 function post(to: MessagePort | Worker, frame: Frame): void {
-  const bytes = new Uint8Array(encodeFrame(tidyAround(frame)));
-  to.postMessage(bytes, [bytes.buffer]);
+  // Not the array itself: Deno would walk its every index, looking for ports.
+  const { buffer } = new Uint8Array(encodeFrame(tidyAround(frame)));
+  to.postMessage(buffer, [buffer]);
+}
+
+/** As a `Buffer`, or the decoder builds each string piece by piece, at many times its size. */
+function frameIn(bytes: ArrayBuffer): Frame {
+  return tidyAround(decodeFrame(Buffer.from(bytes)));
 }
 
 /** Gives each call to the worker that has the fewest. */
@@ -35,7 +41,7 @@ export class Workers {
     this.#hands = Array.from({ length: count }, () => {
       const hand = { worker: new Worker(program), calls: 0 };
       hand.worker
-        .on("message", (bytes: Uint8Array) => this.#pass(hand, tidyAround(decodeFrame(bytes))))
+        .on("message", (bytes: ArrayBuffer) => this.#pass(hand, frameIn(bytes)))
         .on("error", (error) => die(error))
         .on("exit", () => die(new Error("a worker exited")));
       return hand;

@@ -24,6 +24,17 @@ export function addCustomModuleCommands(module: Command): void {
     );
 
   module
+    .command("types [dir]")
+    .description("write the message code that pcx generates from proto/, for your editor")
+    .action(
+      action(async ({ output }, dir = ".") => {
+        const { writeMessages } = await import("../modules/types.ts");
+        const files = await writeMessages(dir);
+        await output.one({ files }, [`Wrote in ${dir}:`, ...files.map((file) => `  ${file}`)]);
+      }),
+    );
+
+  module
     .command("test [dir]")
     .description("do all that install does, but keep nothing; starts a pcx of its own if none is running")
     .action(

@@ -51,8 +51,9 @@ export interface Search<Report> {
 }
 
 /** What a runtime prints of itself, as JSON. */
-export async function ask(program: string, args: readonly string[]): Promise<unknown> {
-  const { stdout } = await promisify(execFile)(program, args, { cwd: "/", timeout: ASK_TIMEOUT_MS });
+export async function ask(program: string, args: readonly string[], variables = {}): Promise<unknown> {
+  const env = { ...process.env, ...variables };
+  const { stdout } = await promisify(execFile)(program, args, { cwd: "/", env, timeout: ASK_TIMEOUT_MS });
   return JSON.parse(stdout);
 }
 

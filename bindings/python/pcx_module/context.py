@@ -45,7 +45,7 @@ class Context:
         self.step: str | None = call.get("step")
         self.dry: bool = call.get("dry", False)
         self.idempotency_key: str | None = call.get("idempotencyKey")
-        #: The caller gave up, or the time ran out. An `await` then raises `CancelledError`; a long loop should look here.
+        #: The caller gave up, or the time ran out. An `await` then raises `CancelledError`; a loop can look here.
         self.cancelled = False
         self._deadline: float = call["deadline"] / 1000
         self._events = events
@@ -83,7 +83,12 @@ class Host:
 
     @overload
     async def call(
-        self, tool: str, request: Payload | None = ..., *, idempotency_key: str | None = ..., timeout: float | None = ...
+        self,
+        tool: str,
+        request: Payload | None = ...,
+        *,
+        idempotency_key: str | None = ...,
+        timeout: float | None = ...,
     ) -> dict[str, Any]: ...
 
     @overload

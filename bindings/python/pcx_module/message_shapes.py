@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from .errors import ModuleError
@@ -13,6 +12,8 @@ MAX_DEPTH = 100
 MAX_MESSAGE_BYTES = 24 * 2**20
 
 Enclosing = Mapping[type[Message], Shape]
+
+_SHAPES: dict[type[Message], Shape] = {}
 
 
 class _MessageShape(Shape):
@@ -105,9 +106,8 @@ def whole_message_shape(name: str, required: Sequence[str] = ()) -> Shape:
     raise ValueError(f"{name} is not an object in JSON; put it in a field of a message")
 
 
-@cache
 def shape_of(kind: type[Message]) -> Shape:
-    return _MessageShape(kind, (), {})
+    return _SHAPES.get(kind) or _SHAPES.setdefault(kind, _MessageShape(kind, (), {}))
 
 
 def write(shape: Shape, value: object, what: str) -> Any:

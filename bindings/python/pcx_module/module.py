@@ -126,8 +126,7 @@ class Module:
         }
 
         def add(handler: Handler) -> Handler:
-            if not inspect.iscoroutinefunction(handler):
-                raise TypeError(f"the handler of {name} must be an async def")
+            _require_async(handler, name)
             self._tools[name] = Tool(declaration, request, reply, handler)
             return handler
 
@@ -167,6 +166,11 @@ class Module:
             raise ModuleError("internal", f"{name} failed: {str(error) or type(error).__name__}") from error
         finally:
             ctx._outside = None
+
+
+def _require_async(handler: object, tool: str) -> None:
+    if not inspect.iscoroutinefunction(handler):
+        raise TypeError(f"the handler of {tool} must be an async def")
 
 
 def _description_of(message: str) -> str:

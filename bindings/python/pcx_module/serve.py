@@ -70,8 +70,8 @@ class Session:
         self._last_request = 0
 
     def run(self) -> None:
-        declaration = json.dumps(self.module._declare())
-        self._workers[0].loop.call_soon_threadsafe(self.send, {frames.DECLARATION: declaration})
+        declaration: dict[int, Value] = {frames.DECLARATION: json.dumps(self.module._declare())}
+        self._workers[0].loop.call_soon_threadsafe(self.send, declaration)
         for message in self._stream.messages():
             self._receive(frames.decode(message))
 
@@ -112,7 +112,7 @@ class Session:
                 if call := self._calls.get(id):
                     call.cancel(_error_in(frame[frames.CANCEL]))
             elif answered := self._requests.pop(id, None):
-                answered.get_loop().call_soon_threadsafe(lambda: answered.done() or answered.set_result(frame))
+                answered.get_loop().call_soon_threadsafe(_settle, answered, frame)
 
 
 class Call:
@@ -160,6 +160,11 @@ class Call:
     def log(self, level: Level, message: str, fields: bytes | None) -> None:
         line = frames.in_order(level, message[:MAX_TEXT_CHARACTERS], fields)
         self._session.send({frames.PARENT: self.id, frames.LOG: line})
+
+
+def _settle(answered: asyncio.Future[dict[int, Any]], frame: dict[int, Any]) -> None:
+    if not answered.cancelled():
+        answered.set_result(frame)
 
 
 def _error_in(failure: memoryview) -> ModuleError:

@@ -31,7 +31,7 @@ class FakeHost:
         self.logs = self._outside.logs
 
     async def call(self, tool: str, request: Payload | None = None, *, caller: str = "tester", **context: Any) -> Any:
-        """Gives the reply's message, or raises a `ModuleError`. `context` takes `workspace`, `dry`, `run` and `step`."""
+        """Gives the reply's message, or raises a `ModuleError`. `context` sets members of `ctx`, such as `dry`."""
         call = {
             "id": "test",
             "workspace": "default",

@@ -13,6 +13,8 @@ import { importMap } from "./import-map.ts";
 /** Older ones cannot serve on an inherited socket. */
 const OLDEST = "2.9";
 const DESCRIBE = "console.log(JSON.stringify({ version: Deno.version.deno, program: Deno.execPath() }))";
+/** With a cache that it cannot write to, Deno keeps none, and needs no home folder. */
+const ENVIRONMENT = { DENO_DIR: "/dev/null", DENO_NO_UPDATE_CHECK: "1", NO_COLOR: "1" };
 const TEST_FILE = /^tests\/(.*\/)?[^/]*test[^/]*\.m?[jt]s$/;
 
 const Described = z.object({ version: z.string(), program: z.string() });
@@ -24,7 +26,7 @@ export const deno: Search<DenoReport> = {
   howToGet: "get it with `npm install --global deno`",
   async open(candidate) {
     // What is on the PATH may be a script that starts it.
-    const described = Described.parse(await ask(candidate, ["eval", "--no-config", DESCRIBE]));
+    const described = Described.parse(await ask(candidate, ["eval", "--no-config", DESCRIBE], ENVIRONMENT));
     const { version } = described;
     if (!isAtLeast(version, OLDEST)) throw new Error(`it is Deno ${version}`);
     const program = realpathSync(described.program);
@@ -47,7 +49,7 @@ async function prepare(layout: Layout): Promise<Commands> {
   ];
   const tests = [...files.keys()].filter((path) => TEST_FILE.test(path));
   return {
-    env: { NO_COLOR: "1", DENO_NO_UPDATE_CHECK: "1" },
+    env: ENVIRONMENT,
     serve: ["run", ...flags, "module.ts"],
     test: tests.length > 0 ? ["test", ...flags, ...tests] : undefined,
   };
