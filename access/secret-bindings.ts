@@ -2,6 +2,10 @@ import type { DocumentKind, DocumentsByKind, Named } from "../proto/documents.ts
 import { bindingOf } from "./connection-secret.ts";
 import { moduleBinding } from "./module-settings.ts";
 
+export function webhookBinding({ workspace, name }: Named): string {
+  return `webhook ${workspace}/${name}`;
+}
+
 /** The kinds of document that name a sealed secret, which they do in a field called `secret`. */
 export type SealedKind = { [K in DocumentKind]: "secret" extends keyof DocumentsByKind[K] ? K : never }[DocumentKind];
 
@@ -10,6 +14,7 @@ export const BINDING_BY_KIND: { readonly [K in SealedKind]: (document: Documents
   connection: bindingOf,
   template: templateBinding,
   module: moduleBinding,
+  webhook: webhookBinding,
 };
 
 export function templateBinding({ workspace, name }: Named): string {

@@ -13,9 +13,11 @@ import { addFileCommands } from "./commands/file.ts";
 import { addKeyCommands } from "./commands/keys.ts";
 import { addLogCommands } from "./commands/logs.ts";
 import { addMcpCommand } from "./commands/mcp.ts";
+import { addRunCommands } from "./commands/runs.ts";
 import { addServeCommands } from "./commands/serve.ts";
 import { addStatusCommands } from "./commands/status.ts";
 import { addToolCommands } from "./commands/tools.ts";
+import { addWorkflowCommands } from "./commands/workflows.ts";
 import { printable } from "./output.ts";
 
 // Commands import what is heavy only when they run, which keeps `pcx --help` quick.
@@ -34,7 +36,9 @@ addConnectionCommands(program);
 addAccessCommands(program);
 addToolCommands(program.commandsGroup("Tools:"));
 addMcpCommand(program);
-addApprovalCommands(program.commandsGroup("Decide:"));
+addWorkflowCommands(program.commandsGroup("Workflows:"));
+addRunCommands(program);
+addApprovalCommands(program);
 addServeCommands(program.commandsGroup("Run:"));
 addStatusCommands(program.commandsGroup("Look:"));
 addLogCommands(program);

@@ -6,6 +6,7 @@ import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
 import type { Trial, TrialQuestion } from "../proto/trial.ts";
 import { type Modules, modulesOver } from "./modules.ts";
 import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
+import { type RunsClient, runsClient, type WorkflowsClient, workflowsClient } from "./workflows.ts";
 
 export type {
   Applied,
@@ -31,6 +32,7 @@ export type {
 } from "../proto/api.ts";
 export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
+export type { Run, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
 export type { Approval, ClientOptions, Explanation, ModuleInfo, Tool, Trial };
 
 export interface Resource<View, New, Patch> {
@@ -73,6 +75,8 @@ export interface Client {
     ): Promise<Reply>;
   };
   readonly modules: Modules;
+  readonly workflows: WorkflowsClient;
+  readonly runs: RunsClient;
   readonly approvals: {
     list(query?: ApprovalQuery): Promise<Approval[]>;
     get(id: string): Promise<Approval>;
@@ -134,6 +138,8 @@ export function createClient(options: ClientOptions): Client {
       call: (tool, body, { signal, ...query } = {}) => send("POST", `/tools/${piece(tool)}`, { body, query, signal }),
     },
     modules: modulesOver(transport),
+    workflows: workflowsClient(transport),
+    runs: runsClient(transport),
     approvals: {
       list: (query) => list("/approvals", query),
       get: (id) => send("GET", `/approvals/${piece(id)}`),

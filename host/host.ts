@@ -10,11 +10,11 @@ import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import { keepSnapshots, type Replica } from "../mesh/replica.ts";
 import { APPROVAL_KIND } from "../proto/custom-modules.ts";
-import type { Failure } from "../proto/failure.ts";
+import { type Failure, hasCode, messageOf } from "../proto/failure.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
-import { HOUR, parseDuration, parseSize } from "../proto/units.ts";
+import { HOUR, parseDuration, parseSize, SECOND } from "../proto/units.ts";
 import { accessRoutes } from "./api/routes/access.ts";
 import { approvalRoutes } from "./api/routes/approvals.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
@@ -22,6 +22,7 @@ import { customModuleRoutes } from "./api/routes/custom-modules.ts";
 import { observationRoutes } from "./api/routes/observation.ts";
 import { toolRoutes } from "./api/routes/tools.ts";
 import { upkeepRoutes } from "./api/routes/upkeep.ts";
+import { serveWebhooks, workflowRoutes } from "./api/routes/workflows.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply.ts";
 import { Approvals } from "./approvals/approvals.ts";
@@ -36,6 +37,8 @@ import { Principals } from "./principal.ts";
 import { sweepSecrets } from "./store/secrets.ts";
 import { Store } from "./store/store.ts";
 import { tendTokens } from "./store/tokens.ts";
+import type { Transaction } from "./store/transaction.ts";
+import { Workflows } from "./workflows/workflows.ts";
 
 const FILE_AUTHOR = "pcx.yaml";
 
@@ -58,12 +61,15 @@ export interface HostParts {
 /** The tier that people and agents talk to. */
 export class Host {
   readonly approvals: Approvals;
+  readonly workflows: Workflows;
   readonly #parts: HostParts;
   readonly #store: Store;
   readonly #principals: Principals;
   readonly #modules: Modules;
   readonly #stops: Stop[];
   #settings: Settings;
+  /** Waits to try again with the workflows of the file that this host started on. */
+  #lateWorkflows: NodeJS.Timeout | undefined;
   #server: FastifyInstance | undefined;
 
   constructor(parts: HostParts, settings: Settings) {
@@ -77,6 +83,9 @@ export class Host {
     this.approvals.addKind(APPROVAL_KIND, onVerdict);
     // Nothing else changes: the catalog reads the verdict itself.
     this.approvals.addKind(TOOL_LIST, () => {});
+    const retentionMs = (): number => parseDuration(this.#settings.runs.retention) as number;
+    const inner = { store: this.#store, modules: this.#modules, directory: this.#principals.directory };
+    this.workflows = new Workflows({ ...parts, ...inner, retentionMs }, this.approvals);
     const sweeping = reportTrouble(log, {
       failing: "cannot delete unused secrets and packages",
       recovered: "unused secrets and packages are deleted again",
@@ -90,6 +99,7 @@ export class Host {
       this.#modules.toolLists.close,
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
+      () => clearTimeout(this.#lateWorkflows),
     ];
   }
 
@@ -109,20 +119,46 @@ export class Host {
   }
 
   async apply(manifest: Manifest): Promise<Change[]> {
-    await this.#modules.prepare(manifest);
-    return this.#store.change({ author: FILE_AUTHOR, reason: "apply" }, (transaction) =>
-      applyManifest(transaction, manifest),
-    );
+    return this.#store.change({ author: FILE_AUTHOR, reason: "apply" }, await this.#prepare(manifest));
   }
 
   /** Applies only to a store that nothing has been committed to, so that a stale copy of the file reverts nothing. */
   async seed(readManifest: () => Promise<Manifest>): Promise<Change[] | undefined> {
     if (this.#parts.replica.sequence > 0) return undefined;
-    const manifest = await readManifest();
-    await this.#modules.prepare(manifest);
+    const edit = await this.#prepare(await readManifest());
     return this.#store.change({ author: FILE_AUTHOR, reason: "apply to an empty store" }, (transaction) =>
-      transaction.replica.sequence === 0 ? applyManifest(transaction, manifest) : undefined,
+      transaction.replica.sequence === 0 ? edit(transaction) : undefined,
     );
+  }
+
+  async #prepare(manifest: Manifest): Promise<(transaction: Transaction) => Change[]> {
+    clearTimeout(this.#lateWorkflows);
+    this.#lateWorkflows = undefined;
+    await this.#modules.prepare(manifest);
+    const applyWorkflows = await this.workflows.prepare(manifest, FILE_AUTHOR).catch((error: unknown) => {
+      // Only a node can say what an operator's module declares, and while this host starts there may be none.
+      if (this.#server || !hasCode(error, "unavailable")) throw error;
+      this.#parts.log.info(`the file's workflows are applied once their modules can be asked: ${error.message}`);
+      this.#applyWorkflowsLater(manifest);
+    });
+    return (transaction) => {
+      applyWorkflows?.(transaction);
+      return applyManifest(transaction, manifest);
+    };
+  }
+
+  #applyWorkflowsLater(manifest: Manifest): void {
+    const timer = setTimeout(async () => {
+      try {
+        const edit = await this.workflows.prepare(manifest, FILE_AUTHOR);
+        if (this.#lateWorkflows === timer) await this.#store.change({ author: FILE_AUTHOR, reason: "apply" }, edit);
+      } catch (error) {
+        if (!hasCode(error, "unavailable"))
+          this.#parts.log.error(`the file's workflows are not in force: ${messageOf(error)}`);
+        else if (this.#lateWorkflows === timer) this.#applyWorkflowsLater(manifest);
+      }
+    }, SECOND).unref();
+    this.#lateWorkflows = timer;
   }
 
   /** Resolves with the address that was bound. */
@@ -130,9 +166,10 @@ export class Host {
     const { mesh, fleet, log, unreadiness, metrics } = this.#parts;
     const store = this.#store;
     const routes = [
-      ...configurationRoutes(store, this.#modules),
+      ...configurationRoutes(store, this.#modules, this.workflows),
       ...toolRoutes(this.#modules),
       ...customModuleRoutes(store, this.#modules, mesh.blobs),
+      ...workflowRoutes(this.workflows),
       ...approvalRoutes(this.approvals),
       ...accessRoutes(store),
       ...observationRoutes(store, mesh, fleet),
@@ -150,7 +187,9 @@ export class Host {
       unreadiness,
       metrics,
     });
+    serveWebhooks(this.#server, this.workflows, hindrance);
     await this.#server.listen({ host, port });
+    this.workflows.start();
     const bound = this.#server.server.address() as AddressInfo;
     return { host: bound.address, port: bound.port };
   }
@@ -165,7 +204,8 @@ export class Host {
 
   /** Lets open requests finish for up to `drain`. */
   async close(): Promise<void> {
-    await waitAtMost(parseDuration(this.#settings.drain) as number, this.#server?.close() ?? Promise.resolve());
+    const drainMs = parseDuration(this.#settings.drain) as number;
+    await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();
   }

@@ -162,6 +162,13 @@ describe.for(stores)("%s", ([, open, numRuns]) => {
     expect(text((await mesh.state.get("memory", "count")).value)).toBe("12");
   });
 
+  it("state clears the keys under a prefix, and no others", async ({ mesh, other }) => {
+    for (const key of ["a", "a/b", "a/b/c", "ab/c"]) await mesh.state.put("runs", key, bytes(key));
+    await failsAs(mesh.state.clear("runs", "a"), "invalid");
+    await mesh.state.clear("runs", "a/");
+    expect((await other.state.list("runs", { limit: 5 })).map(({ key }) => key)).toEqual(["a", "ab/c"]);
+  });
+
   it("a log holds each batch once, however it is repeated, and pages both ways", async ({ mesh, other, gateway }) => {
     const expected = [];
     const step = fc.tuple(fc.constantFrom(gateway, other), fc.constantFrom("a", "a.b *"), fc.nat(8));

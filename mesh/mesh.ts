@@ -73,7 +73,7 @@ export interface ConfigLog {
   loadSnapshot(): Promise<Snapshot | undefined>;
 }
 
-export const BUCKETS = ["secrets", "tokens", "memory", "usage", "installed"] as const;
+export const BUCKETS = ["secrets", "tokens", "memory", "usage", "installed", "runs"] as const;
 export type Bucket = (typeof BUCKETS)[number];
 
 export interface Versioned {
@@ -98,6 +98,8 @@ export interface State {
   /** With `ifRevision`, writes only over that revision; 0 means that the key must not exist. */
   put(bucket: Bucket, key: string, value: Uint8Array, ifRevision?: number): Promise<number>;
   delete(bucket: Bucket, key: string, ifRevision?: number): Promise<void>;
+  /** Deletes every key under a prefix, which is whole leading parts. */
+  clear(bucket: Bucket, prefix: string): Promise<void>;
   /** In the byte order of the keys. */
   list(bucket: Bucket, page: KeyPage): Promise<Versioned[]>;
 }

@@ -29,7 +29,10 @@ export function checkKey(key: string): void {
 
 export function checkKeyPage({ prefix, after }: KeyPage): void {
   if (after) checkKey(after);
-  if (!prefix) return;
+  if (prefix) checkPrefix(prefix);
+}
+
+export function checkPrefix(prefix: string): void {
   checkKey(prefix);
   if (!prefix.endsWith("/")) throw new PcxError("invalid", `the key prefix ${JSON.stringify(prefix)} must end in /`);
 }

@@ -3,6 +3,7 @@ import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
 import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "./custom-modules.ts";
 import type { ModuleShape, NodeConfig } from "./module/config.ts";
+import type { WebhookDocument, WorkflowDocument } from "./workflow/documents.ts";
 
 /** Who may change a document: what the file declares, only the file changes or removes. */
 export type Owner = "file" | "api";
@@ -47,6 +48,9 @@ export interface DocumentsByKind {
   /** One document. */
   "custom-policy": CustomPolicy;
   node: NodeConfig & { readonly name: string };
+  workflow: WorkflowDocument;
+  webhook: WebhookDocument;
+  "paused-workflow": SwitchDocument;
   approval: Approval;
   "approval-subject": SubjectDocument;
   /** One document. */

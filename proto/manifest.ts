@@ -2,10 +2,11 @@ import { z } from "zod";
 import { ApprovalPolicy } from "./approvals.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { CustomPolicy } from "./custom-modules.ts";
-import { DEFAULT_WORKSPACE, Name } from "./fields.ts";
+import { DEFAULT_WORKSPACE, listOf, Name } from "./fields.ts";
 import { AliasTargets } from "./models.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "./module/config.ts";
 import { DeclaredConnection, mistakesInExtensions, Template } from "./templates.ts";
+import { WorkflowSource } from "./workflow/format.ts";
 
 const MAX_TOKENS_IN_FILE = 20;
 
@@ -22,6 +23,9 @@ const WorkspaceManifest = z.strictObject({
   aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
   callers: z.record(Name, DeclaredCaller).optional(),
   modules: z.record(ModuleName, ModuleConfig).optional(),
+  workflows: listOf(z.union([z.string().min(1), WorkflowSource])).describe(
+    "Paths or patterns in the file, and texts in the API.",
+  ),
 });
 export type WorkspaceManifest = z.infer<typeof WorkspaceManifest>;
 
@@ -35,7 +39,12 @@ export const Manifest = WorkspaceManifest.extend({
   const complain = (path: PropertyKey[], message: string): void => context.addIssue({ code: "custom", path, message });
   if (
     manifest.workspaces?.[DEFAULT_WORKSPACE] &&
-    (manifest.connections || manifest.templates || manifest.aliases || manifest.callers || manifest.modules)
+    (manifest.connections ||
+      manifest.templates ||
+      manifest.aliases ||
+      manifest.callers ||
+      manifest.modules ||
+      manifest.workflows)
   ) {
     complain(
       ["workspaces", DEFAULT_WORKSPACE],

@@ -73,6 +73,7 @@ export const Settings = z.strictObject({
   tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
   nats: Nats.prefault({}),
   log: Log.prefault({}),
+  runs: z.strictObject({ retention: Duration.default("30d") }).prefault({}),
   denyFile: Path.optional(),
   maxStale: Duration.default("24h"),
   maxOpenRequests: numeric(z.int().min(1)).default(20_000),

@@ -11,8 +11,9 @@ import { languages } from "./suites/languages.ts";
 import { mesh } from "./suites/mesh.ts";
 import { proxy } from "./suites/proxy.ts";
 import { tools } from "./suites/tools.ts";
+import { workflows } from "./suites/workflows.ts";
 
-const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools, languages };
+const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools, languages, workflows };
 
 function count(value: string): number {
   if (/^[1-9]\d{0,2}$/.test(value)) return Number(value);

@@ -29,7 +29,10 @@ export function addFileCommands(program: Command): void {
   onFile("check", "validate pcx.yaml, with no secret at hand").action(
     action<FileOptions>(async ({ options: { config }, output }) => {
       const { ConfigFile } = await import("../config/config-file.ts");
-      const unchecked = new ConfigFile(config).check().map(({ path }) => path.join("."));
+      const file = new ConfigFile(config);
+      const unchecked = file.check().map(({ path }) => path.join("."));
+      const manifest = file.workflowsAlone();
+      if (manifest) await (await import("../config/check-workflows.ts")).checkDeclaredWorkflows(manifest);
       const caveat = unchecked.length > 0 ? ` Not at hand here, so not checked: ${unchecked.join(", ")}` : "";
       await output.one({ file: config, valid: true, unchecked }, `${config} is valid.${caveat}`);
     }),

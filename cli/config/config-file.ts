@@ -3,8 +3,8 @@ import { z } from "zod";
 import { Manifest } from "../../proto/manifest.ts";
 import type { Mistake } from "../../proto/mistakes.ts";
 import { Settings } from "../../proto/settings.ts";
+import { YamlFile } from "../../proto/yaml-file.ts";
 import { Filler } from "./filler.ts";
-import { YamlFile } from "./yaml-file.ts";
 
 export const DEFAULT_CONFIG_FILE = "pcx.yaml";
 
@@ -47,6 +47,15 @@ export class ConfigFile {
     this.#read(Settings, missing);
     this.#read(Manifest, missing);
     return missing;
+  }
+
+  /** The manifest with nothing but its workflows, which needs no secret. Undefined if it names none. */
+  workflowsAlone(): Manifest | undefined {
+    const { workflows, workspaces } = Object.fromEntries(this.#sections) as Manifest;
+    const others = Object.entries(workspaces ?? {}).filter(([, workspace]) => workspace.workflows);
+    if (!workflows && others.length === 0) return undefined;
+    const alone = others.map(([name, workspace]) => [name, { workflows: workspace.workflows }]);
+    return fillAndCheck(this.#file, Manifest, { workflows, workspaces: Object.fromEntries(alone) }, { missing: [] });
   }
 
   #read<T>(schema: z.ZodType<T> & { shape: object }, missing?: Mistake[]): T | undefined {

@@ -1,7 +1,8 @@
 import { join } from "node:path";
 import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
+import { readWorkflowFiles } from "./workflow-files.ts";
 
-/** Puts each module's package in place of its folder, which no host can read. Adds what it packed to `files`. */
+/** Puts each module's package and each workflow's text in place of its path, which no host can read. Adds what it read to `files`. */
 export async function withPackages(manifest: Manifest, files?: Set<string>): Promise<Manifest> {
   for (const [, { modules = {} }] of workspacesOf(manifest)) {
     for (const [name, { path, ...config }] of Object.entries(modules)) {
@@ -11,5 +12,6 @@ export async function withPackages(manifest: Manifest, files?: Set<string>): Pro
       modules[name] = { ...config, package: Buffer.from(await packFolder(path)).toString("base64") };
     }
   }
+  await readWorkflowFiles(manifest, files);
   return manifest;
 }

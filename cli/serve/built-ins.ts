@@ -49,6 +49,14 @@ export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
       ),
     ],
     [
+      "workflow",
+      builtIn("host", {}, async () =>
+        (await import("../../modules-builtin/workflow/index.ts")).createWorkflowModule((call) =>
+          host().workflows.port(call),
+        ),
+      ),
+    ],
+    [
       "memory",
       builtIn("host", {}, async () =>
         (await import("../../modules-builtin/memory/index.ts")).createMemoryModule(mesh.state),

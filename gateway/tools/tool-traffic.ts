@@ -1,4 +1,5 @@
 import { HostRules } from "../../access/host-rules.ts";
+import { climbs, PathRules, segmentsOf } from "../../access/path-rules.ts";
 import { failureOf, PcxError } from "../../proto/failure.ts";
 import type { CallContext } from "../../proto/module/call.ts";
 import type { HttpAsk, HttpOutcome, HttpPort } from "../../proto/module/http-port.ts";
@@ -107,9 +108,10 @@ export class ToolTraffic implements HttpPort, MailPort {
     exchange.record.connection = name;
     exchange.record.path = loggedPath(path, query);
 
+    const methods = methodsOf(method, headers, query);
     const decision = url
-      ? sender.toHost(url.origin)
-      : sender.toConnection(name as string, methodsOf(method, headers, query), path);
+      ? withinHostPaths(context, methods, path, sender.toHost(url.origin))
+      : sender.toConnection(name as string, methods, path);
     outbound.admit(exchange, withinGrant(spec, decision), (permit) => {
       const { connection } = permit;
       const links = connection && { connection, upstreamPath: connection.basePath + path, gatewayBase: () => "" };
@@ -122,6 +124,25 @@ export class ToolTraffic implements HttpPort, MailPort {
       });
     });
   }
+}
+
+/** A workflow is approved for methods and paths on a host, which hold for its redirects too. */
+function withinHostPaths(
+  { origin, sender }: CallContext,
+  methods: readonly string[],
+  path: string,
+  decision: Decision,
+): Decision {
+  if (!decision.allow || !origin?.hostPaths) return decision;
+  const { destination } = decision;
+  const here = origin.hostPaths.filter(({ host }) =>
+    new HostRules([host], "web").match(destination.host, destination.port),
+  );
+  const rules = new PathRules(here.flatMap(({ allow }) => allow));
+  const stray = methods.find((method) => climbs(path) || !rules.match(method, segmentsOf(path)));
+  if (stray === undefined) return decision;
+  const why = `${stray} ${path} on ${destination.host} is outside what ${sender.kind} ${sender.name} was approved for`;
+  return { allow: false, fault: denied("approval", why), destination };
 }
 
 /** The module's own network grant narrows whatever its sender may reach. */

@@ -79,6 +79,9 @@ export function recordVerdict(
   const { documents } = transaction;
   const earlier = approvalInForce(documents, approval);
   if (status === "approved" && earlier) save(transaction, { ...earlier, status: "superseded" });
+  const pending = status === "withdrawn" && find(documents, approval, standingOf(documents, approval).pending);
+  // All that it asks for is now new.
+  if (pending) save(transaction, { ...pending, added: pending.asks, removed: [], previous: undefined });
   const changes = {
     approved: { approved: approval.id, pending: undefined },
     rejected: { pending: undefined },

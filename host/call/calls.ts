@@ -19,6 +19,7 @@ import { checkCall, type Verdict } from "./check.ts";
 import { moduleParty } from "./party.ts";
 import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
+import { emptyOf } from "./simulate.ts";
 
 const MAX_OPEN_CALLS = 20_000;
 const MAX_LOGGED_NAME_LENGTH = 200;
@@ -28,6 +29,10 @@ export interface ModuleEvent {
   /** MODULE.EVENT */
   readonly name: string;
   readonly payload: Json;
+  /** How many runs led to it. */
+  readonly nesting: number | undefined;
+  /** Holds back the module's `publish` until this is done. */
+  waitFor(work: Promise<void>): void;
 }
 
 export interface CallsParts {
@@ -43,6 +48,7 @@ export class Calls {
   readonly load = { open: 0, finished: 0 };
   readonly events = createListeners<[ModuleEvent]>();
   readonly #parts: CallsParts;
+  readonly #inHost = new Map<string, { readonly chain: Chain; readonly hop: Hop }>();
 
   constructor(parts: CallsParts) {
     this.#parts = parts;
@@ -55,7 +61,10 @@ export class Calls {
     this.load.open++;
     try {
       const { module, tool } = await this.#admit(chain, hop, record);
-      const output = await this.#deliver(chain, hop, module, tool, record);
+      if (chain.dry && tool.effect !== Effect.READ) record.simulated = true;
+      const output = record.simulated
+        ? (emptyOf(tool.output) as JsonObject)
+        : await this.#deliver(chain, hop, module, tool, record);
       keepRecord(this.#parts.outbox, record, startedAt);
       return output;
     } catch (error) {
@@ -65,6 +74,13 @@ export class Calls {
       this.load.open--;
       this.load.finished++;
     }
+  }
+
+  /** What the host knows of a call that one of its own modules is serving. */
+  openInHost(id: string): { readonly chain: Chain; readonly hop: Hop } {
+    const open = this.#inHost.get(id);
+    if (!open) throw new PcxError("cancelled", "the call has ended");
+    return open;
   }
 
   async #admit(chain: Chain, hop: Hop, record: CallRecord): Promise<Verdict & { allow: true }> {
@@ -110,7 +126,8 @@ export class Calls {
     record.refusedBelow = module.runsOn === "gateway";
     if (module.runsOn === "host") {
       const running = await catalog.load(module.spec.name);
-      return attempt((hooks) => running.call(call, hooks));
+      this.#inHost.set(hop.id, { chain, hop });
+      return attempt((hooks) => running.call(call, hooks)).finally(() => this.#inHost.delete(hop.id));
     }
     return placement.deliver(module, {
       repeatable: tool.effect === Effect.READ || (tool.idempotent && hop.idempotencyKey !== undefined),
@@ -169,7 +186,10 @@ export class Calls {
         if (!module.declaration.events.some((each) => each.name === event))
           throw new PcxError("denied", `denied: module ${name} does not declare that event`);
         note({ level: "info", message: `published ${name}.${event}` });
-        this.events.emit({ workspace, name: `${name}.${event}`, payload });
+        const following: Promise<void>[] = [];
+        const waitFor = (work: Promise<void>): void => void following.push(work);
+        this.events.emit({ workspace, name: `${name}.${event}`, payload, nesting: chain.nesting, waitFor });
+        await Promise.all(following);
       },
       log(line) {
         // A node or gateway has already logged what ran there.
@@ -215,14 +235,16 @@ function contextOf(
   { runsOn, settings }: DescribedEntry,
   { digest }: ToolDeclaration,
 ): CallContext {
-  const { requestId, workspace, caller, tokenId, client, deadline, run, step } = chain;
-  const origin = runsOn !== "node" ? { requestId, tokenId, client, rights: party.rights } : undefined;
+  const { requestId, workspace, caller, tokenId, client, deadline, dry, run, step } = chain;
+  const origin =
+    runsOn !== "node" ? { requestId, tokenId, client, rights: party.rights, hostPaths: party.hostPaths } : undefined;
   return {
     id,
     workspace,
     caller,
     sender: party.sender,
     deadline,
+    dry,
     run,
     step,
     idempotencyKey,

@@ -13,6 +13,10 @@ export interface Chain {
   readonly client?: string | undefined;
   readonly run?: string | undefined;
   readonly step?: string | undefined;
+  /** How many runs led to this call. */
+  readonly nesting?: number | undefined;
+  /** Only reads are delivered. Any other call is checked, and answered from its reply's type. */
+  readonly dry?: boolean | undefined;
   readonly deadline: number;
   /** How many calls are open above this one. */
   readonly depth: number;

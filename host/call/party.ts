@@ -3,7 +3,7 @@ import { matchesName } from "../../access/wildcards.ts";
 import type { CallerSpec } from "../../proto/caller.ts";
 import type { Named } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { Sender } from "../../proto/module/call.ts";
+import type { CallOrigin, Sender } from "../../proto/module/call.ts";
 import { Effect, shortName, type ToolDeclaration } from "../../proto/module/declaration.ts";
 import type { DescribedEntry } from "../modules/entry.ts";
 
@@ -12,6 +12,7 @@ export interface Party {
   readonly sender: Sender;
   /** What a gateway holds its requests to. */
   readonly rights: CallerSpec;
+  readonly hostPaths?: CallOrigin["hostPaths"];
   /** The granted directories that it sees. */
   readonly dirs: readonly string[];
   /** Whether any tool of the module could be its to call. */

@@ -23,6 +23,8 @@ export interface CallRecord extends Partial<Failure> {
   module?: string;
   effect?: Effect;
   node?: string | undefined;
+  /** It was part of a dry run, and was not delivered. */
+  simulated?: true;
   verdict: "allowed" | "denied";
   /** A gateway, or a nested call, has logged the refusal that ended this call. */
   refusedBelow?: boolean;

@@ -1,7 +1,7 @@
 import type { Environment } from "../environment.ts";
 import { decodeFramed, encodeFramed } from "../format.ts";
 import { type Bucket, MAX_STATE_VALUE_BYTES, type State, type Versioned } from "../mesh.ts";
-import { checkKey, checkKeyPage, checkSize, revisionMoved } from "../rules.ts";
+import { checkKey, checkKeyPage, checkPrefix, checkSize, revisionMoved } from "../rules.ts";
 
 export function createState(environment: Environment): State {
   const values = environment.bytes<Buffer>("state", "binary");
@@ -42,13 +42,20 @@ export function createState(environment: Environment): State {
       });
     },
 
+    async clear(bucket, prefix) {
+      checkPrefix(prefix);
+      const start = storedKey(bucket, prefix);
+      await environment.write(() => {
+        for (const key of [...values.getKeys({ start, end: endOf(start) })]) values.removeSync(key);
+      });
+    },
+
     async list(bucket, page) {
       checkKeyPage(page);
       const first = storedKey(bucket, page.prefix ?? "");
       const next = storedKey(bucket, `${page.after ?? ""}\0`);
       const start = page.after && next.compare(first) > 0 ? next : first;
-      // No UTF-8 text holds this byte, so it sorts after every key with the prefix.
-      const end = Buffer.concat([first, Buffer.of(0xff)]);
+      const end = endOf(first);
       return environment.read(() => {
         const found: Versioned[] = [];
         let bytes = 0;
@@ -65,6 +72,11 @@ export function createState(environment: Environment): State {
 
 function storedKey(bucket: Bucket, key: string): Buffer {
   return Buffer.from(`${bucket}/${key}`);
+}
+
+/** No UTF-8 text holds this byte, so it sorts after every key with the prefix. */
+function endOf(prefix: Buffer): Buffer {
+  return Buffer.concat([prefix, Buffer.of(0xff)]);
 }
 
 function decode(key: string, stored: Buffer): Versioned {

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { encodeFramed } from "../format.ts";
 import { type Bucket, MAX_STATE_VALUE_BYTES, type State, type Versioned } from "../mesh.ts";
-import { checkKey, checkKeyPage, checkSize, revisionMoved } from "../rules.ts";
+import { checkKey, checkKeyPage, checkPrefix, checkSize, revisionMoved } from "../rules.ts";
 import { inDoubt, type JetStream, type Stored } from "./jetstream.ts";
 import { keyOf, keyTokens, stateStream } from "./subjects.ts";
 
@@ -59,6 +59,11 @@ export function createState(jetStream: JetStream): State {
       // Only a write can be conditional, so a mark is written and then purged. One that stays behind is harmless.
       const mark = await write(bucket, key, null, ifRevision);
       await jetStream.purge(stateStream(bucket), subjectOf(bucket, key), mark + 1).catch(() => {});
+    },
+
+    async clear(bucket, prefix) {
+      checkPrefix(prefix);
+      await jetStream.purge(stateStream(bucket), `${subjectOf(bucket, prefix.slice(0, -1))}.>`);
     },
 
     async list(bucket, page) {

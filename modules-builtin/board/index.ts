@@ -14,7 +14,7 @@ export function createBoardModule(): Module {
     description: "Keeps tasks and decisions on boards.",
     proto: new URL("proto/board.proto", import.meta.url),
     grants: { memory: true },
-    uses: ["post-cortex.memory"],
+    uses: ["post-cortex.memory", "post-cortex.approvals"],
     events: { taskChanged: "pcx.board.v1.Task" },
     concurrency: 32,
   })
@@ -26,5 +26,6 @@ export function createBoardModule(): Module {
     .tool(`${RPC}/ListTasks`, reads("board"), listTasks)
     .tool(`${RPC}/Comment`, writes("board", "task", "text"), comment)
     .tool(`${RPC}/AddDecision`, writes("board", "text"), addDecision)
-    .tool(`${RPC}/ListDecisions`, reads("board"), listDecisions);
+    .tool(`${RPC}/ListDecisions`, reads("board"), listDecisions)
+    .tool(`${RPC}/ListApprovals`, reads(), (ctx, page) => ctx.host.call("approvals.list", page));
 }

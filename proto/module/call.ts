@@ -39,6 +39,8 @@ export interface CallOrigin {
   readonly client?: string;
   /** The sender's. */
   readonly rights: CallerSpec;
+  /** If set, what it may ask of each of its hosts, as a connection's `allow` would say it. */
+  readonly hostPaths?: readonly { readonly host: string; readonly allow: readonly string[] }[] | undefined;
 }
 
 export interface Call {

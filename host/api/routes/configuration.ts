@@ -1,11 +1,12 @@
 import { z } from "zod";
-import { MAX_COMMIT_BYTES } from "../../../mesh/mesh.ts";
+import { type Change, MAX_COMMIT_BYTES } from "../../../mesh/mesh.ts";
 import * as api from "../../../proto/api.ts";
 import { Manifest } from "../../../proto/manifest.ts";
 import type { DeclaredConnection } from "../../../proto/templates.ts";
 import { applyManifest } from "../../apply.ts";
 import { differenceOf } from "../../audit.ts";
 import type { Modules } from "../../modules/modules.ts";
+import { authorOf } from "../../principal.ts";
 import {
   listSecrets,
   putConnection,
@@ -15,11 +16,13 @@ import {
 } from "../../resources/connections.ts";
 import { removeWithSwitch } from "../../resources/standing.ts";
 import type { Store } from "../../store/store.ts";
+import type { Transaction } from "../../store/transaction.ts";
+import type { Workflows } from "../../workflows/workflows.ts";
 import { type Route, route } from "../route.ts";
 import { listOf, resourceRoutes } from "./standing.ts";
 
 /** The file, connections, and their secrets. */
-export function configurationRoutes(store: Store, modules: Modules): Route[] {
+export function configurationRoutes(store: Store, modules: Modules, workflows: Workflows): Route[] {
   return [
     route({
       id: "apply",
@@ -31,12 +34,18 @@ export function configurationRoutes(store: Store, modules: Modules): Route[] {
       body: Manifest,
       maxBodyBytes: MAX_COMMIT_BYTES,
       reply: api.Applied,
-      async answer({ query: { dry = false }, body, change }) {
+      async answer({ query: { dry = false }, body, change, principal }) {
         await modules.prepare(body, dry);
-        const changes = dry
-          ? await store.preview((transaction) => applyManifest(transaction, body))
-          : await change("apply", (transaction) => applyManifest(transaction, body));
-        return { dry, changes: changes.filter(({ key }) => key !== "secrets-key").map(differenceOf) };
+        const applyWorkflows = await workflows.prepare(body, authorOf(principal), dry);
+        const edit = (transaction: Transaction): Change[] => {
+          applyWorkflows(transaction);
+          return applyManifest(transaction, body);
+        };
+        const changes = await (dry ? store.preview(edit) : change("apply", edit));
+        return {
+          dry,
+          changes: changes.filter(({ key }) => !/^(secrets-key|approval-subject)/.test(key)).map(differenceOf),
+        };
       },
     }),
     ...resourceRoutes(store, {

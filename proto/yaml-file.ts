@@ -11,9 +11,9 @@ import {
   type YAMLError,
 } from "yaml";
 import type { z } from "zod";
-import { messageOf, type PcxError } from "../../proto/failure.ts";
-import { check, describeMistake, type Mistake, type Path, refusalOf } from "../../proto/mistakes.ts";
-import { readTextFile } from "../../proto/text-file.ts";
+import { messageOf, type PcxError } from "./failure.ts";
+import { check, describeMistake, type Mistake, type Path, refusalOf } from "./mistakes.ts";
+import { readTextFile } from "./text-file.ts";
 
 const MAX_ALIASES = 100_000;
 
@@ -33,13 +33,15 @@ const ADVICE_BY_CODE: Partial<Record<YAMLError["code"], string>> = {
 /** A YAML or JSON file whose mistakes are told by line. */
 export class YamlFile {
   readonly path: string;
+  readonly text: string;
   readonly value: unknown;
   readonly #lines = new LineCounter();
   readonly #document: Document;
 
-  constructor(path: string) {
+  constructor(path: string, written = readTextFile(path)) {
+    const text = written.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
     this.path = path;
-    const text = readTextFile(path).replace(/\r\n?/g, "\n");
+    this.text = text;
     // An editor's save can be caught half done, and a file that declares nothing removes everything.
     if (text.trim() === "")
       throw refusalOf([`${path}:1: the file is empty; write {} if it is meant to declare nothing`]);

@@ -1,0 +1,149 @@
+import type { FastifyInstance } from "fastify";
+import { type Failure, PcxError } from "../../../proto/failure.ts";
+import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import { MiB } from "../../../proto/units.ts";
+import * as api from "../../../proto/workflow/api.ts";
+import { WorkflowSource } from "../../../proto/workflow/format.ts";
+import { type Actor, actorOfRequest } from "../../workflows/actor.ts";
+import type { Service } from "../../workflows/service.ts";
+import type { Workflows } from "../../workflows/workflows.ts";
+import { type Asked, type Route, route } from "../route.ts";
+import { listOf } from "./standing.ts";
+
+const MAX_WEBHOOK_BYTES = 4 * MiB;
+
+/** Any caller may ask: what each may see and do is decided by its `workflows`. */
+export function workflowRoutes(workflows: Workflows): Route[] {
+  function operation<Query, Body, Reply = void>(
+    id: string,
+    request: `${Route["method"]} /${string}`,
+    definition: Omit<Route<Query, Body, Reply>, "id" | "method" | "path" | "needs" | "answer">,
+    answer: (service: Service, actor: Actor, asked: Asked<Query, Body>) => Promise<NoInfer<Reply>>,
+  ): Route {
+    const [method, path] = request.split(" ") as [Route["method"], string];
+    const shared = { id, method, path, needs: "caller", maxBodyBytes: MAX_MESSAGE_BYTES } as const;
+    return route({
+      ...shared,
+      ...definition,
+      answer: async (asked) => answer(await workflows.service(), actorOfRequest(asked), asked),
+    });
+  }
+  const pausing = (verb: "pause" | "unpause", summary: string): Route =>
+    operation(
+      `workflow.${verb}`,
+      `POST /workflows/:name/${verb}`,
+      { summary, reply: api.Workflow },
+      ({ definitions }, actor, { name }) => definitions.setPaused(actor, name, verb === "pause"),
+    );
+
+  return [
+    operation(
+      "workflow.check",
+      "POST /workflow-checks",
+      { summary: "Check a workflow, and show what it would ask for", body: WorkflowSource, reply: api.Checked },
+      ({ definitions }, actor, { body }) => definitions.check(actor, body),
+    ),
+    operation(
+      "workflow.add",
+      "POST /workflows",
+      { summary: "Add a workflow, or a new version of one", body: WorkflowSource, reply: api.Added },
+      ({ definitions }, actor, { body }) => definitions.add(actor, body),
+    ),
+    operation(
+      "workflow.list",
+      "GET /workflows",
+      { summary: "List the workflows", reply: listOf(api.Workflow) },
+      async ({ definitions }, actor) => ({ items: await definitions.list(actor) }),
+    ),
+    operation(
+      "workflow.get",
+      "GET /workflows/:name",
+      { summary: "Show a workflow, with its text and graph", query: api.WorkflowQuery, reply: api.WorkflowDetail },
+      ({ definitions }, actor, { name, query }) => definitions.get(actor, name, query.version),
+    ),
+    operation(
+      "workflow.delete",
+      "DELETE /workflows/:name",
+      { summary: "Remove a workflow and its approval. Its runs are kept" },
+      ({ definitions }, actor, { name }) => definitions.remove(actor, name),
+    ),
+    pausing("pause", "Begin no more runs. Outlasts apply"),
+    pausing("unpause", "Undo a pause"),
+    operation(
+      "workflow.webhook",
+      "PUT /workflows/:name/webhook",
+      { summary: "Set or replace the secret of its webhook", body: api.NewWebhookSecret, reply: api.Webhook },
+      ({ definitions }, actor, { name, body }) => definitions.setWebhookSecret(actor, name, body.secret),
+    ),
+    operation(
+      "run.start",
+      "POST /workflows/:name/runs",
+      { summary: "Start a run", body: api.NewRun, reply: api.RunSummary, creates: true },
+      ({ runs }, actor, { name, body }) => runs.start(actor, name, body),
+    ),
+    operation(
+      "run.list",
+      "GET /runs",
+      { summary: "List runs, newest first", query: api.RunsQuery, reply: api.RunsPage },
+      ({ runs }, actor, { query }) => runs.list(actor, query),
+    ),
+    operation(
+      "run.get",
+      "GET /runs/:name",
+      { summary: "Show a run, with each step's input, output and log", query: api.RunQuery, reply: api.Run },
+      ({ runs }, actor, asked) => runs.get(actor, asked.name, asked.query, leaving(asked)),
+    ),
+    operation(
+      "run.changes",
+      "GET /runs/:name/changes",
+      { summary: "Follow a run's statuses", query: api.ChangesQuery, reply: api.Changes },
+      ({ runs }, actor, asked) => runs.changes(actor, asked.name, asked.query, leaving(asked)),
+    ),
+    operation(
+      "run.cancel",
+      "POST /runs/:name/cancel",
+      { summary: "Cancel a run, its calls in flight, and the runs that it called" },
+      ({ runs }, actor, { name }) => runs.cancel(actor, name),
+    ),
+    operation(
+      "run.signal",
+      "POST /runs/:name/signals",
+      { summary: "Send a run a signal, which is kept until a step takes it", body: api.Signal },
+      ({ runs }, actor, { name, body }) => runs.signal(actor, name, body),
+    ),
+    operation(
+      "run.resume",
+      "POST /runs/:name/resume",
+      { summary: "Go on from the steps that failed. For a person only", body: api.Resumption },
+      ({ runs }, actor, { name, body }) => runs.resume(actor, name, body),
+    ),
+  ];
+}
+
+function leaving({ onLeave }: Asked): AbortSignal {
+  const left = new AbortController();
+  onLeave(() => left.abort());
+  return left.signal;
+}
+
+/** Outside the API: a request has a signature in place of a token, and its body is needed byte for byte. */
+export function serveWebhooks(
+  server: FastifyInstance,
+  workflows: Workflows,
+  hindrance: () => Failure | undefined,
+): void {
+  void server.register(async (hooks) => {
+    hooks.removeAllContentTypeParsers();
+    hooks.addContentTypeParser("*", { parseAs: "buffer" }, (_, body, done) => done(null, body));
+    hooks.post<{ Params: { workspace: string; name: string }; Body?: Buffer }>(
+      "/hooks/:workspace/:name",
+      { bodyLimit: MAX_WEBHOOK_BYTES },
+      async ({ params, headers, body = Buffer.of() }, reply) => {
+        const objection = hindrance();
+        if (objection) throw new PcxError(objection.code, objection.detail);
+        const [run = null] = await workflows.receive({ ...params, headers, body });
+        return reply.status(202).send({ run });
+      },
+    );
+  });
+}

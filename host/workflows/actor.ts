@@ -1,0 +1,71 @@
+import { rightsOfCaller } from "../../access/rights.ts";
+import { matchesName } from "../../access/wildcards.ts";
+import type { Documents } from "../../proto/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
+import type { Chain } from "../call/chain.ts";
+import { callerParty, type Party } from "../call/party.ts";
+import { authorOf, type Principal } from "../principal.ts";
+
+/** Whoever asks something of a workflow, through the API or through a tool. */
+export interface Actor {
+  readonly workspace: string;
+  readonly party: Party;
+  /** Who first asked, as logs name them, and as approvals do. */
+  readonly caller: string;
+  readonly author: string;
+  readonly tokenId?: string | undefined;
+  /** How many runs led to this. */
+  readonly nesting: number;
+}
+
+export function actorOfRequest({ principal, workspace }: { principal: Principal; workspace: string }): Actor {
+  const { caller, tokenId } = principal;
+  return {
+    workspace,
+    party: callerParty(caller),
+    caller: caller.name,
+    author: authorOf(principal),
+    tokenId,
+    nesting: 0,
+  };
+}
+
+export function actorOfCall(
+  { workspace, caller, tokenId, nesting = 0 }: Chain,
+  party: Party,
+  documents: Documents,
+): Actor {
+  const home = documents.get("token", tokenId ?? "")?.workspace ?? DEFAULT_WORKSPACE;
+  return {
+    workspace,
+    party,
+    caller,
+    author: authorOf({ caller: { workspace: home, name: caller } }),
+    tokenId,
+    nesting,
+  };
+}
+
+export function nameOf({ party: { sender }, author }: Actor): string {
+  return sender.kind === "caller" ? author : `${sender.kind} ${sender.name}`;
+}
+
+export function isPerson({ party }: Actor): boolean {
+  return party.sender.kind === "caller" && party.rights.kind === "person";
+}
+
+function mayUse({ party }: Actor, workflow: string): boolean {
+  return rightsOfCaller(party.rights).workflows?.some((pattern) => matchesName(pattern, workflow)) ?? false;
+}
+
+/** A person sees all of a workspace. Anyone else sees the workflows that they may use. */
+export function maySee(actor: Actor, workflow: string): boolean {
+  return isPerson(actor) || mayUse(actor, workflow);
+}
+
+export function requireRight(actor: Actor, workflow: string): void {
+  if (mayUse(actor, workflow)) return;
+  const { kind, name } = actor.party.sender;
+  throw new PcxError("denied", `denied: ${workflow} is not among the workflows of ${kind} ${name}; add it there`);
+}

@@ -1,0 +1,210 @@
+import { LRUCache } from "lru-cache";
+import type { Logger } from "pino";
+import type { Directory } from "../../access/directory.ts";
+import type { Mesh, Stop } from "../../mesh/mesh.ts";
+import { reportTrouble } from "../../mesh/pacing.ts";
+import type { Approval } from "../../proto/approvals.ts";
+import { hasCode, PcxError } from "../../proto/failure.ts";
+import { Effect } from "../../proto/module/declaration.ts";
+import type { JsonObject } from "../../proto/module/json.ts";
+import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
+import type { Permission } from "../../proto/workflow/documents.ts";
+import { approvalInForce, standingOf } from "../approvals/requests.ts";
+import type { Chain, Hop } from "../call/chain.ts";
+import type { Party } from "../call/party.ts";
+import type { Modules } from "../modules/modules.ts";
+import type { Store } from "../store/store.ts";
+import type { Actor } from "./actor.ts";
+import { Library, type Loaded } from "./library.ts";
+import { askOf, beyond } from "./permissions/coverage.ts";
+import type { Command } from "./runs/commands.ts";
+import { History } from "./runs/history.ts";
+import { Holder, route } from "./runs/holder.ts";
+import { postQuestion } from "./runs/questions.ts";
+import type { RunHead, RunState } from "./runs/state.ts";
+import { persist } from "./runs/timing.ts";
+import type { World } from "./runs/world.ts";
+import { Starter } from "./starter.ts";
+import { permissionsOf, subjectOf } from "./versions.ts";
+
+/** Longer than a take-over takes. */
+const SEND_PATIENCE_MS = 20 * SECOND;
+const MAX_DRY_RUNS = 10_000;
+
+export interface EngineParts {
+  /** This host's. */
+  readonly name: string;
+  readonly mesh: Mesh;
+  readonly store: Store;
+  readonly modules: Modules;
+  readonly directory: Directory;
+  readonly log: Logger;
+  retentionMs(): number;
+}
+
+/** Joins runs to the rest of the host. */
+export class Engine implements World {
+  readonly library: Library;
+  readonly history: History;
+  readonly starter: Starter;
+  /** By dry run. Rights are not stored, so a dry run does not outlive its host. */
+  readonly askers = new LRUCache<string, Actor>({ max: MAX_DRY_RUNS });
+  readonly #parts: EngineParts;
+  readonly #holder: Holder;
+  readonly #stops: Stop[] = [];
+  #draining = false;
+
+  constructor(parts: EngineParts) {
+    const { name, mesh, store, modules, log } = parts;
+    this.#parts = parts;
+    this.library = new Library(mesh, store.documents, modules.catalog);
+    this.history = new History(mesh.state);
+    this.#holder = new Holder(mesh, name, this, log);
+    this.starter = new Starter(store, mesh.state, this.library, this.#holder.lanes.own, (command) =>
+      this.send(command),
+    );
+  }
+
+  /** From now on it drives runs, those of lost hosts too. */
+  async open(): Promise<void> {
+    const { store, log } = this.#parts;
+    await this.#holder.lanes.open();
+    const repeat = (what: string, pauseMs: () => number, work: () => Promise<void>): void => {
+      const trouble = reportTrouble(log, { failing: `cannot ${what}`, recovered: `can ${what} again` });
+      let timer: NodeJS.Timeout | undefined;
+      const round = async (): Promise<void> => {
+        await work().then(trouble.passed, (error) => this.#draining || trouble.failed(error));
+        if (!this.#draining) timer = setTimeout(round, pauseMs()).unref();
+      };
+      this.#stops.push(() => clearTimeout(timer));
+      void round();
+    };
+    repeat(
+      "look for the runs of lost hosts",
+      () => SECOND,
+      () => this.#holder.lanes.review(),
+    );
+    // The margin keeps a run that is being resumed at its last moment from being removed.
+    const cutoff = (): number => Date.now() - this.retentionMs() - Math.min(this.retentionMs(), MINUTE);
+    repeat(
+      "remove old runs",
+      () => Math.min(Math.max(this.retentionMs(), SECOND), HOUR),
+      () => this.history.removeEnded(cutoff(), () => !this.#draining),
+    );
+    this.#stops.push(store.replica.onChange(() => this.#holder.reconsider()));
+  }
+
+  async close(drainMs: number): Promise<void> {
+    this.#draining = true;
+    await this.#holder.close(drainMs);
+    for (const stop of this.#stops) stop();
+  }
+
+  load(head: RunHead): Promise<Loaded> {
+    return this.library.loadFor(head);
+  }
+
+  call(chain: Chain, hop: Hop): Promise<JsonObject> {
+    return this.#parts.modules.calls.call(chain, hop);
+  }
+
+  async isRepeatable(workspace: string, tool: string): Promise<boolean> {
+    const { catalog } = this.#parts.modules;
+    const [module = ""] = tool.split(".");
+    const entry = catalog.find(workspace, module);
+    // If the module cannot be asked, the call will say why.
+    const described = entry?.enabled ? await catalog.describe(entry).catch(() => undefined) : undefined;
+    const declared = described?.declaration.tools.find(({ name }) => `${module}.${name}` === tool);
+    return declared !== undefined && (declared.effect === Effect.READ || declared.idempotent);
+  }
+
+  barTo(head: RunHead, permission: Permission | undefined): PcxError | undefined {
+    const { store, directory } = this.#parts;
+    if (head.dry) {
+      const tokenId = this.askers.get(head.id)?.tokenId;
+      const isRevoked = tokenId !== undefined && directory.recheck(tokenId)?.disabled !== false;
+      return isRevoked
+        ? new PcxError("denied", "denied: the token that asked for this dry run is no longer good")
+        : undefined;
+    }
+    const subject = subjectOf({ workspace: head.workspace, name: head.workflow });
+    if (standingOf(store.documents, subject).withdrawals <= head.withdrawals) return undefined;
+    if (permission && beyond(permissionsOf(approvalInForce(store.documents, subject)), [permission]).length === 0)
+      return undefined;
+    return new PcxError(
+      "denied",
+      `denied: the approval of workflow ${head.workflow} was withdrawn; once it is approved again, resume the run`,
+    );
+  }
+
+  askerOf({ id }: RunHead): Party {
+    const asker = this.askers.get(id);
+    if (!asker) throw new PcxError("unavailable", "the host that began this dry run is gone; start it again");
+    return asker.party;
+  }
+
+  async prepareChild(
+    parent: RunHead,
+    workflow: string,
+    asked: readonly Permission[],
+  ): Promise<{ head: RunHead; version: Loaded }> {
+    const refuse = (why: string): PcxError => new PcxError("denied", `denied: ${why}`);
+    const permission = asked.find((each) => "workflow" in each && each.workflow === workflow);
+    if (!permission)
+      throw refuse(
+        `this step of workflow ${parent.workflow} may not run ${workflow.slice(0, 100)}; list it under within`,
+      );
+    const bar = this.barTo(parent, permission);
+    if (bar) throw bar;
+    const head = await this.starter.headFor({
+      ...parent,
+      name: workflow,
+      startedBy: parent.id,
+      nesting: parent.nesting + 1,
+    });
+    const version = await this.library.load(head.version);
+    const asker = this.askers.get(parent.id);
+    if (asker) this.askers.set(head.id, asker);
+    const [more] = parent.dry
+      ? []
+      : beyond(
+          asked,
+          version.permissions.filter((each) => !("event" in each)),
+        );
+    if (more)
+      throw refuse(
+        `${workflow} now asks for more (${askOf(more).text}) than ${parent.workflow} was approved for; add ${parent.workflow} again`,
+      );
+    return { head, version };
+  }
+
+  mayBegin({ workspace, workflow }: Pick<RunHead, "workspace" | "workflow">, begun: number): boolean {
+    const { documents } = this.#parts.store;
+    const cap = documents.get("workflow", workspace, workflow)?.active?.concurrency ?? Infinity;
+    return begun < cap && !documents.get("paused-workflow", workspace, workflow);
+  }
+
+  send(command: Command): Promise<void> {
+    const deadline = Date.now() + SEND_PATIENCE_MS;
+    return persist(
+      () => route(this.#holder, command),
+      (error) => Date.now() < deadline && !this.#draining && !hasCode(error, "overloaded"),
+    );
+  }
+
+  post(question: Approval): Promise<void> {
+    return postQuestion(this.#parts.mesh.state, question);
+  }
+
+  summarize(state: RunState): Promise<void> {
+    return this.history.save(state);
+  }
+
+  isDraining(): boolean {
+    return this.#draining;
+  }
+
+  retentionMs(): number {
+    return this.#parts.retentionMs();
+  }
+}

@@ -1,0 +1,109 @@
+/** Mistakes in what expressions read, and in what tools and workflows are given. */
+import type { Mistake, Path } from "../../../proto/mistakes.ts";
+import type { Expression, Reference } from "./expression.ts";
+import { FUNCTION_NAMES } from "./functions.ts";
+import type { Program, ProgramStep } from "./program.ts";
+import {
+  ANY,
+  adviceAmong,
+  BOOLEAN,
+  closed,
+  fieldOf,
+  inputShape,
+  misfits,
+  outputShape,
+  type Shape,
+  TEXT,
+} from "./shapes.ts";
+import type { Template } from "./template.ts";
+
+/** CEL reads these as variables. */
+const TYPE_NAMES = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint", "strings"];
+const RUN = closed({ id: TEXT, workflow: TEXT, startedAt: TEXT, startedBy: TEXT, dry: BOOLEAN });
+const WAIT_OUTPUTS: Readonly<Record<string, Shape>> = {
+  signal: closed({ expired: BOOLEAN, payload: ANY, by: TEXT }),
+  decision: closed({ approved: BOOLEAN, rejected: BOOLEAN, expired: BOOLEAN, by: TEXT, comment: TEXT }),
+};
+
+/** A tool or workflow that a step may call. */
+export interface Callee {
+  readonly input: Shape;
+  readonly output: Shape;
+}
+
+export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => readonly Callee[]): Mistake[] {
+  const { file, steps, outputs, triggers, expressions } = program;
+  const inputs = inputShape(file);
+  const stepShapes = [...steps.values()].map((step) => [step.id, shapeOfStep(step, calleesOf(step))]);
+  const everywhere = { inputs, steps: closed(Object.fromEntries(stepShapes)), run: RUN, trigger: ANY };
+  const scopes = {
+    trigger: closed({ trigger: ANY }),
+    run: closed(everywhere),
+    item: closed({ ...everywhere, item: ANY, index: { type: "integer" } }),
+  };
+  function scopeAt([section, id, key]: Path): Shape {
+    if (section === "on") return scopes.trigger;
+    const isPerItem = section === "steps" && steps.get(id as string)?.forEach && key !== "if" && key !== "forEach";
+    return isPerItem ? scopes.item : scopes.run;
+  }
+  function judge(template: Template | undefined, shape: Shape, path: Path): Mistake[] {
+    const shapeOf = (reference: Reference): Shape => {
+      const found = resolve(reference, scopeAt(path));
+      return typeof found === "string" ? ANY : found;
+    };
+    return template ? misfits(template, shape, path, shapeOf) : [];
+  }
+
+  return [
+    ...expressions.flatMap(({ expression, path }) =>
+      problemsOf(expression, scopeAt(path)).map((message) => ({ path, message })),
+    ),
+    ...[...steps.values()].flatMap((step) => [
+      ...judge(step.if, BOOLEAN, ["steps", step.id, "if"]),
+      ...judge(step.forEach, { type: "array" }, ["steps", step.id, "forEach"]),
+      ...calleesOf(step).flatMap(({ input }) =>
+        judge({ kind: "map", entries: step.with }, input, ["steps", step.id, "with"]),
+      ),
+    ]),
+    ...judge({ kind: "map", entries: outputs.values }, outputShape(file), ["outputs"]),
+    ...triggers.flatMap((trigger, at) => judge({ kind: "map", entries: trigger.with }, inputs, ["on", at, "with"])),
+  ];
+}
+
+function shapeOfStep({ kind, forEach }: ProgramStep, callees: readonly Callee[]): Shape {
+  const one = WAIT_OUTPUTS[kind] ?? (callees.length === 1 ? callees[0]?.output : undefined) ?? ANY;
+  return closed({
+    status: TEXT,
+    output: forEach ? { type: "array" } : one,
+    error: closed({ code: TEXT, detail: TEXT }),
+  });
+}
+
+function problemsOf({ references, functions }: Expression, scope: Shape): string[] {
+  const named = FUNCTION_NAMES.filter((name) => /^\w+$/.test(name) && !name.includes("_"));
+  const unknown = [...functions].filter((name) => /^[a-z]/i.test(name) && name !== "quote" && !named.includes(name));
+  const found = references.filter(([name]) => !TYPE_NAMES.includes(name as string)).map((each) => resolve(each, scope));
+  return [
+    ...unknown.map((name) => `there is no function ${name}; ${adviceAmong(name, named, "functions")}`),
+    ...new Set(found.filter((each) => typeof each === "string")),
+  ];
+}
+
+/** The shape of what is read, or why nothing is there. */
+function resolve(reference: Reference, scope: Shape): Shape | string {
+  let shape = scope;
+  for (const [at, name] of reference.entries()) {
+    const field = fieldOf(shape, name);
+    if (field) {
+      shape = field;
+      continue;
+    }
+    const known = Object.keys(shape.properties ?? {});
+    const above = reference.slice(0, at).join(".");
+    if (at === 0) return `there is no variable ${name} here; ${adviceAmong(name, known, "variables")}`;
+    if (above !== "steps") return `${above} has no field ${name}; ${adviceAmong(name, known, "fields")}`;
+    const dashed = known.find((id) => id.startsWith(`${name}-`));
+    return `there is no step ${name}; ${dashed ? `write steps['${dashed}']` : adviceAmong(name, known, "steps")}`;
+  }
+  return reference.join() === "steps" ? "name the step that is read, as in steps.NAME.output" : shape;
+}

@@ -1,0 +1,51 @@
+/** Between JSON and CEL's own values. */
+import { type CelInput, type CelValue, isCelList, isCelMap, isCelUint } from "@bufbuild/cel";
+import { type Json, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import { MiB, SECOND } from "../../../proto/units.ts";
+
+/** A large output is read by each item of a forEach, and converted once. */
+const converted = new WeakMap<object, CelInput>();
+
+/** As Maps, because CEL takes an object with a `constructor` or `$typeName` key for something else. */
+export function toCel(value: Json): CelInput {
+  if (typeof value !== "object" || value === null) return value;
+  let made = converted.get(value);
+  if (made === undefined) {
+    made = Array.isArray(value)
+      ? value.map(toCel)
+      : new Map(Object.entries(value).map(([key, item]) => [key, toCel(item)]));
+    converted.set(value, made);
+  }
+  return made;
+}
+
+export function fromCel(whole: CelValue): Json {
+  // A list can hold the same list many times over, and so be far larger as JSON than it is in memory.
+  let room = MAX_MESSAGE_BYTES;
+  function convert(value: CelValue): Json {
+    room -= typeof value === "string" ? value.length : 2;
+    if (room < 0) throw new Error(`its value is over ${MAX_MESSAGE_BYTES / MiB} MB`);
+    if (value === null || typeof value === "string" || typeof value === "boolean") return value;
+    if (typeof value === "number" || typeof value === "bigint") return numberOf(value);
+    if (isCelUint(value)) return numberOf(value.value);
+    if (value instanceof Uint8Array) return convert(Buffer.from(value).toString("base64"));
+    if (isCelList(value)) return Array.from(value, convert);
+    if (isCelMap(value)) return Object.fromEntries(Array.from(value, ([key, item]) => [convert(key), convert(item)]));
+    return timeOf(value);
+  }
+  return convert(whole);
+}
+
+function numberOf(value: number | bigint): number {
+  const number = Number(value);
+  if (typeof value === "bigint" ? Number.isSafeInteger(number) : Number.isFinite(number)) return number;
+  throw new Error(`${value} cannot be kept as a JSON number`);
+}
+
+function timeOf(value: object): string {
+  const { message } = value as { message?: { $typeName: string; seconds: bigint; nanos: number } };
+  const ms = Number(message?.seconds) * SECOND + Number(message?.nanos) / 1e6;
+  if (message?.$typeName === "google.protobuf.Timestamp") return new Date(ms).toISOString();
+  if (message?.$typeName === "google.protobuf.Duration") return `${ms / SECOND}s`;
+  throw new Error("its value has no JSON form");
+}

@@ -1,0 +1,227 @@
+import { coalesce } from "../../../mesh/pacing.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import { hasEnded, type Status } from "../../../proto/workflow/api.ts";
+import type { ProgramStep } from "../language/program.ts";
+import { outputShape, requireFit } from "../language/shapes.ts";
+import { render, renderMap } from "../language/template.ts";
+import type { Loaded } from "../library.ts";
+import type { CommandTo } from "./commands.ts";
+import { Drive, shortFailure } from "./drive.ts";
+import { Graph } from "./graph.ts";
+import type { Journal } from "./journal.ts";
+import { Scopes } from "./scope.ts";
+import { isOpen, type RunFields, type StepRecord } from "./state.ts";
+import { ToolSteps } from "./tool-steps.ts";
+import { unlessEnded, WaitingSteps } from "./waiting-steps.ts";
+import type { World } from "./world.ts";
+
+/** What an execution tells the host that holds it. */
+export interface Watcher {
+  /** It waits, or is pending, and all is stored. */
+  idle(): void;
+  /** It has ended, and all that follows from that is done. */
+  finished(): void;
+  broke(error: unknown): void;
+}
+
+/** Drives one run, from wherever its journal stands. */
+export class Execution {
+  readonly journal: Journal;
+  readonly #drive: Drive;
+  readonly #world: World;
+  readonly #watcher: Watcher;
+  readonly #scopes: Scopes;
+  readonly #graph: Graph;
+  readonly #tools: ToolSteps;
+  readonly #waits: WaitingSteps;
+  /** Resolves once the list of runs shows what is stored. */
+  readonly summarize: () => Promise<void>;
+
+  constructor(journal: Journal, version: Loaded, world: World, watcher: Watcher) {
+    this.journal = journal;
+    this.#world = world;
+    this.#watcher = watcher;
+    this.#drive = new Drive(journal, version, {
+      ended: (key) => this.#ended(key),
+      woke: (key) => this.#woke(key),
+      rested: () => this.#rested(),
+      broke: watcher.broke,
+    });
+    this.#scopes = new Scopes(this.#drive);
+    this.#graph = new Graph(this.#drive, this.#scopes, (step, key) => this.#perform(step, key));
+    this.#tools = new ToolSteps(this.#drive, this.#scopes, world);
+    this.#waits = new WaitingSteps(this.#drive, this.#scopes, world);
+    this.summarize = coalesce(() => journal.flush().then(() => world.summarize(journal.state)));
+  }
+
+  get status(): Status {
+    return this.journal.state.run.status;
+  }
+
+  get isBusy(): boolean {
+    return this.#drive.isBusy;
+  }
+
+  get isCalling(): boolean {
+    return this.#tools.calling.size > 0;
+  }
+
+  /** Call once. `inherited` says that the last holder may have left something half done. */
+  start(inherited: boolean): void {
+    const drive = this.#drive;
+    drive.spawn(async () => {});
+    if (inherited) drive.effect("", this.summarize);
+    if (hasEnded(this.status)) this.#close(inherited);
+    else if (this.status !== "pending") this.#goOn(inherited);
+  }
+
+  /** Lets a pending run begin. */
+  begin(): void {
+    this.#become({ status: "running" });
+    this.#goOn(false);
+  }
+
+  async obey(command: CommandTo<"cancel" | "signal" | "answer" | "childEnded">): Promise<void> {
+    const { id } = this.journal;
+    if (command.do === "signal" && this.journal.state.signalIds.has(command.id)) return;
+    if (command.do === "cancel" && this.status === "cancelled") return;
+    if (hasEnded(this.status) && (command.do === "cancel" || command.do === "signal"))
+      throw new PcxError("conflict", `${id} has already ended as ${this.status}, so nothing was changed`);
+    const obeying = (async () => {
+      if (command.do === "cancel")
+        this.#end({ status: "cancelled", error: { code: "cancelled", detail: `cancelled by ${command.by}` } });
+      else if (command.do === "signal") await this.#waits.signal(command);
+      else if (command.do === "answer") await this.#waits.answer(command);
+      else await this.#waits.childEnded(command);
+    })();
+    this.#drive.spawn(() => obeying.then(this.journal.flush, () => {}));
+    return obeying;
+  }
+
+  /** Ends the calls in flight, if the run's approval no longer holds one of them. */
+  recheck(): void {
+    for (const permission of new Set(this.#tools.calling.values())) {
+      const bar = this.#world.barTo(this.#drive.head, permission);
+      if (bar)
+        this.#drive.abortCalls(
+          new PcxError(bar.code, `${bar.message}. This call was in flight, and may have taken effect`),
+        );
+    }
+  }
+
+  /** Leaves the run as it is recorded. Returns when it next needs waking. */
+  stop(): number | undefined {
+    return this.#drive.stop();
+  }
+
+  #goOn(inherited: boolean): void {
+    const drive = this.#drive;
+    const found = [...this.journal.state.steps];
+    this.#graph.start();
+    for (const [key, { status, wakeAt, tool }] of found) {
+      if (status === "running" && tool) this.#tools.recover(this.#graph.stepOf(key), key);
+      if (status === "waiting" && wakeAt !== undefined) drive.arm(key, wakeAt);
+      if (inherited || (status === "waiting" && drive.step(key)?.signal)) this.#waits.follow(key);
+    }
+  }
+
+  async #perform(step: ProgramStep, key: string): Promise<void> {
+    const drive = this.#drive;
+    if (step.kind === "tool") {
+      this.#stir();
+      return this.#tools.begin(step, key);
+    }
+    if (step.kind !== "value") return this.#waits.begin(step, key);
+    const { value, guesses } = await this.#scopes.evaluate(step.reads, key, (evaluate) =>
+      render(step.subject, evaluate),
+    );
+    const isSimulated = [...step.reads.keys()].some((id) => this.#scopes.isSimulated(id));
+    const output = await drive.keep(value, `the output of step ${key}`);
+    drive.set(key, { status: isSimulated ? "simulated" : "succeeded", output }, guesses);
+  }
+
+  #ended(key: string): void {
+    this.#graph.ended(key);
+    if (this.#graph.isDone) this.#finish();
+  }
+
+  #woke(key: string): void {
+    const step = this.#graph.stepOf(key);
+    if (step.kind === "tool") this.#stir();
+    this.#graph.attempt(key, () =>
+      step.kind === "tool" ? this.#tools.tryAgain(step, key) : this.#waits.wake(step, key),
+    );
+  }
+
+  #stir(): void {
+    if (this.status === "waiting") this.#become({ status: "running" });
+  }
+
+  #rested(): void {
+    if (hasEnded(this.status)) this.#watcher.finished();
+    else if (this.#drive.isLive && this.#graph.isDone) this.#finish();
+    else if (this.status === "running" && !this.#world.isDraining()) this.#become({ status: "waiting" });
+    else this.#watcher.idle();
+  }
+
+  #become(run: RunFields): void {
+    this.journal.record({ at: Date.now(), run });
+    this.#drive.effect("", this.summarize);
+  }
+
+  #finish(): void {
+    const drive = this.#drive;
+    drive.spawn(async () => {
+      const ending = await this.#ending().catch(
+        (error): RunFields => ({ status: "failed", error: shortFailure(error) }),
+      );
+      if (drive.isLive) this.#end(ending);
+    });
+  }
+
+  async #ending(): Promise<RunFields> {
+    const drive = this.#drive;
+    const { file, outputs, steps } = drive.version.program;
+    const failed = [...steps.keys()].filter((id) => this.#graph.hasFailed(id));
+    const worst = failed.find((id) => drive.step(id)?.status === "outcome_unknown") ?? failed[0];
+    if (worst) {
+      const { status, error } = drive.step(worst) as Required<StepRecord>;
+      return { status, error: error && { code: error.code, detail: `step ${worst}: ${error.detail}` } };
+    }
+    const { value, guesses } = await this.#scopes.evaluate(outputs.reads, "", (evaluate) =>
+      renderMap(outputs.values, (_, template) => render(template, evaluate)),
+    );
+    if (guesses.length === 0) requireFit(value, outputShape(file), ["outputs"]);
+    return { status: "succeeded", outputs: await drive.keep(value, "the outputs") };
+  }
+
+  #end(ending: RunFields): void {
+    this.#become(ending);
+    this.#close(false);
+  }
+
+  /** What follows from the run's end. */
+  #close(inherited: boolean): void {
+    const drive = this.#drive;
+    const { steps, run, head } = this.journal.state;
+    drive.disarm();
+    drive.abortCalls(new PcxError("cancelled", "the run was cancelled"));
+    for (const [key, { status, tool }] of steps) {
+      const detail =
+        status === "running" && tool ? "the call was in flight, and may have taken effect" : "the run was cancelled";
+      if (isOpen(status))
+        this.journal.record({
+          at: Date.now(),
+          step: key,
+          set: { status: "cancelled", error: { code: "cancelled", detail } },
+        });
+      if (inherited || isOpen(status)) this.#waits.follow(key);
+    }
+    const { parent } = head;
+    drive.effect("", async () => {
+      if (!parent) return;
+      const outcome = { round: run.round ?? 0, outputs: await drive.read(run.outputs), error: run.error };
+      await this.#world.send({ do: "childEnded", ...parent, child: head.id, ...outcome }).catch(unlessEnded);
+    });
+  }
+}

@@ -1,0 +1,148 @@
+import { decodeJson, encodeJson } from "../../../mesh/format.ts";
+import type { KeyPage, State, Versioned } from "../../../mesh/mesh.ts";
+import { MINUTE } from "../../../proto/units.ts";
+import type { RunSummary, RunsPage, RunsQuery } from "../../../proto/workflow/api.ts";
+import { type RunState, timeOf } from "./state.ts";
+
+/** Summaries are filed by workflow within spans of time, so that no listing has to pass over them all. */
+const SPAN_MS = 10 * MINUTE;
+const DEFAULT_PAGE = 50;
+/** What one page looks through before it hands back `next`. */
+const MAX_SCANNED = 20_000;
+const PAGE = 1000;
+const REMOVED_AT_ONCE = 16;
+
+type Stored = RunSummary & { readonly claim?: string | undefined };
+
+export async function* everyUnder(store: State, page: Omit<KeyPage, "limit">, limit = PAGE): AsyncGenerator<Versioned> {
+  for (let { after } = page; ; ) {
+    const found = await store.list("runs", { ...page, after, limit });
+    yield* found;
+    if (found.length < limit) return;
+    after = found.at(-1)?.key;
+  }
+}
+
+/** Sorts the other way, so that the newest come first. */
+function inverted(text: string): string {
+  return text.replace(/[\da-z]/g, (digit) => (35 - Number.parseInt(digit, 36)).toString(36));
+}
+
+function spanOf(time: number): string {
+  return inverted(
+    Math.floor(time / SPAN_MS)
+      .toString(36)
+      .padStart(6, "0"),
+  );
+}
+
+/** WORKSPACE/SPAN/WORKFLOW */
+function shelfOf({ id, workspace, workflow }: RunSummary): string {
+  return `${workspace}/${spanOf(timeOf(id))}/${workflow}`;
+}
+
+/** The list of runs. A run's journal is the truth, and its summary here follows just behind. */
+export class History {
+  readonly #store: State;
+  #noted = { span: "", shelves: new Set<string>() };
+
+  constructor(store: State) {
+    this.#store = store;
+  }
+
+  async save(state: RunState): Promise<void> {
+    const summary: Stored = { ...state.summary(), claim: state.head.claim };
+    const shelf = shelfOf(summary);
+    const span = spanOf(Date.now());
+    if (this.#noted.span !== span) this.#noted = { span, shelves: new Set() };
+    if (!this.#noted.shelves.has(shelf)) await this.#store.put("runs", `shelf/${shelf}`, Buffer.of());
+    this.#noted.shelves.add(shelf);
+    await this.#store.put("runs", `summary/${shelf}/${inverted(summary.id)}`, encodeJson(summary));
+  }
+
+  async list(workspace: string, query: RunsQuery, maySee: (workflow: string) => boolean): Promise<RunsPage> {
+    const { workflow, status, limit = DEFAULT_PAGE } = query;
+    const items: RunSummary[] = [];
+    const reading = status ? Math.max(limit, PAGE) : limit;
+    let scanned = 0;
+    let { before } = query;
+    const isWanted = (name: string): boolean => maySee(name) && (workflow ?? name) === name;
+    for await (const shelves of this.#spans(workspace, before, isWanted)) {
+      for (let page = await this.#newest(shelves, before, reading); page.length > 0; ) {
+        for (const { claim: _, ...summary } of page) {
+          if (items.length === limit || ++scanned > MAX_SCANNED) return { items, next: before };
+          if ((status ?? summary.status) === summary.status) items.push(summary);
+          before = summary.id;
+        }
+        page = page.length < reading ? [] : await this.#newest(shelves, before, reading);
+      }
+    }
+    return { items };
+  }
+
+  /** Removes the runs that ended before this time. One that has not ended stays, however old. */
+  async removeEnded(cutoff: number, isWanted: () => boolean): Promise<void> {
+    for await (const { key } of everyUnder(this.#store, { prefix: "shelf/" })) {
+      const shelf = key.slice("shelf/".length);
+      const span = shelf.split("/")[1] as string;
+      if (span < spanOf(cutoff)) continue;
+      let kept = 0;
+      let removing: Promise<void>[] = [];
+      for await (const { key: place, value } of everyUnder(this.#store, { prefix: `summary/${shelf}/` })) {
+        if (!isWanted()) break;
+        const summary = decodeJson<Stored>(value);
+        if (summary.endedAt && Date.parse(summary.endedAt) < cutoff) removing.push(this.#remove(place, summary));
+        else kept++;
+        removing.at(-1)?.catch(() => {});
+        if (removing.length < REMOVED_AT_ONCE) continue;
+        await Promise.all(removing);
+        removing = [];
+      }
+      await Promise.all(removing);
+      if (!isWanted()) return;
+      // A span that is not long over may still get runs.
+      if (kept === 0 && span > spanOf(Date.now() - SPAN_MS)) await this.#store.delete("runs", key);
+    }
+  }
+
+  async #remove(place: string, { id, claim }: Stored): Promise<void> {
+    const claimed = claim ? await this.#store.get("runs", claim) : undefined;
+    if (claimed && decodeJson(claimed.value) === id) await this.#store.delete("runs", claimed.key);
+    await this.#store.clear("runs", `run/${id}/`);
+    await this.#store.delete("runs", place);
+  }
+
+  /** The wanted shelves of each span, newest span first. */
+  async *#spans(
+    workspace: string,
+    before: string | undefined,
+    isWanted: (workflow: string) => boolean,
+  ): AsyncGenerator<string[]> {
+    const prefix = `shelf/${workspace}/`;
+    let shelves: string[] = [];
+    for await (const { key } of everyUnder(
+      this.#store,
+      { prefix, after: before && prefix + spanOf(timeOf(before)) },
+      200,
+    )) {
+      const [, , span, workflow = ""] = key.split("/");
+      if (shelves.length > 0 && shelves[0]?.split("/")[1] !== span) {
+        yield shelves;
+        shelves = [];
+      }
+      if (isWanted(workflow)) shelves.push(key.slice("shelf/".length));
+    }
+    yield shelves;
+  }
+
+  async #newest(shelves: readonly string[], before: string | undefined, limit: number): Promise<Stored[]> {
+    const pages = await Promise.all(
+      shelves.map((shelf) => {
+        const prefix = `summary/${shelf}/`;
+        return this.#store.list("runs", { prefix, after: before && prefix + inverted(before), limit });
+      }),
+    );
+    const summaries = pages.flat().map(({ value }) => decodeJson<Stored>(value));
+    return summaries.sort((a, b) => (a.id < b.id ? 1 : -1)).slice(0, limit);
+  }
+}

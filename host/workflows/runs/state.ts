@@ -1,0 +1,206 @@
+/** A run is a list of events. This is their stored form, and what they add up to. */
+import { randomBytes } from "node:crypto";
+import type { Approval } from "../../../proto/approvals.ts";
+import type { Failure } from "../../../proto/failure.ts";
+import type { Json } from "../../../proto/module/json.ts";
+import { hasEnded, type RunSummary, type Status, type StepLogLine } from "../../../proto/workflow/api.ts";
+
+/** A value as an event holds it: itself, or where its pieces are. */
+export type Kept = { readonly value: Json } | { readonly ref: string; readonly bytes: number };
+
+export interface RunHead {
+  readonly id: string;
+  readonly workspace: string;
+  readonly workflow: string;
+  readonly version: { readonly number: number; readonly hash: string };
+  /** How many of the workflow's approvals had been withdrawn when it started. */
+  readonly withdrawals: number;
+  readonly dry: boolean;
+  /** A dry run's workflow, if that is not stored. */
+  readonly draft?: Kept;
+  /** Who first asked, as logs name them, and as approvals do. */
+  readonly caller: string;
+  readonly author: string;
+  /** That caller, or the trigger, run, module or agent that started this one. */
+  readonly startedBy: string;
+  readonly startedAt: number;
+  /** How many runs led to it. */
+  readonly nesting: number;
+  readonly parent?: { readonly run: string; readonly step: string } | undefined;
+  /** Where its idempotency key is stored. */
+  readonly claim?: string | undefined;
+}
+
+export interface RunFields {
+  readonly status: Status;
+  readonly outputs?: Kept;
+  readonly error?: Failure;
+  /** How often the parent had been resumed when it last asked for this run. */
+  readonly round?: number;
+}
+
+export interface ReceivedSignal {
+  readonly id: string;
+  readonly name: string;
+  readonly payload: Kept;
+  readonly by: string;
+}
+
+/** Of a step, or of one item of a forEach, whose key is `STEP[INDEX]`. */
+export interface StepFields {
+  readonly status: Status;
+  readonly tool?: string;
+  /** Its call does no harm if it is sent again. */
+  readonly repeatable?: boolean;
+  readonly input?: Kept;
+  readonly output?: Kept;
+  readonly error?: Failure | undefined;
+  /** While it waits: when it sleeps no more, is tried again, or gives up. */
+  readonly wakeAt?: number | undefined;
+  /** Skipped because of a failure above it. */
+  readonly blocked?: true;
+  /** A forEach has this many, and its `input` is their list. */
+  readonly items?: number;
+  readonly signal?: string;
+  /** The id of the signal that it took. */
+  readonly took?: string;
+  readonly question?: Approval;
+  readonly child?: Omit<RunHead, "parent">;
+}
+
+export interface Attempt {
+  readonly startedAt: number;
+  endedAt?: number;
+  error?: Failure | undefined;
+}
+
+export interface StepRecord extends StepFields {
+  readonly startedAt: number;
+  readonly endedAt?: number;
+  readonly attempts: Attempt[];
+  /** How many of those came before the run was last resumed. */
+  readonly earlierAttempts: number;
+  readonly log: StepLogLine[];
+}
+
+/** Any leading part of a run's events is a state that it can go on from. */
+export type RunEvent = { readonly at: number } & (
+  | { readonly head: RunHead; readonly inputs: Kept; readonly trigger: Kept }
+  | { readonly run: RunFields; readonly resumed?: string }
+  | { readonly step: string; readonly set: StepFields; readonly log?: readonly StepLogLine[] }
+  | { readonly signal: ReceivedSignal }
+);
+
+export function isOpen(status: Status | undefined): boolean {
+  return status === "running" || status === "waiting";
+}
+
+export function isFailure(status: Status | undefined): boolean {
+  return status === "failed" || status === "outcome_unknown";
+}
+
+export function itemKey(step: string, index: number): string {
+  return `${step}[${index}]`;
+}
+
+export function splitKey(key: string): [step: string, index: number | undefined] {
+  const open = key.indexOf("[");
+  return open < 0 ? [key, undefined] : [key.slice(0, open), Number(key.slice(open + 1, -1))];
+}
+
+let lastOrder = 0;
+
+/** It sorts by time, and names the lane that the run is in. */
+export function newRunId(lane: string, at: number): string {
+  lastOrder = (lastOrder + 1) % 36 ** 2;
+  const time = at.toString(36).padStart(9, "0") + lastOrder.toString(36).padStart(2, "0");
+  return `run_${time}${randomBytes(3).toString("hex")}_${lane}`;
+}
+
+export function isRunId(id: string): boolean {
+  return /^run_[\da-z]{17}_[\da-z]{1,20}$/.test(id);
+}
+
+export function timeOf(runId: string): number {
+  return Number.parseInt(runId.slice(4, 13), 36);
+}
+
+export function laneOf(runId: string): string {
+  return runId.slice(runId.lastIndexOf("_") + 1);
+}
+
+export function isoOf(time: number | undefined): string | undefined {
+  return time === undefined ? undefined : new Date(time).toISOString();
+}
+
+export function summaryOf(head: RunHead, { status, error }: RunFields, endedAt?: number): RunSummary {
+  const { id, workspace, workflow, version, dry, startedBy, startedAt, parent } = head;
+  const times = { startedAt: isoOf(startedAt) as string, endedAt: isoOf(endedAt) };
+  return {
+    id,
+    workspace,
+    workflow,
+    version: version.number,
+    status,
+    dry,
+    startedBy,
+    ...times,
+    parent: parent?.run,
+    error,
+  };
+}
+
+export class RunState {
+  head!: RunHead;
+  inputs!: Kept;
+  trigger!: Kept;
+  run: RunFields = { status: "pending" };
+  changedAt = 0;
+  /** The ids of the commands that resumed it. */
+  readonly resumptions = new Set<string>();
+  readonly steps = new Map<string, StepRecord>();
+  readonly signalIds = new Set<string>();
+  /** By name and then by id, oldest first: those that no step has taken. */
+  readonly signals = new Map<string, Map<string, ReceivedSignal>>();
+
+  apply(event: RunEvent): void {
+    if ("step" in event) this.#applyToStep(event.step, event.set, event.at, event.log);
+    else if ("head" in event) ({ head: this.head, inputs: this.inputs, trigger: this.trigger } = event);
+    else if ("signal" in event) {
+      const { id, name } = event.signal;
+      this.signalIds.add(id);
+      this.signals.set(name, (this.signals.get(name) ?? new Map()).set(id, event.signal));
+    } else {
+      this.run = { round: this.run.round, ...event.run };
+      this.changedAt = event.at;
+      if (event.resumed) this.resumptions.add(event.resumed);
+    }
+  }
+
+  summary(): RunSummary {
+    return summaryOf(this.head, this.run, hasEnded(this.run.status) ? this.changedAt : undefined);
+  }
+
+  #applyToStep(key: string, set: StepFields, at: number, lines: readonly StepLogLine[] = []): void {
+    const before = this.steps.get(key) ?? {
+      status: "pending",
+      startedAt: at,
+      attempts: [],
+      earlierAttempts: 0,
+      log: [],
+    };
+    const { startedAt, attempts, log, child } = before as StepRecord;
+    log.push(...lines);
+    if (set.status === "pending") {
+      this.steps.set(key, { ...set, startedAt, attempts, earlierAttempts: attempts.length, log, child });
+      return;
+    }
+    const last = attempts.at(-1);
+    if (last && last.endedAt === undefined) Object.assign(last, { endedAt: at, error: set.error });
+    if (set.status === "running" && set.tool) attempts.push({ startedAt: at });
+    const endedAt = isOpen(set.status) ? undefined : at;
+    const record: StepRecord = { ...before, error: undefined, wakeAt: undefined, ...set, endedAt };
+    this.steps.set(key, record);
+    if (set.took) this.signals.get(record.signal as string)?.delete(set.took);
+  }
+}

@@ -1,0 +1,63 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import type { Stop } from "../../../mesh/mesh.ts";
+import { hasCode } from "../../../proto/failure.ts";
+import { HOUR, SECOND } from "../../../proto/units.ts";
+
+const SLICE_MS = 20;
+const FIRST_PAUSE_MS = 50;
+const LONGEST_PAUSE_MS = SECOND;
+
+/** Rings at a time on the wall clock, however far off. A timer alone overflows, and stands still while a machine sleeps. */
+export function setAlarm(at: number, ring: () => void): Stop {
+  const arm = (): NodeJS.Timeout => setTimeout(look, Math.min(Math.max(at - Date.now(), 0), HOUR)).unref();
+  let timer = arm();
+  function look(): void {
+    if (Date.now() >= at) ring();
+    else timer = arm();
+  }
+  return () => clearTimeout(timer);
+}
+
+export function isPassing(error: unknown): boolean {
+  return (["unavailable", "outcome_unknown", "overloaded", "timeout"] as const).some((code) => hasCode(error, code));
+}
+
+/** Tries work that does no harm if it is done twice, until the store or the other host is back. */
+export async function persist<T>(work: () => Promise<T>, isWanted: (error: unknown) => boolean): Promise<T> {
+  for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
+    try {
+      return await work();
+    } catch (error) {
+      if (!isPassing(error) || !isWanted(error)) throw error;
+      await sleep(pauseMs);
+      if (!isWanted(error)) throw error;
+    }
+  }
+}
+
+let slice: { readonly endsAt: number; readonly over: Promise<void> } | undefined;
+
+/** Runs `work` when expressions have not just had their share of the event loop, which the gateway may be on too. */
+export async function inTurn<T>(work: () => T): Promise<T> {
+  while (slice && performance.now() > slice.endsAt) await slice.over;
+  slice ??= {
+    endsAt: performance.now() + SLICE_MS,
+    over: nextTurn().then(() => {
+      slice = undefined;
+    }),
+  };
+  return work();
+}
+
+/** One piece of work at a time for each key. */
+export class Turns {
+  readonly #last = new Map<string, Promise<unknown>>();
+
+  take<T>(key: string, work: () => Promise<T>): Promise<T> {
+    const outcome = (this.#last.get(key) ?? Promise.resolve()).then(work);
+    const forget = (): void => void (this.#last.get(key) === settled && this.#last.delete(key));
+    const settled: Promise<void> = outcome.then(forget, forget);
+    this.#last.set(key, settled);
+    return outcome;
+  }
+}

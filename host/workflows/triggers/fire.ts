@@ -1,0 +1,38 @@
+import type { Named } from "../../../proto/documents.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import type { JsonObject } from "../../../proto/module/json.ts";
+import type { RunSummary } from "../../../proto/workflow/api.ts";
+import type { Trigger } from "../../../proto/workflow/format.ts";
+import type { Engine } from "../engine.ts";
+import { type Evaluate, render, renderMap } from "../language/template.ts";
+
+export interface Occasion extends Named {
+  readonly matches: (trigger: Trigger) => boolean;
+  /** What expressions see as `trigger`. */
+  readonly facts: JsonObject & { readonly kind: "cron" | "webhook" | "event" };
+  /** The same occasion, met again or by another host, starts nothing more. */
+  readonly key?: string;
+  readonly nesting?: number | undefined;
+}
+
+/** Starts the approved version once for each of its triggers that matches, and whose `if` holds. */
+export async function fire({ starter, library }: Engine, occasion: Occasion): Promise<RunSummary[]> {
+  const { workspace, name, matches, facts, key, nesting = 0 } = occasion;
+  const who = `(${facts.kind})`;
+  const origin = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting };
+  const first = await starter.headFor(origin);
+  const { program } = await library.load(first.version);
+  const evaluate: Evaluate = (expression) => expression.evaluate({ trigger: facts });
+
+  const runs: RunSummary[] = [];
+  for (const [at, trigger] of program.triggers.filter(({ spec }) => matches(spec)).entries()) {
+    const holds = trigger.if ? render(trigger.if, evaluate) : true;
+    if (typeof holds !== "boolean")
+      throw new PcxError("invalid", `if must give true or false, and \`${trigger.spec.if}\` does not`);
+    if (!holds) continue;
+    const inputs = renderMap(trigger.with, (_, template) => render(template, evaluate));
+    const head = at === 0 ? first : await starter.headFor(origin);
+    runs.push(await starter.start(head, { inputs, trigger: facts, key: key && `${facts.kind} ${at} ${key}` }));
+  }
+  return runs;
+}

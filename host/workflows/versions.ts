@@ -1,0 +1,132 @@
+/** A workflow's versions in the configuration. A version runs only while an approval holds all that it asks for. */
+import type { Approval } from "../../proto/approvals.ts";
+import type { Documents, Named, Owner } from "../../proto/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
+import type { Added } from "../../proto/workflow/api.ts";
+import type { CurrentVersion, Permission, WorkflowDocument } from "../../proto/workflow/documents.ts";
+import type { OnVerdict } from "../approvals/approvals.ts";
+import {
+  approvalInForce,
+  dropRequest,
+  forgetSubject,
+  requestApproval,
+  type Subject,
+  standingOf,
+} from "../approvals/requests.ts";
+import type { Transaction } from "../store/transaction.ts";
+import type { Compiled } from "./compile.ts";
+import { askOf, beyond } from "./permissions/coverage.ts";
+
+/** Older ones are still there for the runs that have them. */
+const LISTED_VERSIONS = 50;
+
+export const APPROVAL_KIND = "workflow";
+
+/** A version whose blob is stored. */
+export interface Candidate {
+  readonly workspace: string;
+  readonly hash: string;
+  readonly compiled: Compiled;
+}
+
+export function subjectOf({ workspace, name }: Named): Subject {
+  return { workspace, kind: APPROVAL_KIND, subject: name };
+}
+
+export function permissionsOf(approval: Approval | undefined): readonly Permission[] {
+  return (approval?.detail ?? []) as Permission[];
+}
+
+export function existingWorkflow(documents: Documents, { workspace, name }: Named): WorkflowDocument {
+  const document = documents.get("workflow", workspace, name);
+  if (document) return document;
+  throw new PcxError(
+    "not_found",
+    `workspace ${workspace} has no workflow ${name}; \`pcx workflow list\` shows those it has`,
+  );
+}
+
+export function addVersion(
+  transaction: Transaction,
+  { workspace, hash, compiled }: Candidate,
+  owner: Owner,
+  author: string,
+): Added {
+  const { documents } = transaction;
+  const { name, description, on, concurrency } = compiled.file;
+  const subject = subjectOf({ workspace, name });
+  const stored = documents.get("workflow", workspace, name);
+  const isSame = stored?.latest.hash === hash;
+  if (stored?.owner === "file" && owner === "api" && !isSame) throw ownedByFile(name);
+
+  const addedAt = new Date().toISOString();
+  const number = (stored?.latest.number ?? 0) + 1;
+  const latest = isSame ? stored.latest : { number, hash, addedBy: author, addedAt, description, on, concurrency };
+  const earlier = isSame
+    ? stored.earlier
+    : stored
+      ? [...stored.earlier, bare(stored.latest)].slice(-LISTED_VERSIONS)
+      : [];
+  const document = {
+    workspace,
+    name,
+    owner: stored?.owner === "file" ? "file" : owner,
+    latest,
+    active: stored?.active,
+    earlier,
+  } as const;
+  const asks = compiled.permissions.map(askOf);
+  const isCovered = beyond(permissionsOf(approvalInForce(documents, subject)), compiled.permissions).length === 0;
+  transaction.put("workflow", [workspace, name], isCovered ? activated(document) : document);
+
+  const added = { name, version: latest.number, asks };
+  if (isCovered) {
+    dropRequest(transaction, subject);
+    return { ...added, approval: null };
+  }
+  // The file is applied at each start, which must not ask again for what a person has refused.
+  if (isSame && owner === "file") return { ...added, approval: standingOf(documents, subject).pending ?? null };
+  return {
+    ...added,
+    approval: requestApproval(transaction, { ...subject, asks, detail: compiled.permissions }, author).id,
+  };
+}
+
+export function removeWorkflow(transaction: Transaction, named: Named, owner: Owner): void {
+  const { workspace, name } = named;
+  if (existingWorkflow(transaction.documents, named).owner !== owner) throw ownedByFile(name);
+  for (const kind of ["workflow", "paused-workflow", "webhook"] as const) transaction.remove(kind, workspace, name);
+  forgetSubject(transaction, subjectOf(named));
+}
+
+/** Makes the workflows that the file owns be exactly these. */
+export function applyWorkflows(transaction: Transaction, candidates: readonly Candidate[], author: string): void {
+  const declared = new Set(candidates.map(({ workspace, compiled }) => `${workspace}/${compiled.file.name}`));
+  for (const document of transaction.documents.list("workflow")) {
+    if (document.owner === "file" && !declared.has(`${document.workspace}/${document.name}`))
+      removeWorkflow(transaction, document, "file");
+  }
+  for (const candidate of candidates) addVersion(transaction, candidate, "file", author);
+}
+
+/** A pending request is always that of the latest version. */
+export const onVerdict: OnVerdict = (transaction, { workspace, subject: name, status }) => {
+  const document = existingWorkflow(transaction.documents, { workspace, name });
+  if (status === "approved") transaction.put("workflow", [workspace, name], activated(document));
+  if (status === "withdrawn") transaction.put("workflow", [workspace, name], { ...document, active: undefined });
+};
+
+function activated(document: WorkflowDocument): WorkflowDocument {
+  const { latest, active } = document;
+  return active?.number === latest.number
+    ? document
+    : { ...document, active: { ...latest, since: new Date().toISOString() } };
+}
+
+function bare({ number, hash, addedBy, addedAt }: CurrentVersion): WorkflowDocument["earlier"][number] {
+  return { number, hash, addedBy, addedAt };
+}
+
+function ownedByFile(name: string): PcxError {
+  return new PcxError("conflict", `workflow ${name} belongs to pcx.yaml; change it there, and apply it`);
+}

@@ -1,0 +1,131 @@
+import type { Stop } from "../../mesh/mesh.ts";
+import { messageOf, PcxError } from "../../proto/failure.ts";
+import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
+import { shortName } from "../../proto/module/declaration.ts";
+import type { Trigger } from "../../proto/workflow/format.ts";
+import type { WorkflowPort } from "../../proto/workflow/port.ts";
+import type { Approvals } from "../approvals/approvals.ts";
+import type { ModuleEvent } from "../call/calls.ts";
+import type { Transaction } from "../store/transaction.ts";
+import { type Actor, actorOfCall } from "./actor.ts";
+import type { EngineParts } from "./engine.ts";
+import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
+import type { Service } from "./service.ts";
+import { type Delivery, verify } from "./triggers/webhook.ts";
+import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions.ts";
+
+/** A host's workflows. A host that has none never loads the engine. */
+export class Workflows {
+  readonly #parts: EngineParts;
+  readonly #stops: Stop[];
+  #loaded: Promise<Service> | undefined;
+  #opened: Promise<Service> | undefined;
+  #closed: Promise<void> | undefined;
+
+  constructor(parts: EngineParts, approvals: Approvals) {
+    const { state } = parts.mesh;
+    this.#parts = parts;
+    approvals.addKind(APPROVAL_KIND, onVerdict);
+    approvals.addQuestions({
+      prefix: QUESTION_PREFIX,
+      pending: (workspace, page) => pendingQuestions(state, workspace, page),
+      find: (workspace, id) => findQuestion(state, workspace, id),
+      answer: async (...answer) => (await this.service()).answer(...answer),
+    });
+    this.#stops = [parts.modules.calls.events.add((event) => event.waitFor(this.#hear(event)))];
+  }
+
+  /** Call once tools can be called. */
+  start(): void {
+    const { store, log } = this.#parts;
+    const openIfNeeded = (): void => {
+      if (this.#opened) return;
+      // A workflow that was removed may still have runs.
+      if (store.documents.list("workflow").length + store.documents.list("approval-subject").length === 0) return;
+      this.service().catch((error: unknown) => log.error({ err: error }, "workflows cannot run on this host"));
+    };
+    this.#stops.push(store.replica.onChange(openIfNeeded));
+    openIfNeeded();
+  }
+
+  async service(): Promise<Service> {
+    if (this.#closed && !this.#opened) throw new PcxError("unavailable", "this host is stopping; try another");
+    this.#opened ??= this.#load().then((service) => service.open().then(() => service));
+    return this.#opened.catch((error: unknown) => {
+      this.#opened = undefined;
+      throw error;
+    });
+  }
+
+  /** Checks a manifest's workflows, and gives their part of the commit that applies it. */
+  async prepare(manifest: Manifest, author: string, dry = false): Promise<(transaction: Transaction) => void> {
+    if (workspacesOf(manifest).every(([, { workflows = [] }]) => workflows.length === 0))
+      return (transaction) => applyWorkflows(transaction, [], author);
+    const { library } = (await this.#load()).engine;
+    const candidates = await library.compileManifest(manifest);
+    for (const candidate of dry ? [] : candidates) await library.store(candidate);
+    return (transaction) => applyWorkflows(transaction, candidates, author);
+  }
+
+  /** Resolves with the runs that a webhook's request started. */
+  async receive(delivery: Delivery): Promise<string[]> {
+    const occasion = verify(this.#parts.store, delivery);
+    return (await this.service()).fire(occasion);
+  }
+
+  /** For the workflow module, each of whose calls has the rights of its sender. */
+  readonly port = async (call: { readonly id: string }): Promise<WorkflowPort> => {
+    const { chain, hop } = this.#parts.modules.calls.openInHost(call.id);
+    const actor: Actor = actorOfCall(chain, hop.party, this.#parts.store.documents);
+    const { definitions, runs } = await this.service();
+    return {
+      check: (source) => definitions.check(actor, source),
+      add: (source) => definitions.add(actor, source),
+      list: () => definitions.list(actor),
+      get: (name, version) => definitions.get(actor, name, version),
+      remove: (name) => definitions.remove(actor, name),
+      setPaused: (name, paused) => definitions.setPaused(actor, name, paused),
+      start: (name, run) => runs.start(actor, name, run),
+      listRuns: (query) => runs.list(actor, query),
+      getRun: (id, query) => runs.get(actor, id, query, chain.signal),
+      cancel: (id) => runs.cancel(actor, id),
+      signal: (id, signal) => runs.signal(actor, id, signal),
+      resume: (id, resumption) => runs.resume(actor, id, resumption),
+    };
+  };
+
+  /** Lets calls in flight finish for up to this long, and hands the runs over. */
+  close(drainMs: number): Promise<void> {
+    this.#closed ??= (async () => {
+      await (await this.#opened?.catch(() => undefined))?.close(drainMs);
+      for (const stop of this.#stops) stop();
+    })();
+    return this.#closed;
+  }
+
+  #load(): Promise<Service> {
+    this.#loaded ??= import("./service.ts").then(({ Service }) => new Service(this.#parts));
+    return this.#loaded;
+  }
+
+  /** What one workflow makes of an event is no concern of the module that published it. */
+  async #hear({ workspace, name: event, payload, nesting }: ModuleEvent): Promise<void> {
+    const { store, log } = this.#parts;
+    const matches = (trigger: Trigger): boolean => shortName(trigger.event ?? "") === event;
+    const listeners = store.documents.list("workflow", workspace).filter(({ active }) => active?.on?.some(matches));
+    const starting = listeners.map(async ({ name }) => {
+      try {
+        await (await this.service()).fire({
+          workspace,
+          name,
+          matches,
+          nesting,
+          facts: { kind: "event", event, payload },
+        });
+      } catch (error) {
+        log.warn({ workspace, name, event }, `an event did not start its workflow: ${messageOf(error)}`);
+      }
+    });
+    await Promise.all(starting);
+  }
+}

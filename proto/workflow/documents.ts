@@ -1,0 +1,42 @@
+/** What the configuration holds of a workflow. */
+import type { Named, Owner } from "../documents.ts";
+import type { Effect } from "../module/declaration.ts";
+import type { Trigger } from "./format.ts";
+
+/** By argument, the values or patterns that it may take. */
+export type Reach = Readonly<Record<string, readonly string[]>>;
+
+export interface ToolPermission {
+  readonly tool: string;
+  readonly effect: Effect;
+  readonly reach: Reach;
+}
+
+/** One thing that a person approves. */
+export type Permission = ToolPermission | { readonly workflow: string } | { readonly event: string };
+
+export interface Version {
+  readonly number: number;
+  /** Of the blob that holds its text and its permissions. */
+  readonly hash: string;
+  readonly addedBy: string;
+  readonly addedAt: string;
+}
+
+/** With what must be known of it before the blob is read. */
+export interface CurrentVersion extends Version {
+  readonly description?: string | undefined;
+  readonly on?: readonly Trigger[] | undefined;
+  readonly concurrency?: number | undefined;
+}
+
+export interface WorkflowDocument extends Named {
+  readonly owner: Owner;
+  readonly latest: CurrentVersion;
+  /** The one that new runs get, and since when. */
+  readonly active?: (CurrentVersion & { readonly since: string }) | undefined;
+  /** Oldest first. */
+  readonly earlier: readonly Version[];
+}
+
+export type WebhookDocument = Named & { readonly secret: string };
