@@ -1,4 +1,5 @@
 import { on } from "node:events";
+import { rmSync } from "node:fs";
 import { join, posix } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { setImmediate } from "node:timers/promises";
@@ -45,7 +46,7 @@ export class Archives {
       for (const entry of entries) {
         const path = entry.fileName.replace(/^[^/]+\.data\/(purelib|platlib)\//, "");
         const content = await promisify<Entry, NodeJS.ReadableStream>(zip.openReadStream.bind(zip))(entry);
-        place(join(folder, checked(path)), await buffer(content));
+        replace(join(folder, checked(path)), await buffer(content));
       }
     });
   }
@@ -59,7 +60,7 @@ export class Archives {
       for (const { path, chunks } of entries.filter(({ type }) => type === "File")) {
         const content = Buffer.concat(chunks);
         this.#count(content.length, what);
-        place(join(folder, checked(path).replace(/^[^/]+\//, "")), content);
+        replace(join(folder, checked(path).replace(/^[^/]+\//, "")), content);
         await setImmediate();
       }
     });
@@ -94,6 +95,12 @@ async function filesOf(zip: ZipFile, check: (entry: Entry) => void): Promise<Ent
     zip.readEntry();
   }
   return files;
+}
+
+/** Two packages may hold one path, and so may one archive. As with their installers, the last one stands. */
+function replace(path: string, content: Uint8Array): void {
+  rmSync(path, { force: true });
+  place(path, content);
 }
 
 function checked(path: string): string {
