@@ -1,3 +1,4 @@
+import { isGenerated } from "../../bindings/generate/mark.ts";
 /** A custom module's folder, from whatever was sent to the one package that is stored. */
 import type { Submission } from "../../proto/custom-modules.ts";
 import { PcxError } from "../../proto/failure.ts";
@@ -30,7 +31,9 @@ export async function openSubmission(
         `holds the path ${quoted(path)}; a path is up to ${MAX_PATH_CHARACTERS} plain characters, with / between its parts`,
       );
   }
-  const found = [...sent].map(([path, content]) => ({ path, size: content.length, read: () => content }));
+  // What `pcx module types` wrote for an editor is generated again on each node.
+  const written = [...sent].filter(([path, content]) => !isGenerated(path, content));
+  const found = written.map(([path, content]) => ({ path, size: content.length, read: () => content }));
   const packed = await packFiles(found, "the module");
   const files = await readPackage(packed);
   const runtime = runtimeOf(files);

@@ -109,7 +109,11 @@ describe.each(ACCOUNTS)("as %s", (account) => {
       globalThis.load = () => import("${file}", { with: { type: "json" } });
       globalThis.loadOwn = () => import("./data.json", { with: { type: "json" } });`;
     const files = { ...evaluator("deno", head), "data.json": '"mine"' };
-    const module = await start("deno", files, tarballOf({ "package.json": "{}", "./package.json": "{}", "index.js": "module.exports = 7" }));
+    const module = await start(
+      "deno",
+      files,
+      tarballOf({ "package.json": "{}", "./package.json": "{}", "index.js": "module.exports = 7" }),
+    );
 
     expect(await evaluate(module, "[Deno.readTextFileSync('data.json'), tiny]")).toEqual(['"mine"', 7]);
     expect(await evaluate(module, "loadOwn().then((own) => own.default)")).toBe("mine");

@@ -88,7 +88,7 @@ async function install(client: Client, file: string, id: string, workers: string
 }
 
 async function race(title: string, lanes: readonly Lane[], { rounds, seconds }: Setting): Promise<void> {
-  for (const { call } of lanes) await call(AT_ONCE, seconds);
+  for (const { call } of lanes) await call(AT_ONCE, 2 * seconds);
   for (let round = 0; round < rounds; round++) {
     for (const { call, rates } of round % 2 === 0 ? lanes : lanes.toReversed())
       rates.push(await call(AT_ONCE, seconds));
