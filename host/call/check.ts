@@ -30,11 +30,12 @@ export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promi
 
   const [moduleName = "", ...rest] = name.split(".");
   const entry = catalog.find(chain.workspace, moduleName);
-  const unapproved = !entry && lackOfApproval(catalog.documents, { workspace: chain.workspace, name: moduleName });
-  if (unapproved) return refuse(new PcxError("denied", `denied: ${unapproved}`));
   if (!entry) throw noSuchTool(hop.tool);
-  if (!entry.enabled)
-    return refuse(new PcxError("denied", `denied: module ${moduleName} is switched off; an admin can turn it on`));
+  if (!entry.enabled) {
+    const why =
+      lackOfApproval(catalog.documents, entry.spec) ?? `module ${moduleName} is switched off; an admin can turn it on`;
+    return refuse(new PcxError("denied", `denied: ${why}`));
+  }
   const module = await catalog.describe(entry);
   if (module.objection) return refuse(module.objection);
   const tool = module.declaration.tools.find((each) => each.name === rest.join("."));

@@ -1,14 +1,17 @@
 /** A custom module in the catalog. It is given what a person approved, and nothing else. */
 import { decodeJson } from "../../mesh/format.ts";
 import type { Blobs } from "../../mesh/mesh.ts";
-import type { VersionDocument } from "../../proto/custom-modules.ts";
+import type { Ask } from "../../proto/approvals.ts";
+import type { CustomModuleDocument, VersionDocument } from "../../proto/custom-modules.ts";
 import type { Documents, Named } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { type Declaration, shortName } from "../../proto/module/declaration.ts";
 import type { CustomSource } from "../../proto/module/runtimes.ts";
 import type { Trial } from "../../proto/module/trial.ts";
-import { type Entry, entryOf } from "../modules/entry.ts";
-import { servingVersion } from "./versions.ts";
+import { isStronger } from "../call/chain.ts";
+import { type CustomFacts, type Entry, entryOf } from "../modules/entry.ts";
+import { reachOf } from "./request.ts";
+import { currentVersion } from "./versions.ts";
 
 /** With no grant and no right: as a trial has it. */
 export function bareEntry(documents: Documents, named: Named, source: CustomSource): Entry {
@@ -17,21 +20,35 @@ export function bareEntry(documents: Documents, named: Named, source: CustomSour
   return { ...entry, spec: { ...entry.spec, source } };
 }
 
-export function customEntry(documents: Documents, named: Named): Entry | undefined {
-  const version = servingVersion(documents, named);
-  if (!version) return undefined;
+/** With no approved version it is the last that was installed, switched off: a workflow can be checked against that. */
+export function customEntry(documents: Documents, module: CustomModuleDocument): Entry {
+  const { workspace, name, serving, disabled } = module;
+  const version = currentVersion(documents, module);
   const { source, trial, connections = [], dirs = [] } = version;
-  const bare = bareEntry(documents, named, source);
+  const bare = bareEntry(documents, { workspace, name }, source);
   return {
     ...bare,
     spec: { ...bare.spec, grants: { memory: usesMemory(version) } },
-    enabled: !documents.get("custom-module", named.workspace, named.name)?.disabled,
+    enabled: serving !== undefined && !disabled,
     rights: {
       connections: connections.map((each) => (typeof each === "string" ? each : { ...each, allow: [...each.allow] })),
       dirs: [...dirs],
     },
-    trial,
+    custom: { trial, reach: wholeReach(documents, version) },
   };
+}
+
+/** Its own, and that of each custom module below it. */
+function wholeReach(documents: Documents, top: VersionDocument): Ask[] {
+  const reached = new Map([[top.name, top]]);
+  // A map's loop also visits what is added to it.
+  for (const { uses } of reached.values()) {
+    for (const name of uses.filter((used) => !reached.has(used))) {
+      const module = documents.get("custom-module", top.workspace, name);
+      if (module) reached.set(name, currentVersion(documents, module));
+    }
+  }
+  return [...reached.values()].flatMap(reachOf);
 }
 
 export async function readTrial(blobs: Blobs, hash: string): Promise<Trial> {
@@ -41,9 +58,13 @@ export async function readTrial(blobs: Blobs, hash: string): Promise<Trial> {
 }
 
 /** What it declared in its trial, so that listing its tools starts nothing. */
-export async function approvedDeclaration(blobs: Blobs, trial: string): Promise<Declaration> {
+export async function recordedDeclaration(blobs: Blobs, { trial, reach }: CustomFacts): Promise<Declaration> {
   const { declaration } = await readTrial(blobs, trial);
-  return { ...declaration, grants: { memory: usesMemory(declaration) } };
+  const tools = declaration.tools.map((tool) => {
+    const within = reach.filter(({ effect }) => !effect || !isStronger(effect, tool.effect));
+    return { ...tool, through: [...new Set(within.map(({ text }) => text))].sort() };
+  });
+  return { ...declaration, tools, grants: { memory: usesMemory(declaration) } };
 }
 
 /** Its documents are its own, so approving that it uses memory gives the grant to write there. */

@@ -44,9 +44,12 @@ export function versionsOf(documents: Documents, { workspace, name }: Named): Ve
   return documents.list("module-version", workspace, name).sort((a, b) => a.number - b.number);
 }
 
-export function servingVersion(documents: Documents, { workspace, name }: Named): VersionDocument | undefined {
-  const { serving } = documents.get("custom-module", workspace, name) ?? {};
-  return serving === undefined ? undefined : documents.get("module-version", workspace, name, String(serving));
+/** The one that serves, or else the last that was installed. Both are always kept. */
+export function currentVersion(
+  documents: Documents,
+  { workspace, name, serving, latest }: CustomModuleDocument,
+): VersionDocument {
+  return documents.get("module-version", workspace, name, String(serving ?? latest)) as VersionDocument;
 }
 
 export function packagesOf({ source }: Pick<VersionDocument, "source">): string[] {
@@ -94,7 +97,7 @@ export function addVersion(
       `workspace ${workspace} has ${MAX_MODULES_IN_WORKSPACE} custom modules; remove one first`,
     );
 
-  const serving = servingVersion(documents, module);
+  const serving = module.serving !== undefined && currentVersion(documents, module);
   if (serving && isDeepStrictEqual(serving.source, candidate.source)) {
     dropRequest(transaction, request);
     return { number: serving.number, approval: null };
@@ -152,9 +155,10 @@ export function removeModule(transaction: Transaction, named: Named): void {
   forgetSubject(transaction, subjectOf(module));
 }
 
-/** Why a custom module that is installed takes no call. */
+/** Undefined unless it is a custom module of which no version serves. */
 export function lackOfApproval(documents: Documents, named: Named): string | undefined {
-  if (!documents.get("custom-module", named.workspace, named.name)) return undefined;
+  const module = documents.get("custom-module", named.workspace, named.name);
+  if (!module || module.serving !== undefined) return undefined;
   const { pending } = standingOf(documents, subjectOf(named));
   return `module ${named.name} has no approved version; ${pending ? `a person must approve ${pending}` : "install one"}`;
 }

@@ -39,8 +39,8 @@ export class Catalog {
     const key = documentKey("module", workspace, name);
     const known = this.#entries.get(key);
     if (known) return known;
-    const isCustom = this.documents.get("custom-module", workspace, name);
-    const entry = isCustom ? customEntry(this.documents, { workspace, name }) : this.#configured(workspace, name);
+    const custom = this.documents.get("custom-module", workspace, name);
+    const entry = custom ? customEntry(this.documents, custom) : this.#configured(workspace, name);
     if (entry) this.#entries.set(key, entry);
     return entry;
   }
@@ -76,7 +76,9 @@ export class Catalog {
   }
 
   forget(changedKeys: readonly string[]): void {
-    if (changedKeys.includes(documentKey("custom-policy"))) this.#entries.clear();
-    for (const key of changedKeys) this.#entries.delete(key.replace(/^custom-/, ""));
+    for (const key of changedKeys) this.#entries.delete(key);
+    if (!changedKeys.some((key) => key.startsWith("custom-"))) return;
+    // A custom module's entry also depends on the policy, and on the custom modules that it uses.
+    for (const [key, { custom }] of [...this.#entries]) if (custom) this.#entries.delete(key);
   }
 }

@@ -1,3 +1,4 @@
+import type { Ask } from "../../proto/approvals.ts";
 import type { RightsSpec } from "../../proto/caller.ts";
 import type { ModuleDocument, Named } from "../../proto/documents.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
@@ -22,8 +23,14 @@ export interface Entry {
   /** If set, the only modules that it may declare that it uses. */
   readonly mayUse: readonly string[] | undefined;
   readonly settings: JsonObject | undefined;
-  /** Of a custom module: the blob that holds its approved declaration. */
-  readonly trial?: string;
+  readonly custom?: CustomFacts;
+}
+
+export interface CustomFacts {
+  /** The blob that holds its declaration. */
+  readonly trial: string;
+  /** All that it can touch beyond its own process. */
+  readonly reach: readonly Ask[];
 }
 
 /** An entry, with what the module says of itself. */

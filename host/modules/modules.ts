@@ -9,7 +9,7 @@ import type { ModuleInfo } from "../../proto/tools-api.ts";
 import { CallerCalls } from "../call/caller-calls.ts";
 import { Calls } from "../call/calls.ts";
 import { Placement } from "../call/placement.ts";
-import { approvedDeclaration } from "../custom/entry.ts";
+import { recordedDeclaration } from "../custom/entry.ts";
 import type { Installer } from "../custom/installer.ts";
 import { ToolLists } from "../mcp-servers/tool-lists.ts";
 import type { Store } from "../store/store.ts";
@@ -41,7 +41,7 @@ export class Modules {
   constructor({ name, mesh, outbox, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
     const placement = new Placement(mesh.requests, fleet, store.documents);
     const askAbout = async (entry: Entry): Promise<Declaration> => {
-      if (entry.trial) return approvedDeclaration(mesh.blobs, entry.trial);
+      if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
       const declared = await placement.deliver(entry, {
         repeatable: true,
         work: (send) => describeOnNode(send, entry.spec),

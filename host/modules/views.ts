@@ -4,7 +4,7 @@ import type { ToolDeclaration } from "../../proto/module/declaration.ts";
 import type { ModuleInfo, Tool } from "../../proto/tools-api.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Party } from "../call/party.ts";
-import { lackOfApproval, versionsOf, viewOfVersion } from "../custom/versions.ts";
+import { currentVersion, lackOfApproval, versionsOf, viewOfVersion } from "../custom/versions.ts";
 import type { Catalog } from "./catalog.ts";
 import type { DescribedEntry, Entry } from "./entry.ts";
 
@@ -40,16 +40,14 @@ async function tryToDescribe(catalog: Catalog, entry: Entry): Promise<DescribedE
 
 export async function viewOfModule(catalog: Catalog, workspace: string, name: string): Promise<ModuleInfo> {
   const { documents } = catalog;
-  const named = { workspace, name };
+  const view = await viewOfEntry(catalog, workspace, name);
   const custom = documents.get("custom-module", workspace, name);
-  if (!custom) return viewOfEntry(catalog, workspace, name);
-  const versions = versionsOf(documents, named).map((version) => viewOfVersion(documents, version));
-  const shown = versions.find(({ status }) => status === "serving") ?? versions.at(-1);
-  const about = { versions, version: shown?.version, package: shown?.package };
-  if (custom.serving !== undefined) return { ...(await viewOfEntry(catalog, workspace, name)), ...about };
-  const nothing = { given: {}, rights: {}, tools: [], events: [], settings: {} };
-  const problem = lackOfApproval(documents, named);
-  return { ...named, builtIn: false, runsOn: "node", status: "unapproved", problem, ...nothing, ...about };
+  if (!custom) return view;
+  const { version, source } = currentVersion(documents, custom);
+  const versions = versionsOf(documents, custom).map((each) => viewOfVersion(documents, each));
+  const problem = lackOfApproval(documents, custom);
+  const unapproved = problem && ({ status: "unapproved", problem, given: {}, rights: {} } as const);
+  return { ...view, version, package: source.custom, versions, ...unapproved };
 }
 
 async function viewOfEntry(catalog: Catalog, workspace: string, name: string): Promise<ModuleInfo> {

@@ -17,6 +17,8 @@ export interface ToolDeclaration {
   readonly idempotent: boolean;
   /** The arguments that say what the tool acts on. A person approves their values in a workflow. */
   readonly reach: readonly string[];
+  /** What a custom module's tool can touch whatever its arguments, in plain words. The host adds this. */
+  readonly through?: readonly string[];
   /** JSON Schemas. */
   readonly input: JsonObject;
   readonly output: JsonObject;

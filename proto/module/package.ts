@@ -68,7 +68,9 @@ export async function readPackage(packed: Uint8Array): Promise<PackageFiles> {
   };
   const files = new Map<string, Uint8Array>();
   const count = counter(what);
-  for (const { path, type, chunks } of await readTar(packed, MAX_TAR_BYTES).catch(damaged)) {
+  for (const { path: written, type, chunks } of await readTar(packed, MAX_TAR_BYTES).catch(damaged)) {
+    // As `tar -czf - .` writes it.
+    const path = written.replace(/^\.\//, "");
     if (type === "Directory") continue;
     if (type !== "File") throw notAFile(what, path);
     checkPath(path, what);

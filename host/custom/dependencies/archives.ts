@@ -1,11 +1,12 @@
 /** Looks inside an archive without unpacking it. The node that unpacks it bounds it again. */
-import { promisify } from "node:util";
-import { gunzip } from "node:zlib";
+import { createGunzip } from "node:zlib";
 import { Parser } from "tar";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { MiB } from "../../../proto/units.ts";
 
 const MAX_TAR_BYTES = 256 * MiB;
+/** The first byte of gzip, and of zstd. */
+const COMPRESSED = [0x1f, 0x28];
 const END_OF_ZIP = Buffer.from("PK\x05\x06", "latin1");
 const ZIP_ENTRY = 0x02014b50;
 
@@ -14,29 +15,27 @@ export function isMachineCode(path: string): boolean {
 }
 
 export async function namesInTarball(file: string, bytes: Uint8Array): Promise<string[]> {
+  const names: string[] = [];
+  const parser = new Parser({
+    onReadEntry(entry) {
+      names.push(entry.path);
+      entry.resume();
+    },
+  });
+  let size = 0;
   try {
-    const tar = await promisify(gunzip)(bytes, { maxOutputLength: MAX_TAR_BYTES });
-    // The parser would inflate a second layer by itself, with no bound.
-    if (/^(1f8b|28b52ffd)/.test(tar.toString("hex", 0, 4))) throw new Error("it is compressed twice");
-    return await new Promise((resolve, reject) => {
-      const names: string[] = [];
-      const parser = new Parser({
-        onReadEntry(entry) {
-          names.push(entry.path);
-          entry.resume();
-        },
-      });
-      parser.on("error", reject).on("end", () => resolve(names));
-      parser.end(tar);
-    });
+    for await (const chunk of createGunzip({ chunkSize: MiB }).end(bytes) as AsyncIterable<Buffer>) {
+      // The parser would inflate a second layer by itself, with no bound.
+      if (size === 0 && COMPRESSED.includes(chunk[0] as number)) throw new Error("it is compressed twice");
+      size += chunk.length;
+      if (size > MAX_TAR_BYTES) break;
+      parser.write(chunk);
+    }
   } catch (error) {
-    if (!(error instanceof RangeError))
-      throw new PcxError("invalid", `${file} is not a gzipped tar: ${messageOf(error)}`);
-    throw new PcxError(
-      "too_large",
-      `${file} unpacks past the limit of ${MAX_TAR_BYTES / MiB} MB; use a smaller package`,
-    );
+    throw new PcxError("invalid", `${file} is not a gzipped tar: ${messageOf(error)}`);
   }
+  if (size <= MAX_TAR_BYTES) return names;
+  throw new PcxError("too_large", `${file} unpacks past the limit of ${MAX_TAR_BYTES / MiB} MB; use a smaller package`);
 }
 
 /** From a zip's table of contents. */

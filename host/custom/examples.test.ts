@@ -1,0 +1,92 @@
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { expect, test } from "vitest";
+import { startFleet } from "../../testkit/fleet.ts";
+import { until } from "../../testkit/gateway.ts";
+import { jsonLines, readRecords, runPcx, startPcx } from "../../testkit/pcx.ts";
+import { scratchFolder } from "../../testkit/scratch.ts";
+
+// Their packages come from the registries that npm and uv use on this machine.
+const EXAMPLES = [
+  {
+    name: "stats",
+    entry: "module.py",
+    package: /^numpy@/,
+    tool: "stats.summarize",
+    input: { values: [10, 20, 30, 40] },
+    edit: ["TAIL_PERCENT = 95", "TAIL_PERCENT = 50"],
+    field: "tail",
+    answers: [40, 20],
+  },
+  {
+    name: "releases",
+    entry: "module.ts",
+    package: /^semver@/,
+    tool: "releases.pick",
+    input: { versions: ["1.2.0", "1.10.0", "2.0.0"], range: "^1" },
+    edit: ["maxSatisfying", "minSatisfying"],
+    field: "version",
+    answers: ["1.10.0", "1.2.0"],
+  },
+];
+const CALLS_AT_ONCE = 4;
+
+async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, edit, field, answers, ...example }) {
+  async function pcx(...args) {
+    const { code, stdout, stderr } = await runPcx([...args, "--json"], { cwd });
+    expect(code, stdout + stderr).toBe(0);
+    return jsonLines(stdout).at(-1);
+  }
+  const folder = scratchFolder();
+  cpSync(fileURLToPath(new URL(`../../examples/modules/${name}`, import.meta.url)), folder, { recursive: true });
+  const first = await pcx("module", "install", folder);
+  expect(first).toMatchObject({
+    name,
+    tests: { status: "passed" },
+    packages: [expect.stringMatching(example.package)],
+  });
+  await pcx("approve", first.approval);
+
+  // WORKFLOW
+
+  const source = readFileSync(join(folder, entry), "utf8");
+  writeFileSync(join(folder, entry), source.replace(...edit).replace("0.1.0", "0.2.0"));
+  const second = await pcx("module", "install", folder);
+
+  const heard = [];
+  let stopped = false;
+  const load = Array.from({ length: CALLS_AT_ONCE }, async () => {
+    while (!stopped) heard.push(await owner.tools.call(tool, input).then((reply) => reply[field], String));
+  });
+  const settlesOn = (answer) => until(() => heard.length > 20 && heard.slice(-20).every((each) => each === answer));
+  try {
+    await settlesOn(answers[0]);
+    expect(heard).not.toContain(answers[1]);
+    await owner.approvals.approve(second.approval);
+    await settlesOn(answers[1]);
+    expect(await pcx("module", "rollback", name)).toMatchObject({ version: "0.1.0", status: "ready" });
+    await settlesOn(answers[0]);
+  } finally {
+    stopped = true;
+    await Promise.all(load);
+  }
+  expect(new Set(heard)).toEqual(new Set(answers));
+}
+
+test("under pcx up, each example is installed, approved, run by a workflow, upgraded under load and rolled back", async () => {
+  const pcx = await startPcx({});
+  for (const example of EXAMPLES) await liveThrough(pcx, example);
+}, 240_000);
+
+test("and the same on two node agents, which both serve it", async () => {
+  const fleet = await startFleet({ kind: "secured" });
+  const host = await fleet.host();
+  await Promise.all([fleet.gateway(), fleet.node("node-1"), fleet.node("node-2")]);
+  for (const example of EXAMPLES) await liveThrough(host, example);
+  const calls = await readRecords(host.owner, { calls: true });
+  for (const { tool } of EXAMPLES)
+    expect(new Set(calls.filter((call) => call.tool === tool).map(({ node }) => node))).toEqual(
+      new Set(["node-1", "node-2"]),
+    );
+}, 240_000);
