@@ -28,7 +28,7 @@ import { applyManifest } from "./apply.ts";
 import { Approvals } from "./approvals/approvals.ts";
 import type { Installer } from "./custom/installer.ts";
 import { sweepBlobs } from "./custom/stored-blobs.ts";
-import { onVerdict } from "./custom/versions.ts";
+import { onVerdict, versionAskedFor } from "./custom/versions.ts";
 import { mcpRoute } from "./mcp/route.ts";
 import { TOOL_LIST } from "./mcp-servers/tool-lists.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
@@ -80,7 +80,9 @@ export class Host {
     this.#principals = new Principals(this.#store.documents, parts.ownerToken);
     this.#modules = new Modules(parts, this.#store, this.#principals.directory);
     this.approvals = new Approvals(this.#store);
-    this.approvals.addKind(APPROVAL_KIND, onVerdict);
+    this.approvals.addKind(APPROVAL_KIND, onVerdict, (approval) =>
+      this.#modules.startAhead(versionAskedFor(this.#store.documents, approval)),
+    );
     // Nothing else changes: the catalog reads the verdict itself.
     this.approvals.addKind(TOOL_LIST, () => {});
     const retentionMs = (): number => parseDuration(this.#settings.runs.retention) as number;

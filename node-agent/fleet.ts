@@ -1,10 +1,13 @@
 import type { Named } from "../proto/documents.ts";
 import { type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
+import { SECOND } from "../proto/units.ts";
 import { type LaunchSite, launch } from "./launch.ts";
 import { type ModuleStatus, Supervisor } from "./supervisor.ts";
 
 const MAX_MODULES = 256;
+/** A host starts a custom module's next version just before it sends that one calls. */
+const STANDBY_MS = 30 * SECOND;
 
 /** A node's modules. Each workspace's module has one current spec; the process of any other ends with its last call. */
 export class Fleet {
@@ -27,7 +30,7 @@ export class Fleet {
     const current = this.#current.get(keys.module);
     if (current === supervisor) return supervisor;
     const takesOver = purpose === "call" || !current;
-    supervisor.setRetired(!takesOver);
+    supervisor.setRetired(!takesOver, "custom" in spec.source ? STANDBY_MS : 0);
     if (takesOver) {
       current?.setRetired(true);
       this.#current.set(keys.module, supervisor);

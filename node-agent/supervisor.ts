@@ -68,7 +68,8 @@ export class Supervisor {
   #retryAt = 0;
   #users = 0;
   #openCharacters = 0;
-  #retired = false;
+  /** Set while it is retired. */
+  #graceMs: number | undefined;
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(spec: ModuleSpec, supervision: Supervision) {
@@ -81,9 +82,9 @@ export class Supervisor {
     return this.#users === 0;
   }
 
-  /** A retired one is idle as soon as its open calls have ended. */
-  setRetired(retired: boolean): void {
-    this.#retired = retired;
+  /** A retired one is idle as soon as its open calls have ended, and `graceMs` has passed. */
+  setRetired(retired: boolean, graceMs = 0): void {
+    this.#graceMs = retired ? graceMs : undefined;
     this.#watchIdle();
   }
 
@@ -143,7 +144,7 @@ export class Supervisor {
 
   #watchIdle(): void {
     if (!this.idle || this.#stopping.signal.aborted) return;
-    const idleMs = this.#retired ? 0 : (this.spec.limits?.idleMs ?? DEFAULT_MODULE_LIMITS.idleMs);
+    const idleMs = this.#graceMs ?? this.spec.limits?.idleMs ?? DEFAULT_MODULE_LIMITS.idleMs;
     clearTimeout(this.#idleTimer);
     this.#idleTimer = setTimeout(this.#supervision.onIdle, Math.min(idleMs, MAX_TIMER_MS));
   }

@@ -11,6 +11,7 @@ export type Verb = keyof typeof STATUS_BY_VERB;
 
 /** Puts a verdict into effect, in the commit that records it. */
 export type OnVerdict = (transaction: Transaction, approval: Approval) => void;
+type Prepare = (approval: Approval) => Promise<void>;
 
 /** Questions that are answered once, such as a step's. They are too many for the configuration, so their asker keeps them. */
 export interface Questions {
@@ -31,15 +32,16 @@ export function notOpen({ id, status, decidedBy }: Approval): PcxError {
 /** All that waits for a person. Only `decide` decides, and no tool leads to it. */
 export class Approvals {
   readonly #store: Store;
-  readonly #kinds = new Map<string, OnVerdict>();
+  readonly #kinds = new Map<string, { onVerdict: OnVerdict; prepare: Prepare | undefined }>();
   readonly #questions: Questions[] = [];
 
   constructor(store: Store) {
     this.#store = store;
   }
 
-  addKind(kind: string, onVerdict: OnVerdict): void {
-    this.#kinds.set(kind, onVerdict);
+  /** `prepare` runs once a person has said yes, just before that is in force. */
+  addKind(kind: string, onVerdict: OnVerdict, prepare?: Prepare): void {
+    this.#kinds.set(kind, { onVerdict, prepare });
   }
 
   addQuestions(questions: Questions): void {
@@ -86,10 +88,15 @@ export class Approvals {
       await keeper.answer(question, status, verdict);
       return { ...question, status, ...verdict };
     }
+    if (verb === "approve") {
+      const approval = await this.get(workspace, id);
+      this.#requireOpen(approval, verb, author, decision);
+      await this.#kinds.get(approval.kind)?.prepare?.(approval);
+    }
     return this.#store.change({ author, reason: `${verb} ${id}` }, (transaction) => {
       const approval = this.#stored(workspace, id);
       this.#requireOpen(approval, verb, author, decision);
-      const onVerdict = this.#kinds.get(approval.kind);
+      const onVerdict = this.#kinds.get(approval.kind)?.onVerdict;
       if (!onVerdict) throw new PcxError("unavailable", `this host knows no ${approval.kind} approvals; upgrade it`);
       const decided = recordVerdict(transaction, approval, status, verdict);
       onVerdict(transaction, decided);

@@ -22,14 +22,16 @@ export function bareEntry(documents: Documents, named: Named, source: CustomSour
 
 /** With no approved version it is the last that was installed, switched off: a workflow can be checked against that. */
 export function customEntry(documents: Documents, module: CustomModuleDocument): Entry {
-  const { workspace, name, serving, disabled } = module;
-  const version = currentVersion(documents, module);
-  const { source, trial, connections = [], dirs = [] } = version;
+  const enabled = module.serving !== undefined && !module.disabled;
+  return { ...entryOfVersion(documents, currentVersion(documents, module)), enabled };
+}
+
+export function entryOfVersion(documents: Documents, version: VersionDocument): Entry {
+  const { workspace, name, source, trial, connections = [], dirs = [] } = version;
   const bare = bareEntry(documents, { workspace, name }, source);
   return {
     ...bare,
     spec: { ...bare.spec, grants: { memory: usesMemory(version) } },
-    enabled: serving !== undefined && !disabled,
     rights: {
       connections: connections.map((each) => (typeof each === "string" ? each : { ...each, allow: [...each.allow] })),
       dirs: [...dirs],

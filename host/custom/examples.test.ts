@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { startFleet } from "../../testkit/fleet.ts";
-import { until } from "../../testkit/gateway.ts";
 import { jsonLines, readRecords, runPcx, startPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 
@@ -59,10 +58,14 @@ async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, e
   const load = Array.from({ length: CALLS_AT_ONCE }, async () => {
     while (!stopped) heard.push(await owner.tools.call(tool, input).then((reply) => reply[field], String));
   });
-  const settlesOn = (answer) => until(() => heard.length > 20 && heard.slice(-20).every((each) => each === answer));
+  const settlesOn = (answer) =>
+    expect.poll(() => heard.slice(-20), { timeout: 60_000 }).toEqual(Array(20).fill(answer));
+  const processes = async () =>
+    (await owner.status()).processes.flatMap(({ node }) => node?.modules.filter((each) => each.name === name) ?? []);
   try {
     await settlesOn(answers[0]);
     expect(heard).not.toContain(answers[1]);
+    await expect.poll(processes).not.toEqual([]);
     await owner.approvals.approve(second.approval);
     await settlesOn(answers[1]);
     expect(await pcx("module", "rollback", name)).toMatchObject({ version: "0.1.0", status: "ready" });

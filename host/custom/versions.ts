@@ -116,32 +116,34 @@ export function addVersion(
   return { number, approval: id };
 }
 
+export function versionAskedFor(documents: Documents, { id, workspace, subject: name }: Approval): VersionDocument {
+  const version = versionsOf(documents, { workspace, name }).find(({ request }) => request === id);
+  if (version) return version;
+  throw new PcxError("conflict", `the version that ${id} is about is gone; install it again`);
+}
+
 export function onVerdict(transaction: Transaction, approval: Approval): void {
   if (approval.status === "rejected") return;
-  const module = customModule(transaction.documents, { workspace: approval.workspace, name: approval.subject });
-  const version = versionsOf(transaction.documents, module).find(({ request }) => request === approval.id);
-  if (!version) throw new PcxError("conflict", `the version that ${approval.id} is about is gone; install it again`);
+  const version = versionAskedFor(transaction.documents, approval);
+  const module = customModule(transaction.documents, version);
   const isApproved = approval.status === "approved";
   putVersion(transaction, { ...version, approval: isApproved ? approval : undefined });
   putModule(transaction, { ...module, serving: isApproved ? version.number : undefined });
 }
 
-/** To a version that a person approved, and nobody has withdrawn. */
-export function rollBack(transaction: Transaction, named: Named, number: number | undefined): void {
-  const module = customModule(transaction.documents, named);
-  const approved = versionsOf(transaction.documents, module).filter(({ approval }) => approval);
-  const version = approved.findLast((each) =>
-    number ? each.number === number : each.number < (module.serving ?? Infinity),
-  );
-  if (!version?.approval) {
-    const wanted = number ? `approved version number ${number}` : "earlier approved version";
-    throw new PcxError(
-      "conflict",
-      `module ${module.name} has no ${wanted}; \`pcx module show ${module.name}\` lists those it has`,
-    );
-  }
-  reinstate(transaction, version.approval);
-  putModule(transaction, { ...module, serving: version.number });
+/** A version that a person approved, and nobody has withdrawn. */
+export function rollbackTarget(documents: Documents, named: Named, number: number | undefined): VersionDocument {
+  const { name, serving = Infinity } = customModule(documents, named);
+  const approved = versionsOf(documents, named).filter(({ approval }) => approval);
+  const version = approved.findLast((each) => (number ? each.number === number : each.number < serving));
+  if (version) return version;
+  const wanted = number ? `approved version number ${number}` : "earlier approved version";
+  throw new PcxError("conflict", `module ${name} has no ${wanted}; \`pcx module show ${name}\` lists those it has`);
+}
+
+export function rollBack(transaction: Transaction, named: Named, number: number): void {
+  reinstate(transaction, rollbackTarget(transaction.documents, named, number).approval as Approval);
+  putModule(transaction, { ...customModule(transaction.documents, named), serving: number });
 }
 
 export function setDisabled(transaction: Transaction, named: Named, disabled: boolean): void {

@@ -2,6 +2,7 @@ import type { Directory } from "../../access/directory.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Fleet } from "../../mesh/presence.ts";
+import type { VersionDocument } from "../../proto/custom-modules.ts";
 import type { Manifest } from "../../proto/manifest.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import { describeOnNode, retireOnNode } from "../../proto/module/wire-client.ts";
@@ -10,6 +11,7 @@ import { CallerCalls } from "../call/caller-calls.ts";
 import { Calls } from "../call/calls.ts";
 import { Placement } from "../call/placement.ts";
 import { recordedDeclaration } from "../custom/entry.ts";
+import { startAhead } from "../custom/handover.ts";
 import type { Installer } from "../custom/installer.ts";
 import { ToolLists } from "../mcp-servers/tool-lists.ts";
 import type { Store } from "../store/store.ts";
@@ -69,6 +71,10 @@ export class Modules {
       calls,
       builtIns: catalog.builtIns,
     });
+  }
+
+  startAhead(version: VersionDocument): Promise<void> {
+    return startAhead(this.#mesh.requests, this.#fleet, this.#store.documents, version);
   }
 
   /** With what the nodes say of it as it runs. */

@@ -6,7 +6,7 @@ import { failureOf } from "../../../proto/failure.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { ModuleInfo } from "../../../proto/tools-api.ts";
 import { MINUTE } from "../../../proto/units.ts";
-import { removeModule, rollBack, setDisabled } from "../../custom/versions.ts";
+import { removeModule, rollBack, rollbackTarget, setDisabled } from "../../custom/versions.ts";
 import type { Modules } from "../../modules/modules.ts";
 import { viewOfModule } from "../../modules/views.ts";
 import type { Store } from "../../store/store.ts";
@@ -15,7 +15,8 @@ import { Bytes, type Route, route } from "../route.ts";
 const INSTALL_TIMEOUT_MS = 30 * MINUTE;
 const Folder = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });
 
-export function customModuleRoutes(store: Store, { catalog, callerCalls }: Modules, blobs: Blobs): Route[] {
+export function customModuleRoutes(store: Store, modules: Modules, blobs: Blobs): Route[] {
+  const { catalog, callerCalls } = modules;
   const withProgress = (verb: "install" | "test"): Route =>
     route({
       id: `module.${verb}`,
@@ -80,7 +81,10 @@ export function customModuleRoutes(store: Store, { catalog, callerCalls }: Modul
       body: Rollback,
       reply: ModuleInfo,
       async answer({ workspace, name, body, change }) {
-        await change(`roll back module ${name}`, (edit) => rollBack(edit, { workspace, name }, body.number));
+        await store.replica.catchUp();
+        const target = rollbackTarget(store.documents, { workspace, name }, body.number);
+        await modules.startAhead(target);
+        await change(`roll back module ${name} to ${target.version}`, (edit) => rollBack(edit, target, target.number));
         return viewOfModule(catalog, workspace, name);
       },
     }),
