@@ -211,7 +211,7 @@ Deno.test("asks memory", async () => {
     const refusal = async (runtime, files) =>
       (await custom(runtime, files)).trial().catch(({ code, message }) => `${code}: ${message}`);
     expect(await refusal("python", evaluator("python", "import numpy"))).toMatch(
-      /^invalid: .*No module named 'numpy'.*"module\.py", line 1/s,
+      /^invalid: .*No module named 'numpy'.*module\.py", line 1/s,
     );
     expect(await refusal("deno", evaluator("deno", "throw new Error('oops')"))).toMatch(
       /^invalid: .*oops.*module\.ts:1/s,
@@ -242,6 +242,12 @@ describe("cores", () => {
     const module = await custom("python", evaluator("python", "import threading\nboth = threading.Barrier(2)"));
     const arrivals = await Promise.all([1, 2].map(() => evaluate(module, "both.wait(10)")));
     expect(arrivals.sort()).toEqual([0, 1]);
+  });
+
+  test("its threads do not fight over constants, in the module or in what it imports", async () => {
+    const files = { ...evaluator("python", "import sys, other\nN = 1_000_003"), "other.py": "N = 1_000_033" };
+    const free = "[sys._is_immortal(number) for number in (N, other.N, N + 1)]";
+    expect(await evaluate(await custom("python", files), free)).toEqual([true, true, false]);
   });
 
   test("two calls on Deno's workers run on two threads", async () => {

@@ -6,6 +6,7 @@ ID, PARENT, DECLARATION, CALL, CANCEL, OUTPUT, FAILURE, TOOL_CALL, EVENT = range
 LOG, GIL_TURNED_ON = 11, 12
 
 _VARINT, _WITH_LENGTH = 0, 2
+_BYTES = [bytes([number]) for number in range(256)]
 
 Value = int | str | bytes | None
 
@@ -14,10 +15,10 @@ def encode(fields: dict[int, Value]) -> bytes:
     parts: list[bytes] = []
     for number, value in fields.items():
         if isinstance(value, int):
-            parts += _varint(number << 3 | _VARINT), _varint(value)
+            parts += _BYTES[number << 3 | _VARINT], _varint(value)
         elif value is not None:
             content = value.encode(errors="replace") if isinstance(value, str) else value
-            parts += _varint(number << 3 | _WITH_LENGTH), _varint(len(content)), content
+            parts += _BYTES[number << 3 | _WITH_LENGTH], _varint(len(content)), content
     return b"".join(parts)
 
 
@@ -31,8 +32,12 @@ def decode(message: memoryview) -> dict[int, Any]:
     fields: dict[int, Any] = {}
     at = 0
     while at < len(message):
-        tag, at = _read_varint(message, at)
-        number, at = _read_varint(message, at)
+        tag, number = message[at], message[at + 1]
+        if tag | number < 0x80:
+            at += 2
+        else:
+            tag, at = _read_varint(message, at)
+            number, at = _read_varint(message, at)
         if tag & 7 == _WITH_LENGTH:
             fields[tag >> 3] = message[at : at + number]
             at += number
@@ -48,7 +53,7 @@ def texts(message: memoryview, count: int) -> list[str]:
 
 
 def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+    return _BYTES[number] if number < 0x80 else _BYTES[number & 0x7F | 0x80] + _varint(number >> 7)
 
 
 def _read_varint(message: memoryview, at: int) -> tuple[int, int]:

@@ -13,6 +13,7 @@ MAX_MESSAGE_BYTES = 24 * 2**20
 
 Enclosing = Mapping[type[Message], Shape]
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _SHAPES: dict[type[Message], Shape] = {}
 
 
@@ -121,7 +122,7 @@ def write(shape: Shape, value: object, what: str) -> Any:
 def to_json(value: object, what: str) -> bytes:
     plain = write(shape_of(type(value)), value, what) if isinstance(value, Message) else value
     # Half a surrogate pair has no UTF-8, but has an escape in JSON.
-    text = json.dumps(plain, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    text = _ENCODER.encode(plain)
     encoded = text.encode(errors="backslashreplace")
     if len(encoded) > MAX_MESSAGE_BYTES:
         limit = MAX_MESSAGE_BYTES // 2**20

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import os
 import stat
 import sys
 import sysconfig
 import threading
-import traceback
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from . import frames
@@ -17,6 +17,7 @@ from .context import Level
 from .errors import Kind, ModuleError
 from .frames import Value
 from .stream import Stream
+from .worker import Worker
 
 if TYPE_CHECKING:
     from .module import Module
@@ -43,43 +44,32 @@ def has_gil() -> bool:
     return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
-class Worker:
-    def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
-        self.calls = 0
-        threading.Thread(target=self._run, daemon=True).start()
-
-    def _run(self) -> None:
-        try:
-            self.loop.run_forever()
-        except BaseException:
-            traceback.print_exc()
-        # A handler called `sys.exit`, or stopped the loop. Its calls would never end.
-        os._exit(1)
-
-
 class Session:
     def __init__(self, module: Module, stream: Stream) -> None:
         self.module = module
         self._stream = stream
         cores = 1 if has_gil() else len(os.sched_getaffinity(0))
-        self._workers = [Worker() for _ in range(min(module._workers or cores, max(module._concurrency, 1)))]
+        self._workers = [Worker(stream) for _ in range(min(module._workers or cores, max(module._concurrency, 1)))]
         self._lock = threading.Lock()
         self._calls: dict[int, Call] = {}
-        self._requests: dict[int, asyncio.Future[dict[int, Any]]] = {}
+        self._requests: dict[int, tuple[Worker, asyncio.Future[dict[int, Any]]]] = {}
         self._last_request = 0
 
     def run(self) -> None:
         declaration: dict[int, Value] = {frames.DECLARATION: json.dumps(self.module._declare())}
-        self._workers[0].loop.call_soon_threadsafe(self.send, declaration)
+        self._workers[0].post(lambda: self.send(declaration))
         for message in self._stream.messages():
             self._receive(frames.decode(message))
 
-    def send(self, frame: dict[int, Value]) -> None:
+    def send(self, frame: dict[int, Value], worker: Worker | None = None) -> None:
+        """With the rest of a worker's turn, or else at once."""
         # A package can turn it on at any import.
         if FREE_THREADED and has_gil():
             frame[frames.GIL_TURNED_ON] = True
-        self._stream.send(frames.encode(frame))
+        if worker:
+            worker.send(frames.encode(frame))
+        else:
+            self._stream.send([frames.encode(frame)])
 
     def finish(self, call: Call, result: dict[int, Value]) -> None:
         """Only a call's first result is sent."""
@@ -88,18 +78,18 @@ class Session:
                 return
             del self._calls[call.id]
             call.worker.calls -= 1
-        self.send({frames.ID: call.id, **result})
+        self.send({frames.ID: call.id, **result}, call.worker)
 
-    async def request(self, frame: dict[int, Value]) -> Any:
+    async def request(self, call: Call, frame: dict[int, Value]) -> Any:
         answered = asyncio.get_running_loop().create_future()
         with self._lock:
             id = self._last_request = self._last_request % 0xFFFF_FFFF + 1
-            self._requests[id] = answered
-        self.send({frames.ID: id, **frame})
+            self._requests[id] = call.worker, answered
+        self.send({frames.ID: id, frames.PARENT: call.id, **frame}, call.worker)
         answer = await answered
         if frames.FAILURE in answer:
             raise _error_in(answer[frames.FAILURE])
-        return json.loads(bytes(answer[frames.OUTPUT]))
+        return json.loads(str(answer[frames.OUTPUT], "utf-8"))
 
     def _receive(self, frame: dict[int, Any]) -> None:
         id = frame.get(frames.ID, 0)
@@ -111,8 +101,14 @@ class Session:
             elif frames.CANCEL in frame:
                 if call := self._calls.get(id):
                     call.cancel(_error_in(frame[frames.CANCEL]))
-            elif answered := self._requests.pop(id, None):
-                answered.get_loop().call_soon_threadsafe(_settle, answered, frame)
+            elif id in self._requests:
+                worker, answered = self._requests.pop(id)
+                if answered.get_loop() is worker.loop:
+                    worker.post(lambda: _settle(answered, frame))
+                else:
+                    # A handler asked from a loop of its own, which may have closed since.
+                    with contextlib.suppress(RuntimeError):
+                        answered.get_loop().call_soon_threadsafe(_settle, answered, frame)
 
 
 class Call:
@@ -124,12 +120,12 @@ class Call:
         self._session = session
         tool, arguments, context = frames.texts(message, 3)
         self._ctx = session.module._context(json.loads(context), self)
-        worker.loop.call_soon_threadsafe(self._start, tool, arguments)
+        worker.post(lambda: self._start(tool, arguments))
 
     def cancel(self, reason: ModuleError) -> None:
         """From the reading thread, so that a handler which never awaits can see it too."""
         self._ctx.cancelled = True
-        self.worker.loop.call_soon_threadsafe(self._stop, reason)
+        self.worker.post(lambda: self._stop(reason))
 
     def _start(self, tool: str, arguments: str) -> None:
         self._task = self.worker.loop.create_task(self._answer(tool, arguments))
@@ -152,10 +148,10 @@ class Call:
 
     async def call(self, tool: str, request: bytes, idempotency_key: str | None, timeout_ms: int | None) -> Any:
         nested = frames.in_order(tool, request, idempotency_key, timeout_ms)
-        return await self._session.request({frames.PARENT: self.id, frames.TOOL_CALL: nested})
+        return await self._session.request(self, {frames.TOOL_CALL: nested})
 
     async def publish(self, event: str, payload: bytes) -> None:
-        await self._session.request({frames.PARENT: self.id, frames.EVENT: frames.in_order(event, payload)})
+        await self._session.request(self, {frames.EVENT: frames.in_order(event, payload)})
 
     def log(self, level: Level, message: str, fields: bytes | None) -> None:
         line = frames.in_order(level, message[:MAX_TEXT_CHARACTERS], fields)

@@ -33,8 +33,8 @@ class Stream:
         self._room = {_CONNECTION: _DEFAULT_WINDOW_BYTES, _STREAM: 0}
         self._initial_room = _DEFAULT_WINDOW_BYTES
 
-    def send(self, message: bytes) -> None:
-        rest = memoryview(_PREFIX.pack(0, len(message)) + message)
+    def send(self, messages: list[bytes]) -> None:
+        rest = memoryview(b"".join([part for each in messages for part in (_PREFIX.pack(0, len(each)), each)]))
         with self._sending:
             while rest:
                 with self._room_grew:

@@ -1,6 +1,10 @@
 """What a node runs in the sandbox, in a module's folder: `start.py serve|test BINDINGS FOLDER PACKAGES`."""
 
+import marshal
+import os
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
 NO_NETWORK = (
@@ -24,10 +28,19 @@ def refuse(event: str, args: tuple[Any, ...]) -> None:
         raise PermissionError(NO_NETWORK)
 
 
-def serve() -> None:
-    import runpy
+class Loader(SourceFileLoader):
+    """Free-threaded CPython shares constants for free only in code that it reads as bytecode. In code that it has just
+    compiled, threads fight over each constant's reference count, and two cores are slower than one."""
 
-    runpy.run_path("module.py", run_name="__main__")
+    def get_code(self, fullname: str) -> Any:
+        return marshal.loads(marshal.dumps(super().get_code(fullname)))
+
+
+def serve() -> None:
+    sys.argv = ["module.py"]
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = os.path.join(folder, "module.py")
+    exec(Loader("__main__", main.__file__).get_code("__main__"), vars(main))
 
 
 def test() -> None:
@@ -42,5 +55,6 @@ def test() -> None:
 action, bindings, folder, packages = sys.argv[1:]
 # As for a script: its own folder, then the standard library, then packages.
 sys.path = [bindings, folder, *sys.path, packages]
+sys.path_hooks.insert(0, FileFinder.path_hook((ExtensionFileLoader, EXTENSION_SUFFIXES), (Loader, [".py"])))
 sys.addaudithook(refuse)
 {"serve": serve, "test": test}[action]()
