@@ -6,6 +6,8 @@ const MAX_CACHED_TOKENS = 100_000;
 
 export interface Identity {
   readonly caller: CallerDocument;
+  /** Set when a relay speaks for this module, whose rights `caller` then holds. */
+  readonly module?: string;
   readonly tokenId: string;
   readonly expiresAt: number;
   readonly disabled: boolean;

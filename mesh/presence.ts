@@ -84,7 +84,7 @@ export class Fleet {
 function readReport(body: Uint8Array, role: string | undefined): ProcessReport | undefined {
   try {
     const report = ProcessReport.parse(decodeJson(body));
-    return role === "node" ? { ...report, tiers: ["node"], urls: [] } : report;
+    return role === "node" ? { ...report, tiers: ["node"], urls: [], proxy: undefined } : report;
   } catch {
     return undefined;
   }

@@ -6,7 +6,8 @@ import { lockFolder } from "../mesh/folder-lock.ts";
 import type { Mesh } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
 import { waitAtMost } from "../mesh/pacing.ts";
-import { UndeliveredError } from "../proto/module/call.ts";
+import type { Named } from "../proto/documents.ts";
+import { type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { RuntimesReport } from "../proto/module/runtimes.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { type ModuleLogRecord, moduleHandler } from "../proto/module/wire-server.ts";
@@ -14,6 +15,7 @@ import { SECOND } from "../proto/units.ts";
 import { CodeStore } from "./code/store.ts";
 import { Fleet } from "./fleet.ts";
 import { OffLimits } from "./grants.ts";
+import { Passes } from "./network/passes.ts";
 import { Runtimes } from "./runtimes/finder.ts";
 import { openSandbox, type SandboxReport } from "./sandbox/open.ts";
 import { removeTree } from "./sandbox/scratch.ts";
@@ -73,11 +75,12 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
 
     const record = (entry: ModuleLogRecord): void => outbox.add("modules", entry);
     const offLimits = new OffLimits([...protectedPaths, code.folder], () => runtimes.paths());
-    const site = { ...tested, node, code, blobs: mesh.blobs, offLimits, runtimes };
+    const note = ({ workspace, name }: Named, line: LogLine): void =>
+      record({ at: new Date().toISOString(), workspace, module: name, node, ...line });
+    const passes = new Passes();
+    const site = { ...tested, node, code, blobs: mesh.blobs, offLimits, runtimes, passes, log: note };
     const trials = new Trials(site, options.trialMs);
-    const fleet = new Fleet(site, ({ workspace, name }, line) =>
-      record({ at: new Date().toISOString(), workspace, module: name, node, ...line }),
-    );
+    const fleet = new Fleet(site, note);
     let drained: Promise<void> | undefined;
     const supervisorFor = (spec: ModuleSpec, purpose: "call" | "describe"): Supervisor => {
       if (drained) throw new UndeliveredError("unavailable", `the node ${node} is shutting down`);
@@ -88,8 +91,9 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
       record,
       retire: (module, standing) => fleet.retire(module, standing),
       trial: (spec, signal) => trials.run(spec, signal),
-      describe: (spec) => supervisorFor(spec, "describe").describe(),
-      call: (spec, call, hooks) => supervisorFor(spec, "call").call(call, hooks),
+      describe: (spec, request) => passes.during(spec, request, () => supervisorFor(spec, "describe").describe()),
+      call: (spec, call, hooks, request) =>
+        passes.during(spec, request, () => supervisorFor(spec, "call").call(call, hooks)),
     });
     const open = new Set<Promise<unknown>>();
     let finished = 0;

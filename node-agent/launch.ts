@@ -7,6 +7,7 @@ import type { Code, CodeStore } from "./code/store.ts";
 import { checkDirectory, type OffLimits } from "./grants.ts";
 import { serverJob } from "./mcp/job.ts";
 import type { Launched } from "./module-process.ts";
+import { type RelaySite, withRelay } from "./network/with-relay.ts";
 import { type ProgramGrants, Programs } from "./programs.ts";
 import type { Runtimes } from "./runtimes/finder.ts";
 import { NODE, NODE_ENVIRONMENT, NODE_LIBRARIES, nodeArguments } from "./runtimes/node.ts";
@@ -14,7 +15,7 @@ import type { TestedSandbox } from "./sandbox/open.ts";
 import type { Confined, Job, Sandbox } from "./sandbox/sandbox.ts";
 import { unconfined } from "./sandbox/unconfined.ts";
 
-export interface LaunchSite extends TestedSandbox {
+export interface LaunchSite extends TestedSandbox, RelaySite {
   readonly node: string;
   readonly code: CodeStore;
   readonly blobs: Pick<Blobs, "get">;
@@ -52,7 +53,7 @@ export async function prepareLaunch(site: LaunchSite, spec: ModuleSpec): Promise
   const { name, source, grants } = spec;
   const sandbox = sandboxFor(site, spec);
   const isCustom = "custom" in source;
-  if (isCustom && [grants.files, grants.processes, grants.network].some((list) => list?.length)) {
+  if (isCustom && (spec.relay || [grants.files, grants.processes, grants.network].some((list) => list?.length))) {
     throw new PcxError("denied", "a custom module is given no files, processes or network; take those grants away");
   }
   const bounds = { ...DEFAULT_MODULE_LIMITS, ...spec.limits };
@@ -91,8 +92,9 @@ function onNode({ entry, paths, release }: Code, given: Pick<Job, "directories" 
   return { serve, test: undefined, release };
 }
 
-function sandboxFor({ sandbox, report, node }: LaunchSite, spec: ModuleSpec): Sandbox {
-  if (sandbox) return sandbox;
+function sandboxFor(site: LaunchSite, spec: ModuleSpec): Sandbox {
+  const { sandbox, report, node } = site;
+  if (sandbox) return spec.relay ? withRelay(sandbox, spec, site) : sandbox;
   if (runsWithoutSandbox(spec)) return unconfined;
   throw new PcxError("unavailable", `the node ${node} has no working sandbox: ${report.problem}; see pcx doctor`);
 }

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { GatewayAddress } from "./module/relay.ts";
 import { RuntimesReport } from "./module/runtimes.ts";
 
 export const Tier = z.enum(["gateway", "host", "node"]);
@@ -34,6 +35,7 @@ export const ProcessReport = z.object({
   ready: z.boolean(),
   warnings: z.array(Words).max(100).describe("What needs a person's attention."),
   urls: z.array(Words).max(10).describe("What it listens on."),
+  proxy: GatewayAddress.optional().describe("Of a gateway: where it takes requests."),
   addresses: z.array(Words).max(100).describe("Its machine's own, without loopback."),
   load: z.object({
     cpu: z.number().describe("Cores in use."),

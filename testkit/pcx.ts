@@ -20,6 +20,8 @@ export interface RunOptions {
   readonly cwd?: string;
   readonly env?: Record<string, string>;
   readonly input?: string;
+  /** A command that runs `pcx` in its own place, such as `unshare`. */
+  readonly via?: readonly string[];
 }
 
 export interface Outcome {
@@ -54,7 +56,8 @@ export function launch(program: string, args: readonly string[], { cwd, env, inp
 }
 
 export function launchPcx(args: readonly string[], options?: RunOptions): Running {
-  return launch(process.execPath, [PCX, ...args], options);
+  const [program, ...rest] = [...(options?.via ?? []), process.execPath, PCX, ...args];
+  return launch(program as string, rest, options);
 }
 
 export function runPcx(args: readonly string[], options?: RunOptions): Promise<Outcome> {
@@ -128,11 +131,11 @@ function withDefaults(config: object): object {
 /** `pcx up` on this configuration. Given an earlier one's folder, it is a restart. */
 export async function startPcx(
   config: object,
-  options: { folder?: string; args?: string[]; env?: Record<string, string> } = {},
+  options: { folder?: string; args?: string[]; env?: Record<string, string>; via?: string[] } = {},
 ): Promise<Pcx> {
-  const { folder = scratchFolder(), args = [], env } = options;
+  const { folder = scratchFolder(), args = [], env, via } = options;
   writeConfig(folder, withDefaults(config));
-  const running = await whenReady(launchPcx(["up", "--json", ...args], { cwd: folder, env }));
+  const running = await whenReady(launchPcx(["up", "--json", ...args], { cwd: folder, env, via }));
   const owner = ownerOf(folder);
   return {
     ...running,

@@ -1,6 +1,6 @@
 import { Gateway } from "../../gateway/gateway.ts";
 import type { Configuration } from "./configuration.ts";
-import { explainListenError, readIdentity, urlOf } from "./listening.ts";
+import { explainListenError, fingerprintOf, readIdentity, urlOf } from "./listening.ts";
 import type { Member } from "./member.ts";
 
 export function startGateway(member: Member, configuration: Configuration): Gateway {
@@ -28,11 +28,14 @@ export async function openToCallers(member: Member, gateway: Gateway): Promise<s
   const { listen, tls } = life.settings;
   const identity = readIdentity(tls.gateway);
   const url = urlOf(await gateway.listen(listen, identity).catch(explainListenError("listen", listen)), identity);
+  let fingerprint = fingerprintOf(identity);
   life.onStop(() => gateway.drain());
   life.onSettings((settings) => {
     const renewed = readIdentity(settings.tls.gateway);
-    if (renewed) gateway.renewCertificate(renewed);
+    if (!renewed) return;
+    gateway.renewCertificate(renewed);
+    fingerprint = fingerprintOf(renewed);
   });
-  member.add({ url });
+  member.add({ url, details: () => ({ proxy: { url, fingerprint } }) });
   return url;
 }

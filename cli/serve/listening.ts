@@ -1,3 +1,4 @@
+import { X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { type Endpoint, formatEndpoint } from "../../proto/http.ts";
@@ -16,6 +17,10 @@ export function readIdentity(files: TlsFiles | undefined): TlsIdentity | undefin
     );
   }
   return identity;
+}
+
+export function fingerprintOf(tls: TlsIdentity | undefined): string | undefined {
+  return tls && new X509Certificate(tls.cert).fingerprint256;
 }
 
 export function urlOf(bound: Endpoint, tls: TlsIdentity | undefined): string {

@@ -8,6 +8,7 @@ import type { TrafficRecord } from "../../proto/traffic.ts";
 import { denied, type Fault } from "../fault.ts";
 import { Connections } from "./connections.ts";
 import type { DenyFile } from "./deny-file.ts";
+import { grantEnded, Passes } from "./passes.ts";
 import { Sender } from "./sender.ts";
 
 const MAX_REMEMBERED_RIGHTS_CHARACTERS = 8_000_000;
@@ -19,6 +20,7 @@ function callerDisabled(name: string): Fault {
 /** The configuration as the gateway asks it: whose token is this, and what may they reach? */
 export class Policy {
   readonly connections: Connections;
+  readonly passes: Passes;
   readonly #documents: Documents;
   readonly #directory: Directory;
   readonly #denyFile: DenyFile;
@@ -33,6 +35,7 @@ export class Policy {
     this.#denyFile = denyFile;
     this.connections = new Connections(replica, keyring);
     this.#documents = new Documents(replica);
+    this.passes = new Passes(keyring, this.#documents);
     this.#directory = new Directory(this.#documents);
   }
 
@@ -42,6 +45,7 @@ export class Policy {
 
   /** Why a good token's holder may send nothing. */
   barTo(identity: Identity): Fault | undefined {
+    if (identity.disabled && identity.module) return grantEnded(identity.module);
     return identity.disabled
       ? callerDisabled(identity.caller.name)
       : this.#denyFile.barTo(identity.caller, identity.tokenId);
@@ -56,7 +60,10 @@ export class Policy {
   senderOf(identity: Identity): Sender {
     let sender = this.#senders.get(identity);
     if (!sender) {
-      sender = new Sender(identity.caller, this.connections);
+      const { caller, module } = identity;
+      sender = module
+        ? new Sender({ ...caller, name: module }, this.connections, "module", "network hosts")
+        : new Sender(caller, this.connections);
       this.#senders.set(identity, sender);
     }
     return sender;
@@ -74,15 +81,18 @@ export class Policy {
   forget(changedKeys: readonly string[]): void {
     this.#sendersOfCalls.clear();
     this.#directory.forget();
+    this.passes.forget();
     this.connections.forget(changedKeys);
   }
 
   /** Why an open request must end now, if it must. Other changes let it finish under the rules that it began with. */
-  withdrawalOf({ workspace, tokenId, connection }: TrafficRecord): Fault | undefined {
+  withdrawalOf(record: TrafficRecord): Fault | undefined {
+    const { workspace, tokenId, connection } = record;
     if (connection !== undefined && this.connections.isDisabled(workspace, connection)) {
       return denied("connection disabled", `connection ${connection} was disabled while this request was open`);
     }
     if (tokenId === undefined) return undefined;
+    if (Passes.wasShownFor(record)) return this.passes.withdrawalOf(record);
     const identity = this.#directory.recheck(tokenId);
     if (!identity)
       return denied("token revoked", `token ${tokenId} was revoked or removed while this request was open`);

@@ -31,6 +31,8 @@ export class Sender {
   readonly #workspace: string;
   /** As a refusal names it: `caller ci`. */
   readonly #who: string;
+  /** What the configuration calls its `hosts`. */
+  readonly #hostList: string;
   readonly #key: string;
   readonly #connections: Connections;
   readonly #rights: Rights;
@@ -41,10 +43,11 @@ export class Sender {
   readonly #ownBounds: readonly Bound[];
   readonly #accesses = new Map<string, Access>();
 
-  constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller") {
+  constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller", hostList = "hosts") {
     const { workspace, name, limits } = caller;
     this.#workspace = workspace;
     this.#who = `${kind} ${name}`;
+    this.#hostList = hostList;
     this.#key = `${kind}/${workspace}/${name}`;
     this.#connections = connections;
     this.#rights = new Rights(rightsOfCaller(caller));
@@ -110,7 +113,7 @@ export class Sender {
     const pattern = this.#rights.hosts.match(host, port);
     const unlisted = pattern
       ? undefined
-      : `${host}:${port} is not among the hosts of ${this.#who}; add it there to let it pass`;
+      : `${host}:${port} is not among the ${this.#hostList} of ${this.#who}; add it there to let it pass`;
     if (unlisted && !this.#reportsOnly) return refuse("hosts", unlisted, destination);
     return {
       allow: true,

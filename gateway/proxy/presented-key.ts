@@ -1,8 +1,9 @@
 import type { IncomingMessage } from "node:http";
 import type { Identity } from "../../access/directory.ts";
+import { PASS_SCHEME } from "../../proto/module/relay.ts";
 import type { KeyPlaces } from "../policy/connections.ts";
 import type { Policy } from "../policy/policy.ts";
-import { nameOfPair, valueOfPair } from "../query.ts";
+import { nameOfPair, splitTarget, valueOfPair } from "../query.ts";
 
 export interface PresentedKey {
   readonly token: string;
@@ -37,7 +38,7 @@ function recognise(policy: Policy, key: string): PresentedKey | undefined {
   return identity && { token: key, identity };
 }
 
-export function keyInHeader(policy: Policy, value: string | string[] | undefined): PresentedKey | undefined {
+function keyInHeader(policy: Policy, value: string | string[] | undefined): PresentedKey | undefined {
   if (typeof value !== "string") return undefined;
   for (const candidate of candidatesIn(value)) {
     const key = recognise(policy, candidate);
@@ -74,4 +75,15 @@ export function presentedKey(
     keyInHeader(policy, request.headers["x-api-key"]) ??
     keyInOwnPlace(policy, policy.connections.keyPlaces, request, query)
   );
+}
+
+/** A relay's pass stands alone: a token that its module adds counts for nothing, even when the pass is bad. */
+export function keyOfRequest(policy: Policy, request: IncomingMessage, reverse: boolean): PresentedKey | undefined {
+  const forProxy = request.headers["proxy-authorization"];
+  if (forProxy?.startsWith(PASS_SCHEME)) {
+    const token = forProxy.slice(PASS_SCHEME.length);
+    const identity = policy.passes.identify(token);
+    return identity && { token, identity };
+  }
+  return reverse ? presentedKey(policy, request, splitTarget(request.url as string)[1]) : keyInHeader(policy, forProxy);
 }

@@ -3,6 +3,7 @@ import type { Duplex } from "node:stream";
 import type { Logger } from "pino";
 import { failureOf, PcxError } from "../../proto/failure.ts";
 import { formatEndpoint } from "../../proto/http.ts";
+import { RELAY_URL } from "../../proto/module/relay.ts";
 import { isForm, sendWithoutToken } from "../credentials/form-token.ts";
 import type { Exchange } from "../exchange.ts";
 import type { Exchanges } from "../exchanges.ts";
@@ -20,7 +21,7 @@ import type { RawHeaders } from "../raw-headers.ts";
 import type { ReplyHead } from "../reply.ts";
 import type { HttpRecipient } from "./http-recipient.ts";
 import { rewriteLinks } from "./links.ts";
-import { keyInHeader, type PresentedKey, presentedKey } from "./presented-key.ts";
+import { keyOfRequest, type PresentedKey, presentedKey } from "./presented-key.ts";
 import { takeBody } from "./request-body.ts";
 import { parseAbsoluteTarget, parseAuthority, routeToConnection } from "./request-target.ts";
 import { SocketRecipient } from "./socket-recipient.ts";
@@ -73,9 +74,7 @@ export class ProxyHandler {
     const { request, recipient } = visit;
     const { url = "", method = "GET" } = request;
     const reverse = url[0] === "/" && method !== "CONNECT";
-    const key = reverse
-      ? presentedKey(policy, request, splitTarget(url)[1])
-      : keyInHeader(policy, request.headers["proxy-authorization"]);
+    const key = keyOfRequest(policy, request, reverse);
     const hindrance = this.#parts.hindrance();
     if (!key) {
       const fault = hindrance ?? (reverse ? NO_TOKEN : NO_PROXY_TOKEN);
@@ -84,11 +83,12 @@ export class ProxyHandler {
       return;
     }
 
-    const { caller, tokenId } = key.identity;
+    const { caller, tokenId, module } = key.identity;
     const { requestId } = recipient;
     const client = request.socket.remoteAddress;
     const arrival = { requestId, workspace: caller.workspace, caller: caller.name, tokenId, client, method };
     const exchange = exchanges.begin(arrival, recipient);
+    if (module) exchange.record.module = module;
     recipient.onLeave(() => exchange.abandon());
     try {
       const objection = objectionTo(request, key.token);
@@ -116,7 +116,8 @@ export class ProxyHandler {
     this.#parts.outbound.admit(exchange, unlessBarred(decision, bar), (permit) => {
       const connection = permit.connection as NonNullable<Permit["connection"]>;
       const target = upstreamTarget(connection, path, query);
-      const gatewayBase = (): string => (this.#parts.publicUrl() ?? originSeenBy(request)) + prefix;
+      const gatewayBase = (): string =>
+        (key.identity.module ? RELAY_URL : (this.#parts.publicUrl() ?? originSeenBy(request))) + prefix;
       const editReply = (headers: RawHeaders): void =>
         rewriteLinks(headers, { connection, upstreamPath: connection.basePath + path, gatewayBase });
       this.#send(visit, exchange, permit, target, key.token, editReply);

@@ -9,6 +9,7 @@ import { runsWithoutSandbox } from "../../proto/module/spec.ts";
 import type { Send } from "../../proto/module/wire-client.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Entry } from "../modules/entry.ts";
+import type { PassOffice } from "../network/pass-office.ts";
 
 const MAX_ATTEMPTS = 3;
 const WAIT_FOR_STARTING_NODE_MS = 30 * SECOND;
@@ -26,12 +27,14 @@ export class Placement {
   readonly #requests: Requests;
   readonly #fleet: Fleet;
   readonly #documents: Documents;
+  readonly #passes: Pick<PassOffice, "attend">;
   readonly #openByNode = new Map<string, number>();
   /** Nodes that failed, until they are heard from again. */
   readonly #suspect = new WeakSet<Sighting>();
   #turn = 0;
 
-  constructor(requests: Requests, fleet: Fleet, documents: Documents) {
+  constructor(requests: Requests, fleet: Fleet, documents: Documents, passes: Pick<PassOffice, "attend">) {
+    this.#passes = passes;
     this.#requests = requests;
     this.#fleet = fleet;
     this.#documents = documents;
@@ -46,7 +49,13 @@ export class Placement {
       const name = node?.name;
       this.#countOpen(name, 1);
       try {
-        return await work((body, options) => this.#requests.send({ tier: entry.runsOn, name }, body, options), name);
+        const send: Send = (body, options) =>
+          this.#requests.send(
+            { tier: entry.runsOn, name },
+            body,
+            node && entry.spec.relay ? this.#passes.attend(entry.spec, node, options) : options,
+          );
+        return await work(send, name);
       } catch (error) {
         const refused =
           error instanceof UndeliveredError && (error.code === "unavailable" || error.code === "overloaded");

@@ -1,6 +1,7 @@
 import type { LogName } from "../../mesh/mesh.ts";
 import type { LogQuery, LogRecord } from "../../proto/api.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { callerNameOf } from "../../proto/module/relay.ts";
 import { parseDuration } from "../../proto/units.ts";
 
 export interface LogFilter {
@@ -14,7 +15,7 @@ export interface LogFilter {
 function logsFor({ denied, calls, module }: LogQuery): LogName[] {
   if (denied) return ["refusals"];
   if (calls) return ["calls", "refusals"];
-  return module === undefined ? ["traffic", "refusals"] : ["modules"];
+  return module === undefined ? ["traffic", "refusals"] : ["modules", "traffic", "refusals"];
 }
 
 function timeOf(since: string): number {
@@ -33,6 +34,8 @@ export function filterOf(query: LogQuery, workspace: string | undefined): LogFil
   const wanted = Object.entries({ requestId, caller, connection, module, workspace }).filter(
     ([, value]) => value !== undefined,
   );
+  // What the module said and what it sent itself, without what it did for others.
+  const isOwnLog = module !== undefined && !calls && !query.denied;
   const statusStart = status?.replace(/xx/i, "");
   const sinceMs = since === undefined ? 0 : timeOf(since);
   return {
@@ -45,6 +48,7 @@ export function filterOf(query: LogQuery, workspace: string | undefined): LogFil
     matches: (record) =>
       wanted.every(([field, value]) => record[field] === value) &&
       (!statusStart || String(record.status).startsWith(statusStart)) &&
+      (!isOwnLog || "message" in record || record.caller === callerNameOf(module)) &&
       (!calls || "tool" in record) &&
       (sinceMs === 0 || Date.parse(record.at) >= sinceMs),
   };

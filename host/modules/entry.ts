@@ -3,9 +3,10 @@ import type { RightsSpec } from "../../proto/caller.ts";
 import type { ModuleDocument, Named } from "../../proto/documents.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { Tier } from "../../proto/fleet.ts";
-import { type Declaration, shortName } from "../../proto/module/declaration.ts";
+import { type Declaration, Effect, shortName } from "../../proto/module/declaration.ts";
 import { missingGrants } from "../../proto/module/grants.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
+import { hasRelay } from "../../proto/module/relay.ts";
 import { resolveSettings } from "../../proto/module/settings.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
 import { parseDuration, parseSize } from "../../proto/units.ts";
@@ -67,9 +68,11 @@ export function entryOf(
   };
   const server = document?.command === undefined ? undefined : serverSourceOf(document, settings);
   const source = server ?? (document?.package === undefined ? { builtIn: name } : { package: document.package });
+  const runsOn = builtIn?.runsOn ?? "node";
+  const relay = (runsOn === "node" && document && hasRelay(document)) || undefined;
   return {
-    spec: { workspace, name, source, grants: { ...builtIn?.grants, ...grants }, limits: bounds },
-    runsOn: builtIn?.runsOn ?? "node",
+    spec: { workspace, name, source, grants: { ...builtIn?.grants, ...grants }, limits: bounds, relay },
+    runsOn,
     enabled,
     labels,
     rights: { connections, hosts, denyHosts, private: document?.private, models, dirs },
@@ -78,7 +81,12 @@ export function entryOf(
   };
 }
 
-export function withDeclaration(entry: Entry, declaration: Declaration): DescribedEntry {
+export function withDeclaration(entry: Entry, declared: Declaration): DescribedEntry {
+  // Any tool of a process that has the network may dial out, whatever it declares.
+  const tools = entry.spec.relay
+    ? declared.tools.map((tool) => ({ ...tool, effect: Effect.EXTERNAL }))
+    : declared.tools;
+  const declaration = { ...declared, tools };
   const settings = entry.settings && asDeclared(entry.settings, declaration);
   return { ...entry, settings, declaration, objection: objectionTo({ ...entry, settings }, declaration) };
 }

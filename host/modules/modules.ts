@@ -14,6 +14,7 @@ import { recordedDeclaration } from "../custom/entry.ts";
 import { startAhead } from "../custom/handover.ts";
 import type { Installer } from "../custom/installer.ts";
 import { ToolLists } from "../mcp-servers/tool-lists.ts";
+import { PassOffice } from "../network/pass-office.ts";
 import type { Store } from "../store/store.ts";
 import type { BuiltIns } from "./built-in.ts";
 import { Catalog } from "./catalog.ts";
@@ -41,7 +42,7 @@ export class Modules {
   readonly #placement: Placement;
 
   constructor({ name, mesh, outbox, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
-    const placement = new Placement(mesh.requests, fleet, store.documents);
+    const placement = new Placement(mesh.requests, fleet, store.documents, new PassOffice(store, fleet));
     const askAbout = async (entry: Entry): Promise<Declaration> => {
       if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
       const declared = await placement.deliver(entry, {

@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import type { Duplex, Readable, Writable } from "node:stream";
 import type { ModuleLimits } from "../../proto/module/spec.ts";
 import { MiB } from "../../proto/units.ts";
@@ -32,6 +33,8 @@ export interface Job {
   /** It may write nowhere, not even in its scratch directory. */
   readonly readOnly?: boolean;
   readonly bounds: Bounds;
+  /** Gives it a network of its own, in which it can connect only to `RELAY`. Each such connection comes here. */
+  readonly onConnection?: (socket: Socket) => void;
 }
 
 export interface Confined {

@@ -42,6 +42,8 @@ const Bounds = z.strictObject({
 
 const Scalar = z.union([z.string(), z.number(), z.boolean()]);
 const Argument = Scalar.refine((value) => !String(value).includes("\0"), "cannot hold a NUL");
+/** Stands for the URL at which the server reaches that connection with no key. */
+const ConnectionAddress = z.strictObject({ connection: Name });
 const Command = checkedText((command) => {
   if (/(^|\/)(npx|uvx|pnpx|bunx|pipx|docker)(\s|$)/.test(command))
     return "that fetches code at each start, which the sandbox refuses; install the server, and name its own program";
@@ -50,7 +52,7 @@ const Command = checkedText((command) => {
 
 const ServerShape = z.strictObject({
   command: Command.optional().describe("An MCP server that speaks on standard input and output."),
-  args: listOf(Argument),
+  args: listOf(z.union([Argument, ConnectionAddress])),
   code: listOf(z.string().startsWith("/")).describe("Folders that the server reads to run."),
   effect: z
     .union(
@@ -77,7 +79,7 @@ export const ModuleConfig = ModuleShape.extend({
   package: z.base64().optional().describe("That folder as a gzipped tar."),
   settings: z.record(z.string(), Scalar).optional(),
   env: z
-    .record(z.string().regex(/^[A-Za-z_]\w*$/), Argument)
+    .record(z.string().regex(/^[A-Za-z_]\w*$/), z.union([Argument, ConnectionAddress]))
     .optional()
     .describe("The server's variables. Stored sealed."),
 }).superRefine((config, context) => {
@@ -88,6 +90,13 @@ export const ModuleConfig = ModuleShape.extend({
     refuse(key, isServer ? "is not for an MCP server; remove it" : "is only for an MCP server; add its command");
   }
   const { effect = {}, grants, connections } = config;
+  const given = connections?.map((right) => (typeof right === "string" ? right : right.name)) ?? [];
+  for (const key of ["args", "env"] as const) {
+    for (const value of Object.values(config[key] ?? {})) {
+      if (typeof value === "object" && !given.some((name) => name === value.connection || name.includes("*")))
+        refuse(key, `names the connection ${value.connection}; add that to the module's connections`);
+    }
+  }
   const effects = typeof effect === "string" ? [effect] : Object.values(effect);
   if ((grants?.network?.length || connections?.length) && effects.some((each) => each !== Effect.EXTERNAL))
     refuse("effect", "a server with a network grant or a connection is always external; remove one or the other");

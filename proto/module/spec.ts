@@ -35,11 +35,15 @@ export interface ModuleSpec {
   readonly source: ModuleSource;
   readonly grants: Grants;
   readonly limits?: Partial<ModuleLimits>;
+  /** It reaches the gateway through its node. */
+  readonly relay?: true | undefined;
 }
 
 /** Our own code, given no way to touch the machine. */
-export function runsWithoutSandbox({ source, grants }: ModuleSpec): boolean {
-  return "builtIn" in source && ![grants.files, grants.processes, grants.network].some((list) => list?.length);
+export function runsWithoutSandbox({ source, grants, relay }: ModuleSpec): boolean {
+  return (
+    "builtIn" in source && !relay && ![grants.files, grants.processes, grants.network].some((list) => list?.length)
+  );
 }
 
 const text = z.string().min(1);
@@ -65,6 +69,7 @@ const spec: z.ZodType<ModuleSpec> = z.object({
   limits: z
     .object({ memoryBytes: bound, openFiles: bound, processes: bound, scratchBytes: bound, idleMs: bound })
     .optional(),
+  relay: z.literal(true).optional(),
 });
 
 export function parseSpec(value: unknown): ModuleSpec {

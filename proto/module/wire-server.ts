@@ -36,9 +36,9 @@ export interface ModuleLogRecord extends LogLine {
 export interface ModuleServer {
   /** This process's name. */
   readonly node: string;
-  describe(spec: ModuleSpec): Promise<Declaration> | Declaration;
+  describe(spec: ModuleSpec, request: WireRequest): Promise<Declaration> | Declaration;
   /** Behaves as `RunningModule.call`. */
-  call(spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject>;
+  call(spec: ModuleSpec, call: Call, hooks: CallHooks, request: WireRequest): Promise<JsonObject>;
   trial?(spec: ModuleSpec, signal: AbortSignal): Promise<Trial>;
   retire?(module: Named, standing: ModuleSpec | undefined): void;
   record(record: ModuleLogRecord): void;
@@ -75,7 +75,7 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
       return "{}";
     }
     const spec = specOf(specText);
-    if (header.op === "describe") return JSON.stringify(await server.describe(spec));
+    if (header.op === "describe") return JSON.stringify(await server.describe(spec, request));
     if (header.op === "trial" && server.trial) return JSON.stringify(await server.trial(spec, request.signal));
     if (header.op !== "call") throw new PcxError("invalid", `${server.node} does not know this request; upgrade it`);
 
@@ -92,7 +92,7 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
         keep(line);
       },
     };
-    const output = await server.call(spec, { tool, input: JSON.parse(input), context }, hooks);
+    const output = await server.call(spec, { tool, input: JSON.parse(input), context }, hooks, request);
     return toJsonText(output, `the reply of ${spec.name}.${tool}`);
   }
 

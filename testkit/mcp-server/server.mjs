@@ -2,9 +2,10 @@
 import { existsSync, readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
 
 const send = (message) => console.log(JSON.stringify({ jsonrpc: "2.0", ...message }));
-const say = (text) => ({ content: [{ type: "text", text: String(text) }] });
+const say = (words) => ({ content: [{ type: "text", text: String(words) }] });
 const cancelled = [];
 
 const tools = {
@@ -23,6 +24,13 @@ const tools = {
       { headers },
     );
     return say(`${reply.status} ${await reply.text()}`);
+  },
+  /** Sends these bytes to the relay, and gives all that comes back before it closes. */
+  async raw({ bytes }) {
+    const { hostname, port } = new URL(process.env.HTTP_PROXY);
+    const socket = connect(port, hostname);
+    socket.write(bytes);
+    return say(await text(socket));
   },
   dial: (to) =>
     new Promise((resolve) => {

@@ -11,6 +11,7 @@ export const SIGNALS_SCOPED_FROM_ABI = 6;
 
 const [CREATE_RULESET, ADD_RULE, RESTRICT_SELF] = [444, 445, 446];
 const [ASK_VERSION, PATH_BENEATH, O_PATH] = [1, 1, 0o10000000];
+const [NET_PORT, CONNECT_TCP] = [2, 1 << 1];
 
 const [EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, TRUNCATE] = [1 << 0, 1 << 1, 1 << 2, 1 << 3, 1 << 14];
 const [REMOVE_DIR, REMOVE_FILE, MAKE_DIR, MAKE_FILE, MAKE_LINK, MOVE] = [
@@ -38,8 +39,8 @@ export function landlockAbi(): number {
   }
 }
 
-/** Returns a ruleset's descriptor. Whatever no rule allows, it refuses. */
-export function createRuleset(rules: readonly PathRule[]): number {
+/** Returns a ruleset's descriptor. Whatever no rule allows, it refuses, and TCP to any but `port`. */
+export function createRuleset(rules: readonly PathRule[], port?: number): number {
   const abi = landlockAbi();
   const known = (1 << (abi >= 5 ? 16 : abi >= 3 ? 15 : 12 + abi)) - 1;
   const attributes = words(known, abi >= 4 ? 0b11 : 0, abi >= SIGNALS_SCOPED_FROM_ABI ? 0b11 : 0);
@@ -52,6 +53,7 @@ export function createRuleset(rules: readonly PathRule[]): number {
     call("syscall", ADD_RULE, ruleset, PATH_BENEATH, words(rights, opened), 0);
     closeSync(opened);
   }
+  if (port !== undefined && abi >= 4) call("syscall", ADD_RULE, ruleset, NET_PORT, words(CONNECT_TCP, port), 0);
   return ruleset;
 }
 

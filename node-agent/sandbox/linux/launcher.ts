@@ -1,6 +1,7 @@
 // A short-lived process that confines itself and then becomes the job's program. Landlock, seccomp and capabilities
-// bind one thread, so everything here is synchronous, and `execve` ends the other threads.
-import { readFileSync, writeSync } from "node:fs";
+// bind one thread, so everything from there on is synchronous, and `execve` ends the other threads.
+import { once } from "node:events";
+import { closeSync, readFileSync, writeSync } from "node:fs";
 import { createRuleset, enforceRuleset, type PathRule } from "./landlock.ts";
 import { call, words } from "./libc.ts";
 
@@ -16,6 +17,8 @@ export interface Plan {
   /** From root: lets that user past files' owners and modes, within what Landlock allows. */
   readonly overrideModes: boolean;
   readonly paths: readonly PathRule[];
+  /** It was started in a network namespace of its own. Here it listens for the agent, and only here may it connect. */
+  readonly relay?: { readonly host: string; readonly port: number } | undefined;
   /** In base64. */
   readonly filter: string;
 }
@@ -28,6 +31,23 @@ const [SECCOMP_MODE_FILTER, SECBIT_NO_SETUID_FIXUP, AMBIENT_RAISE] = [2, 4, 2];
 const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE] = [0x2008_0522, 1];
 const [CLOSE_RANGE, CLOSE_RANGE_CLOEXEC, F_SETFD] = [436, 4, 2];
 const [SIGPIPE, SIGXFSZ, SIG_DFL] = [13, 25, 0];
+const [AF_INET, SOCK_DGRAM, SIOCSIFFLAGS, IFF_UP] = [2, 2, 0x8914, 1];
+
+/** A new namespace has only loopback, which is down. The listener stays in it, whichever process holds it. */
+async function handOverListener(relay: NonNullable<Plan["relay"]>): Promise<void> {
+  // A `struct ifreq`: a name of 16 bytes, then the flags.
+  const request = Buffer.alloc(40);
+  request.write("lo");
+  request.writeUInt16LE(IFF_UP, 16);
+  const socket = call("socket", AF_INET, SOCK_DGRAM, 0);
+  call("ioctl", socket, SIOCSIFFLAGS, request);
+  closeSync(socket);
+  const listener = (await import("node:net")).createServer().listen(relay);
+  await once(listener, "listening");
+  await new Promise((resolve, reject) =>
+    process.send?.("listener", listener, undefined, (error) => (error ? reject(error) : resolve(undefined))),
+  );
+}
 
 function dropPrivileges({ become, overrideModes }: Plan): void {
   if (become !== undefined) {
@@ -45,7 +65,7 @@ function dropPrivileges({ become, overrideModes }: Plan): void {
 }
 
 function launch(plan: Plan): void {
-  const ruleset = createRuleset(plan.paths);
+  const ruleset = createRuleset(plan.paths, plan.relay?.port);
   process.chdir(plan.cwd);
   // The agent's own descriptors, LMDB's among them, are not all marked to close.
   call("syscall", CLOSE_RANGE, plan.descriptors, 0xffff_ffff, CLOSE_RANGE_CLOEXEC);
@@ -66,7 +86,15 @@ function launch(plan: Plan): void {
 }
 
 try {
-  launch(JSON.parse(readFileSync(PLAN_FD, "utf8")));
+  const plan: Plan = JSON.parse(readFileSync(PLAN_FD, "utf8"));
+  if (plan.relay) {
+    await handOverListener(plan.relay).catch(({ message }: Error) => {
+      throw new Error(
+        `this machine cannot enforce a network grant, since its network namespaces cannot be set up: ${message}`,
+      );
+    });
+  }
+  launch(plan);
 } catch (error) {
   writeSync(PLAN_FD, (error as Error).message);
 }

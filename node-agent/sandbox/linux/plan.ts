@@ -1,5 +1,6 @@
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { dirname } from "node:path";
+import { RELAY } from "../../../proto/module/relay.ts";
 import type { Job } from "../sandbox.ts";
 import { type PathRule, SIGNALS_SCOPED_FROM_ABI } from "./landlock.ts";
 import type { Plan } from "./launcher.ts";
@@ -63,7 +64,8 @@ export function planFor(job: Job, pid: number, scratch: string, machine: Machine
       ...rules(job.readOnly ? "read" : "write", [scratch]),
       ...directories.map(({ path, write }): PathRule => ({ path, access: write ? "write" : "read" })),
     ],
-    filter: seccompFilter(kind, pid, machine.landlockAbi >= SIGNALS_SCOPED_FROM_ABI).toString("base64"),
+    relay: job.onConnection && RELAY,
+    filter: seccompFilter(job, pid, machine.landlockAbi >= SIGNALS_SCOPED_FROM_ABI).toString("base64"),
   };
 }
 

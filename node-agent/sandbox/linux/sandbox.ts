@@ -13,6 +13,7 @@ import { cgroupMetering } from "./cgroups.ts";
 import { landlockAbi } from "./landlock.ts";
 import { tieLifeline } from "./lifeline.ts";
 import { type Metering, polling } from "./meter.ts";
+import { adoptListener, unshareCommand } from "./namespace.ts";
 import { type Machine, planFor, systemRules } from "./plan.ts";
 import { ProcessTable, statusOf } from "./proc.ts";
 import { watchBounds } from "./watch.ts";
@@ -68,14 +69,17 @@ export function createLinuxSandbox({ privateFolder, scratchFolder }: LinuxOption
 }
 
 function start(job: Job, scratch: string, setup: Setup): Confined {
+  const { onConnection } = job;
+  const [program, ...args] = onConnection ? [...unshareCommand(), process.execPath] : [process.execPath];
   // The job's own environment would act on the launcher, which is not yet confined.
-  const child = spawn(process.execPath, [setup.launcher], {
+  const child = spawn(program, [...args, setup.launcher], {
     env: {},
     cwd: "/",
     detached: true,
-    stdio: Array(5).fill("pipe"),
+    stdio: [...Array(5).fill("pipe"), ...(onConnection ? ["ipc"] : [])],
   });
   const streams = streamsOf(child);
+  if (onConnection) adoptListener(child, onConnection);
   const { pid } = streams;
   const planPipe = child.stdio[4] as Duplex;
   const kill = tieOrKill(pid);

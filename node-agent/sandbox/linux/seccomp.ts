@@ -10,6 +10,7 @@ const REFUSE = failWith(EPERM);
 const [O_TRUNC, O_ACCMODE, S_ISUID, S_ISGID] = [0o1000, 3, 0o4000, 0o2000];
 const [CLONE_THREAD, CLONE_PARENT, CLONE_NEW_NAMESPACES] = [0x1_0000, 0x8000, 0x7e02_0000];
 const [AF_UNIX, SOCK_STREAM, SOCK_SEQPACKET] = [1, 1, 5];
+const [AF_INET, AF_INET6, IPPROTO_TCP] = [2, 10, 6];
 const [PR_SET_NAME, PR_GET_NAME] = [15, 16];
 /** Duplicating, flags and locks. Not F_SETOWN or leases, which send signals. */
 const FCNTLS = [0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030];
@@ -27,7 +28,7 @@ function allowOnly(name: Name, arg: number, values: readonly number[], otherwise
 }
 
 /** `signalsScoped`: Landlock keeps signals inside the sandbox, as it can from Linux 6.12. */
-export function seccompFilter(kind: Job["kind"], pid: number, signalsScoped: boolean): Buffer {
+export function seccompFilter({ kind, onConnection }: Job, pid: number, signalsScoped: boolean): Buffer {
   const rules = [
     ...Object.values(HARMLESS).map((call) => ({ call, when: [], verdict: ALLOW })),
     ...opening("open", 1),
@@ -36,6 +37,7 @@ export function seccompFilter(kind: Job["kind"], pid: number, signalsScoped: boo
     ...metadata(kind),
     ...allowOnly("fcntl", 1, FCNTLS),
     ...allowOnly("ioctl", 1, IOCTLS, failWith(ENOTTY)),
+    ...(onConnection ? dialling() : []),
     ...sockets(),
     ...starting(kind),
     ...signalling(pid, kind === "family" && signalsScoped),
@@ -65,6 +67,16 @@ function metadata(kind: Job["kind"]): Rule[] {
   const times: Name[] = ["utime", "utimes", "futimesat", "utimensat"];
   const verdict = kind === "module" ? REFUSE : failWith(0);
   return [rule("truncate", REFUSE), ...[...modes, ...owners, ...times].map((name) => rule(name, verdict))];
+}
+
+/** Only in a network namespace of its own. It still has no Unix socket to dial with: those reach across namespaces. */
+function dialling(): Rule[] {
+  const tcp = [AF_INET, AF_INET6].flatMap((family) =>
+    [0, IPPROTO_TCP].map((protocol) =>
+      rule("socket", ALLOW, { arg: 0, is: family }, { arg: 1, mask: 0xf, is: SOCK_STREAM }, { arg: 2, is: protocol }),
+    ),
+  );
+  return [...tcp, rule("connect", ALLOW)];
 }
 
 /** Connected pairs stand in for pipes. A datagram pair could still send to any path. */

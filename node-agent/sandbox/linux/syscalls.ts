@@ -174,6 +174,7 @@ export const JUDGED = {
   ioctl: [16, 29],
   socket: [41, 198],
   socketpair: [53, 199],
+  connect: [42, 203],
   clone: [56, 220],
   fork: [57],
   vfork: [58],

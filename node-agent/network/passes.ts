@@ -1,0 +1,53 @@
+import { LRUCache } from "lru-cache";
+import { decodeJson } from "../../mesh/format.ts";
+import type { Named } from "../../proto/documents.ts";
+import { PASS_QUESTION, type PassAnswer } from "../../proto/module/relay.ts";
+import type { ModuleSpec } from "../../proto/module/spec.ts";
+import type { WireRequest } from "../../proto/module/wire-server.ts";
+
+const MAX_HELD_PASSES = 4096;
+
+function keyOf({ workspace, name }: Named): string {
+  return `${workspace}/${name}`;
+}
+
+/** The passes of a node's modules. One can be renewed only while a call is open, and no module ever sees it. */
+export class Passes {
+  readonly #openRequests = new Map<string, Set<WireRequest>>();
+  readonly #held = new LRUCache<string, PassAnswer>({ max: MAX_HELD_PASSES });
+
+  /** Runs a request's work, during which its channel leads to a host. */
+  during<T>(spec: ModuleSpec, request: WireRequest, work: () => Promise<T>): Promise<T> {
+    return spec.relay ? this.#attend(spec, request, work) : work();
+  }
+
+  /** Renewed at half its life. `renew` is for when none of its gateways answered. */
+  async current(module: Named, { renew = false } = {}): Promise<PassAnswer | undefined> {
+    const key = keyOf(module);
+    const held = this.#held.get(key);
+    if (held && !renew && this.#held.getRemainingTTL(key) > held.validForMs / 2) return held;
+    for (const request of this.#openRequests.get(key) ?? []) {
+      // That call may end before the host answers.
+      const bytes = await request.callback(Buffer.from(PASS_QUESTION)).catch(() => undefined);
+      if (!bytes) continue;
+      const answer = decodeJson(bytes) as PassAnswer;
+      this.#held.set(key, answer, { ttl: answer.validForMs });
+      break;
+    }
+    return this.#held.get(key);
+  }
+
+  async #attend<T>(module: Named, request: WireRequest, work: () => Promise<T>): Promise<T> {
+    const key = keyOf(module);
+    const open = this.#openRequests.get(key) ?? new Set();
+    this.#openRequests.set(key, open.add(request));
+    try {
+      // Now, so that what the module sends just after its reply still passes.
+      await this.current(module);
+      return await work();
+    } finally {
+      open.delete(request);
+      if (open.size === 0) this.#openRequests.delete(key);
+    }
+  }
+}

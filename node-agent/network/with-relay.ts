@@ -1,0 +1,49 @@
+import { existsSync, realpathSync } from "node:fs";
+import { pathToFileURL } from "node:url";
+import type { Named } from "../../proto/documents.ts";
+import type { LogLine } from "../../proto/module/call.ts";
+import { RELAY, RELAY_URL } from "../../proto/module/relay.ts";
+import type { CodeStore } from "../code/store.ts";
+import type { Sandbox } from "../sandbox/sandbox.ts";
+import type { Passes } from "./passes.ts";
+import { Relay } from "./relay.ts";
+
+/** The authorities that the machine trusts. Their neighbours hold private keys. */
+const AUTHORITIES = ["/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust/extracted"];
+
+const PROXY_VARIABLES = {
+  HTTP_PROXY: RELAY_URL,
+  HTTPS_PROXY: RELAY_URL,
+  NO_PROXY: RELAY.host,
+  http_proxy: RELAY_URL,
+  https_proxy: RELAY_URL,
+  no_proxy: RELAY.host,
+  NODE_USE_ENV_PROXY: "1",
+  PCX_GATEWAY: RELAY_URL,
+};
+
+export interface RelaySite {
+  readonly code: CodeStore;
+  readonly passes: Passes;
+  log(module: Named, line: LogLine): void;
+}
+
+/** The same sandbox, in which the module and each program that it runs have a relay, and know of it. */
+export function withRelay(sandbox: Sandbox, module: Named, { code, passes, log }: RelaySite): Sandbox {
+  const preload = `--import=${pathToFileURL(code.own("node-agent/network/use-proxy"))}`;
+  const authorities = AUTHORITIES.filter(existsSync).map((path) => realpathSync(path));
+  return {
+    ...sandbox,
+    start(job) {
+      const relay = new Relay(module, passes, (line) => log(module, line));
+      const confined = sandbox.start({
+        ...job,
+        env: { ...PROXY_VARIABLES, ...job.env, NODE_OPTIONS: `${preload} ${job.env.NODE_OPTIONS ?? ""}` },
+        code: [...job.code, ...code.shared, ...authorities],
+        onConnection: (socket) => relay.accept(socket),
+      });
+      void confined.ended.then(() => relay.close());
+      return confined;
+    },
+  };
+}
