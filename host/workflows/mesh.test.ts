@@ -27,19 +27,22 @@ test(`with 200 runs in flight and hosts killed at random (SEED=${SEED}), all end
   await install(first.owner, {
     name: "w",
     steps: {
-      gate: { sleep: "${{ inputs.at }}" },
+      hold: { signal: "go", if: "inputs.held" },
+      gate: { sleep: "${{ inputs.at }}", if: "steps.hold.status != ''" },
       a: post("a", { needs: "gate" }),
       read: { needs: "a", tool: "memory.list" },
       each: post("${{ item }}", { needs: "read", forEach: [1, 2] }),
       nap: { needs: "a", sleep: "200ms" },
       call: { needs: ["each", "nap"], workflow: "child" },
     },
-    inputs: { at: { type: "string" } },
+    inputs: { at: { type: "string" }, held: { type: "boolean" } },
   });
   const hosts = [first, second, frozen];
   const opening = Date.now() + 2500;
   const start = (_, at) =>
-    hosts[at % 3].owner.runs.start("w", { inputs: { at: new Date(opening + random() * 1500).toISOString() } });
+    hosts[at % 3].owner.runs.start("w", {
+      inputs: { held: at >= 150, at: new Date(opening + random() * 1500).toISOString() },
+    });
   const ids = (await Promise.all(Array.from({ length: 200 }, start))).map(({ id }) => id);
 
   const afterCalls = (most) => {
@@ -56,6 +59,10 @@ test(`with 200 runs in flight and hosts killed at random (SEED=${SEED}), all end
   await afterCalls(5);
   await third.stop("SIGKILL");
   const { owner } = await fleet.host({ folder: first.folder });
+  // These waited through it all, on hosts that are now gone.
+  const held = ids.slice(150);
+  const release = (id) => owner.runs.signal(id, { signal: "go", idempotencyKey: "once" });
+  await expect.poll(() => Promise.all(held.map(release)), PATIENCE).toHaveLength(50);
   const open = async () => (await owner.runs.list({ limit: 1000 })).items.filter(({ endedAt }) => !endedAt).length;
   await expect.poll(open, PATIENCE).toBe(0);
   frozen.child.kill("SIGCONT");
@@ -65,6 +72,7 @@ test(`with 200 runs in flight and hosts killed at random (SEED=${SEED}), all end
   const urls = upstream.seen.map(({ url }) => url);
   expect(urls.length).toBe(new Set(urls).size);
   expect(new Set(runs.map(({ status }) => status))).toEqual(new Set(["succeeded", "outcome_unknown"]));
+  expect(runs.slice(150).map(({ status }) => status)).toEqual(Array(50).fill("succeeded"));
   for (const { id, status, steps } of runs) {
     expect(["succeeded", "skipped"]).toContain(steps.read.status);
     if (status === "succeeded")

@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { startPcx } from "../../testkit/pcx.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
@@ -251,4 +252,26 @@ test("a bad expression fails its own step, and 1,000 steps, 10,000 items and lar
   await expect
     .poll(async () => (await owner.runs.list({ workflow: "loop", status: "failed" })).items)
     .toMatchObject([{ error: failure("denied", "limit of 8 runs") }]);
+});
+
+test("waiting runs that no longer fit in memory still wake, and a backup carries them", async () => {
+  const { pcx, owner, urls } = await startWith((_, response) => response.end("x".repeat(12_000_000)));
+  const steps = {
+    large: request("GET", "/large"),
+    nap: { needs: "large", sleep: "2s" },
+    go: { needs: "nap", signal: "go" },
+    size: { needs: "go", value: "${{ size(steps.large.output.body) }}" },
+  };
+  await install(owner, { name: "w", steps });
+  const ids = await Promise.all([1, 2, 3].map(async () => (await owner.runs.start("w")).id));
+  const statusOf = async (id, step) => (await owner.runs.get(id, { step })).steps[step].status;
+  for (const id of ids) await expect.poll(() => statusOf(id, "go")).toBe("waiting");
+
+  const { owner: restored } = await startPcx({ callers: {} }, { args: ["--key", join(pcx.folder, ".pcx/key")] });
+  await restored.restore(await new Response(await owner.backup()).blob());
+  for (const [id, client] of [...ids.map((each) => [each, owner]), [ids[0], restored]]) {
+    await client.runs.signal(id, { signal: "go" });
+    expect((await client.runs.get(id, { step: "size", wait: "30s" })).steps.size.output).toBe(12_000_000);
+  }
+  expect(urls()).toHaveLength(3);
 });

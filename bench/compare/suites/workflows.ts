@@ -19,7 +19,7 @@ const LONG_RUN = 500;
 const SHORT_RUN = 20;
 const AT_ONCE = 100;
 const WAITING_RUNS = 10_000;
-const SETTLE_SECONDS = 10;
+const IDLE_SECONDS = 10;
 
 const READ = { tool: "memory.get", with: { key: "${{ run.id }}" } };
 const FETCH = { tool: "http.request", with: { connection: "api", path: PATH } };
@@ -112,13 +112,10 @@ function together(work: () => Promise<void>): Promise<unknown> {
   return Promise.all(Array.from({ length: AT_ONCE }, work));
 }
 
-/** The median second, since the garbage of the load before is collected in one or two of them. */
+/** Once the garbage of the load before has been collected. */
 async function idleShare(pid: number): Promise<number> {
-  const shares: number[] = [];
-  for (let second = 0; second < SETTLE_SECONDS; second++) {
-    const before = cpuSeconds(pid);
-    await sleep(SECOND);
-    shares.push(cpuSeconds(pid) - before);
-  }
-  return median(shares);
+  await sleep(IDLE_SECONDS * SECOND);
+  const before = cpuSeconds(pid);
+  await sleep(IDLE_SECONDS * SECOND);
+  return (cpuSeconds(pid) - before) / IDLE_SECONDS;
 }

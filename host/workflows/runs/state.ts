@@ -199,7 +199,7 @@ export class RunState {
     if (last && last.endedAt === undefined) Object.assign(last, { endedAt: at, error: set.error });
     if (set.status === "running" && set.tool) attempts.push({ startedAt: at });
     const endedAt = isOpen(set.status) ? undefined : at;
-    const record: StepRecord = { ...before, error: undefined, wakeAt: undefined, ...set, endedAt };
+    const record: StepRecord = Object.assign(before, { error: undefined, wakeAt: undefined, endedAt }, set);
     this.steps.set(key, record);
     if (set.took) this.signals.get(record.signal as string)?.delete(set.took);
   }
