@@ -90,10 +90,12 @@ test("retries stop where a call may have acted, cancel reaches calls, and a pers
     steps: {
       flaky: request("POST", "/flaky", { retry }),
       missing: request("GET", "/missing", { retry }),
-      slowGet: request("GET", "/hang-get", { retry, timeout: "300ms" }),
-      slowPost: request("POST", "/hang-post", { retry, timeout: "300ms" }),
+      slowGet: request("GET", "/hang-get", { retry, timeout: "500ms" }),
+      slowPost: request("POST", "/hang-post", { retry, timeout: "500ms" }),
     },
   });
+  // So that no attempt spends its time on loading the module.
+  await owner.tools.call("http.request", { connection: "api" });
   const { steps } = await runToEnd(owner, "retries");
   expect(Object.values(steps).map(({ attempts }) => attempts.length)).toEqual([3, 1, 3, 1]);
   expect(steps).toMatchObject({ flaky: { status: "succeeded" }, slowPost: { error: { code: "timeout" } } });
