@@ -10,7 +10,7 @@ export const TrialQuestion = z.strictObject({
 });
 export type TrialQuestion = z.infer<typeof TrialQuestion>;
 
-export const Stage = z.object({
+const Stage = z.object({
   stage: z.enum(["configuration", "dns", "address", "connect", "tls", "greeting", "token", "login", "request"]),
   ok: z.boolean(),
   ms: z.number(),

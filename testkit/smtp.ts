@@ -8,7 +8,7 @@ import { LOOPBACK } from "./upstream.ts";
 
 export const MAIL_LOGIN = { type: "basic", user: "ops", password: "mail-password-0123" };
 
-export interface Received {
+interface Received {
   readonly from: string;
   readonly to: string[];
   readonly raw: Buffer;

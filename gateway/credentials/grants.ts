@@ -7,7 +7,7 @@ import type { RawHeaders } from "../raw-headers.ts";
 const JWT_BACKDATED_SECONDS = 60;
 const JWT_LIFE_SECONDS = 540;
 
-export interface TokenRequest {
+interface TokenRequest {
   readonly url: URL;
   readonly headers: RawHeaders;
   readonly body: string;

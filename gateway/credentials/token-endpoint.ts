@@ -79,7 +79,13 @@ export class TokenEndpoint {
     if (issued) return issued;
     const { code = "upstream_failed", detail, address } = record;
     const why = reply ? `${host} answered ${reply.status}${quote(fields, secrets)}; ${adviceOn(fields)}` : detail;
-    if (code === "denied") throw new FaultError({ code, rule: record.rule, address, detail: `${why}` });
+    if (code === "denied")
+      throw new FaultError({
+        code,
+        rule: record.rule,
+        address,
+        detail: `${why}; it is the token URL of connection ${name}`,
+      });
     throw new FaultError({
       // `upstream_failed` would say that the caller's own request may have been acted on.
       code: code === "upstream_failed" || code === "too_large" ? "unavailable" : code,

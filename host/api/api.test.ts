@@ -156,7 +156,7 @@ test("openapi.json describes routes that exist and need a token, and bad request
     "application/octet-stream",
   ]);
   expect(document.paths["/api/v1/connections"]).toHaveProperty(
-    "post.requestBody.content.application/json.schema.properties.url",
+    "post.requestBody.content.application/json.schema.anyOf.0.properties.url",
   );
   for (const [path, operations] of Object.entries(document.paths)) {
     for (const method of Object.keys(operations))

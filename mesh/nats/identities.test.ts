@@ -97,6 +97,8 @@ test("a node reads packages, takes its own calls and writes its own reports; a g
   await denied(node.config.head());
   await denied(node.state.get("secrets", "s"));
   expect(`${(await gateway.state.get("secrets", "s")).value}`).toBe("sealed");
+  await gateway.state.put("tokens", "t", Buffer.from("sealed"), 0);
+  expect(`${(await gateway.state.get("tokens", "t")).value}`).toBe("sealed");
   await denied(gateway.state.put("secrets", "s", Buffer.from("other")));
   await denied(commit(gateway, {}));
   expect(await gateway.config.head()).toBe(1);
