@@ -1,9 +1,9 @@
 import type * as api from "../proto/api.ts";
 import type { Approval, ApprovalQuery, Decision } from "../proto/approvals.ts";
+import type { ConnectionTest, ConnectionTestOptions } from "../proto/connection-test.ts";
 import type { Explanation, Question } from "../proto/explanation.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
-import type { Trial, TrialQuestion } from "../proto/trial.ts";
 import { type Modules, modulesOver } from "./modules.ts";
 import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
 import { type RunsClient, runsClient, type WorkflowsClient, workflowsClient } from "./workflows.ts";
@@ -33,7 +33,7 @@ export type {
 export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
 export type { Run, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
-export type { Approval, ClientOptions, Explanation, ModuleInfo, Tool, Trial };
+export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool };
 
 export interface Resource<View, New, Patch> {
   list(): Promise<View[]>;
@@ -49,7 +49,7 @@ export interface Resource<View, New, Patch> {
 /** The HTTP API. Every method fails with a `PcxError`. */
 export interface Client {
   readonly connections: Resource<api.Connection, api.NewConnection, api.ConnectionPatch> & {
-    test(name: string, question?: TrialQuestion): Promise<Trial>;
+    test(name: string, question?: ConnectionTestOptions): Promise<ConnectionTest>;
   };
   readonly callers: Resource<api.Caller, api.NewCaller, api.CallerPatch>;
   readonly tokens: {

@@ -132,8 +132,8 @@ export class Gateway {
       if (!question) return callTool(request);
       if (question.op === "explain") return encodeJson(await explain(question, this.#policy, this.guard));
       if (question.op === "test") {
-        const { ConnectionTrial } = await import("./trial.ts");
-        return encodeJson(await new ConnectionTrial(parts, question, request.signal).run());
+        const { ConnectionTester } = await import("./connection-tester.ts");
+        return encodeJson(await new ConnectionTester(parts, question, request.signal).run());
       }
       const { answerForRegistry } = await import("./registries/downloads.ts");
       return answerForRegistry(question, { documents: new Documents(replica), traffic, signal: request.signal });

@@ -1,16 +1,16 @@
 import type { CallerSpec } from "./caller.ts";
+import type { ConnectionTestOptions } from "./connection-test.ts";
 import type { Named } from "./documents.ts";
 import type { DownloadQuestion, RegistryQuestion } from "./download.ts";
 import type { Question } from "./explanation.ts";
-import type { TrialQuestion } from "./trial.ts";
 
 /** The answer is an `Explanation`. */
 export interface ExplainRequest extends Omit<Question, "caller"> {
   readonly caller: Named & CallerSpec;
 }
 
-/** The answer is a `Trial`. */
-export interface TrialRequest extends TrialQuestion {
+/** The answer is a `ConnectionTest`. */
+export interface ConnectionTestRequest extends ConnectionTestOptions {
   readonly workspace: string;
   readonly connection: string;
   /** Who asks, for the log. */
@@ -20,7 +20,7 @@ export interface TrialRequest extends TrialQuestion {
 /** What a host asks of a gateway over the mesh, besides tool calls. */
 export type GatewayQuestion =
   | ({ readonly op: "explain" } & ExplainRequest)
-  | ({ readonly op: "test" } & TrialRequest)
+  | ({ readonly op: "test" } & ConnectionTestRequest)
   | RegistryQuestion
   | DownloadQuestion;
 

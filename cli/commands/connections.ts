@@ -54,10 +54,10 @@ export function addConnectionCommands(program: Command): void {
     .option("--path <path>", "what to GET, such as /user (default: the connection's URL)")
     .action(
       hostAction<{ path?: string }>(async ({ client, options: { path }, output }, name) => {
-        const trial = await client.connections.test(name, { path });
-        const rows = trial.stages.map(({ stage, ok, ms, detail }) => [ok ? "ok" : "FAILED", stage, `${ms}ms`, detail]);
-        await output.one(trial, table(rows));
-        if (!trial.ok) process.exitCode = 1;
+        const result = await client.connections.test(name, { path });
+        const rows = result.stages.map(({ stage, ok, ms, detail }) => [ok ? "ok" : "FAILED", stage, `${ms}ms`, detail]);
+        await output.one(result, table(rows));
+        if (!result.ok) process.exitCode = 1;
       }),
     );
 

@@ -8,6 +8,7 @@ import { startIssuer } from "../../testkit/oauth.ts";
 import { clientOf, startPcx } from "../../testkit/pcx.ts";
 import { MAIL_LOGIN, startMailServer } from "../../testkit/smtp.ts";
 import { startRawUpstream } from "../../testkit/upstream.ts";
+import { add, runToEnd } from "../../testkit/workflows.ts";
 
 const certificate = makeCertificate(["127.0.0.1", "mail.test"]);
 const NOTE = { connection: "outbox", to: ["ada@example.com"], subject: "Hello", text: "hi" };
@@ -246,4 +247,31 @@ test("a mail whose last reply is lost is never sent again, a key sends once, and
   expect(mails.map(({ status }) => status)).toEqual(["sent", "failed", ...Array(3).fill("outcome_unknown"), "sent"]);
   expect(mails[0]).toMatchObject({ from: "ops@example.com", subject: "Hello", recipients: [{ status: "accepted" }] });
   expect((await ci.tools.call("mail.list")).mails).toHaveLength(1);
+});
+
+test("a workflow's approval names its recipients, and a refusal is in its step's error and log", async () => {
+  const server = await startMailServer(certificate);
+  const { owner } = await startPcx({
+    connections: { outbox: { ...server.connection, mail: { recipientDomains: ["example.com"] } } },
+  });
+  const tell = {
+    tool: "mail.send",
+    with: { ...NOTE, cc: ["${{ inputs.copy }}"], bcc: ["audit@example.com"] },
+    within: { cc: ["*@example.com", "*@example.org"] },
+  };
+  const { approval } = await add(owner, { name: "tell", inputs: { copy: { type: "string" } }, steps: { tell } });
+  const [{ text, effect }] = (await owner.approvals.get(approval)).asks;
+  expect(effect).toBe("external");
+  for (const words of ["connection outbox", "to ada@example.com", "cc *@example.com or", "bcc audit@example.com"])
+    expect(text).toContain(words);
+  await owner.approvals.approve(approval);
+  const stepWith = async (copy) => (await runToEnd(owner, "tell", { copy })).steps.tell;
+
+  expect(await stepWith("eve@evil.test")).toMatchObject({ error: { code: "denied" } });
+  const refused = await stepWith("bo@example.org");
+  expect(refused.error).toMatchObject({ code: "denied", detail: expect.stringContaining("mail.recipientDomains") });
+  expect(JSON.stringify(refused.log)).toContain("mail.recipientDomains");
+  expect(server.sockets).toEqual([]);
+  for (const _ of [1, 2]) expect(await stepWith("bo@example.com")).toMatchObject({ status: "succeeded" });
+  expect(server.received).toMatchObject(Array(2).fill({ to: [...NOTE.to, "bo@example.com", "audit@example.com"] }));
 });

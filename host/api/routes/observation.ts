@@ -2,9 +2,9 @@ import { decodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
 import * as api from "../../../proto/api.ts";
+import { ConnectionTest, ConnectionTestOptions } from "../../../proto/connection-test.ts";
 import { Explanation, Question } from "../../../proto/explanation.ts";
 import { encodeQuestion } from "../../../proto/gateway-request.ts";
-import { Trial, TrialQuestion } from "../../../proto/trial.ts";
 import { SECOND } from "../../../proto/units.ts";
 import { readAudit } from "../../audit.ts";
 import { searchLogs } from "../../logs/search.ts";
@@ -15,7 +15,7 @@ import type { Store } from "../../store/store.ts";
 import { type Route, route } from "../route.ts";
 
 const EXPLAIN_TIMEOUT_MS = 15 * SECOND;
-const TRIAL_TIMEOUT_MS = 120 * SECOND;
+const TEST_TIMEOUT_MS = 120 * SECOND;
 
 /** What happened, what would happen, and how the fleet is. */
 export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet): Route[] {
@@ -55,8 +55,8 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       path: "/connections/:name/test",
       summary: "Try a connection from a gateway, and say which stage fails",
       needs: "admin",
-      body: TrialQuestion,
-      reply: Trial,
+      body: ConnectionTestOptions,
+      reply: ConnectionTest,
       async answer({ principal, workspace, name, body }) {
         existing(documents, "connection", { workspace, name });
         const request = encodeQuestion({
@@ -66,7 +66,7 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
           connection: name,
           caller: principal.caller.name,
         });
-        return decodeJson(await mesh.requests.send({ tier: "gateway" }, request, { timeoutMs: TRIAL_TIMEOUT_MS }));
+        return decodeJson(await mesh.requests.send({ tier: "gateway" }, request, { timeoutMs: TEST_TIMEOUT_MS }));
       },
     }),
     route({

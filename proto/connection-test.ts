@@ -1,14 +1,14 @@
 import { z } from "zod";
 import { FAILURE_CODES } from "./failure.ts";
 
-export const TrialQuestion = z.strictObject({
+export const ConnectionTestOptions = z.strictObject({
   path: z
     .string()
     .regex(/^\/[!"$-~]{0,2000}$/, "write a path below the connection's URL, such as /user")
     .optional()
     .describe("What to GET. Default: the connection's own URL, if its rules allow that."),
 });
-export type TrialQuestion = z.infer<typeof TrialQuestion>;
+export type ConnectionTestOptions = z.infer<typeof ConnectionTestOptions>;
 
 const Stage = z.object({
   stage: z.enum(["configuration", "dns", "address", "connect", "tls", "greeting", "token", "login", "request"]),
@@ -20,11 +20,11 @@ const Stage = z.object({
 export type Stage = z.infer<typeof Stage>;
 
 /** One try of a connection, from a gateway. It stops at the first stage that fails. */
-export const Trial = z.object({
+export const ConnectionTest = z.object({
   connection: z.string(),
   gateway: z.string(),
   ok: z.boolean(),
   failed: Stage.shape.stage.optional(),
   stages: z.array(Stage),
 });
-export type Trial = z.infer<typeof Trial>;
+export type ConnectionTest = z.infer<typeof ConnectionTest>;

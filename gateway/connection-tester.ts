@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import type { Guard } from "../netguard/guard.ts";
+import type { ConnectionTest, Stage } from "../proto/connection-test.ts";
 import { hasCode, PcxError } from "../proto/failure.ts";
-import type { TrialRequest } from "../proto/gateway-request.ts";
-import type { Stage, Trial } from "../proto/trial.ts";
+import type { ConnectionTestRequest } from "../proto/gateway-request.ts";
 import { SECOND } from "../proto/units.ts";
 import type { Credentials } from "./credentials/credentials.ts";
 import type { Token } from "./credentials/token-source.ts";
@@ -20,7 +20,7 @@ import { CollectedReply } from "./tools/collected-reply.ts";
 
 const MAX_WAIT_MS = 20 * SECOND;
 
-export interface TrialParts {
+export interface TesterParts {
   readonly name: string;
   readonly guard: Guard;
   readonly policy: Policy;
@@ -30,21 +30,21 @@ export interface TrialParts {
 }
 
 /** `pcx connection test`: takes a connection through each stage of its use. It sends no mail, and only a GET. */
-export class ConnectionTrial {
-  readonly #parts: TrialParts;
-  readonly #request: TrialRequest;
+export class ConnectionTester {
+  readonly #parts: TesterParts;
+  readonly #request: ConnectionTestRequest;
   readonly #signal: AbortSignal;
   readonly #stages: Stage[] = [];
   #stage: Stage["stage"] = "configuration";
   #since = performance.now();
 
-  constructor(parts: TrialParts, request: TrialRequest, signal: AbortSignal) {
+  constructor(parts: TesterParts, request: ConnectionTestRequest, signal: AbortSignal) {
     this.#parts = parts;
     this.#request = request;
     this.#signal = signal;
   }
 
-  async run(): Promise<Trial> {
+  async run(): Promise<ConnectionTest> {
     const { connection } = this.#request;
     const about = { connection, gateway: this.#parts.name, stages: this.#stages };
     try {
