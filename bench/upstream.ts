@@ -24,7 +24,8 @@ export async function startUpstream(stage: Stage, { tls }: { tls: boolean }): Pr
   return { port, url: `${tls ? "https" : "http"}://127.0.0.1:${port}`, key, ca: identity[0] };
 }
 
-function makeIdentity({ folder }: Stage): string[] {
+/** The files of a certificate for loopback, and of its key. */
+export function makeIdentity({ folder }: Stage): string[] {
   const request = "req -x509 -config /dev/null -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
   const names = "-subj /CN=localhost -addext subjectAltName=DNS:localhost,IP:127.0.0.1";
   const command = `${request} ${names} -out upstream.pem -keyout upstream.key`;

@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { addUsageCommand } from "./commands/usage.ts";
 import "./heap.ts";
 import { Command, CommanderError } from "commander";
 import { failureOf } from "../proto/failure.ts";
@@ -42,6 +43,7 @@ addApprovalCommands(program);
 addServeCommands(program.commandsGroup("Run:"));
 addStatusCommands(program.commandsGroup("Look:"));
 addLogCommands(program);
+addUsageCommand(program);
 addDoctorCommand(program);
 addBenchCommand(program);
 addKeyCommands(program.commandsGroup("Maintain:"));

@@ -4,6 +4,7 @@ import type { ConnectionTest, ConnectionTestOptions } from "../proto/connection-
 import type { Explanation, Question } from "../proto/explanation.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
+import type { UsageQuery, UsageSum } from "../proto/usage.ts";
 import { type Modules, modulesOver } from "./modules.ts";
 import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
 import { type RunsClient, runsClient, type WorkflowsClient, workflowsClient } from "./workflows.ts";
@@ -33,7 +34,7 @@ export type {
 export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
 export type { Run, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
-export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool };
+export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool, UsageQuery, UsageSum };
 
 export interface Resource<View, New, Patch> {
   list(): Promise<View[]>;
@@ -89,6 +90,7 @@ export interface Client {
   explain(question: Partial<Question> & Pick<Question, "url">): Promise<Explanation>;
   logs(query?: api.LogQuery): Promise<api.LogPage>;
   audit(query?: api.AuditQuery): Promise<api.AuditPage>;
+  usage(query?: UsageQuery): Promise<UsageSum[]>;
   status(): Promise<api.Status>;
   /** The bytes of a backup file. The stream fails if the host cannot finish it. */
   backup(options?: { logs?: boolean }): Promise<ReadableStream<Uint8Array>>;
@@ -152,6 +154,7 @@ export function createClient(options: ClientOptions): Client {
     explain: (body) => send("POST", "/explain", { body }),
     logs: (query) => send("GET", "/logs", { query }),
     audit: (query) => send("GET", "/audit", { query }),
+    usage: (query) => list("/usage", query),
     status: () => send("GET", "/status"),
     backup: (query) => transport.download("/backup", query),
     restore: (body) => send("POST", "/restore", { body }),

@@ -23,13 +23,13 @@ export interface ExchangeKeeper {
 export class Exchange implements ReplySink, Enrolled {
   slot = 0;
   readonly record: TrafficRecord;
-  readonly #recipient: Recipient;
   readonly #keeper: ExchangeKeeper;
   readonly #startedAt = performance.now();
   readonly #cleanUps: (() => void)[] = [];
   #progressAt = this.#startedAt;
   #patienceMs = Infinity;
   #awaited: "reply" | "traffic" = "reply";
+  #recipient: Recipient;
   #answered = false;
   #finished = false;
 
@@ -45,6 +45,11 @@ export class Exchange implements ReplySink, Enrolled {
 
   onFinish(cleanUp: () => void): void {
     this.#cleanUps.push(cleanUp);
+  }
+
+  /** Puts a stage between this exchange and its recipient. Call before the reply begins. */
+  interpose(stageBefore: (next: Recipient) => Recipient): void {
+    this.#recipient = stageBefore(this.#recipient);
   }
 
   /** Fails as `timeout` unless `progress` is called within every `ms`. Replaces any earlier expectation. */
@@ -96,7 +101,8 @@ export class Exchange implements ReplySink, Enrolled {
   end(trailers: RawHeaders): void {
     if (this.#finished) return;
     this.#recipient.end(trailers);
-    this.#finish();
+    // A stage may have failed it, on finding that the reply is not whole.
+    if (!this.#finished) this.#finish();
   }
 
   fail(fault: Fault): void {

@@ -75,9 +75,20 @@ export class Exchanges implements ExchangeKeeper {
     return exchange;
   }
 
+  /** One request made to serve `asker`, which ends it. From now on such requests are counted and logged in its place. */
+  beginFor(asker: Exchange, recipient: Recipient): Exchange {
+    const { module, sender, workflow, run, step } = asker.record;
+    const exchange = this.begin(asker.record, recipient);
+    if (module) Object.assign(exchange.record, { module, sender, workflow, run, step });
+    this.#open.delete(asker);
+    // Later, since it may be the end of this very request that is ending its asker.
+    asker.onFinish(() => queueMicrotask(() => exchange.abandon()));
+    return exchange;
+  }
+
   onFinished(exchange: Exchange): Promise<void> | undefined {
     const { record } = exchange;
-    this.#open.delete(exchange);
+    if (!this.#open.delete(exchange)) return undefined;
     this.#metrics.count(record);
     if (record.verdict === "denied") return this.#outbox.addDurably("refusals", record);
 

@@ -8,6 +8,8 @@ export interface Fault extends Failure {
   readonly address?: string;
   readonly addresses?: readonly string[];
   readonly retryAfterSeconds?: number;
+  /** pcx has tried all that it could, so an SDK should not try again. */
+  readonly isFinal?: boolean;
 }
 
 /** A fault on its way through promises. */

@@ -25,6 +25,7 @@ import { fleetSizeIn } from "./limits/fleet-size.ts";
 import { Gates } from "./limits/gates.ts";
 import { Shares } from "./limits/shares.ts";
 import { GatewayMetrics } from "./metrics.ts";
+import { ModelsDoor } from "./models/door.ts";
 import { forbidFleet, listenerAt } from "./outbound/fleet-listeners.ts";
 import { Outbound } from "./outbound/outbound.ts";
 import { DenyFile } from "./policy/deny-file.ts";
@@ -65,6 +66,7 @@ export class Gateway {
   readonly #outbound: Outbound;
   readonly #credentials: Credentials;
   readonly #troubles = new Troubles();
+  readonly #models: ModelsDoor;
   readonly #stops: Stop[] = [];
   #settings: Settings;
   #maxStaleMs = 0;
@@ -80,19 +82,34 @@ export class Gateway {
     this.#policy = new Policy(replica, keyring, this.#denyFile);
     this.#metrics = new GatewayMetrics(registry, () => this.#exchanges.open.size);
     this.#exchanges = new Exchanges(name, outbox, this.#metrics);
-    this.#shares = new Shares(name, mesh.broadcast, fleetSizeIn(join(folder, "fleet-size")));
     this.#credentials = new Credentials({
       store: new TokenStore(mesh.state, replica, keyring),
       exchanges: this.#exchanges,
       troubles: this.#troubles,
       send: (exchange, permit, request) => this.#outbound.send(exchange, permit, request),
     });
-    this.#outbound = new Outbound(this.guard, new Gates(this.#shares), new Breakers(this.#troubles), this.#credentials);
+    const fleetSize = fleetSizeIn(join(folder, "fleet-size"));
+    this.#shares = new Shares(name, mesh.broadcast, fleetSize);
+    this.#models = new ModelsDoor(() => ({
+      ...parts,
+      policy: this.#policy,
+      outbound: this.#outbound,
+      exchanges: this.#exchanges,
+      fleetSize: () => fleetSize.remembered,
+    }));
+    this.#outbound = new Outbound(
+      this.guard,
+      new Gates(this.#shares),
+      new Breakers(this.#troubles),
+      this.#credentials,
+      this.#models,
+    );
     this.#stops.push(
       forbidFleet(this.guard, parts.fleet),
       replica.onChange((keys) => {
         this.#policy.forget(keys);
         this.#troubles.forget(keys);
+        void this.#models.prepare(keys);
         this.#endWithdrawn();
       }),
     );
@@ -123,6 +140,7 @@ export class Gateway {
       policy: this.#policy,
       outbound: this.#outbound,
       exchanges: this.#exchanges,
+      models: this.#models,
       hindrance: () => this.#hindrance(),
     };
     const traffic = new ToolTraffic(parts);
@@ -142,11 +160,13 @@ export class Gateway {
 
   /** Takes callers' requests. Resolves with the address that was bound. */
   async listen(endpoint: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
+    await this.#models.prepare();
     const metrics = this.#metrics;
     const proxy = new ProxyHandler({
       policy: this.#policy,
       outbound: this.#outbound,
       exchanges: this.#exchanges,
+      models: this.#models,
       metrics,
       log: this.#parts.log,
       publicUrl: () => this.#settings.publicUrl,
@@ -189,13 +209,14 @@ export class Gateway {
     this.#listener?.closeSockets();
   }
 
-  close(): void {
+  async close(): Promise<void> {
     this.#stopServingHosts?.();
     for (const stop of this.#stops) stop();
     this.#denyFile.close();
     this.#shares.close();
     this.#outbound.close();
     this.guard.close();
+    await this.#models.close();
   }
 
   /** Why no new request can be taken now. */

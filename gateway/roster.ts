@@ -18,12 +18,14 @@ export class Roster<Member extends Enrolled> implements Iterable<Member> {
     member.slot = this.#members.push(member) - 1;
   }
 
-  /** Once for each member. */
-  delete({ slot }: Member): void {
+  /** False if it was not a member. */
+  delete(member: Member): boolean {
+    const { slot } = member;
+    if (this.#members[slot] !== member) return false;
     const last = this.#members.pop() as Member;
-    if (slot === this.#members.length) return;
     last.slot = slot;
-    this.#members[slot] = last;
+    if (last !== member) this.#members[slot] = last;
+    return true;
   }
 
   /** Over those that are members now, so they may leave meanwhile. */

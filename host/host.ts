@@ -22,6 +22,7 @@ import { customModuleRoutes } from "./api/routes/custom-modules.ts";
 import { observationRoutes } from "./api/routes/observation.ts";
 import { toolRoutes } from "./api/routes/tools.ts";
 import { upkeepRoutes } from "./api/routes/upkeep.ts";
+import { usageRoutes } from "./api/routes/usage.ts";
 import { serveWebhooks, workflowRoutes } from "./api/routes/workflows.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply.ts";
@@ -38,6 +39,7 @@ import { sweepSecrets } from "./store/secrets.ts";
 import { Store } from "./store/store.ts";
 import { tendTokens } from "./store/tokens.ts";
 import type { Transaction } from "./store/transaction.ts";
+import { Tally } from "./usage/tally.ts";
 import { Workflows } from "./workflows/workflows.ts";
 
 const FILE_AUTHOR = "pcx.yaml";
@@ -66,6 +68,7 @@ export class Host {
   readonly #store: Store;
   readonly #principals: Principals;
   readonly #modules: Modules;
+  readonly #tally: Tally;
   readonly #stops: Stop[];
   #settings: Settings;
   /** Waits to try again with the workflows of the file that this host started on. */
@@ -88,6 +91,7 @@ export class Host {
     const retentionMs = (): number => parseDuration(this.#settings.runs.retention) as number;
     const inner = { store: this.#store, modules: this.#modules, directory: this.#principals.directory };
     this.workflows = new Workflows({ ...parts, ...inner, retentionMs }, this.approvals);
+    this.#tally = new Tally(mesh, log);
     const sweeping = reportTrouble(log, {
       failing: "cannot delete unused secrets and packages",
       recovered: "unused secrets and packages are deleted again",
@@ -102,6 +106,7 @@ export class Host {
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
       () => clearTimeout(this.#lateWorkflows),
+      () => this.#tally.close(),
     ];
   }
 
@@ -175,6 +180,7 @@ export class Host {
       ...approvalRoutes(this.approvals),
       ...accessRoutes(store),
       ...observationRoutes(store, mesh, fleet),
+      ...usageRoutes(this.#tally, mesh.state),
       ...upkeepRoutes(store, mesh, fleet, this.#parts.folder),
     ];
     const hindrance = (): Failure | undefined => this.staleness();

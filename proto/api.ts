@@ -123,6 +123,7 @@ export const LogQuery = z.strictObject({
   denied: Flag.describe("Only refusals, and what `mode: report` would have refused."),
   calls: Flag.describe("Tool calls, in place of traffic."),
   module: z.string().optional().describe("That module's own log, and the requests of its network grant."),
+  usage: Flag.describe("The usage of each model call, in place of traffic."),
   caller: z.string().optional(),
   connection: z.string().optional(),
   status: z

@@ -12,6 +12,7 @@ export const TrafficRecord = z.object({
   client: z.string().optional().describe("The address that the request came from."),
   module: z.string().optional().describe("The module that sent it, for a tool's request."),
   sender: z.string().optional().describe("Whose rights it was held to, if not the caller's."),
+  workflow: z.string().optional(),
   run: z.string().optional(),
   step: z.string().optional(),
   connection: z.string().optional(),

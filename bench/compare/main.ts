@@ -9,11 +9,12 @@ import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
 import { languages } from "./suites/languages.ts";
 import { mesh } from "./suites/mesh.ts";
+import { models } from "./suites/models.ts";
 import { proxy } from "./suites/proxy.ts";
 import { tools } from "./suites/tools.ts";
 import { workflows } from "./suites/workflows.ts";
 
-const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools, languages, workflows };
+const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools, languages, workflows, models };
 
 function count(value: string): number {
   if (/^[1-9]\d{0,2}$/.test(value)) return Number(value);

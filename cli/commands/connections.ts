@@ -7,6 +7,7 @@ import { addResourceCommands } from "./resource.ts";
 
 interface ConnectionFlags {
   readonly url?: string;
+  readonly provider?: string;
   readonly extends?: string;
   readonly auth?: string;
   readonly authName?: string;
@@ -18,6 +19,7 @@ interface ConnectionFlags {
 async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object | undefined> {
   if (type === undefined) return undefined;
   const secret = await readSecret();
+  if (type.toLowerCase() === "key") return { token: secret };
   return type.toLowerCase() === "basic"
     ? { type, user: authName, password: secret }
     : { type, name: authName, token: secret };
@@ -32,6 +34,7 @@ export function addConnectionCommands(program: Command): void {
     addFlags: (command) =>
       command
         .option("--url <url>", "every request goes below it")
+        .option("--provider <name>", "openai, anthropic, openrouter or zai; give its key with --auth key")
         .option("--extends <template>", "take the keys that it does not give from this template of pcx.yaml")
         .option("--auth <type>", "bearer, basic, header or query; the secret is read from standard input")
         .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
@@ -40,6 +43,7 @@ export function addConnectionCommands(program: Command): void {
         .option("--ca <file>", "trust this authority in place of the usual ones"),
     specOf: async (flags) => ({
       url: flags.url,
+      provider: flags.provider,
       extends: flags.extends,
       auth: await authOf(flags),
       allow: flags.allow,

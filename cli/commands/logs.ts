@@ -16,6 +16,7 @@ export function addLogCommands(program: Command): void {
     .description("show the whole fleet's traffic and refusals, oldest first")
     .option("--denied", "only refusals")
     .option("--calls", "tool calls, in place of traffic")
+    .option("--usage", "each model call's tokens and cost, in place of traffic")
     .option("--module <name>", "that module's own log, in place of traffic")
     .option("--caller <name>", "only this caller's")
     .option("--connection <name>", "only this connection's")
@@ -93,11 +94,26 @@ function show(output: Output, { items, dropped }: LogPage): Promise<void> {
 function describeRecord(record: LogRecord): string {
   const { at, workspace, caller, connection, host, port, path = "", totalMs } = record;
   const who = workspace === "default" || !caller ? caller : `${workspace}/${caller}`;
+  if (record.model)
+    return [at, record.status, record.outcome, who, ...describeUsage(record), `${totalMs}ms`].join("  ");
   const place = connection === undefined ? host && `${host}:${port}${path}` : `/c/${connection}${path}`;
   const words = record.message
     ? [record.level, record.module, record.message, record.fields && JSON.stringify(record.fields)]
     : [record.status, record.verdict, who, record.tool ?? record.method, place, `${totalMs}ms`, record.detail];
   return [at, ...words].filter((word) => word !== undefined).join("  ");
+}
+
+function describeUsage({
+  connection,
+  model,
+  inputTokens,
+  cachedTokens,
+  outputTokens,
+  estimated,
+  cost,
+}: LogRecord): string[] {
+  const tokens = `${estimated ? "about " : ""}${inputTokens} in, ${cachedTokens} cached, ${outputTokens} out`;
+  return [`${connection}/${model}`, tokens, cost === null ? "cost unknown" : `$${cost}`];
 }
 
 function describeCommit({ sequence, at, author, reason, changes }: AuditEntry): string[] {

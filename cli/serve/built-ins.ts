@@ -29,6 +29,7 @@ type Port = HttpPort & MailPort;
 const IN_GATEWAYS: Readonly<Record<string, (port: Port) => Promise<Module>>> = {
   http: async (port) => (await import("../../modules-builtin/http/index.ts")).createHttpModule(port),
   mail: async (port) => (await import("../../modules-builtin/mail/index.ts")).createMailModule(port),
+  models: async (port) => (await import("../../modules-builtin/models/index.ts")).createModelsModule(port),
 };
 
 /** A host makes the gateway's modules only to read what they declare. */

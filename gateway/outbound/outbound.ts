@@ -6,6 +6,7 @@ import { faultOf } from "../fault.ts";
 import type { Breakers } from "../limits/breakers.ts";
 import type { Gates } from "../limits/gates.ts";
 import { Pass } from "../limits/pass.ts";
+import type { ModelsDoor } from "../models/door.ts";
 import type { Decision, Permit } from "../policy/decision.ts";
 import { dial, Pools } from "./pool.ts";
 import { type OutboundRequest, type Send, Sending } from "./sending.ts";
@@ -17,10 +18,12 @@ export class Outbound {
   readonly #gates: Gates;
   readonly #breakers: Breakers;
   readonly #credentials: Credentials;
+  readonly #models: ModelsDoor;
 
-  constructor(guard: Guard, gates: Gates, breakers: Breakers, credentials: Credentials) {
+  constructor(guard: Guard, gates: Gates, breakers: Breakers, credentials: Credentials, models: ModelsDoor) {
     this.#breakers = breakers;
     this.#credentials = credentials;
+    this.#models = models;
     this.#gates = gates;
     this.#guard = guard;
     this.#pools = new Pools(guard);
@@ -61,7 +64,10 @@ export class Outbound {
   }
 
   send(exchange: Exchange, permit: Permit, request: OutboundRequest): void {
-    if (permit.connection?.credential.varies) this.#credentials.authorize(exchange, permit, request, this.#sendAsItIs);
+    const { connection } = permit;
+    if (connection?.provider && !request.metered)
+      this.#models.enter(exchange, ({ calls }) => calls.pass(exchange, permit, request));
+    else if (connection?.credential.varies) this.#credentials.authorize(exchange, permit, request, this.#sendAsItIs);
     else this.#sendAsItIs(exchange, permit, request);
   }
 

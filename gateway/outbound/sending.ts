@@ -18,6 +18,8 @@ export interface OutboundRequest {
   readonly path: string;
   readonly headers: RawHeaders;
   readonly body: Buffer | Readable | null;
+  /** It has been held to its provider's models and budgets. */
+  readonly metered?: true;
   /** Changes the reply's headers in place, before they are masked. */
   readonly editReply?: ((headers: RawHeaders) => void) | undefined;
   /** Asks for a WebSocket, and takes the socket if the upstream agrees. */

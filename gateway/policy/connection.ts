@@ -5,12 +5,17 @@ import type { ConnectionSecret } from "../../proto/connection.ts";
 import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
 import type { Limits } from "../../proto/limits.ts";
 import { isMailUrl } from "../../proto/mail.ts";
+import type { Provider } from "../../proto/models.ts";
 import { secureContextOf } from "../credentials/secure-context.ts";
 import { type Bound, boundsOf } from "../limits/bounds.ts";
 import { Masker } from "../masking/masker.ts";
 import { type Destination, endpointOf } from "../outbound/destination.ts";
 import { pairsOf } from "../raw-headers.ts";
 import { type Credential, credentialOf } from "./credential.ts";
+
+export interface ProviderTerms extends Pick<ConnectionDocument, "models" | "prices"> {
+  readonly name: Provider;
+}
 
 /** A connection's record, worked out once so that a request only has to look things up. */
 export interface Connection {
@@ -29,6 +34,7 @@ export interface Connection {
   readonly masker: Masker | undefined;
   readonly limits: Limits | undefined;
   readonly bounds: readonly Bound[];
+  readonly provider: ProviderTerms | undefined;
 }
 
 /** Mail servers allow a client few sessions. */
@@ -64,6 +70,7 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
     credential,
     ownHeaders: new Set(pairsOf(credential.headers).map(([header]) => comparableName(header))),
     masker: Masker.of(credential.secrets),
+    provider: document.provider && { name: document.provider, models: document.models, prices: document.prices },
     limits,
     bounds: boundsOf(documentKey("connection", workspace, name), `connection ${name}`, paced),
   };

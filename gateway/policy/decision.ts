@@ -11,6 +11,8 @@ export interface Permit {
   readonly wouldRefuse?: string | undefined;
   readonly destination: Destination;
   readonly connection?: Connection;
+  /** The sender's list, which narrows a provider connection. */
+  readonly models?: readonly string[] | undefined;
   readonly bounds: readonly Bound[];
   readonly timeouts: Timeouts;
 }

@@ -28,6 +28,7 @@ function refuse(rule: string, why: string, destination?: Destination): Refusal {
 
 /** Decides what one sender may reach. It remembers what it works out, so it lasts only until the next change. */
 export class Sender {
+  readonly models: readonly string[] | undefined;
   readonly #workspace: string;
   /** As a refusal names it: `caller ci`. */
   readonly #who: string;
@@ -45,6 +46,7 @@ export class Sender {
 
   constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller", hostList = "hosts") {
     const { workspace, name, limits } = caller;
+    this.models = caller.models;
     this.#workspace = workspace;
     this.#who = `${kind} ${name}`;
     this.#hostList = hostList;
@@ -87,7 +89,7 @@ export class Sender {
       }
       rule ??= connectionsRule;
     }
-    return { allow: true, rule: rule as string, destination, connection, bounds, timeouts };
+    return { allow: true, rule: rule as string, destination, connection, models: this.models, bounds, timeouts };
   }
 
   /** A request with no connection: the forward proxy, or a tool given a URL. */

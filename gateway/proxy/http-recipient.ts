@@ -38,6 +38,7 @@ export function problemReply(fault: Fault, requestId: string, status: number): [
   const headers = ["Content-Type", PROBLEM_TYPE, REQUEST_ID_HEADER, requestId];
   headers.push("Proxy-Status", `pcx; error=${proxyError ?? "proxy_internal_error"}`);
   if (status === 429 || status === 503) headers.push("Retry-After", String(fault.retryAfterSeconds ?? 1));
+  if (fault.isFinal) headers.push("x-should-retry", "false");
   // git, and many proxy clients, send their token only after a challenge.
   if (status === 401) headers.push("WWW-Authenticate", 'Basic realm="pcx"');
   if (status === 407) headers.push("Proxy-Authenticate", 'Basic realm="pcx"');

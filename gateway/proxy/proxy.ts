@@ -11,6 +11,7 @@ import { type Fault, invalid } from "../fault.ts";
 import { MaskedFrames } from "../masking/masked-frames.ts";
 import { maskHeaders } from "../masking/masked-reply.ts";
 import type { GatewayMetrics } from "../metrics.ts";
+import type { ModelsDoor } from "../models/door.ts";
 import type { Outbound } from "../outbound/outbound.ts";
 import { holdsToken, loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../outbound/request-head.ts";
 import type { OutboundRequest } from "../outbound/sending.ts";
@@ -41,6 +42,7 @@ export interface ProxyParts {
   readonly policy: Policy;
   readonly outbound: Outbound;
   readonly exchanges: Exchanges;
+  readonly models: ModelsDoor;
   readonly metrics: GatewayMetrics;
   readonly log: Logger;
   publicUrl(): string | undefined;
@@ -94,6 +96,7 @@ export class ProxyHandler {
       const objection = objectionTo(request, key.token);
       const bar = hindrance ?? policy.barTo(key.identity);
       if (objection) exchange.fail(bar ?? objection);
+      else if (url.startsWith("/v1/") && key.connection === undefined) this.#toModels(visit, exchange, key, bar);
       else if (reverse) this.#toConnection(visit, exchange, key, bar);
       else if (method === "CONNECT") this.#tunnel(visit, exchange, key, bar);
       else this.#toHost(visit, exchange, key, bar);
@@ -122,6 +125,19 @@ export class ProxyHandler {
         rewriteLinks(headers, { connection, upstreamPath: connection.basePath + path, gatewayBase });
       this.#send(visit, exchange, permit, target, key.token, editReply);
     });
+  }
+
+  #toModels({ request, invite }: Visit, exchange: Exchange, key: PresentedKey, bar: Fault | undefined): void {
+    const [path] = splitTarget(request.url as string);
+    exchange.record.path = loggedPath(path, undefined);
+    if (bar) {
+      exchange.fail(bar);
+      return;
+    }
+    const sender = this.#parts.policy.senderOf(key.identity);
+    const headers = upstreamHeaders(request.rawHeaders, key.token);
+    invite?.();
+    takeBody(request, exchange, (body) => this.#parts.models.serve({ exchange, sender, path, headers, body }));
   }
 
   #toHost(visit: Visit, exchange: Exchange, key: PresentedKey, bar: Fault | undefined): void {

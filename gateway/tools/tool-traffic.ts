@@ -9,6 +9,7 @@ import type { Exchange } from "../exchange.ts";
 import type { Exchanges } from "../exchanges.ts";
 import { denied, type Fault } from "../fault.ts";
 import type { Mailer, MailerParts } from "../mail/mailer.ts";
+import type { ModelsDoor } from "../models/door.ts";
 import { loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../outbound/request-head.ts";
 import type { Decision } from "../policy/decision.ts";
 import type { Policy } from "../policy/policy.ts";
@@ -22,6 +23,7 @@ import { CollectedReply } from "./collected-reply.ts";
 export interface ToolTrafficParts extends MailerParts {
   readonly policy: Policy;
   readonly exchanges: Exchanges;
+  readonly models: ModelsDoor;
   /** Why no new request can be taken now. */
   hindrance(): Fault | undefined;
 }
@@ -55,7 +57,9 @@ export class ToolTraffic implements HttpPort, MailPort {
 
   async send({ id }: { id: string }, ask: HttpAsk): Promise<HttpOutcome> {
     const reply = new CollectedReply(ask.maxReplyBytes);
-    this.#begin(id, ask.method, reply, (call, exchange) => this.#route(call, exchange, ask));
+    this.#begin(id, ask.method, reply, (call, exchange) =>
+      ask.api === "models" ? this.#toModels(call, exchange, ask) : this.#route(call, exchange, ask),
+    );
     return reply.outcome;
   }
 
@@ -80,13 +84,13 @@ export class ToolTraffic implements HttpPort, MailPort {
     const call = this.#open.get(id);
     if (!call?.context.origin) throw new PcxError("cancelled", "the call has ended");
     const { policy, exchanges, hindrance } = this.#parts;
-    const { workspace, caller, sender, run, step, origin } = call.context;
+    const { workspace, caller, sender, workflow, run, step, origin } = call.context;
     const { requestId, tokenId, client } = origin;
 
     const exchange = exchanges.begin({ requestId, workspace, caller, tokenId, client, method }, recipient);
     recipient.exchange = exchange;
     const sentBy = sender.kind === "caller" ? undefined : `${sender.kind} ${sender.name}`;
-    Object.assign(exchange.record, { module: call.spec.name, sender: sentBy, run, step });
+    Object.assign(exchange.record, { module: call.spec.name, sender: sentBy, workflow, run, step });
     call.exchanges.push(exchange);
     try {
       const objection = hindrance() ?? policy.barToCaller({ workspace, name: caller }, tokenId);
@@ -96,6 +100,14 @@ export class ToolTraffic implements HttpPort, MailPort {
       exchange.fail(failureOf(error));
     }
     return exchange;
+  }
+
+  #toModels({ spec, context }: OpenCall, exchange: Exchange, { target: path, body }: HttpAsk): void {
+    const { policy, models } = this.#parts;
+    exchange.record.path = path;
+    const narrow = (decision: Decision): Decision => withinGrant(spec, decision);
+    const sender = policy.senderOfCall(context);
+    models.serve({ exchange, sender, path, headers: [], body: body ? Buffer.from(body) : null, narrow });
   }
 
   #route({ spec, context }: OpenCall, exchange: Exchange, ask: HttpAsk): void {

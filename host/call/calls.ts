@@ -16,7 +16,7 @@ import type { Catalog } from "../modules/catalog.ts";
 import type { DescribedEntry } from "../modules/entry.ts";
 import type { Chain, Hop } from "./chain.ts";
 import { checkCall, type Verdict } from "./check.ts";
-import { moduleParty } from "./party.ts";
+import { moduleParty, type Party } from "./party.ts";
 import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
 import { emptyOf } from "./simulate.ts";
@@ -169,7 +169,14 @@ export class Calls {
       call: ({ timeoutMs = Infinity, ...nested }: NestedCall) => {
         below ??= manyListeners(new AbortController());
         const deadline = Math.min(chain.deadline, Date.now() + timeoutMs);
-        const inherited = { ...chain, deadline, depth: chain.depth + 1, above, signal: below.signal };
+        const inherited = {
+          ...chain,
+          workflow: workflowOf(chain, hop.party),
+          deadline,
+          depth: chain.depth + 1,
+          above,
+          signal: below.signal,
+        };
         return this.call(inherited, { ...nested, id: `${hop.id}.${++nestedCalls}`, party: moduleParty(module) }).catch(
           (error: unknown) => {
             record.refusedBelow ||= hasCode(error, "denied");
@@ -229,6 +236,10 @@ function openRecord(
   };
 }
 
+function workflowOf({ workflow }: Chain, { sender }: Party): string | undefined {
+  return sender.kind === "workflow" ? sender.name : workflow;
+}
+
 function contextOf(
   chain: Chain,
   { id, party, idempotencyKey }: Hop,
@@ -245,6 +256,7 @@ function contextOf(
     sender: party.sender,
     deadline,
     dry,
+    workflow: workflowOf(chain, party),
     run,
     step,
     idempotencyKey,

@@ -11,6 +11,7 @@ export interface Chain {
   readonly caller: string;
   readonly tokenId?: string | undefined;
   readonly client?: string | undefined;
+  readonly workflow?: string | undefined;
   readonly run?: string | undefined;
   readonly step?: string | undefined;
   /** How many runs led to this call. */

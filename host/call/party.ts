@@ -57,7 +57,8 @@ export function moduleParty({ spec: { name }, declaration, rights }: DescribedEn
     );
   return {
     sender: { kind: "module", name },
-    rights,
+    // Without the grant, a provider's connection is of no use through the http module either.
+    rights: declaration.grants.models ? rights : { ...rights, models: [] },
     dirs: rights.dirs ?? [],
     mayUse,
     mayCall: (tool) => mayUse(tool.slice(0, tool.indexOf("."))),
@@ -67,9 +68,9 @@ export function moduleParty({ spec: { name }, declaration, rights }: DescribedEn
         `denied: ${tool} is not a tool of a module that ${name} uses (${uses.join(", ") || "none"}); add it to its uses`,
       ),
     // A module that asks for more than it was given never runs, so what it asks for is what it has.
-    objectionTo: (module, tool) =>
-      module === "memory" && tool.effect !== Effect.READ && !declaration.grants.memory
-        ? lacks("memory", `memory.${tool.name}`)
-        : undefined,
+    objectionTo: (module, tool) => {
+      const needsGrant = module === "models" || (module === "memory" && tool.effect !== Effect.READ);
+      return needsGrant && !declaration.grants[module] ? lacks(module, `${module}.${tool.name}`) : undefined;
+    },
   };
 }

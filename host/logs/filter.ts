@@ -12,7 +12,8 @@ export interface LogFilter {
   matches(record: LogRecord): boolean;
 }
 
-function logsFor({ denied, calls, module }: LogQuery): LogName[] {
+function logsFor({ denied, calls, usage, module }: LogQuery): LogName[] {
+  if (usage) return ["usage"];
   if (denied) return ["refusals"];
   if (calls) return ["calls", "refusals"];
   return module === undefined ? ["traffic", "refusals"] : ["modules", "traffic", "refusals"];

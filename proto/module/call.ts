@@ -19,6 +19,8 @@ export interface CallContext {
   /** Milliseconds since 1970, by the clock of the process that holds this value. */
   readonly deadline: number;
   readonly dry?: boolean;
+  /** The workflow whose step this call is, or is below. */
+  readonly workflow?: string;
   readonly run?: string;
   readonly step?: string;
   readonly idempotencyKey?: string;

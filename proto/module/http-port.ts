@@ -3,6 +3,8 @@ import type { TrafficRecord } from "../traffic.ts";
 export type HeaderPairs = readonly (readonly [name: string, value: string])[];
 
 export interface HttpAsk {
+  /** For the gateway's own API over all providers, of which `target` is then a path. */
+  readonly api?: "models";
   readonly connection?: string | undefined;
   /** With a connection, a path and query below its URL. Otherwise a whole URL. */
   readonly target: string;

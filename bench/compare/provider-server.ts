@@ -1,0 +1,33 @@
+/** An OpenAI-compatible provider over TLS, for the `models` suite. A stream goes on until its client leaves. */
+import { readFileSync } from "node:fs";
+import { createServer } from "node:https";
+import type { AddressInfo } from "node:net";
+import { text } from "node:stream/consumers";
+
+const DELTA_EVERY_MS = 500;
+const [key = "", certFile = "", keyFile = ""] = process.argv.slice(2);
+
+const identity = { id: "chatcmpl-1", created: 1, model: "small" };
+const message = { role: "assistant", content: "It is sunny in Oslo. ".repeat(40) };
+const REPLY = JSON.stringify({
+  ...identity,
+  object: "chat.completion",
+  choices: [{ index: 0, message, finish_reason: "stop" }],
+  usage: { prompt_tokens: 250, completion_tokens: 200, total_tokens: 450 },
+});
+const choices = [{ index: 0, delta: { content: " sunny" }, finish_reason: null }];
+const DELTA = `data: ${JSON.stringify({ ...identity, object: "chat.completion.chunk", choices })}\n\n`;
+
+const server = createServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) }, async (request, response) => {
+  const body = await text(request).catch(() => "");
+  if (request.headers.authorization !== `Bearer ${key}`) response.writeHead(401).end();
+  else if (!body.includes('"stream":true')) response.setHeader("Content-Type", "application/json").end(REPLY);
+  else {
+    response.writeHead(200, { "Content-Type": "text/event-stream" }).write(DELTA);
+    const timer = setInterval(() => response.write(DELTA), DELTA_EVERY_MS);
+    response.on("close", () => clearInterval(timer));
+  }
+});
+server.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }, () => {
+  console.log(JSON.stringify({ port: (server.address() as AddressInfo).port }));
+});

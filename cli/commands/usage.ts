@@ -1,0 +1,46 @@
+import type { Command } from "commander";
+import { DIMENSIONS, type UsageQuery, type UsageSum } from "../../proto/usage.ts";
+import { hostAction } from "../action.ts";
+import type { Cell } from "../output.ts";
+
+function describeCost({ cost, unpriced }: UsageSum): string {
+  if (cost === null) return "unknown";
+  return `$${cost.toFixed(6).replace(/0{1,4}$/, "")}${unpriced > 0 ? ` + ${unpriced} unpriced` : ""}`;
+}
+
+/** A column for each thing that tells the sums apart. */
+function namingColumns(sums: readonly UsageSum[]): Record<string, (sum: UsageSum) => Cell> {
+  const named = (["workspace", ...DIMENSIONS] as const).filter((name) =>
+    sums.some((sum) => sum[name] !== (name === "workspace" ? "default" : undefined)),
+  );
+  return Object.fromEntries(named.map((name) => [name.toUpperCase(), (sum: UsageSum) => sum[name]]));
+}
+
+export function addUsageCommand(program: Command): void {
+  program
+    .command("usage")
+    .description("sum the tokens and cost of model calls")
+    .option("--by <names>", `some of ${DIMENSIONS.join(", ")}, joined by commas (default: all)`)
+    .option("--since <day>", "the first day in UTC, such as 2027-01-31 or 7d (default: 30d)")
+    .option("--until <day>", "the last day")
+    .option("--caller <name>", "only this caller's")
+    .option("--workflow <name>", "only this workflow's")
+    .option("--connection <name>", "only this connection's")
+    .option("--model <name>", "only this model's")
+    .action(
+      hostAction<UsageQuery>(async ({ client, output, command }) => {
+        const sums = await client.usage(command.opts());
+        await output.table(sums, {
+          ...namingColumns(sums),
+          CALLS: ({ calls }) => calls,
+          FAILED: ({ failed }) => failed,
+          ESTIMATED: ({ estimated }) => estimated,
+          INPUT: ({ inputTokens }) => inputTokens,
+          CACHED: ({ cachedTokens }) => cachedTokens,
+          "CACHE-WRITE": ({ cacheWriteTokens }) => cacheWriteTokens,
+          OUTPUT: ({ outputTokens }) => outputTokens,
+          COST: describeCost,
+        });
+      }),
+    );
+}

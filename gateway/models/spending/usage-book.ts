@@ -1,0 +1,45 @@
+import { randomBytes } from "node:crypto";
+import { Counter, type Registry } from "prom-client";
+import type { Outbox } from "../../../mesh/outbox.ts";
+import type { UsageRecord } from "../../../proto/usage.ts";
+import type { Account } from "./budgets.ts";
+import type { SpendCopy } from "./spend-copy.ts";
+
+const KINDS = [
+  ["input", "inputTokens"],
+  ["cached", "cachedTokens"],
+  ["cache_write", "cacheWriteTokens"],
+  ["output", "outputTokens"],
+] as const;
+
+/** Where each call's usage goes: to the log, to its budgets, and to the metrics. */
+export class UsageBook {
+  readonly meter = randomBytes(8).toString("hex");
+  readonly #outbox: Outbox;
+  readonly #spend: SpendCopy;
+  readonly #tokens: Counter;
+  readonly #cost: Counter;
+  #serial = 0;
+
+  constructor(outbox: Outbox, spend: SpendCopy, registry: Registry) {
+    const counter = (name: string, help: string, ...labels: string[]): Counter =>
+      new Counter({ name, help, labelNames: ["workspace", "connection", ...labels], registers: [registry] });
+    this.#outbox = outbox;
+    this.#spend = spend;
+    this.#tokens = counter("pcx_model_tokens_total", "Tokens of model calls.", "kind");
+    this.#cost = counter("pcx_model_cost_usd_total", "The cost of those model calls whose cost is known.");
+  }
+
+  nextSerial(): number {
+    return ++this.#serial;
+  }
+
+  enter(record: UsageRecord, accounts: readonly Account[]): void {
+    const { workspace, connection, cost } = record;
+    this.#outbox.add("usage", record);
+    for (const { key } of accounts) this.#spend.charge(key, record);
+    for (const [kind, field] of KINDS)
+      if (record[field] > 0) this.#tokens.inc({ workspace, connection, kind }, record[field]);
+    if (cost) this.#cost.inc({ workspace, connection }, cost);
+  }
+}

@@ -1,0 +1,83 @@
+import { encodeJson } from "../../../mesh/format.ts";
+import { totalOf } from "../../../proto/usage.ts";
+import type { Asked } from "../asked.ts";
+import type { Rendering } from "../metered-reply.ts";
+import type { Meter } from "../spending/meter.ts";
+import { CHAT } from "../wire/dialects.ts";
+import { eventText, type ServerEvent } from "../wire/events.ts";
+import { type Fields, fieldsOf, objectsIn } from "../wire/json.ts";
+
+const KEEP_ALIVE = ": keep-alive\n\n";
+
+function isAtMostRole(delta: Fields): boolean {
+  return Object.entries(delta).every(([key, value]) => key === "role" || !value);
+}
+
+/** OpenRouter calls it `reasoning`, and Z.AI `reasoning_content`. */
+function nameReasoning(part: Fields): void {
+  if (typeof part.reasoning === "string") part.reasoning_content ??= part.reasoning;
+}
+
+/** Puts a reply that is already in OpenAI's shape, more or less, exactly into it. */
+export class ChatRendering implements Rendering {
+  readonly verbatim = false;
+  readonly streamed: boolean;
+  readonly errorEvent = CHAT.errorEvent;
+  readonly #wantsUsage: boolean;
+  #identity: Fields | undefined;
+  #providersUsage: Fields = {};
+  /** An error often follows the role at once, and until the role is sent a fallback can still answer. */
+  #heldBack: string | undefined = "";
+
+  constructor({ streamed, wantsUsage }: Asked) {
+    this.streamed = streamed;
+    this.#wantsUsage = wantsUsage;
+  }
+
+  event(event: ServerEvent, data: Fields | undefined): string {
+    if (!this.streamed) throw new Error("it is a stream, and none was asked for");
+    if (!data) return event.data === "[DONE]" || this.#heldBack !== undefined ? "" : KEEP_ALIVE;
+    const { usage, ...chunk } = data;
+    const choices = objectsIn(chunk.choices);
+    const isEmpty = choices.every(({ delta, finish_reason }) => !finish_reason && isAtMostRole(fieldsOf(delta)));
+    if (usage) this.#providersUsage = fieldsOf(usage);
+    if (choices.length === 0 || (usage && isEmpty && this.#heldBack === undefined)) return "";
+    for (const { delta } of choices) nameReasoning(fieldsOf(delta));
+    this.#identity ??= { id: chunk.id, object: "chat.completion.chunk", created: chunk.created, model: chunk.model };
+    const text = eventText({ ...this.#identity, ...chunk });
+    if (this.#heldBack === undefined) return text;
+    const first = this.#heldBack || (isEmpty ? text : "");
+    this.#heldBack = isEmpty ? first : undefined;
+    return isEmpty ? "" : first + text;
+  }
+
+  ending(meter: Meter): string {
+    const usage = this.#wantsUsage && { ...this.#identity, choices: [], usage: this.#usageOf(meter) };
+    return `${this.#heldBack ?? ""}${usage ? eventText(usage) : ""}data: [DONE]\n\n`;
+  }
+
+  whole(_: Buffer, data: Fields, meter: Meter): Buffer {
+    if (this.streamed) throw new Error("it is not the stream that was asked for");
+    for (const { message } of objectsIn(data.choices)) nameReasoning(fieldsOf(message));
+    this.#providersUsage = fieldsOf(data.usage);
+    return encodeJson({ object: "chat.completion", ...data, usage: this.#usageOf(meter) });
+  }
+
+  #usageOf(meter: Meter): Fields {
+    const { tokens, cost, estimated } = meter.bill();
+    const { cachedTokens, cacheWriteTokens, outputTokens } = tokens;
+    return {
+      ...this.#providersUsage,
+      prompt_tokens: totalOf(tokens) - outputTokens,
+      completion_tokens: outputTokens,
+      total_tokens: totalOf(tokens),
+      prompt_tokens_details: {
+        ...fieldsOf(this.#providersUsage.prompt_tokens_details),
+        cached_tokens: cachedTokens,
+        cache_write_tokens: cacheWriteTokens,
+      },
+      cost,
+      ...(estimated && { estimated }),
+    };
+  }
+}

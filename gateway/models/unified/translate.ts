@@ -1,0 +1,107 @@
+/** From the one shape, which is OpenAI's, to each provider's own. What a provider cannot do is refused here. */
+import { PcxError } from "../../../proto/failure.ts";
+import type { Provider } from "../../../proto/models.ts";
+import type { Connection } from "../../policy/connection.ts";
+import { askedIn } from "../asked.ts";
+import type { Rendering } from "../metered-reply.ts";
+import { CHAT, EMBEDDINGS, MESSAGES } from "../wire/dialects.ts";
+import type { Endpoint } from "../wire/endpoints.ts";
+import { type Fields, fieldsOf } from "../wire/json.ts";
+import { MessagesRendering } from "./anthropic-reply.ts";
+import { toAnthropic } from "./anthropic-request.ts";
+import { ChatRendering } from "./chat-reply.ts";
+
+export type Operation = "chat" | "embed";
+
+export interface Translation {
+  readonly fields: Fields;
+  readonly endpoint: Endpoint;
+  readonly rendering: Rendering;
+}
+
+/** Clients send these whether or not they were asked to, and they ask for nothing. */
+const IDLE_VALUES: Readonly<Fields> = {
+  n: 1,
+  frequency_penalty: 0,
+  presence_penalty: 0,
+  logprobs: false,
+  store: false,
+};
+
+const ZAI_KEYS: ReadonlySet<string> = new Set([
+  ...["model", "messages", "stream", "temperature", "top_p", "max_tokens", "stop", "tools", "tool_choice"],
+  ...["response_format", "thinking", "do_sample", "tool_stream", "request_id", "user_id"],
+]);
+
+function withoutIdleValues(request: Fields): Fields {
+  return Object.fromEntries(
+    Object.entries(request).filter(([key, value]) => value !== null && value !== IDLE_VALUES[key]),
+  );
+}
+
+function cannot(provider: Provider, what: string): PcxError {
+  return new PcxError("invalid", `${provider} cannot take ${what}; leave it out, or use another provider`);
+}
+
+function toOpenAi(request: Fields, { destination }: Connection): Fields {
+  const { max_tokens: limit, ...rest } = request;
+  // OpenAI's reasoning models refuse the old name, and other servers may ignore the new one.
+  return destination.host === "api.openai.com" ? { max_completion_tokens: limit, ...rest } : request;
+}
+
+function toOpenRouter({ reasoning_effort: effort, stream_options: _, ...request }: Fields): Fields {
+  const { max_completion_tokens: limit, ...rest } = withoutIdleValues(request);
+  return {
+    max_tokens: limit,
+    ...rest,
+    ...(effort ? { reasoning: { effort, ...fieldsOf(rest.reasoning) } } : {}),
+    // Or it would pick a host that ignores some of them.
+    provider: { require_parameters: true, ...fieldsOf(rest.provider) },
+  };
+}
+
+function toZai(request: Fields): Fields {
+  const { reasoning_effort: effort, max_completion_tokens: limit, user, ...rest } = withoutIdleValues(request);
+  const { stream_options: _, parallel_tool_calls: parallel, ...own } = rest;
+  const unknown = Object.keys(own).find((key) => !ZAI_KEYS.has(key));
+  if (unknown) throw cannot("zai", unknown.slice(0, 100));
+  if (parallel === false) throw cannot("zai", "parallel_tool_calls: false");
+  if ((own.tool_choice ?? "auto") !== "auto") throw cannot("zai", "a tool_choice other than auto");
+  if (fieldsOf(own.response_format).type === "json_schema") throw cannot("zai", "a JSON schema, only json_object");
+  return {
+    max_tokens: limit,
+    user_id: user,
+    thinking: effort && { type: effort === "none" ? "disabled" : "enabled" },
+    ...own,
+    stop: own.stop && [own.stop].flat(),
+    messages: (own.messages as Fields[]).map((each) =>
+      each?.role === "developer" ? { ...each, role: "system" } : each,
+    ),
+  };
+}
+
+const TO_CHAT_PROVIDER = { openai: toOpenAi, openrouter: toOpenRouter, zai: toZai };
+
+/** Anthropic's signed reasoning means nothing to any other provider, and some refuse it. */
+function withoutThinkingBlocks(message: unknown): unknown {
+  return fieldsOf(message).thinking_blocks ? { ...fieldsOf(message), thinking_blocks: undefined } : message;
+}
+
+export function translate(connection: Connection, operation: Operation, request: Fields): Translation {
+  const provider = connection.provider?.name as Provider;
+  const metered = { namesModel: true, costs: true };
+  const asked = askedIn(request);
+  if (operation === "embed") {
+    if (provider === "anthropic") throw new PcxError("invalid", "anthropic has no embeddings; use another provider");
+    return { fields: request, endpoint: { ...metered, dialect: EMBEDDINGS }, rendering: new ChatRendering(asked) };
+  }
+  if (!Array.isArray(request.messages))
+    throw new PcxError("invalid", "the request has no messages; give a list of them");
+  if (provider === "anthropic") {
+    const fields = toAnthropic(withoutIdleValues(request));
+    return { fields, endpoint: { ...metered, dialect: MESSAGES }, rendering: new MessagesRendering(asked) };
+  }
+  const messages = request.messages.map(withoutThinkingBlocks);
+  const fields = TO_CHAT_PROVIDER[provider]({ ...request, messages }, connection);
+  return { fields, endpoint: { ...metered, dialect: CHAT }, rendering: new ChatRendering(asked) };
+}

@@ -1,0 +1,27 @@
+import { type Fields, fieldsOf, textOf } from "./json.ts";
+
+const MAX_MESSAGE_LENGTH = 1000;
+
+/** What a provider said was wrong. */
+export interface Problem {
+  readonly kind: "rate_limited" | "no_credit" | "provider_error";
+  readonly message: string;
+  /** The provider's own error object, which has its codes. */
+  readonly error: Readonly<Fields>;
+}
+
+// Waiting cures none of these, though OpenAI, Anthropic and Z.AI (1113) give some of them the status 429.
+const NO_CREDIT_CODES = /^(402|1113|insufficient_quota|billing_error|\w*spend_limit_reached)$/;
+/** Anthropic says these with 400, and has no code for them. */
+const NO_CREDIT_WORDS = /^your credit balance is too low|^you have reached your specified [\w ]*usage limits/i;
+const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceeded"]);
+
+/** `said` is an error object, or a message alone. */
+export function problemOf(said: unknown, status?: number): Problem {
+  const error = fieldsOf(said);
+  const message = (textOf(error.message) || textOf(said)).trim().slice(0, MAX_MESSAGE_LENGTH) || "it gave no reason";
+  const codes = [status, error.code, error.type, fieldsOf(error.details).error_code].map(String);
+  if (codes.some((code) => NO_CREDIT_CODES.test(code)) || NO_CREDIT_WORDS.test(message))
+    return { kind: "no_credit", message, error };
+  return { kind: codes.some((code) => RATE_LIMIT_CODES.has(code)) ? "rate_limited" : "provider_error", message, error };
+}

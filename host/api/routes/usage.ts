@@ -1,0 +1,24 @@
+import { z } from "zod";
+import type { State } from "../../../mesh/mesh.ts";
+import { UsageQuery, UsageSum } from "../../../proto/usage.ts";
+import { sumUsage } from "../../usage/day-sums.ts";
+import type { Tally } from "../../usage/tally.ts";
+import { type Route, route } from "../route.ts";
+
+export function usageRoutes(tally: Tally, state: State): Route[] {
+  return [
+    route({
+      id: "usage",
+      method: "GET",
+      path: "/usage",
+      summary: "Sum the tokens and cost of model calls",
+      needs: "person",
+      query: UsageQuery,
+      reply: z.object({ items: z.array(UsageSum) }),
+      async answer({ query, scope }) {
+        await tally.catchUp();
+        return { items: await sumUsage(state, query, scope) };
+      },
+    }),
+  ];
+}
