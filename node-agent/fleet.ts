@@ -42,8 +42,10 @@ export class Fleet {
   retire({ workspace, name }: Named, standing: ModuleSpec | undefined): void {
     for (const [key, supervisor] of this.#bySpec) {
       const { spec } = supervisor;
-      if (spec.workspace === workspace && spec.name === name && key !== JSON.stringify(standing))
-        supervisor.setRetired(true);
+      if (spec.workspace !== workspace || spec.name !== name || key === JSON.stringify(standing)) continue;
+      // Code that a person no longer trusts does not get to finish its calls.
+      if (!standing && "custom" in spec.source) this.#remove(supervisor, "was stopped, since it was switched off");
+      else supervisor.setRetired(true);
     }
   }
 

@@ -4,7 +4,6 @@ import type { Approval } from "./approvals.ts";
 import type { Named } from "./documents.ts";
 import type { Failure } from "./failure.ts";
 import { BaseUrl, Name, numeric } from "./fields.ts";
-import type { CallContext } from "./module/call.ts";
 import { ModuleShape } from "./module/config.ts";
 import type { Declaration } from "./module/declaration.ts";
 import { type CustomSource, RUNTIMES } from "./module/runtimes.ts";
@@ -107,7 +106,7 @@ export interface Submission {
 
 /** One call of `modules.test` or `modules.install`. */
 export interface InstallJob {
-  readonly context: CallContext;
+  readonly callId: string;
   readonly signal: AbortSignal;
   progress(message: string): void;
 }

@@ -133,6 +133,9 @@ export class Calls {
       repeatable: tool.effect === Effect.READ || (tool.idempotent && hop.idempotencyKey !== undefined),
       signal: chain.signal,
       work(send, node) {
+        // A read is sent again when its process ends, which switching a custom module off does.
+        if (module.custom && !catalog.find(chain.workspace, module.spec.name)?.enabled)
+          throw new PcxError("denied", `denied: module ${module.spec.name} was switched off while this call was open`);
         record.node = node;
         return attempt((hooks) => callOnNode(send, module.spec, call, hooks));
       },
@@ -248,7 +251,7 @@ function contextOf(
 ): CallContext {
   const { requestId, workspace, caller, tokenId, client, deadline, dry, run, step } = chain;
   const origin =
-    runsOn !== "node" ? { requestId, tokenId, client, rights: party.rights, hostPaths: party.hostPaths } : undefined;
+    runsOn === "gateway" ? { requestId, tokenId, client, rights: party.rights, hostPaths: party.hostPaths } : undefined;
   return {
     id,
     workspace,

@@ -47,10 +47,14 @@ async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, e
   });
   await pcx("approve", first.approval);
 
-  // WORKFLOW
+  const source = JSON.stringify({ name, steps: { only: { tool, with: input } } });
+  await owner.approvals.approve((await owner.workflows.add({ source })).approval);
+  const answerOfWorkflow = async () =>
+    (await owner.runs.wait((await owner.runs.start(name)).id)).steps.only.output?.[field];
+  expect(await answerOfWorkflow()).toBe(answers[0]);
 
-  const source = readFileSync(join(folder, entry), "utf8");
-  writeFileSync(join(folder, entry), source.replace(...edit).replace("0.1.0", "0.2.0"));
+  const code = readFileSync(join(folder, entry), "utf8");
+  writeFileSync(join(folder, entry), code.replace(...edit).replace("0.1.0", "0.2.0"));
   const second = await pcx("module", "install", folder);
 
   const heard = [];
@@ -68,6 +72,7 @@ async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, e
     await expect.poll(processes).not.toEqual([]);
     await owner.approvals.approve(second.approval);
     await settlesOn(answers[1]);
+    expect(await answerOfWorkflow()).toBe(answers[1]);
     expect(await pcx("module", "rollback", name)).toMatchObject({ version: "0.1.0", status: "ready" });
     await settlesOn(answers[0]);
   } finally {

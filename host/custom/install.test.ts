@@ -2,12 +2,13 @@ import { existsSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { askProbe, installApproved, outcomeOf, pythonProbe, typescriptProbe } from "../../testkit/custom-modules.ts";
-import { BEARER, KEY, tokenOf, withTokens } from "../../testkit/gateway.ts";
+import { BEARER, KEY, tokenOf, until, withTokens } from "../../testkit/gateway.ts";
 import { folderWith } from "../../testkit/module-calls.ts";
 import { clientOf, jsonLines, runPcx, startPcx, writeConfig } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
+const HANG = 'const hang = (text, answer) => (text === "hang" ? new Promise(() => {}) : answer);';
 const statusesOf = async (owner) => (await owner.modules.get("probe")).versions.map(({ status }) => status);
 
 test("a version serves only once a person approves it, and can be rolled back, disabled, withdrawn and removed", async () => {
@@ -15,7 +16,8 @@ test("a version serves only once a person approves it, and can be rolled back, d
   const pcx = await startPcx({ callers, approvals: { secondPerson: true } });
   const { owner } = pcx;
   const [bot, ada] = ["bot", "ada"].map((name) => clientOf(pcx, tokenOf(name)));
-  const versionOf = (version, more) => typescriptProbe({ version, answer: `"${version}"`, ...more });
+  const versionOf = (version, more) =>
+    typescriptProbe({ version, top: HANG, answer: `await hang(text, "${version}")`, ...more });
 
   const first = await bot.tools.call("modules.install", versionOf("1"));
   expect(first).toMatchObject({ name: "probe", number: 1, tools: ["probe.ask"], tests: { status: "none" } });
@@ -42,8 +44,8 @@ test("a version serves only once a person approves it, and can be rolled back, d
     "+ call the tools of http",
     "+ send GET /** on the connection api  [external]",
     "- run although it has no tests",
-    '-  text: "1",',
-    '+  text: "2",',
+    '-  text: await hang(text, "1"),',
+    '+  text: await hang(text, "2"),',
   ])
     expect(shown).toContain(line);
   expect((await owner.modules.review("probe")).files).toContainEqual({
@@ -63,7 +65,10 @@ test("a version serves only once a person approves it, and can be rolled back, d
   await owner.approvals.reject(third.approval);
   expect([await askProbe(bot), await statusesOf(owner)]).toEqual(["1", ["serving", "approved", "rejected"]]);
 
+  const hanging = outcomeOf(askProbe(bot, "hang"));
+  await until(async () => (await owner.status()).processes[0].node.modules.some(({ running }) => running > 0));
   await owner.modules.disable("probe");
+  expect(await hanging).toMatch("was switched off while this call was open");
   expect(await outcomeOf(askProbe(bot))).toMatch("is switched off");
   await owner.modules.enable("probe");
   await owner.approvals.withdraw(first.approval);
@@ -170,6 +175,44 @@ test("a custom module reaches what was approved for it, and nothing else", async
 
   await installApproved(owner, typescriptProbe({ id: "fickle", options: "description: String(Math.random())" }));
   expect(await outcomeOf(askProbe(owner, "", "fickle"))).toMatch(/declare/);
+}, 120_000);
+
+test("a workflow must be approved again when its tool gains an effect or a reach, and not for a change of code", async () => {
+  const { owner } = await startPcx({});
+  const install = (probe) => installApproved(owner, typescriptProbe(probe));
+  const run = async () => {
+    const { output, error } = (await owner.runs.wait((await owner.runs.start("flow")).id)).steps.only;
+    return output?.text ?? error.detail;
+  };
+  async function approveAgain(refusal, ask) {
+    expect(await run()).toMatch(refusal);
+    const request = await until(async () => (await owner.approvals.list({ kind: "workflow" }))[0]);
+    expect(request.added).toEqual([ask]);
+    await owner.approvals.approve(request.id);
+    expect(await run()).toBe("hi");
+  }
+  const reads = { options: 'uses: ["inner"]', tool: 'effect: "read", reach: ["text"]' };
+  const first = await owner.modules.install(typescriptProbe(reads));
+  const source = JSON.stringify({ name: "flow", steps: { only: { tool: "probe.ask", with: { text: "hi" } } } });
+  await owner.approvals.approve((await owner.workflows.add({ source })).approval);
+  expect(await run()).toMatch("has no approved version");
+  await owner.approvals.approve(first.approval);
+  expect(await run()).toBe("hi");
+
+  const acts = { ...reads, tool: 'effect: "external", reach: ["text"]' };
+  const text = "probe.ask: text hi, which can call the tools of inner";
+  await install(acts);
+  await approveAgain("was approved as read, and is now external", { text, effect: "external" });
+  await install({ id: "inner", options: 'uses: ["http"], connections: ["api"]' });
+  await approveAgain("probe.ask can now call the tools of http", {
+    text: expect.stringContaining("send any request on the connection api"),
+    effect: "external",
+  });
+
+  await install({ tool: acts.tool, answer: '"less reach, other code"' });
+  expect([await run(), await owner.approvals.list()]).toEqual(["less reach, other code", []]);
+  await install({ tool: 'effect: "external"' });
+  await approveAgain("no longer says that text is what it acts on", { text: "probe.ask", effect: "external" });
 }, 120_000);
 
 test("`pcx module new` makes a module that passes `pcx module test` with no pcx running, and a missing runtime is one line", async () => {

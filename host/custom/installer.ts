@@ -2,19 +2,17 @@ import { encodeJson } from "../../mesh/format.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { Installed, InstallJob, Submission, Tested } from "../../proto/custom-modules.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
-import type { CallContext, CallOrigin } from "../../proto/module/call.ts";
 import type { CustomSource, Dependency, PythonReport, RuntimeName } from "../../proto/module/runtimes.ts";
 import { declarationHash, type Trial } from "../../proto/module/trial.ts";
 import { trialOnNode } from "../../proto/module/wire-client.ts";
 import { KiB } from "../../proto/units.ts";
 import type { Calls } from "../call/calls.ts";
-import { noSuchTool } from "../call/party.ts";
+import type { Chain, Hop } from "../call/chain.ts";
 import type { Placement } from "../call/placement.ts";
 import type { BuiltIns } from "../modules/built-in.ts";
 import type { Entry } from "../modules/entry.ts";
-import { authorOf } from "../principal.ts";
 import type { Store } from "../store/store.ts";
+import { actorOfCall } from "../workflows/actor.ts";
 import { nativePins } from "./dependencies/native.ts";
 import { fetchNpmPackages } from "./dependencies/npm.ts";
 import { fetchWheels } from "./dependencies/python.ts";
@@ -39,6 +37,12 @@ export interface InstallerParts {
   readonly builtIns: BuiltIns;
 }
 
+interface Job extends InstallJob {
+  readonly chain: Chain;
+  readonly hop: Hop;
+  readonly author: string;
+}
+
 interface Tried extends Trial {
   readonly source: CustomSource;
 }
@@ -51,18 +55,19 @@ export class Installer {
     this.#parts = parts;
   }
 
-  async test(submission: Submission, job: InstallJob): Promise<Tested> {
-    return summaryOf(await this.#try(submission, job));
+  async test(submission: Submission, asked: InstallJob): Promise<Tested> {
+    return summaryOf(await this.#try(submission, this.#open(asked)));
   }
 
-  async install(submission: Submission, job: InstallJob): Promise<Installed> {
+  async install(submission: Submission, asked: InstallJob): Promise<Installed> {
+    const job = this.#open(asked);
     const { mesh, store } = this.#parts;
     const tried = await this.#try(submission, job);
     const { declaration, tests, source } = tried;
     const { id: name, version, uses, connections, dirs } = declaration;
-    const author = this.#authorOf(job.context);
+    const { author } = job;
     const candidate = {
-      workspace: job.context.workspace,
+      workspace: job.chain.workspace,
       name,
       version,
       uses,
@@ -81,17 +86,14 @@ export class Installer {
     return { ...added, ...summaryOf(tried) };
   }
 
-  async #try(submission: Submission, job: InstallJob): Promise<Tried> {
+  async #try(submission: Submission, job: Job): Promise<Tried> {
     const { mesh, store, placement, builtIns } = this.#parts;
-    const { context, signal, progress } = job;
-    const { kind, name } = context.sender;
-    if (kind === "module") throw new PcxError("denied", `denied: no module installs another, and ${name} is a module`);
-
+    const { signal, progress } = job;
+    const { workspace } = job.chain;
     progress("checking the package");
     const { packed, runtime, lockFile } = await openSubmission(submission, () => this.#packOnNode(submission, job));
     const bare = { custom: await keepBlob(mesh, packed), runtime, dependencies: [] };
-    const entryFor = (source: CustomSource): Entry =>
-      bareEntry(store.documents, { workspace: context.workspace, name: ON_TRIAL }, source);
+    const entryFor = (source: CustomSource): Entry => bareEntry(store.documents, { workspace, name: ON_TRIAL }, source);
     const pythons = await this.#findRuntime(entryFor(bare), runtime, signal);
     const source = { ...bare, dependencies: lockFile ? await this.#fetch(runtime, lockFile, pythons, job) : [] };
 
@@ -103,7 +105,7 @@ export class Installer {
       work: (send) => trialOnNode(send, entry.spec, signal),
     });
     checkDeclaration(declaration, builtIns);
-    checkNameIsFree(store.documents, { workspace: context.workspace, name: declaration.id });
+    checkNameIsFree(store.documents, { workspace, name: declaration.id });
     if (tests.status === "failed") {
       const output = tests.output.slice(-MAX_SHOWN_OUTPUT_CHARACTERS).trimEnd();
       throw new PcxError(
@@ -114,14 +116,10 @@ export class Installer {
     return { declaration, tests, source: { ...source, declared: declarationHash(declaration) } };
   }
 
-  #fetch(runtime: RuntimeName, lockFile: Uint8Array, pythons: PythonReport[], job: InstallJob): Promise<Dependency[]> {
+  #fetch(runtime: RuntimeName, lockFile: Uint8Array, pythons: PythonReport[], job: Job): Promise<Dependency[]> {
     const { mesh, store } = this.#parts;
-    const { context, signal, progress } = job;
-    const registries = new Registries(mesh.requests, {
-      caller: this.#authorOf(context),
-      requestId: (context.origin as CallOrigin).requestId,
-      signal,
-    });
+    const { chain, author, signal, progress } = job;
+    const registries = new Registries(mesh.requests, { caller: author, requestId: chain.requestId, signal });
     const fetching = { registries, progress, keep: (archive: Uint8Array) => keepBlob(mesh, archive) };
     if (runtime === "deno") return fetchNpmPackages(lockFile, fetching);
     return fetchWheels(lockFile, {
@@ -141,26 +139,23 @@ export class Installer {
   }
 
   /** The sender needs the directory among its `dirs`, and no right to `files`. */
-  async #packOnNode({ dir = "", path = "" }: Submission, { context, signal }: InstallJob): Promise<Uint8Array> {
-    const { id, workspace, caller, sender, deadline, run, step, dirs = [] } = context;
-    const { requestId, tokenId, client } = context.origin as CallOrigin;
-    const chain = { requestId, tokenId, client, workspace, caller, deadline, run, step, depth: 1, signal };
-    const party = {
-      sender,
-      dirs,
-      rights: {},
-      mayUse: (module: string) => module === "files",
-      mayCall: (tool: string) => tool === PACK_TOOL,
-      refusal: noSuchTool,
-    };
-    const reply = await this.#parts.calls.call(chain, { id: `${id}.1`, party, tool: PACK_TOOL, input: { dir, path } });
+  async #packOnNode({ dir = "", path = "" }: Submission, { chain, hop, signal }: Job): Promise<Uint8Array> {
+    const below = { ...chain, depth: chain.depth + 1, signal, onLog: undefined };
+    const party = { ...hop.party, mayCall: (tool: string) => tool === PACK_TOOL, objectionTo: () => undefined };
+    const reply = await this.#parts.calls.call(below, {
+      id: `${hop.id}.1`,
+      party,
+      tool: PACK_TOOL,
+      input: { dir, path },
+    });
     return Buffer.from(reply.package as string, "base64");
   }
 
-  /** An operator may act in a workspace that is not their own. */
-  #authorOf({ caller, origin }: CallContext): string {
-    const token = origin?.tokenId === undefined ? undefined : this.#parts.store.documents.get("token", origin.tokenId);
-    return authorOf({ caller: { workspace: token?.workspace ?? DEFAULT_WORKSPACE, name: caller } });
+  #open(asked: InstallJob): Job {
+    const { chain, hop } = this.#parts.calls.openInHost(asked.callId);
+    const { kind, name } = hop.party.sender;
+    if (kind === "module") throw new PcxError("denied", `denied: no module installs another, and ${name} is a module`);
+    return { ...asked, chain, hop, author: actorOfCall(chain, hop.party, this.#parts.store.documents).author };
   }
 }
 

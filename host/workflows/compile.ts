@@ -109,10 +109,10 @@ class Linker {
     }
     const tools = await this.#declared("tools", patterns.map(shortName), path);
     if (tools.size > 0) this.#checkWithin(step, [...tools.values()]);
-    return [...tools].map(([tool, { input, output, effect, reach }]) => ({
+    return [...tools].map(([tool, { input, output, effect, reach, through }]) => ({
       input,
       output,
-      permissions: [{ tool, effect, reach: reachOf(step, tool, reach, this.mistakes) }],
+      permissions: [{ tool, effect, reach: reachOf(step, tool, reach, this.mistakes), ...(through && { through }) }],
     }));
   }
 

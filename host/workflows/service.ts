@@ -1,6 +1,7 @@
 import type { Stop } from "../../mesh/mesh.ts";
 import type { Approval } from "../../proto/approvals.ts";
 import type { Verdict } from "../approvals/requests.ts";
+import { askAgain } from "./ask-again.ts";
 import { Definitions } from "./definitions.ts";
 import { Engine, type EngineParts } from "./engine.ts";
 import { RunDesk } from "./run-desk.ts";
@@ -29,6 +30,8 @@ export class Service {
     this.#timetable.refresh();
     this.#stopFollowing = this.#parts.store.replica.onChange((keys) => {
       if (keys.some((key) => key.startsWith("workflow/"))) this.#timetable.refresh();
+      const changed = keys.filter((key) => key.startsWith("custom-module/")).map((key) => key.split("/")[1] as string);
+      for (const workspace of new Set(changed)) void askAgain(this.#parts, this.engine.library, workspace);
     });
   }
 

@@ -1,6 +1,6 @@
 import { type Context, Effect, Module } from "../../bindings/typescript/index.ts";
 import type { Installed, InstallJob, Submission, Tested } from "../../proto/custom-modules.ts";
-import { type CallContext, type RunningModule, UndeliveredError } from "../../proto/module/call.ts";
+import { type RunningModule, UndeliveredError } from "../../proto/module/call.ts";
 
 const RPC = "/pcx.modules.v1.Modules";
 /** Each holds a package in memory, and one that is running holds some archives too. */
@@ -13,13 +13,7 @@ export interface Installer {
 }
 
 export function createModulesModule(installer: Installer): RunningModule {
-  // The installer acts with the sender's `dirs`, which a handler's `ctx` does not show.
-  const contexts = new Map<string, CallContext>();
-  const jobOf = ({ id, signal, log }: Context): InstallJob => ({
-    context: contexts.get(id) as CallContext,
-    signal,
-    progress: log.info,
-  });
+  const jobOf = ({ id, signal, log }: Context): InstallJob => ({ callId: id, signal, progress: log.info });
   // Downloads leave the machine.
   const options = { effect: Effect.EXTERNAL, reach: ["dir"] };
   const { declaration, call } = new Module({
@@ -33,13 +27,18 @@ export function createModulesModule(installer: Installer): RunningModule {
     .tool<Submission>(`${RPC}/Test`, options, (ctx, folder) => installer.test(folder, jobOf(ctx)))
     .inProcess();
 
+  let open = 0;
   return {
     declaration,
     async call(asked, hooks) {
-      if (contexts.size >= OPEN_AT_ONCE)
+      if (open >= OPEN_AT_ONCE)
         throw new UndeliveredError("overloaded", `${OPEN_AT_ONCE} installs are open on this host; try again soon`);
-      contexts.set(asked.context.id, asked.context);
-      return call(asked, hooks).finally(() => contexts.delete(asked.context.id));
+      open++;
+      try {
+        return await call(asked, hooks);
+      } finally {
+        open--;
+      }
     },
   };
 }

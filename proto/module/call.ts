@@ -30,7 +30,7 @@ export interface CallContext {
   readonly settings?: JsonObject;
   /** For an MCP server's tool: what was approved. The node refuses the call if the tool is no longer that. */
   readonly toolDigest?: string;
-  /** Only for a module that runs in a gateway or a host. */
+  /** Only for a module that runs in a gateway. */
   readonly origin?: CallOrigin;
 }
 

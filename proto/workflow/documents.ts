@@ -10,6 +10,8 @@ export interface ToolPermission {
   readonly tool: string;
   readonly effect: Effect;
   readonly reach: Reach;
+  /** Of a custom module's tool: what it can touch whatever its arguments. */
+  readonly through?: readonly string[];
 }
 
 /** One thing that a person approves. */

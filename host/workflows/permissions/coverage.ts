@@ -48,13 +48,14 @@ export function holdsValue(tool: string, argument: string, pattern: string, valu
   return matchesName(pattern, value) || (argument === "method" && pattern === "GET" && value === "HEAD");
 }
 
-function holdsTool(outer: ToolPermission, { tool, effect, reach }: ToolPermission): boolean {
+function holdsTool(outer: ToolPermission, { tool, effect, reach, through = [] }: ToolPermission): boolean {
   const holdsAll = ([argument, patterns]: [string, readonly string[]]): boolean =>
     patterns.every((inner) =>
       outer.reach[argument]?.some((pattern) => holdsValue(tool, argument, pattern, inner, true)),
     );
   // An argument that is left out has a meaning too, which the other permission never had.
   const sameArguments = Object.keys(outer.reach).every((argument) => argument in reach);
+  if (through.some((each) => !outer.through?.includes(each))) return false;
   return (
     outer.tool === tool && !isStronger(effect, outer.effect) && sameArguments && Object.entries(reach).every(holdsAll)
   );
@@ -70,7 +71,8 @@ export function beyond(granted: readonly Permission[], asked: readonly Permissio
   );
 }
 
-function isWide({ reach }: ToolPermission): boolean {
+function isWide({ reach, through }: ToolPermission): boolean {
+  if (through?.length) return true;
   return Object.values(reach).some((patterns) => patterns.length > 1 || patterns[0]?.includes("*"));
 }
 
@@ -83,9 +85,10 @@ export function distinct(permissions: readonly Permission[]): Permission[] {
 export function askOf(permission: Permission): Ask {
   if ("workflow" in permission) return { text: `run the workflow ${permission.workflow}` };
   if ("event" in permission) return { text: `start on the event ${permission.event}, and read it` };
-  const { tool, effect, reach } = permission;
+  const { tool, effect, reach, through = [] } = permission;
   const words = tool === HTTP_TOOL ? describeRequests(reach) : describeReach(reach);
-  return { text: words ? `${tool}: ${words}` : tool, effect };
+  const further = through.length > 0 ? `, which can ${through.join(", and ")}` : "";
+  return { text: (words ? `${tool}: ${words}` : tool) + further, effect };
 }
 
 function describeRequests({ method = [], connection, path = [], url }: Reach): string {

@@ -58,11 +58,15 @@ function unlisted({ workflow, tool }: StepCall): PcxError {
 
 function excessOf({ workflow, tool, input, permission }: StepCall, declaration: ToolDeclaration): PcxError | undefined {
   const refuse = (why: string): PcxError => new PcxError("denied", `denied: ${why}`);
-  const { effect, reach } = permission as ToolPermission;
+  const { effect, reach, through = [] } = permission as ToolPermission;
   if (isStronger(declaration.effect, effect))
     return refuse(
       `${tool} was approved as ${effect}, and is now ${declaration.effect}; add workflow ${workflow} again`,
     );
+  const gained = declaration.through?.find((each) => !through.includes(each));
+  if (gained) return refuse(`${tool} can now ${gained}, which was not approved; add workflow ${workflow} again`);
+  const freed = Object.keys(reach).find((argument) => !declaration.reach.includes(argument));
+  if (freed) return refuse(`${tool} no longer says that ${freed} is what it acts on; add workflow ${workflow} again`);
   const given = declaration.reach.map((argument) => [argument, valuesOf(tool, argument, input[argument])] as const);
   const actual = withDefaults(tool, Object.fromEntries(given.filter(([, values]) => values.length > 0)));
   for (const argument of declaration.reach) {
