@@ -186,6 +186,13 @@ describe.each([
     expect(replies.map((reply) => reply.buyerName === buyerName)).toEqual([true, true]);
   });
 
+  test("it keeps reading while the socket is full both ways", async () => {
+    const buyerName = "x".repeat(MiB / 2);
+    const context = { deadline: Date.now() + 20_000 };
+    const replies = await Promise.all(Array.from({ length: 48 }, () => callTool(shop, "echo", { buyerName }, context)));
+    expect(replies.every((reply) => reply.buyerName === buyerName)).toBe(true);
+  });
+
   test("a handler hears that its caller gave up, and the process serves on", async () => {
     const { agent, records } = nodes[nodeName];
     const leaving = new AbortController();

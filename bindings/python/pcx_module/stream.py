@@ -54,7 +54,7 @@ class Stream:
             unacknowledged += len(data)
             if unacknowledged >= _WINDOW_BYTES // 2:
                 for window in (_CONNECTION, _STREAM):
-                    self._write(_WINDOW_UPDATE, 0, window, unacknowledged.to_bytes(4))
+                    self._write_aside(_WINDOW_UPDATE, 0, window, unacknowledged.to_bytes(4))
                 unacknowledged = 0
             while len(held) >= _PREFIX.size and len(held) >= (end := _PREFIX.size + _PREFIX.unpack_from(held)[1]):
                 whole, held = held, held[end:]
@@ -82,12 +82,16 @@ class Stream:
                 self._initial_room = settings.get(_INITIAL_WINDOW_SIZE, self._initial_room)
                 self._write(_SETTINGS, _ACK, _CONNECTION, b"")
             elif kind == _PING and not flags & _ACK:
-                self._write(_PING, _ACK, _CONNECTION, payload)
+                self._write_aside(_PING, _ACK, _CONNECTION, payload)
 
     def _grow(self, window: int, size: int) -> None:
         with self._room_grew:
             self._room[window] += size
             self._room_grew.notify()
+
+    def _write_aside(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
+        """The agent reads nothing while its own write is stuck, so the reading thread must never wait to write."""
+        threading.Thread(target=self._write, args=(kind, flags, stream, payload), daemon=True).start()
 
     def _write(self, kind: int, flags: int, stream: int, payload: bytes | memoryview) -> None:
         with self._writing:
