@@ -60,9 +60,13 @@ async function expectOneWayOut(owner, gateway, { folder, plain, secure }) {
   expect(plain.seen.map(({ headers }) => headers.authorization)).toEqual([undefined, "Bearer sk-of-the-api"]);
   expect(JSON.stringify(plain.seen)).not.toMatch(/proxy-authorization/i);
 
+  for (const url of [`http://named.test:${plain.port}/`, `https://named.test:${secure.port}/`])
+    expect(await textOf(owner, "server.get", { url })).toBe("200 ok");
+
   const sockets = plain.sockets.length + secure.sockets.length;
   expect(await get(`http://other.test:${plain.port}/`)).toMatch(/^403 .*not among the network hosts of module server/);
   await expect(get(`https://other.test:${secure.port}/`)).rejects.toThrow("403");
+  await expect(textOf(owner, "server.get", { url: `https://other.test:${secure.port}/` })).rejects.toThrow("403");
   expect(await get("$API/closed")).toMatch(/^403 .*allow list of module server/);
   expect(await get("$PCX_GATEWAY/c/other/", { authorization: `Bearer ${TOKEN}` })).toMatch(/^403 .*has no connection/);
 
@@ -73,7 +77,7 @@ async function expectOneWayOut(owner, gateway, { folder, plain, secure }) {
   for (const to of [{ port: plain.port }, { port: Number(new URL(gateway).port) }, { path }])
     expect(await dial({ host: "127.0.0.1", ...to })).toMatch(/^E(ACCES|CONNREFUSED|PERM)$/);
   expect(plain.sockets.length + secure.sockets.length).toBe(sockets);
-  expect(plain.seen).toHaveLength(2);
+  expect(plain.seen).toHaveLength(3);
 
   await expect
     .poll(() => readRecords(owner, { module: "server" }))

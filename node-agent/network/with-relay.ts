@@ -18,7 +18,6 @@ const PROXY_VARIABLES = {
   http_proxy: RELAY_URL,
   https_proxy: RELAY_URL,
   no_proxy: RELAY.host,
-  NODE_USE_ENV_PROXY: "1",
   PCX_GATEWAY: RELAY_URL,
 };
 

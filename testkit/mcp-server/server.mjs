@@ -1,4 +1,5 @@
 // An MCP server for tests, with no packages. Its tools are those in the JSON file that TOOLS names, if any.
+import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
@@ -24,6 +25,11 @@ const tools = {
       { headers },
     );
     return say(`${reply.status} ${await reply.text()}`);
+  },
+  async get({ url }) {
+    const { get } = await import(`node:${new URL(url).protocol.slice(0, -1)}`);
+    const [reply] = await once(get(url), "response");
+    return say(`${reply.statusCode} ${await text(reply)}`);
   },
   /** Sends these bytes to the relay, and gives all that comes back before it closes. */
   async raw({ bytes }) {
