@@ -1,5 +1,6 @@
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { startFleet } from "../../testkit/fleet.ts";
@@ -30,6 +31,8 @@ const EXAMPLES = [
   },
 ];
 const CALLS_AT_ONCE = 4;
+/** Leaves the machine time to start the next version. */
+const PAUSE_MS = 10;
 
 async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, edit, field, answers, ...example }) {
   async function pcx(...args) {
@@ -60,7 +63,8 @@ async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, e
   const heard = [];
   let stopped = false;
   const load = Array.from({ length: CALLS_AT_ONCE }, async () => {
-    while (!stopped) heard.push(await owner.tools.call(tool, input).then((reply) => reply[field], String));
+    for (; !stopped; await sleep(PAUSE_MS))
+      heard.push(await owner.tools.call(tool, input).then((reply) => reply[field], String));
   });
   const settlesOn = (answer) =>
     expect.poll(() => heard.slice(-20), { timeout: 60_000 }).toEqual(Array(20).fill(answer));

@@ -22,6 +22,9 @@ export async function namesInTarball(file: string, bytes: Uint8Array): Promise<s
       entry.resume();
     },
   });
+  // Past the end of the archive the parser only gathers what it is given, at a cost by the square.
+  let ended = false;
+  parser.on("eof", () => (ended = true));
   let size = 0;
   try {
     for await (const chunk of createGunzip({ chunkSize: MiB }).end(bytes) as AsyncIterable<Buffer>) {
@@ -29,7 +32,7 @@ export async function namesInTarball(file: string, bytes: Uint8Array): Promise<s
       if (size === 0 && COMPRESSED.includes(chunk[0] as number)) throw new Error("it is compressed twice");
       size += chunk.length;
       if (size > MAX_TAR_BYTES) break;
-      parser.write(chunk);
+      if (!ended) parser.write(chunk);
     }
   } catch (error) {
     throw new PcxError("invalid", `${file} is not a gzipped tar: ${messageOf(error)}`);
