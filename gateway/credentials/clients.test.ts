@@ -7,7 +7,9 @@ import aws4 from "aws4";
 import twilio from "twilio";
 import { expect, test } from "vitest";
 import { BEARER, basic, KEY } from "../../testkit/gateway.ts";
+import { startIssuer } from "../../testkit/oauth.ts";
 import { startPcx, TOKEN } from "../../testkit/pcx.ts";
+import { openAiAt } from "../../testkit/providers.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
 const AWS = {
@@ -22,7 +24,7 @@ async function startRecorder(answer) {
   const requests = [];
   const upstream = await startUpstream(async (request, response) => {
     const { method, url, headers } = request;
-    if (url.endsWith(".json")) response.setHeader("content-type", "application/json");
+    if (/(\.json|completions)$/.test(url)) response.setHeader("content-type", "application/json");
     requests.push({ method, url, headers, body: await buffer(request) });
     response.end(answer(requests.at(-1)));
   });
@@ -147,4 +149,38 @@ test("the stock Slack and Twilio clients work, and their pcx token stays out of 
   });
   expect((await lastForm()).get("To")).toBe("+15550100");
   expect(upstream.holds(TOKEN)).toBe(false);
+});
+
+test("a model provider takes an OAuth2 token or an AWS signature, on every route", async () => {
+  const issuer = await startIssuer();
+  const provider = await startRecorder(({ headers }) => {
+    const choice = { index: 0, message: { role: "assistant", content: headers.authorization }, finish_reason: "stop" };
+    return JSON.stringify({
+      id: "1",
+      model: "m",
+      choices: [choice],
+      usage: { prompt_tokens: 1, completion_tokens: 1 },
+    });
+  });
+  const connection = (auth) => ({ ...provider.connection, provider: "openai", auth });
+  const pcx = await startPcx({
+    connections: {
+      azure: connection(issuer.auth),
+      bedrock: connection({ type: "aws", ...AWS, region, service: "bedrock" }),
+    },
+  });
+  const messages = [{ role: "user", content: "hi" }];
+  const routes = [
+    (name) => openAiAt(`${pcx.gateway}/c/${name}`).chat.completions.create({ model: "m", messages }),
+    (name) => openAiAt(`${pcx.gateway}/v1`).chat.completions.create({ model: `${name}/m`, messages }),
+    (name) => pcx.owner.tools.call("models.chat", { model: `${name}/m`, messages }),
+  ];
+  for (const chat of routes) {
+    expect(JSON.stringify(await chat("azure"))).toContain("Bearer *****");
+    expect(provider.requests.at(-1).headers.authorization).toBe("Bearer access-token-number-1");
+    await chat("bedrock");
+    const signed = provider.requests.at(-1);
+    expect(signed.headers["x-amz-content-sha256"]).toBe(hash("sha256", signed.body));
+    expect(signedAgain(signed, "bedrock").authHeader()).toBe(signed.headers.authorization);
+  }
 });
