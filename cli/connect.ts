@@ -29,6 +29,8 @@ async function trusting(cert: string): Promise<typeof fetch> {
   const [{ X509Certificate }, undici] = await Promise.all([import("node:crypto"), import("undici")]);
   const { fingerprint256 } = new X509Certificate(cert);
   const dispatcher = new undici.Agent({
+    // A call ends by its own deadline, which may be far off.
+    headersTimeout: 0,
     connect: {
       ca: cert,
       allowPartialTrustChain: true,

@@ -4,6 +4,7 @@ import type { Named } from "../proto/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
 import { type Manifest, workspacesOf } from "../proto/manifest.ts";
+import { putAgent } from "./agents/documents.ts";
 import { forgetToolList } from "./mcp-servers/tool-lists.ts";
 import { putModule } from "./modules/declare.ts";
 import { putCaller } from "./resources/callers.ts";
@@ -15,12 +16,13 @@ import type { Transaction } from "./store/transaction.ts";
 export function applyManifest(transaction: Transaction, manifest: Manifest): Change[] {
   removeWhatTheFileOwns(transaction);
   for (const [workspace, declared] of workspacesOf(manifest)) {
-    const { aliases = {}, callers = {}, modules = {} } = declared;
+    const { aliases = {}, callers = {}, modules = {}, agents = {} } = declared;
     if (workspace !== DEFAULT_WORKSPACE) transaction.put("workspace", [workspace], { name: workspace, owner: "file" });
     declareConnections(transaction, workspace, declared);
     for (const [name, targets] of Object.entries(aliases))
       transaction.put("alias", [workspace, name], { workspace, name, owner: "file", targets });
     for (const [name, config] of Object.entries(modules)) putModule(transaction, { workspace, name }, config);
+    for (const [name, spec] of Object.entries(agents)) putAgent(transaction, { workspace, name }, spec, "file");
     for (const [name, { token = [], ...spec }] of Object.entries(callers)) {
       putCaller(transaction, { workspace, name }, spec, "file");
       for (const each of [token].flat()) declareToken(transaction, { workspace, name }, each);
@@ -45,7 +47,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
 /** What is declared again is put back, and so is no change. */
 function removeWhatTheFileOwns(transaction: Transaction): void {
   const { documents } = transaction;
-  for (const kind of ["connection", "template", "alias", "caller", "module"] as const) {
+  for (const kind of ["connection", "template", "alias", "caller", "module", "agent"] as const) {
     for (const { workspace, name, owner } of documents.list(kind))
       if (owner === "file") transaction.remove(kind, workspace, name);
   }

@@ -15,6 +15,7 @@ import type { Endpoint } from "../proto/http.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { HOUR, parseDuration, parseSize, SECOND } from "../proto/units.ts";
+import { Agents } from "./agents/agents.ts";
 import { accessRoutes } from "./api/routes/access.ts";
 import { approvalRoutes } from "./api/routes/approvals.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
@@ -64,6 +65,7 @@ export interface HostParts {
 export class Host {
   readonly approvals: Approvals;
   readonly workflows: Workflows;
+  readonly agents: Agents;
   readonly #parts: HostParts;
   readonly #store: Store;
   readonly #principals: Principals;
@@ -92,12 +94,18 @@ export class Host {
     const inner = { store: this.#store, modules: this.#modules, directory: this.#principals.directory };
     this.workflows = new Workflows({ ...parts, ...inner, retentionMs }, this.approvals);
     this.#tally = new Tally(mesh, log);
+    this.agents = new Agents(mesh.state, this.#store, this.#modules, this.approvals);
     const sweeping = reportTrouble(log, {
-      failing: "cannot delete unused secrets and packages",
-      recovered: "unused secrets and packages are deleted again",
+      failing: "cannot delete unused secrets, packages and conversations",
+      recovered: "unused secrets, packages and conversations are deleted again",
     });
     const sweep = (): Promise<unknown> =>
-      Promise.all([sweepSecrets(mesh, replica), sweepBlobs(mesh, this.#store), tendTokens(mesh.state, this.#store)]);
+      Promise.all([
+        sweepSecrets(mesh, replica),
+        sweepBlobs(mesh, this.#store),
+        tendTokens(mesh.state, this.#store),
+        this.agents.sweep(Date.now() - retentionMs()),
+      ]);
     const sweeper = setInterval(() => sweep().then(sweeping.passed, sweeping.failed), HOUR).unref();
     this.#stops = [
       replica.onChange(() => this.#principals.directory.forget()),

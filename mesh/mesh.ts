@@ -73,7 +73,7 @@ export interface ConfigLog {
   loadSnapshot(): Promise<Snapshot | undefined>;
 }
 
-export const BUCKETS = ["secrets", "tokens", "memory", "usage", "installed", "runs"] as const;
+export const BUCKETS = ["secrets", "tokens", "memory", "usage", "installed", "runs", "conversations"] as const;
 export type Bucket = (typeof BUCKETS)[number];
 
 export interface Versioned {

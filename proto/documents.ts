@@ -1,3 +1,4 @@
+import type { AgentDocument } from "./agent/spec.ts";
 import type { Approval, ApprovalPolicy, SubjectDocument } from "./approvals.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
@@ -51,6 +52,7 @@ export interface DocumentsByKind {
   workflow: WorkflowDocument;
   webhook: WebhookDocument;
   "paused-workflow": SwitchDocument;
+  agent: AgentDocument;
   approval: Approval;
   "approval-subject": SubjectDocument;
   /** One document. */

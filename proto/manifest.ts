@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { AgentSpec } from "./agent/spec.ts";
 import { ApprovalPolicy } from "./approvals.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { CustomPolicy } from "./custom-modules.ts";
@@ -23,6 +24,7 @@ const WorkspaceManifest = z.strictObject({
   aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
   callers: z.record(Name, DeclaredCaller).optional(),
   modules: z.record(ModuleName, ModuleConfig).optional(),
+  agents: z.record(Name, AgentSpec).optional(),
   workflows: listOf(z.union([z.string().min(1), WorkflowSource])).describe(
     "Paths or patterns in the file, and texts in the API.",
   ),
@@ -44,6 +46,7 @@ export const Manifest = WorkspaceManifest.extend({
       manifest.aliases ||
       manifest.callers ||
       manifest.modules ||
+      manifest.agents ||
       manifest.workflows)
   ) {
     complain(

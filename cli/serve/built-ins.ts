@@ -5,6 +5,7 @@ import type { GatewayModules } from "../../gateway/tools/serve-tools.ts";
 import type { Host } from "../../host/host.ts";
 import type { BuiltIn, BuiltIns } from "../../host/modules/built-in.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
+import type { PortFor } from "../../modules-builtin/agent/index.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { Grants } from "../../proto/module/grants.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
@@ -22,6 +23,12 @@ const ON_NODES: Readonly<Record<string, [Grants, () => Promise<Module>]>> = {
     { files: [], processes: [] },
     async () => (await import("../../modules-builtin/process/index.ts")).createProcessModule(),
   ],
+};
+
+const OVER_AGENTS: Readonly<Record<string, (portFor: PortFor) => Promise<Module>>> = {
+  agent: async (portFor) => (await import("../../modules-builtin/agent/index.ts")).createAgentModule(portFor),
+  team: async (portFor) => (await import("../../modules-builtin/team/index.ts")).createTeamModule(portFor),
+  chief: async (portFor) => (await import("../../modules-builtin/chief/index.ts")).createChiefModule(portFor),
 };
 
 type Port = HttpPort & MailPort;
@@ -72,6 +79,9 @@ export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
           (await import("../../modules-builtin/modules/index.ts")).createModulesModule(await host().loadInstaller()),
       },
     ],
+    ...Object.entries(OVER_AGENTS).map(
+      ([name, create]) => [name, builtIn("host", {}, () => create((call) => host().agents.port(call)))] as const,
+    ),
     ...Object.entries(IN_GATEWAYS).map(
       ([name, create]) =>
         [

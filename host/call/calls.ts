@@ -239,7 +239,7 @@ function openRecord(
   };
 }
 
-function workflowOf({ workflow }: Chain, { sender }: Party): string | undefined {
+export function workflowOf({ workflow }: Chain, { sender }: Party): string | undefined {
   return sender.kind === "workflow" ? sender.name : workflow;
 }
 

@@ -29,7 +29,7 @@ export function createWorkspace(transaction: Transaction, name: string): Workspa
 /** Whether it holds anything that was made through the API. */
 export function holdsApiDocuments(documents: Documents, workspace: string): boolean {
   if (documents.list("custom-module", workspace).length > 0) return true;
-  return (["connection", "caller", "workflow"] as const).some((kind) =>
+  return (["connection", "caller", "workflow", "agent"] as const).some((kind) =>
     documents.list(kind, workspace).some(({ owner }) => owner === "api"),
   );
 }
@@ -43,7 +43,7 @@ export function deleteWorkspace(transaction: Transaction, name: string): void {
   if (holdsApiDocuments(documents, name)) {
     throw new PcxError(
       "conflict",
-      `workspace ${name} still has connections, callers, workflows or custom modules; delete those first`,
+      `workspace ${name} still has connections, callers, workflows, agents or custom modules; delete those first`,
     );
   }
   transaction.remove("workspace", name);

@@ -17,6 +17,7 @@ export interface ChatRequest {
   readonly maxTokens?: number;
   readonly temperature?: number;
   readonly options?: JsonObject;
+  readonly rawToolCalls: boolean;
 }
 
 export interface Choice {
@@ -58,19 +59,20 @@ export function completionRequestOf(request: ChatRequest): object {
   };
 }
 
-export function answerOf({ message = {}, finish_reason: finishReason }: Choice, wantsJson: boolean): object {
+export function answerOf({ message = {}, finish_reason: finishReason }: Choice, request: ChatRequest): object {
   const unusable = (what: string): ModuleError =>
     new ModuleError(
       "upstream_failed",
       `the model gave ${what} (finish reason: ${finishReason}); ask again, or raise maxTokens`,
     );
   const text = message.content ?? message.refusal ?? "";
-  const toolCalls = (message.tool_calls ?? []).map(({ id, function: called }) => {
+  const calls = message.tool_calls ?? [];
+  const toolCalls = (request.rawToolCalls ? [] : calls).map(({ id, function: called }) => {
     const given = parsed(called?.arguments || "{}");
     if (!isObject(given)) throw unusable("a tool call whose arguments are not a JSON object");
     return { id, name: called?.name, arguments: given };
   });
-  const json = wantsJson && toolCalls.length === 0 ? parsed(text) : null;
+  const json = request.schema && calls.length === 0 ? parsed(text) : null;
   if (json === undefined) throw unusable("an answer that is not JSON");
   return {
     text,

@@ -63,7 +63,7 @@ export function createModelsModule(port: HttpPort): Module {
 
   async function chat(ctx: Context, request: ChatRequest): Promise<object> {
     const [reply, model] = await ask(ctx, "/v1/chat/completions", completionRequestOf(request));
-    return { ...answerOf(reply.choices[0] as Choice, request.schema !== undefined), model, usage: usageOf(reply) };
+    return { ...answerOf(reply.choices[0] as Choice, request), model, usage: usageOf(reply) };
   }
 
   async function embed(ctx: Context, request: EmbedRequest): Promise<object> {

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
 import { Collection, type Paging } from "../memory/client.ts";
 import { type File, INSTRUCTIONS, isInstructions, isSkillName, readFolder } from "./folder.ts";
+import { readShipped } from "./shipped.ts";
 
 const RPC = "/pcx.skills.v1.Skills";
 
@@ -70,8 +71,11 @@ async function named(ctx: Context, name: string): Promise<Skill> {
 }
 
 async function read(ctx: Context, { name, path }: { name: string; path: string }): Promise<object> {
+  const wantsInstructions = path === "" || isInstructions(path);
+  const shipped = wantsInstructions ? await readShipped(name) : undefined;
+  if (shipped && !(await skillsOf(ctx).get(name))) return { path: INSTRUCTIONS, content: shipped };
   const skill = await named(ctx, name);
-  if (path === "" || isInstructions(path)) return { path: INSTRUCTIONS, content: skill.instructions };
+  if (wantsInstructions) return { path: INSTRUCTIONS, content: skill.instructions };
   const file = await filesOf(ctx, skill).get(String(skill.paths.indexOf(path)));
   if (file) return { path, ...file.value };
   throw new ModuleError(

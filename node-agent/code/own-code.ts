@@ -37,7 +37,7 @@ export class OwnCode {
       const follow = (_match: string, before: string, specifier: string): string =>
         `${before}"${this.#follow(specifier, dirname(name))}"`;
       place(target, code.replace(IMPORT, follow));
-      this.#addProtos(dirname(name));
+      this.#addData(dirname(name));
     });
     return target;
   }
@@ -76,12 +76,12 @@ export class OwnCode {
     return specifier;
   }
 
-  /** Those beside the code, and those in its `proto/` folder. */
-  #addProtos(folder: string): void {
+  /** The protos and skills beside the code, and those in its `proto/` folder. */
+  #addData(folder: string): void {
     this.#once(folder, () => {
       const source = join(CODE_ROOT, folder);
       const inner = existsSync(join(source, "proto")) ? filesBelow(source, "proto") : [];
-      for (const path of [...readdirSync(source), ...inner].filter((each) => each.endsWith(".proto"))) {
+      for (const path of [...readdirSync(source), ...inner].filter((each) => /\.(proto|skill\.md)$/.test(each))) {
         place(join(this.#folder, folder, path), readFileSync(join(source, path)));
       }
     });

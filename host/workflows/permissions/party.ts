@@ -102,13 +102,16 @@ function requestRights({
 }
 
 /** A reach argument gives the right of the same name. A model is CONNECTION/MODEL. */
-function namedRights(tool: string, { connection = [], model, workflow = [], agent = [] }: Reach): Party["rights"] {
+function namedRights(
+  tool: string,
+  { connection = [], model, workflow = [], agent = [], members = [] }: Reach,
+): Party["rights"] {
   const providers = model?.map((name) => (name.includes("/") ? name.slice(0, name.indexOf("/")) : "*")) ?? [];
   return {
     tools: [tool],
     connections: [...connection, ...providers],
     models: model && [...model],
     workflows: [...workflow],
-    agents: [...agent],
+    agents: [...agent, ...members],
   };
 }

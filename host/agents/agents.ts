@@ -1,0 +1,38 @@
+import type { Context } from "../../bindings/typescript/index.ts";
+import type { State } from "../../mesh/mesh.ts";
+import type { AgentPort } from "../../proto/agent/port.ts";
+import type { Approvals } from "../approvals/approvals.ts";
+import type { Modules } from "../modules/modules.ts";
+import type { Store } from "../store/store.ts";
+import { Confirmations } from "./confirmations.ts";
+import { Conversation, type Head } from "./conversation.ts";
+import type { DeskParts } from "./desk.ts";
+import { APPROVAL_KIND, onVerdict } from "./documents.ts";
+import { Records } from "./records.ts";
+
+/** A host's named agents. What runs them is loaded on first use. */
+export class Agents {
+  readonly #parts: DeskParts;
+
+  constructor(state: State, store: Store, modules: Modules, approvals: Approvals) {
+    const records = new Records(state);
+    this.#parts = { store, modules, records, confirmations: new Confirmations(records) };
+    approvals.addKind(APPROVAL_KIND, onVerdict);
+    approvals.addQuestions(this.#parts.confirmations);
+  }
+
+  /** For the agent, team and chief modules. */
+  async port(call: Context): Promise<AgentPort> {
+    const { Desk } = await import("./desk.ts");
+    return new Desk(this.#parts, call);
+  }
+
+  /** Deletes the conversations and questions that were last used before this time. */
+  async sweep(before: number): Promise<void> {
+    const { records, confirmations } = this.#parts;
+    for await (const [, head] of records.all<Head>("head/")) {
+      if (Date.parse(head.updatedAt) < before) await new Conversation(records, head).deleteIfUnusedSince(before);
+    }
+    await confirmations.sweep(before);
+  }
+}

@@ -1,0 +1,147 @@
+import { randomUUID } from "node:crypto";
+import type { ConversationName, ConversationView, Entry } from "../../proto/agent/port.ts";
+import { type Failure, PcxError } from "../../proto/failure.ts";
+import type { JsonObject } from "../../proto/module/json.ts";
+import { MiB, SECOND } from "../../proto/units.ts";
+import type { Records } from "./records.ts";
+
+const LEASE_MS = 30 * SECOND;
+const MAX_BYTES = 8 * MiB;
+const PAGE = { limit: 200, maxBytes: 2 * MiB };
+
+export type Place = ConversationName & { readonly workspace: string };
+
+/** Who began a conversation: the sender, and the caller for whom it was acting. */
+export interface Starter {
+  readonly startedBy: string;
+  readonly author: string;
+}
+
+export interface Head extends Place, Starter, ConversationView {
+  /** Its last turn, which holds it while `status` is running and the lease lasts. */
+  readonly turn: string;
+  readonly leaseUntil: number;
+  readonly stoppedBy?: string | undefined;
+}
+
+/** `message` is the entry as the model is sent it, in the shape of OpenAI's chat API. */
+export type StoredEntry = Entry & { readonly message?: JsonObject | undefined };
+
+export function statusOf({ status, leaseUntil }: Head): ConversationView["status"] {
+  return status === "running" && leaseUntil < Date.now() ? "outcome_unknown" : status;
+}
+
+export function isStarter(head: Head, { startedBy, author }: Starter): boolean {
+  return head.startedBy === startedBy && head.author === author;
+}
+
+/** One stored conversation. Any host may read it or ask for a stop; only the turn that holds it adds to it. */
+export class Conversation {
+  readonly place: Place;
+  readonly #records: Records;
+  readonly #headKey: string;
+  readonly #entriesKey: string;
+  readonly #turn = randomUUID();
+  #count = 0;
+  #bytes = 0;
+
+  constructor(records: Records, { workspace, agent, conversation }: Place) {
+    this.place = { workspace, agent, conversation };
+    this.#records = records;
+    this.#headKey = `head/${workspace}/${agent}/${conversation}`;
+    this.#entriesKey = `entry/${workspace}/${agent}/${conversation}/`;
+  }
+
+  head(): Promise<Head | undefined> {
+    return this.#records.get(this.#headKey);
+  }
+
+  entries(after: number, limit = PAGE.limit): Promise<StoredEntry[]> {
+    return this.#records.page({ ...PAGE, limit, prefix: this.#entriesKey, after: this.#keyOf(after) });
+  }
+
+  /** Takes it for a new turn. */
+  async claim(starter: Starter): Promise<void> {
+    const { conversation } = this.place;
+    await this.#records.update<Head>(this.#headKey, (head) => {
+      if (head && !isStarter(head, starter))
+        throw new PcxError(
+          "denied",
+          `denied: someone else began the conversation ${conversation}; choose another name`,
+        );
+      if (head && statusOf(head) === "running")
+        throw new PcxError(
+          "conflict",
+          `the conversation ${conversation} has a turn under way; wait for it, or stop it`,
+        );
+      return { ...this.place, ...starter, ...this.#lease(), updatedAt: new Date().toISOString() };
+    });
+  }
+
+  /** Call once, after `claim`. */
+  async history(): Promise<JsonObject[]> {
+    const messages: JsonObject[] = [];
+    for await (const [, entry] of this.#records.all<StoredEntry>(this.#entriesKey)) {
+      this.#tally(entry);
+      if (entry.message) messages.push(entry.message);
+    }
+    return messages;
+  }
+
+  async add(said: Omit<StoredEntry, "number" | "at">): Promise<void> {
+    if (this.#bytes > MAX_BYTES)
+      throw new PcxError("too_large", `the conversation holds more than ${MAX_BYTES / MiB} MB; begin a new one`);
+    const entry = { ...said, number: this.#count + 1, at: new Date().toISOString() };
+    await this.#records.put(this.#keyOf(entry.number), entry, 0);
+    this.#tally(entry);
+  }
+
+  /** Keeps the lease. Fails once the turn must end. */
+  async hold(): Promise<void> {
+    await this.#records.update<Head>(this.#headKey, (head) => {
+      if (head?.turn !== this.#turn) throw new PcxError("conflict", "another turn has taken the conversation over");
+      if (head.stoppedBy) throw new PcxError("cancelled", `${head.stoppedBy} stopped the turn`);
+      return head.leaseUntil - Date.now() > LEASE_MS / 2 ? head : { ...head, leaseUntil: Date.now() + LEASE_MS };
+    });
+  }
+
+  async release(failure?: Failure): Promise<void> {
+    const status = !failure ? "succeeded" : failure.code === "cancelled" ? "cancelled" : "failed";
+    const ended = { status, error: failure?.detail, updatedAt: new Date().toISOString() } as const;
+    await this.#records.update<Head | undefined>(this.#headKey, (head) =>
+      head?.turn === this.#turn ? { ...head, ...ended } : head,
+    );
+  }
+
+  async askToStop(stoppedBy: string): Promise<void> {
+    await this.#records.update<Head>(this.#headKey, (head) => {
+      if (head && statusOf(head) === "running") return { ...head, stoppedBy };
+      throw new PcxError("conflict", `the conversation ${this.place.conversation} has no turn under way`);
+    });
+  }
+
+  /** It is held meanwhile, so that no turn begins on half of it. */
+  async deleteIfUnusedSince(time: number): Promise<void> {
+    const head = await this.#records.update<Head | undefined>(this.#headKey, (stored) =>
+      stored && statusOf(stored) !== "running" && Date.parse(stored.updatedAt) < time
+        ? { ...stored, ...this.#lease() }
+        : stored,
+    );
+    if (head?.turn !== this.#turn) return;
+    await this.#records.clear(this.#entriesKey);
+    await this.#records.delete(this.#headKey);
+  }
+
+  #lease(): Pick<Head, "turn" | "status" | "leaseUntil"> {
+    return { turn: this.#turn, status: "running", leaseUntil: Date.now() + LEASE_MS };
+  }
+
+  #keyOf(number: number): string {
+    return this.#entriesKey + String(number).padStart(10, "0");
+  }
+
+  #tally(entry: StoredEntry): void {
+    this.#count = entry.number;
+    this.#bytes += Buffer.byteLength(JSON.stringify(entry.message ?? entry.text));
+  }
+}

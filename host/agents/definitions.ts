@@ -1,0 +1,145 @@
+import { isDeepStrictEqual } from "node:util";
+import { Rights, rightsOfCaller } from "../../access/rights.ts";
+import type { AgentView } from "../../proto/agent/port.ts";
+import { type AgentDocument, type AgentSpec, DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
+import type { Ask } from "../../proto/approvals.ts";
+import type { Documents, Named } from "../../proto/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { dropRequest, requestApproval, standingOf } from "../approvals/requests.ts";
+import type { Store } from "../store/store.ts";
+import type { Transaction } from "../store/transaction.ts";
+import type { Actor } from "../workflows/actor.ts";
+import { endApprovals, putAgent, subjectOf } from "./documents.ts";
+import { exceeds, type Maker, spelledOut } from "./excess.ts";
+import { targetsOf } from "./party.ts";
+import { withPreset } from "./presets.ts";
+
+const MAX_AGENTS = 2000;
+
+function mayUse({ party }: Actor, agent: string): boolean {
+  return new Rights({ agents: rightsOfCaller(party.rights).agents }).has("agents", agent);
+}
+
+export function requireRight(actor: Actor, agent: string): void {
+  if (mayUse(actor, agent)) return;
+  const { kind, name } = actor.party.sender;
+  throw new PcxError("denied", `denied: ${agent} is not among the agents of ${kind} ${name}; add it there`);
+}
+
+/** What can be asked of agents themselves. Each thing needs a right that names the agent. */
+export class Definitions {
+  readonly #store: Store;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  async list(actor: Actor): Promise<AgentView[]> {
+    await this.#freshen();
+    const documents = this.#store.documents.list("agent", actor.workspace);
+    return documents
+      .filter(({ name }) => mayUse(actor, name))
+      .map((document) => ({ ...this.#view(document), definition: undefined }));
+  }
+
+  async get(actor: Actor, name: string): Promise<AgentView> {
+    requireRight(actor, name);
+    await this.#freshen();
+    return this.#view(existingAgent(this.#store.documents, { workspace: actor.workspace, name }));
+  }
+
+  /** Of an agent that the actor may start. */
+  async inForce(actor: Actor, name: string): Promise<AgentSpec> {
+    const { definition, approval } = await this.get(actor, name);
+    if (definition) return definition;
+    const advice = approval
+      ? `it waits for a person, who can say \`pcx approve ${approval}\``
+      : "put it again to ask anew";
+    throw new PcxError("denied", `denied: agent ${name} is not approved; ${advice}`);
+  }
+
+  async put(actor: Actor, name: string, given: AgentSpec): Promise<AgentView> {
+    const { workspace } = actor;
+    const named = { workspace, name };
+    const spec = withPreset(given);
+    await this.#change(actor, "put", name, (transaction) => {
+      const { documents } = transaction;
+      const stored = documents.get("agent", workspace, name);
+      if (isDeepStrictEqual(stored?.active, spec)) return dropRequest(transaction, subjectOf(named));
+      if (stored?.owner === "file") throw ownedByFile(name);
+      if (!stored && documents.list("agent", workspace).length >= MAX_AGENTS)
+        throw new PcxError("too_large", `workspace ${workspace} has ${MAX_AGENTS} agents; remove one first`);
+      if (!exceeds(spec, targetsOf(documents, workspace, spec.model), makerOf(actor, documents)))
+        return putAgent(transaction, named, spec, "api");
+      transaction.put("agent", [workspace, name], { ...named, owner: "api", active: stored?.active });
+      requestApproval(transaction, { ...subjectOf(named), asks: asksOf(spec), detail: spec }, actor.author);
+    });
+    return this.get(actor, name);
+  }
+
+  remove(actor: Actor, name: string): Promise<void> {
+    const named = { workspace: actor.workspace, name };
+    return this.#change(actor, "remove", name, (transaction) => {
+      if (existingAgent(transaction.documents, named).owner === "file") throw ownedByFile(name);
+      transaction.remove("agent", named.workspace, name);
+      endApprovals(transaction, named);
+    });
+  }
+
+  async #change(actor: Actor, verb: string, name: string, edit: (transaction: Transaction) => void): Promise<void> {
+    requireRight(actor, name);
+    const { kind, name: sender } = actor.party.sender;
+    const reason = `${verb} agent ${name}${kind === "caller" ? "" : `, through ${kind} ${sender}`}`;
+    return this.#store.change({ author: actor.author, reason }, edit);
+  }
+
+  #view(document: AgentDocument): AgentView {
+    const { name: agent, owner, active: definition } = document;
+    const { pending: approval } = standingOf(this.#store.documents, subjectOf(document));
+    const status = definition ? "active" : "unapproved";
+    return { agent, owner, status, description: definition?.description, definition, approval };
+  }
+
+  /** So that what another host has just acknowledged is seen here too. */
+  #freshen(): Promise<void> {
+    return this.#store.replica.catchUp().catch(() => {});
+  }
+}
+
+function makerOf({ workspace, party: { sender, rights } }: Actor, documents: Documents): Maker {
+  if (sender.kind !== "agent") return rights;
+  const own = documents.get("agent", workspace, sender.name)?.active;
+  return { ...rights, confirm: own ? own.confirm : ["*"] };
+}
+
+function existingAgent(documents: Documents, { workspace, name }: Named): AgentDocument {
+  const document = documents.get("agent", workspace, name);
+  if (document) return document;
+  throw new PcxError("not_found", `workspace ${workspace} has no agent ${name}; \`pcx agent list\` shows those it has`);
+}
+
+function ownedByFile(name: string): PcxError {
+  return new PcxError("conflict", `agent ${name} belongs to pcx.yaml; change it there, and apply it`);
+}
+
+function asksOf(spec: AgentSpec): Ask[] {
+  const each = (words: string, items: readonly string[] = []): string[] => items.map((item) => `${words} ${item}`);
+  const connections = spec.connections
+    ?.map(spelledOut)
+    .map(({ name, allow }) => (allow ? `${name}, for ${allow.join(" or ") || "nothing"}` : name));
+  const { steps, tokens, time } = { ...DEFAULT_LIMITS, ...spec.limits };
+  return [
+    `ask the model ${spec.model}, for up to ${steps} steps, ${tokens} tokens and ${time} a turn`,
+    ...each("call", spec.tools),
+    ...each("wait for a person's yes before each call of", spec.confirm),
+    ...each("use the connection", connections),
+    ...(spec.models ? [`use only these models on its connections: ${spec.models.join(", ") || "none"}`] : []),
+    ...each("reach the host", spec.hosts),
+    ...each("never reach the host", spec.denyHosts),
+    ...each("see the directory", spec.dirs),
+    ...each("start and edit the workflow", spec.workflows),
+    ...each("start and edit the agent", spec.agents),
+    ...each("follow the skill", spec.skills),
+    ...each("follow these instructions:", spec.instructions ? [spec.instructions] : []),
+  ].map((text) => ({ text }));
+}

@@ -1,0 +1,69 @@
+/** Whether an agent could do what its maker cannot. Where that is not plain, it counts as more. */
+import { HostRules } from "../../access/host-rules.ts";
+import { rightsOfCaller } from "../../access/rights.ts";
+import { matchesName } from "../../access/wildcards.ts";
+import type { AgentSpec } from "../../proto/agent/spec.ts";
+import type { CallerSpec, RightsSpec } from "../../proto/caller.ts";
+import { shortName } from "../../proto/module/declaration.ts";
+import { parseHostRule } from "../../proto/rule-syntax.ts";
+import { connectionOf } from "./party.ts";
+
+type ConnectionRight = NonNullable<RightsSpec["connections"]>[number];
+
+/** An agent that makes another is also held to its own `confirm`. */
+export type Maker = CallerSpec & Pick<AgentSpec, "confirm">;
+
+/** `targets` are the CONNECTION/MODEL names that the agent's model stands for. */
+export function exceeds(spec: AgentSpec, targets: readonly string[], maker: Maker): boolean {
+  const has = rightsOfCaller(maker);
+  const { connections = [], hosts = [], skills = [] } = spec;
+  const tools = [...(spec.tools ?? []), ...(skills.length > 0 ? ["skills.read"] : [])];
+  const isWithin =
+    covers(has.tools?.map(shortName), tools.map(shortName)) &&
+    (["dirs", "workflows", "agents"] as const).every((list) => covers(has[list], spec[list])) &&
+    [...connections, ...targets.map(connectionOf)].every((right) => hasConnection(has, right)) &&
+    hosts.every((host) => hasHost(has, host)) &&
+    hasModel(has, spec.model, targets);
+  const isAsNarrow =
+    (hosts.length === 0 || includesAll(spec.denyHosts, has.denyHosts)) &&
+    (connections.length === 0 || !has.models || (spec.models !== undefined && includesAll(has.models, spec.models))) &&
+    covers(spec.confirm?.map(shortName), maker.confirm?.map(shortName)) &&
+    // An agent's requests count against no caller's limits.
+    !(maker.limits ?? maker.perHost);
+  return !(isWithin && isAsNarrow);
+}
+
+/** Only a `*` of the outer pattern can match a `*` of the inner, so a match holds for all that the inner stands for. */
+function covers(outer: readonly string[] = [], inner: readonly string[] = []): boolean {
+  return inner.every((name) => outer.some((pattern) => matchesName(pattern, name)));
+}
+
+function includesAll(outer: readonly string[] = [], inner: readonly string[] = []): boolean {
+  const known = new Set(outer);
+  return inner.every((each) => known.has(each));
+}
+
+export function spelledOut(right: ConnectionRight): Exclude<ConnectionRight, string> {
+  return typeof right === "string" ? { name: right } : right;
+}
+
+function hasConnection({ connections = [] }: RightsSpec, right: ConnectionRight): boolean {
+  const { name, allow } = spelledOut(right);
+  return connections
+    .map(spelledOut)
+    .some((own) => matchesName(own.name, name) && (!own.allow || (allow && includesAll(own.allow, allow))));
+}
+
+function hasHost({ hosts = [] }: RightsSpec, pattern: string): boolean {
+  if (hosts.includes(pattern) || hosts.includes("*:*")) return true;
+  const rule = parseHostRule(pattern);
+  if (!rule || rule.port === "*" || rule.host.includes("*")) return false;
+  const own = new HostRules(hosts, "web");
+  return (rule.port === undefined ? [80, 443] : [rule.port]).every((port) => own.match(rule.host, port));
+}
+
+function hasModel({ models = ["*"] }: RightsSpec, model: string, targets: readonly string[]): boolean {
+  const isListed = (target: string): boolean =>
+    models.some((each) => matchesName(each, each.includes("/") ? target : target.slice(target.indexOf("/") + 1)));
+  return targets.length > 0 && ((!model.includes("/") && covers(models, [model])) || targets.every(isListed));
+}

@@ -1,0 +1,60 @@
+/** JSON in the bucket that holds conversations and their questions. */
+import { decodeJson, encodeJson } from "../../mesh/format.ts";
+import type { KeyPage, State } from "../../mesh/mesh.ts";
+import { hasCode } from "../../proto/failure.ts";
+
+const BUCKET = "conversations";
+const PAGE = 500;
+
+export class Records {
+  readonly #state: State;
+
+  constructor(state: State) {
+    this.#state = state;
+  }
+
+  async get<T>(key: string): Promise<T | undefined> {
+    const stored = await this.#state.get(BUCKET, key);
+    return stored && decodeJson<T>(stored.value);
+  }
+
+  async put(key: string, value: unknown, ifRevision?: number): Promise<void> {
+    await this.#state.put(BUCKET, key, encodeJson(value), ifRevision);
+  }
+
+  /** If another writes first, `change` runs again on what they wrote. Giving back its argument writes nothing. */
+  async update<T>(key: string, change: (stored: T | undefined) => T): Promise<T> {
+    for (;;) {
+      const stored = await this.#state.get(BUCKET, key);
+      const before = stored && decodeJson<T>(stored.value);
+      const after = change(before);
+      try {
+        if (after !== before) await this.put(key, after, stored?.revision ?? 0);
+        return after;
+      } catch (error) {
+        if (!hasCode(error, "conflict")) throw error;
+      }
+    }
+  }
+
+  delete(key: string): Promise<void> {
+    return this.#state.delete(BUCKET, key);
+  }
+
+  clear(prefix: string): Promise<void> {
+    return this.#state.clear(BUCKET, prefix);
+  }
+
+  async page<T>(page: KeyPage): Promise<T[]> {
+    return (await this.#state.list(BUCKET, page)).map(({ value }) => decodeJson<T>(value));
+  }
+
+  async *all<T>(prefix: string): AsyncGenerator<readonly [key: string, value: T]> {
+    for (let after: string | undefined; ; ) {
+      const page = await this.#state.list(BUCKET, { prefix, after, limit: PAGE });
+      if (page.length === 0) return;
+      for (const { key, value } of page) yield [key, decodeJson<T>(value)];
+      after = page.at(-1)?.key;
+    }
+  }
+}
