@@ -17,6 +17,7 @@ export function isMachineCode(path: string): boolean {
 export async function namesInTarball(file: string, bytes: Uint8Array): Promise<string[]> {
   const names: string[] = [];
   const parser = new Parser({
+    strict: true,
     onReadEntry(entry) {
       names.push(entry.path);
       entry.resume();
