@@ -55,6 +55,8 @@ export function createServer(parts: ServerParts): FastifyInstance {
   server.setErrorHandler((error: FastifyError, request, reply) => {
     const failure = failureOfRequest(error, request);
     if (failure.code === "internal") parts.log.error({ err: error, requestId: request.id }, "an API request failed");
+    // Closing on a caller who is still sending would reset the socket, and they would never learn why.
+    if (failure.code === "too_large") reply.removeHeader("connection");
     return refuse(reply, failure);
   });
 
