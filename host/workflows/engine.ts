@@ -51,7 +51,8 @@ export class Engine implements World {
   readonly askers = new LRUCache<string, Actor>({ max: MAX_DRY_RUNS });
   readonly #parts: EngineParts;
   readonly #holder: Holder;
-  readonly #stops: Stop[] = [];
+  #stopFollowing: Stop | undefined;
+  #sweptAt = 0;
   #draining = false;
 
   constructor(parts: EngineParts) {
@@ -69,35 +70,24 @@ export class Engine implements World {
   async open(): Promise<void> {
     const { store, log } = this.#parts;
     await this.#holder.lanes.open();
-    const repeat = (what: string, pauseMs: () => number, work: () => Promise<void>): void => {
+    const eachSecond = (what: string, work: () => Promise<void>): void => {
       const trouble = reportTrouble(log, { failing: `cannot ${what}`, recovered: `can ${what} again` });
-      let timer: NodeJS.Timeout | undefined;
       const round = async (): Promise<void> => {
+        if (this.#draining) return;
         await work().then(trouble.passed, (error) => this.#draining || trouble.failed(error));
-        if (!this.#draining) timer = setTimeout(round, pauseMs()).unref();
+        setTimeout(round, SECOND).unref();
       };
-      this.#stops.push(() => clearTimeout(timer));
       void round();
     };
-    repeat(
-      "look for the runs of lost hosts",
-      () => SECOND,
-      () => this.#holder.lanes.review(),
-    );
-    // The margin keeps a run that is being resumed at its last moment from being removed.
-    const cutoff = (): number => Date.now() - this.retentionMs() - Math.min(this.retentionMs(), MINUTE);
-    repeat(
-      "remove old runs",
-      () => Math.min(Math.max(this.retentionMs(), SECOND), HOUR),
-      () => this.history.removeEnded(cutoff(), () => !this.#draining),
-    );
-    this.#stops.push(store.replica.onChange(() => this.#holder.reconsider()));
+    eachSecond("look for the runs of lost hosts", () => this.#holder.lanes.review());
+    eachSecond("remove old runs", () => this.#sweepIfDue());
+    this.#stopFollowing = store.replica.onChange(() => this.#holder.reconsider());
   }
 
   async close(drainMs: number): Promise<void> {
     this.#draining = true;
     await this.#holder.close(drainMs);
-    for (const stop of this.#stops) stop();
+    this.#stopFollowing?.();
   }
 
   load(head: RunHead): Promise<Loaded> {
@@ -206,5 +196,13 @@ export class Engine implements World {
 
   retentionMs(): number {
     return this.#parts.retentionMs();
+  }
+
+  async #sweepIfDue(): Promise<void> {
+    const retentionMs = this.retentionMs();
+    if (Date.now() - this.#sweptAt < Math.min(retentionMs, HOUR)) return;
+    // The margin keeps a run that is being resumed at its last moment from being removed.
+    await this.history.removeEnded(Date.now() - retentionMs - Math.min(retentionMs, MINUTE), () => !this.#draining);
+    this.#sweptAt = Date.now();
   }
 }

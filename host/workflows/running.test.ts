@@ -192,11 +192,10 @@ test("steps wait for decisions and signals, through a restart, and retention spa
     await owner.runs.signal(id, { signal: "paid", payload, idempotencyKey: `${payload}` });
   await expect(owner.runs.signal(id, { signal: "payed" })).rejects.toThrow("its signals are: go, paid");
 
+  const unanswered = await owner.runs.start("two");
   await pcx.stop("SIGKILL");
-  const config = { connections: { api: upstream.connection }, runs: { retention: "500ms" } };
-  const { owner: again } = await startPcx(config, { folder: pcx.folder });
-  await expect.poll(async () => (await again.runs.list()).items.map((run) => run.id)).toEqual([id, two.id]);
-  await expect(again.runs.get(late.id)).rejects.toMatchObject({ code: "not_found" });
+  const config = { connections: { api: upstream.connection } };
+  const { owner: again, edit } = await startPcx(config, { folder: pcx.folder });
   await again.runs.signal(id, { signal: "go" });
   expect((await again.runs.wait(id)).steps.paid.output).toMatchObject([{ payload: 1 }, { payload: 2 }]);
   await again.approvals.approve(two.steps.b.approval);
@@ -206,6 +205,10 @@ test("steps wait for decisions and signals, through a restart, and retention spa
     comment: "fine",
   });
   expect(urls()).toEqual(["/chase", "/join"]);
+
+  edit({ ...config, runs: { retention: "100ms" } });
+  await expect.poll(async () => (await again.runs.list()).items).toMatchObject([{ id: unanswered.id }]);
+  await expect(again.runs.get(late.id)).rejects.toMatchObject({ code: "not_found" });
 });
 
 test("a bad expression fails its own step, and 1,000 steps, 10,000 items and large values are within the limits", async () => {

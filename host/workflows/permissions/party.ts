@@ -71,7 +71,8 @@ function excessOf({ workflow, tool, input, permission }: StepCall, declaration: 
   const actual = withDefaults(tool, Object.fromEntries(given.filter(([, values]) => values.length > 0)));
   for (const argument of declaration.reach) {
     // An expression that gives nothing must not get the tool's default in place of an approved value.
-    const values = actual[argument] ?? (reach[argument] && tool !== HTTP_TOOL ? [""] : []);
+    const isDefaulted = reach[argument] && tool !== HTTP_TOOL && !Array.isArray(input[argument]);
+    const values = actual[argument] ?? (isDefaulted ? [""] : []);
     const stray = values.find(
       (value) => !reach[argument]?.some((pattern) => holdsValue(tool, argument, pattern, value)),
     );
