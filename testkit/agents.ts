@@ -10,6 +10,8 @@ export const TOKENS_PER_STEP = 100;
 
 export interface Asked {
   readonly model: string;
+  readonly max_tokens?: number;
+  readonly max_completion_tokens?: number;
   readonly messages: readonly {
     role: string;
     content: string;
@@ -85,7 +87,12 @@ export async function startScripted(
     const turn = asked.messages.slice(asked.messages.findLastIndex(({ role }) => role === "user"));
     const results = turn.filter(({ role }) => role === "tool").map(({ content }) => content);
     const move = await (scripts[asked.model] ?? obedient)({ message: turn[0]?.content ?? "", results, asked });
-    const finish = typeof move === "string" ? "stop" : "tool_calls";
+    const finish =
+      typeof move !== "string"
+        ? "tool_calls"
+        : move.length > (asked.max_completion_tokens ?? asked.max_tokens ?? Infinity)
+          ? "length"
+          : "stop";
     const choices = [{ index: 0, message: messageOf(move, asked.messages.length), finish_reason: finish }];
     const usage = { prompt_tokens: TOKENS_PER_STEP - 10, completion_tokens: 10, total_tokens: TOKENS_PER_STEP };
     return response.end(

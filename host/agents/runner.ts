@@ -58,8 +58,21 @@ export class Runner {
     return this.spec.confirm?.some((pattern) => matchesName(shortName(pattern), tool)) ?? false;
   }
 
-  tools(): Promise<Tool[]> {
-    return listTools(this.#modules.catalog, this.#agent.workspace, agentParty(this.#agent, rightsOfAgent(this.spec)));
+  /** Fails if an entry of `confirm` names no tool, since a misspelt one would let its calls go unasked. */
+  async tools(): Promise<Tool[]> {
+    const { workspace, name } = this.#agent;
+    const list = (tools: string[] | undefined): Promise<Tool[]> =>
+      listTools(this.#modules.catalog, workspace, agentParty(this.#agent, { tools }));
+    const own = await list(this.spec.tools);
+    for (const pattern of this.spec.confirm ?? []) {
+      if (own.some((tool) => matchesName(shortName(pattern), tool.name)) || (await list([pattern])).length > 0)
+        continue;
+      throw new PcxError(
+        "invalid",
+        `${pattern} in the confirm of agent ${name} matches no tool; \`pcx tools\` lists them`,
+      );
+    }
+    return own;
   }
 
   /** `hasYes` says that a person has agreed to this very call. */

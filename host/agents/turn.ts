@@ -20,6 +20,7 @@ const GROUND_RULES =
 interface ChatReply {
   readonly text: string;
   readonly message: JsonObject;
+  readonly finishReason: string;
   readonly usage: Readonly<Record<"inputTokens" | "cachedTokens" | "cacheWriteTokens" | "outputTokens", number>>;
 }
 
@@ -70,6 +71,8 @@ export class Turn {
         calls: calls.map((call) => ({ tool: this.#toolName(call), arguments: messages.shortened(call.arguments) })),
         message: messages.repeatable(reply.message, calls),
       });
+      if (calls.length === 0 && reply.finishReason === "length")
+        throw new PcxError("too_large", "the model's answer was cut short; ask for less, or raise maxTokens");
       if (calls.length === 0)
         return { conversation: conversation.place.conversation, text: reply.text, steps, tokens: runner.tokens };
       const bound = overspent ?? (steps >= maxSteps ? boundMet(`${maxSteps} steps`, "steps") : undefined);

@@ -121,11 +121,14 @@ test("a model that loops is told so, and then meets a bound", async () => {
       agents: {
         looper: { model: "script/loop", tools, limits: { steps: 6 } },
         spender: { model, tools, agents: ["looper"], limits: { tokens: 3 * TOKENS_PER_STEP } },
+        terse: { model, tools, maxTokens: 5 },
+        selfish: { model: "script/selfish", tools, agents: ["selfish"] },
         slow: { model: "script/slow", limits: { time: "1s" } },
       },
     },
     {
       loop: ({ message }) => (message === "go" ? [["memory_list"]] : "Stopped."),
+      selfish: ({ results }) => results[0] ?? [["agent_ask", { agent: "selfish", message: "go" }]],
       slow: ({ message }) => (message === "go" ? new Promise(() => {}) : "In time."),
     },
   );
@@ -150,6 +153,12 @@ test("a model that loops is told so, and then meets a bound", async () => {
     having("Stopped."),
   );
 
+  expect((await ask("selfish", "go")).text).toContain("depth limit");
+  await expect(resultsOf(pcx.owner, "terse", [["memory_list"]])).rejects.toMatchObject(
+    refusal("too_large", "maxTokens"),
+  );
+  expect(await resultsOf(pcx.owner, "terse", [])).toEqual([]);
+
   await expect(ask("slow", "go")).rejects.toMatchObject(refusal("timeout", "bound of 1s"));
   expect(await ask("slow", "now")).toMatchObject({ text: "In time." });
 });
@@ -157,7 +166,11 @@ test("a model that loops is told so, and then meets a bound", async () => {
 test("a person says yes or no to each call, watches a turn, and stops it", async () => {
   const api = await startUpstream((request, response) => request.url !== "/hang" && response.end("sent"));
   const sender = { model, tools: ["http.request"], connections: ["api"] };
-  const agents = { careful: { ...sender, confirm: ["http.*"] }, sender };
+  const agents = {
+    careful: { ...sender, confirm: ["http.*", "mail.send"] },
+    misspelt: { ...sender, confirm: ["http_request"] },
+    sender,
+  };
   const pcx = await startAgents({ connections: { api: api.connection }, agents });
   const { owner } = pcx;
   const post = (path: string) => ["http_request", { connection: "api", method: "POST", path }] as const;
@@ -167,6 +180,7 @@ test("a person says yes or no to each call, watches a turn, and stops it", async
     return (await owner.approvals.list({}))[0]?.id as string;
   };
 
+  await expect(resultsOf(owner, "misspelt", [post("/a")])).rejects.toMatchObject(refusal("invalid", "matches no tool"));
   const chat = launchPcx(["chat", "careful", JSON.stringify([post("/a"), post("/b")]), "--json"], { cwd: pcx.folder });
   const first = await waiting("/a");
   expect(api.seen).toEqual([]);
