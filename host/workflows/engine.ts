@@ -61,9 +61,7 @@ export class Engine implements World {
     this.library = new Library(mesh, store.documents, modules.catalog);
     this.history = new History(mesh.state);
     this.#holder = new Holder(mesh, name, this, log);
-    this.starter = new Starter(store, mesh.state, this.library, this.#holder.lanes.own, (command) =>
-      this.send(command),
-    );
+    this.starter = new Starter(store, mesh.state, this.library, this.#holder.lanes, (command) => this.send(command));
   }
 
   /** From now on it drives runs, those of lost hosts too. */

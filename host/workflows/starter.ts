@@ -12,7 +12,7 @@ import { inputsFor } from "./language/shapes.ts";
 import type { Library } from "./library.ts";
 import type { Command } from "./runs/commands.ts";
 import { Journal } from "./runs/journal.ts";
-import { laneOfWorkflow } from "./runs/lanes.ts";
+import { type Lanes, laneOfWorkflow } from "./runs/lanes.ts";
 import { newRunId, type RunHead, summaryOf } from "./runs/state.ts";
 import { Values } from "./runs/values.ts";
 import { type Candidate, existingWorkflow, subjectOf } from "./versions.ts";
@@ -32,20 +32,20 @@ export class Starter {
   readonly #store: Store;
   readonly #state: State;
   readonly #library: Library;
-  readonly #ownLane: string;
+  readonly #lanes: Pick<Lanes, "own">;
   readonly #send: (command: Command) => Promise<void>;
 
   constructor(
     store: Store,
     state: State,
     library: Library,
-    ownLane: string,
+    lanes: Pick<Lanes, "own">,
     send: (command: Command) => Promise<void>,
   ) {
     this.#store = store;
     this.#state = state;
     this.#library = library;
-    this.#ownLane = ownLane;
+    this.#lanes = lanes;
     this.#send = send;
   }
 
@@ -58,7 +58,11 @@ export class Starter {
     const { latest, active } = existingWorkflow(documents, origin);
     const version = dry ? latest : active;
     if (version)
-      return this.#head(origin, version, version.concurrency && !dry ? laneOfWorkflow(workspace, name) : this.#ownLane);
+      return this.#head(
+        origin,
+        version,
+        version.concurrency && !dry ? laneOfWorkflow(workspace, name) : this.#lanes.own,
+      );
     const { pending } = standingOf(documents, subjectOf(origin));
     const advice = pending
       ? `it waits for a person, who can say \`pcx approve ${pending}\``
@@ -68,7 +72,7 @@ export class Starter {
 
   /** For a dry run of a text that is kept with the run alone. */
   async headForDraft(origin: Origin, { hash, compiled }: Candidate): Promise<RunHead> {
-    const head = this.#head(origin, { number: 0, hash }, this.#ownLane);
+    const head = this.#head(origin, { number: 0, hash }, this.#lanes.own);
     return {
       ...head,
       draft: await new Values(this.#state, head.id).keepApart(JSON.stringify(JSON.stringify(compiled))),

@@ -32,6 +32,7 @@ interface Held {
 }
 
 const openKey = (id: string): string => `open/${laneOf(id)}/${id}`;
+const moving = (id: string): PcxError => new PcxError("unavailable", `${id} is moving to another host; try again`);
 
 /** The runs in this host's lanes. */
 export class Holder implements Keeper {
@@ -134,7 +135,11 @@ export class Holder implements Keeper {
   }
 
   #requireLane(id: string): void {
-    if (!this.lanes.holds(laneOf(id))) throw new PcxError("unavailable", `${id} is moving to another host; try again`);
+    if (!this.lanes.holds(laneOf(id))) throw moving(id);
+  }
+
+  async #confirmLane(id: string): Promise<void> {
+    if (!(await this.lanes.confirm(laneOf(id)))) throw moving(id);
   }
 
   /** Call in the run's turn. */
@@ -171,7 +176,8 @@ export class Holder implements Keeper {
     const journal = new Journal(this.#store, id);
     const keep = (value: typeof inputs, what: string): ReturnType<Journal["values"]["keep"]> =>
       journal.values.keep(value, textOfValue(value, what));
-    await this.#store.put("runs", openKey(id), Buffer.of());
+    // A host that was frozen must not begin a call that it will have to abandon as soon as it learns of its loss.
+    await Promise.all([this.#store.put("runs", openKey(id), Buffer.of()), this.#confirmLane(id)]);
     const at = Date.now();
     journal.record({ at, head, inputs: await keep(inputs, "the inputs"), trigger: await keep(trigger, "the trigger") });
     if (round) journal.record({ at, run: { status: "pending", round } });
@@ -215,8 +221,7 @@ export class Holder implements Keeper {
   async #launch(execution: Execution): Promise<Execution> {
     const { journal } = execution;
     await journal.flush();
-    const [isHeld] = await Promise.all([this.lanes.confirm(laneOf(journal.id)), execution.summarize()]);
-    if (!isHeld) throw new PcxError("unavailable", `${journal.id} is moving to another host; try again`);
+    await Promise.all([this.#confirmLane(journal.id), execution.summarize()]);
     return execution;
   }
 

@@ -27,6 +27,10 @@ export interface Keeper {
   handle(command: Uint8Array): Promise<void>;
 }
 
+function randomName(): string {
+  return randomBytes(4).toString("hex");
+}
+
 /** The runs of a workflow with a cap share one lane, so that one host can count them. */
 export function laneOfWorkflow(workspace: string, workflow: string): string {
   return `w${hash("sha256", `${workspace}/${workflow}`).slice(0, 10)}`;
@@ -37,8 +41,8 @@ export function laneOfWorkflow(workspace: string, workflow: string): string {
  * renews the lease by answering the others. So a lease costs the same for ten thousand runs as for one.
  */
 export class Lanes {
-  /** Where this process puts the runs that it starts. */
-  readonly own = randomBytes(4).toString("hex");
+  /** Where this process puts the runs that it starts. It takes a new one if that goes to another host. */
+  own = randomName();
   readonly #mesh: Mesh;
   readonly #lease: Required<Lease>;
   readonly #keeper: Keeper;
@@ -50,7 +54,7 @@ export class Lanes {
 
   constructor(mesh: Mesh, host: string, keeper: Keeper) {
     this.#mesh = mesh;
-    this.#lease = { host, address: `runs-${this.own}` };
+    this.#lease = { host, address: `runs-${randomName()}` };
     this.#keeper = keeper;
   }
 
@@ -156,7 +160,10 @@ export class Lanes {
       if (stored && stored.revision === this.#held.get(lane)?.revision) return undefined;
       if (this.#held.delete(lane)) this.#keeper.lost(lane);
       const lease = stored && decodeJson<Lease>(stored.value);
-      if (lease && !this.#isFree(lease)) return lease.address;
+      if (lease && !this.#isFree(lease)) {
+        if (lane === this.own) this.own = randomName();
+        return lease.address;
+      }
       if (this.#leaving) throw new PcxError("unavailable", "this host is stopping; try another");
       const revision = await this.#mesh.state
         .put("runs", key, encodeJson(this.#lease), stored?.revision ?? 0)
