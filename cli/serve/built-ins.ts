@@ -7,31 +7,31 @@ import type { BuiltIn, BuiltIns } from "../../host/modules/built-in.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { PortFor } from "../../modules-builtin/agent/index.ts";
 import { PcxError } from "../../proto/failure.ts";
+import type { RunningModule } from "../../proto/module/call.ts";
 import type { Grants } from "../../proto/module/grants.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
 import type { MailPort } from "../../proto/module/mail-port.ts";
 
-const ON_NODES: Readonly<Record<string, [Grants, () => Promise<Module>]>> = {
-  board: [{ memory: true }, async () => (await import("../../modules-builtin/board/index.ts")).createBoardModule()],
-  skills: [{ memory: true }, async () => (await import("../../modules-builtin/skills/index.ts")).createSkillsModule()],
-  files: [{ files: [] }, async () => (await import("../../modules-builtin/files/index.ts")).createFilesModule()],
-  git: [
-    { files: [], processes: ["git"] },
-    async () => (await import("../../modules-builtin/git/index.ts")).createGitModule(),
-  ],
-  process: [
-    { files: [], processes: [] },
-    async () => (await import("../../modules-builtin/process/index.ts")).createProcessModule(),
-  ],
-};
-
-const OVER_AGENTS: Readonly<Record<string, (portFor: PortFor) => Promise<Module>>> = {
-  agent: async (portFor) => (await import("../../modules-builtin/agent/index.ts")).createAgentModule(portFor),
-  team: async (portFor) => (await import("../../modules-builtin/team/index.ts")).createTeamModule(portFor),
-  chief: async (portFor) => (await import("../../modules-builtin/chief/index.ts")).createChiefModule(portFor),
-};
-
 type Port = HttpPort & MailPort;
+
+const GRANTS: Readonly<Record<string, Grants>> = {
+  board: { memory: true },
+  skills: { memory: true },
+  files: { files: [] },
+  git: { files: [], processes: ["git"] },
+  process: { files: [], processes: [] },
+  http: { network: ["*:*"] },
+  mail: { network: ["*:*"], memory: true },
+  models: { network: ["*:*"] },
+};
+
+const ON_NODES: Readonly<Record<string, () => Promise<Module>>> = {
+  board: async () => (await import("../../modules-builtin/board/index.ts")).createBoardModule(),
+  skills: async () => (await import("../../modules-builtin/skills/index.ts")).createSkillsModule(),
+  files: async () => (await import("../../modules-builtin/files/index.ts")).createFilesModule(),
+  git: async () => (await import("../../modules-builtin/git/index.ts")).createGitModule(),
+  process: async () => (await import("../../modules-builtin/process/index.ts")).createProcessModule(),
+};
 
 const IN_GATEWAYS: Readonly<Record<string, (port: Port) => Promise<Module>>> = {
   http: async (port) => (await import("../../modules-builtin/http/index.ts")).createHttpModule(port),
@@ -39,57 +39,42 @@ const IN_GATEWAYS: Readonly<Record<string, (port: Port) => Promise<Module>>> = {
   models: async (port) => (await import("../../modules-builtin/models/index.ts")).createModelsModule(port),
 };
 
+const IN_HOSTS: Readonly<Record<string, (host: Host, mesh: Mesh) => Promise<Module | RunningModule>>> = {
+  memory: async (_, { state }) => (await import("../../modules-builtin/memory/index.ts")).createMemoryModule(state),
+  approvals: async ({ approvals }) =>
+    (await import("../../modules-builtin/approvals/index.ts")).createApprovalsModule(approvals),
+  workflow: async ({ workflows }) =>
+    (await import("../../modules-builtin/workflow/index.ts")).createWorkflowModule((call) => workflows.port(call)),
+  modules: async (host) =>
+    (await import("../../modules-builtin/modules/index.ts")).createModulesModule(await host.loadInstaller()),
+  agent: async (host) => (await import("../../modules-builtin/agent/index.ts")).createAgentModule(agentsOf(host)),
+  team: async (host) => (await import("../../modules-builtin/team/index.ts")).createTeamModule(agentsOf(host)),
+  chief: async (host) => (await import("../../modules-builtin/chief/index.ts")).createChiefModule(agentsOf(host)),
+};
+
+function agentsOf({ agents }: Host): PortFor {
+  return (call) => agents.port(call);
+}
+
 /** A host makes the gateway's modules only to read what they declare. */
 const refuse = (): Promise<never> => Promise.reject(new PcxError("internal", "only a gateway dials out"));
 const NO_WAY_OUT: Port = { send: refuse, sendMail: refuse };
 
-function builtIn(runsOn: BuiltIn["runsOn"], grants: Grants, create: () => Promise<Module>): BuiltIn {
-  return { runsOn, grants, load: async () => (await create()).inProcess() };
+function builtIn(
+  name: string,
+  runsOn: BuiltIn["runsOn"],
+  create: () => Promise<Module | RunningModule>,
+): [string, BuiltIn] {
+  const load = (): Promise<RunningModule> => create().then((made) => ("inProcess" in made ? made.inProcess() : made));
+  return [name, { runsOn, grants: GRANTS[name] ?? {}, load }];
 }
 
 /** `host` is asked for on first use, since a host is made with its built-ins. */
 export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
-  return new Map<string, BuiltIn>([
-    [
-      "approvals",
-      builtIn("host", {}, async () =>
-        (await import("../../modules-builtin/approvals/index.ts")).createApprovalsModule(host().approvals),
-      ),
-    ],
-    [
-      "workflow",
-      builtIn("host", {}, async () =>
-        (await import("../../modules-builtin/workflow/index.ts")).createWorkflowModule((call) =>
-          host().workflows.port(call),
-        ),
-      ),
-    ],
-    [
-      "memory",
-      builtIn("host", {}, async () =>
-        (await import("../../modules-builtin/memory/index.ts")).createMemoryModule(mesh.state),
-      ),
-    ],
-    [
-      "modules",
-      {
-        runsOn: "host",
-        grants: {},
-        load: async () =>
-          (await import("../../modules-builtin/modules/index.ts")).createModulesModule(await host().loadInstaller()),
-      },
-    ],
-    ...Object.entries(OVER_AGENTS).map(
-      ([name, create]) => [name, builtIn("host", {}, () => create((call) => host().agents.port(call)))] as const,
-    ),
-    ...Object.entries(IN_GATEWAYS).map(
-      ([name, create]) =>
-        [
-          name,
-          builtIn("gateway", { network: ["*:*"], ...(name === "mail" && { memory: true }) }, () => create(NO_WAY_OUT)),
-        ] as const,
-    ),
-    ...Object.entries(ON_NODES).map(([name, [grants, create]]) => [name, builtIn("node", grants, create)] as const),
+  return new Map([
+    ...Object.entries(IN_HOSTS).map(([name, create]) => builtIn(name, "host", () => create(host(), mesh))),
+    ...Object.entries(IN_GATEWAYS).map(([name, create]) => builtIn(name, "gateway", () => create(NO_WAY_OUT))),
+    ...Object.entries(ON_NODES).map(([name, create]) => builtIn(name, "node", create)),
   ]);
 }
 
