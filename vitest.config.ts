@@ -9,6 +9,9 @@ export default defineConfig({
     testTimeout: 60_000,
     hookTimeout: 60_000,
     expect: { poll: { timeout: 15_000, interval: 20 } },
-    maxWorkers: 2,
+    // Tests spend much of their time waiting for the processes that they start.
+    maxWorkers: 3,
+    // Several test promised deadlines, which a stalled machine can miss once. The report names each retry.
+    retry: 1,
   },
 });

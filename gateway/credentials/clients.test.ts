@@ -40,7 +40,8 @@ function signedAgain({ method, url, headers }, service) {
   expect(names).toEqual(
     expect.arrayContaining(["host", ...Object.keys(headers).filter((name) => /^x-amz-/.test(name))]),
   );
-  return new aws4.RequestSigner({ method, path: url, headers: covered, service, region }, AWS);
+  const signer = new aws4.RequestSigner({ method, path: url, headers: covered, service, region }, AWS);
+  return Object.assign(signer, { datetime: headers["x-amz-date"] });
 }
 
 test("another signer agrees on SigV4, and the stock S3 client puts and gets", async () => {
@@ -77,9 +78,8 @@ test("another signer agrees on SigV4, and the stock S3 client puts and gets", as
   });
   expect(last().headers["x-amz-content-sha256"]).toBe(hash("sha256", '{"a":1}'));
   expectAgreement("execute-api");
-  expect(await pcx.ask("/c/api/", { method: "PUT", body: Buffer.alloc(32 * 1024 * 1024 + 1) })).toMatchObject({
-    status: 413,
-  });
+  const tooLarge = { method: "PUT", body: Buffer.alloc(32 * 1024 * 1024 + 1), headers: { connection: "keep-alive" } };
+  expect(await pcx.ask("/c/api/", tooLarge)).toMatchObject({ status: 413 });
   const chunkSigned = { "x-amz-content-sha256": "STREAMING-AWS4-HMAC-SHA256-PAYLOAD" };
   expect(await pcx.ask("/c/s3/b/k", { method: "PUT", body: "x", headers: chunkSigned })).toMatchObject({ status: 400 });
 
