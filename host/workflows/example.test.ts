@@ -75,9 +75,9 @@ test("under pcx up, the two-API example runs only once approved, and shows its r
   expect(stdout).toMatch(/✓ repo +succeeded.*✗ inside +failed.*denied: url localtest.me/s);
 });
 
-test("on a mesh, the two-API example does the same", async () => {
+test("on a secured mesh, the two-API example does the same", { timeout: 120_000 }, async () => {
   const outside = await startOutside();
-  const fleet = await startFleet();
+  const fleet = await startFleet({ kind: "secured" });
   const { folder, owner } = await fleet.host({ config: outside.config });
   const [{ stdout }] = await Promise.all([
     runPcx(["workflow", "add", EXAMPLE, "--json"], { cwd: folder }),

@@ -142,7 +142,8 @@ test("a server that freezes fails calls in bounded time, and is used again when 
   const nats = await startNats();
   const host = await joinNats(nats, "host");
   nats.servers[0].signal("SIGSTOP");
-  await expect(host.config.head()).rejects.toMatchObject({ code: "unavailable" });
+  // The signal takes a moment to stop every thread, and one of them may answer first.
+  await expect.poll(() => host.config.head().catch(({ code }) => code), { timeout: 30_000 }).toBe("unavailable");
   nats.servers[0].signal("SIGCONT");
   await expect.poll(() => host.config.head()).toBe(0);
 });
