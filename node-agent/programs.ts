@@ -4,7 +4,7 @@ import type { Readable } from "node:stream";
 import { PcxError } from "../proto/failure.ts";
 import type { ProgramRequest, ProgramResult } from "../proto/module/frames.ts";
 import { type DirectoryGrant, programName } from "../proto/module/grants.ts";
-import { MiB } from "../proto/units.ts";
+import { MAX_TIMER_MS, MiB } from "../proto/units.ts";
 import type { OffLimits } from "./grants.ts";
 import { isWithin, librariesOf, realPathOf } from "./paths.ts";
 import { NODE_ENVIRONMENT } from "./runtimes/node.ts";
@@ -12,7 +12,6 @@ import { type Bounds, describeBound, type Job, type Sandbox } from "./sandbox/sa
 
 const MAX_OUTPUT_BYTES = 8 * MiB;
 const MAX_PROGRAMS_AT_ONCE = 16;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface ProgramGrants {
   readonly sandbox: Sandbox;

@@ -6,7 +6,7 @@ import type { Declaration } from "../proto/module/declaration.ts";
 import { missingGrants } from "../proto/module/grants.ts";
 import { type JsonObject, toJsonText } from "../proto/module/json.ts";
 import { DEFAULT_MODULE_LIMITS, type ModuleSpec } from "../proto/module/spec.ts";
-import { MiB, SECOND } from "../proto/units.ts";
+import { MAX_TIMER_MS, MiB, SECOND } from "../proto/units.ts";
 import { type Launched, ModuleProcess } from "./module-process.ts";
 
 const FIRST_BACK_OFF_MS = 50;
@@ -14,7 +14,6 @@ const MAX_BACK_OFF_MS = 30 * SECOND;
 /** A call waits out a back-off up to this long. During a longer one it is refused at once. */
 const MAX_WAIT_MS = SECOND;
 const MAX_OPEN_INPUT_CHARACTERS = 256 * MiB;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface ModuleStatus {
   readonly workspace: string;

@@ -6,6 +6,8 @@ export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
+/** The longest that a timer can run. Past it, Node fires at once. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 const MS_BY_UNIT = new Map([
   ["ms", 1],

@@ -1,10 +1,11 @@
 import { PcxError } from "../../proto/failure.ts";
+import { MAX_TIMER_MS } from "../../proto/units.ts";
 import { encodeFramed } from "../format.ts";
 import { MAX_REQUEST_BYTES, type RequestOptions } from "../mesh.ts";
 import { cancelled, checkSize, describeAddress, nobodyServes, type Target, timedOut, tooLarge } from "../rules.ts";
 import { type Connection, notPermitted } from "./connection.ts";
 import { Exchange } from "./exchange.ts";
-import { type Frame, MAX_TIMEOUT_MS } from "./frames.ts";
+import type { Frame } from "./frames.ts";
 import { callSubject, inboxPrefix, lineSubject, type Peer, servedAs } from "./subjects.ts";
 
 const NO_RESPONDERS = 503;
@@ -59,7 +60,7 @@ export class Asker {
       const client = this.#connection.client();
       const self = this.#self;
       const id = `${self.instance}-${(this.#count++).toString(36)}`;
-      const timeoutMs = Math.min(options.timeoutMs, MAX_TIMEOUT_MS);
+      const timeoutMs = Math.min(options.timeoutMs, MAX_TIMER_MS);
       const known = parent?.exchange.peer;
       const subject = known ? lineSubject(known, self) : callSubject(servedAs(to), "open", self);
       const cancel = (): void => exchange.fail(cancelled());

@@ -1,9 +1,7 @@
 import { z } from "zod";
 import { FAILURE_CODES } from "../../proto/failure.ts";
+import { MAX_TIMER_MS } from "../../proto/units.ts";
 import { decodeFramed } from "../format.ts";
-
-/** The longest that a timer can run. */
-export const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
 const token = z.string().regex(/^[\w-]{1,40}$/);
 const bytes = z.int().nonnegative();
@@ -19,7 +17,7 @@ const frameSchema = z.discriminatedUnion("kind", [
     ...common,
     kind: z.literal("ask"),
     size: bytes,
-    timeoutMs: z.number().max(MAX_TIMEOUT_MS),
+    timeoutMs: z.number().max(MAX_TIMER_MS),
     parent: token.optional(),
   }),
   z.object({ ...common, kind: z.literal("answer"), size: bytes }),

@@ -11,7 +11,7 @@ import { type Call, UndeliveredError } from "../../proto/module/call.ts";
 import type { StartedCall } from "../../proto/module/call-gate.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import { MiB, SECOND } from "../../proto/units.ts";
+import { MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
 import { VERSION } from "../../proto/version.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";
@@ -25,7 +25,7 @@ const PATIENCE = { timeout: 20 * SECOND };
 const MAX_LIST_CHARACTERS = MiB;
 const MAX_PAGES = 100;
 /** A call's own deadline comes as a cancellation. */
-const NO_TIMEOUT = 2 ** 31 - 1;
+const NO_TIMEOUT = MAX_TIMER_MS;
 const LIST_AGAIN_AFTER_MS = 100;
 
 /** One process of an MCP server. It is offered nothing: no roots, no sampling and no way to call a tool. */

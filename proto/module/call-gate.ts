@@ -1,9 +1,9 @@
 import { PcxError } from "../failure.ts";
+import { MAX_TIMER_MS } from "../units.ts";
 import { type Call, UndeliveredError } from "./call.ts";
 import type { JsonObject } from "./json.ts";
 
 export const MAX_WAITING_CALLS = 4096;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface StartedCall {
   /** The call holds its place until this settles. */

@@ -1,6 +1,6 @@
 import type { Named } from "../documents.ts";
 import { hasCode, PcxError } from "../failure.ts";
-import { KiB, SECOND } from "../units.ts";
+import { KiB, MAX_TIMER_MS, SECOND } from "../units.ts";
 import { type Call, type CallHooks, UndeliveredError } from "./call.ts";
 import type { Declaration } from "./declaration.ts";
 import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES, toJsonText } from "./json.ts";
@@ -24,7 +24,6 @@ const TRIAL_TIMEOUT_MS = 5 * TRIAL_MS;
 const RETIRE_TIMEOUT_MS = 5 * SECOND;
 /** Lets the server's own word on a missed deadline arrive, which says whether the tool had started. */
 const GRACE_MS = 200;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 const MAX_DETAIL_CHARACTERS = 16 * KiB;
 /** Leaves room for escapes in the log and the failure. */
 const MAX_HEAD_CHARACTERS = 16 * MAX_REPLY_LOG_CHARACTERS;
