@@ -10,11 +10,11 @@ import { MAX_DECLARATION_BYTES, parseDeclaration } from "../proto/module/parse-d
 import { declarationHash } from "../proto/module/trial.ts";
 import { MAX_OPEN_QUESTIONS } from "../proto/module/wire.ts";
 import { MiB, SECOND } from "../proto/units.ts";
+import { forcedEnding } from "./forced-ending.ts";
 import { FrameStream } from "./frame-stream.ts";
 import { FLOODED, lineOf, ModuleLog } from "./module-log.ts";
 import type { Programs } from "./programs.ts";
-import { ranOutOfHeap } from "./runtimes/node.ts";
-import { type Bounds, type Confined, describeBound, type Ending } from "./sandbox/sandbox.ts";
+import type { Bounds, Confined, Ending } from "./sandbox/sandbox.ts";
 
 const START_TIMEOUT_MS = 20 * SECOND;
 const CANCEL_TIMEOUT_MS = 2 * SECOND;
@@ -222,11 +222,11 @@ export class ModuleProcess {
     return cause;
   }
 
-  #explain({ exitCode, bound, launchError }: Ending): string {
+  #explain(ending: Ending): string {
     const { lastErrors } = this.#log;
-    const passed = bound ?? (ranOutOfHeap(lastErrors) ? "memoryBytes" : undefined);
-    if (passed) return describeBound(passed, this.#launched.bounds);
-    if (launchError) return `could not be started: ${launchError}`;
+    const forced = forcedEnding(ending, lastErrors, this.#launched.bounds);
+    if (forced) return forced;
+    const { exitCode } = ending;
     const lastWords = lastErrors.match(/^(error: |[\w.]*Error\b).*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1);
     if (exitCode === 0 && !this.#declaration) return "exited without calling module.run()";
     // After garbage, HTTP/2 hangs up by itself, and the bindings exit.

@@ -13,10 +13,10 @@ import type { Declaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
 import { VERSION } from "../../proto/version.ts";
+import { forcedEnding } from "../forced-ending.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";
-import { ranOutOfHeap } from "../runtimes/node.ts";
-import { describeBound, type Ending } from "../sandbox/sandbox.ts";
+import type { Ending } from "../sandbox/sandbox.ts";
 import type { SupervisedProcess } from "../supervisor.ts";
 import { declareServer, type ServerTools } from "./declaration.ts";
 import { Pipes } from "./pipes.ts";
@@ -163,11 +163,11 @@ export class ServerProcess implements SupervisedProcess {
     return cause;
   }
 
-  #explain({ exitCode, bound, launchError }: Ending): string {
+  #explain(ending: Ending): string {
     const { lastErrors } = this.#log;
-    const passed = bound ?? (ranOutOfHeap(lastErrors) ? "memoryBytes" : undefined);
-    if (passed) return describeBound(passed, this.#launched.bounds);
-    if (launchError) return `could not be started: ${launchError}`;
+    const forced = forcedEnding(ending, lastErrors, this.#launched.bounds);
+    if (forced) return forced;
+    const { exitCode } = ending;
     const lastWords = lastErrors.match(/^\w*Error\b.*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1) ?? "";
     const isWalledOut = /EACCES|permission denied|cannot find|no module named/i.test(lastWords);
     const advice = isWalledOut ? "; if that is its own code, name the folder under `code`" : "";
