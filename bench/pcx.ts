@@ -1,7 +1,7 @@
 /** The built `pcx`, started as an operator starts it. */
 import { randomBytes } from "node:crypto";
 import { fileURLToPath } from "node:url";
-import { stringify } from "yaml";
+import { dump } from "js-yaml";
 import type { Stage } from "./stage.ts";
 import type { Upstream } from "./upstream.ts";
 
@@ -32,7 +32,10 @@ export interface RunningTier {
 }
 
 export async function startPcx(stage: Stage, { name, args, config, core }: Tier): Promise<RunningTier> {
-  const file = stage.write(`${name}.yaml`, stringify({ listen: "127.0.0.1:0", admin: "127.0.0.1:0", ...config }));
+  const file = stage.write(
+    `${name}.yaml`,
+    dump({ listen: "127.0.0.1:0", admin: "127.0.0.1:0", ...config }, { noRefs: true, skipInvalid: true }),
+  );
   const program = stage.start([...PCX, ...args, "--json", "--name", name, "--data", name, "--config", file], core);
   return { ...(await program.announcement<RunningTier>()), pid: program.pid };
 }

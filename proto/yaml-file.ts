@@ -1,65 +1,60 @@
-import {
-  type Document,
-  isAlias,
-  isMap,
-  isScalar,
-  isSeq,
-  LineCounter,
-  type Node,
-  parseDocument,
-  visit,
-  type YAMLError,
-} from "yaml";
+import { CORE_SCHEMA, constructFromEvents, mergeTag, parseEvents, YAMLException } from "js-yaml";
 import type { z } from "zod";
-import { messageOf, type PcxError } from "./failure.ts";
-import { check, describeMistake, type Mistake, type Path, refusalOf } from "./mistakes.ts";
+import type { PcxError } from "./failure.ts";
+import { check, describeMistake, type Mistake, refusalOf } from "./mistakes.ts";
 import { readTextFile } from "./text-file.ts";
+import { YamlFault, YamlOutline } from "./yaml-outline.ts";
 
-const MAX_ALIASES = 100_000;
+const SCHEMA = CORE_SCHEMA.withTags(mergeTag);
 
-const LONE_WORD = "inside { }, write key: value with a space after the colon, and quote a value that holds a comma";
-const QUOTE_IT = "a value that starts with one of ! & * | > % @ ` means something in YAML; put it in quotes";
-const ADVICE_BY_CODE: Partial<Record<YAMLError["code"], string>> = {
-  TAB_AS_INDENT: "YAML is indented with spaces; replace the tabs",
-  MULTIPLE_DOCS: "a second document starts here; remove this ---",
-  BAD_INDENT: "this is indented unlike its neighbours, or a bracket above it is not closed",
-  MISSING_CHAR: "a closing quote or bracket, a comma, or a colon and a space is missing here or just above",
-  BLOCK_AS_IMPLICIT_KEY: "check the indentation here and just below, and quote a value that holds a colon and a space",
-  BAD_DQ_ESCAPE: "inside double quotes a backslash starts an escape; use single quotes",
-  BAD_SCALAR_START: QUOTE_IT,
-  TAG_RESOLVE_FAILED: QUOTE_IT,
-};
+/** A `|` or `>` text with all its lines, or else the start of a line that begins with a closing bracket. */
+const TEXT_OR_CLOSING_LINE = /^( *)(?! )(?:.*[ \t])?[|>][-+\d]*[ \t]*(?:#.*)?$(?:\n(?:\1 .*| *)$)*|^(?= *[\]}])/gm;
+
+/** By the parser's own words. Those are never shown, since some quote the text, and so could quote a secret. */
+const ADVICE: readonly (readonly [reason: RegExp, advice: string])[] = [
+  [/^tab characters/, "YAML is indented with spaces; replace the tabs"],
+  [/escape|hexadecimal|code point/, "inside double quotes a backslash starts an escape; use single quotes"],
+  [/non-printable|JSON character/, "a control character stands here; remove it"],
+  [/implicit key/, "a colon and a space are missing just above, or that line needs more indentation"],
+  [/maxDepth/, "this is nested over 100 deep; flatten it"],
+  [
+    /\btag\b|alias|anchor|line break/,
+    "a value that starts with one of ! & * | > means something in YAML; put it in quotes",
+  ],
+  [
+    /^(unexpected end|deficient|missed comma)/,
+    "a closing quote or bracket or a comma is missing here or just above, or this line needs more indentation",
+  ],
+  [
+    /indentation|mapping/,
+    "check the indentation here and just above, and quote a value that holds a colon and a space or starts with % @ `",
+  ],
+];
 
 /** A YAML or JSON file whose mistakes are told by line. */
 export class YamlFile {
   readonly path: string;
   readonly text: string;
   readonly value: unknown;
-  readonly #lines = new LineCounter();
-  readonly #document: Document;
+  readonly #source: string;
 
   constructor(path: string, written = readTextFile(path)) {
-    const text = written.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
     this.path = path;
-    this.text = text;
+    this.text = written.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
+    // People put a closing bracket right under its key, where YAML wants it further in.
+    const source = this.text.replace(TEXT_OR_CLOSING_LINE, (text) => text || " ");
+    this.#source = source;
     // An editor's save can be caught half done, and a file that declares nothing removes everything.
-    if (text.trim() === "")
+    if (source.trim() === "")
       throw refusalOf([`${path}:1: the file is empty; write {} if it is meant to declare nothing`]);
-    // The library's own search for repeated keys takes time by the square, and its pretty errors quote secrets.
-    const options = { lineCounter: this.#lines, merge: true, stringKeys: true, uniqueKeys: false, prettyErrors: false };
-    this.#document = parseDocument(text, options);
-    // Of the warnings, only this one loses a value: `password: !abc` is a tag on an empty text.
-    const error = this.#document.errors[0] ?? this.#document.warnings.find(({ code }) => code === "TAG_RESOLVE_FAILED");
-    if (error) throw refusalOf([this.#at(error.pos[0], adviceOn(error, text))]);
-    this.#refuseBadKeys();
     try {
-      this.value = this.#document.toJS({ maxAliasCount: MAX_ALIASES }) ?? {};
-    } catch (cause) {
-      const alias = /^Unresolved alias.*: (.*)/.exec(messageOf(cause))?.[1];
-      if (alias === undefined) throw refusalOf([`${path}: ${messageOf(cause)}`]);
-      throw refusalOf([
-        this.#at(text.indexOf(`*${alias}`), "a value that starts with * names an anchor; put it in quotes"),
-      ]);
+      const events = parseEvents(source, {});
+      new YamlOutline(source, events, { keepsPlaces: false });
+      // The outline has bounded what merging can make.
+      this.value = constructFromEvents(events, { source, schema: SCHEMA, maxTotalMergeKeys: -1 })[0] ?? {};
+    } catch (error) {
+      const fault = error instanceof YAMLException ? faultOf(error, source) : error;
+      throw fault instanceof YamlFault ? this.#refusalAt([fault]) : fault;
     }
   }
 
@@ -73,50 +68,29 @@ export class YamlFile {
   }
 
   refusal(mistakes: readonly Mistake[]): PcxError {
-    const placed = mistakes.map((mistake) => ({ mistake, offset: this.#offsetOf(mistake.path) }));
-    return refusalOf(
-      placed
-        .sort((a, b) => a.offset - b.offset)
-        .map(({ mistake, offset }) => this.#at(offset, describeMistake(mistake))),
+    const outline = new YamlOutline(this.#source, parseEvents(this.#source, {}), { keepsPlaces: true });
+    return this.#refusalAt(
+      mistakes.map((mistake) => ({ offset: outline.offsetOf(mistake.path), message: describeMistake(mistake) })),
     );
   }
 
-  #at(offset: number, message: string): string {
-    return `${this.path}:${this.#lines.linePos(offset).line}: ${message}`;
-  }
-
-  /** Of the value's key, or of the nearest thing above it that was written. */
-  #offsetOf(path: Path): number {
-    let node: unknown = this.#document.contents;
-    let offset = 0;
-    for (const step of path) {
-      if (isAlias(node)) node = node.resolve(this.#document);
-      const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && key.value === step) : undefined;
-      node = isSeq(node) ? node.items[step as number] : pair?.value;
-      offset = ((pair?.key ?? node) as Node | undefined)?.range?.[0] ?? offset;
-    }
-    return offset;
-  }
-
-  #refuseBadKeys(): void {
-    visit(this.#document, {
-      Map: (_, map) => {
-        const seen = new Set<unknown>();
-        for (const { key, value } of map.items) {
-          if (!isScalar(key)) continue;
-          const refusal = (message: string): PcxError => refusalOf([this.#at(key.range?.[0] ?? 0, message)]);
-          // Not quoted, since in `{ token:sk-123 }` the secret is part of the key.
-          if (value === null) throw refusal(LONE_WORD);
-          if (seen.has(key.value)) throw refusal(`${String(key.value)} is given twice; keep one`);
-          seen.add(key.value);
-        }
-      },
-    });
+  #refusalAt(faults: readonly { offset: number; message: string }[]): PcxError {
+    let [line, counted] = [1, 0];
+    const inOrder = faults.toSorted((a, b) => a.offset - b.offset);
+    return refusalOf(
+      inOrder.map(({ offset, message }) => {
+        for (; counted < offset; counted++) if (this.#source[counted] === "\n") line++;
+        return `${this.path}:${line}: ${message}`;
+      }),
+    );
   }
 }
 
-/** Never the parser's own words, some of which quote the text, and so could quote a secret. */
-function adviceOn({ code, pos: [offset] }: YAMLError, text: string): string {
-  if (text.startsWith("${", offset - 1)) return "inside [ ] or { }, put ${…} in quotes";
-  return ADVICE_BY_CODE[code] ?? "this is not valid YAML; check its quotes and indentation";
+function faultOf({ reason, mark }: YAMLException, text: string): YamlFault {
+  const offset = mark?.position ?? 0;
+  if (text.startsWith("${", offset - 1)) return new YamlFault(offset, "inside [ ] or { }, put ${…} in quotes");
+  if (reason === "duplicated mapping key")
+    return new YamlFault(offset, `${/[^\s:"']*/.exec(text.slice(offset))?.[0]} is given twice; keep one`);
+  const advice = ADVICE.find(([known]) => known.test(reason))?.[1];
+  return new YamlFault(offset, advice ?? "this is not valid YAML; check its quotes and indentation");
 }

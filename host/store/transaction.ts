@@ -21,9 +21,12 @@ export class Transaction {
   }
 
   put<K extends DocumentKind>(kind: K, name: readonly string[], document: DocumentsByKind[K], secret?: string): void {
-    // As it will be read back, so that an unchanged document compares equal.
-    const value: unknown = JSON.parse(JSON.stringify(document));
-    this.#after.set(documentKey(kind, ...name), secret === undefined ? { value } : { value, secrets: [secret] });
+    const key = documentKey(kind, ...name);
+    const json = JSON.stringify(document);
+    const stored = this.replica.get(key)?.value;
+    // As it will be read back, so that an unchanged document compares equal; the very same one does so at once.
+    const value: unknown = json === JSON.stringify(stored) ? stored : JSON.parse(json);
+    this.#after.set(key, secret === undefined ? { value } : { value, secrets: [secret] });
   }
 
   remove(kind: DocumentKind, ...name: string[]): void {
@@ -56,6 +59,10 @@ export class Transaction {
   changes(): Change[] {
     return [...this.#after]
       .map(([key, after]) => ({ key, before: this.replica.get(key) ?? null, after }))
-      .filter(({ before, after }) => !isDeepStrictEqual(before, after));
+      .filter(({ before, after }) => !isSame(before, after));
   }
+}
+
+function isSame(one: Entry | null, other: Entry | null): boolean {
+  return one?.secrets?.join() === other?.secrets?.join() && isDeepStrictEqual(one?.value, other?.value);
 }

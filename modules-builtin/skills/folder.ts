@@ -1,6 +1,5 @@
-import { parse } from "yaml";
+import { FAILSAFE_SCHEMA, load, type YAMLException } from "js-yaml";
 import { ModuleError } from "../../bindings/typescript/index.ts";
-import { messageOf } from "../../proto/failure.ts";
 import { KiB } from "../../proto/units.ts";
 
 export const INSTRUCTIONS = "SKILL.md";
@@ -61,10 +60,10 @@ function frontMatterOf(text: string): Pick<Folder, "name" | "description"> {
   if (yaml === undefined) throw wrong(`${INSTRUCTIONS} must start with name and description, between two lines of ---`);
   let fields: { name?: unknown; description?: unknown } | null;
   try {
-    fields = parse(yaml, { schema: "failsafe", prettyErrors: false });
+    fields = load(yaml, { schema: FAILSAFE_SCHEMA }) as typeof fields;
   } catch (error) {
     throw wrong(
-      `the front matter of ${INSTRUCTIONS} is not YAML (${messageOf(error)}); quote a value that holds a colon`,
+      `the front matter of ${INSTRUCTIONS} is not YAML (${(error as YAMLException).reason}); quote a value that holds a colon`,
     );
   }
   const { name, description } = fields ?? {};
