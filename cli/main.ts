@@ -1,5 +1,4 @@
 #!/usr/bin/env node
-import { addUsageCommand } from "./commands/usage.ts";
 import "./heap.ts";
 import { Command, CommanderError } from "commander";
 import { failureOf } from "../proto/failure.ts";
@@ -19,6 +18,7 @@ import { addRunCommands } from "./commands/runs.ts";
 import { addServeCommands } from "./commands/serve.ts";
 import { addStatusCommands } from "./commands/status.ts";
 import { addToolCommands } from "./commands/tools.ts";
+import { addUsageCommand } from "./commands/usage.ts";
 import { addWorkflowCommands } from "./commands/workflows.ts";
 import { printable } from "./output.ts";
 

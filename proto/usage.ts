@@ -1,6 +1,7 @@
 /** What model calls used: the record of one, and the sums over many. */
 import { z } from "zod";
 import type { Provider } from "./models.ts";
+import { DIMENSIONS, dimensionsIn } from "./usage-dimensions.ts";
 
 /** The four kinds do not overlap. */
 export interface Tokens {
@@ -53,9 +54,6 @@ export interface UsageRecord extends Readonly<Tokens> {
   readonly totalMs: number;
 }
 
-export const DIMENSIONS = ["day", "caller", "workflow", "connection", "model"] as const;
-export type Dimension = (typeof DIMENSIONS)[number];
-
 const Day = z.string().regex(/^(\d{4}-\d\d-\d\d|\d{1,4}d)$/, "write a day such as 2027-01-31, or days ago such as 7d");
 
 export const UsageQuery = z.strictObject({
@@ -75,10 +73,6 @@ export const UsageQuery = z.strictObject({
   model: z.string().optional(),
 });
 export type UsageQuery = z.infer<typeof UsageQuery>;
-
-export function dimensionsIn(text: string): Dimension[] {
-  return (text.toLowerCase().match(/[^\s,]+/g) ?? []) as Dimension[];
-}
 
 export const UsageSum = z.object({
   workspace: z.string(),

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
-import { DIMENSIONS, type UsageQuery, type UsageSum } from "../../proto/usage.ts";
+import type { UsageQuery, UsageSum } from "../../proto/usage.ts";
+import { DIMENSIONS } from "../../proto/usage-dimensions.ts";
 import { hostAction } from "../action.ts";
 import type { Cell } from "../output.ts";
 

@@ -41,6 +41,7 @@ export function createServer(parts: ServerParts): FastifyInstance {
     requestTimeout: 5 * MINUTE,
     forceCloseConnections: "idle",
     return503OnClosing: false,
+    schemaController: { compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas } },
     routerOptions: { maxParamLength: 500 },
     frameworkErrors: (error, _, reply) => refuse(reply, { code: "invalid", detail: error.message }),
   }) as unknown as FastifyInstance;
@@ -105,6 +106,11 @@ export function createServer(parts: ServerParts): FastifyInstance {
     for (const route of parts.routes) if (route.body === Bytes) serve(uploads, route);
   });
   return server;
+}
+
+/** In place of fastify's compilers, which are slow to load. */
+function noSchemas(): never {
+  throw new Error("routes are checked with zod, and give fastify no schema");
 }
 
 function askedOf(route: Route, principal: Principal, reply: FastifyReply, store: Store): Asked {

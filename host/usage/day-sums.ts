@@ -4,14 +4,8 @@ import { MAX_STATE_VALUE_BYTES, type State } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { type Marks, periodOf, shardOf } from "../../proto/spend.ts";
 import { DAY, MiB } from "../../proto/units.ts";
-import {
-  DIMENSIONS,
-  dimensionsIn,
-  dollars,
-  type UsageQuery,
-  type UsageRecord,
-  type UsageSum,
-} from "../../proto/usage.ts";
+import { dollars, type UsageQuery, type UsageRecord, type UsageSum } from "../../proto/usage.ts";
+import { DIMENSIONS, dimensionsIn } from "../../proto/usage-dimensions.ts";
 
 const MAX_SUMS = 100_000;
 /** The rest of a shard is room for its marks, and for its figures to grow. */

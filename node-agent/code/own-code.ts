@@ -8,7 +8,7 @@ import { stripTypes } from "./typescript.ts";
 export const CODE_ROOT = realpathSync(fileURLToPath(new URL("../..", import.meta.url)));
 const EXTENSION = extname(import.meta.url);
 
-const IMPORT = /(^\s*import\s*|^\s*(?:import|export)\s[\w\s{},*]*?\bfrom\s*|\bimport\()"([^"]+)"/gm;
+const IMPORT = /(^\s*import\s*|^\s*(?:import|export)\s[\w$\s{},*]*?\bfrom\s*|\bimport\()"([^"]+)"/gm;
 const LOADED_BY_NODE = /\.([cm]?js|json|node|proto)$/;
 const MANIFEST = { name: "pcx-mesh", type: "module", exports: { "./module": "./bindings/typescript/index.js" } };
 

@@ -1,0 +1,67 @@
+/**
+ * `dist/` holds a file for each source, for the library exports and the sandbox. Finding and opening files is most of
+ * what a start costs, so the programs in it are bundles, which load their chunks from `dist/bundle/`.
+ */
+import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join, relative } from "node:path";
+import { defineConfig, type Plugin } from "rolldown";
+import { globSync } from "tinyglobby";
+
+const PROGRAMS = ["cli/main.ts", "cli/serve/worker.ts"];
+const NOT_BUILT = ["**/node_modules", "dist", "console", "examples", "testkit", "**/*.test.ts", "**/*.d.ts"];
+
+/** Those that most starts load. One with native code, or that looks for files of its own, must stay outside. */
+const BUNDLED = [
+  ...["@bufbuild/cel", "@modelcontextprotocol", "commander", "fastify", "ipaddr.js", "lru-cache", "nats", "pino"],
+  ...["prom-client", "protobufjs", "tar", "undici", "yaml", "zod"],
+];
+/** Bundled packages load these only for features that pcx does not use. */
+const NEVER_LOADED = ["@fastify/ajv-compiler", "@fastify/fast-json-stringify-compiler", "light-my-request"];
+
+const isPackage = (id: string): boolean => !/^[./\0]/.test(id);
+const isIn = (packages: string[], id: string): boolean => packages.some((name) => `${id}/`.startsWith(`${name}/`));
+
+/** Bundled code sees the `import.meta.url` of its own file in `dist/`, and so finds the files beside that. */
+const ownUrls: Plugin = {
+  name: "own-urls",
+  transform: {
+    filter: { id: /\.ts$/, code: "import.meta.url" },
+    handler(code, id) {
+      const built = relative(".", id).replace(/ts$/, "js");
+      return code.replaceAll("import.meta.url", `new URL("<dist>/${built}", import.meta.url).href`);
+    },
+  },
+  renderChunk: (code, { fileName }) => code.replaceAll('"<dist>/', `"${relative(dirname(fileName), ".")}/`),
+};
+
+const licences: Plugin = {
+  name: "licences",
+  generateBundle() {
+    const folders = [...this.getModuleIds()].flatMap((id) => /^.*\/node_modules\/(?:@[^/]+\/)?[^/]+/.exec(id) ?? []);
+    const notices = [...new Set(folders)].sort().map((folder) => {
+      const { name, version, license } = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
+      const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice)/i.test(file));
+      return [`# ${name} ${version} (${license})`, ...files.map((file) => readFileSync(join(folder, file)))].join(
+        "\n\n",
+      );
+    });
+    this.emitFile({ type: "asset", fileName: "bundle/LICENCES.md", source: notices.join("\n\n") });
+  },
+};
+
+export default defineConfig([
+  {
+    input: globSync("*/**/*.ts", { ignore: [...NOT_BUILT, ...PROGRAMS] }),
+    platform: "node",
+    external: (id, importer) => importer !== undefined && isPackage(id),
+    output: { dir: "dist", preserveModules: true, preserveModulesRoot: "." },
+  },
+  {
+    input: Object.fromEntries(PROGRAMS.map((source) => [source.replace(/\.ts$/, ""), source])),
+    platform: "node",
+    external: (id, importer) =>
+      importer?.endsWith(".ts") ? isPackage(id) && !isIn(BUNDLED, id) : isIn(NEVER_LOADED, id),
+    plugins: [ownUrls, licences],
+    output: { dir: "dist", chunkFileNames: "bundle/[name]-[hash].js", comments: false },
+  },
+]);
