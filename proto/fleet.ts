@@ -26,6 +26,22 @@ const NodeReport = z.object({
     .max(1000),
 });
 
+export const FirewallRole = z.enum(["gateway", "node", "sandbox"]);
+export type FirewallRole = z.infer<typeof FirewallRole>;
+
+export const FirewallReport = z.object({
+  state: z
+    .enum(["current", "outdated", "unverified", "missing"])
+    .describe("Unverified: rules are loaded, but nothing has recorded which."),
+  detail: Words.optional().describe("What is wrong and what to do, unless it is current."),
+  checkedAt: Words.optional().describe("When the kernel's rules and counters were last read."),
+  drops: z
+    .partialRecord(FirewallRole, z.number())
+    .optional()
+    .describe("Packets refused on its machine since the rules were loaded, by whose they were."),
+});
+export type FirewallReport = z.infer<typeof FirewallReport>;
+
 /** What a process says of itself. */
 export const ProcessReport = z.object({
   tiers: z.array(Tier).max(3),
@@ -49,6 +65,7 @@ export const ProcessReport = z.object({
   outbox: z.object({ batches: z.number(), bytes: z.number(), dropped: z.number() }),
   keys: z.array(Words).max(100).optional().describe("The ids of the keys in its key file."),
   node: NodeReport.optional().describe("Of a node agent that takes calls."),
+  firewall: FirewallReport.optional().describe("Of a gateway or a node agent on Linux."),
 });
 export type ProcessReport = z.infer<typeof ProcessReport>;
 
