@@ -13,6 +13,7 @@ import type { Mount } from "../mcp/route.ts";
 import { authorOf, isOperator, type Principal, type Principals, requireStanding } from "../principal.ts";
 import { requireWorkspace } from "../resources/workspaces.ts";
 import type { Store } from "../store/store.ts";
+import { waitOnlyForRequests } from "./drain.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
 import { type Asked, BYTES_TYPE, Bytes, type Route } from "./route.ts";
 
@@ -45,6 +46,7 @@ export function createServer(parts: ServerParts): FastifyInstance {
     routerOptions: { maxParamLength: 500 },
     frameworkErrors: (error, _, reply) => refuse(reply, { code: "invalid", detail: error.message }),
   }) as unknown as FastifyInstance;
+  waitOnlyForRequests(server);
 
   // `curl -d` labels its body as a form, so every body is read as JSON.
   server.removeAllContentTypeParsers();

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { connect } from "node:net";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { moduleWith, openFolder } from "../../testkit/modules.ts";
@@ -179,8 +181,8 @@ test("a caller sees only its dirs, no grant covers pcx's own files, and workspac
   expect((await pcx.owner.tools.call("hostile.echo")).pid).toBe(here.pid);
 });
 
-test("a module that crashes fails its own call with the cause; 16 MB pass each way; SIGTERM lets a call finish", async () => {
-  const pcx = await startPcx({ modules: { hostile: { path: HOSTILE_FOLDER } } });
+test("a module that crashes fails its own call with the cause; 16 MB pass each way; SIGTERM waits for a call, and for no idle socket", async () => {
+  const pcx = await startPcx({ drain: "5m", modules: { hostile: { path: HOSTILE_FOLDER } } });
   const { call } = pcx.owner.tools;
   const text = "x".repeat(16 * 1024 * 1024);
   expect((await call("hostile.echo", { text })).text.length).toBe(text.length);
@@ -197,6 +199,8 @@ test("a module that crashes fails its own call with the cause; 16 MB pass each w
   await expect
     .poll(() => pcx.records({ module: "hostile" }))
     .toContainEqual(expect.objectContaining({ message: "begun" }));
+  const unused = connect(Number(new URL(pcx.admin).port), "127.0.0.1").on("error", () => {});
+  await once(unused, "connect");
   const stopped = pcx.stop();
   const { text: said, pid } = await slow;
   expect([said, (await stopped).code]).toEqual(["done", 0]);
