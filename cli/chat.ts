@@ -1,7 +1,6 @@
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Agent, fetch as undiciFetch } from "undici";
-import { type Client, createClient } from "../client/index.ts";
+import type { Client } from "../client/index.ts";
 import {
   type Answer,
   type ConversationName,
@@ -11,7 +10,7 @@ import {
 } from "../proto/agent/port.ts";
 import { messageOf } from "../proto/failure.ts";
 import type { GlobalOptions } from "./action.ts";
-import { hostAccess } from "./connect.ts";
+import { connect } from "./connect.ts";
 import type { Output } from "./output.ts";
 
 /** The longest that a call may take, so that the agent's own `limits.time` is what ends a turn. */
@@ -101,11 +100,7 @@ export async function chat(
   message: string | undefined,
 ): Promise<void> {
   const { conversation = newConversationName() } = options;
-  const access = await hostAccess(options);
-  // The global fetch gives up on a reply after five minutes.
-  const dispatcher = new Agent({ headersTimeout: 0 });
-  const patient = ((url: string, init: object) => undiciFetch(url, { ...init, dispatcher })) as unknown as typeof fetch;
-  const talk = new Chat(createClient({ ...access, fetch: access.fetch ?? patient }), output, { agent, conversation });
+  const talk = new Chat(await connect(options), output, { agent, conversation });
   if (message !== undefined) return talk.say(message);
   if (process.stdin.isTTY) return converse(talk, output, conversation);
   for await (const line of createInterface({ input: process.stdin })) if (line.trim()) await talk.say(line.trim());

@@ -1,6 +1,8 @@
+import type { ConnectionOptions } from "node:tls";
 import { type Client, type ClientOptions, createClient } from "../client/index.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { GlobalOptions } from "./action.ts";
+import { fetchWith } from "./fetch.ts";
 import { readOwnerFile } from "./owner-file.ts";
 
 /** Through `PCX_URL` and `PCX_TOKEN`, or else as the owner. The owner's token goes only to the host that left it. */
@@ -10,13 +12,13 @@ export async function hostAccess({ data, workspace }: GlobalOptions): Promise<Cl
   if (token === "")
     throw new PcxError("invalid", "PCX_TOKEN is set but empty; give it a token, or unset it to act as the owner");
   if (url && !token) throw new PcxError("invalid", "PCX_URL is set without PCX_TOKEN; set both, or neither");
-  if (url && token) return { url, token, workspace };
+  if (url && token) return { url, token, workspace, fetch: fetchWith() };
   const owner = readOwnerFile(data);
   return {
     url: owner.url,
     token: token ?? owner.token,
     workspace,
-    fetch: owner.cert ? await trusting(owner.cert) : undefined,
+    fetch: fetchWith(owner.cert ? await trusting(owner.cert) : {}),
   };
 }
 
@@ -25,18 +27,13 @@ export async function connect(options: GlobalOptions): Promise<Client> {
 }
 
 /** Trusts exactly the host's own certificate, which need not name the loopback address that it is reached on. */
-async function trusting(cert: string): Promise<typeof fetch> {
-  const [{ X509Certificate }, undici] = await Promise.all([import("node:crypto"), import("undici")]);
+async function trusting(cert: string): Promise<ConnectionOptions> {
+  const { X509Certificate } = await import("node:crypto");
   const { fingerprint256 } = new X509Certificate(cert);
-  const dispatcher = new undici.Agent({
-    // A call ends by its own deadline, which may be far off.
-    headersTimeout: 0,
-    connect: {
-      ca: cert,
-      allowPartialTrustChain: true,
-      checkServerIdentity: (_, shown) =>
-        shown.fingerprint256 === fingerprint256 ? undefined : new Error("it shows another certificate"),
-    },
-  });
-  return ((url: string, init: object) => undici.fetch(url, { ...init, dispatcher })) as unknown as typeof fetch;
+  return {
+    ca: cert,
+    allowPartialTrustChain: true,
+    checkServerIdentity: (_, shown) =>
+      shown.fingerprint256 === fingerprint256 ? undefined : new Error("it shows another certificate"),
+  };
 }

@@ -7,7 +7,19 @@ export interface ClientOptions {
   /** Default: the token's own. */
   readonly workspace?: string | undefined;
   /** In place of the global one, for a private authority or a proxy. */
-  readonly fetch?: typeof fetch | undefined;
+  readonly fetch?: Fetch | undefined;
+}
+
+/** As much of `fetch` as the client uses. */
+export type Fetch = (url: string, init: FetchInit) => Promise<Fetched>;
+type Fetched = Pick<Response, "status" | "ok" | "json" | "body">;
+
+interface FetchInit {
+  readonly method: string;
+  readonly headers: Record<string, string>;
+  readonly body: string | Blob | undefined;
+  readonly redirect: "error";
+  readonly signal: AbortSignal | undefined;
 }
 
 export interface Sent {
@@ -27,7 +39,7 @@ export interface Transport {
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
-  function request(method: string, path: string, { query, body, ifRevision, signal }: Sent = {}): Promise<Response> {
+  function request(method: string, path: string, { query, body, ifRevision, signal }: Sent = {}): Promise<Fetched> {
     const pairs = Object.entries({ workspace, ...query }).filter(([, value]) => value !== undefined);
     const search = new URLSearchParams(pairs.map(([name, value]): [string, string] => [name, String(value)]));
     return fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
@@ -47,7 +59,7 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
     });
   }
 
-  async function replyOf<Reply>(response: Response): Promise<Reply> {
+  async function replyOf<Reply>(response: Fetched): Promise<Reply> {
     if (response.status === 204) return undefined as Reply;
     const reply: unknown = await response.json().catch(() => undefined);
     if (response.ok && reply !== undefined) return reply as Reply;
@@ -58,8 +70,8 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
     );
   }
 
-  async function streamOf(response: Response): Promise<ReadableStream<Uint8Array>> {
-    return response.ok && response.body ? response.body : replyOf(response);
+  async function streamOf(response: Fetched): Promise<ReadableStream<Uint8Array>> {
+    return (response.ok && response.body) || replyOf(response);
   }
 
   const send: Transport["send"] = async (method, path, sent) => replyOf(await request(method, path, sent));

@@ -1,0 +1,42 @@
+import { once } from "node:events";
+import type { IncomingMessage } from "node:http";
+import type { RequestOptions } from "node:https";
+import { Readable } from "node:stream";
+import { json } from "node:stream/consumers";
+import type { Fetch } from "../client/transport.ts";
+import { SECOND } from "../proto/units.ts";
+
+const CONNECT_TIMEOUT_MS = 10 * SECOND;
+
+/**
+ * On node:http, since the global `fetch` takes longer to load than a command takes to run, and gives up on a reply
+ * after five minutes. A call ends by its own deadline, which may be far off.
+ */
+export function fetchWith(tls: RequestOptions = {}): Fetch {
+  return async (url, { body, ...init }) => {
+    const { request } = await (/^https:/i.test(url) ? import("node:https") : import("node:http"));
+    const sent = request(url, { ...init, ...tls, timeout: CONNECT_TIMEOUT_MS });
+    sent.on("timeout", () => sent.socket?.connecting && sent.destroy(new Error("connecting timed out")));
+    if (body instanceof Blob) {
+      sent.setHeader("content-length", body.size);
+      Readable.from(body.stream())
+        .on("error", (error) => sent.destroy(error))
+        .pipe(sent);
+    } else sent.end(body);
+    // An error after the reply has begun is told by its body.
+    const [reply] = (await once(
+      sent.on("error", () => {}),
+      "response",
+    )) as [IncomingMessage];
+    const status = reply.statusCode as number;
+    if (status === 204) reply.resume();
+    return {
+      status,
+      ok: status < 300,
+      json: () => json(reply),
+      get body() {
+        return Readable.toWeb(reply);
+      },
+    };
+  };
+}
