@@ -1,4 +1,4 @@
-import type { ModuleDocument, Named } from "../proto/documents.ts";
+import type { Named } from "../proto/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { JsonObject } from "../proto/module/json.ts";
 import type { Keyring } from "./keyring.ts";
@@ -8,7 +8,7 @@ export function moduleBinding({ workspace, name }: Named): string {
 }
 
 export function openModuleSettings(
-  module: ModuleDocument | undefined,
+  module: (Named & { readonly secret?: string }) | undefined,
   keyring: Keyring,
   store: { secret(id: string): Uint8Array | undefined },
 ): JsonObject | undefined {

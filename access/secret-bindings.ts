@@ -14,6 +14,7 @@ export const BINDING_BY_KIND: { readonly [K in SealedKind]: (document: Documents
   connection: bindingOf,
   template: templateBinding,
   module: moduleBinding,
+  "module-settings": moduleBinding,
   webhook: webhookBinding,
 };
 

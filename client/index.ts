@@ -5,6 +5,8 @@ import type { Explanation, Question } from "../proto/explanation.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
 import type { UsageQuery, UsageSum } from "../proto/usage.ts";
+import { type AgentsClient, agentsClient } from "./agents.ts";
+import { type BoardsClient, boardsClient } from "./boards.ts";
 import { type Modules, modulesOver } from "./modules.ts";
 import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
 import { type RunsClient, runsClient, type WorkflowsClient, workflowsClient } from "./workflows.ts";
@@ -33,7 +35,7 @@ export type {
 } from "../proto/api.ts";
 export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
-export type { Run, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
+export type { Run, RunOutline, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
 export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool, UsageQuery, UsageSum };
 
 export interface Resource<View, New, Patch> {
@@ -78,6 +80,8 @@ export interface Client {
   readonly modules: Modules;
   readonly workflows: WorkflowsClient;
   readonly runs: RunsClient;
+  readonly agents: AgentsClient;
+  readonly boards: BoardsClient;
   readonly approvals: {
     list(query?: ApprovalQuery): Promise<Approval[]>;
     get(id: string): Promise<Approval>;
@@ -142,6 +146,8 @@ export function createClient(options: ClientOptions): Client {
     modules: modulesOver(transport),
     workflows: workflowsClient(transport),
     runs: runsClient(transport),
+    agents: agentsClient(transport),
+    boards: boardsClient(transport),
     approvals: {
       list: (query) => list("/approvals", query),
       get: (id) => send("GET", `/approvals/${piece(id)}`),

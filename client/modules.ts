@@ -1,6 +1,7 @@
 import type { InstallEvent, Installed, Review, Tested } from "../proto/custom-modules.ts";
 import { PcxError } from "../proto/failure.ts";
-import type { ModuleInfo } from "../proto/tools-api.ts";
+import type { NamesQuery } from "../proto/paging.ts";
+import type { ModuleInfo, SettingsPatch } from "../proto/tools-api.ts";
 import type { Transport } from "./transport.ts";
 
 /** A granted directory and a path below it; text and base64 by path; or a gzipped tar in base64. */
@@ -13,10 +14,12 @@ export interface InstallOptions {
   onProgress?(message: string): void;
 }
 
-/** All but `list` and `get` are for custom modules. A `number` counts a module's installs. */
+/** All but `list`, `get` and `saveSettings` are for custom modules. A `number` counts a module's installs. */
 export interface Modules {
-  list(): Promise<ModuleInfo[]>;
+  list(query?: NamesQuery): Promise<ModuleInfo[]>;
   get(name: string): Promise<ModuleInfo>;
+  /** Those given replace the stored ones, and null removes one. */
+  saveSettings(name: string, settings: SettingsPatch): Promise<ModuleInfo>;
   install(folder: ModuleFolder, options?: InstallOptions): Promise<Installed>;
   test(folder: ModuleFolder, options?: InstallOptions): Promise<Tested>;
   review(name: string, options?: { number?: number | undefined }): Promise<Review>;
@@ -47,7 +50,8 @@ export function modulesOver({ send, list, follow }: Transport): Modules {
   }
 
   return {
-    list: () => list("/modules"),
+    list: (query) => list("/modules", query),
+    saveSettings: (name, body) => send("PATCH", `${pathOf(name)}/settings`, { body }),
     get: (name) => send("GET", pathOf(name)),
     async install(folder, options) {
       const { approval = null, ...installed } = await submit<Installed>("/modules/install", folder, options);

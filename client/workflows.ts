@@ -1,3 +1,4 @@
+import type { NamesQuery } from "../proto/paging.ts";
 import type * as api from "../proto/workflow/api.ts";
 import type { WorkflowSource } from "../proto/workflow/format.ts";
 import type { Transport } from "./transport.ts";
@@ -7,7 +8,7 @@ const OPEN: readonly api.Status[] = ["pending", "running", "waiting"];
 export interface WorkflowsClient {
   check(source: WorkflowSource): Promise<api.Checked>;
   add(source: WorkflowSource): Promise<api.Added>;
-  list(): Promise<api.Workflow[]>;
+  list(query?: NamesQuery): Promise<api.Workflow[]>;
   get(name: string, query?: api.WorkflowQuery): Promise<api.WorkflowDetail>;
   delete(name: string): Promise<void>;
   pause(name: string): Promise<api.Workflow>;
@@ -22,6 +23,9 @@ export interface RunsClient {
   get(id: string, query?: api.RunQuery): Promise<api.Run>;
   /** Resolves once the run has ended, however long that takes. */
   wait(id: string): Promise<api.Run>;
+  /** Its graph with each status, and none of its values. */
+  outline(id: string, query?: api.ChangesQuery & { signal?: AbortSignal }): Promise<api.RunOutline>;
+  values(id: string): Promise<api.RunValues>;
   changes(id: string, query?: api.ChangesQuery): Promise<api.Changes>;
   cancel(id: string): Promise<void>;
   signal(id: string, signal: api.Signal): Promise<void>;
@@ -33,7 +37,7 @@ export function workflowsClient({ send, list }: Transport): WorkflowsClient {
   return {
     check: (body) => send("POST", "/workflow-checks", { body }),
     add: (body) => send("POST", "/workflows", { body }),
-    list: () => list("/workflows"),
+    list: (query) => list("/workflows", query),
     get: (name, query) => send("GET", one(name), { query }),
     delete: (name) => send("DELETE", one(name)),
     pause: (name) => send("POST", `${one(name)}/pause`),
@@ -55,6 +59,8 @@ export function runsClient({ send }: Transport): RunsClient {
         if (!OPEN.includes(run.status)) return run;
       }
     },
+    outline: (id, { signal, ...query } = {}) => send("GET", `${one(id)}/outline`, { query, signal }),
+    values: (id) => send("GET", `${one(id)}/values`),
     changes: (id, query) => send("GET", `${one(id)}/changes`, { query }),
     cancel: (id) => send("POST", `${one(id)}/cancel`),
     signal: (id, body) => send("POST", `${one(id)}/signals`, { body }),

@@ -29,8 +29,9 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
     }
   }
   for (const module of transaction.documents.list("module")) {
-    if (module.command && transaction.removes("module", module.workspace, module.name))
-      forgetToolList(transaction, module);
+    if (!transaction.removes("module", module.workspace, module.name)) continue;
+    transaction.remove("module-settings", module.workspace, module.name);
+    if (module.command) forgetToolList(transaction, module);
   }
   if (manifest.approvals) transaction.put("approval-policy", [], manifest.approvals);
   else transaction.remove("approval-policy");

@@ -17,7 +17,9 @@ import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { HOUR, parseDuration, parseSize, SECOND } from "../proto/units.ts";
 import { Agents } from "./agents/agents.ts";
 import { accessRoutes } from "./api/routes/access.ts";
+import { agentRoutes } from "./api/routes/agents.ts";
 import { approvalRoutes } from "./api/routes/approvals.ts";
+import { boardRoutes } from "./api/routes/board.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
 import { customModuleRoutes } from "./api/routes/custom-modules.ts";
 import { observationRoutes } from "./api/routes/observation.ts";
@@ -186,6 +188,8 @@ export class Host {
       ...customModuleRoutes(store, this.#modules, mesh.blobs),
       ...workflowRoutes(this.workflows),
       ...approvalRoutes(this.approvals),
+      ...agentRoutes(store, this.#modules.callerCalls),
+      ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store),
       ...observationRoutes(store, mesh, fleet),
       ...usageRoutes(this.#tally, mesh.state),

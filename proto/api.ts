@@ -81,6 +81,9 @@ export const Identity = z.object({
   name: z.string(),
   kind: z.string(),
   role: z.string().optional(),
+  rights: z
+    .object({ tools: z.array(z.string()), workflows: z.array(z.string()), agents: z.array(z.string()) })
+    .describe("What it may use, as patterns."),
 });
 export type Identity = z.infer<typeof Identity>;
 

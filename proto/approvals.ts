@@ -38,9 +38,9 @@ export type Approval = z.infer<typeof Approval>;
 
 export const ApprovalQuery = z.strictObject({
   status: z
-    .enum([...STATUSES, "all"])
+    .enum([...STATUSES, "all", "closed"])
     .optional()
-    .describe("Default: pending."),
+    .describe("Default: pending. `closed` is all others, the last to be decided or asked first."),
   kind: z.string().optional(),
   subject: z.string().optional(),
   after: z.string().max(200).optional().describe("The id that ended the page before."),

@@ -44,6 +44,8 @@ export interface DocumentsByKind {
   alias: Named & { readonly owner: Owner; readonly targets: readonly string[] };
   token: TokenDocument;
   module: ModuleDocument;
+  /** Those that were saved through the API. */
+  "module-settings": Named & { readonly secret: string };
   "custom-module": CustomModuleDocument;
   "module-version": VersionDocument;
   /** One document. */

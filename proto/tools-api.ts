@@ -3,6 +3,7 @@ import { z } from "zod";
 import { Version } from "./custom-modules.ts";
 import { PositiveWait } from "./fields.ts";
 import { Effect } from "./module/declaration.ts";
+import type { SettingsSchema } from "./module/settings.ts";
 
 const Described = z.record(z.string(), z.unknown());
 
@@ -41,9 +42,13 @@ export const ModuleInfo = z.object({
   rights: z.looseObject({}).describe("What it may reach in its own name."),
   tools: z.array(Tool),
   events: z.array(z.object({ name: z.string(), description: z.string(), payload: Described })).readonly(),
-  settingsSchema: z.looseObject({}).optional(),
+  settingsSchema: z.custom<SettingsSchema>().meta({ type: "object" }).optional(),
   settings: Described.describe("A secret shows only that it is set."),
+  fileSettings: z.array(z.string()).describe("The settings that pcx.yaml gives, and that only it changes."),
   versions: z.array(Version).optional().describe("Of a custom module, oldest first."),
   gilTurnedOn: z.boolean().optional().describe("A package turned the GIL of a free-threaded Python back on."),
 });
 export type ModuleInfo = z.infer<typeof ModuleInfo>;
+
+export const SettingsPatch = z.record(z.string(), z.union([z.string(), z.number(), z.boolean(), z.null()]));
+export type SettingsPatch = z.infer<typeof SettingsPatch>;

@@ -1,15 +1,15 @@
 import { isDeepStrictEqual } from "node:util";
 import { Rights, rightsOfCaller } from "../../access/rights.ts";
 import type { AgentView } from "../../proto/agent/port.ts";
-import { type AgentDocument, type AgentSpec, DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
+import { type AgentSpec, DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import type { Ask } from "../../proto/approvals.ts";
-import type { Documents, Named } from "../../proto/documents.ts";
+import type { Documents } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { dropRequest, requestApproval, standingOf } from "../approvals/requests.ts";
+import { dropRequest, requestApproval } from "../approvals/requests.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
 import type { Actor } from "../workflows/actor.ts";
-import { endApprovals, putAgent, subjectOf } from "./documents.ts";
+import { endApprovals, existingAgent, putAgent, subjectOf, viewOfAgent } from "./documents.ts";
 import { exceeds, type Maker, spelledOut } from "./excess.ts";
 import { targetsOf } from "./party.ts";
 import { withPreset } from "./presets.ts";
@@ -39,13 +39,14 @@ export class Definitions {
     const documents = this.#store.documents.list("agent", actor.workspace);
     return documents
       .filter(({ name }) => mayUse(actor, name))
-      .map((document) => ({ ...this.#view(document), definition: undefined }));
+      .map((document) => ({ ...viewOfAgent(this.#store.documents, document), definition: undefined }));
   }
 
   async get(actor: Actor, name: string): Promise<AgentView> {
     requireRight(actor, name);
     await this.#freshen();
-    return this.#view(existingAgent(this.#store.documents, { workspace: actor.workspace, name }));
+    const { documents } = this.#store;
+    return viewOfAgent(documents, existingAgent(documents, { workspace: actor.workspace, name }));
   }
 
   /** Of an agent that the actor may start. */
@@ -93,13 +94,6 @@ export class Definitions {
     return this.#store.change({ author: actor.author, reason }, edit);
   }
 
-  #view(document: AgentDocument): AgentView {
-    const { name: agent, owner, active: definition } = document;
-    const { pending: approval } = standingOf(this.#store.documents, subjectOf(document));
-    const status = definition ? "active" : "unapproved";
-    return { agent, owner, status, description: definition?.description, definition, approval };
-  }
-
   /** So that what another host has just acknowledged is seen here too. */
   #freshen(): Promise<void> {
     return this.#store.replica.catchUp().catch(() => {});
@@ -110,12 +104,6 @@ function makerOf({ workspace, party: { sender, rights } }: Actor, documents: Doc
   if (sender.kind !== "agent") return rights;
   const own = documents.get("agent", workspace, sender.name)?.active;
   return { ...rights, confirm: own ? own.confirm : ["*"] };
-}
-
-function existingAgent(documents: Documents, { workspace, name }: Named): AgentDocument {
-  const document = documents.get("agent", workspace, name);
-  if (document) return document;
-  throw new PcxError("not_found", `workspace ${workspace} has no agent ${name}; \`pcx agent list\` shows those it has`);
 }
 
 function ownedByFile(name: string): PcxError {

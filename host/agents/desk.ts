@@ -105,6 +105,7 @@ export class Desk implements port.AgentPort {
     const watch = setInterval(look, POLL_MS);
     const log = (line: string): void => this.#call.log(`${agent}: ${line}`, { conversation: name });
     try {
+      log("a turn began");
       const turn = new Turn({ runner, conversation, confirmations, chain, author: this.#starter.author, log });
       const answer = await turn.run(message);
       await conversation.release();

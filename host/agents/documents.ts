@@ -1,6 +1,8 @@
 /** Agents in the configuration. */
-import type { AgentSpec } from "../../proto/agent/spec.ts";
-import type { Named, Owner } from "../../proto/documents.ts";
+import type { AgentView } from "../../proto/agent/port.ts";
+import type { AgentDocument, AgentSpec } from "../../proto/agent/spec.ts";
+import type { Documents, Named, Owner } from "../../proto/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
 import type { OnVerdict } from "../approvals/approvals.ts";
 import { forgetSubject, type Subject, standingOf } from "../approvals/requests.ts";
 import type { Transaction } from "../store/transaction.ts";
@@ -10,6 +12,19 @@ export const APPROVAL_KIND = "agent";
 
 export function subjectOf({ workspace, name }: Named): Subject {
   return { workspace, kind: APPROVAL_KIND, subject: name };
+}
+
+export function existingAgent(documents: Documents, { workspace, name }: Named): AgentDocument {
+  const document = documents.get("agent", workspace, name);
+  if (document) return document;
+  throw new PcxError("not_found", `workspace ${workspace} has no agent ${name}; \`pcx agent list\` shows those it has`);
+}
+
+export function viewOfAgent(documents: Documents, document: AgentDocument): AgentView {
+  const { name: agent, owner, active: definition } = document;
+  const { pending: approval } = standingOf(documents, subjectOf(document));
+  const status = definition ? "active" : "unapproved";
+  return { agent, owner, status, description: definition?.description, definition, approval };
 }
 
 /** For a definition that needs nobody's approval. It takes the place of any that had or awaited one. */

@@ -29,6 +29,13 @@ export function notOpen({ id, status, decidedBy }: Approval): PcxError {
   return new PcxError("conflict", `${id} ${why}, so nothing was changed; \`pcx approvals\` lists what still waits`);
 }
 
+function lastClosed(approvals: readonly Approval[], after: string): Approval[] {
+  const placeOf = ({ decidedAt, askedAt, id }: Approval): string => (decidedAt ?? askedAt) + id;
+  const closed = approvals.filter(({ status }) => status !== "pending");
+  closed.sort((a, b) => (placeOf(a) < placeOf(b) ? 1 : -1));
+  return closed.slice(closed.findIndex(({ id }) => id === after) + 1);
+}
+
 /** All that waits for a person. Only `decide` decides, and no tool leads to it. */
 export class Approvals {
   readonly #store: Store;
@@ -48,16 +55,17 @@ export class Approvals {
     this.#questions.push(questions);
   }
 
-  /** In order of id. A page that is shorter than `limit` is the last. */
+  /** In order of id, unless `closed`. A page that is shorter than `limit` is the last. */
   async list(workspace: string, query: ApprovalQuery): Promise<Approval[]> {
     const { status = "pending", kind, subject, after = "", limit = DEFAULT_PAGE } = query;
+    const isAbout = (approval: Approval): boolean =>
+      [approval.kind, undefined].includes(kind) && [approval.subject, undefined].includes(subject);
     const isWanted = (approval: Approval): boolean =>
-      approval.id > after &&
-      [approval.status, "all"].includes(status) &&
-      [approval.kind, undefined].includes(kind) &&
-      [approval.subject, undefined].includes(subject);
+      approval.id > after && [approval.status, "all"].includes(status) && isAbout(approval);
     await this.#freshen();
-    const found = this.#store.documents.list("approval", workspace).filter(isWanted);
+    const stored = this.#store.documents.list("approval", workspace);
+    if (status === "closed") return lastClosed(stored.filter(isAbout), after).slice(0, limit);
+    const found = stored.filter(isWanted);
     for (const questions of ["pending", "all"].includes(status) ? this.#questions : []) {
       for (let from = query.after, wanted = found.length + limit; found.length < wanted; ) {
         const page = await questions.pending(workspace, { after: from, limit });

@@ -52,7 +52,8 @@ export class Catalog {
     const isOwn = document?.package !== undefined || document?.command !== undefined;
     const builtIn = isOwn ? undefined : this.builtIns.get(name);
     if (!builtIn && !isOwn) return undefined;
-    return entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
+    const entry = entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
+    return { ...entry, saved: openModuleSettings(documents.get("module-settings", workspace, name), keyring, replica) };
   }
 
   /** An operator's module is started on a node to be asked, since a host runs no code that it did not ship with. */
@@ -76,7 +77,7 @@ export class Catalog {
   }
 
   forget(changedKeys: readonly string[]): void {
-    for (const key of changedKeys) this.#entries.delete(key);
+    for (const key of changedKeys) this.#entries.delete(key.replace(/^module-settings\//, "module/"));
     if (!changedKeys.some((key) => key.startsWith("custom-"))) return;
     // A custom module's entry also depends on the policy, and on the custom modules that it uses.
     for (const [key, { custom }] of [...this.#entries]) if (custom) this.#entries.delete(key);

@@ -12,6 +12,7 @@ import type { ModuleSpec } from "../../proto/module/spec.ts";
 import { parseDuration, parseSize } from "../../proto/units.ts";
 import { serverSourceOf } from "../mcp-servers/config.ts";
 import type { BuiltIn } from "./built-in.ts";
+import { stillDeclared } from "./saved-settings.ts";
 
 /** One module as one workspace has it: what it is, and what it was given. */
 export interface Entry {
@@ -24,6 +25,8 @@ export interface Entry {
   /** If set, the only modules that it may declare that it uses. */
   readonly mayUse: readonly string[] | undefined;
   readonly settings: JsonObject | undefined;
+  /** The settings that were saved through the API. */
+  readonly saved?: JsonObject | undefined;
   readonly custom?: CustomFacts;
 }
 
@@ -87,7 +90,8 @@ export function withDeclaration(entry: Entry, declared: Declaration): DescribedE
     ? declared.tools.map((tool) => ({ ...tool, effect: Effect.EXTERNAL }))
     : declared.tools;
   const declaration = { ...declared, tools };
-  const settings = entry.settings && asDeclared(entry.settings, declaration);
+  const fromFile = entry.settings && asDeclared(entry.settings, declaration);
+  const settings = entry.saved ? { ...stillDeclared(entry.saved, declaration.settings), ...fromFile } : fromFile;
   return { ...entry, settings, declaration, objection: objectionTo({ ...entry, settings }, declaration) };
 }
 

@@ -70,6 +70,7 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
     tools: [],
     events: [],
     settings: {},
+    fileSettings: Object.keys(entry.settings ?? {}),
   };
   if (!enabled) return { ...about, status: "disabled" };
   const described = await tryToDescribe(catalog, entry);

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { webhookBinding } from "../../access/secret-bindings.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
+import { type NamesQuery, pickPage } from "../../proto/paging.ts";
 import type { Added, Checked, Webhook, Workflow, WorkflowDetail } from "../../proto/workflow/api.ts";
 import type { WorkflowDocument } from "../../proto/workflow/documents.ts";
 import type { Trigger, WorkflowSource } from "../../proto/workflow/format.ts";
@@ -13,6 +14,7 @@ import { type Draft, readDraft } from "./compile.ts";
 import { inputShape } from "./language/shapes.ts";
 import type { Library } from "./library.ts";
 import { askOf } from "./permissions/coverage.ts";
+import { graphOf } from "./runs/outline.ts";
 import { isoOf } from "./runs/state.ts";
 import { nextTime } from "./triggers/schedule.ts";
 import { addVersion, type Candidate, existingWorkflow, removeWorkflow, subjectOf } from "./versions.ts";
@@ -49,10 +51,11 @@ export class Definitions {
     return this.#library.compile(workspace, draft);
   }
 
-  async list(actor: Actor): Promise<Workflow[]> {
+  async list(actor: Actor, query: NamesQuery = {}): Promise<Workflow[]> {
     await this.#freshen();
     const documents = this.#store.documents.list("workflow", actor.workspace);
-    return documents.filter(({ name }) => maySee(actor, name)).map((document) => this.#view(document));
+    const seen = documents.filter(({ name }) => maySee(actor, name));
+    return pickPage(seen, ({ name }) => name, query).map((document) => this.#view(document));
   }
 
   async get(actor: Actor, name: string, number?: number): Promise<WorkflowDetail> {
@@ -70,12 +73,7 @@ export class Definitions {
       source,
       asks: permissions.map(askOf),
       inputs: inputShape(file) as JsonObject,
-      steps: Array.from(program.steps.values(), ({ id, kind, spec, needs }) => ({
-        id,
-        kind,
-        does: kind === "value" ? "" : (spec[kind] as string),
-        needs: [...needs],
-      })),
+      steps: graphOf(program),
       versions: [...earlier, latest].map(({ number, hash, addedBy, addedAt }) => ({ number, hash, addedBy, addedAt })),
     };
   }

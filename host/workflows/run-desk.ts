@@ -9,8 +9,9 @@ import { readDraft } from "./compile.ts";
 import type { Definitions } from "./definitions.ts";
 import type { Engine } from "./engine.ts";
 import { Journal, readHead } from "./runs/journal.ts";
+import { outlineOf } from "./runs/outline.ts";
 import { isRunId, type RunHead } from "./runs/state.ts";
-import { changesOf, pollUntil, viewOfRun } from "./runs/view.ts";
+import { changesOf, pollUntil, valuesOfRun, viewOfRun } from "./runs/view.ts";
 
 /** What can be asked of runs, with the right that each thing needs. */
 export class RunDesk {
@@ -71,6 +72,30 @@ export class RunDesk {
     );
     if (journal.revision === 0) throw noSuchRun(id);
     return viewOfRun(journal, Object.keys((await this.#engine.load(head)).file.steps), step);
+  }
+
+  async outline(
+    actor: Actor,
+    id: string,
+    { after = 0, wait }: api.ChangesQuery,
+    left?: AbortSignal,
+  ): Promise<api.RunOutline> {
+    const head = await this.#find(actor, id);
+    const journal = new Journal(this.#state, id);
+    await pollUntil(
+      async () => (await journal.catchUp()) && journal.revision > after,
+      wait,
+      () => this.#isWanted(left),
+    );
+    if (journal.revision === 0) throw noSuchRun(id);
+    return outlineOf(journal, (await this.#engine.load(head)).program);
+  }
+
+  async values(actor: Actor, id: string): Promise<api.RunValues> {
+    await this.#find(actor, id);
+    const journal = new Journal(this.#state, id);
+    if (!(await journal.catchUp())) throw noSuchRun(id);
+    return valuesOfRun(journal);
   }
 
   async changes(

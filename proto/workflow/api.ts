@@ -49,12 +49,20 @@ export const WorkflowQuery = z.strictObject({
 });
 export type WorkflowQuery = z.infer<typeof WorkflowQuery>;
 
+export const GraphStep = z.object({
+  id: z.string(),
+  kind: z.enum(STEP_KINDS),
+  does: z.string(),
+  needs: z.array(z.string()),
+});
+export type GraphStep = z.infer<typeof GraphStep>;
+
 export const WorkflowDetail = Workflow.extend({
   version: z.number(),
   source: z.string(),
   asks: z.array(Ask),
   inputs: AnyObject.describe("A JSON Schema."),
-  steps: z.array(z.object({ id: z.string(), kind: z.enum(STEP_KINDS), does: z.string(), needs: z.array(z.string()) })),
+  steps: z.array(GraphStep),
   versions: z.array(z.object({ number: z.number(), hash: z.string(), addedBy: z.string(), addedAt: z.string() })),
 });
 export type WorkflowDetail = z.infer<typeof WorkflowDetail>;
@@ -129,6 +137,26 @@ export const Run = RunSummary.extend({
 });
 export type Run = z.infer<typeof Run>;
 
+export const OutlineStep = GraphStep.extend({
+  ...Work.pick({ status: true, error: true, startedAt: true, endedAt: true }).shape,
+  items: z
+    .object({
+      count: z.number(),
+      begun: z.number(),
+      ended: z.number(),
+      failed: z.array(z.number()).describe("The indexes of the first 100."),
+    })
+    .optional()
+    .describe("Of a forEach."),
+});
+export type OutlineStep = z.infer<typeof OutlineStep>;
+
+export const RunOutline = RunSummary.extend({ revision: Run.shape.revision, steps: z.array(OutlineStep) });
+export type RunOutline = z.infer<typeof RunOutline>;
+
+export const RunValues = Run.pick({ inputs: true, trigger: true, outputs: true });
+export type RunValues = z.infer<typeof RunValues>;
+
 const Patience = checkedText((text) =>
   (parseDuration(text) ?? Infinity) <= MINUTE ? undefined : "write a duration of up to 60s",
 );
@@ -155,6 +183,7 @@ export type Changes = z.infer<typeof Changes>;
 export const RunsQuery = z.strictObject({
   workflow: Name.optional(),
   status: Status.optional(),
+  dry: z.stringbool().optional().describe("Only dry runs, or only real ones."),
   before: Key.optional().describe("The `next` of the page before."),
   limit: numeric(z.int().min(1).max(1000)).optional().describe("Default: 50."),
 });

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { rightsOfCaller } from "../../../access/rights.ts";
 import * as api from "../../../proto/api.ts";
 import { Name } from "../../../proto/fields.ts";
 import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../resources/callers.ts";
@@ -19,12 +20,11 @@ export function accessRoutes(store: Store): Route[] {
       summary: "Say whose token this is",
       needs: "caller",
       reply: api.Identity,
-      answer: ({ principal: { caller } }) => ({
-        workspace: caller.workspace,
-        name: caller.name,
-        kind: caller.kind ?? "service",
-        role: caller.role,
-      }),
+      answer({ principal: { caller } }) {
+        const { workspace, name, kind = "service", role } = caller;
+        const { tools = [], workflows = [], agents = [] } = rightsOfCaller(caller);
+        return { workspace, name, kind, role, rights: { tools, workflows, agents } };
+      },
     }),
     ...resourceRoutes(store, {
       kind: "caller",

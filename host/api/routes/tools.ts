@@ -1,10 +1,13 @@
 import { z } from "zod";
+import { PcxError } from "../../../proto/failure.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
-import { CallQuery, ModuleInfo, Tool } from "../../../proto/tools-api.ts";
+import { NamesQuery, pickPage } from "../../../proto/paging.ts";
+import { CallQuery, ModuleInfo, SettingsPatch, Tool } from "../../../proto/tools-api.ts";
 import { parseDuration } from "../../../proto/units.ts";
 import { callerParty } from "../../call/party.ts";
 import type { Modules } from "../../modules/modules.ts";
+import { saveSettings } from "../../modules/saved-settings.ts";
 import { listTools } from "../../modules/views.ts";
 import { type Route, route } from "../route.ts";
 import { listOf } from "./standing.ts";
@@ -64,10 +67,12 @@ export function toolRoutes(modules: Modules): Route[] {
       path: "/modules",
       summary: "List the modules, each with what it asks for and what it was given",
       needs: "person",
+      query: NamesQuery,
       reply: listOf(ModuleInfo),
-      answer: async ({ workspace }) => ({
-        items: await Promise.all(catalog.names(workspace).map((name) => modules.view(workspace, name))),
-      }),
+      async answer({ workspace, query }) {
+        const names = pickPage(catalog.names(workspace), String, query);
+        return { items: await Promise.all(names.map((name) => modules.view(workspace, name))) };
+      },
     }),
     route({
       id: "module.get",
@@ -77,6 +82,25 @@ export function toolRoutes(modules: Modules): Route[] {
       needs: "person",
       reply: ModuleInfo,
       answer: ({ workspace, name }) => modules.view(workspace, shortName(name)),
+    }),
+    route({
+      id: "module.settings",
+      method: "PATCH",
+      path: "/modules/:name/settings",
+      summary: "Save settings that pcx.yaml does not give: those sent replace the stored ones, and null removes one",
+      needs: "admin",
+      body: SettingsPatch,
+      reply: ModuleInfo,
+      async answer({ workspace, name: id, body, change }) {
+        const name = shortName(id);
+        const { settingsSchema, problem = "it is switched off" } = await modules.view(workspace, name);
+        if (!settingsSchema)
+          throw new PcxError("conflict", `module ${name} cannot say what its settings are: ${problem}`);
+        await change(`save settings of module ${name}`, (transaction) =>
+          saveSettings(transaction, { workspace, name }, settingsSchema, body),
+        );
+        return modules.view(workspace, name);
+      },
     }),
   ];
 }

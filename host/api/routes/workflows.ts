@@ -1,6 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import { type Failure, PcxError } from "../../../proto/failure.ts";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import { NamesQuery } from "../../../proto/paging.ts";
 import { MiB } from "../../../proto/units.ts";
 import * as api from "../../../proto/workflow/api.ts";
 import { WorkflowSource } from "../../../proto/workflow/format.ts";
@@ -52,8 +53,8 @@ export function workflowRoutes(workflows: Workflows): Route[] {
     operation(
       "workflow.list",
       "GET /workflows",
-      { summary: "List the workflows", reply: listOf(api.Workflow) },
-      async ({ definitions }, actor) => ({ items: await definitions.list(actor) }),
+      { summary: "List the workflows", query: NamesQuery, reply: listOf(api.Workflow) },
+      async ({ definitions }, actor, { query }) => ({ items: await definitions.list(actor, query) }),
     ),
     operation(
       "workflow.get",
@@ -92,6 +93,22 @@ export function workflowRoutes(workflows: Workflows): Route[] {
       "GET /runs/:name",
       { summary: "Show a run, with each step's input, output and log", query: api.RunQuery, reply: api.Run },
       ({ runs }, actor, asked) => runs.get(actor, asked.name, asked.query, leaving(asked)),
+    ),
+    operation(
+      "run.outline",
+      "GET /runs/:name/outline",
+      {
+        summary: "Show or follow a run's graph and statuses, without its values",
+        query: api.ChangesQuery,
+        reply: api.RunOutline,
+      },
+      ({ runs }, actor, asked) => runs.outline(actor, asked.name, asked.query, leaving(asked)),
+    ),
+    operation(
+      "run.values",
+      "GET /runs/:name/values",
+      { summary: "Show a run's own inputs, trigger and outputs, without its steps", reply: api.RunValues },
+      ({ runs }, actor, { name }) => runs.values(actor, name),
     ),
     operation(
       "run.changes",

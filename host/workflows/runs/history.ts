@@ -61,9 +61,9 @@ export class History {
   }
 
   async list(workspace: string, query: RunsQuery, maySee: (workflow: string) => boolean): Promise<RunsPage> {
-    const { workflow, status, limit = DEFAULT_PAGE } = query;
+    const { workflow, status, dry, limit = DEFAULT_PAGE } = query;
     const items: RunSummary[] = [];
-    const reading = status ? Math.max(limit, PAGE) : limit;
+    const reading = status || dry !== undefined ? Math.max(limit, PAGE) : limit;
     let scanned = 0;
     let { before } = query;
     const isWanted = (name: string): boolean => maySee(name) && (workflow ?? name) === name;
@@ -71,7 +71,8 @@ export class History {
       for (let page = await this.#newest(shelves, before, reading); page.length > 0; ) {
         for (const { claim: _, ...summary } of page) {
           if (items.length === limit || ++scanned > MAX_SCANNED) return { items, next: before };
-          if ((status ?? summary.status) === summary.status) items.push(summary);
+          if ((status ?? summary.status) === summary.status && (dry ?? summary.dry) === summary.dry)
+            items.push(summary);
           before = summary.id;
         }
         page = page.length < reading ? [] : await this.#newest(shelves, before, reading);

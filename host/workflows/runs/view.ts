@@ -4,7 +4,7 @@ import type { State } from "../../../mesh/mesh.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import { MiB, parseDuration } from "../../../proto/units.ts";
-import { type Changes, hasEnded, type Run, type RunStep } from "../../../proto/workflow/api.ts";
+import { type Changes, hasEnded, type Run, type RunStep, type RunValues } from "../../../proto/workflow/api.ts";
 import { adviceAmong } from "../language/shapes.ts";
 import { eventsOf, type Journal, readEntries } from "./journal.ts";
 import { isoOf, itemKey, type Kept } from "./state.ts";
@@ -85,12 +85,13 @@ export async function viewOfRun(journal: Journal, stepIds: readonly string[], on
 
   const steps: [string, RunStep][] = [];
   for (const key of only === undefined ? stepIds : [only]) steps.push([key, await viewOfStep(key)]);
+  return { ...state.summary(), revision, ...(await valuesOfRun(journal)), steps: Object.fromEntries(steps) };
+}
+
+export async function valuesOfRun({ state, values }: Journal): Promise<RunValues> {
   return {
-    ...state.summary(),
-    revision,
     inputs: await values.read(state.inputs),
     trigger: await values.read(state.trigger),
     outputs: state.run.outputs && (await values.read(state.run.outputs)),
-    steps: Object.fromEntries(steps),
   };
 }

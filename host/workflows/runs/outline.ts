@@ -1,0 +1,35 @@
+/** A run without its values, which stays small enough to send again at each change. */
+import { type GraphStep, hasEnded, type OutlineStep, type RunOutline } from "../../../proto/workflow/api.ts";
+import type { Program } from "../language/program.ts";
+import type { Journal } from "./journal.ts";
+import { isFailure, isoOf, itemKey, type RunState } from "./state.ts";
+
+const LISTED_FAILURES = 100;
+
+export function graphOf({ steps }: Program): GraphStep[] {
+  return Array.from(steps.values(), ({ id, kind, spec, needs }) => ({
+    id,
+    kind,
+    does: kind === "value" ? "" : (spec[kind] as string),
+    needs: [...needs],
+  }));
+}
+
+export function outlineOf({ state, revision }: Journal, program: Program): RunOutline {
+  const notBegun = hasEnded(state.run.status) ? "skipped" : "pending";
+  const steps = graphOf(program).map((step): OutlineStep => {
+    const { status = notBegun, error, startedAt, endedAt, items } = state.steps.get(step.id) ?? {};
+    const times = { startedAt: isoOf(startedAt), endedAt: isoOf(endedAt) };
+    return { ...step, status, error, ...times, items: items === undefined ? items : tally(state, step.id, items) };
+  });
+  return { ...state.summary(), revision, steps };
+}
+
+function tally({ steps }: RunState, step: string, count: number): OutlineStep["items"] {
+  const items = { count, begun: 0, ended: 0, failed: [] as number[] };
+  for (let item = steps.get(itemKey(step, 0)); item; item = steps.get(itemKey(step, ++items.begun))) {
+    if (hasEnded(item.status)) items.ended++;
+    if (isFailure(item.status) && items.failed.length < LISTED_FAILURES) items.failed.push(items.begun);
+  }
+  return items;
+}
