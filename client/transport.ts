@@ -3,7 +3,8 @@ import { type Failure, messageOf, PcxError } from "../proto/failure.ts";
 export interface ClientOptions {
   /** A host's admin listener, such as `http://127.0.0.1:7401`. */
   readonly url: string;
-  readonly token: string;
+  /** Left out by the console, whose session is a cookie. */
+  readonly token?: string;
   /** Default: the token's own. */
   readonly workspace?: string | undefined;
   /** In place of the global one, for a private authority or a proxy. */
@@ -45,7 +46,7 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
     return fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
       method,
       headers: {
-        authorization: `Bearer ${token}`,
+        ...(token && { authorization: `Bearer ${token}` }),
         "content-type": body instanceof Blob ? "application/octet-stream" : "application/json",
         ...(ifRevision && { "if-match": ifRevision }),
       },
@@ -80,9 +81,10 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
     download: async (path, query) => streamOf(await request("GET", path, { query })),
     async *follow(path, body) {
       const bytes = await streamOf(await request("POST", path, { body }));
+      const decoder = new TextDecoder();
       let rest = "";
-      for await (const text of bytes.pipeThrough(new TextDecoderStream())) {
-        const lines = (rest + text).split("\n");
+      for await (const chunk of bytes) {
+        const lines = (rest + decoder.decode(chunk, { stream: true })).split("\n");
         rest = lines.pop() as string;
         yield* lines.map((line) => JSON.parse(line));
       }

@@ -1,0 +1,56 @@
+import {
+  onlineManager,
+  QueryClient,
+  type QueryKey,
+  type UseMutationResult,
+  type UseQueryResult,
+  useMutation,
+  useQuery,
+} from "@tanstack/react-query";
+import { useSearchParams } from "react-router";
+import { SECOND } from "../../proto/units.ts";
+
+export const cache = new QueryClient({
+  defaultOptions: {
+    // A refusal is shown at once. Only a read that a lost connection cut short is sent again.
+    queries: { retry: () => !onlineManager.isOnline(), retryDelay: 0 },
+    // A change is never held back to be sent later, and its input, which may be a secret, is not kept.
+    mutations: { networkMode: "always", gcTime: 0 },
+  },
+});
+
+export interface ReadOptions {
+  /** How often it is read again while the tab is in view. Default: 10 s. */
+  readonly everyMs?: number | false;
+  readonly enabled?: boolean;
+}
+
+/** Reads from the API and keeps it fresh. `key` holds all that `read` depends on. */
+export function useRead<T>(key: QueryKey, read: () => Promise<T>, options: ReadOptions = {}): UseQueryResult<T> {
+  const { everyMs = 10 * SECOND, enabled } = options;
+  return useQuery({ queryKey: key, queryFn: read, refetchInterval: everyMs, enabled });
+}
+
+/** A change. When it has been made, all that is on the page is read again. */
+export function useAction<Input = void, Reply = unknown>(
+  act: (input: Input) => Promise<Reply>,
+): UseMutationResult<Reply, Error, Input> {
+  return useMutation({ mutationFn: act, onSettled: () => void cache.invalidateQueries() });
+}
+
+type Params = Readonly<Record<string, string | undefined>>;
+
+/** The URL's query, where every filter lives. A change merges into it, and goes back to the first page. */
+export function useFilters(): [Params, (change: Params) => void] {
+  const [search, setSearch] = useSearchParams();
+  const change = (changed: Params): void => {
+    const merged: Params = {
+      ...Object.fromEntries(new URLSearchParams(location.search)),
+      cursor: undefined,
+      ...changed,
+    };
+    const pairs = Object.entries(merged).filter(([, value]) => value) as [string, string][];
+    setSearch(pairs, { preventScrollReset: changed.cursor === undefined });
+  };
+  return [Object.fromEntries(search), change];
+}

@@ -1,0 +1,74 @@
+import { type ReactNode, useEffect, useRef } from "react";
+import { Link, useLocation } from "react-router";
+import { rootOf, send } from "../data/api.ts";
+import { useAction } from "../data/hooks.ts";
+import { useSession } from "../data/session.ts";
+import { Button } from "../ui/button.tsx";
+import { Problem } from "../ui/states.tsx";
+import mark from "./mark.svg";
+
+/** Each section, with the first pieces of the paths that belong to it. */
+const SECTIONS = {
+  Overview: [""],
+  Traffic: ["traffic"],
+  Board: ["board", "approvals"],
+  Workflows: ["workflows", "runs"],
+  Modules: ["modules"],
+  Agents: ["agents"],
+  Connections: ["connections"],
+  Callers: ["callers"],
+  Audit: ["audit"],
+};
+
+export function Header(): ReactNode {
+  const { name, role } = useSession();
+  const here = useLocation().pathname.split("/")[1] ?? "";
+  const home = Object.values(SECTIONS).find((paths) => paths.includes(here))?.[0];
+  const signOut = useAction(() => send("DELETE", "/session").then(() => location.assign("/console/sign-in")));
+
+  // On a phone the sections scroll sideways.
+  const current = useRef<HTMLAnchorElement>(null);
+  useEffect(() => {
+    if (home) current.current?.scrollIntoView({ block: "nearest", inline: "center" });
+  }, [home]);
+
+  return (
+    <header className="top">
+      <div className="top-row">
+        <Link className="brand" to="/">
+          <img src={mark} alt="" width={22} height={22} />
+          pcx
+        </Link>
+        <WorkspaceSwitcher section={home ?? ""} />
+        <span className="me">
+          {name} <span className="muted">{role}</span>
+        </span>
+        <Button kind="quiet" onClick={() => signOut.mutate()}>
+          Sign out
+        </Button>
+      </div>
+      <Problem error={signOut.error} />
+      <nav className="tabs" aria-label="Sections">
+        {Object.entries(SECTIONS).map(([label, [path]]) => (
+          <Link key={label} to={`/${path}`} {...(path === home && { "aria-current": "page", ref: current })}>
+            {label}
+          </Link>
+        ))}
+      </nav>
+    </header>
+  );
+}
+
+function WorkspaceSwitcher({ section }: { section: string }): ReactNode {
+  const { workspace, workspaces } = useSession();
+  const names = new Set([...workspaces, workspace]);
+  if (names.size === 1) return <span className="workspace muted">{workspace}</span>;
+  const enter = (name: string): void => location.assign(`${rootOf(name)}/${section}`);
+  return (
+    <select className="workspace" aria-label="Workspace" value={workspace} onChange={(e) => enter(e.target.value)}>
+      {[...names].map((name) => (
+        <option key={name}>{name}</option>
+      ))}
+    </select>
+  );
+}

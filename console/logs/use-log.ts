@@ -1,0 +1,39 @@
+import type { UseQueryResult } from "@tanstack/react-query";
+import type { LogPage, LogQuery } from "../../proto/api.ts";
+import { SECOND } from "../../proto/units.ts";
+import { api } from "../data/api.ts";
+import { cache, useRead } from "../data/hooks.ts";
+
+const PAGE_ROWS = 100;
+const MAX_ROWS = 200;
+/** The server searches for a moment at a time. After this many, the reader chooses whether to go on. */
+const MAX_SEARCHES = 40;
+
+async function search(query: LogQuery): Promise<LogPage> {
+  const limit = query.limit ?? PAGE_ROWS;
+  let page = await api.logs({ ...query, limit });
+  for (let count = 1; page.more && page.items.length < limit && count < MAX_SEARCHES; count++) {
+    const older = await api.logs({ ...query, cursor: page.cursor, limit: limit - page.items.length });
+    page = { ...older, items: [...page.items, ...older.items], dropped: page.dropped + older.dropped, live: page.live };
+  }
+  return page;
+}
+
+/** Reads only what is new. When that is more than fits, the newest page takes the place of all. */
+async function follow(query: LogQuery, shown: LogPage): Promise<LogPage> {
+  const fresh = await api.logs({ ...query, order: "oldest", cursor: shown.live, limit: PAGE_ROWS });
+  const items = [...fresh.items.toReversed(), ...shown.items];
+  if (items.length > (query.limit ?? MAX_ROWS) || fresh.items.length === PAGE_ROWS) return search(query);
+  return { ...shown, items, dropped: shown.dropped + fresh.dropped, live: fresh.cursor };
+}
+
+/** A page of the log, newest first. The first page grows as records arrive, while `isLive`. */
+export function useLog(query: LogQuery, isLive: boolean): UseQueryResult<LogPage> {
+  const key = ["log", query];
+  async function read(): Promise<LogPage> {
+    const shown = cache.getQueryData<LogPage>(key);
+    return shown?.live ? follow(query, shown) : (shown ?? search(query));
+  }
+  const isPaused = !isLive && cache.getQueryData(key) !== undefined;
+  return useRead(key, read, { everyMs: query.cursor === undefined && SECOND, enabled: !isPaused });
+}

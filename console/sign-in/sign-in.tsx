@@ -1,0 +1,55 @@
+import { type ReactNode, useEffect } from "react";
+import type { SignInMethods } from "../../proto/session.ts";
+import { send } from "../data/api.ts";
+import { useAction, useFilters, useRead } from "../data/hooks.ts";
+import mark from "../frame/mark.svg";
+import { Button } from "../ui/button.tsx";
+import { Form, TextField } from "../ui/field.tsx";
+import { Problem } from "../ui/states.tsx";
+
+/** Only a page of this console, so that a link cannot send someone elsewhere once they have signed in. */
+function destinationOf(next = ""): string {
+  return next.startsWith("/console/") ? next : "/console/";
+}
+
+export default function SignIn(): ReactNode {
+  const [filters] = useFilters();
+  const next = destinationOf(filters.next);
+  const methods = useRead(["methods"], () => send<SignInMethods>("GET", "/session/methods"), { everyMs: false });
+  const { mutate, error, isPending } = useAction((body: { token: string } | { code: string }) =>
+    send("POST", "/session", { body }).then(() => location.replace(next)),
+  );
+
+  useEffect(() => {
+    function redeem(): void {
+      const code = new URLSearchParams(location.hash.slice(1)).get("code");
+      if (!code) return;
+      history.replaceState(history.state, "", location.pathname + location.search);
+      mutate({ code });
+    }
+    redeem();
+    // A link pasted over this page changes only the fragment.
+    addEventListener("hashchange", redeem);
+    return () => removeEventListener("hashchange", redeem);
+  }, [mutate]);
+
+  return (
+    <main className="sign-in stack">
+      <title>Sign in · pcx</title>
+      <img src={mark} alt="" width={36} height={36} />
+      <h1>Sign in to pcx</h1>
+      <Problem error={error} />
+      {methods.data?.oidc && (
+        <a className="button primary" href={`/api/v1/session/oidc?${new URLSearchParams({ next })}`}>
+          Sign in with your organization
+        </a>
+      )}
+      <Form onSubmit={({ token = "" }) => mutate({ token })}>
+        <TextField label="Token" name="token" type="password" required hint="A person's token, or the owner's." />
+        <Button type="submit" kind={methods.data?.oidc ? "plain" : "primary"} busy={isPending}>
+          Sign in
+        </Button>
+      </Form>
+    </main>
+  );
+}

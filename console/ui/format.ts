@@ -1,0 +1,25 @@
+import { GiB, HOUR, KiB, MINUTE, MiB, SECOND } from "../../proto/units.ts";
+
+const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+
+export function formatCount(count: number): string {
+  return count < 10_000 ? count.toLocaleString("en", { maximumFractionDigits: count < 10 ? 2 : 0 }) : compact(count);
+}
+
+export function formatMs(ms: number): string {
+  if (ms < SECOND) return `${short(Math.round(ms * 10) / 10)} ms`;
+  if (ms < MINUTE) return `${short(ms / SECOND)} s`;
+  return ms < HOUR ? `${short(ms / MINUTE)} min` : `${short(ms / HOUR)} h`;
+}
+
+export function formatBytes(bytes: number): string {
+  if (bytes < KiB) return `${bytes} B`;
+  if (bytes < MiB) return `${short(bytes / KiB)} KiB`;
+  return bytes < GiB ? `${short(bytes / MiB)} MiB` : `${short(bytes / GiB)} GiB`;
+}
+
+export function formatDollars(dollars: number): string {
+  const maximumFractionDigits = dollars < 0.1 ? 4 : 2;
+  return dollars.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits });
+}

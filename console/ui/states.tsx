@@ -1,0 +1,42 @@
+import type { ReactNode } from "react";
+import type { Tone } from "./badge.tsx";
+
+export function Empty(props: { title: string; action?: ReactNode; children?: ReactNode }): ReactNode {
+  return (
+    <div className="empty">
+      <strong>{props.title}</strong>
+      {props.children && <p className="muted">{props.children}</p>}
+      {props.action}
+    </div>
+  );
+}
+
+export function Notice({ tone = "neutral", children }: { tone?: Tone; children: ReactNode }): ReactNode {
+  return <div className={`notice ${tone}`}>{children}</div>;
+}
+
+/** Nothing, if there is no error. */
+export function Problem({ error }: { error: { readonly message: string } | null | undefined }): ReactNode {
+  return (
+    error && (
+      <div className="notice bad" role="alert">
+        {error.message}
+      </div>
+    )
+  );
+}
+
+interface LoadedProps<T> {
+  readonly from: { readonly data: T | undefined; readonly error: Error | null };
+  children(data: T): ReactNode;
+}
+
+/** What was read, once it is there. If reading it again fails, the error stands above the last that was known. */
+export function Loaded<T>({ from: { data, error }, children }: LoadedProps<T>): ReactNode {
+  return (
+    <>
+      <Problem error={error} />
+      {data !== undefined ? children(data) : !error && <p className="loading muted">Loading…</p>}
+    </>
+  );
+}
