@@ -1,5 +1,6 @@
 import type { Server } from "node:https";
 import type { AddressInfo } from "node:net";
+import { join } from "node:path";
 import type { FastifyInstance } from "fastify";
 import type { Logger } from "pino";
 import type { Keyring } from "../access/keyring.ts";
@@ -33,6 +34,7 @@ import { Approvals } from "./approvals/approvals.ts";
 import type { Installer } from "./custom/installer.ts";
 import { sweepBlobs } from "./custom/stored-blobs.ts";
 import { onVerdict, versionAskedFor } from "./custom/versions.ts";
+import { LogIndex } from "./logs/log-index.ts";
 import { mcpRoute } from "./mcp/route.ts";
 import { TOOL_LIST } from "./mcp-servers/tool-lists.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
@@ -73,6 +75,7 @@ export class Host {
   readonly #principals: Principals;
   readonly #modules: Modules;
   readonly #tally: Tally;
+  readonly #logIndex: LogIndex;
   readonly #stops: Stop[];
   #settings: Settings;
   /** Waits to try again with the workflows of the file that this host started on. */
@@ -96,6 +99,7 @@ export class Host {
     const inner = { store: this.#store, modules: this.#modules, directory: this.#principals.directory };
     this.workflows = new Workflows({ ...parts, ...inner, retentionMs }, this.approvals);
     this.#tally = new Tally(mesh, log);
+    this.#logIndex = new LogIndex(mesh, join(parts.folder, "log-index"), log);
     this.agents = new Agents(mesh.state, this.#store, this.#modules, this.approvals);
     const sweeping = reportTrouble(log, {
       failing: "cannot delete unused secrets, packages and conversations",
@@ -191,7 +195,7 @@ export class Host {
       ...agentRoutes(store, this.#modules.callerCalls),
       ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store),
-      ...observationRoutes(store, mesh, fleet),
+      ...observationRoutes(store, mesh, fleet, this.#logIndex),
       ...usageRoutes(this.#tally, mesh.state),
       ...upkeepRoutes(store, mesh, fleet, this.#parts.folder),
     ];
@@ -228,5 +232,6 @@ export class Host {
     await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();
+    await this.#logIndex.close();
   }
 }

@@ -40,8 +40,8 @@ const stores = [
 const bytes = (text) => Buffer.from(text);
 const text = (body) => Buffer.from(body).toString();
 const draft = (reason, changes = []) => ({ at: 1, author: "test", reason, changes });
-const batch = (source, sequence, lines = bytes(`{"n":${sequence}}\n`)) => {
-  return { source, sequence, at: Date.now(), count: 1, dropped: sequence % 3, lines };
+const batch = (source, sequence, blocks = bytes(`{"n":${sequence}}\n`)) => {
+  return { source, sequence, at: Date.now(), count: 1, dropped: sequence % 3, blocks };
 };
 const failsAs = (promise, code) => expect(promise).rejects.toMatchObject({ code });
 const codeOf = (promise) =>

@@ -117,8 +117,8 @@ export interface Batch {
   readonly count: number;
   /** Records that the source lost just before this batch. */
   readonly dropped: number;
-  /** One JSON record a line, in UTF-8. */
-  readonly lines: Uint8Array;
+  /** The records, as blocks.ts writes them. */
+  readonly blocks: Uint8Array;
 }
 
 export interface StoredBatch extends Batch {

@@ -1,4 +1,5 @@
 import { spawnSync } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -7,6 +8,8 @@ import { KiB, MiB } from "../proto/units.ts";
 import { commit, readLog, startEmbeddedMesh, startOutbox, startReplica, startScript } from "../testkit/mesh.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 
+/** Text that takes about this much room, however it is compressed. */
+const noise = (bytes) => randomBytes(bytes).toString("base64");
 const numbered = (count, extra = {}) => Array.from({ length: count }, (_, n) => ({ n, ...extra }));
 
 test("records reach their own logs in order, with no flush asked for", async () => {
@@ -46,7 +49,7 @@ async function ship(folder, mesh) {
 test("at its bound it gives up allowed traffic before any refusal, and counts every gap", async () => {
   const folder = scratchFolder();
   const outbox = await startOutbox({ mesh: await unreachableMesh(), folder, maxBytes: 256 * KiB });
-  const pad = "x".repeat(4 * KiB);
+  const pad = noise(4 * KiB);
   for (const record of numbered(50, { pad })) await outbox.addDurably("traffic", record);
   expect(outbox.stats().dropped).toBe(0);
   for (const record of numbered(50, { pad })) await outbox.addDurably("refusals", record);
@@ -108,7 +111,7 @@ test("on a full disk it keeps refusals, counts the traffic it drops, and recover
   const folder = join(disk.folder, "outbox");
   const outbox = await startOutbox({ mesh: await unreachableMesh(), folder });
   disk.fill();
-  const pad = "x".repeat(100 * KiB);
+  const pad = noise(100 * KiB);
   for (const record of numbered(80)) {
     outbox.add("traffic", { ...record, pad });
     await outbox.addDurably("refusals", record);

@@ -47,3 +47,16 @@ export function reportTrouble(log: Logger, words: { failing: string; recovered: 
     },
   };
 }
+
+/** Does a job again and again, with a pause before each turn, until it is stopped. */
+export function keepDoing(job: () => Promise<void>, pauseMs: number, trouble: Trouble): () => void {
+  let stopped = false;
+  const timer = setTimeout(async () => {
+    await job().then(trouble.passed, (error: unknown) => stopped || trouble.failed(error));
+    if (!stopped) timer.refresh();
+  }, pauseMs).unref();
+  return () => {
+    stopped = true;
+    clearTimeout(timer);
+  };
+}

@@ -2,8 +2,11 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { type Logger, pino } from "pino";
 import { onTestFinished } from "vitest";
+import { linesIn } from "../mesh/blocks.ts";
 import { type EmbeddedOptions, openEmbeddedMesh } from "../mesh/embedded/open.ts";
 import type { Commit, Entry, LogName, Mesh, StoredBatch } from "../mesh/mesh.ts";
+import { Intake } from "../mesh/outbox/intake.ts";
+import type { Records } from "../mesh/outbox/spool.ts";
 import { type Outbox, type OutboxOptions, openOutbox } from "../mesh/outbox.ts";
 import { openReplica, type Replica, type ReplicaOptions } from "../mesh/replica.ts";
 import { scratchFolder } from "./scratch.ts";
@@ -50,6 +53,13 @@ export async function commit(mesh: Mesh, entries: Record<string, Entry | null>):
   return mesh.config.append({ at: Date.now(), author: "test", reason: "test", changes }, await mesh.config.head());
 }
 
+/** As much of a batch as its records decide. They must fit one. */
+export function batchOf(records: readonly object[]): Records {
+  const intake = new Intake();
+  for (const record of records) intake.add(record);
+  return intake.take()[0] as Records;
+}
+
 export async function readLog(mesh: Mesh, log: LogName): Promise<{ records: unknown[]; dropped: number }> {
   const batches: StoredBatch[] = [];
   for (;;) {
@@ -57,7 +67,7 @@ export async function readLog(mesh: Mesh, log: LogName): Promise<{ records: unkn
     if (page.length === 0) break;
     batches.push(...page);
   }
-  const lines = batches.flatMap((batch) => Buffer.from(batch.lines).toString().split("\n").slice(0, -1));
+  const lines = batches.flatMap((batch) => linesIn(batch.blocks));
   return {
     records: lines.map((line) => JSON.parse(line)),
     dropped: batches.reduce((sum, batch) => sum + batch.dropped, 0),

@@ -1,4 +1,5 @@
 import type { LogName } from "../../mesh/mesh.ts";
+import { seekerOf } from "../../mesh/terms.ts";
 import type { LogQuery, LogRecord } from "../../proto/api.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { callerNameOf } from "../../proto/module/relay.ts";
@@ -9,6 +10,8 @@ export interface LogFilter {
   readonly sinceMs: number;
   /** Text that a matching line must hold. Looking for it is far cheaper than parsing the line. */
   readonly needles: readonly string[];
+  /** Whether any of the records with these terms may match. */
+  mayMatch(terms: Buffer): boolean;
   matches(record: LogRecord): boolean;
 }
 
@@ -32,9 +35,8 @@ function timeOf(since: string): number {
 
 export function filterOf(query: LogQuery, workspace: string | undefined): LogFilter {
   const { caller, connection, module, requestId, status, since, calls } = query;
-  const wanted = Object.entries({ requestId, caller, connection, module, workspace }).filter(
-    ([, value]) => value !== undefined,
-  );
+  const fields = { requestId, caller, connection, module, workspace };
+  const wanted = Object.entries(fields).filter(([, value]) => value !== undefined);
   // What the module said and what it sent itself, without what it did for others.
   const isOwnLog = module !== undefined && !calls && !query.denied;
   const statusStart = status?.replace(/xx/i, "");
@@ -46,6 +48,10 @@ export function filterOf(query: LogQuery, workspace: string | undefined): LogFil
       ...wanted.map(([field, value]) => `"${field}":${JSON.stringify(value)}`),
       ...(statusStart ? [`"status":${statusStart}`] : []),
     ],
+    mayMatch: seekerOf({
+      ...fields,
+      ...(statusStart && { [statusStart.length === 1 ? "statusClass" : "status"]: Number(statusStart) }),
+    }),
     matches: (record) =>
       wanted.every(([field, value]) => record[field] === value) &&
       (!statusStart || String(record.status).startsWith(statusStart)) &&

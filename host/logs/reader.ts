@@ -10,13 +10,13 @@ export type Place = [position: number, linesRead: number];
 /** Walks one log's batches in one direction. */
 export class LogReader {
   place: Place;
-  readonly #logs: Logs;
+  readonly #logs: Pick<Logs, "read">;
   readonly #name: LogName;
   readonly #order: Order;
   #ahead: StoredBatch[] = [];
   #ended = false;
 
-  constructor(logs: Logs, name: LogName, order: Order, place: Place) {
+  constructor(logs: Pick<Logs, "read">, name: LogName, order: Order, place: Place) {
     this.#logs = logs;
     this.#name = name;
     this.#order = order;

@@ -1,9 +1,10 @@
 import { z } from "zod";
-import { asBuffer } from "../../mesh/format.ts";
+import { linesIn, termsIn } from "../../mesh/blocks.ts";
 import type { Logs, StoredBatch } from "../../mesh/mesh.ts";
 import type { LogPage, LogQuery, LogRecord } from "../../proto/api.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { filterOf, type LogFilter } from "./filter.ts";
+import type { LogIndex } from "./log-index.ts";
 import { LogReader, type Order, type Place } from "./reader.ts";
 
 /** A search that finds little hands back a cursor, so that it cannot hold up the process that also proxies. */
@@ -16,11 +17,12 @@ const Position = z
 const Places = z.array(z.tuple([Position, Position]));
 
 /** One page of the records that match, from one or two logs. Batches are merged by time; a page is sorted by it. */
-export async function searchLogs(logs: Logs, query: LogQuery, workspace: string | undefined): Promise<LogPage> {
+export async function searchLogs(index: LogIndex, query: LogQuery, workspace: string | undefined): Promise<LogPage> {
   const { order = "newest", limit = 100, cursor } = query;
   const filter = filterOf(query, workspace);
+  const logs = await index.narrowedTo(filter);
   const places = cursor === undefined ? await startOf(logs, filter, order) : placesIn(cursor, filter.logs.length);
-  const readers = filter.logs.map((name, index) => new LogReader(logs, name, order, places[index] as Place));
+  const readers = filter.logs.map((name, at) => new LogReader(logs, name, order, places[at] as Place));
   const live = cursor === undefined && order === "newest" ? cursorOf(places.map(([last]) => [last + 1, 0])) : undefined;
 
   const items: LogRecord[] = [];
@@ -43,7 +45,7 @@ export async function searchLogs(logs: Logs, query: LogQuery, workspace: string 
   return { items, dropped, more: next !== undefined, cursor: cursorOf(readers.map(({ place }) => place)), live };
 }
 
-function startOf(logs: Logs, filter: LogFilter, order: Order): Promise<Place[]> {
+function startOf(logs: Pick<Logs, "read">, filter: LogFilter, order: Order): Promise<Place[]> {
   return Promise.all(
     filter.logs.map(async (name): Promise<Place> => {
       if (order === "oldest") return [1, 0];
@@ -72,10 +74,9 @@ async function nextBatch(
   return candidates.sort((a, b) => (order === "oldest" ? 1 : -1) * (a.batch.at - b.batch.at))[0];
 }
 
-function linesOf(batch: StoredBatch, { sinceMs, needles }: LogFilter, order: Order): string[] {
-  const bytes = asBuffer(batch.lines);
-  if (batch.at < sinceMs || !needles.every((needle) => bytes.includes(needle))) return [];
-  const lines = bytes.toString().split("\n").slice(0, -1);
+function linesOf(batch: StoredBatch, { sinceMs, mayMatch }: LogFilter, order: Order): string[] {
+  if (batch.at < sinceMs || !mayMatch(termsIn(batch.blocks))) return [];
+  const lines = linesIn(batch.blocks);
   return order === "oldest" ? lines : lines.reverse();
 }
 

@@ -2,7 +2,7 @@ import { expect, onTestFinished, test } from "vitest";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { check } from "../../proto/mistakes.ts";
 import { UsageQuery } from "../../proto/usage.ts";
-import { recordingLog, startEmbeddedMesh } from "../../testkit/mesh.ts";
+import { batchOf, recordingLog, startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { sumUsage } from "./day-sums.ts";
 import { Tally } from "./tally.ts";
 
@@ -25,8 +25,7 @@ function append(mesh: Mesh, meter: string, sequence: number, calls: object[]) {
     serial: sequence * 1e6 + at,
     ...each,
   }));
-  const lines = Buffer.from(records.map((record) => `${JSON.stringify(record)}\n`).join(""));
-  return mesh.logs.append("usage", { source: meter, sequence, at: Date.now(), count: calls.length, dropped: 0, lines });
+  return mesh.logs.append("usage", { source: meter, sequence, dropped: 0, ...batchOf(records) });
 }
 
 function tallyOf(mesh: Mesh) {

@@ -1,7 +1,8 @@
 import type { Logger } from "pino";
-import { asBuffer, decodeJson, encodeJson } from "../../mesh/format.ts";
-import type { Mesh, StoredBatch } from "../../mesh/mesh.ts";
-import { coalesce, reportTrouble } from "../../mesh/pacing.ts";
+import { linesIn } from "../../mesh/blocks.ts";
+import { decodeJson, encodeJson } from "../../mesh/format.ts";
+import type { Mesh, Stop } from "../../mesh/mesh.ts";
+import { coalesce, keepDoing, reportTrouble } from "../../mesh/pacing.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { CURSOR_KEY, type Marks, periodOf, spendKeyOf, type UsageCursor } from "../../proto/spend.ts";
 import type { UsageRecord } from "../../proto/usage.ts";
@@ -9,9 +10,9 @@ import { addToDay, dayKeyOf } from "./day-sums.ts";
 import { accountsOf, addToSpend } from "./spend.ts";
 
 const ROUND_MS = 300;
-const BATCHES_A_READ = 500;
+const BATCHES_A_READ = 100;
 /** So that a question is answered also while records come as fast as they are counted. */
-const MAX_READS_A_ROUND = 20;
+const MAX_READS_A_ROUND = 100;
 
 /**
  * Adds the usage log to the sums by day, and to what budgets have spent. A shard notes the last record of each meter
@@ -20,21 +21,13 @@ const MAX_READS_A_ROUND = 20;
 export class Tally {
   /** Counts what the log holds now. */
   readonly catchUp = coalesce(() => this.#countNew());
+  readonly close: Stop;
   readonly #mesh: Mesh;
-  readonly #timer: NodeJS.Timeout;
 
   constructor(mesh: Mesh, log: Logger) {
     this.#mesh = mesh;
     const trouble = reportTrouble(log, { failing: "cannot sum model usage", recovered: "model usage is summed again" });
-    const round = (): Promise<unknown> =>
-      this.catchUp()
-        .then(trouble.passed, trouble.failed)
-        .then(() => this.#timer.refresh());
-    this.#timer = setTimeout(round, ROUND_MS).unref();
-  }
-
-  close(): void {
-    clearTimeout(this.#timer);
+    this.close = keepDoing(this.catchUp, ROUND_MS, trouble);
   }
 
   async #countNew(): Promise<void> {
@@ -48,7 +41,8 @@ export class Tally {
       const batches = await logs.read("usage", { order: "oldest", after, limit: BATCHES_A_READ });
       const position = batches.at(-1)?.position;
       if (position === undefined) return;
-      const stamps = { ...cursor?.stamps, ...(await this.#count(batches.flatMap(recordsIn))) };
+      const records = batches.flatMap(({ blocks }) => linesIn(blocks)).map((line): UsageRecord => JSON.parse(line));
+      const stamps = { ...cursor?.stamps, ...(await this.#count(records)) };
       await this.#put(CURSOR_KEY, { storeId, position, stamps } satisfies UsageCursor, stored?.revision);
     }
   }
@@ -90,13 +84,6 @@ export class Tally {
       throw error;
     }
   }
-}
-
-function recordsIn({ lines }: StoredBatch): UsageRecord[] {
-  return asBuffer(lines)
-    .toString()
-    .split("\n")
-    .flatMap((line) => (line ? JSON.parse(line) : []));
 }
 
 function grouped<T>(items: readonly T[], keysOf: (item: T) => Iterable<string>): [key: string, items: T[]][] {

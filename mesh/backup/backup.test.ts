@@ -3,7 +3,7 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { commit, readLog, startEmbeddedMesh, startReplica } from "../../testkit/mesh.ts";
+import { batchOf, commit, readLog, startEmbeddedMesh, startReplica } from "../../testkit/mesh.ts";
 import { joinNats, startNats } from "../../testkit/nats.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { BUCKETS, type Mesh } from "../mesh.ts";
@@ -12,7 +12,7 @@ import { takeBackup } from "./take.ts";
 
 const bytes = (text: string) => Buffer.from(text);
 const batch = (sequence: number) => {
-  return { source: "gw", sequence, at: Date.now(), count: 1, dropped: 0, lines: bytes(`{"n":${sequence}}\n`) };
+  return { source: "gw", sequence, dropped: 0, ...batchOf([{ n: sequence }]) };
 };
 
 async function filledStore() {

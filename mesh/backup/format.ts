@@ -17,7 +17,7 @@ export type Label =
   | { readonly kind: "snapshot"; readonly at: number }
   | { readonly kind: "blob" }
   | { readonly kind: "state"; readonly bucket: Bucket; readonly key: string }
-  | ({ readonly kind: "batch"; readonly log: LogName } & Omit<Batch, "source" | "lines">)
+  | ({ readonly kind: "batch"; readonly log: LogName } & Omit<Batch, "source" | "blocks">)
   | { readonly kind: "commit" };
 
 export type Item = readonly [label: Label, body: Uint8Array];

@@ -59,7 +59,7 @@ export async function restoreBackup(mesh: Mesh, backup: Backup): Promise<void> {
     if (label.kind !== "state" || values.length >= STATE_WRITES_AT_ONCE) await writeValues();
     if (label.kind === "state") values.push([label.bucket, label.key, body]);
     else if (label.kind === "blob") await mesh.blobs.put(body);
-    else if (label.kind === "batch") await mesh.logs.append(label.log, { ...label, source, lines: body });
+    else if (label.kind === "batch") await mesh.logs.append(label.log, { ...label, source, blocks: body });
     else if (label.kind === "commit") {
       const commit = decodeJson<Commit>(body);
       if (commit.sequence > head) await mesh.config.append(commit, commit.sequence - 1);

@@ -51,8 +51,8 @@ async function* batchesOf({ logs }: Mesh, log: LogName): AsyncGenerator<Item> {
   const [last] = await logs.read(log, { order: "newest", limit: 1 });
   for (let after = 0; last && after < last.position; ) {
     const page = await logs.read(log, { order: "oldest", after, limit: BATCHES_A_PAGE });
-    for (const { position, at, count, dropped, lines } of page) {
-      yield [{ kind: "batch", log, sequence: position, at, count, dropped }, lines];
+    for (const { position, at, count, dropped, blocks } of page) {
+      yield [{ kind: "batch", log, sequence: position, at, count, dropped }, blocks];
     }
     after = page.at(-1)?.position ?? last.position;
   }

@@ -15,11 +15,11 @@ import { checkRetention, checkSize, DEFAULT_RETENTION, PAGE_BYTES } from "../rul
 const TRIM_EVERY_MS = SECOND;
 /** Few enough that the write lock, which all processes share, is soon free again. */
 const TRIM_BATCHES_AT_ONCE = 200;
-/** What a batch takes besides its lines, so that a log of tiny batches is bounded too. */
+/** What a batch takes besides its blocks, so that a log of tiny batches is bounded too. */
 const BATCH_OVERHEAD_BYTES = 160;
 
 type Place = [log: LogName, position: number];
-type Label = Omit<Batch, "lines"> & { readonly bytes: number };
+type Label = Omit<Batch, "blocks"> & { readonly bytes: number };
 
 interface Ledger {
   readonly last: number;
@@ -33,7 +33,7 @@ export function createLogs(
   onTouched: (bytes: number) => void,
 ): Logs & { stop(): Promise<void> } {
   const labels = environment.json<Label, Place>("batch-labels");
-  const contents = environment.bytes<Place>("batch-lines");
+  const contents = environment.bytes<Place>("batch-blocks");
   const ledgers = environment.json<Ledger, LogName>("logs");
   const marks = environment.json<number, [log: LogName, source: string]>("sources");
 
@@ -82,15 +82,15 @@ export function createLogs(
   const timer = setInterval(() => trim().catch(() => {}), TRIM_EVERY_MS).unref();
 
   return {
-    async append(log, { source, sequence, at, count, dropped, lines }) {
-      checkSize("the batch", lines, MAX_BATCH_BYTES);
+    async append(log, { source, sequence, at, count, dropped, blocks }) {
+      checkSize("the batch", blocks, MAX_BATCH_BYTES);
       await environment.write(() => {
         if (sequence <= (marks.get([log, source]) ?? -1)) return;
         const ledger = ledgerOf(log);
         const position = ledger.last + 1;
-        const bytes = lines.length + BATCH_OVERHEAD_BYTES;
+        const bytes = blocks.length + BATCH_OVERHEAD_BYTES;
         labels.putSync([log, position], { source, sequence, at, count, dropped, bytes });
-        contents.putSync([log, position], lines as Buffer);
+        contents.putSync([log, position], blocks as Buffer);
         marks.putSync([log, source], sequence);
         ledgers.putSync(log, { ...ledger, last: position, bytes: ledger.bytes + bytes });
       });
@@ -106,7 +106,7 @@ export function createLogs(
         let pageBytes = 0;
         for (const { key, value } of labels.getRange({ ...range, limit: page.limit })) {
           const { bytes, ...label } = value;
-          batches.push({ ...label, position: key[1], lines: contents.get(key) ?? Buffer.alloc(0) });
+          batches.push({ ...label, position: key[1], blocks: contents.get(key) ?? Buffer.alloc(0) });
           pageBytes += bytes;
           if (pageBytes >= PAGE_BYTES) break;
         }

@@ -23,7 +23,7 @@ test.runIf(process.platform === "linux")(
       at: Date.now(),
       count: 1,
       dropped: 0,
-      lines: Buffer.alloc(bytes, "x"),
+      blocks: Buffer.alloc(bytes, "x"),
     });
     const sequences = Array.from({ length: 128 }, (_, index) => index + 1);
     await Promise.all(sequences.map((sequence) => logs.append("traffic", batch(sequence, MiB / 2))));
@@ -33,7 +33,7 @@ test.runIf(process.platform === "linux")(
         logs.read("traffic", { order: "oldest", after: sequence - 1, limit: 1 }),
         logs.append("refusals", batch(sequence, 10)),
       ]);
-      expect([read.sequence, read.lines.length]).toEqual([sequence, MiB / 2]);
+      expect([read.sequence, read.blocks.length]).toEqual([sequence, MiB / 2]);
     }
     expect(await logs.read("refusals", { order: "oldest", after: 0, limit: 1000 })).toHaveLength(sequences.length);
     expect(residentBytesOf(folder)).toBeLessThan(24 * MiB);

@@ -103,7 +103,7 @@ test("a node reads packages, takes its own calls and writes its own reports; a g
   await denied(commit(gateway, {}));
   expect(await gateway.config.head()).toBe(1);
 
-  const batch = (sequence) => ({ source: "s", sequence, at: 1, count: 1, dropped: 0, lines: Buffer.from("{}\n") });
+  const batch = (sequence) => ({ source: "s", sequence, at: 1, count: 1, dropped: 0, blocks: Buffer.from("{}\n") });
   await neighbour.logs.append("modules", batch(9));
   await node.logs.append("modules", batch(1));
   await denied(node.logs.append("refusals", batch(1)));

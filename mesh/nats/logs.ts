@@ -13,12 +13,12 @@ interface Mark {
 
 export function createLogs(jetStream: JetStream): Logs {
   return {
-    async append(log, { source, sequence, at, count, dropped, lines }) {
-      checkSize("the batch", lines, MAX_BATCH_BYTES);
+    async append(log, { source, sequence, at, count, dropped, blocks }) {
+      checkSize("the batch", blocks, MAX_BATCH_BYTES);
       const stream = logStream(log);
       const subject = `${stream.prefix}.${nameToken(source)}`;
       const markSubject = `${MARKS.prefix}.${log}.${nameToken(source)}`;
-      const data = encodeFramed({ source, sequence, at, count, dropped }, lines);
+      const data = encodeFramed({ source, sequence, at, count, dropped }, blocks);
 
       for (;;) {
         const mark = await jetStream.get<Mark>(MARKS, { last_by_subj: markSubject });
@@ -42,8 +42,8 @@ export function createLogs(jetStream: JetStream): Logs {
       const [from, to] = page.order === "oldest" ? [oldest, newest] : [newest, oldest];
       const batches: StoredBatch[] = [];
       let bytes = 0;
-      for await (const message of jetStream.range<Omit<Batch, "lines">>(stream, from, to, page.limit)) {
-        if (message.head) batches.push({ ...message.head, position: message.sequence, lines: message.body });
+      for await (const message of jetStream.range<Omit<Batch, "blocks">>(stream, from, to, page.limit)) {
+        if (message.head) batches.push({ ...message.head, position: message.sequence, blocks: message.body });
         bytes += message.head ? message.body.length : 0;
         if (batches.length >= page.limit || bytes >= PAGE_BYTES) break;
       }

@@ -28,7 +28,7 @@ type Store = Pick<Mesh, "storeId" | "blobs" | "logs">;
 
 export function serveNodes(calls: Calls, store: Store): void {
   calls.serve(STORE, async ({ body }, sender) => {
-    const [head, lines] = decodeFramed(body);
+    const [head, blocks] = decodeFramed(body);
     const errand = errandSchema.safeParse(head).data;
     if (!errand) throw new PcxError("denied", "a node may only read packages and append to the modules log");
     if (errand.want === "store-id") return Buffer.from(await store.storeId());
@@ -39,7 +39,7 @@ export function serveNodes(calls: Calls, store: Store): void {
     }
     // Under the name that the server vouches for, so that no node writes as another or holds back its batches.
     const source = `${nameOf(sender.name)}/${errand.batch.source}`;
-    await store.logs.append(errand.log, { ...errand.batch, source, lines });
+    await store.logs.append(errand.log, { ...errand.batch, source, blocks });
     return Buffer.of();
   });
 }
@@ -71,9 +71,9 @@ export function throughHosts(calls: Calls, direct: Store): Store {
     },
     logs: {
       ...direct.logs,
-      async append(log, { lines, ...batch }) {
-        checkSize("the batch", lines, MAX_BATCH_BYTES);
-        await run({ want: "append", log, batch }, lines);
+      async append(log, { blocks, ...batch }) {
+        checkSize("the batch", blocks, MAX_BATCH_BYTES);
+        await run({ want: "append", log, batch }, blocks);
       },
     },
   };

@@ -1,9 +1,10 @@
 import { MiB } from "../../proto/units.ts";
-import { MAX_BATCH_BYTES } from "../mesh.ts";
+import { encodeBlock, MAX_TERMS, MAX_TEXT_BYTES } from "../blocks.ts";
+import { Terms } from "../terms.ts";
 import type { Records } from "./spool.ts";
 
 /** For each log, while the disk is slow. Past it, new records are counted as lost. */
-const MAX_WAITING_BATCHES = (16 * MiB) / MAX_BATCH_BYTES;
+const MAX_WAITING_BYTES = 16 * MiB;
 const MAX_BYTES_A_CHARACTER = 3;
 const NEWLINE = 0x0a;
 
@@ -12,43 +13,46 @@ export class Intake {
   /** Records lost, and not yet counted on disk. */
   lost = 0;
   readonly #full: Records[] = [];
+  #fullBytes = 0;
   #filling: Buffer | undefined;
+  #terms = new Terms();
   #length = 0;
   #count = 0;
   #lastAt = 0;
 
   add(record: object): void {
     const line = JSON.stringify(record);
-    if (!this.#hasRoomFor(line)) this.#closeBatch();
-    if (!this.#hasRoomFor(line) || this.#full.length >= MAX_WAITING_BATCHES) {
+    if (!this.#hasRoomFor(line) || this.#terms.size >= MAX_TERMS) this.#closeBlock();
+    if (!this.#hasRoomFor(line) || this.#fullBytes >= MAX_WAITING_BYTES) {
       this.lost++;
       return;
     }
-    this.#filling ??= Buffer.allocUnsafe(MAX_BATCH_BYTES);
+    this.#filling ??= Buffer.allocUnsafe(MAX_TEXT_BYTES);
     this.#length += this.#filling.write(line, this.#length);
     this.#filling[this.#length++] = NEWLINE;
+    this.#terms.add(record);
     this.#count++;
     this.#lastAt = Date.now();
   }
 
   /** Empties it, into pieces that each fit a batch. */
   take(): Records[] {
-    this.#closeBatch();
+    this.#closeBlock();
+    this.#fullBytes = 0;
     return this.#full.splice(0);
   }
 
   #hasRoomFor(line: string): boolean {
-    const room = MAX_BATCH_BYTES - this.#length;
+    const room = MAX_TEXT_BYTES - this.#length;
     return line.length * MAX_BYTES_A_CHARACTER < room || Buffer.byteLength(line) < room;
   }
 
-  #closeBatch(): void {
+  #closeBlock(): void {
     if (!this.#filling || this.#count === 0) return;
-    this.#full.push({
-      at: this.#lastAt,
-      count: this.#count,
-      lines: Buffer.from(this.#filling.subarray(0, this.#length)),
-    });
+    const blocks = encodeBlock(this.#filling.subarray(0, this.#length), this.#terms.toBytes());
+    this.#full.push({ at: this.#lastAt, count: this.#count, blocks });
+    this.#fullBytes += blocks.length;
+    this.#terms = new Terms();
     this.#length = this.#count = 0;
   }
 }

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { KiB } from "../../proto/units.ts";
+import { MAX_TEXT_BYTES, textBytesIn } from "../blocks.ts";
 import type { Environment } from "../environment.ts";
 import { decodeFramed, encodeFramed } from "../format.ts";
 import type { Batch, LogName } from "../mesh.ts";
@@ -10,7 +11,7 @@ const LEAST_VALUED_FIRST: readonly LogName[] = ["traffic", "modules", "calls", "
 /** A waiting batch takes in later records up to this size, so that a backlog ships in few steps. */
 const MERGE_UP_TO_BYTES = 64 * KiB;
 
-export type Records = Pick<Batch, "at" | "count" | "lines">;
+export type Records = Pick<Batch, "at" | "count" | "blocks">;
 
 export interface Delivery {
   readonly records: readonly Records[];
@@ -56,20 +57,20 @@ export function openSpool(environment: Environment): Spool {
   let saved = ledgers.get("ledger") ?? { source: randomUUID(), queues: {}, dropped: 0 };
 
   function load(log: LogName, sequence: number): Waiting {
-    const [label, lines] = decodeFramed<Omit<Waiting, "lines">>(batches.get([log, sequence]) as Buffer);
-    return { ...label, lines };
+    const [label, blocks] = decodeFramed<Omit<Waiting, "blocks">>(batches.get([log, sequence]) as Buffer);
+    return { ...label, blocks };
   }
 
-  function push(log: LogName, queue: Queue, { lines, ...label }: Waiting): void {
-    batches.putSync([log, queue.next++], encodeFramed(label, lines));
-    queue.bytes += lines.length;
+  function push(log: LogName, queue: Queue, { blocks, ...label }: Waiting): void {
+    batches.putSync([log, queue.next++], encodeFramed(label, blocks));
+    queue.bytes += blocks.length;
   }
 
   function take(log: LogName, queue: Queue, end: "oldest" | "newest"): Waiting {
     const sequence = end === "oldest" ? queue.first++ : --queue.next;
     const batch = load(log, sequence);
     batches.removeSync([log, sequence]);
-    queue.bytes -= batch.lines.length;
+    queue.bytes -= batch.blocks.length;
     return batch;
   }
 
@@ -87,10 +88,10 @@ export function openSpool(environment: Environment): Spool {
 
   function enqueue(log: LogName, queue: Queue, records: Records): void {
     const newest = lengthOf(queue) > 1 && queue.gap === 0 ? load(log, queue.next - 1) : undefined;
-    if (newest && newest.lines.length + records.lines.length <= MERGE_UP_TO_BYTES) {
-      const { count, dropped, lines } = take(log, queue, "newest");
-      const merged = Buffer.concat([lines, records.lines]);
-      push(log, queue, { at: records.at, count: count + records.count, dropped, lines: merged });
+    if (newest && fitTogether(newest.blocks, records.blocks)) {
+      const { count, dropped, blocks } = take(log, queue, "newest");
+      const merged = Buffer.concat([blocks, records.blocks]);
+      push(log, queue, { at: records.at, count: count + records.count, dropped, blocks: merged });
     } else {
       push(log, queue, { ...records, dropped: queue.gap });
       queue.gap = 0;
@@ -106,11 +107,11 @@ export function openSpool(environment: Environment): Spool {
     if (queue.first === shipped) take(log, queue, "oldest");
     lose(lost);
     for (const some of records) {
-      if (makeRoom(ledger, log, maxBytes - some.lines.length)) enqueue(log, queue, some);
+      if (makeRoom(ledger, log, maxBytes - some.blocks.length)) enqueue(log, queue, some);
       else lose(some.count);
     }
     // With no record to carry it, a gap travels in an empty batch.
-    if (queue.gap > 0 && lengthOf(queue) === 0) enqueue(log, queue, { at: Date.now(), count: 0, lines: Buffer.of() });
+    if (queue.gap > 0 && lengthOf(queue) === 0) enqueue(log, queue, { at: Date.now(), count: 0, blocks: Buffer.of() });
   }
 
   return {
@@ -138,6 +139,10 @@ export function openSpool(environment: Environment): Spool {
       saved = ledger;
     },
   };
+}
+
+function fitTogether(one: Uint8Array, other: Uint8Array): boolean {
+  return one.length + other.length <= MERGE_UP_TO_BYTES && textBytesIn(one) + textBytesIn(other) <= MAX_TEXT_BYTES;
 }
 
 function queueOf(ledger: Ledger, log: LogName): Queue {

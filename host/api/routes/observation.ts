@@ -7,6 +7,7 @@ import { Explanation, Question } from "../../../proto/explanation.ts";
 import { encodeQuestion } from "../../../proto/gateway-request.ts";
 import { SECOND } from "../../../proto/units.ts";
 import { readAudit } from "../../audit.ts";
+import type { LogIndex } from "../../logs/log-index.ts";
 import { searchLogs } from "../../logs/search.ts";
 import { requireStanding } from "../../principal.ts";
 import { existing } from "../../resources/standing.ts";
@@ -18,7 +19,7 @@ const EXPLAIN_TIMEOUT_MS = 15 * SECOND;
 const TEST_TIMEOUT_MS = 120 * SECOND;
 
 /** What happened, what would happen, and how the fleet is. */
-export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet): Route[] {
+export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet, logIndex: LogIndex): Route[] {
   return [
     route({
       id: "logs",
@@ -28,7 +29,7 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       needs: "person",
       query: api.LogQuery,
       reply: api.LogPage,
-      answer: ({ query, scope }) => searchLogs(mesh.logs, query, scope),
+      answer: ({ query, scope }) => searchLogs(logIndex, query, scope),
     }),
     route({
       id: "audit",
