@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 
 missing=()
 need() { PATH="$PATH:/usr/sbin:/sbin" command -v "$1" >/dev/null || missing+=("$2"); }
+need "${PCX_TEST_CHROMIUM:-chromium}" chromium
 need curl curl
 need git git
 need openssl openssl
@@ -19,7 +20,7 @@ if [ ${#missing[@]} -gt 0 ]; then
     exit 1
   fi
   apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 fi
 
 # Debian's own nats-server is too old for a cluster, so a current one is built from source.

@@ -4,10 +4,10 @@ import { once } from "node:events";
 import { readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { onTestFinished } from "vitest";
 import { stringify } from "yaml";
 import { type Client, createClient, type LogQuery, type LogRecord } from "../client/index.ts";
 import { type Answer, type Asking, ask } from "./http.ts";
+import { atEnd } from "./lifetime.ts";
 import { scratchFolder } from "./scratch.ts";
 
 export const PCX = fileURLToPath(new URL("../dist/cli/main.js", import.meta.url));
@@ -51,7 +51,7 @@ export function launch(program: string, args: readonly string[], { cwd, env, inp
     child.kill(signal);
     return exited;
   };
-  onTestFinished(async () => void (await stop("SIGKILL")));
+  atEnd(async () => void (await stop("SIGKILL")));
   return { child, stdout: () => heard.stdout, stderr: () => heard.stderr, exited, stop };
 }
 

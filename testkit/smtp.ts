@@ -2,8 +2,8 @@ import { once } from "node:events";
 import type { AddressInfo, Socket } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { SMTPServer, type SMTPServerOptions } from "smtp-server";
-import { onTestFinished } from "vitest";
 import type { Certificate } from "./certificates.ts";
+import { atEnd } from "./lifetime.ts";
 import { LOOPBACK } from "./upstream.ts";
 
 export const MAIL_LOGIN = { type: "basic", user: "ops", password: "mail-password-0123" };
@@ -73,7 +73,7 @@ export async function startMailServer(
   }).on("error", () => {});
   smtp.server.on("connection", (socket) => sockets.push(socket));
   await once(smtp.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => {
+  atEnd(() => {
     smtp.server.close();
     for (const socket of sockets) socket.destroy();
   });

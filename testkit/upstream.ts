@@ -3,8 +3,8 @@ import http, { type IncomingMessage, type ServerResponse } from "node:http";
 import https from "node:https";
 import net, { type AddressInfo, type Socket } from "node:net";
 import { buffer } from "node:stream/consumers";
-import { onTestFinished } from "vitest";
 import type { Certificate } from "./certificates.ts";
+import { atEnd } from "./lifetime.ts";
 
 /** What a connection to a server on loopback needs. */
 export const LOOPBACK = ["127.0.0.1/32"];
@@ -47,7 +47,7 @@ async function listenOnLoopback(
   const sockets: Socket[] = [];
   server.on("connection", (socket) => sockets.push(socket.on("error", () => {})));
   await once(server.listen(asked, host), "listening");
-  onTestFinished(() => {
+  atEnd(() => {
     server.close();
     for (const socket of sockets) socket.destroy();
   });
