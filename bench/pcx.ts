@@ -21,6 +21,7 @@ export interface Tier {
   /** The contents of its pcx.yaml. Listeners take any free port. */
   readonly config?: object;
   readonly core?: number | string;
+  readonly nodeOptions?: readonly string[];
 }
 
 /** Each command announces only its own listeners. */
@@ -31,12 +32,14 @@ export interface RunningTier {
   readonly admin: string;
 }
 
-export async function startPcx(stage: Stage, { name, args, config, core }: Tier): Promise<RunningTier> {
+export async function startPcx(stage: Stage, tier: Tier): Promise<RunningTier> {
+  const { name, args, config, core, nodeOptions = [] } = tier;
   const file = stage.write(
     `${name}.yaml`,
     dump({ listen: "127.0.0.1:0", admin: "127.0.0.1:0", ...config }, { noRefs: true, skipInvalid: true }),
   );
-  const program = stage.start([...PCX, ...args, "--json", "--name", name, "--data", name, "--config", file], core);
+  const pcx = PCX.toSpliced(1, 0, ...nodeOptions);
+  const program = stage.start([...pcx, ...args, "--json", "--name", name, "--data", name, "--config", file], core);
   return { ...(await program.announcement<RunningTier>()), pid: program.pid };
 }
 

@@ -5,7 +5,8 @@
 import { readFileSync } from "node:fs";
 import net, { type AddressInfo, type Socket } from "node:net";
 import tls from "node:tls";
-import { KiB } from "../proto/units.ts";
+import { KiB, MiB } from "../proto/units.ts";
+import { LARGE_PATH } from "./upstream.ts";
 
 const MAX_HEAD_BYTES = 64 * KiB;
 const [key = "", certFile, keyFile] = process.argv.slice(2);
@@ -15,19 +16,25 @@ function reply(status: string, body: string): Buffer {
   return Buffer.from(head + body);
 }
 
-function kilobyteOfJson(): string {
-  const items = Array.from({ length: 12 }, (_, id) => ({
+function jsonOf(bytes: number): string {
+  const items = Array.from({ length: (12 * bytes) / KiB }, (_, id) => ({
     id,
     sku: `sku-${7919 * id}`,
     status: "shipped",
     cents: 1250,
   }));
   const unpadded = JSON.stringify({ items, note: "" }).length;
-  return JSON.stringify({ items, note: "".padEnd(KiB - unpadded, "Leave it at the back door. ") });
+  return JSON.stringify({ items, note: "".padEnd(bytes - unpadded, "Leave it at the back door. ") });
 }
 
-const OK = reply("200 OK", kilobyteOfJson());
+const SMALL = reply("200 OK", jsonOf(KiB));
+const LARGE = reply("200 OK", jsonOf(MiB));
 const NO_KEY = reply("401 Unauthorized", '{"error":"the key is missing"}');
+
+function replyTo(head: string): Buffer {
+  if (!head.includes(key)) return NO_KEY;
+  return head.startsWith(`GET ${LARGE_PATH} `) ? LARGE : SMALL;
+}
 
 function serve(socket: Socket): void {
   let unfinished = "";
@@ -35,7 +42,7 @@ function serve(socket: Socket): void {
   socket.on("data", (chunk) => {
     const heads = (unfinished + chunk.toString("latin1")).split("\r\n\r\n");
     unfinished = heads.pop() ?? "";
-    for (const head of heads) socket.write(head.includes(key) ? OK : NO_KEY);
+    for (const head of heads) socket.write(replyTo(head));
     if (unfinished.length > MAX_HEAD_BYTES) socket.destroy();
   });
 }

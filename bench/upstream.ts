@@ -6,6 +6,7 @@ import { messageOf, PcxError } from "../proto/failure.ts";
 import type { Stage } from "./stage.ts";
 
 const SERVER = fileURLToPath(new URL("upstream-server.js", import.meta.url));
+export const LARGE_PATH = "/v1/orders/all";
 
 export interface Upstream {
   readonly port: number;
@@ -16,7 +17,7 @@ export interface Upstream {
   readonly ca?: string;
 }
 
-/** An API on loopback, in a process of its own, that answers every GET with 1 KB of JSON. */
+/** An API on loopback, in a process of its own, that answers every GET with 1 KB of JSON, or `LARGE_PATH` with 1 MB. */
 export async function startUpstream(stage: Stage, { tls }: { tls: boolean }): Promise<Upstream> {
   const key = `sk-bench-${randomBytes(16).toString("hex")}`;
   const identity = tls ? makeIdentity(stage) : [];

@@ -50,6 +50,10 @@ export function peakRssBytes(pid: number): number {
   return Number.parseInt(statusField(pid, "VmHWM"), 10) * KiB;
 }
 
+export function rssBytes(pid: number): number {
+  return Number.parseInt(statusField(pid, "VmRSS"), 10) * KiB;
+}
+
 /** For a program that cannot choose one itself and say which. */
 export async function freePort(): Promise<number> {
   const server = createServer().listen(0, "127.0.0.1");

@@ -7,14 +7,35 @@ import { Stage } from "../stage.ts";
 import { reserveCore } from "./machine.ts";
 import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
+import { bodies } from "./suites/bodies.ts";
+import { flood } from "./suites/flood.ts";
 import { languages } from "./suites/languages.ts";
+import { latency } from "./suites/latency.ts";
 import { mesh } from "./suites/mesh.ts";
 import { models } from "./suites/models.ts";
+import { overload } from "./suites/overload.ts";
+import { portkey } from "./suites/portkey.ts";
+import { profile } from "./suites/profile.ts";
 import { proxy } from "./suites/proxy.ts";
 import { tools } from "./suites/tools.ts";
+import { tunnels } from "./suites/tunnels.ts";
 import { workflows } from "./suites/workflows.ts";
 
-const SUITES: Readonly<Record<string, Suite>> = { proxy, mesh, tools, languages, workflows, models };
+const SUITES: Readonly<Record<string, Suite>> = {
+  proxy,
+  profile,
+  latency,
+  bodies,
+  tunnels,
+  flood,
+  overload,
+  portkey,
+  mesh,
+  tools,
+  languages,
+  workflows,
+  models,
+};
 
 function count(value: string): number {
   if (/^[1-9]\d{0,2}$/.test(value)) return Number(value);
@@ -26,8 +47,9 @@ const program = new Command("npm run bench --")
   .addArgument(new Argument("[suites...]", "default: all").choices(Object.keys(SUITES)))
   .option("--rounds <count>", "turns that each contender gets", count, 5)
   .option("--seconds <count>", "the length of a turn", count, 5)
+  .option("--chart <file>", "write the proxy suite's chart here, as SVG")
   .parse();
-const { rounds, seconds } = program.opts<{ rounds: number; seconds: number }>();
+const { rounds, seconds, chart } = program.opts<{ rounds: number; seconds: number; chart?: string }>();
 if (process.platform !== "linux") program.error("The comparison needs Linux. Elsewhere, use pcx bench.");
 
 const core = reserveCore();
@@ -36,7 +58,7 @@ say(`pcx ${VERSION}, Node ${process.versions.node}, ${machine}. Medians of ${rou
 for (const [name, suite] of Object.entries(SUITES)) {
   if (program.args.length > 0 && !program.args.includes(name)) continue;
   say(`## ${name}`);
-  await Stage.use((stage) => suite({ stage, core, rounds, seconds })).catch((error) =>
+  await Stage.use((stage) => suite({ stage, core, rounds, seconds, chart })).catch((error) =>
     cannotJudge(`the rest of ${name}`, messageOf(error)),
   );
 }

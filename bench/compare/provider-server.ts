@@ -1,4 +1,4 @@
-/** An OpenAI-compatible provider over TLS, for the `models` suite. A stream goes on until its client leaves. */
+/** An OpenAI-compatible provider over TLS, behind `startProvider`. A stream goes on until its client leaves. */
 import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";

@@ -21,7 +21,7 @@ export type Outcome = Pick<Measurement, "seconds" | "succeeded" | "failures"> & 
 };
 export type Driver = (load: Load) => Promise<Outcome>;
 
-interface Round {
+export interface Round {
   readonly perSecond: number;
   readonly cpuMicroseconds: number;
   readonly busy: number;
@@ -55,6 +55,11 @@ export function ratios(one: Standing, other: Standing): number[] {
   return one.rounds.map(({ perSecond }, round) => perSecond / (other.rounds[round]?.perSecond ?? Number.NaN));
 }
 
+/** CPU time per request of one over the other's, round by round. It holds even if the load kept neither busy. */
+export function costRatios(one: Standing, other: Standing): number[] {
+  return one.rounds.map((round, at) => round.cpuMicroseconds / (other.rounds[at]?.cpuMicroseconds ?? Number.NaN));
+}
+
 /** Medians, and how the first compares with each of the others for which `isFair`. */
 export function printStandings(standings: readonly Standing[], isFair = (_: Standing): boolean => true): void {
   const [first] = standings;
@@ -72,7 +77,7 @@ export function printStandings(standings: readonly Standing[], isFair = (_: Stan
   });
 }
 
-async function runRound({ name, pid, ...request }: Contender, seconds: number, drive: Driver): Promise<Round> {
+export async function runRound({ name, pid, ...request }: Contender, seconds: number, drive: Driver): Promise<Round> {
   const cpuBefore = cpuSeconds(pid);
   const outcome = await drive({ ...request, connections: CONNECTIONS, seconds });
   const failures = describeFailures(outcome);

@@ -9,6 +9,8 @@ export interface Setting {
   readonly rounds: number;
   /** Of each round. */
   readonly seconds: number;
+  /** The file for the chart of CPU per request. */
+  readonly chart?: string | undefined;
 }
 
 /** Prints its figures with report.ts. To add one, list it in main.ts. */

@@ -1,38 +1,21 @@
-import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { Agent, type Dispatcher, request } from "undici";
 import { PcxError } from "../../../proto/failure.ts";
 import { MiB, SECOND } from "../../../proto/units.ts";
-import { HEADERS, type RunningTier, startPcx, TOKEN } from "../../pcx.ts";
-import { makeIdentity } from "../../upstream.ts";
+import { HEADERS, type RunningTier, startPcx } from "../../pcx.ts";
 import { requireWholeLog } from "../gateways.ts";
 import { peakRssBytes } from "../machine.ts";
+import { chat, startProvider } from "../provider.ts";
 import { judge, median, printTable, say, spread, whole } from "../report.ts";
 import { type Contender, printStandings, race } from "../rounds.ts";
 import type { Setting, Suite } from "../suite.ts";
 
-const SERVER = fileURLToPath(new URL("../provider-server.js", import.meta.url));
 const MAX_ADDED_MS = 1;
 const STREAMS = 2000;
 const OPENED_AT_ONCE = 100;
 const HOLD_MS = 10 * SECOND;
 const MAX_RSS_MB = 400;
-
-const messages = [{ role: "user", content: "What is the weather in Oslo? ".repeat(35) }];
-
-function chat(name: string, pid: number, url: string, headers: object, fields: object): Contender {
-  const body = JSON.stringify({ messages, ...fields });
-  return {
-    name,
-    pid,
-    url: `${url}/chat/completions`,
-    method: "POST",
-    headers: { ...headers, "content-type": "application/json" },
-    body,
-  };
-}
 
 async function send(
   { name, url, headers, body }: Contender,
@@ -95,17 +78,8 @@ async function holdStreams(pcx: RunningTier, dispatcher: Dispatcher): Promise<vo
 /** Chat calls to a TLS provider, with a list of models, prices and a budget in force, and each call's usage logged. */
 export const models: Suite = async (setting) => {
   const { stage, core } = setting;
-  const key = `sk-bench-${randomBytes(16).toString("hex")}`;
-  const [ca = "", keyFile = ""] = makeIdentity(stage);
-  const provider = stage.start([process.execPath, SERVER, key, ca, keyFile]);
-  const url = `https://127.0.0.1:${(await provider.announcement<{ port: number }>()).port}/v1`;
-  const prices = { small: { input: 1, output: 4 } };
-  const config = {
-    connections: {
-      ai: { provider: "openai", url, auth: { token: key }, private: ["127.0.0.1/32"], tls: { ca }, prices },
-    },
-    callers: { bench: { token: TOKEN, connections: ["ai"], models: ["ai/*"], budget: { usd: 1e9, per: "day" } } },
-  };
+  const provider = await startProvider(stage);
+  const { url, key, ca, config } = provider;
   const pcx = await startPcx(stage, { name: "pcx", args: ["up"], config, core });
   const direct = chat(
     "Straight to the provider",

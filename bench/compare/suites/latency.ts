@@ -1,0 +1,35 @@
+import { PATH } from "../../pcx.ts";
+import { startUpstream } from "../../upstream.ts";
+import { peakOf, requireWholeLog, startProxying } from "../gateways.ts";
+import { latencyOf, type Replies } from "../open-load.ts";
+import { judge, median, printTable, spread, whole } from "../report.ts";
+import type { Suite } from "../suite.ts";
+
+const MAX_ADDED_MS = { p50: 1, p99: 5 };
+
+/** What pcx adds at half of its peak. The direct calls have no TLS, so that too counts against pcx. */
+export const latency: Suite = async (setting) => {
+  const { stage, seconds } = setting;
+  const { up, pcx } = await startProxying(setting);
+  const plain = await startUpstream(stage, { tls: false });
+  const straight = { url: plain.url + PATH, headers: { authorization: `Bearer ${plain.key}` } };
+  await peakOf(pcx, { ...setting, seconds: 2 * seconds });
+
+  const rounds: Record<"direct" | "proxied", Replies>[] = [];
+  while (rounds.length < setting.rounds) {
+    const pace = { perSecond: (await peakOf(pcx, setting)) / 2, warmUpSeconds: 1, seconds };
+    rounds.push({ proxied: await latencyOf({ ...pcx, ...pace }), direct: await latencyOf({ ...straight, ...pace }) });
+  }
+  requireWholeLog(stage, up);
+
+  printTable(["direct", "proxied"] as const, {
+    "": (route) => (route === "direct" ? "Straight to the upstream" : "Through pcx"),
+    "Requests/s": (route) => whole(median(rounds.map((round) => round[route].perSecond))),
+    "p50 ms": (route) => spread(rounds.map((round) => round[route].p50)),
+    "p99 ms": (route) => spread(rounds.map((round) => round[route].p99)),
+  });
+  for (const at of ["p50", "p99"] as const) {
+    const added = rounds.map(({ direct, proxied }) => proxied[at] - direct[at]);
+    judge(`under ${MAX_ADDED_MS[at]} ms added at ${at}`, `${spread(added)} ms`, median(added) < MAX_ADDED_MS[at]);
+  }
+};
