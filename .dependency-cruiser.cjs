@@ -2,6 +2,7 @@
 const floors = [
   ["netguard", "proto"],
   ["mesh", "access", "bindings", "firewall", "client"],
+  ["tracing"],
   ["gateway", "host", "node-agent", "modules-builtin", "console", "bench"],
   ["cli"],
 ];

@@ -1,4 +1,5 @@
 import { statusOf } from "../proto/failure.ts";
+import type { Trace } from "../proto/trace.ts";
 import type { TrafficRecord } from "../proto/traffic.ts";
 import type { Fault } from "./fault.ts";
 import type { RawHeaders } from "./raw-headers.ts";
@@ -22,6 +23,8 @@ export interface ExchangeKeeper {
 /** One request by a known sender, from its arrival to its one record. However it ends, it ends here, once. */
 export class Exchange implements ReplySink, Enrolled {
   slot = 0;
+  /** What the upstream is told is its parent. */
+  trace: Trace | undefined;
   readonly record: TrafficRecord;
   readonly #keeper: ExchangeKeeper;
   readonly #startedAt = performance.now();

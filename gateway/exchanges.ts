@@ -1,9 +1,12 @@
 import type { Outbox } from "../mesh/outbox.ts";
+import type { Trace } from "../proto/trace.ts";
 import type { TrafficRecord } from "../proto/traffic.ts";
+import type { Tracer } from "../tracing/tracer.ts";
 import { Exchange, type ExchangeKeeper } from "./exchange.ts";
 import type { GatewayMetrics } from "./metrics.ts";
 import type { Recipient } from "./reply.ts";
 import { Roster } from "./roster.ts";
+import { factsOfRequest } from "./spans.ts";
 
 /** One timer serves every exchange, since two for each request cost more than checking its token and rules. */
 const CHECK_TIMES_EVERY_MS = 50;
@@ -24,11 +27,13 @@ export class Exchanges implements ExchangeKeeper {
   readonly #gateway: string;
   readonly #outbox: Outbox;
   readonly #metrics: GatewayMetrics;
+  readonly #tracer: Tracer;
   readonly #open = new Roster<Exchange>();
   #clockWatcher: NodeJS.Timeout | undefined;
   #clock = { ms: 0, text: "" };
 
-  constructor(gateway: string, outbox: Outbox, metrics: GatewayMetrics) {
+  constructor(gateway: string, outbox: Outbox, metrics: GatewayMetrics, tracer: Tracer) {
+    this.#tracer = tracer;
     this.#gateway = gateway;
     this.#outbox = outbox;
     this.#metrics = metrics;
@@ -75,11 +80,21 @@ export class Exchanges implements ExchangeKeeper {
     return exchange;
   }
 
+  /** `entry` if the request has come from outside pcx, and so may begin a trace. */
+  joinTrace(exchange: Exchange, parent: Trace | undefined, entry = false): void {
+    const span = this.#tracer.begin(parent, entry);
+    const { record } = exchange;
+    exchange.trace = span ?? parent;
+    if (exchange.trace) record.traceId = exchange.trace.traceId;
+    if (span) exchange.onFinish(() => this.#tracer.end(span, factsOfRequest.bind(undefined, record)));
+  }
+
   /** One request made to serve `asker`, which ends it. From now on such requests are counted and logged in its place. */
   beginFor(asker: Exchange, recipient: Recipient): Exchange {
     const { module, sender, workflow, run, step } = asker.record;
     const exchange = this.begin(asker.record, recipient);
     if (module) Object.assign(exchange.record, { module, sender, workflow, run, step });
+    this.joinTrace(exchange, asker.trace);
     this.#open.delete(asker);
     // Later, since it may be the end of this very request that is ending its asker.
     asker.onFinish(() => queueMicrotask(() => exchange.abandon()));

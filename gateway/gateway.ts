@@ -15,6 +15,7 @@ import { decodeQuestion } from "../proto/gateway-request.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { parseDuration, SECOND } from "../proto/units.ts";
+import type { Courier, Tracer } from "../tracing/tracer.ts";
 import { Credentials } from "./credentials/credentials.ts";
 import { TokenStore } from "./credentials/token-store.ts";
 import { Exchanges } from "./exchanges.ts";
@@ -26,6 +27,7 @@ import { Gates } from "./limits/gates.ts";
 import { Shares } from "./limits/shares.ts";
 import { GatewayMetrics } from "./metrics.ts";
 import { ModelsDoor } from "./models/door.ts";
+import { postSpans } from "./outbound/collector.ts";
 import { forbidFleet, listenerAt } from "./outbound/fleet-listeners.ts";
 import { Outbound } from "./outbound/outbound.ts";
 import { DenyFile } from "./policy/deny-file.ts";
@@ -48,6 +50,7 @@ export interface GatewayParts {
   readonly outbox: Outbox;
   readonly keyring: Keyring;
   readonly registry: Registry;
+  readonly tracer: Tracer;
   readonly fleet: Fleet;
   readonly log: Logger;
   /** Why the process as a whole is not ready. */
@@ -81,7 +84,7 @@ export class Gateway {
     this.#denyFile = new DenyFile(parts.denyFile, log, () => this.#endWithdrawn());
     this.#policy = new Policy(replica, keyring, this.#denyFile);
     this.#metrics = new GatewayMetrics(registry, () => this.#exchanges.open.size);
-    this.#exchanges = new Exchanges(name, outbox, this.#metrics);
+    this.#exchanges = new Exchanges(name, outbox, this.#metrics, parts.tracer);
     this.#credentials = new Credentials({
       store: new TokenStore(mesh.state, replica, keyring),
       exchanges: this.#exchanges,
@@ -149,6 +152,7 @@ export class Gateway {
       const question = decodeQuestion(request.body);
       if (!question) return callTool(request);
       if (question.op === "explain") return encodeJson(await explain(question, this.#policy, this.guard));
+      if (question.op === "spans") return encodeJson(await this.postSpans(question));
       if (question.op === "test") {
         const { ConnectionTester } = await import("./connection-tester.ts");
         return encodeJson(await new ConnectionTester(parts, question, request.signal).run());
@@ -182,6 +186,9 @@ export class Gateway {
     this.guard.forbid("gateway", [bound]);
     return bound;
   }
+
+  readonly postSpans: Courier = (question) =>
+    postSpans({ policy: this.#policy, outbound: this.#outbound, exchanges: this.#exchanges }, question);
 
   renewCertificate(identity: TlsIdentity): void {
     this.#listener?.renewCertificate(identity);

@@ -16,6 +16,7 @@ import type { Endpoint } from "../proto/http.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { HOUR, parseDuration, parseSize, SECOND } from "../proto/units.ts";
+import type { Tracer } from "../tracing/tracer.ts";
 import { Agents } from "./agents/agents.ts";
 import { accessRoutes } from "./api/routes/access.ts";
 import { agentRoutes } from "./api/routes/agents.ts";
@@ -53,6 +54,7 @@ export interface HostParts {
   readonly name: string;
   readonly mesh: Mesh;
   readonly outbox: Outbox;
+  readonly tracer: Tracer;
   readonly builtIns: BuiltIns;
   readonly replica: Replica;
   readonly fleet: Fleet;

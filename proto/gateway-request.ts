@@ -17,10 +17,25 @@ export interface ConnectionTestRequest extends ConnectionTestOptions {
   readonly caller: string;
 }
 
+/** Has a gateway post `count` spans, already encoded as `body`, to a collector's connection. */
+export interface SpansQuestion {
+  readonly op: "spans";
+  readonly workspace: string;
+  readonly connection: string;
+  readonly body: string;
+  readonly count: number;
+}
+
+export interface SpansAnswer {
+  readonly rejected: number;
+  readonly why: string;
+}
+
 /** What a host asks of a gateway over the mesh, besides tool calls. */
 export type GatewayQuestion =
   | ({ readonly op: "explain" } & ExplainRequest)
   | ({ readonly op: "test" } & ConnectionTestRequest)
+  | SpansQuestion
   | RegistryQuestion
   | DownloadQuestion;
 

@@ -1,6 +1,18 @@
 import { isIP } from "node:net";
 import { z } from "zod";
-import { AddressRange, BaseUrl, checkedText, Duration, keyword, listOf, numeric, Size, Wait } from "./fields.ts";
+import {
+  AddressRange,
+  BaseUrl,
+  checkedText,
+  DEFAULT_WORKSPACE,
+  Duration,
+  keyword,
+  listOf,
+  Name,
+  numeric,
+  Size,
+  Wait,
+} from "./fields.ts";
 import { type Endpoint, parseEndpoint } from "./http.ts";
 
 const ENDPOINT_FORM = "an address and a port, such as 127.0.0.1:7400";
@@ -50,6 +62,12 @@ const Log = z.strictObject({
   retention: z.strictObject({ age: Duration.default("7d"), size: Size.default("512MB") }).prefault({}),
 });
 
+const Tracing = z.strictObject({
+  connection: Name,
+  workspace: Name.default(DEFAULT_WORKSPACE),
+  sample: numeric(z.number().min(0).max(1)).default(0),
+});
+
 const Nats = z
   .strictObject({
     servers: z.array(z.string()).max(100).optional(),
@@ -73,6 +91,7 @@ export const Settings = z.strictObject({
   tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
   nats: Nats.prefault({}),
   log: Log.prefault({}),
+  tracing: Tracing.optional(),
   runs: z.strictObject({ retention: Duration.default("30d") }).prefault({}),
   denyFile: Path.optional(),
   maxStale: Duration.default("24h"),

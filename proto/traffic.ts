@@ -4,6 +4,7 @@ import { FAILURE_CODES } from "./failure.ts";
 /** One request or tunnel through a gateway. */
 export const TrafficRecord = z.object({
   requestId: z.string(),
+  traceId: z.string().optional(),
   at: z.string().describe("When the request arrived."),
   gateway: z.string(),
   workspace: z.string(),

@@ -47,6 +47,8 @@ export interface Context {
   /** Part of a dry run. */
   readonly dry: boolean;
   readonly idempotencyKey: string | undefined;
+  /** `traceparent` and `tracestate`, for the requests that the module sends by itself. Empty outside a trace. */
+  readonly traceHeaders: Readonly<Record<string, string>>;
   readonly timeLeftMs: number;
   /** Aborts when the caller gives up or the time runs out. */
   readonly signal: AbortSignal;

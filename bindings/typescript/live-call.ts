@@ -4,6 +4,7 @@ import type { ProgramRequest, ProgramResult } from "../../proto/module/frames.ts
 import type { DirectoryGrant } from "../../proto/module/grants.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import type { Settings } from "../../proto/module/settings.ts";
+import { headersOfTrace } from "../../proto/trace.ts";
 import type { CallOptions, Context, Host, Log } from "./context.ts";
 import { ModuleError } from "./module-error.ts";
 
@@ -30,6 +31,7 @@ export class LiveCall implements Context {
   readonly dry: boolean;
   readonly idempotencyKey: string | undefined;
   readonly settings: Settings;
+  readonly #trace: CallContext["trace"];
   readonly #deadline: number;
   readonly #declared: Declared;
   readonly #outside: Outside;
@@ -46,9 +48,14 @@ export class LiveCall implements Context {
     this.dry = context.dry ?? false;
     this.idempotencyKey = context.idempotencyKey;
     this.settings = declared.settings;
+    this.#trace = context.trace;
     this.#deadline = context.deadline;
     this.#declared = declared;
     this.#outside = outside;
+  }
+
+  get traceHeaders(): Record<string, string> {
+    return headersOfTrace(this.#trace);
   }
 
   get timeLeftMs(): number {

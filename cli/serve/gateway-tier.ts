@@ -4,14 +4,16 @@ import { explainListenError, fingerprintOf, readIdentity, urlOf } from "./listen
 import type { Member } from "./member.ts";
 
 export function startGateway(member: Member, configuration: Configuration): Gateway {
-  const { name, folder, mesh, outbox, registry, life } = member;
+  const { name, folder, mesh, outbox, registry, tracer, life } = member;
   const denyFile = life.settings.denyFile as string;
   const unreadiness = (): ReturnType<Member["unreadiness"]> => member.unreadiness();
   const gateway = new Gateway(
-    { ...configuration, name, folder, denyFile, mesh, outbox, registry, log: life.log, unreadiness },
+    { ...configuration, name, folder, denyFile, mesh, outbox, registry, tracer, log: life.log, unreadiness },
     life.settings,
   );
   life.onStop(() => gateway.close());
+  tracer.courier = gateway.postSpans;
+  life.onStop(() => tracer.flush());
   life.onSettings((settings) => gateway.configure(settings));
   member.add({
     tier: "gateway",

@@ -1,4 +1,5 @@
 import { newToken } from "../../access/tokens.ts";
+import { courierByGateway } from "../../host/call/spans.ts";
 import { Host } from "../../host/host.ts";
 import { ConfigFile } from "../config/config-file.ts";
 import { withPackages } from "../config/packages.ts";
@@ -23,13 +24,14 @@ export async function startHost(
   data: string,
   metrics: () => Promise<string>,
 ): Promise<RunningHost> {
-  const { name, life, mesh, outbox } = member;
+  const { name, life, mesh, outbox, tracer } = member;
   const token = newToken();
   const parts = {
     ...configuration,
     name,
     mesh,
     outbox,
+    tracer,
     builtIns: builtInsOfHost(mesh, (): Host => host),
     folder: member.folder,
     ownerToken: token,
@@ -38,6 +40,8 @@ export async function startHost(
     unreadiness: () => member.unreadiness(),
   };
   const host = new Host(parts, life.settings);
+  tracer.courier = courierByGateway(mesh.requests);
+  life.onStop(() => tracer.flush());
   life.onStop(() => host.close());
   life.onSettings((settings) => host.configure(settings));
   await host.configure(life.settings);

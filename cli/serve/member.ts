@@ -8,6 +8,7 @@ import type { Failure } from "../../proto/failure.ts";
 import type { ProcessReport, Tier } from "../../proto/fleet.ts";
 import { SECOND } from "../../proto/units.ts";
 import { VERSION } from "../../proto/version.ts";
+import { Tracer } from "../../tracing/tracer.ts";
 import type { Life } from "./life.ts";
 import type { Seat } from "./options.ts";
 
@@ -42,6 +43,7 @@ export class Member implements Seat {
   readonly mesh: Mesh;
   readonly outbox: Outbox;
   readonly registry = registry;
+  readonly tracer: Tracer;
   readonly #parts: Part[] = [];
   readonly #startedAt = new Date().toISOString();
   #starting = true;
@@ -61,6 +63,11 @@ export class Member implements Seat {
     this.life = life;
     this.mesh = mesh;
     this.outbox = outbox;
+    this.tracer = new Tracer(name, registry, life.log);
+    this.tracer.settings = life.settings.tracing;
+    life.onSettings(({ tracing }) => {
+      this.tracer.settings = tracing;
+    });
     collectDefaultMetrics({ eventLoopMonitoringPrecision: 100 });
     gauge("pcx_outbox_bytes", "Log records that wait on disk to be shipped.", () => outbox.stats().bytes);
     gauge(

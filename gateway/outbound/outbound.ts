@@ -8,6 +8,7 @@ import type { Gates } from "../limits/gates.ts";
 import { Pass } from "../limits/pass.ts";
 import type { ModelsDoor } from "../models/door.ts";
 import type { Decision, Permit } from "../policy/decision.ts";
+import { withTrace } from "../spans.ts";
 import { dial, Pools } from "./pool.ts";
 import { type OutboundRequest, type Send, Sending } from "./sending.ts";
 
@@ -72,7 +73,8 @@ export class Outbound {
   }
 
   readonly #sendAsItIs: Send = (exchange, permit, request) => {
-    if (!exchange.finished) new Sending(this.#pools, exchange, permit, request).start();
+    const leaving = exchange.trace ? withTrace(request, exchange.trace) : request;
+    if (!exchange.finished) new Sending(this.#pools, exchange, permit, leaving).start();
   };
 
   /** A bare socket for a tunnel. Undefined if the exchange has ended instead. */

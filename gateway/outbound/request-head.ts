@@ -7,8 +7,8 @@ import { headerValue, hopHeadersNamedIn, type RawHeaders } from "../raw-headers.
 
 const MAX_LOGGED_PATH_LENGTH = 2048;
 
-/** undici sets `Host` from the destination. A caller's would choose the name that TLS verifies. */
-const NEVER_SENT: ReadonlySet<string> = new Set([...HOP_BY_HOP_HEADERS, "host", "expect"]);
+/** undici sets `Host`: a caller's would choose the name that TLS verifies. The exchange's trace is added last. */
+const NEVER_SENT: ReadonlySet<string> = new Set([...HOP_BY_HOP_HEADERS, "host", "expect", "traceparent", "tracestate"]);
 
 /** On a connection: a second credential, and headers by which some servers route in place of the URL. */
 const NEVER_SENT_WITH_CREDENTIAL: ReadonlySet<string> = new Set([

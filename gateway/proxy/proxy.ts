@@ -20,6 +20,7 @@ import type { Policy } from "../policy/policy.ts";
 import { joinTarget, splitTarget, withoutPairs } from "../query.ts";
 import type { RawHeaders } from "../raw-headers.ts";
 import type { ReplyHead } from "../reply.ts";
+import { traceOfRequest } from "../spans.ts";
 import type { HttpRecipient } from "./http-recipient.ts";
 import { rewriteLinks } from "./links.ts";
 import { keyOfRequest, type PresentedKey, presentedKey } from "./presented-key.ts";
@@ -91,6 +92,7 @@ export class ProxyHandler {
     const arrival = { requestId, workspace: caller.workspace, caller: caller.name, tokenId, client, method };
     const exchange = exchanges.begin(arrival, recipient);
     if (module) exchange.record.module = module;
+    exchanges.joinTrace(exchange, traceOfRequest(request.rawHeaders, key.token), !module);
     recipient.onLeave(() => exchange.abandon());
     try {
       const objection = objectionTo(request, key.token);

@@ -5,6 +5,7 @@ import type { CallContext } from "../../proto/module/call.ts";
 import type { HttpAsk, HttpOutcome, HttpPort } from "../../proto/module/http-port.ts";
 import type { Mail, MailOutcome, MailPort } from "../../proto/module/mail-port.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
+import type { Trace } from "../../proto/trace.ts";
 import type { Exchange } from "../exchange.ts";
 import type { Exchanges } from "../exchanges.ts";
 import { denied, type Fault } from "../fault.ts";
@@ -18,6 +19,7 @@ import { parseAbsoluteTarget } from "../proxy/request-target.ts";
 import { joinTarget, splitTarget } from "../query.ts";
 import type { RawHeaders } from "../raw-headers.ts";
 import type { Recipient } from "../reply.ts";
+import { traceOfRequest } from "../spans.ts";
 import { CollectedReply } from "./collected-reply.ts";
 
 export interface ToolTrafficParts extends MailerParts {
@@ -57,9 +59,9 @@ export class ToolTraffic implements HttpPort, MailPort {
 
   async send({ id }: { id: string }, ask: HttpAsk): Promise<HttpOutcome> {
     const reply = new CollectedReply(ask.maxReplyBytes);
-    this.#begin(id, ask.method, reply, (call, exchange) =>
-      ask.api === "models" ? this.#toModels(call, exchange, ask) : this.#route(call, exchange, ask),
-    );
+    const route = (call: OpenCall, exchange: Exchange): void =>
+      ask.api === "models" ? this.#toModels(call, exchange, ask) : this.#route(call, exchange, ask);
+    this.#begin(id, ask.method, reply, route, traceOfRequest(ask.headers.flat()));
     return reply.outcome;
   }
 
@@ -80,6 +82,7 @@ export class ToolTraffic implements HttpPort, MailPort {
     method: string,
     recipient: Recipient & { exchange?: Exchange },
     route: (call: OpenCall, exchange: Exchange) => void,
+    ownTrace?: Trace,
   ): Exchange {
     const call = this.#open.get(id);
     if (!call?.context.origin) throw new PcxError("cancelled", "the call has ended");
@@ -91,6 +94,7 @@ export class ToolTraffic implements HttpPort, MailPort {
     recipient.exchange = exchange;
     const sentBy = sender.kind === "caller" ? undefined : `${sender.kind} ${sender.name}`;
     Object.assign(exchange.record, { module: call.spec.name, sender: sentBy, workflow, run, step });
+    exchanges.joinTrace(exchange, ownTrace ?? call.context.trace);
     call.exchanges.push(exchange);
     try {
       const objection = hindrance() ?? policy.barToCaller({ workspace, name: caller }, tokenId);

@@ -1,5 +1,6 @@
 import { Readable } from "node:stream";
 import { z } from "zod";
+import type { Trace } from "../../proto/trace.ts";
 import type { Principal, Standing } from "../principal.ts";
 import type { Transaction } from "../store/transaction.ts";
 
@@ -21,6 +22,7 @@ export interface Asked<Query = unknown, Body = unknown> {
   readonly body: Body;
   readonly requestId: string;
   readonly client: string;
+  readonly trace: Trace | undefined;
   /** Calls back if the client leaves before its answer. */
   onLeave(listener: () => void): void;
   /** One commit, in the principal's name. */

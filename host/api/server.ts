@@ -8,6 +8,7 @@ import { Name } from "../../proto/fields.ts";
 import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
 import { parse } from "../../proto/mistakes.ts";
 import type { TlsIdentity } from "../../proto/settings.ts";
+import { traceIn } from "../../proto/trace.ts";
 import { MINUTE, MiB } from "../../proto/units.ts";
 import type { Mount } from "../mcp/route.ts";
 import { authorOf, isOperator, type Principal, type Principals, requireStanding } from "../principal.ts";
@@ -134,6 +135,7 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
     body: route.body && parse(route.body, request.body ?? {}),
     requestId: request.id,
     client: request.ip,
+    trace: traceIn(request.headers),
     onLeave: (listener) => reply.raw.once("close", () => reply.raw.writableFinished || listener()),
     change: (reason, edit) => store.change({ author: authorOf(principal), reason }, edit),
   };

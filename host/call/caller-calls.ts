@@ -11,6 +11,7 @@ export interface CallerCall {
   readonly workspace: string;
   readonly requestId: string;
   readonly client: string;
+  readonly trace?: Chain["trace"];
   readonly tool: string;
   readonly input: Json;
   readonly timeoutMs: number;
@@ -38,6 +39,7 @@ export class CallerCalls {
     workspace,
     requestId,
     client,
+    trace,
     onLog,
     ...asked
   }: CallerCall): Promise<JsonObject> {
@@ -52,6 +54,7 @@ export class CallerCalls {
         caller: caller.name,
         tokenId,
         client,
+        trace,
         deadline: Date.now() + timeoutMs,
         depth: 0,
         signal,

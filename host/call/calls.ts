@@ -12,6 +12,7 @@ import {
 import { Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { callOnNode } from "../../proto/module/wire-client.ts";
+import type { Tracer } from "../../tracing/tracer.ts";
 import type { Catalog } from "../modules/catalog.ts";
 import type { DescribedEntry } from "../modules/entry.ts";
 import type { Chain, Hop } from "./chain.ts";
@@ -20,6 +21,7 @@ import { moduleParty, type Party } from "./party.ts";
 import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
 import { emptyOf } from "./simulate.ts";
+import { endSpan } from "./spans.ts";
 
 const MAX_OPEN_CALLS = 20_000;
 const MAX_LOGGED_NAME_LENGTH = 200;
@@ -31,6 +33,7 @@ export interface ModuleEvent {
   readonly payload: Json;
   /** How many runs led to it. */
   readonly nesting: number | undefined;
+  readonly trace: Chain["trace"];
   /** Holds back the module's `publish` until this is done. */
   waitFor(work: Promise<void>): void;
 }
@@ -41,6 +44,7 @@ export interface CallsParts {
   readonly catalog: Catalog;
   readonly placement: Placement;
   readonly outbox: Outbox;
+  readonly tracer: Tracer;
 }
 
 /** Every tool call passes here: it is checked, delivered and recorded. */
@@ -55,8 +59,10 @@ export class Calls {
   }
 
   /** Fails with a `PcxError`, which is an `UndeliveredError` if the tool never saw the call. */
-  async call(chain: Chain, hop: Hop): Promise<JsonObject> {
+  async call(inherited: Chain, hop: Hop): Promise<JsonObject> {
     const startedAt = performance.now();
+    const span = this.#parts.tracer.begin(inherited.trace, inherited.depth === 0);
+    const chain = span ? { ...inherited, trace: span } : inherited;
     const record = openRecord(chain, hop);
     this.load.open++;
     try {
@@ -66,8 +72,10 @@ export class Calls {
         ? (emptyOf(tool.output) as JsonObject)
         : await this.#deliver(chain, hop, module, tool, record);
       keepRecord(this.#parts.outbox, record, startedAt);
+      if (span) endSpan(this.#parts.tracer, span, record, startedAt);
       return output;
     } catch (error) {
+      if (span) endSpan(this.#parts.tracer, span, record, startedAt, error);
       await keepRecord(this.#parts.outbox, record, startedAt, failureOf(error));
       throw error;
     } finally {
@@ -198,7 +206,14 @@ export class Calls {
         note({ level: "info", message: `published ${name}.${event}` });
         const following: Promise<void>[] = [];
         const waitFor = (work: Promise<void>): void => void following.push(work);
-        this.events.emit({ workspace, name: `${name}.${event}`, payload, nesting: chain.nesting, waitFor });
+        this.events.emit({
+          workspace,
+          name: `${name}.${event}`,
+          payload,
+          nesting: chain.nesting,
+          trace: chain.trace,
+          waitFor,
+        });
         await Promise.all(following);
       },
       log(line) {
@@ -217,7 +232,7 @@ function manyListeners(controller: AbortController): AbortController {
 }
 
 function openRecord(
-  { requestId, workspace, caller, tokenId, client, run, step }: Chain,
+  { requestId, workspace, caller, tokenId, client, run, step, trace }: Chain,
   { id, party, tool }: Hop,
 ): CallRecord {
   const { kind, name } = party.sender;
@@ -225,6 +240,7 @@ function openRecord(
   const at = new Date().toISOString();
   return {
     requestId,
+    traceId: trace?.traceId,
     call: id,
     at,
     workspace,
@@ -263,6 +279,7 @@ function contextOf(
     run,
     step,
     idempotencyKey,
+    trace: chain.trace,
     dirs: party.dirs,
     settings,
     toolDigest: digest,

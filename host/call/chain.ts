@@ -1,11 +1,13 @@
 import type { LogLine } from "../../proto/module/call.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { Json } from "../../proto/module/json.ts";
+import type { Trace } from "../../proto/trace.ts";
 import type { Party } from "./party.ts";
 
 /** What a call inherits from the one above it. The host keeps it; nothing that a module says can change it. */
 export interface Chain {
   readonly requestId: string;
+  readonly trace?: Trace | undefined;
   readonly workspace: string;
   /** Who first asked, with which token, and from where. */
   readonly caller: string;

@@ -8,6 +8,7 @@ const MAX_DETAIL_LENGTH = 2000;
 export interface CallRecord extends Partial<Failure> {
   /** Of the request that began it all. */
   readonly requestId: string;
+  readonly traceId: string | undefined;
   /** A nested call's id is its parent's, a dot and a number. */
   readonly call: string;
   readonly at: string;

@@ -10,6 +10,7 @@ import type { Broadcast } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { parse } from "../../proto/mistakes.ts";
 import { CallQuery } from "../../proto/tools-api.ts";
+import { traceIn } from "../../proto/trace.ts";
 import { parseDuration } from "../../proto/units.ts";
 import { callerParty } from "../call/party.ts";
 import type { Modules } from "../modules/modules.ts";
@@ -77,7 +78,7 @@ export class McpEndpoint {
     this.#cancellations.close();
   }
 
-  #toolsOf(principal: Principal, { id, ip: client, query }: FastifyRequest): ToolSource {
+  #toolsOf(principal: Principal, { id, ip: client, query, headers }: FastifyRequest): ToolSource {
     const { catalog, callerCalls } = this.#modules;
     const { workspace } = principal.caller;
     const timeoutMs = parseDuration(parse(Query, query).timeout ?? DEFAULT_TIMEOUT) as number;
@@ -85,13 +86,14 @@ export class McpEndpoint {
     return {
       list: () => listTools(catalog, workspace, callerParty(principal.caller)),
       isFromServer: (tool) => "command" in (catalog.find(workspace, tool.split(".")[0] as string)?.spec.source ?? {}),
-      call: (tool, input, signal) =>
+      call: (tool, input, signal, trace) =>
         callerCalls.call({
           principal,
           workspace,
           // An older client may send several calls in one request.
           requestId: calls++ === 0 ? id : randomUUID(),
           client,
+          trace: trace ?? traceIn(headers),
           tool,
           input,
           timeoutMs,

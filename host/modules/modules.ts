@@ -7,6 +7,7 @@ import type { Manifest } from "../../proto/manifest.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import { describeOnNode, retireOnNode } from "../../proto/module/wire-client.ts";
 import type { ModuleInfo } from "../../proto/tools-api.ts";
+import type { Tracer } from "../../tracing/tracer.ts";
 import { CallerCalls } from "../call/caller-calls.ts";
 import { Calls } from "../call/calls.ts";
 import { Placement } from "../call/placement.ts";
@@ -26,6 +27,7 @@ export interface ModulesParts {
   readonly name: string;
   readonly mesh: Mesh;
   readonly outbox: Outbox;
+  readonly tracer: Tracer;
   readonly fleet: Fleet;
   readonly builtIns: BuiltIns;
 }
@@ -41,7 +43,7 @@ export class Modules {
   readonly #store: Store;
   readonly #placement: Placement;
 
-  constructor({ name, mesh, outbox, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
+  constructor({ name, mesh, outbox, tracer, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
     const placement = new Placement(mesh.requests, fleet, store.documents, new PassOffice(store, fleet));
     const askAbout = async (entry: Entry): Promise<Declaration> => {
       if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
@@ -53,7 +55,7 @@ export class Modules {
     };
     this.toolLists = new ToolLists(store, fleet, () => this.catalog);
     this.catalog = new Catalog(store, builtIns, askAbout);
-    this.calls = new Calls({ name, catalog: this.catalog, placement, outbox });
+    this.calls = new Calls({ name, catalog: this.catalog, placement, outbox, tracer });
     this.callerCalls = new CallerCalls(this.calls, directory);
     this.#mesh = mesh;
     this.#fleet = fleet;

@@ -17,9 +17,14 @@ export interface Actor {
   readonly tokenId?: string | undefined;
   /** How many runs led to this. */
   readonly nesting: number;
+  readonly trace?: Chain["trace"];
 }
 
-export function actorOfRequest({ principal, workspace }: { principal: Principal; workspace: string }): Actor {
+export function actorOfRequest({
+  principal,
+  workspace,
+  trace,
+}: { principal: Principal } & Pick<Actor, "workspace" | "trace">): Actor {
   const { caller, tokenId } = principal;
   return {
     workspace,
@@ -28,11 +33,12 @@ export function actorOfRequest({ principal, workspace }: { principal: Principal;
     author: authorOf(principal),
     tokenId,
     nesting: 0,
+    trace,
   };
 }
 
 export function actorOfCall(
-  { workspace, caller, tokenId, nesting = 0 }: Chain,
+  { workspace, caller, tokenId, nesting = 0, trace }: Chain,
   party: Party,
   documents: Documents,
 ): Actor {
@@ -44,6 +50,7 @@ export function actorOfCall(
     author: authorOf({ caller: { workspace: home, name: caller } }),
     tokenId,
     nesting,
+    trace,
   };
 }
 

@@ -33,12 +33,12 @@ export class RunDesk {
     { inputs = {}, dry = false, source, idempotencyKey }: api.NewRun,
   ): Promise<api.RunSummary> {
     const { starter, askers } = this.#engine;
-    const { workspace, caller, author, nesting } = actor;
+    const { workspace, caller, author, nesting, trace } = actor;
     // Whoever decides on a workflow may see what it would do.
     if (!dry || actor.party.rights.role !== "approver") requireRight(actor, name);
     if (source !== undefined && !dry)
       throw new PcxError("invalid", "only a dry run takes a source; add the workflow to run it");
-    const origin = { workspace, name, dry, caller, author, nesting, startedBy: nameOf(actor) };
+    const origin = { workspace, name, dry, caller, author, nesting, trace, startedBy: nameOf(actor) };
     const draft = source === undefined ? undefined : readDraft({ source });
     if (draft && draft.file.name !== name)
       throw new PcxError("invalid", `the source is that of ${draft.file.name}, and not of ${name}`);

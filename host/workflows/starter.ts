@@ -18,7 +18,7 @@ import { Values } from "./runs/values.ts";
 import { type Candidate, existingWorkflow, subjectOf } from "./versions.ts";
 
 /** Which workflow is to run, and on whose word. */
-export type Origin = Named & Pick<RunHead, "dry" | "caller" | "author" | "startedBy" | "nesting">;
+export type Origin = Named & Pick<RunHead, "dry" | "caller" | "author" | "startedBy" | "nesting" | "trace">;
 
 export interface Start {
   readonly inputs: JsonObject;
@@ -93,7 +93,7 @@ export class Starter {
   }
 
   #head(origin: Origin, { number, hash }: RunHead["version"], lane: string): RunHead {
-    const { workspace, name, dry, caller, author, startedBy, nesting } = origin;
+    const { workspace, name, dry, caller, author, startedBy, nesting, trace } = origin;
     if (nesting > MAX_NESTING)
       throw new PcxError(
         "denied",
@@ -114,6 +114,7 @@ export class Starter {
       startedBy,
       startedAt,
       nesting,
+      trace,
     };
   }
 

@@ -109,7 +109,7 @@ export class Workflows {
   }
 
   /** What one workflow makes of an event is no concern of the module that published it. */
-  async #hear({ workspace, name: event, payload, nesting }: ModuleEvent): Promise<void> {
+  async #hear({ workspace, name: event, payload, nesting, trace }: ModuleEvent): Promise<void> {
     const { store, log } = this.#parts;
     const matches = (trigger: Trigger): boolean => shortName(trigger.event ?? "") === event;
     const listeners = store.documents.list("workflow", workspace).filter(({ active }) => active?.on?.some(matches));
@@ -120,6 +120,7 @@ export class Workflows {
           name,
           matches,
           nesting,
+          trace,
           facts: { kind: "event", event, payload },
         });
       } catch (error) {

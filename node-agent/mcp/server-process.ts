@@ -11,6 +11,7 @@ import { type Call, UndeliveredError } from "../../proto/module/call.ts";
 import type { StartedCall } from "../../proto/module/call-gate.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
+import { headersOfTrace } from "../../proto/trace.ts";
 import { MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
 import { VERSION } from "../../proto/version.ts";
 import { forcedEnding } from "../forced-ending.ts";
@@ -79,7 +80,14 @@ export class ServerProcess implements SupervisedProcess {
     // `callTool` would compile the server's schema here, outside the sandbox.
     const done = this.#client
       .request(
-        { method: "tools/call", params: { name: known.ownName, arguments: input as JsonObject } },
+        {
+          method: "tools/call",
+          params: {
+            name: known.ownName,
+            arguments: input as JsonObject,
+            ...(context.trace && { _meta: headersOfTrace(context.trace) }),
+          },
+        },
         { signal: leaving.signal, timeout: NO_TIMEOUT },
       )
       .then(

@@ -1,5 +1,6 @@
 import type { CallerSpec } from "../caller.ts";
 import { PcxError } from "../failure.ts";
+import type { Trace } from "../trace.ts";
 import type { Declaration } from "./declaration.ts";
 import type { Json, JsonObject } from "./json.ts";
 
@@ -24,6 +25,7 @@ export interface CallContext {
   readonly run?: string;
   readonly step?: string;
   readonly idempotencyKey?: string;
+  readonly trace?: Trace | undefined;
   /** The sender's `dirs` patterns. Left out, it sees no directory. */
   readonly dirs?: readonly string[];
   /** The module's settings in this workspace, with secrets opened. */

@@ -48,8 +48,17 @@ class Context:
         #: The caller gave up, or the time ran out. An `await` then raises `CancelledError`; a loop can look here.
         self.cancelled = False
         self._deadline: float = call["deadline"] / 1000
+        self._trace: Mapping[str, str] | None = call.get("trace")
         self._events = events
         self._outside: Outside | None = outside
+
+    @property
+    def trace_headers(self) -> dict[str, str]:
+        """`traceparent` and `tracestate`, for the requests that the module sends by itself. Empty outside a trace."""
+        if not (trace := self._trace):
+            return {}
+        parent = {"traceparent": "00-{traceId}-{spanId}-{flags}".format_map(trace)}
+        return {**parent, "tracestate": trace["state"]} if "state" in trace else parent
 
     @property
     def time_left(self) -> float:

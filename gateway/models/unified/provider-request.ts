@@ -11,7 +11,7 @@ import type { ModelsVisit } from "../door.ts";
 import type { UnifiedParts } from "./api.ts";
 import type { Operation } from "./translate.ts";
 
-const PASSED_ON = /^(anthropic-beta|traceparent|tracestate|user-agent)$/i;
+const PASSED_ON = /^(anthropic-beta|user-agent)$/i;
 const PATHS = { chat: "/chat/completions", embed: "/embeddings", list: "/models" };
 const ANTHROPIC_PATHS = { ...PATHS, chat: "/messages" };
 

@@ -3,6 +3,7 @@ import { randomBytes } from "node:crypto";
 import type { Approval } from "../../../proto/approvals.ts";
 import type { Failure } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
+import type { Trace } from "../../../proto/trace.ts";
 import { hasEnded, type RunSummary, type Status, type StepLogLine } from "../../../proto/workflow/api.ts";
 
 /** A value as an event holds it: itself, or where its pieces are. */
@@ -26,6 +27,7 @@ export interface RunHead {
   readonly startedAt: number;
   /** How many runs led to it. */
   readonly nesting: number;
+  readonly trace?: Trace | undefined;
   readonly parent?: { readonly run: string; readonly step: string } | undefined;
   /** Where its idempotency key is stored. */
   readonly claim?: string | undefined;

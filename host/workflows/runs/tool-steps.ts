@@ -103,6 +103,7 @@ export class ToolSteps {
     const deadline = Date.now() + (parseDuration(step.spec.timeout ?? "60s") as number);
     const chain = {
       requestId: run,
+      trace: head.trace,
       workspace,
       caller,
       run,

@@ -1,6 +1,7 @@
 import type { Named } from "../../../proto/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
+import type { Trace } from "../../../proto/trace.ts";
 import type { RunSummary } from "../../../proto/workflow/api.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
 import type { Engine } from "../engine.ts";
@@ -13,13 +14,14 @@ export interface Occasion extends Named {
   /** The same occasion, met again or by another host, starts nothing more. */
   readonly key?: string;
   readonly nesting?: number | undefined;
+  readonly trace?: Trace | undefined;
 }
 
 /** Starts the approved version once for each of its triggers that matches, and whose `if` holds. */
 export async function fire({ starter, library }: Engine, occasion: Occasion): Promise<RunSummary[]> {
-  const { workspace, name, matches, facts, key, nesting = 0 } = occasion;
+  const { workspace, name, matches, facts, key, nesting = 0, trace } = occasion;
   const who = `(${facts.kind})`;
-  const origin = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting };
+  const origin = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting, trace };
   const first = await starter.headFor(origin);
   const { program } = await library.load(first.version);
   const evaluate: Evaluate = (expression) => expression.evaluate({ trigger: facts });

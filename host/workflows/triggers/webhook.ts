@@ -5,6 +5,7 @@ import { webhookBinding } from "../../../access/secret-bindings.ts";
 import type { Named } from "../../../proto/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
+import { traceIn } from "../../../proto/trace.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import type { Store } from "../../store/store.ts";
 import type { Occasion } from "./fire.ts";
@@ -55,7 +56,7 @@ export function verify({ documents, replica, keyring }: Store, delivery: Deliver
   }
   const shown = Object.keys(headers).flatMap((field) => (WITHHELD_HEADERS.test(field) ? [] : [[field, header(field)]]));
   const facts = { kind: "webhook", headers: Object.fromEntries(shown), body: contentOf(body) } as const;
-  return { workspace, name, key, facts, matches: ({ webhook }) => webhook !== undefined };
+  return { workspace, name, key, facts, trace: traceIn(headers), matches: ({ webhook }) => webhook !== undefined };
 }
 
 function sign(key: string | Buffer, prefix: string, body: Buffer): Buffer {
