@@ -144,6 +144,12 @@ describe.each([
     expect(timeLeftMs).toBeLessThan(31_000);
   });
 
+  test("the context gives the call's trace as headers", async () => {
+    const trace = { traceId: "a".repeat(32), spanId: "b".repeat(16), flags: "01", state: "shop=7" };
+    const headers = { traceparent: `00-${trace.traceId}-${trace.spanId}-01`, tracestate: "shop=7" };
+    expect(await callTool(shop, "whoami", {}, { trace })).toMatchObject(headers);
+  });
+
   test("it reaches the log, events and the host, and a nested failure keeps its kind", async () => {
     const seen = [];
     const hooks = {

@@ -3,6 +3,7 @@ import { createMcpServer, DEFAULT_TIMEOUT, type ToolSource } from "../host/mcp/s
 import { PcxError } from "../proto/failure.ts";
 import { type JsonObject, MAX_MESSAGE_BYTES } from "../proto/module/json.ts";
 import type { Tool } from "../proto/tools-api.ts";
+import { headersOfTrace } from "../proto/trace.ts";
 import type { GlobalOptions } from "./action.ts";
 import { connect } from "./connect.ts";
 import { printable } from "./output.ts";
@@ -25,7 +26,12 @@ export async function serveMcp(options: GlobalOptions): Promise<void> {
       const isIt = ({ name }: Tool): boolean => name === tool;
       return (listed.find(isIt) ?? (await list()).find(isIt))?.mcp === true;
     },
-    call: (tool, input, signal) => client.tools.call<JsonObject>(tool, input, { timeout: DEFAULT_TIMEOUT, signal }),
+    call: (tool, input, signal, trace) =>
+      client.tools.call<JsonObject>(tool, input, {
+        timeout: DEFAULT_TIMEOUT,
+        signal,
+        traceHeaders: headersOfTrace(trace),
+      }),
   };
   serveStdio(() => createMcpServer(tools), {
     transport: new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_MESSAGE_BYTES }),

@@ -74,7 +74,7 @@ export interface Client {
     call<Reply = Record<string, unknown>>(
       tool: string,
       input?: object,
-      options?: CallQuery & { signal?: AbortSignal },
+      options?: CallQuery & { signal?: AbortSignal; traceHeaders?: Readonly<Record<string, string>> },
     ): Promise<Reply>;
   };
   readonly modules: Modules;
@@ -141,7 +141,8 @@ export function createClient(options: ClientOptions): Client {
     },
     tools: {
       list: () => list("/tools"),
-      call: (tool, body, { signal, ...query } = {}) => send("POST", `/tools/${piece(tool)}`, { body, query, signal }),
+      call: (tool, body, { signal, traceHeaders, ...query } = {}) =>
+        send("POST", `/tools/${piece(tool)}`, { body, query, traceHeaders, signal }),
     },
     modules: modulesOver(transport),
     workflows: workflowsClient(transport),

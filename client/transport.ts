@@ -28,6 +28,7 @@ export interface Sent {
   /** A `Blob` is sent as it is, and all else as JSON. */
   readonly body?: unknown;
   readonly ifRevision?: string | undefined;
+  readonly traceHeaders?: Readonly<Record<string, string>> | undefined;
   readonly signal?: AbortSignal | undefined;
 }
 
@@ -40,13 +41,18 @@ export interface Transport {
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
-  function request(method: string, path: string, { query, body, ifRevision, signal }: Sent = {}): Promise<Fetched> {
+  function request(
+    method: string,
+    path: string,
+    { query, body, ifRevision, traceHeaders, signal }: Sent = {},
+  ): Promise<Fetched> {
     const pairs = Object.entries({ workspace, ...query }).filter(([, value]) => value !== undefined);
     const search = new URLSearchParams(pairs.map(([name, value]): [string, string] => [name, String(value)]));
     return fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
       method,
       headers: {
         ...(token && { authorization: `Bearer ${token}` }),
+        ...traceHeaders,
         "content-type": body instanceof Blob ? "application/octet-stream" : "application/json",
         ...(ifRevision && { "if-match": ifRevision }),
       },

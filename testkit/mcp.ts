@@ -12,7 +12,12 @@ import { PCX } from "./pcx.ts";
 
 export interface McpClient {
   list(): Promise<{ name: string }[]>;
-  call(name: string, input?: Record<string, unknown>, signal?: AbortSignal): Promise<Record<string, unknown>>;
+  call(
+    name: string,
+    input?: Record<string, unknown>,
+    signal?: AbortSignal,
+    meta?: Record<string, string>,
+  ): Promise<Record<string, unknown>>;
 }
 
 export interface McpWay {
@@ -31,7 +36,7 @@ export async function connectMcp(admin: string, token: string, { sdk, transport 
     await client.connect(transport === "http" ? new OlderHttpTransport(url, http) : new OlderStdioTransport(stdio));
     return {
       list: async () => (await client.listTools()).tools,
-      call: (name, input, signal) => client.callTool({ name, arguments: input }, undefined, { signal }),
+      call: (name, input, signal, _meta) => client.callTool({ name, arguments: input, _meta }, undefined, { signal }),
     };
   }
   const client = new Client(me, { versionNegotiation: { mode: { pin: "2026-07-28" } } });
@@ -41,7 +46,7 @@ export async function connectMcp(admin: string, token: string, { sdk, transport 
   );
   return {
     list: async () => (await client.listTools()).tools,
-    call: (name, input, signal) => client.callTool({ name, arguments: input }, { signal }),
+    call: (name, input, signal, _meta) => client.callTool({ name, arguments: input, _meta }, { signal }),
   };
 }
 

@@ -22,7 +22,18 @@ module.tool("/shop.v1.Shop/Echo", { effect: Effect.READ }, async (_ctx, order) =
 
 module.tool("/shop.v1.Shop/Who", { effect: Effect.READ, name: "whoami" }, async (ctx) => {
   const { id, workspace, caller, sender, run, step, dry, idempotencyKey, timeLeftMs } = ctx;
-  return { id, workspace, caller, sender: sender.name, run, step, dry, idempotencyKey, timeLeftMs };
+  return {
+    id,
+    workspace,
+    caller,
+    sender: sender.name,
+    run,
+    step,
+    dry,
+    idempotencyKey,
+    timeLeftMs,
+    ...ctx.traceHeaders,
+  };
 });
 
 module.tool<Errand>(

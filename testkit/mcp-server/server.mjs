@@ -10,7 +10,7 @@ const say = (words) => ({ content: [{ type: "text", text: String(words) }] });
 const cancelled = [];
 
 const tools = {
-  env: ({ name }) => say(process.env[name]),
+  env: ({ name }, meta) => say(process.env[name] ?? meta?.[name]),
   wait: () => new Promise(() => {}),
   cancelled: () => say(cancelled.length),
   picture: () => ({ content: [{ type: "image", mimeType: "image/png", data: "AAAA" }] }),
@@ -62,7 +62,8 @@ const methods = {
   "notifications/cancelled": ({ requestId }) => cancelled.push(requestId),
   "tools/list": ({ cursor } = {}) =>
     cursor ? { tools: listed().slice(3) } : { tools: listed().slice(0, 3), nextCursor: "rest" },
-  "tools/call": async ({ name, arguments: input }) => (tools[name] ? tools[name](input) : say(`ran ${name}`)),
+  "tools/call": async ({ name, arguments: input, _meta }) =>
+    tools[name] ? tools[name](input, _meta) : say(`ran ${name}`),
 };
 
 console.log("a banner, as many servers print");
