@@ -11,6 +11,8 @@ const MAX_ERRORS = 10_000;
 export interface Load extends Pick<autocannon.Options, "method" | "body"> {
   readonly url: string;
   readonly headers: Readonly<Record<string, string>>;
+  /** Requests to go round, in place of the one that `url` and `headers` make. Each connection takes a share. */
+  readonly variants?: readonly Pick<autocannon.Request, "path" | "headers">[];
   readonly connections: number;
   readonly seconds: number;
   /** Load that comes first and is not counted. */
@@ -63,7 +65,13 @@ export async function runLoad(load: Load): Promise<Measurement> {
   await new Promise((resolve, reject) => {
     const limits = { timeout: REPLY_TIMEOUT_SECONDS, bailout: MAX_ERRORS, ...(rate && { overallRate: rate }) };
     const options = { url, method, body, headers, connections, duration, sampleInt: TICK_MS, ...limits };
-    autocannon(options, (error, result) => (error ? reject(error) : resolve(result)))
+    let opened = 0;
+    const setupClient = (client: autocannon.Client): void => {
+      const share = load.variants?.filter((_, index) => index % connections === opened);
+      if (share?.length) client.setRequests(share);
+      opened++;
+    };
+    autocannon({ ...options, setupClient }, (error, result) => (error ? reject(error) : resolve(result)))
       .on("reqError", (error) => fail(error.code ?? messageOf(error)))
       .on("response", (_client, status, _bytes, ms) => {
         if (!isCounting()) return;

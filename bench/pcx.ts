@@ -30,6 +30,9 @@ export interface RunningTier {
   readonly pid: number;
   readonly gateway: string;
   readonly admin: string;
+  /** From the start of the process to its announcement. */
+  readonly readyMs: number;
+  stop(): Promise<void>;
 }
 
 export async function startPcx(stage: Stage, tier: Tier): Promise<RunningTier> {
@@ -39,8 +42,10 @@ export async function startPcx(stage: Stage, tier: Tier): Promise<RunningTier> {
     dump({ listen: "127.0.0.1:0", admin: "127.0.0.1:0", ...config }, { noRefs: true, skipInvalid: true }),
   );
   const pcx = PCX.toSpliced(1, 0, ...nodeOptions);
+  const startedAt = performance.now();
   const program = stage.start([...pcx, ...args, "--json", "--name", name, "--data", name, "--config", file], core);
-  return { ...(await program.announcement<RunningTier>()), pid: program.pid };
+  const announced = await program.announcement<RunningTier>();
+  return { ...announced, pid: program.pid, readyMs: performance.now() - startedAt, stop: program.stop };
 }
 
 /** A connection with a key to add and mask, rules to match, and an address to guard. */

@@ -1,4 +1,5 @@
 import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { constants, tmpdir } from "node:os";
 import { join } from "node:path";
@@ -17,6 +18,8 @@ export interface Program {
   announcement<T>(): Promise<T>;
   /** For a program that announces nothing: asks until the answer is yes. */
   until(isReady: () => Promise<boolean>): Promise<void>;
+  /** Asks it to end, and waits until it has. */
+  stop(): Promise<void>;
 }
 
 /** A scratch folder and the programs that run in it. Neither outlives the work, even one that is interrupted. */
@@ -74,7 +77,10 @@ export class Stage {
       await until(() => firstLine !== undefined && running);
       return JSON.parse(firstLine as string);
     }
-    return { pid: child.pid ?? 0, announcement, until };
+    async function stop(): Promise<void> {
+      if (child.kill()) await once(child, "close");
+    }
+    return { pid: child.pid ?? 0, announcement, until, stop };
   }
 
   #clear(): void {

@@ -11,12 +11,14 @@ import { bodies } from "./suites/bodies.ts";
 import { flood } from "./suites/flood.ts";
 import { languages } from "./suites/languages.ts";
 import { latency } from "./suites/latency.ts";
+import { logs } from "./suites/logs.ts";
 import { mesh } from "./suites/mesh.ts";
 import { models } from "./suites/models.ts";
 import { overload } from "./suites/overload.ts";
 import { portkey } from "./suites/portkey.ts";
 import { profile } from "./suites/profile.ts";
 import { proxy } from "./suites/proxy.ts";
+import { scale } from "./suites/scale.ts";
 import { tools } from "./suites/tools.ts";
 import { tunnels } from "./suites/tunnels.ts";
 import { workflows } from "./suites/workflows.ts";
@@ -30,7 +32,9 @@ const SUITES: Readonly<Record<string, Suite>> = {
   flood,
   overload,
   portkey,
+  scale,
   mesh,
+  logs,
   tools,
   languages,
   workflows,

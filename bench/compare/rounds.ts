@@ -11,7 +11,7 @@ export const CONNECTIONS = 64;
 const SETTLE_MS = 300;
 
 /** A process, and the request to load it with. */
-export interface Contender extends Pick<Load, "url" | "headers" | "method" | "body"> {
+export interface Contender extends Pick<Load, "url" | "headers" | "method" | "body" | "variants"> {
   readonly name: string;
   readonly pid: number;
 }

@@ -73,7 +73,7 @@ export function fillAndCheck<T>(
 ): T | undefined {
   const filler = new Filler(file.path);
   const filled = filler.fill(value);
-  for (const read of filler.files) files?.add(read);
+  for (const read of filler.files.keys()) files?.add(read);
   const mistakes = [...filler.mistakes, ...(missing ? [] : filler.missing)];
   if (mistakes.length > 0) throw file.refusal(mistakes);
   for (const unfilled of filler.missing) missing?.push(unfilled);

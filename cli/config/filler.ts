@@ -19,8 +19,8 @@ export class Filler {
   readonly mistakes: Mistake[] = [];
   /** Values that name a variable or file which is not there. They are left as written. */
   readonly missing: Mistake[] = [];
-  /** Every other file that the result depends on. */
-  readonly files = new Set<string>();
+  /** Every other file that the result depends on, with its text once it has been read. */
+  readonly files = new Map<string, string | undefined>();
   readonly #folder: string;
 
   constructor(file: string) {
@@ -68,7 +68,11 @@ export class Filler {
 
   #read(path: string): string {
     const file = resolve(this.#folder, path);
-    this.files.add(file);
-    return readTextFile(file).replaceAll("\r\n", "\n");
+    const known = this.files.get(file);
+    // Also if it cannot be read, so that it is watched for.
+    this.files.set(file, known);
+    const text = known ?? readTextFile(file).replaceAll("\r\n", "\n");
+    this.files.set(file, text);
+    return text;
   }
 }
