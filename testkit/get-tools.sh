@@ -14,62 +14,81 @@ if [ "$(uname)" = Linux ]; then
   need unshare util-linux
 fi
 
-if [ ${#missing[@]} -gt 0 ]; then
-  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+can_install() { [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; }
+install_packages() {
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
+get_packages() {
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if ! can_install; then
     echo "The tests need these packages. Install them, then run npm test again: ${missing[*]}" >&2
     exit 1
   fi
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
-fi
+  install_packages "${missing[@]}"
+}
 
 # Debian's own nats-server is too old for a cluster, so a current one is built from source.
 NATS_VERSION=v2.15.3
+PATH="$PATH:/usr/local/go/bin"
 is_current_nats() { "$1" --version 2>/dev/null | grep -qE 'v(2\.[1-9][0-9]|[3-9])\.'; }
-mkdir -p .tools
-if ! is_current_nats "${PCX_TEST_NATS:-.tools/nats-server}" && ! is_current_nats nats-server; then
-  PATH="$PATH:/usr/local/go/bin"
-  if ! command -v go >/dev/null && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq golang-go
-  fi
+has_nats() { is_current_nats "${PCX_TEST_NATS:-.tools/nats-server}" || is_current_nats nats-server; }
+get_nats() {
+  if has_nats; then return; fi
   echo "Building nats-server $NATS_VERSION into .tools/" >&2
-  if ! GOBIN="$PWD/.tools" go install "github.com/nats-io/nats-server/v2@$NATS_VERSION"; then
+  if ! CGO_ENABLED=0 GOBIN="$PWD/.tools" go install -ldflags=-w "github.com/nats-io/nats-server/v2@$NATS_VERSION"; then
     echo "The tests need nats-server 2.10 or later. Put it on the PATH, or install Go 1.26 or later; then run npm test again." >&2
     exit 1
   fi
-fi
+}
 
 # The oldest server that pcx supports. Where apt does not offer it, the tests that need it are skipped.
-if [ ! -e .tools/nats-server-2.9 ] && apt-cache show nats-server 2>/dev/null | grep '^Version: 2\.9\.' >/dev/null; then
+get_old_nats() {
+  [ ! -e .tools/nats-server-2.9 ] && apt-cache show nats-server 2>/dev/null | grep '^Version: 2\.9\.' >/dev/null || return 0
   unpacked=$(mktemp -d)
   if (cd "$unpacked" && apt-get download -qq nats-server 2>/dev/null && dpkg -x nats-server_2.9.*.deb .); then
     mv "$unpacked/usr/sbin/nats-server" .tools/nats-server-2.9
   fi
   rm -r "$unpacked"
-fi
-
-# Custom modules run on these two. The tests put .tools/ first on the PATH.
-[ "$(uname)" = Linux ] || exit 0
+}
 
 DENO_VERSION=2.9.6
-if [ ! -x .tools/deno ]; then
+get_deno() {
+  [ ! -x .tools/deno ] || return 0
   echo "Fetching Deno $DENO_VERSION into .tools/" >&2
   unpacked=$(mktemp -d)
   npm install --silent --ignore-scripts --prefix "$unpacked" "deno@$DENO_VERSION"
   install -m 755 "$unpacked"/node_modules/@deno/*/deno .tools/deno
   rm -r "$unpacked"
-fi
+}
 
 PYTHON_VERSION=3.14
-if [ ! -x ".tools/python${PYTHON_VERSION}t" ]; then
-  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "Fetching free-threaded CPython $PYTHON_VERSION into .tools/" >&2
-    rm -rf .tools/python
-    "$conda" create --yes --quiet --prefix "$PWD/.tools/python" --override-channels --channel conda-forge \
-      "python-freethreading=$PYTHON_VERSION"
-    ln -sf "python/bin/python${PYTHON_VERSION}t" .tools/
-  else
+get_python() {
+  [ ! -x ".tools/python${PYTHON_VERSION}t" ] || return 0
+  if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
     echo "The tests of Python modules will fail: they need micromamba, to fetch Python from conda-forge." >&2
+    return
   fi
+  echo "Fetching free-threaded CPython $PYTHON_VERSION into .tools/" >&2
+  rm -rf .tools/python
+  "$conda" create --yes --quiet --prefix "$PWD/.tools/python" --override-channels --channel conda-forge \
+    "python-freethreading=$PYTHON_VERSION"
+  ln -sf "python/bin/python${PYTHON_VERSION}t" .tools/
+}
+
+# Each of these waits on the network, so they run side by side.
+started=()
+start() { "$1" & started+=($!); }
+trap wait EXIT
+mkdir -p .tools
+if ! has_nats && ! command -v go >/dev/null && can_install; then install_packages golang-go; fi
+start get_nats
+# Custom modules run on these two. The tests put .tools/ first on the PATH.
+if [ "$(uname)" = Linux ]; then
+  start get_deno
+  start get_python
 fi
+get_packages
+get_old_nats
+for job in "${started[@]}"; do wait "$job"; done
