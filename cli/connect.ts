@@ -13,13 +13,14 @@ export async function hostAccess({ data, workspace }: GlobalOptions): Promise<Cl
     throw new PcxError("invalid", "PCX_TOKEN is set but empty; give it a token, or unset it to act as the owner");
   if (url && !token) throw new PcxError("invalid", "PCX_URL is set without PCX_TOKEN; set both, or neither");
   if (url && token) return { url, token, workspace, fetch: fetchWith() };
-  const owner = readOwnerFile(data);
-  return {
-    url: owner.url,
-    token: token ?? owner.token,
-    workspace,
-    fetch: fetchWith(owner.cert ? await trusting(owner.cert) : {}),
-  };
+  const owner = await ownerAccess(data);
+  return { ...owner, token: token ?? owner.token, workspace };
+}
+
+/** To the host that runs on this data folder, whatever the environment says. */
+export async function ownerAccess(data: string): Promise<ClientOptions> {
+  const { url, token, cert } = readOwnerFile(data);
+  return { url, token, fetch: fetchWith(cert ? await trusting(cert) : {}) };
 }
 
 export async function connect(options: GlobalOptions): Promise<Client> {

@@ -126,7 +126,7 @@ export class Host {
     ];
   }
 
-  get load(): { open: number; finished: number } {
+  get load(): Readonly<Modules["calls"]["load"]> {
     return this.#modules.calls.load;
   }
 

@@ -53,6 +53,16 @@ get_old_nats() {
   rm -r "$unpacked"
 }
 
+# Where apt does not offer it, the tests of the alerts are skipped.
+get_promtool() {
+  [ ! -e .tools/promtool ] && apt-cache show prometheus >/dev/null 2>&1 || return 0
+  unpacked=$(mktemp -d)
+  if (cd "$unpacked" && apt-get download -qq prometheus 2>/dev/null && dpkg -x prometheus_*.deb .); then
+    find "$unpacked/usr/bin" -name promtool -exec mv {} .tools/ ';'
+  fi
+  rm -r "$unpacked"
+}
+
 DENO_VERSION=2.9.6
 get_deno() {
   [ ! -x .tools/deno ] || return 0
@@ -90,5 +100,6 @@ if [ "$(uname)" = Linux ]; then
   start get_python
 fi
 get_packages
+start get_promtool
 get_old_nats
 for job in "${started[@]}"; do wait "$job"; done

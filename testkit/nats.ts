@@ -14,7 +14,7 @@ import { scratchFolder } from "./scratch.ts";
 const inProject = (path: string): string => fileURLToPath(new URL(`../${path}`, import.meta.url));
 const ifPresent = (path: string): string | undefined => (existsSync(path) ? path : undefined);
 
-const CURRENT_NATS = process.env.PCX_TEST_NATS ?? ifPresent(inProject(".tools/nats-server")) ?? "nats-server";
+export const CURRENT_NATS = process.env.PCX_TEST_NATS ?? ifPresent(inProject(".tools/nats-server")) ?? "nats-server";
 /** Debian's 2.9, where get-tools.sh could fetch it. */
 export const OLD_NATS = ifPresent(inProject(".tools/nats-server-2.9"));
 

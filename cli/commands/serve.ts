@@ -1,10 +1,14 @@
 import { type Command, Option } from "commander";
 import { action, collect, count } from "../action.ts";
+import type { LocalMeshOptions } from "../serve/local-mesh.ts";
 import type { ServeOptions } from "../serve/options.ts";
 
 const listen = new Option("--listen <address>", "the gateway's address (default: 127.0.0.1:7400)");
 const admin = new Option("--admin <address>", "the API's address (default: 127.0.0.1:7401)");
 const workers = new Option("--workers <count>", "gateway processes on the one port").argParser(count).default(1);
+const nats = new Option("--nats <url>", "a NATS server; repeatable, or a list with commas")
+  .argParser(collect)
+  .env("PCX_NATS");
 const denyFile = new Option(
   "--deny-file <file>",
   "callers and tokens to refuse (default: deny.txt in the data folder)",
@@ -17,8 +21,7 @@ export function addServeCommands(program: Command): void {
       .description(description)
       .option("-c, --config <file>", "the file (default: pcx.yaml, if it is there)")
       .option("--name <name>", "this process's name in the fleet (default: from the machine and the data folder)");
-  const inMesh = (name: string, description: string): Command =>
-    serving(name, description).option("--nats <url>", "a NATS server; repeatable, or a list with commas", collect);
+  const inMesh = (name: string, description: string): Command => serving(name, description).addOption(nats);
 
   serving("up", "run every tier in one process, on LMDB alone; with no pcx.yaml, a demo")
     .addOption(listen)
@@ -30,8 +33,22 @@ export function addServeCommands(program: Command): void {
       action<ServeOptions>(async ({ options, output }) => (await import("../serve/up.ts")).runUp(options, output)),
     );
 
+  program
+    .command("mesh")
+    .description("run a whole mesh on this machine, to try one: NATS, two hosts, two gateways and a node")
+    .option("-c, --config <file>", "the file (default: pcx.yaml, if it is there)")
+    .addOption(listen)
+    .addOption(admin)
+    .option("--nats-server <program>", "the NATS server to run", "nats-server")
+    .action(
+      action<LocalMeshOptions>(async ({ options, output }) =>
+        (await import("../serve/local-mesh.ts")).runLocalMesh(options, output),
+      ),
+    );
+
   inMesh("host", "run a host of a mesh: the API, and every check of a call")
     .addOption(admin)
+    .option("--metrics <address>", "also serve /metrics there, with no token")
     .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
     .action(
       action<ServeOptions>(async ({ options, output }) => (await import("../serve/host.ts")).runHost(options, output)),

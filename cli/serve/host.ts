@@ -7,9 +7,11 @@ import type { Output } from "../output.ts";
 import { removeOwnerFile, writeOwnerFile } from "../owner-file.ts";
 import { builtInsOfHost } from "./built-ins.ts";
 import { type Configuration, followConfiguration, unlockConfiguration } from "./configuration.ts";
+import { addHostMetrics } from "./host-metrics.ts";
 import { Life } from "./life.ts";
 import { explainListenError, localUrl, readIdentity, urlOf } from "./listening.ts";
 import { Member } from "./member.ts";
+import { serveMetrics } from "./metrics-listener.ts";
 import { followSettings, type ServeOptions, seatOf, settingsOf } from "./options.ts";
 
 export interface RunningHost {
@@ -45,6 +47,7 @@ export async function startHost(
   life.onStop(() => host.close());
   life.onSettings((settings) => host.configure(settings));
   await host.configure(life.settings);
+  addHostMetrics(host, configuration.fleet);
 
   async function listen(): Promise<string> {
     const { admin, tls } = life.settings;
@@ -81,8 +84,12 @@ export function runHost(options: ServeOptions, output: Output): Promise<void> {
     if (file && !seeded)
       life.log.info("the store is not empty, so the file's connections and callers were left to `pcx apply`");
     const admin = await listen();
+    // The file's `metrics` is the gateway's, which may run beside this host on the same file.
+    const endpoint = options.metrics === undefined ? undefined : life.settings.metrics;
+    const metrics = endpoint && (await serveMetrics(life, endpoint, () => member.registry.metrics()));
+    member.add({ url: metrics });
     followSettings(life, options, file);
     member.ready();
-    await output.one({ name: seat.name, admin }, `The host ${seat.name} is ready at ${admin}`);
+    await output.one({ name: seat.name, admin, metrics }, `The host ${seat.name} is ready at ${admin}`);
   });
 }

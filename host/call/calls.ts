@@ -49,7 +49,7 @@ export interface CallsParts {
 
 /** Every tool call passes here: it is checked, delivered and recorded. */
 export class Calls {
-  readonly load = { open: 0, finished: 0 };
+  readonly load = { open: 0, finished: 0, succeeded: 0, failures: new Map<string, number>() };
   readonly events = createListeners<[ModuleEvent]>();
   readonly #parts: CallsParts;
   readonly #inHost = new Map<string, { readonly chain: Chain; readonly hop: Hop }>();
@@ -72,11 +72,14 @@ export class Calls {
         ? (emptyOf(tool.output) as JsonObject)
         : await this.#deliver(chain, hop, module, tool, record);
       keepRecord(this.#parts.outbox, record, startedAt);
+      this.load.succeeded++;
       if (span) endSpan(this.#parts.tracer, span, record, startedAt);
       return output;
     } catch (error) {
       if (span) endSpan(this.#parts.tracer, span, record, startedAt, error);
-      await keepRecord(this.#parts.outbox, record, startedAt, failureOf(error));
+      const failure = failureOf(error);
+      this.load.failures.set(failure.code, (this.load.failures.get(failure.code) ?? 0) + 1);
+      await keepRecord(this.#parts.outbox, record, startedAt, failure);
       throw error;
     } finally {
       this.load.open--;
