@@ -11,6 +11,7 @@ import { addBenchCommand } from "./commands/bench.ts";
 import { addConnectionCommands } from "./commands/connections.ts";
 import { addDoctorCommand } from "./commands/doctor.ts";
 import { addFileCommands } from "./commands/file.ts";
+import { addFirewallCommands } from "./commands/firewall.ts";
 import { addKeyCommands } from "./commands/keys.ts";
 import { addLogCommands } from "./commands/logs.ts";
 import { addMcpCommand } from "./commands/mcp.ts";
@@ -50,6 +51,7 @@ addDoctorCommand(program);
 addBenchCommand(program);
 addKeyCommands(program.commandsGroup("Maintain:"));
 addBackupCommands(program);
+addFirewallCommands(program);
 
 // `pcx logs | head` closes the pipe once it has enough.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));

@@ -13,6 +13,7 @@ import {
   Size,
   Wait,
 } from "./fields.ts";
+import { FirewallSettings } from "./firewall.ts";
 import { type Endpoint, parseEndpoint } from "./http.ts";
 
 const ENDPOINT_FORM = "an address and a port, such as 127.0.0.1:7400";
@@ -90,6 +91,7 @@ export const Settings = z.strictObject({
   parentProxy: ParentProxy.optional(),
   tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
   nats: Nats.prefault({}),
+  firewall: FirewallSettings.optional(),
   log: Log.prefault({}),
   tracing: Tracing.optional(),
   runs: z.strictObject({ retention: Duration.default("30d") }).prefault({}),

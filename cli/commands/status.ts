@@ -32,6 +32,7 @@ export function addStatusCommands(program: Command): void {
           RSS: ({ load }) => `${Math.round(load.rssBytes / MiB)}MB`,
           LAG: ({ lag }) => lag,
           OUTBOX: ({ outbox: { batches, dropped } }) => (dropped > 0 ? `${batches} (${dropped} dropped)` : batches),
+          FIREWALL: ({ firewall }) => firewall?.state,
         });
         if (!output.json)
           await output.many(processes, ({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));

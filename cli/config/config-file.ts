@@ -58,6 +58,11 @@ export class ConfigFile {
     return fillAndCheck(this.#file, Manifest, { workflows, workspaces: Object.fromEntries(alone) }, { missing: [] });
   }
 
+  /** Fills in and checks only what `choose` takes from the file as it is written. */
+  excerpt<T>(schema: z.ZodType<T>, choose: (whole: Record<string, unknown>) => unknown): T {
+    return fillAndCheck(this.#file, schema, choose(Object.fromEntries(this.#sections))) as T;
+  }
+
   #read<T>(schema: z.ZodType<T> & { shape: object }, missing?: Mistake[]): T | undefined {
     const half = Object.fromEntries(this.#sections.filter(([key]) => key in schema.shape));
     return fillAndCheck(this.#file, schema, half, { files: this.files, missing });

@@ -1,5 +1,6 @@
 import { Gateway } from "../../gateway/gateway.ts";
 import type { Configuration } from "./configuration.ts";
+import { followGatewayFirewall } from "./firewall.ts";
 import { explainListenError, fingerprintOf, readIdentity, urlOf } from "./listening.ts";
 import type { Member } from "./member.ts";
 
@@ -21,6 +22,7 @@ export function startGateway(member: Member, configuration: Configuration): Gate
     warnings: () => gateway.warnings,
     unreadiness: () => gateway.unfitness(),
   });
+  followGatewayFirewall(member, configuration.replica);
   return gateway;
 }
 

@@ -4,6 +4,7 @@ import { messageOf } from "../../proto/failure.ts";
 import { parseDuration } from "../../proto/units.ts";
 import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config/config-file.ts";
 import type { Output } from "../output.ts";
+import { followNodeFirewall } from "./firewall.ts";
 import { Life } from "./life.ts";
 import { Member } from "./member.ts";
 import { followSettings, type ServeOptions, seatOf, settingsOf } from "./options.ts";
@@ -89,6 +90,7 @@ export function runNode(options: ServeOptions, output: Output): Promise<void> {
     const member = await Member.join(life, seat, mesh);
     await life.waitFor("NATS", mesh.reached());
     await addNode(member, options, file)();
+    followNodeFirewall(member);
     followSettings(life, options, file);
     member.ready();
     await output.one({ name: seat.name }, `The node ${seat.name} is ready.`);

@@ -5,6 +5,7 @@ import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../../proto/failure.ts";
+import { SANDBOX_UID } from "../../../proto/firewall.ts";
 import { OwnCode } from "../../code/own-code.ts";
 import { exitCodeOf, outputRead, streamsOf } from "../child.ts";
 import type { Confined, Ending, Job, Sandbox } from "../sandbox.ts";
@@ -18,7 +19,6 @@ import { type Machine, planFor, systemRules } from "./plan.ts";
 import { ProcessTable, statusOf } from "./proc.ts";
 import { watchBounds } from "./watch.ts";
 
-const NOBODY = 65_534;
 /** A killed process can linger in the kernel, as on a stalled disk. */
 const MAX_WAITS_FOR_THE_DEAD = 500;
 
@@ -44,7 +44,7 @@ export function createLinuxSandbox({ privateFolder, scratchFolder }: LinuxOption
   const setup: Setup = {
     landlockAbi: landlockAbi(),
     systemRules: systemRules(),
-    become: agentUid === 0 ? NOBODY : undefined,
+    become: agentUid === 0 ? SANDBOX_UID : undefined,
     launcher: new OwnCode(launcherFolder, "link").add("node-agent/sandbox/linux/launcher"),
     scratchFolder,
     metering: cgroupMetering() ?? polling,

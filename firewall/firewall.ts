@@ -1,0 +1,76 @@
+import { rmSync } from "node:fs";
+import type { DnsOptions } from "../netguard/resolver.ts";
+import type { FirewallSettings } from "../proto/firewall.ts";
+import type { FirewallReport } from "../proto/fleet.ts";
+import { rulesAreInForce } from "./canary.ts";
+import type { Needs } from "./needs.ts";
+import { differences, loadRules, readRules, removeRules } from "./nft.ts";
+import { type Resolved, resolvePolicy, uidsOf } from "./policy.ts";
+import { writeRecord } from "./record.ts";
+import { chainsFor, scriptOf } from "./rules.ts";
+import { MISSING, outOfDate } from "./state.ts";
+import { type Trial, tryAsUsers } from "./trial.ts";
+
+/** What `pcx.yaml` asks of this machine's firewall. */
+export interface Order {
+  readonly settings: FirewallSettings;
+  /** The file has a `firewall` section. */
+  readonly isDeclared: boolean;
+  readonly needs: Needs;
+  readonly dns?: DnsOptions | undefined;
+}
+
+export interface Verification extends FirewallReport {
+  readonly trials: readonly Trial[];
+}
+
+function resolve({ settings, needs, dns }: Order): Promise<Resolved> {
+  return resolvePolicy(settings.users, needs, dns);
+}
+
+export async function printFirewall(order: Order): Promise<{ script: string; unresolved: readonly string[] }> {
+  const policy = await resolve(order);
+  return { script: scriptOf(chainsFor(policy)), unresolved: policy.unresolved };
+}
+
+export async function applyFirewall(order: Order): Promise<Verification> {
+  // For its plain words on a user that does not exist, or must not have rules.
+  uidsOf(order.settings.users);
+  const policy = await resolve(order);
+  loadRules(scriptOf(chainsFor(policy)));
+  return inspect(order, policy, { trials: false });
+}
+
+/** Each trial that is refused counts as a drop. */
+export async function verifyFirewall(order: Order, options: { trials: boolean }): Promise<Verification> {
+  return inspect(order, await resolve(order), options);
+}
+
+export function removeFirewall({ record }: FirewallSettings): void {
+  removeRules();
+  rmSync(record, { force: true });
+}
+
+async function inspect(
+  { settings, needs }: Order,
+  policy: Resolved,
+  options: { trials: boolean },
+): Promise<Verification> {
+  const loaded = readRules();
+  if (!loaded || !(await rulesAreInForce())) {
+    rmSync(settings.record, { force: true });
+    return { ...MISSING, trials: [] };
+  }
+  const uids = uidsOf(settings.users);
+  const trials = options.trials ? await tryAsUsers(uids, policy.ranges) : [];
+  const problems = [
+    ...trials.flatMap(({ role, address, refused }) => (refused ? [] : `the ${role} user reached ${address}`)),
+    ...policy.unresolved,
+    ...differences(chainsFor(policy), loaded),
+  ];
+  const seen = { checkedAt: new Date().toISOString(), drops: loaded.drops };
+  writeRecord(settings.record, { ...seen, uids, needs, problems });
+  return problems.length === 0
+    ? { state: "current", ...seen, trials }
+    : { state: "outdated", detail: outOfDate(problems), ...seen, trials };
+}
