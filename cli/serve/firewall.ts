@@ -8,7 +8,7 @@ import { SANDBOX_UID } from "../../proto/firewall.ts";
 import { FirewallReport } from "../../proto/fleet.ts";
 import { SECOND } from "../../proto/units.ts";
 import { firewallSettingsOf, needsOf } from "../config/firewall-needs.ts";
-import type { Member } from "./member.ts";
+import { gauge, type Member } from "./member.ts";
 
 const CHECK_EVERY_MS = 5 * SECOND;
 
@@ -65,15 +65,15 @@ function follow(member: Member, as: Question["as"], usedRanges: () => string[]):
 /** Gauges, because all of a gateway's workers read the one count that the kernel keeps. */
 function addMetrics(read: () => FirewallReport | undefined): void {
   const labelled = (name: string, help: string, label: string, values: (report: FirewallReport) => object): void => {
-    const gauge: Gauge = new Gauge({
+    const made: Gauge = new Gauge({
       name,
       help,
       labelNames: [label],
       aggregator: "max",
       collect(): void {
         const report = read();
-        gauge.reset();
-        for (const [key, value] of Object.entries(report ? values(report) : {})) gauge.set({ [label]: key }, value);
+        made.reset();
+        for (const [key, value] of Object.entries(report ? values(report) : {})) made.set({ [label]: key }, value);
       },
     });
   };
@@ -85,5 +85,11 @@ function addMetrics(read: () => FirewallReport | undefined): void {
     "Packets that the firewall has refused since its rules were loaded.",
     "user",
     ({ drops = {} }) => drops,
+  );
+  gauge(
+    "pcx_firewall_read_timestamp_seconds",
+    "When root last read the rules and their count of drops, or 0.",
+    () => Date.parse(read()?.checkedAt ?? "") / SECOND || 0,
+    "max",
   );
 }
