@@ -48,7 +48,12 @@ function follow(member: Member, as: Question["as"], usedRanges: () => string[]):
       as,
       recordPath: firewallSettingsOf(life.settings).record,
       needs: () => needsOf(life.settings, usedRanges()),
-    }).catch((error) => ({ state: "unverified", detail: `the firewall rules cannot be judged: ${messageOf(error)}` }));
+    }).catch(
+      (error): FirewallReport => ({
+        state: "unverified",
+        detail: `the firewall rules cannot be judged: ${messageOf(error)}`,
+      }),
+    );
     if (warning() && warning() !== warnedOf) life.log.warn(warning());
     if (JSON.stringify(report) !== before) member.announce();
   });
