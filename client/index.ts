@@ -2,7 +2,9 @@ import type * as api from "../proto/api.ts";
 import type { Approval, ApprovalQuery, Decision } from "../proto/approvals.ts";
 import type { ConnectionTest, ConnectionTestOptions } from "../proto/connection-test.ts";
 import type { Explanation, Question } from "../proto/explanation.ts";
+import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../proto/history.ts";
 import type { Manifest } from "../proto/manifest.ts";
+import type { NamesQuery, PageQuery } from "../proto/paging.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
 import type { UsageQuery, UsageSum } from "../proto/usage.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
@@ -39,7 +41,7 @@ export type { Run, RunOutline, RunStep, RunSummary, Workflow, WorkflowDetail } f
 export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool, UsageQuery, UsageSum };
 
 export interface Resource<View, New, Patch> {
-  list(): Promise<View[]>;
+  list(query?: NamesQuery): Promise<View[]>;
   get(name: string): Promise<View>;
   create(spec: New): Promise<View>;
   /** With `ifRevision`, fails as `conflict` if it has changed since that revision was read. */
@@ -56,9 +58,15 @@ export interface Client {
   };
   readonly callers: Resource<api.Caller, api.NewCaller, api.CallerPatch>;
   readonly tokens: {
-    list(filter?: { caller?: string }): Promise<api.TokenInfo[]>;
+    list(filter?: PageQuery & { caller?: string }): Promise<api.TokenInfo[]>;
     create(token: api.NewToken): Promise<api.IssuedToken>;
     revoke(id: string): Promise<api.TokenInfo>;
+  };
+  readonly templates: { list(): Promise<{ name: string }[]> };
+  /** The audit log, newest first. */
+  readonly commits: {
+    list(query?: HistoryQuery): Promise<HistoryPage>;
+    get(sequence: number, query?: CommitQuery): Promise<CommitPage>;
   };
   readonly secrets: {
     list(): Promise<api.SecretInfo[]>;
@@ -106,7 +114,7 @@ const piece = encodeURIComponent;
 
 function resource<View, New, Patch>({ send, list }: Transport, path: string): Resource<View, New, Patch> {
   return {
-    list: () => list(path),
+    list: (query) => list(path, query),
     get: (name) => send("GET", `${path}/${piece(name)}`),
     create: (body) => send("POST", path, { body }),
     update: (name, body, options) => send("PATCH", `${path}/${piece(name)}`, { body, ...options }),
@@ -129,6 +137,11 @@ export function createClient(options: ClientOptions): Client {
       list: (query) => list("/tokens", query),
       create: (body) => send("POST", "/tokens", { body }),
       revoke: (id) => send("POST", `/tokens/${piece(id)}/revoke`),
+    },
+    templates: { list: () => list("/templates") },
+    commits: {
+      list: (query) => send("GET", "/commits", { query }),
+      get: (sequence, query) => send("GET", `/commits/${sequence}`, { query }),
     },
     secrets: {
       list: () => list("/secrets"),

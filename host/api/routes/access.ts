@@ -2,6 +2,7 @@ import { z } from "zod";
 import { rightsOfCaller } from "../../../access/rights.ts";
 import * as api from "../../../proto/api.ts";
 import { Name } from "../../../proto/fields.ts";
+import { PageQuery, pickPage } from "../../../proto/paging.ts";
 import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../resources/callers.ts";
 import { createToken, revokeToken, viewOfToken } from "../../resources/tokens.ts";
 import { createWorkspace, deleteWorkspace, listWorkspaces } from "../../resources/workspaces.ts";
@@ -40,14 +41,14 @@ export function accessRoutes(store: Store): Route[] {
       path: "/tokens",
       summary: "List tokens, without their values",
       needs: "person",
-      query: z.strictObject({ caller: Name.optional() }),
+      query: PageQuery.extend({ caller: Name.optional() }),
       reply: listOf(api.TokenInfo),
-      answer: ({ workspace, query }) => ({
-        items: documents
+      answer({ workspace, query }) {
+        const tokens = documents
           .list("token")
-          .filter((token) => token.workspace === workspace && token.caller === (query.caller ?? token.caller))
-          .map((token) => viewOfToken(documents, token)),
-      }),
+          .filter((token) => token.workspace === workspace && token.caller === (query.caller ?? token.caller));
+        return { items: pickPage(tokens, ({ id }) => id, query).map((token) => viewOfToken(documents, token)) };
+      },
     }),
     route({
       id: "token.create",

@@ -57,6 +57,15 @@ export function configurationRoutes(store: Store, modules: Modules, workflows: W
       remove: (transaction, target) => removeWithSwitch(transaction, "connection", target),
     }),
     route({
+      id: "template.list",
+      method: "GET",
+      path: "/templates",
+      summary: "Name the templates that a connection can extend",
+      needs: "person",
+      reply: listOf(z.object({ name: z.string() })),
+      answer: ({ workspace }) => ({ items: store.documents.list("template", workspace).map(({ name }) => ({ name })) }),
+    }),
+    route({
       id: "secret.list",
       method: "GET",
       path: "/secrets",

@@ -14,6 +14,7 @@ import { existing } from "../../resources/standing.ts";
 import { fleetStatus } from "../../status.ts";
 import type { Store } from "../../store/store.ts";
 import { type Route, route } from "../route.ts";
+import { historyRoutes } from "./history.ts";
 
 const EXPLAIN_TIMEOUT_MS = 15 * SECOND;
 const TEST_TIMEOUT_MS = 120 * SECOND;
@@ -41,6 +42,7 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       reply: api.AuditPage,
       answer: ({ query, scope }) => readAudit(mesh.config, query, scope),
     }),
+    ...historyRoutes(mesh.config),
     route({
       id: "status",
       method: "GET",

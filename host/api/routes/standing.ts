@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Documents, DocumentsByKind, Named } from "../../../proto/documents.ts";
+import { NamesQuery, pickPage } from "../../../proto/paging.ts";
 import type { Kind, Target } from "../../resources/standing.ts";
 import { existing, requireFreeName, setDisabled } from "../../resources/standing.ts";
 import type { Store } from "../../store/store.ts";
@@ -54,10 +55,12 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       path: all,
       summary: `List the ${kind}s`,
       needs: "person",
+      query: NamesQuery,
       reply: listOf(schemas.view),
-      async answer({ workspace }) {
+      async answer({ workspace, query }) {
         await freshen();
-        return { items: documents.list(kind, workspace).map((document) => resource.view(documents, document)) };
+        const page = pickPage(documents.list(kind, workspace), ({ name }) => name, query);
+        return { items: page.map((document) => resource.view(documents, document)) };
       },
     }),
     route({

@@ -1,0 +1,35 @@
+import type { ConfigLog } from "../../../mesh/mesh.ts";
+import { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../../../proto/history.ts";
+import { readCommit, readHistory, type Sees } from "../../history.ts";
+import { isOperator } from "../../principal.ts";
+import { type Asked, type Route, route } from "../route.ts";
+
+/** What belongs to no workspace, such as a node or the key, is shown to operators in each. */
+function sightOf({ scope, principal }: Asked): Sees {
+  return (workspace) => (workspace === undefined ? isOperator(principal) : workspace === (scope ?? workspace));
+}
+
+export function historyRoutes(config: ConfigLog): Route[] {
+  return [
+    route({
+      id: "commit.list",
+      method: "GET",
+      path: "/commits",
+      summary: "Search the audit log, newest first, without the values that changed",
+      needs: "person",
+      query: HistoryQuery,
+      reply: HistoryPage,
+      answer: (asked) => readHistory(config, asked.query, sightOf(asked)),
+    }),
+    route({
+      id: "commit.get",
+      method: "GET",
+      path: "/commits/:name",
+      summary: "Show the commit with this sequence, and a page of its changes",
+      needs: "person",
+      query: CommitQuery,
+      reply: CommitPage,
+      answer: (asked) => readCommit(config, asked.name, asked.query, sightOf(asked)),
+    }),
+  ];
+}
