@@ -10,6 +10,19 @@ function page(path: string, load: () => Promise<{ default: ComponentType }>): Ro
 
 const pages: RouteObject[] = [
   page("", () => import("./overview/overview.tsx")),
+  page("traffic", () => import("./traffic/traffic.tsx")),
+  page("traffic/:id", () => import("./traffic/request.tsx")),
+  // No name starts with an underscore.
+  page("connections", () => import("./access/connections/list.tsx")),
+  page("connections/_new", () => import("./access/connections/new.tsx")),
+  page("connections/:name", () => import("./access/connections/connection.tsx")),
+  page("connections/:name/edit", () => import("./access/connections/edit.tsx")),
+  page("callers", () => import("./access/callers/list.tsx")),
+  page("callers/_new", () => import("./access/callers/new.tsx")),
+  page("callers/:name", () => import("./access/callers/caller.tsx")),
+  page("callers/:name/edit", () => import("./access/callers/edit.tsx")),
+  page("audit", () => import("./audit/audit.tsx")),
+  page("audit/:sequence", () => import("./audit/commit.tsx")),
 
   { path: "*", Component: NotFound },
 ];

@@ -38,7 +38,11 @@ export function useAction<Input = void, Reply = unknown>(
   return useMutation({ mutationFn: act, onSettled: () => void cache.invalidateQueries() });
 }
 
-type Params = Readonly<Record<string, string | undefined>>;
+export type Params = Readonly<Record<string, string | undefined>>;
+
+export function searchOf(params: Params): URLSearchParams {
+  return new URLSearchParams(Object.entries(params).filter(([, value]) => value) as [string, string][]);
+}
 
 /** The URL's query, where every filter lives. A change merges into it, and goes back to the first page. */
 export function useFilters(): [Params, (change: Params) => void] {
@@ -49,8 +53,7 @@ export function useFilters(): [Params, (change: Params) => void] {
       cursor: undefined,
       ...changed,
     };
-    const pairs = Object.entries(merged).filter(([, value]) => value) as [string, string][];
-    setSearch(pairs, { preventScrollReset: changed.cursor === undefined });
+    setSearch(searchOf(merged), { preventScrollReset: changed.cursor === undefined });
   };
   return [Object.fromEntries(search), change];
 }

@@ -21,10 +21,16 @@ export function summaryOf({ message, tool, model, method, host, connection, path
   return String(message ?? tool ?? model ?? `${method} ${host ?? connection ?? ""}${path ?? ""}`);
 }
 
+/** Tells a record from the others of its request. */
+export function placeOf({ at, call, model }: LogRecord): string {
+  return String(call ?? `${model ? "model-" : ""}${Date.parse(at)}`);
+}
+
 function Summary({ record }: { record: LogRecord }): ReactNode {
   if (!record.requestId || "message" in record) return <span className="mono lines">{summaryOf(record)}</span>;
+  const to = `/traffic/${encodeURIComponent(record.requestId)}?${new URLSearchParams({ record: placeOf(record) })}`;
   return (
-    <Link className="row-link mono" to={`/traffic/${encodeURIComponent(record.requestId)}`} state={record}>
+    <Link className="row-link mono" to={to} state={record}>
       {summaryOf(record)}
     </Link>
   );
@@ -57,6 +63,14 @@ function rowsOf(records: readonly LogRecord[]): Row[] {
   return keyed.reverse();
 }
 
+export function Records({ of, empty }: { of: readonly LogRecord[]; empty?: ReactNode }): ReactNode {
+  return (
+    <div className="log">
+      <Table label="Log" columns={COLUMNS} rows={rowsOf(of)} keyOf={({ key }) => key} empty={empty} />
+    </div>
+  );
+}
+
 interface LogTableProps {
   /** With a `limit`, only so many of the newest are shown, with no further pages. */
   readonly query: LogQuery;
@@ -81,14 +95,8 @@ export function LogTable({
           {dropped > 0 && (
             <Notice tone="warn">{formatCount(dropped)} records of this span were lost at a full outbox.</Notice>
           )}
-          <div className="log" onFocusCapture={() => setFocus(true)} onBlurCapture={() => setFocus(false)}>
-            <Table
-              label="Log"
-              columns={COLUMNS}
-              rows={rowsOf(items)}
-              keyOf={({ key }) => key}
-              empty={more ? <Empty title="Nothing among the records searched so far" /> : empty}
-            />
+          <div onFocusCapture={() => setFocus(true)} onBlurCapture={() => setFocus(false)}>
+            <Records of={items} empty={more ? <Empty title="Nothing among the records searched so far" /> : empty} />
           </div>
           {isPaged && <Pager next={more ? older : undefined} labels={["Newest", "Older"]} />}
         </div>

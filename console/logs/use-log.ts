@@ -9,7 +9,7 @@ const MAX_ROWS = 200;
 /** The server searches for a moment at a time. After this many, the reader chooses whether to go on. */
 const MAX_SEARCHES = 40;
 
-async function search(query: LogQuery): Promise<LogPage> {
+export async function searchLog(query: LogQuery): Promise<LogPage> {
   const limit = query.limit ?? PAGE_ROWS;
   let page = await api.logs({ ...query, limit });
   for (let count = 1; page.more && page.items.length < limit && count < MAX_SEARCHES; count++) {
@@ -23,7 +23,7 @@ async function search(query: LogQuery): Promise<LogPage> {
 async function follow(query: LogQuery, shown: LogPage): Promise<LogPage> {
   const fresh = await api.logs({ ...query, order: "oldest", cursor: shown.live, limit: PAGE_ROWS });
   const items = [...fresh.items.toReversed(), ...shown.items];
-  if (items.length > (query.limit ?? MAX_ROWS) || fresh.items.length === PAGE_ROWS) return search(query);
+  if (items.length > (query.limit ?? MAX_ROWS) || fresh.items.length === PAGE_ROWS) return searchLog(query);
   return { ...shown, items, dropped: shown.dropped + fresh.dropped, live: fresh.cursor };
 }
 
@@ -32,7 +32,7 @@ export function useLog(query: LogQuery, isLive: boolean): UseQueryResult<LogPage
   const key = ["log", query];
   async function read(): Promise<LogPage> {
     const shown = cache.getQueryData<LogPage>(key);
-    return shown?.live ? follow(query, shown) : (shown ?? search(query));
+    return shown?.live ? follow(query, shown) : (shown ?? searchLog(query));
   }
   const isPaused = !isLive && cache.getQueryData(key) !== undefined;
   return useRead(key, read, { everyMs: query.cursor === undefined && SECOND, enabled: !isPaused });

@@ -1,11 +1,14 @@
+import "./overview.css";
 import type { ReactNode } from "react";
-import { LogTable } from "../logs/log-table.tsx";
 import { Page } from "../ui/page.tsx";
+import { FirstSteps } from "./first-steps.tsx";
+import { Fleet } from "./fleet.tsx";
 
 export default function Overview(): ReactNode {
   return (
     <Page title="Overview">
-      <LogTable query={{}} />
+      <FirstSteps />
+      <Fleet />
     </Page>
   );
 }

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
-import { useFilters } from "../data/hooks.ts";
+import { type Params, searchOf, useFilters } from "../data/hooks.ts";
 
 /** The URL's `?tab=`, or else the first of `tabs`. */
 export function useTab<Name extends string>(tabs: Readonly<Record<Name, unknown>>): Name {
@@ -9,13 +9,25 @@ export function useTab<Name extends string>(tabs: Readonly<Record<Name, unknown>
   return names.find((name) => name === tab) ?? (names[0] as Name);
 }
 
-/** `tabs` holds each label by its name in the URL. */
-export function Tabs({ label, tabs }: { label: string; tabs: Readonly<Record<string, ReactNode>> }): ReactNode {
+interface TabsProps {
+  readonly label: string;
+  /** Each label, by its name in the URL. */
+  readonly tabs: Readonly<Record<string, ReactNode>>;
+  /** Filters that hold in every tab. */
+  readonly keep?: Params;
+}
+
+export function Tabs({ label, tabs, keep }: TabsProps): ReactNode {
   const current = useTab(tabs);
   return (
     <nav className="tabs" aria-label={label}>
       {Object.entries(tabs).map(([name, text], index) => (
-        <Link key={name} to={index ? `?tab=${name}` : "?"} preventScrollReset aria-current={name === current && "page"}>
+        <Link
+          key={name}
+          to={`?${searchOf({ ...keep, tab: index ? name : undefined })}`}
+          preventScrollReset
+          aria-current={name === current && "page"}
+        >
           {text}
         </Link>
       ))}

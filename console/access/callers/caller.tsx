@@ -1,0 +1,108 @@
+import type { ReactNode } from "react";
+import { useParams } from "react-router";
+import type { Caller } from "../../../proto/api.ts";
+import { api } from "../../data/api.ts";
+import { useAction, useRead } from "../../data/hooks.ts";
+import { Status } from "../../ui/badge.tsx";
+import { Button } from "../../ui/button.tsx";
+import { Form, SelectField, TextField, type Values } from "../../ui/field.tsx";
+import { Facts, Page, Section } from "../../ui/page.tsx";
+import { Loaded, Problem } from "../../ui/states.tsx";
+import {
+  describeBudget,
+  describeLimits,
+  listed,
+  OwnerNotice,
+  RecentTraffic,
+  StandingActions,
+  StandingBadges,
+} from "../standing.tsx";
+import { connectionLines, describeKind } from "./rights.ts";
+import { Tokens } from "./tokens.tsx";
+
+export default function CallerPage(): ReactNode {
+  const { name = "" } = useParams();
+  const read = useRead(["caller", name], () => api.callers.get(name));
+  const { data } = read;
+  return (
+    <Page
+      title={name}
+      parent={{ label: "Callers", to: "/callers" }}
+      badges={data && <StandingBadges of={data} />}
+      actions={data && <StandingActions kind="caller" of={data} />}
+    >
+      <Loaded from={read}>
+        {(caller) => (
+          <>
+            <OwnerNotice of={caller} />
+            <Rights of={caller} />
+            <Tokens of={caller} />
+            <Explain key={name} caller={name} />
+            <RecentTraffic kind="caller" name={name} />
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Rights({ of }: { of: Caller }): ReactNode {
+  const given = {
+    Connections: listed(of.connections && connectionLines(of.connections), "None"),
+    Tools: listed(of.tools, "None"),
+    Hosts: listed(of.hosts),
+    Workflows: listed(of.workflows),
+    Agents: listed(of.agents),
+    Directories: listed(of.dirs),
+  };
+  const asAdmin = { "May use": "Every connection, tool, workflow, agent, directory and public host" };
+  return (
+    <Facts
+      of={{
+        Kind: describeKind(of),
+        ...(of.role === "admin" ? asAdmin : given),
+        "Any other host": of.mode === "report" && "Passes, and is reported",
+        "Denied hosts": listed(of.denyHosts),
+        "Inside addresses": listed(of.private),
+        Models: listed(of.models),
+        Limits: describeLimits(of.limits),
+        "Limits for each host": describeLimits(of.perHost ?? of.limits?.perHost),
+        Budget: describeBudget(of.budget),
+      }}
+    />
+  );
+}
+
+const METHODS = Object.fromEntries(["GET", "POST", "PUT", "PATCH", "DELETE"].map((method) => [method, method]));
+
+function Explain({ caller }: { caller: string }): ReactNode {
+  const { mutate, data, error, isPending } = useAction(({ url = "", method }: Values) =>
+    api.explain({ url: url.trim(), method, caller }),
+  );
+  return (
+    <Section title="Would it be allowed?" description="The gateway's verdict, with no connection made.">
+      <Form onSubmit={mutate}>
+        <div className="inline-form">
+          <SelectField label="Method" name="method" options={METHODS} />
+          <TextField label="URL or gateway path" name="url" placeholder="/c/github/user" required />
+          <Button type="submit" busy={isPending}>
+            Check
+          </Button>
+        </div>
+      </Form>
+      <Problem error={error} />
+      <div aria-live="polite">
+        {data && (
+          <Facts
+            of={{
+              Verdict: <Status of={data.verdict} />,
+              Why: data.detail,
+              Rule: data.rule,
+              Addresses: listed(data.addresses),
+            }}
+          />
+        )}
+      </div>
+    </Section>
+  );
+}

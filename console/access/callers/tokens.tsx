@@ -1,0 +1,108 @@
+import { type ReactNode, useState } from "react";
+import type { Caller, TokenInfo } from "../../../proto/api.ts";
+import { api } from "../../data/api.ts";
+import { useFilters, useRead } from "../../data/hooks.ts";
+import { useSession } from "../../data/session.ts";
+import { Badge, Status } from "../../ui/badge.tsx";
+import { Button } from "../../ui/button.tsx";
+import { Code } from "../../ui/code.tsx";
+import { ActionButton, Dialog } from "../../ui/dialog.tsx";
+import { SelectField, type Values } from "../../ui/field.tsx";
+import { Section } from "../../ui/page.tsx";
+import { Pager } from "../../ui/paging.tsx";
+import { Empty, Loaded, Notice } from "../../ui/states.tsx";
+import { type Column, Table } from "../../ui/table.tsx";
+import { Time } from "../../ui/time.tsx";
+import { curlLine, useGatewayUrl } from "../gateway-url.ts";
+
+const PAGE_ROWS = 20;
+const LIFETIMES = { "90d": "In 90 days", "30d": "In 30 days", "1d": "In a day", "365d": "In a year", "": "Never" };
+
+const COLUMNS: Column<TokenInfo>[] = [
+  {
+    title: "Id",
+    shape: "fill",
+    cell: ({ id, owner }) => (
+      <>
+        <span className="mono">{id}</span> {owner === "file" && <Badge>pcx.yaml</Badge>}
+      </>
+    ),
+  },
+  { title: "Status", shape: "fit", cell: ({ status }) => <Status of={status} /> },
+  { title: "Issued", shape: "fit", minor: true, cell: ({ createdAt }) => <Time at={createdAt} /> },
+  {
+    title: "Expires",
+    shape: "fit",
+    minor: true,
+    cell: ({ expiresAt }) => (expiresAt ? <Time at={expiresAt} /> : "Never"),
+  },
+];
+
+const REVOKE: Column<TokenInfo> = {
+  title: "Action",
+  shape: "number",
+  cell: ({ id, status }) =>
+    status === "active" && (
+      <ActionButton label="Revoke" kind="danger" title={`Revoke token ${id}?`} act={() => api.tokens.revoke(id)}>
+        <p>It is refused within a second, open streams included. This cannot be undone.</p>
+      </ActionButton>
+    ),
+};
+
+export function Tokens({ of: caller }: { of: Caller }): ReactNode {
+  const { can } = useSession();
+  const [{ cursor }] = useFilters();
+  const query = { caller: caller.name, after: cursor, limit: PAGE_ROWS + 1 };
+  const tokens = useRead(["tokens", query], () => api.tokens.list(query));
+  const [issued, setIssued] = useState<string>();
+  const issue = async ({ expiresIn }: Values): Promise<void> =>
+    setIssued((await api.tokens.create({ caller: caller.name, expiresIn })).token);
+  const button = can.administer && (
+    <ActionButton
+      label="Issue a token"
+      kind="primary"
+      title={`Issue a token for ${caller.name}`}
+      confirm="Issue"
+      act={issue}
+    >
+      <SelectField label="Expires" name="expiresIn" options={LIFETIMES} />
+    </ActionButton>
+  );
+  return (
+    <Section title="Tokens" description="To rotate one, issue the new before you revoke the old." actions={button}>
+      <Loaded from={tokens}>
+        {(page) => (
+          <>
+            <Table
+              label="Tokens"
+              columns={can.administer ? [...COLUMNS, REVOKE] : COLUMNS}
+              rows={page.slice(0, PAGE_ROWS)}
+              keyOf={({ id }) => id}
+              empty={<Empty title="No tokens yet">This caller can send nothing until it has one.</Empty>}
+            />
+            <Pager next={page.length > PAGE_ROWS ? page[PAGE_ROWS - 1]?.id : undefined} />
+          </>
+        )}
+      </Loaded>
+      {issued && <Issued token={issued} caller={caller} onClose={() => setIssued(undefined)} />}
+    </Section>
+  );
+}
+
+function Issued({ token, caller, onClose }: { token: string; caller: Caller; onClose(): void }): ReactNode {
+  const gateway = useGatewayUrl();
+  const connection = caller.connections?.find((right) => typeof right === "string" && !right.includes("*"));
+  return (
+    <Dialog title={`The token for ${caller.name}`} onClose={onClose}>
+      <Notice tone="warn">Copy it now. pcx keeps only its hash, and cannot show it again.</Notice>
+      <Code copy text={token} />
+      {connection && <p>To make a call with it:</p>}
+      {connection && <Code copy text={curlLine(gateway, connection as string, token)} />}
+      <div className="row end">
+        <Button kind="primary" onClick={onClose}>
+          Done
+        </Button>
+      </div>
+    </Dialog>
+  );
+}

@@ -1,0 +1,124 @@
+import type { ReactNode } from "react";
+import { useParams } from "react-router";
+import type { Connection } from "../../../proto/api.ts";
+import { api } from "../../data/api.ts";
+import { useRead } from "../../data/hooks.ts";
+import { useSession } from "../../data/session.ts";
+import { Code } from "../../ui/code.tsx";
+import { ActionButton } from "../../ui/dialog.tsx";
+import type { Values } from "../../ui/field.tsx";
+import { Facts, Page, Section } from "../../ui/page.tsx";
+import { Loaded } from "../../ui/states.tsx";
+import { Parts } from "../forms/parts.tsx";
+import { type Input, type Part, specOf, UNTRIMMED } from "../forms/spec.ts";
+import { curlLine, useGatewayUrl } from "../gateway-url.ts";
+import {
+  describeBudget,
+  describeLimits,
+  listed,
+  OwnerNotice,
+  RecentTraffic,
+  StandingActions,
+  StandingBadges,
+} from "../standing.tsx";
+import { CREDENTIALS } from "./credentials.ts";
+import { describeCredential, KINDS, kindOf, PROVIDERS } from "./kinds.ts";
+import { Trial } from "./trial.tsx";
+
+export default function ConnectionPage(): ReactNode {
+  const { name = "" } = useParams();
+  const { can } = useSession();
+  const read = useRead(["connection", name], () => api.connections.get(name));
+  const { data } = read;
+  return (
+    <Page
+      title={name}
+      parent={{ label: "Connections", to: "/connections" }}
+      badges={data && <StandingBadges of={data} />}
+      actions={
+        data && (
+          <StandingActions kind="connection" of={data}>
+            {data.auth && <Rotate name={name} type={data.auth.type} />}
+          </StandingActions>
+        )
+      }
+    >
+      <Loaded from={read}>
+        {(connection) => (
+          <>
+            <OwnerNotice of={connection} />
+            <Settings of={connection} />
+            {can.administer && <Trial key={name} name={name} isMail={kindOf(connection) === "mail"} />}
+            <Usage of={connection} />
+            <RecentTraffic kind="connection" name={name} />
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Settings({ of }: { of: Connection }): ReactNode {
+  const { provider, mail, breaker, tls, prices } = of;
+  const isMail = kindOf(of) === "mail";
+  const priced = Object.entries(prices ?? {}).map(
+    ([model, { input, output }]) => `${model}: $${input} in, $${output} out`,
+  );
+  return (
+    <Facts
+      of={{
+        Kind: provider ? `Model provider: ${PROVIDERS[provider]}` : KINDS[kindOf(of)].label,
+        URL: <span className="mono">{of.url}</span>,
+        Template: of.extends,
+        Credential: describeCredential(of) + (of.auth?.name ? `: ${of.auth.name}` : ""),
+        Headers: listed(of.headers),
+        "Allowed requests": !isMail && listed(of.allow, "All"),
+        "Inside addresses": listed(of.private, "None"),
+        Sender: of.from,
+        "Other senders": listed(mail?.senders),
+        "Recipients' domains": isMail && listed(mail?.recipientDomains, "All"),
+        Attempts: mail?.attempts,
+        Models: provider && listed(of.models, "All"),
+        "Per million tokens": prices && listed(priced),
+        Budget: describeBudget(of.budget),
+        Limits: describeLimits(of.limits),
+        Breaker: breaker && `Pauses ${breaker.pause ?? "10s"} after ${breaker.failures ?? 5} failures`,
+        TLS: [tls?.ca && "Its own authority", tls?.cert && "A client certificate"].filter(Boolean).join(". "),
+      }}
+    />
+  );
+}
+
+function Usage({ of }: { of: Connection }): ReactNode {
+  const gateway = useGatewayUrl();
+  const mail = JSON.stringify({ connection: of.name, to: ["ada@example.com"], subject: "Hello", text: "Hello" });
+  return (
+    <Section title="Use it" description="With the token of a caller that has been given this connection.">
+      <Code copy text={kindOf(of) === "mail" ? `pcx call mail.send '${mail}'` : curlLine(gateway, of.name)} />
+    </Section>
+  );
+}
+
+const NEW_SECRET: Readonly<Record<string, Partial<Input>>> = {
+  basic: { label: "New password", codec: UNTRIMMED },
+  oauth2: { label: "New secret", hint: "The refresh token if it has one, or else the client secret." },
+  "github-app": { label: "New private key", control: "lines" },
+};
+
+function Rotate({ name, type }: { name: string; type: string }): ReactNode {
+  // An AWS secret comes with a key id of its own, so the credential is replaced whole.
+  const parts: readonly Part[] =
+    type === "aws"
+      ? (CREDENTIALS.aws?.parts ?? [])
+      : [{ path: "value", label: "New key", required: true, control: "secret", ...NEW_SECRET[type] }];
+  function rotate(values: Values): Promise<unknown> {
+    const { value, auth } = specOf(parts, values) as { value?: string; auth?: object };
+    return auth ? api.connections.update(name, { auth: { type, ...auth } }) : api.secrets.set(name, value ?? "");
+  }
+  return (
+    <ActionButton label="Rotate secret" title={`Rotate the secret of ${name}`} confirm="Rotate" act={rotate}>
+      <p>New requests use it at once. Callers keep their tokens.</p>
+      <Parts of={parts} />
+    </ActionButton>
+  );
+}

@@ -1,0 +1,83 @@
+import { type Input, LIST, type Part, type Rows, UNTRIMMED } from "../forms/spec.ts";
+
+const text = (key: string, label: string, more?: Partial<Input>): Input => ({
+  path: `auth.${key}`,
+  label,
+  required: true,
+  ...more,
+});
+const secret = (key: string, label: string, more?: Partial<Input>): Input =>
+  text(key, label, { control: "secret", ...more });
+const OPTIONAL = { required: false };
+
+function pairs(key: string, label: string, add: string): Rows {
+  return {
+    path: `auth.${key}`,
+    label,
+    add,
+    columns: [
+      { path: "name", label: "Name", required: true },
+      { path: "value", label: "Value", required: true },
+    ],
+    show: () => [],
+    read: (rows) => Object.fromEntries(rows.map(({ name, value }) => [name, value])),
+  };
+}
+
+/** Each `auth.type`, and its other keys. */
+export const CREDENTIALS: Readonly<Record<string, { readonly label: string; readonly parts: readonly Part[] }>> = {
+  bearer: { label: "Bearer token", parts: [secret("token", "Token")] },
+  header: {
+    label: "Key in a header",
+    parts: [
+      text("name", "Header", { placeholder: "X-API-Key" }),
+      secret("token", "Key"),
+      text("prefix", "Text before the key", { ...OPTIONAL, codec: UNTRIMMED, hint: "Optional. Include any space." }),
+    ],
+  },
+  query: { label: "Key in the query", parts: [text("name", "Parameter"), secret("token", "Key")] },
+  basic: {
+    label: "User and password",
+    parts: [text("user", "User"), secret("password", "Password", { ...OPTIONAL, codec: UNTRIMMED })],
+  },
+  oauth2: {
+    label: "OAuth2",
+    parts: [
+      text("tokenUrl", "Token URL"),
+      text("clientId", "Client id"),
+      secret("clientSecret", "Client secret", OPTIONAL),
+      secret("refreshToken", "Refresh token", { ...OPTIONAL, hint: "Without one, the grant is client_credentials." }),
+      text("scope", "Scope", OPTIONAL),
+      text("clientAuth", "The client signs in", {
+        ...OPTIONAL,
+        control: { "": "In a Basic header", body: "In the body" },
+      }),
+      pairs("params", "More fields for the token request", "Add a field"),
+    ],
+  },
+  "github-app": {
+    label: "GitHub App",
+    parts: [
+      text("appId", "App id"),
+      text("installationId", "Installation id"),
+      text("privateKey", "Private key", { control: "lines", hint: "In PEM form." }),
+      text("repositories", "Repositories", { ...OPTIONAL, ...LIST, hint: "One a line. Default: all it is given." }),
+      text("apiUrl", "API URL", { ...OPTIONAL, hint: "Default: worked out from the connection's URL." }),
+      pairs("permissions", "Narrower permissions", "Add a permission"),
+    ],
+  },
+  aws: {
+    label: "AWS keys",
+    parts: [
+      text("accessKeyId", "Access key id"),
+      secret("secretAccessKey", "Secret access key"),
+      text("region", "Region", { hint: "Such as eu-west-1." }),
+      text("service", "Service", { hint: "Such as s3." }),
+      secret("sessionToken", "Session token", OPTIONAL),
+    ],
+  },
+};
+
+/** With no type: the provider, or the template, says where it goes. */
+export const BARE_KEY = secret("token", "API key");
+export const MAILBOX = text("user", "Mailbox", { ...OPTIONAL, hint: "Default: the sender's address." });

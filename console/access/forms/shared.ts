@@ -1,0 +1,30 @@
+/** The parts that a connection's form and a caller's both have. */
+import type { Budget } from "../../../proto/models.ts";
+import { type Input, NUMBER, type Rows } from "./spec.ts";
+
+export const NAME: Input = { path: "name", label: "Name", required: true, hint: "Letters, digits, '.', '_' or '-'." };
+
+export function limitsAt(path: string): Input[] {
+  return [
+    { path: `${path}.rate`, label: "Rate", hint: "Such as 80/s or 600/min." },
+    { path: `${path}.concurrency`, label: "Requests open at once", codec: NUMBER },
+    { path: `${path}.queue`, label: "Wait for a turn", placeholder: "1s" },
+    { path: `${path}.connect`, label: "Time to connect", placeholder: "10s" },
+    { path: `${path}.timeout`, label: "Wait for a reply", placeholder: "10min" },
+    { path: `${path}.idle`, label: "Longest silence", placeholder: "10min" },
+  ];
+}
+
+export const BUDGET: Rows = {
+  path: "budget",
+  label: "Budgets",
+  hint: "What may be spent on models in a calendar period, in UTC. All must hold.",
+  add: "Add a budget",
+  columns: [
+    { path: "usd", label: "US dollars", codec: NUMBER },
+    { path: "tokens", label: "Tokens", codec: NUMBER },
+    { path: "per", label: "Per", control: { month: "month", day: "day", hour: "hour" } },
+  ],
+  show: (budget: Budget | Budget[]) => [budget].flat(),
+  read: (rows) => rows,
+};

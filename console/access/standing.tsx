@@ -1,0 +1,171 @@
+/** What the pages of connections and of callers have in common. */
+import type { ReactNode } from "react";
+import { Link, useLocation, useNavigate, useParams } from "react-router";
+import type { Limits } from "../../proto/limits.ts";
+import type { Budget } from "../../proto/models.ts";
+import { api } from "../data/api.ts";
+import { useFilters, useRead } from "../data/hooks.ts";
+import { useSession } from "../data/session.ts";
+import { LogTable } from "../logs/log-table.tsx";
+import { Badge } from "../ui/badge.tsx";
+import { LinkButton } from "../ui/button.tsx";
+import { ActionButton } from "../ui/dialog.tsx";
+import { formatCount, formatDollars } from "../ui/format.ts";
+import { Page, Section } from "../ui/page.tsx";
+import { Pager, TextFilter } from "../ui/paging.tsx";
+import { Empty, Loaded, Notice } from "../ui/states.tsx";
+import { type Column, Table } from "../ui/table.tsx";
+
+type Kind = "connection" | "caller";
+
+export interface Standing {
+  readonly name: string;
+  readonly owner: "file" | "api";
+  readonly disabled: boolean;
+}
+
+const PAGE_ROWS = 50;
+
+export function StandingBadges({ of: { owner, disabled } }: { of: Standing }): ReactNode {
+  return (
+    <>
+      {disabled && <Badge tone="bad">disabled</Badge>} {owner === "file" && <Badge>pcx.yaml</Badge>}
+    </>
+  );
+}
+
+interface ListProps<View> {
+  readonly kind: Kind;
+  list(query: object): Promise<View[]>;
+  readonly columns: readonly Column<View>[];
+  readonly empty: ReactNode;
+}
+
+export function NamedList<View extends Standing>({ kind, list, columns, empty }: ListProps<View>): ReactNode {
+  const [{ search, cursor }] = useFilters();
+  const query = { search, after: cursor, limit: PAGE_ROWS + 1 };
+  const page = useRead([kind, query], () => list(query));
+  if (page.data?.length === 0 && !search && !cursor) return empty;
+  const named = (view: View): ReactNode => (
+    <>
+      <Link className="row-link" to={`/${kind}s/${view.name}`}>
+        {view.name}
+      </Link>{" "}
+      <StandingBadges of={view} />
+    </>
+  );
+  return (
+    <>
+      <div className="filters">
+        <TextFilter name="search" label="Search by name" />
+      </div>
+      <Loaded from={page}>
+        {(views) => (
+          <>
+            <Table
+              label={`${kind}s`}
+              columns={[{ title: "Name", cell: named }, ...columns]}
+              rows={views.slice(0, PAGE_ROWS)}
+              keyOf={({ name }) => name}
+              empty={<Empty title={`No ${kind} matches`} />}
+            />
+            <Pager next={views.length > PAGE_ROWS ? views[PAGE_ROWS - 1]?.name : undefined} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}
+
+/** What the file owns can still be switched off, for an incident. */
+export function StandingActions(props: { kind: Kind; of: Standing; children?: ReactNode }): ReactNode {
+  const { kind, of } = props;
+  const { name } = of;
+  const navigate = useNavigate();
+  const resource = api[`${kind}s`];
+  if (!useSession().can.administer) return null;
+  const remove = (): Promise<void> => resource.delete(name).then(() => navigate(`/${kind}s`));
+  return (
+    <>
+      {of.owner === "api" && <LinkButton to={`/${kind}s/${name}/edit`}>Edit</LinkButton>}
+      {of.owner === "api" && props.children}
+      {of.disabled ? (
+        <ActionButton label="Enable" title={`Enable ${name}?`} act={() => resource.enable(name)}>
+          <p>Its requests will pass again.</p>
+        </ActionButton>
+      ) : (
+        <ActionButton label="Disable" kind="danger" title={`Disable ${name}?`} act={() => resource.disable(name)}>
+          <p>Its requests are refused within a second, and open ones are cut, until it is enabled again.</p>
+        </ActionButton>
+      )}
+      {of.owner === "api" && (
+        <ActionButton label="Delete" kind="danger" title={`Delete ${name}?`} act={remove}>
+          <p>Its {kind === "caller" ? "tokens go" : "secret goes"} with it. This cannot be undone.</p>
+        </ActionButton>
+      )}
+    </>
+  );
+}
+
+export function OwnerNotice({ of }: { of: Standing }): ReactNode {
+  return of.owner === "file" && <Notice>This is declared in pcx.yaml, and only that file can change it.</Notice>;
+}
+
+export function RecentTraffic({ kind, name }: { kind: Kind; name: string }): ReactNode {
+  const links = (
+    <>
+      <LinkButton to={`/audit?search=${name}`}>History</LinkButton>
+      <LinkButton to={`/traffic?${kind}=${name}`}>All its traffic</LinkButton>
+    </>
+  );
+  return (
+    <Section title="Recent traffic" actions={links}>
+      <LogTable query={{ [kind]: name, limit: 10 }} empty={<Empty title="No requests yet" />} />
+    </Section>
+  );
+}
+
+/** Rules or patterns, one a line. With no list, `otherwise`. */
+export function listed(items: readonly string[] | undefined, otherwise?: string): ReactNode {
+  if (!items) return otherwise;
+  return items.length === 0 ? "None" : <span className="mono lines">{items.join("\n")}</span>;
+}
+
+export function describeLimits({ rate, concurrency, queue, connect, timeout, idle }: Limits = {}): string {
+  const waits = Object.entries({ queue, connect, timeout, idle }).map(([name, wait]) => wait && `${name} ${wait}`);
+  return [rate, concurrency && `${concurrency} at once`, ...waits].filter(Boolean).join(", ");
+}
+
+export function describeBudget(budget: Budget | Budget[] = []): string {
+  const amountsOf = ({ usd, tokens }: Budget): string[] => [
+    ...(usd === undefined ? [] : [formatDollars(usd)]),
+    ...(tokens === undefined ? [] : [`${formatCount(tokens)} tokens`]),
+  ];
+  return [budget]
+    .flat()
+    .flatMap((each) => amountsOf(each).map((amount) => `${amount} per ${each.per}`))
+    .join(", ");
+}
+
+export function AdminsOnly({ children }: { children: ReactNode }): ReactNode {
+  return useSession().can.administer ? children : <Empty title="Only an admin can do this" />;
+}
+
+interface EditProps<View> {
+  readonly kind: Kind;
+  get(name: string): Promise<View>;
+  children(stored: View): ReactNode;
+}
+
+export function EditPage<View extends Standing>({ kind, get, children }: EditProps<View>): ReactNode {
+  const { name = "" } = useParams();
+  // Under a key of this visit's own, so that the form never starts from what an earlier one read.
+  const stored = useRead([kind, name, useLocation().key], () => get(name), { everyMs: false });
+  return (
+    <Page title={`Edit ${name}`} parent={{ label: name, to: `/${kind}s/${name}` }}>
+      <AdminsOnly>
+        <Loaded from={stored}>{(view) => (view.owner === "file" ? <OwnerNotice of={view} /> : children(view))}</Loaded>
+      </AdminsOnly>
+    </Page>
+  );
+}

@@ -1,0 +1,120 @@
+import type { ReactNode } from "react";
+import { Link, useLocation, useParams } from "react-router";
+import type { LogRecord } from "../../proto/api.ts";
+import { useFilters, useRead } from "../data/hooks.ts";
+import { Outcome, placeOf, Records, summaryOf } from "../logs/log-table.tsx";
+import { searchLog } from "../logs/use-log.ts";
+import { Json } from "../ui/code.tsx";
+import { formatBytes, formatCount, formatDollars, formatMs } from "../ui/format.ts";
+import { Facts, Page, Section } from "../ui/page.tsx";
+import { Empty, Loaded, Notice } from "../ui/states.tsx";
+import { Time } from "../ui/time.tsx";
+
+/** Its traffic, tool calls and model calls, oldest first. A refused call is found twice, and kept once. */
+async function recordsOf(requestId: string): Promise<LogRecord[]> {
+  const pages = await Promise.all(
+    [{}, { calls: true }, { usage: true }].map((log) => searchLog({ ...log, requestId })),
+  );
+  const distinct = new Map(pages.flatMap(({ items }) => items).map((record) => [JSON.stringify(record), record]));
+  return [...distinct.values()].sort((a, b) => a.at.localeCompare(b.at));
+}
+
+export default function Request(): ReactNode {
+  const { id = "" } = useParams();
+  const [{ record: place }] = useFilters();
+  const all = useRead(["request", id], () => recordsOf(id), { everyMs: false });
+  // The link that led here brings its record along, so the page need not wait for the search.
+  const record: LogRecord | undefined =
+    useLocation().state ??
+    all.data?.find((each) => placeOf(each) === place) ??
+    all.data?.find(({ verdict }) => verdict === "denied") ??
+    all.data?.[0];
+  return (
+    <Page
+      title={record ? titleOf(record) : "Request"}
+      parent={{ label: "Traffic", to: "/traffic" }}
+      badges={record && <Outcome of={record} />}
+      description={<span className="mono lines">{record ? summaryOf(record) : id}</span>}
+    >
+      {record && <Details of={record} />}
+      <Loaded from={all}>
+        {(records) => (
+          <>
+            {!record && <Empty title="No record of this request">It may be older than the log, or sampled out.</Empty>}
+            {records.length > 1 && (
+              <Section title="All that this request led to">
+                <Records of={records} />
+              </Section>
+            )}
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function titleOf(record: LogRecord): string {
+  if (record.verdict === "denied") return "Refusal";
+  if ("tool" in record) return "Tool call";
+  return "model" in record ? "Model call" : "Request";
+}
+
+const mono = (text: unknown): ReactNode => text !== undefined && <span className="mono lines">{String(text)}</span>;
+
+function linkTo(section: string, name: unknown): ReactNode {
+  return typeof name === "string" && <Link to={`/${section}/${encodeURIComponent(name)}`}>{name}</Link>;
+}
+
+function amount(value: unknown, format: (value: number) => string): string | undefined {
+  return typeof value === "number" ? format(value) : undefined;
+}
+
+function Details({ of }: { of: LogRecord }): ReactNode {
+  const { host, port, run, step, caller, tokenId } = of;
+  const stepPath = `/runs/${encodeURIComponent(run ?? "")}?${new URLSearchParams(step ? { step } : {})}`;
+  return (
+    <>
+      {of.detail && <Notice tone={of.verdict === "reported" ? "warn" : "bad"}>{of.detail}</Notice>}
+      <div className="columns">
+        <Facts
+          of={{
+            // With no token it is the owner, a module or a workflow, and has no page among the callers.
+            Caller: tokenId ? linkTo("callers", caller) : caller,
+            "Sent by": of.sender,
+            Connection: linkTo("connections", of.connection),
+            Name: mono(host && port ? `${host}:${port}` : host),
+            Addresses: mono(of.addresses?.join("\n") ?? of.address),
+            "Decided by": mono(of.rule),
+            Failure: mono(of.code ?? of.error),
+            Module: linkTo("modules", of.module),
+            Workflow: linkTo("workflows", of.workflow),
+            Step: run && <Link to={stepPath}>{step ? `${step}, in run ${run}` : `Run ${run}`}</Link>,
+            Masked: of.masked && "The reply held a secret, which pcx masked",
+            "Tokens in": amount(of.inputTokens, formatCount),
+            "Tokens cached": amount(of.cachedTokens, formatCount),
+            "Tokens out": amount(of.outputTokens, formatCount),
+            Cost: amount(of.cost, formatDollars),
+          }}
+        />
+        <Facts
+          of={{
+            Time: <Time at={of.at} as="exact" />,
+            Took: amount(of.totalMs, formatMs),
+            Queued: amount(of.queuedMs, formatMs),
+            "To first reply": amount(of.headersMs ?? of.firstTokenMs, formatMs),
+            Sent: amount(of.requestBytes, formatBytes),
+            Received: amount(of.replyBytes, formatBytes),
+            From: mono(of.client),
+            Token: mono(tokenId),
+            Gateway: of.gateway,
+            "Request id": mono(of.requestId),
+          }}
+        />
+      </div>
+      <details>
+        <summary>The record as JSON</summary>
+        <Json copy value={of} />
+      </details>
+    </>
+  );
+}
