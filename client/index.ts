@@ -5,6 +5,7 @@ import type { Explanation, Question } from "../proto/explanation.ts";
 import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../proto/history.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { NamesQuery, PageQuery } from "../proto/paging.ts";
+import type { SignInLink } from "../proto/session.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
 import type { UsageQuery, UsageSum } from "../proto/usage.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
@@ -97,6 +98,12 @@ export interface Client {
     reject(id: string, decision?: Decision): Promise<Approval>;
     withdraw(id: string, decision?: Decision): Promise<Approval>;
   };
+  readonly session: {
+    /** Signs the token's person in to the console, once. */
+    link(): Promise<SignInLink>;
+    /** Ends all of that person's sessions and links. */
+    endAll(): Promise<void>;
+  };
   whoami(): Promise<api.Identity>;
   apply(manifest: Manifest, options?: { dry?: boolean }): Promise<api.Applied>;
   explain(question: Partial<Question> & Pick<Question, "url">): Promise<Explanation>;
@@ -169,6 +176,7 @@ export function createClient(options: ClientOptions): Client {
       reject: (id, body) => send("POST", `/approvals/${piece(id)}/reject`, { body }),
       withdraw: (id, body) => send("POST", `/approvals/${piece(id)}/withdraw`, { body }),
     },
+    session: { link: () => send("POST", "/session/links"), endAll: () => send("DELETE", "/sessions") },
     whoami: () => send("GET", "/whoami"),
     apply: (body, query) => send("POST", "/apply", { body, query }),
     explain: (body) => send("POST", "/explain", { body }),

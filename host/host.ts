@@ -14,6 +14,7 @@ import { APPROVAL_KIND } from "../proto/custom-modules.ts";
 import { type Failure, hasCode, messageOf } from "../proto/failure.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Manifest } from "../proto/manifest.ts";
+import type { SignInLink } from "../proto/session.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { HOUR, parseDuration, parseSize, SECOND } from "../proto/units.ts";
 import type { Tracer } from "../tracing/tracer.ts";
@@ -40,7 +41,9 @@ import { mcpRoute } from "./mcp/route.ts";
 import { TOOL_LIST } from "./mcp-servers/tool-lists.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
 import { Modules } from "./modules/modules.ts";
-import { Principals } from "./principal.ts";
+import { OWNER, Principals } from "./principal.ts";
+import { linkTo, sessionRoutes } from "./sign-in/routes.ts";
+import { Sessions } from "./sign-in/sessions.ts";
 import { sweepSecrets } from "./store/secrets.ts";
 import { Store } from "./store/store.ts";
 import { tendTokens } from "./store/tokens.ts";
@@ -61,6 +64,8 @@ export interface HostParts {
   readonly keyring: Keyring;
   /** For this process alone. */
   readonly folder: string;
+  /** Holds the console's `index.html` and `assets/`. */
+  readonly consoleFolder: string;
   readonly ownerToken: string;
   readonly log: Logger;
   unreadiness(): Failure | undefined;
@@ -75,6 +80,7 @@ export class Host {
   readonly #parts: HostParts;
   readonly #store: Store;
   readonly #principals: Principals;
+  readonly #sessions: Sessions;
   readonly #modules: Modules;
   readonly #tally: Tally;
   readonly #logIndex: LogIndex;
@@ -90,6 +96,8 @@ export class Host {
     this.#settings = settings;
     this.#store = new Store(mesh, replica, keyring);
     this.#principals = new Principals(this.#store.documents, parts.ownerToken);
+    const sessionLifeMs = (): number => parseDuration(this.#settings.sessions.life) as number;
+    this.#sessions = new Sessions(mesh.state, this.#principals, sessionLifeMs);
     this.#modules = new Modules(parts, this.#store, this.#principals.directory);
     this.approvals = new Approvals(this.#store);
     this.approvals.addKind(APPROVAL_KIND, onVerdict, (approval) =>
@@ -104,13 +112,14 @@ export class Host {
     this.#logIndex = new LogIndex(mesh, join(parts.folder, "log-index"), log);
     this.agents = new Agents(mesh.state, this.#store, this.#modules, this.approvals);
     const sweeping = reportTrouble(log, {
-      failing: "cannot delete unused secrets, packages and conversations",
-      recovered: "unused secrets, packages and conversations are deleted again",
+      failing: "cannot delete unused secrets, packages, sessions and conversations",
+      recovered: "unused secrets, packages, sessions and conversations are deleted again",
     });
     const sweep = (): Promise<unknown> =>
       Promise.all([
         sweepSecrets(mesh, replica),
         sweepBlobs(mesh, this.#store),
+        this.#sessions.sweep(),
         tendTokens(mesh.state, this.#store),
         this.agents.sweep(Date.now() - retentionMs()),
       ]);
@@ -118,6 +127,7 @@ export class Host {
     this.#stops = [
       replica.onChange(() => this.#principals.directory.forget()),
       replica.onChange((keys) => this.#modules.follow(keys)),
+      replica.onChange((keys) => this.#sessions.endDisabled(keys).catch(sweeping.failed)),
       this.#modules.toolLists.close,
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
@@ -188,7 +198,10 @@ export class Host {
   async listen({ host, port }: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
     const { mesh, fleet, log, unreadiness, metrics } = this.#parts;
     const store = this.#store;
+    const sessions = this.#sessions;
+    const adminUrl = (): string | undefined => this.#settings.adminUrl;
     const routes = [
+      ...sessionRoutes({ sessions, documents: store.documents, log, adminUrl }),
       ...configurationRoutes(store, this.#modules, this.workflows),
       ...toolRoutes(this.#modules),
       ...customModuleRoutes(store, this.#modules, mesh.blobs),
@@ -207,6 +220,9 @@ export class Host {
       mcp: mcpRoute(this.#modules, mesh.broadcast),
       store,
       principals: this.#principals,
+      sessions,
+      consoleFolder: this.#parts.consoleFolder,
+      adminUrl,
       tls,
       log,
       hindrance,
@@ -218,6 +234,11 @@ export class Host {
     this.workflows.start();
     const bound = this.#server.server.address() as AddressInfo;
     return { host: bound.address, port: bound.port };
+  }
+
+  /** Signs the owner in to the console at this origin, once. */
+  async ownerLink(origin: string): Promise<SignInLink> {
+    return linkTo(origin, await this.#sessions.link(OWNER));
   }
 
   staleness(): Failure | undefined {

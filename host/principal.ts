@@ -14,7 +14,9 @@ export interface Principal {
   readonly tokenId?: string;
 }
 
-const OWNER: Principal = { caller: { workspace: DEFAULT_WORKSPACE, name: OWNER_NAME, kind: "person", role: "admin" } };
+export const OWNER: Principal = {
+  caller: { workspace: DEFAULT_WORKSPACE, name: OWNER_NAME, kind: "person", role: "admin" },
+};
 
 /** An admin of the default workspace, who may act in every workspace and on the fleet. */
 export function isOperator({ caller }: Principal): boolean {
@@ -51,23 +53,43 @@ export function authorOf({ caller }: Principal): string {
 
 export class Principals {
   readonly directory: Directory;
+  readonly #documents: Documents;
   readonly #ownerHash: string;
 
   constructor(documents: Documents, ownerToken: string) {
     this.directory = new Directory(documents);
+    this.#documents = documents;
     this.#ownerHash = digestToken(ownerToken).hash;
   }
 
   identify(authorization: string | undefined): Principal {
-    const token = /^(?:bearer|token) +(\S+)$/i.exec(authorization ?? "")?.[1] ?? "";
-    const identity = this.directory.identify(token);
-    if (identity?.disabled)
-      throw new PcxError("denied", `denied: caller ${identity.caller.name} is disabled; an admin can enable it`);
-    if (identity) return identity;
-    if (digestToken(token).hash === this.#ownerHash) return OWNER;
+    const principal = this.byToken(/^(?:bearer|token) +(\S+)$/i.exec(authorization ?? "")?.[1] ?? "");
+    if (principal) return principal;
     throw new PcxError(
       "unauthenticated",
       "the request has no good pcx token; send one as `Authorization: Bearer TOKEN`",
     );
+  }
+
+  byToken(token: string): Principal | undefined {
+    const identity = this.directory.identify(token);
+    if (identity?.disabled)
+      throw new PcxError("denied", `denied: caller ${identity.caller.name} is disabled; an admin can enable it`);
+    return identity ?? (digestToken(token).hash === this.#ownerHash ? OWNER : undefined);
+  }
+
+  /** The persons for whom these tokens, shown earlier, are still good. Null is the owner's. */
+  standingFor(tokenIds: readonly string[] | null): Principal[] {
+    if (tokenIds === null) return [OWNER];
+    return tokenIds
+      .flatMap((id) => this.directory.recheck(id) ?? [])
+      .filter(({ caller, disabled, expiresAt }) => caller.kind === "person" && !disabled && expiresAt > Date.now());
+  }
+
+  disabledPerson({ workspace, name }: Named): Principal | undefined {
+    const caller = this.#documents.get("caller", workspace, name);
+    return caller?.kind === "person" && this.#documents.get("disabled-caller", workspace, name)
+      ? { caller }
+      : undefined;
   }
 }

@@ -74,7 +74,9 @@ export interface ConfigLog {
 }
 
 export const BUCKETS = ["secrets", "tokens", "memory", "usage", "installed", "runs", "conversations"] as const;
-export type Bucket = (typeof BUCKETS)[number];
+/** Sessions are in no backup, or restoring one would bring back those that had ended. */
+export const ALL_BUCKETS = [...BUCKETS, "sessions"] as const;
+export type Bucket = (typeof ALL_BUCKETS)[number];
 
 export interface Versioned {
   readonly key: string;

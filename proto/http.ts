@@ -14,6 +14,8 @@ export const HOP_BY_HOP_HEADERS: ReadonlySet<string> = new Set([
   "upgrade",
 ]);
 
+/** Set to 1 on a request that is to count as the session in its cookie. */
+export const CONSOLE_HEADER = "pcx-console";
 export const REQUEST_ID_HEADER = "pcx-request-id";
 export const PROBLEM_TYPE = "application/problem+json";
 

@@ -10,6 +10,7 @@ import {
   listOf,
   Name,
   numeric,
+  PositiveWait,
   Size,
   Wait,
 } from "./fields.ts";
@@ -46,6 +47,11 @@ const ParentProxy = z.strictObject({
   ca: z.string().optional(),
   direct: listOf(AddressRange),
 });
+
+const AdminUrl = BaseUrl.refine(
+  (url) => (URL.parse(url)?.pathname ?? "/") === "/",
+  "write the address with no path, such as https://pcx.example.com",
+).transform((url) => new URL(url).origin);
 
 const Path = z.string().min(1);
 const TlsFiles = z.strictObject({ cert: Path, key: Path });
@@ -87,6 +93,8 @@ export const Settings = z.strictObject({
   admin: ListenAddress.prefault("127.0.0.1:7401"),
   metrics: ListenAddress.optional(),
   publicUrl: BaseUrl.transform((url) => new URL(url).href.replace(/\/$/, "")).optional(),
+  adminUrl: AdminUrl.optional(),
+  sessions: z.strictObject({ life: PositiveWait.default("12h") }).prefault({}),
   dns: Dns.optional(),
   parentProxy: ParentProxy.optional(),
   tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),

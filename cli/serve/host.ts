@@ -1,3 +1,4 @@
+import { fileURLToPath } from "node:url";
 import { newToken } from "../../access/tokens.ts";
 import { courierByGateway } from "../../host/call/spans.ts";
 import { Host } from "../../host/host.ts";
@@ -36,6 +37,7 @@ export async function startHost(
     tracer,
     builtIns: builtInsOfHost(mesh, (): Host => host),
     folder: member.folder,
+    consoleFolder: fileURLToPath(new URL("../../console", import.meta.url)),
     ownerToken: token,
     log: life.log,
     metrics,

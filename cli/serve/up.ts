@@ -83,12 +83,23 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     // First of all, since the host's open calls still need the gateway and the node.
     life.onStop(() => host.close());
     const commands = demo?.commands(localUrl(url));
-    await output.one({ name: seat.name, gateway: url, admin, demo: commands }, banner(url, admin, commands));
+    const origin = life.settings.adminUrl ?? localUrl(admin);
+    // Whoever reads the link is the owner, so it goes to a terminal and never to a pipe, a file or a journal.
+    const entrance =
+      process.stdout.isTTY && !output.json
+        ? `${(await host.ownerLink(origin)).url}  (signs you in once; \`pcx console\` makes another)`
+        : `${origin}/console/  (\`pcx console\` prints a link that signs you in)`;
+    await output.one({ name: seat.name, gateway: url, admin, demo: commands }, banner(url, admin, entrance, commands));
   });
 }
 
-function banner(gateway: string, admin: string, demo: { proxied: string; refused: string } | undefined): string[] {
-  const lines = ["pcx is up.", `  gateway  ${gateway}`, `  admin    ${admin}`];
+function banner(
+  gateway: string,
+  admin: string,
+  entrance: string,
+  demo: { proxied: string; refused: string } | undefined,
+): string[] {
+  const lines = ["pcx is up.", `  gateway  ${gateway}`, `  admin    ${admin}`, `  console  ${entrance}`];
   if (!demo) return lines;
   return [
     ...lines,

@@ -159,7 +159,7 @@ test("openapi.json describes routes that exist and need a token, and bad request
     "post.requestBody.content.application/json.schema.anyOf.0.properties.url",
   );
   for (const [path, operations] of Object.entries(document.paths)) {
-    for (const method of Object.keys(operations))
+    for (const [method] of Object.entries(operations).filter(([, { security }]) => !security))
       expect((await ask(admin, path.replace(/{\w+}/, "x"), { method })).status, path).toBe(401);
   }
 

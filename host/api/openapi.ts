@@ -3,7 +3,7 @@ import { FAILURE_CODES } from "../../proto/failure.ts";
 import { PROBLEM_TYPE } from "../../proto/http.ts";
 import { VERSION } from "../../proto/version.ts";
 import { describeStanding } from "../principal.ts";
-import { BYTES_TYPE, Bytes, type Route } from "./route.ts";
+import { BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
 
 export const API_ROOT = "/api/v1";
 
@@ -25,7 +25,7 @@ function contentOf(schema: z.ZodType, io: "input" | "output"): object {
   return schema === Bytes ? { [BYTES_TYPE]: {} } : { "application/json": { schema: schemaOf(schema, io) } };
 }
 
-function parametersOf({ path, query }: Route): object[] {
+function parametersOf({ path, query }: Route | OpenRoute): object[] {
   const inQuery = Object.entries((query && schemaOf(query, "output").properties) ?? {});
   return [
     ...(path.includes(":name") ? [{ name: "name", in: "path", required: true, schema: TEXT }] : []),
@@ -34,7 +34,7 @@ function parametersOf({ path, query }: Route): object[] {
   ];
 }
 
-function operationOf(route: Route): object {
+function operationOf(route: Route | OpenRoute): object {
   const { id, summary, needs, body, reply, creates } = route;
   const success = reply
     ? { [creates ? 201 : 200]: { description: "Done.", content: contentOf(reply, "output") } }
@@ -42,14 +42,15 @@ function operationOf(route: Route): object {
   return {
     operationId: id,
     summary,
-    description: `For ${describeStanding(needs)}.`,
+    description: `For ${needs ? describeStanding(needs) : "a browser, with no token"}.`,
+    security: needs ? undefined : [],
     parameters: parametersOf(route),
     requestBody: body && { required: true, content: contentOf(body, "input") },
     responses: { ...success, default: { $ref: "#/components/responses/problem" } },
   };
 }
 
-export function openApiDocument(routes: readonly Route[]): object {
+export function openApiDocument(routes: readonly (Route | OpenRoute)[]): object {
   const paths: Record<string, object> = {};
   for (const route of routes) {
     const path = API_ROOT + route.path.replace(":name", "{name}");

@@ -1,4 +1,5 @@
 import { Readable } from "node:stream";
+import type { FastifyReply } from "fastify";
 import { z } from "zod";
 import type { Trace } from "../../proto/trace.ts";
 import type { Principal, Standing } from "../principal.ts";
@@ -11,6 +12,8 @@ export const BYTES_TYPE = "application/octet-stream";
 /** A request that has passed its route's checks. */
 export interface Asked<Query = unknown, Body = unknown> {
   readonly principal: Principal;
+  /** Whether a cookie showed who asks, and not a token. */
+  readonly bySession: boolean;
   /** The one named by `?workspace=`, or else the principal's own. */
   readonly workspace: string;
   /** The same, except that an operator who names none sees all. */
@@ -23,6 +26,8 @@ export interface Asked<Query = unknown, Body = unknown> {
   readonly requestId: string;
   readonly client: string;
   readonly trace: Trace | undefined;
+  /** This listener, as the client named it. */
+  readonly origin: string;
   /** Calls back if the client leaves before its answer. */
   onLeave(listener: () => void): void;
   /** One commit, in the principal's name. */
@@ -30,22 +35,38 @@ export interface Asked<Query = unknown, Body = unknown> {
 }
 
 /** One operation of the API. The server and the OpenAPI document are both made from these. */
-export interface Route<Query = unknown, Body = unknown, Reply = unknown> {
+interface Operation<Query, Body, Reply> {
   readonly id: string;
   readonly method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   /** Below `/api/v1`. */
   readonly path: string;
   readonly summary: string;
-  readonly needs: Standing;
   readonly query?: z.ZodType<Query>;
   readonly body?: z.ZodType<Body>;
   readonly maxBodyBytes?: number;
   /** With none, the answer is 204. */
   readonly reply?: z.ZodType<Reply>;
   readonly creates?: true;
+}
+
+export interface Route<Query = unknown, Body = unknown, Reply = unknown> extends Operation<Query, Body, Reply> {
+  readonly needs: Standing;
   answer(asked: Asked<Query, Body>): NoInfer<Reply> | Promise<NoInfer<Reply>>;
 }
 
 export function route<Query, Body, Reply = void>(definition: Route<Query, Body, Reply>): Route {
+  return definition;
+}
+
+/** An operation that comes before anyone is known: those of signing in. */
+export interface OpenRoute<Query = unknown, Body = unknown, Reply = unknown> extends Operation<Query, Body, Reply> {
+  readonly needs?: undefined;
+  answer(
+    sent: { readonly query: Query; readonly body: Body; readonly workspace: string | undefined },
+    reply: FastifyReply,
+  ): NoInfer<Reply> | Promise<NoInfer<Reply>>;
+}
+
+export function openRoute<Query, Body, Reply = void>(definition: OpenRoute<Query, Body, Reply>): OpenRoute {
   return definition;
 }

@@ -5,29 +5,37 @@ import type { Logger } from "pino";
 import { classify } from "../../netguard/classify.ts";
 import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
-import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
+import { CONSOLE_HEADER, PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
 import { parse } from "../../proto/mistakes.ts";
 import type { TlsIdentity } from "../../proto/settings.ts";
 import { traceIn } from "../../proto/trace.ts";
-import { MINUTE, MiB } from "../../proto/units.ts";
+import { KiB, MINUTE, MiB } from "../../proto/units.ts";
 import type { Mount } from "../mcp/route.ts";
 import { authorOf, isOperator, type Principal, type Principals, requireStanding } from "../principal.ts";
 import { requireWorkspace } from "../resources/workspaces.ts";
+import { Browser } from "../sign-in/browser.ts";
+import type { Sessions } from "../sign-in/sessions.ts";
+import type { Ticket } from "../sign-in/tickets.ts";
 import type { Store } from "../store/store.ts";
+import { serveConsole } from "./console.ts";
 import { waitOnlyForRequests } from "./drain.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
-import { type Asked, BYTES_TYPE, Bytes, type Route } from "./route.ts";
+import { type Asked, BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
 
 const MAX_BODY_BYTES = 4 * MiB;
+const MAX_OPEN_BODY_BYTES = 4 * KiB;
 const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
 
 export interface ServerParts {
-  readonly routes: readonly Route[];
+  readonly routes: readonly (Route | OpenRoute)[];
   readonly mcp: Mount;
   readonly store: Store;
   readonly principals: Principals;
+  readonly sessions: Sessions;
+  readonly consoleFolder: string;
   readonly tls: TlsIdentity | undefined;
   readonly log: Logger;
+  adminUrl(): string | undefined;
   /** Why no token can be trusted now. */
   hindrance(): Failure | undefined;
   /** Why a load balancer should send nothing here. */
@@ -52,7 +60,13 @@ export function createServer(parts: ServerParts): FastifyInstance {
   // `curl -d` labels its body as a form, so every body is read as JSON.
   server.removeAllContentTypeParsers();
   server.addContentTypeParser("*", { parseAs: "buffer" }, async (_: FastifyRequest, body: Buffer) => parseJson(body));
-  server.addHook("onRequest", async (request, reply) => void reply.header(REQUEST_ID_HEADER, request.id));
+  server.addHook("onRequest", async (request, reply) => {
+    reply.headers({
+      [REQUEST_ID_HEADER]: request.id,
+      "cache-control": "no-store",
+      "x-content-type-options": "nosniff",
+    });
+  });
   server.setNotFoundHandler(({ method }, reply) =>
     refuse(reply, { code: "not_found", detail: `no such ${method} route; ${API_ROOT}/openapi.json lists them all` }),
   );
@@ -64,10 +78,18 @@ export function createServer(parts: ServerParts): FastifyInstance {
     return refuse(reply, failure);
   });
 
-  const identify = (request: FastifyRequest): Principal => {
+  const requireCurrent = (): void => {
     const hindrance = parts.hindrance();
     if (hindrance) throw new PcxError(hindrance.code, hindrance.detail);
-    return parts.principals.identify(request.headers.authorization);
+  };
+  // Only a route of the API looks for a session, so MCP and the metrics take no cookie.
+  const tickets = new WeakMap<FastifyRequest, Ticket>();
+  const identify = (request: FastifyRequest): Principal => {
+    requireCurrent();
+    const ticket = tickets.get(request);
+    return ticket
+      ? parts.sessions.principalOf(ticket, (request.query as { workspace?: unknown }).workspace)
+      : parts.principals.identify(request.headers.authorization);
   };
   server.get("/healthz", async () => ({ status: "ok" }));
   server.get("/readyz", async (_, reply) => {
@@ -80,6 +102,7 @@ export function createServer(parts: ServerParts): FastifyInstance {
   });
   server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(parts.routes));
   parts.mcp(server, identify);
+  serveConsole(server, parts.consoleFolder);
 
   const serve = (scope: FastifyInstance, route: Route): unknown =>
     scope.route({
@@ -87,7 +110,13 @@ export function createServer(parts: ServerParts): FastifyInstance {
       url: API_ROOT + route.path,
       bodyLimit: route.maxBodyBytes ?? MAX_BODY_BYTES,
       // Before the body is read, so that a stranger cannot make pcx hold one.
-      onRequest: async (request) => requireStanding(identify(request), route.needs),
+      async onRequest(request, reply) {
+        if (CONSOLE_HEADER in request.headers) {
+          const browser = new Browser(reply, parts.adminUrl()).requireConsole();
+          tickets.set(request, await parts.sessions.find(browser.cookie("pcx_session")));
+        }
+        requireStanding(identify(request), route.needs);
+      },
       async handler(request, reply) {
         // Again, because a token may be revoked while its body arrives.
         const principal = identify(request);
@@ -102,11 +131,26 @@ export function createServer(parts: ServerParts): FastifyInstance {
         return reply.status(route.reply ? (route.creates ? 201 : 200) : 204).send(answer);
       },
     });
-  for (const route of parts.routes) if (route.body !== Bytes) serve(server, route);
+  const serveOpenly = (route: OpenRoute): unknown =>
+    server.route({
+      method: route.method,
+      url: API_ROOT + route.path,
+      bodyLimit: MAX_OPEN_BODY_BYTES,
+      exposeHeadRoute: false,
+      async handler(request, reply) {
+        requireCurrent();
+        if (!route.reply) reply.status(204);
+        return reply.send(await route.answer(sentTo(route, request), reply));
+      },
+    });
+  for (const route of parts.routes) {
+    if (!route.needs) serveOpenly(route);
+    else if (route.body !== Bytes) serve(server, route);
+  }
   void server.register(async (uploads) => {
     uploads.removeAllContentTypeParsers();
     uploads.addContentTypeParser("*", (_, stream, done) => done(null, stream));
-    for (const route of parts.routes) if (route.body === Bytes) serve(uploads, route);
+    for (const route of parts.routes) if (route.needs && route.body === Bytes) serve(uploads, route);
   });
   return server;
 }
@@ -116,23 +160,34 @@ function noSchemas(): never {
   throw new Error("routes are checked with zod, and give fastify no schema");
 }
 
+function sentTo(route: Route | OpenRoute, request: FastifyRequest): Parameters<OpenRoute["answer"]>[0] {
+  const { workspace, ...query } = request.query as Record<string, unknown>;
+  return {
+    workspace: workspace === undefined ? undefined : parse(Name, workspace),
+    query: route.query && parse(route.query, query),
+    body: route.body && parse(route.body, request.body ?? {}),
+  };
+}
+
 function askedOf(route: Route, principal: Principal, reply: FastifyReply, store: Store): Asked {
   const { request } = reply;
-  const { workspace: named, ...query } = request.query as Record<string, unknown>;
+  const { workspace: named, query, body } = sentTo(route, request);
   const own = principal.caller.workspace;
-  const workspace = named === undefined ? own : parse(Name, named);
+  const workspace = named ?? own;
   if (workspace !== own) {
     requireStanding(principal, "operator");
     requireWorkspace(store.documents, workspace);
   }
   return {
     principal,
+    bySession: CONSOLE_HEADER in request.headers,
     workspace,
     scope: named === undefined && isOperator(principal) ? undefined : workspace,
     name: (request.params as { name?: string }).name ?? "",
     ifRevision: request.headers["if-match"]?.replaceAll('"', ""),
-    query: route.query && parse(route.query, query),
-    body: route.body && parse(route.body, request.body ?? {}),
+    query,
+    body,
+    origin: `${request.protocol}://${request.host}`,
     requestId: request.id,
     client: request.ip,
     trace: traceIn(request.headers),

@@ -3,7 +3,7 @@ import type { StreamConfig, StreamInfo } from "nats";
 import { PcxError } from "../../proto/failure.ts";
 import { DAY, MINUTE, MiB, SECOND } from "../../proto/units.ts";
 import { checkFormat, FORMAT_VERSION } from "../format.ts";
-import { BUCKETS, LOG_NAMES, type Retention } from "../mesh.ts";
+import { ALL_BUCKETS, LOG_NAMES, type Retention } from "../mesh.ts";
 import { DEFAULT_RETENTION } from "../rules.ts";
 import { type JetStream, NO_STREAM, STREAM_EXISTS } from "./jetstream.ts";
 import { BLOBS, CONFIG, logStream, MARKS, PARTS, type Stream, stateStream } from "./subjects.ts";
@@ -66,7 +66,7 @@ export async function makeStreams(jetStream: JetStream, clustered: boolean): Pro
     make(PARTS),
     make(BLOBS),
     make(MARKS, { max_msgs_per_subject: 1 }),
-    ...BUCKETS.map((bucket) => make(stateStream(bucket), { max_msgs_per_subject: 1 })),
+    ...ALL_BUCKETS.map((bucket) => make(stateStream(bucket), { max_msgs_per_subject: 1 })),
     ...LOG_NAMES.map((log) => make(logStream(log), retentionSettings(DEFAULT_RETENTION))),
   ]);
   // Last, since it tells the other processes that the store is whole.

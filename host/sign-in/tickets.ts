@@ -1,0 +1,100 @@
+import { hash, randomBytes } from "node:crypto";
+import { decodeJson, encodeJson } from "../../mesh/format.ts";
+import type { State, Versioned } from "../../mesh/mesh.ts";
+import { hasCode } from "../../proto/failure.ts";
+import { inBatches } from "../store/secrets.ts";
+
+const BUCKET = "sessions";
+const SWEEP_PAGE = 1000;
+/** A ticket is its holder's tag and then 256 random bits. */
+const TICKET = /^([\da-f]{16})[\da-f]{64}$/;
+
+/** Of each kind. One more ends the holder's oldest. */
+export const MAX_TICKETS_EACH = 20;
+
+/** Who a session or a link stands for. */
+export interface Holder {
+  /** As the audit log has it. */
+  readonly name: string;
+  /** One for each workspace of theirs. The owner's token is not stored, so the owner has null. */
+  readonly tokenIds: readonly string[] | null;
+}
+
+export interface Ticket extends Holder {
+  readonly expiresAt: number;
+}
+
+/** Secrets that stand for a person for a time. Every host knows them, and the mesh holds only their hashes. */
+export class Tickets {
+  readonly #state: State;
+  readonly #kind: string;
+
+  constructor(state: State, kind: "session" | "link") {
+    this.#state = state;
+    this.#kind = kind;
+  }
+
+  async issue(ticket: Ticket): Promise<string> {
+    const secret = tagOf(ticket.name) + randomBytes(32).toString("hex");
+    await this.#state.put(BUCKET, this.#keyOf(secret) as string, encodeJson(ticket));
+    const held = await this.#state.list(BUCKET, { prefix: this.#prefixOf(ticket.name), limit: SWEEP_PAGE });
+    await this.#delete(held.sort((a, b) => b.revision - a.revision).slice(MAX_TICKETS_EACH));
+    return secret;
+  }
+
+  async read(secret: string): Promise<Ticket | undefined> {
+    return unexpired(await this.#find(secret));
+  }
+
+  /** Of any number who ask, on any hosts, one gets it. */
+  async take(secret: string): Promise<Ticket | undefined> {
+    const stored = await this.#find(secret);
+    try {
+      if (stored) await this.#state.delete(BUCKET, stored.key, stored.revision);
+      return unexpired(stored);
+    } catch (error) {
+      if (hasCode(error, "conflict")) return undefined;
+      throw error;
+    }
+  }
+
+  endAllOf(name: string): Promise<void> {
+    return this.#state.clear(BUCKET, this.#prefixOf(name));
+  }
+
+  async sweep(): Promise<void> {
+    for (let after: string | undefined; ; ) {
+      const page = await this.#state.list(BUCKET, { prefix: `${this.#kind}/`, after, limit: SWEEP_PAGE });
+      if (page.length === 0) return;
+      await this.#delete(page.filter((stored) => !unexpired(stored)));
+      after = page.at(-1)?.key;
+    }
+  }
+
+  async #find(secret: string): Promise<Versioned | undefined> {
+    const key = this.#keyOf(secret);
+    return key === undefined ? undefined : this.#state.get(BUCKET, key);
+  }
+
+  async #delete(stored: readonly Versioned[]): Promise<void> {
+    await inBatches(stored, ({ key }) => this.#state.delete(BUCKET, key));
+  }
+
+  #prefixOf(name: string): string {
+    return `${this.#kind}/${tagOf(name)}/`;
+  }
+
+  #keyOf(secret: string): string | undefined {
+    const tag = TICKET.exec(secret)?.[1];
+    return tag && `${this.#kind}/${tag}/${hash("sha256", secret)}`;
+  }
+}
+
+function tagOf(name: string): string {
+  return hash("sha256", name).slice(0, 16);
+}
+
+function unexpired(stored: Versioned | undefined): Ticket | undefined {
+  const ticket = stored && decodeJson<Ticket>(stored.value);
+  return ticket && ticket.expiresAt > Date.now() ? ticket : undefined;
+}
