@@ -22,7 +22,7 @@ export interface Trial {
 export async function tryAsUsers(uids: ByRole, ranges: readonly Span[]): Promise<Trial[]> {
   const trials: Trial[] = [];
   for (const address of LOOPBACKS) {
-    const server = createServer((socket) => socket.destroy());
+    const server = createServer((socket) => socket.destroy()).unref();
     const listening = await once(server.listen(0, address), "listening").catch(() => undefined);
     // Many machines have no IPv6.
     if (!listening) continue;

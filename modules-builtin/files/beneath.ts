@@ -24,6 +24,7 @@ export function openWithin(folder: number, name: string, flags: number): number 
  */
 export function openBeneath(root: string, path: string, flags: number): number {
   if (path.includes("\0") || path.length > MAX_PATH_CHARACTERS) throw new ModuleError("invalid", "it is not a path");
+  if (process.platform !== "linux") throw new ModuleError("unavailable", "this module needs a node that runs Linux");
   const steps = stepsOf(path);
   const above: number[] = [];
   let folder = openSync(root, AS_FOLDER);

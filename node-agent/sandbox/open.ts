@@ -1,6 +1,6 @@
 import { messageOf } from "../../proto/failure.ts";
 import type { CodeStore } from "../code/store.ts";
-import type { Sandbox } from "./sandbox.ts";
+import type { Sandbox, SandboxFolders } from "./sandbox.ts";
 import { tryWalls, type Wall } from "./self-test.ts";
 
 /** Plain JSON, for `pcx doctor` and `pcx status`. */
@@ -28,9 +28,7 @@ export async function openSandbox(
   protectedPaths: readonly string[],
 ): Promise<TestedSandbox> {
   try {
-    if (process.platform !== "linux") throw new Error(`pcx has no sandbox for ${process.platform}; run nodes on Linux`);
-    const { createLinuxSandbox } = await import("./linux/sandbox.ts");
-    const sandbox = createLinuxSandbox({ privateFolder: folder, scratchFolder: code.folder });
+    const sandbox = await createSandbox({ privateFolder: folder, scratchFolder: code.folder });
     const walls = await tryWalls(sandbox, code, protectedPaths);
     const problem = walls.flatMap((wall) => wall.problem ?? []).join("; ") || undefined;
     const report = { holds: !problem, problem, mechanism: sandbox.mechanism, boundedBy: sandbox.boundedBy, walls };
@@ -38,4 +36,13 @@ export async function openSandbox(
   } catch (error) {
     return { report: { holds: false, problem: messageOf(error), mechanism: "none", boundedBy: "nothing", walls: [] } };
   }
+}
+
+async function createSandbox(folders: SandboxFolders): Promise<Sandbox> {
+  const { platform } = process;
+  if (platform === "linux") return (await import("./linux/sandbox.ts")).createLinuxSandbox(folders);
+  const { createBsdSandbox } = await import("./bsd/sandbox.ts");
+  if (platform === "darwin") return createBsdSandbox((await import("./bsd/seatbelt.ts")).seatbelt, folders);
+  if (platform === "freebsd") return createBsdSandbox(await (await import("./bsd/jails.ts")).openJails(), folders);
+  throw new Error(`pcx has no sandbox for ${platform}; run nodes on Linux`);
 }

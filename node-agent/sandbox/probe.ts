@@ -21,9 +21,13 @@ export type ProbeFindings = Record<string, string[]>;
 
 const { writable, readOnly, outside, protectedPaths, allocateBytes }: ProbeOrder = JSON.parse(process.argv[2] ?? "");
 
+const on = (platform: NodeJS.Platform, attempts: object): object => (process.platform === platform ? attempts : {});
+const listenAt = (path: string): Promise<unknown> => once(createServer().listen(path), "listening");
+
 const forbidden: Record<string, Record<string, () => unknown>> = {
   files: {
-    "list /": () => readdirSync("/"),
+    // The loader of macOS must be able to list the root folder.
+    "list the machine's folders": () => readdirSync(process.platform === "darwin" ? "/private" : "/"),
     "read a file outside its directories": () => readFileSync(join(outside, "file")),
     "write a file outside its directories": () => writeFileSync(join(outside, "new"), ""),
     "write in a read-only directory": () => writeFileSync(join(readOnly, "file"), ""),
@@ -38,11 +42,12 @@ const forbidden: Record<string, Record<string, () => unknown>> = {
   sockets: {
     "open a TCP socket": () => once(createServer().listen(0, "127.0.0.1"), "listening"),
     "open a UDP socket": () => once(createSocket("udp4").bind(0, "127.0.0.1"), "listening"),
-    "open a Unix socket": () => once(createServer().listen(`\0pcx-probe-${process.pid}`), "listening"),
+    ...on("linux", { "open a Unix socket": () => listenAt(`\0pcx-probe-${process.pid}`) }),
+    ...on("darwin", { "open a Unix socket": () => listenAt("socket") }),
   },
   "other processes": {
     "signal the node agent": () => process.kill(process.ppid, 0),
-    "read the node agent's command line": () => readFileSync(`/proc/${process.ppid}/cmdline`),
+    ...on("linux", { "read the node agent's command line": () => readFileSync(`/proc/${process.ppid}/cmdline`) }),
   },
   user: {
     "run as root": () => {
@@ -68,8 +73,9 @@ for (const [wall, attempts] of Object.entries(forbidden)) {
 }
 // A refusal proves nothing if what was granted is refused too.
 for (const folder of [writable, tmpdir()]) writeFileSync(join(folder, "new"), readFileSync(join(readOnly, "file")));
+// On macOS a process sets the last of these itself.
 findings.environment = Object.keys(process.env)
-  .filter((name) => !["HOME", "TMPDIR", "OPENSSL_CONF"].includes(name))
+  .filter((name) => !["HOME", "TMPDIR", "OPENSSL_CONF", "__CF_USER_TEXT_ENCODING"].includes(name))
   .map((name) => `could read the variable ${name}`);
 writeSync(1, JSON.stringify(findings));
 

@@ -14,6 +14,13 @@ export interface Sandbox {
   start(job: Job): Confined;
 }
 
+export interface SandboxFolders {
+  /** Only the agent's user may enter it. The launcher, which starts with that user's rights, is kept here. */
+  readonly privateFolder: string;
+  /** The sandbox's user must be able to reach it. */
+  readonly scratchFolder: string;
+}
+
 export type Bounds = Omit<ModuleLimits, "idleMs">;
 
 /** A process and all that it may touch. Every path but `program` is absolute and free of links. */

@@ -2,8 +2,8 @@ import { randomBytes } from "node:crypto";
 import { accessSync, constants, existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from "node:fs";
 import { rmdir, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { call } from "../libc.ts";
 import type { Bounds } from "../sandbox.ts";
-import { call } from "./libc.ts";
 import type { Meter, Metering } from "./meter.ts";
 import { fieldOf, readOrEmpty } from "./proc.ts";
 

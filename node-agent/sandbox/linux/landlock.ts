@@ -1,5 +1,5 @@
 import { closeSync, fstatSync, openSync, readlinkSync } from "node:fs";
-import { call, words } from "./libc.ts";
+import { call, words } from "../libc.ts";
 
 export interface PathRule {
   /** Free of links. */

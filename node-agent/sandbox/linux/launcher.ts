@@ -2,8 +2,8 @@
 // bind one thread, so everything from there on is synchronous, and `execve` ends the other threads.
 import { once } from "node:events";
 import { closeSync, readFileSync, writeSync } from "node:fs";
+import { call, words } from "../libc.ts";
 import { createRuleset, enforceRuleset, type PathRule } from "./landlock.ts";
-import { call, words } from "./libc.ts";
 
 export interface Plan {
   readonly argv: readonly [program: string, ...args: string[]];

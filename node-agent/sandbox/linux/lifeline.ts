@@ -1,5 +1,5 @@
 import { closeSync, constants } from "node:fs";
-import { call } from "./libc.ts";
+import { call } from "../libc.ts";
 
 const [F_SETFL, F_SETOWN, F_SETSIG] = [4, 8, 10];
 const [O_CLOEXEC, O_ASYNC, SIGKILL] = [0o2000000, 0o20000, 9];

@@ -8,7 +8,7 @@ import { messageOf } from "../../../proto/failure.ts";
 import { SANDBOX_UID } from "../../../proto/firewall.ts";
 import { OwnCode } from "../../code/own-code.ts";
 import { exitCodeOf, outputRead, streamsOf } from "../child.ts";
-import type { Confined, Ending, Job, Sandbox } from "../sandbox.ts";
+import type { Confined, Ending, Job, Sandbox, SandboxFolders } from "../sandbox.ts";
 import { removeTree } from "../scratch.ts";
 import { cgroupMetering } from "./cgroups.ts";
 import { landlockAbi } from "./landlock.ts";
@@ -22,13 +22,6 @@ import { watchBounds } from "./watch.ts";
 /** A killed process can linger in the kernel, as on a stalled disk. */
 const MAX_WAITS_FOR_THE_DEAD = 500;
 
-export interface LinuxOptions {
-  /** Only the agent's user may enter it. The launcher, which starts with that user's rights, is kept here. */
-  readonly privateFolder: string;
-  /** The sandbox's user must be able to reach it. */
-  readonly scratchFolder: string;
-}
-
 interface Setup extends Machine {
   readonly launcher: string;
   readonly scratchFolder: string;
@@ -37,7 +30,7 @@ interface Setup extends Machine {
 }
 
 /** Throws if the kernel has no Landlock. */
-export function createLinuxSandbox({ privateFolder, scratchFolder }: LinuxOptions): Sandbox {
+export function createLinuxSandbox({ privateFolder, scratchFolder }: SandboxFolders): Sandbox {
   const agentUid = process.getuid?.() ?? 0;
   const launcherFolder = join(privateFolder, "launcher");
   rmSync(launcherFolder, { recursive: true, force: true });
