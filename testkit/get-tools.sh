@@ -11,6 +11,8 @@ need git git
 need openssl openssl
 if [ "$(uname)" = Linux ]; then
   need ip iproute2
+  need nft nftables
+  need ps procps
   need unshare util-linux
 fi
 
