@@ -6,4 +6,5 @@ nameSuffix: "-2"
 labels: [{ pairs: { node: node-2 }, includeSelectors: true }]
 patches:
   - target: { kind: StatefulSet }
-    patch: "[{ op: replace, path: /spec/template/spec/containers/0/envFrom/0/secretRef/name, value: node-2 }]"
+    patch: |
+      - { op: replace, path: /spec/template/spec/containers/0/envFrom/0/secretRef/name, value: node-2 }
