@@ -26,13 +26,16 @@ test("systemd finds no fault in a unit, and rates each as little exposed", async
   const folder = scratchFolder();
   cpSync(here("systemd"), folder, { recursive: true });
   // It also checks that each program is installed.
-  for (const unit of units) writeFileSync(join(folder, unit), read(`systemd/${unit}`).replace(/=\+?(pcx|nft) /g, `=${PCX} `));
+  for (const unit of units)
+    writeFileSync(join(folder, unit), read(`systemd/${unit}`).replace(/=\+?(pcx|nft) /g, `=${PCX} `));
   const paths = units.map((unit) => join(folder, unit));
 
   const verified = await launch("systemd-analyze", ["verify", "--recursive-errors=no", ...paths]).exited;
   expect(verified).toEqual({ code: 0, stdout: "", stderr: "" });
   const rated = await launch("systemd-analyze", ["security", "--offline=true", ...paths]).exited;
-  const exposures = [...rated.stdout.matchAll(/Overall exposure level for \S+ ([\d.]+)/g)].map(([, level]) => Number(level));
+  const exposures = [...rated.stdout.matchAll(/Overall exposure level for \S+ ([\d.]+)/g)].map(([, level]) =>
+    Number(level),
+  );
   expect(exposures).toHaveLength(units.length);
   expect(Math.max(...exposures)).toBeLessThan(3);
 });
@@ -69,11 +72,17 @@ test("NATS takes the secrets that the script makes, with the variables of Compos
   const variables = (file) => parseEnv(readFileSync(join(folder, file), "utf8"));
   const passwords = variables("nats.env");
   expect(variables("node-2.env")).toEqual({ NATS_USER: "node-2", NATS_PASSWORD: passwords.PCX_NODE_2_PASSWORD });
-  const files = { NATS_CA: `"${folder}/nats-ca.pem"`, NATS_CERT: `"${folder}/nats.pem"`, NATS_KEY: `"${folder}/nats.key"` };
+  const files = {
+    NATS_CA: `"${folder}/nats-ca.pem"`,
+    NATS_CERT: `"${folder}/nats.pem"`,
+    NATS_KEY: `"${folder}/nats.key"`,
+  };
   const ofPod = Object.fromEntries(containerOf("nats.yaml").env.map(({ name, value }) => [name, value]));
   for (const given of [services["nats-1"].environment, ofPod]) {
     const env = { ...given, ...passwords, ...files };
-    expect(await launch(CURRENT_NATS, ["-t", "-c", here("nats/server.conf")], { env }).exited).toMatchObject({ code: 0 });
+    expect(await launch(CURRENT_NATS, ["-t", "-c", here("nats/server.conf")], { env }).exited).toMatchObject({
+      code: 0,
+    });
   }
 });
 
@@ -82,7 +91,9 @@ test("the gateways' network policy opens public addresses, and none that the gua
   const blocks = policy.spec.egress.flatMap(({ to }) => to.map(({ ipBlock }) => ipBlock));
   const holds = (range, { family, first }) => range.family === family && range.first <= first && first <= range.last;
   const isOpen = (at) =>
-    blocks.some(({ cidr, except }) => holds(parseRange(cidr), at) && !except.some((text) => holds(parseRange(text), at)));
+    blocks.some(
+      ({ cidr, except }) => holds(parseRange(cidr), at) && !except.some((text) => holds(parseRange(text), at)),
+    );
 
   const edges = BLOCKS.flatMap(({ family, first, last }) => [first, last].map((value) => ({ family, first: value })));
   const inside = edges.filter((at) => BLOCKS.find((block) => holds(block, at)).kind !== "public");

@@ -1,10 +1,10 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { scratchFolder } from "../../testkit/scratch.ts";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { launch, startPcx } from "../../testkit/pcx.ts";
+import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
@@ -23,7 +23,10 @@ test("promtool takes the configuration, and the alerts pass their unit tests", a
   expect(await promtool(["check", "config", "prometheus.yml"])).toMatchObject({ code: 0 });
   expect(await promtool(["test", "rules", "alerts.test.yml"])).toMatchObject({ code: 0 });
 
-  const rules = panelQueries.map((query, at) => ({ record: `panel:${at}`, expr: query.replaceAll("$__rate_interval", "1m") }));
+  const rules = panelQueries.map((query, at) => ({
+    record: `panel:${at}`,
+    expr: query.replaceAll("$__rate_interval", "1m"),
+  }));
   const file = join(scratchFolder(), "panels.json");
   writeFileSync(file, JSON.stringify({ groups: [{ name: "panels", rules }] }));
   expect(await promtool(["check", "rules", file])).toMatchObject({ code: 0 });
@@ -42,7 +45,9 @@ test("every metric that an alert or a panel names is exported, with the labels t
   const { connection } = await startUpstream((_, response) =>
     response.setHeader("content-type", "application/json").end(JSON.stringify({ choices: [], usage })),
   );
-  const pcx = await startPcx({ connections: { llm: { ...connection, provider: "openrouter", auth: { token: "sk-0123456789" } } } });
+  const pcx = await startPcx({
+    connections: { llm: { ...connection, provider: "openrouter", auth: { token: "sk-0123456789" } } },
+  });
   await pcx.ask("/c/llm/chat/completions", { method: "POST", body: '{"model":"small"}' });
   await pcx.ask("/c/llm/", { headers: { authorization: "Bearer wrong" } });
   const lines = (await (await fetch(`${pcx.admin}/metrics`)).text()).split("\n");
