@@ -1,3 +1,4 @@
+import type { Activity, ActivityQuery } from "../proto/activity.ts";
 import type * as api from "../proto/api.ts";
 import type { Approval, ApprovalQuery, Decision } from "../proto/approvals.ts";
 import type { ConnectionTest, ConnectionTestOptions } from "../proto/connection-test.ts";
@@ -110,6 +111,7 @@ export interface Client {
   logs(query?: api.LogQuery): Promise<api.LogPage>;
   audit(query?: api.AuditQuery): Promise<api.AuditPage>;
   usage(query?: UsageQuery): Promise<UsageSum[]>;
+  activity(query?: ActivityQuery): Promise<Activity>;
   status(): Promise<api.Status>;
   /** The bytes of a backup file. The stream fails if the host cannot finish it. */
   backup(options?: { logs?: boolean }): Promise<ReadableStream<Uint8Array>>;
@@ -183,6 +185,7 @@ export function createClient(options: ClientOptions): Client {
     logs: (query) => send("GET", "/logs", { query }),
     audit: (query) => send("GET", "/audit", { query }),
     usage: (query) => list("/usage", query),
+    activity: (query) => send("GET", "/activity", { query }),
     status: () => send("GET", "/status"),
     backup: (query) => transport.download("/backup", query),
     restore: (body) => send("POST", "/restore", { body }),

@@ -16,6 +16,7 @@ import type { Endpoint } from "../proto/http.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { parseDuration, SECOND } from "../proto/units.ts";
 import type { Courier, Tracer } from "../tracing/tracer.ts";
+import { ActivityMeter } from "./activity.ts";
 import { Credentials } from "./credentials/credentials.ts";
 import { TokenStore } from "./credentials/token-store.ts";
 import { Exchanges } from "./exchanges.ts";
@@ -83,7 +84,8 @@ export class Gateway {
     this.guard = createGuard({ dns: settings.dns, parentProxy: settings.parentProxy });
     this.#denyFile = new DenyFile(parts.denyFile, log, () => this.#endWithdrawn());
     this.#policy = new Policy(replica, keyring, this.#denyFile);
-    this.#metrics = new GatewayMetrics(registry, () => this.#exchanges.open.size);
+    const activity = new ActivityMeter(mesh.broadcast);
+    this.#metrics = new GatewayMetrics(registry, activity, () => this.#exchanges.open.size);
     this.#exchanges = new Exchanges(name, outbox, this.#metrics, parts.tracer);
     this.#credentials = new Credentials({
       store: new TokenStore(mesh.state, replica, keyring),
@@ -95,6 +97,7 @@ export class Gateway {
     this.#shares = new Shares(name, mesh.broadcast, fleetSize);
     this.#models = new ModelsDoor(() => ({
       ...parts,
+      activity,
       policy: this.#policy,
       outbound: this.#outbound,
       exchanges: this.#exchanges,
@@ -108,6 +111,7 @@ export class Gateway {
       this.#models,
     );
     this.#stops.push(
+      () => activity.close(),
       forbidFleet(this.guard, parts.fleet),
       replica.onChange((keys) => {
         this.#policy.forget(keys);

@@ -1,6 +1,7 @@
 import { Counter, Gauge, Histogram, type Registry } from "prom-client";
 import type { TrafficRecord } from "../proto/traffic.ts";
 import { SECOND } from "../proto/units.ts";
+import type { ActivityMeter } from "./activity.ts";
 
 interface Tally {
   readonly verdict: string;
@@ -13,6 +14,7 @@ interface Tally {
 export class GatewayMetrics {
   /** Requests since the start, by known callers. */
   total = 0;
+  readonly #activity: ActivityMeter;
   readonly #unidentified: Counter;
   readonly #latency: Histogram;
   // prom-client sorts and checks labels on every call, so requests are summed here, by workspace and connection, and
@@ -20,7 +22,8 @@ export class GatewayMetrics {
   readonly #tallies = new Map<string, Map<string, Tally[]>>();
   readonly #bytes = { request: 0, reply: 0 };
 
-  constructor(registry: Registry, openRequests: () => number) {
+  constructor(registry: Registry, activity: ActivityMeter, openRequests: () => number) {
+    this.#activity = activity;
     const registers = [registry];
     const requests: Counter = new Counter({
       name: "pcx_gateway_requests_total",
@@ -72,6 +75,7 @@ export class GatewayMetrics {
 
   count(record: TrafficRecord): void {
     this.total++;
+    this.#activity.count(record);
     this.#bytes.request += record.requestBytes;
     this.#bytes.reply += record.replyBytes;
     if (record.headersMs !== undefined) this.#latency.observe(record.headersMs / SECOND);

@@ -18,8 +18,10 @@ import type { SignInLink } from "../proto/session.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { HOUR, parseDuration, parseSize, SECOND } from "../proto/units.ts";
 import type { Tracer } from "../tracing/tracer.ts";
+import { ActivityBook } from "./activity/activity.ts";
 import { Agents } from "./agents/agents.ts";
 import { accessRoutes } from "./api/routes/access.ts";
+import { activityRoutes } from "./api/routes/activity.ts";
 import { agentRoutes } from "./api/routes/agents.ts";
 import { approvalRoutes } from "./api/routes/approvals.ts";
 import { boardRoutes } from "./api/routes/board.ts";
@@ -82,6 +84,7 @@ export class Host {
   readonly #principals: Principals;
   readonly #sessions: Sessions;
   readonly #modules: Modules;
+  readonly #activity: ActivityBook;
   readonly #tally: Tally;
   readonly #logIndex: LogIndex;
   readonly #stops: Stop[];
@@ -108,6 +111,7 @@ export class Host {
     const retentionMs = (): number => parseDuration(this.#settings.runs.retention) as number;
     const inner = { store: this.#store, modules: this.#modules, directory: this.#principals.directory };
     this.workflows = new Workflows({ ...parts, ...inner, retentionMs }, this.approvals);
+    this.#activity = new ActivityBook(mesh, log);
     this.#tally = new Tally(mesh, log);
     this.#logIndex = new LogIndex(mesh, join(parts.folder, "log-index"), log);
     this.agents = new Agents(mesh.state, this.#store, this.#modules, this.approvals);
@@ -133,6 +137,7 @@ export class Host {
       () => clearInterval(sweeper),
       () => clearTimeout(this.#lateWorkflows),
       () => this.#tally.close(),
+      () => this.#activity.close(),
     ];
   }
 
@@ -211,6 +216,7 @@ export class Host {
       ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store),
       ...observationRoutes(store, mesh, fleet, this.#logIndex),
+      ...activityRoutes(this.#activity),
       ...usageRoutes(this.#tally, mesh.state),
       ...upkeepRoutes(store, mesh, fleet, this.#parts.folder),
     ];
@@ -255,6 +261,7 @@ export class Host {
     await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();
+    await waitAtMost(SECOND, this.#activity.save());
     await this.#logIndex.close();
   }
 }

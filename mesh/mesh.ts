@@ -190,7 +190,7 @@ export interface Requests {
   serve(at: Address, handler: (request: Incoming) => Promise<Uint8Array>): Promise<Stop>;
 }
 
-export type Topic = "presence" | "roll-call" | "shares" | "cancel";
+export type Topic = "presence" | "roll-call" | "shares" | "activity" | "cancel";
 
 /** Best effort and not stored. Listeners hear their own process too, so silence means being cut off. */
 export interface Broadcast {

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { Documents } from "../../proto/documents.ts";
+import type { ActivityMeter } from "../activity.ts";
 import type { Exchanges } from "../exchanges.ts";
 import type { GatewayParts } from "../gateway.ts";
 import type { Outbound } from "../outbound/outbound.ts";
@@ -11,6 +12,7 @@ import { UnifiedApi } from "./unified/api.ts";
 import { WholeBodies } from "./whole-bodies.ts";
 
 export interface ModelsParts extends GatewayParts {
+  readonly activity: ActivityMeter;
   readonly policy: Policy;
   readonly outbound: Outbound;
   readonly exchanges: Exchanges;
@@ -28,7 +30,8 @@ export async function openModels(parts: ModelsParts): Promise<Models> {
   const documents = new Documents(replica);
   const bodies = new WholeBodies();
   const spend = await SpendCopy.open({ file: join(folder, "spend.json"), state: mesh.state, log, fleetSize });
-  const calls = new ProviderCalls({ documents, outbound, spend, bodies, book: new UsageBook(outbox, spend, registry) });
+  const book = new UsageBook(outbox, spend, registry, parts.activity);
+  const calls = new ProviderCalls({ documents, outbound, spend, bodies, book });
   return {
     calls,
     unified: new UnifiedApi({ documents, policy, outbound, exchanges, bodies, calls }),

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { Counter, type Registry } from "prom-client";
 import type { Outbox } from "../../../mesh/outbox.ts";
 import type { UsageRecord } from "../../../proto/usage.ts";
+import type { ActivityMeter } from "../../activity.ts";
 import type { Account } from "./budgets.ts";
 import type { SpendCopy } from "./spend-copy.ts";
 
@@ -17,15 +18,17 @@ export class UsageBook {
   readonly meter = randomBytes(8).toString("hex");
   readonly #outbox: Outbox;
   readonly #spend: SpendCopy;
+  readonly #activity: ActivityMeter;
   readonly #tokens: Counter;
   readonly #cost: Counter;
   #serial = 0;
 
-  constructor(outbox: Outbox, spend: SpendCopy, registry: Registry) {
+  constructor(outbox: Outbox, spend: SpendCopy, registry: Registry, activity: ActivityMeter) {
     const counter = (name: string, help: string, ...labels: string[]): Counter =>
       new Counter({ name, help, labelNames: ["workspace", "connection", ...labels], registers: [registry] });
     this.#outbox = outbox;
     this.#spend = spend;
+    this.#activity = activity;
     this.#tokens = counter("pcx_model_tokens_total", "Tokens of model calls.", "kind");
     this.#cost = counter("pcx_model_cost_usd_total", "The cost of those model calls whose cost is known.");
   }
@@ -40,6 +43,8 @@ export class UsageBook {
     for (const { key } of accounts) this.#spend.charge(key, record);
     for (const [kind, field] of KINDS)
       if (record[field] > 0) this.#tokens.inc({ workspace, connection, kind }, record[field]);
-    if (cost) this.#cost.inc({ workspace, connection }, cost);
+    if (!cost) return;
+    this.#cost.inc({ workspace, connection }, cost);
+    this.#activity.spend(workspace, cost);
   }
 }

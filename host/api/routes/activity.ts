@@ -1,0 +1,18 @@
+import { Activity, ActivityQuery } from "../../../proto/activity.ts";
+import type { ActivityBook } from "../../activity/activity.ts";
+import { type Route, route } from "../route.ts";
+
+export function activityRoutes(book: ActivityBook): Route[] {
+  return [
+    route({
+      id: "activity",
+      method: "GET",
+      path: "/activity",
+      summary: "Chart requests, errors, refusals, latency and model spend over time",
+      needs: "person",
+      query: ActivityQuery,
+      reply: Activity,
+      answer: ({ query: { range = "1h" }, scope }) => book.read(range, scope),
+    }),
+  ];
+}
