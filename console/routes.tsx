@@ -24,6 +24,19 @@ const pages: RouteObject[] = [
   page("audit", () => import("./audit/audit.tsx")),
   page("audit/:sequence", () => import("./audit/commit.tsx")),
 
+  page("board", () => import("./board/board.tsx")),
+  page("board/:board", () => import("./board/tasks.tsx")),
+  page("board/:board/:task", () => import("./board/task.tsx")),
+  page("approvals/:id", () => import("./approvals/approval.tsx")),
+  page("workflows", () => import("./workflows/workflows.tsx")),
+  page("workflows/:name", () => import("./workflows/workflow.tsx")),
+  page("runs/:id", () => import("./runs/run.tsx")),
+  page("modules", () => import("./modules/modules.tsx")),
+  page("modules/:name", () => import("./modules/module.tsx")),
+  page("modules/:name/tools/:tool", () => import("./modules/tool.tsx")),
+  page("agents", () => import("./agents/agents.tsx")),
+  page("agents/:name", () => import("./agents/agent.tsx")),
+  page("agents/:name/:conversation", () => import("./agents/conversation.tsx")),
   { path: "*", Component: NotFound },
 ];
 

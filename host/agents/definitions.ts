@@ -5,6 +5,7 @@ import { type AgentSpec, DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import type { Ask } from "../../proto/approvals.ts";
 import type { Documents } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { Effect } from "../../proto/module/declaration.ts";
 import { dropRequest, requestApproval } from "../approvals/requests.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
@@ -116,18 +117,18 @@ function asksOf(spec: AgentSpec): Ask[] {
     ?.map(spelledOut)
     .map(({ name, allow }) => (allow ? `${name}, for ${allow.join(" or ") || "nothing"}` : name));
   const { steps, tokens, time } = { ...DEFAULT_LIMITS, ...spec.limits };
+  const outside = [...each("use the connection", connections), ...each("reach the host", spec.hosts)];
   return [
     `ask the model ${spec.model}, for up to ${steps} steps, ${tokens} tokens and ${time} a turn`,
     ...each("call", spec.tools),
     ...each("wait for a person's yes before each call of", spec.confirm),
-    ...each("use the connection", connections),
+    ...outside,
     ...(spec.models ? [`use only these models on its connections: ${spec.models.join(", ") || "none"}`] : []),
-    ...each("reach the host", spec.hosts),
     ...each("never reach the host", spec.denyHosts),
     ...each("see the directory", spec.dirs),
     ...each("start and edit the workflow", spec.workflows),
     ...each("start and edit the agent", spec.agents),
     ...each("follow the skill", spec.skills),
     ...each("follow these instructions:", spec.instructions ? [spec.instructions] : []),
-  ].map((text) => ({ text }));
+  ].map((text) => (outside.includes(text) ? { text, effect: Effect.EXTERNAL } : { text }));
 }

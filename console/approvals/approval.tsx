@@ -1,0 +1,98 @@
+import type { ReactNode } from "react";
+import { Link, useParams } from "react-router";
+import type { Approval } from "../../client/index.ts";
+import { SECOND } from "../../proto/units.ts";
+import { api } from "../data/api.ts";
+import { useRead } from "../data/hooks.ts";
+import { Status } from "../ui/badge.tsx";
+import { Page, Section } from "../ui/page.tsx";
+import { Loaded } from "../ui/states.tsx";
+import { Time } from "../ui/time.tsx";
+import { Asks, Group, Lines } from "./asks.tsx";
+import { Decide, Verdict } from "./decide.tsx";
+import { DryRun } from "./dry-run.tsx";
+import { Call, ModuleCode, Question, ToolList } from "./kinds.tsx";
+import { among, isQuestion, kindOf, linesOf } from "./words.ts";
+
+const HOMES: Readonly<Record<string, string>> = {
+  workflow: "workflows",
+  step: "workflows",
+  module: "modules",
+  "tool-list": "modules",
+  agent: "agents",
+  call: "agents",
+};
+
+export default function ApprovalPage(): ReactNode {
+  const id = useParams().id as string;
+  const read = useRead(["approval", id], () => api.approvals.get(id), { everyMs: 3 * SECOND });
+  const { data } = read;
+  return (
+    <div className="approval">
+      <Page
+        title={data ? kindOf(data).title(data.subject) : "Approval"}
+        parent={{ label: "Board", to: "/board" }}
+        badges={data && <Status of={data.status} />}
+        description={data && <Asker of={data} />}
+      >
+        <Loaded from={read}>
+          {(approval) => (
+            <>
+              <Verdict of={approval} />
+              <Request of={approval} />
+              <Decide approval={approval} />
+            </>
+          )}
+        </Loaded>
+      </Page>
+    </div>
+  );
+}
+
+function Asker({ of: { askedBy, askedAt, expiresAt, status, kind, subject } }: { of: Approval }): ReactNode {
+  return (
+    <>
+      Asked by <strong>{askedBy.join(", ")}</strong> <Time at={askedAt} />, for{" "}
+      <Link to={`/${HOMES[kind]}/${subject}`}>{subject}</Link>.{" "}
+      {status === "pending" && expiresAt && (
+        <>
+          It expires <Time at={expiresAt} />.
+        </>
+      )}
+    </>
+  );
+}
+
+function Request({ of: approval }: { of: Approval }): ReactNode {
+  const { kind, previous: id, added, removed, status } = approval;
+  const isCompared = id !== undefined && !isQuestion(approval);
+  const options = { enabled: isCompared, everyMs: false } as const;
+  const previous = useRead(["approval", id], () => api.approvals.get(id as string), options).data;
+  if (kind === "step") return <Question of={approval} />;
+  if (kind === "call") return <Call of={approval} />;
+  if (kind === "tool-list") return <ToolList of={approval} previous={previous} />;
+  const lines = linesOf(approval);
+  return (
+    <>
+      {isCompared && (
+        <Section title="What changed" description="Since it was last approved.">
+          {added.length > 0 && (
+            <Group title="New" tone="warn">
+              <Lines lines={lines.filter(among(added))} />
+            </Group>
+          )}
+          {removed.length > 0 && (
+            <Group title="No longer asked for" tone="neutral">
+              <Lines lines={previous ? linesOf(previous).filter(among(removed)) : removed} />
+            </Group>
+          )}
+        </Section>
+      )}
+      <Section title={isCompared ? "All that it may do" : "What it may do"}>
+        <Asks lines={lines} />
+      </Section>
+      {kind === "workflow" && status === "pending" && <DryRun name={approval.subject} />}
+      {kind === "module" && <ModuleCode of={approval} />}
+    </>
+  );
+}

@@ -1,0 +1,68 @@
+import type { ReactNode } from "react";
+import type { Approval } from "../../client/index.ts";
+import { api } from "../data/api.ts";
+import { useSession } from "../data/session.ts";
+import { toneOf } from "../ui/badge.tsx";
+import type { ButtonKind } from "../ui/button.tsx";
+import { ActionButton } from "../ui/dialog.tsx";
+import { TextArea } from "../ui/field.tsx";
+import { Notice } from "../ui/states.tsx";
+import { Time } from "../ui/time.tsx";
+import { asSentence, isQuestion, kindOf } from "./words.ts";
+
+const CLOSED: Readonly<Record<string, string>> = {
+  superseded: "This request no longer stands: a later one took its place, or what it was about has ended.",
+  expired: "Nobody answered in time.",
+};
+
+export function Verdict({ of: { status, decidedBy, decidedAt, comment } }: { of: Approval }): ReactNode {
+  return (
+    <div role="status" className="verdict">
+      {status !== "pending" && (
+        <Notice tone={toneOf(status)}>
+          {CLOSED[status] ?? (
+            <>
+              {asSentence(`${status} by ${decidedBy}`)} {decidedAt && <Time at={decidedAt} />}.
+            </>
+          )}
+          {comment && `\n“${comment}”`}
+        </Notice>
+      )}
+    </div>
+  );
+}
+
+/** Each decision names the request's hash, so it holds only for what was read. */
+export function Decide({ approval }: { approval: Approval }): ReactNode {
+  const { id, hash, status, subject } = approval;
+  const { can } = useSession();
+  const button = (
+    verb: "approve" | "reject" | "withdraw",
+    label: string,
+    kind: ButtonKind,
+    means: string,
+  ): ReactNode => (
+    <ActionButton
+      {...{ label, kind }}
+      title={`${label} the request of ${subject}?`}
+      act={({ comment }) => api.approvals[verb](id, { hash, comment })}
+    >
+      <p>{means}</p>
+      <TextArea name="comment" label="Comment" hint="Optional. It is kept with the decision." maxLength={2000} />
+    </ActionButton>
+  );
+  if (status === "approved" && can.approve && !isQuestion(approval))
+    return (
+      <div>{button("withdraw", "Withdraw", "danger", "It loses these rights at once, in work under way too.")}</div>
+    );
+  if (status !== "pending") return null;
+  if (!can.approve) return <Notice>Only an approver or an admin can decide this.</Notice>;
+  const no = isQuestion(approval) ? "The answer is final." : "Whatever was approved before stays in force.";
+  return (
+    <div className="decide">
+      <p className="muted minor">Nothing of this happens until someone approves.</p>
+      {button("reject", "Reject", "danger", no)}
+      {button("approve", "Approve", "primary", kindOf(approval).yes)}
+    </div>
+  );
+}

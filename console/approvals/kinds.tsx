@@ -1,0 +1,117 @@
+/** What only one kind of request shows. */
+import type { ReactNode } from "react";
+import { Link } from "react-router";
+import type { Approval } from "../../client/index.ts";
+import type { Ask } from "../../proto/approvals.ts";
+import { CodeReview } from "../modules/code-review.tsx";
+import { useModule } from "../modules/use-module.ts";
+import { Code } from "../ui/code.tsx";
+import { EffectBadge } from "../ui/effect.tsx";
+import { Facts, Section } from "../ui/page.tsx";
+import { Loaded, Notice } from "../ui/states.tsx";
+import { runPath } from "../workflows/steps.ts";
+import { Group, ToolDescription } from "./asks.tsx";
+import { among, revealed } from "./words.ts";
+
+export function Question({ of: { asks, detail } }: { of: Approval }): ReactNode {
+  const { run, step } = detail as { run: string; step: string };
+  return (
+    <>
+      <p className="card lines question">{revealed(asks[0]?.text ?? "")}</p>
+      <Link to={runPath(run, step)}>See the run that asks</Link>
+    </>
+  );
+}
+
+/** Its one ask is the tool's name, a space, and the arguments as JSON. */
+export function Call({ of: { asks, detail, subject } }: { of: Approval }): ReactNode {
+  const { text, effect } = asks[0] as Ask;
+  const tool = text.slice(0, text.indexOf(" "));
+  const shown = Object.entries(JSON.parse(text.slice(tool.length))).map(([name, value]) => [
+    revealed(name),
+    <span key={name} className="lines">
+      {revealed(typeof value === "string" && value ? value : JSON.stringify(value, null, 2))}
+    </span>,
+  ]);
+  return (
+    <>
+      <div className="card stack">
+        <div>
+          <div className="row">
+            <h2>Use the tool {tool}</h2>
+            {effect && <EffectBadge of={effect} />}
+          </div>
+          <ToolDescription tool={tool} />
+        </div>
+        <Facts of={Object.fromEntries(shown)} />
+      </div>
+      <Link to={`/agents/${subject}/${(detail as { conversation: string }).conversation}`}>See the conversation</Link>
+    </>
+  );
+}
+
+interface Offered {
+  readonly name: string;
+  readonly description: string;
+  readonly input: object;
+  readonly output: object;
+}
+
+function toolsOf(approval: Approval | undefined): Offered[] {
+  return (approval?.detail as { tools: Offered[] } | undefined)?.tools ?? [];
+}
+
+/** An ask quotes only the start of a description, so the whole is taken from `detail`. */
+export function ToolList({ of: approval, previous }: { of: Approval; previous: Approval | undefined }): ReactNode {
+  const tools = toolsOf(approval);
+  const before = new Map(toolsOf(previous).map((tool) => [tool.name, tool]));
+  const isAdded = among(approval.added);
+  const changed = tools.filter((_, index) => isAdded(approval.asks[index] as Ask));
+  const gone = [...before.keys()].filter((name) => !tools.some((tool) => tool.name === name));
+  return (
+    <Section
+      title="What changed"
+      description="An agent follows what a tool's description says. Look for any that tells it to do more than use the tool."
+    >
+      {changed.map(({ name, description, input, output }) => {
+        const old = before.get(name)?.description;
+        return (
+          <Group key={name} tone="warn" title={name} note={old === undefined ? "is new" : "has changed"}>
+            <div className="stack">
+              <Facts
+                of={{
+                  "It says": <span className="lines">{revealed(description)}</span>,
+                  "It said": old !== undefined && (
+                    <span className="lines muted">{old === description ? "The same." : revealed(old)}</span>
+                  ),
+                }}
+              />
+              <details open={old === description}>
+                <summary>What it takes and gives</summary>
+                <Code text={revealed(JSON.stringify({ input, output }, null, 2))} />
+              </details>
+            </div>
+          </Group>
+        );
+      })}
+      <Facts
+        of={{
+          "No longer offered": gone.join(", "),
+          Unchanged: tools.flatMap((tool) => (changed.includes(tool) ? [] : tool.name)).join(", "),
+        }}
+      />
+    </Section>
+  );
+}
+
+export function ModuleCode({ of: { id, subject } }: { of: Approval }): ReactNode {
+  return (
+    <Loaded from={useModule(subject)}>
+      {({ versions }) => {
+        const version = versions?.find(({ approval }) => approval === id);
+        if (!version) return <Notice>The code of this request is no longer kept.</Notice>;
+        return <CodeReview name={subject} number={version.number} />;
+      }}
+    </Loaded>
+  );
+}

@@ -1,0 +1,45 @@
+/** What a module asks for and is given, in words. */
+import type { ModuleInfo } from "../../client/index.ts";
+import { type AskedGrants, type Grants, missingGrants } from "../../proto/module/grants.ts";
+
+const TITLES = {
+  network: "Hosts",
+  files: "Folders",
+  processes: "Programs",
+  memory: "Memory",
+  models: "Models",
+  conversations: "Conversations",
+} as const;
+type Kind = keyof typeof TITLES;
+
+export interface GrantRow {
+  readonly title: string;
+  readonly asked: readonly string[];
+  readonly given: readonly string[];
+  readonly isMissing: boolean;
+}
+
+function wordsFor(grant: AskedGrants[Kind] | Grants[Kind]): string[] {
+  if (!grant || grant === true) return grant ? ["yes"] : [];
+  return grant.map((each) => {
+    const name = typeof each === "string" ? each : each.name;
+    if (name === "*") return "whatever it is given";
+    if (typeof each === "string") return name === "*:*" ? "any public host" : name;
+    return `${name}${"path" in each ? ` at ${each.path}` : ""}${each.write ? ", to write" : ", to read"}`;
+  });
+}
+
+export function grantsOf(module: ModuleInfo): GrantRow[] {
+  const [asked, given] = [(module.asked ?? {}) as AskedGrants, module.given as Grants];
+  const rows = (Object.keys(TITLES) as Kind[]).map((kind) => ({
+    title: TITLES[kind],
+    asked: wordsFor(asked[kind]),
+    given: wordsFor(given[kind]),
+    isMissing: missingGrants({ [kind]: asked[kind] }, given).length > 0,
+  }));
+  return rows.filter((row) => row.asked.length + row.given.length > 0);
+}
+
+export function originOf({ builtIn, versions, package: packed }: ModuleInfo): string {
+  return builtIn ? "built in" : versions ? "custom" : packed ? "pcx.yaml" : "MCP server";
+}

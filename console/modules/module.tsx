@@ -1,0 +1,151 @@
+import type { ReactNode } from "react";
+import { Link, useParams } from "react-router";
+import type { ModuleInfo, Tool } from "../../client/index.ts";
+import type { RightsSpec } from "../../proto/caller.ts";
+import { shortName } from "../../proto/module/declaration.ts";
+import { api } from "../data/api.ts";
+import { useSession } from "../data/session.ts";
+import { LogTable } from "../logs/log-table.tsx";
+import { Badge, Status } from "../ui/badge.tsx";
+import { ActionButton } from "../ui/dialog.tsx";
+import { EffectBadge } from "../ui/effect.tsx";
+import { Facts, Page, Section } from "../ui/page.tsx";
+import { Empty, Loaded, Notice } from "../ui/states.tsx";
+import { type Column, Table } from "../ui/table.tsx";
+import { Tabs, useTab } from "../ui/tabs.tsx";
+import { type GrantRow, grantsOf, originOf } from "./grants.ts";
+import { rightsInWords } from "./rights.ts";
+import { Settings } from "./settings.tsx";
+import { useModule } from "./use-module.ts";
+import { Versions } from "./versions.tsx";
+
+const PLACES = { host: "the host", gateway: "a gateway", node: "a node, in a sandbox" };
+
+const GRANTS: Column<GrantRow>[] = [
+  { title: "Grant", shape: "fit", cell: ({ title }) => title },
+  { title: "Asks for", cell: ({ asked }) => <span className="lines">{asked.join("\n") || "nothing"}</span> },
+  {
+    title: "Was given",
+    cell: ({ given, isMissing }) => (
+      <span className="lines">
+        {given.join("\n") || "nothing"} {isMissing && <Badge tone="bad">less than it asks for</Badge>}
+      </span>
+    ),
+  },
+];
+
+export default function ModulePage(): ReactNode {
+  const name = useParams().name as string;
+  const read = useModule(name);
+  const { data } = read;
+  const hasSettings = Object.keys(data?.settingsSchema?.properties ?? {}).length > 0;
+  const tabs: Record<string, string> = {
+    overview: "Overview",
+    ...(hasSettings && { settings: "Settings" }),
+    ...(data?.versions && { versions: "Versions" }),
+    calls: "Calls",
+    log: "Log",
+  };
+  const tab = useTab(tabs);
+  return (
+    <Page
+      title={name}
+      parent={{ label: "Modules", to: "/modules" }}
+      badges={data && <Status of={data.status} />}
+      description={data?.description}
+      actions={data && <Switch of={data} />}
+    >
+      <Loaded from={read}>
+        {(module) => (
+          <>
+            <Trouble of={module} />
+            <Tabs label="About the module" tabs={tabs} />
+            {tab === "overview" && <Overview of={module} />}
+            {tab === "settings" && <Settings key={name} module={module} />}
+            {tab === "versions" && <Versions module={module} />}
+            {tab === "calls" && <LogTable query={{ module: name, calls: true }} />}
+            {tab === "log" && <LogTable query={{ module: name }} />}
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Trouble({ of: { problem, status, versions } }: { of: ModuleInfo }): ReactNode {
+  const waiting = versions?.find((version) => version.status === "pending");
+  if (!waiting) return problem && <Notice tone={status === "ready" ? "warn" : "bad"}>{problem}</Notice>;
+  return (
+    <Notice tone="warn">
+      Version {waiting.version} waits for approval.{" "}
+      <Link to={`/approvals/${waiting.approval}`}>Review the request</Link>
+    </Notice>
+  );
+}
+
+/** Any module but a custom one is switched in pcx.yaml. */
+function Switch({ of: { name, status, versions } }: { of: ModuleInfo }): ReactNode {
+  if (!useSession().can.approve || !versions || status === "unapproved") return null;
+  return status === "disabled" ? (
+    <ActionButton label="Enable" title={`Enable ${name}?`} act={() => api.modules.enable(name)}>
+      <p>Its tools can be called again.</p>
+    </ActionButton>
+  ) : (
+    <ActionButton label="Disable" kind="danger" title={`Disable ${name}?`} act={() => api.modules.disable(name)}>
+      <p>Every call of its tools is refused until it is enabled again.</p>
+    </ActionButton>
+  );
+}
+
+function Overview({ of: module }: { of: ModuleInfo }): ReactNode {
+  const { name, version, runsOn, labels, uses, rights, tools, events } = module;
+  const columns: Column<Tool>[] = [
+    {
+      title: "Tool",
+      shape: "fit",
+      cell: (tool) => (
+        <Link
+          className="row-link"
+          to={`/modules/${name}/tools/${encodeURIComponent(tool.name.slice(name.length + 1))}`}
+        >
+          {tool.name}
+        </Link>
+      ),
+    },
+    { title: "Effect", shape: "fit", cell: ({ effect }) => <EffectBadge of={effect} /> },
+    { title: "Description", shape: "fill", minor: true, cell: ({ description }) => description },
+  ];
+  return (
+    <>
+      <Facts
+        of={{
+          From: originOf(module),
+          Version: version,
+          "Runs on": PLACES[runsOn],
+          "Node labels": labels?.join(", "),
+          "Uses modules": uses?.map(shortName).join(", "),
+          ...rightsInWords(rights as RightsSpec),
+          Events: events.map((event) => `${name}.${event.name}`).join(", "),
+        }}
+      />
+      <Section title="Grants">
+        <Table
+          label="Grants"
+          columns={GRANTS}
+          rows={grantsOf(module)}
+          keyOf={({ title }) => title}
+          empty={<p className="muted">It was given none{module.asked && ", and asks for none"}.</p>}
+        />
+      </Section>
+      <Section title="Tools">
+        <Table
+          label="Tools"
+          columns={columns}
+          rows={tools}
+          keyOf={(tool) => tool.name}
+          empty={<Empty title="It offers no tool now" />}
+        />
+      </Section>
+    </>
+  );
+}

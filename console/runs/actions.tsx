@@ -1,0 +1,70 @@
+import type { ReactNode } from "react";
+import type { RunOutline } from "../../client/index.ts";
+import type { Json, JsonObject } from "../../proto/module/json.ts";
+import { api } from "../data/api.ts";
+import { useMay } from "../data/rights.ts";
+import { useSession } from "../data/session.ts";
+import { parseTyped } from "../forms/typed.ts";
+import { ActionButton } from "../ui/dialog.tsx";
+import { TextArea, type Values } from "../ui/field.tsx";
+import { Notice } from "../ui/states.tsx";
+import { hasFailed } from "../workflows/steps.ts";
+
+const MAX_STEPS_TAKEN_AS_DONE = 20;
+
+export function RunActions({ run }: { run: RunOutline }): ReactNode {
+  const mayUse = useMay()("workflows", run.workflow);
+  const { can } = useSession();
+  if (hasFailed(run)) return !run.dry && (mayUse || can.approve) && <Resume run={run} />;
+  if (run.endedAt || !mayUse) return null;
+  return (
+    <ActionButton label="Cancel run" kind="danger" title="Cancel this run?" act={() => api.runs.cancel(run.id)}>
+      <p>Its calls in flight are cut, and so are the runs that it called. What it has done stays done.</p>
+    </ActionButton>
+  );
+}
+
+function Resume({ run: { id, steps, status } }: { run: RunOutline }): ReactNode {
+  const failed = steps
+    .filter(hasFailed)
+    .flatMap((step) => step.items?.failed.map((index) => `${step.id}[${index}]`) ?? step.id);
+  async function resume(typed: Values): Promise<void> {
+    const outputs = Object.entries(typed).map(([step, text = ""]) => [step, parseTyped(text, false)]);
+    await api.runs.resume(id, { outputs: Object.fromEntries(outputs) as JsonObject });
+  }
+  return (
+    <ActionButton label="Resume" kind="primary" title="Resume this run?" confirm="Resume run" act={resume}>
+      <p>The steps that failed are tried again. Those that succeeded are not.</p>
+      {status === "outcome_unknown" && (
+        <Notice tone="warn">
+          A call's reply was lost, so it may have taken effect. Check before you send it again.
+        </Notice>
+      )}
+      <details open={status === "outcome_unknown"}>
+        <summary>Take a step as done</summary>
+        <div className="stack">
+          {failed.slice(0, MAX_STEPS_TAKEN_AS_DONE).map((step) => (
+            <TextArea
+              key={step}
+              name={step}
+              label={`Output of ${step}`}
+              hint="JSON. With it, the step is not sent again."
+            />
+          ))}
+        </div>
+      </details>
+    </ActionButton>
+  );
+}
+
+export function SignalButton({ run, signal }: { run: RunOutline; signal: string }): ReactNode {
+  const send = async ({ payload = "" }: Values): Promise<void> =>
+    api.runs.signal(run.id, { signal, payload: parseTyped(payload, true) as Json });
+  return (
+    useMay()("workflows", run.workflow) && (
+      <ActionButton label="Send the signal" title={`Send the signal ${signal}`} confirm="Send" act={send}>
+        <TextArea name="payload" label="Payload" hint="JSON, plain text or nothing." />
+      </ActionButton>
+    )
+  );
+}

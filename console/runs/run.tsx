@@ -1,0 +1,117 @@
+import "./runs.css";
+import type { ReactNode } from "react";
+import { Link, useParams } from "react-router";
+import type { RunOutline } from "../../client/index.ts";
+import type { OutlineStep, Status as StepStatus } from "../../proto/workflow/api.ts";
+import { api } from "../data/api.ts";
+import { useRead } from "../data/hooks.ts";
+import { Badge, Status } from "../ui/badge.tsx";
+import { Json } from "../ui/code.tsx";
+import { formatCount } from "../ui/format.ts";
+import { Page, Section } from "../ui/page.tsx";
+import { Loaded, Notice } from "../ui/states.tsx";
+import { Tabs, useTab } from "../ui/tabs.tsx";
+import { Time } from "../ui/time.tsx";
+import { Graph } from "../workflows/graph/graph.tsx";
+import { useChosenStep } from "../workflows/graph/selection.ts";
+import { durationOf, hasFailed, runPath, toneOfStep } from "../workflows/steps.ts";
+import { RunActions } from "./actions.tsx";
+import { StepPanel } from "./step-panel.tsx";
+import { Timeline } from "./timeline.tsx";
+import { useRun } from "./use-run.ts";
+
+const TABS = { graph: "Graph", timeline: "Timeline", values: "Inputs and outputs" };
+
+export default function RunPage(): ReactNode {
+  const id = useParams().id as string;
+  const outline = useRun(id);
+  const { data } = outline;
+  const tab = useTab(TABS);
+  return (
+    <Page
+      title={data ? `${data.dry ? "Dry run" : "Run"} of ${data.workflow}` : "Run"}
+      parent={data && { label: data.workflow, to: `/workflows/${data.workflow}?tab=runs` }}
+      badges={
+        <span role="status" aria-label="Status of the run">
+          {data && <Status of={data.status} />}
+        </span>
+      }
+      description={data && <Origin of={data} />}
+      actions={data && <RunActions run={data} />}
+    >
+      <Loaded from={outline}>
+        {(run) => (
+          <>
+            {run.error && !run.steps.some(hasFailed) && (
+              <Notice tone={toneOfStep(run.status)}>{run.error.detail}</Notice>
+            )}
+            <div className="run-tabs">
+              <Tabs label="Views of the run" tabs={TABS} />
+              <Counts of={run} />
+            </div>
+            {tab === "graph" && <Steps key={id} of={run} />}
+            {tab === "timeline" && <Timeline run={run} />}
+            {tab === "values" && <Values of={run} />}
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Origin({ of: run }: { of: RunOutline }): ReactNode {
+  const { id, version, startedBy, startedAt, endedAt, parent } = run;
+  return (
+    <>
+      {version > 0 ? `Version ${version}` : "A draft"}, started by{" "}
+      {parent ? <Link to={runPath(parent)}>{startedBy}</Link> : startedBy} <Time at={startedAt} />
+      {endedAt && `, took ${durationOf(run)}`} · <code>{id}</code>
+    </>
+  );
+}
+
+function Counts({ of: { steps } }: { of: RunOutline }): ReactNode {
+  const counts = new Map<StepStatus, number>();
+  for (const { status } of steps) counts.set(status, (counts.get(status) ?? 0) + 1);
+  return (
+    <div className="row">
+      {[...counts].sort().map(([status, count]) => (
+        <Link key={status} to={`?tab=timeline&status=${status}`} preventScrollReset>
+          <Badge tone={toneOfStep(status)}>{`${formatCount(count)} ${status.replace("_", " ")}`}</Badge>
+        </Link>
+      ))}
+    </div>
+  );
+}
+
+function Steps({ of: run }: { of: RunOutline }): ReactNode {
+  const [chosen, choose] = useChosenStep();
+  const { steps } = run;
+  // An item of a forEach is named as fetch[3].
+  const [, name, index] = /^(.*?)(?:\[(\d+)\])?$/.exec(chosen ?? "") ?? [];
+  const named = steps.find(({ id }) => id === name);
+  const step = named ?? steps.find(hasFailed) ?? steps.find(({ status }) => status === "waiting") ?? steps[0];
+  const item = named && index ? Number(index) : undefined;
+  return (
+    <div className="beside-graph">
+      <Graph steps={steps} selected={step?.id as string} onSelect={choose} />
+      <StepPanel run={run} step={step as OutlineStep} item={item} choose={choose} />
+    </div>
+  );
+}
+
+function Values({ of: { id, status } }: { of: RunOutline }): ReactNode {
+  return (
+    <Loaded from={useRead(["run values", id, status], () => api.runs.values(id), { everyMs: false })}>
+      {({ inputs, outputs, trigger }) => (
+        <div className="columns">
+          {Object.entries({ Inputs: inputs, Outputs: outputs, Trigger: trigger }).map(([title, value]) => (
+            <Section key={title} title={title}>
+              {value === undefined ? <p className="muted">None.</p> : <Json value={value} />}
+            </Section>
+          ))}
+        </div>
+      )}
+    </Loaded>
+  );
+}

@@ -1,0 +1,37 @@
+/** Steps in words and colours. */
+import type { GraphStep, OutlineStep, RunSummary, Status } from "../../proto/workflow/api.ts";
+import { type Tone, toneOf } from "../ui/badge.tsx";
+import { formatMs } from "../ui/format.ts";
+
+/** A step of a workflow, with how it stands if it is a run's. */
+export type ShownStep = GraphStep & Partial<OutlineStep>;
+
+const VERBS = {
+  tool: "",
+  workflow: "run ",
+  value: "work out a value",
+  sleep: "sleep ",
+  signal: "wait for ",
+  decision: "ask: ",
+};
+
+export function whatItDoes({ kind, does }: GraphStep): string {
+  return VERBS[kind] + does;
+}
+
+/** A step that has not begun needs nobody's attention. */
+export function toneOfStep(status: Status | undefined): Tone {
+  return status === undefined || status === "pending" ? "neutral" : toneOf(status);
+}
+
+export function hasFailed({ status }: { status?: Status | undefined }): boolean {
+  return status === "failed" || status === "outcome_unknown";
+}
+
+export function durationOf({ startedAt, endedAt }: Partial<Pick<RunSummary, "startedAt" | "endedAt">>): string {
+  return startedAt && endedAt ? formatMs(Date.parse(endedAt) - Date.parse(startedAt)) : "";
+}
+
+export function runPath(run: string, step?: string): string {
+  return step === undefined ? `/runs/${run}` : `/runs/${run}?${new URLSearchParams({ step })}`;
+}
