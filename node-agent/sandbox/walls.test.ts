@@ -261,7 +261,11 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
   const [LANDLOCK_CREATE_RULESET, LANDLOCK_RESTRICT_SELF, ENOSYS] = [444, 446, 38];
   test.each([
     ["has no Landlock", { number: LANDLOCK_CREATE_RULESET, errno: ENOSYS }, "Landlock is not available (ENOSYS)"],
-    ["only pretends to apply it", { number: LANDLOCK_RESTRICT_SELF, errno: 0 }, "a module could list the machine's folders"],
+    [
+      "only pretends to apply it",
+      { number: LANDLOCK_RESTRICT_SELF, errno: 0 },
+      "a module could list the machine's folders",
+    ],
   ])("on a kernel that %s, only built-ins with no grant run", async (_kernel, brokenCall, problem) => {
     const weak = await installation.start({ folder: at("data/weak"), brokenCall });
     onTestFinished(() => weak.stop());
