@@ -1,3 +1,4 @@
+import { createHmac } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { metricAt, startFleet } from "../testkit/fleet.ts";
@@ -82,6 +83,16 @@ test("every way in carries the caller's trace upstream: as it came, or through p
   const whole = { ...config, modules, agents: { helper: { model: "llm/small", connections: ["llm"] } } };
   const pcx = await startPcx(whole);
   await install(pcx.owner, { name: "fetch", steps: { get: request("GET", "/") } });
+  await install(pcx.owner, { name: "hooked", on: { webhook: "github" }, steps: { below: { workflow: "fetch" } } });
+  const { secret } = await pcx.owner.workflows.setWebhookSecret("hooked");
+  let deliveries = 0;
+  async function deliver(headers) {
+    const body = ++deliveries;
+    const signed = { "x-hub-signature-256": `sha256=${createHmac("sha256", secret).update(`${body}`).digest("hex")}` };
+    return pcx.owner.runs.wait(
+      (await post(pcx.admin, "/hooks/default/hooked", body, { ...headers, ...signed })).body.run,
+    );
+  }
   const stdio = await connectMcp(pcx.admin, TOKEN, { sdk: "current", transport: "stdio" });
   const tool = (name, input) => (headers) => post(pcx.admin, `/api/v1/tools/${name}`, input, headers);
   const mcp = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name: "http_request", arguments: GET } };
@@ -106,6 +117,7 @@ test("every way in carries the caller's trace upstream: as it came, or through p
       async (headers) =>
         pcx.owner.runs.wait((await post(pcx.admin, "/api/v1/workflows/fetch/runs", {}, headers)).body.id),
     ],
+    [byTool, deliver],
   ];
 
   for (const [at, [, send]] of ways.entries()) {
