@@ -111,7 +111,10 @@ async function startNats(life: Life, program: string, data: string, token: strin
 /** Stops the child with the mesh. One that ends sooner is not replaced, so that its loss can be watched. */
 async function supervise<T>(life: Life, name: string, child: ChildProcess, ready: Promise<T>): Promise<T> {
   const closed = once(child, "close");
-  const tellOfLoss = (): void => life.log.warn(`${name} has ended`);
+  // Ctrl-C reaches every child at once, and that is no loss.
+  const tellOfLoss = (code: number | null): void => {
+    if (code !== 0) life.log.warn(`${name} has ended`);
+  };
   life.onStop(async () => {
     child.off("close", tellOfLoss).kill();
     await closed.catch(() => {});
