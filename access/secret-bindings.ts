@@ -16,7 +16,12 @@ export const BINDING_BY_KIND: { readonly [K in SealedKind]: (document: Documents
   module: moduleBinding,
   "module-settings": moduleBinding,
   webhook: webhookBinding,
+  oidc: oidcBinding,
 };
+
+export function oidcBinding({ issuer }: { readonly issuer: string }): string {
+  return `the provider ${issuer}`;
+}
 
 export function templateBinding({ workspace, name }: Named): string {
   return `template ${workspace}/${name}`;

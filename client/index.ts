@@ -99,6 +99,8 @@ export interface Client {
     reject(id: string, decision?: Decision): Promise<Approval>;
     withdraw(id: string, decision?: Decision): Promise<Approval>;
   };
+  /** Those who have signed in through the OpenID Connect provider. */
+  readonly people: { forget(name: string): Promise<void> };
   readonly session: {
     /** Signs the token's person in to the console, once. */
     link(): Promise<SignInLink>;
@@ -178,6 +180,7 @@ export function createClient(options: ClientOptions): Client {
       reject: (id, body) => send("POST", `/approvals/${piece(id)}/reject`, { body }),
       withdraw: (id, body) => send("POST", `/approvals/${piece(id)}/withdraw`, { body }),
     },
+    people: { forget: (name) => send("DELETE", `/people/${piece(name)}`) },
     session: { link: () => send("POST", "/session/links"), endAll: () => send("DELETE", "/sessions") },
     whoami: () => send("GET", "/whoami"),
     apply: (body, query) => send("POST", "/apply", { body, query }),

@@ -157,6 +157,10 @@ export class Gateway {
       if (!question) return callTool(request);
       if (question.op === "explain") return encodeJson(await explain(question, this.#policy, this.guard));
       if (question.op === "spans") return encodeJson(await this.postSpans(question));
+      if (question.op === "oidc") {
+        const { askIdentityProvider } = await import("./outbound/identity-provider.ts");
+        return encodeJson(await askIdentityProvider({ ...this.#parts, ...parts }, question));
+      }
       if (question.op === "test") {
         const { ConnectionTester } = await import("./connection-tester.ts");
         return encodeJson(await new ConnectionTester(parts, question, request.signal).run());

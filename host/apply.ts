@@ -10,6 +10,7 @@ import { putModule } from "./modules/declare.ts";
 import { putCaller } from "./resources/callers.ts";
 import { declareConnections } from "./resources/connections.ts";
 import { holdsApiDocuments } from "./resources/workspaces.ts";
+import { declareProvider } from "./sign-in/people.ts";
 import type { Transaction } from "./store/transaction.ts";
 
 /** Makes what the file owns be exactly what it declares. What is disabled or revoked stays so. */
@@ -33,6 +34,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
     transaction.remove("module-settings", module.workspace, module.name);
     if (module.command) forgetToolList(transaction, module);
   }
+  declareProvider(transaction, manifest.oidc);
   if (manifest.approvals) transaction.put("approval-policy", [], manifest.approvals);
   else transaction.remove("approval-policy");
   if (manifest.customModules) transaction.put("custom-policy", [], manifest.customModules);

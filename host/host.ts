@@ -44,6 +44,7 @@ import { TOOL_LIST } from "./mcp-servers/tool-lists.ts";
 import type { BuiltIns } from "./modules/built-in.ts";
 import { Modules } from "./modules/modules.ts";
 import { OWNER, Principals } from "./principal.ts";
+import { oidcRoutes } from "./sign-in/oidc-routes.ts";
 import { linkTo, sessionRoutes } from "./sign-in/routes.ts";
 import { Sessions } from "./sign-in/sessions.ts";
 import { sweepSecrets } from "./store/secrets.ts";
@@ -205,8 +206,10 @@ export class Host {
     const store = this.#store;
     const sessions = this.#sessions;
     const adminUrl = (): string | undefined => this.#settings.adminUrl;
+    const signIn = { sessions, store, requests: mesh.requests, log, adminUrl };
     const routes = [
-      ...sessionRoutes({ sessions, documents: store.documents, log, adminUrl }),
+      ...sessionRoutes(signIn),
+      ...oidcRoutes(signIn),
       ...configurationRoutes(store, this.#modules, this.workflows),
       ...toolRoutes(this.#modules),
       ...customModuleRoutes(store, this.#modules, mesh.blobs),

@@ -4,6 +4,7 @@ import type { CallerSpec } from "../proto/caller.ts";
 import type { Documents, Named } from "../proto/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
+import { isFromProvider } from "../proto/oidc.ts";
 
 export const OWNER_NAME = "owner";
 
@@ -48,7 +49,10 @@ export function requireStanding(principal: Principal, needed: Standing): void {
 }
 
 export function authorOf({ caller }: Principal): string {
-  return caller.workspace === DEFAULT_WORKSPACE ? caller.name : `${caller.workspace}/${caller.name}`;
+  // Someone from the provider is one person, in however many workspaces.
+  return caller.workspace === DEFAULT_WORKSPACE || isFromProvider(caller.name)
+    ? caller.name
+    : `${caller.workspace}/${caller.name}`;
 }
 
 export class Principals {

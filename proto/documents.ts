@@ -4,6 +4,7 @@ import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
 import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "./custom-modules.ts";
 import type { ModuleShape, NodeConfig } from "./module/config.ts";
+import type { OidcDocument, PersonDocument } from "./oidc.ts";
 import type { WebhookDocument, WorkflowDocument } from "./workflow/documents.ts";
 
 /** Who may change a document: what the file declares, only the file changes or removes. */
@@ -59,6 +60,9 @@ export interface DocumentsByKind {
   "approval-subject": SubjectDocument;
   /** One document. */
   "approval-policy": ApprovalPolicy;
+  /** One document. */
+  oidc: OidcDocument;
+  person: PersonDocument;
   "disabled-connection": SwitchDocument;
   "disabled-caller": SwitchDocument;
   "revoked-token": SwitchDocument;

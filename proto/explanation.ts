@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { FAILURE_CODES } from "./failure.ts";
-import { Name } from "./fields.ts";
+import { CallerName } from "./oidc.ts";
 
 export const Question = z.strictObject({
   url: z.string().max(8192).describe("An http or https URL, or a gateway path such as /c/github/user."),
@@ -9,7 +9,7 @@ export const Question = z.strictObject({
     .regex(/^[A-Za-z-]{1,20}$/, "is not an HTTP method")
     .toUpperCase()
     .default("GET"),
-  caller: Name.optional().describe("Default: whoever asks."),
+  caller: CallerName.optional().describe("Default: whoever asks."),
 });
 export type Question = z.infer<typeof Question>;
 

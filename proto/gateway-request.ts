@@ -3,6 +3,7 @@ import type { ConnectionTestOptions } from "./connection-test.ts";
 import type { Named } from "./documents.ts";
 import type { DownloadQuestion, RegistryQuestion } from "./download.ts";
 import type { Question } from "./explanation.ts";
+import type { ProviderQuestion } from "./oidc.ts";
 
 /** The answer is an `Explanation`. */
 export interface ExplainRequest extends Omit<Question, "caller"> {
@@ -36,6 +37,7 @@ export type GatewayQuestion =
   | ({ readonly op: "explain" } & ExplainRequest)
   | ({ readonly op: "test" } & ConnectionTestRequest)
   | SpansQuestion
+  | ProviderQuestion
   | RegistryQuestion
   | DownloadQuestion;
 

@@ -6,6 +6,7 @@ import { CustomPolicy } from "./custom-modules.ts";
 import { DEFAULT_WORKSPACE, listOf, Name } from "./fields.ts";
 import { AliasTargets } from "./models.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "./module/config.ts";
+import { OidcSpec } from "./oidc.ts";
 import { DeclaredConnection, mistakesInExtensions, Template } from "./templates.ts";
 import { WorkflowSource } from "./workflow/format.ts";
 
@@ -36,6 +37,7 @@ export const Manifest = WorkspaceManifest.extend({
   workspaces: z.record(Name, WorkspaceManifest).optional(),
   nodes: z.record(Name, NodeConfig).optional(),
   approvals: ApprovalPolicy.optional(),
+  oidc: OidcSpec.optional(),
   customModules: CustomPolicy.optional(),
 }).superRefine((manifest, context) => {
   const complain = (path: PropertyKey[], message: string): void => context.addIssue({ code: "custom", path, message });
@@ -53,6 +55,13 @@ export const Manifest = WorkspaceManifest.extend({
       ["workspaces", DEFAULT_WORKSPACE],
       "the top level already is the workspace default; declare it in one place",
     );
+  }
+
+  for (const [group, grants] of Object.entries(manifest.oidc?.groups ?? {})) {
+    for (const { workspace = DEFAULT_WORKSPACE } of [grants].flat()) {
+      if (workspace !== DEFAULT_WORKSPACE && !Object.hasOwn(manifest.workspaces ?? {}, workspace))
+        complain(["oidc", "groups", group], `names the workspace ${workspace}; declare it under workspaces`);
+    }
   }
 
   const holders = new Map<string, string>();

@@ -21,7 +21,10 @@ export const Session = z.object({
 });
 export type Session = z.infer<typeof Session>;
 
-export const SignInMethods = z.object({ oidc: z.boolean() });
+export const SignInMethods = z.object({
+  oidc: z.boolean(),
+  refusal: z.string().optional().describe("Why this browser's last sign-in through the provider failed. Told once."),
+});
 export type SignInMethods = z.infer<typeof SignInMethods>;
 
 export const SignInLink = z.object({ url: z.string().describe("Works once."), expiresAt: z.string() });

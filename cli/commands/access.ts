@@ -9,7 +9,7 @@ type CallerFlags = Partial<
 >;
 
 export function addAccessCommands(program: Command): void {
-  addResourceCommands<Caller, CallerFlags>(program, {
+  const caller = addResourceCommands<Caller, CallerFlags>(program, {
     kind: "caller",
     description: "services, agents and people, with their rights",
     of: (client) => client.callers,
@@ -44,6 +44,15 @@ export function addAccessCommands(program: Command): void {
       };
     },
   });
+  caller
+    .command("forget <name>")
+    .description("forget someone who signed in through the provider: their sessions end, and their name is free")
+    .action(
+      hostAction(async ({ client, output }, name) => {
+        await client.people.forget(name);
+        await output.one({ name }, `${name} is forgotten.`);
+      }),
+    );
   addTokenCommands(program.command("token").description("the callers' tokens"));
   addWorkspaceCommands(program.command("workspace").description("separate sets of connections and callers"));
 }

@@ -12,7 +12,7 @@ const PATHS =
 const COMMAND = /^(workspaces \S+ )?modules \S+ command$/;
 const ARGUMENT = /^(workspaces \S+ )?modules \S+ (args \d+|env \S+)$/;
 const INCLUDED =
-  /^(workspaces \S+ )?(((connections|templates) \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca)$/;
+  /^(workspaces \S+ )?(((connections|templates) \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca|oidc tls ca)$/;
 
 /** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */
 export class Filler {

@@ -19,6 +19,7 @@ export default function SignIn(): ReactNode {
   const { mutate, error, isPending } = useAction((body: { token: string } | { code: string }) =>
     send("POST", "/session", { body }).then(() => location.replace(next)),
   );
+  const refusal = methods.data?.refusal;
 
   useEffect(() => {
     function redeem(): void {
@@ -38,7 +39,7 @@ export default function SignIn(): ReactNode {
       <title>Sign in · pcx</title>
       <img src={mark} alt="" width={36} height={36} />
       <h1>Sign in to pcx</h1>
-      <Problem error={error} />
+      <Problem error={error ?? (refusal ? { message: refusal } : null)} />
       {methods.data?.oidc && (
         <a className="button primary" href={`/api/v1/session/oidc?${new URLSearchParams({ next })}`}>
           Sign in with your organization

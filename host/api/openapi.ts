@@ -35,10 +35,10 @@ function parametersOf({ path, query }: Route | OpenRoute): object[] {
 }
 
 function operationOf(route: Route | OpenRoute): object {
-  const { id, summary, needs, body, reply, creates } = route;
+  const { id, summary, needs, body, reply, creates, redirects } = route;
   const success = reply
     ? { [creates ? 201 : 200]: { description: "Done.", content: contentOf(reply, "output") } }
-    : { 204: { description: "Done." } };
+    : { [redirects ? 303 : 204]: { description: "Done." } };
   return {
     operationId: id,
     summary,

@@ -47,6 +47,7 @@ interface Operation<Query, Body, Reply> {
   /** With none, the answer is 204. */
   readonly reply?: z.ZodType<Reply>;
   readonly creates?: true;
+  readonly redirects?: true;
 }
 
 export interface Route<Query = unknown, Body = unknown, Reply = unknown> extends Operation<Query, Body, Reply> {

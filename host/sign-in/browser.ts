@@ -8,7 +8,7 @@ import { SECOND } from "../../proto/units.ts";
 import { API_ROOT } from "../api/openapi.ts";
 
 /** The provider sends the browser back from another site, and a strict cookie would stay behind. */
-const SAME_SITE = { pcx_session: "strict", pcx_oidc: "lax" } as const;
+const SAME_SITE = { pcx_session: "strict", pcx_oidc: "lax", pcx_refusal: "strict" } as const;
 type CookieName = keyof typeof SAME_SITE;
 
 /** One request of a browser that knows this listener by a name of its own. */

@@ -1,19 +1,22 @@
 import type { FastifyReply } from "fastify";
 import type { Logger } from "pino";
-import type { Documents } from "../../proto/documents.ts";
+import type { Requests } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { CONSOLE_HEADER } from "../../proto/http.ts";
 import { Credential, Session, SignInLink, SignInMethods } from "../../proto/session.ts";
 import { CONSOLE_ROOT } from "../api/console.ts";
 import { type OpenRoute, openRoute, type Route, route } from "../api/route.ts";
 import { isOperator } from "../principal.ts";
 import { listWorkspaces } from "../resources/workspaces.ts";
+import type { Store } from "../store/store.ts";
 import { Browser } from "./browser.ts";
 import type { Issued, Sessions } from "./sessions.ts";
 import type { Ticket } from "./tickets.ts";
 
 export interface SignInParts {
   readonly sessions: Sessions;
-  readonly documents: Documents;
+  readonly store: Store;
+  readonly requests: Requests;
   readonly log: Logger;
   adminUrl(): string | undefined;
 }
@@ -23,7 +26,7 @@ export function linkTo(origin: string, { secret, ticket }: Issued): SignInLink {
   return { url: `${origin}${CONSOLE_ROOT}sign-in#code=${secret}`, expiresAt: new Date(ticket.expiresAt).toISOString() };
 }
 
-export function sessionRoutes({ sessions, documents, log, adminUrl }: SignInParts): (Route | OpenRoute)[] {
+export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }: SignInParts): (Route | OpenRoute)[] {
   const consoleOf = (reply: FastifyReply): Browser => new Browser(reply, adminUrl()).requireConsole();
 
   function viewOf(ticket: Ticket, asked?: string): Session {
@@ -45,7 +48,12 @@ export function sessionRoutes({ sessions, documents, log, adminUrl }: SignInPart
       path: "/session/methods",
       summary: "Say which ways to sign in there are, besides a token and a link",
       reply: SignInMethods,
-      answer: () => ({ oidc: false }),
+      answer(_, reply) {
+        const browser = CONSOLE_HEADER in reply.request.headers ? consoleOf(reply) : undefined;
+        const refusal = browser?.cookie("pcx_refusal");
+        if (refusal) browser?.setCookie("pcx_refusal");
+        return { oidc: documents.get("oidc") !== undefined, refusal };
+      },
     }),
     openRoute({
       id: "session.create",

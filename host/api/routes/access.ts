@@ -2,6 +2,7 @@ import { z } from "zod";
 import { rightsOfCaller } from "../../../access/rights.ts";
 import * as api from "../../../proto/api.ts";
 import { Name } from "../../../proto/fields.ts";
+import { CallerName } from "../../../proto/oidc.ts";
 import { PageQuery, pickPage } from "../../../proto/paging.ts";
 import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../resources/callers.ts";
 import { createToken, revokeToken, viewOfToken } from "../../resources/tokens.ts";
@@ -41,7 +42,7 @@ export function accessRoutes(store: Store): Route[] {
       path: "/tokens",
       summary: "List tokens, without their values",
       needs: "person",
-      query: PageQuery.extend({ caller: Name.optional() }),
+      query: PageQuery.extend({ caller: CallerName.optional() }),
       reply: listOf(api.TokenInfo),
       answer({ workspace, query }) {
         const tokens = documents
