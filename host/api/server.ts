@@ -140,7 +140,8 @@ export function createServer(parts: ServerParts): FastifyInstance {
       async handler(request, reply) {
         requireCurrent();
         if (!route.reply) reply.status(204);
-        return reply.send(await route.answer(sentTo(route, request), reply));
+        const sent = { workspace: workspaceNamedBy(request), ...inputsOf(route, request) };
+        return reply.send(await route.answer(sent, reply));
       },
     });
   for (const route of parts.routes) {
@@ -160,10 +161,14 @@ function noSchemas(): never {
   throw new Error("routes are checked with zod, and give fastify no schema");
 }
 
-function sentTo(route: Route | OpenRoute, request: FastifyRequest): Parameters<OpenRoute["answer"]>[0] {
-  const { workspace, ...query } = request.query as Record<string, unknown>;
+function workspaceNamedBy(request: FastifyRequest): string | undefined {
+  const { workspace } = request.query as Record<string, unknown>;
+  return workspace === undefined ? undefined : parse(Name, workspace);
+}
+
+function inputsOf(route: Route | OpenRoute, request: FastifyRequest): Pick<Asked, "query" | "body"> {
+  const { workspace: _, ...query } = request.query as Record<string, unknown>;
   return {
-    workspace: workspace === undefined ? undefined : parse(Name, workspace),
     query: route.query && parse(route.query, query),
     body: route.body && parse(route.body, request.body ?? {}),
   };
@@ -171,7 +176,7 @@ function sentTo(route: Route | OpenRoute, request: FastifyRequest): Parameters<O
 
 function askedOf(route: Route, principal: Principal, reply: FastifyReply, store: Store): Asked {
   const { request } = reply;
-  const { workspace: named, query, body } = sentTo(route, request);
+  const named = workspaceNamedBy(request);
   const own = principal.caller.workspace;
   const workspace = named ?? own;
   if (workspace !== own) {
@@ -185,8 +190,7 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
     scope: named === undefined && isOperator(principal) ? undefined : workspace,
     name: (request.params as { name?: string }).name ?? "",
     ifRevision: request.headers["if-match"]?.replaceAll('"', ""),
-    query,
-    body,
+    ...inputsOf(route, request),
     origin: `${request.protocol}://${request.host}`,
     requestId: request.id,
     client: request.ip,
