@@ -13,6 +13,7 @@ tests:
       - { series: 'pcx_outbox_dropped_records{instance="a"}', values: 0x35 9x5 }
       - { series: 'pcx_gateway_requests_total{instance="a", code="overloaded"}', values: 0+1x40 }
       - { series: 'pcx_host_calls_total{instance="b", code="overloaded"}', values: 0+1x40 }
+      - { series: 'pcx_gateway_unidentified_requests_total{instance="c", code="overloaded"}', values: 0+1x40 }
       - { series: 'nodejs_eventloop_lag_p99_seconds{job="pcx-gateway", instance="a"}', values: 0.6x40 }
       - { series: 'pcx_gateway_requests_total{workspace="w", connection="c", status="2xx"}', values: 0+100x40 }
       - { series: 'pcx_gateway_requests_total{workspace="w", connection="c", status="5xx"}', values: 0+20x40 }
@@ -40,6 +41,7 @@ tests:
           - { labels: '{alertname="PcxRecordsDropped", instance="a"}', value: 1 }
           - { labels: '{alertname="PcxOverloaded", instance="a"}', value: 1 }
           - { labels: '{alertname="PcxOverloaded", instance="b"}', value: 1 }
+          - { labels: '{alertname="PcxOverloaded", instance="c"}', value: 1 }
           - { labels: '{alertname="PcxProcessSaturated", instance="a"}', value: 1 }
           - { labels: '{alertname="PcxConnectionFailing", workspace="w", connection="c"}', value: 1 }
           - { labels: '{alertname="PcxConnectionLimited", workspace="w", connection="c"}', value: 1 }

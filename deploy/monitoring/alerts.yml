@@ -45,6 +45,7 @@ groups:
       - alert: PcxOverloaded
         expr: |
           sum by (instance) (rate(pcx_gateway_requests_total{code="overloaded"}[5m])) > 0
+          or sum by (instance) (rate(pcx_gateway_unidentified_requests_total{code="overloaded"}[5m])) > 0
           or sum by (instance) (rate(pcx_host_calls_total{code="overloaded"}[5m])) > 0
         for: 10m
         labels: { severity: critical }
