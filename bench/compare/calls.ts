@@ -1,6 +1,6 @@
 import { PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
-import { describeFailures, runLoad } from "../load.ts";
+import { describeFailures, type Load, runLoad } from "../load.ts";
 import { HEADERS } from "../pcx.ts";
 
 export interface CallRate {
@@ -14,19 +14,22 @@ export type Caller = (atOnce: number, seconds: number) => Promise<CallRate>;
 
 /** Through a host's API, with autocannon. */
 export function throughHost(admin: string, tool: string, input: object): Caller {
-  const request = {
+  return throughHttp(tool, {
     url: `${admin}/api/v1/tools/${tool}`,
     method: "POST",
     headers: { ...HEADERS, "content-type": "application/json" },
     body: JSON.stringify(input),
-  } as const;
+  });
+}
+
+export function throughHttp(name: string, request: Omit<Load, "connections" | "seconds">): Caller {
   return async (connections, seconds) => {
     const measured = await runLoad({ ...request, connections, seconds });
     const failures = describeFailures(measured);
     if (failures || !measured.latencyMs)
       throw new PcxError(
         "upstream_failed",
-        `${tool} failed under load (${failures || "no reply"}), so it has no figure`,
+        `${name} failed under load (${failures || "no reply"}), so it has no figure`,
       );
     return { perSecond: measured.perSecond, ...measured.latencyMs };
   };

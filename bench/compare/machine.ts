@@ -32,8 +32,15 @@ export function reserveCore(): number {
   const reserved = cores.pop();
   if (reserved === undefined || cores.length === 0)
     throw new PcxError("unavailable", "the comparison needs two cores: one for what it measures, one for the load");
-  execFileSync("taskset", ["--all-tasks", "--cpu-list", "--pid", cores.join(","), `${process.pid}`]);
+  pin(process.pid, cores);
   return reserved;
+}
+
+/** Moves a process and its children. */
+export function pin(pid: number, cores: readonly number[]): void {
+  const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? [];
+  for (const each of [`${pid}`, ...children])
+    execFileSync("taskset", ["--all-tasks", "--cpu-list", "--pid", cores.join(","), each]);
 }
 
 /** Of all its threads, in the kernel too. */

@@ -19,6 +19,7 @@ import { portkey } from "./suites/portkey.ts";
 import { profile } from "./suites/profile.ts";
 import { proxy } from "./suites/proxy.ts";
 import { scale } from "./suites/scale.ts";
+import { start } from "./suites/start.ts";
 import { tools } from "./suites/tools.ts";
 import { tunnels } from "./suites/tunnels.ts";
 import { workflows } from "./suites/workflows.ts";
@@ -35,6 +36,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   scale,
   mesh,
   logs,
+  start,
   tools,
   languages,
   workflows,

@@ -40,6 +40,10 @@ export function whole(amount: number): string {
   return Math.round(amount).toLocaleString("en");
 }
 
+export function wholeSpread(values: readonly number[]): string {
+  return `${whole(median(values))} (${whole(Math.min(...values))} to ${whole(Math.max(...values))})`;
+}
+
 export function percent(share: number): string {
   return `${Math.round(share * 100)}%`;
 }

@@ -8,11 +8,11 @@ import { configWith, connectionTo, PATH, type RunningTier, startPcx } from "../.
 import { startUpstream } from "../../upstream.ts";
 import { cpuSeconds, findProgram, peakRssBytes } from "../machine.ts";
 import { startMesh } from "../mesh.ts";
-import { cannotJudge, judge, median, say, spread, whole } from "../report.ts";
+import { cannotJudge, judge, median, say, spread, whole, wholeSpread } from "../report.ts";
 import type { Setting, Suite } from "../suite.ts";
 
 const MAX_STEP_MS = 5;
-const MIN_STEPS_A_SECOND = 1000;
+const MIN_STEPS_A_SECOND = { embedded: 2000, "on a mesh": 1000 };
 /** Of one core. */
 const MAX_IDLE_SHARE = 0.01;
 const LONG_RUN = 500;
@@ -24,24 +24,31 @@ const IDLE_SECONDS = 10;
 const READ = { tool: "memory.get", with: { key: "${{ run.id }}" } };
 const FETCH = { tool: "http.request", with: { connection: "api", path: PATH } };
 
+type Place = keyof typeof MIN_STEPS_A_SECOND;
+
 /** What the engine adds to a step, how many steps it drives, and what a run costs while it waits. */
 export const workflows: Suite = async (setting) => {
   const { stage, core } = setting;
   const config = configWith({ api: connectionTo(await startUpstream(stage, { tls: false })) });
-  await measure("embedded", await startPcx(stage, { name: "embedded", args: ["up"], config, core }), setting);
+  const hosts = new Map<Place, RunningTier>();
+  hosts.set("embedded", await startPcx(stage, { name: "embedded", args: ["up"], config, core }));
   const nats = findProgram("nats-server");
-  if (!nats) return cannotJudge("the mesh", "nats-server is not in .tools/ or on the PATH; npm test fetches it.");
-  const { host, startGateway } = await startMesh(stage, nats, config, core);
-  await startGateway("gateway");
-  await measure("on a mesh", host, setting);
+  if (nats) {
+    const { host, startGateway } = await startMesh(stage, nats, config, core);
+    await startGateway("gateway");
+    hosts.set("on a mesh", host);
+  } else cannotJudge("the mesh", "nats-server is not in .tools/ or on the PATH; npm test fetches it.");
+
+  const ownerOf = ({ name }: RunningTier): Client =>
+    createClient(JSON.parse(readFileSync(join(stage.folder, name, "owner.json"), "utf8")));
+  for (const [where, host] of hosts) await measureSteps(where, ownerOf(host), setting);
+  await Promise.all([...hosts].map(([where, host]) => measureWaiting(where, ownerOf(host), host.pid)));
 };
 
-async function measure(where: string, { name, pid }: RunningTier, { stage, rounds, seconds }: Setting): Promise<void> {
-  const client = createClient(JSON.parse(readFileSync(join(stage.folder, name, "owner.json"), "utf8")));
+async function measureSteps(where: Place, client: Client, { rounds, seconds }: Setting): Promise<void> {
   await install(client, "long", chainOf(LONG_RUN, READ));
   await install(client, "reads", chainOf(SHORT_RUN, READ));
   await install(client, "fetches", chainOf(SHORT_RUN, FETCH));
-  await install(client, "waits", { wait: { signal: "go", expires: "1d" } });
   async function inRounds(work: () => Promise<number>): Promise<number[]> {
     const figures: number[] = [];
     for (let round = 0; round <= rounds; round++) figures.push(await work());
@@ -56,16 +63,19 @@ async function measure(where: string, { name, pid }: RunningTier, { stage, round
     median(each) < MAX_STEP_MS,
   );
 
-  const reads = median(await inRounds(() => stepsASecond(client, "reads", seconds)));
+  const reads = await inRounds(() => stepsASecond(client, "reads", seconds));
   judge(
-    `${where}, ${whole(MIN_STEPS_A_SECOND)} steps/s over ${AT_ONCE} runs`,
-    `${whole(reads)} steps/s`,
-    reads >= MIN_STEPS_A_SECOND,
+    `${where}, ${whole(MIN_STEPS_A_SECOND[where])} steps/s over ${AT_ONCE} runs`,
+    `${wholeSpread(reads)} steps/s`,
+    median(reads) >= MIN_STEPS_A_SECOND[where],
   );
   say(
     `With an HTTP request in each step: ${whole(median(await inRounds(() => stepsASecond(client, "fetches", seconds))))} steps/s.`,
   );
+}
 
+async function measureWaiting(where: Place, client: Client, pid: number): Promise<void> {
+  await install(client, "waits", { wait: { signal: "go", expires: "1d" } });
   const before = await idleShare(pid);
   let started = 0;
   await together(async () => {
