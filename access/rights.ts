@@ -10,9 +10,9 @@ const EVERY_PATH = ["* /**"];
 export function rightsOfCaller(caller: CallerSpec): RightsSpec {
   const { connections, hosts, denyHosts, tools, models, dirs, workflows, agents } = caller;
   const narrowing = { denyHosts, models, private: caller.private };
-  if (caller.role !== "admin") return { ...narrowing, connections, hosts, tools, dirs, workflows, agents };
+  if (caller.role !== "admin") return { connections, hosts, tools, dirs, workflows, agents, ...narrowing };
   const all = EVERYTHING;
-  return { ...narrowing, connections: all, hosts: ["*:*"], tools: all, dirs: all, workflows: all, agents: all };
+  return { connections: all, hosts: ["*:*"], tools: all, dirs: all, workflows: all, agents: all, ...narrowing };
 }
 
 type NamedThings = "tools" | "dirs" | "workflows" | "agents";

@@ -1,10 +1,10 @@
 import { statusOf } from "../proto/failure.ts";
+import type { Enrolled } from "../proto/roster.ts";
 import type { Trace } from "../proto/trace.ts";
 import type { TrafficRecord } from "../proto/traffic.ts";
 import type { Fault } from "./fault.ts";
 import type { RawHeaders } from "./raw-headers.ts";
 import type { Recipient, ReplyHead, ReplySink } from "./reply.ts";
-import type { Enrolled } from "./roster.ts";
 import { noteSpent } from "./spent-bytes.ts";
 
 const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> = {

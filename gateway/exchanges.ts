@@ -1,11 +1,11 @@
 import type { Outbox } from "../mesh/outbox.ts";
+import { Roster } from "../proto/roster.ts";
 import type { Trace } from "../proto/trace.ts";
 import type { TrafficRecord } from "../proto/traffic.ts";
 import type { Tracer } from "../tracing/tracer.ts";
 import { Exchange, type ExchangeKeeper } from "./exchange.ts";
 import type { GatewayMetrics } from "./metrics.ts";
 import type { Recipient } from "./reply.ts";
-import { Roster } from "./roster.ts";
 import { factsOfRequest } from "./spans.ts";
 
 /** One timer serves every exchange, since two for each request cost more than checking its token and rules. */

@@ -14,6 +14,7 @@ import { Documents } from "../proto/documents.ts";
 import { decodeQuestion } from "../proto/gateway-request.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Settings, TlsIdentity } from "../proto/settings.ts";
+import { toAbortSignal } from "../proto/signal.ts";
 import { parseDuration, SECOND } from "../proto/units.ts";
 import type { Courier, Tracer } from "../tracing/tracer.ts";
 import { ActivityMeter } from "./activity.ts";
@@ -163,10 +164,14 @@ export class Gateway {
       }
       if (question.op === "test") {
         const { ConnectionTester } = await import("./connection-tester.ts");
-        return encodeJson(await new ConnectionTester(parts, question, request.signal).run());
+        return encodeJson(await new ConnectionTester(parts, question, toAbortSignal(request.signal)).run());
       }
       const { answerForRegistry } = await import("./registries/downloads.ts");
-      return answerForRegistry(question, { documents: new Documents(replica), traffic, signal: request.signal });
+      return answerForRegistry(question, {
+        documents: new Documents(replica),
+        traffic,
+        signal: toAbortSignal(request.signal),
+      });
     });
   }
 

@@ -1,3 +1,4 @@
+import type { Signal } from "../proto/signal.ts";
 import { MiB } from "../proto/units.ts";
 
 /**
@@ -165,9 +166,9 @@ export interface Address {
 
 export interface RequestOptions {
   readonly timeoutMs: number;
-  readonly signal?: AbortSignal;
+  readonly signal?: Signal;
   /** Answers what the handler asks back while this request is open. */
-  readonly onCallback?: (body: Uint8Array, signal: AbortSignal) => Promise<Uint8Array>;
+  readonly onCallback?: (body: Uint8Array, signal: Signal) => Promise<Uint8Array>;
 }
 
 export interface Incoming {
@@ -175,9 +176,9 @@ export interface Incoming {
   /** By this machine's clock. */
   readonly deadline: number;
   /** Aborts when the sender cancels or dies, or the deadline passes. */
-  readonly signal: AbortSignal;
+  readonly signal: Signal;
   /** Asks the sender, on this request's own channel. Fails once the request has ended. */
-  callback(body: Uint8Array, signal?: AbortSignal): Promise<Uint8Array>;
+  callback(body: Uint8Array, signal?: Signal): Promise<Uint8Array>;
 }
 
 export interface Requests {

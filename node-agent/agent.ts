@@ -11,6 +11,7 @@ import { type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { RuntimesReport } from "../proto/module/runtimes.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { type ModuleLogRecord, moduleHandler } from "../proto/module/wire-server.ts";
+import { type Enrolled, Roster } from "../proto/roster.ts";
 import { SECOND } from "../proto/units.ts";
 import { CodeStore } from "./code/store.ts";
 import { Fleet } from "./fleet.ts";
@@ -95,20 +96,22 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
       call: (spec, call, hooks, request) =>
         passes.during(spec, request, () => supervisorFor(spec, "call").call(call, hooks)),
     });
-    const open = new Set<Promise<unknown>>();
+    const open = new Roster<Enrolled & { reply: Promise<unknown> }>();
     let finished = 0;
-    const stopServing = await mesh.requests.serve({ tier: "node", name: node }, (request) => {
-      const reply = handle(request);
-      open.add(reply);
-      return reply.finally(() => {
-        open.delete(reply);
+    const stopServing = await mesh.requests.serve({ tier: "node", name: node }, async (request) => {
+      const place = { slot: 0, reply: handle(request) };
+      open.add(place);
+      try {
+        return await place.reply;
+      } finally {
+        open.delete(place);
         finished++;
-      });
+      }
     });
 
     async function drain(timeoutMs: number): Promise<void> {
       stopServing();
-      await waitAtMost(timeoutMs, Promise.all(open));
+      await waitAtMost(timeoutMs, Promise.all([...open].map(({ reply }) => reply)));
       await Promise.all([fleet.stopAll(`was stopped, since the node ${node} shut down`), trials.stopAll()]);
       await release();
     }

@@ -50,6 +50,11 @@ export class FrameStream {
     message.writeUInt8(0);
     message.writeUInt32BE(body.length, 1);
     body.copy(message, PREFIX_BYTES);
+    // Otherwise the first frame of a turn would leave alone, and the rest wait until it had been written.
+    if (!this.#stream.writableCorked) {
+      this.#stream.cork();
+      setImmediate(() => this.#stream.uncork());
+    }
     this.#stream.write(message);
   }
 

@@ -2,6 +2,7 @@ import { PcxError } from "../proto/failure.ts";
 import type { Declaration } from "../proto/module/declaration.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { MAX_TEST_OUTPUT_CHARACTERS, type TestRun, TRIAL_MS, type Trial } from "../proto/module/trial.ts";
+import type { Signal } from "../proto/signal.ts";
 import { SECOND } from "../proto/units.ts";
 import { type LaunchSite, prepareLaunch } from "./launch.ts";
 import { type Launched, ModuleProcess } from "./module-process.ts";
@@ -23,7 +24,7 @@ export class Trials {
     this.#timeMs = timeMs;
   }
 
-  run(spec: ModuleSpec, signal: AbortSignal): Promise<Trial> {
+  run(spec: ModuleSpec, signal: Signal): Promise<Trial> {
     if (!("custom" in spec.source))
       throw new PcxError("invalid", `${spec.name} is no custom module, so it has no trial`);
     if (this.#open.size >= MAX_AT_ONCE) {

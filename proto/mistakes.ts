@@ -69,8 +69,11 @@ function mistakesIn(issue: z.core.$ZodIssue, above: Path): Mistake[] {
 
 export type Checked<T> = { readonly value: T; readonly mistakes?: never } | { readonly mistakes: Mistake[] };
 
+/** zod adds `async` to a copy of this, which costs ten times as much when the key is new. */
+const IN_PLAIN_WORDS = { error: plainWords, async: false };
+
 export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
-  const result = schema.safeParse(input, { error: plainWords });
+  const result = schema.safeParse(input, IN_PLAIN_WORDS);
   return result.success
     ? { value: result.data }
     : { mistakes: result.error.issues.flatMap((issue) => mistakesIn(issue, [])) };

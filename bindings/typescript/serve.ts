@@ -1,5 +1,11 @@
 import { Socket } from "node:net";
-import { Server, ServerCredentials, type ServerDuplexStream } from "@grpc/grpc-js";
+import {
+  type ServerInterceptingCallInterface as Call,
+  Server,
+  ServerCredentials,
+  type ServerDuplexStream,
+  ServerInterceptingCall,
+} from "@grpc/grpc-js";
 import {
   decodeFrame,
   encodeFrame,
@@ -22,13 +28,16 @@ export function serve(toolbox: Toolbox, program: string, workers: number): void 
   const socket = inheritedSocket().on("close", () => process.exit());
   // Otherwise Node queues what is printed: a flood would fill the module's memory, and last words would be lost.
   for (const stream of [process.stdout, process.stderr]) (stream as Printer)._handle?.setBlocking?.(true);
+  // A stream sends one message for each turn of the event loop. The call beneath it sends all that it has at once.
+  let call: Call;
   const server = new Server({
+    interceptors: [(_, beneath) => (call = new ServerInterceptingCall(beneath))],
     "grpc.max_receive_message_length": MAX_FRAME_BYTES,
     "grpc.enable_channelz": 0,
     "grpc-node.flow_control_window": 4 * MiB,
   });
   const onStream = (stream: Stream): void => {
-    const send = (frame: Frame): void => write(stream, frame);
+    const send = (frame: Frame): void => write(call, frame);
     const handlers = workers > 0 ? new Workers(program, workers, send) : new Session(toolbox, send);
     stream.on("end", () => process.exit());
     stream.on("data", (frame: Frame) => handlers.receive(tidyAround(frame)));
@@ -46,11 +55,11 @@ function inheritedSocket(): Socket {
   }
 }
 
-function write(stream: Stream, frame: Frame): void {
+function write(call: Call, frame: Frame): void {
   const large = isLarge(frame);
   if (large) collectGarbage();
   // Encoded here, so that a value which cannot be sent fails its own call and not the stream.
   const bytes = encodeFrame(frame);
-  if (large) noteLargeSend(new Promise((resolve) => stream.write(bytes, resolve)));
-  else stream.write(bytes);
+  if (large) noteLargeSend(new Promise<void>((resolve) => call.sendMessage(bytes, resolve)));
+  else call.sendMessage(bytes, () => {});
 }

@@ -1,7 +1,9 @@
 /** Calls that wait for a person's yes. Each is asked in the agent's name, and holds for that one call. */
+
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Approval, Ask } from "../../proto/approvals.ts";
+import { toAbortSignal } from "../../proto/signal.ts";
 import { notOpen, type Questions } from "../approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../approvals/requests.ts";
 import type { Chain } from "../call/chain.ts";
@@ -74,7 +76,7 @@ export class Confirmations implements Questions {
     try {
       await onAsked(question.id);
       while (question.status === "pending") {
-        await sleep(POLL_MS, undefined, { signal });
+        await sleep(POLL_MS, undefined, { signal: toAbortSignal(signal) });
         question = (await this.#records.get<Approval>(key)) ?? { ...question, status: "expired" };
       }
       return question;

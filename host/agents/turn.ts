@@ -107,12 +107,12 @@ export class Turn {
   /** Whatever is wrong with a call is its result, for the model to read. */
   async #serve(call: messages.ToolCall, at: number): Promise<void> {
     const { chain, log } = this.#parts;
-    chain.signal.throwIfAborted();
+    if (chain.signal.aborted) throw chain.signal.reason;
     const outcome = await this.#make(call, at).then(
       (reply) => ({ text: JSON.stringify(reply), failed: false }),
       (error: unknown) => ({ text: messages.textOfError(error), failed: true }),
     );
-    if (outcome.failed) chain.signal.throwIfAborted();
+    if (outcome.failed && chain.signal.aborted) throw chain.signal.reason;
     log(`${this.#tools.get(call.name)?.name ?? "an unknown tool"} ${outcome.failed ? "failed" : "answered"}`);
     await this.#addResult(call, messages.shortened(outcome.text), outcome.failed);
   }

@@ -1,6 +1,8 @@
 import type { Directory } from "../../access/directory.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
+import { type Enrolled, Roster } from "../../proto/roster.ts";
+import { Aborter } from "../../proto/signal.ts";
 import type { Principal } from "../principal.ts";
 import type { Calls } from "./calls.ts";
 import type { Chain } from "./chain.ts";
@@ -21,11 +23,16 @@ export interface CallerCall {
   onLeave(listener: () => void): void;
 }
 
+interface OpenCall extends Enrolled {
+  readonly tokenId: string | undefined;
+  readonly signal: Aborter;
+}
+
 /** The calls that callers begin, which end when the caller leaves, or its token is withdrawn. */
 export class CallerCalls {
   readonly #calls: Calls;
   readonly #directory: Directory;
-  readonly #tokenIds = new Map<AbortController, string>();
+  readonly #open = new Roster<OpenCall>();
 
   constructor(calls: Calls, directory: Directory) {
     this.#calls = calls;
@@ -43,10 +50,10 @@ export class CallerCalls {
     onLog,
     ...asked
   }: CallerCall): Promise<JsonObject> {
-    const ending = new AbortController();
-    const { signal } = ending;
-    onLeave(() => ending.abort());
-    if (tokenId !== undefined) this.#tokenIds.set(ending, tokenId);
+    const signal = new Aborter();
+    const open = { slot: 0, tokenId, signal };
+    onLeave(() => signal.abort());
+    this.#open.add(open);
     try {
       const chain = {
         requestId,
@@ -60,19 +67,19 @@ export class CallerCalls {
         signal,
         onLog,
       };
-      return await this.#calls.call(chain, { ...asked, id: requestId, party: callerParty(caller) });
+      return await this.#calls.call(chain, { id: requestId, party: callerParty(caller), ...asked });
     } catch (error) {
       throw signal.reason instanceof PcxError ? signal.reason : error;
     } finally {
-      this.#tokenIds.delete(ending);
+      this.#open.delete(open);
     }
   }
 
   /** Call when the configuration has changed. */
   endWithdrawn(): void {
-    for (const [ending, tokenId] of this.#tokenIds) {
-      if (this.#directory.recheck(tokenId)?.disabled === false) continue;
-      ending.abort(
+    for (const { tokenId, signal } of this.#open) {
+      if (tokenId === undefined || this.#directory.recheck(tokenId)?.disabled === false) continue;
+      signal.abort(
         new PcxError(
           "denied",
           `denied: token ${tokenId} was revoked, or its caller disabled, while this call was open`,

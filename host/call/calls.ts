@@ -1,4 +1,3 @@
-import { setMaxListeners } from "node:events";
 import { createListeners } from "../../mesh/listeners.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import { failureOf, hasCode, PcxError } from "../../proto/failure.ts";
@@ -12,6 +11,7 @@ import {
 import { Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { callOnNode } from "../../proto/module/wire-client.ts";
+import { Aborter } from "../../proto/signal.ts";
 import type { Tracer } from "../../tracing/tracer.ts";
 import type { Catalog } from "../modules/catalog.ts";
 import type { DescribedEntry } from "../modules/entry.ts";
@@ -98,7 +98,7 @@ export class Calls {
     try {
       if (this.load.open > MAX_OPEN_CALLS)
         throw new PcxError("overloaded", `this host has ${MAX_OPEN_CALLS} calls open; try again, or add hosts`);
-      const verdict = await inTime(checkCall(this.#parts.catalog, chain, hop), chain, hop);
+      const verdict = await checkCall(this.#parts.catalog, chain, hop);
       if (!verdict.allow) {
         record.verdict = "denied";
         throw verdict.refusal;
@@ -163,8 +163,8 @@ export class Calls {
   ): CallHooks & { end(): void } {
     const { workspace, name } = module.spec;
     const above = { tool: `${name}.${tool.name}`, effect: tool.effect };
-    // Made on first use: most calls make none of their own, and aborting is not free.
-    let below: AbortController | undefined;
+    // Made on first use, since most calls make none of their own.
+    let below: Aborter | undefined;
     let nestedCalls = 0;
     const note = (line: LogLine): void =>
       this.#parts.outbox.add("modules", {
@@ -181,7 +181,7 @@ export class Calls {
     return {
       signal: chain.signal,
       call: ({ timeoutMs = Infinity, ...nested }: NestedCall) => {
-        below ??= manyListeners(new AbortController());
+        below ??= new Aborter();
         const deadline = Math.min(chain.deadline, Date.now() + timeoutMs);
         const inherited = {
           ...chain,
@@ -189,7 +189,7 @@ export class Calls {
           deadline,
           depth: chain.depth + 1,
           above,
-          signal: below.signal,
+          signal: below,
         };
         return this.call(inherited, { ...nested, id: `${hop.id}.${++nestedCalls}`, party: moduleParty(module) }).catch(
           (error: unknown) => {
@@ -227,11 +227,6 @@ export class Calls {
       end: () => below?.abort(),
     };
   }
-}
-
-function manyListeners(controller: AbortController): AbortController {
-  setMaxListeners(0, controller.signal);
-  return controller;
 }
 
 function openRecord(
@@ -288,20 +283,4 @@ function contextOf(
     toolDigest: digest,
     origin,
   };
-}
-
-/** The check waits only when it has to start a module to ask for its tools. */
-function inTime<T>(work: Promise<T>, { deadline, signal }: Chain, { tool }: Hop): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const cancel = (): void => reject(new PcxError("cancelled", `${tool} was cancelled, and had not started`));
-    const timer = setTimeout(
-      () => reject(new PcxError("timeout", `${tool} passed its deadline, and had not started`)),
-      deadline - Date.now(),
-    );
-    signal.addEventListener("abort", cancel);
-    work.then(resolve, reject).finally(() => {
-      clearTimeout(timer);
-      signal.removeEventListener("abort", cancel);
-    });
-  });
 }

@@ -1,6 +1,7 @@
 import type { LogLine } from "../../proto/module/call.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { Json } from "../../proto/module/json.ts";
+import type { Signal } from "../../proto/signal.ts";
 import type { Trace } from "../../proto/trace.ts";
 import type { Party } from "./party.ts";
 
@@ -25,7 +26,7 @@ export interface Chain {
   readonly depth: number;
   /** The tool that is making this call, whose effect caps all below it. */
   readonly above?: { readonly tool: string; readonly effect: Effect } | undefined;
-  readonly signal: AbortSignal;
+  readonly signal: Signal;
   /** Hears the first log lines of this call and of those below it. */
   readonly onLog?: ((line: LogLine & { readonly module: string }) => void) | undefined;
 }

@@ -20,7 +20,9 @@ function refuse(refusal: PcxError): Verdict {
 /** The one check of every tool call. Throws if the tool does not exist, or its module cannot be asked what it has. */
 export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promise<Verdict> {
   const { party } = hop;
-  const name = hop.tool.startsWith("/") ? await nameOfRpc(catalog, chain.workspace, hop) : shortName(hop.tool);
+  const name = hop.tool.startsWith("/")
+    ? await inTime(nameOfRpc(catalog, chain.workspace, hop), chain, hop)
+    : shortName(hop.tool);
   // Rights come first, so that the answer is the same whether or not the tool exists.
   if (name === undefined || !party.mayCall(name)) return refuse(party.refusal(hop.tool));
 
@@ -36,7 +38,7 @@ export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promi
       lackOfApproval(catalog.documents, entry.spec) ?? `module ${moduleName} is switched off; an admin can turn it on`;
     return refuse(new PcxError("denied", `denied: ${why}`));
   }
-  const module = await catalog.describe(entry);
+  const module = catalog.known(entry) ?? (await inTime(catalog.describe(entry), chain, hop));
   if (module.objection) return refuse(module.objection);
   const tool = module.declaration.tools.find((each) => each.name === rest.join("."));
   const { withheld } = module.declaration;
@@ -68,4 +70,20 @@ async function nameOfRpc(catalog: Catalog, workspace: string, { party, tool: rpc
     if (tool) return `${name}.${tool.name}`;
   }
   return undefined;
+}
+
+/** The check waits only when it has to start a module to ask for its tools. */
+function inTime<T>(work: Promise<T>, { deadline, signal }: Chain, { tool }: Hop): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const cancel = (): void => reject(new PcxError("cancelled", `${tool} was cancelled, and had not started`));
+    const timer = setTimeout(
+      () => reject(new PcxError("timeout", `${tool} passed its deadline, and had not started`)),
+      deadline - Date.now(),
+    );
+    signal.addEventListener("abort", cancel);
+    work.then(resolve, reject).finally(() => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", cancel);
+    });
+  });
 }

@@ -7,6 +7,7 @@ import { UndeliveredError } from "../../proto/module/call.ts";
 import type { RuntimesReport } from "../../proto/module/runtimes.ts";
 import { runsWithoutSandbox } from "../../proto/module/spec.ts";
 import type { Send } from "../../proto/module/wire-client.ts";
+import type { Signal } from "../../proto/signal.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Entry } from "../modules/entry.ts";
 import type { PassOffice } from "../network/pass-office.ts";
@@ -18,7 +19,7 @@ const POLL_MS = 20;
 export interface Delivery<T> {
   /** The work does no harm if it is done twice. */
   readonly repeatable: boolean;
-  readonly signal?: AbortSignal;
+  readonly signal?: Signal;
   work(send: Send, node: string | undefined): Promise<T>;
 }
 
@@ -87,7 +88,7 @@ export class Placement {
   }
 
   /** What each node that may hold a custom module has to run it on. A node that has just started is still looking. */
-  async runtimesFor(entry: Entry, signal: AbortSignal): Promise<RuntimesReport[]> {
+  async runtimesFor(entry: Entry, signal: Signal): Promise<RuntimesReport[]> {
     if (!this.#choose(entry, [])) await this.#awaitNode(entry, signal);
     const reports = (): (RuntimesReport | undefined)[] =>
       this.#fleet
@@ -120,7 +121,7 @@ export class Placement {
     return isEverything || labels.every((label) => this.#documents.get("node", name)?.labels?.includes(label));
   }
 
-  async #awaitNode(entry: Entry, signal: AbortSignal | undefined): Promise<Sighting> {
+  async #awaitNode(entry: Entry, signal: Signal | undefined): Promise<Sighting> {
     const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
     const isStarting = ({ report }: Sighting): boolean => report.tiers.includes("node") && !report.node;
     await this.#fleet.rollCall();

@@ -39,14 +39,13 @@ export function keepRecord(
   failure?: Failure,
 ): Promise<void> | undefined {
   const { refusedBelow, ...facts } = record;
-  const ended = {
-    ...facts,
+  const ended = Object.assign(facts, {
     verdict: failure?.code === "denied" ? "denied" : record.verdict,
     status: failure ? statusOf(failure.code) : 200,
     code: failure?.code,
     detail: failure?.detail.slice(0, MAX_DETAIL_LENGTH),
     totalMs: Math.round((performance.now() - startedAt) * 100) / 100,
-  };
+  });
   if (ended.verdict === "denied" && !refusedBelow) return outbox.addDurably("refusals", ended);
   outbox.add("calls", ended);
   return undefined;

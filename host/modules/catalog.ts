@@ -18,6 +18,7 @@ export class Catalog {
   readonly #askAbout: (entry: Entry) => Promise<Declaration>;
   readonly #entries = new LRUCache<string, Entry>({ maxSize: MAX_CACHED_ENTRIES, sizeCalculation: () => 1 });
   readonly #described = new WeakMap<Entry, Promise<DescribedEntry>>();
+  readonly #known = new WeakMap<Entry, DescribedEntry>();
   readonly #loaded = new Map<string, Promise<RunningModule>>();
 
   constructor(store: Store, builtIns: BuiltIns, askAbout: (entry: Entry) => Promise<Declaration>) {
@@ -64,10 +65,18 @@ export class Catalog {
       const declared =
         "builtIn" in source ? this.load(name).then(({ declaration }) => declaration) : this.#askAbout(entry);
       described = declared.then((declaration) => withDeclaration(entry, declaration));
-      described.catch(() => this.#described.delete(entry));
+      described.then(
+        (known) => this.#known.set(entry, known),
+        () => this.#described.delete(entry),
+      );
       this.#described.set(entry, described);
     }
     return described;
+  }
+
+  /** What `describe` has already given. */
+  known(entry: Entry): DescribedEntry | undefined {
+    return this.#known.get(entry);
   }
 
   load(builtIn: string): Promise<RunningModule> {

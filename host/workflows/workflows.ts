@@ -2,6 +2,7 @@ import type { Stop } from "../../mesh/mesh.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
 import { shortName } from "../../proto/module/declaration.ts";
+import { toAbortSignal } from "../../proto/signal.ts";
 import type { Trigger } from "../../proto/workflow/format.ts";
 import type { WorkflowPort } from "../../proto/workflow/port.ts";
 import type { Approvals } from "../approvals/approvals.ts";
@@ -87,7 +88,7 @@ export class Workflows {
       setPaused: (name, paused) => definitions.setPaused(actor, name, paused),
       start: (name, run) => runs.start(actor, name, run),
       listRuns: (query) => runs.list(actor, query),
-      getRun: (id, query) => runs.get(actor, id, query, chain.signal),
+      getRun: (id, query) => runs.get(actor, id, query, toAbortSignal(chain.signal)),
       cancel: (id) => runs.cancel(actor, id),
       signal: (id, signal) => runs.signal(actor, id, signal),
       resume: (id, resumption) => runs.resume(actor, id, resumption),

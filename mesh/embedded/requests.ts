@@ -1,4 +1,6 @@
 import { failureOf, PcxError } from "../../proto/failure.ts";
+import { type Enrolled, Roster } from "../../proto/roster.ts";
+import { Aborter, type Signal } from "../../proto/signal.ts";
 import { type Address, type Incoming, MAX_REQUEST_BYTES, type Requests, type Stop } from "../mesh.ts";
 import {
   cancelled,
@@ -15,7 +17,7 @@ type Handler = (request: Incoming) => Promise<Uint8Array>;
 /** Requests between the tiers of one process. */
 export function createRequests(): Requests & { close: Stop } {
   const servers = new Map<string, { handler: Handler }[]>();
-  const open = new Set<AbortController>();
+  const open = new Roster<Enrolled & { request: Aborter }>();
   let turn = 0;
 
   function serversAt(address: Address): { handler: Handler }[] {
@@ -30,25 +32,26 @@ export function createRequests(): Requests & { close: Stop } {
       const server = candidates[turn++ % candidates.length];
       if (!server) throw nobodyServes(to);
 
-      const request = new AbortController();
-      // Made on first use: most requests ask nothing back, and aborting is not free.
-      let callbacks: Set<AbortController> | undefined;
+      const request = new Aborter();
+      // Made on first use, since most requests ask nothing back.
+      let callbacks: Set<Aborter> | undefined;
       const cancel = (): void => request.abort(cancelled());
       const timer = setTimeout(() => request.abort(timedOut(to, timeoutMs)), timeoutMs);
       signal?.addEventListener("abort", cancel);
-      open.add(request);
+      const place = { slot: 0, request };
+      open.add(place);
 
-      async function callback(question: Uint8Array, callbackSignal?: AbortSignal): Promise<Uint8Array> {
+      async function callback(question: Uint8Array, callbackSignal?: Signal): Promise<Uint8Array> {
         checkSize("the request", question, MAX_REQUEST_BYTES);
-        if (!open.has(request) || request.signal.aborted || callbackSignal?.aborted) throw cancelled();
+        if (!open.has(place) || request.aborted || callbackSignal?.aborted) throw cancelled();
         if (!onCallback) throw takesNoCallbacks();
-        const asking = new AbortController();
+        const asking = new Aborter();
         const withdraw = (): void => asking.abort(cancelled());
         callbackSignal?.addEventListener("abort", withdraw);
         callbacks ??= new Set();
         callbacks.add(asking);
         try {
-          return await answer(() => onCallback(question, asking.signal), asking.signal);
+          return await answer(() => onCallback(question, asking), asking);
         } finally {
           callbacks.delete(asking);
           callbackSignal?.removeEventListener("abort", withdraw);
@@ -56,12 +59,12 @@ export function createRequests(): Requests & { close: Stop } {
       }
 
       try {
-        const incoming = { body, deadline: Date.now() + timeoutMs, signal: request.signal, callback };
-        return await answer(() => server.handler(incoming), request.signal);
+        const incoming = { body, deadline: Date.now() + timeoutMs, signal: request, callback };
+        return await answer(() => server.handler(incoming), request);
       } finally {
         clearTimeout(timer);
         signal?.removeEventListener("abort", cancel);
-        open.delete(request);
+        open.delete(place);
         for (const asking of callbacks ?? []) asking.abort(cancelled());
       }
     },
@@ -77,13 +80,13 @@ export function createRequests(): Requests & { close: Stop } {
 
     close() {
       servers.clear();
-      for (const request of open) request.abort(stoppedMidway());
+      for (const { request } of open) request.abort(stoppedMidway());
     },
   };
 }
 
 /** Gives up as soon as the signal aborts, and fails only in ways that could have crossed a network. */
-function answer(work: () => Promise<Uint8Array>, signal: AbortSignal): Promise<Uint8Array> {
+function answer(work: () => Promise<Uint8Array>, signal: Signal): Promise<Uint8Array> {
   return new Promise((resolve, reject) => {
     signal.addEventListener("abort", () => reject(signal.reason));
     const checked = async (): Promise<Uint8Array> => {

@@ -1,4 +1,5 @@
 import { failureOf, PcxError } from "../../proto/failure.ts";
+import { Aborter } from "../../proto/signal.ts";
 import { MiB } from "../../proto/units.ts";
 import { encodeFramed } from "../format.ts";
 import { type Incoming, MAX_REQUEST_BYTES } from "../mesh.ts";
@@ -51,7 +52,7 @@ export class Answerer {
     const load = this.#loads.get(sender) ?? { exchanges: new Map(), bytes: 0 };
     if (load.exchanges.has(id)) return;
     const deadline = Date.now() + timeoutMs;
-    const aborter = new AbortController();
+    const aborter = new Aborter();
 
     const callback: Incoming["callback"] = (body, signal) =>
       this.#asker.ask({ tier: from.role, name: nameOf(from.name) }, body, {
@@ -62,7 +63,7 @@ export class Answerer {
 
     const answer = async (body: Uint8Array): Promise<void> => {
       try {
-        const reply = await handler({ body, deadline, signal: aborter.signal, callback }, from);
+        const reply = await handler({ body, deadline, signal: aborter, callback }, from);
         exchange.sendBody({ kind: "answer", size: reply.length }, reply);
       } catch (error) {
         const { code, detail } = failureOf(error);

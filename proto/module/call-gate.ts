@@ -1,4 +1,5 @@
 import { PcxError } from "../failure.ts";
+import type { Signal } from "../signal.ts";
 import { MAX_TIMER_MS } from "../units.ts";
 import { type Call, UndeliveredError } from "./call.ts";
 import type { JsonObject } from "./json.ts";
@@ -39,7 +40,7 @@ export class CallGate {
     this.#admit();
   }
 
-  pass(call: Call, signal: AbortSignal, start: () => StartedCall): Promise<JsonObject> {
+  pass(call: Call, signal: Signal, start: () => StartedCall): Promise<JsonObject> {
     return new Promise((resolve, reject) => {
       const tool = `${this.#module}.${call.tool}`;
       const timeLeftMs = call.context.deadline - Date.now();

@@ -1,5 +1,6 @@
 import type { CallerSpec } from "../caller.ts";
 import { PcxError } from "../failure.ts";
+import type { Signal } from "../signal.ts";
 import type { Trace } from "../trace.ts";
 import type { Declaration } from "./declaration.ts";
 import type { Json, JsonObject } from "./json.ts";
@@ -77,7 +78,7 @@ export interface LogLine {
  * ended; a nested call that is still open then is for the hooks' owner to cancel.
  */
 export interface CallHooks {
-  readonly signal: AbortSignal;
+  readonly signal: Signal;
   call(nested: NestedCall): Promise<Json>;
   publish(event: string, payload: Json): Promise<void>;
   log(line: LogLine): void;

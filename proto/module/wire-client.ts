@@ -1,5 +1,6 @@
 import type { Named } from "../documents.ts";
 import { hasCode, PcxError } from "../failure.ts";
+import type { Signal } from "../signal.ts";
 import { KiB, MAX_TIMER_MS, SECOND } from "../units.ts";
 import { type Call, type CallHooks, UndeliveredError } from "./call.ts";
 import type { Declaration } from "./declaration.ts";
@@ -33,13 +34,13 @@ export type Send = (
   body: Uint8Array,
   options: {
     readonly timeoutMs: number;
-    readonly signal?: AbortSignal;
+    readonly signal?: Signal;
     readonly onCallback?: (body: Uint8Array) => Promise<Uint8Array>;
   },
 ) => Promise<Uint8Array>;
 
 /** Starts the module if need be. It answers even when it asks for more than `spec` gives; its calls do not. */
-export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: AbortSignal): Promise<Declaration> {
+export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: Signal): Promise<Declaration> {
   const request = joinLines(JSON.stringify({ op: "describe" } satisfies Header), JSON.stringify(spec));
   const bytes = await send(request, { timeoutMs: DESCRIBE_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
   return parseDeclaration(outputOf(readReply(bytes, MAX_DECLARATION_BYTES, spec)));
@@ -49,7 +50,7 @@ export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: Abor
  * Runs a custom module once, locked down, to read its declaration and run its tests. Fails as `invalid` if the module
  * does not start, and as `unavailable` if the node lacks its runtime or a sandbox. Failed tests are a result.
  */
-export async function trialOnNode(send: Send, spec: ModuleSpec, signal?: AbortSignal): Promise<Trial> {
+export async function trialOnNode(send: Send, spec: ModuleSpec, signal?: Signal): Promise<Trial> {
   const request = joinLines(JSON.stringify({ op: "trial" } satisfies Header), JSON.stringify(spec));
   const bytes = await send(request, { timeoutMs: TRIAL_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
   const { declaration, tests } = outputOf(readReply(bytes, 2 * MAX_DECLARATION_BYTES, spec));
@@ -109,7 +110,7 @@ function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise
     try {
       if (question.op === "publish") return await hooks.publish(question.event, value).then(() => joinLines("null"));
       const { op: _, ...nested } = question;
-      return joinLines(toJsonText(await hooks.call({ ...nested, input: value }), `the reply of ${nested.tool}`));
+      return joinLines(toJsonText(await hooks.call({ input: value, ...nested }), `the reply of ${nested.tool}`));
     } finally {
       open--;
     }
@@ -118,9 +119,10 @@ function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise
 
 function readReply(bytes: Uint8Array, maxOutput: number, { name }: ModuleSpec): Reply & { output: JsonObject } {
   const [head, text] = splitLines(bytes);
-  const reply = replySchema.safeParse(parseJson(head, MAX_HEAD_CHARACTERS)).data;
+  const reply: Reply | undefined =
+    head === "{}" ? {} : replySchema.safeParse(parseJson(head, MAX_HEAD_CHARACTERS)).data;
   const output = reply?.failure ? {} : parseJson(text, maxOutput);
-  if (reply && isObject(output)) return { ...reply, output: output as JsonObject };
+  if (reply && isObject(output)) return { output: output as JsonObject, ...reply };
   throw new PcxError("outcome_unknown", `the process that runs ${name} sent a reply that cannot be read`);
 }
 

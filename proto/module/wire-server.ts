@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Named } from "../documents.ts";
 import { failureOf, PcxError } from "../failure.ts";
+import type { Signal } from "../signal.ts";
 import { KiB, MiB } from "../units.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "./call.ts";
 import type { Declaration } from "./declaration.ts";
@@ -39,7 +40,7 @@ export interface ModuleServer {
   describe(spec: ModuleSpec, request: WireRequest): Promise<Declaration> | Declaration;
   /** Behaves as `RunningModule.call`. */
   call(spec: ModuleSpec, call: Call, hooks: CallHooks, request: WireRequest): Promise<JsonObject>;
-  trial?(spec: ModuleSpec, signal: AbortSignal): Promise<Trial>;
+  trial?(spec: ModuleSpec, signal: Signal): Promise<Trial>;
   retire?(module: Named, standing: ModuleSpec | undefined): void;
   record(record: ModuleLogRecord): void;
 }
@@ -47,7 +48,7 @@ export interface ModuleServer {
 /** What `mesh.requests.serve` hands its handler. */
 export interface WireRequest {
   readonly body: Uint8Array;
-  readonly signal: AbortSignal;
+  readonly signal: Signal;
   callback(body: Uint8Array): Promise<Uint8Array>;
 }
 
@@ -80,10 +81,10 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
     if (header.op !== "call") throw new PcxError("invalid", `${server.node} does not know this request; upgrade it`);
 
     const { tool, timeLeftMs } = header;
-    const context = { ...header.context, deadline: Date.now() + timeLeftMs };
+    const context = Object.assign(header.context, { deadline: Date.now() + timeLeftMs });
     const hooks: CallHooks = {
       signal: request.signal,
-      call: ({ input, ...nested }) => ask(request, { ...nested, op: "call" }, input),
+      call: ({ input, ...nested }) => ask(request, { op: "call", ...nested }, input),
       publish: async (event, payload) => void (await ask(request, { op: "publish", event }, payload)),
       log(line) {
         const { id: call, run, step } = context;

@@ -18,10 +18,14 @@ export class Roster<Member extends Enrolled> implements Iterable<Member> {
     member.slot = this.#members.push(member) - 1;
   }
 
+  has(member: Member): boolean {
+    return this.#members[member.slot] === member;
+  }
+
   /** False if it was not a member. */
   delete(member: Member): boolean {
+    if (!this.has(member)) return false;
     const { slot } = member;
-    if (this.#members[slot] !== member) return false;
     const last = this.#members.pop() as Member;
     last.slot = slot;
     if (last !== member) this.#members[slot] = last;
