@@ -42,6 +42,7 @@ export function Composer({ agent, conversation, isWaiting, onBegun, children }: 
         <TextArea
           label={conversation ? "Message" : "Begin a conversation"}
           placeholder="Enter sends, and Shift+Enter begins a new line"
+          className="prose"
           rows={2}
           spellCheck
           value={message}

@@ -78,12 +78,12 @@ function Request({ of: approval }: { of: Approval }): ReactNode {
         <Section title="What changed" description="Since it was last approved.">
           {added.length > 0 && (
             <Group title="New" tone="warn">
-              <Lines lines={lines.filter(among(added))} />
+              <Lines withEffects lines={lines.filter(among(added))} />
             </Group>
           )}
           {removed.length > 0 && (
             <Group title="No longer asked for" tone="neutral">
-              <Lines lines={previous ? linesOf(previous).filter(among(removed)) : removed} />
+              <Lines withEffects lines={previous ? linesOf(previous).filter(among(removed)) : removed} />
             </Group>
           )}
         </Section>

@@ -1,6 +1,8 @@
 import "./approvals.css";
 import type { ReactNode } from "react";
 import { useModule } from "../modules/use-module.ts";
+import { EffectBadge } from "../ui/effect.tsx";
+import { Facts } from "../ui/page.tsx";
 import { asSentence, type Line, revealed } from "./words.ts";
 
 const GROUPS = [
@@ -17,14 +19,27 @@ export function ToolDescription({ tool }: { tool: string }): ReactNode {
   return description && <p className="muted lines">“{revealed(description)}”</p>;
 }
 
-export function Lines({ lines }: { lines: readonly Line[] }): ReactNode {
+/** Of one call. */
+export function Arguments({ of: input }: { of: object }): ReactNode {
+  const shown = Object.entries(input).map(([name, value]) => [
+    revealed(name),
+    <span key={name} className={typeof value === "string" ? "lines" : "lines mono"}>
+      {revealed(typeof value === "string" && value ? value : JSON.stringify(value, null, 2))}
+    </span>,
+  ]);
+  return <Facts of={Object.fromEntries(shown)} />;
+}
+
+export function Lines({ lines, withEffects }: { lines: readonly Line[]; withEffects?: boolean }): ReactNode {
   return (
     <ul className="asks">
       {lines.map(({ text, effect, gist, tool }) => (
         <li key={`${effect} ${text}`}>
-          <p className="lines">{asSentence(revealed(gist ?? text))}</p>
+          <p className="lines">
+            {asSentence(revealed(gist ?? text))} {withEffects && effect && <EffectBadge of={effect} />}
+          </p>
           {tool && <ToolDescription tool={tool} />}
-          {gist && text !== tool && <p className="mono muted lines">{revealed(text)}</p>}
+          {gist && text !== tool && text !== `call ${tool}` && <p className="mono muted lines">{revealed(text)}</p>}
         </li>
       ))}
     </ul>

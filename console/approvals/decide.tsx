@@ -48,7 +48,13 @@ export function Decide({ approval }: { approval: Approval }): ReactNode {
       act={({ comment }) => api.approvals[verb](id, { hash, comment })}
     >
       <p>{means}</p>
-      <TextArea name="comment" label="Comment" hint="Optional. It is kept with the decision." maxLength={2000} />
+      <TextArea
+        className="prose"
+        name="comment"
+        label="Comment"
+        hint="Optional. It is kept with the decision."
+        maxLength={2000}
+      />
     </ActionButton>
   );
   if (status === "approved" && can.approve && !isQuestion(approval))
@@ -60,7 +66,6 @@ export function Decide({ approval }: { approval: Approval }): ReactNode {
   const no = isQuestion(approval) ? "The answer is final." : "Whatever was approved before stays in force.";
   return (
     <div className="decide">
-      <p className="muted minor">Nothing of this happens until someone approves.</p>
       {button("reject", "Reject", "danger", no)}
       {button("approve", "Approve", "primary", kindOf(approval).yes)}
     </div>

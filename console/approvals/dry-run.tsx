@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { WorkflowDetail } from "../../client/index.ts";
+import { isObject } from "../../proto/module/json.ts";
 import type { OutlineStep } from "../../proto/workflow/api.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
@@ -12,8 +13,10 @@ import { Time } from "../ui/time.tsx";
 import { StartButton } from "../workflows/start.tsx";
 import { hasFailed, runPath, toneOfStep, whatItDoes } from "../workflows/steps.ts";
 import { useWorkflow } from "../workflows/use-workflow.ts";
+import { Arguments } from "./asks.tsx";
 
 const SHOWN_STEPS = 20;
+const SHOWN_INPUT_LENGTH = 2000;
 const SEARCHED_RUNS = 10;
 const OUTCOMES: Readonly<Record<string, string>> = { simulated: "would happen", succeeded: "done" };
 
@@ -44,6 +47,13 @@ function Latest({ of: { name, latest, versions } }: { of: WorkflowDetail }): Rea
   );
 }
 
+/** What a call would have carried. One that is too long is left to the step's own page. */
+function Unsent({ run, step }: { run: string; step: string }): ReactNode {
+  const { data } = useRead(["unsent", run, step], () => api.runs.get(run, { step }), { everyMs: false });
+  const input = data?.steps[step]?.input;
+  return isObject(input) && JSON.stringify(input).length <= SHOWN_INPUT_LENGTH && <Arguments of={input} />;
+}
+
 function Rehearsal({ id }: { id: string }): ReactNode {
   const outcome = (step: OutlineStep): ReactNode => (
     <li key={step.id}>
@@ -52,6 +62,7 @@ function Rehearsal({ id }: { id: string }): ReactNode {
         <Badge tone={toneOfStep(step.status)}>{OUTCOMES[step.status] ?? step.status}</Badge>
       </div>
       <p className="muted lines">{step.error?.detail ?? whatItDoes(step)}</p>
+      {step.kind === "tool" && step.status === "simulated" && !step.items && <Unsent run={id} step={step.id} />}
     </li>
   );
   return (

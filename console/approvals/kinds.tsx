@@ -10,7 +10,7 @@ import { EffectBadge } from "../ui/effect.tsx";
 import { Facts, Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { runPath } from "../workflows/steps.ts";
-import { Group, ToolDescription } from "./asks.tsx";
+import { Arguments, Group, ToolDescription } from "./asks.tsx";
 import { among, revealed } from "./words.ts";
 
 export function Question({ of: { asks, detail } }: { of: Approval }): ReactNode {
@@ -27,23 +27,17 @@ export function Question({ of: { asks, detail } }: { of: Approval }): ReactNode 
 export function Call({ of: { asks, detail, subject } }: { of: Approval }): ReactNode {
   const { text, effect } = asks[0] as Ask;
   const tool = text.slice(0, text.indexOf(" "));
-  const shown = Object.entries(JSON.parse(text.slice(tool.length))).map(([name, value]) => [
-    revealed(name),
-    <span key={name} className="lines">
-      {revealed(typeof value === "string" && value ? value : JSON.stringify(value, null, 2))}
-    </span>,
-  ]);
   return (
     <>
       <div className="card stack">
         <div>
           <div className="row">
-            <h2>Use the tool {tool}</h2>
+            <h2>{tool === "http.request" ? "Send a web request" : `Use the tool ${tool}`}</h2>
             {effect && <EffectBadge of={effect} />}
           </div>
-          <ToolDescription tool={tool} />
+          {tool !== "http.request" && <ToolDescription tool={tool} />}
         </div>
-        <Facts of={Object.fromEntries(shown)} />
+        <Arguments of={JSON.parse(text.slice(tool.length))} />
       </div>
       <Link to={`/agents/${subject}/${(detail as { conversation: string }).conversation}`}>See the conversation</Link>
     </>

@@ -2,11 +2,14 @@
 import type { Approval, Ask } from "../../proto/approvals.ts";
 import type { Permission, ToolPermission } from "../../proto/workflow/documents.ts";
 
-export interface Line extends Ask {
-  /** What `text`, which is exact, comes to. */
-  readonly gist?: string | undefined;
-  readonly tool?: string | undefined;
+interface Gist {
+  /** What an ask's exact text comes to. */
+  readonly gist?: string;
+  /** One whose own description helps. */
+  readonly tool?: string;
 }
+
+export type Line = Ask & Gist;
 
 interface Kind {
   readonly label: string;
@@ -67,21 +70,34 @@ const VERBS: Readonly<Record<string, string>> = {
 };
 const all = new Intl.ListFormat("en");
 
-function gistOf({ tool, reach: { method = [], connection, url = [] } }: ToolPermission): string {
-  if (tool === "mail.send") return "send email";
-  if (tool !== "http.request") return `use the tool ${tool}`;
-  const verbs = new Set(method.map((each) => VERBS[each] ?? "send any request to"));
-  const places = new Set(connection ?? url.map((each) => each.split("/")[2] as string));
+function gistOf({ tool, reach: { method = [], connection, url = [] } }: Pick<ToolPermission, "tool" | "reach">): Gist {
+  if (tool === "mail.send") return { gist: "send email" };
+  if (tool !== "http.request") return { gist: `use the tool ${tool}`, tool };
+  const verbs = new Set(method.map((each) => VERBS[each.toUpperCase()] ?? "send any request to"));
+  const places = new Set(connection ?? url.map((each) => each.split("/")[2] ?? each));
   const named = [...places].map((place) => (place.includes("*") ? `anything named like ${place}` : place));
-  return `${all.format(verbs)} ${all.format(named)}`;
+  return { gist: `${all.format(verbs)} ${all.format(named)}` };
+}
+
+/** Of a module's or an agent's ask. Most are plain already. */
+function gistOfText(text: string): Gist {
+  const [, method, connection] = /^send (\S+) \/\S* on the connection (\S+)$/.exec(text) ?? [];
+  if (method && connection)
+    return gistOf({ tool: "http.request", reach: { method: [method], connection: [connection] } });
+  const [, tool] = /^call (\S+)$/.exec(text) ?? [];
+  if (!tool) return {};
+  if (tool === "*") return { gist: "use every tool that there is" };
+  if (tool === "http.request") return { gist: "send web requests, to the connections and hosts that it is given" };
+  if (/^[^*]+\.\*$/.test(tool)) return { gist: `use every tool of ${tool.slice(0, -2)}` };
+  return tool.includes("*") ? { gist: `use every tool named like ${tool}` } : gistOf({ tool, reach: {} });
 }
 
 /** A workflow's `detail` has one permission for each of its `asks`. */
 export function linesOf({ kind, asks, detail }: Approval): Line[] {
   return asks.map((ask, index) => {
-    const permission = kind === "workflow" ? (detail as Permission[])[index] : undefined;
-    if (!permission || !("tool" in permission)) return ask;
-    return { ...ask, gist: gistOf(permission), tool: permission.tool === "http.request" ? undefined : permission.tool };
+    if (kind !== "workflow") return { ...ask, ...gistOfText(ask.text) };
+    const permission = (detail as Permission[])[index] as Permission;
+    return "tool" in permission ? { ...ask, ...gistOf(permission) } : ask;
   });
 }
 

@@ -11,7 +11,7 @@ import { Empty } from "../ui/states.tsx";
 import type { Column } from "../ui/table.tsx";
 import { Tabs, useTab } from "../ui/tabs.tsx";
 import { Time } from "../ui/time.tsx";
-import { Boards } from "./boards.tsx";
+import { Boards, NewBoard } from "./boards.tsx";
 
 const TABS = { waiting: "Waiting", decided: "Decided", tasks: "Tasks" };
 const QUOTED_LENGTH = 140;
@@ -52,6 +52,7 @@ export default function BoardPage(): ReactNode {
     <Page
       title="Board"
       description="What waits for a person, what was decided, and the tasks that people and agents share."
+      actions={tab === "tasks" && <NewBoard />}
     >
       <Tabs label="Parts of the board" tabs={TABS} />
       {tab === "tasks" ? (

@@ -26,21 +26,22 @@ const COLUMNS: Column<Board>[] = [
 
 export function Boards(): ReactNode {
   return (
-    <>
-      <PagedTable
-        label="Boards"
-        source={["boards"]}
-        read={async ({ after, limit }) => (await api.boards.list({ after, limit })).items}
-        columns={COLUMNS}
-        keyOf={({ name }) => name}
-        empty={<Empty title="No boards of tasks yet">People and agents share tasks and decisions on a board.</Empty>}
-      />
-      <div>
-        <ToolButton tool="board.create" label="New board">
-          <TextField name="name" label="Name" required hint="Letters, digits, '.', '_' or '-'." />
-          <TextField name="description" label="Description" />
-        </ToolButton>
-      </div>
-    </>
+    <PagedTable
+      label="Boards"
+      source={["boards"]}
+      read={async ({ after, limit }) => (await api.boards.list({ after, limit })).items}
+      columns={COLUMNS}
+      keyOf={({ name }) => name}
+      empty={<Empty title="No boards of tasks yet">People and agents share tasks and decisions on a board.</Empty>}
+    />
+  );
+}
+
+export function NewBoard(): ReactNode {
+  return (
+    <ToolButton tool="board.create" label="New board">
+      <TextField name="name" label="Name" required hint="Letters, digits, '.', '_' or '-'." />
+      <TextField name="description" label="Description" />
+    </ToolButton>
   );
 }

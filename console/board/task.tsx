@@ -52,7 +52,7 @@ export default function TaskPage(): ReactNode {
               title="Comments"
               actions={
                 <ToolButton tool="board.comment" given={given} label="Add a comment">
-                  <TextArea name="text" label="Comment" required />
+                  <TextArea className="prose" name="text" label="Comment" required />
                 </ToolButton>
               }
             >
@@ -73,7 +73,7 @@ function TaskFields({ of }: { of: Task }): ReactNode {
     <>
       <input type="hidden" name="ifRevision" value={task.revision} />
       <TextField name="title" label="Title" defaultValue={task.title} required />
-      <TextArea name="description" label="Description" defaultValue={task.description} />
+      <TextArea className="prose" name="description" label="Description" defaultValue={task.description} />
       <SelectField name="state" label="State" options={STATES} defaultValue={task.state} />
       <TextField name="assignee" label="Assignee" defaultValue={task.assignee} />
     </>

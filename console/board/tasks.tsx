@@ -23,11 +23,17 @@ export default function TasksPage(): ReactNode {
   const actions = (
     <>
       <ToolButton tool="board.addDecision" given={{ board }} label="Record a decision">
-        <TextArea name="text" label="What was decided, and why" hint="It approves nothing." required />
+        <TextArea
+          className="prose"
+          name="text"
+          label="What was decided, and why"
+          hint="It approves nothing."
+          required
+        />
       </ToolButton>
       <ToolButton tool="board.addTask" given={{ board }} label="New task" kind="primary">
         <TextField name="title" label="Title" required />
-        <TextArea name="description" label="Description" />
+        <TextArea className="prose" name="description" label="Description" />
         <TextField name="assignee" label="Assignee" hint="A person or an agent." />
       </ToolButton>
     </>

@@ -36,7 +36,7 @@ function Scalar(props: FieldProps): ReactNode {
   const control = { ...common, defaultValue: formData, onChange: typed };
   if (uiSchema?.["ui:options"]?.secret) return <TextField {...control} type="password" autoComplete="new-password" />;
   if (isNumber) return <TextField {...control} type="number" step={schema.type === "integer" ? 1 : "any"} />;
-  return <TextArea {...control} rows={1} className="growing" />;
+  return <TextArea {...control} rows={1} className="growing prose" />;
 }
 
 function JsonText(props: FieldProps): ReactNode {
@@ -52,7 +52,7 @@ function JsonText(props: FieldProps): ReactNode {
   }
   const hint = [schema.description, JSON_HINTS[kind]].filter(Boolean).join(" ");
   const control = { label: labelOf(props), hint, required, defaultValue: JSON.stringify(formData), onChange: typed };
-  return <TextArea {...control} rows={1} className="growing mono" />;
+  return <TextArea {...control} rows={1} className="growing" />;
 }
 
 type GroupProps = Pick<FieldProps, "fieldPathId" | "required" | "schema"> & { readonly children: ReactNode };

@@ -28,8 +28,12 @@ export function hasFailed({ status }: { status?: Status | undefined }): boolean 
   return status === "failed" || status === "outcome_unknown";
 }
 
-export function durationOf({ startedAt, endedAt }: Partial<Pick<RunSummary, "startedAt" | "endedAt">>): string {
-  return startedAt && endedAt ? formatMs(Date.parse(endedAt) - Date.parse(startedAt)) : "";
+export function durationOf({
+  startedAt,
+  endedAt,
+  status,
+}: Partial<Pick<RunSummary, "startedAt" | "endedAt" | "status">>): string {
+  return startedAt && endedAt && status !== "skipped" ? formatMs(Date.parse(endedAt) - Date.parse(startedAt)) : "";
 }
 
 export function runPath(run: string, step?: string): string {

@@ -98,7 +98,7 @@ function Steps({ of: workflow }: { of: WorkflowDetail }): ReactNode {
               Version: version,
               Starts: triggers.join(", ") || "when asked",
               "Next run": nextRunAt && <Time at={nextRunAt} />,
-              "Comes from": owner === "file" ? "pcx.yaml" : "the API",
+              From: owner === "file" ? "pcx.yaml" : "the API",
               Approval: approved && <Link to={`/approvals/${approved}`}>{approved}</Link>,
             }}
           />

@@ -44,8 +44,10 @@ function look(flow: Flow, { bounds }: Layout, frame: HTMLElement, at: Point, zoo
     const half = Math.min(length, (room - 2 * MARGIN) / zoom) / 2;
     return Math.min(Math.max(wanted, start + half), start + length - half);
   };
-  const x = within(at.x, bounds.x, bounds.width, frame.clientWidth);
-  void flow.setCenter(x, within(at.y, bounds.y, bounds.height, frame.clientHeight), { zoom });
+  const { clientWidth, clientHeight } = frame;
+  const x = clientWidth / 2 - zoom * within(at.x, bounds.x, bounds.width, clientWidth);
+  const y = clientHeight / 2 - zoom * within(at.y, bounds.y, bounds.height, clientHeight);
+  void flow.setViewport({ x, y, zoom });
 }
 
 interface GraphProps {
@@ -74,7 +76,12 @@ export function Graph({ steps, selected, onSelect }: GraphProps): ReactNode {
   }
   const begin = useEffectEvent(() => lookAt(selected, wholeZoom() >= READABLE_ZOOM ? wholeZoom() : CLOSE_ZOOM));
   const follow = useEffectEvent(reveal);
-  useEffect(() => flow && begin(), [flow]);
+  useEffect(() => {
+    // It also reports the first size.
+    const observer = new ResizeObserver(() => begin());
+    if (flow) observer.observe(frame.current as HTMLElement);
+    return () => observer.disconnect();
+  }, [flow]);
   useEffect(() => follow(selected), [selected]);
 
   function walk(event: KeyboardEvent): void {

@@ -10,7 +10,8 @@ test.each([
   ["a fan", graphOf(500, (i) => (i === 0 ? [] : i < 499 ? [0] : range(1, 499)))],
   ["a tangle", graphOf(500, (i) => (i < 9 ? [] : [...new Set([(i * 7919) % (i - 1), (i * 104_729) % (i - 4)])]))],
 ])("in %s, each step is below its needs, and no step or wire lies on another step", (_, steps) => {
-  const { places, wires } = layOut(steps);
+  const { places, wires, bounds } = layOut(steps);
+  expect(bounds.width).toBeLessThan(40 * STEP_WIDTH);
   expect(places.size).toBe(steps.length);
   const misplaced = steps.filter(({ id, needs }) => needs.some((need) => places.get(need).y >= places.get(id).y));
   expect(misplaced).toEqual([]);

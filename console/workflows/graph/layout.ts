@@ -79,8 +79,12 @@ function mean(values: readonly number[]): number {
   return values.reduce((sum, value) => sum + value, 0) / values.length;
 }
 
+function widthOf(row: readonly Slot[]): number {
+  return row.reduce((sum, { width }) => sum + width + GAP, -GAP);
+}
+
 /** Puts each slot as near to its neighbours on one side as it can be. Slots that would overlap move as one block. */
-function settle(row: Slot[], side: "above" | "below"): void {
+function settle(row: Slot[], side: "above" | "below", room: number): void {
   const wishes = row.map((slot) => ({ slot, x: slot[side].size ? mean([...slot[side]].map(({ x }) => x)) : slot.x }));
   wishes.sort((a, b) => a.x - b.x || a.slot.x - b.slot.x);
   const blocks: { count: number; shift: number }[] = [];
@@ -96,7 +100,9 @@ function settle(row: Slot[], side: "above" | "below"): void {
     }
     blocks.push(block);
   }
-  const shifts = blocks.flatMap(({ count, shift }) => Array<number>(count).fill(shift));
+  // Unbounded, each row could lean on the last, and the whole would drift sideways.
+  const bounded = (shift: number): number => Math.min(Math.max(shift, -room / 2), room / 2 - widthOf(row));
+  const shifts = blocks.flatMap(({ count, shift }) => Array<number>(count).fill(bounded(shift)));
   for (const [index, { slot }] of wishes.entries()) slot.x += shifts[index] as number;
 }
 
@@ -131,9 +137,10 @@ export function layOut(given: readonly Step[]): Layout {
   );
 
   const slots = rows.map((row) => [...row.values()]);
+  const room = Math.max(...slots.map(widthOf));
   for (let sweep = 0; sweep < SWEEPS; sweep++) {
-    if (sweep > 0) for (const row of slots.toReversed()) settle(row, "below");
-    for (const row of slots) settle(row, "above");
+    if (sweep > 0) for (const row of slots.toReversed()) settle(row, "below", room);
+    for (const row of slots) settle(row, "above", room);
   }
   const left = slots.flat().reduce((least, { x, width }) => Math.min(least, x - width / 2), Infinity);
   const right = slots.flat().reduce((most, { x, width }) => Math.max(most, x + width / 2), -Infinity);
