@@ -13,3 +13,15 @@ export async function fleetStatus(config: ConfigLog, fleet: Fleet): Promise<Stat
   }));
   return { sequence, processes: processes.sort((a, b) => a.name.localeCompare(b.name)) };
 }
+
+/** As one workspace may see it. A warning is free text, which may speak of any. */
+export function statusWithin({ sequence, processes }: Status, workspace: string): Status {
+  return {
+    sequence,
+    processes: processes.map(({ warnings, node, ...process }) => ({
+      ...process,
+      warnings: warnings.length > 0 ? ["it has warnings, which an operator can read"] : [],
+      node: node && { ...node, modules: node.modules.filter((module) => module.workspace === workspace) },
+    })),
+  };
+}

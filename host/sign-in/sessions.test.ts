@@ -1,4 +1,7 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import type { Status } from "../../proto/api.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { tokenOf, withTokens } from "../../testkit/gateway.ts";
 import { ask } from "../../testkit/http.ts";
@@ -138,6 +141,14 @@ describe("on one host", () => {
       }
       expect(passed, request).toEqual(mayTry[description as keyof typeof mayTry].map((name) => [name, 400]));
     }
+  });
+
+  test("the fleet's warnings, which may name any workspace's things, are for operators", async () => {
+    writeFileSync(join(pcx.folder, ".pcx/deny.txt"), "not a rule\n");
+    const warningsIn = (status: unknown) => (status as Status).processes.flatMap(({ warnings }) => warnings).join();
+    await expect.poll(async () => warningsIn(await pcx.owner.status())).toContain("deny.txt:1");
+    const { body } = await (await as("boss")).send("GET /status");
+    expect(warningsIn(body)).toBe("it has warnings, which an operator can read");
   });
 
   test("pcx console makes a link that works once, and ends the owner's sessions", async () => {

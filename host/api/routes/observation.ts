@@ -9,9 +9,9 @@ import { SECOND } from "../../../proto/units.ts";
 import { readAudit } from "../../audit.ts";
 import type { LogIndex } from "../../logs/log-index.ts";
 import { searchLogs } from "../../logs/search.ts";
-import { requireStanding } from "../../principal.ts";
+import { isOperator, requireStanding } from "../../principal.ts";
 import { existing } from "../../resources/standing.ts";
-import { fleetStatus } from "../../status.ts";
+import { fleetStatus, statusWithin } from "../../status.ts";
 import type { Store } from "../../store/store.ts";
 import { type Route, route } from "../route.ts";
 import { historyRoutes } from "./history.ts";
@@ -50,7 +50,11 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       summary: "Show every process of the fleet",
       needs: "person",
       reply: api.Status,
-      answer: () => fleetStatus(mesh.config, fleet),
+      async answer({ principal, workspace }) {
+        const status = await fleetStatus(mesh.config, fleet);
+        const seesAll = isOperator(principal) || documents.list("workspace").length === 0;
+        return seesAll ? status : statusWithin(status, workspace);
+      },
     }),
     route({
       id: "connection.test",
