@@ -3,8 +3,9 @@ import type { ReactNode } from "react";
 import { Link, useLocation, useNavigate, useParams } from "react-router";
 import type { Limits } from "../../proto/limits.ts";
 import type { Budget } from "../../proto/models.ts";
+import type { NamesQuery } from "../../proto/paging.ts";
 import { api } from "../data/api.ts";
-import { useFilters, useRead } from "../data/hooks.ts";
+import { useRead } from "../data/hooks.ts";
 import { useSession } from "../data/session.ts";
 import { LogTable } from "../logs/log-table.tsx";
 import { Badge } from "../ui/badge.tsx";
@@ -12,9 +13,10 @@ import { LinkButton } from "../ui/button.tsx";
 import { ActionButton } from "../ui/dialog.tsx";
 import { formatCount, formatDollars } from "../ui/format.ts";
 import { Page, Section } from "../ui/page.tsx";
-import { Pager, TextFilter } from "../ui/paging.tsx";
+import { PagedTable } from "../ui/paged-table.tsx";
+import { TextFilter } from "../ui/paging.tsx";
 import { Empty, Loaded, Notice } from "../ui/states.tsx";
-import { type Column, Table } from "../ui/table.tsx";
+import type { Column } from "../ui/table.tsx";
 
 type Kind = "connection" | "caller";
 
@@ -23,8 +25,6 @@ export interface Standing {
   readonly owner: "file" | "api";
   readonly disabled: boolean;
 }
-
-const PAGE_ROWS = 50;
 
 export function StandingBadges({ of: { owner, disabled } }: { of: Standing }): ReactNode {
   return (
@@ -36,16 +36,12 @@ export function StandingBadges({ of: { owner, disabled } }: { of: Standing }): R
 
 interface ListProps<View> {
   readonly kind: Kind;
-  list(query: object): Promise<View[]>;
+  list(query: NamesQuery): Promise<View[]>;
   readonly columns: readonly Column<View>[];
   readonly empty: ReactNode;
 }
 
 export function NamedList<View extends Standing>({ kind, list, columns, empty }: ListProps<View>): ReactNode {
-  const [{ search, cursor }] = useFilters();
-  const query = { search, after: cursor, limit: PAGE_ROWS + 1 };
-  const page = useRead([kind, query], () => list(query));
-  if (page.data?.length === 0 && !search && !cursor) return empty;
   const named = (view: View): ReactNode => (
     <>
       <Link className="row-link" to={`/${kind}s/${view.name}`}>
@@ -59,20 +55,14 @@ export function NamedList<View extends Standing>({ kind, list, columns, empty }:
       <div className="filters">
         <TextFilter name="search" label="Search by name" />
       </div>
-      <Loaded from={page}>
-        {(views) => (
-          <>
-            <Table
-              label={`${kind}s`}
-              columns={[{ title: "Name", cell: named }, ...columns]}
-              rows={views.slice(0, PAGE_ROWS)}
-              keyOf={({ name }) => name}
-              empty={<Empty title={`No ${kind} matches`} />}
-            />
-            <Pager next={views.length > PAGE_ROWS ? views[PAGE_ROWS - 1]?.name : undefined} />
-          </>
-        )}
-      </Loaded>
+      <PagedTable
+        label={`${kind}s`}
+        source={[`${kind}s`]}
+        read={list}
+        columns={[{ title: "Name", shape: "fit", cell: named }, ...columns]}
+        keyOf={({ name }) => name}
+        empty={empty}
+      />
     </>
   );
 }

@@ -42,8 +42,8 @@ export default function Audit(): ReactNode {
   return (
     <Page title="Audit" description="Who changed what. Secrets are never part of it.">
       <div className="filters">
-        <TextFilter name="search" label="What was changed" />
-        <TextFilter name="author" label="Who changed it" />
+        <TextFilter name="search" label="What" />
+        <TextFilter name="author" label="Who" />
       </div>
       <Loaded from={page}>
         {({ items, next }) => (

@@ -2,16 +2,14 @@ import { type Client, createClient } from "../../client/index.ts";
 import { createTransport } from "../../client/transport.ts";
 import { watchedFetch } from "./connection.ts";
 
-const ROOT = "/console";
-
 /** A chosen workspace lives below `/console/w/NAME`, so that no link has to carry it. */
 export const namedWorkspace = /^\/console\/w\/([^/]+)/.exec(location.pathname)?.[1];
 
-export function rootOf(workspace: string | undefined): string {
-  return workspace === undefined ? ROOT : `${ROOT}/w/${workspace}`;
+export function rootOf(workspace: string): string {
+  return `/console/w/${workspace}`;
 }
 
-export const basename = rootOf(namedWorkspace);
+export const basename = namedWorkspace ? rootOf(namedWorkspace) : "/console/";
 
 const options = { url: location.origin, fetch: watchedFetch };
 

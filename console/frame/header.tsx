@@ -1,4 +1,4 @@
-import { type ReactNode, useEffect, useRef } from "react";
+import type { ReactNode } from "react";
 import { Link, useLocation } from "react-router";
 import { rootOf, send } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
@@ -26,12 +26,6 @@ export function Header(): ReactNode {
   const home = Object.values(SECTIONS).find((paths) => paths.includes(here))?.[0];
   const signOut = useAction(() => send("DELETE", "/session").then(() => location.assign("/console/sign-in")));
 
-  // On a phone the sections scroll sideways.
-  const current = useRef<HTMLAnchorElement>(null);
-  useEffect(() => {
-    if (home) current.current?.scrollIntoView({ block: "nearest", inline: "center" });
-  }, [home]);
-
   return (
     <header className="top">
       <div className="top-row">
@@ -41,7 +35,7 @@ export function Header(): ReactNode {
         </Link>
         <WorkspaceSwitcher section={home ?? ""} />
         <span className="me">
-          {name} <span className="muted">{role}</span>
+          {name} <span className="muted minor">{role}</span>
         </span>
         <Button kind="quiet" onClick={() => signOut.mutate()}>
           Sign out
@@ -50,7 +44,7 @@ export function Header(): ReactNode {
       <Problem error={signOut.error} />
       <nav className="tabs" aria-label="Sections">
         {Object.entries(SECTIONS).map(([label, [path]]) => (
-          <Link key={label} to={`/${path}`} {...(path === home && { "aria-current": "page", ref: current })}>
+          <Link key={label} to={`/${path}`} aria-current={path === home && "page"}>
             {label}
           </Link>
         ))}

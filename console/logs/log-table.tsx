@@ -42,8 +42,13 @@ const COLUMNS: Column<Row>[] = [
   { title: "Time", shape: "fit", cell: ({ record }) => <Time at={record.at} as="clock" /> },
   { title: "Outcome", shape: "fit", cell: ({ record }) => <Outcome of={record} /> },
   { title: "What", shape: "fill", cell: ({ record }) => <Summary record={record} /> },
-  { title: "Caller", shape: "fit", minor: true, cell: ({ record }) => record.caller },
-  { title: "Through", shape: "fit", minor: true, cell: ({ record }) => record.connection ?? record.module },
+  { title: "Caller", shape: "fit", minor: true, cell: ({ record }) => String(record.caller ?? "") },
+  {
+    title: "Through",
+    shape: "fit",
+    minor: true,
+    cell: ({ record }) => String(record.connection ?? record.module ?? ""),
+  },
   {
     title: "Took",
     shape: "number",

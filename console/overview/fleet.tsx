@@ -23,8 +23,8 @@ function healthOf({ silentMs, ready, outbox }: ProcessStatus): ReactNode {
   return outbox.dropped > 0 ? <Badge tone="warn">lost records</Badge> : <Badge tone="good">ready</Badge>;
 }
 
-function sandboxOf({ node }: ProcessStatus): ReactNode {
-  if (!node) return null;
+function sandboxOf({ node, tiers }: ProcessStatus): ReactNode {
+  if (!node) return tiers.includes("node") && <Badge>not known</Badge>;
   const { holds, mechanism } = node.sandbox;
   return <span title={mechanism}>{holds ? <Badge tone="good">holds</Badge> : <Badge tone="bad">fails</Badge>}</span>;
 }

@@ -46,7 +46,17 @@ export default function SignIn(): ReactNode {
         </a>
       )}
       <Form onSubmit={({ token = "" }) => mutate({ token })}>
-        <TextField label="Token" name="token" type="password" required hint="A person's token, or the owner's." />
+        <TextField
+          label="Token"
+          name="token"
+          type="password"
+          required
+          hint={
+            <>
+              A person's token. Or run <code>pcx console</code> for a link.
+            </>
+          }
+        />
         <Button type="submit" kind={methods.data?.oidc ? "plain" : "primary"} busy={isPending}>
           Sign in
         </Button>

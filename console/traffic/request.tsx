@@ -10,10 +10,10 @@ import { Facts, Page, Section } from "../ui/page.tsx";
 import { Empty, Loaded, Notice } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
 
-/** Its traffic, tool calls and model calls, oldest first. A refused call is found twice, and kept once. */
+/** Its tool calls, traffic and model calls, oldest first. A refused call is found twice, and kept once. */
 async function recordsOf(requestId: string): Promise<LogRecord[]> {
   const pages = await Promise.all(
-    [{}, { calls: true }, { usage: true }].map((log) => searchLog({ ...log, requestId })),
+    [{ calls: true }, {}, { usage: true }].map((log) => searchLog({ ...log, requestId })),
   );
   const distinct = new Map(pages.flatMap(({ items }) => items).map((record) => [JSON.stringify(record), record]));
   return [...distinct.values()].sort((a, b) => a.at.localeCompare(b.at));
@@ -27,7 +27,7 @@ export default function Request(): ReactNode {
   const record: LogRecord | undefined =
     useLocation().state ??
     all.data?.find((each) => placeOf(each) === place) ??
-    all.data?.find(({ verdict }) => verdict === "denied") ??
+    all.data?.findLast(({ verdict }) => verdict === "denied") ??
     all.data?.[0];
   return (
     <Page

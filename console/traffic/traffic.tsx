@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { LogQuery } from "../../proto/api.ts";
+import { useIsConnected } from "../data/connection.ts";
 import { useFilters } from "../data/hooks.ts";
 import { LogTable } from "../logs/log-table.tsx";
 import { Button } from "../ui/button.tsx";
@@ -30,7 +31,7 @@ export default function Traffic(): ReactNode {
   ) : (
     <Empty title={`No ${TABS[tab].toLowerCase()} yet`}>They show here as they happen.</Empty>
   );
-  const pause = cursor === undefined && (
+  const pause = useIsConnected() && cursor === undefined && (
     <>
       <span className={paused ? "dot neutral" : "dot good"}>{paused ? "Paused" : "Live"}</span>
       <Button onClick={() => change({ paused: paused ? undefined : "1" })}>{paused ? "Resume" : "Pause"}</Button>

@@ -1,7 +1,6 @@
 import { type ReactNode, useState } from "react";
 import type { Caller, TokenInfo } from "../../../proto/api.ts";
 import { api } from "../../data/api.ts";
-import { useFilters, useRead } from "../../data/hooks.ts";
 import { useSession } from "../../data/session.ts";
 import { Badge, Status } from "../../ui/badge.tsx";
 import { Button } from "../../ui/button.tsx";
@@ -9,13 +8,12 @@ import { Code } from "../../ui/code.tsx";
 import { ActionButton, Dialog } from "../../ui/dialog.tsx";
 import { SelectField, type Values } from "../../ui/field.tsx";
 import { Section } from "../../ui/page.tsx";
-import { Pager } from "../../ui/paging.tsx";
-import { Empty, Loaded, Notice } from "../../ui/states.tsx";
-import { type Column, Table } from "../../ui/table.tsx";
+import { PagedTable } from "../../ui/paged-table.tsx";
+import { Empty, Notice } from "../../ui/states.tsx";
+import type { Column } from "../../ui/table.tsx";
 import { Time } from "../../ui/time.tsx";
 import { curlLine, useGatewayUrl } from "../gateway-url.ts";
 
-const PAGE_ROWS = 20;
 const LIFETIMES = { "90d": "In 90 days", "30d": "In 30 days", "1d": "In a day", "365d": "In a year", "": "Never" };
 
 const COLUMNS: Column<TokenInfo>[] = [
@@ -51,9 +49,6 @@ const REVOKE: Column<TokenInfo> = {
 
 export function Tokens({ of: caller }: { of: Caller }): ReactNode {
   const { can } = useSession();
-  const [{ cursor }] = useFilters();
-  const query = { caller: caller.name, after: cursor, limit: PAGE_ROWS + 1 };
-  const tokens = useRead(["tokens", query], () => api.tokens.list(query));
   const [issued, setIssued] = useState<string>();
   const issue = async ({ expiresIn }: Values): Promise<void> =>
     setIssued((await api.tokens.create({ caller: caller.name, expiresIn })).token);
@@ -70,20 +65,14 @@ export function Tokens({ of: caller }: { of: Caller }): ReactNode {
   );
   return (
     <Section title="Tokens" description="To rotate one, issue the new before you revoke the old." actions={button}>
-      <Loaded from={tokens}>
-        {(page) => (
-          <>
-            <Table
-              label="Tokens"
-              columns={can.administer ? [...COLUMNS, REVOKE] : COLUMNS}
-              rows={page.slice(0, PAGE_ROWS)}
-              keyOf={({ id }) => id}
-              empty={<Empty title="No tokens yet">This caller can send nothing until it has one.</Empty>}
-            />
-            <Pager next={page.length > PAGE_ROWS ? page[PAGE_ROWS - 1]?.id : undefined} />
-          </>
-        )}
-      </Loaded>
+      <PagedTable
+        label="Tokens"
+        source={["tokens", caller.name]}
+        read={({ after, limit }) => api.tokens.list({ caller: caller.name, after, limit })}
+        columns={can.administer ? [...COLUMNS, REVOKE] : COLUMNS}
+        keyOf={({ id }) => id}
+        empty={<Empty title="No tokens yet">This caller can send nothing until it has one.</Empty>}
+      />
       {issued && <Issued token={issued} caller={caller} onClose={() => setIssued(undefined)} />}
     </Section>
   );

@@ -51,7 +51,7 @@ export function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Co
       <Form onSubmit={save.mutate}>
         <Parts of={where} stored={stored} />
         <hr />
-        <div className="columns">
+        <Parts of={credential}>
           <SelectField
             label="Credential"
             hint="pcx adds it on the way out. It is never shown again."
@@ -61,8 +61,7 @@ export function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Co
             value={choice}
             onChange={(event) => setChoice(event.target.value)}
           />
-        </div>
-        {credential.length > 0 && <Parts key={choice} of={credential} />}
+        </Parts>
         <hr />
         {kind.rules.length > 0 && <Parts of={kind.rules} stored={stored} />}
         <FoldedParts title="Limits" of={LIMITS} stored={stored} />

@@ -36,9 +36,10 @@ function RowsControl({ part, stored }: Stored & { part: Rows }): ReactNode {
   );
 }
 
-export function Parts({ of, stored }: Stored & { of: readonly Part[] }): ReactNode {
+export function Parts({ of, stored, children }: Stored & { of: readonly Part[]; children?: ReactNode }): ReactNode {
   return (
     <div className="columns">
+      {children}
       {of.map((part) =>
         "columns" in part ? (
           <RowsControl key={part.path} part={part} stored={stored} />
