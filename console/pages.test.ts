@@ -1,0 +1,254 @@
+import type { Page } from "playwright-core";
+import { expect, test } from "vitest";
+import { accessibilityFaults, HOSTILE, openConsole } from "../testkit/browser.ts";
+import { startDns } from "../testkit/dns.ts";
+import { forThisFile } from "../testkit/lifetime.ts";
+import { startPcx, TOKEN } from "../testkit/pcx.ts";
+import { startUpstream } from "../testkit/upstream.ts";
+import { install, runToEnd } from "../testkit/workflows.ts";
+
+const VIEWER = "viewer-token-0123456789abcdefghij";
+
+const shared = forThisFile(async () => {
+  const upstream = await startUpstream((_, response) =>
+    response.writeHead(200, { "content-type": "text/html" }).end(HOSTILE),
+  );
+  const dns = await startDns({ "inside.test": ["127.0.0.1"] });
+  const many = Array.from({ length: 60 }, (_, index) => [`partner-${100 + index}`, { url: "https://partner.test" }]);
+  const pcx = await startPcx({
+    dns: { servers: [dns.address] },
+    templates: { partner: { ...upstream.connection, auth: { type: "header", name: "x-key" } } },
+    connections: {
+      api: upstream.connection,
+      inside: { url: `http://inside.test:${upstream.port}` },
+      ...Object.fromEntries(many),
+    },
+    callers: { ci: { token: TOKEN, connections: ["*"] }, vera: { kind: "person", token: VIEWER } },
+    workspaces: { lab: { connections: { microscope: { url: "https://lab.test" } } } },
+  });
+  await pcx.owner.connections.create({
+    name: "own",
+    ...upstream.connection,
+    auth: { type: "bearer", token: "old-key" },
+  });
+  await pcx.ask("/c/api/first");
+  await pcx.ask("/c/inside/first");
+  return { pcx, upstream };
+});
+
+const link = (page: Page, name: string) => page.getByRole("link", { name, exact: true });
+const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true });
+const heading = (page: Page, name: string) => page.getByRole("heading", { name, exact: true });
+const fact = (page: Page, label: string) => page.locator(`dt:text-is("${label}") + dd`);
+
+async function fill(page: Page, values: Record<string, string>) {
+  for (const [label, value] of Object.entries(values)) await page.getByLabel(label, { exact: true }).fill(value);
+}
+
+/** Without loading the app again. */
+function go(page: Page, path: string) {
+  return page.evaluate(`history.pushState(null, "", "/console${path}"); dispatchEvent(new PopStateEvent("popstate"))`);
+}
+
+test("a refusal arrives live, and names its address, rule, caller and step", async () => {
+  const { pcx, upstream } = shared;
+  const page = await openConsole(pcx, "/traffic?tab=refusals&connection=inside");
+  await page.getByRole("link", { name: "/first" }).waitFor();
+  await pcx.ask("/c/api/allowed");
+  await pcx.ask("/c/inside/second");
+  await page.getByRole("link", { name: "/second" }).waitFor();
+  expect(await page.getByRole("link", { name: "/allowed" }).count()).toBe(0);
+  await page.getByRole("link", { name: "/second" }).click();
+  await heading(page, "Refusal").waitFor();
+
+  // From its URL alone.
+  await page.goto(page.url().replace(/\?.*/, ""));
+  expect(await fact(page, "Name").innerText()).toBe(`inside.test:${upstream.port}`);
+  expect(await fact(page, "Addresses").innerText()).toBe("127.0.0.1");
+  expect(await fact(page, "Decided by").innerText()).toBe("address: loopback");
+  expect(await fact(page, "Caller").innerText()).toBe("ci");
+  expect(await accessibilityFaults(page)).toEqual([]);
+
+  const steps = { peek: { tool: "http.request", with: { connection: "inside", method: "GET", path: "/third" } } };
+  await install(pcx.owner, { name: "snoop", steps });
+  const run = await runToEnd(pcx.owner, "snoop");
+  await link(page, "Traffic").first().click();
+  await page.getByRole("link", { name: "/third" }).click();
+  await fact(page, "Step").getByRole("link").click();
+  await page.waitForURL(`/console/runs/${run.id}?step=peek`);
+});
+
+test("markup from an upstream, a caller or an admin stays text", async () => {
+  const { pcx } = shared;
+  const page = await openConsole(pcx, "/connections/api");
+  await button(page, "Send GET").click();
+  await page.getByText(HOSTILE).waitFor();
+
+  const markup = "<img/src=x/onerror=throw(1)>";
+  await pcx.ask(`/c/api/${markup}`);
+  await page.getByRole("link", { name: markup }).waitFor();
+
+  await pcx.owner.callers.create({ name: "odd", models: [HOSTILE] });
+  await link(page, "Audit").click();
+  await link(page, "create caller odd").click();
+  await page.getByText(HOSTILE).waitFor();
+  expect(await page.locator("main img, main script").count()).toBe(0);
+});
+
+test("the keyboard alone signs in, rotates a secret, and signs out", async () => {
+  const { pcx, upstream } = shared;
+  await pcx.owner.callers.create({ name: "ada", kind: "person", role: "admin" });
+  const { token } = await pcx.owner.tokens.create({ caller: "ada" });
+  const page = await openConsole(pcx, "/connections?search=own", { token: null });
+  const { keyboard } = page;
+  const focused = () => page.evaluate("(document.activeElement.labels?.[0] ?? document.activeElement).innerText");
+  async function tabTo(name: string, key = "Tab") {
+    for (let presses = 0; presses < 30 && (await focused()) !== name; presses++) await keyboard.press(key);
+    expect(await focused()).toBe(name);
+  }
+
+  await heading(page, "Sign in to pcx").waitFor();
+  await tabTo("Token");
+  await keyboard.insertText(TOKEN);
+  await keyboard.press("Enter");
+  await page.getByRole("alert").waitFor();
+  expect(await accessibilityFaults(page)).toEqual([]);
+  await keyboard.press("ControlOrMeta+A");
+  await keyboard.insertText(token);
+  await keyboard.press("Enter");
+
+  await link(page, "own").waitFor();
+  await tabTo("own");
+  await keyboard.press("Enter");
+  await button(page, "Rotate secret").waitFor();
+  await tabTo("Rotate secret");
+  await keyboard.press("Enter");
+  expect(await focused()).toBe("New key");
+  expect(await accessibilityFaults(page)).toEqual([]);
+  await keyboard.press("Escape");
+  await page.locator("dialog").waitFor({ state: "detached" });
+  expect(await focused()).toBe("Rotate secret");
+  await keyboard.press("Enter");
+  await keyboard.insertText("new-key");
+  await keyboard.press("Enter");
+  await page.locator("dialog").waitFor({ state: "detached" });
+  await expect
+    .poll(() => pcx.ask("/c/own/").then(() => upstream.seen.at(-1)?.headers.authorization))
+    .toBe("Bearer new-key");
+
+  await tabTo("Sign out", "Shift+Tab");
+  await keyboard.press("Enter");
+  await heading(page, "Sign in to pcx").waitFor();
+});
+
+test("each kind of connection is stored as it was typed, and an edit keeps what it does not show", async () => {
+  const { pcx, upstream } = shared;
+  const page = await openConsole(pcx, "/connections/_new?tab=model");
+  async function add(name: string, values: Record<string, string>) {
+    await fill(page, { Name: name, ...values });
+    await button(page, "Add connection").click();
+    await heading(page, name).waitFor();
+    return pcx.owner.connections.get(name);
+  }
+
+  await button(page, "Add a price").click();
+  expect(await add("claude", { "API key": "sk-ant", Model: "big", Input: "3", Output: "15" })).toMatchObject({
+    url: "https://api.anthropic.com",
+    auth: { type: "header", name: "x-api-key" },
+    prices: { big: { input: 3, output: 15 } },
+  });
+
+  await go(page, "/connections/_new?tab=mail");
+  const mail = { URL: "smtp://mail.test:587", User: "ops", Password: "pw", "Recipients' domains": "example.com" };
+  expect(await add("post", mail)).toMatchObject({
+    auth: { type: "basic" },
+    mail: { recipientDomains: ["example.com"] },
+  });
+
+  await go(page, "/connections/_new");
+  await page.getByLabel("Credential").selectOption("aws");
+  const aws = { "Access key id": "AKIA1", "Secret access key": "secret", Region: "eu-west-1", Service: "s3" };
+  expect(await add("bucket", { URL: "https://s3.test", ...aws })).toMatchObject({ auth: { type: "aws" } });
+
+  await go(page, "/connections/_new");
+  await link(page, "From a template").click();
+  await page.getByText("Headers", { exact: true }).click();
+  await button(page, "Add a header").click();
+  await add("acme", { "API key": "acme-key", "Header name": "x-tenant", Value: "7" });
+  await link(page, "Edit").click();
+  await page.getByLabel("Allowed requests").fill("GET /orders");
+  await button(page, "Save").click();
+  await expect.poll(async () => (await pcx.ask("/c/acme/other")).status).toBe(403);
+  await pcx.ask("/c/acme/orders");
+  expect(upstream.seen.at(-1)?.headers).toMatchObject({ "x-key": "acme-key", "x-tenant": "7" });
+
+  await link(page, "Edit").click();
+  await page.getByLabel("Allowed requests").fill("GET /**");
+  await pcx.owner.connections.update("acme", { allow: ["GET /elsewhere"] });
+  await button(page, "Save").click();
+  expect(await page.getByRole("alert").innerText()).toContain("has changed since it was read");
+});
+
+test("lists page and filter by their URL, in the chosen workspace", async () => {
+  const page = await openConsole(shared.pcx, "/connections");
+  await page.getByLabel("Search by name").fill("Partner");
+  await page.waitForURL(/search=Partner/);
+  await link(page, "partner-149").waitFor();
+  await button(page, "Next page").click();
+  await link(page, "partner-150").waitFor();
+  expect(await page.getByRole("row").count()).toBe(11);
+  await page.goBack();
+  await link(page, "partner-100").waitFor();
+
+  await page.getByLabel("Workspace").selectOption("lab");
+  await link(page, "microscope").click();
+  await page.waitForURL("/console/w/lab/connections/microscope");
+  expect(await fact(page, "URL").innerText()).toBe("https://lab.test");
+});
+
+test("a viewer is offered no change, and what the file owns can only be switched off", async () => {
+  const { pcx } = shared;
+  const buttonsOn = async (page: Page, path: string) => {
+    await go(page, path);
+    await heading(page, path.split("/")[2]).waitFor();
+    await heading(page, "Recent traffic").waitFor();
+    return page.locator("main .page > .heading .button, main .button.primary").allInnerTexts();
+  };
+  const viewer = await openConsole(pcx, "/connections/_new", { token: VIEWER });
+  await viewer.getByText("Only an admin can do this").waitFor();
+  expect(await buttonsOn(viewer, "/connections/own")).toEqual([]);
+  expect(await buttonsOn(viewer, "/callers/ci")).toEqual([]);
+
+  const admin = await openConsole(pcx, "/callers");
+  expect(await buttonsOn(admin, "/connections/own")).toEqual([
+    "Edit",
+    "Rotate secret",
+    "Disable",
+    "Delete",
+    "Send GET",
+  ]);
+  expect(await buttonsOn(admin, "/callers/ci")).toEqual(["Disable", "Issue a token"]);
+});
+
+test("axe finds no fault on any page, in light or dark, and none is wider than a phone", async () => {
+  const page = await openConsole(shared.pcx, "/");
+  const lastToLoad = {
+    "/": "canvas",
+    "/traffic": ".log",
+    "/connections?search=i": ".row-link",
+    "/connections/_new?tab=model": "form",
+    "/connections/api": ".log",
+    "/callers": ".row-link",
+    "/callers/_new": "form",
+    "/callers/ci": ".log",
+    "/audit": ".row-link",
+    "/audit/1?search=api": ".change",
+  };
+  for (const [path, selector] of Object.entries(lastToLoad)) {
+    await go(page, "/nowhere");
+    await heading(page, "No such page").waitFor();
+    await go(page, path);
+    await page.locator(selector).first().waitFor();
+    expect(await accessibilityFaults(page), path).toEqual([]);
+  }
+}, 180_000);
