@@ -3,8 +3,8 @@ import { pino } from "pino";
 import { createRequests } from "../mesh/embedded/requests.ts";
 import type { Blobs } from "../mesh/mesh.ts";
 import { startNodeAgent } from "../node-agent/agent.ts";
-import { ALLOW, compileFilter, failWith } from "../node-agent/sandbox/linux/bpf.ts";
 import { call, words } from "../node-agent/sandbox/libc.ts";
+import { ALLOW, compileFilter, failWith } from "../node-agent/sandbox/linux/bpf.ts";
 import { failureOf } from "../proto/failure.ts";
 
 export interface MainOptions {

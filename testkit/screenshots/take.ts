@@ -1,0 +1,77 @@
+/** `npm run screenshots`: every page, empty and full, in light, in dark and on a phone, into dist/screenshots/. */
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Page } from "playwright-core";
+import { test } from "vitest";
+import { parseDuration } from "../../proto/units.ts";
+import { DESKTOP, openConsole, PHONE } from "../browser.ts";
+import { startPcx } from "../pcx.ts";
+import { startCompany, work } from "./company.ts";
+
+const LOOKS = {
+  light: { colorScheme: "light", viewport: DESKTOP },
+  dark: { colorScheme: "dark", viewport: DESKTOP },
+  phone: { colorScheme: "light", viewport: PHONE },
+} as const;
+const SECTIONS = ["traffic", "board", "workflows", "modules", "agents", "connections", "callers", "audit"];
+/** The charts are full after 5min. */
+const LOAD_MS = parseDuration(process.env.PCX_SCREENSHOT_LOAD ?? "20s") ?? 0;
+/** Long enough for a page to be drawn again at another width. */
+const SETTLE_MS = 200;
+
+async function shoot(page: Page, name: string): Promise<void> {
+  await page.locator("h1").waitFor();
+  await page.locator(".loading").first().waitFor({ state: "detached" });
+  for (const [look, { colorScheme, viewport }] of Object.entries(LOOKS)) {
+    await page.emulateMedia({ colorScheme });
+    await page.setViewportSize(viewport);
+    await page.waitForTimeout(SETTLE_MS);
+    await page.screenshot({ path: `dist/screenshots/${name}-${look}.png`, fullPage: true, caret: "initial" });
+  }
+  await page.setViewportSize(DESKTOP);
+}
+
+async function visit(page: Page, prefix: string, paths: readonly string[]): Promise<void> {
+  for (const path of paths) {
+    await page.goto(`/console/${path}`);
+    await shoot(page, `${prefix}-${path.replace(/^(\?.*)?$/, "overview").replace(/\W+/g, "-")}`);
+  }
+}
+
+test("empty", async () => {
+  const forms = ["connections/_new", "connections/_new?tab=model", "connections/_new?tab=mail", "callers/_new"];
+  await visit(await openConsole(await startPcx({ callers: {} }), "/"), "empty", ["", ...SECTIONS, ...forms, "sign-in"]);
+});
+
+test("full", async () => {
+  const pcx = await startCompany();
+  const load = new AbortController();
+  const working = work(pcx, load.signal);
+  const loaded = sleep(LOAD_MS);
+  const page = await openConsole(pcx, "/");
+  const [refusal] = (await pcx.records({ denied: true })).filter(({ run }) => run);
+  const [commit] = (await pcx.owner.commits.list({ search: "update connection" })).items;
+  await visit(page, "full", [
+    ...SECTIONS,
+    "connections/inventory/edit",
+    "callers/reporting",
+    `audit/${commit?.sequence}`,
+  ]);
+
+  await page.goto(`/console/traffic/${refusal?.requestId}`);
+  await shoot(page, "full-refusal");
+  await page.goto("/console/connections/inventory");
+  await page.getByLabel("Path").fill("/stock/sku-81");
+  await page.getByRole("button", { name: "Test" }).click();
+  await page.getByRole("table", { name: "Stages" }).waitFor();
+  await shoot(page, "full-connection");
+  await page.goto("/console/callers/checkout");
+  await page.getByRole("button", { name: "Issue a token" }).click();
+  await page.getByRole("button", { name: "Issue", exact: true }).click();
+  await page.getByRole("button", { name: "Done" }).waitFor();
+  await shoot(page, "full-token");
+
+  await loaded;
+  await visit(page, "full", ["?range=5m"]);
+  load.abort();
+  await working;
+});
