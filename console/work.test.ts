@@ -72,7 +72,7 @@ test("a workflow is approved, started from its form, and its refusal read on its
   await waiting.click();
   await see(page, "Fetch data from api");
   await act(page, "Dry run", { repo: "undici", tags: "[]" });
-  await see(page, "would happen");
+  await see(page, "/repos/undici");
   expect(pcx.api.seen).toEqual([]);
   await isSound(page);
   await act(page, "Approve");
@@ -164,6 +164,8 @@ test("among 500 steps, a link to one item of a step brings it into view", async 
   };
   await expect.poll(() => isInView("last")).toBe(true);
   expect(await isInView("s0")).toBe(false);
+  await button(page, "Fit").click();
+  await expect.poll(() => isInView("s0")).toBe(true);
 });
 
 test("a module's settings are saved, its tool is tried, and its log is read", async () => {

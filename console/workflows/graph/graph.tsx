@@ -1,7 +1,16 @@
 import "@xyflow/react/dist/base.css";
 import "./graph.css";
 import { MiniMap, Panel, ReactFlow, type ReactFlowInstance, ViewportPortal } from "@xyflow/react";
-import { type KeyboardEvent, type ReactNode, useEffect, useEffectEvent, useMemo, useRef, useState } from "react";
+import {
+  type KeyboardEvent,
+  type ReactNode,
+  useEffect,
+  useEffectEvent,
+  useLayoutEffect,
+  useMemo,
+  useRef,
+  useState,
+} from "react";
 import { Button } from "../../ui/button.tsx";
 import { type ShownStep, toneOfStep } from "../steps.ts";
 import { type Layout, layOut, neighbourOf, type Point, pathOf, STEP_HEIGHT, STEP_WIDTH } from "./layout.ts";
@@ -76,9 +85,12 @@ export function Graph({ steps, selected, onSelect }: GraphProps): ReactNode {
   }
   const begin = useEffectEvent(() => lookAt(selected, wholeZoom() >= READABLE_ZOOM ? wholeZoom() : CLOSE_ZOOM));
   const follow = useEffectEvent(reveal);
-  useEffect(() => {
-    // It also reports the first size.
-    const observer = new ResizeObserver(() => begin());
+  useLayoutEffect(() => {
+    let width = 0;
+    const observer = new ResizeObserver(([entry]) => {
+      if (entry?.contentRect.width !== width) begin();
+      width = entry?.contentRect.width ?? 0;
+    });
     if (flow) observer.observe(frame.current as HTMLElement);
     return () => observer.disconnect();
   }, [flow]);
