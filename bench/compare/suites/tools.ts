@@ -90,7 +90,11 @@ async function coldStarts({ admin }: RunningTier, unused: readonly string[]): Pr
 }
 
 async function compare(lanes: readonly Lane[], { rounds, seconds }: Setting): Promise<void> {
-  for (const call of new Set(lanes.map((lane) => lane.call))) await call(CONNECTIONS, WARM_UP * seconds);
+  const isFirstOfItsProcess = (lane: Lane): boolean => lanes.find(({ call }) => call === lane.call) === lane;
+  for (const { cores, call, pid } of lanes.filter(isFirstOfItsProcess)) {
+    if (pid) pin(pid, cores);
+    await call(CONNECTIONS, WARM_UP * seconds);
+  }
   for (let round = 0; round < rounds; round++) {
     for (const { cores, call, pid, rates, alone } of round % 2 === 0 ? lanes : lanes.toReversed()) {
       if (pid) pin(pid, cores);
