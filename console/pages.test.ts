@@ -190,7 +190,15 @@ test("each kind of connection is stored as it was typed, and an edit keeps what 
 });
 
 test("lists page and filter by their URL, in the chosen workspace", async () => {
-  const page = await openConsole(shared.pcx, "/connections");
+  const { pcx } = shared;
+  await pcx.ask("/c/own/oldest");
+  await Promise.all(Array.from({ length: 100 }, () => pcx.ask("/c/own/newer")));
+  await expect.poll(async () => (await pcx.records({ connection: "own" })).length).toBeGreaterThan(100);
+  const page = await openConsole(pcx, "/traffic?connection=own");
+  await button(page, "Older").click();
+  await page.getByRole("link", { name: "/oldest" }).waitFor();
+
+  await link(page, "Connections").click();
   await page.getByLabel("Search by name").fill("Partner");
   await page.waitForURL(/search=Partner/);
   await link(page, "partner-149").waitFor();
@@ -206,7 +214,7 @@ test("lists page and filter by their URL, in the chosen workspace", async () => 
   expect(await fact(page, "URL").innerText()).toBe("https://lab.test");
 });
 
-test("a viewer is offered no change, and what the file owns can only be switched off", async () => {
+test("a viewer is offered no change, and an admin only those that the file does not own", async () => {
   const { pcx } = shared;
   const buttonsOn = async (page: Page, path: string) => {
     await go(page, path);
@@ -228,13 +236,31 @@ test("a viewer is offered no change, and what the file owns can only be switched
     "Send GET",
   ]);
   expect(await buttonsOn(admin, "/callers/ci")).toEqual(["Disable", "Issue a token"]);
+
+  await pcx.owner.callers.create({
+    name: "till",
+    connections: ["api"],
+    limits: { rate: "5/s", perHost: { rate: "1/s" } },
+  });
+  await go(admin, "/callers/till/edit");
+  await admin.getByLabel("Connections").fill("api\nown GET /orders");
+  await admin.getByLabel("Rate").first().fill("9/s");
+  await button(admin, "Save").click();
+  await button(admin, "Disable").click();
+  await admin.getByRole("dialog").getByRole("button", { name: "Disable" }).click();
+  await button(admin, "Enable").waitFor();
+  expect(await pcx.owner.callers.get("till")).toMatchObject({
+    disabled: true,
+    connections: ["api", { name: "own", allow: ["GET /orders"] }],
+    limits: { rate: "9/s", perHost: { rate: "1/s" } },
+  });
 });
 
 test("axe finds no fault on any page, in light or dark, and none is wider than a phone", async () => {
   const page = await openConsole(shared.pcx, "/");
   const lastToLoad = {
     "/": "canvas",
-    "/traffic": ".log",
+    "/traffic?tab=refusals": ".log",
     "/connections?search=i": ".row-link",
     "/connections/_new?tab=model": "form",
     "/connections/api": ".log",

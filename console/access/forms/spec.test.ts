@@ -1,6 +1,11 @@
 import { expect, test } from "vitest";
+import { z } from "zod";
+import { CallerSpec } from "../../../proto/caller.ts";
+import { Auth, ConnectionSpec } from "../../../proto/connection.ts";
 import { MAIN_RIGHTS } from "../callers/rights.ts";
-import { KINDS, LIMITS } from "../connections/kinds.ts";
+import { CREDENTIALS, MAILBOX } from "../connections/credentials.ts";
+import { KINDS, LIMITS, TLS } from "../connections/kinds.ts";
+import { limitsAt } from "./shared.ts";
 import { patchOf, specOf, textOf } from "./spec.ts";
 
 test("text is read as it is really typed, and what is left empty is left out", () => {
@@ -46,4 +51,26 @@ test("editing a caller's connections widens none of the others", () => {
   expect(patchOf(MAIN_RIGHTS, { connections: typed }, { connections })).toEqual({
     connections: ["new", ...connections],
   });
+});
+
+// A patch replaces a whole mapping, so a key that had no control would be lost on an edit.
+test("every key of a credential, and of each mapping that a form edits, has a control", () => {
+  const pathsOf = (parts) => parts.map(({ path }) => path).sort();
+  const keysOf = (schema, path: string) =>
+    Object.keys(schema.properties)
+      .map((key) => `${path}.${key}`)
+      .sort();
+  const json = (schema) => z.toJSONSchema(schema, { unrepresentable: "any" });
+
+  const types = json(Auth).oneOf.map((auth) => [auth.properties.type.const, keysOf(auth, "auth")]);
+  const controls = Object.entries(CREDENTIALS).map(([type, { parts }]) => [
+    type,
+    pathsOf([{ path: "auth.type" }, ...parts, ...(type === "oauth2" ? [MAILBOX] : [])]),
+  ]);
+  expect(Object.fromEntries(controls)).toEqual(Object.fromEntries(types));
+
+  const { properties } = json(ConnectionSpec);
+  const mappings = ["breaker", "limits", "mail", "tls"].flatMap((key) => keysOf(properties[key], key));
+  expect(pathsOf([...LIMITS, ...KINDS.mail.rules, ...TLS]).filter((path) => path.includes("."))).toEqual(mappings);
+  expect(pathsOf(limitsAt("perHost"))).toEqual(keysOf(json(CallerSpec).properties.perHost, "perHost"));
 });
