@@ -20,8 +20,9 @@ import { askOf, beyond } from "./permissions/coverage.ts";
 import type { Command } from "./runs/commands.ts";
 import { History } from "./runs/history.ts";
 import { Holder, route } from "./runs/holder.ts";
+import type { Journal } from "./runs/journal.ts";
 import { postQuestion } from "./runs/questions.ts";
-import type { RunHead, RunState } from "./runs/state.ts";
+import type { RunHead } from "./runs/state.ts";
 import { persist } from "./runs/timing.ts";
 import type { World } from "./runs/world.ts";
 import { Starter } from "./starter.ts";
@@ -184,8 +185,8 @@ export class Engine implements World {
     return postQuestion(this.#parts.mesh.state, question);
   }
 
-  summarize(state: RunState): Promise<void> {
-    return this.history.save(state);
+  summarize(journal: Journal): Promise<void> {
+    return this.history.save(journal);
   }
 
   isDraining(): boolean {

@@ -51,7 +51,7 @@ export class Execution {
     this.#graph = new Graph(this.#drive, this.#scopes, (step, key) => this.#perform(step, key));
     this.#tools = new ToolSteps(this.#drive, this.#scopes, world);
     this.#waits = new WaitingSteps(this.#drive, this.#scopes, world);
-    this.summarize = coalesce(() => journal.flush().then(() => world.summarize(journal.state)));
+    this.summarize = coalesce(() => journal.flush().then(() => world.summarize(journal)));
   }
 
   get status(): Status {

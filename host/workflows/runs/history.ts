@@ -1,7 +1,9 @@
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { KeyPage, State, Versioned } from "../../../mesh/mesh.ts";
+import { hasCode } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { RunSummary, RunsPage, RunsQuery } from "../../../proto/workflow/api.ts";
+import type { Journal } from "./journal.ts";
 import { type RunState, timeOf } from "./state.ts";
 
 /** Summaries are filed by workflow within spans of time, so that no listing has to pass over them all. */
@@ -12,7 +14,11 @@ const MAX_SCANNED = 20_000;
 const PAGE = 1000;
 const REMOVED_AT_ONCE = 16;
 
-type Stored = RunSummary & { readonly claim?: string | undefined };
+interface Stored extends RunSummary {
+  readonly claim?: string | undefined;
+  /** How long the journal was. */
+  readonly entries: number;
+}
 
 export async function* everyUnder(store: State, page: Omit<KeyPage, "limit">, limit = PAGE): AsyncGenerator<Versioned> {
   for (let { after } = page; ; ) {
@@ -44,20 +50,34 @@ function shelfOf({ id, workspace, workflow }: RunSummary): string {
 /** The list of runs. A run's journal is the truth, and its summary here follows just behind. */
 export class History {
   readonly #store: State;
+  /** Of the summary that was last saved from here, which spares a read before the next. */
+  readonly #revisions = new WeakMap<RunState, number>();
   #noted = { span: "", shelves: new Set<string>() };
 
   constructor(store: State) {
     this.#store = store;
   }
 
-  async save(state: RunState): Promise<void> {
-    const summary: Stored = { ...state.summary(), claim: state.head.claim };
+  /** Never over a later summary: a host that was frozen may still be saving a run that another has since ended. */
+  async save({ state, revision: entries }: Pick<Journal, "state" | "revision">): Promise<void> {
+    const summary: Stored = { ...state.summary(), claim: state.head.claim, entries };
     const shelf = shelfOf(summary);
     const span = spanOf(Date.now());
     if (this.#noted.span !== span) this.#noted = { span, shelves: new Set() };
     if (!this.#noted.shelves.has(shelf)) await this.#store.put("runs", `shelf/${shelf}`, Buffer.of());
     this.#noted.shelves.add(shelf);
-    await this.#store.put("runs", `summary/${shelf}/${inverted(summary.id)}`, encodeJson(summary));
+    const key = `summary/${shelf}/${inverted(summary.id)}`;
+    for (let over = this.#revisions.get(state) ?? 0; ; ) {
+      try {
+        this.#revisions.set(state, await this.#store.put("runs", key, encodeJson(summary), over));
+        return;
+      } catch (error) {
+        if (!hasCode(error, "conflict")) throw error;
+      }
+      const stored = await this.#store.get("runs", key);
+      if (stored && decodeJson<Stored>(stored.value).entries > entries) return;
+      over = stored?.revision ?? 0;
+    }
   }
 
   async list(workspace: string, query: RunsQuery, maySee: (workflow: string) => boolean): Promise<RunsPage> {
@@ -69,7 +89,7 @@ export class History {
     const isWanted = (name: string): boolean => maySee(name) && (workflow ?? name) === name;
     for await (const shelves of this.#spans(workspace, before, isWanted)) {
       for (let page = await this.#newest(shelves, before, reading); page.length > 0; ) {
-        for (const { claim: _, ...summary } of page) {
+        for (const { claim: _, entries: __, ...summary } of page) {
           if (items.length === limit || ++scanned > MAX_SCANNED) return { items, next: before };
           if ((status ?? summary.status) === summary.status && (dry ?? summary.dry) === summary.dry)
             items.push(summary);

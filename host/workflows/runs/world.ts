@@ -6,7 +6,8 @@ import type { Chain, Hop } from "../../call/chain.ts";
 import type { Party } from "../../call/party.ts";
 import type { Loaded } from "../library.ts";
 import type { Command } from "./commands.ts";
-import type { RunHead, RunState } from "./state.ts";
+import type { Journal } from "./journal.ts";
+import type { RunHead } from "./state.ts";
 
 /** All that lies outside one run. */
 export interface World {
@@ -28,7 +29,7 @@ export interface World {
   send(command: Command): Promise<void>;
   /** Lists a question while it is pending, and no longer. */
   post(question: Approval): Promise<void>;
-  summarize(state: RunState): Promise<void>;
+  summarize(journal: Journal): Promise<void>;
   /** This host is stopping, and begins no more calls. */
   isDraining(): boolean;
   /** How long a run is kept once it has ended. */
