@@ -82,6 +82,30 @@ test("on another store it keeps what it had until that store is whole, and then 
   expect([values(replica), `${replica.secret("s")}`]).toEqual([{ both: 1 }, "second"]);
 });
 
+test("an answer from the store's past undoes nothing, unless the store stays there", async () => {
+  const [live, saved] = [scratchFolder(), scratchFolder()];
+  const present = await startEmbeddedMesh({ folder: live });
+  await commit(present, { token: { value: "valid" } });
+  cpSync(`${live}/data.mdb`, `${saved}/data.mdb`);
+  await commit(present, { token: null });
+  const past = await startEmbeddedMesh({ folder: saved });
+  const mesh = { ...present };
+  const replica = await startReplica({ mesh });
+  await replica.catchUp();
+
+  mesh.config = past.config;
+  await expect(replica.catchUp()).rejects.toThrow(/answers from an earlier time/);
+  expect(values(replica)).toEqual({});
+  mesh.config = present.config;
+  await replica.catchUp();
+
+  mesh.config = past.config;
+  await expect(replica.catchUp()).rejects.toThrow(/answers from an earlier time/);
+  const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now() + 26_000);
+  await replica.catchUp().finally(() => clock.mockRestore());
+  expect(values(replica)).toEqual({ token: "valid" });
+});
+
 test("it follows a store that was put back to an earlier time", async () => {
   const [live, saved] = [scratchFolder(), scratchFolder()];
   const mesh = await startEmbeddedMesh({ folder: live });

@@ -6,12 +6,14 @@ import { lockFolder } from "./folder-lock.ts";
 import { createListeners } from "./listeners.ts";
 import type { Entry, Mesh, Stop } from "./mesh.ts";
 import { coalesce, reportTrouble } from "./pacing.ts";
-import { loadCopy } from "./replica/copy.ts";
+import { loadCopy, type Position } from "./replica/copy.ts";
 import { fetchUpdate } from "./replica/fetch-update.ts";
 
 /** Often enough that a change whose hint was lost is in force within a second. */
 const POLL_MS = 300;
 const SAVE_CURRENT_AT_MS = 30 * SECOND;
+/** Longer than a NATS leader that is cut off takes to notice. */
+const BELIEVE_STEP_BACK_MS = 25 * SECOND;
 const SNAPSHOT_EVERY_COMMITS = 100;
 
 /** This process's copy of the configuration. Reads are from memory and never wait for the mesh. */
@@ -54,7 +56,9 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
     failing: "configuration changes are in force, but this process's copy on disk is behind",
     recovered: "the copy of the configuration on disk is current again",
   });
-  let saved = copy.position;
+  const opened = copy.position;
+  let saved = opened;
+  let behindSince: number | undefined;
   let closed = false;
 
   const save = coalesce(async () => {
@@ -77,9 +81,21 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
     return storeId !== saved.storeId || sequence !== saved.sequence || currentAt - saved.currentAt > SAVE_CURRENT_AT_MS;
   }
 
+  /** A NATS leader that has been replaced answers from its past for a while, which must not undo a revocation. */
+  function doubtStepBack({ storeId, sequence }: Position): void {
+    const known = copy.position;
+    if (known !== opened && storeId === known.storeId && sequence < known.sequence) {
+      behindSince ??= performance.now();
+      if (performance.now() - behindSince < BELIEVE_STEP_BACK_MS)
+        throw new PcxError("unavailable", "the store answers from an earlier time, and is followed only if that lasts");
+    }
+    behindSince = undefined;
+  }
+
   const catchUp = coalesce(async () => {
     try {
-      const update = await fetchUpdate(mesh, copy);
+      const update = await fetchUpdate(mesh, copy, behindSince !== undefined);
+      doubtStepBack(update.position);
       if (closed) throw new PcxError("unavailable", "the replica is closed");
       copy.apply(update);
       following.passed();

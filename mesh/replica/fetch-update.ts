@@ -8,8 +8,11 @@ const FAR_BEHIND_COMMITS = 500;
 const COMMITS_A_PAGE = 200;
 const SECRETS_AT_ONCE = 64;
 
-/** Everything between a copy and the head of the log, as one step, so that no state of the past comes into force. */
-export async function fetchUpdate(mesh: Mesh, copy: Copy): Promise<Update> {
+/**
+ * Everything between a copy and the head of the log, as one step, so that no state of the past comes into force.
+ * `mayDiffer` says that the log may no longer begin with the copy's commits.
+ */
+export async function fetchUpdate(mesh: Mesh, copy: Copy, mayDiffer: boolean): Promise<Update> {
   const currentAt = Date.now();
   const [storeId, firstHead] = await Promise.all([mesh.storeId(), mesh.config.head()]);
   const known = copy.position;
@@ -19,7 +22,7 @@ export async function fetchUpdate(mesh: Mesh, copy: Copy): Promise<Update> {
   let sequence = known.sequence;
 
   // A head behind ours means that the store was put back to an earlier time.
-  const afresh = storeId !== known.storeId || head < known.sequence;
+  const afresh = mayDiffer || storeId !== known.storeId || head < known.sequence;
   if (!afresh && head === sequence) return { position: { storeId, sequence, currentAt }, entries, secrets };
   if (head === 0 && known.sequence > 0) throw notRestored("is empty");
 
