@@ -35,6 +35,7 @@ export class Connection {
   readonly #self: Identity;
   readonly #log: Logger;
   #state: NatsConnection | PcxError;
+  #lastUsed: Server | undefined;
 
   constructor(servers: readonly Server[], self: Identity, log: Logger) {
     this.#given = servers;
@@ -127,6 +128,7 @@ export class Connection {
         this.#enter(outcome);
       } else {
         const [client, server] = outcome;
+        this.#lastUsed = server;
         this.#discover(client, server);
         this.#enter(client);
         if (!this.closed) await Promise.race([client.closed(), this.#watch(client, server)]);
@@ -141,7 +143,10 @@ export class Connection {
 
   async #dialAny(): Promise<[NatsConnection, Server] | PcxError> {
     const failures = new Map<Server, PcxError>();
-    for (const server of [...fromAnywhere(this.#given), ...fromAnywhere([...this.#discovered.values()])]) {
+    // The one just lost may have fallen silent, and would then cost a whole timeout.
+    const lostLast = (servers: readonly Server[]): Server[] =>
+      fromAnywhere(servers).sort((a, b) => Number(a === this.#lastUsed) - Number(b === this.#lastUsed));
+    for (const server of [...lostLast(this.#given), ...lostLast([...this.#discovered.values()])]) {
       try {
         if (!this.closed) return [await dial(server, this.#self), server];
       } catch (error) {

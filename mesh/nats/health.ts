@@ -4,10 +4,10 @@ import type { Logger } from "pino";
 import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Stop } from "../mesh.ts";
-import { coalesce } from "../pacing.ts";
+import { coalesce, reportTrouble } from "../pacing.ts";
 import { type Connection, notPermitted } from "./connection.ts";
 import { JetStream } from "./jetstream.ts";
-import { identifyStore, makeStreams } from "./streams.ts";
+import { findStoreId, identifyStore, makeStreams } from "./streams.ts";
 import type { Role } from "./subjects.ts";
 
 const CHECK_EVERY_MS = 3 * SECOND;
@@ -36,17 +36,37 @@ export function watchHealth(connection: Connection, role: Role, log: Logger): He
   const jetStream = new JetStream(connection);
   const logged = new Set<string>();
   const refused = new Set<string>();
+  const streams = reportTrouble(log, {
+    failing: "cannot make sure that NATS has every stream",
+    recovered: "NATS has every stream",
+  });
   let problem: Failure | undefined = failureOf(connection.state);
   let prepared: NatsConnection | undefined;
+  let knownStore: string | undefined;
   let timer: NodeJS.Timeout | undefined;
   let verdictIsDue = true;
+
+  /** Looking over the streams waits for the slowest of their elections, so a store that is known is used meanwhile. */
+  async function prepareStore(client: NatsConnection): Promise<void> {
+    const isKnown = knownStore !== undefined && knownStore === (await findStoreId(jetStream));
+    const making = makeStreams(jetStream, Boolean(client.info?.cluster));
+    if (isKnown) {
+      making.then(streams.passed, (error) => {
+        prepared = undefined;
+        if (!connection.closed) streams.failed(error);
+      });
+    } else {
+      await making;
+      knownStore = await identifyStore(jetStream);
+    }
+  }
 
   async function examine(): Promise<void> {
     const client = connection.state;
     if (client instanceof PcxError) throw client;
-    if (role === "host" && prepared !== client) await makeStreams(jetStream, Boolean(client.info?.cluster));
+    if (role === "host" && prepared !== client) await prepareStore(client);
     // A node leaves the store to the hosts.
-    if (role !== "node") await identifyStore(jetStream);
+    else if (role !== "node") await identifyStore(jetStream);
     if (problem && !connection.closed) log.info(`connected to NATS at ${client.getServer()}`);
     prepared = client;
   }

@@ -23,9 +23,11 @@ export function createLogs(jetStream: JetStream): Logs {
       for (;;) {
         const mark = await jetStream.get<Mark>(MARKS, { last_by_subj: markSubject });
         if (mark?.head && sequence <= mark.head.sequence) return;
-        let outcome = await jetStream.publish(stream, subject, data, mark?.head?.position ?? 0);
-        // Retention has taken all of this source's batches.
-        if (!outcome.stored && outcome.sequence === 0) outcome = await jetStream.publish(stream, subject, data, 0);
+        const position = mark?.head?.position ?? 0;
+        let outcome = await jetStream.publish(stream, subject, data, position);
+        // Retention has taken all of this source's batches, or a leader that has been replaced answered from its past.
+        while (!outcome.stored && outcome.sequence <= position)
+          outcome = await jetStream.publish(stream, subject, data, outcome.sequence);
         // A batch past the mark can only be this one, from an attempt that ended before it moved the mark.
         const moved = encodeFramed({ sequence, position: outcome.sequence } satisfies Mark, Buffer.of());
         if ((await jetStream.publish(MARKS, markSubject, moved, mark?.sequence ?? 0)).stored) return;

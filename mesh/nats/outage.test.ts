@@ -1,8 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test } from "vitest";
-import { commit, readLog, startOutbox, startReplica, startScript } from "../../testkit/mesh.ts";
+import { connect } from "nats";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { commit, readLog, recordingLog, startOutbox, startReplica, startScript } from "../../testkit/mesh.ts";
 import { joinNats, natsOptions, natsUrl, openTestMesh, startNats } from "../../testkit/nats.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
+import { Connection } from "./connection.ts";
+import { parseServer } from "./servers.ts";
 
 const GATEWAY = { tier: "gateway" };
 const RECOVERY = { timeout: 45_000 };
@@ -116,6 +119,61 @@ test("NATS comes back empty: the host makes a new store, the replica holds on, a
   expect(await gateway.storeId()).not.toBe(lostStore);
   await expect(replica.catchUp()).rejects.toThrow(/the store is empty/);
   expect(replica.get("token")).toEqual({ value: "valid" });
+});
+
+test("a host that connects again uses its store without waiting for every stream", async () => {
+  const nats = await startNats();
+  const { log, lines } = recordingLog();
+  const host = await openTestMesh({ ...natsOptions(nats, "host"), log });
+  await host.reached();
+  const client = await connect({ servers: nats.urls, reconnectTimeWait: 50, maxReconnectAttempts: -1 });
+  onTestFinished(() => client.close());
+  // A stream that cannot be made stands in for one that is slow to elect its leader.
+  const { streams } = await client.jetstreamManager();
+  const { config } = await streams.info("PCX_LOGS_USAGE");
+  await streams.delete(config.name);
+  await streams.add({ name: "IN_THE_WAY", subjects: config.subjects });
+
+  await nats.stop();
+  await nats.start();
+  await expect.poll(() => host.state.put("memory", "key", Buffer.of())).toBeGreaterThan(0);
+  await expect.poll(() => lines.join()).toMatch(/cannot make sure that NATS has every stream: .*PCX_LOGS_USAGE/);
+  await expect.poll(() => streams.delete("IN_THE_WAY")).toBe(true);
+  await expect.poll(() => streams.names().next()).toContain("PCX_LOGS_USAGE");
+});
+
+test("the server that was just lost is the last to be tried again", async () => {
+  const urls = (await Promise.all([startNats(), startNats()])).flatMap((nats) => nats.urls);
+  const servers = urls.map((url) => parseServer(url, {}));
+  const connection = new Connection(servers, { role: "node", name: "node-1" }, recordingLog().log);
+  onTestFinished(() => connection.close());
+  for (let losses = 0, last: number; losses < 8; losses++) {
+    const client = await vi.waitFor(() => connection.client(), RECOVERY);
+    expect(client.info.port).not.toBe(last);
+    last = client.info.port;
+    await client.close();
+  }
+});
+
+test("a batch is stored even if NATS says that the log ends before the last one", async () => {
+  const nats = await startNats();
+  const host = await joinNats(nats, "host");
+  const outbox = await startOutbox({ mesh: host });
+  const ship = (n) => outbox.addDurably("refusals", { n }).then(outbox.flush);
+  await ship(1);
+  await ship(2);
+  // After a partition, the old leader answers so for a moment. Here the log really does end there.
+  const client = await connect({ servers: nats.urls });
+  onTestFinished(() => client.close());
+  const { streams } = await client.jetstreamManager();
+  const { config } = await streams.info("PCX_LOGS_REFUSALS");
+  const { subject, data } = await streams.getMessage(config.name, { seq: 1 });
+  await streams.delete(config.name);
+  await streams.add(config);
+  await client.request(subject, data);
+
+  await ship(3);
+  expect((await readLog(host, "refusals")).records).toEqual([{ n: 1 }, { n: 3 }]);
 });
 
 test("a slow handler is waited for, and a killed one ends its request well before the deadline", async () => {

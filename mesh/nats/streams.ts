@@ -33,7 +33,7 @@ export async function identifyStore(jetStream: JetStream): Promise<string> {
   throw new PcxError("unavailable", "NATS holds no pcx streams yet; start pcx host, which makes them");
 }
 
-async function findStoreId(jetStream: JetStream): Promise<string | undefined> {
+export async function findStoreId(jetStream: JetStream): Promise<string | undefined> {
   const { config } = await jetStream.call<StreamInfo>("INFO", CONFIG, {}, NO_STREAM);
   if (!config) return undefined;
   const [, format, id] = /^pcx format (\d+), store (\S+)/.exec(config.description ?? "") ?? [];
