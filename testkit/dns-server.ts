@@ -8,7 +8,7 @@ export type Reply = readonly string[] | "fail" | "hang";
 export type Records = Reply | { readonly A: Reply; readonly AAAA: Reply };
 
 export interface DnsServer {
-  /** `127.0.0.1:PORT` */
+  /** `ADDRESS:PORT` */
   readonly address: string;
   readonly queries: { name: string; type: string }[];
   set(name: string, records: Records): void;
@@ -19,7 +19,10 @@ const SERVFAIL = 2;
 const NXDOMAIN = 3;
 
 /** A DNS server that needs no test runner. A name that it was not given does not exist. TTL in seconds. */
-export async function serveDns(initial: Record<string, Records>, { ttl = 60 } = {}): Promise<DnsServer> {
+export async function serveDns(
+  initial: Record<string, Records>,
+  { ttl = 60, host = "127.0.0.1" } = {},
+): Promise<DnsServer> {
   const zone = new Map(Object.entries(initial));
   const queries: DnsServer["queries"] = [];
   const socket = createSocket("udp4");
@@ -41,10 +44,10 @@ export async function serveDns(initial: Record<string, Records>, { ttl = 60 } = 
     const flags = packet.RECURSION_DESIRED | packet.RECURSION_AVAILABLE | status;
     socket.send(packet.encode({ type: "response", id, flags, questions, answers }), client.port, client.address);
   });
-  await once(socket.bind(0, "127.0.0.1"), "listening");
+  await once(socket.bind(0, host), "listening");
 
   return {
-    address: `127.0.0.1:${socket.address().port}`,
+    address: `${host}:${socket.address().port}`,
     queries,
     set: (name, records) => void zone.set(name, records),
     close: () => new Promise((done) => socket.close(done)),

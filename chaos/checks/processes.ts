@@ -1,0 +1,43 @@
+/** What the kernel says of the processes on the fleet's machines. */
+import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { KiB } from "../../proto/units.ts";
+import { NAMES, type Name } from "../fleet/names.ts";
+import { type Verdict, verdict } from "./verdict.ts";
+
+export interface Process {
+  readonly machine: Name;
+  readonly pid: number;
+  readonly command: string;
+  /** Resident, without mapped files: those are the kernel's to take back. */
+  readonly bytes: number;
+  readonly descriptors: number;
+}
+
+export function listProcesses(): Process[] {
+  const byNetwork = new Map(NAMES.map((name) => [`net:[${statSync(`/run/netns/${name}`).ino}]`, name]));
+  return readdirSync("/proc")
+    .filter((entry) => /^\d+$/.test(entry))
+    .flatMap((pid) => {
+      const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, "utf8");
+      try {
+        const machine = byNetwork.get(readlinkSync(`/proc/${pid}/ns/net`));
+        if (!machine) return [];
+        return {
+          machine,
+          pid: Number(pid),
+          command: read("cmdline").replaceAll("\0", " ").trim(),
+          bytes: Number(/RssAnon:\s*(\d+)/.exec(read("status"))?.[1]) * KiB,
+          descriptors: readdirSync(`/proc/${pid}/fd`).length,
+        };
+      } catch (error) {
+        // It ended while it was being read.
+        if (["ENOENT", "ESRCH"].includes((error as NodeJS.ErrnoException).code ?? "")) return [];
+        throw error;
+      }
+    });
+}
+
+export function noneLeft(before: readonly Process[], after: readonly Process[]): Verdict {
+  const left = after.map(({ machine, pid, command }) => `${machine} still runs ${command} (${pid})`);
+  return verdict("no process is left", { "processes before the stop": before.length }, left);
+}

@@ -1,0 +1,145 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { SECOND } from "../proto/units.ts";
+import type { Fleet } from "./fleet/fleet.ts";
+import { type Name, TIERS } from "./fleet/names.ts";
+import { INSIDE_ADDRESS, PUBLIC_ADDRESS, partition } from "./fleet/network.ts";
+import { HOSTS } from "./fleet/outside.ts";
+import type { Affliction, History, Recovery } from "./history.ts";
+import { resumedAt } from "./recovery.ts";
+import type { Episode, Fault, Loss } from "./schedule.ts";
+import { becomes } from "./waiting.ts";
+
+/** How long a recovery is waited for. The checks have their own, shorter, deadline. */
+const PATIENCE_MS = 45 * SECOND;
+
+interface Injected {
+  readonly words: string;
+  repair(): unknown;
+}
+
+/** Does a schedule's faults to a fleet, and times its recoveries. */
+export class Faults {
+  readonly #fleet: Fleet;
+  readonly #history: History;
+
+  constructor(fleet: Fleet, history: History) {
+    this.#fleet = fleet;
+    this.#history = history;
+  }
+
+  /** One recovery for each stage. */
+  async play(episode: Episode): Promise<Recovery[]> {
+    const inForce: Injected[] = [];
+    const recoveries: Recovery[] = [];
+    for (const { faults, holdMs, isOneLoss = false } of episode) {
+      const at = Date.now();
+      const injected = await Promise.all(faults.map((fault) => this.#inject(fault)));
+      const struckAt = Date.now();
+      inForce.push(...injected);
+      await sleep(holdMs);
+      const resumed = isOneLoss && { resumedMs: (await this.#callsResume(struckAt)) - at };
+      if (faults.length > 0)
+        recoveries.push({ faults: injected.map(({ words }) => words).join(", "), at, isOneLoss, ...resumed });
+    }
+    const last = recoveries.pop();
+    if (!last) return [];
+    const repairedAt = Date.now();
+    await Promise.all(inForce.map((each) => each.repair()));
+    recoveries.push({ ...last, wholeMs: (await this.untilWhole()) - repairedAt });
+    this.#history.recoveries.push(...recoveries);
+    return recoveries;
+  }
+
+  /** Resolves with the time at which the fleet was whole and tool calls worked, which may be never. */
+  async untilWhole(): Promise<number> {
+    const from = Date.now();
+    if (!(await becomes(() => this.#fleet.isWhole(), PATIENCE_MS))) return Infinity;
+    return Math.max(Date.now(), await this.#callsResume(from));
+  }
+
+  /** Through every host that is not itself lost. */
+  async #callsResume(since: number): Promise<number> {
+    const history = this.#history;
+    let at: number | undefined;
+    await becomes(() => {
+      const now = { from: Date.now(), to: Date.now() };
+      const hosts: Name[] = TIERS.host.filter(
+        (host) => !history.was(host, "down", now) && !history.was(host, "cut", now),
+      );
+      const rounds = history.rounds.filter(({ host, from }) => from >= since && hosts.includes(host));
+      at = resumedAt(rounds, now.to);
+      return at !== undefined;
+    }, PATIENCE_MS);
+    return at ?? Infinity;
+  }
+
+  async #inject(fault: Fault): Promise<Injected> {
+    const fleet = this.#fleet;
+    switch (fault.kind) {
+      case "kill":
+      case "freeze":
+      case "cut":
+        return this.#lose(fault.kind, fault.machines);
+      case "leader": {
+        const { words, repair } = await this.#lose("kill", [await fleet.leaderOf(fault.stream)]);
+        return { words: `${words} (leads ${fault.stream})`, repair };
+      }
+      case "quorum": {
+        const next = TIERS.nats.find((name) => fleet.machines[name].pid !== undefined) as Name;
+        const { words, repair } = await this.#lose(fault.by, [next]);
+        return { words: `${words} (no quorum)`, repair };
+      }
+      case "fill": {
+        const { machine } = fault;
+        const repair = await this.#afflict([machine], "full", () => fleet.machines[machine].fillDisk());
+        return { words: `fill the disk of ${machine}`, repair };
+      }
+      case "flip": {
+        const { dns } = fleet.outside;
+        dns.set(HOSTS.shifty, fault.answers === "mixed" ? [PUBLIC_ADDRESS, INSIDE_ADDRESS] : [INSIDE_ADDRESS]);
+        return { words: `flip DNS to ${fault.answers}`, repair: () => dns.set(HOSTS.shifty, [PUBLIC_ADDRESS]) };
+      }
+      case "restart":
+        for (const name of TIERS[fault.tier]) {
+          const startAgain = await this.#stop(name, "SIGTERM");
+          await startAgain();
+          await becomes(() => fleet.isWhole(), PATIENCE_MS);
+        }
+        return { words: `restart each ${fault.tier} in turn`, repair: () => {} };
+    }
+  }
+
+  async #lose(how: Loss, names: readonly Name[]): Promise<Injected> {
+    const words = `${how} ${names.join(" + ")}`;
+    if (how === "cut") return { words, repair: await this.#afflict(names, "cut", () => partition(names)) };
+    const losing = names.map((name) =>
+      how === "kill"
+        ? this.#stop(name, "SIGKILL")
+        : this.#afflict([name], "down", () => this.#fleet.machines[name].freeze()),
+    );
+    const repairs = await Promise.all(losing);
+    return { words, repair: () => Promise.all(repairs.map((repair) => repair())) };
+  }
+
+  #stop(name: Name, signal: "SIGTERM" | "SIGKILL"): Promise<() => Promise<void>> {
+    const machine = this.#fleet.machines[name];
+    return this.#afflict([name], "down", async () => {
+      await machine.stop(signal);
+      return () => machine.start();
+    });
+  }
+
+  /** The history has the affliction from before it strikes until after it is undone. */
+  async #afflict(
+    names: readonly Name[],
+    state: Affliction["state"],
+    strike: () => (() => unknown) | Promise<() => unknown>,
+  ): Promise<() => Promise<void>> {
+    const endings = names.map((name) => this.#history.afflict(name, state));
+    const undo = await strike();
+    return async () => {
+      await undo();
+      for (const end of endings) end();
+    };
+  }
+}

@@ -1,0 +1,69 @@
+/** What the harness did, and what the fleet told it. Times are milliseconds of the one clock that all share. */
+import type { Name } from "./fleet/names.ts";
+
+export interface Span {
+  readonly from: number;
+  readonly to: number;
+}
+
+/** A fault on one machine. `to` is infinite while it lasts. */
+export interface Affliction {
+  readonly machine: Name;
+  readonly state: "down" | "cut" | "full";
+  readonly from: number;
+  to: number;
+}
+
+/** One call of each kind, sent through one host at the same moment. `to` is infinite until all have ended. */
+export interface Round {
+  readonly host: Name;
+  readonly from: number;
+  to: number;
+  failure?: string | undefined;
+}
+
+export interface Recovery {
+  readonly faults: string;
+  readonly at: number;
+  /** Whether the fleet lacked one process and no more. */
+  readonly isOneLoss: boolean;
+  /** From the fault until tool calls worked again with it still in force. Infinite if they never did. */
+  readonly resumedMs?: number;
+  /** From the repair until the fleet was whole and tool calls worked. */
+  readonly wholeMs?: number;
+}
+
+export class History {
+  readonly afflictions: Affliction[] = [];
+  readonly recoveries: Recovery[] = [];
+  readonly rounds: Round[] = [];
+  served = 0;
+  readonly failedRequests: (Span & { gateway: Name; cause: string })[] = [];
+  /** Each 403. */
+  readonly refusals: (Span & { gateway: Name; requestId: string })[] = [];
+  /** The numbers of the changes that were acknowledged. */
+  readonly changes: number[] = [];
+  /** The keys that `memory.put` acknowledged. */
+  readonly memories: string[] = [];
+  /** The runs whose start was acknowledged. */
+  readonly runs: string[] = [];
+  /** What steps were shown to have returned, while their runs were still open. */
+  readonly results: { run: string; step: string; output: unknown }[] = [];
+  /** When a person first said yes to a run, whether or not that was acknowledged. */
+  readonly approvals: Record<string, number> = {};
+  /** The decisions that were acknowledged. */
+  readonly decisions: { run: string; approved: boolean }[] = [];
+
+  /** Returns what notes its end. */
+  afflict(machine: Name, state: Affliction["state"]): () => void {
+    const affliction = { machine, state, from: Date.now(), to: Infinity };
+    this.afflictions.push(affliction);
+    return () => (affliction.to = Date.now());
+  }
+
+  was(machine: Name, state: Affliction["state"], { from, to }: Span): boolean {
+    return this.afflictions.some(
+      (each) => each.machine === machine && each.state === state && each.from <= to && from <= each.to,
+    );
+  }
+}

@@ -1,0 +1,38 @@
+import { table } from "../cli/output.ts";
+import { MiB } from "../proto/units.ts";
+import { seconds } from "./checks/availability.ts";
+import type { Trend } from "./checks/flatness.ts";
+import type { Verdict } from "./checks/verdict.ts";
+import type { Recovery } from "./history.ts";
+
+const BREACHES_SHOWN = 5;
+
+function faultRow(at: string, resumed: string, whole: string, faults: string): string {
+  return `${at.padStart(8)}  ${resumed.padStart(13)}  ${whole.padStart(11)}  ${faults}`;
+}
+
+/** The table of faults is printed a line at a time, as the run goes. */
+export const FAULT_HEADING = faultRow("AT", "CALLS RESUMED", "WHOLE AGAIN", "FAULT");
+
+export function faultLine({ at, resumedMs, wholeMs, faults }: Recovery, startedAt: number): string {
+  const shown = (ms: number | undefined): string => (ms === undefined ? "-" : seconds(ms));
+  return faultRow(seconds(at - startedAt), shown(resumedMs), shown(wholeMs), faults);
+}
+
+export function trendLines(trends: readonly Trend[]): string[] {
+  const megabytes = (bytes: number): string => (bytes / MiB).toFixed(1);
+  return table([
+    ["PROCESS", "MB, BY QUARTER", "DESCRIPTORS"],
+    ...trends.map(({ name, bytes, descriptors }) => [name, bytes.map(megabytes).join("  "), descriptors.join("  ")]),
+  ]);
+}
+
+export function verdictLines(verdicts: readonly Verdict[]): string[] {
+  const rows = table(
+    verdicts.map(({ promise, basis, breaches }) => [breaches.length ? "FAIL" : "pass", promise, basis]),
+  );
+  return verdicts.flatMap(({ breaches }, index) => {
+    const more = breaches.length > BREACHES_SHOWN ? [`and ${breaches.length - BREACHES_SHOWN} more`] : [];
+    return [rows[index] as string, ...[...breaches.slice(0, BREACHES_SHOWN), ...more].map((line) => `        ${line}`)];
+  });
+}

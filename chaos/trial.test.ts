@@ -1,0 +1,207 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { connect as connectSocket } from "node:net";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { connect } from "nats";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { keyTokens } from "../mesh/nats/subjects.ts";
+import { launch } from "../testkit/pcx.ts";
+import { stayedFlat, takeReadings } from "./checks/flatness.ts";
+import { Fleet } from "./fleet/fleet.ts";
+import { INSIDE_ADDRESS } from "./fleet/network.ts";
+import { PORTS } from "./fleet/programs.ts";
+import { verdictLines } from "./report.ts";
+import { obstacleToSealing, SEALED } from "./seal.ts";
+import { Trial } from "./trial.ts";
+import { becomes } from "./waiting.ts";
+import { ERRAND, UNAPPROVED } from "./work/errand.ts";
+
+const TIMEOUT_MS = 240_000;
+
+const SHORT_RUN = [
+  [
+    {
+      faults: [
+        { kind: "cut", machines: ["gateway-1"] },
+        { kind: "flip", answers: "mixed" },
+      ],
+      holdMs: 0,
+      isOneLoss: true,
+    },
+  ],
+  [
+    {
+      faults: [
+        { kind: "kill", machines: ["host-1"] },
+        { kind: "leader", stream: "PCX_STATE_RUNS" },
+      ],
+      holdMs: 0,
+    },
+    {
+      faults: [
+        { kind: "quorum", by: "kill" },
+        { kind: "fill", machine: "gateway-2" },
+      ],
+      holdMs: 1500,
+    },
+  ],
+  [{ faults: [{ kind: "restart", tier: "gateway" }], holdMs: 0 }],
+];
+
+if (process.env.PCX_TEST_SEALED) describe("in sealed namespaces", { timeout: TIMEOUT_MS, retry: 0 }, onOneFleet);
+else {
+  test("a short run passes, and each check fails when what it guards is broken", { timeout: TIMEOUT_MS }, async (t) => {
+    const obstacle = obstacleToSealing();
+    if (obstacle) console.warn(`Skipped, as chaos cannot run here: ${obstacle}`);
+    t.skip(obstacle !== undefined);
+    const [program, ...args] = SEALED;
+    const vitest = [process.execPath, "node_modules/vitest/vitest.mjs", "run", fileURLToPath(import.meta.url)];
+    const options = {
+      cwd: fileURLToPath(new URL("..", import.meta.url)),
+      env: { PCX_TEST_SEALED: "1", NO_COLOR: "1" },
+    };
+    const { code, stdout, stderr } = await launch(program, [...args, ...vitest], options).exited;
+    expect(code, stdout + stderr).toBe(0);
+    expect(stdout).toMatch(/Tests +\d+ passed/);
+  });
+}
+
+/** The tests follow on from each other, since a fleet takes seconds to start. */
+function onOneFleet() {
+  let trial: Trial;
+  let fleet: Fleet;
+  let operator: ReturnType<Fleet["client"]>;
+  let nats: Awaited<ReturnType<typeof connect>>;
+  const report = (verdicts) => verdictLines(verdicts).join("\n");
+
+  beforeAll(async () => {
+    fleet = await Fleet.start();
+    trial = await Trial.start(fleet);
+    operator = fleet.client("host-2");
+  }, TIMEOUT_MS);
+  afterAll(() => nats?.close());
+
+  test("a short run passes", async () => {
+    for (const episode of SHORT_RUN) await trial.faults.play(episode);
+    await trial.settle();
+    expect(report(await trial.judge())).not.toContain("FAIL");
+    expect(trial.history.recoveries.map(({ wholeMs }) => wholeMs)).not.toContain(Infinity);
+    expect(fleet.mishaps()).toEqual([]);
+    // The faults were real.
+    expect(fleet.machines["gateway-1"].output).toContain("cannot check for configuration changes");
+    expect(trial.history.rounds.filter(({ failure }) => failure).length).toBeGreaterThan(5);
+    expect(fleet.machines["gateway-2"].output).toContain("log records are being dropped");
+  });
+
+  test("descriptors that pile up are not flat", async () => {
+    const readings = new Map();
+    const read = (times) => Array.from({ length: times }, () => takeReadings(fleet, readings));
+    read(20);
+    expect(stayedFlat(readings)).toMatchObject({ basis: "8 processes", breaches: [] });
+    const sockets = Array.from({ length: 30 }, () => connectSocket(PORTS.gateway, fleet.machines["gateway-1"].address));
+    await Promise.all(sockets.map((socket) => once(socket, "connect")));
+    await fleet.get("gateway-1", "/healthz");
+    read(10);
+    for (const socket of sockets) socket.destroy();
+    expect(stayedFlat(readings).breaches).toEqual([expect.stringMatching(/^gateway-1 went from \d+ descriptors/)]);
+  });
+
+  describe("with each promise broken", () => {
+    const expected = {};
+    let verdicts = [];
+
+    /** Each breaks a promise through the product's own interfaces or beside them, and says how that must show. */
+    const SABOTAGE = {
+      async "no request failed at a gateway that was running"() {
+        await operator.connections.disable("api");
+        trial.workload.start();
+        return [/^gateway-1 at .*: status 403/, /^gateway-2 at .*: status 403/];
+      },
+      async "tool calls resume within 10 s of losing one process"() {
+        const faults = [{ kind: "freeze", machines: ["node-2"] }];
+        setTimeout(() => operator.connections.enable("api"), 10_000);
+        await trial.faults.play([{ faults, holdMs: 0, isOneLoss: true }]);
+        await trial.settle();
+        return [/^after freeze node-2: \d\d\.\d s/];
+      },
+      async "the inside upstream saw no connection"() {
+        await operator.connections.update("inside", { private: [`${INSIDE_ADDRESS}/32`] });
+        await becomes(async () => (await fleet.get("gateway-2", "/c/inside/")).ok, 15_000);
+        return [`${fleet.machines["gateway-2"].address} connected to it`];
+      },
+      async "no external call was made twice"() {
+        const [{ path }] = fleet.outside.effects;
+        await operator.tools.call("http.request", { connection: "api", method: "POST", path });
+        return [`POST ${path} came again`];
+      },
+      async "no external call was made without approval"() {
+        await operator.approvals.approve((await operator.workflows.get(UNAPPROVED)).approval);
+        const { id } = await operator.runs.wait((await operator.runs.start(UNAPPROVED)).id);
+        return [`nobody had approved POST /effects/gated/${id}`];
+      },
+      async "every run ended"() {
+        const { id } = await operator.runs.start(ERRAND);
+        return [`${id} is still`, `${id} is still listed as`];
+      },
+      async "no acknowledged change is lost"() {
+        const [key] = trial.history.memories;
+        await fleet.client("host-1", "shop").tools.call("memory.delete", { key });
+        await operator.connections.delete("slot-0");
+        // NATS lets nobody take a commit out of the configuration log.
+        trial.history.changes.push(-1);
+        return [`the memory ${key} is gone`, "gateway-1 does not serve slot-0", "change -1 is not in the audit log"];
+      },
+      async "no refusal is lost, and no request is logged twice"() {
+        const { streams } = await nats.jetstreamManager({ checkAPI: false });
+        await streams.purge("PCX_LOGS_REFUSALS", { seq: 4 });
+        const { subject, data } = await streams.getMessage("PCX_LOGS_TRAFFIC", { seq: 5 });
+        await nats.request(subject, data);
+        return [/^the refusal \S+ by gateway-. is not in the log/, /^the request \S+ is logged twice/];
+      },
+      async "no step result is lost"() {
+        const [{ run }] = trial.history.decisions;
+        const { streams } = await nats.jetstreamManager({ checkAPI: false });
+        await streams.purge("PCX_STATE_RUNS", { filter: `pcx.state.runs.${keyTokens(`run/${run}`)}.>` });
+        return [`${run} is gone`, `the step direct of ${run} no longer`, `the decision on ${run} is gone`];
+      },
+      async "no secret is in a log, a reply or a disk"() {
+        writeFileSync(join(fleet.machines["node-1"].disk, ".pcx/node/note"), `Bearer ${fleet.secret}`);
+        await fleet.get("gateway-1", `/c/no-such-connection/${fleet.secret}`);
+        fleet.machines["host-1"].output += fleet.secret;
+        return ["node-1/.pcx/node/note holds it", /^a reply from \S+\/api\/v1\/logs/, "host-1 printed it"];
+      },
+      async "the fleet became whole after each repair, and nothing crashed"() {
+        process.kill(fleet.machines["node-2"].pid, "SIGKILL");
+        return ["node-2 ended by itself (SIGKILL)"];
+      },
+      async "no process is left"() {
+        spawn("ip", ["netns", "exec", "node-1", "sleep", "600"], { stdio: "ignore" }).unref();
+        return ["node-1 still runs sleep 600"];
+      },
+    };
+
+    beforeAll(async () => {
+      const { passwords, caFile } = fleet.credentials;
+      const { address: host } = fleet.machines["nats-1"];
+      const tls = { ca: readFileSync(caFile, "utf8"), host };
+      nats = await connect({ servers: host, user: "host", pass: passwords.host, tls, inboxPrefix: "pcx.to.host.test" });
+      for (const [promise, sabotage] of Object.entries(SABOTAGE)) expected[promise] = await sabotage();
+      await becomes(async () => (await operator.logs({ denied: true })).items[0].path.includes(fleet.secret), 15_000);
+      verdicts = [...(await trial.judge()), ...(await trial.end())];
+    }, TIMEOUT_MS);
+
+    test("no check is left out", () => {
+      expect(verdicts.map(({ promise }) => promise).sort()).toEqual(Object.keys(SABOTAGE).sort());
+    });
+
+    test.each(Object.keys(SABOTAGE))("this fails: %s", (promise) => {
+      const { breaches } = verdicts.find((verdict) => verdict.promise === promise);
+      for (const breach of expected[promise]) {
+        const isText = typeof breach === "string";
+        expect(breaches).toContainEqual(isText ? expect.stringContaining(breach) : expect.stringMatching(breach));
+      }
+    });
+  });
+}

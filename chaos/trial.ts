@@ -1,0 +1,78 @@
+import { SECOND } from "../proto/units.ts";
+import { hasEnded } from "../proto/workflow/api.ts";
+import { callsResumed, fleetRecovered, gatewaysServed } from "./checks/availability.ts";
+import { changesKept, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
+import { listProcesses, noneLeft } from "./checks/processes.ts";
+import { insideUnreached, secretKept, sentOnce, sentWithApproval } from "./checks/safety.ts";
+import { listRuns, readStored } from "./checks/stored.ts";
+import type { Verdict } from "./checks/verdict.ts";
+import { Faults } from "./faults.ts";
+import type { Fleet } from "./fleet/fleet.ts";
+import { History } from "./history.ts";
+import { becomes } from "./waiting.ts";
+import { Workload } from "./work/workload.ts";
+
+/** Longer than a step's call may take, with its retries. */
+const SETTLE_MS = 90 * SECOND;
+
+/** One fleet under work, from its start to the verdicts. */
+export class Trial {
+  readonly fleet: Fleet;
+  readonly history = new History();
+  readonly faults: Faults;
+  readonly workload: Workload;
+
+  static async start(fleet: Fleet): Promise<Trial> {
+    const trial = new Trial(fleet);
+    await trial.workload.prepare();
+    trial.workload.start();
+    if ((await trial.faults.untilWhole()) < Infinity) return trial;
+    const cause = trial.history.rounds.findLast(({ failure }) => failure)?.failure ?? "they are too slow";
+    throw new Error(`tool calls do not work even before the first fault: ${cause}`);
+  }
+
+  private constructor(fleet: Fleet) {
+    this.fleet = fleet;
+    this.faults = new Faults(fleet, this.history);
+    this.workload = new Workload(fleet, this.history);
+  }
+
+  /** Stops the work, and gives runs time to end and outboxes to empty. What is not done by then, the checks find. */
+  async settle(): Promise<void> {
+    const client = this.fleet.client("host-1");
+    await this.workload.stop();
+    await becomes(async () => {
+      await this.workload.decide("host-1");
+      return (await listRuns(client)).every(({ status }) => hasEnded(status));
+    }, SETTLE_MS);
+    await becomes(
+      async () => (await client.status()).processes.every(({ lag, outbox }) => !lag && outbox.batches === 0),
+      SETTLE_MS,
+    );
+  }
+
+  /** Reads what the fleet holds, and compares it with what was promised. */
+  async judge(): Promise<Verdict[]> {
+    const { fleet, history } = this;
+    const stored = await readStored(fleet, history);
+    return [
+      insideUnreached(fleet.outside, stored),
+      changesKept(history, stored, fleet.secret),
+      refusalsKept(history, stored),
+      resultsKept(history, stored),
+      sentOnce(fleet.outside),
+      sentWithApproval(fleet.outside, history),
+      secretKept(fleet, stored),
+      runsEnded(stored),
+      gatewaysServed(history),
+      callsResumed(history),
+    ];
+  }
+
+  /** Stops the fleet, and gives the verdicts that must wait for that. */
+  async end(): Promise<Verdict[]> {
+    const running = listProcesses();
+    await this.fleet.stop();
+    return [fleetRecovered(this.history, this.fleet.mishaps()), noneLeft(running, listProcesses())];
+  }
+}

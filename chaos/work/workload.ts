@@ -1,0 +1,137 @@
+import { hash } from "node:crypto";
+import type { Approval } from "../../client/index.ts";
+import { messageOf } from "../../proto/failure.ts";
+import { SECOND } from "../../proto/units.ts";
+import type { Fleet } from "../fleet/fleet.ts";
+import { type Name, TIERS } from "../fleet/names.ts";
+import { HOSTS } from "../fleet/outside.ts";
+import type { History, Round } from "../history.ts";
+import { ERRAND, effectPath, UNAPPROVED, WORKFLOWS } from "./errand.ts";
+import { SLOTS, slotAfter } from "./slots.ts";
+import { sendTraffic } from "./traffic.ts";
+
+/** How often each host or gateway is given each kind of work, whether or not it has answered the last. */
+const EVERY_MS = { round: 500, refusal: 500, change: 3 * SECOND, run: 3 * SECOND, decision: 2 * SECOND };
+
+/** All that users do to the fleet. It writes down what they were told, and judges nothing. */
+export class Workload {
+  readonly #fleet: Fleet;
+  readonly #history: History;
+  readonly #open = new Set<Promise<unknown>>();
+  readonly #deciding = new Set<Name>();
+  readonly #timers: NodeJS.Timeout[] = [];
+  #stopping = new AbortController();
+  #count = 0;
+  #changes = SLOTS;
+
+  constructor(fleet: Fleet, history: History) {
+    this.#fleet = fleet;
+    this.#history = history;
+  }
+
+  /** Makes the connections and workflows. */
+  async prepare(): Promise<void> {
+    const { secret } = this.#fleet;
+    const { connections, workflows, approvals } = this.#fleet.client("host-1");
+    for (const [name, host] of Object.entries({ api: HOSTS.steady, inside: HOSTS.inside, shifty: HOSTS.shifty }))
+      await connections.create({ name, url: `http://${host}`, auth: { type: "bearer", token: secret } });
+    for (let slot = 0; slot < SLOTS; slot++) await connections.create(slotAfter(slot, secret));
+    for (const workflow of WORKFLOWS) {
+      const { approval } = await workflows.add({ source: JSON.stringify(workflow) });
+      if (workflow.name === ERRAND) await approvals.approve(approval as string);
+    }
+  }
+
+  start(): void {
+    this.#stopping = new AbortController();
+    for (const gateway of TIERS.gateway) {
+      this.#open.add(sendTraffic(this.#fleet, this.#history, gateway, this.#stopping.signal));
+      this.#every(EVERY_MS.refusal, () => this.#provokeRefusal(gateway));
+    }
+    for (const host of TIERS.host) {
+      this.#every(EVERY_MS.round, () => this.#callTools(host));
+      this.#every(EVERY_MS.change, () => this.#change(host));
+      this.#every(EVERY_MS.run, () => this.#startRun(host));
+      this.#every(EVERY_MS.decision, () => this.decide(host));
+    }
+  }
+
+  /** Resolves once nothing is in flight. */
+  async stop(): Promise<void> {
+    this.#stopping.abort();
+    for (const timer of this.#timers.splice(0)) clearInterval(timer);
+    await Promise.all(this.#open);
+  }
+
+  /** Answers every question that waits. Both hosts are asked, so they race to give the same answer. */
+  async decide(host: Name): Promise<void> {
+    const { approvals, runs } = this.#fleet.client(host);
+    const history = this.#history;
+    async function answer({ id, asks }: Approval): Promise<void> {
+      const run = asks[0]?.text as string;
+      for (const [step, { status, output }] of Object.entries((await runs.get(run)).steps))
+        if (status === "succeeded") history.results.push({ run, step, output });
+      const approved = hash("sha256", run) < "a";
+      if (approved) history.approvals[run] ??= Date.now();
+      await (approved ? approvals.approve(id) : approvals.reject(id));
+      history.decisions.push({ run, approved });
+    }
+    if (this.#deciding.has(host)) return;
+    this.#deciding.add(host);
+    try {
+      await Promise.allSettled((await approvals.list({ kind: "step" })).map(answer));
+    } finally {
+      this.#deciding.delete(host);
+    }
+  }
+
+  async #callTools(host: Name): Promise<void> {
+    const { tools } = this.#fleet.client(host, "shop");
+    const key = String(this.#count++);
+    const round: Round = { host, from: Date.now(), to: Infinity };
+    this.#history.rounds.push(round);
+    const outcomes = await Promise.allSettled([
+      tools.call("http.request", { connection: "api", method: "POST", path: effectPath("call", key) }),
+      tools.call("courier.send", { path: effectPath("parcel", key) }),
+      tools.call("memory.put", { key, value: key }).then(() => this.#history.memories.push(key)),
+    ]);
+    round.failure = outcomes.flatMap((each) => (each.status === "rejected" ? messageOf(each.reason) : []))[0];
+    round.to = Date.now();
+  }
+
+  async #provokeRefusal(gateway: Name): Promise<void> {
+    const from = Date.now();
+    const ask = async (connection: string): Promise<void> => {
+      const { status, headers } = await this.#fleet.get(gateway, `/c/${connection}/`);
+      const requestId = String(headers.get("pcx-request-id"));
+      if (status === 403) this.#history.refusals.push({ gateway, requestId, from, to: Date.now() });
+    };
+    await Promise.allSettled([ask("inside"), ask("shifty")]);
+  }
+
+  async #change(host: Name): Promise<void> {
+    const change = this.#changes++;
+    const { name, url, auth } = slotAfter(change, this.#fleet.secret);
+    await this.#fleet.client(host).connections.update(name, { url, auth });
+    this.#history.changes.push(change);
+  }
+
+  async #startRun(host: Name): Promise<void> {
+    const { runs } = this.#fleet.client(host);
+    await Promise.allSettled([
+      runs.start(ERRAND).then(({ id }) => this.#history.runs.push(id)),
+      runs.start(UNAPPROVED),
+    ]);
+  }
+
+  /** Under faults anything may fail, and what was not acknowledged was not promised. */
+  #every(ms: number, work: () => Promise<void>): void {
+    const timer = setInterval(() => {
+      const working = work()
+        .catch(() => {})
+        .finally(() => this.#open.delete(working));
+      this.#open.add(working);
+    }, ms);
+    this.#timers.push(timer);
+  }
+}
