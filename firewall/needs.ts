@@ -16,7 +16,7 @@ export type Opening = z.infer<typeof Opening>;
 /** All that must be reachable besides public addresses. */
 export const Needs = z.object({
   openings: z.array(Opening),
-  /** The `private` ranges of connections, callers and modules. */
+  /** The `private` ranges of connections, callers, modules and `oidc`. */
   usedRanges: z.array(z.string()),
   /** Open whether or not anything uses them yet. */
   standingRanges: z.array(z.string()),

@@ -6,12 +6,13 @@ import { Settings } from "../../proto/settings.ts";
 import type { ConfigFile } from "./config-file.ts";
 import { firewallSettingsOf, needsOf } from "./firewall-needs.ts";
 
-const RANGES = /^(workspaces \S+ )?(connections|callers|modules|templates) \S+ private$/;
+const RANGES = /^((workspaces \S+ )?(connections|callers|modules|templates) \S+|oidc) private$/;
 const OWN_SETTINGS = /^(listen|admin|dns|firewall|nats servers|parentProxy url)$/;
 
-const Holders = z.record(z.string(), z.object({ private: listOf(AddressRange) })).optional();
+const Holder = z.object({ private: listOf(AddressRange) });
+const Holders = z.record(z.string(), Holder).optional();
 const Workspace = z.object({ connections: Holders, callers: Holders, modules: Holders, templates: Holders });
-const Ranges = Workspace.extend({ workspaces: z.record(z.string(), Workspace).optional() });
+const Ranges = Workspace.extend({ workspaces: z.record(z.string(), Workspace).optional(), oidc: Holder.optional() });
 
 /** Reads only the parts of the file that the firewall depends on, so root needs none of its secrets. */
 export function firewallOrderOf(file: ConfigFile | undefined, natsServers?: string[]): Order {
@@ -23,7 +24,8 @@ export function firewallOrderOf(file: ConfigFile | undefined, natsServers?: stri
     workspaces
       .flatMap((workspace) => kinds.flatMap((kind) => Object.values(workspace[kind] ?? {})))
       .flatMap((holder) => holder.private ?? []);
-  const needs = needsOf(settings, rangesOf("connections", "callers", "modules"), rangesOf("templates"));
+  const used = [...rangesOf("connections", "callers", "modules"), ...(top.oidc?.private ?? [])];
+  const needs = needsOf(settings, used, rangesOf("templates"));
   return { settings: firewallSettingsOf(settings), isDeclared: !!settings.firewall, needs, dns: settings.dns };
 }
 

@@ -21,9 +21,9 @@ export function followGatewayFirewall(member: Member, replica: Replica): void {
     }),
   );
   follow(member, { uid: process.getuid?.() ?? 0, role: "gateway" }, () => {
-    used ??= (["connection", "caller", "module"] as const).flatMap((kind) =>
-      documents.list(kind).flatMap((document) => document.private ?? []),
-    );
+    used ??= (["connection", "caller", "module"] as const)
+      .flatMap((kind) => documents.list(kind).flatMap((document) => document.private ?? []))
+      .concat(documents.get("oidc")?.private ?? []);
     return used;
   });
 }

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { addKey } from "../../access/keyring.ts";
 import { Manifest } from "../../proto/manifest.ts";
+import { makeCertificate } from "../../testkit/certificates.ts";
 import { CLIENT_SECRET, startIdentityProvider } from "../../testkit/identity-provider.ts";
 import { forThisFile } from "../../testkit/lifetime.ts";
 import { startPcx } from "../../testkit/pcx.ts";
@@ -177,6 +178,22 @@ test("a session follows the file, a revocation, a disabling and the person's lat
   await signIn("eve", account("eve", "chess"));
   expect(await third.statusOf("GET /session")).toBe(401);
   expect((await owner.callers.list()).map((each) => each.name)).not.toContain(name);
+});
+
+test("a provider on TLS is trusted only by its authority", async () => {
+  const tls = makeCertificate(["127.0.0.1"]);
+  const { url: issuer } = await startUpstream(
+    (_, response) => {
+      const metadata = { issuer, authorization_endpoint: `${issuer}/authorize` };
+      response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(metadata));
+    },
+    { tls },
+  );
+  await apply({ issuer });
+  expect((await signIn("nobody")).outcome).toContain("certificate");
+  await apply({ issuer, tls: { ca: tls.ca } });
+  const { headers } = await new Visitor(shared.pcx.admin).visit(START);
+  expect(headers.location).toMatch(`${issuer}/authorize?`);
 });
 
 test("the file may not name a workspace that it lacks, nor a provider in plain HTTP elsewhere", () => {

@@ -5,7 +5,7 @@ import type { Status } from "../../proto/api.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { tokenOf, withTokens } from "../../testkit/gateway.ts";
 import { ask } from "../../testkit/http.ts";
-import { forThisFile } from "../../testkit/lifetime.ts";
+import { atEnd, forThisFile } from "../../testkit/lifetime.ts";
 import { ANY_PORTS, launch, PCX, startPcx, writeConfig } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { Visitor } from "../../testkit/visitor.ts";
@@ -173,11 +173,12 @@ test("on a terminal, pcx up prints a link, and the session lasts as long as the 
   const cwd = scratchFolder();
   writeConfig(cwd, { ...ANY_PORTS, sessions: { life: "1500ms" } });
   const up = launch("script", ["-qec", `exec "${process.execPath}" "${PCX}" up`, "/dev/null"], { cwd });
+  // Killing `script` outright would leave pcx running.
+  atEnd(() => up.stop());
   await expect.poll(up.stdout).toContain("signs you in once");
   const link = /http\S+#code=\w+/.exec(up.stdout())?.[0] as string;
   const visitor = await signedIn(new URL(link).origin, codeIn(link));
   await expect.poll(() => visitor.statusOf("GET /session")).toBe(401);
-  await up.stop();
 });
 
 test("a session holds on every host of a mesh, and ends on all with its token, its caller or signing out", async () => {
