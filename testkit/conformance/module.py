@@ -25,7 +25,8 @@ async def echo(ctx: Context, order: pb.Order) -> pb.Order:
 
 @module.tool("/shop.v1.Shop/Who", effect=Effect.READ, name="whoami")
 async def who(ctx: Context, request: Message) -> dict[str, Any]:
-    same = {name: getattr(ctx, name) for name in ("id", "workspace", "caller", "run", "step", "dry")} | ctx.trace_headers
+    same = {name: getattr(ctx, name) for name in ("id", "workspace", "caller", "run", "step", "dry")}
+    same |= ctx.trace_headers
     return same | {"sender": ctx.sender.name, "idempotencyKey": ctx.idempotency_key, "timeLeftMs": ctx.time_left * 1000}
 
 
