@@ -4,7 +4,7 @@ import { launchPcx, runPcx, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { startUpstream } from "../testkit/upstream.ts";
 
-const BRIEF = ["--seconds", "2", "--warm-up", "0", "--connections", "2", "--rate", "20"];
+const BRIEF = ["--seconds", "2", "--warm-up", "0", "--concurrency", "2", "--rate", "20/s"];
 const bench = (args, token = TOKEN) => runPcx(["bench", ...BRIEF, ...args], { env: { PCX_TOKEN: token } });
 
 test("with no URL it loads a pcx of its own, prints a latency table, and leaves nothing behind", async () => {
@@ -17,7 +17,7 @@ test("with no URL it loads a pcx of its own, prints a latency table, and leaves 
 
 test.runIf(process.platform === "linux")("when it is stopped, so is all that it started", async () => {
   const folder = scratchFolder();
-  const running = launchPcx(["bench", "--rate", "1", "--seconds", "50"], { env: { TMPDIR: folder } });
+  const running = launchPcx(["bench", "--rate", "1/s", "--seconds", "50"], { env: { TMPDIR: folder } });
   const { pid } = running.child;
   const children = () => readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? [];
   await expect.poll(children).toHaveLength(2);
@@ -65,7 +65,7 @@ test("wrong usage is named, and sends nothing", async () => {
     [[`127.0.0.1:${port}/c/api/`], TOKEN, "give the whole URL"],
     [[url], "", "set PCX_TOKEN"],
     [[url, "--tls"], TOKEN, "do not go with a URL"],
-    [[url, "--connections", "10001"], TOKEN, "from 1 to 10000"],
+    [[url, "--concurrency", "10001"], TOKEN, "from 1 to 10000"],
   ]) {
     expect(await bench(args, token)).toMatchObject({ code: 2, stderr: expect.stringContaining(advice) });
   }

@@ -59,7 +59,7 @@ export class Output {
   }
 }
 
-const SIGN_BY_ACTION = { create: "+", update: "~", remove: "-" } as const;
+const SIGN_BY_ACTION = { create: "+", update: "~", delete: "-" } as const;
 
 export function describeDifference({ action, kind, name, workspace, before, after }: Difference): string[] {
   const place = workspace === undefined || workspace === "default" ? "" : ` in ${workspace}`;

@@ -3,12 +3,12 @@ import type { AgentView, ConversationName, ConversationView, Transcript } from "
 import type { NamesQuery, Page } from "../proto/paging.ts";
 import type { Transport } from "./transport.ts";
 
-/** Any person may `list` and `get`. The rest need the tool of the same name (`agent.ask` to `begin`), and the agent. */
+/** Any person may `list` and `get`. The rest need the tool of the same name (`agent.ask` to `start`), and the agent. */
 export interface AgentsClient {
   list(query?: NamesQuery): Promise<AgentView[]>;
   get(name: string): Promise<AgentView>;
   /** Resolves once the turn has begun. It goes on until it ends or is stopped. */
-  begin(name: string, turn: NewTurn): Promise<ConversationName>;
+  start(name: string, turn: NewTurn): Promise<ConversationName>;
   conversations(name: string, query?: { after?: string | undefined }): Promise<Page<ConversationView>>;
   read(name: ConversationName, query?: { after?: number; wait?: string; signal?: AbortSignal }): Promise<Transcript>;
   stop(name: ConversationName): Promise<void>;
@@ -19,7 +19,7 @@ export function agentsClient({ send, list }: Transport): AgentsClient {
   return {
     list: (query) => list("/agents", query),
     get: (name) => send("GET", one(name)),
-    begin: (name, body) => send("POST", `${one(name)}/turns`, { body }),
+    start: (name, body) => send("POST", `${one(name)}/turns`, { body }),
     conversations: (agent, query) => send("POST", "/tools/agent.conversations", { body: { agent, ...query } }),
     read: ({ agent, conversation }, { signal, ...query } = {}) =>
       send("POST", "/tools/agent.read", { body: { agent, conversation, ...query }, signal }),

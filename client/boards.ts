@@ -5,16 +5,16 @@ import type { Transport } from "./transport.ts";
 /** For any person. Boards are changed with the `board` tools. */
 export interface BoardsClient {
   list(query?: PageQuery): Promise<Page<api.Board>>;
-  tasks(query: api.TasksQuery): Promise<Page<api.Task>>;
-  task(id: string, query: api.TaskQuery): Promise<api.TaskDetail>;
-  decisions(query: api.BoardQuery): Promise<Page<api.Note>>;
+  listTasks(query: api.TasksQuery): Promise<Page<api.Task>>;
+  getTask(id: string, query: api.TaskQuery): Promise<api.TaskDetail>;
+  listDecisions(query: api.BoardQuery): Promise<Page<api.Note>>;
 }
 
 export function boardsClient({ send }: Transport): BoardsClient {
   return {
     list: (query) => send("GET", "/boards", { query }),
-    tasks: (query) => send("GET", "/tasks", { query }),
-    task: (id, query) => send("GET", `/tasks/${encodeURIComponent(id)}`, { query }),
-    decisions: (query) => send("GET", "/decisions", { query }),
+    listTasks: (query) => send("GET", "/tasks", { query }),
+    getTask: (id, query) => send("GET", `/tasks/${encodeURIComponent(id)}`, { query }),
+    listDecisions: (query) => send("GET", "/decisions", { query }),
   };
 }

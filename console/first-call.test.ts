@@ -13,16 +13,16 @@ test("an empty install leads to a first call, shows the token once, and outlasts
   const button = (name: string) => page.getByRole("button", { name, exact: true });
 
   await page.goto((await pcx.owner.session.link()).url);
-  await link("Add a connection").waitFor();
+  await link("Create a connection").waitFor();
   expect(await accessibilityFaults(page)).toEqual([]);
-  await link("Add a connection").click();
+  await link("Create a connection").click();
   await page.getByLabel("Name", { exact: true }).fill("shop");
   await page.getByLabel("URL").fill("shop.test");
   await page.getByLabel("Token").fill(KEY);
-  await button("Add connection").click();
+  await button("Create connection").click();
   expect(await page.getByRole("alert").innerText()).toContain("url: write a URL that starts with https://");
   await page.getByLabel("URL").fill(upstream.url);
-  await button("Add connection").click();
+  await button("Create connection").click();
 
   // Loopback is refused until the connection is given it.
   await button("Test").click();
@@ -35,11 +35,11 @@ test("an empty install leads to a first call, shows the token once, and outlasts
   expect(upstream.seen).toMatchObject([{ headers: { authorization: `Bearer ${KEY}` } }]);
 
   await link("Overview").click();
-  await link("Add a caller").click();
+  await link("Create a caller").click();
   await page.getByLabel("Name", { exact: true }).fill("app");
-  await button("Add caller").click();
-  await button("Issue a token").click();
-  await button("Issue").click();
+  await button("Create caller").click();
+  await button("Create a token").click();
+  await button("Create").click();
   const command = await page.getByRole("dialog").getByText("curl -H").innerText();
   const [, token = "", url] = /Bearer (\S+)" (\S+)/.exec(command) ?? [];
   const call = () => fetch(url, { headers: { authorization: `Bearer ${token}` } });

@@ -120,14 +120,14 @@ test("the keyboard alone signs in, rotates a secret, and signs out", async () =>
   await link(page, "own").waitFor();
   await tabTo("own");
   await keyboard.press("Enter");
-  await button(page, "Rotate secret").waitFor();
-  await tabTo("Rotate secret");
+  await button(page, "Set secret").waitFor();
+  await tabTo("Set secret");
   await keyboard.press("Enter");
   expect(await focused()).toBe("New key");
   expect(await accessibilityFaults(page)).toEqual([]);
   await keyboard.press("Escape");
   await page.locator("dialog").waitFor({ state: "detached" });
-  expect(await focused()).toBe("Rotate secret");
+  expect(await focused()).toBe("Set secret");
   await keyboard.press("Enter");
   await keyboard.insertText("new-key");
   await keyboard.press("Enter");
@@ -146,7 +146,7 @@ test("each kind of connection is stored as it was typed, and an edit keeps what 
   const page = await openConsole(pcx, "/connections/_new?tab=model");
   async function add(name: string, values: Record<string, string>) {
     await fill(page, { Name: name, ...values });
-    await button(page, "Add connection").click();
+    await button(page, "Create connection").click();
     await heading(page, name).waitFor();
     return pcx.owner.connections.get(name);
   }
@@ -228,14 +228,8 @@ test("a viewer is offered no change, and an admin only those that the file does 
   expect(await buttonsOn(viewer, "/callers/ci")).toEqual([]);
 
   const admin = await openConsole(pcx, "/callers");
-  expect(await buttonsOn(admin, "/connections/own")).toEqual([
-    "Edit",
-    "Rotate secret",
-    "Disable",
-    "Delete",
-    "Send GET",
-  ]);
-  expect(await buttonsOn(admin, "/callers/ci")).toEqual(["Disable", "Issue a token"]);
+  expect(await buttonsOn(admin, "/connections/own")).toEqual(["Edit", "Set secret", "Disable", "Delete", "Send GET"]);
+  expect(await buttonsOn(admin, "/callers/ci")).toEqual(["Disable", "Create a token"]);
 
   await pcx.owner.callers.create({
     name: "till",

@@ -11,7 +11,7 @@ function shown(entry: Entry | null): Record<string, unknown> | null {
 export function differenceOf({ key, before, after }: Change): Difference {
   const [kind, ...name] = key.split("/") as [string, ...string[]];
   const { workspace } = ((after ?? before) as Entry).value as { workspace?: string };
-  const action = before ? (after ? "update" : "remove") : "create";
+  const action = before ? (after ? "update" : "delete") : "create";
   return { action, kind, name: name.at(-1) ?? "", workspace, before: shown(before), after: shown(after) };
 }
 

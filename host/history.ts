@@ -53,12 +53,12 @@ export async function readHistory(config: ConfigLog, query: HistoryQuery, sees: 
 }
 
 export async function readCommit(config: ConfigLog, name: string, query: CommitQuery, sees: Sees): Promise<CommitPage> {
-  const { skip = 0, limit = DEFAULT_LIMIT, search } = query;
+  const { after = 0, limit = DEFAULT_LIMIT, search } = query;
   const [commit] = /^[1-9]\d{0,14}$/.test(name) ? await config.read(Number(name) - 1, 1) : [];
   const all = commit ? changesOf(commit, sees) : [];
   if (!commit || all.length === 0) throw new PcxError("not_found", `there is no commit ${name} in this workspace`);
   const found = all.filter((change) => holds(change.name, search));
-  const end = skip + limit;
+  const end = after + limit;
   const next = end < found.length ? end : undefined;
-  return { ...headOf(commit), total: all.length, changes: found.slice(skip, end), next };
+  return { ...headOf(commit), total: all.length, changes: found.slice(after, end), next };
 }

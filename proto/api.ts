@@ -89,7 +89,7 @@ export type Identity = z.infer<typeof Identity>;
 
 const Document = z.record(z.string(), z.unknown()).nullable();
 export const Difference = z.object({
-  action: z.enum(["create", "update", "remove"]),
+  action: z.enum(["create", "update", "delete"]),
   kind: z.string(),
   name: z.string(),
   workspace: z.string().optional(),

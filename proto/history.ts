@@ -28,7 +28,7 @@ export const HistoryPage = z.object({
 export type HistoryPage = z.infer<typeof HistoryPage>;
 
 export const CommitQuery = z.strictObject({
-  skip: numeric(z.int().min(0)).optional().describe("The `next` of the page before."),
+  after: numeric(z.int().min(0)).optional().describe("The `next` of the page before."),
   search: Search.describe("Only changes whose name holds this, in any letter case."),
   limit: Limit,
 });

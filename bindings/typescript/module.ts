@@ -50,7 +50,10 @@ export class Module {
     else (await import("./serve.ts")).serve(this.#toolbox, program, this.#workers);
   }
 
-  /** Takes calls in this process, with no sandbox: for tests, and for the built-ins that live in a tier. */
+  /**
+   * Takes calls in this process, with no sandbox: for `FakeHost`, and for the built-ins that live in a tier.
+   * @internal
+   */
   inProcess(): RunningModule {
     const toolbox = this.#toolbox;
     const declaration = toolbox.declare();

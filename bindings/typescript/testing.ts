@@ -8,7 +8,7 @@ import { ModuleError } from "./module-error.ts";
 const CALL_MS = 30 * SECOND;
 
 /** Stands in for other modules, by the name that the handler gives to `ctx.host.call`. */
-export type FakeTools = Readonly<Record<string, (request: JsonObject) => unknown>>;
+type FakeTools = Readonly<Record<string, (request: JsonObject) => unknown>>;
 
 /**
  * Calls a module's tools in a test, with no pcx.

@@ -5,7 +5,7 @@ import { addResourceCommands } from "./resource.ts";
 
 type CallerFlags = Partial<
   Record<"kind" | "role" | "mode", string> &
-    Record<"connection" | "host" | "denyHost" | "private" | "tool" | "dir", string[]>
+    Record<"connection" | "host" | "denyHost" | "private" | "tool" | "dir" | "workflow" | "agent" | "model", string[]>
 >;
 
 export function addAccessCommands(program: Command): void {
@@ -29,20 +29,24 @@ export function addAccessCommands(program: Command): void {
         .option("--deny-host <pattern>", "a host that it may not; repeatable", collect)
         .option("--private <range>", "an inside range that its hosts may resolve to; repeatable", collect)
         .option("--tool <name>", "a tool that it may call; repeatable", collect)
-        .option("--dir <name>", "a granted directory that it may see; repeatable", collect),
-    specOf: async ({ kind, role, mode, connection, host, denyHost, private: ranges, tool, dir }) => {
-      return {
-        kind,
-        role,
-        mode,
-        connections: connection,
-        hosts: host,
-        denyHosts: denyHost,
-        private: ranges,
-        tools: tool,
-        dirs: dir,
-      };
-    },
+        .option("--dir <name>", "a granted directory that it may see; repeatable", collect)
+        .option("--workflow <name>", "a workflow that it may add and run; repeatable", collect)
+        .option("--agent <name>", "an agent that it may start and edit; repeatable", collect)
+        .option("--model <name>", "a model that it may use (default: all of its connections'); repeatable", collect),
+    specOf: async (flags) => ({
+      kind: flags.kind,
+      role: flags.role,
+      mode: flags.mode,
+      connections: flags.connection,
+      hosts: flags.host,
+      denyHosts: flags.denyHost,
+      private: flags.private,
+      tools: flags.tool,
+      dirs: flags.dir,
+      workflows: flags.workflow,
+      agents: flags.agent,
+      models: flags.model,
+    }),
   });
   caller
     .command("forget <name>")
@@ -75,7 +79,7 @@ function addTokenCommands(token: Command): void {
     );
   token
     .command("create <caller>")
-    .description("issue a token and print it, this once")
+    .description("create a token and print it, this once")
     .option("--expires <duration>", "such as 90d (default: never)")
     .action(
       hostAction<{ expires?: string }>(async ({ client, options, output }, caller) => {
@@ -107,7 +111,7 @@ function addWorkspaceCommands(workspace: Command): void {
     );
   workspace
     .command("create <name>")
-    .description("make a workspace")
+    .description("create a workspace")
     .action(
       hostAction(async ({ client, output }, name) =>
         output.one(await client.workspaces.create(name), `Created workspace ${name}.`),

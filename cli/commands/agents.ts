@@ -7,7 +7,7 @@ export function addAgentCommands(program: Command): void {
   program
     .command("chat <agent> [message]")
     .description("talk to an agent: one message, or one a line from standard input")
-    .option("-c, --conversation <name>", "go on with this conversation, or begin it")
+    .option("--conversation <name>", "go on with this conversation, or begin it")
     .action(
       action<{ conversation?: string }>(async ({ options, output }, agent, message) =>
         (await import("../chat.ts")).chat(options, output, agent, message),
@@ -41,7 +41,7 @@ export function addAgentCommands(program: Command): void {
     );
   agent
     .command("put <name> <file>")
-    .description("make or replace an agent, from a definition in YAML or JSON")
+    .description("create or replace an agent, from a definition in YAML or JSON")
     .action(
       hostAction(async ({ client, output }, name, path) => {
         const [{ YamlFile }, { AgentSpec }] = await Promise.all([
@@ -57,11 +57,11 @@ export function addAgentCommands(program: Command): void {
       }),
     );
   agent
-    .command("remove <name>")
-    .description("remove an agent, and end its turns")
+    .command("delete <name>")
+    .description("delete an agent, and end its turns")
     .action(
       hostAction(async ({ client, output }, name) =>
-        output.one(await client.tools.call("agent.remove", { agent: name }), `Removed ${name}.`),
+        output.one(await client.tools.call("agent.delete", { agent: name }), `Deleted agent ${name}.`),
       ),
     );
   agent

@@ -1,16 +1,17 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Measurement, Progress } from "../../bench/load.ts";
+import { parseRate } from "../../proto/units.ts";
 import { action, count, type Invocation } from "../action.ts";
 import { table } from "../output.ts";
 
-const MAX_CONNECTIONS = 10_000;
+const MAX_CONCURRENCY = 10_000;
 const MAX_SECONDS = 86_400;
 const BAR_WIDTH = 30;
 const CLEAR_LINE = "\r\u001b[K";
 const LOAD_BOUND = 0.9;
 
 interface BenchOptions {
-  readonly connections: number;
+  readonly concurrency: number;
   readonly seconds: number;
   readonly warmUp: number;
   readonly rate?: number;
@@ -26,10 +27,10 @@ export function addBenchCommand(program: Command): void {
       "Load-test this machine, with a pcx and an upstream of its own. Given a URL such as " +
         "http://HOST:7400/c/NAME/PATH, send GETs there instead, with the token in PCX_TOKEN: they reach the real upstream.",
     )
-    .option("--connections <count>", "requests open at once", between(1, MAX_CONNECTIONS), 64)
+    .option("--concurrency <count>", "requests open at once", between(1, MAX_CONCURRENCY), 64)
     .option("--seconds <count>", "how long to measure", between(1, MAX_SECONDS), 10)
     .option("--warm-up <seconds>", "load that comes first and is not counted", between(0, MAX_SECONDS), 3)
-    .option("--rate <count>", "requests a second, at most (default: no limit)", count)
+    .option("--rate <rate>", "at most, such as 500/s (default: no limit)", perSecond)
     .option("--workers <count>", "with no URL: gateway processes (default: 1)", count)
     .option("--tls", "with no URL: speak TLS to the upstream; needs openssl")
     .action(
@@ -45,6 +46,12 @@ export function addBenchCommand(program: Command): void {
     );
 }
 
+function perSecond(value: string): number {
+  const rate = parseRate(value) ?? 0;
+  if (rate >= 1) return Math.round(rate);
+  throw new InvalidArgumentError("Give a rate of 1/s or more, such as 500/s.");
+}
+
 function between(least: number, most: number): (value: string) => number {
   return (value) => {
     if (/^\d+$/.test(value) && Number(value) >= least && Number(value) <= most) return Number(value);
@@ -53,7 +60,7 @@ function between(least: number, most: number): (value: string) => number {
 }
 
 async function measure({ options, command }: Invocation<BenchOptions>, url: string | undefined): Promise<Measurement> {
-  const { connections, seconds, warmUp: warmUpSeconds, rate, workers, tls } = options;
+  const { concurrency: connections, seconds, warmUp: warmUpSeconds, rate, workers, tls } = options;
   const plan = { connections, seconds, warmUpSeconds, rate, onProgress: (progress: Progress) => draw(bar(progress)) };
   const { benchGateway, benchMachine } = await import("../../bench/operator.ts");
   if (url === undefined) return benchMachine(plan, { tls: tls ?? false, workers: workers ?? 1 });

@@ -10,7 +10,11 @@ export function addCustomModuleCommands(module: Command): void {
   module
     .command("new <dir>")
     .description("write a working custom module, with a test, named after its folder")
-    .addOption(new Option("-l, --language <name>").choices(["typescript", "python"]).default("typescript"))
+    .addOption(
+      new Option("-l, --language <name>", "what to write it in")
+        .choices(["typescript", "python"])
+        .default("typescript"),
+    )
     .action(
       action<{ language: "typescript" | "python" }>(async ({ options, output }, dir) => {
         const { writeNewModule } = await import("../modules/new.ts");
@@ -92,13 +96,12 @@ export function addCustomModuleCommands(module: Command): void {
   }
 
   module
-    .command("remove <name>")
-    .alias("delete")
-    .description("remove a custom module, with its versions and approvals")
+    .command("delete <name>")
+    .description("delete a custom module, with its versions and approvals")
     .action(
       hostAction(async ({ client, output }, name) => {
         await client.modules.delete(name);
-        await output.one({ removed: name }, `Removed module ${name}.`);
+        await output.one({ name }, `Deleted module ${name}.`);
       }),
     );
 }

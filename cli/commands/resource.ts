@@ -54,7 +54,7 @@ export function addResourceCommands<View extends Shown, Flags>(
     NAME: ({ name }) => name,
     ...resource.columns,
     OWNER: ({ owner }) => owner,
-    STATE: ({ disabled }) => (disabled ? "disabled" : "enabled"),
+    STATUS: ({ disabled }) => (disabled ? "disabled" : "enabled"),
   };
   group
     .command("list")
@@ -64,7 +64,7 @@ export function addResourceCommands<View extends Shown, Flags>(
     .command("show <name>")
     .description(`show a ${kind}`)
     .action(hostAction(async ({ client, output }, name) => output.fields(await of(client).get(name))));
-  withSpec("create <name>", `make a ${kind}`).action(
+  withSpec("create <name>", `create a ${kind}`).action(
     hostAction<Flags & LimitFlags>(async ({ client, options, output }, name) => {
       const view = await of(client).create({ ...(await specOf(options)), name } as never);
       await output.one(view, `Created ${kind} ${name}.`);

@@ -36,7 +36,7 @@ export function addRunCommands(program: Command): void {
     .command("list [workflow]", { isDefault: true })
     .description("list runs, newest first")
     .option("--status <status>", "only those with this status")
-    .option("--limit <count>", "how many", count, 50)
+    .option("-n, --limit <count>", "only the newest so many", count, 50)
     .action(
       hostAction<{ status?: RunSummary["status"]; limit: number }>(
         async ({ client, options: { status, limit }, output }, workflow) => {
@@ -94,7 +94,11 @@ export function addRunCommands(program: Command): void {
   runs
     .command("resume <id>")
     .description("go on from the steps that failed, or whose outcome is unknown, and wait for the end")
-    .option("--done <step[=json]>", "take this step as done, with this output, and do not send it again", collect)
+    .option(
+      "--done <step[=json]>",
+      "take this step as done, with this output, and do not send it again; repeatable",
+      collect,
+    )
     .option("--detach", "do not wait")
     .action(
       hostAction<{ done?: string[]; detach?: boolean }>(

@@ -25,7 +25,7 @@ export function addStatusCommands(program: Command): void {
           NAME: ({ name }) => name,
           TIERS: ({ tiers }) => tiers.join(","),
           VERSION: ({ version }) => version,
-          STATE: stateOf,
+          STATUS: statusOf,
           "REQ/S": ({ load }) => Math.round(load.perSecond),
           OPEN: ({ load }) => load.open,
           CPU: ({ load }) => `${Math.round(load.cpu * 100)}%`,
@@ -57,7 +57,7 @@ export function addStatusCommands(program: Command): void {
     );
 }
 
-function stateOf({ silentMs, ready }: ProcessStatus): string {
+function statusOf({ silentMs, ready }: ProcessStatus): string {
   if (silentMs > SILENT_MS) return `silent for ${Math.round(silentMs / SECOND)}s`;
   return ready ? "ready" : "not ready";
 }

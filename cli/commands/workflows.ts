@@ -85,10 +85,10 @@ export function addWorkflowCommands(program: Command): void {
   }
   workflow
     .command("delete <name>")
-    .description("remove a workflow and its approval; its runs are kept")
+    .description("delete a workflow and its approval; its runs are kept")
     .action(
       hostAction(({ client, output }, name) =>
-        client.workflows.delete(name).then(() => output.one({ name }, `Deleted ${name}.`)),
+        client.workflows.delete(name).then(() => output.one({ name }, `Deleted workflow ${name}.`)),
       ),
     );
   workflow

@@ -31,7 +31,7 @@ const COLUMNS: Column<ConversationView>[] = [
   },
   { title: "Last turn", shape: "fit", cell: ({ status }) => <Status of={status} /> },
   { title: "Error", shape: "fill", minor: true, cell: ({ error }) => <span className="muted">{error}</span> },
-  { title: "Begun by", shape: "fit", minor: true, cell: ({ startedBy }) => startedBy },
+  { title: "Started by", shape: "fit", minor: true, cell: ({ startedBy }) => startedBy },
   { title: "Last used", shape: "number", cell: ({ updatedAt }) => <Time at={updatedAt} /> },
 ];
 

@@ -19,7 +19,7 @@ interface ComposerProps {
 
 export function Composer({ agent, conversation, isWaiting, onBegun, children }: ComposerProps): ReactNode {
   const [message, setMessage] = useState("");
-  const begin = useAction(() => api.agents.begin(agent, { message, conversation }));
+  const begin = useAction(() => api.agents.start(agent, { message, conversation }));
   const isBusy = begin.isPending || isWaiting;
   function send(): void {
     if (isBusy || !message.trim()) return;

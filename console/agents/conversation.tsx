@@ -50,7 +50,7 @@ export default function ConversationPage(): ReactNode {
         title={`Conversation with ${agent}`}
         parent={{ label: agent, to: `/agents/${agent}` }}
         badges={data && <Status of={data.status} />}
-        description={data && `Begun by ${data.startedBy} · ${conversation}`}
+        description={data && `Started by ${data.startedBy} · ${conversation}`}
       >
         <Loaded from={read}>
           {(transcript) => (

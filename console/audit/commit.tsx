@@ -13,7 +13,7 @@ import { Time } from "../ui/time.tsx";
 const ACTIONS = {
   create: <Badge tone="good">created</Badge>,
   update: <Badge tone="busy">changed</Badge>,
-  remove: <Badge tone="bad">removed</Badge>,
+  delete: <Badge tone="bad">deleted</Badge>,
 };
 /** With fewer changes than this, there is nothing to search. */
 const MANY = 10;
@@ -21,7 +21,7 @@ const MANY = 10;
 export default function Commit(): ReactNode {
   const { sequence = "" } = useParams();
   const [{ search, cursor }] = useFilters();
-  const query = { search, skip: cursor ? Number(cursor) : undefined };
+  const query = { search, after: cursor ? Number(cursor) : undefined };
   const commit = useRead(["commit", sequence, query], () => api.commits.get(Number(sequence), query), {
     everyMs: false,
   });

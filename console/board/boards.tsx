@@ -20,8 +20,8 @@ const COLUMNS: Column<Board>[] = [
     ),
   },
   { title: "Description", shape: "fill", cell: ({ description }) => description },
-  { title: "Made by", shape: "fit", minor: true, cell: ({ author }) => author },
-  { title: "Made", shape: "number", minor: true, cell: ({ at }) => <Time at={at} /> },
+  { title: "Created by", shape: "fit", minor: true, cell: ({ author }) => author },
+  { title: "Created", shape: "number", minor: true, cell: ({ at }) => <Time at={at} /> },
 ];
 
 export function Boards(): ReactNode {

@@ -15,7 +15,7 @@ import { ToolButton } from "./tool-button.tsx";
 export default function TaskPage(): ReactNode {
   const { board, task: id } = useParams() as { board: string; task: string };
   const [{ cursor: after }] = useFilters();
-  const read = useRead(["task", board, id, after], () => api.boards.task(id, { board, after }));
+  const read = useRead(["task", board, id, after], () => api.boards.getTask(id, { board, after }));
   const shown = read.data?.task;
   const given = { board, task: id };
   const signed = (who: string, at: string): ReactNode => (

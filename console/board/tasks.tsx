@@ -51,7 +51,7 @@ function Tasks({ board }: { board: string }): ReactNode {
   const isFiltered = Boolean(state ?? assignee);
   const limit = isFiltered ? READ_TASKS.filtered : READ_TASKS.all;
   const query = { board, state: state as Task["state"], assignee, after, limit };
-  const page = useRead(["tasks", query], () => api.boards.tasks(query), { everyMs: 5 * SECOND });
+  const page = useRead(["tasks", query], () => api.boards.listTasks(query), { everyMs: 5 * SECOND });
   return (
     <>
       <div className="filters">
@@ -100,7 +100,7 @@ function Lanes({ tasks, shown }: { tasks: readonly Task[]; shown: readonly strin
 function Decisions({ board }: { board: string }): ReactNode {
   const [{ cursor: after }] = useFilters();
   return (
-    <Loaded from={useRead(["decisions", board, after], () => api.boards.decisions({ board, after }))}>
+    <Loaded from={useRead(["decisions", board, after], () => api.boards.listDecisions({ board, after }))}>
       {({ items, next }) => (
         <div className="stack">
           {items.length > 0 ? <Notes notes={items} board={board} /> : <Empty title="No decision has been recorded" />}

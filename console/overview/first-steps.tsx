@@ -44,18 +44,18 @@ export function FirstSteps(): ReactNode {
   );
   const steps = [
     {
-      title: "Add a connection",
+      title: "Create a connection",
       why: "An API and its key. pcx holds the key, and adds it on the way out.",
       isDone: connection !== undefined,
-      action: go("/connections/_new", "Add a connection"),
+      action: go("/connections/_new", "Create a connection"),
     },
     {
       title: "Give a caller a token",
       why: "A service or an agent, and the connections that it may use.",
       isDone: hasToken,
       action: caller
-        ? go(`/callers/${caller}`, "Issue a token")
-        : go(`/callers/_new?connection=${connection}`, "Add a caller"),
+        ? go(`/callers/${caller}`, "Create a token")
+        : go(`/callers/_new?connection=${connection}`, "Create a caller"),
     },
     {
       title: "Make a call",

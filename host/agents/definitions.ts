@@ -70,7 +70,7 @@ export class Definitions {
       if (isDeepStrictEqual(stored?.active, spec)) return dropRequest(transaction, subjectOf(named));
       if (stored?.owner === "file") throw ownedByFile(name);
       if (!stored && documents.list("agent", workspace).length >= MAX_AGENTS)
-        throw new PcxError("too_large", `workspace ${workspace} has ${MAX_AGENTS} agents; remove one first`);
+        throw new PcxError("too_large", `workspace ${workspace} has ${MAX_AGENTS} agents; delete one first`);
       if (!exceeds(spec, targetsOf(documents, workspace, spec.model), makerOf(actor, documents)))
         return putAgent(transaction, named, spec, "api");
       transaction.put("agent", [workspace, name], { ...named, owner: "api", active: stored?.active });
@@ -81,7 +81,7 @@ export class Definitions {
 
   remove(actor: Actor, name: string): Promise<void> {
     const named = { workspace: actor.workspace, name };
-    return this.#change(actor, "remove", name, (transaction) => {
+    return this.#change(actor, "delete", name, (transaction) => {
       if (existingAgent(transaction.documents, named).owner === "file") throw ownedByFile(name);
       transaction.remove("agent", named.workspace, name);
       endApprovals(transaction, named);

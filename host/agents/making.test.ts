@@ -90,7 +90,7 @@ test("an agent with rights that its maker lacks waits for a person", async () =>
   writeFileSync(join(pcx.folder, "b.yaml"), `\uFEFFmodel: ${model}\r\ntools: ["*"]\r\n`);
   expect((await pcx.cli(["agent", "put", "my-b", "b.yaml"])).stdout).toContain("needs no approval");
   expect(await pcx.owner.approvals.list({})).toEqual([]);
-  await ci.tools.call("agent.remove", { agent: "my-c" });
+  await ci.tools.call("agent.delete", { agent: "my-c" });
   expect((await pcx.cli(["agent", "list"])).stdout).toMatch(
     /my-a +unapproved.*\nmy-b +active.*\nmy-file +active +file.*\n$/,
   );

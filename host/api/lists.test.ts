@@ -58,7 +58,7 @@ test("commits come newest first, in full pages of the reader's own workspace", a
 test("a large commit is read a page at a time, and only by its own workspace", async () => {
   const { owner, boss } = shared;
   const [{ sequence }] = (await owner.commits.list({ search: "api-000" })).items;
-  const page = await owner.commits.get(sequence, { search: "api-", skip: 50 });
+  const page = await owner.commits.get(sequence, { search: "api-", after: 50 });
   expect(namesIn(page.changes)).toEqual(names.slice(50, 100));
   expect(page.next).toBe(100);
   expect((await boss.commits.get(sequence, { search: "api-" })).changes).toEqual([]);

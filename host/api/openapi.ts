@@ -14,6 +14,7 @@ const Problem = z.object({
   detail: z.string(),
   requestId: z.string(),
 });
+const PARAMETER = /:(\w+)/g;
 const TEXT = { type: "string" };
 
 function schemaOf(schema: z.ZodType, io: "input" | "output"): z.core.JSONSchema.BaseSchema {
@@ -28,7 +29,7 @@ function contentOf(schema: z.ZodType, io: "input" | "output"): object {
 function parametersOf({ path, query }: Route | OpenRoute): object[] {
   const inQuery = Object.entries((query && schemaOf(query, "output").properties) ?? {});
   return [
-    ...(path.includes(":name") ? [{ name: "name", in: "path", required: true, schema: TEXT }] : []),
+    ...Array.from(path.matchAll(PARAMETER), ([, name]) => ({ name, in: "path", required: true, schema: TEXT })),
     { name: "workspace", in: "query", description: "Default: the caller's own.", schema: TEXT },
     ...inQuery.map(([name, schema]) => ({ name, in: "query", schema })),
   ];
@@ -53,7 +54,7 @@ function operationOf(route: Route | OpenRoute): object {
 export function openApiDocument(routes: readonly (Route | OpenRoute)[]): object {
   const paths: Record<string, object> = {};
   for (const route of routes) {
-    const path = API_ROOT + route.path.replace(":name", "{name}");
+    const path = API_ROOT + route.path.replace(PARAMETER, "{$1}");
     paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route) };
   }
   return {

@@ -22,10 +22,10 @@ test("any person reads boards, agents and a run's outline, and gains no tool by 
   await owner.tools.call("board.create", { name: board });
   for (const title of ["one", "two"]) await owner.tools.call("board.addTask", { board, title });
   await owner.tools.call("board.addDecision", { board, text: "Go" });
-  const { items, next } = await viewer.boards.tasks({ board, limit: 1 });
-  expect((await viewer.boards.tasks({ board, after: next })).items).toMatchObject([{ title: "two" }]);
-  expect(await viewer.boards.task(items[0].id, { board })).toMatchObject({ task: { title: "one" }, comments: [] });
-  expect((await viewer.boards.decisions({ board })).items).toMatchObject([{ text: "Go" }]);
+  const { items, next } = await viewer.boards.listTasks({ board, limit: 1 });
+  expect((await viewer.boards.listTasks({ board, after: next })).items).toMatchObject([{ title: "two" }]);
+  expect(await viewer.boards.getTask(items[0].id, { board })).toMatchObject({ task: { title: "one" }, comments: [] });
+  expect((await viewer.boards.listDecisions({ board })).items).toMatchObject([{ text: "Go" }]);
   expect((await viewer.boards.list()).items).toMatchObject([{ name: board }]);
   await expect(viewer.tools.call("board.addTask", { board, title: "x" })).rejects.toMatchObject({ code: "not_found" });
   await expect(service.boards.list()).rejects.toMatchObject({ code: "denied" });
@@ -33,13 +33,13 @@ test("any person reads boards, agents and a run's outline, and gains no tool by 
   expect(await viewer.agents.list({ after: "a" })).toMatchObject([{ agent: "b" }]);
   expect(await viewer.agents.get("a")).toMatchObject({ definition: agents.a });
   await expect(service.agents.list()).rejects.toMatchObject({ code: "denied" });
-  await expect(viewer.agents.begin("a", { message: "Hi" })).rejects.toMatchObject({ code: "not_found" });
-  const turn = await owner.agents.begin("a", { message: "Hi" });
+  await expect(viewer.agents.start("a", { message: "Hi" })).rejects.toMatchObject({ code: "not_found" });
+  const turn = await owner.agents.start("a", { message: "Hi" });
   expect(await owner.agents.read(turn, { wait: "10s" })).toMatchObject({
     status: "running",
     entries: [{ text: "Hi" }],
   });
-  const again = owner.agents.begin("a", { message: "Hi", conversation: turn.conversation });
+  const again = owner.agents.start("a", { message: "Hi", conversation: turn.conversation });
   await expect(again).rejects.toMatchObject({ code: "conflict" });
   await expect(viewer.agents.read(turn)).rejects.toMatchObject({ code: "not_found" });
   await owner.agents.stop(turn);
@@ -95,5 +95,5 @@ test("an admin saves the settings that the file leaves out, which stay sealed an
   expect(readFileSync(join(pcx.folder, ".pcx/store/data.mdb"), "latin1")).not.toContain(key);
 
   const { changes } = await pcx.owner.apply({}, { dry: true });
-  expect(changes).toContainEqual(expect.objectContaining({ action: "remove", kind: "module-settings" }));
+  expect(changes).toContainEqual(expect.objectContaining({ action: "delete", kind: "module-settings" }));
 });

@@ -18,7 +18,7 @@ export interface Asked<Query = unknown, Body = unknown> {
   readonly workspace: string;
   /** The same, except that an operator who names none sees all. */
   readonly scope: string | undefined;
-  /** The path's `:name`. */
+  /** The path's one parameter, such as `:name` or `:id`. */
   readonly name: string;
   readonly ifRevision: string | undefined;
   readonly query: Query;
@@ -36,6 +36,7 @@ export interface Asked<Query = unknown, Body = unknown> {
 
 /** One operation of the API. The server and the OpenAPI document are both made from these. */
 interface Operation<Query, Body, Reply> {
+  /** As the typed client names it, with the subject in the singular. */
   readonly id: string;
   readonly method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   /** Below `/api/v1`. */

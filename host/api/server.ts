@@ -188,7 +188,7 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
     bySession: CONSOLE_HEADER in request.headers,
     workspace,
     scope: named === undefined && isOperator(principal) ? undefined : workspace,
-    name: (request.params as { name?: string }).name ?? "",
+    name: Object.values(request.params as Record<string, string>)[0] ?? "",
     ifRevision: request.headers["if-match"]?.replaceAll('"', ""),
     ...inputsOf(route, request),
     origin: `${request.protocol}://${request.host}`,

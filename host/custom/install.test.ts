@@ -79,7 +79,7 @@ test("a version serves only once a person approves it, and can be rolled back, d
   await pcx.stop();
   const again = await startPcx({}, { folder: pcx.folder });
   expect(await askProbe(again.owner)).toBe("2");
-  expect((await again.cli(["module", "remove", "probe"])).code).toBe(0);
+  expect((await again.cli(["module", "delete", "probe"])).code).toBe(0);
   expect(await outcomeOf(askProbe(again.owner))).toMatch(/^not_found/);
 }, 120_000);
 

@@ -105,7 +105,7 @@ export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInP
         }),
     }),
     route({
-      id: "person.delete",
+      id: "person.forget",
       method: "DELETE",
       path: "/people/:name",
       summary: "Forget someone who signed in through the provider: their sessions end, and their name is free",

@@ -109,7 +109,7 @@ export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }:
       },
     }),
     route({
-      id: "session.deleteAll",
+      id: "session.endAll",
       method: "DELETE",
       path: "/sessions",
       summary: "End every session and link of the person who asks",

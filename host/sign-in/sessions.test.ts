@@ -124,7 +124,7 @@ describe("on one host", () => {
       Object.entries(methods)
         .filter(([, { security }]) => !security)
         .map(([method, { description }]) => [
-          `${method} ${path.slice("/api/v1".length).replace("{name}", "x")}`,
+          `${method} ${path.slice("/api/v1".length).replace(/{\w+}/, "x")}`,
           description,
         ]),
     );

@@ -79,7 +79,7 @@ export class Definitions {
   }
 
   remove(actor: Actor, name: string): Promise<void> {
-    return this.#change(actor, "remove", name, (transaction) =>
+    return this.#change(actor, "delete", name, (transaction) =>
       removeWorkflow(transaction, { workspace: actor.workspace, name }, "api"),
     );
   }

@@ -48,7 +48,7 @@ export function createAgentModule(portFor: PortFor): Module {
   );
   tool("Get", READ, OfAgent, (port, { agent }) => port.get(agent));
   tool("List", READ, z.object({}), async (port) => ({ agents: await port.list() }));
-  tool("Remove", WRITE, OfAgent, (port, { agent }) => port.remove(agent));
+  tool("Delete", WRITE, OfAgent, (port, { agent }) => port.remove(agent));
   tool("Conversations", READ, OfAgent.extend({ after: Name.optional() }), (port, { agent, after }) =>
     port.conversations(agent, after),
   );

@@ -34,9 +34,9 @@ test("a mail is read back whole, and no line break in it becomes a header", asyn
     html: '<p>Grüße <img src="cid:logo"></p>',
     headers: { "X-Ticket": "7", "In-Reply-To": "<a@example.com>" },
     attachments: [
-      { filename, content: bytes.toString("base64") },
-      { filename: "./pcx.yaml", text: "é\r\n", contentType: "text/csv" },
-      { filename: "logo.png", content: "AAEC", cid: "logo" },
+      { filename, data: bytes.toString("base64") },
+      { filename: "./pcx.yaml", content: "é\r\n", contentType: "text/csv" },
+      { filename: "logo.png", data: "AAEC", cid: "logo" },
     ],
   });
   const read = await lastRead();
@@ -64,7 +64,7 @@ test("a mail is read back whole, and no line break in it becomes a header", asyn
   expect([`${files["./pcx.yaml"]}`, [...files["logo.png"]]]).toEqual(["é\r\n", [0, 1, 2]]);
 
   const attack = "x\r\nBcc: evil@example.com";
-  await send({ subject: attack, headers: { "X-Note": attack }, attachments: [{ filename: attack, text: "" }] });
+  await send({ subject: attack, headers: { "X-Note": attack }, attachments: [{ filename: attack, content: "" }] });
   expect(await lastRead()).toMatchObject({ subject: "x Bcc: evil@example.com" });
   expect(`${server.received.at(-1).raw}`).not.toMatch(/^Bcc:/m);
   await send({ subject: "=?UTF-8?B?aGk=?=" });
@@ -77,9 +77,11 @@ test("a mail is read back whole, and no line break in it becomes a header", asyn
     { to: ["evil%example.org@example.com"] },
     { to: [] },
     ...["Bcc", attack, "Resent-To", "X-SMTPAPI"].map((name) => ({ headers: { [name]: "evil@example.com" } })),
-    ...[{ path: "./pcx.yaml" }, { href: pcx.admin }, { text: "", contentType: `text/plain${attack}` }].map((file) => ({
-      attachments: [{ filename: "a", ...file }],
-    })),
+    ...[{ path: "./pcx.yaml" }, { href: pcx.admin }, { content: "", contentType: `text/plain${attack}` }].map(
+      (file) => ({
+        attachments: [{ filename: "a", ...file }],
+      }),
+    ),
   ])
     await expect(send(bad), JSON.stringify(bad)).rejects.toMatchObject({ code: "invalid" });
   expect([server.received.length, server.sockets.length]).toEqual([3, 1]);

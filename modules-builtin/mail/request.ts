@@ -30,8 +30,8 @@ export interface SendRequest {
 
 interface GivenAttachment {
   readonly filename: string;
-  readonly content?: Uint8Array;
-  readonly text?: string;
+  readonly content?: string;
+  readonly data?: Uint8Array;
   readonly contentType: string;
   readonly cid: string;
 }
@@ -88,16 +88,16 @@ function headersOf(headers: SendRequest["headers"]): Mail["headers"] {
   );
 }
 
-function attachmentOf({ filename, content, text, contentType, cid }: GivenAttachment, index: number): Attachment {
+function attachmentOf({ filename, content, data, contentType, cid }: GivenAttachment, index: number): Attachment {
   const field = `attachments[${index}]`;
   if (!filename) throw wrong(`${field}.filename`, "is required");
-  if (content === undefined && text === undefined) throw wrong(`${field}.content`, 'in base64, or "text", is required');
+  if (content === undefined && data === undefined) throw wrong(`${field}.content`, 'or "data" in base64 is required');
   if (!/^((?!multipart\/)[\w.+-]{1,100}\/[\w.+-]{1,100}(; ?[\w-]{1,40}=[\w.+-]{1,40}){0,5})?$/i.test(contentType))
     throw wrong(`${field}.contentType`, "is not a file's type, such as application/pdf");
   if (!/^[\w.@+-]{0,200}$/.test(cid)) throw wrong(`${field}.cid`, "may hold only letters, digits and . _ @ + -");
   return {
     filename: oneLine(`${field}.filename`, filename, MAX_FILENAME_LENGTH),
-    content: content ?? Buffer.from(text ?? ""),
+    content: data ?? Buffer.from(content ?? ""),
     contentType: contentType || undefined,
     cid: cid || undefined,
   };

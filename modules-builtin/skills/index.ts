@@ -35,7 +35,7 @@ export function createSkillsModule(): Module {
     .tool(`${RPC}/List`, { effect: Effect.READ }, page)
     .tool(`${RPC}/Search`, { effect: Effect.READ, required: ["query"] }, page)
     .tool(`${RPC}/Read`, { effect: Effect.READ, required: ["name"] }, read)
-    .tool(`${RPC}/Remove`, { effect: Effect.WRITE, required: ["name"] }, remove);
+    .tool(`${RPC}/Delete`, { effect: Effect.WRITE, required: ["name"] }, remove);
 }
 
 function summaryOf({ name, description, paths }: Skill): object {

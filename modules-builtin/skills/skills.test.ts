@@ -21,7 +21,7 @@ test("a skill's folder is added, found, read, replaced and removed", async () =>
 
   await call("skills.add", { files: [main] });
   await expect(call("skills.read", { name, path: logo.path })).rejects.toMatchObject({ code: "not_found" });
-  await call("skills.remove", { name });
+  await call("skills.delete", { name });
   await expect(call("skills.read", { name })).rejects.toMatchObject({ code: "not_found" });
 });
 

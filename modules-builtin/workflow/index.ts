@@ -40,7 +40,7 @@ export function createWorkflowModule(portFor: (call: Context) => Promise<Workflo
   tool("Add", acts(WRITE, "source"), (port, { source }) => port.add(parse(WorkflowSource, { source })));
   tool("List", { effect: READ }, async (port) => ({ items: await port.list() }));
   tool("Get", acts(READ, "workflow"), (port, { workflow, version }) => port.get(workflow, version));
-  tool("Remove", acts(WRITE, "workflow"), (port, { workflow }) => port.remove(workflow));
+  tool("Delete", acts(WRITE, "workflow"), (port, { workflow }) => port.remove(workflow));
   tool("Pause", acts(WRITE, "workflow"), (port, { workflow }) => port.setPaused(workflow, true));
   tool("Unpause", acts(WRITE, "workflow"), (port, { workflow }) => port.setPaused(workflow, false));
   // Whatever sets a run going is as strong as the strongest thing that a run can do.

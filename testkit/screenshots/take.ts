@@ -65,8 +65,8 @@ test("full", async () => {
   await page.getByRole("table", { name: "Stages" }).waitFor();
   await shoot(page, "full-connection");
   await page.goto("/console/callers/checkout");
-  await page.getByRole("button", { name: "Issue a token" }).click();
-  await page.getByRole("button", { name: "Issue", exact: true }).click();
+  await page.getByRole("button", { name: "Create a token" }).click();
+  await page.getByRole("button", { name: "Create", exact: true }).click();
   await page.getByRole("button", { name: "Done" }).waitFor();
   await shoot(page, "full-token");
 

@@ -54,7 +54,7 @@ export function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
         <FoldedParts title="Limits and budgets" of={limits} stored={stored} />
         <FoldedParts title="Limits for each host" of={hostLimits} stored={stored} />
         <Submit
-          label={stored ? "Save" : "Add caller"}
+          label={stored ? "Save" : "Create caller"}
           back={`/callers/${stored?.name ?? ""}`}
           error={save.error}
           busy={save.isPending}

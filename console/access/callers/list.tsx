@@ -27,7 +27,7 @@ const COLUMNS: Column<Caller>[] = [
 export default function Callers(): ReactNode {
   const add = useSession().can.administer && (
     <LinkButton kind="primary" to="/callers/_new">
-      Add a caller
+      Create a caller
     </LinkButton>
   );
   const empty = (

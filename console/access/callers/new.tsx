@@ -6,7 +6,7 @@ import { CallerForm } from "./form.tsx";
 export default function NewCaller(): ReactNode {
   return (
     <Page
-      title="Add a caller"
+      title="Create a caller"
       parent={{ label: "Callers", to: "/callers" }}
       description="It may use only what is listed."
     >

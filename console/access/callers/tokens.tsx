@@ -27,7 +27,7 @@ const COLUMNS: Column<TokenInfo>[] = [
     ),
   },
   { title: "Status", shape: "fit", cell: ({ status }) => <Status of={status} /> },
-  { title: "Issued", shape: "fit", minor: true, cell: ({ createdAt }) => <Time at={createdAt} /> },
+  { title: "Created", shape: "fit", minor: true, cell: ({ createdAt }) => <Time at={createdAt} /> },
   {
     title: "Expires",
     shape: "fit",
@@ -54,10 +54,10 @@ export function Tokens({ of: caller }: { of: Caller }): ReactNode {
     setIssued((await api.tokens.create({ caller: caller.name, expiresIn })).token);
   const button = can.administer && (
     <ActionButton
-      label="Issue a token"
+      label="Create a token"
       kind="primary"
-      title={`Issue a token for ${caller.name}`}
-      confirm="Issue"
+      title={`Create a token for ${caller.name}`}
+      confirm="Create"
       act={issue}
     >
       <SelectField label="Expires" name="expiresIn" options={LIFETIMES} />

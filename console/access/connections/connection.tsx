@@ -38,7 +38,7 @@ export default function ConnectionPage(): ReactNode {
       actions={
         data && (
           <StandingActions kind="connection" of={data}>
-            {data.auth && <Rotate name={name} type={data.auth.type} />}
+            {data.auth && <SetSecret name={name} type={data.auth.type} />}
           </StandingActions>
         )
       }
@@ -105,18 +105,18 @@ const NEW_SECRET: Readonly<Record<string, Partial<Input>>> = {
   "github-app": { label: "New private key", control: "lines" },
 };
 
-function Rotate({ name, type }: { name: string; type: string }): ReactNode {
+function SetSecret({ name, type }: { name: string; type: string }): ReactNode {
   // An AWS secret comes with a key id of its own, so the credential is replaced whole.
   const parts: readonly Part[] =
     type === "aws"
       ? (CREDENTIALS.aws?.parts ?? [])
       : [{ path: "value", label: "New key", required: true, control: "secret", ...NEW_SECRET[type] }];
-  function rotate(values: Values): Promise<unknown> {
+  function set(values: Values): Promise<unknown> {
     const { value, auth } = specOf(parts, values) as { value?: string; auth?: object };
     return auth ? api.connections.update(name, { auth: { type, ...auth } }) : api.secrets.set(name, value ?? "");
   }
   return (
-    <ActionButton label="Rotate secret" title={`Rotate the secret of ${name}`} confirm="Rotate" act={rotate}>
+    <ActionButton label="Set secret" title={`Set the secret of ${name}`} confirm="Set" act={set}>
       <p>New requests use it at once. Callers keep their tokens.</p>
       <Parts of={parts} />
     </ActionButton>

@@ -79,7 +79,7 @@ export function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Co
         )}
         <FoldedParts title="TLS" of={TLS} stored={stored} />
         <Submit
-          label={stored ? "Save" : "Add connection"}
+          label={stored ? "Save" : "Create connection"}
           back={`/connections/${stored?.name ?? ""}`}
           error={save.error}
           busy={save.isPending}

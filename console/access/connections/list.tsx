@@ -19,7 +19,7 @@ const COLUMNS: Column<Connection>[] = [
 export default function Connections(): ReactNode {
   const add = useSession().can.administer && (
     <LinkButton kind="primary" to="/connections/_new">
-      Add a connection
+      Create a connection
     </LinkButton>
   );
   const empty = (

@@ -15,7 +15,7 @@ export default function NewConnection(): ReactNode {
   const kinds: Record<string, Kind> = templates.length > 0 ? { ...plain, template: extension } : plain;
   const tab = useTab(kinds);
   return (
-    <Page title="Add a connection" parent={{ label: "Connections", to: "/connections" }}>
+    <Page title="Create a connection" parent={{ label: "Connections", to: "/connections" }}>
       <AdminsOnly>
         <Tabs label="Kind" tabs={Object.fromEntries(Object.entries(kinds).map(([name, { label }]) => [name, label]))} />
         <ConnectionForm key={tab} kind={kinds[tab] as Kind} />

@@ -38,7 +38,7 @@ export function agentRoutes({ documents, replica }: Store, calls: CallerCalls): 
       answer: (asked) => freshen().then(() => viewOfAgent(documents, existingAgent(documents, asked))),
     }),
     route({
-      id: "agent.begin",
+      id: "agent.start",
       method: "POST",
       path: "/agents/:name/turns",
       summary: "Call the tool agent.ask, and answer once the turn has begun. It goes on when the caller leaves",

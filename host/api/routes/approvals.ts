@@ -8,7 +8,7 @@ export function approvalRoutes(approvals: Approvals): Route[] {
     route({
       id: `approval.${verb}`,
       method: "POST",
-      path: `/approvals/:name/${verb}`,
+      path: `/approvals/:id/${verb}`,
       summary,
       needs: "approver",
       body: Decision,
@@ -29,7 +29,7 @@ export function approvalRoutes(approvals: Approvals): Route[] {
     route({
       id: "approval.get",
       method: "GET",
-      path: "/approvals/:name",
+      path: "/approvals/:id",
       summary: "Show a request, with its difference from what was approved before",
       needs: "person",
       reply: Approval,

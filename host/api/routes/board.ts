@@ -24,7 +24,7 @@ export function boardRoutes(calls: CallerCalls): Route[] {
     definition: { summary: string; query: z.ZodType<object>; item: z.ZodType<Item> },
   ): Route =>
     route({
-      id: `${kind}.list`,
+      id: tool,
       method: "GET",
       path: `/${kind}s`,
       summary: definition.summary,
@@ -50,9 +50,9 @@ export function boardRoutes(calls: CallerCalls): Route[] {
       item: api.Note,
     }),
     route({
-      id: "task.get",
+      id: "board.getTask",
       method: "GET",
-      path: "/tasks/:name",
+      path: "/tasks/:id",
       summary: "Show a task, with its comments",
       needs: "person",
       query: api.TaskQuery,

@@ -94,10 +94,10 @@ export function customModuleRoutes(store: Store, modules: Modules, blobs: Blobs)
       id: "module.delete",
       method: "DELETE",
       path: "/modules/:name",
-      summary: "Remove a custom module, with its versions and approvals",
+      summary: "Delete a custom module, with its versions and approvals",
       needs: "admin",
       answer: ({ workspace, name, change }) =>
-        change(`remove module ${name}`, (edit) => removeModule(edit, { workspace, name })),
+        change(`delete module ${name}`, (edit) => removeModule(edit, { workspace, name })),
     }),
   ];
 }

@@ -24,7 +24,7 @@ export function historyRoutes(config: ConfigLog): Route[] {
     route({
       id: "commit.get",
       method: "GET",
-      path: "/commits/:name",
+      path: "/commits/:sequence",
       summary: "Show the commit with this sequence, and a page of its changes",
       needs: "person",
       query: CommitQuery,

@@ -76,7 +76,7 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       id: `${kind}.create`,
       method: "POST",
       path: all,
-      summary: `Make a ${kind}`,
+      summary: `Create a ${kind}`,
       needs: "admin",
       body: schemas.create,
       reply: schemas.view,

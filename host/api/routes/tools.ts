@@ -86,7 +86,7 @@ export function toolRoutes(modules: Modules): Route[] {
       answer: ({ workspace, name }) => modules.view(workspace, shortName(name)),
     }),
     route({
-      id: "module.settings",
+      id: "module.saveSettings",
       method: "PATCH",
       path: "/modules/:name/settings",
       summary: "Save settings that pcx.yaml does not give: those sent replace the stored ones, and null removes one",

@@ -60,7 +60,7 @@ export function upkeepRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder: str
       },
     }),
     route({
-      id: "key.rotate",
+      id: "rotateKey",
       method: "POST",
       path: "/key/rotate",
       summary: "Seal every secret again with the last key in the key file, once the whole fleet holds it",

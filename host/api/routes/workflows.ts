@@ -65,13 +65,13 @@ export function workflowRoutes(workflows: Workflows): Route[] {
     operation(
       "workflow.delete",
       "DELETE /workflows/:name",
-      { summary: "Remove a workflow and its approval. Its runs are kept" },
+      { summary: "Delete a workflow and its approval. Its runs are kept" },
       ({ definitions }, actor, { name }) => definitions.remove(actor, name),
     ),
     pausing("pause", "Begin no more runs. Outlasts apply"),
     pausing("unpause", "Undo a pause"),
     operation(
-      "workflow.webhook",
+      "workflow.setWebhookSecret",
       "PUT /workflows/:name/webhook",
       { summary: "Set or replace the secret of its webhook", body: api.NewWebhookSecret, reply: api.Webhook },
       ({ definitions }, actor, { name, body }) => definitions.setWebhookSecret(actor, name, body.secret),
@@ -90,13 +90,13 @@ export function workflowRoutes(workflows: Workflows): Route[] {
     ),
     operation(
       "run.get",
-      "GET /runs/:name",
+      "GET /runs/:id",
       { summary: "Show a run, with each step's input, output and log", query: api.RunQuery, reply: api.Run },
       ({ runs }, actor, asked) => runs.get(actor, asked.name, asked.query, leaving(asked)),
     ),
     operation(
       "run.outline",
-      "GET /runs/:name/outline",
+      "GET /runs/:id/outline",
       {
         summary: "Show or follow a run's graph and statuses, without its values",
         query: api.ChangesQuery,
@@ -106,31 +106,31 @@ export function workflowRoutes(workflows: Workflows): Route[] {
     ),
     operation(
       "run.values",
-      "GET /runs/:name/values",
+      "GET /runs/:id/values",
       { summary: "Show a run's own inputs, trigger and outputs, without its steps", reply: api.RunValues },
       ({ runs }, actor, { name }) => runs.values(actor, name),
     ),
     operation(
       "run.changes",
-      "GET /runs/:name/changes",
+      "GET /runs/:id/changes",
       { summary: "Follow a run's statuses", query: api.ChangesQuery, reply: api.Changes },
       ({ runs }, actor, asked) => runs.changes(actor, asked.name, asked.query, leaving(asked)),
     ),
     operation(
       "run.cancel",
-      "POST /runs/:name/cancel",
+      "POST /runs/:id/cancel",
       { summary: "Cancel a run, its calls in flight, and the runs that it called" },
       ({ runs }, actor, { name }) => runs.cancel(actor, name),
     ),
     operation(
       "run.signal",
-      "POST /runs/:name/signals",
+      "POST /runs/:id/signals",
       { summary: "Send a run a signal, which is kept until a step takes it", body: api.Signal },
       ({ runs }, actor, { name, body }) => runs.signal(actor, name, body),
     ),
     operation(
       "run.resume",
-      "POST /runs/:name/resume",
+      "POST /runs/:id/resume",
       { summary: "Go on from the steps that failed. For a person only", body: api.Resumption },
       ({ runs }, actor, { name, body }) => runs.resume(actor, name, body),
     ),
