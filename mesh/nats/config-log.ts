@@ -49,9 +49,16 @@ export function createConfigLog(jetStream: JetStream, connection: Connection): C
   async function* commitsAfter(after: number, wanted: number): AsyncGenerator<Stored<Label> & { head: Label }> {
     const end = await findEnd();
     if (after >= end.head) return;
+    let next = after + 1;
     for await (const { head, ...message } of jetStream.range<Label>(CONFIG, after + 1, end.position, wanted)) {
-      if (head && head.sequence > after) yield { head, ...message };
+      if (head && head.sequence > next) break;
+      if (head?.sequence !== next) continue;
+      next++;
+      yield { head, ...message };
     }
+    // The server says that there is no such message also when it fails to read one.
+    if (next <= end.head)
+      throw new PcxError("unavailable", `NATS did not give change ${next}; if that lasts, check its logs and its disk`);
   }
 
   async function tryAppend(label: Label, body: Buffer, position: number): Promise<boolean> {

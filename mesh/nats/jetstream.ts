@@ -19,8 +19,11 @@ const WRONG_LAST_SEQUENCE = 10071;
 export const NO_STREAM = 10059;
 export const STREAM_EXISTS = 10058;
 const JETSTREAM_OFF = [10039, 10076];
-/** No leader, the same write or another to its subject still in flight, and too many requests. */
-const PASSING = [10008, 10158, 10164, 10167];
+const STORE_FAILED = 10077;
+/** No leader, the same write or another to its subject still in flight, a leader not yet ready, and too many requests. */
+const PASSING = [10008, 10158, 10164, 10163, 10167];
+/** The server pages subjects by their place in order, which falls with each one that is removed meanwhile. */
+const SUBJECTS_OVERLAP = 10_000;
 
 export type Reply<T> = Partial<T> & { readonly error?: ApiError };
 
@@ -76,12 +79,13 @@ export class JetStream {
 
   /** Those that hold a message. */
   async subjects(stream: Stream, filter: string): Promise<string[]> {
-    let found: string[] = [];
-    for (;;) {
-      const { state, total = 0 } = await this.info(stream, { subjects_filter: filter, offset: found.length });
+    const found = new Set<string>();
+    for (let offset = 0; ; ) {
+      const { state, total = 0 } = await this.info(stream, { subjects_filter: filter, offset });
       const page = Object.keys(state.subjects ?? {});
-      found = found.concat(page);
-      if (page.length === 0 || found.length >= total) return [...new Set(found)];
+      for (const subject of page) found.add(subject);
+      if (page.length === 0 || offset + page.length >= total) return [...found];
+      offset += page.length - Math.min(SUBJECTS_OVERLAP, Math.floor(page.length / 2));
     }
   }
 
@@ -142,7 +146,10 @@ export class JetStream {
     try {
       const message = await client.request(subject, data, { timeout: ATTEMPT_MS, headers: extra });
       const reply = decodeJson<Reply<T>>(message.data);
-      return PASSING.includes(reply.error?.err_code ?? 0) ? "unheard" : reply;
+      const code = reply.error?.err_code ?? 0;
+      // In a cluster, the others have agreed to a write before its leader tries to store it.
+      if (code === STORE_FAILED && client.info?.cluster) return "unanswered";
+      return PASSING.includes(code) ? "unheard" : reply;
     } catch (error) {
       const { code } = error as NatsError;
       if (code === ErrorCode.PermissionsViolation) throw notPermitted(subject);
