@@ -5,14 +5,15 @@ import type { ConnectionTest, ConnectionTestOptions } from "../proto/connection-
 import type { Explanation, Question } from "../proto/explanation.ts";
 import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../proto/history.ts";
 import type { Manifest } from "../proto/manifest.ts";
-import type { NamesQuery, PageQuery } from "../proto/paging.ts";
+import type { PageQuery } from "../proto/paging.ts";
 import type { SignInLink } from "../proto/session.ts";
 import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
 import type { UsageQuery, UsageSum } from "../proto/usage.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
 import { type BoardsClient, boardsClient } from "./boards.ts";
 import { type Modules, modulesOver } from "./modules.ts";
-import { type ClientOptions, createTransport, type Transport } from "./transport.ts";
+import { type Resource, resource } from "./resource.ts";
+import { type ClientOptions, createTransport } from "./transport.ts";
 import { type RunsClient, runsClient, type WorkflowsClient, workflowsClient } from "./workflows.ts";
 
 export type {
@@ -41,17 +42,6 @@ export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
 export type { Run, RunOutline, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
 export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool, UsageQuery, UsageSum };
-
-export interface Resource<View, New, Patch> {
-  list(query?: NamesQuery): Promise<View[]>;
-  get(name: string): Promise<View>;
-  create(spec: New): Promise<View>;
-  /** With `ifRevision`, fails as `conflict` if it has changed since that revision was read. */
-  update(name: string, patch: Patch, options?: { ifRevision?: string }): Promise<View>;
-  delete(name: string): Promise<void>;
-  disable(name: string): Promise<View>;
-  enable(name: string): Promise<View>;
-}
 
 /** The HTTP API. Every method fails with a `PcxError`. */
 export interface Client {
@@ -122,18 +112,6 @@ export interface Client {
 }
 
 const piece = encodeURIComponent;
-
-function resource<View, New, Patch>({ send, list }: Transport, path: string): Resource<View, New, Patch> {
-  return {
-    list: (query) => list(path, query),
-    get: (name) => send("GET", `${path}/${piece(name)}`),
-    create: (body) => send("POST", path, { body }),
-    update: (name, body, options) => send("PATCH", `${path}/${piece(name)}`, { body, ...options }),
-    delete: (name) => send("DELETE", `${path}/${piece(name)}`),
-    disable: (name) => send("POST", `${path}/${piece(name)}/disable`),
-    enable: (name) => send("POST", `${path}/${piece(name)}/enable`),
-  };
-}
 
 export function createClient(options: ClientOptions): Client {
   const transport = createTransport(options);

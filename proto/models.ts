@@ -78,3 +78,13 @@ export function asWritten<T extends z.ZodType<Record<string, unknown>>>(connecti
       context.addIssue({ code: "custom", path: [key], message: "is for a model provider; add provider, or remove it" });
   });
 }
+
+/** Has the JSON Schema of a connection say the same as `asWritten`. Any other schema is left as it is. */
+export function describeAsWritten(schema: z.core.JSONSchema.BaseSchema): void {
+  const { properties, required } = schema;
+  if (!properties?.provider || !required?.includes("url")) return;
+  const keyAlone = { type: "object", properties: { token: { type: "string" } }, additionalProperties: false } as const;
+  schema.required = required.filter((key) => key !== "url");
+  schema.properties = { ...properties, auth: { anyOf: [properties.auth as object, keyAlone] } as never };
+  schema.anyOf = [{ required: ["url"] }, { required: ["provider"] }];
+}

@@ -36,7 +36,10 @@ export function addConnectionCommands(program: Command): void {
         .option("--url <url>", "every request goes below it")
         .option("--provider <name>", "openai, anthropic, openrouter or zai; give its key with --auth key")
         .option("--extends <template>", "take the keys that it does not give from this template of pcx.yaml")
-        .option("--auth <type>", "bearer, basic, header or query; the secret is read from standard input")
+        .option(
+          "--auth <type>",
+          "bearer, basic, header, query, or key for a provider; the secret is read from standard input",
+        )
         .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
         .option("--allow <rule>", 'such as "GET /repos/**"; repeatable', collect)
         .option("--private <range>", "an inside range that it may reach; repeatable", collect)

@@ -7,7 +7,7 @@ export function addDoctorCommand(program: Command): void {
   program
     .command("doctor")
     .description("try this machine's sandbox, firewall and DNS")
-    .option("-c, --config <file>", "the file (default: pcx.yaml)")
+    .option("-c, --config <file>", "the configuration file (default: pcx.yaml)")
     .action(
       action<{ config?: string }>(async ({ options, output }) => {
         const findings = await (await import("../doctor.ts")).examine(options.data, options.config);

@@ -15,7 +15,7 @@ export function addFileCommands(program: Command): void {
     program
       .command(name)
       .description(description)
-      .addOption(new Option("-c, --config <file>", "the file").default("pcx.yaml"));
+      .addOption(new Option("-c, --config <file>", "the configuration file").default("pcx.yaml"));
 
   onFile("init", "write a pcx.yaml to start from").action(
     action<FileOptions>(async ({ options: { config }, output }) => {
@@ -48,6 +48,16 @@ export function addFileCommands(program: Command): void {
         const { length } = applied.changes;
         const summary = `${length || "No"} change${length === 1 ? "" : "s"}${length === 0 ? "" : dry ? " would be made" : " made"}.`;
         await output.one(applied, [...applied.changes.flatMap(describeDifference), summary]);
+      }),
+    );
+
+  program
+    .command("schema")
+    .description("print the JSON Schema of pcx.yaml, for editors")
+    .action(
+      action(async ({ output }) => {
+        const schema = (await import("../config/editor-schema.ts")).editorSchema();
+        await output.one(schema, JSON.stringify(schema, null, 2).split("\n"));
       }),
     );
 }

@@ -22,7 +22,7 @@ export function addFirewallCommands(program: Command): void {
     group
       .command(name)
       .description(description)
-      .option("-c, --config <file>", "the file (default: pcx.yaml)")
+      .option("-c, --config <file>", "the configuration file (default: pcx.yaml)")
       .option("--nats <url>", "a NATS server, in place of those in the file", collect);
 
   subcommand("print", "print the rules, for nft -f").action(

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
-import type { Client, Resource } from "../../client/index.ts";
+import type { Client } from "../../client/index.ts";
+import type { Resource } from "../../client/resource.ts";
 import { given, hostAction } from "../action.ts";
 import type { Cell } from "../output.ts";
 

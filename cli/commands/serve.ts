@@ -19,7 +19,7 @@ export function addServeCommands(program: Command): void {
     program
       .command(name)
       .description(description)
-      .option("-c, --config <file>", "the file (default: pcx.yaml, if it is there)")
+      .option("-c, --config <file>", "the configuration file (default: pcx.yaml, if it is there)")
       .option("--name <name>", "this process's name in the fleet (default: from the machine and the data folder)");
   const inMesh = (name: string, description: string): Command => serving(name, description).addOption(nats);
 
@@ -36,7 +36,7 @@ export function addServeCommands(program: Command): void {
   program
     .command("mesh")
     .description("run a whole mesh on this machine, to try one: NATS, two hosts, two gateways and a node")
-    .option("-c, --config <file>", "the file (default: pcx.yaml, if it is there)")
+    .option("-c, --config <file>", "the configuration file (default: pcx.yaml, if it is there)")
     .addOption(listen)
     .addOption(admin)
     .option("--nats-server <program>", "the NATS server to run", "nats-server")

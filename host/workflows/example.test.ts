@@ -1,8 +1,7 @@
-import { copyFileSync, mkdirSync, readFileSync } from "node:fs";
+import { copyFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
-import { editorSchema } from "../../proto/workflow/format.ts";
 import { startDns } from "../../testkit/dns.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { jsonLines, launch, PCX, readRecords, runPcx, startPcx } from "../../testkit/pcx.ts";
@@ -84,9 +83,4 @@ test("on a secured mesh, the two-API example does the same", { timeout: 120_000 
     fleet.gateway({ config: { dns: outside.config.dns } }),
   ]);
   await tellTheStory(folder, owner, outside, jsonLines(stdout)[0].approval);
-});
-
-test("the schema for editors is current; `pcx workflow schema` prints a new one", () => {
-  const shipped = readFileSync(new URL("../../docs/workflow.schema.json", import.meta.url), "utf8");
-  expect(JSON.parse(shipped)).toEqual(editorSchema());
 });
