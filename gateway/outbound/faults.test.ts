@@ -94,14 +94,15 @@ test("each upstream fault has its own code, and a reply that is cut short never 
   expect(await once(old.socket, "error")).toMatchObject([{ code: "ECONNRESET" }]);
 });
 
-test("a request that meets a stale socket is sent again only if that can do no harm", async () => {
+test("a stale socket's request is sent again only if that can do no harm, and no socket outlasts an odd body", async () => {
   const used = new WeakSet<Socket>();
+  const plain = await startUpstream();
   const upstream = await startUpstream((request, response) => {
     if (used.has(request.socket) || request.url === "/never") request.socket.destroy();
     else request.pipe(response);
     used.add(request.socket);
   });
-  const pcx = await startPcx({ connections: { api: upstream.connection } });
+  const pcx = await startPcx({ connections: { api: upstream.connection, plain: plain.connection } });
   const onUsedSocket = async (method: string, path: string, body = "", ...headers: string[]) => {
     await pcx.ask("/c/api/warm");
     const before = upstream.seen.length;
@@ -119,4 +120,13 @@ test("a request that meets a stale socket is sent again only if that can do no h
     status: 502,
     sent: 1,
   });
+
+  const socketsAfter = async (method: string, body: string) => {
+    const head = rawHead(`${method} /c/plain/`, `Content-Length: ${body.length}`, "Connection: close");
+    expect(await sendRaw(pcx.gateway, head + body).closed).toMatch(/^HTTP\/1.1 200/);
+    await pcx.ask("/c/plain/");
+    return plain.sockets.length;
+  };
+  expect([await socketsAfter("POST", "body"), await socketsAfter("DELETE", "")]).toEqual([1, 1]);
+  expect([await socketsAfter("GET", "body"), await socketsAfter("DELETE", "body")]).toEqual([2, 3]);
 });

@@ -160,7 +160,10 @@ export class Sending implements Dispatcher.DispatchHandler {
   #dispatch(lane: Lane): void {
     const { method, path, headers, body, onWebSocket } = this.#request;
     this.#lane = lane;
-    const options = { method, path, headers, body, upgrade: onWebSocket ? "websocket" : null, reset: false };
+    // Unless told not to, undici closes the socket after a HEAD, and after a body on a method that expects none. The
+    // second must stay: a server that ignores such a body reads it as the start of the next caller's request.
+    const reset = body === null ? false : undefined;
+    const options = { method, path, headers, body, upgrade: onWebSocket ? "websocket" : null, reset };
     lane.dispatch(options, this, this.#permit.timeouts.connectMs);
   }
 }
