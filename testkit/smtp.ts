@@ -26,7 +26,7 @@ export interface MailServer {
 }
 
 export interface MailBehaviour
-  extends Pick<SMTPServerOptions, "secure" | "hideSMTPUTF8" | "disabledCommands" | "size"> {
+  extends Pick<SMTPServerOptions, "secure" | "hideSMTPUTF8" | "disabledCommands" | "size" | "authMethods"> {
   /** A reply code that refuses this recipient, after those that were taken. */
   refuse?(address: string, taken: number): number | undefined;
   /** What follows the mail's last byte, in place of 250. */
@@ -48,11 +48,11 @@ export async function startMailServer(
   const logins: string[] = [];
   const sockets: Socket[] = [];
   const smtp = new SMTPServer({
+    authMethods: ["PLAIN", "LOGIN", "XOAUTH2"],
     ...options,
     cert,
     key,
     disableReverseLookup: true,
-    authMethods: ["PLAIN", "LOGIN", "XOAUTH2"],
     onAuth({ method, username = "", password, accessToken }, _, done) {
       logins.push(username);
       if (method === "XOAUTH2")

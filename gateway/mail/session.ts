@@ -62,7 +62,8 @@ export class Session {
       connectionTimeout: connectMs,
       greetingTimeout: connectMs,
       socketTimeout: Math.min(headersMs, idleMs),
-      customAuth: { XOAUTH2: xoauth2 },
+      // Given this, nodemailer would also send a password as a token, where a server offers nothing else.
+      customAuth: connection.secret.auth?.type === "oauth2" ? { XOAUTH2: xoauth2 } : {},
     }).on("error", () => {});
   }
 
@@ -74,7 +75,8 @@ export class Session {
   async greet(): Promise<void> {
     await this.#step((done) => this.#client.connect(done)).catch((error: SmtpError) => {
       const isTls = error.code === "ETLS" || (this.#client.upgrading && error.code !== "ETIMEDOUT");
-      if (!isTls) throw this.#failureOf(error);
+      // nodemailer calls any refusal of STARTTLS a TLS error, also one that is only for now.
+      if (!isTls || error.response?.startsWith("4")) throw this.#failureOf(error);
       const advice =
         "it must offer STARTTLS, with a certificate for that name that tls.ca or a public authority signed";
       throw new PcxError("tls_failed", `TLS with ${this.#host} failed (${this.#quote(error.message)}); ${advice}`);

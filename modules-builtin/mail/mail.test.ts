@@ -96,6 +96,11 @@ test("the guard, the certificate, the rules and the caller's rights each refuse 
   const server = await startMailServer(certificate, { takesToken: issuer.isLive });
   const smtps = await startMailServer(certificate, { secure: true, hideSMTPUTF8: true });
   const plain = await startMailServer(certificate, { disabledCommands: ["STARTTLS"] });
+  const tokensOnly = await startMailServer(certificate, { authMethods: ["XOAUTH2"] });
+  const busy = await startRawUpstream((socket) => {
+    socket.write("220 ready\r\n");
+    socket.on("data", (line) => socket.write(line.includes("EHLO") ? "250 STARTTLS\r\n" : "454 not now\r\n"));
+  });
   const dns = await startDns({ "mail.test": ["127.0.0.1"], "other.test": ["127.0.0.1"] });
   const rules = { senders: ["*@news.example.com"], recipientDomains: ["example.com", "*.example.org"] };
   const outbox = { ...server.connection, url: `smtp://mail.test:${server.port}`, mail: rules };
@@ -110,6 +115,8 @@ test("the guard, the certificate, the rules and the caller's rights each refuse 
         oauth: { ...outbox, auth: issuer.auth },
         smtps: smtps.connection,
         plain: plain.connection,
+        tokensOnly: tokensOnly.connection,
+        busy: { ...plain.connection, url: `smtp://127.0.0.1:${busy.port}`, mail: { attempts: 1 } },
         web: issuer.connection,
       },
       callers: withTokens({
@@ -136,7 +143,9 @@ test("the guard, the certificate, the rules and the caller's rights each refuse 
 
   for (const connection of ["misnamed", "plain"])
     await expect(send({ connection })).rejects.toMatchObject({ code: "tls_failed" });
-  expect([server.logins, plain.logins]).toEqual([[], []]);
+  await expect(send({ connection: "busy" })).rejects.toMatchObject(failure("unavailable", "454 not now"));
+  await expect(send({ connection: "tokensOnly" })).rejects.toMatchObject(failure("upstream_failed", "login"));
+  expect([server.logins, plain.logins, tokensOnly.logins]).toEqual([[], [], []]);
   await expect(send({ connection: "wrong" })).rejects.toMatchObject(
     failure("upstream_failed", "535 ************** is wrong"),
   );
