@@ -146,14 +146,18 @@ export class ServerProcess implements SupervisedProcess {
   }
 
   async #list(): Promise<Tool[]> {
-    const tools: Tool[] = [];
+    const tools = new Map<string, Tool>();
+    const asked = new Set<string | undefined>();
     let characters = 0;
-    for (let page = 0, cursor: string | undefined; page < MAX_PAGES && characters <= MAX_LIST_CHARACTERS; page++) {
+    for (let cursor: string | undefined; asked.size < MAX_PAGES; ) {
       const listed = await this.#client.request({ method: "tools/list", params: { cursor } }, PATIENCE);
       characters += JSON.stringify(listed.tools).length;
-      tools.push(...listed.tools);
+      if (characters > MAX_LIST_CHARACTERS) break;
+      for (const tool of listed.tools) tools.set(tool.name, tool);
+      asked.add(cursor);
       cursor = listed.nextCursor;
-      if (!cursor && characters <= MAX_LIST_CHARACTERS) return tools;
+      // An empty cursor is one like any other. A server that means the end by it starts again, and so repeats itself.
+      if (asked.has(cursor)) return [...tools.values()];
     }
     throw new Error(`its list is past ${MAX_LIST_CHARACTERS / MiB} MB or ${MAX_PAGES} pages`);
   }

@@ -61,7 +61,7 @@ const methods = {
   }),
   "notifications/cancelled": ({ requestId }) => cancelled.push(requestId),
   "tools/list": ({ cursor } = {}) =>
-    cursor ? { tools: listed().slice(3) } : { tools: listed().slice(0, 3), nextCursor: "rest" },
+    cursor === "" ? { tools: listed().slice(3) } : { tools: listed().slice(0, 3), nextCursor: "" },
   "tools/call": async ({ name, arguments: input, _meta }) =>
     tools[name] ? tools[name](input, _meta) : say(`ran ${name}`),
 };
