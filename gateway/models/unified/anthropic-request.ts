@@ -28,17 +28,22 @@ function blockOf(part: Part): Fields {
   return { type: "document", source: sourceOf(part.file.file_data), title: part.file.filename, cache_control };
 }
 
-/** Anthropic refuses empty text. */
+/** Anthropic refuses text that is empty or all white space, which other models often put before a tool call. */
 function blocksOf(content: string | readonly Part[] | null | undefined): Fields[] {
   const parts = typeof content === "string" ? [{ type: "text", text: content } as const] : (content ?? []);
-  return parts.filter((part) => part.type !== "text" || part.text !== "").map(blockOf);
+  return parts.filter((part) => part.type !== "text" || /\S/.test(part.text)).map(blockOf);
+}
+
+/** Earlier turns may be another provider's, whose ids can hold characters that Anthropic refuses. */
+function toolUseId(id: string): string {
+  return id.replace(/[^\w-]/g, (other) => `_${other.charCodeAt(0).toString(16)}`);
 }
 
 function assistantBlocks({ thinking_blocks, content, refusal: declined, tool_calls }: AssistantMessage): Fields[] {
   const calls = (tool_calls ?? []).map(({ id, function: { name, arguments: json } }) => {
     const input = parseObject(json || "{}");
     if (!input) throw refusal(`the arguments of tool call ${id.slice(0, 100)} are not a JSON object`);
-    return { type: "tool_use", id, name, input };
+    return { type: "tool_use", id: toolUseId(id), name, input };
   });
   return [...(thinking_blocks ?? []), ...blocksOf(content ?? declined), ...calls];
 }
@@ -55,7 +60,9 @@ function conversationOf(messages: AnthropicChat["messages"]): Fields {
     if (message.role === "assistant") say("assistant", assistantBlocks(message));
     else if (message.role === "user") say("user", blocksOf(message.content));
     else if (message.role === "tool")
-      say("user", [{ type: "tool_result", tool_use_id: message.tool_call_id, content: blocksOf(message.content) }]);
+      say("user", [
+        { type: "tool_result", tool_use_id: toolUseId(message.tool_call_id), content: blocksOf(message.content) },
+      ]);
     else for (const block of blocksOf(message.content)) system.push(block);
   }
   return { system: system.length > 0 ? system : undefined, messages: turns };

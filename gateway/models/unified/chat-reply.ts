@@ -9,13 +9,21 @@ import { type Fields, fieldsOf, objectsIn } from "../wire/json.ts";
 
 const KEEP_ALIVE = ": keep-alive\n\n";
 
+/** Z.AI's words for two of OpenAI's. */
+const FINISH_REASONS: ReadonlyMap<unknown, string> = new Map([
+  ["sensitive", "content_filter"],
+  ["model_context_window_exceeded", "length"],
+]);
+
 function isAtMostRole(delta: Fields): boolean {
   return Object.entries(delta).every(([key, value]) => key === "role" || !value);
 }
 
-/** OpenRouter calls it `reasoning`, and Z.AI `reasoning_content`. */
-function nameReasoning(part: Fields): void {
+function useCommonNames(choice: Fields): void {
+  const part: Fields = fieldsOf(choice.delta ?? choice.message);
+  // OpenRouter calls it `reasoning`, and Z.AI `reasoning_content`.
   if (typeof part.reasoning === "string") part.reasoning_content ??= part.reasoning;
+  choice.finish_reason = FINISH_REASONS.get(choice.finish_reason) ?? choice.finish_reason;
 }
 
 /** Puts a reply that is already in OpenAI's shape, more or less, exactly into it. */
@@ -39,10 +47,12 @@ export class ChatRendering implements Rendering {
     if (!data) return event.data === "[DONE]" || this.#heldBack !== undefined ? "" : KEEP_ALIVE;
     const { usage, ...chunk } = data;
     const choices = objectsIn(chunk.choices);
-    const isEmpty = choices.every(({ delta, finish_reason }) => !finish_reason && isAtMostRole(fieldsOf(delta)));
+    // OpenAI's verdict on a request with `moderation` comes in a chunk of its own.
+    const isEmpty =
+      !chunk.moderation && choices.every(({ delta, finish_reason }) => !finish_reason && isAtMostRole(fieldsOf(delta)));
     if (usage) this.#providersUsage = fieldsOf(usage);
-    if (choices.length === 0 || (usage && isEmpty && this.#heldBack === undefined)) return "";
-    for (const { delta } of choices) nameReasoning(fieldsOf(delta));
+    if (isEmpty && (choices.length === 0 || (usage && this.#heldBack === undefined))) return "";
+    for (const choice of choices) useCommonNames(choice);
     this.#identity ??= { id: chunk.id, object: "chat.completion.chunk", created: chunk.created, model: chunk.model };
     const text = eventText({ ...this.#identity, ...chunk });
     if (this.#heldBack === undefined) return text;
@@ -58,7 +68,7 @@ export class ChatRendering implements Rendering {
 
   whole(_: Buffer, data: Fields, meter: Meter): Buffer {
     if (this.streamed) throw new Error("it is not the stream that was asked for");
-    for (const { message } of objectsIn(data.choices)) nameReasoning(fieldsOf(message));
+    for (const choice of objectsIn(data.choices)) useCommonNames(choice);
     this.#providersUsage = fieldsOf(data.usage);
     return encodeJson({ object: "chat.completion", ...data, usage: this.#usageOf(meter) });
   }

@@ -25,8 +25,12 @@ const IDLE_VALUES: Readonly<Fields> = {
   frequency_penalty: 0,
   presence_penalty: 0,
   logprobs: false,
+  parallel_tool_calls: true,
   store: false,
 };
+
+/** With those of its regions, such as eu.api.openai.com. */
+const OPENAI_HOST = /(^|\.)api\.openai\.com$/;
 
 const ZAI_KEYS: ReadonlySet<string> = new Set([
   ...["model", "messages", "stream", "temperature", "top_p", "max_tokens", "stop", "tools", "tool_choice"],
@@ -46,7 +50,7 @@ function cannot(provider: Provider, what: string): PcxError {
 function toOpenAi(request: Fields, { destination }: Connection): Fields {
   const { max_tokens: limit, ...rest } = request;
   // OpenAI's reasoning models refuse the old name, and other servers may ignore the new one.
-  return destination.host === "api.openai.com" ? { max_completion_tokens: limit, ...rest } : request;
+  return OPENAI_HOST.test(destination.host) ? { max_completion_tokens: limit, ...rest } : request;
 }
 
 function toOpenRouter({ reasoning_effort: effort, stream_options: _, ...request }: Fields): Fields {

@@ -10,8 +10,9 @@ export interface Problem {
   readonly error: Readonly<Fields>;
 }
 
-// Waiting cures none of these, though OpenAI, Anthropic and Z.AI (1113) give some of them the status 429.
-const NO_CREDIT_CODES = /^(402|1113|insufficient_quota|billing_error|\w*spend_limit_reached)$/;
+// No SDK's retries outlast these, though OpenAI, Anthropic and Z.AI give some of them the status 429. Z.AI's are the
+// long numbers: an empty balance, and a plan's allowance for five hours, a week or a month.
+const NO_CREDIT_CODES = /^(402|1113|1308|1310|insufficient_quota|billing_error|\w*spend_limit_reached)$/;
 /** Anthropic says these with 400, and has no code for them. */
 const NO_CREDIT_WORDS = /^your credit balance is too low|^you have reached your specified [\w ]*usage limits/i;
 const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceeded"]);
@@ -19,7 +20,9 @@ const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceede
 /** `said` is an error object, or a message alone. */
 export function problemOf(said: unknown, status?: number): Problem {
   const error = fieldsOf(said);
-  const message = (textOf(error.message) || textOf(said)).trim().slice(0, MAX_MESSAGE_LENGTH) || "it gave no reason";
+  // OpenRouter says only that a provider gave an error, and keeps that provider's words apart.
+  const words = [textOf(error.message) || textOf(said), textOf(fieldsOf(error.metadata).raw)].filter(Boolean);
+  const message = words.join(": ").trim().slice(0, MAX_MESSAGE_LENGTH) || "it gave no reason";
   const codes = [status, error.code, error.type, fieldsOf(error.details).error_code].map(String);
   if (codes.some((code) => NO_CREDIT_CODES.test(code)) || NO_CREDIT_WORDS.test(message))
     return { kind: "no_credit", message, error };
