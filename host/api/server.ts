@@ -22,6 +22,7 @@ import { waitOnlyForRequests } from "./drain.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
 import { type Asked, BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
 
+const MAX_SOCKETS = 100_000;
 const MAX_BODY_BYTES = 4 * MiB;
 const MAX_OPEN_BODY_BYTES = 4 * KiB;
 const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
@@ -55,6 +56,7 @@ export function createServer(parts: ServerParts): FastifyInstance {
     routerOptions: { maxParamLength: 500 },
     frameworkErrors: (error, _, reply) => refuse(reply, { code: "invalid", detail: error.message }),
   }) as unknown as FastifyInstance;
+  server.server.maxConnections = MAX_SOCKETS;
   waitOnlyForRequests(server);
 
   // `curl -d` labels its body as a form, so every body is read as JSON.

@@ -9,7 +9,7 @@ import {
   UndeliveredError,
 } from "../../proto/module/call.ts";
 import { Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
-import type { Json, JsonObject } from "../../proto/module/json.ts";
+import { isNestedPast, type Json, type JsonObject } from "../../proto/module/json.ts";
 import { callOnNode } from "../../proto/module/wire-client.ts";
 import { Aborter } from "../../proto/signal.ts";
 import type { Tracer } from "../../tracing/tracer.ts";
@@ -24,6 +24,8 @@ import { emptyOf } from "./simulate.ts";
 import { endSpan } from "./spans.ts";
 
 const MAX_OPEN_CALLS = 20_000;
+/** Far below where code that recurses runs out of stack. A stored value that did so would fail each later reader. */
+const MAX_INPUT_LEVELS = 256;
 const MAX_LOGGED_NAME_LENGTH = 200;
 
 export interface ModuleEvent {
@@ -103,6 +105,8 @@ export class Calls {
         record.verdict = "denied";
         throw verdict.refusal;
       }
+      if (isNestedPast(MAX_INPUT_LEVELS, hop.input))
+        throw new PcxError("too_large", `the arguments are nested over ${MAX_INPUT_LEVELS} deep; send them as text`);
       const { module, tool } = verdict;
       Object.assign(record, {
         tool: `${module.spec.name}.${tool.name}`,

@@ -1,4 +1,4 @@
-/** What installs put in the blob store. A test, a refusal or a version that is dropped leaves some that nothing needs. */
+/** Modules' code in the blob store. A test, a refusal or a version that is replaced leaves some that nothing needs. */
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { hashOf } from "../../mesh/rules.ts";

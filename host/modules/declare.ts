@@ -1,12 +1,13 @@
 import { hash } from "node:crypto";
 import { moduleBinding } from "../../access/module-settings.ts";
-import type { Blobs } from "../../mesh/mesh.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
 import type { Named } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
 import { suggestion } from "../../proto/mistakes.ts";
 import type { ModuleConfig } from "../../proto/module/config.ts";
 import { shortName } from "../../proto/module/declaration.ts";
+import { keepBlob } from "../custom/stored-blobs.ts";
 import type { Transaction } from "../store/transaction.ts";
 import type { BuiltIns } from "./built-in.ts";
 
@@ -31,12 +32,12 @@ export function checkModules(manifest: Manifest, builtIns: BuiltIns): void {
 }
 
 /** Before the commit that names them. */
-export async function storePackages(manifest: Manifest, blobs: Blobs): Promise<void> {
+export async function storePackages(manifest: Manifest, mesh: Mesh): Promise<void> {
   for (const [, { package: packed }] of modulesOf(manifest)) {
     if (packed === undefined) continue;
     const bytes = Buffer.from(packed, "base64");
     await (await import("../../proto/module/package.ts")).readPackage(bytes);
-    await blobs.put(bytes);
+    await keepBlob(mesh, bytes);
   }
 }
 

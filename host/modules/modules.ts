@@ -92,7 +92,7 @@ export class Modules {
   /** Call before a manifest is applied. */
   async prepare(manifest: Manifest, dry = false): Promise<void> {
     checkModules(manifest, this.catalog.builtIns);
-    if (!dry) await storePackages(manifest, this.#mesh.blobs);
+    if (!dry) await storePackages(manifest, this.#mesh);
   }
 
   follow(changedKeys: readonly string[]): void {

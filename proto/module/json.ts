@@ -21,3 +21,10 @@ export function toJsonText(value: unknown, what: string): string {
   if (bytes <= MAX_MESSAGE_BYTES) return text;
   throw new PcxError("too_large", `${what} is ${bytes} bytes, past the limit of ${MAX_MESSAGE_BYTES / MiB} MB`);
 }
+
+/** Whether it has lists or objects within each other more than `levels` deep. It looks no deeper than that. */
+export function isNestedPast(levels: number, value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  if (levels === 0) return true;
+  return (Array.isArray(value) ? value : Object.values(value)).some((item) => isNestedPast(levels - 1, item));
+}

@@ -1,17 +1,16 @@
-import type { FastifyInstance } from "fastify";
+import type { Readable } from "node:stream";
+import type { FastifyInstance, FastifyRequest } from "fastify";
 import { type Failure, PcxError } from "../../../proto/failure.ts";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { NamesQuery } from "../../../proto/paging.ts";
-import { MiB } from "../../../proto/units.ts";
 import * as api from "../../../proto/workflow/api.ts";
 import { WorkflowSource } from "../../../proto/workflow/format.ts";
 import { type Actor, actorOfRequest } from "../../workflows/actor.ts";
 import type { Service } from "../../workflows/service.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Asked, type Route, route } from "../route.ts";
+import { WebhookBodies } from "../webhook-bodies.ts";
 import { listOf } from "./standing.ts";
-
-const MAX_WEBHOOK_BYTES = 4 * MiB;
 
 /** Any caller may ask: what each may see and do is decided by its `workflows`. */
 export function workflowRoutes(workflows: Workflows): Route[] {
@@ -151,10 +150,10 @@ export function serveWebhooks(
 ): void {
   void server.register(async (hooks) => {
     hooks.removeAllContentTypeParsers();
-    hooks.addContentTypeParser("*", { parseAs: "buffer" }, (_, body, done) => done(null, body));
+    const bodies = new WebhookBodies();
+    hooks.addContentTypeParser("*", (_: FastifyRequest, body: Readable) => bodies.read(body));
     hooks.post<{ Params: { workspace: string; name: string }; Body?: Buffer }>(
       "/hooks/:workspace/:name",
-      { bodyLimit: MAX_WEBHOOK_BYTES },
       async ({ params, headers, body = Buffer.of() }, reply) => {
         const objection = hindrance();
         if (objection) throw new PcxError(objection.code, objection.detail);
