@@ -35,12 +35,17 @@ export interface RunningTier {
   stop(): Promise<void>;
 }
 
-export async function startPcx(stage: Stage, tier: Tier): Promise<RunningTier> {
-  const { name, args, config, core, nodeOptions = [] } = tier;
-  const file = stage.write(
+/** Returns the file's path. */
+export function writeConfig(stage: Stage, name: string, config?: object): string {
+  return stage.write(
     `${name}.yaml`,
     dump({ listen: "127.0.0.1:0", admin: "127.0.0.1:0", ...config }, { noRefs: true, skipInvalid: true }),
   );
+}
+
+export async function startPcx(stage: Stage, tier: Tier): Promise<RunningTier> {
+  const { name, args, config, core, nodeOptions = [] } = tier;
+  const file = writeConfig(stage, name, config);
   const pcx = PCX.toSpliced(1, 0, ...nodeOptions);
   const startedAt = performance.now();
   const program = stage.start([...pcx, ...args, "--json", "--name", name, "--data", name, "--config", file], core);

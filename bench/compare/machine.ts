@@ -1,7 +1,7 @@
 /** What the comparison needs of Linux. */
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { delimiter, join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -53,6 +53,29 @@ export function cpuSeconds(pid: number): number {
   return (Number(user) + Number(system)) / TICKS_A_SECOND;
 }
 
+/** A process and all below it. */
+function familyOf(pid: number): number[] {
+  const children = readIfAlive(`/proc/${pid}/task/${pid}/children`).match(/\d+/g) ?? [];
+  return [pid, ...children.flatMap((child) => familyOf(Number(child)))];
+}
+
+/** For each thread of a process's family. It is exact, where `cpuSeconds` counts in ticks. */
+export function cpuMsByThread(pid: number): Map<string, number> {
+  const threads = familyOf(pid).flatMap((member) => {
+    const folder = `/proc/${member}/task`;
+    return unlessGone(() => readdirSync(folder), []).map((thread) => `${folder}/${thread}`);
+  });
+  const stats = threads.map((thread) => [thread, readIfAlive(`${thread}/schedstat`)] as const);
+  return new Map(stats.flatMap(([thread, stat]) => (stat ? [[thread, Number.parseInt(stat, 10) / 1e6]] : [])));
+}
+
+/** For each process of a family that still has memory. */
+export function peakBytesByProcess(pid: number): number[] {
+  return familyOf(pid)
+    .map((member) => unlessGone(() => peakRssBytes(member), 0))
+    .filter(Boolean);
+}
+
 export function peakRssBytes(pid: number): number {
   return Number.parseInt(statusField(pid, "VmHWM"), 10) * KiB;
 }
@@ -82,4 +105,18 @@ export function isListening(port: number): Promise<boolean> {
 
 function statusField(pid: number | "self", name: string): string {
   return new RegExp(`^${name}:\\s*(.*)$`, "m").exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? "";
+}
+
+function readIfAlive(path: string): string {
+  return unlessGone(() => readFileSync(path, "utf8"), "");
+}
+
+/** A process may end between being listed and being read. */
+function unlessGone<T>(read: () => T, otherwise: T): T {
+  try {
+    return read();
+  } catch (error) {
+    if (["ENOENT", "ESRCH"].includes((error as NodeJS.ErrnoException).code ?? "")) return otherwise;
+    throw error;
+  }
 }

@@ -19,6 +19,7 @@ import { portkey } from "./suites/portkey.ts";
 import { profile } from "./suites/profile.ts";
 import { proxy } from "./suites/proxy.ts";
 import { scale } from "./suites/scale.ts";
+import { sizes } from "./suites/sizes.ts";
 import { start } from "./suites/start.ts";
 import { tools } from "./suites/tools.ts";
 import { tunnels } from "./suites/tunnels.ts";
@@ -41,6 +42,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   languages,
   workflows,
   models,
+  sizes,
 };
 
 function count(value: string): number {
