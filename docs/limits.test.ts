@@ -1,0 +1,135 @@
+import { readFileSync } from "node:fs";
+import { runInNewContext } from "node:vm";
+import { expect, test } from "vitest";
+import { MAX_MESSAGE_BYTES } from "../proto/module/json.ts";
+import * as units from "../proto/units.ts";
+
+/** How a row of limits.md begins, and the constants whose values it must give. */
+const ROWS = `
+pcx.yaml, or a file: proto/text-file MAX_FILE_BYTES, proto/yaml-outline MAX_VALUES
+A list: proto/fields MAX_LIST_ITEMS
+A name: proto/models MAX_MODEL_NAME_LENGTH
+A secret: proto/credentials MAX_SECRET_LENGTH
+A caller's: proto/manifest MAX_TOKENS_IN_FILE, proto/connection MAX_FIXED_HEADERS
+Budgets; an alias's: proto/models MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
+A request's: gateway/proxy/listener MAX_HEADER_BYTES
+An upstream's: gateway/outbound/pool MAX_REPLY_HEADER_BYTES
+Requests that wait: gateway/limits/gate MAX_WAITING
+Limits in use: gateway/limits/gates MAX_GATES
+Callers' sockets: gateway/proxy/listener MAX_SOCKETS
+Idle upstream: gateway/outbound/pool MAX_IDLE_PER_POOL MAX_IDLE KEEP_ALIVE_MS
+The age: gateway/outbound/pool MAX_SOCKET_AGE_MS, gateway/mail/sessions MAX_AGE_MS
+DNS lookups: netguard/resolver MAX_LOOKUPS_IN_FLIGHT
+A body that can: gateway/proxy/request-body MAX_WHOLE_BODY_BYTES
+A body that is: gateway/credentials/sigv4 MAX_HASHED_BYTES, gateway/credentials/whole-body MAX_HELD_BYTES
+A form: gateway/credentials/form-token MAX_EDITED_BYTES
+A compressed: gateway/masking/compressed-reply MAX_HELD_BYTES MAX_DECODED_AT_ONCE_BYTES MAX_HOLD_MS
+The wait: gateway/credentials/token-endpoint MAX_WAIT_MS
+A model request: gateway/models/whole-bodies MAX_BODY_BYTES MAX_HELD_BYTES
+A model's: gateway/models/whole-bodies MAX_BODY_BYTES
+Providers that /v1/models: gateway/models/unified/listing MAX_PROVIDERS_ASKED WAIT_MS
+A body; one: host/api/server MAX_BODY_BYTES MAX_OPEN_BODY_BYTES
+A body for tools: proto/module/json MAX_MESSAGE_BYTES, mesh/mesh MAX_COMMIT_BYTES
+A backup: host/api/routes/upkeep MAX_UPLOAD_BYTES
+A webhook's: host/api/webhook-bodies MAX_WEBHOOK_BYTES MAX_HELD_BYTES
+Sockets: host/api/server MAX_SOCKETS
+Changes that wait: host/store/store MAX_WAITING_CHANGES MAX_ATTEMPTS
+Sums of usage: host/usage/day-sums MAX_SUMS
+People from OpenID: host/sign-in/people MAX_PEOPLE
+Sign-ins that wait: host/sign-in/provider MAX_OPEN_REQUESTS
+A person's: host/sign-in/tickets MAX_TICKETS_EACH
+A call's arguments: proto/module/json MAX_MESSAGE_BYTES
+Nesting in arguments: host/call/calls MAX_INPUT_LEVELS, bindings/typescript/messages MAX_DEPTH
+Calls within: host/call/check MAX_DEPTH
+Open calls: host/call/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_QUESTIONS
+Calls that wait: proto/module/call-gate MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
+Modules on a node: node-agent/fleet MAX_MODULES
+A module's start: node-agent/module-process START_TIMEOUT_MS CANCEL_TIMEOUT_MS
+A message from a module: proto/module/frames MAX_FRAME_BYTES, node-agent/module-process MAX_UNREAD_BYTES, node-agent/mcp/pipes MAX_UNREAD_BYTES
+A module's log: node-agent/module-log BYTES_PER_SECOND BURST_BYTES
+A log line: node-agent/module-log MAX_LINE_CHARACTERS
+The log: proto/module/wire MAX_REPLY_LOG_LINES MAX_REPLY_LOG_CHARACTERS, host/workflows/runs/tool-steps MAX_LOG_LINES MAX_LOG_CHARACTERS
+A module's programs: node-agent/programs MAX_PROGRAMS_AT_ONCE MAX_OUTPUT_BYTES
+A module's network: node-agent/network/relay MAX_SOCKETS
+A declaration: proto/module/parse-declaration MAX_DECLARATION_BYTES MAX_LIST_LENGTH
+An MCP: node-agent/mcp/server-process MAX_LIST_CHARACTERS MAX_PAGES
+A module's folder: proto/module/package MAX_PACKED_BYTES MAX_UNPACKED_BYTES MAX_PACKAGE_FILES
+Its proto/: bindings/generate/index MAX_PROTO_BYTES, host/custom/dependencies/lock-file MAX_LOCK_BYTES
+A path in it: host/custom/package MAX_PATH_CHARACTERS, host/custom/dependencies/markers MAX_MARKER_CHARACTERS
+Archives of its: proto/module/runtimes MAX_DEPENDENCIES, gateway/registries/downloads MAX_DOWNLOAD_BYTES, host/custom/dependencies/registries MAX_INSTALL_BYTES
+Its dependencies: node-agent/code/archives MAX_BYTES MAX_FILES MAX_HELD_BYTES
+Installs on a host: modules-builtin/modules/index RUNNING_AT_ONCE OPEN_AT_ONCE
+Trials on a node: node-agent/trials MAX_AT_ONCE, proto/module/trial TRIAL_MS
+A workspace's: host/custom/versions MAX_MODULES_IN_WORKSPACE
+Approved versions: host/custom/versions KEPT_APPROVED_VERSIONS
+A reply: gateway/tools/collected-reply MAX_BODY_BYTES, modules-builtin/http/index MAX_REDIRECTS
+A mail's: modules-builtin/mail/request MAX_ADDRESSES MAX_ATTACHMENTS MAX_HEADERS
+A subject: modules-builtin/mail/request MAX_LINE_LENGTH MAX_FILENAME_LENGTH, proto/mail MAX_ADDRESS_BYTES
+A memory key: modules-builtin/memory/shelf MAX_KEY_BYTES, modules-builtin/memory/index MAX_WORDS
+A memory value: mesh/mesh MAX_STATE_VALUE_BYTES
+A page of memory: modules-builtin/memory/shelf MAX_PAGE MAX_PAGE_BYTES MAX_SCANNED
+A skill: modules-builtin/skills/folder MAX_FILES MAX_FILE_BYTES
+files.read; links: modules-builtin/files/contents MAX_READ_BYTES, modules-builtin/files/beneath MAX_LINKS
+files.list; files.search: modules-builtin/files/folders MAX_ENTRIES MAX_MATCHES
+A workflow's file: proto/workflow/format MAX_SOURCE_BYTES MAX_STEPS, host/workflows/language/template MAX_NODES
+An expression's text: host/workflows/language/expression MAX_LENGTH, proto/workflow/format MAX_CHOICES
+An expression's time: host/workflows/language/expression TIME_LIMIT_MS, host/workflows/language/functions MAX_LIST_LENGTH
+A forEach; a decision's: proto/workflow/format MAX_ITEMS, host/workflows/runs/waiting-steps MAX_QUESTION_LENGTH
+A step's input: proto/module/json MAX_MESSAGE_BYTES, host/workflows/runs/drive MAX_RUN_BYTES
+Runs that start: proto/workflow/format MAX_NESTING
+A run's: host/workflows/runs/waiting-steps MAX_UNTAKEN_SIGNALS
+Open runs: host/workflows/runs/holder MAX_OPEN_RUNS
+Values of over: host/workflows/runs/view REPLY_BYTES
+Earlier versions: host/workflows/versions LISTED_VERSIONS, host/approvals/requests KEPT_REQUESTS
+Instructions; skills: proto/agent/spec MAX_INSTRUCTIONS_LENGTH MAX_SKILLS
+A message; a team's: modules-builtin/agent/index MAX_MESSAGE_LENGTH, modules-builtin/team/team MAX_MEMBERS
+A conversation: host/agents/conversation MAX_BYTES, host/agents/definitions MAX_AGENTS
+Turns on a host: host/agents/desk MAX_OPEN_TURNS
+Calls in a step: host/agents/turn MAX_CALLS_IN_STEP MAX_SAME_CALLS
+A call that a person: host/agents/turn MAX_CONFIRMED_LENGTH
+A result: host/agents/messages MAX_RESULT_LENGTH
+Tasks in one: modules-builtin/team/team MAX_TASKS
+A commit: mesh/mesh MAX_COMMIT_BYTES MAX_REQUEST_BYTES MAX_BLOB_BYTES
+A state: mesh/rules MAX_KEY_BYTES, mesh/mesh MAX_STATE_VALUE_BYTES
+Open requests: mesh/nats/answerer MAX_OPEN_REQUESTS MAX_OPEN_BYTES
+An outbox: mesh/outbox DEFAULT_MAX_BYTES
+A log record: mesh/outbox/intake MAX_WAITING_BYTES
+A path in a record: gateway/outbound/request-head MAX_LOGGED_PATH_LENGTH
+Spans that wait: tracing/tracer MAX_QUEUED_SPANS
+A process's: cli/serve/log MAX_UNWRITTEN_LOG_BYTES
+Files that pcx: cli/serve/life MAX_WATCHED_FILES
+Tokens; modules': access/directory MAX_CACHED_TOKENS, host/modules/catalog MAX_CACHED_ENTRIES, gateway/policy/passes MAX_CACHED_PASSES
+DNS answers: netguard/resolver MAX_CACHED_ADDRESSES, netguard/tls MAX_SESSION_BYTES
+Workflows; waiting: host/workflows/library CACHED_BYTES, host/workflows/runs/holder IDLE_BYTES
+`;
+
+const SCALES = { KB: units.KiB, MB: units.MiB, GB: units.GiB, s: units.SECOND, min: units.MINUTE };
+const read = (path: string): string => readFileSync(new URL(path, import.meta.url), "utf8");
+const table = read("limits.md")
+  .split("## Ten times")[0]
+  .replaceAll("`", "")
+  .split("\n")
+  .map((line) => line.split("|").map((cell) => cell.trim()));
+
+/** From the source's text, since a file does not export its limits. */
+function constantIn(file: string, name: string): number {
+  const [, expression] = new RegExp(`const ${name} = (.*);`).exec(read(`../${file}.ts`)) ?? [];
+  expect(expression, `${name} in ${file}.ts`).toBeDefined();
+  return runInNewContext(expression, { ...units, MAX_MESSAGE_BYTES });
+}
+
+function figuresIn(cell: string): number[] {
+  const found = [...cell.matchAll(/(\d[\d,]*)(?: (KB|MB|GB|s|min)\b)?/g)];
+  return found.map(([, digits, unit]) => Number(digits.replaceAll(",", "")) * (SCALES[unit] ?? 1));
+}
+
+test("the page gives each limit as the code has it", () => {
+  for (const row of ROWS.trim().split("\n")) {
+    const [start, constants] = row.split(": ");
+    const limits = table.filter(([, what]) => what?.startsWith(start)).map(([, , limit]) => limit);
+    expect(limits, start).toHaveLength(1);
+    for (const [file, ...names] of constants.split(", ").map((each) => each.split(" ")))
+      for (const name of names)
+        expect.soft(figuresIn(limits[0]), `${start}: ${name}`).toContain(constantIn(file, name));
+  }
+});
