@@ -153,6 +153,12 @@ describe("arguments and replies", () => {
     await expect(callTool(shop(), "place", input)).rejects.toMatchObject(refusal);
   });
 
+  test("messages are nested 100 deep, and no deeper", async () => {
+    const nested = (depth) => (depth === 0 ? {} : { previous: nested(depth - 1) });
+    await callTool(shop(), "place", nested(100));
+    await expect(callTool(shop(), "place", nested(101))).rejects.toThrow("nested more than 100 deep");
+  });
+
   test("a required argument must be given, though it may be empty", async () => {
     const module = shop(undefined, {}, { required: ["buyerName"] });
     await expect(callTool(module, "place")).rejects.toThrow('shop.place: "buyerName" is required');

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { expect, test } from "vitest";
+import { many, text } from "../../testkit/limits.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { callTool } from "../../testkit/module-calls.ts";
 import { PcxError } from "../failure.ts";
@@ -88,3 +89,35 @@ test("a wrong declaration and a wrong spec are refused by field", async () => {
   const node = await reach(serving(), { ...SPEC, source: { builtIn: "../x" } });
   await expect(callTool(node, "say")).rejects.toThrow("configuration is wrong at source");
 });
+
+test("a call has 1,024 nested calls open at once, and no more", async () => {
+  const answers = [];
+  const nest = (hooks) =>
+    hooks.call({ tool: "memory.get", input: {} }).then(
+      () => "answered",
+      ({ code }) => code,
+    );
+  const node = await reach(
+    serving(async (_spec, _call, hooks) => ({ ends: await Promise.all(many(1025, () => nest(hooks))) })),
+  );
+  const calling = callTool(node, "say", {}, { hooks: { call: () => new Promise((resolve) => answers.push(resolve)) } });
+  await expect.poll(() => answers.length).toBe(1024);
+  for (const answer of answers) answer({});
+  expect((await calling).ends).toEqual([...Array(1024).fill("answered"), "overloaded"]);
+});
+
+test.for([
+  [101, 1, 100],
+  [20, 7000, 9],
+])(
+  "of %i log lines of %i characters, %i come back with the reply, and all are recorded",
+  async ([count, length, kept]) => {
+    const [records, heard] = [[], []];
+    const chatter = async (_spec, _call, { log }) => ({
+      said: many(count, () => log({ level: "info", message: text(length) })).length,
+    });
+    const node = await reach(serving(chatter, (record) => records.push(record)));
+    await callTool(node, "say", {}, { hooks: { log: (line) => heard.push(line) } });
+    expect([heard.length, records.length]).toEqual([kept, count]);
+  },
+);

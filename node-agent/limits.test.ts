@@ -1,0 +1,107 @@
+import { realpathSync } from "node:fs";
+import { Socket } from "node:net";
+import { PassThrough } from "node:stream";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { KiB, MiB } from "../proto/units.ts";
+import { many, testLimits, text } from "../testkit/limits.ts";
+import { scratchFolder } from "../testkit/scratch.ts";
+import { Fleet } from "./fleet.ts";
+import { OffLimits } from "./grants.ts";
+import { Pipes } from "./mcp/pipes.ts";
+import { lineOf, ModuleLog } from "./module-log.ts";
+import { Relay } from "./network/relay.ts";
+import { Programs } from "./programs.ts";
+import { Supervisor } from "./supervisor.ts";
+import { Trials } from "./trials.ts";
+
+const specOf = (name) => ({ workspace: "default", name, source: { builtIn: name }, grants: {} });
+const never = () => new Promise(() => {});
+
+/** Of an MCP server that has printed this much of one line. */
+function printLine(bytes: number): void {
+  const stdout = new PassThrough();
+  const onMisuse = vi.fn();
+  new Pipes({ stdout }, { onMisuse });
+  stdout.emit("data", Buffer.alloc(bytes));
+  if (onMisuse.mock.lastCall) throw new Error(onMisuse.mock.lastCall[0]);
+}
+
+function logAtOnce(bytes: number): void {
+  const log = new ModuleLog(() => {
+    throw new Error("flooded");
+  });
+  log.admit(bytes - 200);
+}
+
+function connectAtOnce(count: number): void {
+  const warnings = [];
+  const relay = new Relay(specOf("a"), {}, ({ message }) => warnings.push(message));
+  for (let at = 0; at < count; at++) relay.accept(new Socket());
+  relay.close();
+  if (warnings.length > 0) throw new Error(warnings[0]);
+}
+
+test("256 MB of calls wait for a module that is starting, and no more", async () => {
+  const supervisor = new Supervisor(specOf("a"), { launch: never, log() {}, onIdle() {} });
+  const leaving = new AbortController();
+  const context = { deadline: Date.now() + 60_000 };
+  const call = (input) =>
+    supervisor
+      .call({ tool: "t", input, context }, { signal: AbortSignal.any([leaving.signal]) })
+      .catch(({ code }) => code);
+  const large = text(16 * MiB - 2);
+  const calls = [...many(16, () => call(large)), call(1)];
+  leaving.abort();
+  expect(await Promise.all(calls)).toEqual([...Array(16).fill("cancelled"), "overloaded"]);
+});
+
+function tryAtOnce(count: number): void {
+  const trials = new Trials({ node: "n1" });
+  for (let at = 0; at < count; at++)
+    trials.run({ ...specOf("a"), source: { custom: "" } }, new AbortController().signal).catch(() => {});
+}
+
+/** In a sandbox whose programs all end as soon as they have been asked for. */
+async function runAtOnce(count: number): Promise<void> {
+  const start = () => ({
+    stdin: new PassThrough(),
+    stdout: new PassThrough(),
+    stderr: new PassThrough(),
+    ended: Promise.resolve({ exitCode: 0 }),
+  });
+  const directory = { name: "work", path: realpathSync(scratchFolder()) };
+  const programs = new Programs({
+    sandbox: { start },
+    granted: ["true"],
+    directories: [],
+    offLimits: new OffLimits([]),
+  });
+  const request = { name: "true", args: [], env: {}, cwd: "" };
+  await Promise.all(many(count, () => programs.run(request, directory, new AbortController().signal)));
+}
+
+testLimits([
+  ["a module's programs at once", 16, runAtOnce, "already runs 16 programs"],
+  ["a node's trials", 8, tryAtOnce, "is trying 8 modules"],
+  ["the bytes of an MCP server's message", 25 * MiB, printLine, "more than 25 MB"],
+  ["the bytes of a burst of log", 8 * MiB, logAtOnce, "flooded"],
+  ["a module's connections", 1024, connectAtOnce, "1024 connections open"],
+]);
+
+test("a log line is cut after 8 KB", () => {
+  const logged = (length) => lineOf({ level: "info", message: text(length) }).message;
+  expect([logged(8 * KiB), logged(8 * KiB + 1)]).toEqual([text(8 * KiB), `${text(8 * KiB)}…`]);
+});
+
+test("a node keeps 256 modules: an idle one makes way for the next, and busy ones do not", () => {
+  const fleet = new Fleet({ node: "n1" }, () => {});
+  onTestFinished(() => fleet.stopAll("the test ended"));
+  const add = (name) => fleet.supervisorFor(specOf(name), "call");
+  const busy = (name) => vi.spyOn(add(name), "idle", "get").mockReturnValue(false);
+  for (let at = 0; at < 255; at++) busy(`m${at}`);
+  add("idle");
+  expect(fleet.status()).toHaveLength(256);
+  busy("next");
+  expect(fleet.status().map(({ name }) => name)).not.toContain("idle");
+  expect(() => add("last")).toThrow("runs 256 modules");
+});
