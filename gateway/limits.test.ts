@@ -2,11 +2,12 @@ import { once } from "node:events";
 import { PassThrough } from "node:stream";
 import { expect, onTestFinished, test } from "vitest";
 import { MiB } from "../proto/units.ts";
-import { many } from "../testkit/limits.ts";
+import { many, text } from "../testkit/limits.ts";
 import { readWhole } from "./credentials/whole-body.ts";
 import { Gates } from "./limits/gates.ts";
 import { WholeBodies } from "./models/whole-bodies.ts";
 import { Pools } from "./outbound/pool.ts";
+import { loggedPath } from "./outbound/request-head.ts";
 
 /** Sent again and again, so that filling a bound takes no memory. */
 const BLOCK = Buffer.alloc(32 * MiB);
@@ -73,4 +74,8 @@ test.for([
     pools.giveBack({ poolKey: poolKeyOf(at), worthKeeping: true, destroy: () => closed.push(at) });
   await Promise.resolve();
   expect(closed).toEqual([most]);
+});
+
+test("a record's path is cut after 2,048 characters", () => {
+  expect([loggedPath(text(2048)), loggedPath(text(2049))]).toEqual([text(2048), text(2048)]);
 });

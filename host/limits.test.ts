@@ -12,6 +12,7 @@ import { startEmbeddedMesh, startReplica } from "../testkit/mesh.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { Conversation } from "./agents/conversation.ts";
 import { Definitions } from "./agents/definitions.ts";
+import { Desk } from "./agents/desk.ts";
 import { shortened } from "./agents/messages.ts";
 import { Records } from "./agents/records.ts";
 import { WebhookBodies } from "./api/webhook-bodies.ts";
@@ -29,6 +30,7 @@ import { Expression } from "./workflows/language/expression.ts";
 import { TemplateReader } from "./workflows/language/template.ts";
 import { Drive } from "./workflows/runs/drive.ts";
 import { Journal } from "./workflows/runs/journal.ts";
+import { viewOfRun } from "./workflows/runs/view.ts";
 import { WaitingSteps } from "./workflows/runs/waiting-steps.ts";
 import { addVersion as addWorkflow } from "./workflows/versions.ts";
 
@@ -163,6 +165,33 @@ async function signal(count) {
   await journal.flush();
 }
 
+/** Each turn gets as far as finding that the sender may not start its agent. */
+async function askAtOnce(count) {
+  const party = { sender: { kind: "caller", name: "ci" }, rights: {} };
+  const calls = { openInHost: () => ({ chain: { workspace, caller: "ci", depth: 0 }, hop: { party } }) };
+  const desk = new Desk({ store: await startStore(), modules: { calls } }, {});
+  const errors = await Promise.all(many(count, () => desk.ask({ agent: "a", message: "Hi" }).catch((error) => error)));
+  for (const error of errors) if (error.code !== "denied") throw error;
+}
+
+/** A change that wins its last race. */
+async function race(count) {
+  const mesh = await startEmbeddedMesh();
+  let races = 0;
+  const append = (...draft) =>
+    ++races < count ? Promise.reject(new PcxError("conflict", "lost")) : mesh.config.append(...draft);
+  const store = new Store({ ...mesh, config: { ...mesh.config, append } }, await startReplica({ mesh }));
+  await store.change(BY, (transaction) => transaction.put("person", ["a"], {}));
+}
+
+/** Shows a run whose one output is said to have this size. */
+async function showOutput(bytes) {
+  const step = { status: "succeeded", attempts: [], output: { ref: "r", bytes } };
+  const state = { run: {}, steps: new Map([["a", step]]), summary: () => ({}) };
+  const { steps } = await viewOfRun({ state, values: { read: async () => 1 } }, ["a"]);
+  if (steps.a.output !== 1) throw new Error(`omitted: ${steps.a.omitted}`);
+}
+
 const evaluate = (source, scope = {}) => new Expression(source).evaluate(scope);
 const submit = (path) => openSubmission({ files: { ...pythonProbe().files, [path]: "" } }, expect.unreachable);
 
@@ -176,6 +205,9 @@ testLimits([
   ["a host's open calls", 20_000, callAmong, "20000 calls open"],
   ["signals that no step has taken", 100_000, signal, "holds 100000 signals"],
   ["the bytes that an install downloads", 1024 * MiB, download, "limit of 1024 MB"],
+  ["a host's turns", 1000, askAtOnce, "1000 turns under way"],
+  ["a change's races with other hosts", 50, race, "committed first 50 times"],
+  ["the bytes of large values in a run's view", 64 * MiB, showOutput, "omitted: output"],
   ["a lock file's bytes", 8 * MiB, (n) => textOfLock("it", Buffer.alloc(n, " ")), "limit of 8 MB"],
   ["a marker's characters", 4000, (n) => parseMarker(`os_name == '${text(n - 13)}'`), "marker"],
   [

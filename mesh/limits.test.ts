@@ -3,6 +3,8 @@ import { expect, test } from "vitest";
 import { KiB, MiB } from "../proto/units.ts";
 import { testLimits, text } from "../testkit/limits.ts";
 import { startEmbeddedMesh } from "../testkit/mesh.ts";
+import { decodeFramed } from "./format.ts";
+import { Answerer } from "./nats/answerer.ts";
 import { Intake } from "./outbox/intake.ts";
 
 /** With its line break. */
@@ -12,7 +14,23 @@ function logRecordOf(bytes: number): void {
   if (intake.lost > 0) throw new Error("counted as lost");
 }
 
-testLimits([["a log record's bytes", 448 * KiB, logRecordOf, "counted as lost"]]);
+/** Requests from one node that have announced these sizes, and sent nothing yet. */
+function askAtOnce(sizes: number[]): void {
+  const refusals = [];
+  const connection = { publish: (_, message) => refusals.push(...[decodeFramed(message)[0].failure ?? []].flat()) };
+  const answerer = new Answerer(connection, { role: "host", name: "h", instance: "1" });
+  const node = { role: "node", name: "n", instance: "1" };
+  for (const [at, size] of sizes.entries()) answerer.take({ id: `${at}`, size, timeoutMs: 60_000 }, Buffer.of(), node);
+  const [refusal] = refusals;
+  for (const exchange of answerer.exchanges()) exchange.end();
+  if (refusal) throw new Error(refusal.code);
+}
+
+testLimits([
+  ["a log record's bytes", 448 * KiB, logRecordOf, "counted as lost"],
+  ["one sender's open requests over NATS", 10_000, (n) => askAtOnce(Array(n).fill(1)), "overloaded"],
+  ["their bytes", 512 * MiB, (n) => askAtOnce([...Array(15).fill(32 * MiB), n - 480 * MiB]), "overloaded"],
+]);
 
 test("a blob of over 256 MB is refused, and a smaller one is stored", async () => {
   const { blobs } = await startEmbeddedMesh();

@@ -1,14 +1,18 @@
 import { realpathSync } from "node:fs";
 import { Socket } from "node:net";
-import { PassThrough } from "node:stream";
+import { Duplex, PassThrough } from "node:stream";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { hashOf } from "../mesh/rules.ts";
 import { KiB, MiB } from "../proto/units.ts";
-import { many, testLimits, text } from "../testkit/limits.ts";
+import { keyed, many, testLimits, text } from "../testkit/limits.ts";
+import { wheelOf } from "../testkit/runtimes.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
+import { Archives } from "./code/archives.ts";
 import { Fleet } from "./fleet.ts";
 import { OffLimits } from "./grants.ts";
 import { Pipes } from "./mcp/pipes.ts";
 import { lineOf, ModuleLog } from "./module-log.ts";
+import { ModuleProcess } from "./module-process.ts";
 import { Relay } from "./network/relay.ts";
 import { Programs } from "./programs.ts";
 import { Supervisor } from "./supervisor.ts";
@@ -80,7 +84,27 @@ async function runAtOnce(count: number): Promise<void> {
   await Promise.all(many(count, () => programs.run(request, directory, new AbortController().signal)));
 }
 
+function leaveUnread(bytes: number): Promise<void> {
+  const onMisuse = (cause) => {
+    throw new Error(cause);
+  };
+  return new Pipes({ stdout: new PassThrough(), stdin: { writableLength: bytes, write() {} } }, { onMisuse }).send({});
+}
+
+/** A wheel whose files claim this size in all. Within the limit, it is then found to be lying. */
+async function unpackClaiming(bytes: number): Promise<void> {
+  const wheel = wheelOf(keyed(8, text(100)));
+  for (let at = 0, from = 0; at < 8; at++, from++) {
+    from = wheel.indexOf("PK\x01\x02", from);
+    wheel.writeUInt32LE(at === 0 ? bytes - 7 * 128 * MiB : 128 * MiB, from + 24);
+  }
+  const unpacking = new Archives({ get: async () => wheel }).unpackWheel({ blob: hashOf(wheel) }, scratchFolder());
+  await unpacking.catch((error) => error.message.includes("not enough bytes") || Promise.reject(error));
+}
+
 testLimits([
+  ["the bytes that an MCP server leaves unread", 512 * MiB, leaveUnread, "512 MB unread"],
+  ["the bytes of unpacked dependencies", 1024 * MiB, unpackClaiming, "1 GB for all dependencies"],
   ["a module's programs at once", 16, runAtOnce, "already runs 16 programs"],
   ["a node's trials", 8, tryAtOnce, "is trying 8 modules"],
   ["the bytes of an MCP server's message", 25 * MiB, printLine, "more than 25 MB"],
@@ -104,4 +128,17 @@ test("a node keeps 256 modules: an idle one makes way for the next, and busy one
   busy("next");
   expect(fleet.status().map(({ name }) => name)).not.toContain("idle");
   expect(() => add("last")).toThrow("runs 256 modules");
+});
+
+test("a module has 20 s to declare itself", () => {
+  vi.useFakeTimers({ toFake: ["setTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const [stdin, stdout, stderr] = many(3, () => new PassThrough());
+  const channel = new Duplex({ read() {}, write() {} });
+  const confined = { stdin, stdout, stderr, channel, ended: never(), kill: vi.fn() };
+  new ModuleProcess({ confined }, () => {});
+  vi.advanceTimersByTime(19_999);
+  expect(confined.kill).not.toHaveBeenCalled();
+  vi.advanceTimersByTime(1);
+  expect(confined.kill).toHaveBeenCalled();
 });

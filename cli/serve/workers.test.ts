@@ -3,8 +3,10 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { Client } from "../../client/index.ts";
 import { metricAt, startFleet, statusAt } from "../../testkit/fleet.ts";
+import { testLimits } from "../../testkit/limits.ts";
 import { readRecords, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
+import { Workers } from "./workers.ts";
 
 const REQUESTS = "pcx_gateway_requests_total";
 
@@ -75,3 +77,5 @@ test("the deny file ends open requests on every worker", async () => {
   writeFileSync(join(pcx.folder, ".pcx/deny.txt"), "caller ci\n");
   expect(await Promise.all(waiting)).toEqual([403, 403, 403, 403]);
 });
+
+testLimits([["workers", 128, (count) => new Workers({}, {}, count), "at most 128"]]);
