@@ -12,15 +12,12 @@ import { messageOf } from "../proto/failure.ts";
 import type { GlobalOptions } from "./action.ts";
 import { connect } from "./connect.ts";
 import type { Output } from "./output.ts";
+import { linesOf } from "./output.ts";
 
 /** The longest that a call may take, so that the agent's own `limits.time` is what ends a turn. */
 const NO_HURRY = "24d";
 const PROGRESS_MS = 500;
 const SHOWN_LENGTH = 200;
-
-function linesOf(text: string): string[] {
-  return text ? text.replaceAll("\t", "    ").split(/\r?\n/) : [];
-}
 
 function brief(text: string): string {
   return text.length > SHOWN_LENGTH ? `${text.slice(0, SHOWN_LENGTH)}…` : text;

@@ -11,6 +11,10 @@ export function printable(text: string): string {
   );
 }
 
+export function linesOf(text: string): string[] {
+  return text ? text.replaceAll("\t", "    ").trimEnd().split(/\r?\n/) : [];
+}
+
 export function table(rows: readonly (readonly Cell[])[]): string[] {
   const texts = rows.map((row) => row.map((cell) => String(cell ?? "-")));
   const widths = (texts[0] ?? []).map((_, column) =>

@@ -3,8 +3,8 @@ import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseEnv } from "node:util";
+import { CORE_SCHEMA, load, loadAll, mergeTag } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse, parseAllDocuments } from "yaml";
 import { Keyring } from "../access/keyring.ts";
 import { ConfigFile } from "../cli/config/config-file.ts";
 import { parseRange } from "../netguard/ranges.ts";
@@ -15,9 +15,9 @@ import { scratchFolder } from "../testkit/scratch.ts";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const read = (path) => readFileSync(here(path), "utf8");
-const manifests = (path) => parseAllDocuments(read(`kubernetes/${path}`)).map((document) => document.toJS());
+const manifests = (path) => loadAll(read(`kubernetes/${path}`));
 const containerOf = (path) => manifests(path)[0].spec.template.spec.containers[0];
-const { services } = parse(read("docker/compose.yaml"), { merge: true });
+const { services } = load(read("docker/compose.yaml"), { schema: CORE_SCHEMA.withTags(mergeTag) });
 const units = readdirSync(here("systemd")).filter((name) => name.endsWith(".service"));
 
 test("systemd finds no fault in a unit, and rates each as little exposed", async (context) => {

@@ -11,7 +11,7 @@ import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import { keepSnapshots, type Replica } from "../mesh/replica.ts";
 import { APPROVAL_KIND } from "../proto/custom-modules.ts";
-import { type Failure, hasCode, messageOf } from "../proto/failure.ts";
+import { type Failure, hasCode } from "../proto/failure.ts";
 import type { Endpoint } from "../proto/http.ts";
 import type { Manifest } from "../proto/manifest.ts";
 import type { SignInLink } from "../proto/session.ts";
@@ -52,6 +52,7 @@ import { Store } from "./store/store.ts";
 import { tendTokens } from "./store/tokens.ts";
 import type { Transaction } from "./store/transaction.ts";
 import { Tally } from "./usage/tally.ts";
+import { LateWorkflows } from "./workflows/late-workflows.ts";
 import { Workflows } from "./workflows/workflows.ts";
 
 const FILE_AUTHOR = "pcx.yaml";
@@ -88,10 +89,9 @@ export class Host {
   readonly #activity: ActivityBook;
   readonly #tally: Tally;
   readonly #logIndex: LogIndex;
+  readonly #lateWorkflows: LateWorkflows;
   readonly #stops: Stop[];
   #settings: Settings;
-  /** Waits to try again with the workflows of the file that this host started on. */
-  #lateWorkflows: NodeJS.Timeout | undefined;
   #server: FastifyInstance | undefined;
 
   constructor(parts: HostParts, settings: Settings) {
@@ -112,6 +112,7 @@ export class Host {
     const retentionMs = (): number => parseDuration(this.#settings.runs.retention) as number;
     const inner = { store: this.#store, modules: this.#modules, directory: this.#principals.directory };
     this.workflows = new Workflows({ ...parts, ...inner, retentionMs }, this.approvals);
+    this.#lateWorkflows = new LateWorkflows(this.workflows, this.#store, log);
     this.#activity = new ActivityBook(mesh, log);
     this.#tally = new Tally(mesh, log);
     this.#logIndex = new LogIndex(mesh, join(parts.folder, "log-index"), log);
@@ -136,7 +137,7 @@ export class Host {
       this.#modules.toolLists.close,
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
-      () => clearTimeout(this.#lateWorkflows),
+      () => this.#lateWorkflows.cancel(),
       () => this.#tally.close(),
       () => this.#activity.close(),
     ];
@@ -171,33 +172,17 @@ export class Host {
   }
 
   async #prepare(manifest: Manifest): Promise<(transaction: Transaction) => Change[]> {
-    clearTimeout(this.#lateWorkflows);
-    this.#lateWorkflows = undefined;
+    this.#lateWorkflows.cancel();
     await this.#modules.prepare(manifest);
     const applyWorkflows = await this.workflows.prepare(manifest, FILE_AUTHOR).catch((error: unknown) => {
-      // Only a node can say what an operator's module declares, and while this host starts there may be none.
       if (this.#server || !hasCode(error, "unavailable")) throw error;
       this.#parts.log.info(`the file's workflows are applied once their modules can be asked: ${error.message}`);
-      this.#applyWorkflowsLater(manifest);
+      this.#lateWorkflows.apply(manifest, FILE_AUTHOR);
     });
     return (transaction) => {
       applyWorkflows?.(transaction);
       return applyManifest(transaction, manifest);
     };
-  }
-
-  #applyWorkflowsLater(manifest: Manifest): void {
-    const timer = setTimeout(async () => {
-      try {
-        const edit = await this.workflows.prepare(manifest, FILE_AUTHOR);
-        if (this.#lateWorkflows === timer) await this.#store.change({ author: FILE_AUTHOR, reason: "apply" }, edit);
-      } catch (error) {
-        if (!hasCode(error, "unavailable"))
-          this.#parts.log.error(`the file's workflows are not in force: ${messageOf(error)}`);
-        else if (this.#lateWorkflows === timer) this.#applyWorkflowsLater(manifest);
-      }
-    }, SECOND).unref();
-    this.#lateWorkflows = timer;
   }
 
   /** Resolves with the address that was bound. */

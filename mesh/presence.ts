@@ -1,12 +1,12 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { ProcessReport } from "../proto/fleet.ts";
+import { SILENT_AFTER_MS } from "../proto/presence.ts";
 import { MINUTE, SECOND } from "../proto/units.ts";
 import { decodeJson, encodeJson } from "./format.ts";
 import { createListeners } from "./listeners.ts";
 import type { Mesh, Stop } from "./mesh.ts";
 
 const ANNOUNCE_MS = SECOND;
-/** A process that has missed this much is given no more work. */
-export const SILENT_AFTER_MS = 4 * SECOND;
 const FORGET_AFTER_MS = 10 * MINUTE;
 const ROLL_CALL_MS = 250;
 const NOTHING = new Uint8Array(0);
@@ -76,7 +76,7 @@ export class Fleet {
   /** Asks every process for a fresh report, and gives them a moment to answer. */
   async rollCall(): Promise<void> {
     this.#mesh.broadcast.publish("roll-call", NOTHING);
-    await new Promise((resolve) => setTimeout(resolve, ROLL_CALL_MS));
+    await sleep(ROLL_CALL_MS);
   }
 }
 

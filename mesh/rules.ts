@@ -1,5 +1,5 @@
 // What every implementation of the mesh checks, and the words it refuses in.
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { PcxError } from "../proto/failure.ts";
 import { DAY, MiB } from "../proto/units.ts";
 import { encodeJson } from "./format.ts";
@@ -48,7 +48,7 @@ export function encodeCommit(commit: Commit): Buffer {
 }
 
 export function hashOf(bytes: Uint8Array | string): string {
-  return createHash("sha256").update(bytes).digest("hex");
+  return hash("sha256", bytes);
 }
 
 export function isHash(text: string): boolean {

@@ -45,3 +45,8 @@ export function parseEndpoint(text: string): Endpoint | undefined {
 export function formatEndpoint({ host, port }: Endpoint): string {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
+
+/** A URL writes an IPv6 address in brackets, and a socket takes it bare. */
+export function withoutBrackets(host: string): string {
+  return host.replace(/^\[|\]$/g, "");
+}

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { stringify } from "yaml";
+import { dump } from "js-yaml";
 import { type Client, createClient, type LogQuery, type LogRecord } from "../client/index.ts";
 import { type Answer, type Asking, ask } from "./http.ts";
 import { atEnd } from "./lifetime.ts";
@@ -84,7 +84,7 @@ export async function whenReady(running: Running): Promise<Running & Ready> {
 }
 
 export function writeConfig(folder: string, config: object): void {
-  writeFileSync(join(folder, "pcx.yaml.new"), stringify(config));
+  writeFileSync(join(folder, "pcx.yaml.new"), dump(config, { skipInvalid: true, noRefs: true }));
   renameSync(join(folder, "pcx.yaml.new"), join(folder, "pcx.yaml"));
 }
 

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import type { Client, ModuleInfo, Review, Tested } from "../../client/index.ts";
 import { action, count, hostAction } from "../action.ts";
-import { type Output, table } from "../output.ts";
+import { linesOf, type Output, table } from "../output.ts";
 
 const SWITCHES = { disable: "refuse a custom module's calls", enable: "let a custom module take calls again" } as const;
 
@@ -162,8 +162,4 @@ async function packed(dir: string): Promise<{ package: string }> {
 
 function progressOn(output: Output): { onProgress(message: string): void } {
   return { onProgress: (message) => output.note(message) };
-}
-
-function linesOf(text: string): string[] {
-  return text ? text.replaceAll("\t", "    ").trimEnd().split(/\r?\n/) : [];
 }

@@ -2,11 +2,10 @@ import type { Command } from "commander";
 import type { Explanation } from "../../client/index.ts";
 import { hasCode } from "../../proto/failure.ts";
 import type { ProcessStatus } from "../../proto/fleet.ts";
+import { SILENT_AFTER_MS } from "../../proto/presence.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
 import { action, given, hostAction, type Invocation } from "../action.ts";
 import { table } from "../output.ts";
-
-const SILENT_MS = 3 * SECOND;
 
 interface ExplainOptions {
   readonly caller?: string;
@@ -58,7 +57,7 @@ export function addStatusCommands(program: Command): void {
 }
 
 function statusOf({ silentMs, ready }: ProcessStatus): string {
-  if (silentMs > SILENT_MS) return `silent for ${Math.round(silentMs / SECOND)}s`;
+  if (silentMs >= SILENT_AFTER_MS) return `silent for ${Math.round(silentMs / SECOND)}s`;
   return ready ? "ready" : "not ready";
 }
 

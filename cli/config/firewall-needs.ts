@@ -4,7 +4,7 @@ import type { Needs, Opening } from "../../firewall/needs.ts";
 import { parseServer } from "../../mesh/nats/servers.ts";
 import { FirewallSettings, parseDestination } from "../../proto/firewall.ts";
 import type { FirewallRole } from "../../proto/fleet.ts";
-import { type Endpoint, parseEndpoint } from "../../proto/http.ts";
+import { type Endpoint, parseEndpoint, withoutBrackets } from "../../proto/http.ts";
 import type { Settings } from "../../proto/settings.ts";
 
 export function firewallSettingsOf({ firewall }: Settings): FirewallSettings {
@@ -43,5 +43,5 @@ function nameServerAt(server: string): Endpoint | undefined {
 }
 
 function endpointOf({ protocol, hostname, port }: URL): Endpoint {
-  return { host: hostname.replace(/^\[|\]$/g, ""), port: Number(port || (protocol === "https:" ? 443 : 80)) };
+  return { host: withoutBrackets(hostname), port: Number(port || (protocol === "https:" ? 443 : 80)) };
 }

@@ -1,5 +1,6 @@
 import type { ReactNode } from "react";
 import type { FirewallReport, ProcessStatus } from "../../proto/fleet.ts";
+import { SILENT_AFTER_MS } from "../../proto/presence.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
@@ -9,7 +10,6 @@ import { Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { type Column, Table } from "../ui/table.tsx";
 
-const SILENT_MS = 3 * SECOND;
 const FIREWALL_TONES: Record<FirewallReport["state"], Tone> = {
   current: "good",
   outdated: "warn",
@@ -18,7 +18,7 @@ const FIREWALL_TONES: Record<FirewallReport["state"], Tone> = {
 };
 
 function healthOf({ silentMs, ready, outbox }: ProcessStatus): ReactNode {
-  if (silentMs > SILENT_MS) return <Badge tone="bad">silent for {formatMs(silentMs)}</Badge>;
+  if (silentMs >= SILENT_AFTER_MS) return <Badge tone="bad">silent for {formatMs(silentMs)}</Badge>;
   if (!ready) return <Badge tone="bad">not ready</Badge>;
   return outbox.dropped > 0 ? <Badge tone="warn">lost records</Badge> : <Badge tone="good">ready</Badge>;
 }

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { load } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse } from "yaml";
 import { launch, startPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
@@ -13,7 +13,7 @@ const PROMTOOL = here("../../.tools/promtool");
 /** Prometheus adds these itself. */
 const SCRAPE_LABELS = ["job", "instance"];
 
-const alerts = parse(read("alerts.yml")).groups.flatMap(({ rules }) => rules);
+const alerts = load(read("alerts.yml")).groups.flatMap(({ rules }) => rules);
 const dashboard = JSON.parse(read("dashboard.json"));
 const panelQueries = dashboard.panels.flatMap(({ targets = [] }) => targets.map(({ expr }) => expr));
 

@@ -3,6 +3,7 @@ import { Readable } from "node:stream";
 import SMTPConnection from "nodemailer/lib/smtp-connection";
 import type { Guard } from "../../netguard/guard.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { withoutBrackets } from "../../proto/http.ts";
 import { parseMailbox } from "../../proto/mail.ts";
 import type { Receipt } from "../../proto/module/mail-port.ts";
 import { KiB } from "../../proto/units.ts";
@@ -52,7 +53,7 @@ export class Session {
     this.address = socket.remoteAddress;
     this.#client = new SMTPConnection({
       connection: socket,
-      host: host.replace(/^\[|\]$/g, ""),
+      host: withoutBrackets(host),
       port,
       secure,
       secured: secure,

@@ -1,4 +1,5 @@
 import { messageOf, statusOf } from "../../proto/failure.ts";
+import { parseObject } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
 import type { Exchange } from "../exchange.ts";
 import type { Fault } from "../fault.ts";
@@ -9,7 +10,7 @@ import type { Meter } from "./spending/meter.ts";
 import { MAX_BODY_BYTES } from "./whole-bodies.ts";
 import type { Dialect } from "./wire/dialects.ts";
 import { EventSplitter, type ServerEvent } from "./wire/events.ts";
-import { type Fields, parseObject } from "./wire/json.ts";
+import type { Fields } from "./wire/json.ts";
 import { type Problem, problemOf } from "./wire/problems.ts";
 
 const SHOULD_RETRY = new Set(["x-should-retry"]);

@@ -1,5 +1,6 @@
 import type { Documents } from "../../proto/documents.ts";
 import { failureOf } from "../../proto/failure.ts";
+import { parseObject } from "../../proto/module/json.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import type { Exchange } from "../exchange.ts";
 import { denied, type Fault } from "../fault.ts";
@@ -20,7 +21,7 @@ import type { UsageBook } from "./spending/usage-book.ts";
 import type { WholeBodies } from "./whole-bodies.ts";
 import { CHAT, type Dialect, EMBEDDINGS } from "./wire/dialects.ts";
 import { type Endpoint, endpointOf } from "./wire/endpoints.ts";
-import { type Fields, fieldsOf, objectsIn, parseObject, withMember } from "./wire/json.ts";
+import { type Fields, fieldsOf, objectsIn, withMember } from "./wire/json.ts";
 
 const SET_ANEW = new Set(["content-length", "accept-encoding"]);
 const MAX_QUOTED_LENGTH = 200;

@@ -2,11 +2,12 @@ import type { Stop } from "../../mesh/mesh.ts";
 import type { Fleet, Sighting } from "../../mesh/presence.ts";
 import type { Guard } from "../../netguard/guard.ts";
 import type { Endpoint } from "../../proto/http.ts";
+import { withoutBrackets } from "../../proto/http.ts";
 import { endpointOf } from "./destination.ts";
 
 export function listenerAt(url: string): Endpoint {
   const { host, port } = endpointOf(new URL(url));
-  return { host: host.replace(/^\[|\]$/g, ""), port };
+  return { host: withoutBrackets(host), port };
 }
 
 function listenersOf({ report: { urls, addresses } }: Sighting): Endpoint[] {

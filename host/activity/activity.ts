@@ -4,7 +4,7 @@ import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { keepDoing, reportTrouble } from "../../mesh/pacing.ts";
 import type { Activity, ActivityRange, ActivityReport, Sums } from "../../proto/activity.ts";
 import { MINUTE } from "../../proto/units.ts";
-import { inBatches } from "../store/secrets.ts";
+import { concurrently } from "../store/concurrently.ts";
 import { add, addAt, chartOf, emptyTimeline, merge, type Timeline } from "./timeline.ts";
 
 const PREFIX = "activity/";
@@ -39,7 +39,7 @@ export class ActivityBook {
   }
 
   async save(): Promise<void> {
-    await inBatches([...this.#unsaved], async (name) => {
+    await concurrently([...this.#unsaved], async (name) => {
       this.#unsaved.delete(name);
       // If two hosts write at once, either is good: they heard the same.
       await this.#mesh.state.put("usage", PREFIX + name, encodeJson(await this.#completed(name)));

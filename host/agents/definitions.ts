@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { Rights, rightsOfCaller } from "../../access/rights.ts";
 import type { AgentView } from "../../proto/agent/port.ts";
 import { type AgentSpec, DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import type { Ask } from "../../proto/approvals.ts";
@@ -7,25 +6,16 @@ import type { Documents } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import { dropRequest, requestApproval } from "../approvals/requests.ts";
+import { type Actor, mayUse, requireRight } from "../call/actor.ts";
+import { ownedByFile } from "../store/ownership.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
-import type { Actor } from "../workflows/actor.ts";
 import { endApprovals, existingAgent, putAgent, subjectOf, viewOfAgent } from "./documents.ts";
 import { exceeds, type Maker, spelledOut } from "./excess.ts";
 import { targetsOf } from "./party.ts";
 import { withPreset } from "./presets.ts";
 
 const MAX_AGENTS = 2000;
-
-function mayUse({ party }: Actor, agent: string): boolean {
-  return new Rights({ agents: rightsOfCaller(party.rights).agents }).has("agents", agent);
-}
-
-export function requireRight(actor: Actor, agent: string): void {
-  if (mayUse(actor, agent)) return;
-  const { kind, name } = actor.party.sender;
-  throw new PcxError("denied", `denied: ${agent} is not among the agents of ${kind} ${name}; add it there`);
-}
 
 /** What can be asked of agents themselves. Each thing needs a right that names the agent. */
 export class Definitions {
@@ -39,12 +29,12 @@ export class Definitions {
     await this.#freshen();
     const documents = this.#store.documents.list("agent", actor.workspace);
     return documents
-      .filter(({ name }) => mayUse(actor, name))
+      .filter(({ name }) => mayUse(actor, "agents", name))
       .map((document) => ({ ...viewOfAgent(this.#store.documents, document), definition: undefined }));
   }
 
   async get(actor: Actor, name: string): Promise<AgentView> {
-    requireRight(actor, name);
+    requireRight(actor, "agents", name);
     await this.#freshen();
     const { documents } = this.#store;
     return viewOfAgent(documents, existingAgent(documents, { workspace: actor.workspace, name }));
@@ -68,7 +58,7 @@ export class Definitions {
       const { documents } = transaction;
       const stored = documents.get("agent", workspace, name);
       if (isDeepStrictEqual(stored?.active, spec)) return dropRequest(transaction, subjectOf(named));
-      if (stored?.owner === "file") throw ownedByFile(name);
+      if (stored?.owner === "file") throw ownedByFile(`agent ${name}`);
       if (!stored && documents.list("agent", workspace).length >= MAX_AGENTS)
         throw new PcxError("too_large", `workspace ${workspace} has ${MAX_AGENTS} agents; delete one first`);
       if (!exceeds(spec, targetsOf(documents, workspace, spec.model), makerOf(actor, documents)))
@@ -82,14 +72,14 @@ export class Definitions {
   remove(actor: Actor, name: string): Promise<void> {
     const named = { workspace: actor.workspace, name };
     return this.#change(actor, "delete", name, (transaction) => {
-      if (existingAgent(transaction.documents, named).owner === "file") throw ownedByFile(name);
+      if (existingAgent(transaction.documents, named).owner === "file") throw ownedByFile(`agent ${name}`);
       transaction.remove("agent", named.workspace, name);
       endApprovals(transaction, named);
     });
   }
 
   async #change(actor: Actor, verb: string, name: string, edit: (transaction: Transaction) => void): Promise<void> {
-    requireRight(actor, name);
+    requireRight(actor, "agents", name);
     const { kind, name: sender } = actor.party.sender;
     const reason = `${verb} agent ${name}${kind === "caller" ? "" : `, through ${kind} ${sender}`}`;
     return this.#store.change({ author: actor.author, reason }, edit);
@@ -105,10 +95,6 @@ function makerOf({ workspace, party: { sender, rights } }: Actor, documents: Doc
   if (sender.kind !== "agent") return rights;
   const own = documents.get("agent", workspace, sender.name)?.active;
   return { ...rights, confirm: own ? own.confirm : ["*"] };
-}
-
-function ownedByFile(name: string): PcxError {
-  return new PcxError("conflict", `agent ${name} belongs to pcx.yaml; change it there, and apply it`);
 }
 
 function asksOf(spec: AgentSpec): Ask[] {

@@ -8,13 +8,13 @@ import { failureOf, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { parseDuration } from "../../proto/units.ts";
+import { type Actor, actorOfCall, isPerson, nameOf, requireRight } from "../call/actor.ts";
 import { workflowOf } from "../call/calls.ts";
 import type { Modules } from "../modules/modules.ts";
 import type { Store } from "../store/store.ts";
-import { type Actor, actorOfCall, isPerson, nameOf } from "../workflows/actor.ts";
 import type { Confirmations } from "./confirmations.ts";
 import { Conversation, type Head, isStarter, type Starter, statusOf } from "./conversation.ts";
-import { Definitions, requireRight } from "./definitions.ts";
+import { Definitions } from "./definitions.ts";
 import type { Records } from "./records.ts";
 import { type Above, Runner } from "./runner.ts";
 import { Turn } from "./turn.ts";
@@ -143,7 +143,7 @@ export class Desk implements port.AgentPort {
   }
 
   async stop(name: port.ConversationName): Promise<void> {
-    requireRight(this.#actor, name.agent);
+    requireRight(this.#actor, "agents", name.agent);
     const conversation = this.#conversation(name);
     await this.#headOf(conversation);
     await conversation.askToStop(this.#starter.startedBy);
@@ -166,7 +166,7 @@ export class Desk implements port.AgentPort {
     const { catalog } = this.#parts.modules;
     const { kind, name } = this.#actor.party.sender;
     if (kind !== "module") {
-      requireRight(this.#actor, agent);
+      requireRight(this.#actor, "agents", agent);
       return (head) => isPerson(this.#actor) || isStarter(head, this.#starter);
     }
     const entry = catalog.find(this.#actor.workspace, name);

@@ -1,6 +1,6 @@
 /** What a model is sent, and what it sends back, in the shape of OpenAI's chat API. */
 import { failureOf, PcxError } from "../../proto/failure.ts";
-import { isObject, type JsonObject } from "../../proto/module/json.ts";
+import { isObject, type JsonObject, parseObject } from "../../proto/module/json.ts";
 
 export const MAX_RESULT_LENGTH = 40_000;
 const QUOTED_LENGTH = 200;
@@ -22,17 +22,8 @@ export function toolCallsOf({ tool_calls: calls }: JsonObject): ToolCall[] {
   });
 }
 
-function parsed(text: string): JsonObject | undefined {
-  try {
-    const value: unknown = JSON.parse(text);
-    return isObject(value) ? (value as JsonObject) : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
 export function inputOf(call: ToolCall): JsonObject {
-  const input = parsed(call.arguments);
+  const input = parseObject(call.arguments);
   if (input) return input;
   throw new PcxError("invalid", `the arguments are not a JSON object: ${call.arguments.slice(0, QUOTED_LENGTH)}`);
 }
@@ -45,7 +36,10 @@ export function repeatable(message: JsonObject, calls: readonly ToolCall[]): Jso
     ...(given as JsonObject[])[at],
     id,
     type: "function",
-    function: { name: name.replace(/[^\w-]/g, "_").slice(0, 64) || "_", arguments: parsed(written) ? written : "{}" },
+    function: {
+      name: name.replace(/[^\w-]/g, "_").slice(0, 64) || "_",
+      arguments: parseObject(written) ? written : "{}",
+    },
   }));
   return { ...rest, role: "assistant", tool_calls: mended };
 }

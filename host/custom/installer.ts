@@ -6,13 +6,13 @@ import type { CustomSource, Dependency, PythonReport, RuntimeName } from "../../
 import { declarationHash, type Trial } from "../../proto/module/trial.ts";
 import { trialOnNode } from "../../proto/module/wire-client.ts";
 import { KiB } from "../../proto/units.ts";
+import { actorOfCall } from "../call/actor.ts";
 import type { Calls } from "../call/calls.ts";
 import type { Chain, Hop } from "../call/chain.ts";
 import type { Placement } from "../call/placement.ts";
 import type { BuiltIns } from "../modules/built-in.ts";
 import type { Entry } from "../modules/entry.ts";
 import type { Store } from "../store/store.ts";
-import { actorOfCall } from "../workflows/actor.ts";
 import { nativePins } from "./dependencies/native.ts";
 import { fetchNpmPackages } from "./dependencies/npm.ts";
 import { fetchWheels } from "./dependencies/python.ts";

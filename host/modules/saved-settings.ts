@@ -5,6 +5,7 @@ import { PcxError } from "../../proto/failure.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { resolveSettings, type SettingsSchema } from "../../proto/module/settings.ts";
 import type { SettingsPatch } from "../../proto/tools-api.ts";
+import { ownedByFile } from "../store/ownership.ts";
 import type { Transaction } from "../store/transaction.ts";
 
 /** A setting that a later version dropped must not stop the module. */
@@ -23,8 +24,7 @@ export function saveSettings(
   if (module?.package === undefined) throw new PcxError("invalid", `module ${name} has no settings`);
   const fromFile = openModuleSettings(module, keyring, replica) ?? {};
   const taken = Object.keys(patch).find((setting) => Object.hasOwn(fromFile, setting));
-  if (taken !== undefined)
-    throw new PcxError("conflict", `the setting "${taken}" belongs to pcx.yaml; change it there, and apply it`);
+  if (taken !== undefined) throw ownedByFile(`the setting "${taken}"`);
 
   const stored = documents.get("module-settings", workspace, name);
   const merged = { ...stillDeclared(openModuleSettings(stored, keyring, replica), schema), ...patch };

@@ -6,7 +6,7 @@ import type { Fleet, Sighting } from "../../mesh/presence.ts";
 import { classify } from "../../netguard/classify.ts";
 import type { Named } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { formatEndpoint } from "../../proto/http.ts";
+import { formatEndpoint, withoutBrackets } from "../../proto/http.ts";
 import { type GatewayAddress, PASS_QUESTION, type PassAnswer } from "../../proto/module/relay.ts";
 import type { Store } from "../store/store.ts";
 
@@ -53,7 +53,7 @@ export function addressesOf({ report: gateway }: Sighting, { report: node }: Sig
   const { proxy, ready, addresses } = gateway;
   if (!proxy || !ready) return [];
   const { protocol, hostname, port } = new URL(proxy.url);
-  const bound = hostname.replace(/^\[|\]$/g, "");
+  const bound = withoutBrackets(hostname);
   const loopback = { "0.0.0.0": "127.0.0.1", "::": "::1" }[bound];
   const isElsewhere = (address: string): boolean =>
     !node.addresses.includes(address) && !["loopback", "link-local"].includes(classify(address).kind);

@@ -3,7 +3,7 @@ import { isIP } from "node:net";
 import { parse, serialize } from "cookie";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { PcxError } from "../../proto/failure.ts";
-import { CONSOLE_HEADER } from "../../proto/http.ts";
+import { CONSOLE_HEADER, withoutBrackets } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
 import { API_ROOT } from "../api/openapi.ts";
 
@@ -71,5 +71,5 @@ function originOf({ protocol, headers }: FastifyRequest, adminUrl: string | unde
 /** Whoever owns any other name can point it here, and the browser would take their page for ours. */
 function isOwn(url: URL): boolean {
   // Over TLS, the browser has checked the name against our certificate.
-  return url.protocol === "https:" || url.hostname === "localhost" || isIP(url.hostname.replace(/^\[|\]$/g, "")) !== 0;
+  return url.protocol === "https:" || url.hostname === "localhost" || isIP(withoutBrackets(url.hostname)) !== 0;
 }

@@ -2,7 +2,7 @@ import { hash, randomBytes } from "node:crypto";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State, Versioned } from "../../mesh/mesh.ts";
 import { hasCode } from "../../proto/failure.ts";
-import { inBatches } from "../store/secrets.ts";
+import { concurrently } from "../store/concurrently.ts";
 
 const BUCKET = "sessions";
 const SWEEP_PAGE = 1000;
@@ -77,7 +77,7 @@ export class Tickets {
   }
 
   async #delete(stored: readonly Versioned[]): Promise<void> {
-    await inBatches(stored, ({ key }) => this.#state.delete(BUCKET, key));
+    await concurrently(stored, ({ key }) => this.#state.delete(BUCKET, key));
   }
 
   #prefixOf(name: string): string {

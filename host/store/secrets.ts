@@ -2,8 +2,8 @@ import { randomBytes } from "node:crypto";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { HOUR } from "../../proto/units.ts";
+import { concurrently } from "./concurrently.ts";
 
-const AT_ONCE = 100;
 /** A secret is stored before the commit that names it, and this is far longer than a commit takes. */
 const ORPHAN_AFTER_MS = HOUR;
 
@@ -15,17 +15,12 @@ export function sealedAt(secretId: string): number {
   return Number.parseInt(secretId.split("_")[1] as string, 36);
 }
 
-export async function inBatches<T>(items: readonly T[], work: (item: T) => Promise<unknown>): Promise<void> {
-  for (let start = 0; start < items.length; start += AT_ONCE)
-    await Promise.all(items.slice(start, start + AT_ONCE).map(work));
-}
-
 export function storeSecrets(mesh: Mesh, sealed: ReadonlyMap<string, Uint8Array>): Promise<void> {
-  return inBatches([...sealed], ([id, bytes]) => mesh.state.put("secrets", id, bytes));
+  return concurrently([...sealed], ([id, bytes]) => mesh.state.put("secrets", id, bytes));
 }
 
 export function deleteSecrets(mesh: Mesh, ids: readonly string[]): Promise<void> {
-  return inBatches(ids, (id) => mesh.state.delete("secrets", id));
+  return concurrently(ids, (id) => mesh.state.delete("secrets", id));
 }
 
 /** Deletes the secrets that a host stored, or meant to delete, just before it died. */

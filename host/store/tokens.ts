@@ -3,7 +3,7 @@ import { keyIdOf } from "../../access/keyring.ts";
 import { tokensBinding, tokensKeyOf } from "../../access/obtained-tokens.ts";
 import type { State, Versioned } from "../../mesh/mesh.ts";
 import { hasCode } from "../../proto/failure.ts";
-import { inBatches } from "./secrets.ts";
+import { concurrently } from "./concurrently.ts";
 import type { Store } from "./store.ts";
 
 const PAGE = 10_000;
@@ -16,7 +16,7 @@ export async function tendTokens(state: State, store: Store): Promise<void> {
     await store.replica.catchUp();
     // A store with values and no commit is being restored.
     if (page.length === 0 || store.replica.sequence === 0) return;
-    await inBatches(page, (stored) => tend(state, store, stored));
+    await concurrently(page, (stored) => tend(state, store, stored));
     after = page.at(-1)?.key;
   }
 }

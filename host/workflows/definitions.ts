@@ -7,9 +7,9 @@ import type { Added, Checked, Webhook, Workflow, WorkflowDetail } from "../../pr
 import type { WorkflowDocument } from "../../proto/workflow/documents.ts";
 import type { Trigger, WorkflowSource } from "../../proto/workflow/format.ts";
 import { standingOf } from "../approvals/requests.ts";
+import { type Actor, isPerson, maySee, requireRight } from "../call/actor.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
-import { type Actor, isPerson, maySee, requireRight } from "./actor.ts";
 import { type Draft, readDraft } from "./compile.ts";
 import { inputShape } from "./language/shapes.ts";
 import type { Library } from "./library.ts";
@@ -31,14 +31,14 @@ export class Definitions {
 
   async check(actor: Actor, source: WorkflowSource): Promise<Checked> {
     const draft = readDraft(source);
-    if (!isPerson(actor)) requireRight(actor, draft.file.name);
+    if (!isPerson(actor)) requireRight(actor, "workflows", draft.file.name);
     const { compiled } = await this.compile(actor, draft);
     return { name: compiled.file.name, asks: compiled.permissions.map(askOf) };
   }
 
   async add(actor: Actor, source: WorkflowSource): Promise<Added> {
     const draft = readDraft(source);
-    requireRight(actor, draft.file.name);
+    requireRight(actor, "workflows", draft.file.name);
     const candidate = await this.compile(actor, draft);
     await this.#library.store(candidate);
     return this.#change(actor, "add", draft.file.name, (transaction) =>
@@ -59,7 +59,7 @@ export class Definitions {
   }
 
   async get(actor: Actor, name: string, number?: number): Promise<WorkflowDetail> {
-    if (!isPerson(actor)) requireRight(actor, name);
+    if (!isPerson(actor)) requireRight(actor, "workflows", name);
     await this.#freshen();
     const document = existingWorkflow(this.#store.documents, { workspace: actor.workspace, name });
     const { latest, active, earlier } = document;
@@ -108,7 +108,7 @@ export class Definitions {
   }
 
   async #change<T>(actor: Actor, verb: string, name: string, edit: (transaction: Transaction) => T): Promise<T> {
-    requireRight(actor, name);
+    requireRight(actor, "workflows", name);
     const { kind, name: sender } = actor.party.sender;
     const reason = `${verb} workflow ${name}${kind === "caller" ? "" : `, through ${kind} ${sender}`}`;
     return this.#store.change({ author: actor.author, reason }, edit);

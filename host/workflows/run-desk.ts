@@ -4,7 +4,7 @@ import type { Documents } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type * as api from "../../proto/workflow/api.ts";
 import { hasEnded } from "../../proto/workflow/api.ts";
-import { type Actor, isPerson, maySee, nameOf, requireRight } from "./actor.ts";
+import { type Actor, isPerson, maySee, nameOf, requireRight } from "../call/actor.ts";
 import { readDraft } from "./compile.ts";
 import type { Definitions } from "./definitions.ts";
 import type { Engine } from "./engine.ts";
@@ -35,7 +35,7 @@ export class RunDesk {
     const { starter, askers } = this.#engine;
     const { workspace, caller, author, nesting, trace } = actor;
     // Whoever decides on a workflow may see what it would do.
-    if (!dry || actor.party.rights.role !== "approver") requireRight(actor, name);
+    if (!dry || actor.party.rights.role !== "approver") requireRight(actor, "workflows", name);
     if (source !== undefined && !dry)
       throw new PcxError("invalid", "only a dry run takes a source; add the workflow to run it");
     const origin = { workspace, name, dry, caller, author, nesting, trace, startedBy: nameOf(actor) };
@@ -115,12 +115,12 @@ export class RunDesk {
   }
 
   async cancel(actor: Actor, run: string): Promise<void> {
-    requireRight(actor, (await this.#find(actor, run)).workflow);
+    requireRight(actor, "workflows", (await this.#find(actor, run)).workflow);
     await this.#engine.send({ do: "cancel", run, by: nameOf(actor) });
   }
 
   async signal(actor: Actor, run: string, { signal: name, payload = null, idempotencyKey }: api.Signal): Promise<void> {
-    requireRight(actor, (await this.#find(actor, run)).workflow);
+    requireRight(actor, "workflows", (await this.#find(actor, run)).workflow);
     await this.#engine.send({
       do: "signal",
       run,
@@ -135,7 +135,7 @@ export class RunDesk {
     const { workflow } = await this.#find(actor, run);
     if (!isPerson(actor))
       throw new PcxError("denied", "denied: only a person may resume a run, since that can send a call again");
-    if (actor.party.rights.role !== "approver") requireRight(actor, workflow);
+    if (actor.party.rights.role !== "approver") requireRight(actor, "workflows", workflow);
     await this.#engine.send({ do: "resume", run, id: randomUUID(), outputs, by: nameOf(actor) });
   }
 

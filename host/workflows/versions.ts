@@ -13,6 +13,7 @@ import {
   type Subject,
   standingOf,
 } from "../approvals/requests.ts";
+import { ownedByFile } from "../store/ownership.ts";
 import type { Transaction } from "../store/transaction.ts";
 import type { Compiled } from "./compile.ts";
 import { askOf, beyond } from "./permissions/coverage.ts";
@@ -57,7 +58,7 @@ export function addVersion(
   const subject = subjectOf({ workspace, name });
   const stored = documents.get("workflow", workspace, name);
   const isSame = stored?.latest.hash === hash;
-  if (stored?.owner === "file" && owner === "api" && !isSame) throw ownedByFile(name);
+  if (stored?.owner === "file" && owner === "api" && !isSame) throw ownedByFile(`workflow ${name}`);
 
   const addedAt = new Date().toISOString();
   const number = (stored?.latest.number ?? 0) + 1;
@@ -94,7 +95,7 @@ export function addVersion(
 
 export function removeWorkflow(transaction: Transaction, named: Named, owner: Owner): void {
   const { workspace, name } = named;
-  if (existingWorkflow(transaction.documents, named).owner !== owner) throw ownedByFile(name);
+  if (existingWorkflow(transaction.documents, named).owner !== owner) throw ownedByFile(`workflow ${name}`);
   for (const kind of ["workflow", "paused-workflow", "webhook"] as const) transaction.remove(kind, workspace, name);
   forgetSubject(transaction, subjectOf(named));
 }
@@ -125,8 +126,4 @@ function activated(document: WorkflowDocument): WorkflowDocument {
 
 function bare({ number, hash, addedBy, addedAt }: CurrentVersion): WorkflowDocument["earlier"][number] {
   return { number, hash, addedBy, addedAt };
-}
-
-function ownedByFile(name: string): PcxError {
-  return new PcxError("conflict", `workflow ${name} belongs to pcx.yaml; change it there, and apply it`);
 }

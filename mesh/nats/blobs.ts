@@ -1,3 +1,4 @@
+import pMap from "p-map";
 import { KiB } from "../../proto/units.ts";
 import { encodeFramed } from "../format.ts";
 import { type Blobs, MAX_BLOB_BYTES } from "../mesh.ts";
@@ -56,11 +57,7 @@ export function createBlobs(jetStream: JetStream, stream: Stream): Blobs {
   };
 }
 
-async function forLaterPieces<T>(count: number, each: (index: number) => Promise<T>): Promise<T[]> {
-  const results: T[] = [];
-  for (let start = 1; start < count; start += PIECES_AT_ONCE) {
-    const some = Array.from({ length: Math.min(PIECES_AT_ONCE, count - start) }, (_, offset) => each(start + offset));
-    results.push(...(await Promise.all(some)));
-  }
-  return results;
+function forLaterPieces<T>(count: number, each: (index: number) => Promise<T>): Promise<T[]> {
+  const indexes = Array.from({ length: count - 1 }, (_, before) => before + 1);
+  return pMap(indexes, each, { concurrency: PIECES_AT_ONCE });
 }

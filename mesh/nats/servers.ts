@@ -1,5 +1,6 @@
 import { unescape as unescapeQuery } from "node:querystring";
 import { PcxError } from "../../proto/failure.ts";
+import { withoutBrackets } from "../../proto/http.ts";
 
 const DEFAULT_PORT = 4222;
 
@@ -43,7 +44,7 @@ export function parseServer(text: string, given: Pick<Partial<Server>, "tls" | "
   }
   const port = Number(url.port || DEFAULT_PORT);
   return {
-    host: url.hostname.replace(/^\[|\]$/g, ""),
+    host: withoutBrackets(url.hostname),
     port,
     label: `${url.hostname}:${port}`,
     tls: given.tls ?? (url.protocol === "tls:" ? {} : undefined),

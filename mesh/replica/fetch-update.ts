@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import pMap from "p-map";
 import { PcxError } from "../../proto/failure.ts";
 import type { Entry, Mesh } from "../mesh.ts";
 import type { Copy, Update } from "./copy.ts";
@@ -62,12 +63,8 @@ export async function fetchUpdate(mesh: Mesh, copy: Copy, mayDiffer: boolean): P
 }
 
 async function fetchSecrets(mesh: Mesh, ids: string[], into: Map<string, Uint8Array>): Promise<void> {
-  for (let start = 0; start < ids.length; start += SECRETS_AT_ONCE) {
-    const some = ids.slice(start, start + SECRETS_AT_ONCE);
-    for (const found of await Promise.all(some.map((id) => mesh.state.get("secrets", id)))) {
-      if (found) into.set(found.key, found.value);
-    }
-  }
+  const found = await pMap(ids, (id) => mesh.state.get("secrets", id), { concurrency: SECRETS_AT_ONCE });
+  for (const secret of found) if (secret) into.set(secret.key, secret.value);
 }
 
 function notRestored(condition: string): PcxError {

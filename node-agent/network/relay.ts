@@ -6,7 +6,7 @@ import { connect, type Socket } from "node:net";
 import { connect as connectTls, TLSSocket } from "node:tls";
 import type { Named } from "../../proto/documents.ts";
 import { failureOf, messageOf, PcxError } from "../../proto/failure.ts";
-import { PROBLEM_TYPE, problemOf } from "../../proto/http.ts";
+import { PROBLEM_TYPE, problemOf, withoutBrackets } from "../../proto/http.ts";
 import type { LogLine } from "../../proto/module/call.ts";
 import { type GatewayAddress, PASS_SCHEME } from "../../proto/module/relay.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
@@ -112,7 +112,7 @@ function firstLineOf(socket: Socket): Promise<string | undefined> {
 async function dial({ url, fingerprint }: GatewayAddress): Promise<Socket> {
   const { hostname, port, protocol } = new URL(url);
   const isTls = protocol === "https:";
-  const to = { host: hostname.replace(/^\[|\]$/g, ""), port: Number(port || (isTls ? 443 : 80)), allowHalfOpen: true };
+  const to = { host: withoutBrackets(hostname), port: Number(port || (isTls ? 443 : 80)), allowHalfOpen: true };
   const socket = (isTls ? connectTls({ ...to, rejectUnauthorized: false }) : connect(to)).on("error", () => {});
   try {
     await once(socket, isTls ? "secureConnect" : "connect", { signal: AbortSignal.timeout(DIAL_TIMEOUT_MS) });

@@ -14,6 +14,16 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+/** Undefined for any other JSON, and for text that is none. */
+export function parseObject(text: string): JsonObject | undefined {
+  try {
+    const value: unknown = JSON.parse(text);
+    return isObject(value) ? (value as JsonObject) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 /** `what` names the value in the error, as in "the reply of files.read". */
 export function toJsonText(value: unknown, what: string): string {
   const text = JSON.stringify(value);

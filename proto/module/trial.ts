@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { z } from "zod";
 import { KiB, SECOND } from "../units.ts";
 import type { Declaration } from "./declaration.ts";
@@ -24,5 +24,5 @@ export interface Trial {
 export function declarationHash(declaration: Declaration): string {
   const sorted = (_key: string, value: unknown): unknown =>
     isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
-  return createHash("sha256").update(JSON.stringify(declaration, sorted)).digest("hex");
+  return hash("sha256", JSON.stringify(declaration, sorted));
 }

@@ -1,6 +1,7 @@
 import { PcxError } from "../../../proto/failure.ts";
 import { check, describeMistake } from "../../../proto/mistakes.ts";
-import { type Fields, parseObject } from "../wire/json.ts";
+import { parseObject } from "../../../proto/module/json.ts";
+import type { Fields } from "../wire/json.ts";
 import { AnthropicChat, type AssistantMessage, type Part } from "./anthropic-schema.ts";
 
 /** Anthropic demands a limit. Every model of theirs allows this one. */

@@ -1,6 +1,7 @@
 import type { Documents } from "../../../proto/documents.ts";
 import { failureOf, PcxError } from "../../../proto/failure.ts";
 import { QUALIFIED_MODEL } from "../../../proto/models.ts";
+import { parseObject } from "../../../proto/module/json.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { Exchanges } from "../../exchanges.ts";
 import { invalid } from "../../fault.ts";
@@ -9,7 +10,6 @@ import type { Policy } from "../../policy/policy.ts";
 import type { ModelsVisit } from "../door.ts";
 import type { ProviderCalls } from "../provider-calls.ts";
 import type { WholeBodies } from "../whole-bodies.ts";
-import { parseObject } from "../wire/json.ts";
 import { Attempt } from "./attempt.ts";
 import { listModels } from "./listing.ts";
 import { targetsOf } from "./targets.ts";

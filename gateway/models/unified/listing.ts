@@ -1,10 +1,11 @@
 import type { ConnectionDocument } from "../../../proto/documents.ts";
+import { parseObject } from "../../../proto/module/json.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Connection } from "../../policy/connection.ts";
 import { CollectedReply } from "../../tools/collected-reply.ts";
 import { isListed, isOffered } from "../asked.ts";
 import type { ModelsVisit } from "../door.ts";
-import { objectsIn, parseObject, textOf } from "../wire/json.ts";
+import { objectsIn, textOf } from "../wire/json.ts";
 import type { UnifiedParts } from "./api.ts";
 import { admitToProvider, answerWith, requestTo } from "./provider-request.ts";
 import { targetsOf } from "./targets.ts";

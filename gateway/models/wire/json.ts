@@ -5,15 +5,6 @@ export type Fields = Record<string, unknown>;
 
 const NONE: Fields = Object.freeze({});
 
-export function parseObject(text: string): Fields | undefined {
-  try {
-    const value: unknown = JSON.parse(text);
-    return isObject(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
 export function fieldsOf(value: unknown): Readonly<Fields> {
   return isObject(value) ? value : NONE;
 }

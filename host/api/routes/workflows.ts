@@ -5,7 +5,7 @@ import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { NamesQuery } from "../../../proto/paging.ts";
 import * as api from "../../../proto/workflow/api.ts";
 import { WorkflowSource } from "../../../proto/workflow/format.ts";
-import { type Actor, actorOfRequest } from "../../workflows/actor.ts";
+import { type Actor, actorOfRequest } from "../../call/actor.ts";
 import type { Service } from "../../workflows/service.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Asked, type Route, route } from "../route.ts";

@@ -3,11 +3,11 @@ import { matchesName } from "../../access/wildcards.ts";
 import type { Documents } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
-import type { Chain } from "../call/chain.ts";
-import { callerParty, type Party } from "../call/party.ts";
 import { authorOf, type Principal } from "../principal.ts";
+import type { Chain } from "./chain.ts";
+import { callerParty, type Party } from "./party.ts";
 
-/** Whoever asks something of a workflow, through the API or through a tool. */
+/** Whoever asks something of a workflow or an agent, through the API or through a tool. */
 export interface Actor {
   readonly workspace: string;
   readonly party: Party;
@@ -62,17 +62,19 @@ export function isPerson({ party }: Actor): boolean {
   return party.sender.kind === "caller" && party.rights.kind === "person";
 }
 
-function mayUse({ party }: Actor, workflow: string): boolean {
-  return rightsOfCaller(party.rights).workflows?.some((pattern) => matchesName(pattern, workflow)) ?? false;
+type Usable = "workflows" | "agents";
+
+export function mayUse({ party }: Actor, list: Usable, name: string): boolean {
+  return rightsOfCaller(party.rights)[list]?.some((pattern) => matchesName(pattern, name)) ?? false;
 }
 
 /** A person sees all of a workspace. Anyone else sees the workflows that they may use. */
 export function maySee(actor: Actor, workflow: string): boolean {
-  return isPerson(actor) || mayUse(actor, workflow);
+  return isPerson(actor) || mayUse(actor, "workflows", workflow);
 }
 
-export function requireRight(actor: Actor, workflow: string): void {
-  if (mayUse(actor, workflow)) return;
+export function requireRight(actor: Actor, list: Usable, wanted: string): void {
+  if (mayUse(actor, list, wanted)) return;
   const { kind, name } = actor.party.sender;
-  throw new PcxError("denied", `denied: ${workflow} is not among the workflows of ${kind} ${name}; add it there`);
+  throw new PcxError("denied", `denied: ${wanted} is not among the ${list} of ${kind} ${name}; add it there`);
 }

@@ -1,0 +1,42 @@
+import type { Logger } from "pino";
+import { hasCode, messageOf } from "../../proto/failure.ts";
+import type { Manifest } from "../../proto/manifest.ts";
+import { SECOND } from "../../proto/units.ts";
+import type { Store } from "../store/store.ts";
+import type { Workflows } from "./workflows.ts";
+
+/**
+ * The workflows of the file that a host starts on. Only a node can say what an operator's module declares, and at that
+ * time there may be none, so they are tried again until one answers or a newer file comes.
+ */
+export class LateWorkflows {
+  readonly #workflows: Workflows;
+  readonly #store: Store;
+  readonly #log: Logger;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(workflows: Workflows, store: Store, log: Logger) {
+    this.#workflows = workflows;
+    this.#store = store;
+    this.#log = log;
+  }
+
+  apply(manifest: Manifest, author: string): void {
+    const timer = setTimeout(async () => {
+      try {
+        const edit = await this.#workflows.prepare(manifest, author);
+        if (this.#timer === timer) await this.#store.change({ author, reason: "apply" }, edit);
+      } catch (error) {
+        if (!hasCode(error, "unavailable"))
+          this.#log.error(`the file's workflows are not in force: ${messageOf(error)}`);
+        else if (this.#timer === timer) this.apply(manifest, author);
+      }
+    }, SECOND).unref();
+    this.#timer = timer;
+  }
+
+  cancel(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+  }
+}
