@@ -1,0 +1,57 @@
+/** A program of someone who has installed the package. `.ci/tarball` checks its types and runs it. */
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { resolve } from "node:path";
+import { createInterface } from "node:readline";
+import { createClient } from "pcx-mesh/client";
+import { Module } from "pcx-mesh/module";
+import { FakeHost } from "pcx-mesh/module/testing";
+import { classify } from "pcx-mesh/netguard";
+
+assert.deepEqual([classify("10.0.0.1").public, classify("8.8.8.8").public], [false, true]);
+assert.deepEqual([typeof Module, typeof FakeHost], ["function", "function"]);
+
+const upstream = createServer(({ headers }, response) => response.end(`${headers.authorization === "Bearer the-key"}`));
+await once(upstream.listen(0, "127.0.0.1").unref(), "listening");
+const url = `http://127.0.0.1:${(upstream.address() as AddressInfo).port}`;
+const token = "the-callers-token-0123456789";
+const config = {
+  log: { level: "warn" },
+  listen: "127.0.0.1:0",
+  admin: "127.0.0.1:0",
+  connections: { api: { url, auth: { type: "bearer", token: "the-key" }, private: ["127.0.0.1/32"] }, inside: { url } },
+  callers: { app: { token, connections: ["*"], tools: ["*"], dirs: ["open"] } },
+  modules: { greet: { path: "./greet" }, files: { grants: { files: [{ name: "open", path: "./open" }] } } },
+};
+mkdirSync("open");
+writeFileSync("open/note", "granted");
+writeFileSync("pcx.yaml", JSON.stringify(config));
+
+const pcx = spawn("pcx", ["up", "--json"], { stdio: ["ignore", "pipe", "inherit"] });
+const exited = once(pcx, "exit");
+try {
+  const [ready] = await once(createInterface(pcx.stdout), "line");
+  const { gateway, admin } = JSON.parse(ready);
+  const get = (address: string): Promise<Response> => fetch(address, { headers: { authorization: `Bearer ${token}` } });
+
+  assert.equal(await (await get(`${gateway}/c/api/`)).text(), "true", "the upstream gets its key");
+  assert.equal((await get(`${gateway}/c/inside/`)).status, 403);
+
+  const { call } = createClient({ url: admin, token }).tools;
+  assert.deepEqual(await call("greet.greet", { name: "/dev/null" }), { text: "" });
+  assert.deepEqual(await call("greet.greet", { name: resolve("user.mts") }), { text: "EACCES" });
+  assert.equal((await call("files.read", { dir: "open", path: "note" })).content, "granted");
+
+  const page = await (await get(`${admin}/console/`)).text();
+  const script = /<script[^>]* src="([^"]+)"/.exec(page)?.[1];
+  assert.match((await get(`${admin}${script}`)).headers.get("content-type") ?? "", /javascript/);
+} finally {
+  pcx.kill();
+  await exited;
+}
+assert.deepEqual(await exited, [0, null]);
+console.log(`The installed package works on Node ${process.version}, as user ${process.getuid?.()}.`);
