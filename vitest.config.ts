@@ -1,10 +1,12 @@
 import { defineConfig } from "vitest/config";
+import { Skips } from "./testkit/skips.ts";
 import { SlowestFirst } from "./testkit/slowest-first.ts";
 
 export default defineConfig({
   test: {
     include: ["**/*.test.ts"],
     exclude: ["node_modules", "dist", "examples", ".tools"],
+    reporters: ["default", new Skips()],
     setupFiles: ["testkit/setup.ts"],
     // Generous, because tests start real processes on machines that may be busy.
     testTimeout: 60_000,

@@ -2,10 +2,11 @@
 import { once, setMaxListeners } from "node:events";
 import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { PcxError } from "../proto/failure.ts";
 import { MiB } from "../proto/units.ts";
 import { callTool } from "../testkit/module-calls.ts";
+import { has, needs } from "../testkit/needs.ts";
 import { startSharedNode } from "../testkit/node-agent.ts";
 import { findTool, packageOf } from "../testkit/runtimes.ts";
 
@@ -53,11 +54,9 @@ let onNode: unknown;
 beforeAll(async () => {
   const [usual, gil] = await Promise.all([
     startSharedNode(),
-    startSharedNode({ environment: { PCX_PYTHON: findTool("python3.11", "python3") } }),
+    startSharedNode({ environment: has("python3.11") ? { PCX_PYTHON: findTool("python3.11", "python3") } : {} }),
   ]);
   nodes = { usual, gil };
-  expect(usual.agent.status().runtimes.python).toMatchObject({ freeThreaded: true });
-  expect(gil.agent.status().runtimes.python).toMatchObject({ freeThreaded: false });
   const source = { package: usual.put(await packageOf({ ...PROTOS, "module.ts": ON_NODE })) };
   onNode = await usual.module({ name: "shop", source }).describe();
 });
@@ -78,6 +77,14 @@ describe.each([
     const hash = nodes[nodeName].put(await packageOf({ ...PROTOS, ...files }));
     const source = runtime ? { custom: hash, runtime, dependencies: [] } : { package: hash };
     shop = nodes[nodeName].module({ name: "shop", source });
+  });
+
+  beforeEach(() => {
+    if (runtime === "deno") needs("deno");
+    if (runtime !== "python") return;
+    const freeThreaded = nodeName === "usual";
+    needs(freeThreaded ? "python3.14t" : "python3.11");
+    expect(nodes[nodeName].agent.status().runtimes.python).toMatchObject({ freeThreaded });
   });
 
   test("it declares the same", async () => {

@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
+import { needs } from "../testkit/needs.ts";
 import { launch } from "../testkit/pcx.ts";
 import { obstacleToSealing } from "./seal.ts";
 
@@ -21,6 +22,7 @@ const namespaceOf = (pid) => orGone(() => readlinkSync(`/proc/${pid}/ns/pid`));
 
 test("two runs go at once, and neither Ctrl-C nor a crash leaves anything behind", async (context) => {
   context.skip(obstacleToSealing() !== undefined, obstacleToSealing());
+  needs("nats-server", "openssl");
   const runs = ["SIGINT", "SIGKILL"].map((signal) => ({ signal, ...launch(process.execPath, [built("main.js")]) }));
   const serversOf = ({ child }) => descendantsOf(child.pid).filter((pid) => commandOf(pid).includes("nats-server"));
   await expect.poll(() => runs.map((run) => serversOf(run).length), { timeout: 45_000 }).toEqual([3, 3]);

@@ -7,6 +7,7 @@ import { fileURLToPath } from "node:url";
 import { connect } from "nats";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { keyTokens } from "../mesh/nats/subjects.ts";
+import { needs } from "../testkit/needs.ts";
 import { launch } from "../testkit/pcx.ts";
 import { stayedFlat, takeReadings } from "./checks/flatness.ts";
 import { Fleet } from "./fleet/fleet.ts";
@@ -54,8 +55,8 @@ if (process.env.PCX_TEST_SEALED) describe("in sealed namespaces", { timeout: TIM
 else {
   test("a short run passes, and each check fails when what it guards is broken", { timeout: TIMEOUT_MS }, async (t) => {
     const obstacle = obstacleToSealing();
-    if (obstacle) console.warn(`Skipped, as chaos cannot run here: ${obstacle}`);
-    t.skip(obstacle !== undefined);
+    t.skip(obstacle !== undefined, obstacle);
+    needs("nats-server", "openssl");
     const [program, ...args] = SEALED;
     const vitest = [process.execPath, "node_modules/vitest/vitest.mjs", "run", fileURLToPath(import.meta.url)];
     const options = {

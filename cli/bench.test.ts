@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { needs } from "../testkit/needs.ts";
 import { launchPcx, runPcx, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { startUpstream } from "../testkit/upstream.ts";
@@ -8,6 +9,7 @@ const BRIEF = ["--seconds", "2", "--warm-up", "0", "--concurrency", "2", "--rate
 const bench = (args, token = TOKEN) => runPcx(["bench", ...BRIEF, ...args], { env: { PCX_TOKEN: token } });
 
 test("with no URL it loads a pcx of its own, prints a latency table, and leaves nothing behind", async () => {
+  needs("openssl");
   const folder = scratchFolder();
   const { code, stdout, stderr } = await runPcx(["bench", ...BRIEF, "--tls"], { cwd: folder, env: { TMPDIR: folder } });
   expect({ code, stderr }).toEqual({ code: 0, stderr: "" });

@@ -4,10 +4,11 @@ import { once } from "node:events";
 import { chownSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { beforeEach, describe, expect, test } from "vitest";
 import { startDns } from "../testkit/dns.ts";
 import { until } from "../testkit/gateway.ts";
 import { testInNamespace } from "../testkit/namespaces.ts";
+import { needs } from "../testkit/needs.ts";
 import { jsonLines, launch, type Pcx, runPcx, startPcx, writeConfig } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { startUpstream } from "../testkit/upstream.ts";
@@ -104,10 +105,10 @@ function guardBypass(folder: string) {
 const statuses = (pcx: Pcx, ...names: string[]) =>
   Promise.all(names.map(async (name) => (await pcx.ask(`/c/${name}/`)).status));
 
-const isRoot = process.getuid?.() === 0;
-if (!isRoot) console.warn("Skipped the firewall's tests in the kernel, as only root can act as several users");
+describe("in the kernel", () => {
+  // Only root can act as several users.
+  beforeEach(() => needs("root", "nft"));
 
-describe.runIf(isRoot)("in the kernel", () => {
   testInNamespace("with the guard bypassed, the firewall alone keeps each user from the inside", [], async () => {
     const connectedTo = await startOtherMachine([...PUBLIC, ...INSIDE, ...GRANTED]);
     await startUpstream(undefined, { host: "::", port: PORT });

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { makeCertificate } from "../testkit/certificates.ts";
 import { statusAt } from "../testkit/fleet.ts";
+import { needs } from "../testkit/needs.ts";
 import {
   ANY_PORTS,
   jsonLines,
@@ -23,6 +24,7 @@ const failure = (words: string, code = 1) => ({ code, stderr: expect.stringConta
 const oneLine = (words: string) => ({ code: 1, stderr: expect.stringMatching(new RegExp(`^pcx: .*${words}.*\n$`)) });
 
 test("with no pcx.yaml, the demo prints one curl line that is proxied and one that is refused", async () => {
+  needs("curl");
   const cwd = scratchFolder();
   const demo = launchPcx(["up", ...ANY_PORT_FLAGS], { cwd });
   await expect.poll(demo.stdout).toContain("demo-inside");

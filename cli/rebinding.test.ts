@@ -1,9 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect } from "vitest";
+import { beforeEach, expect } from "vitest";
 import { makeCertificate } from "../testkit/certificates.ts";
 import { startDns } from "../testkit/dns.ts";
 import { testInNamespace } from "../testkit/namespaces.ts";
+import { needs } from "../testkit/needs.ts";
 import { jsonLines, launch, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { LOOPBACK, startUpstream } from "../testkit/upstream.ts";
 
@@ -29,6 +30,8 @@ function turncoat() {
     AAAA: [],
   };
 }
+
+beforeEach(() => needs("curl", "openssl"));
 
 testInNamespace(
   "a name that turns to loopback is never reached, and its refusal outlives kill -9",

@@ -6,6 +6,7 @@ import { accessibilityFaults, HOSTILE, openConsole, PHONE } from "../testkit/bro
 import { installApproved, typescriptProbe } from "../testkit/custom-modules.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
 import { moduleWith } from "../testkit/modules.ts";
+import { needs } from "../testkit/needs.ts";
 import { TOKEN } from "../testkit/pcx.ts";
 import { startUpstream } from "../testkit/upstream.ts";
 import { add, install, request, runToEnd } from "../testkit/workflows.ts";
@@ -205,6 +206,7 @@ test("a module's settings are saved, its tool is tried, and its log is read", as
 });
 
 test("a custom module's request shows how its code differs, hidden characters included", async () => {
+  needs("deno");
   await installApproved(pcx.owner, typescriptProbe());
   const { approval } = await pcx.owner.modules.install(typescriptProbe({ top: `// \u202e${HOSTILE}` }));
   const page = await openConsole(pcx, `/approvals/${approval}`);

@@ -10,6 +10,7 @@ import { ConfigFile } from "../cli/config/config-file.ts";
 import { parseRange } from "../netguard/ranges.ts";
 import { BLOCKS } from "../netguard/table.ts";
 import { CURRENT_NATS } from "../testkit/nats.ts";
+import { needs } from "../testkit/needs.ts";
 import { launch, PCX, runPcx } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 
@@ -62,6 +63,7 @@ test("every command line uses flags that pcx has, and every settings file is val
 });
 
 test("NATS takes the secrets that the script makes, with the variables of Compose and of Kubernetes", async () => {
+  needs("openssl", "nats-server");
   const folder = join(scratchFolder(), "secrets");
   const make = () => launch(here("make-secrets.sh"), [folder, "nats-1", "*.nats.example"]).exited;
   expect(await make()).toMatchObject({ code: 0 });

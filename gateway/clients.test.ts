@@ -15,6 +15,7 @@ import { GiB, KiB, MiB } from "../proto/units.ts";
 import { makeCertificate } from "../testkit/certificates.ts";
 import { AS_CI, BEARER, basic, KEY, withTokens } from "../testkit/gateway.ts";
 import { open } from "../testkit/http.ts";
+import { needs } from "../testkit/needs.ts";
 import { launch, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { LOOPBACK, startUpstream } from "../testkit/upstream.ts";
@@ -56,6 +57,7 @@ async function serveGit(root: string, request: IncomingMessage, response: Server
 }
 
 test("curl, git and undici work through a connection and through the forward proxy", async () => {
+  needs("curl", "git");
   const cwd = scratchFolder();
   const tls = makeCertificate(["127.0.0.1"]);
   const contents = randomBytes(MiB);

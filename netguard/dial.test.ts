@@ -4,7 +4,7 @@ import net from "node:net";
 import { text } from "node:stream/consumers";
 import tls from "node:tls";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { makeCertificate } from "../testkit/certificates.ts";
+import { sharedCertificate } from "../testkit/certificates.ts";
 import { startDns } from "../testkit/dns.ts";
 import { createGuard } from "./guard.ts";
 import { parseRange } from "./ranges.ts";
@@ -127,7 +127,7 @@ test.each([0, 65_536, Number.NaN])("port %d is an error", async (port) => {
 });
 
 describe("TLS", () => {
-  const certificate = makeCertificate(["shop.test", "127.0.0.1"]);
+  const certificate = sharedCertificate(["shop.test", "127.0.0.1"]);
   const trusting = (ca = certificate.ca) => ({ tls: { secureContext: tls.createSecureContext({ ca }) } });
   const records = { "shop.test": ["127.0.0.1"], "bank.test": ["127.0.0.1"] };
   const startServer = (host?) =>

@@ -4,6 +4,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { declarationHash } from "../proto/module/trial.ts";
 import { MiB } from "../proto/units.ts";
 import { callTool } from "../testkit/module-calls.ts";
+import { needs } from "../testkit/needs.ts";
 import { type SharedNode, startSharedNode } from "../testkit/node-agent.ts";
 import { evaluate, evaluator, packageOf, tarballOf, wheelOf } from "../testkit/runtimes.ts";
 
@@ -35,6 +36,7 @@ beforeAll(async () => {
 afterAll(() => node.agent.drain(0));
 
 async function custom(runtime, files, more = {}, on = node) {
+  needs(runtime === "python" ? "python3.14t" : "deno");
   const source = { custom: on.put(await packageOf(files)), runtime, dependencies: [], ...more };
   return { ...on.module({ name: `m${++count}`, source }), name: `m${count}`, source };
 }

@@ -6,6 +6,7 @@ import axe from "axe-core";
 import { type Browser, chromium, type Page } from "playwright-core";
 import { afterAll, expect } from "vitest";
 import { atEnd } from "./lifetime.ts";
+import { needs } from "./needs.ts";
 import type { Pcx } from "./pcx.ts";
 
 export const DESKTOP = { width: 1280, height: 800 };
@@ -44,6 +45,7 @@ export function ownerTokenOf({ folder }: Pick<Pcx, "folder">): string {
  * security policy, throws, or asks another origin for anything.
  */
 export async function openConsole(pcx: Pick<Pcx, "admin" | "folder">, path: string, visit: Visit = {}): Promise<Page> {
+  needs("chromium");
   const { token = ownerTokenOf(pcx), viewport = DESKTOP, origins = [] } = visit;
   browser ??= launch();
   const context = await (await browser).newContext({

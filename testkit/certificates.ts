@@ -1,30 +1,17 @@
-import { execFileSync } from "node:child_process";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { isIP } from "node:net";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+/** Certificates for tests, which are skipped where there is no openssl. */
+import { beforeEach } from "vitest";
+import { has, needs } from "./needs.ts";
+import { type Certificate, issueCertificate } from "./openssl.ts";
 
-export interface Certificate {
-  readonly ca: string;
-  readonly cert: string;
-  readonly key: string;
+export type { Certificate };
+
+export function makeCertificate(names: readonly string[]): Certificate {
+  needs("openssl");
+  return issueCertificate(names);
 }
 
-/** A certificate for these names and IP addresses, signed by an authority made for it alone. All PEM. */
-export function makeCertificate(names: readonly string[]): Certificate {
-  const folder = mkdtempSync(join(tmpdir(), "pcx-certificate-"));
-  const read = (file: string): string => readFileSync(join(folder, file), "utf8");
-  const issue = (file: string, more: string): void => {
-    const common = "req -x509 -config /dev/null -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-    const command = `${common} -subj /CN=pcx-test-${file} -keyout ${file}.key -out ${file}.pem ${more}`;
-    execFileSync("openssl", command.split(" "), { cwd: folder, stdio: "pipe" });
-  };
-  try {
-    const altNames = names.map((name) => `${isIP(name) ? "IP" : "DNS"}:${name}`).join(",");
-    issue("ca", "-addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign");
-    issue("leaf", `-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=${altNames}`);
-    return { ca: read("ca.pem"), cert: read("leaf.pem"), key: read("leaf.key") };
-  } finally {
-    rmSync(folder, { recursive: true });
-  }
+/** One for all the tests of a file or a `describe`. With no openssl it is empty, and they are skipped. */
+export function sharedCertificate(names: readonly string[]): Certificate {
+  beforeEach(() => needs("openssl"));
+  return has("openssl") ? makeCertificate(names) : { ca: "", cert: "", key: "" };
 }

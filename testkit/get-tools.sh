@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Gets the programs that the tests drive, where they are missing.
+# Gets the programs that the tests drive, where they are missing. Tests that need one which cannot be had are skipped,
+# unless PCX_TEST_SKIPS=fail, and then this fails too.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,6 +14,7 @@ if [ "$(uname)" = Linux ]; then
   need ip iproute2
   need nft nftables
   need ps procps
+  need script bsdutils
   need unshare util-linux
 fi
 
@@ -25,7 +27,7 @@ install_packages() {
 get_packages() {
   [ ${#missing[@]} -gt 0 ] || return 0
   if ! can_install; then
-    echo "The tests need these packages. Install them, then run npm test again: ${missing[*]}" >&2
+    echo "Some tests need these packages, which only root can install: ${missing[*]}" >&2
     exit 1
   fi
   install_packages "${missing[@]}"
@@ -38,11 +40,12 @@ is_current_nats() { "$1" --version 2>/dev/null | grep -qE 'v(2\.[1-9][0-9]|[3-9]
 has_nats() { is_current_nats "${PCX_TEST_NATS:-.tools/nats-server}" || is_current_nats nats-server; }
 get_nats() {
   if has_nats; then return; fi
-  echo "Building nats-server $NATS_VERSION into .tools/" >&2
-  if ! CGO_ENABLED=0 GOBIN="$PWD/.tools" go install -ldflags=-w "github.com/nats-io/nats-server/v2@$NATS_VERSION"; then
-    echo "The tests need nats-server 2.10 or later. Put it on the PATH, or install Go 1.26 or later; then run npm test again." >&2
-    exit 1
+  if command -v go >/dev/null; then
+    echo "Building nats-server $NATS_VERSION into .tools/" >&2
+    CGO_ENABLED=0 GOBIN="$PWD/.tools" go install -ldflags=-w "github.com/nats-io/nats-server/v2@$NATS_VERSION" && return
   fi
+  echo "The tests of a mesh need nats-server 2.10 or later on the PATH, or Go 1.26 or later to build it." >&2
+  exit 1
 }
 
 # The oldest server that pcx supports. Where apt does not offer it, the tests that need it are skipped.
@@ -79,8 +82,8 @@ PYTHON_VERSION=3.14
 get_python() {
   [ ! -x ".tools/python${PYTHON_VERSION}t" ] || return 0
   if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "The tests of Python modules will fail: they need micromamba, to fetch Python from conda-forge." >&2
-    return
+    echo "The tests of Python modules need micromamba, to fetch Python from conda-forge." >&2
+    exit 1
   fi
   echo "Fetching free-threaded CPython $PYTHON_VERSION into .tools/" >&2
   rm -rf .tools/python
@@ -94,14 +97,17 @@ started=()
 start() { "$1" & started+=($!); }
 trap wait EXIT
 mkdir -p .tools
-if ! has_nats && ! command -v go >/dev/null && can_install; then install_packages golang-go; fi
+if ! has_nats && ! command -v go >/dev/null && can_install; then install_packages golang-go || true; fi
 start get_nats
 # Custom modules run on these two. The tests put .tools/ first on the PATH.
 if [ "$(uname)" = Linux ]; then
   start get_deno
   start get_python
 fi
-get_packages
+failed=0
+get_packages &
+wait $! || failed=1
 start get_promtool
-get_old_nats
-for job in "${started[@]}"; do wait "$job"; done
+start get_old_nats
+for job in "${started[@]}"; do wait "$job" || failed=1; done
+[ $failed = 0 ] || [ "${PCX_TEST_SKIPS:-}" != fail ]

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import type { JsonTestResults } from "vitest/reporters";
+import { needs } from "./needs.ts";
 import { launch } from "./pcx.ts";
 import { scratchFolder } from "./scratch.ts";
 
@@ -27,11 +28,9 @@ export function testInNamespace(name: string, addresses: readonly string[], body
   }
 
   test(name, { timeout: TIMEOUT_MS }, async ({ task, skip }) => {
+    needs("network namespaces", "ip");
     const { args, obstacles } = findWayIn(addresses);
-    if (!args) {
-      console.warn(`Skipped, as no network namespace can be made here: ${obstacles.join("; ")}`);
-      return skip();
-    }
+    if (!args) return skip(`needs a network namespace with its own addresses: ${obstacles.join("; ")}`);
 
     const report = join(scratchFolder(), "report.json");
     const vitest = [process.execPath, "node_modules/vitest/vitest.mjs", "run", task.file.filepath];

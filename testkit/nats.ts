@@ -9,6 +9,7 @@ import { pino } from "pino";
 import { onTestFinished, vi } from "vitest";
 import { type NatsMesh, type NatsOptions, openNatsMesh } from "../mesh/nats/open.ts";
 import { makeCertificate } from "./certificates.ts";
+import { needs } from "./needs.ts";
 import { scratchFolder } from "./scratch.ts";
 
 const inProject = (path: string): string => fileURLToPath(new URL(`../${path}`, import.meta.url));
@@ -57,6 +58,7 @@ export interface NatsSetup {
 
 /** Real servers on loopback, which end with the test. */
 export async function startNats({ kind = "single", program = CURRENT_NATS, flags }: NatsSetup = {}): Promise<Nats> {
+  needs("nats-server");
   const folder = scratchFolder();
   const ports = await Promise.all(
     Array.from({ length: kind === "single" ? 1 : 3 }, async () => ({
@@ -179,7 +181,7 @@ function createNatsServer({ name, port, url, monitor, data, program, args, env }
           output = `${output}${chunk}`.slice(-4000);
           if (output.includes("Server is ready")) resolve();
         });
-        started.on("error", (error) => reject(new Error(`${error.message}; run bash testkit/get-tools.sh`)));
+        started.on("error", reject);
         started.on("close", () => {
           child = undefined;
           reject(new Error(`nats-server stopped: ${output}`));

@@ -8,6 +8,7 @@ import { failureOf } from "../proto/failure.ts";
 import { packFiles } from "../proto/module/package.ts";
 import { CUSTOM_ENTRY_FILES, type RuntimeName } from "../proto/module/runtimes.ts";
 import { callTool, folderWith } from "./module-calls.ts";
+import { has, needs } from "./needs.ts";
 import type { RemoteModule } from "./node-agent.ts";
 
 export type Files = Readonly<Record<string, string | Uint8Array>>;
@@ -29,6 +30,7 @@ export function packageOf(files: Files): Promise<Uint8Array> {
 }
 
 export function wheelOf(files: Files): Buffer {
+  needs("python3.14t");
   const folder = folderWith(files);
   const tops = new Set(Object.keys(files).map((path) => path.replace(/\/.*/, "")));
   execFileSync(findTool("python3.14t"), ["-m", "zipfile", "--create", "out.whl", ...tops], { cwd: folder });
@@ -78,12 +80,16 @@ export function evaluate(module: RemoteModule, code: string): Promise<unknown> {
 export function shareRuntimes(): { readonly environment: Record<string, string>; remove(): void } {
   const folder = realpathSync(mkdtempSync(join(tmpdir(), "pcx-test-runtimes-")));
   chmodSync(folder, 0o755);
-  const python = realpathSync(new URL("../.tools/python3.14t", import.meta.url));
-  const share = 'cp -al "$1" "$2" 2>/dev/null || { rm -rf "$2"; cp -a "$1" "$2"; }';
-  execFileSync("sh", ["-c", share, "sh", findTool("deno"), join(folder, "deno")]);
-  execFileSync("sh", ["-c", share, "sh", join(python, "../.."), join(folder, "python")]);
-  return {
-    environment: { PCX_DENO: join(folder, "deno"), PCX_PYTHON: join(folder, "python/bin", basename(python)) },
-    remove: () => rmSync(folder, { recursive: true }),
+  const share = (source: string, name: string): string => {
+    const linkOrCopy = 'cp -al "$1" "$2" 2>/dev/null || { rm -rf "$2"; cp -a "$1" "$2"; }';
+    execFileSync("sh", ["-c", linkOrCopy, "sh", source, join(folder, name)]);
+    return join(folder, name);
   };
+  const environment: Record<string, string> = {};
+  if (has("deno")) environment.PCX_DENO = share(findTool("deno"), "deno");
+  if (has("python3.14t")) {
+    const python = findTool("python3.14t");
+    environment.PCX_PYTHON = join(share(join(python, "../.."), "python"), "bin", basename(python));
+  }
+  return { environment, remove: () => rmSync(folder, { recursive: true }) };
 }

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { metricAt, startFleet } from "../testkit/fleet.ts";
 import { connectMcp, testServer } from "../testkit/mcp.ts";
 import { moduleWith } from "../testkit/modules.ts";
+import { needs } from "../testkit/needs.ts";
 import { askAsCi, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { LOOPBACK, startUpstream } from "../testkit/upstream.ts";
 import { install, request } from "../testkit/workflows.ts";
@@ -63,6 +64,7 @@ async function setUp() {
 }
 
 test("every way in carries the caller's trace upstream: as it came, or through pcx's own spans", async () => {
+  needs("network namespaces");
   const { upstream, collector, spans, config, lineage, last } = await setUp();
   const relay = moduleWith('uses: ["post-cortex.http"], connections: ["api"]', {
     Nested: ["external", '(ctx, input) => ctx.host.call("http.request", input)'],

@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { folderWith } from "../../testkit/module-calls.ts";
+import { needs } from "../../testkit/needs.ts";
 import { findTool } from "../../testkit/runtimes.ts";
 import { generateMessages } from "./index.ts";
 
@@ -21,6 +22,7 @@ function run(program, args, runtime, files) {
 }
 
 test("TypeScript's types take what a handler sees, and nothing else", () => {
+  needs("deno");
   const uses = `import type { Order } from "./proto/shop/v1/shop_pb.ts";
     export const fits: Partial<Order> = { lines: [{ sku: "a", count: 1, unit: "KILO" }], words: [], logo: new Uint8Array() };
     export const always: (order: Order) => string = (order) => order.buyerName;
@@ -33,6 +35,7 @@ test("TypeScript's types take what a handler sees, and nothing else", () => {
 });
 
 test("Python's messages read and write as protobuf's do", () => {
+  needs("python3.14t");
   const uses = `
 from shop.v1 import line_pb2, shop_pb2 as pb
 

@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { createKeyFile } from "../../access/keyring.ts";
-import { makeCertificate } from "../../testkit/certificates.ts";
+import { issueCertificate } from "../../testkit/openssl.ts";
 import { RUN_FOLDER } from "../seal.ts";
 import type { Machine } from "./machine.ts";
 import { type Name, TIERS } from "./names.ts";
@@ -77,7 +77,7 @@ function manifest({ tokens }: Credentials): object {
 }
 
 function installNats(servers: readonly Machine[], { passwords, caFile }: Credentials): void {
-  const { ca, cert, key } = makeCertificate(servers.map(({ address }) => address));
+  const { ca, cert, key } = issueCertificate(servers.map(({ address }) => address));
   writeFileSync(caFile, ca);
   for (const server of servers) {
     const { name, address, disk } = server;

@@ -2,11 +2,13 @@ import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { metricAt, statusAt } from "../../testkit/fleet.ts";
 import { CURRENT_NATS } from "../../testkit/nats.ts";
+import { needs } from "../../testkit/needs.ts";
 import { ANY_PORTS, launchPcx, ownerOf, runPcx, TOKEN, whenReady, writeConfig } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
 test("one command runs a whole mesh, which outlives the loss of a gateway and leaves no process behind", async () => {
+  needs("nats-server");
   const cwd = scratchFolder();
   const { connection: api } = await startUpstream();
   writeConfig(cwd, { ...ANY_PORTS, connections: { api }, callers: { ci: { token: TOKEN, connections: ["api"] } } });
@@ -33,6 +35,7 @@ test("one command runs a whole mesh, which outlives the loss of a gateway and le
 });
 
 test("it says what to install, and names the process that could not start", async () => {
+  needs("nats-server");
   const cwd = scratchFolder();
   const { port } = await startUpstream();
   expect(await runPcx(["mesh", "--nats-server", "./missing"], { cwd })).toMatchObject({

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { makeCertificate } from "../../testkit/certificates.ts";
+import { makeCertificate, sharedCertificate } from "../../testkit/certificates.ts";
 import { startDns } from "../../testkit/dns.ts";
 import { askByProxy, BEARER, KEY, openTunnel, recordOf, until } from "../../testkit/gateway.ts";
 import { FIRST_REFRESH_TOKEN, startApiOf, startIssuer } from "../../testkit/oauth.ts";
@@ -11,7 +11,7 @@ import { scratchFolder } from "../../testkit/scratch.ts";
 import { MAIL_LOGIN, startMailServer } from "../../testkit/smtp.ts";
 import { LOOPBACK, startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
 
-const certificate = makeCertificate(["127.0.0.1", "api.test"]);
+const certificate = sharedCertificate(["127.0.0.1", "api.test"]);
 const tls = { ca: certificate.ca };
 
 test("a client certificate is shown by its own connection alone, and its key is never shown", async () => {

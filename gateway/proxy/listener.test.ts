@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { basic, rawHead, withTokens } from "../../testkit/gateway.ts";
 import { ask, sendRaw } from "../../testkit/http.ts";
+import { needs } from "../../testkit/needs.ts";
 import { launch, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startUpstream } from "../../testkit/upstream.ts";
@@ -53,6 +54,7 @@ test("a malformed or oversized request gets a 4xx that says why, and the gateway
 });
 
 test("with a certificate, the listener serves connections and tunnels over TLS alone", async () => {
+  needs("curl");
   const tls = makeCertificate(["127.0.0.1"]);
   const folder = scratchFolder();
   for (const [name, pem] of Object.entries(tls)) writeFileSync(join(folder, name), pem);

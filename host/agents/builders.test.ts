@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import type { Answer } from "../../proto/agent/port.ts";
 import { type Call, having, type Script, startAgents, transcriptOf } from "../../testkit/agents.ts";
 import { folderWith } from "../../testkit/module-calls.ts";
+import { needs } from "../../testkit/needs.ts";
 import { LOOPBACK, startUpstream } from "../../testkit/upstream.ts";
 import { refusal, runToEnd } from "../../testkit/workflows.ts";
 
@@ -126,6 +127,7 @@ test("given them, it makes the workflow, checks it, runs it dry, and cannot appr
 });
 
 test("the module builder tests and installs the module that its skill shows, which then waits for a person", async () => {
+  needs("deno");
   const copier: Script = ({ results, asked }) => {
     const blocks = asked.messages[0]?.content.matchAll(/^`(\S+\.(?:proto|ts))`.*\n\n```\w+\n([\s\S]*?)^```/gm) ?? [];
     const files = Object.fromEntries(Array.from(blocks, ([, path, text]) => [path, text]));

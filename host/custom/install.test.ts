@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { askProbe, installApproved, outcomeOf, pythonProbe, typescriptProbe } from "../../testkit/custom-modules.ts";
 import { BEARER, KEY, tokenOf, until, withTokens } from "../../testkit/gateway.ts";
 import { folderWith } from "../../testkit/module-calls.ts";
+import { needs } from "../../testkit/needs.ts";
 import { clientOf, jsonLines, runPcx, startPcx, writeConfig } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
@@ -12,6 +13,7 @@ const HANG = 'const hang = (text, answer) => (text === "hang" ? new Promise(() =
 const statusesOf = async (owner) => (await owner.modules.get("probe")).versions.map(({ status }) => status);
 
 test("a version serves only once a person approves it, and can be rolled back, disabled, withdrawn and removed", async () => {
+  needs("deno");
   const callers = withTokens({ bot: { kind: "agent", tools: ["*"] }, ada: { kind: "person", role: "admin" } });
   const pcx = await startPcx({ callers, approvals: { secondPerson: true } });
   const { owner } = pcx;
@@ -84,6 +86,7 @@ test("a version serves only once a person approves it, and can be rolled back, d
 }, 120_000);
 
 test("an agent installs a folder from its own dirs, and no module installs", async () => {
+  needs("python3.14t");
   const work = folderWith(
     Object.fromEntries(Object.entries(pythonProbe().files).map(([path, text]) => [`probe/${path}`, text])),
   );
@@ -134,6 +137,7 @@ test("an agent installs a folder from its own dirs, and no module installs", asy
 }, 120_000);
 
 test("a custom module reaches what was approved for it, and nothing else", async () => {
+  needs("deno");
   const upstream = await startUpstream();
   const connection = { ...upstream.connection, auth: BEARER };
   const { owner } = await startPcx({ connections: { api: connection, admin: connection } });
@@ -178,6 +182,7 @@ test("a custom module reaches what was approved for it, and nothing else", async
 }, 120_000);
 
 test("a workflow must be approved again when its tool gains an effect or a reach, and not for a change of code", async () => {
+  needs("deno");
   const { owner } = await startPcx({});
   const install = (probe) => installApproved(owner, typescriptProbe(probe));
   const run = async () => {
@@ -216,6 +221,7 @@ test("a workflow must be approved again when its tool gains an effect or a reach
 }, 120_000);
 
 test("`pcx module new` makes a module that passes `pcx module test` with no pcx running, and a missing runtime is one line", async () => {
+  needs("deno", "python3.14t");
   const cwd = scratchFolder();
   const tmp = scratchFolder();
   const cli = (args, env) => runPcx(["module", ...args], { cwd, env: { TMPDIR: tmp, ...env } });

@@ -6,6 +6,7 @@ import { startFleet } from "../../testkit/fleet.ts";
 import { tokenOf, withTokens } from "../../testkit/gateway.ts";
 import { ask } from "../../testkit/http.ts";
 import { atEnd, forThisFile } from "../../testkit/lifetime.ts";
+import { needs } from "../../testkit/needs.ts";
 import { ANY_PORTS, launch, PCX, startPcx, writeConfig } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { Visitor } from "../../testkit/visitor.ts";
@@ -170,6 +171,7 @@ describe("on one host", () => {
 });
 
 test("on a terminal, pcx up prints a link, and the session lasts as long as the file says", async () => {
+  needs("script");
   const cwd = scratchFolder();
   writeConfig(cwd, { ...ANY_PORTS, sessions: { life: "1500ms" } });
   const up = launch("script", ["-qec", `exec "${process.execPath}" "${PCX}" up`, "/dev/null"], { cwd });

@@ -4,6 +4,7 @@ import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { startDns } from "../../testkit/dns.ts";
 import { startFleet } from "../../testkit/fleet.ts";
+import { needs } from "../../testkit/needs.ts";
 import { jsonLines, launch, PCX, readRecords, runPcx, startPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startUpstream } from "../../testkit/upstream.ts";
@@ -60,6 +61,7 @@ async function tellTheStory(folder, owner, { github, dns }, approval) {
 }
 
 test("under pcx up, the two-API example runs only once approved, and shows its refusal", async () => {
+  needs("script");
   const outside = await startOutside();
   const folder = scratchFolder();
   mkdirSync(join(folder, "workflows"));

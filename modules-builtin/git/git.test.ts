@@ -3,6 +3,7 @@ import { appendFileSync, existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { callTool, folderWith } from "../../testkit/module-calls.ts";
+import { needs } from "../../testkit/needs.ts";
 import { startTestNode } from "../../testkit/node-agent.ts";
 
 async function start() {
@@ -18,6 +19,7 @@ async function start() {
 }
 
 test("a repository is made, changed, committed in the agent's name and branched", async () => {
+  needs("git");
   const { at, git } = await start();
   await expect(git("log")).rejects.toThrow("call git.init first");
   await git("init");
@@ -47,6 +49,7 @@ test("a repository is made, changed, committed in the agent's name and branched"
 });
 
 test("nothing that a repository configures is run, though plain git runs it", async () => {
+  needs("git");
   const { at, git } = await start();
   await git("init");
   const trap = at(".git/hooks/pre-commit");

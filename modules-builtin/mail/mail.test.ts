@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import PostalMime from "postal-mime";
 import { expect, test } from "vitest";
-import { makeCertificate } from "../../testkit/certificates.ts";
+import { sharedCertificate } from "../../testkit/certificates.ts";
 import { startDns } from "../../testkit/dns.ts";
 import { tokenOf, until, withTokens } from "../../testkit/gateway.ts";
 import { startIssuer } from "../../testkit/oauth.ts";
@@ -10,7 +10,7 @@ import { MAIL_LOGIN, startMailServer } from "../../testkit/smtp.ts";
 import { startRawUpstream } from "../../testkit/upstream.ts";
 import { add, runToEnd } from "../../testkit/workflows.ts";
 
-const certificate = makeCertificate(["127.0.0.1", "mail.test"]);
+const certificate = sharedCertificate(["127.0.0.1", "mail.test"]);
 const NOTE = { connection: "outbox", to: ["ada@example.com"], subject: "Hello", text: "hi" };
 const sender = (client) => (mail, options) => client.tools.call("mail.send", { ...NOTE, ...mail }, options);
 const failure = (code, words) => ({ code, message: expect.stringContaining(words) });

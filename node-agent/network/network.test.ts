@@ -12,6 +12,7 @@ import { startDns } from "../../testkit/dns.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { ask } from "../../testkit/http.ts";
 import { testServer, textOf } from "../../testkit/mcp.ts";
+import { needs } from "../../testkit/needs.ts";
 import { readRecords, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startUpstream } from "../../testkit/upstream.ts";
@@ -95,6 +96,8 @@ test.each([
 ])(
   "as %s, a module reaches its named host, and neither another nor that one around the gateway",
   async (_, options) => {
+    needs("network namespaces");
+    if (options.via) needs("user namespaces");
     const stage = await setUp();
     const pcx = await startPcx(stage.config, options);
     await expectOneWayOut(pcx.owner, pcx.gateway, stage);
@@ -107,6 +110,7 @@ test.each([
 );
 
 test("on a mesh it is the same, and a pass is good only for its module, its node and its minute", async () => {
+  needs("network namespaces");
   const [stage, fleet] = await Promise.all([setUp(), startFleet({ kind: "secured" })]);
   const identity = makeCertificate(["gateway.test"]);
   const keys = scratchFolder();
@@ -138,6 +142,7 @@ test("on a mesh it is the same, and a pass is good only for its module, its node
 });
 
 test("the guard holds for any kind of module, and taking a host away ends its open tunnel", async () => {
+  needs("network namespaces", "curl");
   const { plain, server, config } = await setUp();
   const named = `named.test:${plain.port}`;
   const own = scratchFolder();
@@ -193,6 +198,7 @@ test("the guard holds for any kind of module, and taking a host away ends its op
 });
 
 test("where no network namespace can be made, a module with the grant does not start, and one without does", async () => {
+  needs("user namespaces");
   // The limit is that of the user namespace made here, not the machine's.
   const forbid = 'echo 0 > /proc/sys/user/max_net_namespaces; exec "$@"';
   const via = ["unshare", "--user", "--map-root-user", "sh", "-ec", forbid, "sh", ...AS_PLAIN_USER];

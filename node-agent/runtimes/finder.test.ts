@@ -1,11 +1,13 @@
 import { symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { needs } from "../../testkit/needs.ts";
 import { findTool } from "../../testkit/runtimes.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { Runtimes } from "./finder.ts";
 
 test("a missing runtime is one line on how to get it, and is found once it is there", async () => {
+  needs("deno");
   const PATH = scratchFolder();
   const runtimes = new Runtimes({ PATH });
   await runtimes.look();
@@ -22,6 +24,7 @@ test("a missing runtime is one line on how to get it, and is found once it is th
 });
 
 test("a free-threaded Python is preferred, unless another is named", async () => {
+  needs("python3.14t", "python3.11");
   const python = async (environment) => {
     const runtimes = new Runtimes({ PATH: process.env.PATH, PCX_DENO: "/nowhere", ...environment });
     await runtimes.look();

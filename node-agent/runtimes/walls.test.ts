@@ -5,6 +5,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { openFolder } from "../../testkit/modules.ts";
+import { needs } from "../../testkit/needs.ts";
 import { ACCOUNTS, type AgentProcess, type Installation, installNodeAgent } from "../../testkit/node-agent-process.ts";
 import { evaluate, evaluator, packageOf, shareRuntimes, tarballOf, wheelOf } from "../../testkit/runtimes.ts";
 
@@ -69,6 +70,7 @@ describe.each(ACCOUNTS)("as %s", (account) => {
   });
 
   test("Python computes and reads its own files, and the kernel refuses the rest", async () => {
+    needs("python3.14t");
     const files = { ...evaluator("python", PYTHON_HEAD), "data.txt": "mine" };
     const module = await start("python", files, wheelOf({ "tiny.py": "N = 7" }));
     const { folder, file } = openFile();
@@ -103,6 +105,7 @@ describe.each(ACCOUNTS)("as %s", (account) => {
   });
 
   test("Deno computes and reads its own files, and Deno and the kernel refuse the rest", async () => {
+    needs("deno");
     const { folder, file } = openFile();
     // Deno asks no permission for an import that it can see in the source, so this one is left to the kernel.
     const head = `import tiny from "tiny"; globalThis.tiny = tiny;

@@ -9,6 +9,7 @@ import type { DirectoryGrant } from "../../proto/module/grants.ts";
 import type { ModuleSource } from "../../proto/module/spec.ts";
 import { MiB } from "../../proto/units.ts";
 import { callTool } from "../../testkit/module-calls.ts";
+import { needs } from "../../testkit/needs.ts";
 import { HOSTILE_FOLDER, type RemoteModule } from "../../testkit/node-agent.ts";
 import { ACCOUNTS, type AgentProcess, type Installation, installNodeAgent } from "../../testkit/node-agent-process.ts";
 
@@ -120,6 +121,7 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
   });
 
   test("it runs a granted program through the agent, and no other in any way", async () => {
+    needs("git", "curl");
     expect((await attempt("exec", "git", "work")).result.stdout).toContain("git version");
     for (const program of ["curl", "/usr/bin/curl"])
       expect(await attempt("exec", program, "work")).toEqual(refused("denied"));
@@ -195,6 +197,7 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
   });
 
   test("git commits in a granted directory", async () => {
+    needs("git");
     fs.mkdirSync(at("work/repo"));
     fs.writeFileSync(at("work/repo/a"), "");
     installation.own();

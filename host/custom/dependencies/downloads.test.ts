@@ -13,6 +13,7 @@ import {
   typescriptProbe,
 } from "../../../testkit/custom-modules.ts";
 import { BEARER, basic, KEY, until } from "../../../testkit/gateway.ts";
+import { needs } from "../../../testkit/needs.ts";
 import { startPcx } from "../../../testkit/pcx.ts";
 import { startUpstream } from "../../../testkit/upstream.ts";
 
@@ -23,6 +24,7 @@ function withLastByteChanged(bytes) {
 }
 
 test("Python packages come only as locked wheels, from the operator's registry, and native ones from the list", async () => {
+  needs("python3.14t");
   const [registry, elsewhere] = await Promise.all([startRegistry(`Bearer ${KEY}`), startUpstream()]);
   const config = (native) => ({
     connections: { mirror: { ...registry.connection, auth: BEARER } },
@@ -91,6 +93,7 @@ test("Python packages come only as locked wheels, from the operator's registry, 
 });
 
 test("npm packages come by hash from the mirror that this machine uses, and none of their scripts runs", async () => {
+  needs("deno");
   const [registry, elsewhere] = await Promise.all([startRegistry(basic("ops", "pw")), startUpstream()]);
   const withKey = (url) => url.replace("//", "//ops:pw@");
   const env = { npm_config_registry: withKey(registry.urls.npm), UV_DEFAULT_INDEX: withKey(registry.urls.pypi) };
