@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { commandsIn } from "../testkit/commands.ts";
+import { blocksIn, PAGES, readPage } from "../testkit/manual.ts";
 import { fullNameOf } from "./examples.ts";
 import { createProgram } from "./program.ts";
 
@@ -46,3 +47,10 @@ test.for(["pcx logs --denid", "pcx token create", "pcx audit -n 0", "pcx host", 
   "%s would not pass as an example",
   (example) => expect(() => commandRunBy(example)).toThrow(/^error: /),
 );
+
+test("each command in the manual's samples is one that pcx takes", () => {
+  const lines = PAGES.flatMap((page) => blocksIn(readPage(page), "sh")).flatMap((block) => block.split("\n"));
+  const commands = lines.flatMap((line) => line.match(/^(?:sudo |\w+=\S+ )*pcx .*?(?= +[#&|]|$)/) ?? []);
+  expect(commands.length).toBeGreaterThan(50);
+  for (const command of commands) expect.soft(() => commandRunBy(command), command).not.toThrow();
+});

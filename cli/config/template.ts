@@ -1,6 +1,6 @@
 /** What `pcx init` writes. It runs as it is, with no key. */
 export const TEMPLATE = `listen: 127.0.0.1:7400 # the gateway
-admin: 127.0.0.1:7401 # the API and metrics
+admin: 127.0.0.1:7401 # the API, the console and metrics
 
 # An outside API, reached at /c/NAME/…. pcx adds the key, and callers never see it.
 connections:

@@ -4,15 +4,16 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { startFleet } from "../../testkit/fleet.ts";
+import { commandsIn, follow } from "../../testkit/manual.ts";
+import { needs } from "../../testkit/needs.ts";
 import { jsonLines, readRecords, runPcx, startPcx } from "../../testkit/pcx.ts";
-import { scratchFolder } from "../../testkit/scratch.ts";
 
 // Their packages come from the registries that npm and uv use on this machine.
 const EXAMPLES = [
   {
     name: "stats",
     entry: "module.py",
-    package: /^numpy@/,
+    package: /numpy@/,
     tool: "stats.summarize",
     input: { values: [10, 20, 30, 40] },
     edit: ["TAIL_PERCENT = 95", "TAIL_PERCENT = 50"],
@@ -22,7 +23,7 @@ const EXAMPLES = [
   {
     name: "releases",
     entry: "module.ts",
-    package: /^semver@/,
+    package: /semver@/,
     tool: "releases.pick",
     input: { versions: ["1.2.0", "1.10.0", "2.0.0"], range: "^1" },
     edit: ["maxSatisfying", "minSatisfying"],
@@ -40,15 +41,12 @@ async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, e
     expect(code, stdout + stderr).toBe(0);
     return jsonLines(stdout).at(-1);
   }
-  const folder = scratchFolder();
+  const folder = join(cwd, "modules", name);
   cpSync(fileURLToPath(new URL(`../../examples/modules/${name}`, import.meta.url)), folder, { recursive: true });
-  const first = await pcx("module", "install", folder);
-  expect(first).toMatchObject({
-    name,
-    tests: { status: "passed" },
-    packages: [expect.stringMatching(example.package)],
-  });
-  await pcx("approve", first.approval);
+  const [installed, , called] = await follow(commandsIn("examples/README.md", name), { cwd });
+  expect(installed, installed.stderr).toMatchObject({ code: 0, stdout: expect.stringMatching(example.package) });
+  expect(JSON.parse(installed.stdout)).toMatchObject({ name, tests: { status: "passed" } });
+  expect(JSON.parse(called.stdout)[field]).toBe(answers[0]);
 
   const source = JSON.stringify({ name, steps: { only: { tool, with: input } } });
   await owner.approvals.approve((await owner.workflows.add({ source })).approval);
@@ -87,11 +85,13 @@ async function liveThrough({ owner, folder: cwd }, { name, entry, tool, input, e
 }
 
 test("under pcx up, each example is installed, approved, run by a workflow, upgraded under load and rolled back", async () => {
+  needs("deno", "python3.14t");
   const pcx = await startPcx({});
   for (const example of EXAMPLES) await liveThrough(pcx, example);
 }, 240_000);
 
 test("and the same on two node agents, which both serve it", async () => {
+  needs("deno", "python3.14t");
   const fleet = await startFleet({ kind: "secured" });
   const host = await fleet.host();
   await Promise.all([fleet.gateway(), fleet.node("node-1"), fleet.node("node-2")]);

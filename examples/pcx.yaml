@@ -1,0 +1,5 @@
+connections:
+  github: { url: https://api.github.com }
+
+modules:
+  greet: { path: ./modules/greet }
