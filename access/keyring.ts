@@ -1,6 +1,7 @@
 import { createCipheriv, createDecipheriv, hash, randomBytes } from "node:crypto";
 import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { messageOf, PcxError } from "../proto/failure.ts";
+import { readTextFile } from "../proto/text-file.ts";
 
 const CIPHER = "aes-256-gcm";
 const KEY_PREFIX = "pcx-key-";
@@ -36,12 +37,12 @@ export function addKey(path: string): string {
 function readKeys(path: string): Map<string, Buffer> {
   let text: string;
   try {
-    text = readFileSync(path, "utf8");
+    text = readTextFile(path);
   } catch (error) {
     throw new PcxError("invalid", `cannot read the key file ${path} (${messageOf(error)}); copy the fleet's key there`);
   }
   const keys = new Map<string, Buffer>();
-  for (const [index, line] of text.split("\n").entries()) {
+  for (const [index, line] of text.split(/\r\n?|\n/).entries()) {
     if (line.trim() === "") continue;
     const hex = KEY_LINE.exec(line.trim())?.[1];
     if (!hex) throw new PcxError("invalid", `${path}:${index + 1} is not a key; use a file made by \`pcx key new\``);

@@ -1,5 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { parseHostRule, parsePathRule } from "../proto/rule-syntax.ts";
+import { textFrom } from "../testkit/fuzz.ts";
 import { HostRules } from "./host-rules.ts";
 import { climbs, PathRules, segmentsOf } from "./path-rules.ts";
 import { Rights, rightsOfCaller } from "./rights.ts";
@@ -33,6 +35,9 @@ test.for([
   ["GET /a", "HEAD", "/a", true],
   ["HEAD /a", "GET", "/a", false],
   ["get /a", "GET", "/%61", true],
+  ["GET /cafe\u0301", "GET", "/caf%C3%A9", true],
+  ["GET /cafe%CC%81", "GET", "/caf%C3%A9", false],
+  ["GET\u00a0/a", "GET", "/a", true],
   ["* /a", "DELETE", "/a", true],
   ["GET /a", "GET", "/A", false],
   ["GET /a", "GET", "/a/", false],
@@ -81,9 +86,68 @@ test.for([
   ["example.org:8443", "example.org", 443, false],
   ["example.org:*", "example.org", 22, true],
   ["Bücher.Example.", "xn--bcher-kva.example", 443, true],
+  ["*.bu\u0308cher.example", "a.xn--bcher-kva.example", 443, true],
+  ["＊.example.org", "a.example.org", 443, true],
   ["[2001:DB8:0::1]", "[2001:db8::1]", 443, true],
 ] as const)("the host pattern %s, asked for %s on port %i, says %s", ([pattern, host, port, expected]) => {
   expect(new HostRules([pattern], "web").match(host, port) === pattern).toBe(expected);
+});
+
+test("a host pattern is refused, or covers the host that a URL with the same words names", () => {
+  const pieces = [..."aZ7-_..*üß。＊,“ :", "0x", "u\u0308", ":8"];
+  fc.assert(
+    fc.property(textFrom(pieces, 7), (text) => {
+      const rule = parseHostRule(text);
+      if (!rule) return;
+      const url = URL.parse(
+        `http://${text
+          .trim()
+          .replace(/:\*$/, "")
+          .replace(/[*＊]+/g, "w")}`,
+      );
+      // A last label of digits makes it an address, in which a letter cannot stand for the wildcard.
+      if (!url && rule.host.includes("*")) return;
+      const port = typeof rule.port === "number" ? rule.port : 443;
+      expect(new HostRules([text], "any").match(url.hostname.replace(/\.$/, ""), port)).toBe(text);
+    }),
+    { numRuns: 3000 },
+  );
+});
+
+test.for(["a.test,b.test", "“a.test”", "bü*.test", "a..test", "https://a.test", "a.test:0"])(
+  "%s is refused as a host pattern",
+  (text) => expect(parseHostRule(text)).toBeUndefined(),
+);
+
+test("a path rule is refused, or allows the path that it names, and only with wildcards any other", () => {
+  const pieces = ["/", "/", "a", "é", "*", "%41", "%2F", "%", "%zz", "a;", ".", "+", "?", "#", " ", "\\"];
+  fc.assert(
+    fc.property(fc.constantFrom("GET", "get", "*", "GOT", ""), textFrom(pieces, 8), (method, rest) => {
+      const text = `${method} /${rest}`;
+      const path = parsePathRule(text)?.path.replace(/\*+/g, "w");
+      if (path === undefined) return;
+      expect(allows(text, "GET", path)).toBe(true);
+      if (text.includes("**")) return;
+      expect(allows(text, "GET", `${path}/more`)).toBe(false);
+      if (!text.includes("*")) expect(allows(text, "GET", `${path}z`)).toBe(false);
+    }),
+    { numRuns: 2000 },
+  );
+});
+
+test("a right covers the names that its * can stand for, and no other sign is special", () => {
+  const names = textFrom(["a", "b", ".", "-"], 6);
+  fc.assert(
+    fc.property(fc.array(textFrom(["a", "b", ".", "-", "*", "*"], 5), { maxLength: 3 }), names, (list, name) => {
+      const covered = list.some((each) =>
+        new RegExp(`^${each.replaceAll(".", "\\.").replaceAll("*", ".*")}$`).test(name),
+      );
+      const rights = new Rights({ tools: list, connections: list });
+      expect([rights.has("tools", name), rights.pathsOn(name) !== undefined]).toEqual([covered, covered]);
+      expect(rights.has("dirs", name)).toBe(false);
+    }),
+    { numRuns: 1000 },
+  );
 });
 
 test("a pattern full of wildcards does not backtrack without end", () => {

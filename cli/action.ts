@@ -1,6 +1,7 @@
-import { text } from "node:stream/consumers";
+import { buffer } from "node:stream/consumers";
 import { type Command, InvalidArgumentError } from "commander";
 import type { Client } from "../client/index.ts";
+import { textOf, withoutBlankLines } from "../proto/text-file.ts";
 import { Output } from "./output.ts";
 
 export interface GlobalOptions {
@@ -43,10 +44,14 @@ export function count(value: string): number {
   throw new InvalidArgumentError("Give a whole number above zero.");
 }
 
+export async function readInput(): Promise<string> {
+  return textOf("standard input", await buffer(process.stdin));
+}
+
 /** From standard input, since arguments are seen by other users and kept in the shell's history. */
 export async function readSecret(): Promise<string> {
   if (process.stdin.isTTY) console.error("Paste the secret, then press Enter and Ctrl-D.");
-  return (await text(process.stdin)).replace(/[\r\n]+$/, "");
+  return withoutBlankLines(await readInput());
 }
 
 /** The fields that were given, or undefined if none was. */

@@ -33,7 +33,7 @@ const AuthByType = z.discriminatedUnion("type", [
     prefix: HeaderText.optional().describe("Text before the token, such as 'Token '."),
     token: Key,
   }),
-  z.strictObject({ type: z.literal("query"), name: z.string().min(1).max(100), token: Text.min(1, "is empty") }),
+  z.strictObject({ type: z.literal("query"), name: z.string().min(1).max(100), token: Text.trim().min(1, "is empty") }),
   OAuth2,
   GitHubApp,
   AwsKeys,

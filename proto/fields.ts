@@ -10,10 +10,12 @@ export const Name = z
   .string()
   .regex(
     /^[A-Za-z0-9][\w.-]{0,99}$/,
-    "a name is up to 100 letters, digits, '.', '_' or '-', and starts with a letter or digit",
+    "a name is up to 100 letters with no accents, digits, '.', '_' or '-', and starts with a letter or digit",
   );
 
-export const NamePattern = z.string().regex(/^[\w.*-]{1,200}$/, "write a name, in which * stands for any characters");
+export const NamePattern = z
+  .string()
+  .regex(/^[\w.*-]{1,200}$/, "write a name with no accents, in which * stands for any characters");
 
 /** Text that `problemWith` has nothing to say about. */
 export function checkedText(problemWith: (text: string) => string | undefined, typeError?: string): z.ZodString {

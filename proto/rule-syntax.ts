@@ -9,10 +9,11 @@ export interface PathRule {
 
 /** `GET /repos/**` */
 export function parsePathRule(text: string): PathRule | undefined {
-  const [, word, path] = /^(\S+)\s+(\/[^\s?#]*)$/.exec(text.trim()) ?? [];
+  const [, word, path] = /^(\S+)\s+(\/[^\s?#\\]*)$/.exec(text.trim()) ?? [];
   const method = word?.toUpperCase();
   if (!method || !path || (method !== "*" && !METHODS.includes(method))) return undefined;
-  return { method, path };
+  // Clients send accents composed, whichever way an editor saved them.
+  return { method, path: path.normalize() };
 }
 
 export interface HostRule {
@@ -23,15 +24,19 @@ export interface HostRule {
 
 /** `*.example.org`, `api.example.org:8443`, `[2606:4700::1]:*` */
 export function parseHostRule(text: string): HostRule | undefined {
-  const [, written, port] = /^(\[[\da-fA-F:.]+\]|[^\s:/@?#%[\]\\]+)(?::(\*|\d{1,5}))?$/.exec(text.trim()) ?? [];
+  const [, written, port] =
+    /^(\[[\da-fA-F:.]+\]|[^\s:/@?#%[\]\\“”„‘’]+)(?::(\*|\d{1,5}))?$/.exec(text.normalize("NFKC").trim()) ?? [];
   if (!written || Number(port) === 0 || Number(port) > 65_535) return undefined;
   const name = written.replace(/\.$/, "");
   const host = name.includes("*") ? name.split(".").map(normalLabel).join(".") : domainToASCII(name);
-  if (host.split(".").includes("")) return undefined;
+  // No request has any other host, so a pattern in `denyHosts` would silently refuse nothing.
+  if (!/^([\w*-]+(\.[\w*-]+)*|\[.+\])$/.test(host)) return undefined;
   return { host, port: port === undefined || port === "*" ? port : Number(port) };
 }
 
 function normalLabel(label: string): string {
   // Alone, a label of digits would be read as an IPv4 address.
-  return /^[\w*-]*$/.test(label) ? label.toLowerCase() : domainToASCII(label);
+  if (/^[\w*-]*$/.test(label)) return label.toLowerCase();
+  // Punycode moves a label's letters about, so a wildcard cannot stand among them.
+  return label.includes("*") ? "" : domainToASCII(label);
 }

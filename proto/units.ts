@@ -30,7 +30,7 @@ const BYTES_BY_UNIT = new Map([
 ]);
 
 function parseQuantity(text: string, units: ReadonlyMap<string, number>): number | undefined {
-  const [, amount, unit = ""] = /^(\d{1,12}(?:\.\d{1,6})?) ?([a-z]+)$/.exec(text.trim().toLowerCase()) ?? [];
+  const [, amount, unit = ""] = /^(\d{1,12}(?:\.\d{1,6})?)\s?([a-z]+)$/.exec(text.trim().toLowerCase()) ?? [];
   const scale = units.get(unit);
   return scale === undefined ? undefined : Math.round(Number(amount) * scale);
 }
@@ -47,7 +47,7 @@ export function parseSize(text: string): number | undefined {
 
 /** `80/s`, `600/min` or `100/15min` in requests a second. */
 export function parseRate(text: string): number | undefined {
-  const [, count, periods, unit] = /^(\d{1,12}(?:\.\d{1,6})?) ?\/ ?(\d*)(.+)$/.exec(text.trim()) ?? [];
-  const periodMs = parseDuration(`${periods || 1}${unit}`);
+  const [, count, periods, unit] = /^(\d{1,12}(?:\.\d{1,6})?)\s?\/\s?(\d[\d.]*)?\s?([a-z]+)$/i.exec(text.trim()) ?? [];
+  const periodMs = parseDuration(`${periods ?? 1}${unit}`);
   return periodMs && Number(count) > 0 ? (Number(count) * SECOND) / periodMs : undefined;
 }

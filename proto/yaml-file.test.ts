@@ -13,9 +13,29 @@ test.for([
     { "007": "a", "1.10": "b", null: "c", "it's": "d" },
   ],
   ["a merge", "x: &x { a: 1, b: 2 }\ny: { <<: *x, a: 3 }", { x: { a: 1, b: 2 }, y: { a: 3, b: 2 } }],
+  [
+    "prose",
+    "a: it’s “fine” at 5\u00a0km\nb: '“so”'\nc: |\n  \u00a0“d”\n",
+    { a: "it’s “fine” at 5\u00a0km", b: "“so”", c: "\u00a0“d”\n" },
+  ],
   ["only a comment", "# later\n", {}],
 ])("%s reads as it was meant", ([, text, value]) => {
   expect(read(text)).toEqual(value);
+});
+
+test.for([
+  ["a: 1\nb: ‘c’\n", "typographic quotes"],
+  ["a: 1\n„b“: c\n", "typographic quotes"],
+  ["a: 1\nb: { c: “${D}” }\n", "typographic quotes"],
+  ["a: 1\nb: “c: d”\n", "typographic quotes"],
+  ["a:\n  -\u00a0b\n", "non-breaking"],
+  ["a: 1\nb:\u00a0c\nd: 2\n", "non-breaking"],
+  ["a: 1\nb: c\u00a0# d\n", "non-breaking"],
+  ["a:\n\u00a0\u00a0b: 1\n  c: 2\n", "non-breaking"],
+  ["a: 1\n\u00a0\nb: 2\n", "non-breaking"],
+  ["a: 1\n\u200bb: 2\n", "invisible space"],
+])("%j is refused for what only looks like a quote or a space", ([text, cause]) => {
+  expect(() => read(text)).toThrow(new RegExp(`^f.yaml:(2: |3: .*the one above).*${cause}`));
 });
 
 test("aliases may repeat a value a million times, but not ten million, nor hold themselves", () => {

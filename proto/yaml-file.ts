@@ -3,9 +3,11 @@ import type { z } from "zod";
 import type { PcxError } from "./failure.ts";
 import { check, describeMistake, type Mistake, refusalOf } from "./mistakes.ts";
 import { readTextFile } from "./text-file.ts";
-import { YamlFault, YamlOutline } from "./yaml-outline.ts";
+import { LOOK_ALIKES, YamlFault, YamlOutline } from "./yaml-outline.ts";
 
 const SCHEMA = CORE_SCHEMA.withTags(mergeTag);
+/** In characters, since a file of JSON may be one line. */
+const HINT_REACH = 200;
 
 /** A `|` or `>` text with all its lines, or else the start of a line that begins with a closing bracket. */
 const TEXT_OR_CLOSING_LINE = /^( *)(?! )(?:.*[ \t])?[|>][-+\d]*[ \t]*(?:#.*)?$(?:\n(?:\1 .*| *)$)*|^(?= *[\]}])/gm;
@@ -80,15 +82,27 @@ export class YamlFile {
     return refusalOf(
       inOrder.map(({ offset, message }) => {
         for (; counted < offset; counted++) if (this.#source[counted] === "\n") line++;
-        return `${this.path}:${line}: ${message}`;
+        return `${this.path}:${line}: ${message}${hintAt(this.#source, offset, message)}`;
       }),
     );
   }
 }
 
+/** The likely cause of a mistake that cannot be seen. The parser often notices one only on the next line. */
+function hintAt(text: string, offset: number, message: string): string {
+  const before = text
+    .slice(Math.max(0, offset - HINT_REACH), offset)
+    .split("\n")
+    .slice(-2);
+  const [after] = text.slice(offset, offset + HINT_REACH).split("\n");
+  const found = LOOK_ALIKES.find(({ signs }) => signs.test(before.join("") + after));
+  return found && !message.includes(found.advice) ? ` (this line or the one above has ${found.advice})` : "";
+}
+
 function faultOf({ reason, mark }: YAMLException, text: string): YamlFault {
   const offset = mark?.position ?? 0;
   if (text.startsWith("${", offset - 1)) return new YamlFault(offset, "inside [ ] or { }, put ${…} in quotes");
+  if (text.startsWith("```", offset)) return new YamlFault(offset, "``` belongs to Markdown; remove this line");
   if (reason === "duplicated mapping key")
     return new YamlFault(offset, `${/[^\s:"']*/.exec(text.slice(offset))?.[0]} is given twice; keep one`);
   const advice = ADVICE.find(([known]) => known.test(reason))?.[1];

@@ -14,6 +14,16 @@ import type { Path } from "./mistakes.ts";
 const MAX_VALUES = 5_000_000;
 const MERGE_KEY = "<<";
 
+/** What word processors and web pages put in place of a quote or a space. */
+export const LOOK_ALIKES = [
+  { signs: /[“”„‘’]/, misread: /^[“”„‘’].*[“”‘’]$/s, advice: "typographic quotes; type straight ones" },
+  {
+    signs: /[\u00a0\u2000-\u200b\u202f\u3000\ufeff]/,
+    misread: /(^-?|:|\n *)[\u00a0\u2000-\u200b\u202f\u3000\ufeff]|[\u00a0\u2000-\u200b\u202f\u3000\ufeff](#|$)/,
+    advice: "a non-breaking or invisible space; type a plain one",
+  },
+] as const;
+
 export class YamlFault extends Error {
   readonly offset: number;
 
@@ -68,6 +78,7 @@ export class YamlOutline {
     const node = this.#events[this.#next++] as Node;
     const name = node.anchorStart < 0 ? undefined : this.#text.slice(node.anchorStart, node.anchorEnd);
     if (node.type === EVENT_ID.ALIAS) return this.#expand(name as string, node.anchorStart);
+    if (node.type === EVENT_ID.SCALAR) this.#checkTyping(node);
     const before = this.#values++;
     if (name !== undefined) this.#anchors.delete(name);
     const below = node.type === EVENT_ID.SCALAR ? undefined : this.#walkInside(node);
@@ -92,6 +103,7 @@ export class YamlOutline {
     const key = this.#events[this.#next++] as Node;
     if (key.type !== EVENT_ID.SCALAR)
       throw new YamlFault(startOf(key), "a key must be text; put a value that starts with {{ in quotes");
+    this.#checkTyping(key);
     if (key.style === SCALAR_STYLE.PLAIN && key.fast && !this.#text.startsWith(MERGE_KEY, key.valueStart))
       key.style = SCALAR_STYLE.SINGLE_QUOTED;
     if (mapping.style !== COLLECTION_STYLE.FLOW) return;
@@ -100,6 +112,18 @@ export class YamlOutline {
     // The key is not quoted back, since in `{ token:sk-123 }` the secret is part of it.
     const advice = "inside { }, write key: value with a space after the colon, and quote a value that holds a comma";
     if (!colon.test(this.#text)) throw new YamlFault(key.valueStart, advice);
+  }
+
+  /** YAML takes these for part of the value, so a password would silently be another. */
+  #checkTyping({ style, valueStart, valueEnd }: ScalarEvent): void {
+    if (style !== SCALAR_STYLE.PLAIN || valueStart < 0) return;
+    const written = this.#text.slice(valueStart, valueEnd);
+    for (const { misread, advice } of LOOK_ALIKES) {
+      const found = misread.exec(written);
+      const offset = found && valueStart + found.index + found[0].length - 1;
+      if (offset !== null)
+        throw new YamlFault(offset, `this line has ${advice}, or quote the whole value to keep it as it is`);
+    }
   }
 
   #expand(name: string, offset: number): Place["below"] {

@@ -52,7 +52,7 @@ export function parseProtos(
 /** Returns the file's imports. */
 function parseInto(root: protobuf.Root, name: string, read: (name: string) => Uint8Array): string[] {
   try {
-    const text = new TextDecoder().decode(read(name)).replaceAll("\r\n", "\n");
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(read(name)).replace(/\r\n?/g, "\n");
     // The parser marks each definition with this.
     Object.assign(protobuf.parse, { filename: name });
     return protobuf.parse(text, root, { keepCase: true, alternateCommentMode: true }).imports ?? [];

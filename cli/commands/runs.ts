@@ -1,8 +1,7 @@
-import { text } from "node:stream/consumers";
 import type { Command } from "commander";
 import type { Client, RunSummary } from "../../client/index.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
-import { collect, count, hostAction } from "../action.ts";
+import { collect, count, hostAction, readInput } from "../action.ts";
 import type { Output } from "../output.ts";
 
 interface RunOptions {
@@ -125,8 +124,9 @@ async function follow(client: Client, output: Output, id: string): Promise<void>
 }
 
 async function readJson(json: string, command: Command): Promise<Json> {
+  const text = json === "-" ? await readInput() : json;
   try {
-    return JSON.parse(json === "-" ? await text(process.stdin) : json);
+    return JSON.parse(text);
   } catch {
     return command.error(`error: that is not valid JSON; quote it, as in '{"key":"a"}'`);
   }

@@ -1,7 +1,6 @@
-import { text } from "node:stream/consumers";
 import type { Command } from "commander";
 import type { ModuleInfo } from "../../client/index.ts";
-import { hostAction } from "../action.ts";
+import { hostAction, readInput } from "../action.ts";
 import { table } from "../output.ts";
 import { addCustomModuleCommands, describeVersions } from "./custom-modules.ts";
 
@@ -27,7 +26,7 @@ export function addToolCommands(program: Command): void {
     .action(
       hostAction<{ timeout?: string; idempotencyKey?: string }>(
         async ({ client, options, output, command }, tool, json = "{}") => {
-          const input = parseArguments(json === "-" ? await text(process.stdin) : json, command);
+          const input = parseArguments(json === "-" ? await readInput() : json, command);
           const reply = await client.tools.call(tool, input, {
             timeout: options.timeout,
             idempotencyKey: options.idempotencyKey,

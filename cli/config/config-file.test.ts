@@ -14,7 +14,8 @@ afterEach(() => void vi.unstubAllEnvs());
 
 function saved(contents: string | Buffer) {
   const folder = scratchFolder();
-  writeFileSync(join(folder, "key.txt"), `\ufeff${SECRET}\r\n`);
+  writeFileSync(join(folder, "key.txt"), `\ufeff\r\n${SECRET}\r\n \r\n`);
+  writeFileSync(join(folder, "wide.txt"), `\ufeff${SECRET}\r\n`, "utf16le");
   writeFileSync(join(folder, "pcx.yaml"), contents);
   return join(folder, "pcx.yaml");
 }
@@ -38,6 +39,9 @@ test.for<[string, string]>([
   ["a byte-order mark and blank lines", `\ufeff\n\n${CLEAN}\n\n`],
   ["a keyword in capitals", CLEAN.replace("bearer", "Bearer")],
   ["a section with all commented out", `${CLEAN}callers:\n  # ci: {}\n`],
+  ["old Mac line ends, and none at the end", CLEAN.replaceAll("\n", "\r").trimEnd()],
+  ["tabs and spaces after values", CLEAN.replaceAll(": h", ":\th").replaceAll("\n", " \t\n")],
+  ["a comment as a word processor writes it", `# “Cafe\u0301”\u00a0— ours\n${CLEAN}`],
   ["a variable", withToken("${API_KEY}")],
   ["a variable in quotes", withAuth('{ type: bearer, token: "${API_KEY}" }')],
   ["a file beside it, saved on Windows", withToken("${file:key.txt}")],
@@ -70,6 +74,23 @@ test.for<[string, string | Buffer, string]>([
   ["tabs", CLEAN.replace("    url", "\turl"), ":3: YAML is indented with spaces"],
   ["UTF-16", Buffer.from(`\ufeff${CLEAN}`, "utf16le"), " is not UTF-8 text"],
   ["UTF-16 with no mark", Buffer.from(CLEAN, "utf16le"), " is not UTF-8 text"],
+  ["a secret file in UTF-16", withToken("${file:wide.txt}"), ":6: connections.api.auth.token: wide.txt is not UTF-8"],
+  [
+    "a name with an accent",
+    CLEAN.replace("api:", "cafe\u0301:"),
+    ":2: connections.cafe\u0301: a name is up to 100 letters with no accents",
+  ],
+  [
+    "a password in typographic quotes",
+    withAuth(`{ type: basic, user: a, password: “${SECRET}” }`),
+    ":4: this line has typographic quotes",
+  ],
+  [
+    "a non-breaking space after a password",
+    withAuth(`{ type: basic, user: a, password: ${SECRET}\u00a0}`),
+    ":4: this line has a non-breaking",
+  ],
+  ["a Markdown fence", `\`\`\`yaml\n${CLEAN}\`\`\`\n`, ":1: ``` belongs to Markdown"],
   ["nothing", "\n", ":1: the file is empty"],
   ["two documents", `${CLEAN}---\n${CLEAN}`, ":7: a second document starts here"],
   ["no space after a colon", withAuth(`{ type: bearer, token:${SECRET} }`), ":4: inside { }, write key: value"],

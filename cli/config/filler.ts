@@ -1,7 +1,7 @@
 import { dirname, resolve } from "node:path";
 import { hasCode, messageOf, PcxError } from "../../proto/failure.ts";
 import type { Mistake, Path } from "../../proto/mistakes.ts";
-import { readTextFile } from "../../proto/text-file.ts";
+import { readTextFile, withoutBlankLines } from "../../proto/text-file.ts";
 
 const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
 
@@ -59,7 +59,7 @@ export class Filler {
         "holds a ${ that is neither ${NAME} nor ${file:PATH}; write $${ to mean the characters themselves",
       );
     }
-    if (/^file:/i.test(name)) return this.#read(name.slice("file:".length).trim()).replace(/[\r\n]+$/, "");
+    if (/^file:/i.test(name)) return withoutBlankLines(this.#read(name.slice("file:".length).trim()));
     const value = process.env[name];
     if (value === undefined)
       throw new PcxError("not_found", `the environment variable ${name} is not set; set it for this process`);

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { formsOf } from "./forms.ts";
 import { MaskedFrames } from "./masked-frames.ts";
 import { Masker } from "./masker.ts";
 import { MAX_UNHELD_BYTES, Scanner } from "./scanner.ts";
@@ -60,6 +61,30 @@ test("a secret does not survive in base64 at any offset, in a URL or in JSON", (
       }
     }),
     { numRuns: 300 },
+  );
+});
+
+test("with several secrets in any bytes, the search finds just what a plain one does", () => {
+  const secrets = fc.array(fc.string({ unit: "grapheme", minLength: 6, maxLength: 300, size: "max" }), {
+    minLength: 1,
+    maxLength: 3,
+  });
+  const pieces = fc.array(fc.tuple(fc.nat(), fc.nat(3), fc.uint8Array({ maxLength: 5 })), { maxLength: 8 });
+  fc.assert(
+    fc.property(secrets, pieces, (all, chosen) => {
+      const forms = [...new Set(all.flatMap(formsOf))].map((form) => Buffer.from(form));
+      const bytes = Buffer.concat(
+        chosen.flatMap(([at, cut, noise]) => [forms[at % forms.length].subarray(0, -cut || undefined), noise]),
+      );
+      const plainly = forms.flatMap((form) => {
+        const spans = [];
+        for (let at = bytes.indexOf(form); at >= 0; at = bytes.indexOf(form, at + 1))
+          spans.push([at, at + form.length]);
+        return spans;
+      });
+      expect(Masker.of(all).find(bytes).sort()).toEqual(plainly.sort());
+    }),
+    { numRuns: 50 },
   );
 });
 

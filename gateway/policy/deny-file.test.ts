@@ -18,21 +18,35 @@ function denyFileOf(contents: string | Buffer) {
   return { file, path };
 }
 
-test.for(["caller ci", "ci", "Caller: CI # leaked", "caller shop/ci", `token ${id}`, id, LEAKED, "app\rci\r"])(
-  "%j refuses its caller or token, and no other",
-  (line) => {
-    const { file } = denyFileOf(`\ufeff# incident\r\n\r\n${line}\r\n`);
-    expect(file.barTo(ci, id)).toMatchObject({ code: "denied" });
-    expect(file.barTo({ workspace: "shop", name: "other" }, "tok_0000000000000000")).toBeUndefined();
-    expect(file.warnings).toEqual([]);
-  },
-);
+test.for([
+  "caller ci",
+  "ci",
+  "Caller: CI # leaked",
+  "caller shop/ci",
+  `token ${id}`,
+  id,
+  LEAKED,
+  "app\rci\r",
+  "caller:ci",
+  'caller "ci"',
+  "caller\u00a0“ci”",
+  `token\t'${LEAKED}'`,
+])("%j refuses its caller or token, and no other", (line) => {
+  const { file } = denyFileOf(`\ufeff# incident\r\n\r\n${line}\r\n`);
+  expect(file.barTo(ci, id)).toMatchObject({ code: "denied" });
+  expect(file.barTo({ workspace: "shop", name: "other" }, "tok_0000000000000000")).toBeUndefined();
+  expect(file.warnings).toEqual([]);
+});
 
 test("a line that means nothing is reported by its number, and the others hold", () => {
   const { file, path } = denyFileOf(`caller default/ci\nplease block ${LEAKED}\ncaller app\n`);
   expect(file.warnings).toEqual([`${path}:2 is ignored; write "caller NAME" or "token ID"`]);
   expect(file.barTo(ci, id)).toBeUndefined();
   expect(file.barTo({ ...ci, name: "app" })).toBeDefined();
+});
+
+test.for(["ci,app", "caller cí", "caller ci\u200b", "caller *"])("%j names nobody, and is reported", (line) => {
+  expect(denyFileOf(line).file.warnings).toEqual([expect.stringContaining(":1 is ignored")]);
 });
 
 test("while the file cannot be read, everyone is refused", async () => {

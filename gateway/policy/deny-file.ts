@@ -6,7 +6,8 @@ import { hasCode, messageOf } from "../../proto/failure.ts";
 import { onFileChange, readTextFile } from "../../proto/text-file.ts";
 import { denied, type Fault } from "../fault.ts";
 
-const LINE = /^(?:(caller|token):?\s+)?(\S+)$/i;
+/** A token, or else a name or an id, in quotes or not. Anything else would silently refuse nobody. */
+const LINE = /^(?:(caller|token)(?::\s*|\s+))?["'“‘]?([!-~]{20,}?|[\w.+'#@/-]+?)["'”’]?$/i;
 
 /** Callers and tokens that this gateway refuses, whatever the configuration says. It works with the mesh down. */
 export class DenyFile {
@@ -68,7 +69,10 @@ export class DenyFile {
       }
       // A bare word is refused as whichever of the two it is.
       if (kind?.toLowerCase() !== "token") this.#callers.add(value.toLowerCase());
-      if (kind?.toLowerCase() !== "caller") this.#tokenIds.add(value.toLowerCase()).add(digestToken(value).id);
+      if (kind?.toLowerCase() === "caller") continue;
+      this.#tokenIds.add(value.toLowerCase());
+      // What looked like quotes may be part of a token.
+      for (const token of [value, line.split(/\s/).at(-1) ?? ""]) this.#tokenIds.add(digestToken(token).id);
     }
   }
 }

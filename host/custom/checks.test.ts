@@ -33,10 +33,16 @@ test.each([
   [{ "module.ts": "" }, "has both module.ts and module.py", { "web/module.ts": "" }],
   [{ "Requirements.LOCK": "" }, "name it requirements.lock", { "requirements.lock": "" }],
   [{ "requirements.in": "numpy\r\n" }, "has no requirements.lock", { "requirements.in": "# none yet\r\n" }],
+  [{ "util.py": "a\0=\0" }, "util.py is not UTF-8 text", { "util.py": "\ufeffa = 'é'\r\n", "util.bin": "a\0" }],
+  [{ "deno.json": "{\0}\0" }, "deno.json is not UTF-8 text", { "deno.json": "\ufeff{}\r\n" }],
   [many(999), "past the limit of 1000 files", many(998)],
 ])("a package with fault %# is refused, and its twin is not", async (wrong, said, right) => {
   expect(await outcomeOf(open({ files: { ...files, ...wrong } }))).toMatch(said);
   expect(await outcomeOf(open({ files: { ...files, ...right } }))).toBe("allowed");
+});
+
+test("an entry file in other letter case is named", async () => {
+  expect(await outcomeOf(open({ files: { "Module.py": "" } }))).toMatch("rename Module.py to module.py");
 });
 
 test("a package is refused for a link, for its size, and for being given in two ways or none", async () => {

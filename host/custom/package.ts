@@ -1,9 +1,10 @@
-import { isGenerated } from "../../bindings/generate/mark.ts";
 /** A custom module's folder, from whatever was sent to the one package that is stored. */
+import { isGenerated } from "../../bindings/generate/mark.ts";
 import type { Submission } from "../../proto/custom-modules.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { type PackageFiles, packFiles, readPackage } from "../../proto/module/package.ts";
 import { CUSTOM_ENTRY_FILES, RUNTIMES, type RuntimeName } from "../../proto/module/runtimes.ts";
+import { textOf } from "../../proto/text-file.ts";
 import { isMachineCode } from "./dependencies/archives.ts";
 import { DENO_LOCK } from "./dependencies/deno-lock.ts";
 import { quoted, textOfLock } from "./dependencies/lock-file.ts";
@@ -11,6 +12,7 @@ import { HOW_TO_COMPILE, REQUIREMENTS_LOCK, statementsOf } from "./dependencies/
 
 const LOCK_FILES = { deno: DENO_LOCK, python: REQUIREMENTS_LOCK } as const;
 const MAX_PATH_CHARACTERS = 1000;
+const SOURCE = /\.(ts|py|proto)$|^deno\.json$/;
 const GENERATED = /_pb2(_grpc)?\.pyi?$/;
 
 export interface CustomPackage {
@@ -64,6 +66,7 @@ function checkFile(path: string, files: PackageFiles): void {
     throw refusal(`holds ${path}, and pcx generates message code from proto/ itself; delete it`);
   if (isMachineCode(path) || path.endsWith(".pyc"))
     throw refusal(`holds ${path}, which is compiled, so nobody could review it; send the source, or lock a package`);
+  if (SOURCE.test(path)) textOf(`the module's ${path}`, files.get(path) as Uint8Array);
   const parts = path.split("/");
   const clash = parts.map((_, depth) => parts.slice(0, depth).join("/")).find((above) => files.has(above));
   if (clash) throw refusal(`holds ${clash} both as a file and as a folder; keep one`);

@@ -29,7 +29,7 @@ export async function unpack(files: PackageFiles, folder: string): Promise<strin
 /** A file with a mistake fails the module only if it is imported. */
 function compile(path: string, content: Uint8Array): string {
   try {
-    return stripTypes(new TextDecoder().decode(content), path);
+    return stripTypes(new TextDecoder("utf-8", { fatal: true }).decode(content), path);
   } catch (error) {
     return `throw new SyntaxError(${JSON.stringify(messageOf(error))});`;
   }

@@ -144,9 +144,10 @@ function checkPath(path: string, what: string): void {
 }
 
 function checkEntry(files: PackageFiles, what: string): void {
-  if (!ENTRY_FILES.some((name) => files.has(name))) {
-    throw new PcxError("invalid", `${what} has no ${ENTRY_FILES.join(" or ")}`);
-  }
+  if (ENTRY_FILES.some((name) => files.has(name))) return;
+  const miscased = [...files.keys()].find((path) => ENTRY_FILES.some((name) => name === path.toLowerCase()));
+  const advice = miscased ? `; rename ${miscased} to ${miscased.toLowerCase()}` : "";
+  throw new PcxError("invalid", `${what} has no ${ENTRY_FILES.join(" or ")}${advice}`);
 }
 
 function tooLarge(what: string, limit: string): PcxError {

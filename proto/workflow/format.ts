@@ -17,7 +17,10 @@ export type StepKind = (typeof STEP_KINDS)[number];
 
 const Id = z
   .string()
-  .regex(/^[A-Za-z][\w-]{0,99}$/, "a name here is up to 100 letters, digits, '_' or '-', and starts with a letter");
+  .regex(
+    /^[A-Za-z][\w-]{0,99}$/,
+    "a name here is up to 100 letters with no accents, digits, '_' or '-', and starts with a letter",
+  );
 const Value = z.unknown() as z.ZodType<Json>;
 const Arguments = z.record(z.string(), Value);
 const Text = z.string().min(1).max(4000);

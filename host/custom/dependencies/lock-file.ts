@@ -1,9 +1,8 @@
 /** What the two kinds of lock file have in common. */
-import { isUtf8 } from "node:buffer";
-import { asBuffer } from "../../../mesh/format.ts";
 import type { RegistryName } from "../../../proto/download.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { MAX_DEPENDENCIES } from "../../../proto/module/runtimes.ts";
+import { textOf } from "../../../proto/text-file.ts";
 import { MiB } from "../../../proto/units.ts";
 
 const MAX_LOCK_BYTES = 8 * MiB;
@@ -22,15 +21,10 @@ export interface Lock<Package> {
   readonly mentions: readonly Mention[];
 }
 
-/** Windows PowerShell's `>` saves UTF-16. */
 export function textOfLock(file: string, bytes: Uint8Array): string {
   if (bytes.length > MAX_LOCK_BYTES)
     throw new PcxError("too_large", `${file} is past the limit of ${MAX_LOCK_BYTES / MiB} MB; lock fewer packages`);
-  const mark = asBuffer(bytes).toString("hex", 0, 2);
-  if (mark === "fffe" || mark === "feff")
-    return new TextDecoder(mark === "fffe" ? "utf-16le" : "utf-16be").decode(bytes);
-  if (isUtf8(bytes) && !bytes.includes(0)) return new TextDecoder().decode(bytes);
-  throw new PcxError("invalid", `${file} is not UTF-8 text; save it as UTF-8`);
+  return textOf(file, bytes);
 }
 
 export function checkCount(file: string, count: number): void {
