@@ -1,0 +1,168 @@
+// What was stored in format 1 must open for ever. If this fails, mend the code: the archive is never written again.
+import { createHmac } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { extract } from "tar";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { openConnectionSecret } from "../access/connection-secret.ts";
+import { Keyring } from "../access/keyring.ts";
+import { tokensBinding, tokensKeyOf } from "../access/obtained-tokens.ts";
+import { openEmbeddedMesh } from "../mesh/embedded/open.ts";
+import { openReplica } from "../mesh/replica.ts";
+import { Documents } from "../proto/documents.ts";
+import { transcriptOf } from "../testkit/agents.ts";
+import { askProbe } from "../testkit/custom-modules.ts";
+import { ask } from "../testkit/http.ts";
+import { forThisFile } from "../testkit/lifetime.ts";
+import { recordingLog } from "../testkit/mesh.ts";
+import { clientOf, launchPcx, ownerOf, readRecords, TOKEN, whenReady } from "../testkit/pcx.ts";
+import { scratchFolder } from "../testkit/scratch.ts";
+import { restoreFile } from "./backup/restore.ts";
+
+const ARCHIVE = fileURLToPath(new URL("../testkit/format-1.tar.gz", import.meta.url));
+const COMMITS = 128;
+
+function unpacked() {
+  const folder = scratchFolder();
+  extract({ file: ARCHIVE, cwd: folder, sync: true });
+  return folder;
+}
+
+test.for(["the data folder", "its backup"])(
+  "in %s, sealed secrets open and logs have both kinds of block",
+  async (from) => {
+    const folder = unpacked();
+    const data = join(folder, from === "its backup" ? "restored" : ".pcx");
+    if (from === "its backup")
+      await restoreFile(join(folder, "first.backup"), { data, config: join(folder, "pcx.yaml") });
+    const mesh = await openEmbeddedMesh({ folder: join(data, "store"), name: "reader" });
+    onTestFinished(() => mesh.close());
+    // A new replica starts from the stored snapshot.
+    const replica = await openReplica({ folder: join(folder, "replica"), mesh, log: recordingLog().log });
+    onTestFinished(() => replica.close());
+    await replica.catchUp();
+    expect([replica.sequence, (await mesh.config.loadSnapshot())?.sequence >= 100]).toEqual([COMMITS, true]);
+
+    const keyring = new Keyring(join(folder, ".pcx/key"));
+    const connection = (name) => new Documents(replica).get("connection", "default", name);
+    const authOf = (name) => openConnectionSecret(connection(name), keyring, replica).auth;
+    expect(authOf("shop")).toEqual({ type: "bearer", token: "shop-key-0123456789" });
+    const key = tokensKeyOf(connection("crm"), authOf("crm"));
+    const obtained = keyring.open(tokensBinding(key), (await mesh.state.get("tokens", key)).value);
+    expect(obtained).toMatchObject({ refreshToken: "refresh-token-number-1" });
+
+    for (const log of ["traffic", "refusals"]) {
+      const batches = await mesh.logs.read(log, { order: "oldest", after: 0, limit: 1000 });
+      const isPlain = ({ blocks }) => Buffer.from(blocks).includes('"workspace":"default"');
+      expect(new Set(batches.map(isPlain)), log).toEqual(new Set([true, false]));
+    }
+  },
+);
+
+describe("pcx up on it", () => {
+  const pcx = forThisFile(async () => {
+    const folder = unpacked();
+    const running = await whenReady(launchPcx(["up", "--json", "--name", "first"], { cwd: folder }));
+    return { ...running, folder, owner: ownerOf(folder) };
+  });
+  const byName = (items, key) => Object.fromEntries(items.map((item) => [item.name ?? item.subject, item[key]]));
+
+  test("has the configuration and its history, and the same pcx.yaml changes nothing", async () => {
+    const { owner, folder } = pcx;
+    const { items } = await owner.audit({ after: 0, limit: 1000 });
+    expect(items).toHaveLength(COMMITS);
+    expect(items[1]).toMatchObject({ reason: "create connection shop", changes: [{ after: { allow: ["GET /**"] } }] });
+    const disabled = byName(await owner.connections.list(), "disabled");
+    expect(disabled).toEqual({ crm: false, docs: false, llm: false, retired: true, shop: false });
+    expect(await owner.connections.get("docs")).toMatchObject({ extends: "store", limits: { rate: "80/s" } });
+    expect(byName(await owner.callers.list(), "disabled")).toEqual({ ci: false, left: true, till: false });
+    expect(await ownerOf(folder, "lab").callers.get("robot")).toMatchObject({ hosts: ["*.example.org"] });
+  });
+
+  test("knows each token", async () => {
+    const { active, expired, revoked } = JSON.parse(readFileSync(join(pcx.folder, "tokens.json"), "utf8"));
+    const holderOf = (token) =>
+      clientOf(pcx, token)
+        .whoami()
+        .then(
+          ({ name }) => name,
+          ({ code }) => code,
+        );
+    expect(await Promise.all([TOKEN, active, expired, revoked].map(holderOf))).toEqual([
+      "ci",
+      "till",
+      "unauthenticated",
+      "unauthenticated",
+    ]);
+    const statuses = (await pcx.owner.tokens.list({ caller: "till" })).map(({ status }) => status);
+    expect(statuses.sort()).toEqual(["active", "expired", "revoked"]);
+  });
+
+  test("has the logs and the sums of usage", async () => {
+    const { owner } = pcx;
+    const paths = Array.from({ length: 100 }, (_, n) => `/items/${n}`).sort();
+    for (const status of ["200", "403"]) {
+      const records = await readRecords(owner, { caller: "ci", connection: "shop", status });
+      expect(records.map(({ path }) => path).sort()).toEqual(paths);
+    }
+    expect((await readRecords(owner, { denied: true }))[0]?.detail).toContain("which is not reached from here");
+    expect((await readRecords(owner, { calls: true }))[0]).toMatchObject({ tool: "modules.install" });
+    expect((await readRecords(owner, { module: "probe" })).map(({ message }) => message)).toContain("Asked");
+    const used = { connection: "llm", model: "small", inputTokens: 90, outputTokens: 10, cost: 0.11 };
+    expect(await readRecords(owner, { usage: true })).toMatchObject([used]);
+    expect(await owner.usage({ since: "2000-01-01" })).toMatchObject([{ ...used, calls: 1 }]);
+  });
+
+  test("has each workflow's versions and approvals, and a finished run", async () => {
+    const { workflows, approvals, runs } = pcx.owner;
+    const statuses = byName(await workflows.list(), "status");
+    expect(statuses).toEqual({ fetch: "active", greedy: "unapproved", nightly: "paused", order: "active" });
+    expect((await workflows.get("fetch", { version: 1 })).source).toContain("/old");
+    expect(await approvals.list({ status: "rejected" })).toMatchObject([{ subject: "greedy", comment: "Too much" }]);
+    const [{ id }] = (await runs.list({ workflow: "fetch" })).items;
+    expect(await runs.get(id)).toMatchObject({
+      version: 2,
+      status: "succeeded",
+      outputs: { body: "ok" },
+      steps: { get: { output: { status: 200 } }, inside: { error: { code: "denied" } } },
+    });
+    expect(await runs.start("fetch", { idempotencyKey: "first" })).toMatchObject({ id });
+  });
+
+  test("finishes a run that was waiting, and takes a webhook with its stored secret", async () => {
+    const { approvals, runs } = pcx.owner;
+    const [{ id }] = (await runs.list({ status: "waiting" })).items;
+    await runs.signal(id, { signal: "paid", payload: 3 });
+    await approvals.approve((await runs.get(id)).steps.ship.approval);
+    expect(await runs.wait(id)).toMatchObject({ status: "succeeded", outputs: { receipt: "tea for 3" } });
+
+    const body = '{"item":"cake"}';
+    const signature = createHmac("sha256", "webhook-secret-0123456789").update(body).digest("hex");
+    const headers = { "x-hub-signature-256": `sha256=${signature}` };
+    expect(await ask(pcx.admin, "/hooks/default/order", { method: "POST", headers, body })).toMatchObject({
+      status: 202,
+    });
+  });
+
+  test("has the memory, the board and a conversation", async () => {
+    const { owner } = pcx;
+    expect(await owner.tools.call("memory.get", { key: "café/menu" })).toMatchObject({ value: { tea: 2.5 } });
+    const board = "launch";
+    const [{ id }] = (await owner.boards.listTasks({ board })).items;
+    expect(await owner.boards.getTask(id, { board })).toMatchObject({
+      task: { title: "Write the notes" },
+      comments: [{ text: "Keep them short" }],
+    });
+    expect((await owner.boards.listDecisions({ board })).items).toMatchObject([{ text: "Ship on Monday" }]);
+    const { entries } = await transcriptOf(owner, "echo", "greeting");
+    expect(entries).toMatchObject([{ text: "Hello" }, { text: "You said: Hello" }]);
+  });
+
+  test("runs the approved version of a custom module, while the next one waits", async () => {
+    const { owner } = pcx;
+    expect((await owner.modules.get("probe")).versions).toMatchObject([{ status: "serving" }, { status: "pending" }]);
+    expect((await owner.modules.review("probe")).difference).toContain('version: "2.0.0"');
+    expect(await askProbe(owner, "hello")).toBe("1.0.0 hello");
+  });
+});
