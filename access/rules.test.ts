@@ -102,7 +102,7 @@ test("a host pattern is refused, or covers the host that a URL with the same wor
       const url = URL.parse(
         `http://${text
           .trim()
-          .replace(/:\*$/, "")
+          .replace(/:[*＊]$/, "")
           .replace(/[*＊]+/g, "w")}`,
       );
       // A last label of digits makes it an address, in which a letter cannot stand for the wildcard.

@@ -50,6 +50,7 @@ export function createProgram(): Command {
   addUsageCommand(program);
   addDoctorCommand(program);
   addBenchCommand(program);
+  program.helpCommand(true);
   addKeyCommands(program.commandsGroup("Maintain:"));
   addBackupCommands(program);
   addFirewallCommands(program);

@@ -1,6 +1,8 @@
 import { METHODS } from "node:http";
 import { domainToASCII } from "node:url";
 
+const FINAL_DOT = /\.$/;
+
 export interface PathRule {
   /** Upper case, or `*`. */
   readonly method: string;
@@ -27,8 +29,9 @@ export function parseHostRule(text: string): HostRule | undefined {
   const [, written, port] =
     /^(\[[\da-fA-F:.]+\]|[^\s:/@?#%[\]\\“”„‘’]+)(?::(\*|\d{1,5}))?$/.exec(text.normalize("NFKC").trim()) ?? [];
   if (!written || Number(port) === 0 || Number(port) > 65_535) return undefined;
-  const name = written.replace(/\.$/, "");
-  const host = name.includes("*") ? name.split(".").map(normalLabel).join(".") : domainToASCII(name);
+  const host = written.includes("*")
+    ? written.replace(FINAL_DOT, "").split(".").map(normalLabel).join(".")
+    : domainToASCII(written).replace(FINAL_DOT, "");
   // No request has any other host, so a pattern in `denyHosts` would silently refuse nothing.
   if (!/^([\w*-]+(\.[\w*-]+)*|\[.+\])$/.test(host)) return undefined;
   return { host, port: port === undefined || port === "*" ? port : Number(port) };
