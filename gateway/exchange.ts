@@ -15,9 +15,11 @@ const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> 
   too_large: "invalid",
 };
 
+export const CALLER_LEFT: Fault = { code: "cancelled", detail: "the caller left before the reply was whole" };
+
 export interface ExchangeKeeper {
-  /** Called once. For a refusal, the promise resolves when its record is on disk. */
-  onFinished(exchange: Exchange): Promise<void> | undefined;
+  /** Called once. A refusal is given only when the promise, if there is one, has resolved. */
+  onFinished(exchange: Exchange): Promise<unknown> | undefined;
 }
 
 /** One request by a known sender, from its arrival to its one record. However it ends, it ends here, once. */
@@ -27,16 +29,17 @@ export class Exchange implements ReplySink, Enrolled {
   trace: Trace | undefined;
   readonly record: TrafficRecord;
   readonly #keeper: ExchangeKeeper;
-  readonly #startedAt = performance.now();
+  readonly #startedAt: number;
   readonly #cleanUps: (() => void)[] = [];
-  #progressAt = this.#startedAt;
+  #progressAt: number;
   #patienceMs = Infinity;
   #awaited: "reply" | "traffic" = "reply";
   #recipient: Recipient;
   #answered = false;
   #finished = false;
 
-  constructor(record: TrafficRecord, recipient: Recipient, keeper: ExchangeKeeper) {
+  constructor(record: TrafficRecord, recipient: Recipient, keeper: ExchangeKeeper, startedAt: number) {
+    this.#startedAt = this.#progressAt = startedAt;
     this.record = record;
     this.#recipient = recipient;
     this.#keeper = keeper;
@@ -117,14 +120,14 @@ export class Exchange implements ReplySink, Enrolled {
       return;
     }
     this.record.status = statusOf(fault.code);
-    const stored = this.#finish();
-    if (stored) stored.then(() => this.#recipient.refuse(fault));
+    const due = this.#finish();
+    if (due) due.then(() => this.#recipient.refuse(fault));
     else this.#recipient.refuse(fault);
   }
 
   /** The recipient has gone. */
   abandon(): void {
-    if (!this.#finished) this.fail({ code: "cancelled", detail: "the caller left before the reply was whole" });
+    this.fail(CALLER_LEFT);
   }
 
   #note({ code, detail, rule, address, addresses }: Fault): void {
@@ -137,7 +140,7 @@ export class Exchange implements ReplySink, Enrolled {
     if (addresses) record.addresses = [...addresses];
   }
 
-  #finish(): Promise<void> | undefined {
+  #finish(): Promise<unknown> | undefined {
     this.#finished = true;
     for (const cleanUp of this.#cleanUps) cleanUp();
     this.record.totalMs = this.#elapsedMs();

@@ -4,6 +4,7 @@ import type { Trace } from "../proto/trace.ts";
 import type { TrafficRecord } from "../proto/traffic.ts";
 import type { Tracer } from "../tracing/tracer.ts";
 import { Exchange, type ExchangeKeeper } from "./exchange.ts";
+import { RefusalPace } from "./limits/refusal-pace.ts";
 import type { GatewayMetrics } from "./metrics.ts";
 import type { Recipient } from "./reply.ts";
 import { factsOfRequest } from "./spans.ts";
@@ -29,6 +30,7 @@ export class Exchanges implements ExchangeKeeper {
   readonly #metrics: GatewayMetrics;
   readonly #tracer: Tracer;
   readonly #open = new Roster<Exchange>();
+  readonly #pace = new RefusalPace();
   #clockWatcher: NodeJS.Timeout | undefined;
   #clock = { ms: 0, text: "" };
 
@@ -50,11 +52,11 @@ export class Exchanges implements ExchangeKeeper {
     );
   }
 
-  begin(arrival: Arrival, recipient: Recipient): Exchange {
+  begin(arrival: Arrival, recipient: Recipient, arrivedAt = performance.now()): Exchange {
     // Every usual field is named here so that all records share one shape, which keeps them quick to write.
     const record: TrafficRecord = {
       requestId: arrival.requestId,
-      at: this.#now(),
+      at: this.#timeOf(arrivedAt),
       gateway: this.#gateway,
       workspace: arrival.workspace,
       caller: arrival.caller,
@@ -74,7 +76,7 @@ export class Exchanges implements ExchangeKeeper {
       headersMs: undefined,
       totalMs: 0,
     };
-    const exchange = new Exchange(record, recipient, this);
+    const exchange = new Exchange(record, recipient, this, arrivedAt);
     this.#open.add(exchange);
     this.#clockWatcher ??= setInterval(() => this.#failLate(), CHECK_TIMES_EVERY_MS).unref();
     return exchange;
@@ -101,10 +103,18 @@ export class Exchanges implements ExchangeKeeper {
     return exchange;
   }
 
-  onFinished(exchange: Exchange): Promise<void> | undefined {
+  onFinished(exchange: Exchange): Promise<unknown> | undefined {
     const { record } = exchange;
     if (!this.#open.delete(exchange)) return undefined;
     this.#metrics.count(record);
+    const stored = this.#log(record);
+    const isOwnFault = record.verdict === "denied" || record.verdict === "invalid" || record.code === "rate_limited";
+    const held = isOwnFault && this.#pace.hold(`${record.workspace}/${record.caller}`, record.totalMs);
+    return held ? Promise.all([stored, held]) : stored;
+  }
+
+  /** For a 403, the promise resolves when its record is on disk. */
+  #log(record: TrafficRecord): Promise<void> | undefined {
     if (record.verdict === "denied") return this.#outbox.addDurably("refusals", record);
 
     const uneventful = record.verdict === "allowed" && record.code === undefined && !record.masked;
@@ -124,8 +134,8 @@ export class Exchanges implements ExchangeKeeper {
     this.#clockWatcher = undefined;
   }
 
-  #now(): string {
-    const ms = Date.now();
+  #timeOf(moment: number): string {
+    const ms = Date.now() - Math.floor(performance.now() - moment);
     if (ms !== this.#clock.ms) this.#clock = { ms, text: new Date(ms).toISOString() };
     return this.#clock.text;
   }

@@ -75,6 +75,7 @@ export class Gateway {
   readonly #stops: Stop[] = [];
   #settings: Settings;
   #maxStaleMs = 0;
+  #maxWaitMs = 0;
   #listener: Listener | undefined;
   #stopServingHosts: Stop | undefined;
 
@@ -129,12 +130,13 @@ export class Gateway {
   }
 
   get warnings(): string[] {
-    return [...this.#denyFile.warnings, ...this.#troubles.warnings];
+    return [...this.#denyFile.warnings, ...(this.#listener?.warnings ?? []), ...this.#troubles.warnings];
   }
 
   configure(settings: Settings): void {
     this.#settings = settings;
     this.#maxStaleMs = parseDuration(settings.maxStale) as number;
+    this.#maxWaitMs = parseDuration(settings.maxWait) as number;
     this.#exchanges.sample = settings.log.sample;
   }
 
@@ -193,6 +195,7 @@ export class Gateway {
       proxy,
       metrics,
       tls,
+      maxWaitMs: () => this.#maxWaitMs,
       unreadiness: () => (this.#listener?.draining ? STOPPING : this.#parts.unreadiness()),
     });
     const bound = await this.#listener.listen(endpoint);

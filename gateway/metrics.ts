@@ -61,7 +61,7 @@ export class GatewayMetrics {
     });
     this.#unidentified = new Counter({
       name: "pcx_gateway_unidentified_requests_total",
-      help: "Requests refused before a caller was known: bad tokens and malformed requests. They are not logged.",
+      help: "Requests refused before a caller was known: bad tokens, malformed requests and overload. None is logged.",
       labelNames: ["code"],
       registers,
     });

@@ -106,6 +106,7 @@ export const Settings = z.strictObject({
   denyFile: Path.optional(),
   maxStale: Duration.default("24h"),
   maxOpenRequests: numeric(z.int().min(1)).default(20_000),
+  maxWait: Duration.default("500ms"),
   drain: Wait.default("25s"),
 });
 export type Settings = z.infer<typeof Settings>;

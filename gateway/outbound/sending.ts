@@ -163,7 +163,8 @@ export class Sending implements Dispatcher.DispatchHandler {
     // Unless told not to, undici closes the socket after a HEAD, and after a body on a method that expects none. The
     // second must stay: a server that ignores such a body reads it as the start of the next caller's request.
     const reset = body === null ? false : undefined;
-    const options = { method, path, headers, body, upgrade: onWebSocket ? "websocket" : null, reset };
+    const upgrade = onWebSocket ? "websocket" : null;
+    const options = { method, path, headers, body, upgrade, reset, blocking: false };
     lane.dispatch(options, this, this.#permit.timeouts.connectMs);
   }
 }

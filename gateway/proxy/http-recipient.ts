@@ -3,13 +3,14 @@ import type { Socket } from "node:net";
 import { TLSSocket } from "node:tls";
 import { statusOf } from "../../proto/failure.ts";
 import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
-import { SECOND } from "../../proto/units.ts";
+import { KiB, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../fault.ts";
 import { pairsOf, type RawHeaders } from "../raw-headers.ts";
 import type { Recipient, ReplyHead } from "../reply.ts";
 import { newRequestId } from "../request-id.ts";
 
 const NO_BYTES = Buffer.alloc(0);
+const MAX_UNSENT_BYTES = 256 * KiB;
 /** How long the last bytes get to reach a caller before its socket is closed under it. */
 const LINGER_MS = 2 * SECOND;
 
@@ -78,13 +79,15 @@ function onCloseBeforeTurn(response: ServerResponse, leave: () => void): void {
 
 /** A caller on the gateway's listener. */
 export class HttpRecipient implements Recipient {
-  static readonly #ending: HttpRecipient[] = [];
+  static readonly #due: HttpRecipient[] = [];
+  static #unsentBytes = 0;
   readonly requestId = newRequestId();
   readonly #response: ServerResponse;
   readonly #listener: { readonly draining: boolean };
   #endIsMarked = true;
-  #bytesToCome = Infinity;
-  #lastChunk: Buffer | undefined;
+  #unsent: Buffer[] = [];
+  #isDue = false;
+  #ended = false;
 
   constructor(response: ServerResponse, listener: { readonly draining: boolean }) {
     this.#response = response;
@@ -101,7 +104,6 @@ export class HttpRecipient implements Recipient {
     // Last, because Node mangles a non-ASCII Content-Disposition that follows it.
     if (length !== undefined) headers.push("Content-Length", length);
     this.#writeHead(status, statusText, headers);
-    if (length !== undefined) this.#bytesToCome = Number(length);
     if (length !== undefined || !hasBody) return;
     this.#endIsMarked = this.#response.chunkedEncoding;
     // A stream's first bytes may be far off. Unlike flushHeaders, this sends bytes over 127 as they are.
@@ -109,10 +111,11 @@ export class HttpRecipient implements Recipient {
   }
 
   write(chunk: Buffer): boolean {
-    this.#bytesToCome -= chunk.length;
-    if (this.#bytesToCome !== 0 || this.#lastChunk) return this.#response.write(chunk);
-    this.#lastChunk = chunk;
-    return true;
+    this.#unsent.push(chunk);
+    this.#sendAfterTurn();
+    HttpRecipient.#unsentBytes += chunk.length;
+    if (HttpRecipient.#unsentBytes >= MAX_UNSENT_BYTES) HttpRecipient.#sendAllDue();
+    return !this.#response.writableNeedDrain || this.#response.writableLength === 0;
   }
 
   onDrain(resume: () => void): void {
@@ -121,12 +124,8 @@ export class HttpRecipient implements Recipient {
 
   end(trailers: RawHeaders): void {
     if (trailers.length > 0) this.#response.addTrailers(pairsOf(trailers));
-    if (HttpRecipient.#ending.push(this) === 1) setImmediate(HttpRecipient.#endAll);
-  }
-
-  /** Under load, sending a turn's replies together is cheaper than sending each as it is read. */
-  static #endAll(): void {
-    for (const recipient of HttpRecipient.#ending.splice(0)) recipient.#response.end(recipient.#lastChunk);
+    this.#ended = true;
+    this.#sendAfterTurn();
   }
 
   refuse(fault: Fault, status = statusOf(fault.code)): void {
@@ -137,11 +136,38 @@ export class HttpRecipient implements Recipient {
   }
 
   cut(fault: Fault): void {
+    this.#send();
     const { socket } = this.#response;
     if (!socket) this.#response.destroy();
     // What did arrive is still delivered, when the missing end will show that there was more.
     else if (this.#endIsMarked && fault.code === "upstream_failed") closeGently(socket);
     else reset(socket);
+  }
+
+  /** TLS yields a body in pieces of 16 KiB, and a write costs more than its bytes. So a turn's writes go together. */
+  #sendAfterTurn(): void {
+    if (!this.#isDue && HttpRecipient.#due.push(this) === 1) setImmediate(HttpRecipient.#sendAllDue);
+    this.#isDue = true;
+  }
+
+  static #sendAllDue(): void {
+    HttpRecipient.#unsentBytes = 0;
+    for (const recipient of HttpRecipient.#due.splice(0)) {
+      recipient.#isDue = false;
+      recipient.#send();
+    }
+  }
+
+  #send(): void {
+    const response = this.#response;
+    const chunks = this.#unsent;
+    this.#unsent = [];
+    const last = this.#ended ? chunks.pop() : undefined;
+    const { socket } = response;
+    socket?.cork();
+    for (const chunk of chunks) response.write(chunk);
+    if (this.#ended) response.end(last);
+    else socket?.uncork();
   }
 
   #writeHead(status: number, statusText: string | undefined, headers: RawHeaders): void {

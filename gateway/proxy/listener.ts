@@ -6,9 +6,10 @@ import type { Endpoint } from "../../proto/http.ts";
 import type { TlsIdentity } from "../../proto/settings.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
 import { type Fault, invalid } from "../fault.ts";
+import { Backlog } from "../limits/backlog.ts";
 import type { GatewayMetrics } from "../metrics.ts";
 import { HttpRecipient } from "./http-recipient.ts";
-import type { ProxyHandler } from "./proxy.ts";
+import type { ProxyHandler, Visit } from "./proxy.ts";
 import { SocketRecipient } from "./socket-recipient.ts";
 
 const MAX_HEADER_BYTES = 32 * KiB;
@@ -60,6 +61,7 @@ export interface ListenerParts {
   readonly proxy: ProxyHandler;
   readonly metrics: GatewayMetrics;
   readonly tls: TlsIdentity | undefined;
+  maxWaitMs(): number;
   /** Why a load balancer should send nothing here. */
   unreadiness(): Fault | undefined;
 }
@@ -69,12 +71,14 @@ export class Listener {
   draining = false;
   readonly #parts: ListenerParts;
   readonly #server: http.Server | https.Server;
+  readonly #backlog: Backlog<Visit>;
   /** Those that carry HTTP: a tunnel's or a WebSocket's belongs to its exchange. */
   readonly #sockets = new Set<Socket>();
   readonly #bytesAtLastSweep = new WeakMap<Socket, number>();
 
   constructor(parts: ListenerParts) {
     this.#parts = parts;
+    this.#backlog = new Backlog((visit) => parts.proxy.handle(visit), parts.maxWaitMs);
     const server = parts.tls
       ? https.createServer({ ...SERVER_OPTIONS, ...parts.tls, allowHalfOpen: true, handshakeTimeout: 30 * SECOND })
       : http.createServer(SERVER_OPTIONS);
@@ -88,12 +92,17 @@ export class Listener {
     server.on("checkExpectation", (_: IncomingMessage, response: ServerResponse) =>
       this.#turnAway(new HttpRecipient(response, this), invalid("Expect may only be 100-continue; remove it"), 417),
     );
+    server.on("connection", () => this.#backlog.hurry());
     server.on(parts.tls ? "secureConnection" : "connection", (socket: Socket) =>
       this.#sockets.add(socket.once("close", () => this.#sockets.delete(socket))),
     );
     server.on("connect", this.#onSocket).on("upgrade", this.#onSocket).on("clientError", this.#onMalformed);
     const sweeper = setInterval(() => this.#closeIdle(), SWEEP_IDLE_EVERY_MS).unref();
     this.#server = server.once("close", () => clearInterval(sweeper));
+  }
+
+  get warnings(): string[] {
+    return this.#backlog.isShedding ? ["it is overloaded, and refusing some requests; add workers or gateways"] : [];
   }
 
   async listen({ host, port }: Endpoint): Promise<Endpoint> {
@@ -141,7 +150,7 @@ export class Listener {
     }
     const isProbe = request.url === "/healthz" || request.url === "/readyz";
     if (!isProbe || proxy.namesConnection(request)) {
-      proxy.handle({ request, recipient, invite });
+      this.#enqueue(request, recipient, invite);
       return;
     }
     const unreadiness = request.url === "/readyz" ? this.#parts.unreadiness() : undefined;
@@ -157,8 +166,13 @@ export class Listener {
     this.#sockets.delete(socket);
     const recipient = new SocketRecipient(socket);
     if (request.method !== "CONNECT") recipient.closeOnEarlyEnd();
-    this.#parts.proxy.handle({ request, recipient });
+    this.#enqueue(request, recipient);
   };
+
+  #enqueue(request: IncomingMessage, recipient: Visit["recipient"], invite?: () => void): void {
+    const overload = this.#backlog.join({ request, recipient, invite, arrivedAt: performance.now() });
+    if (overload) this.#turnAway(recipient, overload, 503);
+  }
 
   readonly #onMalformed = (error: NodeJS.ErrnoException, socket: Socket): void => {
     const isOurs = error.code?.startsWith("HPE_") || error.code === "ERR_HTTP_REQUEST_TIMEOUT";
@@ -179,7 +193,7 @@ export class Listener {
     this.#turnAway(new SocketRecipient(socket), fault, tooLarge ? 431 : 400);
   };
 
-  #turnAway(recipient: HttpRecipient | SocketRecipient, fault: Fault, status: number): void {
+  #turnAway(recipient: Visit["recipient"], fault: Fault, status: number): void {
     this.#parts.metrics.countUnidentified(fault.code);
     recipient.refuse(fault, status);
   }

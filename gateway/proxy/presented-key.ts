@@ -87,3 +87,8 @@ export function keyOfRequest(policy: Policy, request: IncomingMessage, reverse: 
   }
   return reverse ? presentedKey(policy, request, splitTarget(request.url as string)[1]) : keyInHeader(policy, forProxy);
 }
+
+/** Whether there is anything, good or bad, in a usual place for a key. */
+export function showsKey({ headers }: IncomingMessage, reverse: boolean): boolean {
+  return Boolean(reverse ? (headers.authorization ?? headers["x-api-key"]) : headers["proxy-authorization"]);
+}

@@ -5,9 +5,10 @@ import { failureOf, PcxError } from "../../proto/failure.ts";
 import { formatEndpoint } from "../../proto/http.ts";
 import { RELAY_URL } from "../../proto/module/relay.ts";
 import { isForm, sendWithoutToken } from "../credentials/form-token.ts";
-import type { Exchange } from "../exchange.ts";
+import { CALLER_LEFT, type Exchange } from "../exchange.ts";
 import type { Exchanges } from "../exchanges.ts";
 import { type Fault, invalid } from "../fault.ts";
+import { RefusalPace } from "../limits/refusal-pace.ts";
 import { MaskedFrames } from "../masking/masked-frames.ts";
 import { maskHeaders } from "../masking/masked-reply.ts";
 import type { GatewayMetrics } from "../metrics.ts";
@@ -23,7 +24,7 @@ import type { ReplyHead } from "../reply.ts";
 import { traceOfRequest } from "../spans.ts";
 import type { HttpRecipient } from "./http-recipient.ts";
 import { rewriteLinks } from "./links.ts";
-import { keyOfRequest, type PresentedKey, presentedKey } from "./presented-key.ts";
+import { keyOfRequest, type PresentedKey, presentedKey, showsKey } from "./presented-key.ts";
 import { takeBody } from "./request-body.ts";
 import { parseAbsoluteTarget, parseAuthority, routeToConnection } from "./request-target.ts";
 import { SocketRecipient } from "./socket-recipient.ts";
@@ -55,6 +56,8 @@ export interface ProxyParts {
 export interface Visit {
   readonly request: IncomingMessage;
   readonly recipient: HttpRecipient | SocketRecipient;
+  /** By `performance.now()`. */
+  readonly arrivedAt: number;
   /** Asks a caller that sent `Expect: 100-continue` for its body. */
   readonly invite?: (() => void) | undefined;
 }
@@ -62,6 +65,7 @@ export interface Visit {
 /** Turns HTTP requests into exchanges: the reverse proxy for connections, and the forward proxy for hosts. */
 export class ProxyHandler {
   readonly #parts: ProxyParts;
+  readonly #badTokens = new RefusalPace();
 
   constructor(parts: ProxyParts) {
     this.#parts = parts;
@@ -73,16 +77,14 @@ export class ProxyHandler {
   }
 
   handle(visit: Visit): void {
-    const { policy, exchanges, metrics, log } = this.#parts;
+    const { policy, exchanges, log } = this.#parts;
     const { request, recipient } = visit;
     const { url = "", method = "GET" } = request;
     const reverse = url[0] === "/" && method !== "CONNECT";
     const key = keyOfRequest(policy, request, reverse);
     const hindrance = this.#parts.hindrance();
     if (!key) {
-      const fault = hindrance ?? (reverse ? NO_TOKEN : NO_PROXY_TOKEN);
-      metrics.countUnidentified(fault.code);
-      recipient.refuse(fault, fault === NO_PROXY_TOKEN ? 407 : undefined);
+      this.#turnAway(visit, hindrance ?? (reverse ? NO_TOKEN : NO_PROXY_TOKEN));
       return;
     }
 
@@ -90,13 +92,13 @@ export class ProxyHandler {
     const { requestId } = recipient;
     const client = request.socket.remoteAddress;
     const arrival = { requestId, workspace: caller.workspace, caller: caller.name, tokenId, client, method };
-    const exchange = exchanges.begin(arrival, recipient);
+    const exchange = exchanges.begin(arrival, recipient, visit.arrivedAt);
     if (module) exchange.record.module = module;
     exchanges.joinTrace(exchange, traceOfRequest(request.rawHeaders, key.token), !module);
     recipient.onLeave(() => exchange.abandon());
     try {
       const objection = objectionTo(request, key.token);
-      const bar = hindrance ?? policy.barTo(key.identity);
+      const bar = request.socket.writable ? (hindrance ?? policy.barTo(key.identity)) : CALLER_LEFT;
       if (objection) exchange.fail(bar ?? objection);
       else if (url.startsWith("/v1/") && key.connection === undefined) this.#toModels(visit, exchange, key, bar);
       else if (reverse) this.#toConnection(visit, exchange, key, bar);
@@ -106,6 +108,16 @@ export class ProxyHandler {
       if (!(error instanceof PcxError)) log.error({ err: error, requestId }, "a request failed inside the gateway");
       exchange.fail(failureOf(error));
     }
+  }
+
+  #turnAway({ request, recipient }: Visit, fault: Fault): void {
+    this.#parts.metrics.countUnidentified(fault.code);
+    const refuse = (): void => recipient.refuse(fault, fault === NO_PROXY_TOKEN ? 407 : undefined);
+    // Many clients send their token only after a challenge, which is no mistake of theirs.
+    const isBadToken = fault.code === "unauthenticated" && showsKey(request, fault === NO_TOKEN);
+    const held = isBadToken && this.#badTokens.hold(request.socket.remoteAddress ?? "");
+    if (held) held.then(refuse);
+    else refuse();
   }
 
   #toConnection(visit: Visit, exchange: Exchange, key: PresentedKey, bar: Fault | undefined): void {
@@ -139,7 +151,7 @@ export class ProxyHandler {
     const sender = this.#parts.policy.senderOf(key.identity);
     const headers = upstreamHeaders(request.rawHeaders, key.token);
     invite?.();
-    takeBody(request, exchange, (body) => this.#parts.models.serve({ exchange, sender, path, headers, body }));
+    this.#parts.models.serve({ exchange, sender, path, headers, body: takeBody(request, exchange) });
   }
 
   #toHost(visit: Visit, exchange: Exchange, key: PresentedKey, bar: Fault | undefined): void {
@@ -183,12 +195,11 @@ export class ProxyHandler {
             joinWebSocket(exchange, used, recipient, head, upstream)
         : undefined;
     visit.invite?.();
-    takeBody(request, exchange, (body) => {
-      const leaving = { method, path, headers, body, editReply, onWebSocket };
-      if (body && isForm(request.headers["content-type"]))
-        sendWithoutToken(exchange, permit, leaving, token, (clean) => outbound.send(exchange, permit, clean));
-      else outbound.send(exchange, permit, leaving);
-    });
+    const body = takeBody(request, exchange);
+    const leaving = { method, path, headers, body, editReply, onWebSocket };
+    if (body && isForm(request.headers["content-type"]))
+      sendWithoutToken(exchange, permit, leaving, token, (clean) => outbound.send(exchange, permit, clean));
+    else outbound.send(exchange, permit, leaving);
   }
 }
 
