@@ -15,6 +15,8 @@ Budgets; an alias's: proto/models MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
 A request's: gateway/proxy/listener MAX_HEADER_BYTES
 An upstream's: gateway/outbound/pool MAX_REPLY_HEADER_BYTES
 Requests that wait: gateway/limits/gate MAX_WAITING
+Requests in line: gateway/limits/backlog MAX_WAITING
+[Refusals that: gateway/limits/refusal-pace MAX_HELD MAX_HOLD_MS
 Limits in use: gateway/limits/gates MAX_GATES
 Callers' sockets: gateway/proxy/listener MAX_SOCKETS
 Idle upstream: gateway/outbound/pool MAX_IDLE_PER_POOL MAX_IDLE KEEP_ALIVE_MS
