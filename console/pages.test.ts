@@ -95,7 +95,7 @@ test("markup from an upstream, a caller or an admin stays text", async () => {
   expect(await page.locator("main img, main script").count()).toBe(0);
 });
 
-test("the keyboard alone signs in, rotates a secret, and signs out", async () => {
+test("the keyboard alone signs in, sets a secret, and signs out", async () => {
   const { pcx, upstream } = shared;
   await pcx.owner.callers.create({ name: "ada", kind: "person", role: "admin" });
   const { token } = await pcx.owner.tokens.create({ caller: "ada" });

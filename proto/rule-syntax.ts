@@ -26,8 +26,9 @@ export interface HostRule {
 
 /** `*.example.org`, `api.example.org:8443`, `[2606:4700::1]:*` */
 export function parseHostRule(text: string): HostRule | undefined {
-  const [, written, port] =
-    /^(\[[\da-fA-F:.]+\]|[^\s:/@?#%[\]\\“”„‘’]+)(?::(\*|\d{1,5}))?$/.exec(text.normalize("NFKC").trim()) ?? [];
+  // As in a URL, the full-width forms and the ideographic dot stand for the plain ones.
+  const plain = text.normalize("NFKC").replaceAll("。", ".").trim();
+  const [, written, port] = /^(\[[\da-fA-F:.]+\]|[^\s:/@?#%[\]\\“”„‘’]+)(?::(\*|\d{1,5}))?$/.exec(plain) ?? [];
   if (!written || Number(port) === 0 || Number(port) > 65_535) return undefined;
   const host = written.includes("*")
     ? written.replace(FINAL_DOT, "").split(".").map(normalLabel).join(".")
