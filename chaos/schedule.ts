@@ -17,7 +17,7 @@ export type Fault =
   /** Stops and starts each process of a tier, one at a time. */
   | { readonly kind: "restart"; readonly tier: Tier };
 
-export interface Stage {
+interface Stage {
   readonly faults: readonly Fault[];
   readonly holdMs: number;
   /** It takes one process and no more, and is held at least until tool calls have resumed without that one. */

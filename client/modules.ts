@@ -5,12 +5,12 @@ import type { ModuleInfo, SettingsPatch } from "../proto/tools-api.ts";
 import type { Transport } from "./transport.ts";
 
 /** A granted directory and a path below it; text and base64 by path; or a gzipped tar in base64. */
-export type ModuleFolder =
+type ModuleFolder =
   | { readonly dir: string; readonly path?: string }
   | { readonly files: Readonly<Record<string, string>>; readonly binaryFiles?: Readonly<Record<string, string>> }
   | { readonly package: string };
 
-export interface InstallOptions {
+interface InstallOptions {
   onProgress?(message: string): void;
 }
 

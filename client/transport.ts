@@ -23,7 +23,7 @@ interface FetchInit {
   readonly signal: AbortSignal | undefined;
 }
 
-export interface Sent {
+interface Sent {
   readonly query?: object | undefined;
   /** A `Blob` is sent as it is, and all else as JSON. */
   readonly body?: unknown;

@@ -24,7 +24,7 @@ export interface Policy {
   readonly ranges: readonly Span[];
 }
 
-export interface Rule {
+interface Rule {
   readonly text: string;
   /** Its reason and a hash of its text. The kernel gives rules back in other words, but comments as they were. */
   readonly comment: string;

@@ -42,7 +42,7 @@ export interface Change {
   readonly after: Entry | null;
 }
 
-export interface Draft {
+interface Draft {
   /** Milliseconds since 1970, as are all times here. */
   readonly at: number;
   readonly author: string;

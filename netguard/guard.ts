@@ -9,7 +9,7 @@ import { contains, type Range } from "./ranges.ts";
 import { createResolver, type DnsOptions } from "./resolver.ts";
 import { createHandshake, type TlsOptions } from "./tls.ts";
 
-export type { DnsOptions, TlsOptions };
+export type { DnsOptions };
 
 export interface Target {
   /** A name, or an IP address in any spelling. */
@@ -19,11 +19,11 @@ export interface Target {
   readonly granted: readonly Range[];
 }
 
-export type Verdict =
+type Verdict =
   | { allow: true; addresses: readonly string[]; reason: "public" | "granted" }
   | { allow: false; addresses: readonly string[]; address: string; reason: string; detail: string };
 
-export interface DialOptions {
+interface DialOptions {
   /** For the lookup, the connection and the handshake together. */
   readonly timeoutMs: number;
   readonly tls?: TlsOptions;

@@ -14,7 +14,7 @@ const NO_SUCH_NAME_TTL_MS = 1000;
 const SYSTEM_TTL_MS = 5000;
 
 /** No addresses means that the name is known to have none. A lookup that could not tell rejects. */
-export interface Answer {
+interface Answer {
   readonly addresses: readonly Address[];
   readonly ttlMs: number;
 }

@@ -41,7 +41,7 @@ export interface NodeAgentOptions {
 }
 
 /** Plain JSON. */
-export interface NodeStatus {
+interface NodeStatus {
   readonly sandbox: SandboxReport;
   readonly runtimes: RuntimesReport;
   readonly modules: readonly ModuleStatus[];

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { PageQuery } from "./paging.ts";
 
-export const TASK_STATES = ["todo", "doing", "review", "blocked", "done", "cancelled"] as const;
+const TASK_STATES = ["todo", "doing", "review", "blocked", "done", "cancelled"] as const;
 
 const Signed = { author: z.string(), at: z.string() };
 

@@ -26,7 +26,6 @@ export const RightsSpec = z.strictObject({
 export type RightsSpec = z.infer<typeof RightsSpec>;
 
 export const ROLES = ["viewer", "approver", "admin"] as const;
-export type Role = (typeof ROLES)[number];
 
 export const CallerSpec = RightsSpec.extend({
   kind: keyword(["service", "agent", "person"]).optional().describe("Default: service."),

@@ -32,7 +32,7 @@ export interface TokenDocument {
 }
 
 /** A document apart from the one it switches off, so that it outlasts any change to that one. */
-export interface SwitchDocument {
+interface SwitchDocument {
   readonly workspace: string;
 }
 

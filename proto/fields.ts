@@ -2,7 +2,7 @@ import { z } from "zod";
 import { DAY, parseDuration, parseRate, parseSize } from "./units.ts";
 
 /** The longest list of rights, rules or ranges in one document. */
-export const MAX_LIST_ITEMS = 10_000;
+const MAX_LIST_ITEMS = 10_000;
 
 export const DEFAULT_WORKSPACE = "default";
 

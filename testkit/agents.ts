@@ -25,18 +25,18 @@ export interface Asked {
 export type Call = readonly [name: string, input?: object | string];
 
 /** What the model has seen since the last message from the user. */
-export interface Situation {
+interface Situation {
   readonly message: string;
   readonly results: readonly string[];
   readonly asked: Asked;
 }
 
 /** An answer, or the calls to make. */
-export type Move = string | readonly Call[];
+type Move = string | readonly Call[];
 export type Script = (situation: Situation) => Move | Promise<Move>;
 
 /** Makes the calls that the message lists, one a step, and answers with their results. */
-export const obedient: Script = ({ message, results }) => {
+const obedient: Script = ({ message, results }) => {
   const next = (JSON.parse(message) as Call[])[results.length];
   return next ? [next] : JSON.stringify(results);
 };

@@ -36,7 +36,7 @@ export interface Visit {
   readonly origins?: readonly string[];
 }
 
-export function ownerTokenOf({ folder }: Pick<Pcx, "folder">): string {
+function ownerTokenOf({ folder }: Pick<Pcx, "folder">): string {
   return JSON.parse(readFileSync(join(folder, ".pcx/owner.json"), "utf8")).token;
 }
 

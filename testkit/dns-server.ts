@@ -4,7 +4,7 @@ import { isIP } from "node:net";
 import packet from "dns-packet";
 
 /** Addresses, a SERVFAIL, or no reply at all. */
-export type Reply = readonly string[] | "fail" | "hang";
+type Reply = readonly string[] | "fail" | "hang";
 export type Records = Reply | { readonly A: Reply; readonly AAAA: Reply };
 
 export interface DnsServer {

@@ -8,14 +8,14 @@ import { type Nats, type NatsSetup, natsUrl, startNats } from "./nats.ts";
 import { ANY_PORTS, askAsCi, launchPcx, ownerOf, type Ready, type Running, whenReady, writeConfig } from "./pcx.ts";
 import { scratchFolder } from "./scratch.ts";
 
-export interface Placement {
+interface Placement {
   /** Given an earlier process's folder, it is a restart. */
   readonly folder?: string;
   readonly config?: object;
   readonly args?: readonly string[];
 }
 
-export interface Placed extends Running, Ready {
+interface Placed extends Running, Ready {
   /** Holds `pcx.yaml`, `key` and `.pcx`. */
   readonly folder: string;
 }

@@ -23,7 +23,7 @@ const USERS = ["host", "gateway", "node-1", "node-2"] as const;
 type User = (typeof USERS)[number];
 const PATIENCE = { timeout: 45_000, interval: 50 };
 
-export interface NatsServer {
+interface NatsServer {
   readonly name: string;
   readonly port: number;
   readonly url: string;

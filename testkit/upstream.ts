@@ -9,7 +9,7 @@ import { atEnd } from "./lifetime.ts";
 /** What a connection to a server on loopback needs. */
 export const LOOPBACK = ["127.0.0.1/32"];
 
-export interface Seen {
+interface Seen {
   readonly method: string;
   readonly url: string;
   readonly headers: IncomingMessage["headers"];

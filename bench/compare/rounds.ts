@@ -16,7 +16,7 @@ export interface Contender extends Pick<Load, "url" | "headers" | "method" | "bo
   readonly pid: number;
 }
 
-export type Outcome = Pick<Measurement, "seconds" | "succeeded" | "failures"> & {
+type Outcome = Pick<Measurement, "seconds" | "succeeded" | "failures"> & {
   readonly latencyMs?: { readonly p50: number; readonly p99: number };
 };
 export type Driver = (load: Load) => Promise<Outcome>;

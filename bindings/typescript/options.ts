@@ -3,7 +3,7 @@ import type { AskedGrants } from "../../proto/module/grants.ts";
 import type { SettingSchema } from "../../proto/module/settings.ts";
 import type { Context } from "./context.ts";
 
-export interface SettingOptions extends Omit<SettingSchema, "writeOnly"> {
+interface SettingOptions extends Omit<SettingSchema, "writeOnly"> {
   readonly required?: boolean;
   /** Stored, handed to the module, and never shown again. */
   readonly secret?: boolean;

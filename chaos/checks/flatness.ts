@@ -9,7 +9,7 @@ const MAX_MEMORY_GROWTH = 0.1;
 const MAX_MORE_DESCRIPTORS = 4;
 const LEAST_READINGS = 20;
 
-export interface Reading {
+interface Reading {
   readonly pid: number;
   readonly bytes: number;
   readonly descriptors: number;

@@ -9,7 +9,7 @@ import { SLOTS } from "../work/slots.ts";
 
 const READS_AT_ONCE = 8;
 
-export interface Log {
+interface Log {
   readonly records: readonly LogRecord[];
   readonly dropped: number;
 }

@@ -11,7 +11,7 @@ const ANSWER_AFTER_MS = 60;
 /** `steady` is always public, `inside` never, and `shifty` is the one that faults flip. */
 export const HOSTS = { steady: "steady.test", inside: "inside.test", shifty: "shifty.test" };
 
-export interface Effect {
+interface Effect {
   readonly path: string;
   readonly at: number;
   /** Made anew for each, and given in its reply. */

@@ -4,7 +4,7 @@ import type { Resource } from "../../client/resource.ts";
 import { given, hostAction } from "../action.ts";
 import type { Cell } from "../output.ts";
 
-export interface LimitFlags {
+interface LimitFlags {
   readonly rate?: string;
   readonly concurrency?: string;
   readonly timeout?: string;

@@ -1,4 +1,4 @@
-export interface DiffLine {
+interface DiffLine {
   readonly kind: "added" | "removed" | "same" | "gap";
   readonly text: string;
 }

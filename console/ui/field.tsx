@@ -8,7 +8,7 @@ interface Labelled {
 type Wiring = { readonly id: string; readonly "aria-describedby": string | undefined };
 
 /** A label and a hint round any control. */
-export function Field({ label, hint, children }: Labelled & { children(wiring: Wiring): ReactNode }): ReactNode {
+function Field({ label, hint, children }: Labelled & { children(wiring: Wiring): ReactNode }): ReactNode {
   const id = useId();
   return (
     <div className="field">

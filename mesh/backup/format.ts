@@ -13,7 +13,7 @@ const FIRST_LINE = /^pcx backup (\d{1,9})\n/;
 const FIRST_LINE_BYTES = 32;
 
 /** In the order in which they are written, which is also the order in which they are safe to restore. */
-export type Label =
+type Label =
   | { readonly kind: "snapshot"; readonly at: number }
   | { readonly kind: "blob" }
   | { readonly kind: "state"; readonly bucket: Bucket; readonly key: string }

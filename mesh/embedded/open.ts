@@ -9,8 +9,6 @@ import { openRemappedLogs } from "./remapped-logs.ts";
 import { createRequests } from "./requests.ts";
 import { createState } from "./state.ts";
 
-export type { Link, LinkMessage } from "./link.ts";
-
 export interface EmbeddedOptions {
   /** Several processes may have it open at once. */
   readonly folder: string;

@@ -16,7 +16,7 @@ import { createState } from "./state.ts";
 import { identifyStore } from "./streams.ts";
 import { BLOBS, nameToken, type Role } from "./subjects.ts";
 
-export type { NatsCredentials, NatsTls, ServerAddress };
+export type { NatsCredentials };
 
 const MAX_NAME_BYTES = 200;
 

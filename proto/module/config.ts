@@ -10,7 +10,7 @@ export const ModuleName = z
     "a module's name is a small letter, then up to 63 small letters, digits or '-'",
   );
 
-export const GivenGrants = z.strictObject({
+const GivenGrants = z.strictObject({
   memory: z.boolean().optional().describe("To write to the memory module."),
   conversations: z.boolean().optional(),
   models: z.boolean().optional(),

@@ -26,7 +26,7 @@ export interface ToolDeclaration {
   readonly digest?: string;
 }
 
-export interface EventDeclaration {
+interface EventDeclaration {
   readonly name: string;
   readonly description: string;
   /** A JSON Schema. */

@@ -3,7 +3,7 @@ import type { JsonObject } from "./json.ts";
 
 export const SETTING_TYPES = ["string", "number", "integer", "boolean"] as const;
 
-export type SettingValue = string | number | boolean;
+type SettingValue = string | number | boolean;
 export type Settings = Readonly<Record<string, SettingValue>>;
 
 export interface SettingSchema {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { bestWheel, wheelFits } from "./wheels.ts";
+import { bestWheel } from "./wheels.ts";
 
 const WITH_GIL = {
   version: "3.12.1",
@@ -26,7 +26,9 @@ test.each([
   ["cp314-cp314-manylinux_2_17_x86_64", []],
   ["cp314-cp314t-manylinux_2_17_x86_64", [FREE]],
 ])("%s fits only the Pythons that can run it", (tags, pythons) => {
-  expect([WITH_GIL, FREE, MUSL].filter((python) => wheelFits(`a-1.0-${tags}.whl`, python))).toEqual(pythons);
+  expect([WITH_GIL, FREE, MUSL].filter((python) => bestWheel([{ file: `a-1.0-${tags}.whl` }], python))).toEqual(
+    pythons,
+  );
 });
 
 test("a built wheel is preferred to a plain one, and a source archive is no wheel", () => {

@@ -20,10 +20,6 @@ export function bestWheel<Wheel extends { readonly file: string }>(
     .sort((a, b) => b.fit - a.fit)[0]?.wheel;
 }
 
-export function wheelFits(file: string, python: Python): boolean {
-  return fitOf(file, python) > 0;
-}
-
 /** A name ends in three tags, each of which may list several values with dots between. 0 is no fit. */
 function fitOf(file: string, python: Python): number {
   const [, languages = "", abis = "", platforms = ""] = /-([\w.]+)-([\w.]+)-([\w.]+)\.whl$/.exec(file) ?? [];

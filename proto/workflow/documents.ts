@@ -17,7 +17,7 @@ export interface ToolPermission {
 /** One thing that a person approves. */
 export type Permission = ToolPermission | { readonly workflow: string } | { readonly event: string };
 
-export interface Version {
+interface Version {
   readonly number: number;
   /** Of the blob that holds its text and its permissions. */
   readonly hash: string;

@@ -5,8 +5,8 @@ import { checkedText, Duration, keyword, Name, Wait } from "../fields.ts";
 import { isObject, type Json } from "../module/json.ts";
 import { MiB } from "../units.ts";
 
-export const MAX_SOURCE_BYTES = 2 * MiB;
-export const MAX_STEPS = 5000;
+const MAX_SOURCE_BYTES = 2 * MiB;
+const MAX_STEPS = 5000;
 export const MAX_ITEMS = 100_000;
 /** Runs that start runs, as steps, through a tool or by an event. */
 export const MAX_NESTING = 8;
@@ -42,7 +42,6 @@ const Input = z.strictObject({
     .optional(),
   required: z.boolean().optional().describe("Default: true, unless there is a default. Left out, it is null."),
 });
-export type Input = z.infer<typeof Input>;
 
 const Output = z.preprocess(
   (given) => (isObject(given) ? given : { value: given }),

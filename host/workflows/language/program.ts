@@ -31,7 +31,7 @@ export interface ProgramStep {
   readonly neededBy: string[];
 }
 
-export interface ProgramTrigger {
+interface ProgramTrigger {
   readonly spec: Trigger;
   readonly if: Template | undefined;
   readonly with: ReadonlyMap<string, Template>;

@@ -7,7 +7,7 @@ import { Expression } from "./expression.ts";
 /** Aliases can make a short file stand for a huge one. */
 const MAX_NODES = 500_000;
 
-export type Part = string | Expression;
+type Part = string | Expression;
 
 export type Template =
   | { readonly kind: "constant"; readonly value: Json }

@@ -70,7 +70,7 @@ export interface StepFields {
   readonly child?: Omit<RunHead, "parent">;
 }
 
-export interface Attempt {
+interface Attempt {
   readonly startedAt: number;
   endedAt?: number;
   error?: Failure | undefined;
