@@ -1,11 +1,12 @@
 /** A pcx as a small company would have it. Every name resolves to a server on loopback that is started here. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { SECOND } from "../../proto/units.ts";
+import { startScripted } from "../agents.ts";
 import { startDns } from "../dns.ts";
 import { type Pcx, startPcx } from "../pcx.ts";
 import { startProvider } from "../providers.ts";
 import { LOOPBACK, startUpstream } from "../upstream.ts";
-import { install, runToEnd } from "../workflows.ts";
+import { SUPPORT_AGENT, support } from "./office.ts";
 
 const tokenOf = (caller: string): string => `${caller}-token-0123456789abcdefghij`;
 
@@ -36,6 +37,7 @@ export async function startCompany(): Promise<Pcx> {
   const pcx = await startPcx({
     dns: { servers: [dns.address] },
     connections: {
+      script: (await startScripted({ support })).connection,
       payments: { ...at("payments"), auth, private: LOOPBACK, limits: { rate: "100/s" } },
       code: { ...at("code"), auth, private: LOOPBACK, allow: ["GET /**", "POST /repos/*/*/issues"] },
       partner: { ...at("partner"), auth: { type: "header", name: "X-Key", token: auth.token } },
@@ -57,6 +59,7 @@ export async function startCompany(): Promise<Pcx> {
       },
       grace: { kind: "person", role: "approver" },
     },
+    agents: { support: SUPPORT_AGENT },
     workspaces: { research: {} },
   });
   const { owner } = pcx;
@@ -71,13 +74,6 @@ export async function startCompany(): Promise<Pcx> {
     limits: { rate: "20/s" },
   });
   await owner.connections.update("inventory", { limits: { rate: "50/s", timeout: "5s" }, allow: ["GET /stock/**"] });
-
-  const get = (connection: string): object => ({
-    tool: "http.request",
-    with: { connection, method: "GET", path: "/orders" },
-  });
-  await install(owner, { name: "reconcile", steps: { ours: get("payments"), theirs: get("partner") } });
-  await runToEnd(owner, "reconcile");
   return pcx;
 }
 

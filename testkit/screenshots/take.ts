@@ -6,6 +6,7 @@ import { parseDuration } from "../../proto/units.ts";
 import { DESKTOP, openConsole, PHONE } from "../browser.ts";
 import { startPcx } from "../pcx.ts";
 import { startCompany, work } from "./company.ts";
+import { fillOffice } from "./office.ts";
 
 const LOOKS = {
   light: { colorScheme: "light", viewport: DESKTOP },
@@ -44,6 +45,7 @@ test("empty", async () => {
 
 test("full", async () => {
   const pcx = await startCompany();
+  const office = await fillOffice(pcx.owner);
   const load = new AbortController();
   const working = work(pcx, load.signal);
   const loaded = sleep(LOAD_MS);
@@ -56,6 +58,11 @@ test("full", async () => {
     "callers/reporting",
     `audit/${commit?.sequence}`,
   ]);
+
+  for (const [name, path] of Object.entries(office)) {
+    await page.goto(`/console/${path}`);
+    await shoot(page, `full-${name}`);
+  }
 
   await page.goto(`/console/traffic/${refusal?.requestId}`);
   await shoot(page, "full-refusal");
