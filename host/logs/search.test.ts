@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { brotliCompressSync } from "node:zlib";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -119,4 +120,12 @@ test("a batch that is damaged, or would unpack to too much, hides no other", asy
   const index = openIndex(mesh);
   await index.catchUp();
   expect((await findAll(index, {})).items).toEqual([record, record]);
+});
+
+test("a store that is slow to answer still gives a page more than its first batch", async () => {
+  const mesh = await startEmbeddedMesh();
+  await fill(mesh);
+  const { read } = mesh.logs;
+  vi.spyOn(mesh.logs, "read").mockImplementation((...asked) => sleep(60).then(() => read.apply(mesh.logs, asked)));
+  expect((await searchLogs(openIndex(mesh), { order: "oldest", limit: 5 }, undefined)).items).toHaveLength(5);
 });

@@ -8,7 +8,9 @@ import type { LogIndex } from "./log-index.ts";
 import { LogReader, type Order, type Place } from "./reader.ts";
 
 /** A search that finds little hands back a cursor, so that it cannot hold up the process that also proxies. */
-const MAX_SEARCH_MS = 50;
+const MAX_BUSY_MS = 50;
+/** Waiting for NATS holds up nobody, and a page that ends early wastes the batches that it has fetched. */
+const MAX_SEARCH_MS = 1000;
 
 const Position = z
   .string()
@@ -26,10 +28,12 @@ export async function searchLogs(index: LogIndex, query: LogQuery, workspace: st
   const live = cursor === undefined && order === "newest" ? cursorOf(places.map(([last]) => [last + 1, 0])) : undefined;
 
   const items: LogRecord[] = [];
-  const deadline = performance.now() + MAX_SEARCH_MS;
   let dropped = 0;
+  let busyMs = 0;
   let next = await nextBatch(readers, order);
+  const deadline = performance.now() + MAX_SEARCH_MS;
   while (next) {
+    const begunAt = performance.now();
     const { reader, batch } = next;
     if (reader.place[1] === 0 && batch.at >= filter.sinceMs) dropped += batch.dropped;
     const lines = linesOf(batch, filter, order);
@@ -38,8 +42,9 @@ export async function searchLogs(index: LogIndex, query: LogQuery, workspace: st
       if (record) items.push(record);
     }
     if (reader.place[1] >= lines.length) reader.advance();
+    busyMs += performance.now() - begunAt;
     next = await nextBatch(readers, order);
-    if (items.length >= limit || performance.now() > deadline) break;
+    if (items.length >= limit || busyMs > MAX_BUSY_MS || performance.now() > deadline) break;
   }
   items.sort((a, b) => (order === "oldest" ? 1 : -1) * (Date.parse(a.at) - Date.parse(b.at)));
   return { items, dropped, more: next !== undefined, cursor: cursorOf(readers.map(({ place }) => place)), live };
