@@ -16,6 +16,7 @@ import { askProbe } from "../testkit/custom-modules.ts";
 import { ask } from "../testkit/http.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
 import { recordingLog } from "../testkit/mesh.ts";
+import { needs } from "../testkit/needs.ts";
 import { clientOf, launchPcx, ownerOf, readRecords, TOKEN, whenReady } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { restoreFile } from "./backup/restore.ts";
@@ -163,6 +164,7 @@ describe("pcx up on it", () => {
     const { owner } = pcx;
     expect((await owner.modules.get("probe")).versions).toMatchObject([{ status: "serving" }, { status: "pending" }]);
     expect((await owner.modules.review("probe")).difference).toContain('version: "2.0.0"');
+    needs("deno");
     expect(await askProbe(owner, "hello")).toBe("1.0.0 hello");
   });
 });
