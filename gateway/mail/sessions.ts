@@ -8,6 +8,8 @@ const IDLE_MS = 30 * SECOND;
 /** A busy session would otherwise never follow a change in DNS. */
 const MAX_AGE_MS = 5 * MINUTE;
 
+const isTooOld = ({ openedAt }: Session): boolean => performance.now() - openedAt > MAX_AGE_MS;
+
 /** Signed-in sessions, kept between mails. A connection's limits bound how many there are. */
 export class Sessions {
   readonly #guard: Guard;
@@ -24,7 +26,9 @@ export class Sessions {
     for (const [session, timer] of idle ?? []) {
       idle?.delete(session);
       clearTimeout(timer);
-      if (session.isOpen) return session;
+      if (!session.isOpen) continue;
+      if (!isTooOld(session)) return session;
+      session.quit();
     }
     return undefined;
   }
@@ -51,7 +55,7 @@ export class Sessions {
 
   giveBack(connection: Connection, session: Session): void {
     if (!session.isOpen) return;
-    if (performance.now() - session.openedAt > MAX_AGE_MS) {
+    if (isTooOld(session)) {
       session.quit();
       return;
     }
