@@ -145,7 +145,8 @@ export class ModuleProcess {
   }
 
   #declare(text: string | undefined): void {
-    if (text === undefined || text.length > MAX_DECLARATION_BYTES) throw new Error("no declaration, or too long a one");
+    if (text === undefined || Buffer.byteLength(text) > MAX_DECLARATION_BYTES)
+      throw new Error("no declaration, or too long a one");
     try {
       const declaration = parseDeclaration(JSON.parse(text));
       const { declared } = this.#launched;
