@@ -1,8 +1,9 @@
-import { destination, type Logger, type LoggerOptions, pino } from "pino";
+import { type DestinationStream, destination, type Logger, type LoggerOptions, pino } from "pino";
 import { MiB } from "../../proto/units.ts";
 
 const MAX_UNWRITTEN_LOG_BYTES = 4 * MiB;
 const MAX_HELD_LINES = 1000;
+const RETRY_MS = 100;
 
 /** A process's log. Lines are held back while it starts, so that a failure to start is told once, by the command. */
 export interface ProcessLog {
@@ -45,8 +46,17 @@ async function createLogger(options: LoggerOptions): Promise<Logger> {
     const { default: pretty } = await import("pino-pretty");
     return pino(options, pretty({ destination: 2, ignore: "pid,hostname", translateTime: "SYS:HH:MM:ss", sync: true }));
   }
-  // A full disk or a closed pipe must not take the process with it.
-  const stream = destination({ dest: 2, sync: true, maxLength: MAX_UNWRITTEN_LOG_BYTES }).on("error", () => {});
   const formatters = { level: (label: string) => ({ level: label }) };
-  return pino({ ...options, timestamp: pino.stdTimeFunctions.isoTime, formatters }, stream);
+  return pino({ ...options, timestamp: pino.stdTimeFunctions.isoTime, formatters }, standardError());
+}
+
+/** A full disk, or a pipe that is closed or unread, must neither end the process nor hold it up. */
+function standardError(): DestinationStream {
+  const stream = destination({ dest: 2, sync: true, maxLength: MAX_UNWRITTEN_LOG_BYTES, retryEAGAIN: () => false });
+  let retry: NodeJS.Timeout | undefined;
+  // The stream tries again only when it accepts a write, and once it is full it accepts only an empty one.
+  return stream.on("error", () => {
+    clearTimeout(retry);
+    retry = setTimeout(() => stream.write(""), RETRY_MS).unref();
+  });
 }
