@@ -2,9 +2,11 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseHostRule, parsePathRule } from "../proto/rule-syntax.ts";
 import { textFrom } from "../testkit/fuzz.ts";
+import { Directory } from "./directory.ts";
 import { HostRules } from "./host-rules.ts";
 import { climbs, PathRules, segmentsOf } from "./path-rules.ts";
 import { Rights, rightsOfCaller } from "./rights.ts";
+import { digestToken } from "./tokens.ts";
 import { matchesName } from "./wildcards.ts";
 
 const parts = fc.array(fc.constantFrom("a", "b", "ab", "ba"), { minLength: 1, maxLength: 6 });
@@ -165,4 +167,19 @@ test("a list that is left out is empty, and an admin has all but what denyHosts 
   const admin = new Rights(rightsOfCaller({ kind: "person", role: "admin", denyHosts: ["a.test"] }));
   expect(admin.pathsOn("api")?.match("DELETE", ["x"])).toBeDefined();
   expect([admin.hosts.match("b.test", 22), admin.denyHosts.match("a.test", 22)]).toEqual(["*:*", "a.test"]);
+});
+
+test("100,000 tokens are kept, and one that was forgotten is looked up again", () => {
+  let digest = {};
+  const stored = { token: () => ({ ...digest, caller: digest.id }), caller: (name) => ({ name }) };
+  const directory = new Directory({ get: (kind, _, name) => stored[kind]?.(name) });
+  function identify(number) {
+    digest = digestToken(`token ${number}`);
+    return directory.identify(`token ${number}`);
+  }
+  const [first, second] = [identify(0), identify(1)];
+  for (let number = 2; number <= 100_000; number++) identify(number);
+  expect(identify(1)).toBe(second);
+  expect(identify(0)).not.toBe(first);
+  expect(identify(0)).toEqual({ ...first, caller: { name: digestToken("token 0").id } });
 });

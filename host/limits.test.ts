@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { join } from "node:path";
 import { PassThrough } from "node:stream";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { createKeyFile, Keyring } from "../access/keyring.ts";
 import { encodeFramed } from "../mesh/format.ts";
 import { PcxError } from "../proto/failure.ts";
@@ -22,14 +22,17 @@ import { parseMarker } from "./custom/dependencies/markers.ts";
 import { Registries } from "./custom/dependencies/registries.ts";
 import { openSubmission } from "./custom/package.ts";
 import { addVersion, versionsOf } from "./custom/versions.ts";
+import { Catalog } from "./modules/catalog.ts";
 import { admit } from "./sign-in/people.ts";
 import { Provider } from "./sign-in/provider.ts";
 import { Store } from "./store/store.ts";
 import { sumUsage } from "./usage/day-sums.ts";
 import { Expression } from "./workflows/language/expression.ts";
 import { TemplateReader } from "./workflows/language/template.ts";
+import { Library } from "./workflows/library.ts";
 import { Drive } from "./workflows/runs/drive.ts";
 import { Journal } from "./workflows/runs/journal.ts";
+import { ToolSteps } from "./workflows/runs/tool-steps.ts";
 import { viewOfRun } from "./workflows/runs/view.ts";
 import { WaitingSteps } from "./workflows/runs/waiting-steps.ts";
 import { addVersion as addWorkflow } from "./workflows/versions.ts";
@@ -279,4 +282,55 @@ test("a host reads 256 MB of webhooks at once, and has room again when a sender 
   expect(String(await send())).toBe("1");
   senders[1].end();
   expect((await readings[1]).length).toBe(4 * MiB);
+});
+
+/** What is recorded of an attempt whose call logs these lines. */
+async function logOfAttempt(lines) {
+  const set = vi.fn();
+  const drive = {
+    head: {},
+    version: { asked: {} },
+    journal: { flush() {} },
+    isLive: true,
+    signal: new AbortController().signal,
+    step: () => ({ attempts: [] }),
+    read: () => ({}),
+    keep() {},
+    set,
+  };
+  const world = { isDraining: () => false, call: ({ onLog }) => lines.map(onLog) };
+  await new ToolSteps(drive, {}, world).tryAgain({ spec: {} }, "a");
+  const [, { status }, log] = set.mock.lastCall;
+  return [status, log.length];
+}
+
+test("a step's attempt keeps 100 lines of log, or 64 KB, and succeeds with more", async () => {
+  const lineOf = (bytes) => ({ message: text(bytes - '{"message":""}'.length) });
+  expect(await logOfAttempt(many(100, () => lineOf(20)))).toEqual(["succeeded", 100]);
+  expect(await logOfAttempt(many(101, () => lineOf(20)))).toEqual(["succeeded", 100]);
+  expect(await logOfAttempt([lineOf(32 * KiB), lineOf(32 * KiB)])).toEqual(["succeeded", 2]);
+  expect(await logOfAttempt([lineOf(32 * KiB), lineOf(32 * KiB + 1)])).toEqual(["succeeded", 1]);
+});
+
+test("100,000 modules' entries are kept, and one that was forgotten is worked out again", () => {
+  const documents = { get: (kind) => (kind === "module" ? { package: "hash" } : undefined) };
+  const catalog = new Catalog({ documents }, new Map());
+  const find = (number) => catalog.find(workspace, `m${number}`);
+  const [first, second] = [find(0), find(1)];
+  for (let number = 2; number <= 100_000; number++) find(number);
+  expect(find(1)).toBe(second);
+  expect(find(0)).not.toBe(first);
+  expect(find(0)).toEqual({ ...first, spec: expect.objectContaining({ name: "m0" }) });
+});
+
+test("32 MB of workflows are kept, and one that was forgotten is read again", async () => {
+  const source = text(2 * MiB - KiB);
+  const get = async (name) => Buffer.from(`{"source":"${source}","file":{"name":"${name}","steps":{}}}`);
+  const library = new Library({ blobs: { get } });
+  const load = (number) => library.load({ hash: `w${number}` });
+  const [first, second] = [await load(0), await load(1)];
+  for (let number = 2; number <= 16; number++) await load(number);
+  expect((await load(1)) === second).toBe(true);
+  const again = await load(0);
+  expect([again === first, again.file.name, again.program]).toEqual([false, "w0", first.program]);
 });

@@ -180,6 +180,20 @@ describe("TLS", () => {
     expect(await seenByServer(dial("shop.test", port, options))).toMatchObject({ resumed: true });
   });
 
+  test.for([
+    [8 * 1024 - 16, true],
+    [8 * 1024, false],
+  ])("8 MB of sessions are kept: after %i KB of others, a dial succeeds, resumed: %s", async ([kilobytes, resumed]) => {
+    const { dial } = await setUp(records);
+    const { port } = await startServer();
+    const options = trusting();
+    await seenByServer(dial("shop.test", port, options));
+    const other = await dial("127.0.0.1", port, options);
+    await text(other);
+    other.emit("session", Buffer.alloc(kilobytes * 1024));
+    expect(await seenByServer(dial("shop.test", port, options))).toEqual({ sni: "shop.test", resumed });
+  });
+
   test.each([
     ["the deadline", { timeoutMs: 1000 }, () => {}, { code: "timeout", address: "127.0.0.1" }],
     ["the caller's signal", {}, ({ leaving }) => leaving.abort(new Error("left")), { message: "left" }],

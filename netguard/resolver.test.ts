@@ -1,6 +1,7 @@
+import { Resolver } from "node:dns/promises";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { startDns } from "../testkit/dns.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { createResolver } from "./resolver.ts";
@@ -136,4 +137,24 @@ test("past the limit of lookups in flight, a new name is refused at once and a k
 
 test("servers cannot be given to the system's resolver", () => {
   expect(() => createResolver({ resolver: "system", servers: ["127.0.0.1:5353"] })).toThrow("only one of the two");
+});
+
+test("50,000 addresses are kept, and a name that was forgotten is asked for again", async () => {
+  const { resolve, asked } = await setUp({
+    "shop.test": ["10.0.0.1"],
+    "till.test": ["10.0.0.2"],
+    "one.test": ["10.0.0.3"],
+  });
+  await resolve("shop.test");
+  await resolve("till.test");
+  const records = Array.from({ length: 49_998 }, (_, at) => ({ address: `10.1.${at >> 8}.${at & 255}`, ttl: 60 }));
+  const answering = vi.spyOn(Resolver.prototype, "resolve4");
+  onTestFinished(() => answering.mockRestore());
+  while (records.length > 0) {
+    answering.mockResolvedValueOnce(records.splice(0, 5000));
+    await resolve(`many-${records.length}.test`);
+  }
+  await resolve("one.test");
+  expect([await resolve("till.test"), await resolve("shop.test")]).toEqual([["10.0.0.2"], ["10.0.0.1"]]);
+  expect(asked()).toEqual(["shop.test", "till.test", "one.test", "shop.test"]);
 });

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { encodeFrame, MAX_FRAME_BYTES } from "../proto/module/frames.ts";
+import { MiB } from "../proto/units.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { FrameStream } from "./frame-stream.ts";
 
@@ -78,4 +79,16 @@ test("any bytes are a frame or end the stream with a reason, and nothing after t
     }),
     { numRuns: 50 },
   );
+});
+
+test("a frame has 25 MB, with its prefix", async () => {
+  const send = await startModule();
+  const frameOf = (length) => framed(encodeFrame({ id: 1, output: "x".repeat(length) }));
+  const room = 25 * MiB - (frameOf(4 * MiB).length - 4 * MiB);
+  const { heard, garbage } = await send(frameOf(room), [25 * MiB]);
+  expect([heard[0].output.length, garbage]).toEqual([room, undefined]);
+  expect(await send(frameOf(room + 1).subarray(0, 100), [100])).toEqual({
+    heard: [],
+    garbage: "a frame of more than 25 MB",
+  });
 });

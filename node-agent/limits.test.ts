@@ -1,16 +1,24 @@
+import { once } from "node:events";
 import { realpathSync } from "node:fs";
-import { Socket } from "node:net";
+import { createServer } from "node:http2";
+import { connect, Socket } from "node:net";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { Duplex, PassThrough } from "node:stream";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { hashOf } from "../mesh/rules.ts";
+import { encodeFrame } from "../proto/module/frames.ts";
 import { KiB, MiB } from "../proto/units.ts";
 import { keyed, many, testLimits, text } from "../testkit/limits.ts";
 import { wheelOf } from "../testkit/runtimes.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { Archives } from "./code/archives.ts";
 import { Fleet } from "./fleet.ts";
+import { FrameStream } from "./frame-stream.ts";
 import { OffLimits } from "./grants.ts";
+import { declareServer } from "./mcp/declaration.ts";
 import { Pipes } from "./mcp/pipes.ts";
+import { ServerProcess } from "./mcp/server-process.ts";
 import { lineOf, ModuleLog } from "./module-log.ts";
 import { ModuleProcess } from "./module-process.ts";
 import { Relay } from "./network/relay.ts";
@@ -141,4 +149,105 @@ test("a module has 20 s to declare itself", () => {
   expect(confined.kill).not.toHaveBeenCalled();
   vi.advanceTimersByTime(1);
   expect(confined.kill).toHaveBeenCalled();
+});
+
+/** Stands in for a process in a sandbox, which ends when it is killed. */
+function launched(channel?: Duplex) {
+  const [stdin, stdout, stderr] = many(3, () => new PassThrough());
+  const confined = { stdin, stdout, stderr, channel };
+  confined.ended = new Promise((resolve) => Object.assign(confined, { kill: () => resolve({}) }));
+  onTestFinished(() => confined.kill());
+  return { name: "a", confined, bounds: {}, directories: [], programs: { ended() {} }, log() {}, release() {} };
+}
+
+async function requireDeclared(process: ModuleProcess | ServerProcess): Promise<void> {
+  if (!(await process.declared)) throw new Error(await process.ended);
+}
+
+/** One of its characters takes two bytes. */
+async function declare(bytes: number): Promise<void> {
+  const json = JSON.stringify({ ...declareServer("a", undefined, []).declaration, description: "é" });
+  const frame = encodeFrame({ id: 0, declaration: json.padEnd(bytes - 1) });
+  const prefix = Buffer.alloc(5);
+  prefix.writeUInt32BE(frame.length, 1);
+  const path = join(scratchFolder(), "module.sock");
+  const server = createServer().listen(path);
+  const channel = connect(path);
+  onTestFinished(() => {
+    server.close();
+    channel.destroy();
+  });
+  const process = new ModuleProcess(launched(channel), () => {});
+  const [stream] = await once(server, "stream");
+  stream.on("error", () => {}).respond();
+  stream.write(Buffer.concat([prefix, frame]));
+  await requireDeclared(process);
+}
+
+function listTools(pages: object[][]): Promise<void> {
+  const server = launched();
+  const results = {
+    initialize: ({ protocolVersion }) => ({
+      protocolVersion,
+      capabilities: { tools: {} },
+      serverInfo: { name: "a", version: "1" },
+    }),
+    "tools/list": ({ cursor = "0" } = {}) => {
+      const next = Number(cursor) + 1;
+      return { tools: pages[cursor], nextCursor: next < pages.length ? `${next}` : undefined };
+    },
+  };
+  createInterface(server.confined.stdin).on("line", (line) => {
+    const { id, method, params } = JSON.parse(line);
+    if (id !== undefined)
+      server.confined.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", id, result: results[method](params) })}\n`);
+  });
+  return requireDeclared(new ServerProcess(server, () => {}));
+}
+
+const pageOf = (name, description = "") => [{ name, description, inputSchema: { type: "object" } }];
+
+function listInTwoPages(bytes: number): Promise<void> {
+  const room = bytes - 2 * JSON.stringify(pageOf("a")).length;
+  return listTools([pageOf("a", text(MiB / 2)), pageOf("b", text(room - MiB / 2))]);
+}
+
+testLimits([
+  ["a declaration's bytes", 4 * MiB, declare, "too long a one"],
+  ["the bytes of an MCP server's list of tools", MiB, listInTwoPages, "past 1 MB"],
+  ["the pages of an MCP server's list of tools", 100, (n) => listTools(many(n, (at) => pageOf(`t${at}`))), "100 pages"],
+]);
+
+test("a module is sent a call while it has 512 MB unread, and is stopped once it has more", async () => {
+  const { get: reallyUnread } = Object.getOwnPropertyDescriptor(FrameStream.prototype, "unreadBytes");
+  const preset = vi.spyOn(FrameStream.prototype, "unreadBytes", "get").mockImplementation(function () {
+    return 512 * MiB + reallyUnread.call(this);
+  });
+  onTestFinished(() => preset.mockRestore());
+  const process = new ModuleProcess(launched(new Duplex({ read() {}, write() {} })), () => {});
+  const call = () => process.start({ tool: "t", context: {} }, "{}", {}).done.catch(({ message }) => message);
+  const first = call();
+  expect(process.ending).toBe(false);
+  expect(await Promise.all([first, call()])).toEqual(Array(2).fill(expect.stringContaining("512 MB unread")));
+});
+
+/** A zip file that is only a list of folders, which count as files do and need no disk. */
+function wheelOfFolders(count: number): Buffer {
+  const entry = Buffer.alloc(48);
+  entry.write("PK\x01\x02");
+  entry.writeUInt16LE(2, 28);
+  entry.write("a/", 46);
+  const end = Buffer.alloc(22);
+  end.write("PK\x05\x06");
+  end.writeUInt16LE(count, 10);
+  return Buffer.concat([Buffer.alloc(count * entry.length, entry), end]);
+}
+
+test("a module's dependencies unpack to 100,000 files in all", async () => {
+  const wheels = new Map([50_000, 1].map(wheelOfFolders).map((wheel) => [hashOf(wheel), wheel]));
+  const archives = new Archives({ get: async (blob) => wheels.get(blob) });
+  const [half, one] = wheels.keys();
+  const unpack = (blob) => archives.unpackWheel({ blob }, scratchFolder());
+  await Promise.all([unpack(half), unpack(half)]);
+  await expect(unpack(one)).rejects.toThrow("100000 files for all dependencies");
 });

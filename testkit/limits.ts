@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 
 /** `attempt` does the job at a size, and throws or rejects if it is refused. */
 export type Limit = readonly [what: string, most: number, attempt: (size: number) => unknown, refusal: string | RegExp];
@@ -22,4 +22,10 @@ export function keyed<T>(count: number, value: T, prefix = "k"): Record<string, 
 
 export function text(length: number): string {
   return "x".repeat(length);
+}
+
+/** Timers and `performance.now` move only when the current test moves them. Sockets work as ever. */
+export function stopClock(): void {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "performance"] });
+  onTestFinished(() => void vi.useRealTimers());
 }

@@ -1,13 +1,21 @@
-/** The limits that only a running pcx can show. One serves them all. */
-import { expect, test } from "vitest";
-import { KiB, MiB } from "../../proto/units.ts";
+/** The API's limits, and those that only a running pcx can show. One pcx serves all of those. */
+import { once } from "node:events";
+import { symlinkSync } from "node:fs";
+import { devNull } from "node:os";
+import { join } from "node:path";
+import { Readable } from "node:stream";
+import { expect, onTestFinished, test } from "vitest";
+import { KiB, MINUTE, MiB } from "../../proto/units.ts";
 import { startAgents } from "../../testkit/agents.ts";
-import { ask } from "../../testkit/http.ts";
+import { ask, sendRaw } from "../../testkit/http.ts";
 import { forThisFile } from "../../testkit/lifetime.ts";
 import { keyed, many, testLimits, text } from "../../testkit/limits.ts";
 import { TOKEN } from "../../testkit/pcx.ts";
+import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 import { install, runToEnd } from "../../testkit/workflows.ts";
+import { upkeepRoutes } from "./routes/upkeep.ts";
+import { createServer } from "./server.ts";
 
 const LISTER = `lister-${TOKEN}`;
 
@@ -121,4 +129,51 @@ test("the list of models asks 50 providers, and names the one that it left out",
 test("a provider's reply of over 64 MB is refused", async () => {
   const chat = JSON.stringify({ ...CHAT, model: "ai-0/small" });
   await expect(post("gateway", "/v1/chat/completions", chat, 200)).rejects.toThrow(/^502 .*over 64 MB/);
+});
+
+/** A listener of its own, where `lowered` replaces limits that Node enforces. `stated` is what they were. */
+async function startListener(lowered) {
+  const api = createServer({ routes: [], mcp() {}, consoleFolder: scratchFolder() }).post("/take", async () => "taken");
+  const stated = Object.fromEntries(Object.keys(lowered).map((key) => [key, api.server[key]]));
+  Object.assign(api.server, lowered);
+  const url = await api.listen({ host: "127.0.0.1", port: 0 });
+  onTestFinished(() => api.close());
+  const send = (body) => sendRaw(url, `POST /take HTTP/1.1\r\nHost: pcx\r\nContent-Length: 2\r\n\r\n${body}`);
+  return { stated, send };
+}
+
+test("the API takes 100,000 sockets, and closes the next", async () => {
+  const { stated, send } = await startListener({ maxConnections: 1 });
+  expect(stated).toEqual({ maxConnections: 100_000 });
+  expect(await once(send("{}").socket, "data")).toEqual([expect.stringMatching(/^HTTP\/1.1 200/)]);
+  expect(await send("{}").closed).toBe("");
+});
+
+test("an API request has 5 min to arrive whole", async () => {
+  const { stated, send } = await startListener({
+    requestTimeout: 300,
+    headersTimeout: 300,
+    connectionsCheckingInterval: 20,
+  });
+  expect(stated.requestTimeout).toBe(5 * MINUTE);
+  expect(await once(send("{}").socket, "data")).toEqual([expect.stringMatching(/^HTTP\/1.1 200/)]);
+  expect(await send("{").closed).toMatch(/^HTTP\/1.1 408/);
+});
+
+test("an upload of 16 GB gets as far as being read as a backup, and a larger one does not", async () => {
+  const folder = scratchFolder();
+  const { answer } = upkeepRoutes({}, {}, {}, folder).find(({ id }) => id === "restore");
+  const whole = Array(256).fill(Buffer.alloc(64 * MiB));
+  function upload(chunks) {
+    symlinkSync(devNull, join(folder, "upload"));
+    return answer({ body: Readable.from(chunks) });
+  }
+  await expect(upload(whole)).rejects.toMatchObject({
+    code: "invalid",
+    message: expect.stringMatching(/^the backup /),
+  });
+  await expect(upload([...whole, Buffer.of(0)])).rejects.toMatchObject({
+    code: "too_large",
+    message: expect.stringContaining("--nats"),
+  });
 });
