@@ -6,6 +6,7 @@ const latest = vi.hoisted(() => ({}));
 // Real runs in such numbers would take minutes, so these stand-ins do nothing and store nothing.
 vi.mock("./journal.ts", () => ({
   Journal: class {
+    bytes = 0;
     values = { keep() {} };
     constructor(_, id) {
       this.id = id;
@@ -28,17 +29,24 @@ vi.mock("./execution.ts", () => ({
     }
     start() {}
     stop() {}
-    obey() {}
+    obey() {
+      latest.obeyed = this;
+    }
     summarize() {}
   },
 }));
 vi.mock("./state.ts", async (original) => ({ ...(await original()), laneOf: () => "lane" }));
 
-test("a host holds 200,000 open runs, and has room again when one ends", async () => {
+function newHolder() {
   const state = { list: async () => [], put() {}, delete() {} };
   const holder = new Holder({ state }, "h", { load() {}, isDraining: () => false }, {});
   Object.assign(holder.lanes, { holds: () => true, confirm: () => true });
   holder.gained("lane");
+  return holder;
+}
+
+test("a host holds 200,000 open runs, and has room again when one ends", async () => {
+  const holder = newHolder();
   const start = (run) => holder.obey({ do: "start", run, inputs: {}, trigger: {} });
   // A signal has the host read a stored run, which is quicker than starting one.
   for (let at = 1; at < 200_000; at++) await holder.obey({ do: "signal", run: `${at}` });
@@ -48,4 +56,17 @@ test("a host holds 200,000 open runs, and has room again when one ends", async (
   latest.watcher.finished();
   await new Promise(setImmediate);
   await start("another new");
+});
+
+test("64 MB of waiting runs are kept, at 8 KB or more each, and one that was put away is read again", async () => {
+  const holder = newHolder();
+  const signal = (number) => holder.obey({ do: "signal", run: `${number}` }).then(() => latest.obeyed);
+  const executions = [];
+  for (let number = 0; number <= 8192; number++) {
+    executions.push(await signal(number));
+    latest.watcher.idle();
+  }
+  expect(await signal(1)).toBe(executions[1]);
+  expect(await signal(0)).not.toBe(executions[0]);
+  expect(latest.obeyed.journal.id).toBe("0");
 });
