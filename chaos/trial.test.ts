@@ -157,8 +157,10 @@ function onOneFleet() {
       async "no refusal is lost, and no request is logged twice"() {
         const { streams } = await nats.jetstreamManager({ checkAPI: false });
         await streams.purge("PCX_LOGS_REFUSALS", { seq: 4 });
-        const { subject, data } = await streams.getMessage("PCX_LOGS_TRAFFIC", { seq: 5 });
-        await nats.request(subject, data);
+        for (const seq of [4, 5, 6]) {
+          const { subject, data } = await streams.getMessage("PCX_LOGS_REFUSALS", { seq });
+          await nats.request(subject, data);
+        }
         return [/^the refusal \S+ by gateway-. is not in the log/, /^the request \S+ is logged twice/];
       },
       async "no step result is lost"() {

@@ -1,4 +1,4 @@
-import { hash } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
 import type { Approval } from "../../client/index.ts";
 import { messageOf } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -11,7 +11,15 @@ import { SLOTS, slotAfter } from "./slots.ts";
 import { sendTraffic } from "./traffic.ts";
 
 /** How often each host or gateway is given each kind of work, whether or not it has answered the last. */
-const EVERY_MS = { round: 500, refusal: 500, change: 3 * SECOND, run: 3 * SECOND, decision: 2 * SECOND };
+const EVERY_MS = {
+  round: 500,
+  refusal: 500,
+  refusalWhileFull: 20,
+  change: 3 * SECOND,
+  run: 3 * SECOND,
+  decision: 2 * SECOND,
+};
+const PATH_BYTES = 1000;
 
 /** All that users do to the fleet. It writes down what they were told, and judges nothing. */
 export class Workload {
@@ -47,6 +55,11 @@ export class Workload {
     for (const gateway of TIERS.gateway) {
       this.#open.add(sendTraffic(this.#fleet, this.#history, gateway, this.#stopping.signal));
       this.#every(EVERY_MS.refusal, () => this.#provokeRefusal(gateway));
+      this.#every(EVERY_MS.refusalWhileFull, async () => {
+        // An outbox has some pages to spare, and meets a full disk only once those are used.
+        if (this.#history.was(gateway, "full", { from: Date.now(), to: Date.now() }))
+          await this.#provokeRefusal(gateway);
+      });
     }
     for (const host of TIERS.host) {
       this.#every(EVERY_MS.round, () => this.#callTools(host));
@@ -101,8 +114,9 @@ export class Workload {
 
   async #provokeRefusal(gateway: Name): Promise<void> {
     const from = Date.now();
+    const path = randomBytes(PATH_BYTES).toString("hex");
     const ask = async (connection: string): Promise<void> => {
-      const { status, headers } = await this.#fleet.get(gateway, `/c/${connection}/`);
+      const { status, headers } = await this.#fleet.get(gateway, `/c/${connection}/${path}`);
       const requestId = String(headers.get("pcx-request-id"));
       if (status === 403) this.#history.refusals.push({ gateway, requestId, from, to: Date.now() });
     };
