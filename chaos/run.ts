@@ -3,14 +3,17 @@ import { mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../proto/failure.ts";
-import { SECOND } from "../proto/units.ts";
+import { MINUTE, SECOND } from "../proto/units.ts";
 import { type Readings, stayedFlat, takeReadings, trendsOf } from "./checks/flatness.ts";
 import { Fleet } from "./fleet/fleet.ts";
+import { WITHOUT_GARBAGE } from "./fleet/programs.ts";
 import { FAULT_HEADING, faultLine, trendLines, verdictLines } from "./report.ts";
 import { type Episode, eachLost, type Loss, seededSchedule, soakSchedule } from "./schedule.ts";
 import { Trial } from "./trial.ts";
 
 const READ_EVERY_MS = 2 * SECOND;
+/** At the usual light load, V8 would still be compiling for the whole of a soak. */
+const WARM_UP_MS = 2 * MINUTE;
 
 export interface Plan {
   readonly seed: number;
@@ -24,6 +27,7 @@ function scheduleOf({ seed, lose, soakMs }: Plan): Iterable<Episode> {
 }
 
 async function passes(trial: Trial, plan: Plan): Promise<boolean> {
+  if (plan.soakMs) await trial.workload.rush(WARM_UP_MS);
   const startedAt = Date.now();
   const readings: Readings = new Map();
   const reader = plan.soakMs && setInterval(() => takeReadings(trial.fleet, readings), READ_EVERY_MS);
@@ -54,7 +58,10 @@ function tell(error: unknown): undefined {
   console.log(`FAIL  the run broke off: ${messageOf(error)}`);
 }
 
-const trial = await Fleet.start().then(Trial.start).catch(tell);
-const passed = trial && (await passes(trial, JSON.parse(process.argv[2] as string)).catch(tell));
+const plan: Plan = JSON.parse(process.argv[2] as string);
+const trial = await Fleet.start(plan.soakMs ? WITHOUT_GARBAGE : [])
+  .then(Trial.start)
+  .catch(tell);
+const passed = trial && (await passes(trial, plan).catch(tell));
 if (trial && !passed) console.log(`\nEach process's log, and the history, are in ${saveEvidence(trial)}`);
 process.exit(passed ? 0 : 1);

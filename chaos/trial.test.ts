@@ -154,6 +154,13 @@ function onOneFleet() {
         trial.history.changes.push(-1);
         return [`the memory ${key} is gone`, "gateway-1 does not serve slot-0", "change -1 is not in the audit log"];
       },
+      async "no secret is in a log, a reply or a disk"() {
+        writeFileSync(join(fleet.machines["node-1"].disk, ".pcx/node/note"), `Bearer ${fleet.secret}`);
+        await fleet.get("gateway-1", `/c/no-such-connection/${fleet.secret}`);
+        await becomes(async () => (await operator.logs({ denied: true })).items[0].path.includes(fleet.secret), 15_000);
+        fleet.machines["host-1"].output += fleet.secret;
+        return ["node-1/.pcx/node/note holds it", /^a reply from \S+\/api\/v1\/logs/, "host-1 printed it"];
+      },
       async "no refusal is lost, and no request is logged twice"() {
         const { streams } = await nats.jetstreamManager({ checkAPI: false });
         await streams.purge("PCX_LOGS_REFUSALS", { seq: 4 });
@@ -168,12 +175,6 @@ function onOneFleet() {
         const { streams } = await nats.jetstreamManager({ checkAPI: false });
         await streams.purge("PCX_STATE_RUNS", { filter: `pcx.state.runs.${keyTokens(`run/${run}`)}.>` });
         return [`${run} is gone`, `the step direct of ${run} no longer`, `the decision on ${run} is gone`];
-      },
-      async "no secret is in a log, a reply or a disk"() {
-        writeFileSync(join(fleet.machines["node-1"].disk, ".pcx/node/note"), `Bearer ${fleet.secret}`);
-        await fleet.get("gateway-1", `/c/no-such-connection/${fleet.secret}`);
-        fleet.machines["host-1"].output += fleet.secret;
-        return ["node-1/.pcx/node/note holds it", /^a reply from \S+\/api\/v1\/logs/, "host-1 printed it"];
       },
       async "the fleet became whole after each repair, and nothing crashed"() {
         process.kill(fleet.machines["node-2"].pid, "SIGKILL");
@@ -191,7 +192,6 @@ function onOneFleet() {
       const tls = { ca: readFileSync(caFile, "utf8"), host };
       nats = await connect({ servers: host, user: "host", pass: passwords.host, tls, inboxPrefix: "pcx.to.host.test" });
       for (const [promise, sabotage] of Object.entries(SABOTAGE)) expected[promise] = await sabotage();
-      await becomes(async () => (await operator.logs({ denied: true })).items[0].path.includes(fleet.secret), 15_000);
       verdicts = [...(await trial.judge()), ...(await trial.end())];
     }, TIMEOUT_MS);
 

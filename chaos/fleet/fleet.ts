@@ -35,9 +35,9 @@ export class Fleet {
   readonly #agent = new Agent({ keepAliveMaxTimeout: 2 * SECOND });
 
   /** Call it once, in sealed namespaces. */
-  static async start(): Promise<Fleet> {
+  static async start(nodeOptions: readonly string[] = []): Promise<Fleet> {
     buildSwitch();
-    const fleet = new Fleet(await startOutside());
+    const fleet = new Fleet(await startOutside(), nodeOptions);
     await fleet.#startAll(TIERS.nats);
     await becomes(() => fleet.#natsIsWhole(), START_MS);
     await fleet.#startAll(PCX_NAMES);
@@ -47,14 +47,14 @@ export class Fleet {
     throw new Error(`the fleet did not start: ${fleet.mishaps().join("; ") || "it never became whole"}`);
   }
 
-  private constructor(outside: Outside) {
+  private constructor(outside: Outside, nodeOptions: readonly string[]) {
     const machines = NAMES.map((name, index) => [
       name,
       new Machine(name, index, PCX_NAMES.includes(name) ? DISK_BYTES.pcx : DISK_BYTES.nats),
     ]);
     this.machines = Object.fromEntries(machines);
     this.outside = outside;
-    this.credentials = installPrograms(this.machines, outside.dns.address);
+    this.credentials = installPrograms(this.machines, outside.dns.address, nodeOptions);
   }
 
   client(host: Name, caller: Caller = "operator"): Client {

@@ -17,8 +17,12 @@ const NATS = process.env.PCX_TEST_NATS ?? (existsSync(FETCHED_NATS) ? FETCHED_NA
 const SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
 /** Shipping every record, and reading it back, would cost more than all else in a run. */
 const TRAFFIC_SAMPLE = 0.05;
-/** Under a light load V8 takes many minutes to double its young generation up to this, which would look like a leak. */
-const FULL_YOUNG_GENERATION = "--min-semi-space-size=16";
+
+/** Options for Node. V8 would otherwise grow and shrink its young generation by 32 MB, which is more than a slow leak. */
+export const WITHOUT_GARBAGE = [
+  ...["--max-semi-space-size=1", "--expose-gc"],
+  ...["--import", join(PROJECT, "dist/chaos/fleet/collector.js")],
+];
 
 export const PORTS = { gateway: 7400, admin: 7401, nats: 4222, cluster: 6222, monitor: 8222 };
 
@@ -31,7 +35,11 @@ export interface Credentials {
   readonly caFile: string;
 }
 
-export function installPrograms(machines: Readonly<Record<Name, Machine>>, dnsServer: string): Credentials {
+export function installPrograms(
+  machines: Readonly<Record<Name, Machine>>,
+  dnsServer: string,
+  nodeOptions: readonly string[],
+): Credentials {
   const servers = TIERS.nats.map((name) => machines[name]);
   const credentials = {
     tokens: { operator: randomText(), shop: randomText() },
@@ -60,7 +68,7 @@ export function installPrograms(machines: Readonly<Record<Name, Machine>>, dnsSe
       writeFileSync(join(machine.disk, "pcx.yaml"), JSON.stringify({ nats, ...settings[tier] }));
       if (tier !== "node") copyFileSync(key, join(machine.disk, "key"));
       const flags = ["--name", name, ...(tier === "node" ? [] : ["--key", "key"])];
-      const command = [process.execPath, FULL_YOUNG_GENERATION, join(PROJECT, "dist/cli/main.js"), tier, ...flags];
+      const command = [process.execPath, ...nodeOptions, join(PROJECT, "dist/cli/main.js"), tier, ...flags];
       machine.install({ command, env: { PATH: SYSTEM_PATH }, ready: `${name} is ready` });
     }
   }

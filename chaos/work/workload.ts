@@ -20,6 +20,7 @@ const EVERY_MS = {
   decision: 2 * SECOND,
 };
 const PATH_BYTES = 1000;
+const RUSHED_ROUNDS_AT_ONCE = 16;
 
 /** All that users do to the fleet. It writes down what they were told, and judges nothing. */
 export class Workload {
@@ -67,6 +68,19 @@ export class Workload {
       this.#every(EVERY_MS.run, () => this.#startRun(host));
       this.#every(EVERY_MS.decision, () => this.decide(host));
     }
+  }
+
+  /** Adds tool calls and runs, each begun as soon as the last is answered. */
+  async rush(ms: number): Promise<void> {
+    const endsAt = Date.now() + ms;
+    const repeat = async (work: () => Promise<void>): Promise<void> => {
+      while (Date.now() < endsAt) await work();
+    };
+    const rushing = TIERS.host.flatMap((host) => [
+      ...Array.from({ length: RUSHED_ROUNDS_AT_ONCE }, () => repeat(() => this.#callTools(host))),
+      repeat(() => this.#startRun(host).then(() => this.decide(host))),
+    ]);
+    await Promise.all(rushing);
   }
 
   /** Resolves once nothing is in flight. */
