@@ -9,8 +9,8 @@ export default defineConfig({
     reporters: ["default", new Skips()],
     setupFiles: ["testkit/setup.ts"],
     // Generous, because tests start real processes on machines that may be busy.
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
     expect: { poll: { timeout: 15_000, interval: 20 } },
     // Tests spend much of their time waiting for the processes that they start.
     maxWorkers: 4,
