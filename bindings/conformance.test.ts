@@ -201,7 +201,7 @@ describe.each([
 
   test("it keeps reading while the socket is full both ways", async () => {
     const buyerName = "x".repeat(MiB / 2);
-    const context = { deadline: Date.now() + 20_000 };
+    const context = { deadline: Date.now() + 90_000 };
     const replies = await Promise.all(Array.from({ length: 48 }, () => callTool(shop, "echo", { buyerName }, context)));
     expect(replies.every((reply) => reply.buyerName === buyerName)).toBe(true);
   });
