@@ -17,7 +17,7 @@ beforeEach(() => {
 afterEach(() => void vi.unstubAllGlobals());
 
 /** An event loop on a clock of its own. Each turn reads the requests that `arrivals` says have come. */
-function gateway() {
+function gateway(refusalMs = 0) {
   const seen = { waits: [] as number[], refused: 0, waiting: 0 };
   const begin = (arrivedAt: number) => {
     seen.waits.push(now - arrivedAt);
@@ -31,8 +31,9 @@ function gateway() {
     for (const until = now + seconds * 1000; now < until; ) {
       if (turns.length === 0) now += 1;
       for (let left = arrivals(now - readAt); left > 0; left--) {
-        if (backlog.join(now)) seen.refused++;
-        else seen.waiting++;
+        const isRefused = backlog.join(now) !== undefined;
+        seen[isRefused ? "refused" : "waiting"]++;
+        if (isRefused) now += refusalMs;
       }
       readAt = now;
       for (const turn of turns.splice(0)) turn();
@@ -48,11 +49,11 @@ function gateway() {
 
 test("under lasting overload the excess is refused and the wait is bounded, until the load falls", () => {
   const { backlog, offer } = gateway();
-  expect(offer(16_000, 1.9).refused).toBe(0);
-  offer(16_000, 4);
+  expect(offer(9600, 3).refused).toBe(0);
+  offer(9600, 8);
 
-  const { served, refused, lastWait } = offer(16_000, 5);
-  expect([served / 8000, refused / 8000]).toEqual([expect.closeTo(1, 1), expect.closeTo(1, 1)]);
+  const { served, refused, lastWait } = offer(9600, 5);
+  expect([served / 8000, refused / 8000]).toEqual([expect.closeTo(1, 1), expect.closeTo(0.2, 1)]);
   expect(lastWait).toBeLessThan(1.1 * MAX_WAIT_MS);
   expect(backlog.isShedding).toBe(true);
 
@@ -69,6 +70,14 @@ test("a gateway that is merely busy refuses nothing, even when it keeps stalling
     expect(keepBusy(1000, 0.01).refused).toBe(0);
   }
   expect(keepBusy(6000, 10).refused).toBeGreaterThan(0);
+});
+
+test("clients that ask again as soon as they are refused leave most of the CPU for serving", () => {
+  const { keepBusy } = gateway(0.45 * COST_MS);
+  keepBusy(12_000, 5);
+  const { served, refused } = keepBusy(12_000, 5);
+  expect(refused).toBeGreaterThan(0);
+  expect(served / 8000).toBeGreaterThan(0.8);
 });
 
 test("what piled up in a stall is all served", () => {

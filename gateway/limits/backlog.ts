@@ -11,6 +11,8 @@ const PERIODS_BEHIND_TO_SHED = 4;
 /** However slow the machine, so few are a busy gateway's ordinary load. */
 const ALWAYS_ROOM_FOR = 1000;
 const MAX_WAITING = 20_000;
+/** A refusal costs nearly half of what serving does, so clients that ask again at once could take all the CPU. */
+const SERVED_PER_REFUSAL = 3;
 
 const SHEDDING: Fault = {
   code: "overloaded",
@@ -36,6 +38,7 @@ export class Backlog<Request> {
   #room = MAX_WAITING;
   #perTurn = PER_TURN;
   #periodsBehind = 0;
+  #refusalsToSpare = 0;
   #period: Period = { startedAt: performance.now(), begun: 0, refused: 0, shortestLine: 0 };
 
   constructor(begin: (request: Request) => void, maxWaitMs: () => number) {
@@ -49,7 +52,9 @@ export class Backlog<Request> {
 
   /** Says why, if the request cannot join the line. */
   join(request: Request): Fault | undefined {
-    if (this.#line.length >= this.#room) {
+    const waiting = this.#line.length;
+    if (waiting >= MAX_WAITING || (waiting >= this.#room && this.#refusalsToSpare >= 1)) {
+      this.#refusalsToSpare = Math.max(0, this.#refusalsToSpare - 1);
       this.#period.refused++;
       return SHEDDING;
     }
@@ -67,6 +72,7 @@ export class Backlog<Request> {
     this.#perTurn = PER_TURN;
     if (this.#line.length > 0) setImmediate(this.#takeTurn);
     else this.#room = MAX_WAITING;
+    this.#refusalsToSpare = Math.min(PER_TURN, this.#refusalsToSpare + batch.length / SERVED_PER_REFUSAL);
     this.#note(batch.length);
     for (const request of batch) this.#begin(request);
   };
