@@ -87,7 +87,7 @@ test("what piled up in a stall is all served", () => {
   expect(offer(4000, 5)).toMatchObject({ refused: 0, lastWait: expect.closeTo(0, -1) });
 });
 
-test("requests begin in order, fewer in a hurried turn, and no more than 20,000 wait", () => {
+test("requests begin in order, fewer and no newcomer in a hurried turn, and no more than 20,000 wait", () => {
   const begun: number[] = [];
   const backlog = new Backlog<number>(
     (request) => begun.push(request),
@@ -96,6 +96,9 @@ test("requests begin in order, fewer in a hurried turn, and no more than 20,000 
   const refusals = Array.from({ length: 20_001 }, (_, request) => backlog.join(request)).filter(Boolean);
   expect(refusals).toMatchObject([{ code: "overloaded" }]);
 
+  backlog.hurry();
+  turns.shift()?.();
+  expect(begun).toEqual([]);
   backlog.hurry();
   turns.shift()?.();
   expect(begun).toEqual([0, 1, 2, 3]);

@@ -36,7 +36,8 @@ export class Backlog<Request> {
   readonly #maxWaitMs: () => number;
   readonly #line: Request[] = [];
   #room = MAX_WAITING;
-  #perTurn = PER_TURN;
+  #isHurried = false;
+  #newcomers = 0;
   #periodsBehind = 0;
   #refusalsToSpare = 0;
   #period: Period = { startedAt: performance.now(), begun: 0, refused: 0, shortestLine: 0 };
@@ -58,18 +59,23 @@ export class Backlog<Request> {
       this.#period.refused++;
       return SHEDDING;
     }
+    this.#newcomers++;
     if (this.#line.push(request) === 1) setImmediate(this.#takeTurn);
     return undefined;
   }
 
   /** Keeps the next turn short. */
   hurry(): void {
-    this.#perTurn = PER_HURRIED_TURN;
+    this.#isHurried = true;
   }
 
   readonly #takeTurn = (): void => {
-    const batch = this.#line.splice(0, this.#perTurn);
-    this.#perTurn = PER_TURN;
+    // A socket that waited to be accepted may be closed already, which shows one turn after its request. To begin that
+    // request and drop it would cost an upstream socket, and the next a handshake.
+    const size = this.#isHurried ? Math.min(PER_HURRIED_TURN, this.#line.length - this.#newcomers) : PER_TURN;
+    const batch = this.#line.splice(0, size);
+    this.#isHurried = false;
+    this.#newcomers = 0;
     if (this.#line.length > 0) setImmediate(this.#takeTurn);
     else this.#room = MAX_WAITING;
     this.#refusalsToSpare = Math.min(PER_TURN, this.#refusalsToSpare + batch.length / SERVED_PER_REFUSAL);
