@@ -29,7 +29,7 @@ interface Period {
 
 /**
  * Requests that have been read, and wait for the CPU. Left in the kernel's buffers, they could be neither counted nor
- * refused. The line may be long for a while; only one that stays longer than `maxWaitMs` of work is cut back to that.
+ * refused. The line may be long for a while; once it stays longer than `maxWaitMs` of work, some are refused.
  */
 export class Backlog<Request> {
   readonly #begin: (request: Request) => void;
