@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { Documents, DocumentsByKind, Named } from "../../../proto/documents.ts";
 import { NamesQuery, pickPage } from "../../../proto/paging.ts";
+import { requireOperatorForInsideRanges } from "../../resources/inside-ranges.ts";
 import type { Kind, Target } from "../../resources/standing.ts";
 import { existing, requireFreeName, setDisabled } from "../../resources/standing.ts";
 import type { Store } from "../../store/store.ts";
@@ -81,10 +82,11 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       body: schemas.create,
       reply: schemas.view,
       creates: true,
-      async answer({ workspace, body: { name, ...spec }, change }) {
+      async answer({ workspace, body: { name, ...spec }, principal, change }) {
         await change(`create ${kind} ${name}`, (transaction) => {
           requireFreeName(transaction.documents, kind, { workspace, name });
           resource.put(transaction, { workspace, name }, spec, "api");
+          requireOperatorForInsideRanges(transaction, principal, `${kind} ${name}`);
         });
         return read({ workspace, name });
       },
@@ -98,9 +100,10 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       body: schemas.patch,
       reply: schemas.view,
       async answer(asked) {
-        await asked.change(`update ${kind} ${asked.name}`, (transaction) =>
-          resource.update(transaction, asked, asked.body),
-        );
+        await asked.change(`update ${kind} ${asked.name}`, (transaction) => {
+          resource.update(transaction, asked, asked.body);
+          requireOperatorForInsideRanges(transaction, asked.principal, `${kind} ${asked.name}`);
+        });
         return read(asked);
       },
     }),
