@@ -33,8 +33,8 @@ export const CallerSpec = RightsSpec.extend({
   mode: keyword(["enforce", "report"])
     .optional()
     .describe("`report` logs what `hosts` would refuse, and lets it pass."),
-  limits: Limits.extend({ perHost: Limits.optional() }).optional(),
-  perHost: Limits.optional().describe("Limits for each target host. May also stand inside `limits`."),
+  limits: Limits.extend({ perHost: Limits.optional().describe("The same as the caller's own `perHost`.") }).optional(),
+  perHost: Limits.optional().describe("Limits for each target host."),
   budget: Budgets.optional(),
 })
   .refine((caller) => caller.role === undefined || caller.kind === "person", {

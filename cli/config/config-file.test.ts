@@ -62,6 +62,11 @@ test.for<[string, string | Buffer, string]>([
   ["a repeated key", `${CLEAN}      token: ${SECRET}`, ":7: token is given twice"],
   ["a bad range", `${CLEAN}    private:\n      - 10.20.0.0/40`, ':8: connections.api.private[0]: "10.20.0.0/40"'],
   ["a bad setting", `${CLEAN}listen: 7400`, ":7: listen: write an address and a port"],
+  [
+    "perHost in both of its places",
+    "callers: { ci: { perHost: { rate: 1/s }, limits: { perHost: { rate: 2/s } } } }",
+    ":1: callers.ci.perHost: is also given inside limits; keep one",
+  ],
   ["a short token", `callers: { ci: { token: ${SECRET} } }`, ":1: callers.ci.token: a token has 20 characters"],
   [
     "a missing variable",
