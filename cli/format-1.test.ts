@@ -152,7 +152,7 @@ describe("pcx up on it", () => {
     const board = "launch";
     const [{ id }] = (await owner.boards.listTasks({ board })).items;
     expect(await owner.boards.getTask(id, { board })).toMatchObject({
-      task: { title: "Write the notes" },
+      task: { title: "Write the notes", status: "todo" },
       comments: [{ text: "Keep them short" }],
     });
     expect((await owner.boards.listDecisions({ board })).items).toMatchObject([{ text: "Ship on Monday" }]);

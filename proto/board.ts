@@ -1,8 +1,7 @@
 /** What the HTTP API says of boards. */
 import { z } from "zod";
 import { PageQuery } from "./paging.ts";
-
-const TASK_STATES = ["todo", "doing", "review", "blocked", "done", "cancelled"] as const;
+import { TASK_STATUSES } from "./task-statuses.ts";
 
 const Signed = { author: z.string(), at: z.string() };
 
@@ -14,7 +13,7 @@ export const Task = z.object({
   board: z.string(),
   title: z.string(),
   description: z.string(),
-  state: z.enum(TASK_STATES),
+  status: z.enum(TASK_STATUSES),
   assignee: z.string(),
   commit: z.string(),
   ...Signed,
@@ -37,7 +36,7 @@ export type TaskDetail = z.infer<typeof TaskDetail>;
 
 export const BoardQuery = PageQuery.extend({ board: z.string() });
 export type BoardQuery = z.infer<typeof BoardQuery>;
-export const TasksQuery = BoardQuery.extend({ state: Task.shape.state.optional(), assignee: z.string().optional() });
+export const TasksQuery = BoardQuery.extend({ status: Task.shape.status.optional(), assignee: z.string().optional() });
 export type TasksQuery = z.infer<typeof TasksQuery>;
 export const TaskQuery = BoardQuery.omit({ limit: true });
 export type TaskQuery = z.infer<typeof TaskQuery>;

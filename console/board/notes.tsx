@@ -4,7 +4,7 @@ import { Link } from "react-router";
 import type { Note, Task } from "../../proto/board.ts";
 import { Time } from "../ui/time.tsx";
 
-export const STATES: Readonly<Record<Task["state"], string>> = {
+export const STATUSES: Readonly<Record<Task["status"], string>> = {
   todo: "To do",
   doing: "Doing",
   review: "In review",

@@ -9,7 +9,7 @@ import { Facts, Page, Section } from "../ui/page.tsx";
 import { Pager } from "../ui/paging.tsx";
 import { Loaded } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
-import { Notes, STATES } from "./notes.tsx";
+import { Notes, STATUSES } from "./notes.tsx";
 import { ToolButton } from "./tool-button.tsx";
 
 export default function TaskPage(): ReactNode {
@@ -27,7 +27,7 @@ export default function TaskPage(): ReactNode {
     <Page
       title={shown?.title ?? "Task"}
       parent={{ label: board, to: `/board/${board}` }}
-      badges={shown && <Badge tone={toneOf(shown.state)}>{STATES[shown.state]}</Badge>}
+      badges={shown && <Badge tone={toneOf(shown.status)}>{STATUSES[shown.status]}</Badge>}
       actions={
         shown && (
           <ToolButton tool="board.updateTask" given={given} blank={{ description: "", assignee: "" }} label="Edit task">
@@ -74,7 +74,7 @@ function TaskFields({ of }: { of: Task }): ReactNode {
       <input type="hidden" name="ifRevision" value={task.revision} />
       <TextField name="title" label="Title" defaultValue={task.title} required />
       <TextArea className="prose" name="description" label="Description" defaultValue={task.description} />
-      <SelectField name="state" label="State" options={STATES} defaultValue={task.state} />
+      <SelectField name="status" label="Status" options={STATUSES} defaultValue={task.status} />
       <TextField name="assignee" label="Assignee" defaultValue={task.assignee} />
     </>
   );

@@ -9,7 +9,7 @@ import { Page } from "../ui/page.tsx";
 import { Pager, SelectFilter, TextFilter } from "../ui/paging.tsx";
 import { Empty, Loaded } from "../ui/states.tsx";
 import { Tabs, useTab } from "../ui/tabs.tsx";
-import { Notes, STATES } from "./notes.tsx";
+import { Notes, STATUSES } from "./notes.tsx";
 import { ToolButton } from "./tool-button.tsx";
 
 const TABS = { tasks: "Tasks", decisions: "Decisions" };
@@ -47,22 +47,22 @@ export default function TasksPage(): ReactNode {
 }
 
 function Tasks({ board }: { board: string }): ReactNode {
-  const [{ state, assignee, cursor: after }] = useFilters();
-  const isFiltered = Boolean(state ?? assignee);
+  const [{ status, assignee, cursor: after }] = useFilters();
+  const isFiltered = Boolean(status ?? assignee);
   const limit = isFiltered ? READ_TASKS.filtered : READ_TASKS.all;
-  const query = { board, state: state as Task["state"], assignee, after, limit };
+  const query = { board, status: status as Task["status"], assignee, after, limit };
   const page = useRead(["tasks", query], () => api.boards.listTasks(query), { everyMs: 5 * SECOND });
   return (
     <>
       <div className="filters">
         <TextFilter name="assignee" label="Assignee" />
-        <SelectFilter name="state" label="State" options={{ "": "Any state", ...STATES }} />
+        <SelectFilter name="status" label="Status" options={{ "": "Any status", ...STATUSES }} />
       </div>
       <Loaded from={page}>
         {({ items, next }) => (
           <>
             {items.length > 0 ? (
-              <Lanes tasks={items} shown={state ? [] : ALWAYS_SHOWN} />
+              <Lanes tasks={items} shown={status ? [] : ALWAYS_SHOWN} />
             ) : (
               <Empty title={isFiltered ? "No task on this page matches" : "No tasks yet"} />
             )}
@@ -75,13 +75,13 @@ function Tasks({ board }: { board: string }): ReactNode {
 }
 
 function Lanes({ tasks, shown }: { tasks: readonly Task[]; shown: readonly string[] }): ReactNode {
-  const lanes = Object.entries(STATES)
-    .map(([state, title]) => ({ state, title, own: tasks.filter((task) => task.state === state) }))
-    .filter(({ state, own }) => own.length > 0 || shown.includes(state));
+  const lanes = Object.entries(STATUSES)
+    .map(([status, title]) => ({ status, title, own: tasks.filter((task) => task.status === status) }))
+    .filter(({ status, own }) => own.length > 0 || shown.includes(status));
   return (
     <div className="lanes">
-      {lanes.map(({ state, title, own }) => (
-        <div key={state}>
+      {lanes.map(({ status, title, own }) => (
+        <div key={status}>
           <h2>
             {title} <span className="muted">{own.length}</span>
           </h2>

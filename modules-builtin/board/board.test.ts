@@ -17,18 +17,18 @@ test("a board holds tasks, comments and decisions, each signed by whoever sent i
   await call("board.addTask", { board, title: "Ship it", assignee: "ci" });
   const task = first.id;
   await pcx.owner.tools.call("board.comment", { board, task, text: "Keep it short." });
-  await call("board.updateTask", { board, task, state: "Done", commit: "0123abc" });
+  await call("board.updateTask", { board, task, status: "Done", commit: "0123abc" });
   await call("board.addDecision", { board, task, text: "One page is enough." });
-  await expect(call("board.updateTask", { board, task, state: "finished" })).rejects.toThrow('"state" is one of');
+  await expect(call("board.updateTask", { board, task, status: "finished" })).rejects.toThrow('"status" is one of');
 
   expect(await call("board.getTask", { board, task })).toMatchObject({
-    task: { title: "Write the page", state: "done", commit: "0123abc", author: "ci" },
+    task: { title: "Write the page", status: "done", commit: "0123abc", author: "ci" },
     comments: [{ text: "Keep it short.", author: "owner" }],
   });
   const titles = async (filter) =>
     (await call("board.listTasks", { board, ...filter })).tasks.map(({ title }) => title);
   expect(await titles({})).toEqual(["Write the page", "Ship it"]);
-  expect(await titles({ state: "todo", assignee: "ci" })).toEqual(["Ship it"]);
+  expect(await titles({ status: "todo", assignee: "ci" })).toEqual(["Ship it"]);
   expect(await titles({ after: (await call("board.listTasks", { board, limit: 1 })).next })).toEqual(["Ship it"]);
   expect((await call("board.listDecisions", { board })).decisions).toMatchObject([
     { text: "One page is enough.", task },

@@ -1,15 +1,15 @@
 import { type Context, ModuleError } from "../../bindings/typescript/index.ts";
 import { hasCode } from "../../proto/failure.ts";
-import { Collection, type Paging } from "../memory/client.ts";
+import { TASK_STATUSES } from "../../proto/task-statuses.ts";
+import { Collection, type Kept, type Paging } from "../memory/client.ts";
 import { checkName, checkText, newId, onBoard, type Signed, signedBy } from "./boards.ts";
 
-const STATES = ["todo", "doing", "review", "blocked", "done", "cancelled"];
 const MAX_ATTEMPTS = 50;
 
 interface Fields {
   readonly title: string;
   readonly description: string;
-  readonly state: string;
+  readonly status: string;
   readonly assignee: string;
   readonly commit: string;
 }
@@ -28,13 +28,18 @@ export interface OnTask {
 
 function checked<Some extends Partial<Fields>>(fields: Some): Some {
   const { title, commit } = fields;
-  const state = fields.state?.toLowerCase();
+  const status = fields.status?.toLowerCase();
   if (title !== undefined) checkText("title", title);
-  if (state !== undefined && !STATES.includes(state))
-    throw new ModuleError("invalid", `board: "state" is one of ${STATES.join(", ")}`);
+  if (status !== undefined && !TASK_STATUSES.some((known) => known === status))
+    throw new ModuleError("invalid", `board: "status" is one of ${TASK_STATUSES.join(", ")}`);
   if (commit && !/^[\da-f]{7,64}$/i.test(commit))
     throw new ModuleError("invalid", 'board: "commit" is the id of a git commit, in hex');
-  return state === undefined ? fields : { ...fields, state };
+  return status === undefined ? fields : { ...fields, status };
+}
+
+/** In format 1 a task's status may be stored as `state`. */
+function taskOf({ value: { state, ...task }, revision }: Kept<Task & { state?: string }>): Task & { revision: number } {
+  return { ...(state && { status: state }), ...task, revision };
 }
 
 async function save(ctx: Context, task: Task, ifRevision: number): Promise<object> {
@@ -48,7 +53,7 @@ async function save(ctx: Context, task: Task, ifRevision: number): Promise<objec
 
 export async function readTask(ctx: Context, { board, task }: OnTask): Promise<Task & { revision: number }> {
   const kept = await new Collection<Task>(ctx, "tasks", checkName("board", board)).get(checkName("task", task));
-  if (kept) return { ...kept.value, revision: kept.revision };
+  if (kept) return taskOf(kept);
   throw new ModuleError("not_found", `the board ${board} has no task ${task}; board.listTasks shows those it has`);
 }
 
@@ -57,7 +62,7 @@ export async function addTask(ctx: Context, request: { board: string } & Partial
   const signed = signedBy(ctx);
   return save(
     ctx,
-    { ...checked(request), id: newId(), state: "todo", ...signed, updatedBy: signed.author, updatedAt: signed.at },
+    { ...checked(request), id: newId(), status: "todo", ...signed, updatedBy: signed.author, updatedAt: signed.at },
     0,
   );
 }
@@ -81,12 +86,12 @@ export async function updateTask(
 }
 
 export async function listTasks(ctx: Context, request: { board: string } & Partial<Fields> & Paging): Promise<object> {
-  const { state, assignee } = checked(request);
+  const { status, assignee } = checked(request);
   const { items, next } = await (await onBoard<Task>(ctx, "tasks", request.board)).page(request);
-  const tasks = items.map(({ value, revision }) => ({ ...value, revision }));
+  const tasks = items.map(taskOf);
   return {
     tasks: tasks.filter(
-      (task) => task.state === (state ?? task.state) && task.assignee === (assignee ?? task.assignee),
+      (task) => task.status === (status ?? task.status) && task.assignee === (assignee ?? task.assignee),
     ),
     next,
   };

@@ -52,21 +52,21 @@ test("a chief splits a goal among members, who hand work on and lend no tool", a
     tasks: expect.arrayContaining([
       expect.objectContaining({
         member: "writer",
-        state: "done",
+        status: "done",
         result: expect.stringContaining("writer has no tool http.request"),
       }),
-      expect.objectContaining({ member: "stuck", state: "blocked", result: expect.stringContaining("2 steps") }),
-      expect.objectContaining({ member: "poster", state: "done", result: "Posted." }),
+      expect.objectContaining({ member: "stuck", status: "blocked", result: expect.stringContaining("2 steps") }),
+      expect.objectContaining({ member: "poster", status: "done", result: "Posted." }),
     ]),
   });
   expect(pcx.asked[0]?.messages.at(-1)?.content).toContain("- writer: Writes posts.");
   expect(site.seen).toHaveLength(1);
   expect(await pcx.owner.tools.call("board.listTasks", { board: "launch" })).toMatchObject({
     tasks: [
-      { author: "agent lead", updatedBy: "agent writer", state: "done" },
-      { author: "agent lead", updatedBy: "agent stuck", state: "blocked" },
-      { author: "agent lead", assignee: "outsider", state: "todo" },
-      { author: "agent writer", updatedBy: "agent poster", state: "done" },
+      { author: "agent lead", updatedBy: "agent writer", status: "done" },
+      { author: "agent lead", updatedBy: "agent stuck", status: "blocked" },
+      { author: "agent lead", assignee: "outsider", status: "todo" },
+      { author: "agent writer", updatedBy: "agent poster", status: "done" },
     ],
   });
 
@@ -79,7 +79,7 @@ test("a chief splits a goal among members, who hand work on and lend no tool", a
     steps: { work: { tool: "team.work", with: { board: "launch", members: ["outsider"] } } },
   });
   expect((await runToEnd(pcx.owner, "rest")).steps.work?.output).toMatchObject({
-    tasks: [{ member: "outsider", state: "done" }],
+    tasks: [{ member: "outsider", status: "done" }],
   });
   expect(site.seen).toHaveLength(2);
 });

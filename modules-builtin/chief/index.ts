@@ -14,8 +14,8 @@ const RunRequest = z.object({ agent: Name, members: Members, board: Name, goal: 
 
 function resultsOf(ended: readonly Outcome[]): string {
   const share = MAX_RESULTS_LENGTH / ended.length;
-  const lines = ended.map(({ task, member, state, title, result }) =>
-    JSON.stringify({ task, member, state, title, result }).slice(0, share),
+  const lines = ended.map(({ task, member, status, title, result }) =>
+    JSON.stringify({ task, member, status, title, result }).slice(0, share),
   );
   return `These tasks have ended. Add more if the goal needs them; otherwise answer with your report.\n\n${lines.join("\n")}`;
 }

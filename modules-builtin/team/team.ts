@@ -14,7 +14,7 @@ interface Task {
   readonly title: string;
   readonly description: string;
   readonly author: string;
-  readonly state: string;
+  readonly status: string;
   readonly revision: number;
 }
 
@@ -22,7 +22,7 @@ export interface Outcome {
   readonly task: string;
   readonly title: string;
   readonly member: string;
-  readonly state: string;
+  readonly status: string;
   readonly result: string;
   readonly conversation: string;
 }
@@ -77,7 +77,7 @@ export class Team {
   async #openTasks(member: string): Promise<Task[]> {
     const tasks: Task[] = [];
     for (let after: string | undefined = ""; after !== undefined && tasks.length <= MAX_TASKS; ) {
-      const query = { board: this.#board, state: "todo", assignee: member, limit: 1000, after };
+      const query = { board: this.#board, status: "todo", assignee: member, limit: 1000, after };
       const page: { tasks: Task[]; next?: string } = await this.#port.callAs(member, "board.listTasks", query);
       tasks.push(...page.tasks);
       after = page.next;
@@ -92,20 +92,20 @@ export class Team {
     const claimed = await this.#move(member, task, "doing");
     if (!claimed) return;
     const conversation = newConversationName();
-    const [state, result] = await this.#port.ask({ agent: member, conversation, message: this.#briefOf(task) }).then(
+    const [status, result] = await this.#port.ask({ agent: member, conversation, message: this.#briefOf(task) }).then(
       ({ text }) => ["done", text.trim() || "(no answer)"] as const,
       (error: unknown) => ["blocked", failureOf(error).detail] as const,
     );
     const on = { board: this.#board, task: task.id };
     await this.#port.callAs(member, "board.comment", { ...on, text: result.slice(0, MAX_QUOTED_LENGTH) });
     const { task: now } = await this.#port.callAs<{ task: Task }>(member, "board.getTask", on);
-    const ended = (now.state === "doing" && (await this.#move(member, now, state))) || now;
-    this.tasks.push({ task: task.id, title: task.title, member, state: ended.state, result, conversation });
+    const ended = (now.status === "doing" && (await this.#move(member, now, status))) || now;
+    this.tasks.push({ task: task.id, title: task.title, member, status: ended.status, result, conversation });
   }
 
   /** Undefined if someone else changed it first. */
-  #move(member: string, { id, revision }: Task, state: string): Promise<Task | undefined> {
-    const change = { board: this.#board, task: id, state, ifRevision: revision };
+  #move(member: string, { id, revision }: Task, status: string): Promise<Task | undefined> {
+    const change = { board: this.#board, task: id, status, ifRevision: revision };
     return this.#port.callAs<Task>(member, "board.updateTask", change).catch((error: unknown) => {
       if (hasCode(error, "conflict")) return undefined;
       throw error;

@@ -49,7 +49,7 @@ async function fillBoard({ tools }: Client): Promise<string> {
   await tools.call("board.create", { name: board, description: "The spring catalog" });
   await tools.call("board.addTask", { board, title: "Check stock for the new range", assignee: "support" });
   const { id: task } = await tools.call<{ id: string }>("board.addTask", { board, title: "Price the bundles" });
-  await tools.call("board.updateTask", { board, task, state: "doing" });
+  await tools.call("board.updateTask", { board, task, status: "doing" });
   await tools.call("board.comment", { board, task, text: "Shipping is included above $50." });
   await tools.call("board.addDecision", { board, text: "Launch on a Tuesday." });
   return task;
