@@ -4,6 +4,7 @@ import { PcxError } from "../../proto/failure.ts";
 import { action, hostAction } from "../action.ts";
 import { TEMPLATE } from "../config/template.ts";
 import { describeDifference } from "../output.ts";
+import { addSchemaCommand } from "./schema.ts";
 
 interface FileOptions {
   readonly config: string;
@@ -51,13 +52,5 @@ export function addFileCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("schema")
-    .description("print the JSON Schema of pcx.yaml, for editors")
-    .action(
-      action(async ({ output }) => {
-        const schema = (await import("../config/editor-schema.ts")).editorSchema();
-        await output.one(schema, JSON.stringify(schema, null, 2).split("\n"));
-      }),
-    );
+  addSchemaCommand(program, "pcx.yaml", () => import("../config/editor-schema.ts"));
 }

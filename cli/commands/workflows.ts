@@ -8,6 +8,7 @@ import type { WorkflowSource } from "../../proto/workflow/format.ts";
 import { action, count, type GlobalOptions, hostAction, readSecret } from "../action.ts";
 import { table } from "../output.ts";
 import { describeApproval } from "./approvals.ts";
+import { addSchemaCommand } from "./schema.ts";
 
 function sourceOf(file: string): WorkflowSource {
   return { file, source: readTextFile(file) };
@@ -100,15 +101,7 @@ export function addWorkflowCommands(program: Command): void {
         output.fields(await client.workflows.setWebhookSecret(name, options.stdin ? await readSecret() : undefined)),
       ),
     );
-  workflow
-    .command("schema")
-    .description("print the JSON Schema of a workflow file, for editors")
-    .action(
-      action(async ({ output }) => {
-        const schema = (await import("../../proto/workflow/format.ts")).editorSchema();
-        await output.one(schema, JSON.stringify(schema, null, 2).split("\n"));
-      }),
-    );
+  addSchemaCommand(workflow, "a workflow file", () => import("../../proto/workflow/format.ts"));
 }
 
 async function check(sources: readonly WorkflowSource[], options: GlobalOptions): Promise<Checked[]> {
