@@ -51,7 +51,8 @@ test("a host holds 200,000 open runs, and has room again when one ends", async (
   // A signal has the host read a stored run, which is quicker than starting one.
   for (let at = 1; at < 200_000; at++) await holder.obey({ do: "signal", run: `${at}` });
 
-  await start("last new");
+  const together = await Promise.allSettled([start("last new"), start("rival new")]);
+  expect(together).toMatchObject([{ status: "fulfilled" }, { reason: { code: "overloaded" } }]);
   await expect(start("another new")).rejects.toMatchObject({ code: "overloaded" });
   latest.watcher.finished();
   await new Promise(setImmediate);

@@ -49,6 +49,8 @@ export class Holder implements Keeper {
     disposeAfter: (_, id, reason) => reason === "evict" && this.#putAway(id),
   });
   #count = 0;
+  /** New runs that are being stored, and are not in the count yet. */
+  #starting = 0;
 
   constructor(mesh: Mesh, host: string, world: World, log: Logger) {
     this.lanes = new Lanes(mesh, host, this);
@@ -170,9 +172,14 @@ export class Holder implements Keeper {
     return execution;
   }
 
-  async #create({ run: id, head, inputs, trigger, round }: CommandTo<"start">): Promise<Execution> {
-    if (this.#count >= MAX_OPEN_RUNS)
+  async #create(command: CommandTo<"start">): Promise<Execution> {
+    if (this.#count + this.#starting >= MAX_OPEN_RUNS)
       throw new PcxError("overloaded", `this host holds ${MAX_OPEN_RUNS} open runs; let some end, or add hosts`);
+    this.#starting++;
+    return this.#launch(await this.#driveNew(command).finally(() => this.#starting--));
+  }
+
+  async #driveNew({ run: id, head, inputs, trigger, round }: CommandTo<"start">): Promise<Execution> {
     const journal = new Journal(this.#store, id);
     const keep = (value: typeof inputs, what: string): ReturnType<Journal["values"]["keep"]> =>
       journal.values.keep(value, textOfValue(value, what));
@@ -181,7 +188,7 @@ export class Holder implements Keeper {
     const at = Date.now();
     journal.record({ at, head, inputs: await keep(inputs, "the inputs"), trigger: await keep(trigger, "the trigger") });
     if (round) journal.record({ at, run: { status: "pending", round } });
-    return this.#launch(await this.#drive(journal, false));
+    return this.#drive(journal, false);
   }
 
   /** The start is a repeat, or comes from a parent that has been resumed. */
