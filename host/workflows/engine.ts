@@ -26,6 +26,7 @@ import type { RunHead } from "./runs/state.ts";
 import { persist } from "./runs/timing.ts";
 import type { World } from "./runs/world.ts";
 import { Starter } from "./starter.ts";
+import { sweepVersions } from "./stored-versions.ts";
 import { permissionsOf, subjectOf } from "./versions.ts";
 
 /** Longer than a take-over takes. */
@@ -79,7 +80,7 @@ export class Engine implements World {
       void round();
     };
     eachSecond("look for the runs of lost hosts", () => this.#holder.lanes.review());
-    eachSecond("remove old runs", () => this.#sweepIfDue());
+    eachSecond("remove old runs and versions", () => this.#sweepIfDue());
     this.#stopFollowing = store.replica.onChange(() => this.#holder.reconsider());
   }
 
@@ -202,6 +203,7 @@ export class Engine implements World {
     if (Date.now() - this.#sweptAt < Math.min(retentionMs, HOUR)) return;
     // The margin keeps a run that is being resumed at its last moment from being removed.
     await this.history.removeEnded(Date.now() - retentionMs - Math.min(retentionMs, MINUTE), () => !this.#draining);
+    await sweepVersions(this.#parts.mesh, this.#parts.store);
     this.#sweptAt = Date.now();
   }
 }

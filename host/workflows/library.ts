@@ -14,6 +14,7 @@ import { type Compiled, compile, compileTogether, type Draft, readDraft, type Su
 import { type Program, programOf } from "./language/program.ts";
 import type { RunHead } from "./runs/state.ts";
 import { Values } from "./runs/values.ts";
+import { keepVersion } from "./stored-versions.ts";
 import type { Candidate } from "./versions.ts";
 
 /** Of their text. */
@@ -87,7 +88,7 @@ export class Library {
   /** Before the commit that names it. */
   async store({ workspace, hash, compiled }: Candidate): Promise<void> {
     if (this.#documents.get("workflow", workspace, compiled.file.name)?.latest.hash !== hash)
-      await this.#mesh.blobs.put(encodeJson(compiled));
+      await keepVersion(this.#mesh, encodeJson(compiled));
   }
 
   #surroundings(workspace: string, declared: Readonly<Record<string, ModuleConfig>> = {}): Surroundings {

@@ -18,7 +18,7 @@ import type { Transaction } from "../store/transaction.ts";
 import type { Compiled } from "./compile.ts";
 import { askOf, beyond } from "./permissions/coverage.ts";
 
-/** Older ones are still there for the runs that have them. */
+/** Older ones stay stored while a run may have them. */
 const LISTED_VERSIONS = 50;
 
 export const APPROVAL_KIND = "workflow";

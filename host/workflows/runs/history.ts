@@ -101,6 +101,14 @@ export class History {
     return { items };
   }
 
+  /** No stored run began before this time. */
+  async earliestStart(): Promise<number> {
+    let earliest = Infinity;
+    for await (const { key } of everyUnder(this.#store, { prefix: "shelf/" }))
+      earliest = Math.min(earliest, Number.parseInt(inverted(key.split("/")[2] as string), 36) * SPAN_MS);
+    return earliest;
+  }
+
   /** Removes the runs that ended before this time. One that has not ended stays, however old. */
   async removeEnded(cutoff: number, isWanted: () => boolean): Promise<void> {
     for await (const { key } of everyUnder(this.#store, { prefix: "shelf/" })) {

@@ -1,0 +1,57 @@
+/** Workflows' versions in the blob store. One that no workflow lists is deleted once no run can have it. */
+import { decodeJson, encodeJson } from "../../mesh/format.ts";
+import type { Mesh, Versioned } from "../../mesh/mesh.ts";
+import { hashOf } from "../../mesh/rules.ts";
+import { hasCode } from "../../proto/failure.ts";
+import { HOUR } from "../../proto/units.ts";
+import type { Store } from "../store/store.ts";
+import { everyUnder, History } from "./runs/history.ts";
+
+const NOTES = "version/";
+/** Longer than the time between sweeps, in which a version can be listed, begin a run and be dropped again unseen. */
+const MARGIN_MS = 2 * HOUR;
+
+interface Note {
+  readonly unlistedAt?: number | undefined;
+}
+
+export async function keepVersion({ state, blobs }: Mesh, bytes: Uint8Array): Promise<void> {
+  await state.put("runs", NOTES + hashOf(bytes), encodeJson({} satisfies Note));
+  await blobs.put(bytes);
+}
+
+/** Any older run keeps a version, not only its own: a parent that is resumed starts its children as they were. */
+export async function sweepVersions(mesh: Mesh, { replica, documents }: Store, now = Date.now()): Promise<void> {
+  await replica.catchUp();
+  // A store with notes and no commit is being restored.
+  if (replica.sequence === 0) return;
+  const versions = documents.list("workflow").flatMap(({ latest, active, earlier }) => [latest, active, ...earlier]);
+  const listed = new Set(versions.map((version) => version && NOTES + version.hash));
+  const unneededBefore = Math.min(now, await new History(mesh.state).earliestStart()) - MARGIN_MS;
+
+  for await (const note of everyUnder(mesh.state, { prefix: NOTES })) {
+    const noted = decodeJson<Note>(note.value).unlistedAt;
+    const unlistedAt = listed.has(note.key) ? undefined : (noted ?? now);
+    try {
+      if (unlistedAt !== noted)
+        await mesh.state.put("runs", note.key, encodeJson({ unlistedAt } satisfies Note), note.revision);
+      else if (unlistedAt !== undefined && unlistedAt < unneededBefore) await remove(mesh, note);
+    } catch (error) {
+      // It was added again, or another host is sweeping.
+      if (!hasCode(error, "conflict")) throw error;
+    }
+  }
+}
+
+/** The blob goes first. An `add` that comes later stores it again, and one that came earlier has changed the note. */
+async function remove({ state, blobs }: Mesh, { key, revision }: Versioned): Promise<void> {
+  const hash = key.slice(NOTES.length);
+  const bytes = await blobs.get(hash);
+  if (bytes) await blobs.delete(hash);
+  try {
+    await state.delete("runs", key, revision);
+  } catch (error) {
+    if (bytes && (!hasCode(error, "conflict") || (await state.get("runs", key)))) await blobs.put(bytes);
+    throw error;
+  }
+}
