@@ -13,14 +13,19 @@ export interface Identity {
   readonly disabled: boolean;
 }
 
+type IsBarred = (caller: CallerDocument, tokenId: string) => boolean;
+
 /** Says whose a token is. */
 export class Directory {
   readonly #documents: Documents;
+  readonly #isBarred: IsBarred;
   // Only good tokens are kept, so a flood of guesses evicts nothing.
   readonly #known = new LRUCache<string, Identity>({ maxSize: MAX_CACHED_TOKENS, sizeCalculation: () => 1 });
 
-  constructor(documents: Documents) {
+  /** A barred token counts as one of a disabled caller. */
+  constructor(documents: Documents, isBarred: IsBarred = () => false) {
     this.#documents = documents;
+    this.#isBarred = isBarred;
   }
 
   /** Undefined for a token that is unknown, revoked or expired. */
@@ -35,7 +40,7 @@ export class Directory {
     return token && this.#identityOf(token);
   }
 
-  /** Call when the configuration has changed. */
+  /** Call when the configuration, or who is barred, has changed. */
   forget(): void {
     this.#known.clear();
   }
@@ -55,7 +60,9 @@ export class Directory {
       caller,
       tokenId: token.id,
       expiresAt: token.expiresAt ? Date.parse(token.expiresAt) : Infinity,
-      disabled: this.#documents.get("disabled-caller", token.workspace, token.caller) !== undefined,
+      disabled:
+        this.#documents.get("disabled-caller", token.workspace, token.caller) !== undefined ||
+        this.#isBarred(caller, token.id),
     };
   }
 }

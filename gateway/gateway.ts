@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import type { Logger } from "pino";
 import type { Registry } from "prom-client";
+import { DenyFile } from "../access/deny-file.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { encodeJson } from "../mesh/format.ts";
 import type { Mesh, Stop } from "../mesh/mesh.ts";
@@ -32,7 +33,6 @@ import { ModelsDoor } from "./models/door.ts";
 import { postSpans } from "./outbound/collector.ts";
 import { forbidFleet, listenerAt } from "./outbound/fleet-listeners.ts";
 import { Outbound } from "./outbound/outbound.ts";
-import { DenyFile } from "./policy/deny-file.ts";
 import { Policy } from "./policy/policy.ts";
 import { Listener } from "./proxy/listener.ts";
 import { ProxyHandler } from "./proxy/proxy.ts";

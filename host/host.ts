@@ -3,6 +3,7 @@ import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import type { FastifyInstance } from "fastify";
 import type { Logger } from "pino";
+import { DenyFile } from "../access/deny-file.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { type Change, LOG_NAMES, type Mesh, type Stop } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
@@ -70,6 +71,7 @@ export interface HostParts {
   readonly folder: string;
   /** Holds the console's `index.html` and `assets/`. */
   readonly consoleFolder: string;
+  readonly denyFile: string;
   readonly ownerToken: string;
   readonly log: Logger;
   unreadiness(): Failure | undefined;
@@ -81,6 +83,7 @@ export class Host {
   readonly approvals: Approvals;
   readonly workflows: Workflows;
   readonly agents: Agents;
+  readonly denyFile: DenyFile;
   readonly #parts: HostParts;
   readonly #store: Store;
   readonly #principals: Principals;
@@ -99,7 +102,11 @@ export class Host {
     this.#parts = parts;
     this.#settings = settings;
     this.#store = new Store(mesh, replica, keyring);
-    this.#principals = new Principals(this.#store.documents, parts.ownerToken);
+    this.denyFile = new DenyFile(parts.denyFile, log, () => {
+      this.#principals.directory.forget();
+      this.#modules.callerCalls.endWithdrawn();
+    });
+    this.#principals = new Principals(this.#store.documents, this.denyFile, parts.ownerToken);
     const sessionLifeMs = (): number => parseDuration(this.#settings.sessions.life) as number;
     this.#sessions = new Sessions(mesh.state, this.#principals, sessionLifeMs);
     this.#modules = new Modules(parts, this.#store, this.#principals.directory);
@@ -134,6 +141,7 @@ export class Host {
       replica.onChange(() => this.#principals.directory.forget()),
       replica.onChange((keys) => this.#modules.follow(keys)),
       replica.onChange((keys) => this.#sessions.endDisabled(keys).catch(sweeping.failed)),
+      this.denyFile.close,
       this.#modules.toolLists.close,
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),

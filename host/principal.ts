@@ -1,8 +1,9 @@
+import type { DenyFile } from "../access/deny-file.ts";
 import { Directory } from "../access/directory.ts";
 import { digestToken } from "../access/tokens.ts";
 import type { CallerSpec } from "../proto/caller.ts";
 import type { Documents, Named } from "../proto/documents.ts";
-import { PcxError } from "../proto/failure.ts";
+import { type Failure, PcxError } from "../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
 import { isFromProvider } from "../proto/oidc.ts";
 
@@ -58,11 +59,13 @@ export function authorOf({ caller }: Principal): string {
 export class Principals {
   readonly directory: Directory;
   readonly #documents: Documents;
+  readonly #denyFile: DenyFile;
   readonly #ownerHash: string;
 
-  constructor(documents: Documents, ownerToken: string) {
-    this.directory = new Directory(documents);
+  constructor(documents: Documents, denyFile: DenyFile, ownerToken: string) {
+    this.directory = new Directory(documents, (caller, tokenId) => this.#barTo(caller, tokenId) !== undefined);
     this.#documents = documents;
+    this.#denyFile = denyFile;
     this.#ownerHash = digestToken(ownerToken).hash;
   }
 
@@ -77,8 +80,11 @@ export class Principals {
 
   byToken(token: string): Principal | undefined {
     const identity = this.directory.identify(token);
-    if (identity?.disabled)
+    if (identity?.disabled) {
+      const bar = this.#barTo(identity.caller, identity.tokenId);
+      if (bar) throw new PcxError(bar.code, bar.detail);
       throw new PcxError("denied", `denied: caller ${identity.caller.name} is disabled; an admin can enable it`);
+    }
     return identity ?? (digestToken(token).hash === this.#ownerHash ? OWNER : undefined);
   }
 
@@ -95,5 +101,9 @@ export class Principals {
     return caller?.kind === "person" && this.#documents.get("disabled-caller", workspace, name)
       ? { caller }
       : undefined;
+  }
+
+  #barTo(caller: Named, tokenId: string): Failure | undefined {
+    return this.#denyFile.unreadable ?? this.#denyFile.barTo(caller, tokenId);
   }
 }

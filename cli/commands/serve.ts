@@ -48,6 +48,7 @@ export function addServeCommands(program: Command): void {
 
   inMesh("host", "run a host of a mesh: the API, and every check of a call")
     .addOption(admin)
+    .addOption(denyFile)
     .option("--metrics <address>", "also serve /metrics there, with no token")
     .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
     .action(

@@ -38,6 +38,7 @@ export async function startHost(
     builtIns: builtInsOfHost(mesh, (): Host => host),
     folder: member.folder,
     consoleFolder: fileURLToPath(new URL("../../console", import.meta.url)),
+    denyFile: life.settings.denyFile as string,
     ownerToken: token,
     log: life.log,
     metrics,
@@ -63,7 +64,13 @@ export async function startHost(
       host.renewCertificate(renewed);
       writeOwnerFile(data, { url: localUrl(url), token, cert: renewed.cert });
     });
-    member.add({ tier: "host", url, load: () => host.load, unreadiness: () => host.staleness() });
+    member.add({
+      tier: "host",
+      url,
+      load: () => host.load,
+      unreadiness: () => host.staleness(),
+      warnings: () => host.denyFile.warnings,
+    });
     return url;
   }
   return { host, listen };

@@ -58,11 +58,12 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
       if (ready.detail) throw new PcxError(ready.code, `${name} did not start: ${ready.detail}`);
       return { name, pid: child.pid, url: ready.gateway ?? ready.admin };
     };
+    const guarded = ["--key", key, "--deny-file", denyFile as string];
     const startHost = (copy: number): Promise<Started> =>
-      start("host", copy, ["--key", key, "--admin", shifted(admin, copy)]);
+      start("host", copy, [...guarded, "--admin", shifted(admin, copy)]);
     const startGateway = (copy: number): Promise<Started> =>
       start("gateway", copy, [
-        ...["--key", key, "--listen", shifted(listen, copy), "--deny-file", denyFile as string],
+        ...[...guarded, "--listen", shifted(listen, copy)],
         ...(metrics ? ["--metrics", shifted(metrics, copy)] : []),
       ]);
 

@@ -111,7 +111,9 @@ export class Member implements Seat {
       pid: process.pid,
       startedAt: this.#startedAt,
       ready: !unreadiness,
-      warnings: warnings.flatMap((warning) => warning?.slice(0, MAX_WARNING_LENGTH) ?? []).slice(0, MAX_LISTED),
+      warnings: [...new Set(warnings)]
+        .flatMap((warning) => warning?.slice(0, MAX_WARNING_LENGTH) ?? [])
+        .slice(0, MAX_LISTED),
       urls: parts.flatMap(({ url }) => url ?? []),
       addresses: machineAddresses(),
       load: this.#load(),

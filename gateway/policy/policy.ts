@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import type { DenyFile } from "../../access/deny-file.ts";
 import { Directory, type Identity } from "../../access/directory.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
@@ -7,7 +8,6 @@ import type { CallContext } from "../../proto/module/call.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import { denied, type Fault } from "../fault.ts";
 import { Connections } from "./connections.ts";
-import type { DenyFile } from "./deny-file.ts";
 import { grantEnded, Passes } from "./passes.ts";
 import { Sender } from "./sender.ts";
 

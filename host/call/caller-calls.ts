@@ -75,14 +75,14 @@ export class CallerCalls {
     }
   }
 
-  /** Call when the configuration has changed. */
+  /** Call when the configuration or the deny file has changed. */
   endWithdrawn(): void {
     for (const { tokenId, signal } of this.#open) {
       if (tokenId === undefined || this.#directory.recheck(tokenId)?.disabled === false) continue;
       signal.abort(
         new PcxError(
           "denied",
-          `denied: token ${tokenId} was revoked, or its caller disabled, while this call was open`,
+          `denied: token ${tokenId} was revoked or put in the deny file, or its caller disabled, while this call was open`,
         ),
       );
     }

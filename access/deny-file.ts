@@ -1,20 +1,18 @@
 import type { Logger } from "pino";
-import { digestToken } from "../../access/tokens.ts";
-import type { Stop } from "../../mesh/mesh.ts";
-import type { Named } from "../../proto/documents.ts";
-import { hasCode, messageOf } from "../../proto/failure.ts";
-import { onFileChange, readTextFile } from "../../proto/text-file.ts";
-import { denied, type Fault } from "../fault.ts";
+import type { Named } from "../proto/documents.ts";
+import { type Failure, hasCode, messageOf } from "../proto/failure.ts";
+import { onFileChange, readTextFile } from "../proto/text-file.ts";
+import { digestToken } from "./tokens.ts";
 
 /** A token, or else a name or an id, in quotes or not. Anything else would silently refuse nobody. */
 const LINE = /^(?:(caller|token)(?::\s*|\s+))?["'“‘]?([!-~]{20,}?|[\w.+'#@/-]+?)["'”’]?$/i;
 
-/** Callers and tokens that this gateway refuses, whatever the configuration says. It works with the mesh down. */
+/** Callers and tokens that this gateway or host refuses, whatever the configuration says. It works with the mesh down. */
 export class DenyFile {
   /** Set while the file is there and cannot be read: nobody can then be told from those it names. */
-  unreadable: Fault | undefined;
+  unreadable: Failure | undefined;
   warnings: string[] = [];
-  readonly close: Stop;
+  readonly close: () => void;
   readonly #path: string;
   readonly #log: Logger;
   #callers = new Set<string>();
@@ -30,13 +28,14 @@ export class DenyFile {
     });
   }
 
-  barTo({ workspace, name }: Named, tokenId?: string): Fault | undefined {
+  barTo({ workspace, name }: Named, tokenId?: string): (Failure & { readonly rule: string }) | undefined {
     if (this.#callers.size === 0 && this.#tokenIds.size === 0) return undefined;
     const caller = name.toLowerCase();
     const namesCaller = this.#callers.has(caller) || this.#callers.has(`${workspace.toLowerCase()}/${caller}`);
     if (!namesCaller && !(tokenId && this.#tokenIds.has(tokenId))) return undefined;
     const barred = namesCaller ? `caller ${name}` : `token ${tokenId}`;
-    return denied("deny file", `${barred} is in this gateway's deny file; an operator can take it out`);
+    const detail = `denied: ${barred} is in the deny file; an operator can take it out`;
+    return { code: "denied", rule: "deny file", detail };
   }
 
   #read(): void {
@@ -46,8 +45,8 @@ export class DenyFile {
       text = readTextFile(this.#path);
     } catch (error) {
       if (!hasCode(error, "not_found")) {
-        this.unreadable = { code: "unavailable", detail: "this gateway cannot read its deny file; its log says why" };
-        this.#log.error(`every request is refused until the deny file can be read: ${messageOf(error)}`);
+        this.unreadable = { code: "unavailable", detail: "pcx cannot read its deny file; its log says why" };
+        this.#log.error(`every caller is refused until the deny file can be read: ${messageOf(error)}`);
         return;
       }
     }

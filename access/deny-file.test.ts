@@ -1,10 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { digestToken } from "../../access/tokens.ts";
-import { recordingLog } from "../../testkit/mesh.ts";
-import { scratchFolder } from "../../testkit/scratch.ts";
+import { recordingLog } from "../testkit/mesh.ts";
+import { scratchFolder } from "../testkit/scratch.ts";
 import { DenyFile } from "./deny-file.ts";
+import { digestToken } from "./tokens.ts";
 
 const LEAKED = "pcx_Leaked0123456789abcdef";
 const { id } = digestToken(LEAKED);
