@@ -79,10 +79,10 @@ test.for([
   [100, false],
   [101, true],
 ])("of %i tasks a team does 100, and unfinished is %s", async ([count, unfinished]) => {
-  const tasks = many(count, (at) => ({ id: `${at}`, title: "Do it", state: "todo" }));
+  const tasks = many(count, (at) => ({ id: `${at}`, title: "Do it", status: "todo" }));
   const board = {
-    "board.listTasks": () => ({ tasks: tasks.filter(({ state }) => state === "todo") }),
-    "board.updateTask": ({ task, state }) => Object.assign(tasks[task], { state }),
+    "board.listTasks": () => ({ tasks: tasks.filter(({ status }) => status === "todo") }),
+    "board.updateTask": ({ task, status }) => Object.assign(tasks[task], { status }),
     "board.getTask": ({ task }) => ({ task: tasks[task] }),
     "board.comment": () => ({}),
   };
