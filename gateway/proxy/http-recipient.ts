@@ -85,7 +85,7 @@ export class HttpRecipient implements Recipient {
   readonly #response: ServerResponse;
   readonly #listener: { readonly draining: boolean };
   #endIsMarked = true;
-  #unsent: Buffer[] = [];
+  readonly #unsent: Buffer[] = [];
   #isDue = false;
   #ended = false;
 
@@ -160,8 +160,8 @@ export class HttpRecipient implements Recipient {
 
   #send(): void {
     const response = this.#response;
-    const chunks = this.#unsent;
-    this.#unsent = [];
+    // Emptied, not replaced: a dead list in V8's old generation would keep its chunks until a full collection.
+    const chunks = this.#unsent.splice(0);
     const last = this.#ended ? chunks.pop() : undefined;
     const { socket } = response;
     socket?.cork();
