@@ -1,6 +1,7 @@
 import { buffer } from "node:stream/consumers";
 import { type Command, InvalidArgumentError } from "commander";
 import type { Client } from "../client/index.ts";
+import type { Json } from "../proto/module/json.ts";
 import { textOf, withoutBlankLines } from "../proto/text-file.ts";
 import { Output } from "./output.ts";
 
@@ -44,8 +45,18 @@ export function count(value: string): number {
   throw new InvalidArgumentError("Give a whole number above zero.");
 }
 
-export async function readInput(): Promise<string> {
+async function readInput(): Promise<string> {
   return textOf("standard input", await buffer(process.stdin));
+}
+
+/** `-` stands for standard input. */
+export async function readJson(json: string, command: Command): Promise<Json> {
+  const text = json === "-" ? await readInput() : json;
+  try {
+    return JSON.parse(text);
+  } catch {
+    return command.error(`error: that is not valid JSON; quote it, as in '{"key":"a"}'`);
+  }
 }
 
 /** From standard input, since arguments are seen by other users and kept in the shell's history. */

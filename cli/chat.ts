@@ -11,8 +11,7 @@ import {
 import { messageOf } from "../proto/failure.ts";
 import type { GlobalOptions } from "./action.ts";
 import { connect } from "./connect.ts";
-import type { Output } from "./output.ts";
-import { linesOf } from "./output.ts";
+import { linesOf, type Output } from "./output.ts";
 
 /** The longest that a call may take, so that the agent's own `limits.time` is what ends a turn. */
 const NO_HURRY = "24d";

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { Client, RunSummary } from "../../client/index.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
-import { collect, count, hostAction, readInput } from "../action.ts";
+import { collect, count, hostAction, readJson } from "../action.ts";
 import type { Output } from "../output.ts";
 
 interface RunOptions {
@@ -121,13 +121,4 @@ async function follow(client: Client, output: Output, id: string): Promise<void>
   const run = await followRun(client, id, !output.json && process.stdout.isTTY ? process.stdout : undefined);
   await output.many([run], describeRun);
   if (run.status !== "succeeded") process.exitCode = 1;
-}
-
-async function readJson(json: string, command: Command): Promise<Json> {
-  const text = json === "-" ? await readInput() : json;
-  try {
-    return JSON.parse(text);
-  } catch {
-    return command.error(`error: that is not valid JSON; quote it, as in '{"key":"a"}'`);
-  }
 }

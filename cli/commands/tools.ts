@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { ModuleInfo } from "../../client/index.ts";
-import { hostAction, readInput } from "../action.ts";
+import { hostAction, readJson } from "../action.ts";
 import { table } from "../output.ts";
 import { addCustomModuleCommands, describeVersions } from "./custom-modules.ts";
 
@@ -26,7 +26,7 @@ export function addToolCommands(program: Command): void {
     .action(
       hostAction<{ timeout?: string; idempotencyKey?: string }>(
         async ({ client, options, output, command }, tool, json = "{}") => {
-          const input = parseArguments(json === "-" ? await readInput() : json, command);
+          const input = (await readJson(json, command)) as object;
           const reply = await client.tools.call(tool, input, {
             timeout: options.timeout,
             idempotencyKey: options.idempotencyKey,
@@ -66,14 +66,6 @@ export function addToolCommands(program: Command): void {
       }),
     );
   addCustomModuleCommands(module);
-}
-
-function parseArguments(json: string, command: Command): object {
-  try {
-    return JSON.parse(json);
-  } catch {
-    return command.error(`error: the arguments are not valid JSON; quote them, as in '{"key":"a"}'`);
-  }
 }
 
 function firstSentence(description: string): string {
