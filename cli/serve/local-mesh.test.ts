@@ -1,4 +1,7 @@
+import { writeFileSync } from "node:fs";
 import { connect } from "node:net";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { metricAt, statusAt } from "../../testkit/fleet.ts";
 import { CURRENT_NATS } from "../../testkit/nats.ts";
@@ -11,7 +14,14 @@ test("one command runs a whole mesh, which outlives the loss of a gateway and le
   needs("nats-server");
   const cwd = scratchFolder();
   const { connection: api } = await startUpstream();
-  writeConfig(cwd, { ...ANY_PORTS, connections: { api }, callers: { ci: { token: TOKEN, connections: ["api"] } } });
+  writeFileSync(join(cwd, "hi.yaml"), "{ name: hi, steps: { greet: { tool: greet.greet, with: { name: Ada } } } }");
+  writeConfig(cwd, {
+    ...ANY_PORTS,
+    connections: { api },
+    callers: { ci: { token: TOKEN, connections: ["api"] } },
+    modules: { greet: { path: fileURLToPath(new URL("../../examples/modules/greet", import.meta.url)) } },
+    workflows: ["hi.yaml"],
+  });
   const running = launchPcx(["mesh", "--json", "--nats-server", CURRENT_NATS], { cwd });
   onTestFinished(() => running.stop());
   const { processes } = await whenReady(running);
@@ -20,6 +30,7 @@ test("one command runs a whole mesh, which outlives the loss of a gateway and le
 
   const fleet = (await owner.status()).processes.map(({ name, ready }) => ready && name);
   expect(fleet).toEqual(["gateway-1", "gateway-2", "host-1", "host-2", "node-1"]);
+  expect(await owner.workflows.list()).toMatchObject([{ name: "hi", latest: 1 }]);
   expect(await metricAt(named["host-2"].url, "pcx_fleet_processes")).toBe(5);
   expect(await statusAt(named["gateway-1"].url, "/c/api/")).toBe(200);
   const stranger = connect(Number(new URL(named.nats.url).port), "127.0.0.1");

@@ -68,10 +68,12 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
       ]);
 
     const first = await startHost(0);
+    // Only a node can say what the file's modules declare, and its workflows are checked against that.
+    const node = await start("node", 0);
     // A host applies its file only to an empty store.
     if (manifest) await createClient(await ownerAccess(data)).apply(await withPackages(manifest));
-    const others = await Promise.all([startGateway(0), startGateway(1), start("node", 0), startHost(1)]);
-    const processes = [server, first, ...others].sort((a, b) => a.name.localeCompare(b.name));
+    const others = await Promise.all([startGateway(0), startGateway(1), startHost(1)]);
+    const processes = [server, first, node, ...others].sort((a, b) => a.name.localeCompare(b.name));
     const rows = table(processes.map(({ name, url = "", pid }) => [`  ${name}`, url, `pid ${pid}`]));
     await output.one({ name: "mesh", processes }, [
       "The mesh is up. `pcx status` shows it, and Ctrl-C stops it.",
