@@ -2,8 +2,8 @@
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { hashOf } from "../../mesh/rules.ts";
-import { hasCode } from "../../proto/failure.ts";
 import { HOUR } from "../../proto/units.ts";
+import { deleteNotedBlob } from "../store/noted-blobs.ts";
 import type { Store } from "../store/store.ts";
 
 /** A blob is stored before the commit that names it, and this is far longer than an install takes. */
@@ -14,11 +14,7 @@ export async function keepBlob({ state, blobs }: Mesh, bytes: Uint8Array): Promi
   return blobs.put(bytes);
 }
 
-export async function sweepBlobs(
-  { state, blobs }: Mesh,
-  { replica, documents }: Store,
-  now = Date.now(),
-): Promise<void> {
+export async function sweepBlobs(mesh: Mesh, { replica, documents }: Store, now = Date.now()): Promise<void> {
   await replica.catchUp();
   // A store with blobs and no commit is being restored.
   if (replica.sequence === 0) return;
@@ -29,18 +25,12 @@ export async function sweepBlobs(
       .flatMap(({ source, trial }) => [source.custom, trial, ...source.dependencies.map(({ blob }) => blob)]),
   ]);
   for (let after: string | undefined; ; ) {
-    const page = await state.list("installed", { after, limit: 1000 });
+    const page = await mesh.state.list("installed", { after, limit: 1000 });
     if (page.length === 0) return;
     after = page.at(-1)?.key;
-    for (const { key, value, revision } of page) {
-      if (needed.has(key) || now - decodeJson<number>(value) < UNUSED_AFTER_MS) continue;
-      try {
-        await state.delete("installed", key, revision);
-        await blobs.delete(key);
-      } catch (error) {
-        // An install has just stored it again.
-        if (!hasCode(error, "conflict")) throw error;
-      }
+    for (const note of page) {
+      const isUnused = !needed.has(note.key) && now - decodeJson<number>(note.value) >= UNUSED_AFTER_MS;
+      if (isUnused) await deleteNotedBlob(mesh, "installed", note);
     }
   }
 }

@@ -1,9 +1,10 @@
 /** Workflows' versions in the blob store. One that no workflow lists is deleted once no run can have it. */
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
-import type { Mesh, Versioned } from "../../mesh/mesh.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
 import { hashOf } from "../../mesh/rules.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { HOUR } from "../../proto/units.ts";
+import { deleteNotedBlob } from "../store/noted-blobs.ts";
 import type { Store } from "../store/store.ts";
 import { everyUnder, History } from "./runs/history.ts";
 
@@ -35,23 +36,10 @@ export async function sweepVersions(mesh: Mesh, { replica, documents }: Store, n
     try {
       if (unlistedAt !== noted)
         await mesh.state.put("runs", note.key, encodeJson({ unlistedAt } satisfies Note), note.revision);
-      else if (unlistedAt !== undefined && unlistedAt < unneededBefore) await remove(mesh, note);
+      else if (unlistedAt !== undefined && unlistedAt < unneededBefore) await deleteNotedBlob(mesh, "runs", note);
     } catch (error) {
       // It was added again, or another host is sweeping.
       if (!hasCode(error, "conflict")) throw error;
     }
-  }
-}
-
-/** The blob goes first. An `add` that comes later stores it again, and one that came earlier has changed the note. */
-async function remove({ state, blobs }: Mesh, { key, revision }: Versioned): Promise<void> {
-  const hash = key.slice(NOTES.length);
-  const bytes = await blobs.get(hash);
-  if (bytes) await blobs.delete(hash);
-  try {
-    await state.delete("runs", key, revision);
-  } catch (error) {
-    if (bytes && (!hasCode(error, "conflict") || (await state.get("runs", key)))) await blobs.put(bytes);
-    throw error;
   }
 }
