@@ -203,7 +203,7 @@ export class Host {
     const routes = [
       ...sessionRoutes(signIn),
       ...oidcRoutes(signIn),
-      ...configurationRoutes(store, this.#modules, this.workflows),
+      ...configurationRoutes(store, this.#modules, this.workflows, this.#lateWorkflows),
       ...toolRoutes(this.#modules),
       ...customModuleRoutes(store, this.#modules, mesh.blobs),
       ...workflowRoutes(this.workflows),

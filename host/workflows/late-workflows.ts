@@ -25,7 +25,11 @@ export class LateWorkflows {
     const timer = setTimeout(async () => {
       try {
         const edit = await this.#workflows.prepare(manifest, author);
-        if (this.#timer === timer) await this.#store.change({ author, reason: "apply" }, edit);
+        // Asked within the change, since a newer file's may be ahead of it in line.
+        await this.#store.change(
+          { author, reason: "apply" },
+          (transaction) => this.#timer === timer && edit(transaction),
+        );
       } catch (error) {
         if (!hasCode(error, "unavailable"))
           this.#log.error(`the file's workflows are not in force: ${messageOf(error)}`);

@@ -17,12 +17,18 @@ import {
 import { removeWithSwitch } from "../../resources/standing.ts";
 import type { Store } from "../../store/store.ts";
 import type { Transaction } from "../../store/transaction.ts";
+import type { LateWorkflows } from "../../workflows/late-workflows.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Route, route } from "../route.ts";
 import { listOf, resourceRoutes } from "./standing.ts";
 
 /** The file, connections, and their secrets. */
-export function configurationRoutes(store: Store, modules: Modules, workflows: Workflows): Route[] {
+export function configurationRoutes(
+  store: Store,
+  modules: Modules,
+  workflows: Workflows,
+  lateWorkflows: LateWorkflows,
+): Route[] {
   return [
     route({
       id: "apply",
@@ -39,7 +45,9 @@ export function configurationRoutes(store: Store, modules: Modules, workflows: W
         const applyWorkflows = await workflows.prepare(body, authorOf(principal), dry);
         const edit = (transaction: Transaction): Change[] => {
           applyWorkflows(transaction);
-          return applyManifest(transaction, body);
+          const changes = applyManifest(transaction, body);
+          if (!dry) lateWorkflows.cancel();
+          return changes;
         };
         const changes = await (dry ? store.preview(edit) : change("apply", edit));
         return {
