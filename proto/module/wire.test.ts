@@ -1,11 +1,12 @@
 import { once } from "node:events";
 import { expect, test } from "vitest";
-import { many, text } from "../../testkit/limits.ts";
+import { many, testLimits, text } from "../../testkit/limits.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { callTool } from "../../testkit/module-calls.ts";
 import { PcxError } from "../failure.ts";
+import { MiB } from "../units.ts";
 import { UndeliveredError } from "./call.ts";
-import { callOnNode, describeOnNode } from "./wire-client.ts";
+import { callOnNode, describeOnNode, trialOnNode } from "./wire-client.ts";
 import { moduleHandler } from "./wire-server.ts";
 
 const SPEC = { workspace: "default", name: "echo", source: { builtIn: "echo" }, grants: {} };
@@ -89,6 +90,21 @@ test("a wrong declaration and a wrong spec are refused by field", async () => {
   const node = await reach(serving(), { ...SPEC, source: { builtIn: "../x" } });
   await expect(callTool(node, "say")).rejects.toThrow("configuration is wrong at source");
 });
+
+/** A node's reply of this many characters, which holds a sound declaration. */
+async function relay(ask, wrap, length) {
+  const settings = { type: "object", properties: {}, required: [], additionalProperties: false };
+  const lists = { tools: [], events: [], uses: [] };
+  const declaration = { id: "echo", version: "1", description: "", concurrency: 1, grants: {}, settings, ...lists };
+  const answer = await ask(async () => Buffer.from(`{}\n${JSON.stringify(wrap(declaration)).padEnd(length)}`), SPEC);
+  expect(answer).toEqual(wrap(declaration));
+}
+const asTrial = (declaration) => ({ declaration, tests: { status: "none", output: "" } });
+
+testLimits([
+  ["a relayed declaration", 4 * MiB, (n) => relay(describeOnNode, (alone) => alone, n), "cannot be read"],
+  ["a relayed trial", 8 * MiB, (n) => relay(trialOnNode, asTrial, n), "cannot be read"],
+]);
 
 test("a call has 1,024 nested calls open at once, and no more", async () => {
   const answers = [];
