@@ -1,4 +1,5 @@
 import { hasCode } from "../../proto/failure.ts";
+import type { Endpoint } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
 import { GATEWAY_MODULES } from "./built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
@@ -11,6 +12,8 @@ import type { Seat } from "./options.ts";
 import type { WorkerPlan } from "./worker-messages.ts";
 
 const WAIT_FOR_NATS_MS = 3 * SECOND;
+/** For the cluster and for monitoring. A server tells its clients of neither. */
+const USUAL_NATS_PORTS = [6222, 8222];
 
 /** One gateway process on NATS. Resolves with its URL once it is ready. */
 export async function startMeshGateway(
@@ -32,7 +35,9 @@ export async function startMeshGateway(
   await shipLeftOutboxes(member, leftOutboxes);
 
   const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile));
-  const forbidNats = (): void => gateway.guard.forbid("nats", mesh.addresses());
+  const listenersOf = ({ host, port }: Endpoint): Endpoint[] =>
+    [port, ...USUAL_NATS_PORTS].map((each) => ({ host, port: each }));
+  const forbidNats = (): void => gateway.guard.forbid("nats", mesh.addresses().flatMap(listenersOf));
   forbidNats();
   life.onStop(mesh.onAddresses(forbidNats));
   gateway.forbidUrls(otherUrls);

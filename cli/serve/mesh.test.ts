@@ -70,7 +70,10 @@ test("two hosts and two gateways act as one", async () => {
   // `private` opens the upstream's port on loopback, and none of pcx's or NATS's.
   const listeners = [...fleet.nats.urls, first.admin, second.admin, ...gateways.map(({ gateway }) => gateway)];
   const ports = [...listeners, gateways[0].metrics].map((url) => new URL(url).port);
-  const inward = ports.map((port) => [`to-${port}`, { url: `http://127.0.0.1:${port}`, private: LOOPBACK }]);
+  const inward = [...ports, 6222, 8222, 8223].map((port) => [
+    `to-${port}`,
+    { url: `http://127.0.0.1:${port}`, private: LOOPBACK },
+  ]);
   await first.owner.apply({ callers, connections: { ...Object.fromEntries(inward), moved: upstream.connection } });
   await expect.poll(() => statuses("/c/moved/")).toEqual([200, 200]);
   for (const port of ports) {
@@ -79,6 +82,8 @@ test("two hosts and two gateways act as one", async () => {
       expect((await askAsCi(gateway, `/c/to-${port}/healthz`)).body, port).toMatchObject(refusal);
     }
   }
+  const verdictOn = async (port) => (await first.owner.explain({ url: `/c/to-${port}/`, caller: "ci" })).verdict;
+  expect(await Promise.all([6222, 8222, 8223].map(verdictOn))).toEqual(["denied", "denied", "allowed"]);
 
   // A host that comes back with an old file reverts nothing.
   const { sequence } = await first.owner.status();
