@@ -56,7 +56,7 @@ export function createConfigLog(jetStream: JetStream, connection: Connection): C
       next++;
       yield { head, ...message };
     }
-    // The server says that there is no such message also when it fails to read one.
+    // A server drops the messages of a damaged file, and the log must not be followed past the gap.
     if (next <= end.head)
       throw new PcxError("unavailable", `NATS did not give change ${next}; if that lasts, check its logs and its disk`);
   }

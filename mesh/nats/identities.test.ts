@@ -22,6 +22,8 @@ const RIGHTS = {
     "$JS.API.STREAM.MSG.GET.PCX_STATE_SECRETS": ["host", "gateway"],
     "$JS.API.STREAM.MSG.GET.PCX_STATE_MEMORY": ["host"],
     "$JS.API.STREAM.MSG.GET.PCX_LOGS_CALLS": ["host"],
+    "$JS.API.STREAM.INFO.PCX_STATE_SECRETS": ["host", "gateway"],
+    "$JS.API.STREAM.INFO.PCX_STATE_MEMORY": ["host"],
     "$JS.API.STREAM.CREATE.OTHER": ["host"],
     "$JS.API.STREAM.UPDATE.PCX_CONFIG": ["host"],
     "$JS.API.STREAM.PURGE.PCX_LOGS_CALLS": ["host"],
@@ -99,6 +101,8 @@ test("a node reads packages, takes its own calls and writes its own reports; a g
   expect(`${(await gateway.state.get("secrets", "s")).value}`).toBe("sealed");
   await gateway.state.put("tokens", "t", Buffer.from("sealed"), 0);
   expect(`${(await gateway.state.get("tokens", "t")).value}`).toBe("sealed");
+  for (const bucket of ["secrets", "tokens", "usage"]) expect(await gateway.state.get(bucket, "none")).toBeUndefined();
+  expect(await gateway.config.loadSnapshot()).toBeUndefined();
   await denied(gateway.state.put("secrets", "s", Buffer.from("other")));
   await denied(commit(gateway, {}));
   expect(await gateway.config.head()).toBe(1);

@@ -1,11 +1,14 @@
 // Answers that a server gives only in rare moments, put in place of a real server's.
 import { connect } from "nats";
 import { expect, onTestFinished, test } from "vitest";
-import { commit } from "../../testkit/mesh.ts";
+import { batchOf, commit } from "../../testkit/mesh.ts";
 import { joinNats, startNats } from "../../testkit/nats.ts";
+import { createBlobs } from "./blobs.ts";
 import { createConfigLog } from "./config-log.ts";
 import { JetStream } from "./jetstream.ts";
-import { BLOBS } from "./subjects.ts";
+import { createLogs } from "./logs.ts";
+import { createState } from "./state.ts";
+import { BLOBS, CONFIG } from "./subjects.ts";
 
 const failure = (code) => ({ error: { err_code: code, description: "as the server words it" } });
 
@@ -21,20 +24,53 @@ async function throughEditor(nats, edit, info = {}) {
   return new JetStream({ client: () => ({ request, info }) });
 }
 
-test("a change that the server fails to read is never passed over", async () => {
+test("what the server fails to read is not taken for absent, and what is absent is", async () => {
+  const nats = await startNats();
+  const mesh = await joinNats(nats, "host");
+  await commit(mesh, { a: 1 });
+  await mesh.state.put("secrets", "a", Buffer.from("sealed"));
+  await mesh.logs.append("usage", { source: "a", sequence: 1, at: 0, dropped: 0, ...batchOf([{}]) });
+  const hash = await mesh.blobs.put(Buffer.from("blob"));
+  let failures = Infinity;
+  const jetStream = await throughEditor(nats, (_, { message }) => message && failures-- > 0 && failure(10037));
+  const [state, blobs] = [createState(jetStream), createBlobs(jetStream, BLOBS)];
+  const reads = [
+    () => createConfigLog(jetStream).head(),
+    () => state.get("secrets", "a"),
+    () => state.list("secrets", { limit: 1 }).then(([first]) => first),
+    () =>
+      createLogs(jetStream)
+        .read("usage", { order: "oldest", after: 0, limit: 1 })
+        .then(([first]) => first),
+    () => blobs.get(hash),
+  ];
+
+  for (const read of reads) await expect(read()).rejects.toThrow("cannot read a message that its stream");
+  const absent = [state.get("secrets", "b"), blobs.get("0".repeat(64)), jetStream.get(CONFIG, { seq: 2 })];
+  expect(await Promise.all(absent)).toEqual([undefined, undefined, undefined]);
+  for (const read of reads) {
+    failures = 1;
+    expect(await read()).toBeTruthy();
+  }
+});
+
+test("a change that the server has dropped is never passed over", async () => {
   const nats = await startNats();
   const mesh = await joinNats(nats, "host");
   for (const key of ["a", "b", "c"]) await commit(mesh, { [key]: 1 });
-  let unreadable = 2;
+  let dropped = 2;
   const log = createConfigLog(
-    await throughEditor(nats, (asked) => asked === `{"seq":${unreadable}}` && failure(10037)),
+    await throughEditor(nats, (_, answer) => {
+      if (answer.state) return { ...answer, state: { ...answer.state, deleted: [dropped] } };
+      return answer.message.seq === dropped && failure(10037);
+    }),
   );
 
   await expect(log.read(0, 10)).rejects.toMatchObject({
     code: "unavailable",
     message: expect.stringContaining("change 2"),
   });
-  unreadable = 0;
+  dropped = 0;
   expect((await log.read(0, 10)).map(({ sequence }) => sequence)).toEqual([1, 2, 3]);
 });
 

@@ -13,6 +13,8 @@ const PATIENCE_MS = 5 * SECOND;
 const PATIENCE_IN_DOUBT_MS = 20 * SECOND;
 const PAUSE_MS = 100;
 const READS_AT_ONCE = 16;
+/** Of one message, which may have been written just after a read missed it. */
+const MAX_READS = 4;
 
 const NO_MESSAGE = 10037;
 const WRONG_LAST_SEQUENCE = 10071;
@@ -46,7 +48,7 @@ export interface Published {
 
 /**
  * The few JetStream calls that pcx needs. There are no consumers and no direct gets: each read asks the stream's
- * leader, so none is stale and none falls silent after a reconnection.
+ * leader, so none comes from a copy that lags and none falls silent after a reconnection.
  */
 export class JetStream {
   readonly #connection: Connection;
@@ -89,10 +91,18 @@ export class JetStream {
     }
   }
 
+  /** The server says that there is no such message also when it fails to read one, so its index must agree. */
   async get<Head>(stream: Stream, selector: Selector): Promise<Stored<Head> | undefined> {
     type Found = { message: { seq: number; data?: string } };
-    const { message } = await this.call<Found>("MSG.GET", stream, selector, NO_MESSAGE);
-    return message && { sequence: message.seq, ...unframe<Head>(Buffer.from(message.data ?? "", "base64")) };
+    for (let reads = 0; reads < MAX_READS; reads++) {
+      const { message } = await this.call<Found>("MSG.GET", stream, selector, NO_MESSAGE);
+      if (message) return { sequence: message.seq, ...unframe<Head>(Buffer.from(message.data ?? "", "base64")) };
+      if (!(await this.#isIndexed(stream, selector))) return undefined;
+    }
+    throw new PcxError(
+      "unavailable",
+      `NATS cannot read a message that its stream ${stream.name} holds; if that lasts, check its logs and its disk`,
+    );
   }
 
   /** The messages from one sequence to another, both included, rising or falling. `wanted` limits reading ahead. */
@@ -138,6 +148,13 @@ export class JetStream {
       await sleep(PAUSE_MS);
     } while (!this.#connection.closed && performance.now() - start < (repeated ? PATIENCE_IN_DOUBT_MS : PATIENCE_MS));
     throw repeated ? inDoubt(stream) : noLeader(stream);
+  }
+
+  async #isIndexed(stream: Stream, selector: Selector): Promise<boolean> {
+    if ("last_by_subj" in selector) return (await this.subjects(stream, selector.last_by_subj)).length > 0;
+    if ("next_by_subj" in selector) return (await this.subjects(stream, selector.next_by_subj)).length > 0;
+    const { state } = await this.info(stream, { deleted_details: true });
+    return selector.seq >= state.first_seq && selector.seq <= state.last_seq && !state.deleted?.includes(selector.seq);
   }
 
   /** "unheard" had no effect; "unanswered" may have had. */
