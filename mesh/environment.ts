@@ -1,9 +1,10 @@
 import { existsSync, mkdirSync, rmSync, statfsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Database, type Key, open, type RootDatabase } from "lmdb";
+import type { Database, Key, RootDatabase } from "lmdb";
 import { messageOf, PcxError } from "../proto/failure.ts";
 import { MiB } from "../proto/units.ts";
 import { checkFormat, FORMAT_VERSION } from "./format.ts";
+import { openWhole } from "./open-whole.ts";
 
 /** On a full disk LMDB cannot even delete. Removing a file of this size gives it the room. */
 const BALLAST_BYTES = 4 * MiB;
@@ -82,8 +83,7 @@ async function openRoot(folder: string): Promise<RootDatabase> {
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     // Making an environment on a full disk is a SIGBUS, not an error.
     if (!existsSync(join(folder, "data.mdb")) && freeBytes(folder) < MiB) throw new Error("the disk is full");
-    root = open({
-      path: folder,
+    root = await openWhole(folder, {
       noSubdir: false,
       encoding: "json",
       maxDbs: 32,
