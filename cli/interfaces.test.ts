@@ -1,9 +1,10 @@
 // What other programs rely on is kept as files in docs/, so that a change to it shows in a diff.
 import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import protobuf from "protobufjs";
-import { parseSync } from "rolldown/utils";
 import { globSync } from "tinyglobby";
+import ts from "typescript";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { createClient } from "../client/index.ts";
@@ -102,18 +103,58 @@ test("the .proto files are as listed", async () => {
   await expectKept("interfaces/protos.txt", lines.join("\n"));
 });
 
-test("the libraries export what is listed", async () => {
-  const section = (title: string, names: string[]) => [title, ...names.sort().map((name) => `  ${name}`)];
+test("the TypeScript libraries export what is listed", async () => {
   const entries = Object.entries(JSON.parse(read("package.json")).exports).filter(([, to]) => to.endsWith(".js"));
-  const lines = entries.flatMap(([entry, built]) => {
-    const source = built.replace(/^\.\/dist\/(.*)\.js$/, "$1.ts");
-    const exported = parseSync(source, read(source)).module.staticExports.flatMap((each) => each.entries);
-    return section(
-      `pcx-mesh${entry.slice(1)}`,
-      exported.map(({ exportName }) => exportName.name),
-    );
+  const typesOf = (built) => join(ROOT, built.replace(/js$/, "d.ts"));
+  const program = ts.createProgram(
+    entries.map(([, built]) => typesOf(built)),
+    { module: ts.ModuleKind.NodeNext, noLib: true, types: [] },
+  );
+  const checker = program.getTypeChecker();
+  const printer = ts.createPrinter({ removeComments: true });
+  const texts = new Map<ts.Node, string>();
+
+  /** With every type of ours that it names. Those inferred from a schema are spelt out in openapi.json. */
+  function follow(symbol: ts.Symbol): void {
+    const { declarations = [] } = symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol;
+    for (const node of declarations) {
+      const file = node.getSourceFile();
+      if (texts.has(node) || ts.isTypeParameterDeclaration(node) || !file.fileName.startsWith(`${ROOT}dist/`)) continue;
+      if (ts.isVariableDeclaration(node) && node.type?.getText().startsWith("z.")) continue;
+      texts.set(node, printer.printNode(ts.EmitHint.Unspecified, node, file).replace(/^(export )?(declare )?/, ""));
+      visit(node);
+    }
+  }
+  function visit(node): void {
+    const name = node.typeName ?? node.exprName ?? node.qualifier ?? node.expression;
+    const symbol = name && checker.getSymbolAtLocation(name);
+    if (symbol) follow(symbol);
+    node.forEachChild(visit);
+  }
+
+  const lists = entries.map(([entry, built]) => {
+    const exported = checker.getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(typesOf(built))));
+    exported.forEach(follow);
+    return [`pcx-mesh${entry.slice(1)}`, ...exported.map(({ name }) => `  ${name}`).sort()].join("\n");
   });
-  const python = JSON.parse(/^__all__ = (.*)/m.exec(read("bindings/python/pcx_module/__init__.py"))[1]);
-  lines.push(...section("createClient()", [...CLIENT_METHODS]), ...section("pcx_module", python));
-  await expectKept("interfaces/exports.txt", lines.join("\n"));
+  await expectKept("interfaces/exports.txt", [...lists, "", ...[...texts.values()].sort()].join("\n"));
+});
+
+test("the Python library exports what is listed", async () => {
+  const files = globSync("bindings/python/pcx_module/*.py", { cwd: ROOT });
+  const blocks = files.flatMap((file) =>
+    read(file)
+      .replace(/""".*?"""/gs, "")
+      .split(/^(?=[^\s)])/m),
+  );
+  const [exported] = /(?<=^__all__ = ).*/m.exec(read("bindings/python/pcx_module/__init__.py"));
+  const member =
+    /^class [^\n]*|^ {4}(@property|(async )?def (?!_[a-z]).*?\) -> [^\n]*|\w+(:| =) [^\n]*)|self\.[a-z]\w*(?=(: [^=\n]+)? =)/gms;
+  const classes = [...JSON.parse(exported), "FakeHost", "Host", "Log", "Sender"].map((name) =>
+    blocks
+      .find((block) => new RegExp(`^class ${name}\\b`).test(block))
+      .match(member)
+      .map((text) => text.replace(/^self/, "        self")),
+  );
+  await expectKept("interfaces/python.txt", [`__all__ = ${exported}`, ...classes.flat()].join("\n"));
 });
