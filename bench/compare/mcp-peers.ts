@@ -15,7 +15,6 @@ const HEADERS = {
   accept: "application/json, text/event-stream",
   "content-type": "application/json",
   "mcp-protocol-version": REVISION,
-  "mcp-session-id": "bench",
 };
 
 export async function startMcpOnStdio(
@@ -39,14 +38,20 @@ export async function startMcpOnHttp(stage: Stage, input: object): Promise<{ cal
   const message = (id: number, method: string, params: object): string =>
     JSON.stringify({ jsonrpc: "2.0", id, method, params });
   const greeting = (id: number): string => message(id, "tools/call", { name: "greet", arguments: input });
-  const post = async (body: string): Promise<string> =>
-    (await fetch(url, { method: "POST", headers: HEADERS, body })).text();
-
-  await post(message(0, "initialize", { protocolVersion: REVISION, capabilities: {}, clientInfo: CLIENT }));
-  // A failed call would be a 200 too.
-  const trial = await post(greeting(0));
-  if (!trial.includes("Hello, ")) throw new PcxError("upstream_failed", `the MCP SDK did not greet: ${trial}`);
+  const post = (headers: Record<string, string>, body: string): Promise<Response> =>
+    fetch(url, { method: "POST", headers, body });
+  const opening = message(0, "initialize", { protocolVersion: REVISION, capabilities: {}, clientInfo: CLIENT });
   // Calls that are open at once in one session each need an id of their own.
   const variants = Array.from({ length: CONNECTIONS }, (_, id) => ({ body: greeting(id) }));
-  return { call: throughHttp("the MCP SDK", { url, method: "POST", headers: HEADERS, variants }), pid: program.pid };
+
+  // A session for each turn. One keeps every reply until it ends, and confuses a call with an abandoned one of its id.
+  const call: Caller = async (atOnce, seconds) => {
+    const session = (await post(HEADERS, opening)).headers.get("mcp-session-id") ?? "";
+    const headers = { ...HEADERS, "mcp-session-id": session };
+    // A failed call would be a 200 too.
+    const trial = await (await post(headers, greeting(0))).text();
+    if (!trial.includes("Hello, ")) throw new PcxError("upstream_failed", `the MCP SDK did not greet: ${trial}`);
+    return throughHttp("the MCP SDK", { url, method: "POST", headers, variants })(atOnce, seconds);
+  };
+  return { call, pid: program.pid };
 }
