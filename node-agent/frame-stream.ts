@@ -50,10 +50,11 @@ export class FrameStream {
     message.writeUInt8(0);
     message.writeUInt32BE(body.length, 1);
     body.copy(message, PREFIX_BYTES);
-    // Otherwise the first frame of a turn would leave alone, and the rest wait until it had been written.
+    // Otherwise the first of several frames would leave alone, and the rest wait until it had been written.
+    // No later than this, or the module would idle through our next turn, and we through its own.
     if (!this.#stream.writableCorked) {
       this.#stream.cork();
-      setImmediate(() => this.#stream.uncork());
+      process.nextTick(() => this.#stream.uncork());
     }
     this.#stream.write(message);
   }

@@ -60,7 +60,8 @@ export class ModuleProcess {
   readonly #launched: Launched;
   readonly #stream: FrameStream;
   readonly #log = new ModuleLog(() => this.stop(FLOODED));
-  readonly #calls = new Map<number, OpenCall>();
+  /** Not a `Map`, for the reason that `Roster` gives. */
+  readonly #calls: Record<number, OpenCall> = {};
   readonly #onEnding: () => void;
   #declaration: Declaration | undefined;
   #onDeclared: (declaration: Declaration | undefined) => void = () => {};
@@ -107,7 +108,7 @@ export class ModuleProcess {
       context.dirs?.some((dir) => matchesName(dir, name)),
     );
     const done = new Promise<JsonObject>((resolve, reject) => {
-      this.#calls.set(id, { tool, hooks, directories: visible, resolve, reject });
+      this.#calls[id] = { tool, hooks, directories: visible, resolve, reject };
     });
     this.#send({ id, call: { tool, input, context: JSON.stringify(context), directories: visible } });
     return { done, cancel: (reason) => this.#cancel(id, reason) };
@@ -125,7 +126,7 @@ export class ModuleProcess {
   }
 
   #cancel(id: number, reason: PcxError): void {
-    const call = this.#calls.get(id);
+    const call = this.#calls[id];
     if (!call) return;
     const hung = `was stopped because it hung: ${call.tool} ignored its cancellation for ${CANCEL_TIMEOUT_MS / SECOND} s`;
     call.hangTimer = setTimeout(() => this.stop(hung), CANCEL_TIMEOUT_MS);
@@ -161,7 +162,7 @@ export class ModuleProcess {
   }
 
   #settle({ id, output = "{}", failure }: Frame): void {
-    const call = this.#calls.get(id);
+    const call = this.#calls[id];
     const reply: unknown = JSON.parse(output);
     if (!call || !isObject(reply)) throw new Error(call ? "a reply that is no JSON object" : "a reply to no call");
     this.#close(id, call);
@@ -170,13 +171,13 @@ export class ModuleProcess {
   }
 
   #close(id: number, call: OpenCall): void {
-    this.#calls.delete(id);
+    delete this.#calls[id];
     clearTimeout(call.hangTimer);
     call.programs?.abort();
   }
 
   #liveCall(id: number): OpenCall | undefined {
-    const call = this.#calls.get(id);
+    const call = this.#calls[id];
     return call?.hangTimer ? undefined : call;
   }
 
@@ -215,8 +216,8 @@ export class ModuleProcess {
     const cause = this.#cause ?? this.#explain(ending);
     this.stop(cause);
     this.#onDeclared(undefined);
-    for (const [id, call] of this.#calls) {
-      this.#close(id, call);
+    for (const [id, call] of Object.entries(this.#calls)) {
+      this.#close(Number(id), call);
       call.reject(new PcxError("outcome_unknown", `${name}.${call.tool} did not finish: the module ${cause}`));
     }
     await Promise.all([programs.ended(), release()]);

@@ -26,6 +26,7 @@ const MAX_SOCKETS = 100_000;
 const MAX_BODY_BYTES = 4 * MiB;
 const MAX_OPEN_BODY_BYTES = 4 * KiB;
 const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
+const UTF8 = new TextDecoder();
 
 export interface ServerParts {
   readonly routes: readonly (Route | OpenRoute)[];
@@ -62,12 +63,13 @@ export function createServer(parts: ServerParts): FastifyInstance {
   // `curl -d` labels its body as a form, so every body is read as JSON.
   server.removeAllContentTypeParsers();
   server.addContentTypeParser("*", { parseAs: "buffer" }, async (_: FastifyRequest, body: Buffer) => parseJson(body));
-  server.addHook("onRequest", async (request, reply) => {
+  server.addHook("onRequest", (request, reply, done) => {
     reply.headers({
       [REQUEST_ID_HEADER]: request.id,
       "cache-control": "no-store",
       "x-content-type-options": "nosniff",
     });
+    done();
   });
   server.setNotFoundHandler(({ method }, reply) =>
     refuse(reply, { code: "not_found", detail: `no such ${method} route; ${API_ROOT}/openapi.json lists them all` }),
@@ -204,7 +206,7 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
 
 function parseJson(body: Buffer): unknown {
   try {
-    return body.length === 0 ? undefined : JSON.parse(new TextDecoder().decode(body));
+    return body.length === 0 ? undefined : JSON.parse(UTF8.decode(body));
   } catch {
     // The parser's own message quotes the body, which may hold a secret.
     throw new PcxError("invalid", "the request's body is not valid JSON");

@@ -48,7 +48,9 @@ export class CallerCalls {
     client,
     trace,
     onLog,
-    ...asked
+    tool,
+    input,
+    idempotencyKey,
   }: CallerCall): Promise<JsonObject> {
     const signal = new Aborter();
     const open = { slot: 0, tokenId, signal };
@@ -67,7 +69,7 @@ export class CallerCalls {
         signal,
         onLog,
       };
-      return await this.#calls.call(chain, { id: requestId, party: callerParty(caller), ...asked });
+      return await this.#calls.call(chain, { id: requestId, party: callerParty(caller), tool, input, idempotencyKey });
     } catch (error) {
       throw signal.reason instanceof PcxError ? signal.reason : error;
     } finally {

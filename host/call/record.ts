@@ -27,8 +27,8 @@ export interface CallRecord extends Partial<Failure> {
   /** It was part of a dry run, and was not delivered. */
   simulated?: true;
   verdict: "allowed" | "denied";
-  /** A gateway, or a nested call, has logged the refusal that ended this call. */
-  refusedBelow?: boolean;
+  /** A gateway, or a nested call, has logged the refusal that ended this call. It is not stored. */
+  refusedBelow?: boolean | undefined;
 }
 
 /** A refusal is logged once, and is on disk before anyone is told of it. */
@@ -38,8 +38,9 @@ export function keepRecord(
   startedAt: number,
   failure?: Failure,
 ): Promise<void> | undefined {
-  const { refusedBelow, ...facts } = record;
-  const ended = Object.assign(facts, {
+  const { refusedBelow } = record;
+  const ended = Object.assign(record, {
+    refusedBelow: undefined,
     verdict: failure?.code === "denied" ? "denied" : record.verdict,
     status: failure ? statusOf(failure.code) : 200,
     code: failure?.code,

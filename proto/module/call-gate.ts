@@ -16,7 +16,8 @@ export interface StartedCall {
 /** Lets a module's calls run a bounded number at a time, oldest first, and ends each by its deadline or signal. */
 export class CallGate {
   readonly #module: string;
-  readonly #waiting = new Set<() => void>();
+  /** Not a `Set`, for the reason that `Roster` gives. It is short enough to search for one that gives up. */
+  readonly #waiting: (() => void)[] = [];
   #running = 0;
   #concurrency: number;
   #admitting = false;
@@ -31,7 +32,7 @@ export class CallGate {
   }
 
   get waiting(): number {
-    return this.#waiting.size;
+    return this.#waiting.length;
   }
 
   /** 0 holds every call back. */
@@ -44,14 +45,15 @@ export class CallGate {
     return new Promise((resolve, reject) => {
       const tool = `${this.#module}.${call.tool}`;
       const timeLeftMs = call.context.deadline - Date.now();
-      if (this.#waiting.size >= MAX_WAITING_CALLS) {
+      if (this.#waiting.length >= MAX_WAITING_CALLS) {
         throw new UndeliveredError("overloaded", `${MAX_WAITING_CALLS} calls wait for ${this.#module}; try again soon`);
       }
 
       let started: StartedCall | undefined;
       const giveUp = (code: "timeout" | "cancelled", what: string): void => {
         stopWatching();
-        this.#waiting.delete(run);
+        const place = this.#waiting.indexOf(run);
+        if (place >= 0) this.#waiting.splice(place, 1);
         const reason = started
           ? new PcxError(code, `${tool} ${what}`)
           : new UndeliveredError(code, `${tool} ${what}, and had not started`);
@@ -82,7 +84,7 @@ export class CallGate {
       if (signal.aborted) onAbort();
       else if (timeLeftMs <= 0) onDeadline();
       else {
-        this.#waiting.add(run);
+        this.#waiting.push(run);
         this.#admit();
       }
     });
@@ -92,11 +94,7 @@ export class CallGate {
     // A call that fails as it starts comes straight back here; the loop below is already serving the next.
     if (this.#admitting) return;
     this.#admitting = true;
-    for (const run of this.#waiting) {
-      if (this.#running >= this.#concurrency) break;
-      this.#waiting.delete(run);
-      run();
-    }
+    while (this.#running < this.#concurrency && this.#waiting.length > 0) this.#waiting.shift()?.();
     this.#admitting = false;
   }
 }

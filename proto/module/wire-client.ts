@@ -29,6 +29,8 @@ const MAX_DETAIL_CHARACTERS = 16 * KiB;
 /** Leaves room for escapes in the log and the failure. */
 const MAX_HEAD_CHARACTERS = 16 * MAX_REPLY_LOG_CHARACTERS;
 
+const specTexts = new WeakMap<ModuleSpec, string>();
+
 /** `mesh.requests.send`, bound to a node's or a gateway's address. */
 export type Send = (
   body: Uint8Array,
@@ -72,15 +74,15 @@ export async function retireOnNode(
  * `hooks.log` hears the first of them as the call ends.
  */
 export async function callOnNode(send: Send, spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject> {
-  const { deadline, ...context } = call.context;
+  const { context } = call;
   const tool = `${spec.name}.${call.tool}`;
-  const timeLeftMs = Math.min(deadline - Date.now(), MAX_TIMER_MS - GRACE_MS);
+  const timeLeftMs = Math.min(context.deadline - Date.now(), MAX_TIMER_MS - GRACE_MS);
   if (hooks.signal.aborted) throw new UndeliveredError("cancelled", `${tool} was cancelled, and had not started`);
   if (timeLeftMs <= 0) throw new UndeliveredError("timeout", `${tool} passed its deadline, and had not started`);
 
   const header: Header = { op: "call", tool: call.tool, timeLeftMs, context };
   const input = toJsonText(call.input, `the request to ${tool}`);
-  const bytes = await send(joinLines(JSON.stringify(header), JSON.stringify(spec), input), {
+  const bytes = await send(joinLines(JSON.stringify(header), textOf(spec), input), {
     timeoutMs: timeLeftMs + GRACE_MS,
     signal: hooks.signal,
     onCallback: answerer(hooks, tool),
@@ -89,6 +91,12 @@ export async function callOnNode(send: Send, spec: ModuleSpec, call: Call, hooks
   const reply = readReply(bytes, MAX_MESSAGE_BYTES, spec);
   for (const line of reply.log ?? []) hooks.log(line);
   return outputOf(reply);
+}
+
+function textOf(spec: ModuleSpec): string {
+  const text = specTexts.get(spec) ?? JSON.stringify(spec);
+  specTexts.set(spec, text);
+  return text;
 }
 
 /** The server puts its failures in its reply, so this code is the mesh's own: no handler saw the request. */

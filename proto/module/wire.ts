@@ -22,9 +22,9 @@ export type Header =
   | {
       readonly op: "call";
       readonly tool: string;
-      /** In place of the context's deadline, since two machines' clocks differ. */
+      /** Replaces the context's deadline, since two machines' clocks differ. */
       readonly timeLeftMs: number;
-      readonly context: Omit<CallContext, "deadline">;
+      readonly context: CallContext;
     };
 
 export interface Reply {
