@@ -1,47 +1,55 @@
-// What was stored in format 1 must open for ever. If this fails, mend the code: the archive is never written again.
+// What was stored in format 1 must open for ever. If this fails, mend the code: the archives are never written again.
 import { createHmac } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { extract } from "tar";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { openConnectionSecret } from "../access/connection-secret.ts";
 import { Keyring } from "../access/keyring.ts";
 import { tokensBinding, tokensKeyOf } from "../access/obtained-tokens.ts";
-import { openEmbeddedMesh } from "../mesh/embedded/open.ts";
-import { openReplica } from "../mesh/replica.ts";
+import { Tickets } from "../host/sign-in/tickets.ts";
+import { BUCKETS, LOG_NAMES } from "../mesh/mesh.ts";
 import { Documents } from "../proto/documents.ts";
 import { transcriptOf } from "../testkit/agents.ts";
 import { askProbe } from "../testkit/custom-modules.ts";
 import { ask } from "../testkit/http.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
-import { recordingLog } from "../testkit/mesh.ts";
+import { batchOf, readLog, startEmbeddedMesh, startReplica } from "../testkit/mesh.ts";
+import { joinNats, startNats } from "../testkit/nats.ts";
 import { needs } from "../testkit/needs.ts";
 import { clientOf, launchPcx, ownerOf, readRecords, TOKEN, whenReady } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { restoreFile } from "./backup/restore.ts";
 
-const ARCHIVE = fileURLToPath(new URL("../testkit/format-1.tar.gz", import.meta.url));
-const COMMITS = 128;
+const COMMITS = 132;
 
-function unpacked() {
+function unpacked(archive = "format-1") {
   const folder = scratchFolder();
-  extract({ file: ARCHIVE, cwd: folder, sync: true });
+  extract({ file: fileURLToPath(new URL(`../testkit/${archive}.tar.gz`, import.meta.url)), cwd: folder, sync: true });
   return folder;
 }
 
-test.for(["the data folder", "its backup"])(
-  "in %s, sealed secrets open and logs have both kinds of block",
+const tokensIn = (folder) => JSON.parse(readFileSync(join(folder, "tokens.json"), "utf8"));
+
+const STORES = {
+  "the data folder": (folder) => startEmbeddedMesh({ folder: join(folder, ".pcx/store") }),
+  async "its backup"(folder) {
+    const data = join(folder, "restored");
+    await restoreFile(join(folder, "first.backup"), { data, config: join(folder, "pcx.yaml") });
+    return startEmbeddedMesh({ folder: join(data, "store") });
+  },
+  NATS: async () =>
+    joinNats(await startNats({ flags: ["--jetstream", "--store_dir", unpacked("format-1-nats")] }), "host"),
+};
+
+test.for(Object.keys(STORES))(
+  "in %s, sealed secrets open, a session holds and logs have both kinds of block",
   async (from) => {
     const folder = unpacked();
-    const data = join(folder, from === "its backup" ? "restored" : ".pcx");
-    if (from === "its backup")
-      await restoreFile(join(folder, "first.backup"), { data, config: join(folder, "pcx.yaml") });
-    const mesh = await openEmbeddedMesh({ folder: join(data, "store"), name: "reader" });
-    onTestFinished(() => mesh.close());
+    const mesh = await STORES[from](folder);
     // A new replica starts from the stored snapshot.
-    const replica = await openReplica({ folder: join(folder, "replica"), mesh, log: recordingLog().log });
-    onTestFinished(() => replica.close());
+    const replica = await startReplica({ mesh });
     await replica.catchUp();
     expect([replica.sequence, (await mesh.config.loadSnapshot())?.sequence >= 100]).toEqual([COMMITS, true]);
 
@@ -58,8 +66,50 @@ test.for(["the data folder", "its backup"])(
       const isPlain = ({ blocks }) => Buffer.from(blocks).includes('"workspace":"default"');
       expect(new Set(batches.map(isPlain)), log).toEqual(new Set([true, false]));
     }
+
+    // The session has long expired. No backup holds one.
+    const clock = vi.spyOn(Date, "now").mockReturnValue(0);
+    onTestFinished(() => clock.mockRestore());
+    const { name, tokenIds } = new Documents(replica).get("person", "ada@example.org");
+    const session = await new Tickets(mesh.state, "session").read(tokensIn(folder).session);
+    expect(session).toEqual(from === "its backup" ? undefined : { name, tokenIds, expiresAt: expect.any(Number) });
   },
 );
+
+test("NATS gives all that the backup does, a blob in pieces, and how far an outbox has got", async () => {
+  const [mesh, restored] = await Promise.all([STORES.NATS(), STORES["its backup"](unpacked())]);
+  const commits = await restored.config.read(0, 1000);
+  expect(commits).toHaveLength(COMMITS);
+  expect(await mesh.config.read(0, 1000)).toEqual(commits);
+  for (const bucket of BUCKETS) {
+    const valuesIn = async ({ state }) =>
+      (await state.list(bucket, { limit: 1000 })).map(({ key, value }) => [key, Buffer.from(value).toString("hex")]);
+    expect(await valuesIn(restored), bucket).not.toEqual([]);
+    expect(await valuesIn(mesh), bucket).toEqual(await valuesIn(restored));
+  }
+
+  // `get` checks a blob against its hash.
+  const hashes = await mesh.blobs.list();
+  expect(hashes).toEqual(expect.arrayContaining(await restored.blobs.list()));
+  const sizes = await Promise.all(hashes.map(async (hash) => (await mesh.blobs.get(hash)).length));
+  expect(sizes).toContain(600_000);
+
+  // This source's batch 7 is stored already, with other records.
+  for (const sequence of [7, 8])
+    await mesh.logs.append("modules", {
+      source: "nöde.1/outbox",
+      sequence,
+      at: 0,
+      dropped: 0,
+      ...batchOf([{ sequence }]),
+    });
+  for (const log of LOG_NAMES) {
+    const { records } = await readLog(restored, log);
+    expect(records, log).not.toEqual([]);
+    const added = log === "modules" ? [{ n: 7 }, { sequence: 8 }] : [];
+    expect((await readLog(mesh, log)).records, log).toEqual([...records, ...added]);
+  }
+});
 
 describe("pcx up on it", () => {
   const pcx = forThisFile(async () => {
@@ -77,12 +127,19 @@ describe("pcx up on it", () => {
     const disabled = byName(await owner.connections.list(), "disabled");
     expect(disabled).toEqual({ crm: false, docs: false, llm: false, retired: true, shop: false });
     expect(await owner.connections.get("docs")).toMatchObject({ extends: "store", limits: { rate: "80/s" } });
-    expect(byName(await owner.callers.list(), "disabled")).toEqual({ ci: false, left: true, till: false });
+    expect(byName(await owner.callers.list(), "disabled")).toEqual({
+      "ada@example.org": false,
+      ci: false,
+      left: true,
+      till: false,
+    });
     expect(await ownerOf(folder, "lab").callers.get("robot")).toMatchObject({ hosts: ["*.example.org"] });
+    expect((await ownerOf(folder, "lab").callers.get("crawler")).hosts).toHaveLength(1000);
+    expect(await owner.callers.get("ada@example.org")).toMatchObject({ kind: "person", role: "viewer" });
   });
 
   test("knows each token", async () => {
-    const { active, expired, revoked } = JSON.parse(readFileSync(join(pcx.folder, "tokens.json"), "utf8"));
+    const { active, expired, revoked } = tokensIn(pcx.folder);
     const holderOf = (token) =>
       clientOf(pcx, token)
         .whoami()
@@ -113,6 +170,15 @@ describe("pcx up on it", () => {
     const used = { connection: "llm", model: "small", inputTokens: 90, outputTokens: 10, cost: 0.11 };
     expect(await readRecords(owner, { usage: true })).toMatchObject([used]);
     expect(await owner.usage({ since: "2000-01-01" })).toMatchObject([{ ...used, calls: 1 }]);
+  });
+
+  test("ships what was left in the outbox", async () => {
+    const count = async (status) => (await readRecords(pcx.owner, { caller: "till", status })).length;
+    await expect.poll(() => Promise.all(["200", "403"].map(count))).toEqual([50, 1]);
+  });
+
+  test("gives a module its settings, from the file and as saved", async () => {
+    expect(await pcx.owner.tools.call("mine.peek")).toEqual({ key: "saved-key-0123456789", zone: "eu" });
   });
 
   test("has each workflow's versions and approvals, and a finished run", async () => {
@@ -152,7 +218,7 @@ describe("pcx up on it", () => {
     const board = "launch";
     const [{ id }] = (await owner.boards.listTasks({ board })).items;
     expect(await owner.boards.getTask(id, { board })).toMatchObject({
-      task: { title: "Write the notes", status: "todo" },
+      task: { title: "Write the notes", status: "doing" },
       comments: [{ text: "Keep them short" }],
     });
     expect((await owner.boards.listDecisions({ board })).items).toMatchObject([{ text: "Ship on Monday" }]);

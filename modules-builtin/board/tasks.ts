@@ -37,9 +37,8 @@ function checked<Some extends Partial<Fields>>(fields: Some): Some {
   return status === undefined ? fields : { ...fields, status };
 }
 
-/** In format 1 a task's status may be stored as `state`. */
-function taskOf({ value: { state, ...task }, revision }: Kept<Task & { state?: string }>): Task & { revision: number } {
-  return { ...(state && { status: state }), ...task, revision };
+function taskOf({ value, revision }: Kept<Task>): Task & { revision: number } {
+  return { ...value, revision };
 }
 
 async function save(ctx: Context, task: Task, ifRevision: number): Promise<object> {
