@@ -87,7 +87,7 @@ test("what piled up in a stall is all served", () => {
   expect(offer(4000, 5)).toMatchObject({ refused: 0, lastWait: expect.closeTo(0, -1) });
 });
 
-test("requests begin in order, fewer and no newcomer in a hurried turn, and no more than 20,000 wait", () => {
+test("requests begin in order, after some sockets have been accepted, and no more than 20,000 wait", () => {
   const begun: number[] = [];
   const backlog = new Backlog<number>(
     (request) => begun.push(request),
@@ -96,12 +96,28 @@ test("requests begin in order, fewer and no newcomer in a hurried turn, and no m
   const refusals = Array.from({ length: 20_001 }, (_, request) => backlog.join(request)).filter(Boolean);
   expect(refusals).toMatchObject([{ code: "overloaded" }]);
 
-  backlog.hurry();
-  turns.shift()?.();
-  expect(begun).toEqual([]);
-  backlog.hurry();
-  turns.shift()?.();
-  expect(begun).toEqual([0, 1, 2, 3]);
+  const begunByTurn = Array.from({ length: 34 }, () => {
+    backlog.noteAccepted();
+    turns.shift()?.();
+    return begun.length;
+  });
+  expect(begunByTurn).toEqual([...Array(16).fill(0), ...Array(17).fill(64), 128]);
   while (turns.length > 0) turns.shift()?.();
   expect(begun).toEqual([...Array(20_000).keys()]);
+});
+
+test("while sockets are being accepted, a request waits out the turn in which it was read", () => {
+  const begun: number[] = [];
+  const backlog = new Backlog<number>(
+    (request) => begun.push(request),
+    () => MAX_WAIT_MS,
+  );
+  for (let request = 0; request <= 16; request++) {
+    backlog.join(request);
+    backlog.noteAccepted();
+    turns.shift()?.();
+  }
+  expect(begun).toEqual([...Array(16).keys()]);
+  turns.shift()?.();
+  expect(begun.at(-1)).toBe(16);
 });

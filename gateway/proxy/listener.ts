@@ -92,7 +92,7 @@ export class Listener {
     server.on("checkExpectation", (_: IncomingMessage, response: ServerResponse) =>
       this.#turnAway(new HttpRecipient(response, this), invalid("Expect may only be 100-continue; remove it"), 417),
     );
-    server.on("connection", () => this.#backlog.hurry());
+    server.on("connection", () => this.#backlog.noteAccepted());
     server.on(parts.tls ? "secureConnection" : "connection", (socket: Socket) =>
       this.#sockets.add(socket.once("close", () => this.#sockets.delete(socket))),
     );
