@@ -107,15 +107,15 @@ export class Exchanges implements ExchangeKeeper {
     const { record } = exchange;
     if (!this.#open.delete(exchange)) return undefined;
     this.#metrics.count(record);
-    const stored = this.#log(record);
     const isOwnFault = record.verdict === "denied" || record.verdict === "invalid" || record.code === "rate_limited";
     const held = isOwnFault && this.#pace.hold(`${record.workspace}/${record.caller}`, record.totalMs);
+    const stored = this.#log(record, Boolean(held));
     return held ? Promise.all([stored, held]) : stored;
   }
 
-  /** For a 403, the promise resolves when its record is on disk. */
-  #log(record: TrafficRecord): Promise<void> | undefined {
-    if (record.verdict === "denied") return this.#outbox.addDurably("refusals", record);
+  /** For a 403, the promise resolves when its record is on disk. A flood of them must not sync the disk for each. */
+  #log(record: TrafficRecord, isHeld: boolean): Promise<void> | undefined {
+    if (record.verdict === "denied") return this.#outbox.addDurably("refusals", record, { patient: isHeld });
 
     const uneventful = record.verdict === "allowed" && record.code === undefined && !record.masked;
     if (uneventful && this.sample < 1) {

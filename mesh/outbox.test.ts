@@ -24,6 +24,14 @@ test("records reach their own logs in order, with no flush asked for", async () 
   expect(await readLog(mesh, "refusals")).toEqual({ records: numbered(100), dropped: 0 });
 });
 
+test("a patient record forces no write, and is on disk when its promise resolves", async () => {
+  const outbox = await startOutbox({ mesh: await unreachableMesh() });
+  const first = outbox.addDurably("refusals", { n: 0 }, { patient: true });
+  await new Promise(process.nextTick);
+  await Promise.all([first, outbox.addDurably("refusals", { n: 1 }, { patient: true })]);
+  expect(outbox.stats()).toMatchObject({ batches: 1, dropped: 0 });
+});
+
 test("a folder serves one outbox at a time", async () => {
   const options = { mesh: await startEmbeddedMesh(), folder: scratchFolder() };
   const first = await startOutbox(options);

@@ -20,8 +20,11 @@ const LEAST_BOUND_BYTES = MiB;
 export interface Outbox {
   /** Cheap, and on disk within 100 ms. */
   add(log: LogName, record: object): void;
-  /** Resolves once the record is on disk, or counted as dropped. Never rejects, and waits 3 s at most. */
-  addDurably(log: LogName, record: object): Promise<void>;
+  /**
+   * Resolves once the record is on disk, or counted as dropped. Never rejects, and waits 3 s at most. A `patient` one
+   * forces no write of its own.
+   */
+  addDurably(log: LogName, record: object, options?: { patient: boolean }): Promise<void>;
   /** What waits on disk, and all the records that this outbox has ever dropped. */
   stats(): { batches: number; bytes: number; dropped: number };
   /** Writes, and ships if the mesh can be reached. Waits 3 s at most. */
@@ -62,6 +65,8 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
   let bound = maxBytes;
   let writeTimer: NodeJS.Timeout | undefined;
   let closed = false;
+  /** Those who wait for the same write share a timer too. */
+  let nextWrite: { done: Promise<void>; announce(): void } | undefined;
 
   function createLane(name: LogName): Lane {
     const trouble = reportTrouble(log, {
@@ -110,7 +115,13 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
   const write = coalesce(async () => {
     clearTimeout(writeTimer);
     writeTimer = undefined;
-    if (closed) return;
+    const awaited = nextWrite;
+    nextWrite = undefined;
+    if (!closed) await storeIntake();
+    awaited?.announce();
+  });
+
+  async function storeIntake(): Promise<void> {
     const records = new Map(LOG_NAMES.map((name) => [name, lanes[name].intake.take()]));
     try {
       await store(records);
@@ -125,7 +136,16 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
       });
     }
     for (const lane of Object.values(lanes)) if (performance.now() >= lane.retryAt) void lane.ship();
-  });
+  }
+
+  function whenWritten(): Promise<void> {
+    if (!nextWrite) {
+      let announce = (): void => {};
+      const written = new Promise<void>((resolve) => (announce = resolve));
+      nextWrite = { done: waitAtMost(PATIENCE_MS, written), announce };
+    }
+    return nextWrite.done;
+  }
 
   function writeSoon(): void {
     if (!closed) writeTimer ??= setTimeout(write, WRITE_AFTER_MS);
@@ -149,19 +169,17 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
     await write();
   }
 
-  // Those who share a write share its timer too.
-  let durable: { written: Promise<void>; bounded: Promise<void> } | undefined;
-
   return {
     add(name, record) {
       lanes[name].intake.add(record);
       writeSoon();
     },
-    addDurably(name, record) {
+    addDurably(name, record, options) {
       lanes[name].intake.add(record);
-      const written = write();
-      if (durable?.written !== written) durable = { written, bounded: waitAtMost(PATIENCE_MS, written) };
-      return durable.bounded;
+      const written = whenWritten();
+      if (options?.patient && !closed) writeSoon();
+      else void write();
+      return written;
     },
     stats() {
       const stats = spool.stats();
