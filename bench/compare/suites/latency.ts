@@ -1,7 +1,7 @@
 import { PATH } from "../../pcx.ts";
 import { startUpstream } from "../../upstream.ts";
 import { peakOf, requireWholeLog, startProxying } from "../gateways.ts";
-import { latencyOf, type Replies } from "../open-load.ts";
+import { latencyOf, offerLoad, type Replies } from "../open-load.ts";
 import { judge, median, printTable, spread, whole } from "../report.ts";
 import type { Suite } from "../suite.ts";
 
@@ -13,7 +13,9 @@ export const latency: Suite = async (setting) => {
   const { up, pcx } = await startProxying(setting);
   const plain = await startUpstream(stage, { tls: false });
   const straight = { url: plain.url + PATH, headers: { authorization: `Bearer ${plain.key}` } };
-  await peakOf(pcx, { ...setting, seconds: 2 * seconds });
+  // Paced load takes paths through the code that saturation does not, and V8 must compile those too.
+  const firstPeak = await peakOf(pcx, { ...setting, seconds: 2 * seconds });
+  await offerLoad({ ...pcx, perSecond: firstPeak / 2, seconds: 2 * seconds });
 
   const rounds: Record<"direct" | "proxied", Replies>[] = [];
   while (rounds.length < setting.rounds) {
