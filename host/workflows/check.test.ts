@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { checkWithoutHost } from "../../cli/config/check-workflows.ts";
 import { runPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
+import { endOfSleep } from "./language/check-layout.ts";
 import { beyond } from "./permissions/coverage.ts";
 
 const MISTAKEN = `name: w
@@ -17,7 +18,7 @@ steps:
   f: { tool: memory.get, with: { key: "\${{ inputs.n }}" } }
   g: { tool: http.request, with: { url: "https://\${{ inputs.n }}.test/" } }
   h: { if: "1 +", sleep: soon }
-  i: { value: "\${{ sise([]) }}", retry: 2 }
+  i: { value: "\${{ sise([]) }}", retry: "2" }
 on: { cron: "61 * * * *" }
 `;
 
@@ -60,6 +61,17 @@ test("too many steps, too deep a nesting and a cycle of workflows are refused", 
   await expect(check(calls("a", "b"), calls("b", "a"))).rejects.toThrow("in a cycle");
   await expect(check(...tower(9))).rejects.toThrow("8 deep");
   expect(await check(...tower(8))).toHaveLength(9);
+});
+
+test.each([
+  ["2027-01-31T09:00Z", Date.UTC(2027, 0, 31, 9)],
+  ["2027-01-31 10:00:00.5+01:00", Date.UTC(2027, 0, 31, 9, 0, 0, 500)],
+  ["2027-01-31T04:00:00-0500", Date.UTC(2027, 0, 31, 9)],
+  ["2028-02-29T09:00:00Z", Date.UTC(2028, 1, 29, 9)],
+  ["2027-02-29T09:00:00Z", undefined],
+  ["2027-01-31T09:00:00", undefined],
+])("a sleep until %s ends at %s", (text, end) => {
+  expect(endOfSleep(text)).toBe(end);
 });
 
 test.each([

@@ -1,7 +1,7 @@
 /** The workflow file. The JSON Schema for editors is made from this. */
 import { z } from "zod";
 import { FAILURE_CODES } from "../failure.ts";
-import { checkedText, Duration, keyword, Name, Wait } from "../fields.ts";
+import { checkedText, Duration, keyword, Name, numeric, Wait } from "../fields.ts";
 import { isObject, type Json } from "../module/json.ts";
 import { MiB } from "../units.ts";
 
@@ -49,9 +49,9 @@ const Output = z.preprocess(
 );
 
 const Retry = z.strictObject({
-  attempts: z.int().min(1).max(100).describe("In all, the first included."),
+  attempts: numeric(z.int().min(1).max(100)).describe("In all, the first included."),
   delay: Wait.optional().describe("Before the second attempt. Default: 1s."),
-  backoff: z.number().min(1).max(10).optional().describe("Multiplies each later delay. Default: 2."),
+  backoff: numeric(z.number().min(1).max(10)).optional().describe("Multiplies each later delay. Default: 2."),
   maxDelay: Wait.optional().describe("Default: 10min."),
   on: z.array(z.enum(FAILURE_CODES)).optional().describe("The failures to retry. Default: those that may pass."),
 });
@@ -76,7 +76,7 @@ const Step = z.strictObject({
     .union([z.string().min(1), z.array(Value).max(MAX_ITEMS)])
     .optional()
     .describe("Runs once for each `item`."),
-  concurrency: z.int().min(1).max(1000).optional().describe("Items at once. Default: 8."),
+  concurrency: numeric(z.int().min(1).max(1000)).optional().describe("Items at once. Default: 8."),
   timeout: Duration.optional().describe("For each attempt at a tool (default: 60s), or for a called workflow."),
   expires: Duration.optional().describe("How long a signal or decision is waited for. Default: for ever."),
   retry: z.union([Retry, Retry.shape.attempts.transform((attempts): Retry => ({ attempts }))]).optional(),
@@ -110,7 +110,7 @@ export const WorkflowFile = z.strictObject({
   inputs: z.record(Id, Input).optional(),
   outputs: z.record(Id, Output).optional(),
   on: oneOrMany(Trigger, 20).optional().describe("What starts it, besides being asked."),
-  concurrency: z.int().min(1).optional().describe("Runs at once, across all hosts. More wait as pending."),
+  concurrency: numeric(z.int().min(1)).optional().describe("Runs at once, across all hosts. More wait as pending."),
   steps: z.record(Id, Step).superRefine((steps, context) => {
     const { length } = Object.keys(steps);
     if (length === 0 || length > MAX_STEPS)

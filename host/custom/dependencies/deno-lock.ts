@@ -103,7 +103,7 @@ function readFile(bytes: Uint8Array): z.infer<typeof File> {
   try {
     json = text.trim() ? JSON.parse(text) : { version: "5" };
   } catch (error) {
-    throw refusal(`it is not JSON (${messageOf(error)}); delete it and lock again`);
+    throw refusal(`it is not JSON (${messageOf(error).replace(/\s+/g, " ")}); delete it and lock again`);
   }
   if (json?.version !== "4" && json?.version !== "5")
     throw refusal(

@@ -1,4 +1,5 @@
 /** Mistakes that show in the file alone: keys that do not go together, unknown steps, and cycles. */
+import { z } from "zod";
 import type { Mistake, Path } from "../../../proto/mistakes.ts";
 import { DAY, parseDuration } from "../../../proto/units.ts";
 import { STEP_KINDS, type Step, type StepKind, type Trigger } from "../../../proto/workflow/format.ts";
@@ -18,11 +19,16 @@ const KINDS_BY_KEY: Partial<Record<keyof Step, readonly StepKind[]>> = {
   expires: ["signal", "decision"],
 };
 
+const WRITTEN_TIME = /^([\d-]{10})[T ](\d\d:\d\d)(:[\d.]+)?(?:Z|([+-]\d\d):?(\d\d))$/;
+/** `Date.parse` alone would take the 30th of February for a day in March. */
+const Time = z.iso.datetime({ offset: true });
+
 /** The time at which a `sleep` that begins now ends. */
 export function endOfSleep(text: string): number | undefined {
   const duration = parseDuration(text);
-  const isTime = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/.test(text);
-  const end = duration === undefined ? (isTime ? Date.parse(text) : Number.NaN) : Date.now() + duration;
+  const [, day, minute, second = ":00", hours, minutes] = WRITTEN_TIME.exec(text) ?? [];
+  const time = Time.safeParse(`${day}T${minute}${second}${hours ? `${hours}:${minutes}` : "Z"}`).data;
+  const end = duration === undefined ? Date.parse(time ?? "") : Date.now() + duration;
   return Number.isNaN(new Date(end).getTime()) ? undefined : end;
 }
 export const SLEEP_FORM = "a duration such as 10min, or a time such as 2027-01-31T09:00:00Z";
