@@ -17,7 +17,7 @@ const FIREWALL_TONES: Record<FirewallReport["state"], Tone> = {
   missing: "neutral",
 };
 
-function healthOf({ silentMs, ready, outbox }: ProcessStatus): ReactNode {
+function statusOf({ silentMs, ready, outbox }: ProcessStatus): ReactNode {
   if (silentMs >= SILENT_AFTER_MS) return <Badge tone="bad">silent for {formatMs(silentMs)}</Badge>;
   if (!ready) return <Badge tone="bad">not ready</Badge>;
   return outbox.dropped > 0 ? <Badge tone="warn">lost records</Badge> : <Badge tone="good">ready</Badge>;
@@ -50,7 +50,7 @@ const COLUMNS: Column<ProcessStatus>[] = [
       </>
     ),
   },
-  { title: "Health", shape: "fit", cell: healthOf },
+  { title: "Status", shape: "fit", cell: statusOf },
   { title: "Sandbox", shape: "fit", cell: sandboxOf },
   { title: "Firewall", shape: "fit", cell: firewallOf },
   { title: "Requests/s", shape: "number", minor: true, cell: ({ load }) => formatCount(load.perSecond) },

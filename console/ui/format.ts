@@ -13,10 +13,11 @@ export function formatMs(ms: number): string {
   return ms < HOUR ? `${short(ms / MINUTE)} min` : `${short(ms / HOUR)} h`;
 }
 
+/** In powers of 1,024, as pcx.yaml writes sizes. */
 export function formatBytes(bytes: number): string {
   if (bytes < KiB) return `${bytes} B`;
-  if (bytes < MiB) return `${short(bytes / KiB)} KiB`;
-  return bytes < GiB ? `${short(bytes / MiB)} MiB` : `${short(bytes / GiB)} GiB`;
+  if (bytes < MiB) return `${short(bytes / KiB)} KB`;
+  return bytes < GiB ? `${short(bytes / MiB)} MB` : `${short(bytes / GiB)} GB`;
 }
 
 export function formatDollars(dollars: number): string {
