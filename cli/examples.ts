@@ -60,7 +60,7 @@ PCX_TOKEN="$CODER_TOKEN" pcx mcp
 pcx workflow check workflows/*.yaml
 pcx workflow add workflows/two-apis.yaml
 pcx workflow list
-pcx workflow show two-apis --at 1 --source
+pcx workflow show two-apis --number 1 --source
 pcx workflow pause two-apis
 pcx workflow unpause two-apis
 pcx workflow delete two-apis

@@ -87,7 +87,7 @@ test.for([
     "board.comment": () => ({}),
   };
   const port = {
-    get: async (agent) => ({ agent }),
+    get: async (name) => ({ name }),
     ask: async () => ({ text: "Done." }),
     callAs: async (_, tool, input) => board[tool](input),
   };

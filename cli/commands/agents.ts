@@ -21,7 +21,7 @@ export function addAgentCommands(program: Command): void {
     .action(
       hostAction(async ({ client, output }) =>
         output.table((await client.tools.call<{ agents: AgentView[] }>("agent.list")).agents, {
-          NAME: ({ agent }) => agent,
+          NAME: ({ name }) => name,
           STATUS: ({ status }) => status,
           OWNER: ({ owner }) => owner,
           WAITING: ({ approval }) => approval,

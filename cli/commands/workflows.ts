@@ -63,11 +63,11 @@ export function addWorkflowCommands(program: Command): void {
   workflow
     .command("show <name>")
     .description("show a workflow, with what it asks for and its steps")
-    .option("--at <version>", "this version, in place of the latest", count)
+    .option("--number <n>", "this version (default: the latest)", count)
     .option("--source", "print its text alone")
     .action(
-      hostAction<{ at?: number; source?: boolean }>(async ({ client, options, output }, name) => {
-        const shown = await client.workflows.get(name, { version: options.at });
+      hostAction<{ number?: number; source?: boolean }>(async ({ client, options, output }, name) => {
+        const shown = await client.workflows.get(name, { version: options.number });
         await output.one(shown, options.source ? shown.source.trimEnd().split("\n") : describeWorkflow(shown));
       }),
     );

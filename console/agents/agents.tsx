@@ -13,9 +13,9 @@ const COLUMNS: Column<AgentView>[] = [
   {
     title: "Name",
     shape: "fit",
-    cell: ({ agent }) => (
-      <Link className="row-link" to={`/agents/${agent}`}>
-        {agent}
+    cell: ({ name }) => (
+      <Link className="row-link" to={`/agents/${name}`}>
+        {name}
       </Link>
     ),
   },
@@ -46,7 +46,7 @@ export default function AgentsPage(): ReactNode {
         source={["agents"]}
         read={(query) => api.agents.list(query)}
         columns={COLUMNS}
-        keyOf={({ agent }) => agent}
+        keyOf={({ name }) => name}
         empty={
           <Empty title="No agents yet">
             Declare one under <code>agents</code> in <code>pcx.yaml</code>, or run <code>pcx agent put NAME FILE</code>.

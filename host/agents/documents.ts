@@ -21,10 +21,10 @@ export function existingAgent(documents: Documents, { workspace, name }: Named):
 }
 
 export function viewOfAgent(documents: Documents, document: AgentDocument): AgentView {
-  const { name: agent, owner, active: definition } = document;
+  const { name, owner, active: definition } = document;
   const { pending: approval } = standingOf(documents, subjectOf(document));
   const status = definition ? "active" : "unapproved";
-  return { agent, owner, status, description: definition?.description, definition, approval };
+  return { name, owner, status, description: definition?.description, definition, approval };
 }
 
 /** For a definition that needs nobody's approval. It takes the place of any that had or awaited one. */

@@ -30,7 +30,7 @@ test("any person reads boards, agents and a run's outline, and gains no tool by 
   await expect(viewer.tools.call("board.addTask", { board, title: "x" })).rejects.toMatchObject({ code: "not_found" });
   await expect(service.boards.list()).rejects.toMatchObject({ code: "denied" });
 
-  expect(await viewer.agents.list({ after: "a" })).toMatchObject([{ agent: "b" }]);
+  expect(await viewer.agents.list({ after: "a" })).toMatchObject([{ name: "b" }]);
   expect(await viewer.agents.get("a")).toMatchObject({ definition: agents.a });
   await expect(service.agents.list()).rejects.toMatchObject({ code: "denied" });
   await expect(viewer.agents.start("a", { message: "Hi" })).rejects.toMatchObject({ code: "not_found" });

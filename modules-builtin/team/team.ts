@@ -41,11 +41,11 @@ export class Team {
   /** Fails before any work begins if the sender may not start one of them. */
   static async gather(port: AgentPort, board: string, named: readonly string[]): Promise<Team> {
     const members = await Promise.all([...new Set(named)].map((member) => port.get(member)));
-    const lines = members.map(({ agent, description }) => `- ${agent}${description ? `: ${description}` : ""}`);
+    const lines = members.map(({ name, description }) => `- ${name}${description ? `: ${description}` : ""}`);
     return new Team(
       port,
       board,
-      members.map(({ agent }) => agent),
+      members.map(({ name }) => name),
       lines.join("\n"),
     );
   }

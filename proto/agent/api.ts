@@ -5,7 +5,7 @@ import type { AgentView } from "./port.ts";
 import type { AgentSpec } from "./spec.ts";
 
 export const Agent: z.ZodType<AgentView> = z.object({
-  agent: z.string(),
+  name: z.string(),
   owner: z.enum(["file", "api"]),
   status: z.enum(["active", "unapproved"]),
   description: z.string().optional(),

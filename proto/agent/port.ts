@@ -6,7 +6,7 @@ import type { AgentSpec } from "./spec.ts";
 const END_OF_TIME = 36 ** 9 - 1;
 
 export interface AgentView {
-  readonly agent: string;
+  readonly name: string;
   readonly owner: Owner;
   readonly status: "active" | "unapproved";
   readonly description?: string | undefined;
