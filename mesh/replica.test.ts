@@ -15,6 +15,23 @@ async function stoppedReplica(mesh) {
   return folder;
 }
 
+test("a secret that the store at first said it lacked is fetched later, with no further commit", async () => {
+  const mesh = await startEmbeddedMesh();
+  const folder = scratchFolder();
+  await commit(mesh, { late: { value: 1, secrets: ["late"] }, lost: { value: 2, secrets: ["lost"] } });
+  const replica = await startReplica({ mesh, folder });
+  await replica.catchUp();
+  expect(replica.secret("late")).toBeUndefined();
+
+  const changed = new Promise((resolve) => replica.onChange(resolve));
+  await mesh.state.put("secrets", "late", Buffer.from("sealed"));
+  expect(await changed).toEqual(["late"]);
+  await replica.catchUp();
+  await replica.close();
+  await mesh.close();
+  expect(`${(await startReplica({ mesh, folder })).secret("late")}`).toBe("sealed");
+});
+
 test("it follows changes and removals, and after a restart serves them with no mesh", async () => {
   const mesh = await startEmbeddedMesh();
   const folder = scratchFolder();

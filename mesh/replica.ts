@@ -5,12 +5,13 @@ import { openEnvironment } from "./environment.ts";
 import { lockFolder } from "./folder-lock.ts";
 import { createListeners } from "./listeners.ts";
 import type { Entry, Mesh, Stop } from "./mesh.ts";
-import { coalesce, reportTrouble } from "./pacing.ts";
+import { coalesce, keepDoing, reportTrouble } from "./pacing.ts";
 import { loadCopy, type Position } from "./replica/copy.ts";
-import { fetchUpdate } from "./replica/fetch-update.ts";
+import { fetchLacking, fetchUpdate } from "./replica/fetch-update.ts";
 
 /** Often enough that a change whose hint was lost is in force within a second. */
 const POLL_MS = 300;
+const ASK_FOR_LACKING_MS = SECOND;
 const SAVE_CURRENT_AT_MS = 30 * SECOND;
 /** Longer than a NATS leader that is cut off takes to notice. */
 const BELIEVE_STEP_BACK_MS = 25 * SECOND;
@@ -55,6 +56,10 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
   const saving = reportTrouble(log, {
     failing: "configuration changes are in force, but this process's copy on disk is behind",
     recovered: "the copy of the configuration on disk is current again",
+  });
+  const completing = reportTrouble(log, {
+    failing: "cannot fetch a secret that the configuration names",
+    recovered: "secrets can be fetched again",
   });
   const opened = copy.position;
   let saved = opened;
@@ -108,6 +113,19 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
     }
   });
 
+  /** Apart from `catchUp`, so that a secret which cannot be read holds up no revocation. */
+  async function completeSecrets(): Promise<void> {
+    const ids = copy.lacking();
+    if (ids.length === 0) return;
+    const { storeId } = copy.position;
+    const secrets = await fetchLacking(mesh, ids);
+    if (secrets.size === 0 || (await mesh.storeId()) !== storeId || copy.position.storeId !== storeId || closed) return;
+    copy.apply({ position: copy.position, entries: new Map(), secrets });
+    const users = [...copy.entries].filter(([, entry]) => entry.secrets?.some((id) => secrets.has(id)));
+    listeners.emit(users.map(([key]) => key));
+  }
+
+  const stopCompleting = keepDoing(completeSecrets, ASK_FOR_LACKING_MS, completing);
   const follow = (): void => void catchUp().catch(() => {});
   const stopHints = mesh.config.onAppend(follow);
   const timer = setInterval(follow, POLL_MS).unref();
@@ -138,6 +156,7 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
       closed = true;
       clearInterval(timer);
       stopHints();
+      stopCompleting();
       await save();
       await environment.close();
       unlock();

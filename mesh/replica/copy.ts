@@ -22,6 +22,8 @@ export interface Copy {
   readonly entries: ReadonlyMap<string, Entry>;
   readonly secrets: ReadonlyMap<string, Uint8Array>;
   withPrefix(prefix: string): [string, Entry][];
+  /** The secrets that entries name and that it does not hold. */
+  lacking(): string[];
   apply(update: Update): void;
   /** Writes all that was applied since the last save that worked. One at a time. */
   save(): Promise<void>;
@@ -113,6 +115,7 @@ export function loadCopy(environment: Environment): Copy {
     entries,
     secrets,
     withPrefix,
+    lacking: () => [...uses.keys()].filter((id) => !secrets.has(id)),
     apply,
     save,
   };

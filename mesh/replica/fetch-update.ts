@@ -1,3 +1,4 @@
+import { randomInt } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { PcxError } from "../../proto/failure.ts";
@@ -60,6 +61,15 @@ export async function fetchUpdate(mesh: Mesh, copy: Copy, mayDiffer: boolean): P
     if (isDeepStrictEqual(entry, copy.entries.get(key) ?? null)) entries.delete(key);
   }
   return { position: { storeId, sequence, currentAt }, entries, secrets };
+}
+
+/** A NATS leader that has been replaced can say that a new secret does not exist, so none is given up for lost. */
+export async function fetchLacking(mesh: Mesh, ids: readonly string[]): Promise<Map<string, Uint8Array>> {
+  const secrets = new Map<string, Uint8Array>();
+  // From anywhere, or those that really are lost could hide the rest.
+  const first = randomInt(ids.length);
+  await fetchSecrets(mesh, [...ids.slice(first), ...ids.slice(0, first)].slice(0, SECRETS_AT_ONCE), secrets);
+  return secrets;
 }
 
 async function fetchSecrets(mesh: Mesh, ids: string[], into: Map<string, Uint8Array>): Promise<void> {
