@@ -76,7 +76,7 @@ test.for(Object.keys(STORES))(
   },
 );
 
-test("NATS gives all that the backup does, a blob in pieces, and how far an outbox has got", async () => {
+test("NATS gives all that the backup does, and a blob in pieces", async () => {
   const [mesh, restored] = await Promise.all([STORES.NATS(), STORES["its backup"](unpacked())]);
   const commits = await restored.config.read(0, 1000);
   expect(commits).toHaveLength(COMMITS);
@@ -94,21 +94,22 @@ test("NATS gives all that the backup does, a blob in pieces, and how far an outb
   const sizes = await Promise.all(hashes.map(async (hash) => (await mesh.blobs.get(hash)).length));
   expect(sizes).toContain(600_000);
 
-  // This source's batch 7 is stored already, with other records.
-  for (const sequence of [7, 8])
-    await mesh.logs.append("modules", {
-      source: "nöde.1/outbox",
-      sequence,
-      at: 0,
-      dropped: 0,
-      ...batchOf([{ sequence }]),
-    });
   for (const log of LOG_NAMES) {
     const { records } = await readLog(restored, log);
     expect(records, log).not.toEqual([]);
-    const added = log === "modules" ? [{ n: 7 }, { sequence: 8 }] : [];
+    const added = log === "modules" ? [{ n: 7 }] : [];
     expect((await readLog(mesh, log)).records, log).toEqual([...records, ...added]);
   }
+});
+
+// A mark that is not found loses the new batch. A source that is named anew stores the old one twice.
+test.for([[7, 8], [8]])("NATS knows that an outbox had got to batch 7, when it next sends %i", async (sequences) => {
+  const mesh = await STORES.NATS();
+  for (const sequence of sequences) {
+    const batch = { source: "nöde.1/outbox", sequence, at: 0, dropped: 0, ...batchOf([{ again: sequence }]) };
+    await mesh.logs.append("modules", batch);
+  }
+  expect((await readLog(mesh, "modules")).records.slice(-2)).toEqual([{ n: 7 }, { again: 8 }]);
 });
 
 describe("pcx up on it", () => {
