@@ -8,6 +8,7 @@ import { missingGrants } from "../../proto/module/grants.ts";
 import { parseDeclaration } from "../../proto/module/parse-declaration.ts";
 import { callTool, folderWith } from "../../testkit/module-calls.ts";
 import { Effect, Module, ModuleError } from "./index.ts";
+import { FakeHost } from "./testing.ts";
 
 const PROTO = `syntax = "proto3";
 package shop.v1;
@@ -230,4 +231,12 @@ describe("the context", () => {
     for (const resolve of finish) resolve({});
     expect(await Promise.all(calls)).toHaveLength(MAX_WAITING_CALLS + 1);
   });
+});
+
+test("a fake host sets members of ctx by their own names", async () => {
+  const module = newShop({ settings: { zone: { type: "string" } } }).tool(PLACE, { effect: Effect.WRITE }, (ctx) => ({
+    note: [ctx.caller, ctx.dry, ctx.settings.zone, ctx.timeLeftMs > 60_000],
+  }));
+  const given = { caller: "ada", dry: true, settings: { zone: "eu" }, timeLeftMs: 600_000 };
+  expect((await new FakeHost(module).call("place", {}, given)).note).toEqual(["ada", true, "eu", true]);
 });

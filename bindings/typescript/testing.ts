@@ -1,7 +1,8 @@
 import { PcxError } from "../../proto/failure.ts";
-import type { CallContext, CallHooks, LogLine, RunningModule } from "../../proto/module/call.ts";
+import type { CallHooks, LogLine, RunningModule } from "../../proto/module/call.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { SECOND } from "../../proto/units.ts";
+import type { Context } from "./context.ts";
 import type { Module } from "./module.ts";
 import { ModuleError } from "./module-error.ts";
 
@@ -9,6 +10,14 @@ const CALL_MS = 30 * SECOND;
 
 /** Stands in for other modules, by the name that the handler gives to `ctx.host.call`. */
 type FakeTools = Readonly<Record<string, (request: JsonObject) => unknown>>;
+
+/** The members of `ctx` that a test may set. */
+type GivenContext = Partial<
+  Pick<
+    Context,
+    "id" | "workspace" | "caller" | "sender" | "run" | "step" | "dry" | "idempotencyKey" | "settings" | "timeLeftMs"
+  >
+>;
 
 /**
  * Calls a module's tools in a test, with no pcx.
@@ -31,10 +40,10 @@ export class FakeHost {
   }
 
   /** Gives the reply as a caller sees it, or fails with a `ModuleError`. */
-  async call<Reply = JsonObject>(tool: string, request: object = {}, given: Partial<CallContext> = {}): Promise<Reply> {
-    const { caller = "tester" } = given;
+  async call<Reply = JsonObject>(tool: string, request: object = {}, given: GivenContext = {}): Promise<Reply> {
+    const { caller = "tester", timeLeftMs = CALL_MS, ...others } = given;
     const sender = { kind: "caller", name: caller } as const;
-    const context = { id: "test", workspace: "default", caller, sender, deadline: Date.now() + CALL_MS, ...given };
+    const context = { id: "test", workspace: "default", caller, sender, deadline: Date.now() + timeLeftMs, ...others };
     const hooks: CallHooks = {
       signal: new AbortController().signal,
       call: ({ tool, input }) => this.#answer(tool, asJson(input)),

@@ -37,7 +37,7 @@ class FakeHost:
             "workspace": "default",
             "caller": caller,
             "sender": {"kind": "caller", "name": caller},
-            "deadline": (time.time() + CALL_SECONDS) * 1000,
+            "deadline": (time.time() + context.pop("time_left", CALL_SECONDS)) * 1000,
             "idempotencyKey": context.pop("idempotency_key", None),
         }
         arguments = json.loads(to_json(request or {}, "the request"))
