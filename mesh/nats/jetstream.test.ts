@@ -49,7 +49,7 @@ test("what the server fails to read is not taken for absent, and what is absent 
   const absent = [state.get("secrets", "b"), blobs.get("0".repeat(64)), jetStream.get(CONFIG, { seq: 2 })];
   expect(await Promise.all(absent)).toEqual([undefined, undefined, undefined]);
   for (const read of reads) {
-    failures = 1;
+    failures = 20;
     expect(await read()).toBeTruthy();
   }
 });

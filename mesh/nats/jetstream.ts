@@ -13,8 +13,8 @@ const PATIENCE_MS = 5 * SECOND;
 const PATIENCE_IN_DOUBT_MS = 20 * SECOND;
 const PAUSE_MS = 100;
 const READS_AT_ONCE = 16;
-/** Of one message, which may have been written just after a read missed it. */
-const MAX_READS = 4;
+/** Of one message. A key that is written and deleted without pause can slip between a read and the index many times. */
+const MAX_READS = 32;
 
 const NO_MESSAGE = 10037;
 const WRONG_LAST_SEQUENCE = 10071;
