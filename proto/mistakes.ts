@@ -29,6 +29,19 @@ export function suggestion(word: string, known: readonly string[]): string | und
   return near ? known[lowered.indexOf(best)] : undefined;
 }
 
+const UNIT_BY_TYPE: Record<string, string> = { string: "character", array: "item" };
+
+function boundInWords(
+  { origin, inclusive }: { origin: string; inclusive?: boolean },
+  side: "least" | "most",
+  bound: number,
+): string {
+  const unit = UNIT_BY_TYPE[origin];
+  if (!unit) return `must be ${inclusive ? `at ${side}` : { least: "above", most: "below" }[side]} ${bound}`;
+  if (side === "least" && bound === 1) return "is empty";
+  return `must have at ${side} ${bound} ${unit}${bound === 1 ? "" : "s"}`;
+}
+
 function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.code === "unrecognized_keys") {
     // Only here is the schema at hand. `mistakesIn` turns its keys into a suggestion.
@@ -37,6 +50,8 @@ function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.code === "invalid_value") return `must be one of: ${issue.values.join(", ")}`;
   if (issue.code === "invalid_union" && Array.isArray(issue.options))
     return `must be one of: ${issue.options.join(", ")}`;
+  if (issue.code === "too_small") return boundInWords(issue, "least", Number(issue.minimum));
+  if (issue.code === "too_big") return boundInWords(issue, "most", Number(issue.maximum));
   if (issue.code !== "invalid_type") return undefined;
   const wanted = TYPE_WORDS[issue.expected] ?? issue.expected;
   if (issue.input === undefined) return `is missing; give ${wanted}`;

@@ -96,6 +96,8 @@ test.for<[string, string | Buffer, string]>([
     ":4: this line has a non-breaking",
   ],
   ["a Markdown fence", `\`\`\`yaml\n${CLEAN}\`\`\`\n`, ":1: ``` belongs to Markdown"],
+  ["an empty key", withAuth(`{ type: bearer, token: "" }`), ":4: connections.api.auth.token: is empty"],
+  ["a number out of range", `${CLEAN}log: { sample: 2 }\n`, ":7: log.sample: must be at most 1"],
   ["nothing", "\n", ":1: the file is empty"],
   ["two documents", `${CLEAN}---\n${CLEAN}`, ":7: a second document starts here"],
   ["no space after a colon", withAuth(`{ type: bearer, token:${SECRET} }`), ":4: inside { }, write key: value"],
