@@ -128,7 +128,7 @@ test("logs filter and page in both orders, and old ones go", async () => {
     [{ calls: true }, ""],
   ];
   for (const [query, paths] of expected) expect(await found(query), JSON.stringify(query)).toBe(paths);
-  for (const query of [{ since: "yesterday" }, { status: "bad" }, { cursor: "x" }])
+  for (const query of [{ since: "yesterday" }, { since: "2027-02-30" }, { status: "bad" }, { cursor: "x" }])
     expect(await codeOf(pcx.owner.logs(query))).toBe("invalid");
   for (const [order, paths] of [
     ["oldest", "12345"],

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import type { LogName } from "../../mesh/mesh.ts";
 import { seekerOf } from "../../mesh/terms.ts";
 import type { LogQuery, LogRecord } from "../../proto/api.ts";
@@ -25,7 +26,7 @@ function logsFor({ denied, calls, usage, module }: LogQuery): LogName[] {
 function timeOf(since: string): number {
   const ago = parseDuration(since);
   if (ago !== undefined) return Date.now() - ago;
-  const time = /^\d{4}-\d\d-\d\d/.test(since) ? Date.parse(since) : Number.NaN;
+  const time = z.iso.date().safeParse(since.slice(0, 10)).success ? Date.parse(since) : Number.NaN;
   if (!Number.isNaN(time)) return time;
   throw new PcxError(
     "invalid",
