@@ -164,6 +164,8 @@ test("commands reach a host on TLS as its owner, or by PCX_URL and PCX_TOKEN as 
   const pcx = await startPcx({ tls: { admin: { cert: "cert", key: "key" } }, callers }, { folder });
   expect(pcx.admin).toMatch(/^https:/);
   expect((await pcx.cli(["caller", "create", "app"])).stdout).toBe("Created caller app.\n");
+  expect(await pcx.cli(["caller", "update", "app"])).toMatchObject({ code: 2, stdout: "" });
+  expect(await pcx.cli(["caller", "update", "app", "--rate", "5/s"])).toMatchObject({ code: 0 });
   expect(await pcx.cli(["backup", "copy"])).toMatchObject({ code: 0 });
   expect(await pcx.cli(["restore", "copy"])).toMatchObject(failure("the store is not empty"));
 

@@ -72,9 +72,11 @@ export function addResourceCommands<View extends Shown, Flags>(
     }),
   );
   withSpec("update <name>", `change a ${kind}; a list that is given replaces the stored one`).action(
-    hostAction<Flags & LimitFlags>(async ({ client, options, output }, name) => {
+    hostAction<Flags & LimitFlags>(async ({ client, options, output, command }, name) => {
       const { limits, revision } = await of(client).get(name);
-      const view = await of(client).update(name, (await specOf(options, limits)) as never, { ifRevision: revision });
+      const patch = await specOf(options, limits);
+      if (Object.keys(patch).length === 0) command.error("error: nothing to change; give a flag, or -f FILE");
+      const view = await of(client).update(name, patch as never, { ifRevision: revision });
       await output.one(view, `Updated ${kind} ${name}.`);
     }),
   );

@@ -28,7 +28,7 @@ export function addStatusCommands(program: Command): void {
           "REQ/S": ({ load }) => Math.round(load.perSecond),
           OPEN: ({ load }) => load.open,
           CPU: ({ load }) => `${Math.round(load.cpu * 100)}%`,
-          RSS: ({ load }) => `${Math.round(load.rssBytes / MiB)}MB`,
+          MEMORY: ({ load }) => `${Math.round(load.rssBytes / MiB)}MB`,
           LAG: ({ lag }) => lag,
           OUTBOX: ({ outbox: { batches, dropped } }) => (dropped > 0 ? `${batches} (${dropped} dropped)` : batches),
           FIREWALL: ({ firewall }) => firewall?.state,
