@@ -3,6 +3,7 @@ import { promisify } from "node:util";
 import { PcxError } from "../../proto/failure.ts";
 import type { Stage } from "../stage.ts";
 import { findProgram } from "./machine.ts";
+import { getRequest } from "./open-load.ts";
 import type { Driver } from "./rounds.ts";
 
 const REPORT_AS_JSON = `
@@ -13,14 +14,32 @@ function done(summary, latency)
     latency:percentile(50), latency:percentile(99)))
 end`;
 
+/** Reads a file of requests, and sends them in turn. */
+const TAKE_TURNS = `
+local requests, last = {}, 0
+function init(args)
+  for one in io.open(args[1]):read("*a"):gmatch(".-\\r\\n\\r\\n") do table.insert(requests, one) end
+end
+function request()
+  last = last % #requests + 1
+  return requests[last]
+end`;
+
 /** GETs from wrk, which is light enough to keep a proxy written in C busy. */
 export function wrkDriver(stage: Stage): Driver {
   const wrk = findProgram("wrk");
   if (!wrk) throw new PcxError("unavailable", "wrk is not in .tools/ or on the PATH; install it");
-  const script = stage.write("report.lua", REPORT_AS_JSON);
-  return async ({ url, headers, connections, seconds }) => {
+  const repeating = stage.write("repeat.lua", REPORT_AS_JSON);
+  const varying = stage.write("vary.lua", REPORT_AS_JSON + TAKE_TURNS);
+  return async ({ url, headers, variants, connections, seconds }) => {
     const fields = Object.entries(headers).flatMap(([name, value]) => ["-H", `${name}: ${value}`]);
-    const args = ["-t1", `-c${connections}`, `-d${seconds}s`, "--timeout", "10s", "-s", script, ...fields, url];
+    const turns = variants?.map((variant) =>
+      getRequest({ url: new URL(variant.path ?? url, url).href, headers: { ...headers, ...variant.headers } }),
+    );
+    const what = turns
+      ? ["-s", varying, url, stage.write("requests.txt", turns.join(""))]
+      : ["-s", repeating, ...fields, url];
+    const args = ["-t1", `-c${connections}`, `-d${seconds}s`, "--timeout", "10s", ...what];
     const { stdout } = await promisify(execFile)(wrk, args);
     const { microseconds, requests, failed, p50, p99 } = JSON.parse(stdout.slice(stdout.lastIndexOf("{")));
     const failures: Record<string, number> = failed > 0 ? { error: failed } : {};

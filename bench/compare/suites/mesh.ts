@@ -7,6 +7,7 @@ import { startMesh } from "../mesh.ts";
 import { cannotJudge, judge, median, say, spread, whole } from "../report.ts";
 import { CONNECTIONS, printStandings, race, ratios } from "../rounds.ts";
 import type { Setting, Suite } from "../suite.ts";
+import { wrkDriver } from "../wrk.ts";
 
 const TOLERANCE = 0.1;
 const FLEET_RATE = 1000;
@@ -24,7 +25,8 @@ export const mesh: Suite = async (setting) => {
   const first = await startGateway("mesh", core);
   const up = await startPcx(stage, { name: "embedded", args: ["up"], config, core });
 
-  const standings = await race([throughConnection(first, "api"), throughConnection(up, "api")], setting);
+  const contenders = [throughConnection(first, "api"), throughConnection(up, "api")];
+  const standings = await race(contenders, setting, wrkDriver(stage));
   printStandings(standings);
   for (const tier of [host, up]) requireWholeLog(stage, tier);
   const [inMesh, embedded] = standings;

@@ -12,6 +12,7 @@ import { packed, trafficRecord } from "../records.ts";
 import { judge, median, printTable, say, spread, whole } from "../report.ts";
 import { printStandings, race, ratios, type Standing } from "../rounds.ts";
 import type { Suite } from "../suite.ts";
+import { wrkDriver } from "../wrk.ts";
 
 const MANY = 10_000;
 const RECORDS = 1_000_000;
@@ -52,7 +53,8 @@ export const scale: Suite = async (setting) => {
     headers: { authorization: `Bearer ${token}` },
   }));
   const allInUse = { ...throughConnection(many, "api"), name: "many, all in use", variants };
-  const standings = await race([throughConnection(one, "api"), throughConnection(many, "api"), allInUse], setting);
+  const contenders = [throughConnection(one, "api"), throughConnection(many, "api"), allInUse];
+  const standings = await race(contenders, setting, wrkDriver(stage));
   printStandings(standings);
   for (const running of [one, many]) requireWholeLog(stage, running);
   const [ofOne, ofMany, ofAll] = standings as [Standing, Standing, Standing];
