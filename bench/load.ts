@@ -12,7 +12,7 @@ export interface Load extends Pick<autocannon.Options, "method" | "body"> {
   readonly url: string;
   readonly headers: Readonly<Record<string, string>>;
   /** Requests to go round, in place of the one that `url` and `headers` make. Each connection takes a share. */
-  readonly variants?: readonly Pick<autocannon.Request, "path" | "headers" | "body">[];
+  readonly variants?: readonly Partial<Pick<Load, "headers" | "body"> & { readonly path: string }>[];
   readonly connections: number;
   readonly seconds: number;
   /** Load that comes first and is not counted. */
