@@ -1,4 +1,3 @@
-import { buffer } from "node:stream/consumers";
 import { type Command, InvalidArgumentError } from "commander";
 import type { Client } from "../client/index.ts";
 import type { Json } from "../proto/module/json.ts";
@@ -46,7 +45,7 @@ export function count(value: string): number {
 }
 
 async function readInput(): Promise<string> {
-  return textOf("standard input", await buffer(process.stdin));
+  return textOf("standard input", Buffer.concat(await process.stdin.toArray()));
 }
 
 /** `-` stands for standard input. */

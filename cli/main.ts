@@ -1,11 +1,11 @@
 #!/usr/bin/env node
-import "./heap.ts";
 import { CommanderError } from "commander";
 import { failureOf } from "../proto/failure.ts";
 import { printable } from "./output.ts";
 import { createProgram } from "./program.ts";
 
-const program = createProgram();
+// Not sooner: once a flag has changed, V8 compiles each of Node's own modules afresh, which help need not wait for.
+const program = createProgram().hook("preAction", async () => void (await import("./heap.ts")));
 
 // `pcx logs | head` closes the pipe once it has enough.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
