@@ -41,8 +41,6 @@ export async function startMcpOnHttp(stage: Stage, input: object): Promise<{ cal
   const post = (headers: Record<string, string>, body: string): Promise<Response> =>
     fetch(url, { method: "POST", headers, body });
   const opening = message(0, "initialize", { protocolVersion: REVISION, capabilities: {}, clientInfo: CLIENT });
-  // Calls that are open at once in one session each need an id of their own.
-  const variants = Array.from({ length: CONNECTIONS }, (_, id) => ({ body: greeting(id) }));
 
   // A session for each turn. One keeps every reply until it ends, and confuses a call with an abandoned one of its id.
   const call: Caller = async (atOnce, seconds) => {
@@ -51,6 +49,8 @@ export async function startMcpOnHttp(stage: Stage, input: object): Promise<{ cal
     // A failed call would be a 200 too.
     const trial = await (await post(headers, greeting(0))).text();
     if (!trial.includes("Hello, ")) throw new PcxError("upstream_failed", `the MCP SDK did not greet: ${trial}`);
+    // Open calls each need an id of their own. Made anew, since autocannon writes the session's header into them.
+    const variants = Array.from({ length: CONNECTIONS }, (_, id) => ({ body: greeting(id) }));
     return throughHttp("the MCP SDK", { url, method: "POST", headers, variants })(atOnce, seconds);
   };
   return { call, pid: program.pid };
