@@ -77,7 +77,8 @@ export function createMailModule(port: MailPort): Module {
     )
     .tool<{ day: string; after: string; limit: number }>(`${RPC}/List`, { effect: Effect.READ }, (ctx, request) => {
       const day = request.day || new Date().toISOString().replace(/T.*/, "");
-      if (!/^\d{4}-\d\d-\d\d$/.test(day) || Number.isNaN(Date.parse(day)))
+      // Read back, since `Date` takes the 30th of February for a day in March.
+      if (!new Date(day).toJSON()?.startsWith(`${day}T`))
         throw new ModuleError("invalid", 'mail.list: "day" is a date, such as 2027-03-28');
       return new Journal(ctx).list(day, request);
     });
