@@ -4,6 +4,7 @@ import { AddressRange, BaseUrl, checkedText, listOf, lowerCased } from "./fields
 import { HOP_BY_HOP_HEADERS } from "./http.ts";
 import { Breaker, Limits } from "./limits.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
+import { check } from "./mistakes.ts";
 import { Budgets, ModelPattern, Prices, Provider } from "./models.ts";
 import { parsePathRule } from "./rule-syntax.ts";
 
@@ -50,7 +51,7 @@ const FixedHeaders = z
   .refine((headers) => Object.keys(headers).length <= MAX_FIXED_HEADERS, `has more than ${MAX_FIXED_HEADERS} headers`);
 
 const ConnectionUrl = checkedText((text) => {
-  if (!isMailUrl(text)) return BaseUrl.safeParse(text).error?.issues[0]?.message;
+  if (!isMailUrl(text)) return check(BaseUrl, text).mistakes?.[0]?.message;
   const valid = URL.canParse(text) && /^\s*smtps?:\/\/([\w.-]+|\[[\da-f:.]+\])(:\d+)?\/?\s*$/i.test(text);
   return valid ? undefined : "write smtp://HOST:PORT or smtps://HOST:PORT, with any user and password under auth";
 });

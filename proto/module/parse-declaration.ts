@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { PcxError } from "../failure.ts";
 import { Name } from "../fields.ts";
+import { check, describeMistake } from "../mistakes.ts";
 import { parsePathRule } from "../rule-syntax.ts";
 import { KiB, MiB } from "../units.ts";
 import { type Declaration, Effect } from "./declaration.ts";
@@ -76,8 +77,8 @@ const declaration: z.ZodType<Declaration> = z.strictObject({
 
 /** Checks what an untrusted process says about itself. */
 export function parseDeclaration(value: unknown): Declaration {
-  const result = declaration.safeParse(value);
-  if (result.success) return result.data;
-  const problems = result.error.issues.slice(0, 5).map(({ path, message }) => `${z.core.toDotPath(path)}: ${message}`);
+  const result = check(declaration, value);
+  if (!result.mistakes) return result.value;
+  const problems = result.mistakes.slice(0, 5).map(describeMistake);
   throw new PcxError("invalid", `its declaration is wrong at ${problems.join("; ")}`);
 }
