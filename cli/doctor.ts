@@ -1,6 +1,6 @@
 /** The checks of `pcx doctor`. None needs a privilege or a secret. */
 import type { Order } from "../firewall/firewall.ts";
-import { firewallState } from "../firewall/state.ts";
+import { firewallStatus } from "../firewall/status.ts";
 import { kindOf } from "../netguard/classify.ts";
 import { createResolver, type DnsOptions } from "../netguard/resolver.ts";
 import { checkSandbox } from "../node-agent/agent.ts";
@@ -51,9 +51,9 @@ function namespaceFinding(): Finding {
 
 async function firewallFinding({ settings, needs, isDeclared }: Order): Promise<Finding> {
   const check = "firewall";
-  const { state, detail, checkedAt } = await firewallState({ recordPath: settings.record, needs: () => needs });
+  const { status, detail, checkedAt } = await firewallStatus({ recordPath: settings.record, needs: () => needs });
   if (detail === undefined) return { check, ok: true, detail: `in force, and current when read at ${checkedAt}` };
-  return { check, ok: false, optional: state === "missing" && !isDeclared, detail };
+  return { check, ok: false, optional: status === "missing" && !isDeclared, detail };
 }
 
 export async function dnsFinding(dns: DnsOptions | undefined): Promise<Finding> {

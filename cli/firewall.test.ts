@@ -163,47 +163,47 @@ describe("in the kernel", () => {
       const config = { dns: { servers: [dns.address] }, firewall: FIREWALL };
       const pcx = await startPcxAsGateway(config);
       const report = async () => (await pcx.owner.status()).processes[0];
-      const state = async () => (await report()).firewall;
+      const status = async () => (await report()).firewall;
       const firewall = async (command: string) => {
         const { code, stdout } = await pcx.cli(["firewall", command, "--json"]);
         return { code, ...jsonLines(stdout)[0] };
       };
       run("nft", "add table inet theirs");
 
-      await expect.poll(state).toMatchObject({ state: "missing" });
+      await expect.poll(status).toMatchObject({ status: "missing" });
       expect((await pcx.cli(["status"])).stdout).toMatch(
         /FIREWALL\n.* missing\n.*rules are missing; run `pcx firewall/,
       );
 
       writeFileSync(join(pcx.folder, "pcx.nft"), (await pcx.cli(["firewall", "print"])).stdout);
       run("nft", "--file", join(pcx.folder, "pcx.nft"));
-      await expect.poll(state).toMatchObject({ state: "unverified" });
+      await expect.poll(status).toMatchObject({ status: "unverified" });
       const verified = await firewall("verify");
-      expect(verified).toMatchObject({ code: 0, state: "current" });
+      expect(verified).toMatchObject({ code: 0, status: "current" });
       expect(verified.trials.map(({ refused }) => refused)).toEqual(Array(6).fill(true));
-      await expect.poll(report).toMatchObject({ firewall: { state: "current" }, warnings: [] });
+      await expect.poll(report).toMatchObject({ firewall: { status: "current" }, warnings: [] });
 
       await pcx.owner.connections.create({ name: "late", ...upstream.connection });
-      await expect.poll(state).toMatchObject({ state: "outdated", detail: expect.stringContaining("127.0.0.1/32") });
+      await expect.poll(status).toMatchObject({ status: "outdated", detail: expect.stringContaining("127.0.0.1/32") });
       expect(await statuses(pcx, "late")).toEqual([502]);
       pcx.edit({ ...config, firewall: { ...FIREWALL, private: ["127.0.0.0/28"] } });
-      expect(await firewall("apply")).toMatchObject({ code: 0, state: "current" });
-      await expect.poll(state).toMatchObject({ state: "current" });
+      expect(await firewall("apply")).toMatchObject({ code: 0, status: "current" });
+      await expect.poll(status).toMatchObject({ status: "current" });
       expect(await statuses(pcx, "late")).toEqual([200]);
 
       expect(await reachedBy(SANDBOX, ["127.0.0.1", "127.0.0.1"], upstream.port)).toEqual([]);
       run("nft", "insert rule inet pcx sandbox accept");
       const tampered = await firewall("verify");
-      expect(tampered).toMatchObject({ code: 1, state: "outdated" });
+      expect(tampered).toMatchObject({ code: 1, status: "outdated" });
       expect(tampered.detail).toMatch(/the sandbox user reached 127.0.0.76.*chain sandbox also has/);
-      await expect.poll(state).toMatchObject({ state: "outdated", drops: { gateway: 0, sandbox: 2 } });
+      await expect.poll(status).toMatchObject({ status: "outdated", drops: { gateway: 0, sandbox: 2 } });
       const metrics = await (await fetch(`${pcx.admin}/metrics`)).text();
       expect(metrics).toContain('pcx_firewall_dropped_packets{user="sandbox"} 2');
-      expect(metrics).toContain('pcx_firewall_state{state="outdated"} 1');
+      expect(metrics).toContain('pcx_firewall_status{status="outdated"} 1');
 
       // The record still says that rules were loaded.
       run("nft", "flush table inet pcx");
-      await expect.poll(state).toMatchObject({ state: "missing" });
+      await expect.poll(status).toMatchObject({ status: "missing" });
       const doctor = await pcx.cli(["doctor"]);
       expect(doctor.stdout).toMatch(
         /ok +network namespaces .*\nFAILED +firewall +the firewall rules are missing.*\nok +dns/,

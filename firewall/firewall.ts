@@ -8,7 +8,7 @@ import { differences, loadRules, readRules, removeRules } from "./nft.ts";
 import { type Resolved, resolvePolicy, uidsOf } from "./policy.ts";
 import { writeRecord } from "./record.ts";
 import { chainsFor, scriptOf } from "./rules.ts";
-import { MISSING, outOfDate } from "./state.ts";
+import { MISSING, outOfDate } from "./status.ts";
 import { type Trial, tryAsUsers } from "./trial.ts";
 
 /** What `pcx.yaml` asks of this machine's firewall. */
@@ -71,6 +71,6 @@ async function inspect(
   const seen = { checkedAt: new Date().toISOString(), drops: loaded.drops };
   writeRecord(settings.record, { ...seen, uids, needs, problems });
   return problems.length === 0
-    ? { state: "current", ...seen, trials }
-    : { state: "outdated", detail: outOfDate(problems), ...seen, trials };
+    ? { status: "current", ...seen, trials }
+    : { status: "outdated", detail: outOfDate(problems), ...seen, trials };
 }

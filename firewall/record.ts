@@ -32,7 +32,7 @@ export function writeRecord(path: string, record: FirewallRecord): void {
   } catch (error) {
     throw new PcxError(
       "unavailable",
-      `the state of the rules could not be recorded for pcx status (${messageOf(error)}); set firewall.record to a file that can be written`,
+      `the status of the rules could not be recorded for pcx status (${messageOf(error)}); set firewall.record to a file that can be written`,
     );
   }
 }

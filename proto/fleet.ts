@@ -30,7 +30,7 @@ export const FirewallRole = z.enum(["gateway", "node", "sandbox"]);
 export type FirewallRole = z.infer<typeof FirewallRole>;
 
 export const FirewallReport = z.object({
-  state: z
+  status: z
     .enum(["current", "outdated", "unverified", "missing"])
     .describe("Unverified: rules are loaded, but nothing has recorded which."),
   detail: Words.optional().describe("What is wrong and what to do, unless it is current."),

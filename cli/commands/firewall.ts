@@ -56,7 +56,7 @@ export function addFirewallCommands(program: Command): void {
       const { ConfigFile } = await import("../config/config-file.ts");
       const { firewallOrderOf } = await import("../config/firewall-order.ts");
       (await firewall()).removeFirewall(firewallOrderOf(ConfigFile.find(options.config)).settings);
-      await output.one({ state: "missing" }, "The firewall rules are removed.");
+      await output.one({ status: "missing" }, "The firewall rules are removed.");
     }),
   );
 }
@@ -81,7 +81,7 @@ function tell(output: Output, verification: Verification): Promise<void> {
 }
 
 function conclude(output: Output, verification: Verification): Promise<void> {
-  if (verification.state !== "current") process.exitCode = 1;
+  if (verification.status !== "current") process.exitCode = 1;
   return tell(output, verification);
 }
 
@@ -92,7 +92,7 @@ async function watch({ options, output }: Invocation<FirewallOptions>): Promise<
   for (; ; await sleep(WATCH_EVERY_MS)) {
     try {
       const verification = await verifyFirewall(await readOrder(options), { trials: false });
-      const news = verification.detail ?? verification.state;
+      const news = verification.detail ?? verification.status;
       if (news !== said) await tell(output, verification);
       said = news;
     } catch (error) {

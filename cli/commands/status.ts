@@ -31,7 +31,7 @@ export function addStatusCommands(program: Command): void {
           MEMORY: ({ load }) => `${Math.round(load.rssBytes / MiB)}MB`,
           LAG: ({ lag }) => lag,
           OUTBOX: ({ outbox: { batches, dropped } }) => (dropped > 0 ? `${batches} (${dropped} dropped)` : batches),
-          FIREWALL: ({ firewall }) => firewall?.state,
+          FIREWALL: ({ firewall }) => firewall?.status,
         });
         if (!output.json)
           await output.many(processes, ({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));

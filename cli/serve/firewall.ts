@@ -1,5 +1,5 @@
 import { Gauge } from "prom-client";
-import { firewallState, type Question } from "../../firewall/state.ts";
+import { firewallStatus, type Question } from "../../firewall/status.ts";
 import { coalesce } from "../../mesh/pacing.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { Documents } from "../../proto/documents.ts";
@@ -28,7 +28,7 @@ export function followGatewayFirewall(member: Member, replica: Replica): void {
   });
 }
 
-/** A node's state is that of the user that its modules run as. */
+/** A node's status is that of the user that its modules run as. */
 export function followNodeFirewall(member: Member): void {
   const uid = process.getuid?.();
   follow(member, uid ? { uid, role: "node" } : { uid: SANDBOX_UID, role: "sandbox" }, () => []);
@@ -40,17 +40,17 @@ function follow(member: Member, as: Question["as"], usedRanges: () => string[]):
   let report: FirewallReport | undefined;
   // Where nobody has asked for rules, their absence is a fact and not a fault.
   const warning = (): string | undefined =>
-    life.settings.firewall || report?.state !== "missing" || report.checkedAt ? report?.detail : undefined;
+    life.settings.firewall || report?.status !== "missing" || report.checkedAt ? report?.detail : undefined;
 
   const check = coalesce(async () => {
     const [before, warnedOf] = [JSON.stringify(report), warning()];
-    report = await firewallState({
+    report = await firewallStatus({
       as,
       recordPath: firewallSettingsOf(life.settings).record,
       needs: () => needsOf(life.settings, usedRanges()),
     }).catch(
       (error): FirewallReport => ({
-        state: "unverified",
+        status: "unverified",
         detail: `the firewall rules cannot be judged: ${messageOf(error)}`,
       }),
     );
@@ -82,8 +82,11 @@ function addMetrics(read: () => FirewallReport | undefined): void {
       },
     });
   };
-  labelled("pcx_firewall_state", "1 for the state of the firewall rules, and 0 for the others.", "state", ({ state }) =>
-    Object.fromEntries(FirewallReport.shape.state.options.map((one) => [one, Number(one === state)])),
+  labelled(
+    "pcx_firewall_status",
+    "1 for the status of the firewall rules, and 0 for the others.",
+    "status",
+    ({ status }) => Object.fromEntries(FirewallReport.shape.status.options.map((one) => [one, Number(one === status)])),
   );
   labelled(
     "pcx_firewall_dropped_packets",

@@ -23,15 +23,15 @@ export function addHostMetrics(host: Host, fleet: Fleet): void {
   const processes: Gauge = new Gauge({
     name: "pcx_fleet_processes",
     help: "The processes that this host has heard from. A silent one is forgotten after 10 minutes.",
-    labelNames: ["tier", "state"],
+    labelNames: ["tier", "status"],
     collect(): void {
       const live = new Set(fleet.live());
       for (const tier of Tier.options)
-        for (const state of ["ready", "unready", "silent"]) processes.set({ tier, state }, 0);
+        for (const status of ["ready", "unready", "silent"]) processes.set({ tier, status }, 0);
       for (const sighting of fleet.all()) {
         const { tiers, ready } = sighting.report;
-        const state = live.has(sighting) ? (ready ? "ready" : "unready") : "silent";
-        for (const tier of tiers) processes.inc({ tier, state });
+        const status = live.has(sighting) ? (ready ? "ready" : "unready") : "silent";
+        for (const tier of tiers) processes.inc({ tier, status });
       }
     },
   });

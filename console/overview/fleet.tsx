@@ -10,7 +10,7 @@ import { Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { type Column, Table } from "../ui/table.tsx";
 
-const FIREWALL_TONES: Record<FirewallReport["state"], Tone> = {
+const FIREWALL_TONES: Record<FirewallReport["status"], Tone> = {
   current: "good",
   outdated: "warn",
   unverified: "warn",
@@ -34,7 +34,7 @@ function firewallOf({ firewall }: ProcessStatus): ReactNode {
   const drops = Object.values(firewall.drops ?? {}).reduce((sum, count) => sum + count, 0);
   return (
     <span title={firewall.detail}>
-      <Badge tone={FIREWALL_TONES[firewall.state]}>{firewall.state}</Badge>
+      <Badge tone={FIREWALL_TONES[firewall.status]}>{firewall.status}</Badge>
       {drops > 0 && <small> {formatCount(drops)} dropped</small>}
     </span>
   );

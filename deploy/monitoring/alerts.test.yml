@@ -7,7 +7,7 @@ tests:
       - { series: "pcx_gateway_open_requests", values: 0x40 }
       - { series: "pcx_host_open_calls", values: 0x40 }
       - { series: 'up{job="pcx-host", instance="a"}', values: 0x40 }
-      - { series: 'pcx_fleet_processes{tier="node", state="silent"}', values: 1x40 }
+      - { series: 'pcx_fleet_processes{tier="node", status="silent"}', values: 1x40 }
       - { series: 'pcx_replica_stale_seconds{instance="a"}', values: 72000+60x40 }
       - { series: 'pcx_outbox_bytes{instance="a"}', values: 140e6x40 }
       - { series: 'pcx_outbox_dropped_records{instance="a"}', values: 0x35 9x5 }
@@ -23,9 +23,9 @@ tests:
       - { series: 'pcx_host_calls_total{code="ok"}', values: 0+100x40 }
       - { series: 'pcx_host_calls_total{code="outcome_unknown"}', values: 0+10x40 }
       - { series: "pcx_fleet_nodes_without_sandbox", values: 1x40 }
-      - { series: 'pcx_firewall_state{instance="a", state="missing"}', values: 0x5 1x35 }
-      - { series: 'pcx_firewall_state{instance="a", state="current"}', values: 1x5 0x35 }
-      - { series: 'pcx_firewall_state{instance="b", state="outdated"}', values: 1x40 }
+      - { series: 'pcx_firewall_status{instance="a", status="missing"}', values: 0x5 1x35 }
+      - { series: 'pcx_firewall_status{instance="a", status="current"}', values: 1x5 0x35 }
+      - { series: 'pcx_firewall_status{instance="b", status="outdated"}', values: 1x40 }
       - { series: 'pcx_firewall_dropped_packets{instance="a", user="gateway"}', values: 0x35 2x5 }
       - { series: "pcx_fleet_warnings", values: 1x40 }
       - { series: 'pcx_spans_total{instance="a", outcome="dropped"}', values: 0+1x40 }
@@ -49,8 +49,8 @@ tests:
           - { labels: '{alertname="PcxManyBadTokens"}', value: 1 }
           - { labels: '{alertname="PcxCallsFailing"}', value: 1 }
           - { labels: '{alertname="PcxNoSandbox"}', value: 1 }
-          - { labels: '{alertname="PcxFirewallNotCurrent", instance="a", state="missing"}', value: 1 }
-          - { labels: '{alertname="PcxFirewallNotCurrent", instance="b", state="outdated"}', value: 1 }
+          - { labels: '{alertname="PcxFirewallNotCurrent", instance="a", status="missing"}', value: 1 }
+          - { labels: '{alertname="PcxFirewallNotCurrent", instance="b", status="outdated"}', value: 1 }
           - { labels: '{alertname="PcxFirewallDropping", instance="a", user="gateway"}', value: 1 }
           - { labels: '{alertname="PcxFleetWarnings"}', value: 1 }
           - { labels: '{alertname="PcxSpansLost", instance="a"}', value: 1 }
@@ -61,7 +61,7 @@ tests:
       - { series: "pcx_gateway_open_requests", values: 0x40 }
       - { series: "pcx_host_open_calls", values: 0x40 }
       - { series: 'up{job="pcx-host", instance="a"}', values: 1x38 0 0 }
-      - { series: 'pcx_fleet_processes{tier="node", state="silent"}', values: 0x40 }
+      - { series: 'pcx_fleet_processes{tier="node", status="silent"}', values: 0x40 }
       - { series: 'pcx_replica_stale_seconds{instance="a"}', values: 59x40 }
       - { series: 'pcx_outbox_bytes{instance="a"}', values: 130e6x40 }
       - { series: 'pcx_outbox_dropped_records{instance="a"}', values: 0x5 9x35 }
@@ -76,9 +76,9 @@ tests:
       - { series: 'pcx_host_calls_total{code="ok"}', values: 0+100x40 }
       - { series: 'pcx_host_calls_total{code="denied"}', values: 0+10x40 }
       - { series: "pcx_fleet_nodes_without_sandbox", values: 0x40 }
-      - { series: 'pcx_firewall_state{instance="a", state="missing"}', values: 1x40 }
-      - { series: 'pcx_firewall_state{instance="a", state="current"}', values: 0x40 }
-      - { series: 'pcx_firewall_state{instance="b", state="outdated"}', values: 0x40 }
+      - { series: 'pcx_firewall_status{instance="a", status="missing"}', values: 1x40 }
+      - { series: 'pcx_firewall_status{instance="a", status="current"}', values: 0x40 }
+      - { series: 'pcx_firewall_status{instance="b", status="outdated"}', values: 0x40 }
       - { series: 'pcx_firewall_dropped_packets{instance="a", user="gateway"}', values: 2x35 0x5 }
       - { series: "pcx_fleet_warnings", values: 0x20 1x20 }
       - { series: 'pcx_spans_total{instance="a", outcome="exported"}', values: 0+1x40 }

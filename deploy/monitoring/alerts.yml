@@ -18,7 +18,7 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "No host answers Prometheus" }
       - alert: PcxProcessSilent
-        expr: max by (tier) (pcx_fleet_processes{state="silent"}) > 0
+        expr: max by (tier) (pcx_fleet_processes{status="silent"}) > 0
         for: 2m
         labels: { severity: warning }
         annotations: { summary: "A {{ $labels.tier }} has stopped reporting to the fleet" }
@@ -93,12 +93,12 @@ groups:
         annotations: { summary: "A node has no working sandbox, and refuses modules" }
       - alert: PcxFirewallNotCurrent
         expr: |
-          pcx_firewall_state{state=~"outdated|unverified"} == 1
-          or (pcx_firewall_state{state="missing"} == 1
-            and ignoring (state) max_over_time(pcx_firewall_state{state="current"}[7d]) == 1)
+          pcx_firewall_status{status=~"outdated|unverified"} == 1
+          or (pcx_firewall_status{status="missing"} == 1
+            and ignoring (status) max_over_time(pcx_firewall_status{status="current"}[7d]) == 1)
         for: 5m
         labels: { severity: warning }
-        annotations: { summary: "The firewall rules of {{ $labels.instance }} are {{ $labels.state }}" }
+        annotations: { summary: "The firewall rules of {{ $labels.instance }} are {{ $labels.status }}" }
       - alert: PcxFirewallDropping
         expr: delta(pcx_firewall_dropped_packets[10m]) > 0
         labels: { severity: warning }

@@ -7,7 +7,7 @@ const MAX_NAMED_PROBLEMS = 5;
 const MAX_PROBLEM_LENGTH = 300;
 
 export const MISSING: FirewallReport = {
-  state: "missing",
+  status: "missing",
   detail: "the firewall rules are missing; run `pcx firewall apply` as root",
 };
 
@@ -19,27 +19,27 @@ export interface Question {
   needs(): Needs;
 }
 
-/** The state of this machine's rules, as far as any user can tell. */
-export async function firewallState({ recordPath, as, needs }: Question): Promise<FirewallReport> {
+/** The status of this machine's rules, as far as any user can tell. */
+export async function firewallStatus({ recordPath, as, needs }: Question): Promise<FirewallReport> {
   if (!(await rulesAreInForce())) return MISSING;
   const record = readRecord(recordPath);
   if (!record) {
     const detail = `firewall rules are loaded, but ${recordPath} does not say which; run \`pcx firewall verify\` as root`;
-    return { state: "unverified", detail };
+    return { status: "unverified", detail };
   }
 
   const { checkedAt, drops, uids } = record;
   if (as && uids[as.role] !== as.uid) {
     const advice = as.uid === 0 ? "run it as a user of its own" : `name it as firewall.users.${as.role}`;
     const detail = `the firewall rules are missing for user ${as.uid}; ${advice}, and run \`pcx firewall apply\` as root`;
-    return { state: "missing", detail, checkedAt, drops };
+    return { status: "missing", detail, checkedAt, drops };
   }
   const roles = as ? [as.role] : FirewallRole.options.filter((role) => role in uids);
   const needed = needs();
   const problems = [...record.problems, ...roles.flatMap((role) => shortfalls(role, needed, record.needs))];
   return problems.length === 0
-    ? { state: "current", checkedAt, drops }
-    : { state: "outdated", detail: outOfDate(problems), checkedAt, drops };
+    ? { status: "current", checkedAt, drops }
+    : { status: "outdated", detail: outOfDate(problems), checkedAt, drops };
 }
 
 export function outOfDate(problems: readonly string[]): string {
