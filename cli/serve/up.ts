@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { createKeyFile } from "../../access/keyring.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { lockFolder } from "../../mesh/folder-lock.ts";
@@ -41,6 +42,8 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     const keyFile = options.key ?? join(data, "key");
     if (!options.key && !existsSync(keyFile) && !documents.get("secrets-key")) createKeyFile(keyFile);
     const configuration = unlockConfiguration(member, replica, keyFile);
+    // That has sent a roll call, which must pass before one can wake the node.
+    await nextTurn();
 
     const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(life);
     const { host, listen } = await startHost(member, configuration, data, () => workers.metrics());
