@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
 import { type Failure, messageOf } from "../../proto/failure.ts";
 import type { Mail, MailOutcome, MailPort, Receipt } from "../../proto/module/mail-port.ts";
@@ -6,6 +7,7 @@ import { Journal, type Sent } from "./journal.ts";
 import { mailOf, type SendRequest } from "./request.ts";
 
 const RPC = "/pcx.mail.v1.Mail";
+const Day = z.iso.date();
 /** The gateway's own limits hold calls back; this one is never the first to. */
 const CONCURRENCY = 20_000;
 /** Kept back from the call's time, to record how the send ended and to say so. */
@@ -77,8 +79,7 @@ export function createMailModule(port: MailPort): Module {
     )
     .tool<{ day: string; after: string; limit: number }>(`${RPC}/List`, { effect: Effect.READ }, (ctx, request) => {
       const day = request.day || new Date().toISOString().replace(/T.*/, "");
-      // Read back, since `Date` takes the 30th of February for a day in March.
-      if (!new Date(day).toJSON()?.startsWith(`${day}T`))
+      if (!Day.safeParse(day).success)
         throw new ModuleError("invalid", 'mail.list: "day" is a date, such as 2027-03-28');
       return new Journal(ctx).list(day, request);
     });

@@ -259,7 +259,8 @@ test("a mail whose last reply is lost is never sent again, a key sends once, and
   expect(mails[0]).toMatchObject({ from: "ops@example.com", subject: "Hello", recipients: [{ status: "accepted" }] });
   expect((await ci.tools.call("mail.list")).mails).toHaveLength(1);
   expect((await ci.tools.call("mail.list", { day: "2024-02-29" })).mails).toEqual([]);
-  await expect(ci.tools.call("mail.list", { day: "2023-02-29" })).rejects.toMatchObject({ code: "invalid" });
+  for (const day of ["2023-02-29", "+010000-01-01"])
+    await expect(ci.tools.call("mail.list", { day })).rejects.toMatchObject({ code: "invalid" });
 });
 
 test("a workflow's approval names its recipients, and a refusal is in its step's error and log", async () => {
