@@ -14,10 +14,10 @@ A caller's: proto/manifest MAX_TOKENS_IN_FILE, proto/connection MAX_FIXED_HEADER
 Budgets; an alias's: proto/models MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
 A request's: gateway/proxy/listener MAX_HEADER_BYTES
 An upstream's: gateway/outbound/pool MAX_REPLY_HEADER_BYTES
-Requests that wait: gateway/limits/gate MAX_WAITING
+Requests that wait: gateway/limits/limiter MAX_WAITING
 Requests in line: gateway/limits/backlog MAX_WAITING
 [Refusals that: gateway/limits/refusal-pace MAX_HELD MAX_HOLD_MS
-Limits in use: gateway/limits/gates MAX_GATES
+Limits in use: gateway/limits/registry MAX_LIMITERS
 Callers' sockets: gateway/proxy/listener MAX_SOCKETS
 Idle upstream: gateway/outbound/pool MAX_IDLE_PER_POOL MAX_IDLE KEEP_ALIVE_MS
 The age: gateway/outbound/pool MAX_SOCKET_AGE_MS, gateway/mail/sessions MAX_AGE_MS

@@ -8,7 +8,7 @@ import type { Credentials } from "./credentials/credentials.ts";
 import type { Token } from "./credentials/token-source.ts";
 import type { Exchanges } from "./exchanges.ts";
 import { FaultError, faultOf } from "./fault.ts";
-import { timeoutsOf } from "./limits/bounds.ts";
+import { timeoutsOf } from "./limits/timeouts.ts";
 import { Session } from "./mail/session.ts";
 import type { Outbound } from "./outbound/outbound.ts";
 import { loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "./outbound/request-head.ts";
@@ -66,7 +66,7 @@ export class ConnectionTester {
         "denied",
         `denied: connection ${name} is disabled; \`pcx connection enable ${name}\` turns it on`,
       );
-    const { destination, limits, document } = connection;
+    const { destination, declaredLimits, document } = connection;
     this.#pass(`${document.url}, with ${document.auth ? `${document.auth.type} auth` : "no auth"}`);
 
     this.#stage = "dns";
@@ -77,7 +77,7 @@ export class ConnectionTester {
     if (!verdict.allow) throw new PcxError("denied", verdict.detail);
     this.#pass(verdict.reason === "public" ? "public" : "within the connection's private ranges");
 
-    const dialling = { timeoutMs: timeoutsOf(limits).connectMs, signal: this.#signal };
+    const dialling = { timeoutMs: timeoutsOf(declaredLimits).connectMs, signal: this.#signal };
     this.#stage = "connect";
     const socket = await guard.dial(destination, dialling);
     this.#pass(`${socket.remoteAddress}, port ${destination.port}`);

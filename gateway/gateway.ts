@@ -26,7 +26,7 @@ import { explain } from "./explain.ts";
 import type { Fault } from "./fault.ts";
 import { Breakers } from "./limits/breakers.ts";
 import { fleetSizeIn } from "./limits/fleet-size.ts";
-import { Gates } from "./limits/gates.ts";
+import { LimiterRegistry } from "./limits/registry.ts";
 import { Shares } from "./limits/shares.ts";
 import { GatewayMetrics } from "./metrics.ts";
 import { ModelsDoor } from "./models/door.ts";
@@ -107,7 +107,7 @@ export class Gateway {
     }));
     this.#outbound = new Outbound(
       this.guard,
-      new Gates(this.#shares),
+      new LimiterRegistry(this.#shares),
       new Breakers(this.#troubles),
       this.#credentials,
       this.#models,

@@ -16,7 +16,7 @@ import { startRawUpstream } from "../testkit/upstream.ts";
 import { TokenEndpoint } from "./credentials/token-endpoint.ts";
 import { readWhole } from "./credentials/whole-body.ts";
 import { Exchanges } from "./exchanges.ts";
-import { Gates } from "./limits/gates.ts";
+import { LimiterRegistry } from "./limits/registry.ts";
 import { Sessions } from "./mail/sessions.ts";
 import { listModels } from "./models/unified/listing.ts";
 import { WholeBodies } from "./models/whole-bodies.ts";
@@ -75,9 +75,9 @@ test.for([
 });
 
 test("a gateway tracks 200,000 limits, and past that serves only those that it has", () => {
-  const gates = new Gates({ claim() {} });
-  onTestFinished(() => gates.close());
-  const use = (at) => gates.for([{ key: `${at}`, holder: "", perSecond: 1, concurrency: 1, queueMs: 0 }]);
+  const limiters = new LimiterRegistry({ claim() {} });
+  onTestFinished(() => limiters.close());
+  const use = (at) => limiters.for([{ key: `${at}`, holder: "", perSecond: 1, concurrency: 1, queueMs: 0 }]);
   for (let at = 0; at < 200_000; at++) use(at);
   expect(() => use(200_000)).toThrow("tracking 200000 limits");
   expect(use(0)).toHaveLength(1);

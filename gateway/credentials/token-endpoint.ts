@@ -3,7 +3,7 @@ import { isObject } from "../../proto/module/json.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
 import type { Exchanges } from "../exchanges.ts";
 import { FaultError } from "../fault.ts";
-import { type Timeouts, timeoutsOf } from "../limits/bounds.ts";
+import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";
 import { Masker } from "../masking/masker.ts";
 import { type Destination, endpointOf } from "../outbound/destination.ts";
 import { loggedPath } from "../outbound/request-head.ts";
@@ -34,7 +34,7 @@ export class TokenEndpoint {
     this.#parts = parts;
     this.#connection = connection;
     this.grant = grant;
-    this.#timeouts = timeoutsOf(connection.limits);
+    this.#timeouts = timeoutsOf(connection.declaredLimits);
     this.waitMs = Math.min(this.#timeouts.headersMs, MAX_WAIT_MS);
   }
 
@@ -64,7 +64,7 @@ export class TokenEndpoint {
     });
     this.#parts.send(
       exchange,
-      { allow: true, rule, destination, bounds: [], timeouts: this.#timeouts },
+      { allow: true, rule, destination, limits: [], timeouts: this.#timeouts },
       {
         method: "POST",
         path: url.pathname + url.search,

@@ -5,8 +5,8 @@ import { createListeners } from "../../mesh/listeners.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { fleetSizeIn } from "./fleet-size.ts";
-import type { Gate } from "./gate.ts";
-import { Gates } from "./gates.ts";
+import type { Limiter } from "./limiter.ts";
+import { LimiterRegistry } from "./registry.ts";
 import { Shares } from "./shares.ts";
 
 const STEP_MS = 50;
@@ -22,7 +22,7 @@ function simulate(
   { remembered = 1, up = true } = {},
 ) {
   vi.clearAllTimers();
-  const bound = { key: "api", holder: "api", perSecond: Infinity, concurrency: Infinity, queueMs: 0, ...limits };
+  const limit = { key: "api", holder: "api", perSecond: Infinity, concurrency: Infinity, queueMs: 0, ...limits };
   const wire = createListeners<[Uint8Array, string]>();
   const gateways = Array.from({ length: count }, (_, index) => {
     const link = { up };
@@ -33,7 +33,7 @@ function simulate(
     const size = { remembered, remember: (now: number) => (size.remembered = now) };
     const shares = new Shares(`gateway-${index}`, broadcast, size);
     vi.advanceTimersByTime(37);
-    return { link, shares, gates: new Gates(shares), open: [] as Gate[] };
+    return { link, shares, limiters: new LimiterRegistry(shares), open: [] as Limiter[] };
   });
 
   /** Each gateway is offered so many requests a step, which last one step. Returns what each let in, a step. */
@@ -41,13 +41,13 @@ function simulate(
     const admitted = gateways.map(() => 0);
     let mostAtOnce = 0;
     for (let step = 0; step < ms / STEP_MS; step++) {
-      for (const [index, { gates, open }] of gateways.entries()) {
-        for (const gate of open.splice(0)) gate.leave();
+      for (const [index, { limiters, open }] of gateways.entries()) {
+        for (const limiter of open.splice(0)) limiter.leave();
         for (let request = 0; request < (offered[index] ?? 0); request++) {
-          const [gate] = gates.for([bound]) as [Gate];
-          if (!gate.hasRoom()) continue;
-          gate.enter();
-          open.push(gate);
+          const [limiter] = limiters.for([limit]) as [Limiter];
+          if (!limiter.hasRoom()) continue;
+          limiter.enter();
+          open.push(limiter);
         }
         admitted[index] = (admitted[index] as number) + open.length;
       }

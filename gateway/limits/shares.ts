@@ -2,7 +2,7 @@ import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Broadcast, Stop } from "../../mesh/mesh.ts";
 import { SECOND } from "../../proto/units.ts";
 import { fairShares, wholeShares } from "./fair-share.ts";
-import type { Gate } from "./gate.ts";
+import type { Limiter } from "./limiter.ts";
 
 const ROUND_MS = 200;
 /** With nothing to claim, a gateway speaks once in this many rounds, and a claim unused for as many is given up. */
@@ -33,7 +33,7 @@ interface Peer {
 }
 
 interface Stake {
-  gate: Gate;
+  limiter: Limiter;
   /** Its share was worked out while the others could be heard. */
   agreed: boolean;
   wantedRate: number;
@@ -73,16 +73,16 @@ export class Shares {
     this.#announce([]);
   }
 
-  /** Call before a request tries the gate. */
-  claim(gate: Gate, boundEdited: boolean): void {
-    const known = this.#stakes.get(gate.bound.key);
-    if (known?.gate === gate && !boundEdited) return;
-    const stake = known ?? { gate, agreed: false, wantedRate: 0, wantedOpen: 1, unusedRounds: 0 };
-    // A gate at rest is forgotten and made anew, which in an outage must not cost it its share.
-    const kept = this.#isCutOff && !boundEdited && known?.gate.share;
-    stake.gate = gate;
-    this.#stakes.set(gate.bound.key, stake);
-    if (kept) gate.share = kept;
+  /** Call before a request tries the limiter. */
+  claim(limiter: Limiter, limitEdited: boolean): void {
+    const known = this.#stakes.get(limiter.limit.key);
+    if (known?.limiter === limiter && !limitEdited) return;
+    const stake = known ?? { limiter, agreed: false, wantedRate: 0, wantedOpen: 1, unusedRounds: 0 };
+    // A limiter at rest is forgotten and made anew, which in an outage must not cost it its share.
+    const kept = this.#isCutOff && !limitEdited && known?.limiter.share;
+    stake.limiter = limiter;
+    this.#stakes.set(limiter.limit.key, stake);
+    if (kept) limiter.share = kept;
     else this.#allot(stake, this.#members());
     if (this.#unannounced.push(stake) === 1) setImmediate(() => this.#announce(this.#unannounced.splice(0)));
   }
@@ -122,8 +122,8 @@ export class Shares {
 
     const members = this.#members();
     for (const [key, stake] of this.#stakes) {
-      const { gate } = stake;
-      const { arrivals, mostAtOnce, heldUp } = gate.takeDemand();
+      const { limiter } = stake;
+      const { arrivals, mostAtOnce, heldUp } = limiter.takeDemand();
       // Callers who are held up send less than they would like to, so what arrived understates their need.
       const rate = (heldUp ? 2 * arrivals + mostAtOnce : arrivals) / seconds;
       stake.wantedRate = Math.max(rate, (stake.wantedRate + rate) / 2);
@@ -133,7 +133,7 @@ export class Shares {
       const heard = this.#roundsSinceEcho <= 1;
       if (stake.unusedRounds > QUIET_ROUNDS && (heard || !stake.agreed)) this.#stakes.delete(key);
       else if (heard) this.#allot(stake, members);
-      else if (this.#isCutOff && gate.share.concurrency < 1) gate.share = { ...gate.share, concurrency: 1 };
+      else if (this.#isCutOff && limiter.share.concurrency < 1) limiter.share = { ...limiter.share, concurrency: 1 };
       stake.agreed ||= heard;
     }
     if (this.#stakes.size > 0 || this.#round % QUIET_ROUNDS === 0) this.#announce([...this.#stakes.values()]);
@@ -152,8 +152,8 @@ export class Shares {
     return [...names.slice(turn), ...names.slice(0, turn), ...Array<string>(unheard).fill("")];
   }
 
-  #allot({ gate, wantedRate, wantedOpen }: Stake, members: readonly string[]): void {
-    const { key, perSecond, concurrency } = gate.bound;
+  #allot({ limiter, wantedRate, wantedOpen }: Stake, members: readonly string[]): void {
+    const { key, perSecond, concurrency } = limiter.limit;
     const own = members.indexOf(this.#name);
     const claims = members.map((name): Claim => this.#peers.get(name)?.claims.get(key)?.claim ?? NO_CLAIM);
     claims[own] = [wantedRate, 0, wantedOpen, 0];
@@ -176,14 +176,17 @@ export class Shares {
       const fair = wholeShares(fairShares(concurrency, column(2)))[own] as number;
       share.concurrency = Math.max(Math.min(fair, free(concurrency, column(3))), this.#isCutOff ? 1 : 0);
     }
-    gate.share = share;
+    limiter.share = share;
   }
 
   #announce(stakes: readonly Stake[]): void {
     const finite = (amount: number): number => (amount < Infinity ? amount : 0);
-    const claims = stakes.map(({ gate, wantedRate, wantedOpen }): [string, Claim] => {
-      const { perSecond, concurrency } = gate.share;
-      return [gate.bound.key, [wantedRate, finite(perSecond), wantedOpen, Math.max(gate.open, finite(concurrency))]];
+    const claims = stakes.map(({ limiter, wantedRate, wantedOpen }): [string, Claim] => {
+      const { perSecond, concurrency } = limiter.share;
+      return [
+        limiter.limit.key,
+        [wantedRate, finite(perSecond), wantedOpen, Math.max(limiter.open, finite(concurrency))],
+      ];
     });
     do this.#publish({ round: this.#round, claims: claims.splice(0, CLAIMS_A_MESSAGE) });
     while (claims.length > 0);

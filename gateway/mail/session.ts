@@ -8,7 +8,7 @@ import { parseMailbox } from "../../proto/mail.ts";
 import type { Receipt } from "../../proto/module/mail-port.ts";
 import { KiB } from "../../proto/units.ts";
 import type { Token } from "../credentials/token-source.ts";
-import { timeoutsOf } from "../limits/bounds.ts";
+import { timeoutsOf } from "../limits/timeouts.ts";
 import type { Masker } from "../masking/masker.ts";
 import type { Connection } from "../policy/connection.ts";
 
@@ -37,15 +37,15 @@ export class Session {
   #takesUtf8 = false;
 
   static async dial(guard: Guard, connection: Connection, signal: AbortSignal): Promise<Session> {
-    const { destination, limits } = connection;
+    const { destination, declaredLimits } = connection;
     const tls = destination.secure ? { secureContext: destination.secureContext } : undefined;
-    const socket = await guard.dial(destination, { timeoutMs: timeoutsOf(limits).connectMs, tls, signal });
+    const socket = await guard.dial(destination, { timeoutMs: timeoutsOf(declaredLimits).connectMs, tls, signal });
     return new Session(connection, socket);
   }
 
   private constructor(connection: Connection, socket: Socket) {
     const { host, port, secure, secureContext } = connection.destination;
-    const { connectMs, headersMs, idleMs } = timeoutsOf(connection.limits);
+    const { connectMs, headersMs, idleMs } = timeoutsOf(connection.declaredLimits);
     this.#connection = connection;
     this.#masker = connection.masker;
     // An idle session must not keep a stopping process alive.

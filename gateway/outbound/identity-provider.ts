@@ -10,7 +10,7 @@ import type { OidcDocument, ProviderQuestion, ProviderReply } from "../../proto/
 import { MiB, SECOND } from "../../proto/units.ts";
 import { secureContextOf } from "../credentials/secure-context.ts";
 import type { Exchanges } from "../exchanges.ts";
-import { timeoutsOf } from "../limits/bounds.ts";
+import { timeoutsOf } from "../limits/timeouts.ts";
 import { Masker } from "../masking/masker.ts";
 import { headerValue } from "../raw-headers.ts";
 import { newRequestId } from "../request-id.ts";
@@ -50,7 +50,7 @@ export async function askIdentityProvider(parts: Parts, question: ProviderQuesti
   exchange.record.path = url.pathname;
   const late = { code: "timeout", detail: `${url.host} did not answer within ${MAX_WAIT_MS} ms` } as const;
   const timer = setTimeout(() => exchange.fail(late), MAX_WAIT_MS);
-  const decision = { allow: true, rule: "oidc", destination, bounds: [], timeouts: timeoutsOf(undefined) } as const;
+  const decision = { allow: true, rule: "oidc", destination, limits: [], timeouts: timeoutsOf(undefined) } as const;
   parts.outbound.admit(exchange, decision, (permit) =>
     parts.outbound.send(exchange, permit, {
       method,

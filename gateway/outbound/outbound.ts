@@ -4,8 +4,8 @@ import type { Credentials } from "../credentials/credentials.ts";
 import type { Exchange } from "../exchange.ts";
 import { faultOf } from "../fault.ts";
 import type { Breakers } from "../limits/breakers.ts";
-import type { Gates } from "../limits/gates.ts";
-import { Pass } from "../limits/pass.ts";
+import type { LimiterRegistry } from "../limits/registry.ts";
+import { Ticket } from "../limits/ticket.ts";
 import type { ModelsDoor } from "../models/door.ts";
 import type { Decision, Permit } from "../policy/decision.ts";
 import { withTrace } from "../spans.ts";
@@ -16,16 +16,22 @@ import { type OutboundRequest, type Send, Sending } from "./sending.ts";
 export class Outbound {
   readonly #guard: Guard;
   readonly #pools: Pools;
-  readonly #gates: Gates;
+  readonly #limiters: LimiterRegistry;
   readonly #breakers: Breakers;
   readonly #credentials: Credentials;
   readonly #models: ModelsDoor;
 
-  constructor(guard: Guard, gates: Gates, breakers: Breakers, credentials: Credentials, models: ModelsDoor) {
+  constructor(
+    guard: Guard,
+    limiters: LimiterRegistry,
+    breakers: Breakers,
+    credentials: Credentials,
+    models: ModelsDoor,
+  ) {
     this.#breakers = breakers;
     this.#credentials = credentials;
     this.#models = models;
-    this.#gates = gates;
+    this.#limiters = limiters;
     this.#guard = guard;
     this.#pools = new Pools(guard);
   }
@@ -49,19 +55,19 @@ export class Outbound {
       exchange.fail(openCircuit);
       return;
     }
-    if (decision.bounds.length === 0) {
+    if (decision.limits.length === 0) {
       proceed(decision);
       return;
     }
-    const pass = new Pass(this.#gates.for(decision.bounds), {
+    const ticket = new Ticket(this.#limiters.for(decision.limits), {
       onAdmitted: (waitedMs) => {
         if (waitedMs > 0) record.queuedMs = Math.round(waitedMs);
         proceed(decision);
       },
       fail: (fault) => exchange.fail(fault),
     });
-    exchange.onFinish(() => pass.release());
-    pass.onTurn();
+    exchange.onFinish(() => ticket.release());
+    ticket.acquire();
   }
 
   send(exchange: Exchange, permit: Permit, request: OutboundRequest): void {
@@ -98,7 +104,7 @@ export class Outbound {
   }
 
   close(): void {
-    this.#gates.close();
+    this.#limiters.close();
     this.#pools.close();
   }
 }

@@ -7,7 +7,7 @@ import type { Limits } from "../../proto/limits.ts";
 import { isMailUrl } from "../../proto/mail.ts";
 import type { Provider } from "../../proto/models.ts";
 import { secureContextOf } from "../credentials/secure-context.ts";
-import { type Bound, boundsOf } from "../limits/bounds.ts";
+import { compileLimits, type Limit } from "../limits/limit.ts";
 import { Masker } from "../masking/masker.ts";
 import { type Destination, endpointOf } from "../outbound/destination.ts";
 import { pairsOf } from "../raw-headers.ts";
@@ -32,8 +32,8 @@ export interface Connection {
   /** The headers that the credential sets, as `comparableName` gives them. A caller's own are dropped. */
   readonly ownHeaders: ReadonlySet<string>;
   readonly masker: Masker | undefined;
-  readonly limits: Limits | undefined;
-  readonly bounds: readonly Bound[];
+  readonly declaredLimits: Limits | undefined;
+  readonly limits: readonly Limit[];
   readonly provider: ProviderTerms | undefined;
 }
 
@@ -71,8 +71,8 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
     ownHeaders: new Set(pairsOf(credential.headers).map(([header]) => comparableName(header))),
     masker: Masker.of(credential.secrets),
     provider: document.provider && { name: document.provider, models: document.models, prices: document.prices },
-    limits,
-    bounds: boundsOf(documentKey("connection", workspace, name), `connection ${name}`, paced),
+    declaredLimits: limits,
+    limits: compileLimits(documentKey("connection", workspace, name), `connection ${name}`, paced),
   };
 }
 

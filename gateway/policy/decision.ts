@@ -1,5 +1,6 @@
 import type { Fault } from "../fault.ts";
-import type { Bound, Timeouts } from "../limits/bounds.ts";
+import type { Limit } from "../limits/limit.ts";
+import type { Timeouts } from "../limits/timeouts.ts";
 import type { Destination } from "../outbound/destination.ts";
 import type { Connection } from "./connection.ts";
 
@@ -13,7 +14,7 @@ export interface Permit {
   readonly connection?: Connection;
   /** The sender's list, which narrows a provider connection. */
   readonly models?: readonly string[] | undefined;
-  readonly bounds: readonly Bound[];
+  readonly limits: readonly Limit[];
   readonly timeouts: Timeouts;
 }
 

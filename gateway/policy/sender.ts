@@ -5,7 +5,8 @@ import type { CallerSpec } from "../../proto/caller.ts";
 import type { Named } from "../../proto/documents.ts";
 import type { Limits } from "../../proto/limits.ts";
 import { denied, invalid } from "../fault.ts";
-import { type Bound, boundsOf, type Timeouts, timeoutsOf } from "../limits/bounds.ts";
+import { compileLimits, type Limit } from "../limits/limit.ts";
+import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";
 import { type Destination, endpointOf } from "../outbound/destination.ts";
 import type { Connection } from "./connection.ts";
 import type { Connections } from "./connections.ts";
@@ -18,7 +19,7 @@ const MAX_QUOTED_LENGTH = 500;
 interface Access {
   readonly connection: Connection;
   readonly paths: PathRules;
-  readonly bounds: readonly Bound[];
+  readonly limits: readonly Limit[];
   readonly timeouts: Timeouts;
 }
 
@@ -41,7 +42,7 @@ export class Sender {
   readonly #reportsOnly: boolean;
   readonly #limits: Limits | undefined;
   readonly #perHost: Limits | undefined;
-  readonly #ownBounds: readonly Bound[];
+  readonly #ownLimits: readonly Limit[];
   readonly #accesses = new Map<string, Access>();
 
   constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller", hostList = "hosts") {
@@ -57,7 +58,7 @@ export class Sender {
     this.#reportsOnly = caller.mode === "report";
     this.#limits = limits;
     this.#perHost = caller.perHost ?? limits?.perHost;
-    this.#ownBounds = boundsOf(this.#key, this.#who, limits);
+    this.#ownLimits = compileLimits(this.#key, this.#who, limits);
   }
 
   has(connection: string): boolean {
@@ -68,7 +69,7 @@ export class Sender {
   toConnection(name: string, methods: readonly string[], path: string, isMail = false): Decision {
     const access = this.#accesses.get(name) ?? this.#workOutAccess(name);
     if ("fault" in access) return access;
-    const { connection, paths, bounds, timeouts } = access;
+    const { connection, paths, limits, timeouts } = access;
     const { destination } = connection;
     if (connection.isMail !== isMail) {
       const why = isMail ? "is no mail server; name one whose url is smtp" : "is a mail server; use it with mail.send";
@@ -89,7 +90,7 @@ export class Sender {
       }
       rule ??= connectionsRule;
     }
-    return { allow: true, rule: rule as string, destination, connection, models: this.models, bounds, timeouts };
+    return { allow: true, rule: rule as string, destination, connection, models: this.models, limits, timeouts };
   }
 
   /** A request with no connection: the forward proxy, or a tool given a URL. */
@@ -122,7 +123,7 @@ export class Sender {
       rule: pattern ? `hosts: ${pattern}` : "hosts",
       wouldRefuse: unlisted,
       destination,
-      bounds: this.#boundsToward(host),
+      limits: this.#limitsToward(host),
       timeouts: timeoutsOf(this.#limits, this.#perHost),
     };
   }
@@ -147,17 +148,17 @@ export class Sender {
     const access = {
       connection,
       paths,
-      bounds: [...connection.bounds, ...this.#boundsToward(connection.destination.host)],
-      timeouts: timeoutsOf(connection.limits, this.#limits, this.#perHost),
+      limits: [...connection.limits, ...this.#limitsToward(connection.destination.host)],
+      timeouts: timeoutsOf(connection.declaredLimits, this.#limits, this.#perHost),
     };
     if (this.#accesses.size >= MAX_REMEMBERED_CONNECTIONS) this.#accesses.clear();
     this.#accesses.set(name, access);
     return access;
   }
 
-  #boundsToward(host: string): readonly Bound[] {
-    if (!this.#perHost) return this.#ownBounds;
+  #limitsToward(host: string): readonly Limit[] {
+    if (!this.#perHost) return this.#ownLimits;
     const key = `host/${this.#key}/${host}`;
-    return [...boundsOf(key, `${this.#who} toward ${host}`, this.#perHost), ...this.#ownBounds];
+    return [...compileLimits(key, `${this.#who} toward ${host}`, this.#perHost), ...this.#ownLimits];
   }
 }

@@ -1,16 +1,16 @@
 import { HOUR, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../fault.ts";
-import type { Bound } from "./bounds.ts";
+import type { Limit } from "./limit.ts";
 
 const MAX_WAITING = 10_000;
 
 export interface Waiter {
-  /** The gate has room, and this waiter was first in line. */
-  onTurn(gate: Gate): void;
+  /** The limiter has room, and this waiter was first in the queue. */
+  onTurn(limiter: Limiter): void;
 }
 
-/** The part of a bound that this gateway may use. */
-export type Share = Pick<Bound, "perSecond" | "concurrency">;
+/** The part of a limit that this gateway may use. */
+export type Share = Pick<Limit, "perSecond" | "concurrency">;
 
 export interface Demand {
   arrivals: number;
@@ -20,20 +20,20 @@ export interface Demand {
   heldUp: boolean;
 }
 
-/** Enforces a share of one bound: a token bucket, a count of open requests, and a line for both. */
-export class Gate {
-  bound: Bound;
+/** Enforces a share of one limit: a token bucket, a count of open requests, and a queue for both. */
+export class Limiter {
+  limit: Limit;
   #share: Share;
   #demand: Demand = { arrivals: 0, mostAtOnce: 0, heldUp: false };
   #tokens: number;
   #refilledAt = performance.now();
   #open = 0;
-  readonly #line = new Set<Waiter>();
+  readonly #queue = new Set<Waiter>();
   #refillTimer: NodeJS.Timeout | undefined;
 
-  constructor(bound: Bound) {
-    this.bound = bound;
-    this.#share = bound;
+  constructor(limit: Limit) {
+    this.limit = limit;
+    this.#share = limit;
     this.#tokens = this.#burst;
   }
 
@@ -52,26 +52,26 @@ export class Gate {
     return this.#open;
   }
 
-  get hasLine(): boolean {
-    return this.#line.size > 0;
+  get hasQueue(): boolean {
+    return this.#queue.size > 0;
   }
 
   /** Nothing would be lost by forgetting it. */
   get atRest(): boolean {
-    return this.#open === 0 && !this.hasLine && this.#refill() === this.#burst;
+    return this.#open === 0 && !this.hasQueue && this.#refill() === this.#burst;
   }
 
   noteArrival(): void {
     const demand = this.#demand;
     demand.arrivals++;
-    demand.mostAtOnce = Math.max(demand.mostAtOnce, this.#open + this.#line.size + 1);
-    demand.heldUp ||= this.hasLine || !this.hasRoom();
+    demand.mostAtOnce = Math.max(demand.mostAtOnce, this.#open + this.#queue.size + 1);
+    demand.heldUp ||= this.hasQueue || !this.hasRoom();
   }
 
   /** What was asked of it since the last call. */
   takeDemand(): Demand {
     const demand = this.#demand;
-    this.#demand = { arrivals: 0, mostAtOnce: this.#open + this.#line.size, heldUp: this.hasLine };
+    this.#demand = { arrivals: 0, mostAtOnce: this.#open + this.#queue.size, heldUp: this.hasQueue };
     return demand;
   }
 
@@ -89,26 +89,26 @@ export class Gate {
     this.#advanceSoon();
   }
 
-  /** False if the line is full. */
-  join(waiter: Waiter): boolean {
-    if (this.#line.size >= MAX_WAITING) return false;
-    this.#line.add(waiter);
+  /** False if the queue is full. */
+  enqueue(waiter: Waiter): boolean {
+    if (this.#queue.size >= MAX_WAITING) return false;
+    this.#queue.add(waiter);
     this.#awaitToken();
     return true;
   }
 
-  quit(waiter: Waiter): void {
-    this.#line.delete(waiter);
+  dequeue(waiter: Waiter): void {
+    this.#queue.delete(waiter);
   }
 
   refusal(): Fault {
-    const { holder, perSecond, concurrency } = this.bound;
+    const { holder, perSecond, concurrency } = this.limit;
     const full = this.#open >= this.#share.concurrency;
-    const limit = full ? `${concurrency} requests at once` : `${Number(perSecond.toPrecision(3))} requests a second`;
+    const amount = full ? `${concurrency} requests at once` : `${Number(perSecond.toPrecision(3))} requests a second`;
     return {
       code: "rate_limited",
       rule: `${full ? "concurrency" : "rate"} of ${holder}`,
-      detail: `${holder} is at its limit of ${limit}; try again after Retry-After, or raise its limits`,
+      detail: `${holder} is at its limit of ${amount}; try again after Retry-After, or raise its limits`,
       retryAfterSeconds: Math.max(1, Math.ceil(this.#msUntilToken() / SECOND)),
     };
   }
@@ -133,22 +133,22 @@ export class Gate {
 
   #advanceSoon(): void {
     // Not at once: a request ends inside undici's parser, which must not be entered again for the next one.
-    if (this.hasLine) queueMicrotask(() => this.#advance());
+    if (this.hasQueue) queueMicrotask(() => this.#advance());
   }
 
   #advance(): void {
     clearTimeout(this.#refillTimer);
     this.#refillTimer = undefined;
-    for (const waiter of this.#line) {
+    for (const waiter of this.#queue) {
       if (!this.hasRoom()) break;
-      this.#line.delete(waiter);
+      this.#queue.delete(waiter);
       waiter.onTurn(this);
     }
     this.#awaitToken();
   }
 
   #awaitToken(): void {
-    if (!this.hasLine || this.#refillTimer || this.#open >= this.#share.concurrency) return;
+    if (!this.hasQueue || this.#refillTimer || this.#open >= this.#share.concurrency) return;
     this.#refillTimer = setTimeout(() => this.#advance(), Math.min(HOUR, this.#msUntilToken())).unref();
   }
 }
