@@ -197,7 +197,7 @@ describe("in the kernel", () => {
       expect(tampered).toMatchObject({ code: 1, status: "outdated" });
       expect(tampered.detail).toMatch(/the sandbox user reached 127.0.0.76.*chain sandbox also has/);
       await expect.poll(status).toMatchObject({ status: "outdated", drops: { gateway: 0, sandbox: 2 } });
-      const metrics = await (await fetch(`${pcx.admin}/metrics`)).text();
+      const metrics = await (await fetch(`${pcx.metrics}/metrics`)).text();
       expect(metrics).toContain('pcx_firewall_dropped_packets{user="sandbox"} 2');
       expect(metrics).toContain('pcx_firewall_status{status="outdated"} 1');
 

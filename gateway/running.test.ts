@@ -170,7 +170,7 @@ test("each request leaves one record and is counted; sampling thins only unevent
   const excess = await pcx.ask("/c/api/", { method: "POST" });
   expect(excess).toMatchObject({ status: 503, headers: { "retry-after": "1" }, body: { code: "overloaded" } });
   expect((await ask(pcx.gateway, "/healthz")).status).toBe(200);
-  const metrics = (await ask(pcx.admin, "/metrics")).text;
+  const metrics = (await ask(pcx.metrics, "/metrics")).text;
   const requests = 'pcx_gateway_requests_total{workspace="default",connection=';
   for (const line of [
     `${requests}"api",verdict="allowed",status="2xx",code=""} 1`,

@@ -99,9 +99,11 @@ export function startLoad(gateways: readonly string[], path: string): Load {
   };
 }
 
-/** The sum of a metric's series. */
+/** The sum of a metric's series, at a process's `metrics` address. */
 export async function metricAt(origin: string, name: string): Promise<number> {
-  const page = await (await fetch(`${origin}/metrics`)).text();
+  const reply = await fetch(`${origin}/metrics`);
+  const page = await reply.text();
+  if (!reply.ok) throw new Error(page);
   const series = page.split("\n").filter((line) => line.startsWith(`${name} `) || line.startsWith(`${name}{`));
   return series.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
 }

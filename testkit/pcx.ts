@@ -14,7 +14,7 @@ export const PCX = fileURLToPath(new URL("../dist/cli/main.js", import.meta.url)
 
 /** The token of the caller `ci`, which has every connection unless the test declares its own callers. */
 export const TOKEN = "ci-token-0123456789abcdefghij";
-export const ANY_PORTS = { listen: "127.0.0.1:0", admin: "127.0.0.1:0" };
+export const ANY_PORTS = { listen: "127.0.0.1:0", admin: "127.0.0.1:0", metrics: "127.0.0.1:0" };
 
 export interface RunOptions {
   readonly cwd?: string;

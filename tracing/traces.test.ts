@@ -174,6 +174,6 @@ test("a host's spans leave by a gateway and its guard, and wait for a collector 
   statuses.push(401);
   await post(host.admin, "/api/v1/tools/http.request", GET);
   await expect.poll(() => host.stderr()).toContain("connection otel answered 401");
-  expect(await metricAt(host.admin, "pcx_spans_total")).toBe(2);
+  expect(await metricAt(host.metrics, "pcx_spans_total")).toBe(2);
   expect(lineage(last().traceparent)).toEqual(["missing"]);
 });

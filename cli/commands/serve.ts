@@ -5,6 +5,7 @@ import type { ServeOptions } from "../serve/options.ts";
 
 const listen = new Option("--listen <address>", "the gateway's address (default: 127.0.0.1:7400)");
 const admin = new Option("--admin <address>", "the API's address (default: 127.0.0.1:7401)");
+const metrics = new Option("--metrics <address>", "serve /metrics there, with no token");
 const workers = new Option("--workers <count>", "gateway processes on the one port").argParser(count).default(1);
 const nats = new Option("--nats <url>", "a NATS server; repeatable, or a list with commas")
   .argParser(collect)
@@ -26,6 +27,7 @@ export function addServeCommands(program: Command): void {
   serving("up", "run every tier in one process, on LMDB alone; with no pcx.yaml, a demo")
     .addOption(listen)
     .addOption(admin)
+    .addOption(metrics)
     .addOption(workers)
     .addOption(denyFile)
     .option("--key <file>", "the key that seals secrets (default: made in the data folder)")
@@ -49,7 +51,7 @@ export function addServeCommands(program: Command): void {
   inMesh("host", "run a host of a mesh: the API, and every check of a call")
     .addOption(admin)
     .addOption(denyFile)
-    .option("--metrics <address>", "also serve /metrics there, with no token")
+    .addOption(metrics)
     .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
     .action(
       action<ServeOptions>(async ({ options, output }) => (await import("../serve/host.ts")).runHost(options, output)),
@@ -59,7 +61,7 @@ export function addServeCommands(program: Command): void {
     .addOption(listen)
     .addOption(workers)
     .addOption(denyFile)
-    .option("--metrics <address>", "serve /metrics there")
+    .addOption(metrics)
     .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
     .action(
       action<ServeOptions>(async ({ options, output }) =>

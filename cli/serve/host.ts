@@ -17,6 +17,8 @@ import { followSettings, type ServeOptions, seatOf, settingsOf } from "./options
 
 export interface RunningHost {
   readonly host: Host;
+  /** The URL of the metrics listener, if the settings ask for one. */
+  readonly metrics: string | undefined;
   /** Opens the admin listener, and resolves with its URL. */
   listen(): Promise<string>;
 }
@@ -25,7 +27,7 @@ export async function startHost(
   member: Member,
   configuration: Configuration,
   data: string,
-  metrics: () => Promise<string>,
+  readMetrics: () => Promise<string>,
 ): Promise<RunningHost> {
   const { name, life, mesh, outbox, tracer } = member;
   const token = newToken();
@@ -41,7 +43,7 @@ export async function startHost(
     denyFile: life.settings.denyFile as string,
     ownerToken: token,
     log: life.log,
-    metrics,
+    metrics: readMetrics,
     unreadiness: () => member.unreadiness(),
   };
   const host = new Host(parts, life.settings);
@@ -51,6 +53,7 @@ export async function startHost(
   life.onSettings((settings) => host.configure(settings));
   await host.configure(life.settings);
   addHostMetrics(host, configuration.fleet);
+  const metrics = life.settings.metrics && (await serveMetrics(life, life.settings.metrics, readMetrics));
 
   async function listen(): Promise<string> {
     const { admin, tls } = life.settings;
@@ -71,9 +74,10 @@ export async function startHost(
       unreadiness: () => host.staleness(),
       warnings: () => host.denyFile.warnings,
     });
+    member.add({ url: metrics });
     return url;
   }
-  return { host, listen };
+  return { host, metrics, listen };
 }
 
 export function runHost(options: ServeOptions, output: Output): Promise<void> {
@@ -88,15 +92,11 @@ export function runHost(options: ServeOptions, output: Output): Promise<void> {
     await replica.catchUp();
     const configuration = unlockConfiguration(member, replica, options.key as string);
 
-    const { host, listen } = await startHost(member, configuration, options.data, () => member.registry.metrics());
+    const { host, metrics, listen } = await startHost(member, configuration, options.data, () => member.registry.metrics());
     const seeded = file && (await host.seed(() => withPackages(file.manifest())));
     if (file && !seeded)
       life.log.info("the store is not empty, so the file's connections and callers were left to `pcx apply`");
     const admin = await listen();
-    // The file's `metrics` is the gateway's, which may run beside this host on the same file.
-    const endpoint = options.metrics === undefined ? undefined : life.settings.metrics;
-    const metrics = endpoint && (await serveMetrics(life, endpoint, () => member.registry.metrics()));
-    member.add({ url: metrics });
     followSettings(life, options, file);
     member.ready();
     await output.one({ name: seat.name, admin, metrics }, `The host ${seat.name} is ready at ${admin}`);

@@ -31,7 +31,7 @@ test("one command runs a whole mesh, which outlives the loss of a gateway and le
   const fleet = (await owner.status()).processes.map(({ name, ready }) => ready && name);
   expect(fleet).toEqual(["gateway-1", "gateway-2", "host-1", "host-2", "node-1"]);
   expect(await owner.workflows.list()).toMatchObject([{ name: "hi", latest: 1 }]);
-  expect(await metricAt(named["host-2"].url, "pcx_fleet_processes")).toBe(5);
+  expect(await metricAt(named["host-2"].metrics, "pcx_fleet_processes")).toBe(5);
   expect(await statusAt(named["gateway-1"].url, "/c/api/")).toBe(200);
   const stranger = connect(Number(new URL(named.nats.url).port), "127.0.0.1");
   stranger.write("CONNECT {}\r\nPING\r\n");

@@ -30,6 +30,7 @@ interface Started {
   readonly name: string;
   readonly pid: number | undefined;
   readonly url: string | undefined;
+  readonly metrics?: string;
 }
 
 export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise<void> {
@@ -56,16 +57,16 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
       const [line] = await supervise(life, name, child, once(createInterface(child.stdout), "line"));
       const ready = JSON.parse(line);
       if (ready.detail) throw new PcxError(ready.code, `${name} did not start: ${ready.detail}`);
-      return { name, pid: child.pid, url: ready.gateway ?? ready.admin };
+      return { name, pid: child.pid, url: ready.gateway ?? ready.admin, metrics: ready.metrics };
     };
     const guarded = ["--key", key, "--deny-file", denyFile as string];
+    // A host's metrics are one port above its gateway's.
+    const scraped = (copy: number, above: number): string[] =>
+      metrics ? ["--metrics", shifted(metrics, copy * PORT_STEP + above)] : [];
     const startHost = (copy: number): Promise<Started> =>
-      start("host", copy, [...guarded, "--admin", shifted(admin, copy)]);
+      start("host", copy, [...guarded, "--admin", shifted(admin, copy * PORT_STEP), ...scraped(copy, 1)]);
     const startGateway = (copy: number): Promise<Started> =>
-      start("gateway", copy, [
-        ...[...guarded, "--listen", shifted(listen, copy)],
-        ...(metrics ? ["--metrics", shifted(metrics, copy)] : []),
-      ]);
+      start("gateway", copy, [...guarded, "--listen", shifted(listen, copy * PORT_STEP), ...scraped(copy, 0)]);
 
     const first = await startHost(0);
     // Only a node can say what the file's modules declare, and its workflows are checked against that.
@@ -82,8 +83,8 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
   });
 }
 
-function shifted({ host, port }: Endpoint, copy: number): string {
-  return formatEndpoint({ host, port: port && port + copy * PORT_STEP });
+function shifted({ host, port }: Endpoint, by: number): string {
+  return formatEndpoint({ host, port: port && port + by });
 }
 
 async function startNats(life: Life, program: string, data: string, token: string): Promise<Started> {

@@ -46,7 +46,7 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     await nextTurn();
 
     const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(life);
-    const { host, listen } = await startHost(member, configuration, data, () => workers.metrics());
+    const { host, metrics, listen } = await startHost(member, configuration, data, () => workers.metrics());
     const declared = manifest ?? demo?.manifest;
     if (declared) await host.apply(await withPackages(declared, file?.files));
     else life.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
@@ -57,12 +57,13 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     const gateway = startGateway(member, configuration);
     await gateway.serveHosts(GATEWAY_MODULES);
     const admin = await listen();
-    gateway.forbidUrls([admin]);
+    const otherUrls = metrics ? [admin, metrics] : [admin];
+    gateway.forbidUrls(otherUrls);
     const url =
       workers.count > 0
-        ? await workers.start({ keyFile, store, otherUrls: [admin] })
+        ? await workers.start({ keyFile, store, otherUrls })
         : await openToCallers(member, gateway);
-    gateway.forbidUrls([admin, url]);
+    gateway.forbidUrls([...otherUrls, url]);
 
     const files = file?.files ?? new Set([DEFAULT_CONFIG_FILE]);
     life.reloadOnChange(files, async () => {
@@ -92,7 +93,7 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
       process.stdout.isTTY && !output.json
         ? `${(await host.ownerLink(origin)).url}  (signs you in once; \`pcx console\` makes another)`
         : `${origin}/console/  (\`pcx console\` prints a link that signs you in)`;
-    await output.one({ name: seat.name, gateway: url, admin, demo: commands }, banner(url, admin, entrance, commands));
+    await output.one({ name: seat.name, gateway: url, admin, metrics, demo: commands }, banner(url, admin, entrance, commands));
   });
 }
 

@@ -24,8 +24,8 @@ test("the workers of pcx up share a port and one page of metrics, and one that d
   const connections = { api: (await startUpstream()).connection };
   const pcx = await startPcx({ connections }, { args: ["--workers", "2"] });
   expect(await statusesOf(10, pcx.gateway, "/c/api/")).toEqual([200]);
-  expect(await metricAt(pcx.admin, REQUESTS)).toBe(10);
-  expect(await metricAt(pcx.admin, "pcx_replica_sequence")).toBe(1);
+  expect(await metricAt(pcx.metrics, REQUESTS)).toBe(10);
+  expect(await metricAt(pcx.metrics, "pcx_replica_sequence")).toBe(1);
   await expect.poll(() => pcx.records()).toHaveLength(10);
   const names = (await workersOf(pcx.owner)).map(({ name }) => name);
   expect([...new Set((await pcx.records()).map(({ gateway }) => gateway))].sort()).toEqual(names);
@@ -43,7 +43,7 @@ test("the workers of pcx up share a port and one page of metrics, and one that d
   expect(await statusesOf(10, pcx.gateway, "/c/added/")).toEqual([200]);
   await expect.poll(async () => (await workersOf(pcx.owner))[0]?.pid).not.toBe(doomed?.pid);
   expect(await workersOf(pcx.owner)).toMatchObject(Array(2).fill({ urls: [pcx.gateway], ready: true }));
-  expect(await metricAt(pcx.admin, REQUESTS)).toBe(20);
+  expect(await metricAt(pcx.metrics, REQUESTS)).toBe(20);
 
   expect(await pcx.stop()).toMatchObject({ code: 0 });
 });

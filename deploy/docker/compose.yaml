@@ -46,7 +46,7 @@ x-pcx: &pcx
 
 x-host: &host
   <<: *pcx
-  command: [host, --config, /etc/pcx/pcx.yaml, --key, /run/secrets/key, --metrics, ":7402"]
+  command: [host, --config, /etc/pcx/pcx.yaml, --key, /run/secrets/key]
   env_file: secrets/host.env
   # A port can be published only from a network that has a way out.
   networks: [mesh, admin]

@@ -30,7 +30,7 @@ spec:
       containers:
         - name: host
           image: pcx
-          args: [host, --config, /etc/pcx/pcx.yaml, --key, /run/secrets/key/key, --metrics, ":7402"]
+          args: [host, --config, /etc/pcx/pcx.yaml, --key, /run/secrets/key/key]
           envFrom: [{ secretRef: { name: host } }]
           ports:
             - { name: admin, containerPort: 7401 }

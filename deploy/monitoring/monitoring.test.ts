@@ -50,7 +50,7 @@ test("every metric that an alert or a panel names is exported, with the labels t
   });
   await pcx.ask("/c/llm/chat/completions", { method: "POST", body: '{"model":"small"}' });
   await pcx.ask("/c/llm/", { headers: { authorization: "Bearer wrong" } });
-  const lines = (await (await fetch(`${pcx.admin}/metrics`)).text()).split("\n");
+  const lines = (await (await fetch(`${pcx.metrics}/metrics`)).text()).split("\n");
 
   const queries = [...alerts.map(({ expr }) => expr), ...panelQueries, dashboard.templating.list[1].query];
   const selectors = queries.flatMap((query) => [...query.matchAll(/\b((?:pcx|process|nodejs)_\w+)(?:\{(.*?)\})?/g)]);

@@ -44,7 +44,7 @@ test("a line that stays too long is cut with 503s, while probes pass, and then a
 
   for (const { socket } of clients) socket.destroy();
   await until(async () => (await pcx.ask("/c/api/")).status === 200);
-  expect((await ask(pcx.admin, "/metrics")).text).toMatch(/unidentified_requests_total\{code="overloaded"\} [1-9]/);
+  expect((await ask(pcx.metrics, "/metrics")).text).toMatch(/unidentified_requests_total\{code="overloaded"\} [1-9]/);
 });
 
 test("a request whose caller has left before its turn is recorded, and not sent", async () => {

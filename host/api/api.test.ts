@@ -172,5 +172,19 @@ test("openapi.json describes routes that exist and need a token, and bad request
   expect(await post("/restore")).toMatchObject({ status: 400, code: "invalid" });
   expect(await post("/restore", "{}")).toMatchObject({ detail: expect.stringContaining("is not a pcx backup") });
   expect(await post("/nothing")).toMatchObject({ status: 404, code: "not_found" });
-  for (const path of ["/healthz", "/readyz", "/metrics"]) expect((await ask(admin, path)).status).toBe(200);
+  for (const path of ["/healthz", "/readyz"]) expect((await ask(admin, path)).status).toBe(200);
+});
+
+test("/metrics needs a person's token on the admin port, even from loopback, and none at the metrics address", async () => {
+  const pcx = await startPcx({
+    callers: { ci: { token: tokenOf("ci") }, ...person("viewer", "viewer") },
+  });
+  expect(await ask(pcx.admin, "/metrics")).toMatchObject({
+    status: 401,
+    body: { detail: expect.stringContaining("set `metrics`") },
+  });
+  const statusAs = async (name: string) => (await ask(pcx.admin, "/metrics", as(name))).status;
+  expect(await Promise.all(["stranger", "ci", "viewer"].map(statusAs))).toEqual([401, 403, 200]);
+  expect((await ask(pcx.metrics, "/metrics")).text).toContain("pcx_host_open_calls 0");
+  expect((await ask(pcx.metrics, "/api/v1/openapi.json")).status).toBe(404);
 });

@@ -2,7 +2,6 @@ import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
 import { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import type { Logger } from "pino";
-import { classify } from "../../netguard/classify.ts";
 import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
 import { CONSOLE_HEADER, PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
@@ -26,6 +25,10 @@ const MAX_SOCKETS = 100_000;
 const MAX_BODY_BYTES = 4 * MiB;
 const MAX_OPEN_BODY_BYTES = 4 * KiB;
 const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
+const METRICS_NEED_TOKEN: Failure = {
+  code: "unauthenticated",
+  detail: "/metrics on the admin port needs a person's token; to scrape with none, set `metrics` to an address for it",
+};
 const UTF8 = new TextDecoder();
 
 export interface ServerParts {
@@ -101,7 +104,9 @@ export function createServer(parts: ServerParts): FastifyInstance {
     return unreadiness ? refuse(reply, unreadiness) : { status: "ok" };
   });
   server.get("/metrics", async (request, reply) => {
-    if (classify(request.ip).kind !== "loopback") requireStanding(identify(request), "person");
+    // Loopback is no exception: behind a local balancer, every request comes from there.
+    if (!request.headers.authorization) return refuse(reply, METRICS_NEED_TOKEN);
+    requireStanding(identify(request), "person");
     return reply.type(PROMETHEUS_TYPE).send(await parts.metrics());
   });
   server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(parts.routes));
