@@ -92,7 +92,9 @@ export function runHost(options: ServeOptions, output: Output): Promise<void> {
     await replica.catchUp();
     const configuration = unlockConfiguration(member, replica, options.key as string);
 
-    const { host, metrics, listen } = await startHost(member, configuration, options.data, () => member.registry.metrics());
+    const { host, metrics, listen } = await startHost(member, configuration, options.data, () =>
+      member.registry.metrics(),
+    );
     const seeded = file && (await host.seed(() => withPackages(file.manifest())));
     if (file && !seeded)
       life.log.info("the store is not empty, so the file's connections and callers were left to `pcx apply`");

@@ -60,9 +60,7 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     const otherUrls = metrics ? [admin, metrics] : [admin];
     gateway.forbidUrls(otherUrls);
     const url =
-      workers.count > 0
-        ? await workers.start({ keyFile, store, otherUrls })
-        : await openToCallers(member, gateway);
+      workers.count > 0 ? await workers.start({ keyFile, store, otherUrls }) : await openToCallers(member, gateway);
     gateway.forbidUrls([...otherUrls, url]);
 
     const files = file?.files ?? new Set([DEFAULT_CONFIG_FILE]);
@@ -93,7 +91,10 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
       process.stdout.isTTY && !output.json
         ? `${(await host.ownerLink(origin)).url}  (signs you in once; \`pcx console\` makes another)`
         : `${origin}/console/  (\`pcx console\` prints a link that signs you in)`;
-    await output.one({ name: seat.name, gateway: url, admin, metrics, demo: commands }, banner(url, admin, entrance, commands));
+    await output.one(
+      { name: seat.name, gateway: url, admin, metrics, demo: commands },
+      banner(url, admin, entrance, commands),
+    );
   });
 }
 
