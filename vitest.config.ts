@@ -2,10 +2,13 @@ import { defineConfig } from "vitest/config";
 import { Skips } from "./testkit/skips.ts";
 import { SlowestFirst } from "./testkit/slowest-first.ts";
 
-export default defineConfig({
+/** These need large programs. `npm run test:clients` fetches them, and runs vitest with `--mode clients`. */
+const THIRD_PARTY = "**/*.third-party.test.ts";
+
+export default defineConfig(({ mode }) => ({
   test: {
-    include: ["**/*.test.ts"],
-    exclude: ["node_modules", "dist", "examples", ".tools"],
+    include: [mode === "clients" ? THIRD_PARTY : "**/*.test.ts"],
+    exclude: ["node_modules", "dist", "examples", ".tools", ...(mode === "clients" ? [] : [THIRD_PARTY])],
     reporters: ["default", new Skips()],
     setupFiles: ["testkit/setup.ts"],
     // Generous, because tests start real processes on machines that may be busy.
@@ -18,4 +21,4 @@ export default defineConfig({
     // Several test promised deadlines, which a stalled machine can miss once. The report names each retry.
     retry: 1,
   },
-});
+}));

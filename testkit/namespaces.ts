@@ -35,7 +35,7 @@ export function testInNamespace(name: string, addresses: readonly string[], body
     const report = join(scratchFolder(), "report.json");
     const vitest = [process.execPath, "node_modules/vitest/vitest.mjs", "run", task.file.filepath];
     const only = ["--testNamePattern", `${name.replace(/\W/g, "\\$&")}$`];
-    const options = ["--reporter=json", `--outputFile=${report}`];
+    const options = [`--mode=${process.env.MODE}`, "--reporter=json", `--outputFile=${report}`];
     const env = { OUTER_NETWORK: currentNetwork() };
     const { code, stderr } = await launch("unshare", [...args, ...vitest, ...only, ...options], { cwd: ROOT, env })
       .exited;

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Fetches the large programs that the *.third-party.test.ts files drive into .tools/, where they are missing.
+# To add one, write a get_NAME function and list NAME in ALL. With names as arguments, only those are fetched.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+ALL=(seaweedfs boto3)
+
+# from_conda FOLDER PACKAGE...
+from_conda() {
+  if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    echo "The tests of other people's programs need micromamba, to fetch ${*:2} from conda-forge." >&2
+    exit 1
+  fi
+  rm -rf ".tools/$1"
+  "$conda" create --yes --quiet --prefix "$PWD/.tools/$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# from_pypi FOLDER PACKAGE...
+from_pypi() {
+  python3 -m venv --clear ".tools/$1"
+  ".tools/$1/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: "${@:2}"
+}
+
+SEAWEEDFS_VERSION=4.18
+get_seaweedfs() {
+  [ ! -x .tools/seaweedfs/bin/weed ] || return 0
+  echo "Fetching SeaweedFS $SEAWEEDFS_VERSION into .tools/" >&2
+  from_conda seaweedfs "seaweedfs=$SEAWEEDFS_VERSION"
+}
+
+BOTO3_VERSION=1.44.5
+get_boto3() {
+  [ ! -x .tools/boto3/bin/python ] || ! .tools/boto3/bin/python -c 'import boto3' 2>/dev/null || return 0
+  echo "Fetching boto3 $BOTO3_VERSION into .tools/" >&2
+  from_pypi boto3 "boto3==$BOTO3_VERSION"
+}
+
+mkdir -p .tools
+[ $# -gt 0 ] || set -- "${ALL[@]}"
+for name in "$@"; do "get_$name"; done
