@@ -55,7 +55,7 @@ export function holdsToken(text: string, token: string): boolean {
 /** The caller's end-to-end headers, less any that holds its `token`, and then the connection's own. */
 export function upstreamHeaders(received: RawHeaders, token: string | undefined, connection?: Connection): RawHeaders {
   const hopHeaders = hopHeadersNamedIn(headerValue(received, "connection"));
-  const scanned = connection?.masker ?? connection?.credential.varies;
+  const scanned = connection?.masker ?? connection?.credential.varies === "token";
   const headers: RawHeaders = [];
   for (let at = 0; at < received.length; at += 2) {
     const name = received[at] as string;

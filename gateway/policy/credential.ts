@@ -6,9 +6,9 @@ import type { RawHeaders } from "../raw-headers.ts";
 export interface Credential {
   readonly headers: RawHeaders;
   readonly query?: { readonly name: string; readonly pair: string };
-  /** A token or a signature is added as each request leaves. */
-  readonly varies?: true;
-  /** What must never come back. */
+  /** What is added as each request leaves. A token is one more secret to mask, and a signature is not. */
+  readonly varies?: "token" | "signature";
+  /** What must never come back. A key that only signs is never sent, so no upstream can echo it. */
   readonly secrets: readonly string[];
 }
 
@@ -46,11 +46,11 @@ function credentialOfAuth(auth: Auth | undefined): Credential {
       return { headers: [], query: { name: auth.name, pair }, secrets: [auth.token] };
     }
     case "oauth2":
-      return { headers: [], varies: true, secrets: [auth.clientSecret ?? "", auth.refreshToken ?? ""] };
+      return { headers: [], varies: "token", secrets: [auth.clientSecret ?? "", auth.refreshToken ?? ""] };
     case "aws":
-      return { headers: [], varies: true, secrets: [auth.secretAccessKey, auth.sessionToken ?? ""] };
+      return { headers: [], varies: "signature", secrets: [auth.sessionToken ?? ""] };
     case "github-app":
-      return { headers: [], varies: true, secrets: [] };
+      return { headers: [], varies: "token", secrets: [] };
   }
 }
 
