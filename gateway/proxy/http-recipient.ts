@@ -5,6 +5,7 @@ import { statusOf } from "../../proto/failure.ts";
 import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../fault.ts";
+import { awsError, signedService } from "../http/aws-error.ts";
 import { pairsOf, type RawHeaders } from "../raw-headers.ts";
 import type { Recipient, ReplyHead } from "../reply.ts";
 import { newRequestId } from "../request-id.ts";
@@ -30,13 +31,21 @@ const PROXY_ERROR_BY_CODE: Partial<Record<Fault["code"], string>> = {
   timeout: "http_response_timeout",
 };
 
-/** The headers and body of one of pcx's own errors. */
-export function problemReply(fault: Fault, requestId: string, status: number): [RawHeaders, Buffer] {
+/** The headers and body of one of pcx's own errors. With an AWS service, they are in that service's form. */
+export function problemReply(
+  fault: Fault,
+  requestId: string,
+  status: number,
+  requestHeaders: RawHeaders = [],
+  awsService = signedService(requestHeaders),
+): [RawHeaders, Buffer] {
   // Stripe's SDK takes any reply that has no `error` for a success, whatever its status.
   const error = { code: fault.code, message: fault.detail };
-  const body = Buffer.from(`${JSON.stringify({ ...problemOf(fault, requestId, status), error })}\n`);
+  const problem = { ...problemOf(fault, requestId, status), error };
+  const aws = awsService === undefined ? undefined : awsError(problem, awsService, requestHeaders);
+  const body = Buffer.from(aws?.body ?? `${JSON.stringify(problem)}\n`);
   const proxyError = fault.addresses ? "destination_ip_prohibited" : PROXY_ERROR_BY_CODE[fault.code];
-  const headers = ["Content-Type", PROBLEM_TYPE, REQUEST_ID_HEADER, requestId];
+  const headers = [...(aws?.headers ?? ["Content-Type", PROBLEM_TYPE]), REQUEST_ID_HEADER, requestId];
   headers.push("Proxy-Status", `pcx; error=${proxyError ?? "proxy_internal_error"}`);
   if (status === 429 || status === 503) headers.push("Retry-After", String(fault.retryAfterSeconds ?? 1));
   if (fault.isFinal) headers.push("x-should-retry", "false");
@@ -82,6 +91,8 @@ export class HttpRecipient implements Recipient {
   static readonly #due: HttpRecipient[] = [];
   static #unsentBytes = 0;
   readonly requestId = newRequestId();
+  /** Set on an `aws` connection. */
+  awsService: string | undefined;
   readonly #response: ServerResponse;
   readonly #listener: { readonly draining: boolean };
   #endIsMarked = true;
@@ -130,7 +141,7 @@ export class HttpRecipient implements Recipient {
 
   refuse(fault: Fault, status = statusOf(fault.code)): void {
     if (this.#response.destroyed) return;
-    const [headers, body] = problemReply(fault, this.requestId, status);
+    const [headers, body] = problemReply(fault, this.requestId, status, this.#response.req.rawHeaders, this.awsService);
     this.#writeHead(status, undefined, headers);
     this.#response.end(body);
   }

@@ -129,7 +129,15 @@ export class ProxyHandler {
     exchange.record.path = loggedPath(path, query);
 
     const methods = methodsOf(exchange.record.method, request.rawHeaders, query);
-    const decision = this.#parts.policy.senderOf(key.identity).toConnection(name, methods, path);
+    const { policy } = this.#parts;
+    const decision = policy.senderOf(key.identity).toConnection(name, methods, path);
+    // Only a caller that has the connection gets a destination, so no other learns its type.
+    const used = decision.allow
+      ? decision.connection
+      : decision.destination && policy.connections.get(exchange.record.workspace, name);
+    const auth = used?.secret.auth;
+    if (auth?.type === "aws" && !(visit.recipient instanceof SocketRecipient))
+      visit.recipient.awsService = auth.service;
     this.#parts.outbound.admit(exchange, unlessBarred(decision, bar), (permit) => {
       const connection = permit.connection as NonNullable<Permit["connection"]>;
       const target = upstreamTarget(connection, path, query);
