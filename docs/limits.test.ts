@@ -12,19 +12,19 @@ A name: proto/models MAX_MODEL_NAME_LENGTH
 A secret: proto/credentials MAX_SECRET_LENGTH
 A caller's: proto/manifest MAX_TOKENS_IN_FILE, proto/connection MAX_FIXED_HEADERS
 Budgets; an alias's: proto/models MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
-A request's: gateway/proxy/listener MAX_HEADER_BYTES
-An upstream's: gateway/outbound/pool MAX_REPLY_HEADER_BYTES
+A request's: gateway/listener/listener MAX_HEADER_BYTES
+An upstream's: gateway/upstream/pool MAX_REPLY_HEADER_BYTES
 Requests that wait: gateway/limits/limiter MAX_WAITING
-Requests in line: gateway/limits/backlog MAX_WAITING
+Requests in line: gateway/listener/queue MAX_WAITING
 [Refusals that: gateway/limits/refusal-pace MAX_HELD MAX_HOLD_MS
 Limits in use: gateway/limits/registry MAX_LIMITERS
-Callers' sockets: gateway/proxy/listener MAX_SOCKETS
-Idle upstream: gateway/outbound/pool MAX_IDLE_PER_POOL MAX_IDLE KEEP_ALIVE_MS
-The age: gateway/outbound/pool MAX_SOCKET_AGE_MS, gateway/mail/sessions MAX_AGE_MS
+Callers' sockets: gateway/listener/listener MAX_SOCKETS
+Idle upstream: gateway/upstream/pool MAX_IDLE_PER_POOL MAX_IDLE KEEP_ALIVE_MS
+The age: gateway/upstream/pool MAX_SOCKET_AGE_MS, gateway/mail/sessions MAX_AGE_MS
 DNS lookups: netguard/resolver MAX_LOOKUPS_IN_FLIGHT
 A body that can: gateway/proxy/request-body MAX_WHOLE_BODY_BYTES
-A body that is: gateway/credentials/sigv4 MAX_HASHED_BYTES, gateway/credentials/whole-body MAX_HELD_BYTES
-A form: gateway/credentials/form-token MAX_EDITED_BYTES
+A body that is: gateway/credentials/sigv4 MAX_HASHED_BYTES, gateway/pipeline/body-buffer MAX_HELD_BYTES
+A form: gateway/pipeline/form-token MAX_EDITED_BYTES
 A compressed: gateway/masking/compressed-reply MAX_HELD_BYTES MAX_DECODED_AT_ONCE_BYTES MAX_HOLD_MS
 The wait: gateway/credentials/token-endpoint MAX_WAIT_MS
 A model request: gateway/models/whole-bodies MAX_BODY_BYTES MAX_HELD_BYTES
@@ -58,13 +58,13 @@ An MCP: node-agent/mcp/server-process MAX_LIST_CHARACTERS MAX_PAGES
 A module's folder: proto/module/package MAX_PACKED_BYTES MAX_UNPACKED_BYTES MAX_PACKAGE_FILES
 Its proto/: bindings/generate/index MAX_PROTO_BYTES, host/custom/dependencies/lock-file MAX_LOCK_BYTES
 A path in it: host/custom/package MAX_PATH_CHARACTERS, host/custom/dependencies/markers MAX_MARKER_CHARACTERS
-Archives of its: proto/module/runtimes MAX_DEPENDENCIES, gateway/registries/downloads MAX_DOWNLOAD_BYTES, host/custom/dependencies/registries MAX_INSTALL_BYTES
+Archives of its: proto/module/runtimes MAX_DEPENDENCIES, gateway/rpc/registries/downloads MAX_DOWNLOAD_BYTES, host/custom/dependencies/registries MAX_INSTALL_BYTES
 Its dependencies: node-agent/code/archives MAX_BYTES MAX_FILES MAX_HELD_BYTES
 Installs on a host: modules-builtin/modules/index RUNNING_AT_ONCE OPEN_AT_ONCE
 Trials on a node: node-agent/trials MAX_AT_ONCE, proto/module/trial TRIAL_MS
 A workspace's: host/custom/versions MAX_MODULES_IN_WORKSPACE
 Approved versions: host/custom/versions KEPT_APPROVED_VERSIONS
-A reply: gateway/tools/collected-reply MAX_BODY_BYTES, modules-builtin/http/index MAX_REDIRECTS
+A reply: gateway/pipeline/collected-reply MAX_BODY_BYTES, modules-builtin/http/index MAX_REDIRECTS
 A mail's: modules-builtin/mail/request MAX_ADDRESSES MAX_ATTACHMENTS MAX_HEADERS
 A subject: modules-builtin/mail/request MAX_LINE_LENGTH MAX_FILENAME_LENGTH, proto/mail MAX_ADDRESS_BYTES
 A memory key: modules-builtin/memory/shelf MAX_KEY_BYTES, modules-builtin/memory/index MAX_WORDS
@@ -96,11 +96,11 @@ A state: mesh/rules MAX_KEY_BYTES, mesh/mesh MAX_STATE_VALUE_BYTES
 Open requests: mesh/nats/answerer MAX_OPEN_REQUESTS MAX_OPEN_BYTES
 An outbox: mesh/outbox DEFAULT_MAX_BYTES
 A log record: mesh/outbox/intake MAX_WAITING_BYTES
-A path in a record: gateway/outbound/request-head MAX_LOGGED_PATH_LENGTH
+A path in a record: gateway/pipeline/headers MAX_LOGGED_PATH_LENGTH
 Spans that wait: tracing/tracer MAX_QUEUED_SPANS
 A process's: cli/serve/log MAX_UNWRITTEN_LOG_BYTES
 Files that pcx: cli/serve/life MAX_WATCHED_FILES
-Tokens; modules': access/directory MAX_CACHED_TOKENS, host/modules/catalog MAX_CACHED_ENTRIES, gateway/policy/passes MAX_CACHED_PASSES
+Tokens; modules': access/directory MAX_CACHED_TOKENS, host/modules/catalog MAX_CACHED_ENTRIES, gateway/policy/relay-tokens MAX_CACHED_PASSES
 DNS answers: netguard/resolver MAX_CACHED_ADDRESSES, netguard/tls MAX_SESSION_BYTES
 Workflows; waiting: host/workflows/library CACHED_BYTES, host/workflows/runs/holder IDLE_BYTES
 `;

@@ -18,27 +18,27 @@ import type { Settings, TlsIdentity } from "../proto/settings.ts";
 import { toAbortSignal } from "../proto/signal.ts";
 import { parseDuration, SECOND } from "../proto/units.ts";
 import type { Courier, Tracer } from "../tracing/tracer.ts";
-import { ActivityMeter } from "./activity.ts";
-import { Credentials } from "./credentials/credentials.ts";
+import { Credentials } from "./credentials/token-sources.ts";
 import { TokenStore } from "./credentials/token-store.ts";
-import { Exchanges } from "./exchanges.ts";
-import { explain } from "./explain.ts";
-import type { Fault } from "./fault.ts";
+import type { Fault } from "./http/fault.ts";
 import { Breakers } from "./limits/breakers.ts";
 import { fleetSizeIn } from "./limits/fleet-size.ts";
 import { LimiterRegistry } from "./limits/registry.ts";
 import { Shares } from "./limits/shares.ts";
-import { GatewayMetrics } from "./metrics.ts";
+import { Listener } from "./listener/listener.ts";
 import { ModelsDoor } from "./models/door.ts";
-import { postSpans } from "./outbound/collector.ts";
-import { forbidFleet, listenerAt } from "./outbound/fleet-listeners.ts";
-import { Outbound } from "./outbound/outbound.ts";
+import { Exchanges } from "./pipeline/open-requests.ts";
+import { Outbound } from "./pipeline/pipeline.ts";
 import { Policy } from "./policy/policy.ts";
-import { Listener } from "./proxy/listener.ts";
 import { ProxyHandler } from "./proxy/proxy.ts";
-import { type GatewayModules, toolHandler } from "./tools/serve-tools.ts";
-import { ToolTraffic } from "./tools/tool-traffic.ts";
-import { Troubles } from "./troubles.ts";
+import { explain } from "./rpc/explain.ts";
+import { postSpans } from "./rpc/spans.ts";
+import { ToolTraffic } from "./rpc/tool-traffic.ts";
+import { type GatewayModules, toolHandler } from "./rpc/tools.ts";
+import { ActivityMeter } from "./telemetry/activity.ts";
+import { GatewayMetrics } from "./telemetry/metrics.ts";
+import { Troubles } from "./telemetry/warnings.ts";
+import { forbidFleet, listenerAt } from "./upstream/fleet-listeners.ts";
 
 const STOPPING: Fault = { code: "unavailable", detail: "this gateway is stopping; send the request again" };
 
@@ -161,14 +161,14 @@ export class Gateway {
       if (question.op === "explain") return encodeJson(await explain(question, this.#policy, this.guard));
       if (question.op === "spans") return encodeJson(await this.postSpans(question));
       if (question.op === "oidc") {
-        const { askIdentityProvider } = await import("./outbound/identity-provider.ts");
+        const { askIdentityProvider } = await import("./rpc/identity-provider.ts");
         return encodeJson(await askIdentityProvider({ ...this.#parts, ...parts }, question));
       }
       if (question.op === "test") {
-        const { ConnectionTester } = await import("./connection-tester.ts");
+        const { ConnectionTester } = await import("./rpc/connection-tester.ts");
         return encodeJson(await new ConnectionTester(parts, question, toAbortSignal(request.signal)).run());
       }
-      const { answerForRegistry } = await import("./registries/downloads.ts");
+      const { answerForRegistry } = await import("./rpc/registries/downloads.ts");
       return answerForRegistry(question, {
         documents: new Documents(replica),
         traffic,

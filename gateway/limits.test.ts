@@ -14,19 +14,19 @@ import { many, stopClock, text } from "../testkit/limits.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { startRawUpstream } from "../testkit/upstream.ts";
 import { TokenEndpoint } from "./credentials/token-endpoint.ts";
-import { readWhole } from "./credentials/whole-body.ts";
-import { Exchanges } from "./exchanges.ts";
 import { LimiterRegistry } from "./limits/registry.ts";
+import { Listener } from "./listener/listener.ts";
 import { Sessions } from "./mail/sessions.ts";
 import { listModels } from "./models/unified/listing.ts";
 import { WholeBodies } from "./models/whole-bodies.ts";
-import { Pools } from "./outbound/pool.ts";
-import { loggedPath } from "./outbound/request-head.ts";
-import { Passes } from "./policy/passes.ts";
-import { Listener } from "./proxy/listener.ts";
-import { answerForRegistry } from "./registries/downloads.ts";
-import { CollectedReply } from "./tools/collected-reply.ts";
-import { ToolTraffic } from "./tools/tool-traffic.ts";
+import { readWhole } from "./pipeline/body-buffer.ts";
+import { CollectedReply } from "./pipeline/collected-reply.ts";
+import { loggedPath } from "./pipeline/headers.ts";
+import { Exchanges } from "./pipeline/open-requests.ts";
+import { Passes } from "./policy/relay-tokens.ts";
+import { answerForRegistry } from "./rpc/registries/downloads.ts";
+import { ToolTraffic } from "./rpc/tool-traffic.ts";
+import { Pools } from "./upstream/pool.ts";
 
 /** Sent again and again, so that filling a bound takes no memory. */
 const BLOCK = Buffer.alloc(32 * MiB);

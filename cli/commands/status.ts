@@ -72,7 +72,7 @@ async function explain({ options, output }: Invocation<ExplainOptions>, url: str
   }
   output.note("No gateway was reached, so only the address is judged, as this machine resolves it.");
   const [{ explainUrl }, { ConfigFile }] = await Promise.all([
-    import("../../gateway/explain.ts"),
+    import("../../gateway/rpc/explain.ts"),
     import("../config/config-file.ts"),
   ]);
   return explainUrl(url, ConfigFile.find(options.config)?.settings().dns);

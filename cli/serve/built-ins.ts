@@ -1,7 +1,7 @@
 /** Where each built-in runs and what it is given. Each is imported on first use, so a pure proxy loads none. */
 
 import type { Module } from "../../bindings/typescript/index.ts";
-import type { GatewayModules } from "../../gateway/tools/serve-tools.ts";
+import type { GatewayModules } from "../../gateway/rpc/tools.ts";
 import type { Host } from "../../host/host.ts";
 import type { BuiltIn, BuiltIns } from "../../host/modules/built-in.ts";
 import type { Mesh } from "../../mesh/mesh.ts";

@@ -1,7 +1,7 @@
 import { sign } from "node:crypto";
 import type { GitHubApp, OAuth2 } from "../../proto/credentials.ts";
 import { SECOND } from "../../proto/units.ts";
-import type { RawHeaders } from "../raw-headers.ts";
+import type { RawHeaders } from "../http/headers.ts";
 
 /** GitHub takes a JWT of up to ten minutes, and advises dating it a minute back for clocks that differ. */
 const JWT_BACKDATED_SECONDS = 60;

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { tokensKeyOf } from "../../access/obtained-tokens.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
-import { FaultError } from "../fault.ts";
+import { FaultError } from "../http/fault.ts";
 import type { Connection } from "../policy/connection.ts";
 import type { TokenEndpoint } from "./token-endpoint.ts";
 import type { AccessToken, Kept, TokenStore } from "./token-store.ts";

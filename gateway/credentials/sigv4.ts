@@ -5,12 +5,12 @@ import { SignatureV4 } from "@smithy/signature-v4";
 import type { AwsKeys } from "../../proto/credentials.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MiB } from "../../proto/units.ts";
-import type { Exchange } from "../exchange.ts";
-import type { OutboundRequest } from "../outbound/sending.ts";
+import { headerValue, pairsOf, withoutHeaders } from "../http/headers.ts";
+import { joinTarget, splitTarget } from "../http/query.ts";
+import { readWhole } from "../pipeline/body-buffer.ts";
+import type { Exchange } from "../pipeline/context.ts";
 import type { Permit } from "../policy/decision.ts";
-import { joinTarget, splitTarget } from "../query.ts";
-import { headerValue, pairsOf, withoutHeaders } from "../raw-headers.ts";
-import { readWhole } from "./whole-body.ts";
+import type { OutboundRequest } from "../upstream/transfer.ts";
 
 const MAX_HASHED_BYTES = 32 * MiB;
 const PAYLOAD_HASH = "x-amz-content-sha256";

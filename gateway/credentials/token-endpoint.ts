@@ -1,17 +1,17 @@
 import { randomUUID } from "node:crypto";
 import { isObject } from "../../proto/module/json.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
-import type { Exchanges } from "../exchanges.ts";
-import { FaultError } from "../fault.ts";
+import { FaultError } from "../http/fault.ts";
 import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";
 import { Masker } from "../masking/masker.ts";
-import { type Destination, endpointOf } from "../outbound/destination.ts";
-import { loggedPath } from "../outbound/request-head.ts";
-import type { Send } from "../outbound/sending.ts";
+import { CollectedReply } from "../pipeline/collected-reply.ts";
+import { loggedPath } from "../pipeline/headers.ts";
+import type { Exchanges } from "../pipeline/open-requests.ts";
 import type { Connection } from "../policy/connection.ts";
-import { CollectedReply } from "../tools/collected-reply.ts";
+import { type Destination, endpointOf } from "../upstream/destination.ts";
+import { secureContextOf } from "../upstream/secure-context.ts";
+import type { Send } from "../upstream/transfer.ts";
 import type { Fields, Grant, Issued } from "./grants.ts";
-import { secureContextOf } from "./secure-context.ts";
 
 const MAX_WAIT_MS = 20 * SECOND;
 const MAX_QUOTED_LENGTH = 300;

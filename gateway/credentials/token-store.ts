@@ -4,7 +4,7 @@ import type { State } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { Documents } from "../../proto/documents.ts";
 import { hasCode } from "../../proto/failure.ts";
-import type { Fault } from "../fault.ts";
+import type { Fault } from "../http/fault.ts";
 
 export interface AccessToken {
   readonly value: string;

@@ -1,5 +1,5 @@
 import { PROBLEM_TYPE, type Problem } from "../../proto/http.ts";
-import { headerValue, type RawHeaders } from "../raw-headers.ts";
+import { headerValue, type RawHeaders } from "./headers.ts";
 
 /** The codes that programs catch, and that make an SDK back off. Any other code stays pcx's own. */
 const AWS_CODES: Partial<Record<Problem["code"], string>> = { denied: "AccessDenied", rate_limited: "Throttling" };

@@ -1,10 +1,10 @@
 import type { FailureCode } from "../../proto/failure.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import { parseDuration, SECOND } from "../../proto/units.ts";
-import type { Exchange } from "../exchange.ts";
-import type { Fault } from "../fault.ts";
+import type { Fault } from "../http/fault.ts";
+import type { Exchange } from "../pipeline/context.ts";
 import type { Connection } from "../policy/connection.ts";
-import type { Troubles } from "../troubles.ts";
+import type { Troubles } from "../telemetry/warnings.ts";
 
 const DEFAULT_FAILURES = 5;
 const DEFAULT_PAUSE_MS = 10 * SECOND;

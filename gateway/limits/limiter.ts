@@ -1,5 +1,5 @@
 import { HOUR, SECOND } from "../../proto/units.ts";
-import type { Fault } from "../fault.ts";
+import type { Fault } from "../http/fault.ts";
 import type { Limit } from "./limit.ts";
 
 const MAX_WAITING = 10_000;

@@ -1,4 +1,4 @@
-import type { Fault } from "../fault.ts";
+import type { Fault } from "../http/fault.ts";
 import type { Limiter, Waiter } from "./limiter.ts";
 
 export interface TicketHolder {

@@ -1,12 +1,12 @@
 import type { Guard } from "../../netguard/guard.ts";
 import { failureOf } from "../../proto/failure.ts";
 import type { Mail, MailOutcome } from "../../proto/module/mail-port.ts";
-import type { Credentials } from "../credentials/credentials.ts";
-import type { Exchange } from "../exchange.ts";
-import type { Outbound } from "../outbound/outbound.ts";
+import type { Credentials } from "../credentials/token-sources.ts";
+import type { Recipient } from "../http/reply.ts";
+import type { Exchange } from "../pipeline/context.ts";
+import type { Outbound } from "../pipeline/pipeline.ts";
 import type { Connection } from "../policy/connection.ts";
 import type { Decision } from "../policy/decision.ts";
-import type { Recipient } from "../reply.ts";
 import { Delivery } from "./delivery.ts";
 import { objectionTo } from "./rules.ts";
 import { Sessions } from "./sessions.ts";

@@ -3,7 +3,7 @@ import { matchesName } from "../../access/wildcards.ts";
 import type { ConnectionDocument } from "../../proto/documents.ts";
 import { type Mailbox, parseMailbox } from "../../proto/mail.ts";
 import { type Mail, recipientsOf } from "../../proto/module/mail-port.ts";
-import { denied, type Fault, invalid } from "../fault.ts";
+import { denied, type Fault, invalid } from "../http/fault.ts";
 
 const SMTP_PORT = 25;
 

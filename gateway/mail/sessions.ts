@@ -1,6 +1,6 @@
 import type { Guard } from "../../netguard/guard.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
-import type { Credentials } from "../credentials/credentials.ts";
+import type { Credentials } from "../credentials/token-sources.ts";
 import type { Connection } from "../policy/connection.ts";
 import { LoginRefused, Session } from "./session.ts";
 

@@ -1,9 +1,9 @@
 import type { Transform } from "node:stream";
 import { messageOf } from "../../proto/failure.ts";
 import { KiB, MiB } from "../../proto/units.ts";
-import type { Exchange } from "../exchange.ts";
-import { headerValue, type RawHeaders, withoutHeaders } from "../raw-headers.ts";
-import type { ReplyHead, ReplySink } from "../reply.ts";
+import { headerValue, type RawHeaders, withoutHeaders } from "../http/headers.ts";
+import type { ReplyHead, ReplySink } from "../http/reply.ts";
+import type { Exchange } from "../pipeline/context.ts";
 import type { Coding } from "./codings.ts";
 import type { Masker } from "./masker.ts";
 

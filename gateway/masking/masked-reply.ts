@@ -1,6 +1,6 @@
-import type { Exchange } from "../exchange.ts";
-import { headerValue, type RawHeaders } from "../raw-headers.ts";
-import type { ReplyHead, ReplySink } from "../reply.ts";
+import { headerValue, type RawHeaders } from "../http/headers.ts";
+import type { ReplyHead, ReplySink } from "../http/reply.ts";
+import type { Exchange } from "../pipeline/context.ts";
 import { CODINGS } from "./codings.ts";
 import { CompressedReply } from "./compressed-reply.ts";
 import type { Masker } from "./masker.ts";

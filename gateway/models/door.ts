@@ -1,10 +1,10 @@
 import type { Readable } from "node:stream";
 import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
 import { failureOf } from "../../proto/failure.ts";
-import type { Exchange } from "../exchange.ts";
+import type { RawHeaders } from "../http/headers.ts";
+import type { Exchange } from "../pipeline/context.ts";
 import type { Decision } from "../policy/decision.ts";
 import type { Sender } from "../policy/sender.ts";
-import type { RawHeaders } from "../raw-headers.ts";
 import type { Models, ModelsParts } from "./models.ts";
 
 /** A request to the one API over all providers, from a caller or from the models module. */

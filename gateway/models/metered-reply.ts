@@ -1,11 +1,11 @@
 import { messageOf, statusOf } from "../../proto/failure.ts";
 import { parseObject } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
-import type { Exchange } from "../exchange.ts";
-import type { Fault } from "../fault.ts";
+import type { Fault } from "../http/fault.ts";
+import { headerValue, type RawHeaders, withoutHeaders } from "../http/headers.ts";
+import type { Recipient, ReplyHead } from "../http/reply.ts";
 import { CODINGS } from "../masking/codings.ts";
-import { headerValue, type RawHeaders, withoutHeaders } from "../raw-headers.ts";
-import type { Recipient, ReplyHead } from "../reply.ts";
+import type { Exchange } from "../pipeline/context.ts";
 import type { Meter } from "./spending/meter.ts";
 import { MAX_BODY_BYTES } from "./whole-bodies.ts";
 import type { Dialect } from "./wire/dialects.ts";

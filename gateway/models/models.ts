@@ -1,10 +1,10 @@
 import { join } from "node:path";
 import { Documents } from "../../proto/documents.ts";
-import type { ActivityMeter } from "../activity.ts";
-import type { Exchanges } from "../exchanges.ts";
 import type { GatewayParts } from "../gateway.ts";
-import type { Outbound } from "../outbound/outbound.ts";
+import type { Exchanges } from "../pipeline/open-requests.ts";
+import type { Outbound } from "../pipeline/pipeline.ts";
 import type { Policy } from "../policy/policy.ts";
+import type { ActivityMeter } from "../telemetry/activity.ts";
 import { ProviderCalls } from "./provider-calls.ts";
 import { SpendCopy } from "./spending/spend-copy.ts";
 import { UsageBook } from "./spending/usage-book.ts";

@@ -1,7 +1,7 @@
 import type { Readable } from "node:stream";
 import { GiB, MiB } from "../../proto/units.ts";
-import type { Exchange } from "../exchange.ts";
-import type { Fault } from "../fault.ts";
+import type { Fault } from "../http/fault.ts";
+import type { Exchange } from "../pipeline/context.ts";
 
 /** Twice what Anthropic takes, and above what OpenAI does. */
 export const MAX_BODY_BYTES = 64 * MiB;

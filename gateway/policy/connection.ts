@@ -6,12 +6,12 @@ import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
 import type { Limits } from "../../proto/limits.ts";
 import { isMailUrl } from "../../proto/mail.ts";
 import type { Provider } from "../../proto/models.ts";
-import { secureContextOf } from "../credentials/secure-context.ts";
+import { type Credential, credentialOf } from "../credentials/credential.ts";
+import { pairsOf } from "../http/headers.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
 import { Masker } from "../masking/masker.ts";
-import { type Destination, endpointOf } from "../outbound/destination.ts";
-import { pairsOf } from "../raw-headers.ts";
-import { type Credential, credentialOf } from "./credential.ts";
+import { type Destination, endpointOf } from "../upstream/destination.ts";
+import { secureContextOf } from "../upstream/secure-context.ts";
 
 export interface ProviderTerms extends Pick<ConnectionDocument, "models" | "prices"> {
   readonly name: Provider;

@@ -1,7 +1,7 @@
-import type { Fault } from "../fault.ts";
+import type { Fault } from "../http/fault.ts";
 import type { Limit } from "../limits/limit.ts";
 import type { Timeouts } from "../limits/timeouts.ts";
-import type { Destination } from "../outbound/destination.ts";
+import type { Destination } from "../upstream/destination.ts";
 import type { Connection } from "./connection.ts";
 
 /** The rules allow the request. The address guard still has its say, when a socket is dialled. */

@@ -6,9 +6,9 @@ import type { Replica } from "../../mesh/replica.ts";
 import { Documents, type Named } from "../../proto/documents.ts";
 import type { CallContext } from "../../proto/module/call.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
-import { denied, type Fault } from "../fault.ts";
+import { denied, type Fault } from "../http/fault.ts";
 import { Connections } from "./connections.ts";
-import { grantEnded, Passes } from "./passes.ts";
+import { grantEnded, Passes } from "./relay-tokens.ts";
 import { Sender } from "./sender.ts";
 
 const MAX_REMEMBERED_RIGHTS_CHARACTERS = 8_000_000;

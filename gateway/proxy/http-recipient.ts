@@ -4,11 +4,11 @@ import { TLSSocket } from "node:tls";
 import { statusOf } from "../../proto/failure.ts";
 import { PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
-import type { Fault } from "../fault.ts";
 import { awsError, signedService } from "../http/aws-error.ts";
-import { pairsOf, type RawHeaders } from "../raw-headers.ts";
-import type { Recipient, ReplyHead } from "../reply.ts";
-import { newRequestId } from "../request-id.ts";
+import type { Fault } from "../http/fault.ts";
+import { pairsOf, type RawHeaders } from "../http/headers.ts";
+import type { Recipient, ReplyHead } from "../http/reply.ts";
+import { newRequestId } from "../http/request-id.ts";
 
 const NO_BYTES = Buffer.alloc(0);
 const MAX_UNSENT_BYTES = 256 * KiB;

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { PassThrough, type Readable } from "node:stream";
 import { KiB } from "../../proto/units.ts";
-import type { Exchange } from "../exchange.ts";
+import type { Exchange } from "../pipeline/context.ts";
 
 const MAX_WHOLE_BODY_BYTES = 64 * KiB;
 

@@ -2,10 +2,10 @@ import { STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { statusOf } from "../../proto/failure.ts";
 import { REQUEST_ID_HEADER } from "../../proto/http.ts";
-import type { Fault } from "../fault.ts";
-import { pairsOf, type RawHeaders } from "../raw-headers.ts";
-import type { Recipient, ReplyHead } from "../reply.ts";
-import { newRequestId } from "../request-id.ts";
+import type { Fault } from "../http/fault.ts";
+import { pairsOf, type RawHeaders } from "../http/headers.ts";
+import type { Recipient, ReplyHead } from "../http/reply.ts";
+import { newRequestId } from "../http/request-id.ts";
 import { closeGently, problemReply, reset } from "./http-recipient.ts";
 
 const CRLF = "\r\n";

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { ActivityMeter } from "../../gateway/activity.ts";
+import { ActivityMeter } from "../../gateway/telemetry/activity.ts";
 import { ACTIVITY_RANGES } from "../../proto/activity.ts";
 import { HOUR, MINUTE } from "../../proto/units.ts";
 import { as, tokenOf, withTokens } from "../../testkit/gateway.ts";

@@ -3,7 +3,7 @@ import type { Budget } from "../../../proto/models.ts";
 import { accountOf } from "../../../proto/spend.ts";
 import type { TrafficRecord } from "../../../proto/traffic.ts";
 import { dollars } from "../../../proto/usage.ts";
-import { denied, type Fault } from "../../fault.ts";
+import { denied, type Fault } from "../../http/fault.ts";
 import type { SpendCopy } from "./spend-copy.ts";
 
 /** A caller or connection that has budgets. */

@@ -1,10 +1,10 @@
 import { failureOf } from "../../../proto/failure.ts";
-import type { Exchange } from "../../exchange.ts";
-import { type Fault, invalid } from "../../fault.ts";
+import { type Fault, invalid } from "../../http/fault.ts";
+import { pairsOf, type RawHeaders } from "../../http/headers.ts";
+import type { Recipient, ReplyHead } from "../../http/reply.ts";
+import type { Exchange } from "../../pipeline/context.ts";
 import type { Connection } from "../../policy/connection.ts";
 import type { Permit } from "../../policy/decision.ts";
-import { pairsOf, type RawHeaders } from "../../raw-headers.ts";
-import type { Recipient, ReplyHead } from "../../reply.ts";
 import type { ModelsVisit } from "../door.ts";
 import type { Meter, Turn } from "../spending/meter.ts";
 import type { Fields } from "../wire/json.ts";

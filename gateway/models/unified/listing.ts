@@ -1,8 +1,8 @@
 import type { ConnectionDocument } from "../../../proto/documents.ts";
 import { parseObject } from "../../../proto/module/json.ts";
 import { SECOND } from "../../../proto/units.ts";
+import { CollectedReply } from "../../pipeline/collected-reply.ts";
 import type { Connection } from "../../policy/connection.ts";
-import { CollectedReply } from "../../tools/collected-reply.ts";
 import { isListed, isOffered } from "../asked.ts";
 import type { ModelsVisit } from "../door.ts";
 import { objectsIn, textOf } from "../wire/json.ts";

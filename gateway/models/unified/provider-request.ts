@@ -1,12 +1,12 @@
 /** The requests that pcx itself puts to a provider. Each is held to the same rules as a caller's own. */
 import { encodeJson } from "../../../mesh/format.ts";
 import { failureOf } from "../../../proto/failure.ts";
-import type { Exchange } from "../../exchange.ts";
-import { upstreamHeaders, upstreamTarget } from "../../outbound/request-head.ts";
-import type { OutboundRequest } from "../../outbound/sending.ts";
+import { pairsOf, type RawHeaders } from "../../http/headers.ts";
+import type { Exchange } from "../../pipeline/context.ts";
+import { upstreamHeaders, upstreamTarget } from "../../pipeline/headers.ts";
 import type { Connection } from "../../policy/connection.ts";
 import type { Permit } from "../../policy/decision.ts";
-import { pairsOf, type RawHeaders } from "../../raw-headers.ts";
+import type { OutboundRequest } from "../../upstream/transfer.ts";
 import type { ModelsVisit } from "../door.ts";
 import type { UnifiedParts } from "./api.ts";
 import type { Operation } from "./translate.ts";

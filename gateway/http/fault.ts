@@ -1,0 +1,46 @@
+import { GuardError } from "../../netguard/error.ts";
+import { type Failure, failureOf, messageOf, PcxError } from "../../proto/failure.ts";
+
+/** Why the gateway ended a request itself. */
+export interface Fault extends Failure {
+  /** What decided, for the log. */
+  readonly rule?: string;
+  readonly address?: string;
+  readonly addresses?: readonly string[];
+  readonly retryAfterSeconds?: number;
+  /** pcx has tried all that it could, so an SDK should not try again. */
+  readonly isFinal?: boolean;
+}
+
+/** A fault on its way through promises. */
+export class FaultError extends PcxError {
+  readonly fault: Fault;
+
+  constructor(fault: Fault) {
+    super(fault.code, fault.detail);
+    this.fault = fault;
+  }
+}
+
+export function denied(rule: string, why: string): Fault {
+  return { code: "denied", rule, detail: `denied: ${why}` };
+}
+
+export function invalid(detail: string): Fault {
+  return { code: "invalid", detail };
+}
+
+/** Reads an error that was met on the way to `host`. */
+export function faultOf(error: unknown, host: string): Fault {
+  if (error instanceof FaultError) return error.fault;
+  if (error instanceof PcxError) return failureOf(error);
+  if (error instanceof GuardError) {
+    const { code, message, reason, address, addresses } = error;
+    if (code !== "denied") return { code, detail: message, address };
+    return { code, detail: message, rule: `address: ${reason}`, address, addresses };
+  }
+  return {
+    code: "upstream_failed",
+    detail: `${host} gave no whole reply (${messageOf(error)}); it may have acted on the request, so check before sending it again`,
+  };
+}

@@ -1,0 +1,171 @@
+import { randomUUID } from "node:crypto";
+import type { Guard } from "../../netguard/guard.ts";
+import type { ConnectionTest, Stage } from "../../proto/connection-test.ts";
+import { hasCode, PcxError } from "../../proto/failure.ts";
+import type { ConnectionTestRequest } from "../../proto/gateway-request.ts";
+import { SECOND } from "../../proto/units.ts";
+import type { Token } from "../credentials/token-source.ts";
+import type { Credentials } from "../credentials/token-sources.ts";
+import { FaultError, faultOf } from "../http/fault.ts";
+import { splitTarget } from "../http/query.ts";
+import { timeoutsOf } from "../limits/timeouts.ts";
+import { Session } from "../mail/session.ts";
+import { CollectedReply } from "../pipeline/collected-reply.ts";
+import { loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../pipeline/headers.ts";
+import type { Exchanges } from "../pipeline/open-requests.ts";
+import type { Outbound } from "../pipeline/pipeline.ts";
+import type { Connection } from "../policy/connection.ts";
+import type { Policy } from "../policy/policy.ts";
+import { Sender } from "../policy/sender.ts";
+
+const MAX_WAIT_MS = 20 * SECOND;
+
+export interface TesterParts {
+  readonly name: string;
+  readonly guard: Guard;
+  readonly policy: Policy;
+  readonly outbound: Outbound;
+  readonly exchanges: Exchanges;
+  readonly credentials: Credentials;
+}
+
+/** `pcx connection test`: takes a connection through each stage of its use. It sends no mail, and only a GET. */
+export class ConnectionTester {
+  readonly #parts: TesterParts;
+  readonly #request: ConnectionTestRequest;
+  readonly #signal: AbortSignal;
+  readonly #stages: Stage[] = [];
+  #stage: Stage["stage"] = "configuration";
+  #since = performance.now();
+
+  constructor(parts: TesterParts, request: ConnectionTestRequest, signal: AbortSignal) {
+    this.#parts = parts;
+    this.#request = request;
+    this.#signal = signal;
+  }
+
+  async run(): Promise<ConnectionTest> {
+    const { connection } = this.#request;
+    const about = { connection, gateway: this.#parts.name, stages: this.#stages };
+    try {
+      await this.#tryStages();
+      return { ...about, ok: true };
+    } catch (error) {
+      this.#note({ ok: false, ...faultOf(error, connection) });
+      return { ...about, ok: false, failed: this.#stage };
+    }
+  }
+
+  async #tryStages(): Promise<void> {
+    const { guard, policy } = this.#parts;
+    const { workspace, connection: name } = this.#request;
+    const connection = policy.connections.get(workspace, name);
+    if (!connection) throw new PcxError("unavailable", `this gateway does not have connection ${name} yet; try again`);
+    if (policy.connections.isDisabled(workspace, name))
+      throw new PcxError(
+        "denied",
+        `denied: connection ${name} is disabled; \`pcx connection enable ${name}\` turns it on`,
+      );
+    const { destination, declaredLimits, document } = connection;
+    this.#pass(`${document.url}, with ${document.auth ? `${document.auth.type} auth` : "no auth"}`);
+
+    this.#stage = "dns";
+    const verdict = await guard.check(destination);
+    this.#pass(verdict.addresses.join(", "));
+
+    this.#stage = "address";
+    if (!verdict.allow) throw new PcxError("denied", verdict.detail);
+    this.#pass(verdict.reason === "public" ? "public" : "within the connection's private ranges");
+
+    const dialling = { timeoutMs: timeoutsOf(declaredLimits).connectMs, signal: this.#signal };
+    this.#stage = "connect";
+    const socket = await guard.dial(destination, dialling);
+    this.#pass(`${socket.remoteAddress}, port ${destination.port}`);
+    socket.destroy();
+
+    if (destination.secure) {
+      this.#stage = "tls";
+      (await guard.dial(destination, { ...dialling, tls: { secureContext: destination.secureContext } })).destroy();
+      this.#pass(`its certificate is good for ${destination.host}`);
+    }
+    await (connection.isMail ? this.#tryMail(connection) : this.#tryRequest(connection));
+  }
+
+  async #tryToken(connection: Connection): Promise<Token | undefined> {
+    this.#stage = "token";
+    const token = await this.#parts.credentials.tokensOf(connection)?.get();
+    if (token) this.#pass(`in use until ${new Date(token.usableUntil).toISOString()}`);
+    return token;
+  }
+
+  async #tryMail(connection: Connection): Promise<void> {
+    this.#stage = "greeting";
+    const session = await Session.dial(this.#parts.guard, connection, this.#signal);
+    this.#signal.addEventListener("abort", () => session.close());
+    try {
+      await session.greet().catch((error: unknown) => {
+        if (hasCode(error, "tls_failed")) this.#stage = "tls";
+        throw error;
+      });
+      this.#pass(`a mail server, with a certificate that is good for ${connection.destination.host}`);
+      const token = await this.#tryToken(connection);
+      this.#stage = "login";
+      await session.logIn(token);
+      if (connection.secret.auth) this.#pass("accepted");
+    } finally {
+      session.close();
+    }
+  }
+
+  async #tryRequest(connection: Connection): Promise<void> {
+    await this.#tryToken(connection);
+    this.#stage = "request";
+    const { policy, outbound, exchanges } = this.#parts;
+    const { workspace, caller, connection: name, path: asked } = this.#request;
+    const [path, query] = splitTarget(asked ?? "");
+    const sender = new Sender({ workspace, name: caller, connections: [name] }, policy.connections);
+    const decision = sender.toConnection(name, methodsOf("GET", [], query), path);
+    if (!decision.allow && asked === undefined) {
+      this.#pass("not tried: the connection's rules do not allow GET /. Name a path that they do");
+      return;
+    }
+
+    const collected = new CollectedReply();
+    const exchange = exchanges.begin({ requestId: randomUUID(), workspace, caller, method: "GET" }, collected);
+    collected.exchange = exchange;
+    Object.assign(exchange.record, { connection: name, path: loggedPath(path, query) });
+    const timer = setTimeout(
+      () => exchange.fail({ code: "timeout", detail: `no reply in ${MAX_WAIT_MS} ms` }),
+      MAX_WAIT_MS,
+    );
+    outbound.admit(exchange, decision, (permit) => {
+      const headers = upstreamHeaders(["User-Agent", "pcx"], undefined, connection);
+      outbound.send(exchange, permit, {
+        method: "GET",
+        path: upstreamTarget(connection, path, query),
+        headers,
+        body: null,
+      });
+    });
+    const { code, detail = "", status, headersMs } = (await collected.outcome).record;
+    clearTimeout(timer);
+    if (code && headersMs === undefined) throw new FaultError({ code, detail });
+
+    const answered = `GET ${path || "/"} answered ${status}`;
+    if (status === 401 || status === 403)
+      throw new PcxError("upstream_failed", `${answered}; check the credential, or name a path that it may read`);
+    // Many APIs have nothing at their root.
+    if (status >= (asked === undefined ? 500 : 400)) throw new PcxError("upstream_failed", answered);
+    this.#pass(status < 400 ? answered : `${answered}, which says nothing of the credential. Name a path to try that`);
+  }
+
+  #pass(detail: string): void {
+    this.#note({ ok: true, detail });
+  }
+
+  #note({ ok, detail, code }: Omit<Stage, "stage" | "ms">): void {
+    const now = performance.now();
+    this.#stages.push({ stage: this.#stage, ok, ms: Math.round(now - this.#since), detail, code });
+    this.#since = now;
+  }
+}

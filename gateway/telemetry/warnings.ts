@@ -1,0 +1,26 @@
+import { documentKey, type Named } from "../../proto/documents.ts";
+import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
+
+const MAX_TOLD = 20;
+const KINDS = ["breaker", "token"] as const;
+
+/** What is wrong with connections now, for `pcx status`. A change to a connection gives it a clean start. */
+export class Troubles {
+  readonly #texts = new Map<string, string>();
+
+  get warnings(): string[] {
+    const texts = [...this.#texts.values()];
+    const untold = texts.length - MAX_TOLD;
+    return untold > 0 ? [...texts.slice(0, MAX_TOLD), `and ${untold} more like these; see \`pcx logs\``] : texts;
+  }
+
+  set({ workspace, name }: Named, kind: (typeof KINDS)[number], text: string | undefined): void {
+    const key = `${kind} ${documentKey("connection", workspace, name)}`;
+    if (text === undefined) this.#texts.delete(key);
+    else this.#texts.set(key, workspace === DEFAULT_WORKSPACE ? text : `in workspace ${workspace}, ${text}`);
+  }
+
+  forget(changedKeys: readonly string[]): void {
+    for (const key of changedKeys) for (const kind of KINDS) this.#texts.delete(`${kind} ${key}`);
+  }
+}
