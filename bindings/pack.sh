@@ -10,7 +10,7 @@ npx tsc -p bindings/npm --outDir "$package"
 cp proto/module/module.proto "$package/proto/module/"
 node --print 'const { version, ...own } = require("./package.json");
   const ranges = { ...own.dependencies, ...own.devDependencies };
-  const needed = ["@grpc/grpc-js", "@types/node", "protobufjs", "zod"];
+  const needed = ["@grpc/grpc-js", "@types/node", "lossless-json", "protobufjs", "zod"];
   const dependencies = Object.fromEntries(needed.map((name) => [name, ranges[name]]));
   JSON.stringify({ ...require("./bindings/npm/package.json"), version, dependencies }, null, 2)' >"$package/package.json"
 npm pack --silent --pack-destination "$out" "$package"

@@ -1,4 +1,5 @@
 import { PcxError } from "../failure.ts";
+import { Decimal } from "../json.ts";
 import { MiB } from "../units.ts";
 
 export type Json = null | boolean | number | string | readonly Json[] | JsonObject;
@@ -11,7 +12,7 @@ export interface JsonObject {
 export const MAX_MESSAGE_BYTES = 24 * MiB;
 
 export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Decimal);
 }
 
 /** Undefined for any other JSON, and for text that is none. */

@@ -1,0 +1,51 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { Decimal, parseJson, stringifyJson } from "./json.ts";
+
+test.each([
+  ["9007199254740991", 9007199254740991],
+  ["0.30000000000000004", 0.30000000000000004],
+  ["1e+300", 1e300],
+  ["9007199254740992", 9007199254740992n],
+  ["7615917337495251239", 7615917337495251239n],
+  ["-340282366920938463463374607431768211455", -340282366920938463463374607431768211455n],
+  ...["0.1234567890123456789", "12345678.123456789", "9007199254740993.0", "1e400", "-1E-400", "1.2345e-323"].map(
+    (digits) => [digits, new Decimal(digits)],
+  ),
+  ["9".repeat(401), new Decimal("9".repeat(401))],
+])("%s keeps its digits, alone and nested", (digits, value) => {
+  expect(parseJson(digits)).toStrictEqual(value);
+  const text = `{"a":[1,{"b":${digits}}],"c":"${digits}"}`;
+  expect(parseJson(text)).toStrictEqual({ a: [1, { b: value }], c: digits });
+  expect(stringifyJson(parseJson(text))).toBe(text);
+});
+
+test("whatever stands beside a long number is read and written as the platform does it", () => {
+  const id = "7615917337495251239";
+  const tricky = fc.string({ unit: fc.constantFrom('"', "\\", id, ":", ",", "1e400") });
+  fc.assert(
+    fc.property(fc.jsonValue(), tricky, fc.constantFrom(0, 2), (value, text, indent) => {
+      const written = JSON.stringify([{ [text]: text }, value, "ID", text], null, indent).replace('"ID"', id);
+      const read = parseJson(written);
+      expect(read[2]).toBe(BigInt(id));
+      expect(stringifyJson(read, indent)).toBe(written);
+    }),
+    { seed: 1, numRuns: 500 },
+  );
+});
+
+test("a repeated key, __proto__ and an object that looks like a Decimal stay data", () => {
+  const read = parseJson('{"a":"x","a":9007199254740993,"__proto__":9007199254740993,"b":{"digits":"1"}}');
+  expect(stringifyJson(read)).toBe('{"a":9007199254740993,"__proto__":9007199254740993,"b":{"digits":"1"}}');
+});
+
+test("text that is not JSON is refused, with or without a long number", () => {
+  for (const text of ["", "{9007199254740993:1}", "[09007199254740993]", '["9007199254740993]']) {
+    expect(() => parseJson(text)).toThrow(SyntaxError);
+  }
+});
+
+test("JSON.stringify names a Decimal and does not round it", () => {
+  expect(() => JSON.stringify([new Decimal("0.1234567890123456789")])).toThrow("would round 0.1234567890123456789");
+  expect(() => new Decimal('1,"admin":true')).toThrow("is not a JSON number");
+});

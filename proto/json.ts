@@ -1,0 +1,102 @@
+/**
+ * JSON whose numbers keep their digits. A number that a double holds is a `number`, a larger integer is a `bigint`, and
+ * any other is a `Decimal`. `JSON.stringify` throws on the last two, so code that forgets this module fails loudly.
+ */
+import { compareNumber, isInteger, isNumber, stringify } from "lossless-json";
+
+/** Turning digits into a bigint costs more than linear time, so a longer integer stays a `Decimal`. */
+const MAX_BIGINT_DIGITS = 400;
+
+/** A number that a double would round, as it was written. Arithmetic on it uses the nearest double. */
+export class Decimal {
+  readonly digits: string;
+
+  constructor(digits: string) {
+    if (!isNumber(digits)) throw new TypeError(`${JSON.stringify(digits)} is not a JSON number`);
+    this.digits = digits;
+  }
+
+  toString(): string {
+    return this.digits;
+  }
+
+  valueOf(): number {
+    return Number(this.digits);
+  }
+
+  toJSON(): never {
+    throw new TypeError(`JSON.stringify would round ${this.digits.slice(0, 100)}; use stringifyJson`);
+  }
+}
+
+export type JsonNumber = number | bigint | Decimal;
+
+export function isJsonNumber(value: unknown): value is JsonNumber {
+  return typeof value === "number" || typeof value === "bigint" || value instanceof Decimal;
+}
+
+/** Takes a number in JSON's syntax. */
+export function parseNumber(digits: string): JsonNumber {
+  const double = Number(digits);
+  if (isInteger(digits)) {
+    if (Number.isSafeInteger(double)) return double;
+    return digits.length <= MAX_BIGINT_DIGITS ? BigInt(digits) : new Decimal(digits);
+  }
+  return Number.isFinite(double) && compareNumber(digits, String(double)) === 0 ? double : new Decimal(digits);
+}
+
+// A double holds any 15 digits, unless the exponent has three. V8 skips through the text for a class that is spelled
+// out sixteen times, and not for `{16}`.
+const MANY_DIGITS = new RegExp("[\\d.]".repeat(16));
+const LARGE_EXPONENT = /\d[eE][-+\d]\d\d+(?![\w"])/;
+
+/** Takes what `JSON.parse` takes, and throws what it throws. */
+export function parseJson<T = unknown>(text: string): T {
+  const rounded = JSON.parse(text);
+  if (!MANY_DIGITS.test(text) && !LARGE_EXPONENT.test(text)) return rounded;
+  // The library's own parser builds strings by the character, at 35 bytes of memory each, so V8 reads the text again.
+  const quoted = quoteRoundedNumbers(text);
+  return quoted === text ? rounded : (restore(rounded, JSON.parse(quoted)) as T);
+}
+
+/** Takes valid JSON. */
+function quoteRoundedNumbers(text: string): string {
+  const tokens = /"|-?\d[\d.eE+-]*/g;
+  let [quoted, copied] = ["", 0];
+  for (let match = tokens.exec(text); match; match = tokens.exec(text)) {
+    if (match[0] === '"') tokens.lastIndex = closingQuote(text, match.index) + 1;
+    else if (typeof parseNumber(match[0]) !== "number") {
+      quoted += `${text.slice(copied, match.index)}"${match[0]}"`;
+      copied = tokens.lastIndex;
+    }
+  }
+  return quoted + text.slice(copied);
+}
+
+function closingQuote(text: string, opening: number): number {
+  for (let at = text.indexOf('"', opening + 1); ; at = text.indexOf('"', at + 1)) {
+    let backslashes = 0;
+    while (text[at - backslashes - 1] === "\\") backslashes++;
+    if (backslashes % 2 === 0) return at;
+  }
+}
+
+/** The two readings differ only where the first has a rounded number and the second has its digits. */
+function restore(rounded: unknown, quoted: unknown): unknown {
+  if (typeof rounded === "number" && typeof quoted === "string") return parseNumber(quoted);
+  if (typeof rounded !== "object" || rounded === null) return rounded;
+  const [members, twins] = [rounded, quoted] as [Record<string, unknown>, Record<string, unknown>];
+  for (const key of Object.keys(members)) members[key] = restore(members[key], twins[key]);
+  return members;
+}
+
+const DECIMALS = [{ test: (value: unknown): boolean => value instanceof Decimal, stringify: String }];
+
+/** Writes what `JSON.stringify` writes, and the digits of each `bigint` and `Decimal`. */
+export function stringifyJson(value: unknown, indent?: number): string {
+  try {
+    return JSON.stringify(value, null, indent);
+  } catch {
+    return stringify(value, null, indent, DECIMALS) as string;
+  }
+}
