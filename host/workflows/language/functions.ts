@@ -12,6 +12,8 @@ import {
 } from "@bufbuild/cel";
 import { strings } from "@bufbuild/cel/ext";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import { STRING_FUNCTIONS } from "./strings.ts";
+import { TIME_FUNCTIONS } from "./time.ts";
 import { fromCel, toCel } from "./values.ts";
 
 const MAX_LIST_LENGTH = 1_000_000;
@@ -77,6 +79,9 @@ function range(length: bigint | number): number[] {
 export const ENVIRONMENT: CelEnv = celEnv({
   funcs: [
     ...strings,
+    // Each of these takes the place of the library's that has its signature.
+    ...STRING_FUNCTIONS,
+    ...TIME_FUNCTIONS,
     ...mixedNumbers,
     celFunc("_+_", [LIST, LIST], LIST, concatenate),
     celFunc("_+_", [STRING, STRING], STRING, joinText),

@@ -1,7 +1,8 @@
 /** Between JSON and CEL's own values. */
-import { type CelInput, type CelValue, isCelList, isCelMap, isCelUint } from "@bufbuild/cel";
+import { type CelInput, type CelValue, celType, isCelList, isCelMap, isCelUint } from "@bufbuild/cel";
 import { type Json, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
-import { MiB, SECOND } from "../../../proto/units.ts";
+import { MiB } from "../../../proto/units.ts";
+import { callStandard } from "./standard.ts";
 
 /** A large output is read by each item of a forEach, and converted once. */
 const converted = new WeakMap<object, CelInput>();
@@ -42,10 +43,10 @@ function numberOf(value: number | bigint): number {
   throw new Error(`${value} cannot be kept as a JSON number`);
 }
 
-function timeOf(value: object): string {
-  const { message } = value as { message?: { $typeName: string; seconds: bigint; nanos: number } };
-  const ms = Number(message?.seconds) * SECOND + Number(message?.nanos) / 1e6;
-  if (message?.$typeName === "google.protobuf.Timestamp") return new Date(ms).toISOString();
-  if (message?.$typeName === "google.protobuf.Duration") return `${ms / SECOND}s`;
+function timeOf(value: CelValue): string {
+  const { name } = celType(value);
+  if (name === "google.protobuf.Timestamp") return callStandard("string", [value]);
+  if (name === "google.protobuf.Duration")
+    return callStandard<string>("string", [value]).replace(/(\.\d+?)0+s$/, "$1s");
   throw new Error("its value has no JSON form");
 }
