@@ -40,6 +40,8 @@ export const MAILBOX_FORM = "one address, such as ada@example.com or Ada <ada@ex
 
 export const From = checkedText((text) => (parseMailbox(text) ? undefined : `write ${MAILBOX_FORM}`));
 
+export const EHLO_NAME = /^(?=.{1,253}$)[a-z\d-]+(\.[a-z\d-]+)+$/i;
+
 export const MailRules = z.strictObject({
   senders: listOf(z.string().regex(/^[^\s<>@]+@[^\s<>@]+$/, "write an address, in which * is any characters")).describe(
     "Addresses that a mail may be from, besides `from`.",
@@ -52,6 +54,13 @@ export const MailRules = z.strictObject({
     ),
   ).describe("Default: all."),
   attempts: numeric(z.int().min(1).max(10)).optional().describe("Tries after a temporary failure. Default: 3 in all."),
+  ehlo: z
+    .string()
+    .regex(EHLO_NAME, "write a full domain name, such as mail.example.com")
+    .optional()
+    .describe(
+      "The name that pcx greets the server with. Default: the machine's full name, or else the sender's domain.",
+    ),
 });
 export type MailRules = z.infer<typeof MailRules>;
 

@@ -13,6 +13,9 @@ interface Received {
   readonly to: string[];
   readonly raw: Buffer;
   readonly secure: boolean;
+  readonly ehlo: string;
+  /** The parameters of MAIL FROM. */
+  readonly parameters: object;
 }
 
 export interface MailServer {
@@ -26,7 +29,10 @@ export interface MailServer {
 }
 
 export interface MailBehaviour
-  extends Pick<SMTPServerOptions, "secure" | "hideSMTPUTF8" | "disabledCommands" | "size" | "authMethods"> {
+  extends Pick<
+    SMTPServerOptions,
+    "secure" | "hideSMTPUTF8" | "hide8BITMIME" | "disabledCommands" | "size" | "authMethods"
+  > {
   /** A reply code that refuses this recipient, after those that were taken. */
   refuse?(address: string, taken: number): number | undefined;
   /** What follows the mail's last byte, in place of 250. */
@@ -62,9 +68,10 @@ export async function startMailServer(
     },
     onRcptTo: ({ address }, { envelope }, done) =>
       done(reply(refuse?.(address, envelope.rcptTo.length), "not for them")),
-    async onData(stream, { envelope, secure, remotePort }, done) {
-      const from = envelope.mailFrom ? envelope.mailFrom.address : "";
-      const mail = { from, to: envelope.rcptTo.map(({ address }) => address), secure, raw: await buffer(stream) };
+    async onData(stream, { envelope, secure, remotePort, hostNameAppearsAs: ehlo }, done) {
+      const { address: from = "", args } = envelope.mailFrom || {};
+      const to = envelope.rcptTo.map(({ address }) => address);
+      const mail = { from, to, secure, ehlo, parameters: { ...args }, raw: await buffer(stream) };
       const ending = afterData?.(mail);
       if (typeof ending !== "number") received.push(mail);
       if (ending === "drop") sockets.find((socket) => socket.remotePort === remotePort)?.destroy();

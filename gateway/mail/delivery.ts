@@ -46,9 +46,7 @@ export class Delivery {
 
   async run(deadline: number): Promise<void> {
     const exchange = this.#exchange;
-    const message = await compose(this.#mail, this.#author, this.#messageId);
-    exchange.record.requestBytes = message.length;
-    const fault = await this.#tryUntil(deadline, message);
+    const fault = await this.#tryUntil(deadline);
     if (fault) return exchange.fail(fault);
     if (exchange.finished) return;
     const receipts = [...this.#receipts.values()];
@@ -59,13 +57,13 @@ export class Delivery {
   }
 
   /** Resolves with what ended the last attempt, unless the server's answers did. */
-  async #tryUntil(deadline: number, message: Buffer): Promise<Fault | undefined> {
+  async #tryUntil(deadline: number): Promise<Fault | undefined> {
     const { document, destination } = this.#connection;
     const { attempts = DEFAULT_ATTEMPTS } = document.mail ?? {};
     for (let failures = 0; !this.#exchange.finished; ) {
       const taken = this.#with("accepted").length;
       const idle = failures === 0 ? this.#sessions.takeIdle(this.#connection) : undefined;
-      const fault = await this.#attempt(idle, message).then(
+      const fault = await this.#attempt(idle).then(
         () => undefined,
         (error: unknown) => faultOf(error, destination.host),
       );
@@ -82,12 +80,18 @@ export class Delivery {
     return undefined;
   }
 
-  async #attempt(idle: Session | undefined, message: Buffer): Promise<void> {
+  async #attempt(idle: Session | undefined): Promise<void> {
     const session = idle ?? (await this.#sessions.open(this.#connection, this.#ended.signal));
+    // What the server offers decides how addresses and attached mails are written.
+    const message = await compose(this.#mail, this.#author, this.#messageId, session.extensions).catch((error) => {
+      session.close();
+      throw error;
+    });
     if (!this.#exchange.finished) {
       const to = this.#with("deferred");
       this.#session = session;
       this.#exchange.record.address = session.address;
+      this.#exchange.record.requestBytes = message.length;
       const envelope = { from: this.#author.address, to };
       const receipts = await session.send(envelope, message, () => this.#mark(to, "unknown"));
       for (const receipt of receipts) this.#receipts.set(receipt.address, receipt);

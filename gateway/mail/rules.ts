@@ -1,7 +1,8 @@
+import { isIP, isIPv6 } from "node:net";
 import { HostRules } from "../../access/host-rules.ts";
 import { matchesName } from "../../access/wildcards.ts";
 import type { ConnectionDocument } from "../../proto/documents.ts";
-import { type Mailbox, parseMailbox } from "../../proto/mail.ts";
+import { EHLO_NAME, type Mailbox, parseMailbox } from "../../proto/mail.ts";
 import { type Mail, recipientsOf } from "../../proto/module/mail-port.ts";
 import { denied, type Fault, invalid } from "../http/fault.ts";
 
@@ -13,6 +14,15 @@ export function domainOf(address: string): string {
 
 export function authorOf({ from = "" }: ConnectionDocument, mail: Mail): Mailbox | undefined {
   return mail.from ?? parseMailbox(from);
+}
+
+/** Many servers refuse, or score as spam, a client that greets them with no full domain name. */
+export function ehloNameOf({ from = "", mail }: ConnectionDocument, machine: string, address = "127.0.0.1"): string {
+  const senders = [parseMailbox(from)?.address ?? [], mail?.senders ?? []].flat();
+  const isFull = (name: string): boolean =>
+    EHLO_NAME.test(name) && !isIP(name) && !/\.local(domain|host)?$/i.test(name);
+  const literal = isIPv6(address) ? `[IPv6:${address}]` : `[${address}]`;
+  return mail?.ehlo ?? [machine, ...senders.map(domainOf)].find(isFull) ?? literal;
 }
 
 /** Why the connection's rules refuse this mail. One recipient outside them refuses it whole. */

@@ -1,4 +1,6 @@
+import { isAscii } from "node:buffer";
 import type { Socket } from "node:net";
+import { hostname } from "node:os";
 import { Readable } from "node:stream";
 import SMTPConnection from "nodemailer/lib/smtp-connection";
 import type { Guard } from "../../netguard/guard.ts";
@@ -11,9 +13,13 @@ import type { Token } from "../credentials/token-source.ts";
 import { timeoutsOf } from "../limits/timeouts.ts";
 import type { Masker } from "../masking/masker.ts";
 import type { Connection } from "../policy/connection.ts";
+import { type Extensions, isAsciiAddress } from "./compose.ts";
+import { ehloNameOf } from "./rules.ts";
 
 const PIECE_BYTES = 64 * KiB;
 const MAX_REPLY_LENGTH = 300;
+const NO_UTF8_RECIPIENT = "553 the server takes only ASCII addresses (no SMTPUTF8)";
+const NO_UTF8_HEADERS = "553 the server takes only ASCII in from, replyTo and message ids (no SMTPUTF8)";
 
 type SmtpError = Error & { code?: string; response?: string; recipient?: string; rejectedErrors?: SmtpError[] };
 type Done<T> = (error?: SmtpError | null, result?: T) => void;
@@ -26,15 +32,26 @@ export interface Envelope {
 /** The server would not take the credential. */
 export class LoginRefused extends PcxError {}
 
+/** nodemailer asks for SMTPUTF8 by the envelope alone. RFC 6531, 3.4 wants it for the headers too. */
+class SmtpClient extends SMTPConnection {
+  hasUtf8Headers = false;
+
+  _sendCommand(command: string, ...rest: unknown[]): void {
+    const lacksUtf8 = this.hasUtf8Headers && /^MAIL FROM:<[^>]*>(?!.* SMTPUTF8)/.test(command);
+    // @ts-expect-error: nodemailer leaves this method out of its types.
+    super._sendCommand(lacksUtf8 ? `${command} SMTPUTF8` : command, ...rest);
+  }
+}
+
 /** One conversation with a mail server, on a socket that the guard dialled. It fails with `PcxError`s. */
 export class Session {
   readonly address: string | undefined;
   readonly openedAt = performance.now();
   readonly #connection: Connection;
   readonly #socket: Socket;
-  readonly #client: SMTPConnection;
+  readonly #client: SmtpClient;
   #masker: Masker | undefined;
-  #takesUtf8 = false;
+  #extensions: Extensions = { utf8: false, eightBit: false };
 
   static async dial(guard: Guard, connection: Connection, signal: AbortSignal): Promise<Session> {
     const { destination, declaredLimits } = connection;
@@ -51,7 +68,8 @@ export class Session {
     // An idle session must not keep a stopping process alive.
     this.#socket = socket.on("error", () => {}).unref();
     this.address = socket.remoteAddress;
-    this.#client = new SMTPConnection({
+    this.#client = new SmtpClient({
+      name: ehloNameOf(connection.document, hostname(), socket.localAddress),
       connection: socket,
       host: withoutBrackets(host),
       port,
@@ -72,6 +90,10 @@ export class Session {
     return !this.#client.destroyed;
   }
 
+  get extensions(): Extensions {
+    return this.#extensions;
+  }
+
   /** Resolves once the server has proved its name. */
   async greet(): Promise<void> {
     await this.#step((done) => this.#client.connect(done)).catch((error: SmtpError) => {
@@ -82,7 +104,8 @@ export class Session {
         "it must offer STARTTLS, with a certificate for that name that tls.ca or a public authority signed";
       throw new PcxError("tls_failed", `TLS with ${this.#host} failed (${this.#quote(error.message)}); ${advice}`);
     });
-    this.#takesUtf8 = /[ -]SMTPUTF8\b/i.test(this.#client.lastServerResponse || "");
+    const offers = this.#client.lastServerResponse || "";
+    this.#extensions = { utf8: /^250[ -]SMTPUTF8\b/im.test(offers), eightBit: /^250[ -]8BITMIME\b/im.test(offers) };
   }
 
   async logIn(token: Token | undefined): Promise<void> {
@@ -105,12 +128,15 @@ export class Session {
    * server may have taken the mail whatever happens next.
    */
   async send({ from, to }: Envelope, message: Buffer, onHandedOver: () => void): Promise<Receipt[]> {
+    const hasUtf8Headers = !isAscii(message.subarray(0, message.indexOf("\r\n\r\n")));
     // nodemailer would send these without the server's offer.
-    const isSendable = (address: string): boolean => this.#takesUtf8 || !/[^ -~]/.test(from + address);
-    const replies = new Map(to.map((address) => [address, "553 the server takes only ASCII addresses (no SMTPUTF8)"]));
-    const sendable = to.filter(isSendable);
+    const sendable = this.#extensions.utf8
+      ? [...to]
+      : to.filter((address) => !hasUtf8Headers && isAsciiAddress(address));
+    const replies = new Map(to.map((address) => [address, hasUtf8Headers ? NO_UTF8_HEADERS : NO_UTF8_RECIPIENT]));
     if (sendable.length > 0) {
-      const envelope = { from, to: sendable, size: message.length };
+      const envelope = { from, to: sendable, size: message.length, use8BitMime: !isAscii(message) };
+      this.#client.hasUtf8Headers = hasUtf8Headers;
       const stream = Readable.from(piecesOf(message), { objectMode: false }).once("end", onHandedOver);
       const { response, rejectedErrors = [] } = await this.#step<Pick<SmtpError, "response" | "rejectedErrors">>(
         (done) => this.#client.send(envelope, stream, done),

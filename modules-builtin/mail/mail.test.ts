@@ -1,3 +1,4 @@
+import { isAscii } from "node:buffer";
 import { randomBytes } from "node:crypto";
 import PostalMime from "postal-mime";
 import { expect, test } from "vitest";
@@ -161,6 +162,53 @@ test("the guard, the certificate, the rules and the caller's rights each refuse 
     refused: ["jörg@example.com"],
   });
   expect(smtps.received).toMatchObject([{ to: NOTE.to, secure: true }]);
+});
+
+test("a mail is written for what its server offers", async () => {
+  const modern = await startMailServer(certificate);
+  const old = await startMailServer(certificate, { hideSMTPUTF8: true, hide8BITMIME: true });
+  const connections = { outbox: { ...modern.connection, mail: { ehlo: "out.example.com" } }, old: old.connection };
+  const send = sender((await startPcx({ connections })).owner);
+
+  const attached = async (server, content, file = { contentType: "message/rfc822" }) => {
+    await send({
+      connection: server === old ? "old" : "outbox",
+      attachments: [{ filename: "a.eml", content, ...file }],
+    });
+    const { raw, parameters } = server.received.at(-1);
+    const [part] = (await PostalMime.parse(raw)).attachments;
+    const encoding = [...`${raw}`.matchAll(/^Content-Transfer-Encoding: (.*)/gm)].at(-1)[1];
+    return { raw: `${raw}`, body: parameters.BODY, ...part, encoding, content: `${Buffer.from(part.content)}` };
+  };
+  const plain = "Subject: Old\r\n\r\n.\r\nhello\r\n";
+  const german = "Subject: Old\r\n\r\nGrüße\r\n";
+  const asMail = (text) => ({ mimeType: "message/rfc822", filename: "a.eml", raw: expect.stringContaining(text) });
+  expect(await attached(old, plain)).toMatchObject({ ...asMail(plain), encoding: "7bit", body: undefined });
+  expect(await attached(old, plain.replaceAll("\r", ""), {})).toMatchObject({ ...asMail(plain), encoding: "7bit" });
+  expect(await attached(modern, german)).toMatchObject({ ...asMail(german), encoding: "8bit", body: "8BITMIME" });
+  for (const content of [german, `${plain}${"x".repeat(999)}`, `${plain}\r.\r`, `${plain}\0`])
+    expect(await attached(old, content)).toMatchObject({ mimeType: "application/octet-stream", content });
+
+  expect(
+    await send({ connection: "old", cc: ['"J\\":; x@y.z, B" <jörg@example.com>', "bo@example.com"] }),
+  ).toMatchObject({
+    refused: ["jörg@example.com"],
+  });
+  expect((await PostalMime.parse(old.received.at(-1).raw)).cc).toMatchObject([
+    { name: 'J":; x@y.z, B jörg@example.com', group: [] },
+    { address: "bo@example.com" },
+  ]);
+  for (const utf8 of [{ replyTo: ["jörg@example.com"] }, { headers: { References: "<ö@example.com>" } }]) {
+    await expect(send({ connection: "old", ...utf8 })).rejects.toMatchObject(failure("upstream_failed", "SMTPUTF8"));
+    await send(utf8);
+    expect(modern.received.at(-1).parameters).toMatchObject({ SMTPUTF8: true });
+  }
+  expect(old.received.filter(({ raw }) => !isAscii(raw))).toEqual([]);
+  await send({ subject: "Größe" });
+  expect(modern.received.at(-1).parameters).not.toHaveProperty("SMTPUTF8");
+
+  expect(modern.received[0].ehlo).toBe("out.example.com");
+  expect(old.received[0].ehlo).toMatch(/^[\w-]+(\.[\w-]+)+$/);
 });
 
 test("each recipient has its own result, and only what was put off is tried again", async () => {

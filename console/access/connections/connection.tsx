@@ -78,6 +78,7 @@ function Settings({ of }: { of: Connection }): ReactNode {
         "Other senders": listed(mail?.senders),
         "Recipients' domains": isMail && listed(mail?.recipientDomains, "All"),
         Attempts: mail?.attempts,
+        "EHLO name": mail?.ehlo,
         Models: provider && listed(of.models, "All"),
         "Per million tokens": prices && listed(priced),
         Budget: describeBudget(of.budget),

@@ -108,6 +108,7 @@ export const KINDS = {
       { path: "mail.senders", label: "Other senders", hint: "One address a line.", ...LIST },
       INSIDE,
       { path: "mail.attempts", label: "Attempts", placeholder: "3", codec: NUMBER },
+      { path: "mail.ehlo", label: "EHLO name", hint: "Default: the machine's full name, or the sender's domain." },
     ],
   },
   template: {
