@@ -23,10 +23,13 @@ export const Approval = z.object({
   status: z.enum(STATUSES),
   hash: z.string().describe("The SHA-256 of the kind, the subject, `asks` and `detail`."),
   asks: z.array(Ask),
-  added: z.array(Ask).describe("Asked now, and not in the approval that was in force."),
+  added: z.array(Ask).describe("Asked now, and not in the approval `previous`."),
   removed: z.array(Ask).describe("In that approval, and no longer asked."),
   detail: z.unknown().optional().describe("The same request for programs, in its kind's own form."),
-  previous: z.string().optional().describe("The approval that was in force when this one was asked for."),
+  previous: z
+    .string()
+    .optional()
+    .describe("The approval in force: now if this one is pending, or else when it was decided."),
   askedBy: z.array(z.string()).describe("The callers whose changes led to it."),
   askedAt: z.string(),
   expiresAt: z.string().optional(),

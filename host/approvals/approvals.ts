@@ -3,7 +3,7 @@ import { PcxError } from "../../proto/failure.ts";
 import { authorOf, type Principal, requireStanding } from "../principal.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
-import { recordVerdict, type Verdict } from "./requests.ts";
+import { recordVerdict, type Verdict, withCurrentDifference } from "./requests.ts";
 
 const DEFAULT_PAGE = 200;
 const STATUS_BY_VERB = { approve: "approved", reject: "rejected", withdraw: "withdrawn" } as const;
@@ -65,7 +65,7 @@ export class Approvals {
     await this.#freshen();
     const stored = this.#store.documents.list("approval", workspace);
     if (status === "closed") return lastClosed(stored.filter(isAbout), after).slice(0, limit);
-    const found = stored.filter(isWanted);
+    const found = stored.filter(isWanted).map((approval) => withCurrentDifference(this.#store.documents, approval));
     for (const questions of ["pending", "all"].includes(status) ? this.#questions : []) {
       for (let from = query.after, wanted = found.length + limit; found.length < wanted; ) {
         const page = await questions.pending(workspace, { after: from, limit });
@@ -125,7 +125,7 @@ export class Approvals {
 
   #stored(workspace: string, id: string): Approval {
     const approval = this.#store.documents.get("approval", workspace, id);
-    if (approval) return approval;
+    if (approval) return withCurrentDifference(this.#store.documents, approval);
     throw new PcxError("not_found", `workspace ${workspace} has no approval ${id}; \`pcx approvals\` lists them`);
   }
 

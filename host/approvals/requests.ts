@@ -23,6 +23,16 @@ export function approvalInForce(documents: Documents, subject: Subject): Approva
   return find(documents, subject, standingOf(documents, subject).approved);
 }
 
+/** A pending request is compared with the approval in force now, which a rollback or a withdrawal may have changed. */
+export function withCurrentDifference(documents: Documents, approval: Approval): Approval {
+  return approval.status === "pending" ? { ...approval, ...differenceOf(documents, approval) } : approval;
+}
+
+function differenceOf(documents: Documents, request: Request): Pick<Approval, "added" | "removed" | "previous"> {
+  const { id: previous, asks: before = [] } = approvalInForce(documents, request) ?? {};
+  return { added: without(request.asks, before), removed: without(before, request.asks), previous };
+}
+
 /** Takes the place of the subject's pending request, unless that one asks for exactly the same. */
 export function requestApproval(transaction: Transaction, request: Request, author: string): Approval {
   const { documents } = transaction;
@@ -33,15 +43,12 @@ export function requestApproval(transaction: Transaction, request: Request, auth
     return save(transaction, { ...pending, askedBy: [...new Set([...pending.askedBy, author])] });
   if (pending) save(transaction, { ...pending, status: "superseded" });
 
-  const before = approvalInForce(documents, request)?.asks ?? [];
   const approval = save(transaction, {
     id: `apr_${randomBytes(6).toString("hex")}`,
     ...request,
     status: "pending",
     hash: digest,
-    added: without(request.asks, before),
-    removed: without(before, request.asks),
-    previous: standing.approved,
+    ...differenceOf(documents, request),
     askedBy: [author],
     askedAt: new Date().toISOString(),
   });
@@ -79,9 +86,6 @@ export function recordVerdict(
   const { documents } = transaction;
   const earlier = approvalInForce(documents, approval);
   if (status === "approved" && earlier) save(transaction, { ...earlier, status: "superseded" });
-  const pending = status === "withdrawn" && find(documents, approval, standingOf(documents, approval).pending);
-  // All that it asks for is now new.
-  if (pending) save(transaction, { ...pending, added: pending.asks, removed: [], previous: undefined });
   const changes = {
     approved: { approved: approval.id, pending: undefined },
     rejected: { pending: undefined },

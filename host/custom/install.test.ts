@@ -60,11 +60,21 @@ test("a version serves only once a person approves it, and can be rolled back, d
   expect(await outcomeOf(ada.approvals.approve(second.approval))).toMatch("another person must approve it");
   await owner.approvals.approve(second.approval);
   expect(await askProbe(bot)).toBe("2");
-  const third = await bot.modules.install(versionOf("3"));
+  const third = await bot.modules.install(versionOf("3", { files: passing, options, tool: 'effect: "external"' }));
+  const network = { text: "send GET /** on the connection api", effect: "external" };
+  expect((await owner.approvals.get(third.approval)).added).not.toContainEqual(network);
   for (const verb of ["rollback", "disable", "delete"])
     expect(await outcomeOf(bot.modules[verb]("probe"))).toMatch(/^denied/);
   await owner.modules.rollback("probe");
+  // What only the second version had is new again.
+  const difference = {
+    previous: first.approval,
+    added: expect.arrayContaining([network]),
+    removed: expect.arrayContaining([{ text: "run although it has no tests" }]),
+  };
+  expect(await owner.approvals.list()).toMatchObject([difference]);
   await owner.approvals.reject(third.approval);
+  expect(await owner.approvals.get(third.approval)).toMatchObject(difference);
   expect([await askProbe(bot), await statusesOf(owner)]).toEqual(["1", ["serving", "approved", "rejected"]]);
 
   const hanging = outcomeOf(askProbe(bot, "hang"));
