@@ -4,7 +4,8 @@ import { SECOND } from "../../../proto/units.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
 
 function cronOf({ cron = "", timezone = "UTC" }: Trigger): Cron {
-  return new Cron(cron, { timezone });
+  // `sloppyRanges` reads 5/15 as every 15 from 5 on, as Kubernetes and Quartz do.
+  return new Cron(cron, { timezone, sloppyRanges: true });
 }
 
 export function problemWithSchedule(trigger: Trigger): string | undefined {

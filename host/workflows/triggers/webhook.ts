@@ -11,6 +11,7 @@ import type { Store } from "../../store/store.ts";
 import type { Occasion } from "./fire.ts";
 
 const TOLERANCE_MS = 5 * MINUTE;
+const GITHUB_FORM_FIELD = "payload";
 /** A run is read by more people than may see these. */
 const WITHHELD_HEADERS = /signature|authorization|cookie|token|key|secret/;
 
@@ -45,17 +46,17 @@ const SCHEMES: Readonly<Record<string, Scheme>> = {
 /** One refusal for every cause, so that a stranger cannot learn which workflows there are. */
 export function verify({ documents, replica, keyring }: Store, delivery: Delivery): Occasion {
   const { workspace, name, headers, body } = delivery;
-  const scheme =
-    SCHEMES[documents.get("workflow", workspace, name)?.active?.on?.find(({ webhook }) => webhook)?.webhook ?? ""];
+  const scheme = documents.get("workflow", workspace, name)?.active?.on?.find(({ webhook }) => webhook)?.webhook ?? "";
   const sealed = replica.secret(documents.get("webhook", workspace, name)?.secret ?? "");
   const header = (field: string): string => String(headers[field] ?? "");
-  const key = sealed && scheme?.(keyring.open(webhookBinding(delivery), sealed) as string, header, body);
+  const key = sealed && SCHEMES[scheme]?.(keyring.open(webhookBinding(delivery), sealed) as string, header, body);
   if (!key) {
     const advice = "check the URL, the secret and the sender's clock, and that the workflow is approved";
     throw new PcxError("unauthenticated", `no webhook here accepts this request's signature; ${advice}`);
   }
   const shown = Object.keys(headers).flatMap((field) => (WITHHELD_HEADERS.test(field) ? [] : [[field, header(field)]]));
-  const facts = { kind: "webhook", headers: Object.fromEntries(shown), body: contentOf(body) } as const;
+  const content = contentOf(scheme === "github" ? payloadOfGitHub(body) : body);
+  const facts = { kind: "webhook", headers: Object.fromEntries(shown), body: content } as const;
   return { workspace, name, key, facts, trace: traceIn(headers), matches: ({ webhook }) => webhook !== undefined };
 }
 
@@ -72,6 +73,12 @@ function isAmong(expected: string, given: readonly string[]): boolean {
 
 function isRecent(seconds: string): boolean {
   return Math.abs(Number(seconds) * SECOND - Date.now()) <= TOLERANCE_MS;
+}
+
+/** By default GitHub sends a form whose one field holds the JSON. The body says so itself, and unlike a header is signed. */
+function payloadOfGitHub(body: Buffer): Buffer {
+  if (body.toString("latin1", 0, GITHUB_FORM_FIELD.length + 1) !== `${GITHUB_FORM_FIELD}=`) return body;
+  return Buffer.from(new URLSearchParams(body.toString()).get(GITHUB_FORM_FIELD) as string);
 }
 
 function contentOf(body: Buffer): Json {
