@@ -145,13 +145,23 @@ class Linker {
           path,
           `there is no module ${modulePattern}; ${adviceAmong(modulePattern, this.#around.modules, "modules")}`,
         );
-      else if (matching.length === 0)
-        this.#note(
-          path,
-          `there is no ${list.slice(0, -1)} ${pattern}; ${adviceAmong(pattern, [...known.keys()], list)}`,
-        );
+      else if (matching.length === 0) {
+        const advice =
+          known.size > 0
+            ? adviceAmong(pattern, [...known.keys()], `${list} of ${modulePattern}`)
+            : `${modulePattern} has no ${list}, and ${await this.#adviceFromAllModules(list, pattern)}`;
+        this.#note(path, `there is no ${list.slice(0, -1)} ${pattern}; ${advice}`);
+      }
     }
     return found;
+  }
+
+  async #adviceFromAllModules(list: "tools" | "events", word: string): Promise<string> {
+    const { modules } = this.#around;
+    const declared = await Promise.all(modules.map((module) => this.#around.module(module).catch(() => undefined)));
+    const known = modules.flatMap((module, at) => declared[at]?.[list].map(({ name }) => `${module}.${name}`) ?? []);
+    const what = declared.includes(undefined) ? `${list} of the modules that are ready` : list;
+    return adviceAmong(word, known, what);
   }
 
   async #workflows(patterns: readonly string[], path: Path): Promise<Linked[]> {

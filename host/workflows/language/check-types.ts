@@ -19,6 +19,12 @@ import type { Template } from "./template.ts";
 
 /** CEL reads these as variables. */
 const TYPE_NAMES = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint", "strings"];
+/** The parser expands these. One that is left as a call was given other arguments. */
+const MACROS: ReadonlyMap<string, string> = new Map([
+  ["has", "has(inputs.name)"],
+  ["map", "list.map(each, each.id)"],
+  ...["all", "exists", "exists_one", "filter"].map((name) => [name, `list.${name}(each, each > 0)`] as const),
+]);
 const RUN = closed({ id: TEXT, workflow: TEXT, startedAt: TEXT, startedBy: TEXT, dry: BOOLEAN });
 const WAIT_OUTPUTS: Readonly<Record<string, Shape>> = {
   signal: closed({ expired: BOOLEAN, payload: ANY, by: TEXT }),
@@ -80,13 +86,15 @@ function shapeOfStep({ kind, forEach }: ProgramStep, callees: readonly Callee[])
 }
 
 function problemsOf({ references, functions }: Expression, scope: Shape): string[] {
-  const named = FUNCTION_NAMES.filter((name) => /^\w+$/.test(name) && !name.includes("_"));
-  const unknown = [...functions].filter((name) => /^[a-z]/i.test(name) && name !== "quote" && !named.includes(name));
+  const unknown = [...functions].filter((name) => /^[a-z]/i.test(name) && !FUNCTION_NAMES.includes(name));
   const found = references.filter(([name]) => !TYPE_NAMES.includes(name as string)).map((each) => resolve(each, scope));
-  return [
-    ...unknown.map((name) => `there is no function ${name}; ${adviceAmong(name, named, "functions")}`),
-    ...new Set(found.filter((each) => typeof each === "string")),
-  ];
+  return [...unknown.map(problemWithCall), ...new Set(found.filter((each) => typeof each === "string"))];
+}
+
+function problemWithCall(name: string): string {
+  const example = MACROS.get(name);
+  if (example) return `${name} is written as in ${example}`;
+  return `there is no function ${name}; ${adviceAmong(name, [...FUNCTION_NAMES, ...MACROS.keys()].sort(), "functions")}`;
 }
 
 /** The shape of what is read, or why nothing is there. */

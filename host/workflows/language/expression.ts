@@ -107,7 +107,8 @@ export class Expression {
       for (const entry of value.entries)
         visit(entry.keyKind.case === "mapKey" ? entry.keyKind.value : undefined, entry.value);
     } else if (kind === "callExpr") {
-      this.functions.add(value.function);
+      const isNamespaced = referenceOf(value.target)?.join() === "strings";
+      this.functions.add(isNamespaced ? `strings.${value.function}` : value.function);
       visit(value.target, ...value.args);
     } else if (kind === "comprehensionExpr") {
       this.functions.add("@loop");

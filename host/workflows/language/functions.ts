@@ -98,4 +98,7 @@ function numberOf(value: CelValue): number {
   throw new Error("sum takes a list of numbers");
 }
 
-export const FUNCTION_NAMES = [...new Set([...ENVIRONMENT.funcs].map(({ name }) => name))];
+/** Without the operators, whose names are such as `_+_` and `@in`. */
+export const FUNCTION_NAMES = [...new Set([...ENVIRONMENT.funcs].map(({ name }) => name))].filter((name) =>
+  /^[a-z.]+$/i.test(name),
+);

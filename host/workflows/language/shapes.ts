@@ -14,6 +14,9 @@ export interface Shape {
   readonly additionalProperties?: boolean | Shape;
 }
 
+/** In one message. It is room for all of CEL's functions. */
+const MAX_NAMES_LISTED = 60;
+
 export const ANY: Shape = {};
 export const TEXT: Shape = { type: "string" };
 export const BOOLEAN: Shape = { type: "boolean" };
@@ -66,7 +69,9 @@ export function requireFit(value: Json, shape: Shape, path: Path): void {
 export function adviceAmong(word: string, known: readonly string[], what: string): string {
   const meant = suggestion(word, known);
   if (meant) return `did you mean ${meant}?`;
-  return known.length > 0 ? `the ${what} are ${known.slice(0, 20).join(", ")}` : `there are no ${what}`;
+  if (known.length === 0) return `there are no ${what}`;
+  const more = known.length > MAX_NAMES_LISTED ? `, and ${known.length - MAX_NAMES_LISTED} more` : "";
+  return `the ${what} are ${known.slice(0, MAX_NAMES_LISTED).join(", ")}${more}`;
 }
 
 /** Undefined if the shape has no such field. */
