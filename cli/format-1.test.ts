@@ -198,6 +198,15 @@ describe("pcx up on it", () => {
     expect(await runs.start("fetch", { idempotencyKey: "first" })).toMatchObject({ id });
   });
 
+  test("keeps an approved schedule through an edit, and asks for a new one", async () => {
+    const { workflows } = pcx.owner;
+    const { source, triggers, asks } = await workflows.get("nightly");
+    expect([triggers[0], asks[0].text]).toEqual([expect.stringMatching(/^cron /), expect.stringContaining("schedule")]);
+    expect(await workflows.add({ source: `${source}\n` })).toMatchObject({ version: 2, approval: null });
+    const oftener = source.replace(/(cron"?: *")\S+/, "$1*");
+    expect(await workflows.add({ source: oftener })).toMatchObject({ version: 3, approval: expect.any(String) });
+  });
+
   test("finishes a run that was waiting, and takes a webhook with its stored secret", async () => {
     const { approvals, runs } = pcx.owner;
     const [{ id }] = (await runs.list({ status: "waiting" })).items;

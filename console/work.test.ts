@@ -65,13 +65,15 @@ test("a workflow is approved, started from its form, and its refusal read on its
   const inside = { tool: "http.request", with: { connection: "inside" }, needs: ["fetch"] };
   const inputs = { repo: { type: "string" }, count: { type: "integer", default: 2 }, tags: { type: "array" } };
   const steps = { fetch: request("GET", "/repos/${{ inputs.repo }}"), inside };
-  await add(pcx.owner, { name: "stars", description: HOSTILE, inputs, steps });
+  await add(pcx.owner, { name: "stars", description: HOSTILE, inputs, steps, on: { cron: "0 0 29 2 *" } });
   const page = await openConsole(pcx, "/board");
   const waiting = link(page, "Let the workflow stars run?");
   await waiting.waitFor();
   await isSound(page);
   await waiting.click();
   await see(page, "Fetch data from api");
+  await see(page, "Starts by itself");
+  await see(page, "on the schedule 0 0 29 2 * (UTC)");
   await act(page, "Dry run", { repo: "undici", tags: "[]" });
   await see(page, "/repos/undici");
   expect(pcx.api.seen).toEqual([]);

@@ -2,6 +2,7 @@ import type { Host } from "../../host/host.ts";
 import type { BuiltIn } from "../../host/modules/built-in.ts";
 import { checkAlone, compileTogether, readDraft } from "../../host/workflows/compile.ts";
 import { askOf } from "../../host/workflows/permissions/coverage.ts";
+import { requestedBy } from "../../host/workflows/permissions/requested.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
 import type { Checked } from "../../proto/workflow/api.ts";
@@ -18,7 +19,8 @@ export async function checkDeclaredWorkflows(manifest: Manifest): Promise<void> 
 
 /** Against the built-in tools and each other. The modules are made only to be asked what they declare. */
 export async function checkWithoutHost(sources: readonly WorkflowSource[]): Promise<Checked[]> {
-  const builtIns = builtInsOfHost({} as Mesh, () => ({}) as Host);
+  const absentHost = { loadInstaller: async () => ({}) } as Host;
+  const builtIns = builtInsOfHost({} as Mesh, () => absentHost);
   const declarations = new Map<string, ReturnType<BuiltIn["load"]>>();
   const compiled = await compileTogether(sources.map(readDraft), {
     modules: [...builtIns.keys()],
@@ -30,5 +32,5 @@ export async function checkWithoutHost(sources: readonly WorkflowSource[]): Prom
     },
     workflow: async () => [],
   });
-  return Array.from(compiled, ([name, { permissions }]) => ({ name, asks: permissions.map(askOf) }));
+  return Array.from(compiled, ([name, each]) => ({ name, asks: requestedBy(each).map(askOf) }));
 }

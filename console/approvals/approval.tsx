@@ -72,6 +72,7 @@ function Request({ of: approval }: { of: Approval }): ReactNode {
   if (kind === "call") return <Call of={approval} />;
   if (kind === "tool-list") return <ToolList of={approval} previous={previous} />;
   const lines = linesOf(approval);
+  const triggers = lines.filter(({ isTrigger }) => isTrigger);
   return (
     <>
       {isCompared && (
@@ -89,7 +90,12 @@ function Request({ of: approval }: { of: Approval }): ReactNode {
         </Section>
       )}
       <Section title={isCompared ? "All that it may do" : "What it may do"}>
-        <Asks lines={lines} />
+        {triggers.length > 0 && (
+          <Group title="Starts by itself" tone="warn" note="It runs with nobody asking.">
+            <Lines lines={triggers} />
+          </Group>
+        )}
+        <Asks lines={lines.filter(({ isTrigger }) => !isTrigger)} />
       </Section>
       {kind === "workflow" && status === "pending" && <DryRun name={approval.subject} />}
       {kind === "module" && <ModuleCode of={approval} />}

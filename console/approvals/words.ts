@@ -7,6 +7,8 @@ interface Gist {
   readonly gist?: string;
   /** One whose own description helps. */
   readonly tool?: string;
+  /** It says what starts a workflow, and not what the workflow does. */
+  readonly isTrigger?: boolean;
 }
 
 export type Line = Ask & Gist;
@@ -97,7 +99,9 @@ export function linesOf({ kind, asks, detail }: Approval): Line[] {
   return asks.map((ask, index) => {
     if (kind !== "workflow") return { ...ask, ...gistOfText(ask.text) };
     const permission = (detail as Permission[])[index] as Permission;
-    return "tool" in permission ? { ...ask, ...gistOf(permission) } : ask;
+    return "tool" in permission
+      ? { ...ask, ...gistOf(permission) }
+      : { ...ask, isTrigger: !("workflow" in permission) };
   });
 }
 

@@ -50,6 +50,27 @@ test("pcx workflow check tells each mistake with its line and a suggestion, howe
   expect(await runPcx(["check"], { cwd })).toMatchObject({ code: 1, stderr: expect.stringContaining("w.yaml:7: ") });
 });
 
+test("a list of what there is, is whole or says that it is not", async () => {
+  const check = (more) =>
+    checkWithoutHost([{ source: JSON.stringify({ name: "w", steps: { a: { value: 1 } }, ...more }) }]);
+  const calling = (text) => check({ steps: { a: { value: `\${{ ${text} }}` } } });
+
+  await expect(check({ on: { event: "http.received" } })).rejects.toThrow(
+    /there is no event http.received; http has no events, and the events are .*board.taskChanged/,
+  );
+  await expect(check({ on: { event: "board.x" } })).rejects.toThrow(/the events of board are .*board.taskChanged/);
+  await expect(calling("frobnicate(1)")).rejects.toThrow(/the functions are all, .* map, .* toJson, .* upperAscii$/);
+  await expect(calling("quote('a')")).rejects.toThrow("there is no function quote");
+  await expect(calling("[1].map(1)")).rejects.toThrow("map is written as in list.map(each, each.id)");
+  expect(await calling("[strings.quote('a')].map(each, each.size())")).toEqual([{ name: "w", asks: [] }]);
+  expect(await check({ on: { cron: "5/15 * * * *" } })).toMatchObject([
+    { asks: [{ text: "start by itself on the schedule 5/15 * * * * (UTC)" }] },
+  ]);
+
+  const many = Object.fromEntries(Array.from({ length: 70 }, (_, at) => [`s${at}`, { value: 1 }]));
+  await expect(check({ steps: { ...many, a: { value: 1, needs: ["missing"] } } })).rejects.toThrow("s59, and 11 more");
+});
+
 test("too many steps, too deep a nesting and a cycle of workflows are refused", async () => {
   const check = (...workflows) => checkWithoutHost(workflows.map((each) => ({ source: JSON.stringify(each) })));
   const calls = (name, workflow) => ({ name, steps: { a: workflow ? { workflow } : { value: 1 } } });

@@ -14,6 +14,7 @@ import { type Draft, readDraft } from "./compile.ts";
 import { inputShape } from "./language/shapes.ts";
 import type { Library } from "./library.ts";
 import { askOf } from "./permissions/coverage.ts";
+import { requestedBy } from "./permissions/requested.ts";
 import { graphOf } from "./runs/outline.ts";
 import { isoOf } from "./runs/state.ts";
 import { nextTime } from "./triggers/schedule.ts";
@@ -33,7 +34,7 @@ export class Definitions {
     const draft = readDraft(source);
     if (!isPerson(actor)) requireRight(actor, "workflows", draft.file.name);
     const { compiled } = await this.compile(actor, draft);
-    return { name: compiled.file.name, asks: compiled.permissions.map(askOf) };
+    return { name: compiled.file.name, asks: requestedBy(compiled).map(askOf) };
   }
 
   async add(actor: Actor, source: WorkflowSource): Promise<Added> {
@@ -71,7 +72,7 @@ export class Definitions {
       ...this.#view(document),
       version: version.number,
       source,
-      asks: permissions.map(askOf),
+      asks: requestedBy({ file, permissions }).map(askOf),
       inputs: inputShape(file) as JsonObject,
       steps: graphOf(program),
       versions: [...earlier, latest].map(({ number, hash, addedBy, addedAt }) => ({ number, hash, addedBy, addedAt })),

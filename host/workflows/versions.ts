@@ -17,6 +17,7 @@ import { ownedByFile } from "../store/ownership.ts";
 import type { Transaction } from "../store/transaction.ts";
 import type { Compiled } from "./compile.ts";
 import { askOf, beyond } from "./permissions/coverage.ts";
+import { requestedBy, triggerPermissions } from "./permissions/requested.ts";
 
 /** Older ones stay stored while a run may have them. */
 const LISTED_VERSIONS = 50;
@@ -36,6 +37,11 @@ export function subjectOf({ workspace, name }: Named): Subject {
 
 export function permissionsOf(approval: Approval | undefined): readonly Permission[] {
   return (approval?.detail ?? []) as Permission[];
+}
+
+/** A trigger that is running counts as approved, also under an approval that was stored without its triggers. */
+function grantedBy(approval: Approval | undefined, { active }: WorkflowDocument): Permission[] {
+  return [...permissionsOf(approval), ...triggerPermissions(active?.on)];
 }
 
 export function existingWorkflow(documents: Documents, { workspace, name }: Named): WorkflowDocument {
@@ -76,8 +82,9 @@ export function addVersion(
     active: stored?.active,
     earlier,
   } as const;
-  const asks = compiled.permissions.map(askOf);
-  const isCovered = beyond(permissionsOf(approvalInForce(documents, subject)), compiled.permissions).length === 0;
+  const requested = requestedBy(compiled);
+  const asks = requested.map(askOf);
+  const isCovered = beyond(grantedBy(approvalInForce(documents, subject), document), requested).length === 0;
   transaction.put("workflow", [workspace, name], isCovered ? activated(document) : document);
 
   const added = { name, version: latest.number, asks };
@@ -89,7 +96,7 @@ export function addVersion(
   if (isSame && owner === "file") return { ...added, approval: standingOf(documents, subject).pending ?? null };
   return {
     ...added,
-    approval: requestApproval(transaction, { ...subject, asks, detail: compiled.permissions }, author).id,
+    approval: requestApproval(transaction, { ...subject, asks, detail: requested }, author).id,
   };
 }
 
@@ -111,9 +118,18 @@ export function applyWorkflows(transaction: Transaction, candidates: readonly Ca
 }
 
 /** A pending request is always that of the latest version. */
-export const onVerdict: OnVerdict = (transaction, { workspace, subject: name, status }) => {
+export const onVerdict: OnVerdict = (transaction, approval) => {
+  const { id, workspace, subject: name, status } = approval;
   const document = existingWorkflow(transaction.documents, { workspace, name });
-  if (status === "approved") transaction.put("workflow", [workspace, name], activated(document));
+  if (status === "approved") {
+    const [unseen] = beyond(grantedBy(approval, document), triggerPermissions(document.latest.on));
+    if (unseen)
+      throw new PcxError(
+        "conflict",
+        `${id} does not say that ${name} would ${askOf(unseen).text}; \`pcx workflow add\` its file again, and approve that request`,
+      );
+    transaction.put("workflow", [workspace, name], activated(document));
+  }
   if (status === "withdrawn") transaction.put("workflow", [workspace, name], { ...document, active: undefined });
 };
 

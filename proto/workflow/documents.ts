@@ -14,8 +14,12 @@ export interface ToolPermission {
   readonly through?: readonly string[];
 }
 
+/** To start with nobody asking. */
+export type TriggerPermission =
+  { readonly cron: string; readonly timezone: string } | { readonly webhook: string } | { readonly event: string };
+
 /** One thing that a person approves. */
-export type Permission = ToolPermission | { readonly workflow: string } | { readonly event: string };
+export type Permission = ToolPermission | TriggerPermission | { readonly workflow: string };
 
 interface Version {
   readonly number: number;

@@ -85,6 +85,9 @@ export function distinct(permissions: readonly Permission[]): Permission[] {
 export function askOf(permission: Permission): Ask {
   if ("workflow" in permission) return { text: `run the workflow ${permission.workflow}` };
   if ("event" in permission) return { text: `start on the event ${permission.event}, and read it` };
+  if ("cron" in permission)
+    return { text: `start by itself on the schedule ${permission.cron} (${permission.timezone})` };
+  if ("webhook" in permission) return { text: `start on each signed ${permission.webhook} webhook, and read it` };
   const { tool, effect, reach, through = [] } = permission;
   const words = tool === HTTP_TOOL ? describeRequests(reach) : describeReach(reach);
   const further = through.length > 0 ? `, which can ${through.join(", and ")}` : "";

@@ -1,8 +1,8 @@
 import { createHmac } from "node:crypto";
 import { expect, test } from "vitest";
 import { startPcx } from "../../../testkit/pcx.ts";
-import { install, refusal, whenRunIs } from "../../../testkit/workflows.ts";
-import { latestTime, nextTime } from "./schedule.ts";
+import { add, install, refusal, whenRunIs } from "../../../testkit/workflows.ts";
+import { latestTime, nextTime, problemWithSchedule } from "./schedule.ts";
 
 const steps = { a: { value: "${{ trigger }}" } };
 const runsOf = async (owner, workflow) => (await owner.runs.list({ workflow, limit: 1000 })).items;
@@ -14,6 +14,24 @@ test.each(["2027-03-28", "2027-10-31"])("daily at 02:30 in Berlin comes once on 
   const onTheDay = [...new Set(times)].filter((time) => new Date(time).toISOString().startsWith(day));
   expect(onTheDay).toHaveLength(1);
   expect(latestTime(trigger, onTheDay[0])).toBe(onTheDay[0]);
+});
+
+test.each([
+  ["5/15 * * * *", ["01-01T00:05", "01-01T00:20", "01-01T00:35", "01-01T00:50", "01-01T01:05"]],
+  ["0,50/5 1/12 * * *", ["01-01T01:00", "01-01T01:50", "01-01T01:55", "01-01T13:00"]],
+  ["0 9 2/14 FEB/6 *", ["02-02T09:00", "02-16T09:00", "08-02T09:00", "08-16T09:00", "08-30T09:00"]],
+  ["0 9 * * 1/2", ["01-01T09:00", "01-04T09:00", "01-06T09:00", "01-08T09:00"]],
+])("the schedule %s steps from its start", (cron, times) => {
+  expect(problemWithSchedule({ cron })).toBeUndefined();
+  let now = Date.parse("2027-01-01T00:00Z");
+  for (const time of times) {
+    now = nextTime({ cron }, now);
+    expect([now, latestTime({ cron }, now + 1000)]).toEqual(Array(2).fill(Date.parse(`2027-${time}Z`)));
+  }
+});
+
+test.each(["60/15 * * * *", "5/0 * * * *", "5/x * * * *"])("the schedule %s is refused", (cron) => {
+  expect(problemWithSchedule({ cron })).toContain("is not a cron schedule");
 });
 
 test("a signed webhook and a module's event start runs, under a pause and a cap", async () => {
@@ -51,6 +69,13 @@ test("a signed webhook and a module's event start runs, under a pause and a cap"
     expect(JSON.stringify([await owner.audit(), await owner.runs.get(run)])).not.toContain(secret);
   }
 
+  // GitHub's default content type.
+  const { secret } = await owner.workflows.setWebhookSecret("github");
+  const payload = { n: 3, title: "a+b & c=100% für dich" };
+  const form = new URLSearchParams({ payload: JSON.stringify(payload) });
+  const { run } = await post("github", signers.github(secret, `${form}`), form);
+  expect(await owner.runs.wait(run)).toMatchObject({ status: "succeeded", trigger: { body: payload } });
+
   await install(owner, {
     name: "heard",
     on: { event: "board.taskChanged" },
@@ -68,6 +93,37 @@ test("a signed webhook and a module's event start runs, under a pause and a cap"
   expect((await owner.runs.get(second.id)).status).toBe("pending");
   await owner.runs.signal(first.id, { signal: "go" });
   await whenRunIs(owner, second.id, "waiting");
+});
+
+test("a request shows each trigger, and a new one waits while the approved ones go on", async () => {
+  const { owner, cli } = await startPcx({});
+  const yearly = { cron: "0 0 1 1 *", timezone: "Europe/Berlin" };
+  const schedule = { text: "start by itself on the schedule 0 0 1 1 * (Europe/Berlin)" };
+  const version = (on, value = 1) => add(owner, { name: "w", on, steps: { a: { value } } });
+
+  const first = await version(yearly);
+  expect(await owner.workflows.get("w")).toMatchObject({ status: "unapproved", asks: [schedule] });
+  expect((await cli(["approvals"])).stdout).toContain(`+ ${schedule.text}`);
+  await owner.approvals.approve(first.approval);
+  expect(await version({ ...yearly, cron: "0  0 1 1 *", missed: "skip" }, 2)).toMatchObject({ approval: null });
+
+  for (const [trigger, text] of [
+    [{ cron: "* * * * * *" }, "start by itself on the schedule * * * * * * (UTC)"],
+    [{ cron: yearly.cron }, "start by itself on the schedule 0 0 1 1 * (UTC)"],
+    [{ webhook: "github" }, "start on each signed github webhook, and read it"],
+    [{ event: "board.taskChanged" }, "start on the event board.taskChanged, and read it"],
+  ]) {
+    const { approval } = await version([yearly, trigger]);
+    expect(await owner.approvals.get(approval)).toMatchObject({ status: "pending", added: [{ text }], removed: [] });
+    expect(await owner.workflows.get("w")).toMatchObject({ active: 2, triggers: [expect.stringContaining("Berlin")] });
+  }
+  await owner.approvals.withdraw(first.approval);
+  expect(await owner.approvals.list()).toMatchObject([{ added: [schedule, {}] }]);
+
+  // A step that calls it uses none of its triggers.
+  await install(owner, { name: "w", on: yearly, steps });
+  expect((await install(owner, { name: "parent", steps: { a: { workflow: "w" } } })).asks).toHaveLength(1);
+  expect(await owner.runs.wait((await owner.runs.start("parent")).id)).toMatchObject({ status: "succeeded" });
 });
 
 test("of the times that were missed while no host ran, the latest alone is run", async () => {
