@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Client } from "../client/index.ts";
+import { parseJson } from "../proto/json.ts";
 import type { Json } from "../proto/module/json.ts";
 import { textOf, withoutBlankLines } from "../proto/text-file.ts";
 import { Output } from "./output.ts";
@@ -52,7 +53,7 @@ async function readInput(): Promise<string> {
 export async function readJson(json: string, command: Command): Promise<Json> {
   const text = json === "-" ? await readInput() : json;
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch {
     return command.error(`error: that is not valid JSON; quote it, as in '{"key":"a"}'`);
   }

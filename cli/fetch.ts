@@ -2,7 +2,7 @@ import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import type { RequestOptions } from "node:https";
 import { Readable } from "node:stream";
-import { json } from "node:stream/consumers";
+import { text } from "node:stream/consumers";
 import type { Fetch } from "../client/transport.ts";
 import { SECOND } from "../proto/units.ts";
 
@@ -33,7 +33,7 @@ export function fetchWith(tls: RequestOptions = {}): Fetch {
     return {
       status,
       ok: status < 300,
-      json: () => json(reply),
+      text: () => text(reply),
       get body() {
         return Readable.toWeb(reply);
       },

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import type { Difference } from "../proto/api.ts";
+import { stringifyJson } from "../proto/json.ts";
 
 export type Cell = string | number | undefined;
 
@@ -41,7 +42,7 @@ export class Output {
   }
 
   async many<T>(values: readonly T[], forPeople: (value: T) => string | readonly string[]): Promise<void> {
-    const lines = this.json ? values.map((value) => JSON.stringify(value)) : values.flatMap(forPeople).map(printable);
+    const lines = this.json ? values.map((value) => stringifyJson(value)) : values.flatMap(forPeople).map(printable);
     if (lines.length > 0 && !process.stdout.write(`${lines.join("\n")}\n`)) await once(process.stdout, "drain");
   }
 
@@ -53,7 +54,7 @@ export class Output {
 
   /** Every field of one thing. */
   fields(value: object): Promise<void> {
-    const text = (field: unknown): string => (typeof field === "string" ? field : JSON.stringify(field));
+    const text = (field: unknown): string => (typeof field === "string" ? field : stringifyJson(field));
     return this.one(value, table(Object.entries(value).map(([name, field]) => [name, text(field)])));
   }
 
@@ -67,7 +68,7 @@ const SIGN_BY_ACTION = { create: "+", update: "~", delete: "-" } as const;
 
 export function describeDifference({ action, kind, name, workspace, before, after }: Difference): string[] {
   const place = workspace === undefined || workspace === "default" ? "" : ` in ${workspace}`;
-  const shown = (value: unknown): string => JSON.stringify(value) ?? "(none)";
+  const shown = (value: unknown): string => stringifyJson(value) ?? "(none)";
   const fields = before && after ? [...new Set([...Object.keys(before), ...Object.keys(after)])] : [];
   return [
     `${SIGN_BY_ACTION[action]} ${kind} ${name}${place}`,

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { WriteStream } from "node:tty";
 import type { Client, Run, RunStep } from "../client/index.ts";
 import { hasCode, PcxError } from "../proto/failure.ts";
+import { stringifyJson } from "../proto/json.ts";
 import { MINUTE, SECOND } from "../proto/units.ts";
 import { hasEnded, type Status } from "../proto/workflow/api.ts";
 import { printable, table } from "./output.ts";
@@ -34,7 +35,7 @@ export function describeRun({ id, workflow, version, status, dry, error, outputs
     "",
     `${id} of ${workflow} v${version}${dry ? ", dry," : ""} ${hasEnded(status) ? "ended as" : "is"} ${status}.`,
     ...(error && !error.detail.startsWith("step ") ? [error.detail] : []),
-    ...(hasOutputs ? JSON.stringify(outputs, null, 2).split("\n") : []),
+    ...(hasOutputs ? stringifyJson(outputs, 2).split("\n") : []),
   ];
 }
 
@@ -54,7 +55,7 @@ function detailsOf({ status, input, error, log, items, approval, run, wakesAt }:
   }
   if (error) return error.detail.split("\n");
   if (status === "skipped") return log.map(({ message }) => message);
-  if (status === "simulated" && input) return [`would send ${JSON.stringify(input).slice(0, SHOWN_CHARACTERS)}`];
+  if (status === "simulated" && input) return [`would send ${stringifyJson(input).slice(0, SHOWN_CHARACTERS)}`];
   if (status !== "waiting") return [];
   return [
     approval && `for a person: pcx approve ${approval}`,

@@ -1,4 +1,5 @@
 import { type Failure, messageOf, PcxError } from "../proto/failure.ts";
+import { parseJson, stringifyJson } from "../proto/json.ts";
 
 export interface ClientOptions {
   /** A host's admin listener, such as `http://127.0.0.1:7401`. */
@@ -13,7 +14,7 @@ export interface ClientOptions {
 
 /** As much of `fetch` as the client uses. */
 export type Fetch = (url: string, init: FetchInit) => Promise<Fetched>;
-type Fetched = Pick<Response, "status" | "ok" | "json" | "body">;
+type Fetched = Pick<Response, "status" | "ok" | "text" | "body">;
 
 interface FetchInit {
   readonly method: string;
@@ -56,7 +57,7 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
         "content-type": body instanceof Blob ? "application/octet-stream" : "application/json",
         ...(ifRevision && { "if-match": ifRevision }),
       },
-      body: body instanceof Blob ? body : JSON.stringify(body),
+      body: body instanceof Blob ? body : stringifyJson(body),
       redirect: "error",
       signal,
     }).catch((error: Error) => {
@@ -68,7 +69,10 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
 
   async function replyOf<Reply>(response: Fetched): Promise<Reply> {
     if (response.status === 204) return undefined as Reply;
-    const reply: unknown = await response.json().catch(() => undefined);
+    const reply: unknown = await response
+      .text()
+      .then(parseJson)
+      .catch(() => undefined);
     if (response.ok && reply !== undefined) return reply as Reply;
     const { code = "unavailable", detail } = (reply ?? {}) as Partial<Failure>;
     throw new PcxError(
@@ -85,14 +89,14 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
   return {
     send,
     download: async (path, query) => streamOf(await request("GET", path, { query })),
-    async *follow(path, body) {
+    async *follow<Line>(path: string, body: unknown) {
       const bytes = await streamOf(await request("POST", path, { body }));
       const decoder = new TextDecoder();
       let rest = "";
       for await (const chunk of bytes) {
         const lines = (rest + decoder.decode(chunk, { stream: true })).split("\n");
         rest = lines.pop() as string;
-        yield* lines.map((line) => JSON.parse(line));
+        yield* lines.map((line) => parseJson<Line>(line));
       }
     },
     list: async <Item>(path: string, query?: object) => (await send<{ items: Item[] }>("GET", path, { query })).items,

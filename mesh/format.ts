@@ -1,4 +1,5 @@
 import { PcxError } from "../proto/failure.ts";
+import { parseRecord, stringifyJson } from "../proto/json.ts";
 
 /** Of everything stored, in LMDB and in NATS. Raise it with any change that an older pcx would misread. */
 export const FORMAT_VERSION = 1;
@@ -13,11 +14,11 @@ export function checkFormat(found: unknown, where: string): void {
 }
 
 export function encodeJson(value: unknown): Buffer {
-  return Buffer.from(JSON.stringify(value));
+  return Buffer.from(stringifyJson(value));
 }
 
 export function decodeJson<T>(bytes: Uint8Array): T {
-  return JSON.parse(asBuffer(bytes).toString()) as T;
+  return parseRecord(asBuffer(bytes).toString());
 }
 
 /** The same memory, not a copy. */
@@ -27,7 +28,7 @@ export function asBuffer(bytes: Uint8Array): Buffer {
 
 /** One line of JSON, then raw bytes. */
 export function encodeFramed(head: object, body: Uint8Array): Buffer {
-  return Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), body]);
+  return Buffer.concat([Buffer.from(`${stringifyJson(head)}\n`), body]);
 }
 
 export function decodeFramed<Head>(bytes: Uint8Array): [head: Head, body: Buffer] {

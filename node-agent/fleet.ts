@@ -1,4 +1,5 @@
 import type { Named } from "../proto/documents.ts";
+import { stringifyJson } from "../proto/json.ts";
 import { type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { SECOND } from "../proto/units.ts";
@@ -60,7 +61,7 @@ export class Fleet {
 
   #keysOf(spec: ModuleSpec): { readonly spec: string; readonly module: string } {
     const keys = this.#keys.get(spec) ?? {
-      spec: JSON.stringify(spec),
+      spec: stringifyJson(spec),
       module: JSON.stringify([spec.workspace, spec.name]),
     };
     this.#keys.set(spec, keys);

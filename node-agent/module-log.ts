@@ -1,4 +1,5 @@
 import type { Readable } from "node:stream";
+import { parseJson } from "../proto/json.ts";
 import { LOG_LEVELS, type LogLevel, type LogLine } from "../proto/module/call.ts";
 import type { Frame } from "../proto/module/frames.ts";
 import { isObject, type JsonObject } from "../proto/module/json.ts";
@@ -55,7 +56,7 @@ export class ModuleLog {
 export function lineOf({ level, message, fields }: NonNullable<Frame["log"]>): LogLine {
   const line = { level: LOG_LEVELS.includes(level as LogLevel) ? (level as LogLevel) : "info", message: cut(message) };
   if (!fields) return line;
-  const parsed: unknown = fields.length > MAX_LINE_CHARACTERS ? undefined : JSON.parse(fields);
+  const parsed: unknown = fields.length > MAX_LINE_CHARACTERS ? undefined : parseJson(fields);
   return { ...line, fields: isObject(parsed) ? (parsed as JsonObject) : { text: cut(fields) } };
 }
 

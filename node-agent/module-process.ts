@@ -1,5 +1,6 @@
 import { matchesName } from "../access/wildcards.ts";
 import { FAILURE_CODES, failureOf, messageOf, PcxError } from "../proto/failure.ts";
+import { parseJson, stringifyJson } from "../proto/json.ts";
 import type { Call, CallHooks, LogLine } from "../proto/module/call.ts";
 import type { StartedCall } from "../proto/module/call-gate.ts";
 import { type Declaration, Effect } from "../proto/module/declaration.ts";
@@ -110,7 +111,7 @@ export class ModuleProcess {
     const done = new Promise<JsonObject>((resolve, reject) => {
       this.#calls[id] = { tool, hooks, directories: visible, resolve, reject };
     });
-    this.#send({ id, call: { tool, input, context: JSON.stringify(context), directories: visible } });
+    this.#send({ id, call: { tool, input, context: stringifyJson(context), directories: visible } });
     return { done, cancel: (reason) => this.#cancel(id, reason) };
   }
 
@@ -163,7 +164,7 @@ export class ModuleProcess {
 
   #settle({ id, output = "{}", failure }: Frame): void {
     const call = this.#calls[id];
-    const reply: unknown = JSON.parse(output);
+    const reply: unknown = parseJson(output);
     if (!call || !isObject(reply)) throw new Error(call ? "a reply that is no JSON object" : "a reply to no call");
     this.#close(id, call);
     if (!failure) call.resolve(reply as JsonObject);
@@ -198,8 +199,8 @@ export class ModuleProcess {
   }
 
   async #perform({ toolCall, event, program }: Frame, call: OpenCall): Promise<unknown> {
-    if (toolCall) return call.hooks.call({ ...toolCall, input: JSON.parse(toolCall.input) });
-    if (event) return call.hooks.publish(event.name, JSON.parse(event.payload));
+    if (toolCall) return call.hooks.call({ ...toolCall, input: parseJson(toolCall.input) });
+    if (event) return call.hooks.publish(event.name, parseJson(event.payload));
     if (!program) return undefined;
     const directory = directoryNamed(call.directories, program.directory);
     const reads = this.#declaration?.tools.find(({ name }) => name === call.tool)?.effect === Effect.READ;

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Decimal, parseJson, stringifyJson } from "./json.ts";
+import { Decimal, parseJson, parseRecord, stringifyJson } from "./json.ts";
 
 test.each([
   ["9007199254740991", 9007199254740991],
@@ -48,4 +48,13 @@ test("text that is not JSON is refused, with or without a long number", () => {
 test("JSON.stringify names a Decimal and does not round it", () => {
   expect(() => JSON.stringify([new Decimal("0.1234567890123456789")])).toThrow("would round 0.1234567890123456789");
   expect(() => new Decimal('1,"admin":true')).toThrow("is not a JSON number");
+});
+
+test("a record gives back each double that was stored in it, and rounds no other number", () => {
+  const doubles = fc.array(fc.double({ noNaN: true, noDefaultInfinity: true }).map((each) => each + 0));
+  fc.assert(
+    fc.property(doubles, (stored) => void expect(parseRecord(JSON.stringify(stored))).toEqual(stored)),
+    { seed: 1 },
+  );
+  expect(parseRecord("[1000000000000000000,7615917337495251239]")).toEqual([1e18, 7615917337495251239n]);
 });

@@ -42,7 +42,9 @@ export function parseNumber(digits: string): JsonNumber {
     if (Number.isSafeInteger(double)) return double;
     return digits.length <= MAX_BIGINT_DIGITS ? BigInt(digits) : new Decimal(digits);
   }
-  return Number.isFinite(double) && compareNumber(digits, String(double)) === 0 ? double : new Decimal(digits);
+  const shortest = String(double);
+  const isSame = shortest === digits || (Number.isFinite(double) && compareNumber(digits, shortest) === 0);
+  return isSame ? double : new Decimal(digits);
 }
 
 // A double holds any 15 digits, unless the exponent has three. V8 skips through the text for a class that is spelled
@@ -52,20 +54,29 @@ const LARGE_EXPONENT = /\d[eE][-+\d]\d\d+(?![\w"])/;
 
 /** Takes what `JSON.parse` takes, and throws what it throws. */
 export function parseJson<T = unknown>(text: string): T {
+  return parseKeeping(text, (digits) => typeof parseNumber(digits) !== "number");
+}
+
+/** For pcx's own records, in which a double such as 1e18 is written out in full and must come back as a double. */
+export function parseRecord<T = unknown>(text: string): T {
+  return parseKeeping(text, (digits) => String(Number(digits)) !== digits && typeof parseNumber(digits) !== "number");
+}
+
+function parseKeeping<T>(text: string, needsDigits: (digits: string) => boolean): T {
   const rounded = JSON.parse(text);
   if (!MANY_DIGITS.test(text) && !LARGE_EXPONENT.test(text)) return rounded;
   // The library's own parser builds strings by the character, at 35 bytes of memory each, so V8 reads the text again.
-  const quoted = quoteRoundedNumbers(text);
+  const quoted = quoteNumbers(text, needsDigits);
   return quoted === text ? rounded : (restore(rounded, JSON.parse(quoted)) as T);
 }
 
 /** Takes valid JSON. */
-function quoteRoundedNumbers(text: string): string {
+function quoteNumbers(text: string, needsDigits: (digits: string) => boolean): string {
   const tokens = /"|-?\d[\d.eE+-]*/g;
   let [quoted, copied] = ["", 0];
   for (let match = tokens.exec(text); match; match = tokens.exec(text)) {
     if (match[0] === '"') tokens.lastIndex = closingQuote(text, match.index) + 1;
-    else if (typeof parseNumber(match[0]) !== "number") {
+    else if (needsDigits(match[0])) {
       quoted += `${text.slice(copied, match.index)}"${match[0]}"`;
       copied = tokens.lastIndex;
     }

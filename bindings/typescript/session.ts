@@ -1,4 +1,6 @@
 import { failureOf, PcxError } from "../../proto/failure.ts";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
+import type { CallContext } from "../../proto/module/call.ts";
 import type { StartedCall } from "../../proto/module/call-gate.ts";
 import type { Frame, ProgramResult } from "../../proto/module/frames.ts";
 import { type Json, toJsonText } from "../../proto/module/json.ts";
@@ -29,7 +31,7 @@ export class Session {
 
   async #answer(id: number, { tool, input, context, directories }: NonNullable<Frame["call"]>): Promise<void> {
     try {
-      const call = { tool, input: JSON.parse(input), context: JSON.parse(context) };
+      const call = { tool, input: parseJson<Json>(input), context: parseJson<CallContext>(context) };
       const started = this.#toolbox.start(call, this.#outside(id, directories));
       this.#calls.set(id, started);
       this.#send({ id, output: toJsonText(await started.done, `the reply of ${this.#toolbox.name}.${tool}`) });
@@ -49,7 +51,7 @@ export class Session {
         await this.#request({ parent, event: { name, payload: toJsonText(payload, `the event ${name}`) } });
       },
       log: ({ level, message, fields }) =>
-        this.#send({ id: 0, parent, log: { level, message, fields: fields && JSON.stringify(fields) } }),
+        this.#send({ id: 0, parent, log: { level, message, fields: fields && stringifyJson(fields) } }),
     };
   }
 
@@ -60,6 +62,6 @@ export class Session {
     const { output = "null", failure } = await new Promise<Frame>((resolve) => this.#requests.set(id, resolve));
     this.#requests.delete(id);
     if (failure) throw new PcxError(failure.code, failure.detail);
-    return JSON.parse(output);
+    return parseJson(output);
   }
 }

@@ -1,4 +1,5 @@
 import { PcxError } from "../../proto/failure.ts";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { CallHooks, LogLine, RunningModule } from "../../proto/module/call.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -66,5 +67,5 @@ export class FakeHost {
 }
 
 function asJson(value: unknown): JsonObject {
-  return JSON.parse(JSON.stringify(value));
+  return parseJson(stringifyJson(value));
 }

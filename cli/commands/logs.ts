@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import type { AuditEntry, Client, LogPage, LogQuery, LogRecord } from "../../client/index.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { count, hostAction } from "../action.ts";
 import { describeDifference, type Output } from "../output.ts";
 
@@ -98,7 +99,7 @@ function describeRecord(record: LogRecord): string {
     return [at, record.status, record.outcome, who, ...describeUsage(record), `${totalMs}ms`].join("  ");
   const place = connection === undefined ? host && `${host}:${port}${path}` : `/c/${connection}${path}`;
   const words = record.message
-    ? [record.level, record.module, record.message, record.fields && JSON.stringify(record.fields)]
+    ? [record.level, record.module, record.message, record.fields && stringifyJson(record.fields)]
     : [record.status, record.verdict, who, record.tool ?? record.method, place, `${totalMs}ms`, record.detail];
   return [at, ...words].filter((word) => word !== undefined).join("  ");
 }

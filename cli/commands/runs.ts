@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import type { Client, RunSummary } from "../../client/index.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { collect, count, hostAction, readJson } from "../action.ts";
 import type { Output } from "../output.ts";
@@ -71,7 +72,7 @@ export function addRunCommands(program: Command): void {
       hostAction<{ step?: string; wait?: boolean }>(async ({ client, options: { step, wait }, output }, id) => {
         if (step === undefined) return wait ? follow(client, output, id) : show(client, output, id);
         const shown = (await client.runs.get(id, { step })).steps[step];
-        return output.one(shown, JSON.stringify(shown, null, 2).split("\n"));
+        return output.one(shown, stringifyJson(shown, 2).split("\n"));
       }),
     );
   runs

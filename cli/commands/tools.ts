@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import type { ModuleInfo } from "../../client/index.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { hostAction, readJson } from "../action.ts";
 import { table } from "../output.ts";
 import { addCustomModuleCommands, describeVersions } from "./custom-modules.ts";
@@ -31,7 +32,7 @@ export function addToolCommands(program: Command): void {
             timeout: options.timeout,
             idempotencyKey: options.idempotencyKey,
           });
-          await output.one(reply, JSON.stringify(reply, null, 2).split("\n"));
+          await output.one(reply, stringifyJson(reply, 2).split("\n"));
         },
       ),
     );
@@ -94,7 +95,7 @@ function describeModule(module: ModuleInfo): string[] {
       ["given", describeGrants(given)],
       ["uses", uses?.join(", ") || undefined],
       ["reaches", describeGrants(rights)],
-      ["settings", JSON.stringify(settings)],
+      ["settings", stringifyJson(settings)],
     ]),
     "",
     ...table(tools.map((tool) => [tool.name, tool.effect, firstSentence(tool.description)])),

@@ -1,5 +1,6 @@
 import { dirname, resolve } from "node:path";
 import { hasCode, messageOf, PcxError } from "../../proto/failure.ts";
+import { isJsonNumber } from "../../proto/json.ts";
 import type { Mistake, Path } from "../../proto/mistakes.ts";
 import { readTextFile, withoutBlankLines } from "../../proto/text-file.ts";
 
@@ -29,7 +30,7 @@ export class Filler {
 
   fill(value: unknown, path: Path = []): unknown {
     if (Array.isArray(value)) return value.map((item, index) => this.fill(item, [...path, index]));
-    if (value instanceof Object) {
+    if (value instanceof Object && !isJsonNumber(value)) {
       return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, this.fill(item, [...path, key])]));
     }
     if (typeof value !== "string") return value;

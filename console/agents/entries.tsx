@@ -1,5 +1,6 @@
 import { type ReactNode, useState } from "react";
 import type { Transcript } from "../../proto/agent/port.ts";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { Badge, type Tone } from "../ui/badge.tsx";
 import { LinkButton } from "../ui/button.tsx";
 import { Code } from "../ui/code.tsx";
@@ -11,7 +12,7 @@ const QUOTED_LENGTH = 200;
 /** A model's arguments and a tool's result are JSON, unless they are broken, cut short or an error. */
 function indented(text: string): string {
   try {
-    return JSON.stringify(JSON.parse(text), null, 2);
+    return stringifyJson(parseJson(text), 2);
   } catch {
     return text;
   }

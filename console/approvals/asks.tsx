@@ -1,3 +1,4 @@
+import { stringifyJson } from "../../proto/json.ts";
 import "./approvals.css";
 import type { ReactNode } from "react";
 import { useModule } from "../modules/use-module.ts";
@@ -24,7 +25,7 @@ export function Arguments({ of: input }: { of: object }): ReactNode {
   const shown = Object.entries(input).map(([name, value]) => [
     revealed(name),
     <span key={name} className={typeof value === "string" ? "lines" : "lines mono"}>
-      {revealed(typeof value === "string" && value ? value : JSON.stringify(value, null, 2))}
+      {revealed(typeof value === "string" && value ? value : stringifyJson(value, 2))}
     </span>,
   ]);
   return <Facts of={Object.fromEntries(shown)} />;

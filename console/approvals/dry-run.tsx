@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { WorkflowDetail } from "../../client/index.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { isObject } from "../../proto/module/json.ts";
 import type { OutlineStep } from "../../proto/workflow/api.ts";
 import { api } from "../data/api.ts";
@@ -51,7 +52,7 @@ function Latest({ of: { name, latest, versions } }: { of: WorkflowDetail }): Rea
 function Unsent({ run, step }: { run: string; step: string }): ReactNode {
   const { data } = useRead(["unsent", run, step], () => api.runs.get(run, { step }), { everyMs: false });
   const input = data?.steps[step]?.input;
-  return isObject(input) && JSON.stringify(input).length <= SHOWN_INPUT_LENGTH && <Arguments of={input} />;
+  return isObject(input) && stringifyJson(input).length <= SHOWN_INPUT_LENGTH && <Arguments of={input} />;
 }
 
 function Rehearsal({ id }: { id: string }): ReactNode {

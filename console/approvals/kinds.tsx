@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Approval } from "../../client/index.ts";
 import type { Ask } from "../../proto/approvals.ts";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { CodeReview } from "../modules/code-review.tsx";
 import { useModule } from "../modules/use-module.ts";
 import { Code } from "../ui/code.tsx";
@@ -37,7 +38,7 @@ export function Call({ of: { asks, detail, subject } }: { of: Approval }): React
           </div>
           {tool !== "http.request" && <ToolDescription tool={tool} />}
         </div>
-        <Arguments of={JSON.parse(text.slice(tool.length))} />
+        <Arguments of={parseJson(text.slice(tool.length))} />
       </div>
       <Link to={`/agents/${subject}/${(detail as { conversation: string }).conversation}`}>See the conversation</Link>
     </>
@@ -82,7 +83,7 @@ export function ToolList({ of: approval, previous }: { of: Approval; previous: A
               />
               <details open={old === description}>
                 <summary>What it takes and gives</summary>
-                <Code text={revealed(JSON.stringify({ input, output }, null, 2))} />
+                <Code text={revealed(stringifyJson({ input, output }, 2))} />
               </details>
             </div>
           </Group>

@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { useParams } from "react-router";
 import type { Difference } from "../../proto/api.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { Badge } from "../ui/badge.tsx";
@@ -53,9 +54,9 @@ function flatten(value: unknown, path = ""): [string, string][] {
   if (value === null || value === undefined) return [];
   if (typeof value !== "object") return [[path, String(value)]];
   const entries = Object.entries(value);
-  if (entries.length === 0) return [[path, JSON.stringify(value)]];
+  if (entries.length === 0) return [[path, stringifyJson(value)]];
   if (!Array.isArray(value)) return entries.flatMap(([key, each]) => flatten(each, path ? `${path}.${key}` : key));
-  return [[path, value.map((each) => (typeof each === "string" ? each : JSON.stringify(each))).join("\n")]];
+  return [[path, value.map((each) => (typeof each === "string" ? each : stringifyJson(each))).join("\n")]];
 }
 
 function Change({ of: { action, kind, name, before, after } }: { of: Difference }): ReactNode {

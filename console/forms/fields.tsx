@@ -3,6 +3,7 @@ import type { FormProps } from "@rjsf/core";
 import type { FieldProps, ObjectFieldTemplateProps } from "@rjsf/utils";
 import type { ChangeEvent, ReactNode } from "react";
 import { messageOf } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { Button } from "../ui/button.tsx";
 import { SelectField, TextArea, TextField } from "../ui/field.tsx";
 import { parseTyped } from "./typed.ts";
@@ -51,7 +52,7 @@ function JsonText(props: FieldProps): ReactNode {
     }
   }
   const hint = [schema.description, JSON_HINTS[kind]].filter(Boolean).join(" ");
-  const control = { label: labelOf(props), hint, required, defaultValue: JSON.stringify(formData), onChange: typed };
+  const control = { label: labelOf(props), hint, required, defaultValue: stringifyJson(formData), onChange: typed };
   return <TextArea {...control} rows={1} className="growing" />;
 }
 

@@ -2,6 +2,7 @@ import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { Fragment, type ReactNode } from "react";
 import { Link } from "react-router";
 import type { RunOutline, RunStep } from "../../client/index.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { OutlineStep, StepLogLine } from "../../proto/workflow/api.ts";
 import { api } from "../data/api.ts";
@@ -185,7 +186,7 @@ function Log({ lines }: { lines: readonly StepLogLine[] }): ReactNode {
           <p className="mono lines">{message}</p>
           <p className="mono lines muted">
             {Object.entries(fields)
-              .map(([name, value]) => `${name}=${typeof value === "string" ? value : JSON.stringify(value)}`)
+              .map(([name, value]) => `${name}=${typeof value === "string" ? value : stringifyJson(value)}`)
               .join("  ")}
           </p>
         </li>

@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { Link, useLocation, useParams } from "react-router";
 import type { LogRecord } from "../../proto/api.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { Outcome, placeOf, Records, summaryOf } from "../logs/log-table.tsx";
 import { searchLog } from "../logs/use-log.ts";
@@ -15,7 +16,7 @@ async function recordsOf(requestId: string): Promise<LogRecord[]> {
   const pages = await Promise.all(
     [{ calls: true }, {}, { usage: true }].map((log) => searchLog({ ...log, requestId })),
   );
-  const distinct = new Map(pages.flatMap(({ items }) => items).map((record) => [JSON.stringify(record), record]));
+  const distinct = new Map(pages.flatMap(({ items }) => items).map((record) => [stringifyJson(record), record]));
   return [...distinct.values()].sort((a, b) => a.at.localeCompare(b.at));
 }
 

@@ -1,4 +1,5 @@
 import { type ReactNode, useState } from "react";
+import { stringifyJson } from "../../proto/json.ts";
 import { Button, CopyButton } from "./button.tsx";
 import { formatCount } from "./format.ts";
 
@@ -22,5 +23,5 @@ export function Code({ text, copy }: { text: string; copy?: boolean }): ReactNod
 }
 
 export function Json({ value, copy }: { value: unknown; copy?: boolean }): ReactNode {
-  return <Code text={JSON.stringify(value, null, 2) ?? ""} copy={copy} />;
+  return <Code text={stringifyJson(value, 2) ?? ""} copy={copy} />;
 }

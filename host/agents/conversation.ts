@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { ConversationName, ConversationView, Entry } from "../../proto/agent/port.ts";
 import { type Failure, PcxError } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
 import type { Records } from "./records.ts";
@@ -142,6 +143,6 @@ export class Conversation {
 
   #tally(entry: StoredEntry): void {
     this.#count = entry.number;
-    this.#bytes += Buffer.byteLength(JSON.stringify(entry.message ?? entry.text));
+    this.#bytes += Buffer.byteLength(stringifyJson(entry.message ?? entry.text));
   }
 }

@@ -1,5 +1,6 @@
 /** What a model is sent, and what it sends back, in the shape of OpenAI's chat API. */
 import { failureOf, PcxError } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { isObject, type JsonObject, parseObject } from "../../proto/module/json.ts";
 
 const MAX_RESULT_LENGTH = 40_000;
@@ -17,7 +18,7 @@ export function toolCallsOf({ tool_calls: calls }: JsonObject): ToolCall[] {
   return (Array.isArray(calls) ? calls : []).map((call) => {
     const { id = "", function: called } = isObject(call) ? call : {};
     const { name = "", arguments: given } = isObject(called) ? called : {};
-    const written = typeof given === "string" ? given : JSON.stringify(given ?? {});
+    const written = typeof given === "string" ? given : stringifyJson(given ?? {});
     return { id: String(id), name: String(name), arguments: written.trim() || "{}" };
   });
 }

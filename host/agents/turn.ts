@@ -1,6 +1,7 @@
 import type { Answer } from "../../proto/agent/port.ts";
 import { DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { Tool } from "../../proto/tools-api.ts";
 import type { Chain } from "../call/chain.ts";
@@ -109,7 +110,7 @@ export class Turn {
     const { chain, log } = this.#parts;
     if (chain.signal.aborted) throw chain.signal.reason;
     const outcome = await this.#make(call, at).then(
-      (reply) => ({ text: JSON.stringify(reply), failed: false }),
+      (reply) => ({ text: stringifyJson(reply), failed: false }),
       (error: unknown) => ({ text: messages.textOfError(error), failed: true }),
     );
     if (outcome.failed && chain.signal.aborted) throw chain.signal.reason;
@@ -123,7 +124,7 @@ export class Turn {
       throw new PcxError("too_large", `only ${MAX_CALLS_IN_STEP} calls are made in one step; ask for this one again`);
     const input = messages.inputOf(call);
     const name = this.#toolName(call);
-    const text = `${name} ${JSON.stringify(input)}`;
+    const text = `${name} ${stringifyJson(input)}`;
     this.#last = { call: text, times: text === this.#last.call ? this.#last.times + 1 : 1 };
     if (this.#last.times > MAX_SAME_CALLS)
       throw new PcxError(

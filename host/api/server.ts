@@ -5,6 +5,7 @@ import type { Logger } from "pino";
 import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
 import { CONSOLE_HEADER, PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { parse } from "../../proto/mistakes.ts";
 import type { TlsIdentity } from "../../proto/settings.ts";
 import { traceIn } from "../../proto/trace.ts";
@@ -65,7 +66,8 @@ export function createServer(parts: ServerParts): FastifyInstance {
 
   // `curl -d` labels its body as a form, so every body is read as JSON.
   server.removeAllContentTypeParsers();
-  server.addContentTypeParser("*", { parseAs: "buffer" }, async (_: FastifyRequest, body: Buffer) => parseJson(body));
+  server.addContentTypeParser("*", { parseAs: "buffer" }, async (_: FastifyRequest, body: Buffer) => bodyOf(body));
+  server.setReplySerializer((payload) => stringifyJson(payload));
   server.addHook("onRequest", (request, reply, done) => {
     reply.headers({
       [REQUEST_ID_HEADER]: request.id,
@@ -209,9 +211,9 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
   };
 }
 
-function parseJson(body: Buffer): unknown {
+function bodyOf(body: Buffer): unknown {
   try {
-    return body.length === 0 ? undefined : JSON.parse(UTF8.decode(body));
+    return body.length === 0 ? undefined : parseJson(UTF8.decode(body));
   } catch {
     // The parser's own message quotes the body, which may hold a secret.
     throw new PcxError("invalid", "the request's body is not valid JSON");

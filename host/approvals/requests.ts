@@ -2,6 +2,7 @@
 import { hash, randomBytes } from "node:crypto";
 import type { Approval, Ask, SubjectDocument } from "../../proto/approvals.ts";
 import type { Documents } from "../../proto/documents.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { Transaction } from "../store/transaction.ts";
 
 /** Older ones remain in the audit log. */
@@ -12,7 +13,7 @@ export type Request = Subject & Pick<Approval, "asks" | "detail">;
 export type Verdict = Pick<Approval, "decidedBy" | "decidedAt" | "comment">;
 
 export function hashOfRequest({ workspace, kind, subject, asks, detail }: Request): string {
-  return hash("sha256", JSON.stringify([workspace, kind, subject, asks, detail]));
+  return hash("sha256", stringifyJson([workspace, kind, subject, asks, detail]));
 }
 
 export function standingOf(documents: Documents, { workspace, kind, subject }: Subject): SubjectDocument {

@@ -3,6 +3,7 @@ import { linesIn, termsIn } from "../../mesh/blocks.ts";
 import type { Logs, StoredBatch } from "../../mesh/mesh.ts";
 import type { LogPage, LogQuery, LogRecord } from "../../proto/api.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { parseJson } from "../../proto/json.ts";
 import { filterOf, type LogFilter } from "./filter.ts";
 import type { LogIndex } from "./log-index.ts";
 import { LogReader, type Order, type Place } from "./reader.ts";
@@ -88,7 +89,7 @@ function linesOf(batch: StoredBatch, { sinceMs, mayMatch }: LogFilter, order: Or
 function recordIn(line: string, filter: LogFilter): LogRecord | undefined {
   if (!filter.needles.every((needle) => line.includes(needle))) return undefined;
   try {
-    const record = JSON.parse(line);
+    const record = parseJson<LogRecord>(line);
     return typeof record.at === "string" && filter.matches(record) ? record : undefined;
   } catch {
     // A captured node could ship anything, and must not make the rest of the log unreadable.

@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import type { Broadcast, Stop } from "../../mesh/mesh.ts";
+import { stringifyJson } from "../../proto/json.ts";
 
 /** An older client cancels by a request of its own, which a load balancer may give to any host. */
 export class Cancellations {
@@ -28,5 +29,5 @@ export class Cancellations {
 }
 
 function keyOf(call: readonly unknown[]): string {
-  return hash("sha256", JSON.stringify(call));
+  return hash("sha256", stringifyJson(call));
 }

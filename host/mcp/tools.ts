@@ -2,6 +2,7 @@
 import { hash } from "node:crypto";
 import type { CallToolResult, Tool as McpTool, ToolAnnotations } from "@modelcontextprotocol/server";
 import { failureOf } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { Effect } from "../../proto/module/declaration.ts";
 import { isObject, type JsonObject } from "../../proto/module/json.ts";
 import type { Tool } from "../../proto/tools-api.ts";
@@ -52,7 +53,7 @@ export function resultOf(reply: JsonObject, isFromServer: boolean): CallToolResu
       structuredContent: isObject(structuredContent) ? structuredContent : undefined,
     } as CallToolResult;
   }
-  return { content: [{ type: "text", text: JSON.stringify(reply) }], structuredContent: reply };
+  return { content: [{ type: "text", text: stringifyJson(reply) }], structuredContent: reply };
 }
 
 /** Text alone, since a client checks any structured content against the tool's output schema. */

@@ -3,6 +3,7 @@ import type { RightsSpec } from "../../proto/caller.ts";
 import type { ModuleDocument, Named } from "../../proto/documents.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { Tier } from "../../proto/fleet.ts";
+import { parseJson } from "../../proto/json.ts";
 import { type Declaration, Effect, shortName } from "../../proto/module/declaration.ts";
 import { missingGrants } from "../../proto/module/grants.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
@@ -102,7 +103,7 @@ function asDeclared(settings: JsonObject, { settings: { properties } }: Declarat
       typeof value === "string" &&
       properties[name]?.type !== "string" &&
       /^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$/.test(value);
-    return [name, isSpelledOut ? JSON.parse(value) : value];
+    return [name, isSpelledOut ? parseJson(value) : value];
   });
   return Object.fromEntries(typed);
 }

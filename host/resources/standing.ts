@@ -2,6 +2,7 @@
 import { hash } from "node:crypto";
 import type { Documents, DocumentsByKind, Named } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { requireWorkspace } from "./workspaces.ts";
 
@@ -13,7 +14,7 @@ export interface Target extends Named {
 }
 
 function revisionOf(document: object): string {
-  return hash("sha256", JSON.stringify(document)).slice(0, 16);
+  return hash("sha256", stringifyJson(document)).slice(0, 16);
 }
 
 export function standingOf(documents: Documents, kind: Kind, document: Named): { disabled: boolean; revision: string } {

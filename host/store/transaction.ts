@@ -3,6 +3,7 @@ import type { Keyring } from "../../access/keyring.ts";
 import type { Change, Entry } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { type DocumentKind, Documents, type DocumentsByKind, documentKey } from "../../proto/documents.ts";
+import { parseRecord, stringifyJson } from "../../proto/json.ts";
 import { newSecretId } from "./secrets.ts";
 
 /** The changes of one commit, as they are worked out. `documents` shows how things stood before them. */
@@ -22,10 +23,10 @@ export class Transaction {
 
   put<K extends DocumentKind>(kind: K, name: readonly string[], document: DocumentsByKind[K], secret?: string): void {
     const key = documentKey(kind, ...name);
-    const json = JSON.stringify(document);
+    const json = stringifyJson(document);
     const stored = this.replica.get(key)?.value;
     // As it will be read back, so that an unchanged document compares equal; the very same one does so at once.
-    const value: unknown = json === JSON.stringify(stored) ? stored : JSON.parse(json);
+    const value: unknown = json === stringifyJson(stored) ? stored : parseRecord(json);
     this.#after.set(key, secret === undefined ? { value } : { value, secrets: [secret] });
   }
 

@@ -1,9 +1,10 @@
 import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import { decodeJson, encodeJson } from "../../mesh/format.ts";
+import { asBuffer, encodeJson } from "../../mesh/format.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { Documents } from "../../proto/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { parseJson } from "../../proto/json.ts";
 import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
 import type { ModuleConfig } from "../../proto/module/config.ts";
 import { type Declaration, shortName } from "../../proto/module/declaration.ts";
@@ -50,7 +51,7 @@ export class Library {
       const bytes = await this.#mesh.blobs.get(hash);
       if (!bytes)
         throw new PcxError("internal", `the workflow version ${hash} is missing from the store; add it again`);
-      return decodeJson(bytes);
+      return parseJson(asBuffer(bytes).toString());
     };
     return this.#loaded.forceFetch(hash, { context: read });
   }
@@ -58,7 +59,7 @@ export class Library {
   loadFor({ id, version, draft }: RunHead): Promise<Loaded> {
     if (!draft) return this.load(version);
     const read = async (): Promise<Compiled> =>
-      JSON.parse((await new Values(this.#mesh.state, id).read(draft)) as string);
+      parseJson((await new Values(this.#mesh.state, id).read(draft)) as string);
     return this.#loaded.forceFetch(version.hash, { context: read });
   }
 

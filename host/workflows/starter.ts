@@ -3,6 +3,7 @@ import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State } from "../../mesh/mesh.ts";
 import type { Named } from "../../proto/documents.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { RunSummary } from "../../proto/workflow/api.ts";
 import { MAX_NESTING } from "../../proto/workflow/format.ts";
@@ -75,7 +76,7 @@ export class Starter {
     const head = this.#head(origin, { number: 0, hash }, this.#lanes.own);
     return {
       ...head,
-      draft: await new Values(this.#state, head.id).keepApart(JSON.stringify(JSON.stringify(compiled))),
+      draft: await new Values(this.#state, head.id).keepApart(stringifyJson(stringifyJson(compiled))),
     };
   }
 

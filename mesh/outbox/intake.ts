@@ -1,3 +1,4 @@
+import { stringifyJson } from "../../proto/json.ts";
 import { MiB } from "../../proto/units.ts";
 import { encodeBlock, MAX_TERMS, MAX_TEXT_BYTES } from "../blocks.ts";
 import { Terms } from "../terms.ts";
@@ -21,7 +22,7 @@ export class Intake {
   #lastAt = 0;
 
   add(record: object): void {
-    const line = JSON.stringify(record);
+    const line = stringifyJson(record);
     if (!this.#hasRoomFor(line) || this.#terms.size >= MAX_TERMS) this.#closeBlock();
     if (!this.#hasRoomFor(line) || this.#fullBytes >= MAX_WAITING_BYTES) {
       this.lost++;

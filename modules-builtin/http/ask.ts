@@ -1,7 +1,8 @@
 import { METHODS } from "node:http";
 import { ModuleError } from "../../bindings/typescript/index.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { HttpAsk } from "../../proto/module/http-port.ts";
-import type { Json, JsonObject } from "../../proto/module/json.ts";
+import { isObject, type Json, type JsonObject } from "../../proto/module/json.ts";
 
 export interface HttpRequest {
   readonly connection?: string;
@@ -65,7 +66,7 @@ function encode(text: string): string {
 function encodePairs(fields: JsonObject, field: string): string {
   const pairs = Object.entries(fields).flatMap(([name, values]) =>
     [values].flat().flatMap((value) => {
-      if (value instanceof Object)
+      if (isObject(value) || Array.isArray(value))
         throw wrong(`${field}.${name}`, "must be text, a number, true or false, or a list of those");
       return value === null ? [] : `${encode(name)}=${encode(String(value))}`;
     }),
@@ -77,5 +78,5 @@ function contentOf({ body, form, bytes }: HttpRequest): [body?: Uint8Array, type
   if (bytes !== undefined) return [bytes, "application/octet-stream"];
   if (form !== undefined) return [Buffer.from(encodePairs(form, "form")), "application/x-www-form-urlencoded"];
   if (typeof body === "string") return [Buffer.from(body), "text/plain; charset=utf-8"];
-  return body === undefined || body === null ? [] : [Buffer.from(JSON.stringify(body)), "application/json"];
+  return body === undefined || body === null ? [] : [Buffer.from(stringifyJson(body)), "application/json"];
 }

@@ -1,4 +1,5 @@
 import { isUtf8 } from "node:buffer";
+import { parseJson } from "../../proto/json.ts";
 import type { HeaderPairs } from "../../proto/module/http-port.ts";
 
 export function headersOf(pairs: HeaderPairs): Record<string, string> {
@@ -19,7 +20,7 @@ export function contentOf(bytes: Buffer, type = ""): { body: unknown } | { bytes
   let text: string | undefined;
   try {
     text = charset || isUtf8(bytes) ? new TextDecoder(charset, { fatal: true }).decode(bytes) : undefined;
-    if (text !== undefined && /[/+]json\b/i.test(type)) return { body: JSON.parse(text) };
+    if (text !== undefined && /[/+]json\b/i.test(type)) return { body: parseJson(text) };
   } catch {
     // Mislabelled: what could be read so far stands.
   }

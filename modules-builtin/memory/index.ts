@@ -1,4 +1,5 @@
 import { Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
+import { isJsonNumber } from "../../proto/json.ts";
 import type { Json } from "../../proto/module/json.ts";
 import { type MemoryState, type PageRequest, Shelf } from "./shelf.ts";
 
@@ -59,5 +60,7 @@ function comparable(text: string): string {
 
 /** The values within a document, without its field names or JSON's own marks. */
 function textOf(value: Json): string {
-  return value instanceof Object ? Object.values(value).map(textOf).join("\n") : String(value ?? "");
+  return value instanceof Object && !isJsonNumber(value)
+    ? Object.values(value).map(textOf).join("\n")
+    : String(value ?? "");
 }

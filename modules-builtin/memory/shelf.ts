@@ -1,5 +1,6 @@
 import { type Context, ModuleError } from "../../bindings/typescript/index.ts";
 import { hasCode } from "../../proto/failure.ts";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { Json } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
 
@@ -54,7 +55,7 @@ export class Shelf {
 
   put(key: string, value: Json, ifRevision: number | undefined): Promise<number> {
     return this.#state
-      .put("memory", this.#place(key), Buffer.from(JSON.stringify(value)), ifRevision)
+      .put("memory", this.#place(key), Buffer.from(stringifyJson(value)), ifRevision)
       .catch(inOwnWords(key));
   }
 
@@ -106,7 +107,7 @@ export class Shelf {
   }
 
   #documentOf({ key, value, revision }: Stored): Document {
-    return { key: key.slice(this.#root.length), value: JSON.parse(Buffer.from(value).toString()), revision };
+    return { key: key.slice(this.#root.length), value: parseJson(Buffer.from(value).toString()), revision };
   }
 }
 

@@ -1,5 +1,6 @@
 /** Between the tool's messages and the gateway's one API. */
 import { ModuleError } from "../../bindings/typescript/index.ts";
+import { parseJson } from "../../proto/json.ts";
 import { isObject, type JsonObject } from "../../proto/module/json.ts";
 
 const CHOICE_WORDS = ["auto", "none", "required"];
@@ -86,7 +87,7 @@ export function answerOf({ message = {}, finish_reason: finishReason }: Choice, 
 
 function parsed(text: string): unknown {
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch {
     return undefined;
   }

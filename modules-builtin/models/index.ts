@@ -1,4 +1,5 @@
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
 import { answerOf, type ChatRequest, type Choice, completionRequestOf } from "./chat.ts";
 
@@ -39,7 +40,7 @@ function usageOf({ usage }: Reply): object {
 
 export function createModelsModule(port: HttpPort): Module {
   async function ask(ctx: Context, target: string, request?: object): Promise<[Reply, model: string]> {
-    const body = request && Buffer.from(JSON.stringify(request));
+    const body = request && Buffer.from(stringifyJson(request));
     const { record, reply } = await port.send(ctx, {
       api: "models",
       method: body ? "POST" : "GET",
@@ -53,7 +54,7 @@ export function createModelsModule(port: HttpPort): Module {
       ctx.log.warn(detail, fields);
       throw new ModuleError(code, detail);
     }
-    const answer: Reply = JSON.parse(reply.body.toString());
+    const answer: Reply = parseJson(reply.body.toString());
     const model = decodeURI(reply.headers.find(([name]) => name === "pcx-model")?.[1] ?? "");
     ctx.log(`${model || connection || target} answered ${status}`, fields);
     if (status < 300) return [answer, model];

@@ -1,4 +1,5 @@
 import { deserializeMessage, type JSONRPCMessage, type Transport } from "@modelcontextprotocol/client";
+import { stringifyJson } from "../../proto/json.ts";
 import { MAX_FRAME_BYTES } from "../../proto/module/frames.ts";
 import { MiB } from "../../proto/units.ts";
 import type { Confined } from "../sandbox/sandbox.ts";
@@ -40,7 +41,7 @@ export class Pipes implements Transport {
   async send(message: JSONRPCMessage): Promise<void> {
     if ("method" in message && "id" in message) this.#awaited.add(message.id);
     else if ("method" in message) this.#awaited.delete(message.params?.requestId);
-    if (this.#stdin.writableLength <= MAX_UNREAD_BYTES) this.#stdin.write(`${JSON.stringify(message)}\n`);
+    if (this.#stdin.writableLength <= MAX_UNREAD_BYTES) this.#stdin.write(`${stringifyJson(message)}\n`);
     else this.#listener.onMisuse(`was stopped, having left ${MAX_UNREAD_BYTES / MiB} MB unread`);
   }
 

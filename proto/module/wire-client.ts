@@ -1,5 +1,6 @@
 import type { Named } from "../documents.ts";
 import { hasCode, PcxError } from "../failure.ts";
+import { parseJson, stringifyJson } from "../json.ts";
 import type { Signal } from "../signal.ts";
 import { KiB, MAX_TIMER_MS, SECOND } from "../units.ts";
 import { type Call, type CallHooks, UndeliveredError } from "./call.ts";
@@ -43,7 +44,7 @@ export type Send = (
 
 /** Starts the module if need be. It answers even when it asks for more than `spec` gives; its calls do not. */
 export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: Signal): Promise<Declaration> {
-  const request = joinLines(JSON.stringify({ op: "describe" } satisfies Header), JSON.stringify(spec));
+  const request = joinLines(stringifyJson({ op: "describe" } satisfies Header), stringifyJson(spec));
   const bytes = await send(request, { timeoutMs: DESCRIBE_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
   return parseDeclaration(outputOf(readReply(bytes, MAX_DECLARATION_BYTES, spec)));
 }
@@ -53,7 +54,7 @@ export async function describeOnNode(send: Send, spec: ModuleSpec, signal?: Sign
  * does not start, and as `unavailable` if the node lacks its runtime or a sandbox. Failed tests are a result.
  */
 export async function trialOnNode(send: Send, spec: ModuleSpec, signal?: Signal): Promise<Trial> {
-  const request = joinLines(JSON.stringify({ op: "trial" } satisfies Header), JSON.stringify(spec));
+  const request = joinLines(stringifyJson({ op: "trial" } satisfies Header), stringifyJson(spec));
   const bytes = await send(request, { timeoutMs: TRIAL_TIMEOUT_MS, signal }).catch(rethrowUndelivered);
   const { declaration, tests } = outputOf(readReply(bytes, 2 * MAX_DECLARATION_BYTES, spec));
   return { declaration: parseDeclaration(declaration), tests: TestRun.parse(tests) };
@@ -66,7 +67,7 @@ export async function retireOnNode(
   standing: ModuleSpec | undefined,
 ): Promise<void> {
   const header: Header = { op: "retire", workspace, name };
-  await send(joinLines(JSON.stringify(header), JSON.stringify(standing) ?? ""), { timeoutMs: RETIRE_TIMEOUT_MS });
+  await send(joinLines(stringifyJson(header), stringifyJson(standing) ?? ""), { timeoutMs: RETIRE_TIMEOUT_MS });
 }
 
 /**
@@ -82,7 +83,7 @@ export async function callOnNode(send: Send, spec: ModuleSpec, call: Call, hooks
 
   const header: Header = { op: "call", tool: call.tool, timeLeftMs, context };
   const input = toJsonText(call.input, `the request to ${tool}`);
-  const bytes = await send(joinLines(JSON.stringify(header), textOf(spec), input), {
+  const bytes = await send(joinLines(stringifyJson(header), textOf(spec), input), {
     timeoutMs: timeLeftMs + GRACE_MS,
     signal: hooks.signal,
     onCallback: answerer(hooks, tool),
@@ -94,7 +95,7 @@ export async function callOnNode(send: Send, spec: ModuleSpec, call: Call, hooks
 }
 
 function textOf(spec: ModuleSpec): string {
-  const text = specTexts.get(spec) ?? JSON.stringify(spec);
+  const text = specTexts.get(spec) ?? stringifyJson(spec);
   specTexts.set(spec, text);
   return text;
 }
@@ -111,8 +112,8 @@ function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise
       throw new PcxError("overloaded", `${tool} has ${MAX_OPEN_QUESTIONS} requests open; wait for some to end`);
     }
     const [head, text] = splitLines(body);
-    const question = questionSchema.safeParse(parseJson(head, MAX_HEAD_CHARACTERS)).data;
-    const value = parseJson(text, MAX_MESSAGE_BYTES);
+    const question = questionSchema.safeParse(parseWithin(head, MAX_HEAD_CHARACTERS)).data;
+    const value = parseWithin(text, MAX_MESSAGE_BYTES);
     if (!question || value === undefined) throw new PcxError("invalid", `${tool} made a request that cannot be read`);
     open++;
     try {
@@ -128,8 +129,8 @@ function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise
 function readReply(bytes: Uint8Array, maxOutput: number, { name }: ModuleSpec): Reply & { output: JsonObject } {
   const [head, text] = splitLines(bytes);
   const reply: Reply | undefined =
-    head === "{}" ? {} : replySchema.safeParse(parseJson(head, MAX_HEAD_CHARACTERS)).data;
-  const output = reply?.failure ? {} : parseJson(text, maxOutput);
+    head === "{}" ? {} : replySchema.safeParse(parseWithin(head, MAX_HEAD_CHARACTERS)).data;
+  const output = reply?.failure ? {} : parseWithin(text, maxOutput);
   if (reply && isObject(output)) return { output: output as JsonObject, ...reply };
   throw new PcxError("outcome_unknown", `the process that runs ${name} sent a reply that cannot be read`);
 }
@@ -139,9 +140,9 @@ function outputOf({ failure, undelivered, output }: Reply & { output: JsonObject
   throw new (undelivered ? UndeliveredError : PcxError)(failure.code, failure.detail.slice(0, MAX_DETAIL_CHARACTERS));
 }
 
-function parseJson(text: string | undefined, maxLength: number): Json | undefined {
+function parseWithin(text: string | undefined, maxLength: number): Json | undefined {
   try {
-    return text === undefined || text.length > maxLength ? undefined : JSON.parse(text);
+    return text === undefined || text.length > maxLength ? undefined : parseJson(text);
   } catch {
     return undefined;
   }

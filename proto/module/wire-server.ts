@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Named } from "../documents.ts";
 import { failureOf, PcxError } from "../failure.ts";
+import { parseJson, stringifyJson } from "../json.ts";
 import type { Signal } from "../signal.ts";
 import { KiB, MiB } from "../units.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "./call.ts";
@@ -62,7 +63,7 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
   function specOf(text: string): ModuleSpec {
     const known = specs.get(text);
     if (known) return known;
-    const spec = parseSpec(JSON.parse(text));
+    const spec = parseSpec(parseJson(text));
     // A copy, since a slice would keep the whole request alive.
     specs.set(Buffer.from(text).toString(), spec);
     return spec;
@@ -70,14 +71,14 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
 
   async function answer(request: WireRequest, keep: (line: LogLine) => void): Promise<string> {
     const [headerText = "", specText = "", input = ""] = splitLines(request.body);
-    const header: Header = JSON.parse(headerText);
+    const header: Header = parseJson(headerText);
     if (header.op === "retire") {
       server.retire?.(header, specText ? specOf(specText) : undefined);
       return "{}";
     }
     const spec = specOf(specText);
-    if (header.op === "describe") return JSON.stringify(await server.describe(spec, request));
-    if (header.op === "trial" && server.trial) return JSON.stringify(await server.trial(spec, request.signal));
+    if (header.op === "describe") return stringifyJson(await server.describe(spec, request));
+    if (header.op === "trial" && server.trial) return stringifyJson(await server.trial(spec, request.signal));
     if (header.op !== "call") throw new PcxError("invalid", `${server.node} does not know this request; upgrade it`);
 
     const { tool, timeLeftMs } = header;
@@ -93,7 +94,7 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
         keep(line);
       },
     };
-    const output = await server.call(spec, { tool, input: JSON.parse(input), context }, hooks, request);
+    const output = await server.call(spec, { tool, input: parseJson(input), context }, hooks, request);
     return toJsonText(output, `the reply of ${spec.name}.${tool}`);
   }
 
@@ -103,22 +104,22 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
     const keep = (line: LogLine): void => {
       log ??= [];
       if (log.length >= MAX_REPLY_LOG_LINES) return;
-      logCharacters += JSON.stringify(line).length;
+      logCharacters += stringifyJson(line).length;
       if (logCharacters <= MAX_REPLY_LOG_CHARACTERS) log.push(line);
     };
     try {
       const output = await answer(request, keep);
-      return joinLines(JSON.stringify({ log } satisfies Reply), output);
+      return joinLines(stringifyJson({ log } satisfies Reply), output);
     } catch (error) {
       const { code, detail } = failureOf(error);
       const failure = { code, detail: detail.slice(0, MAX_DETAIL_CHARACTERS) };
       const reply: Reply = { failure, undelivered: error instanceof UndeliveredError, log };
-      return joinLines(JSON.stringify(reply));
+      return joinLines(stringifyJson(reply));
     }
   };
 }
 
 async function ask(request: WireRequest, question: Question, value: Json): Promise<Json> {
-  const answer = await request.callback(joinLines(JSON.stringify(question), toJsonText(value, "the request")));
-  return JSON.parse(splitLines(answer)[0] ?? "");
+  const answer = await request.callback(joinLines(stringifyJson(question), toJsonText(value, "the request")));
+  return parseJson(splitLines(answer)[0] ?? "");
 }

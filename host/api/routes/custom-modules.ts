@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Blobs } from "../../../mesh/mesh.ts";
 import { type InstallEvent, Review, ReviewQuery, Rollback } from "../../../proto/custom-modules.ts";
 import { failureOf } from "../../../proto/failure.ts";
+import { stringifyJson } from "../../../proto/json.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { ModuleInfo } from "../../../proto/tools-api.ts";
 import { MINUTE } from "../../../proto/units.ts";
@@ -29,7 +30,7 @@ export function customModuleRoutes(store: Store, modules: Modules, blobs: Blobs)
       reply: Bytes,
       answer({ principal, workspace, requestId, client, onLeave, body: input }) {
         const lines = new PassThrough();
-        const line = (event: InstallEvent<object>): string => `${JSON.stringify(event)}\n`;
+        const line = (event: InstallEvent<object>): string => `${stringifyJson(event)}\n`;
         const asked = { principal, workspace, requestId, client, onLeave, input, timeoutMs: INSTALL_TIMEOUT_MS };
         const onLog = ({ level, message }: { level: string; message: string }): unknown =>
           level === "info" && lines.write(line({ progress: message }));

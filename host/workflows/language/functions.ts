@@ -11,6 +11,7 @@ import {
   listType,
 } from "@bufbuild/cel";
 import { strings } from "@bufbuild/cel/ext";
+import { parseJson, stringifyJson } from "../../../proto/json.ts";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { STRING_FUNCTIONS } from "./strings.ts";
 import { TIME_FUNCTIONS } from "./time.ts";
@@ -88,8 +89,8 @@ export const ENVIRONMENT: CelEnv = celEnv({
     celFunc("range", [INT], LIST, range),
     celFunc("range", [DOUBLE], LIST, range),
     celFunc("sum", [LIST], DOUBLE, (list) => [...list].reduce<number>((total, item) => total + numberOf(item), 0)),
-    celFunc("toJson", [DYN], STRING, (value) => JSON.stringify(fromCel(value))),
-    celFunc("fromJson", [STRING], DYN, (text) => toCel(JSON.parse(text))),
+    celFunc("toJson", [DYN], STRING, (value) => stringifyJson(fromCel(value))),
+    celFunc("fromJson", [STRING], DYN, (text) => toCel(parseJson(text))),
   ],
 });
 

@@ -1,7 +1,8 @@
 /** JSON with `${{ expressions }}` in its text. */
 import { messageOf, PcxError } from "../../../proto/failure.ts";
+import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
 import type { Mistake, Path } from "../../../proto/mistakes.ts";
-import { type Json, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { Expression } from "./expression.ts";
 
 /** Aliases can make a short file stand for a huge one. */
@@ -27,7 +28,7 @@ export class TemplateReader {
   read(value: Json, path: Path): Template {
     if (++this.#nodes > MAX_NODES) throw new PcxError("too_large", `a workflow holds at most ${MAX_NODES} values`);
     if (Array.isArray(value)) return { kind: "list", items: value.map((item, at) => this.read(item, [...path, at])) };
-    if (value instanceof Object) {
+    if (isObject(value)) {
       const entries = Object.entries(value).map(([key, item]) => [key, this.read(item, [...path, key])] as const);
       return { kind: "map", entries: new Map(entries) };
     }
@@ -126,7 +127,7 @@ export function renderMap(
 }
 
 export function textOf(value: Json): string {
-  return typeof value === "string" ? value : JSON.stringify(value);
+  return typeof value === "string" ? value : stringifyJson(value);
 }
 
 /** A path or URL. Each value is encoded as one piece of data, except one that begins it, which `within` must bound. */
@@ -143,8 +144,8 @@ export function renderAddress(template: Template, evaluate: Evaluate): Json {
 function encodePiece(expression: Expression, value: Json, inQuery: boolean): string {
   const text = textOf(value);
   // No encoding hides these from a server, which would take them for a shorter path.
-  if (typeof value === "object" || (!inQuery && /^\.{0,2}$/.test(text))) {
-    const gave = typeof value === "object" && value ? "a list or map" : JSON.stringify(value);
+  if ((typeof value === "object" && !isJsonNumber(value)) || (!inQuery && /^\.{0,2}$/.test(text))) {
+    const gave = typeof value === "object" && value ? "a list or map" : stringifyJson(value);
     throw new PcxError("invalid", `the expression \`${expression.text}\` gave ${gave}, which cannot be part of a URL`);
   }
   // The round trip replaces half of a surrogate pair, which has no encoding.

@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
-import { decodeJson, encodeJson } from "../../../mesh/format.ts";
+import { asBuffer, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, State, Stop } from "../../../mesh/mesh.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
+import { parseJson } from "../../../proto/json.ts";
 import { KiB, MiB, SECOND } from "../../../proto/units.ts";
 import { hasEnded } from "../../../proto/workflow/api.ts";
 import { Admission } from "./admission.ts";
@@ -94,7 +95,7 @@ export class Holder implements Keeper {
   }
 
   handle(body: Uint8Array): Promise<void> {
-    return this.obey(decodeJson(body));
+    return this.obey(parseJson(asBuffer(body).toString()));
   }
 
   /** Resolves once what it did is on disk. */

@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
-import { decodeJson } from "../../../mesh/format.ts";
+import { asBuffer } from "../../../mesh/format.ts";
 import { MAX_STATE_VALUE_BYTES, type State } from "../../../mesh/mesh.ts";
 import { coalesce } from "../../../mesh/pacing.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
+import { parseJson, stringifyJson } from "../../../proto/json.ts";
 import { KiB } from "../../../proto/units.ts";
 import { type RunEvent, type RunHead, RunState } from "./state.ts";
 import { Values } from "./values.ts";
@@ -34,7 +35,7 @@ export async function readEntries(store: State, runId: string, from: number): Pr
 }
 
 export function eventsOf(entry: Uint8Array): RunEvent[] {
-  return decodeJson<{ events: RunEvent[] }>(entry).events;
+  return parseJson<{ events: RunEvent[] }>(asBuffer(entry).toString()).events;
 }
 
 export async function readHead(store: State, runId: string): Promise<RunHead | undefined> {
@@ -77,7 +78,7 @@ export class Journal {
   /** Shows in `state` at once. Nothing may be done or told on the strength of it until `flush` has resolved. */
   record(event: RunEvent): void {
     if (this.#ended) throw this.#ended;
-    const text = JSON.stringify(event);
+    const text = stringifyJson(event);
     this.#unwritten.push(text);
     this.#apply(event, text.length);
   }

@@ -1,4 +1,5 @@
 import { failureOf, PcxError } from "../../../proto/failure.ts";
+import { stringifyJson } from "../../../proto/json.ts";
 import { type LogLine, UndeliveredError } from "../../../proto/module/call.ts";
 import { Effect, shortName } from "../../../proto/module/declaration.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
@@ -150,7 +151,7 @@ class AttemptLog {
   #characters = 0;
 
   readonly add = (line: LogLine & { readonly module: string }): void => {
-    this.#characters += JSON.stringify(line).length;
+    this.#characters += stringifyJson(line).length;
     if (this.lines.length < MAX_LOG_LINES && this.#characters <= MAX_LOG_CHARACTERS)
       this.lines.push({ at: new Date().toISOString(), ...line });
   };

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { decodeJson } from "../../../mesh/format.ts";
 import { MAX_STATE_VALUE_BYTES, type State } from "../../../mesh/mesh.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
+import { parseJson } from "../../../proto/json.ts";
 import { type Json, toJsonText } from "../../../proto/module/json.ts";
 import { KiB } from "../../../proto/units.ts";
 import type { Kept } from "./state.ts";
@@ -53,7 +53,7 @@ export class Values {
     const pieces = await Promise.all(this.#keys(ref, bytes).map((key) => this.#store.get("runs", key)));
     const found = pieces.flatMap((piece) => (piece ? [piece.value] : []));
     if (found.length < pieces.length) throw new PcxError("not_found", `a value of ${this.#runId} is no longer stored`);
-    return decodeJson(Buffer.concat(found));
+    return parseJson(Buffer.concat(found).toString());
   }
 
   #keys(ref: string, bytes: number): string[] {

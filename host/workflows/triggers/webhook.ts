@@ -4,6 +4,7 @@ import type { IncomingHttpHeaders } from "node:http";
 import { webhookBinding } from "../../../access/secret-bindings.ts";
 import type { Named } from "../../../proto/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
+import { parseJson } from "../../../proto/json.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import { traceIn } from "../../../proto/trace.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
@@ -84,7 +85,7 @@ function payloadOfGitHub(body: Buffer): Buffer {
 function contentOf(body: Buffer): Json {
   const text = new TextDecoder().decode(body);
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch {
     return text;
   }
