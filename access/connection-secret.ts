@@ -1,4 +1,5 @@
 import { type ConnectionSecret, originOf } from "../proto/connection.ts";
+import { EMPTY_SCOPE, emptyScopesOf } from "../proto/credentials.ts";
 import type { ConnectionDocument, Named } from "../proto/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { Keyring } from "./keyring.ts";
@@ -18,4 +19,12 @@ export function openConnectionSecret(
   if (!sealed)
     throw new PcxError("unavailable", `the secret of connection ${connection.name} is missing; set it again`);
   return keyring.open(bindingOf(connection), sealed) as ConnectionSecret;
+}
+
+/** For sending. Format 1 may hold an empty scope, and tokens that it obtained with every right. */
+export function openUsableSecret(...args: Parameters<typeof openConnectionSecret>): ConnectionSecret {
+  const secret = openConnectionSecret(...args);
+  const [empty] = emptyScopesOf(secret.auth);
+  if (empty) throw new PcxError("unavailable", `auth.${empty} of connection ${args[0].name} ${EMPTY_SCOPE}`);
+  return secret;
 }

@@ -234,7 +234,8 @@ test("a viewer is offered no change, and an admin only those that the file does 
   await pcx.owner.callers.create({
     name: "till",
     connections: ["api"],
-    limits: { rate: "5/s", perHost: { rate: "1/s" } },
+    limits: { rate: "5/s" },
+    perHost: { rate: "1/s" },
   });
   await go(admin, "/callers/till/edit");
   await admin.getByLabel("Connections").fill("api\nown GET /orders");
@@ -246,7 +247,8 @@ test("a viewer is offered no change, and an admin only those that the file does 
   expect(await pcx.owner.callers.get("till")).toMatchObject({
     disabled: true,
     connections: ["api", { name: "own", allow: ["GET /orders"] }],
-    limits: { rate: "9/s", perHost: { rate: "1/s" } },
+    limits: { rate: "9/s" },
+    perHost: { rate: "1/s" },
   });
 });
 

@@ -27,24 +27,25 @@ export type RightsSpec = z.infer<typeof RightsSpec>;
 
 export const ROLES = ["viewer", "approver", "admin"] as const;
 
+const CallerLimits = z.preprocess((limits, context) => {
+  const message = "is no longer read here; move it out of limits, to the caller's own perHost (see CHANGELOG.md)";
+  if (limits instanceof Object && "perHost" in limits) context.addIssue({ code: "custom", path: ["perHost"], message });
+  return limits;
+}, Limits) as z.ZodType<Limits, Limits>;
+
 export const CallerSpec = RightsSpec.extend({
   kind: keyword(["service", "agent", "person"]).optional().describe("Default: service."),
   role: keyword(ROLES).optional().describe("For a person only. Default: viewer."),
   mode: keyword(["enforce", "report"])
     .optional()
     .describe("`report` logs what `hosts` would refuse, and lets it pass."),
-  limits: Limits.extend({ perHost: Limits.optional().describe("The same as the caller's own `perHost`.") }).optional(),
+  limits: CallerLimits.optional(),
   perHost: Limits.optional().describe("Limits for each target host."),
   budget: Budgets.optional(),
-})
-  .refine((caller) => caller.role === undefined || caller.kind === "person", {
-    path: ["role"],
-    error: "only a person has a role; add kind: person, or remove it",
-  })
-  .refine((caller) => !(caller.perHost && caller.limits?.perHost), {
-    path: ["perHost"],
-    error: "is also given inside limits; keep one",
-  });
+}).refine((caller) => caller.role === undefined || caller.kind === "person", {
+  path: ["role"],
+  error: "only a person has a role; add kind: person, or remove it",
+});
 export type CallerSpec = z.infer<typeof CallerSpec>;
 
 export const Token = z

@@ -1,11 +1,11 @@
 import { z } from "zod";
-import { AwsKeys, GitHubApp, HeaderText, Key, OAuth2, Text, Tls } from "./credentials.ts";
+import { AwsKeys, EMPTY_SCOPE, emptyScopesOf, GitHubApp, HeaderText, Key, OAuth2, Text, Tls } from "./credentials.ts";
 import { AddressRange, BaseUrl, checkedText, listOf, lowerCased } from "./fields.ts";
 import { HOP_BY_HOP_HEADERS } from "./http.ts";
 import { Breaker, Limits } from "./limits.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { check } from "./mistakes.ts";
-import { Budgets, ModelPattern, Prices, Provider } from "./models.ts";
+import { Budgets, ModelPattern, PROVIDER_URLS, Prices, Provider } from "./models.ts";
 import { parsePathRule } from "./rule-syntax.ts";
 
 const MAX_FIXED_HEADERS = 20;
@@ -21,24 +21,32 @@ const HeaderName = checkedText((name) => {
   return reserved ? `the gateway sets ${name} itself; remove it` : undefined;
 });
 
-const AuthByType = z.discriminatedUnion("type", [
-  z.strictObject({ type: z.literal("bearer"), token: Key }),
-  z.strictObject({
-    type: z.literal("basic"),
-    user: Text.refine((user) => !user.includes(":"), "a Basic user name may not hold ':'"),
-    password: Text.default(""),
-  }),
-  z.strictObject({
-    type: z.literal("header"),
-    name: HeaderName,
-    prefix: HeaderText.optional().describe("Text before the token, such as 'Token '."),
-    token: Key,
-  }),
-  z.strictObject({ type: z.literal("query"), name: z.string().min(1).max(100), token: Text.trim().min(1, "is empty") }),
-  OAuth2,
-  GitHubApp,
-  AwsKeys,
-]);
+const AuthByType = z
+  .discriminatedUnion("type", [
+    z.strictObject({ type: z.literal("bearer"), token: Key }),
+    z.strictObject({
+      type: z.literal("basic"),
+      user: Text.refine((user) => !user.includes(":"), "a Basic user name may not hold ':'"),
+      password: Text.default(""),
+    }),
+    z.strictObject({
+      type: z.literal("header"),
+      name: HeaderName,
+      prefix: HeaderText.optional().describe("Text before the token, such as 'Token '."),
+      token: Key,
+    }),
+    z.strictObject({
+      type: z.literal("query"),
+      name: z.string().min(1).max(100),
+      token: Text.trim().min(1, "is empty"),
+    }),
+    OAuth2,
+    GitHubApp,
+    AwsKeys,
+  ])
+  .superRefine((auth, context) => {
+    for (const key of emptyScopesOf(auth)) context.addIssue({ code: "custom", path: [key], message: EMPTY_SCOPE });
+  });
 
 export const Auth = z.preprocess(
   (auth) => (auth instanceof Object && "type" in auth ? { ...auth, type: lowerCased(auth.type) } : auth),
@@ -75,7 +83,21 @@ const ConnectionKeys = z.strictObject({
   budget: Budgets.optional(),
 });
 
-export const ConnectionSpec = ConnectionKeys.superRefine(checkMailKeys);
+/** The provider whose default URL this is, if any. */
+export function providerAt(url: string | undefined): Provider | undefined {
+  const plain = URL.parse(url ?? "")?.href.replace(/\/+$/, "");
+  return (Object.keys(PROVIDER_URLS) as Provider[]).find((provider) => PROVIDER_URLS[provider] === plain);
+}
+
+function checkProviderUrl({ provider, url }: z.infer<typeof ConnectionKeys>, context: z.RefinementCtx): void {
+  const owner = provider && providerAt(url);
+  // The others speak OpenAI's API too, so that pairing may be meant.
+  if (!owner || owner === provider || (provider === "openai" && owner !== "anthropic")) return;
+  const message = `is the address of ${owner}, which would be sent the key for ${provider}; remove url, or change provider`;
+  context.addIssue({ code: "custom", path: ["url"], message });
+}
+
+export const ConnectionSpec = ConnectionKeys.superRefine(checkMailKeys).superRefine(checkProviderUrl);
 export type ConnectionSpec = z.infer<typeof ConnectionSpec>;
 
 /** The part of a connection that is only ever stored sealed. */

@@ -64,6 +64,16 @@ export const GitHubApp = z.strictObject({
 });
 export type GitHubApp = z.infer<typeof GitHubApp>;
 
+/** The keys that narrow a token and are empty. An issuer reads such a key as left out, and grants everything. */
+export function emptyScopesOf(auth: object | undefined): string[] {
+  return Object.entries(auth ?? {})
+    .filter(([key]) => ["repositories", "permissions", "scope"].includes(key))
+    .flatMap(([key, value]) => (value instanceof Object && Object.keys(value).length === 0 ? key : []));
+}
+
+export const EMPTY_SCOPE =
+  "is empty, which the issuer would read as no limit; list what the token may reach, or remove the key to ask for all";
+
 const AwsWord = z.string().regex(/^[\w-]{1,64}$/, "write it as AWS does, such as eu-west-1 or s3");
 
 export const AwsKeys = z.strictObject({

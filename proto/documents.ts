@@ -3,6 +3,7 @@ import type { Approval, ApprovalPolicy, SubjectDocument } from "./approvals.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
 import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "./custom-modules.ts";
+import type { Limits } from "./limits.ts";
 import type { ModuleShape, NodeConfig } from "./module/config.ts";
 import type { OidcDocument, PersonDocument } from "./oidc.ts";
 import type { WebhookDocument, WorkflowDocument } from "./workflow/documents.ts";
@@ -80,6 +81,19 @@ interface Store {
   entries(prefix: string): Iterable<readonly [string, { readonly value: unknown }]>;
 }
 
+const upgradedCallers = new WeakMap<object, CallerDocument>();
+
+/** Format 1 may hold a caller's `perHost` inside its `limits`. Every read gives the same object, as caches expect. */
+function upgraded(kind: DocumentKind, stored: unknown): unknown {
+  const caller = stored as CallerDocument & { limits: { perHost?: Limits } };
+  if (kind !== "caller" || !caller?.limits?.perHost) return stored;
+  if (!upgradedCallers.has(caller)) {
+    const { perHost, ...limits } = caller.limits;
+    upgradedCallers.set(caller, { ...caller, limits, perHost });
+  }
+  return upgradedCallers.get(caller);
+}
+
 /** A typed view of a replica. */
 export class Documents {
   readonly #store: Store;
@@ -89,12 +103,12 @@ export class Documents {
   }
 
   get<K extends DocumentKind>(kind: K, ...name: string[]): DocumentsByKind[K] | undefined {
-    return this.#store.get(documentKey(kind, ...name))?.value as DocumentsByKind[K] | undefined;
+    return upgraded(kind, this.#store.get(documentKey(kind, ...name))?.value) as DocumentsByKind[K] | undefined;
   }
 
   /** In order of name, within a workspace if one is given. */
   list<K extends DocumentKind>(kind: K, ...within: string[]): DocumentsByKind[K][] {
     const entries = this.#store.entries(documentKey(kind, ...within, ""));
-    return Array.from(entries, ([, entry]) => entry.value as DocumentsByKind[K]);
+    return Array.from(entries, ([, entry]) => upgraded(kind, entry.value) as DocumentsByKind[K]);
   }
 }

@@ -34,8 +34,10 @@ export function addFileCommands(program: Command): void {
       const unchecked = file.check().map(({ path }) => path.join("."));
       const manifest = file.workflowsAlone();
       if (manifest) await (await import("../config/check-workflows.ts")).checkDeclaredWorkflows(manifest);
+      const warnings = file.warnings();
+      if (!output.json) for (const warning of warnings) output.note(`warning: ${warning}`);
       const caveat = unchecked.length > 0 ? ` Not at hand here, so not checked: ${unchecked.join(", ")}` : "";
-      await output.one({ file: config, valid: true, unchecked }, `${config} is valid.${caveat}`);
+      await output.one({ file: config, valid: true, unchecked, warnings }, `${config} is valid.${caveat}`);
     }),
   );
 

@@ -2,6 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
 import { messageOf } from "../../proto/failure.ts";
+import { runPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { ConfigFile } from "./config-file.ts";
 
@@ -63,9 +64,14 @@ test.for<[string, string | Buffer, string]>([
   ["a bad range", `${CLEAN}    private:\n      - 10.20.0.0/40`, ':8: connections.api.private[0]: "10.20.0.0/40"'],
   ["a bad setting", `${CLEAN}listen: 7400`, ":7: listen: write an address and a port"],
   [
-    "perHost in both of its places",
-    "callers: { ci: { perHost: { rate: 1/s }, limits: { perHost: { rate: 2/s } } } }",
-    ":1: callers.ci.perHost: is also given inside limits; keep one",
+    "perHost inside limits",
+    "callers: { ci: { limits: { perHost: { rate: 2/s } } } }",
+    ":1: callers.ci.limits.perHost: is no longer read here; move it out of limits, to the caller's own perHost",
+  ],
+  [
+    "another provider's URL",
+    "connections: { llm: { provider: anthropic, url: 'https://API.openai.com/v1/' } }",
+    ":1: connections.llm.url: is the address of openai",
   ],
   ["a short token", `callers: { ci: { token: ${SECRET} } }`, ":1: callers.ci.token: a token has 20 characters"],
   [
@@ -121,4 +127,59 @@ test("check needs no secret, and still finds the mistakes beside one", () => {
   expect(new ConfigFile(saved(contents)).check()).toMatchObject([{ path: ["connections", "api", "auth", "token"] }]);
   expect(() => new ConfigFile(saved(`${contents}    allow: [nonsense]`)).check()).toThrow("pcx.yaml:7:");
   expect(new ConfigFile(saved(contents)).settings()).toMatchObject({ maxStale: "24h" });
+});
+
+const SHOP = {
+  url: "https://api.shop.test",
+  allow: ["GET /orders/**"],
+  auth: { type: "bearer", token: "${PCX_UNSET}" },
+};
+const shop = (...allow) => ({ connections: [{ name: "shop", allow }] });
+
+test.for([
+  [{ hosts: ["api.shop.test"], denyHosts: ["*"] }, ['hosts[0]: can never match, since "*" in denyHosts wins']],
+  [{ hosts: ["*", "**.a.test", "*.a.test:*"], denyHosts: ["*.a.test"] }, ["hosts[2]"]],
+  [{ hosts: ["*:*", "a.test", "a.test:8443"], denyHosts: ["*:80", "*:443"] }, ["hosts[1]"]],
+  [{ hosts: ["*.a.test", "${PCX_UNSET}"], denyHosts: ["admin.a.test"] }, []],
+  [{ connections: ["shpo", "shop", "sh*", "*", "x*", "${PCX_UNSET}"] }, ['connections[0]: "shpo"', "connections[4]"]],
+  [shop("POST /orders", "GET /users/*"), ["connections[0].allow[0]", "connections[0].allow[1]"]],
+  [shop("* /orders/7", "GET /**", "GET /ord*/7"), []],
+])("the rights %j are warned of at %j", ([ci, places]) => {
+  const file = new ConfigFile(saved(JSON.stringify({ connections: { shop: SHOP }, callers: { ci } })));
+  file.check();
+  expect(file.warnings()).toEqual(places.map((place) => expect.stringContaining(`pcx.yaml:1: callers.ci.${place}`)));
+});
+
+test("a right is judged by its own workspace's connections", () => {
+  const right = { connections: ["shop"] };
+  const groups = {
+    staff: [
+      { role: "viewer", ...right },
+      { role: "viewer", workspace: "lab", ...right },
+    ],
+  };
+  const file = new ConfigFile(
+    saved(
+      JSON.stringify({
+        connections: { shop: SHOP },
+        modules: { mine: { command: "server", ...right } },
+        workspaces: { lab: { modules: { mine: { command: "server", ...right } } } },
+        oidc: { issuer: "https://id.test", clientId: "pcx", groups },
+      }),
+    ),
+  );
+  file.check();
+  expect(file.warnings().map((line) => line.split(": ")[1])).toEqual([
+    "workspaces.lab.modules.mine.connections[0]",
+    "oidc.groups.staff[1].connections[0]",
+  ]);
+});
+
+test("pcx check warns of a rule that can never match, and still passes", async () => {
+  const folder = scratchFolder();
+  writeFileSync(join(folder, "pcx.yaml"), 'callers:\n  ci: { hosts: [api.shop.test], denyHosts: ["*"] }\n');
+  expect(await runPcx(["check"], { cwd: folder })).toMatchObject({
+    code: 0,
+    stderr: expect.stringContaining("warning: pcx.yaml:2: callers.ci.hosts[0]: can never match"),
+  });
 });

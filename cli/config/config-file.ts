@@ -4,6 +4,7 @@ import { Manifest } from "../../proto/manifest.ts";
 import type { Mistake } from "../../proto/mistakes.ts";
 import { Settings } from "../../proto/settings.ts";
 import { YamlFile } from "../../proto/yaml-file.ts";
+import { deadRulesIn } from "./dead-rules.ts";
 import { Filler } from "./filler.ts";
 
 export const DEFAULT_CONFIG_FILE = "pcx.yaml";
@@ -49,6 +50,13 @@ export class ConfigFile {
     return missing;
   }
 
+  /** A line for each rule that can never match. Call it once `check` has passed. */
+  warnings(): string[] {
+    const manifest = new Filler(this.#file.path).fill(this.#half(Manifest)) as Manifest;
+    const dead = deadRulesIn(manifest);
+    return dead.length > 0 ? this.#file.refusal(dead).message.split("\n") : [];
+  }
+
   /** The manifest with nothing but its workflows, which needs no secret. Undefined if it names none. */
   workflowsAlone(): Manifest | undefined {
     const { workflows, workspaces } = Object.fromEntries(this.#sections) as Manifest;
@@ -64,8 +72,11 @@ export class ConfigFile {
   }
 
   #read<T>(schema: z.ZodType<T> & { shape: object }, missing?: Mistake[]): T | undefined {
-    const half = Object.fromEntries(this.#sections.filter(([key]) => key in schema.shape));
-    return fillAndCheck(this.#file, schema, half, { files: this.files, missing });
+    return fillAndCheck(this.#file, schema, this.#half(schema), { files: this.files, missing });
+  }
+
+  #half({ shape }: { shape: object }): object {
+    return Object.fromEntries(this.#sections.filter(([key]) => key in shape));
   }
 }
 

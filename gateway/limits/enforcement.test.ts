@@ -39,7 +39,7 @@ test("rate and concurrency hold by connection, caller and host, and hold up nobo
       ci: { connections: ["*"] },
       solo: { connections: ["*"], limits: ONE_AT_ONCE },
       pair: { connections: ["*"], limits: { concurrency: 2, queue: "0s" } },
-      crawler: { hosts: ["*:*"], private: LOOPBACK, limits: { perHost: ONE_AT_ONCE } },
+      crawler: { hosts: ["*:*"], private: LOOPBACK, perHost: ONE_AT_ONCE },
     }),
   });
   const flood = async (name: string, count: number) => {

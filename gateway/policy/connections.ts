@@ -1,4 +1,4 @@
-import { openConnectionSecret } from "../../access/connection-secret.ts";
+import { openUsableSecret } from "../../access/connection-secret.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { type ConnectionDocument, Documents, documentKey } from "../../proto/documents.ts";
@@ -29,14 +29,14 @@ export class Connections {
     return this.#keyPlaces;
   }
 
-  /** Throws if its secret cannot be opened. */
+  /** Throws if its secret cannot be opened or used. */
   get(workspace: string, name: string): Connection | undefined {
     const key = documentKey("connection", workspace, name);
     const known = this.#compiled.get(key);
     if (known) return known;
     const document = this.#documents.get("connection", workspace, name);
     if (!document) return undefined;
-    const connection = compileConnection(document, openConnectionSecret(document, this.#keyring, this.#replica));
+    const connection = compileConnection(document, openUsableSecret(document, this.#keyring, this.#replica));
     this.#compiled.set(key, connection);
     return connection;
   }

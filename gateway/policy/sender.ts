@@ -57,7 +57,7 @@ export class Sender {
     this.#granted = (caller.private ?? []).map(parseRange);
     this.#reportsOnly = caller.mode === "report";
     this.#limits = limits;
-    this.#perHost = caller.perHost ?? limits?.perHost;
+    this.#perHost = caller.perHost;
     this.#ownLimits = compileLimits(this.#key, this.#who, limits);
   }
 

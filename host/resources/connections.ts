@@ -2,11 +2,12 @@ import { isDeepStrictEqual } from "node:util";
 import { bindingOf, openConnectionSecret } from "../../access/connection-secret.ts";
 import { keyIdOf } from "../../access/keyring.ts";
 import type { Connection, ConnectionPatch, SecretInfo } from "../../proto/api.ts";
-import type { Auth, ConnectionSpec } from "../../proto/connection.ts";
+import { type Auth, type ConnectionSpec, providerAt } from "../../proto/connection.ts";
 import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/documents.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { WorkspaceManifest } from "../../proto/manifest.ts";
 import { parse } from "../../proto/mistakes.ts";
+import { PROVIDER_URLS } from "../../proto/models.ts";
 import { type DeclaredConnection, Extension, joined, type Template, WholeConnection } from "../../proto/templates.ts";
 import { sealedAt } from "../store/secrets.ts";
 import type { Store } from "../store/store.ts";
@@ -30,7 +31,10 @@ export function putConnection(transaction: Transaction, named: Named, declared: 
 /** The file's templates and connections. Those that the API made from its templates follow them. */
 export function declareConnections(transaction: Transaction, workspace: string, manifest: WorkspaceManifest): void {
   const { templates = {}, connections = {} } = manifest;
-  for (const [name, template] of Object.entries(templates)) putTemplate(transaction, { workspace, name }, template);
+  const unchanged = new Set<string>();
+  for (const [name, template] of Object.entries(templates)) {
+    if (!putTemplate(transaction, { workspace, name }, template)) unchanged.add(name);
+  }
   for (const [name, declared] of Object.entries(connections)) {
     if ("extends" in declared) {
       const spec = parse(WholeConnection, joined(templates[declared.extends] as Template, declared));
@@ -38,7 +42,12 @@ export function declareConnections(transaction: Transaction, workspace: string, 
     } else write(transaction, { workspace, name }, declared, "file");
   }
   for (const stored of transaction.documents.list("connection", workspace)) {
-    if (stored.owner === "api" && stored.extends && !Object.hasOwn(connections, stored.name))
+    if (
+      stored.owner === "api" &&
+      stored.extends &&
+      !unchanged.has(stored.extends) &&
+      !Object.hasOwn(connections, stored.name)
+    )
       followTemplate(transaction, stored, templates[stored.extends]);
   }
 }
@@ -70,9 +79,11 @@ function write(transaction: Transaction, named: Named, spec: ConnectionSpec, own
   const { workspace, name } = named;
   const { auth, headers, tls, ...plain } = spec;
   const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, own });
-  const storedId = transaction.documents.get("connection", workspace, name)?.secret;
+  const stored = transaction.documents.get("connection", workspace, name);
+  const storedId = stored?.secret;
   const binding = bindingOf({ workspace, name, url: spec.url });
   const secret = Object.keys(hidden).length > 0 ? transaction.sealUnlessSame(binding, hidden, storedId) : undefined;
+  if (stored && secret && secret !== storedId) refuseKeyForOldProvider(transaction, stored, spec);
   const document = {
     workspace,
     name,
@@ -87,8 +98,27 @@ function write(transaction: Transaction, named: Named, spec: ConnectionSpec, own
   transaction.put("connection", [workspace, name], document, secret);
 }
 
-export function updateConnection(transaction: Transaction, target: Target, patch: ConnectionPatch): void {
+/** A new provider with a new key, at a `url` that is still the old provider's, is a line that someone forgot. */
+function refuseKeyForOldProvider(transaction: Transaction, stored: ConnectionDocument, spec: ConnectionSpec): void {
+  const { name, provider: old } = stored;
+  if (!old || !spec.provider || spec.provider === old || providerAt(spec.url) !== old) return;
+  if (isDeepStrictEqual(openConnectionSecret(stored, transaction.keyring, transaction.replica).auth, spec.auth)) return;
+  throw new PcxError(
+    "invalid",
+    `connection ${name} changes to ${spec.provider} with a new key, and its url is still that of ${old}; ` +
+      `remove url, or if the key is for ${old}, change it in a step of its own`,
+  );
+}
+
+/** A `url` that is only the old provider's default goes with that provider. */
+function followingProvider({ provider, url }: ConnectionDocument, patch: ConnectionPatch): ConnectionPatch {
+  const follows = provider && patch.provider && patch.provider !== provider && providerAt(url) === provider;
+  return follows ? { ...patch, url: patch.url ?? null } : patch;
+}
+
+export function updateConnection(transaction: Transaction, target: Target, asked: ConnectionPatch): void {
   const stored = editable(transaction.documents, "connection", target);
+  const patch = followingProvider(stored, asked);
   if (stored.extends) {
     updateExtension(transaction, stored, patch);
     return;
@@ -98,10 +128,12 @@ export function updateConnection(transaction: Transaction, target: Target, patch
   const keepsSecret =
     (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||
     (stored.tls?.cert !== undefined && patch.tls === undefined);
-  if (keepsSecret && bindingOf(stored) !== bindingOf({ ...stored, url: patch.url ?? stored.url })) {
+  const provider = patch.provider ?? stored.provider;
+  const url = patch.url ?? (patch.url === null && provider ? PROVIDER_URLS[provider] : stored.url);
+  if (keepsSecret && bindingOf(stored) !== bindingOf({ ...stored, url })) {
     throw new PcxError(
       "invalid",
-      `the secret of connection ${name} is bound to its present origin; give auth, headers and tls again with the new url`,
+      `the secret of connection ${name} is bound to its present origin; give auth, headers and tls again with the new url, ${url}`,
     );
   }
   const { tlsKey, ...secret } = keepsSecret

@@ -24,12 +24,13 @@ const SECRET_AUTH_KEYS = [
   "clientSecret",
 ];
 
-/** A template is sealed whole. What it changes shows in the connections that extend it. */
-export function putTemplate(transaction: Transaction, named: Named, template: Template): void {
+/** A template is sealed whole. What it changes shows in the connections that extend it. True if it changed. */
+export function putTemplate(transaction: Transaction, named: Named, template: Template): boolean {
   const { workspace, name } = named;
   const storedId = transaction.documents.get("template", workspace, name)?.secret;
   const secret = transaction.sealUnlessSame(templateBinding(named), template, storedId);
   transaction.put("template", [workspace, name], { workspace, name, owner: "file", secret }, secret);
+  return secret !== storedId;
 }
 
 export function storedTemplate({ documents, replica, keyring }: Transaction, named: Named): Template {

@@ -66,7 +66,7 @@ function Rights({ of }: { of: Caller }): ReactNode {
         "Inside addresses": listed(of.private),
         Models: listed(of.models),
         Limits: describeLimits(of.limits),
-        "Limits for each host": describeLimits(of.perHost ?? of.limits?.perHost),
+        "Limits for each host": describeLimits(of.perHost),
         Budget: describeBudget(of.budget),
       }}
     />

@@ -20,7 +20,7 @@ export function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
   const [kind, setKind] = useState<string>(stored?.kind ?? "service");
   const navigate = useNavigate();
   const limits = [...limitsAt("limits"), BUDGET];
-  const hostLimits = limitsAt(stored?.limits?.perHost ? "limits.perHost" : "perHost");
+  const hostLimits = limitsAt("perHost");
   const who = [
     { path: "kind", label: "Kind" },
     { path: "role", label: "Role" },

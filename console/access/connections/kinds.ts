@@ -85,7 +85,7 @@ export const KINDS = {
     label: "Model provider",
     where: [
       { path: "provider", label: "Provider", control: PROVIDERS },
-      { path: "url", label: "URL", hint: "Default: the provider's own." },
+      { path: "url", label: "URL", hint: "Default: the provider's own, which follows a change of provider." },
     ],
     credentials: ["key", ...Object.keys(CREDENTIALS), "none"],
     rules: [
