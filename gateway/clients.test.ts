@@ -16,7 +16,7 @@ import { makeCertificate } from "../testkit/certificates.ts";
 import { AS_CI, BEARER, basic, KEY, withTokens } from "../testkit/gateway.ts";
 import { open } from "../testkit/http.ts";
 import { needs } from "../testkit/needs.ts";
-import { launch, startPcx, TOKEN } from "../testkit/pcx.ts";
+import { gatewayPidOf, launch, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { LOOPBACK, startUpstream } from "../testkit/upstream.ts";
 
@@ -166,6 +166,6 @@ test("a 1 GB upload and a 1 GB download pass whole, in under 200 MB", { timeout:
   expect(await text(receipt)).toBe(expected);
   expect(await summaryOf(await open(pcx.gateway, "/c/api/", { headers: AS_CI }))).toBe(expected);
 
-  const peakKiB = Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pcx.child.pid}/status`, "utf8"))?.[1]);
+  const peakKiB = Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${gatewayPidOf(pcx)}/status`, "utf8"))?.[1]);
   expect(peakKiB * KiB).toBeLessThan(200_000_000);
 });

@@ -7,22 +7,35 @@ import { DAY, KiB, MiB } from "../proto/units.ts";
 import { commit, startEmbeddedMesh } from "../testkit/mesh.ts";
 import { joinNats, OLD_NATS, startNats } from "../testkit/nats.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
+import { RequestChannel } from "./embedded/ipc-requests.ts";
+import { createRequests } from "./embedded/requests.ts";
 import { BUCKETS, MAX_BATCH_BYTES, MAX_BROADCAST_BYTES, MAX_REQUEST_BYTES, MAX_STATE_VALUE_BYTES } from "./mesh.ts";
 
-/** Two hosts on one store, and the mesh on which a gateway would serve the first. */
+/** Two hosts on one store, of which the second serves the first as a gateway worker would. */
 async function embedded() {
   const folder = scratchFolder();
   const wire = new EventEmitter();
+  const requests = { a: createRequests((to, request) => toGateway.forward(to, request)), b: createRequests() };
+  const carry = (receiver) => (frame) => setImmediate(() => receiver().receive(frame));
+  const toGateway = new RequestChannel(
+    requests.a,
+    carry(() => toHost),
+  );
+  const toHost = new RequestChannel(
+    requests.b,
+    carry(() => toGateway),
+  );
   const link = (from, to) => ({
     send: (message) => wire.emit(to, JSON.parse(JSON.stringify(message))),
     onMessage(listener) {
       wire.on(from, listener);
       return () => wire.off(from, listener);
     },
+    requests: requests[from],
   });
   const mesh = await startEmbeddedMesh({ folder, name: "host-1", link: link("a", "b") });
   const other = await startEmbeddedMesh({ folder, name: "host.2 é", link: link("b", "a") });
-  return { mesh, other, gateway: mesh };
+  return { mesh, other, gateway: other };
 }
 
 const onNats = (setup) => async () => {

@@ -18,8 +18,13 @@ export interface Announcer {
   leave: Stop;
 }
 
-export function announcePresence(mesh: Mesh, report: () => ProcessReport): Announcer {
-  const announce = (): void => mesh.broadcast.publish("presence", encodeJson(report()));
+/** With `relay`, the reports go to another process, which speaks for this one. */
+export function announcePresence(
+  mesh: Mesh,
+  report: () => ProcessReport,
+  relay?: (report: ProcessReport) => void,
+): Announcer {
+  const announce = (): void => (relay ? relay(report()) : mesh.broadcast.publish("presence", encodeJson(report())));
   const timer = setInterval(announce, ANNOUNCE_MS).unref();
   const stopAnswering = mesh.broadcast.subscribe("roll-call", announce);
   announce();
@@ -28,7 +33,7 @@ export function announcePresence(mesh: Mesh, report: () => ProcessReport): Annou
     leave(): void {
       clearInterval(timer);
       stopAnswering();
-      mesh.broadcast.publish("presence", NOTHING);
+      if (!relay) mesh.broadcast.publish("presence", NOTHING);
     },
   };
 }

@@ -34,6 +34,7 @@ export function startScript(source: string, ...args: string[]): ChildProcess {
   const child = spawn(process.execPath, ["--input-type=module", "--eval", source, ...args], {
     cwd: new URL("..", import.meta.url),
     stdio: ["ignore", "inherit", "inherit", "ipc"],
+    serialization: "advanced",
   });
   onTestFinished(async () => {
     if (child.kill("SIGKILL")) await once(child, "exit");

@@ -113,6 +113,12 @@ export function askAsCi(origin: string, path: string, asking: Asking = {}): Prom
   return ask(origin, path, { ...asking, headers: { authorization: `Bearer ${TOKEN}`, ...asking.headers } });
 }
 
+/** Of the first gateway worker of `pcx up`. */
+export function gatewayPidOf({ child: { pid } }: Pick<Running, "child">): number {
+  const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? [];
+  return Number(children.find((child) => readFileSync(`/proc/${child}/cmdline`, "utf8").includes("serve/worker.js")));
+}
+
 export interface Pcx extends Running, Ready {
   /** Holds `pcx.yaml` and `.pcx`. */
   readonly folder: string;

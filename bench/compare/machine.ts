@@ -43,8 +43,23 @@ export function pin(pid: number, cores: readonly number[]): void {
     execFileSync("taskset", ["--all-tasks", "--cpu-list", "--pid", cores.join(","), each]);
 }
 
-/** Of all its threads, in the kernel too. */
+/** A process, and its gateway workers if it has any. */
+export function withWorkers(pid: number): number[] {
+  return familyOf(pid).filter(
+    (each) => each === pid || readIfAlive(`/proc/${each}/cmdline`).includes("serve/worker.js"),
+  );
+}
+
+function sumWithWorkers(pid: number, read: (pid: number) => number): number {
+  return withWorkers(pid).reduce((sum, each) => sum + read(each), 0);
+}
+
+/** Of all its threads and workers, in the kernel too. */
 export function cpuSeconds(pid: number): number {
+  return sumWithWorkers(pid, ownCpuSeconds);
+}
+
+function ownCpuSeconds(pid: number): number {
   const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
   const [user, system] = stat
     .slice(stat.lastIndexOf(")") + 2)
@@ -72,16 +87,26 @@ export function cpuMsByThread(pid: number): Map<string, number> {
 /** For each process of a family that still has memory. */
 export function peakBytesByProcess(pid: number): number[] {
   return familyOf(pid)
-    .map((member) => unlessGone(() => peakRssBytes(member), 0))
+    .map((member) => unlessGone(() => statusBytes(member, "VmHWM"), 0))
     .filter(Boolean);
 }
 
 export function peakRssBytes(pid: number): number {
-  return Number.parseInt(statusField(pid, "VmHWM"), 10) * KiB;
+  return sumWithWorkers(pid, (each) => statusBytes(each, "VmHWM"));
 }
 
 export function rssBytes(pid: number): number {
-  return Number.parseInt(statusField(pid, "VmRSS"), 10) * KiB;
+  return sumWithWorkers(pid, (each) => statusBytes(each, "VmRSS"));
+}
+
+/** The same, with the files that they all map, Node's own above all, counted once. */
+export function distinctRssBytes(pid: number): number {
+  const mapped = withWorkers(pid).map((each) => statusBytes(each, "RssFile"));
+  return sumWithWorkers(pid, (each) => statusBytes(each, "RssAnon")) + Math.max(...mapped);
+}
+
+function statusBytes(pid: number, field: string): number {
+  return Number.parseInt(statusField(pid, field), 10) * KiB;
 }
 
 /** For a program that cannot choose one itself and say which. */

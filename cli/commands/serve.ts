@@ -24,7 +24,7 @@ export function addServeCommands(program: Command): void {
       .option("--name <name>", "this process's name in the fleet (default: from the machine and the data folder)");
   const inMesh = (name: string, description: string): Command => serving(name, description).addOption(nats);
 
-  serving("up", "run every tier in one process, on LMDB alone; with no pcx.yaml, a demo")
+  serving("up", "run every tier on this machine, on LMDB alone; with no pcx.yaml, a demo")
     .addOption(listen)
     .addOption(admin)
     .addOption(metrics)

@@ -27,9 +27,10 @@ export function startGateway(member: Member, configuration: Configuration): Gate
 }
 
 /** Opens the gateway's port, and resolves with its URL. */
-export async function openToCallers(member: Member, gateway: Gateway): Promise<string> {
+export async function openToCallers(member: Member, gateway: Gateway, port?: number): Promise<string> {
   const { life } = member;
-  const { listen, tls } = life.settings;
+  const { tls } = life.settings;
+  const listen = { ...life.settings.listen, port: port ?? life.settings.listen.port };
   const identity = readIdentity(tls.gateway);
   const url = urlOf(await gateway.listen(listen, identity).catch(explainListenError("listen", listen)), identity);
   let fingerprint = fingerprintOf(identity);

@@ -1,3 +1,4 @@
+import { register } from "prom-client";
 import { lockFolder } from "../../mesh/folder-lock.ts";
 import { ConfigFile } from "../config/config-file.ts";
 import type { Output } from "../output.ts";
@@ -13,14 +14,17 @@ export function runGateway(options: ServeOptions, output: Output): Promise<void>
   return Life.run(settingsOf(options, file), async (life) => {
     const seat = seatOf(options, "gateway");
     life.onStop(await lockFolder(seat.folder));
-    const workers = new Workers(life, seat, options.workers);
-    const metrics = life.settings.metrics && (await serveMetrics(life, life.settings.metrics, () => workers.metrics()));
+    const { workers: count = 1 } = options;
+    const workers = count > 1 ? new Workers(life, seat, count) : undefined;
+    const readMetrics = (): Promise<string> => (workers ?? register).metrics();
+    const metrics = life.settings.metrics && (await serveMetrics(life, life.settings.metrics, readMetrics));
+    const otherUrls = metrics ? [metrics] : [];
     const plan = {
       keyFile: options.key as string,
-      otherUrls: metrics ? [metrics] : [],
-      leftOutboxes: findLeftOutboxes(seat.folder, workers.count > 0 ? workers.folders : [seat.folder]),
+      leftOutboxes: findLeftOutboxes(seat.folder, workers?.folders ?? [seat.folder]),
     };
-    const gateway = workers.count > 0 ? await workers.start(plan) : await startMeshGateway(life, seat, plan);
+    await workers?.start(plan);
+    const gateway = await (workers?.listen(otherUrls) ?? startMeshGateway(life, seat, plan, otherUrls));
     followSettings(life, options, file);
     await output.one({ name: seat.name, gateway, metrics }, `The gateway ${seat.name} is ready at ${gateway}`);
   });

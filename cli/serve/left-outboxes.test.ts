@@ -18,7 +18,7 @@ test("an outbox is left when its folder is not in use", () => {
   expect(findLeftOutboxes(folder, [own])).toEqual([join(first, "outbox"), join(second, "outbox")]);
 });
 
-test("pcx up with no workers has shipped what one left by the time that it is ready", async () => {
+test("pcx up with one worker has shipped what a second left by the time that it is ready", async () => {
   const folder = scratchFolder();
   const mesh = await startEmbeddedMesh();
   await mesh.close();

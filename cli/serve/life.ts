@@ -24,7 +24,7 @@ export class Life {
 
   /** Runs `start`, and stops what it started, last first, on SIGTERM or SIGINT or if it fails. */
   static async run(settings: Settings, start: (life: Life) => Promise<void>): Promise<void> {
-    const life = new Life(await openLog(settings.log.level), settings);
+    const life = await Life.open(settings);
     const starting = start(life);
     let stopping = false;
     const stop = async (signal: string): Promise<void> => {
@@ -32,23 +32,33 @@ export class Life {
       stopping = true;
       life.log.info(`${signal}: finishing open requests, then stopping`);
       await starting.catch(() => {});
-      await life.#end();
+      await life.end();
       process.exit(0);
     };
     process.on("SIGTERM", stop).once("SIGINT", stop);
     try {
       await starting;
-      life.#processLog.release();
+      life.releaseLog();
     } catch (error) {
-      await life.#end();
+      await life.end();
       throw error;
     }
+  }
+
+  /** For a process that another one starts and stops. */
+  static async open(settings: Settings): Promise<Life> {
+    return new Life(await openLog(settings.log.level), settings);
   }
 
   private constructor(processLog: ProcessLog, settings: Settings) {
     this.#processLog = processLog;
     this.log = processLog.log;
     this.settings = settings;
+  }
+
+  /** Call when the start has succeeded. */
+  releaseLog(): void {
+    this.#processLog.release();
   }
 
   onStop(stop: () => unknown): void {
@@ -112,7 +122,8 @@ export class Life {
     });
   }
 
-  async #end(): Promise<void> {
+  /** Stops all that was started, last first. */
+  async end(): Promise<void> {
     for (const stop of this.#stops.splice(0).reverse()) {
       try {
         await stop();

@@ -23,6 +23,8 @@ export interface Part {
   warnings?(): readonly string[];
   unreadiness?(): Failure | undefined;
   details?(): Partial<ProcessReport>;
+  /** Has the last word on the report. */
+  amend?(report: ProcessReport): ProcessReport;
 }
 
 /** `aggregator` says how the values of several workers become one. */
@@ -81,10 +83,10 @@ export class Member implements Seat {
     this.#parts.push(part);
   }
 
-  /** Call when every part has started. From then on the fleet hears of this process. */
-  ready(): void {
+  /** Call when every part has started. From then on the fleet hears of this process, or `relay` does. */
+  ready(relay?: (report: ProcessReport) => void): void {
     this.#starting = false;
-    this.#announcer = announcePresence(this.mesh, () => this.#report());
+    this.#announcer = announcePresence(this.mesh, () => this.#report(), relay);
     this.life.onStop(() => {
       this.#announcer?.leave();
       this.#announcer = undefined;
@@ -105,7 +107,7 @@ export class Member implements Seat {
     const parts = this.#parts;
     const unreadiness = this.unreadiness();
     const warnings = [unreadiness?.detail, this.life.reloadFailure, ...parts.flatMap((part) => part.warnings?.())];
-    return {
+    const report: ProcessReport = {
       tiers: parts.flatMap(({ tier }) => tier ?? []),
       version: VERSION,
       pid: process.pid,
@@ -120,6 +122,7 @@ export class Member implements Seat {
       outbox: this.outbox.stats(),
       ...Object.assign({}, ...parts.map((part) => part.details?.())),
     };
+    return parts.reduce((amended, part) => part.amend?.(amended) ?? amended, report);
   }
 
   #load(): ProcessReport["load"] {

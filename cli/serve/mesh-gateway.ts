@@ -19,7 +19,8 @@ const USUAL_NATS_PORTS = [6222, 8222];
 export async function startMeshGateway(
   life: Life,
   seat: Seat,
-  { keyFile, otherUrls, leftOutboxes = [] }: WorkerPlan,
+  { keyFile, leftOutboxes = [] }: WorkerPlan,
+  otherUrls: readonly string[],
 ): Promise<string> {
   const mesh = await openNats(life.settings.nats, "gateway", seat.name, life.log);
   const member = await Member.join(life, seat, mesh);

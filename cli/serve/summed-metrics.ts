@@ -1,4 +1,5 @@
 import { AggregatorRegistry, type Registry, register } from "prom-client";
+import type { Stop } from "../../mesh/mesh.ts";
 import { coalesce, waitAtMost } from "../../mesh/pacing.ts";
 import { SECOND } from "../../proto/units.ts";
 
@@ -6,16 +7,9 @@ const ANSWER_WITHIN_MS = 2 * SECOND;
 
 export type MetricValues = Awaited<ReturnType<Registry["getMetricsAsJSON"]>>;
 
-/** One worker's part in the sum. */
-export interface MetricSource {
-  answer(values: MetricValues): void;
-  end(): void;
-}
-
 interface Reading {
-  readonly ask: () => void;
+  readonly ask: () => Promise<MetricValues>;
   values: MetricValues;
-  answered?: () => void;
 }
 
 /** The metrics of this process and its workers, as one page. */
@@ -26,40 +20,37 @@ export class SummedMetrics {
 
   /** A worker that is slow to answer is counted as it last was. */
   readonly #refresh = coalesce(async () => {
-    const answers = [...this.#readings].map(
-      (reading) =>
-        new Promise<void>((resolve) => {
-          reading.answered = resolve;
-          reading.ask();
-        }),
-    );
-    await waitAtMost(ANSWER_WITHIN_MS, Promise.all(answers));
+    const answers = [...this.#readings].map(async (reading) => {
+      reading.values = await reading.ask();
+    });
+    await waitAtMost(ANSWER_WITHIN_MS, Promise.allSettled(answers));
     if (this.#ended.length < 2) return;
     const count = this.#ended.length;
     this.#ended.splice(0, count, await AggregatorRegistry.aggregate(this.#ended).getMetricsAsJSON());
   });
 
-  add(ask: () => void): MetricSource {
+  /** Adds a worker to the sum. Call what it returns when the worker has ended. */
+  add(ask: Reading["ask"]): Stop {
     const reading: Reading = { ask, values: [] };
     this.#readings.add(reading);
-    return {
-      answer(values): void {
-        reading.values = values;
-        reading.answered?.();
-      },
-      end: (): void => {
-        const counted = reading.values.filter(({ type }) => String(type) !== "gauge");
-        if (counted.length > 0) this.#ended.push(counted);
-        this.#readings.delete(reading);
-        reading.answered?.();
-      },
+    return () => {
+      const counted = reading.values.filter(({ type }) => String(type) !== "gauge");
+      if (counted.length > 0) this.#ended.push(counted);
+      this.#readings.delete(reading);
     };
   }
 
   async read(): Promise<string> {
     await this.#refresh();
-    const own = await register.getMetricsAsJSON();
+    // Of metrics with one name, the first says how they are combined.
+    const own = (await register.getMetricsAsJSON()).map(withAggregator);
     const ofWorkers = [...this.#readings].map(({ values }) => values);
     return AggregatorRegistry.aggregate([own, ...ofWorkers, ...this.#ended]).metrics();
   }
+}
+
+/** prom-client would leave out the start time, and average away the delay of the one process that is saturated. */
+function withAggregator(metric: MetricValues[number]): MetricValues[number] {
+  if (metric.aggregator === "omit") return { ...metric, aggregator: "first" };
+  return metric.aggregator === "average" ? { ...metric, aggregator: "max" } : metric;
 }

@@ -4,14 +4,13 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { createKeyFile } from "../../access/keyring.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { lockFolder } from "../../mesh/folder-lock.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
 import { Documents } from "../../proto/documents.ts";
 import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config/config-file.ts";
 import { withPackages } from "../config/packages.ts";
 import type { Output } from "../output.ts";
-import { GATEWAY_MODULES } from "./built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { demoWouldHarm, startDemo } from "./demo.ts";
-import { openToCallers, startGateway } from "./gateway-tier.ts";
 import { startHost } from "./host.ts";
 import { findLeftOutboxes, shipLeftOutboxes } from "./left-outboxes.ts";
 import { Life } from "./life.ts";
@@ -19,23 +18,21 @@ import { localUrl, readIdentity } from "./listening.ts";
 import { Member } from "./member.ts";
 import { addNode } from "./node.ts";
 import { type ServeOptions, seatOf, settingsOf } from "./options.ts";
+import { includeSoleWorker } from "./sole-worker.ts";
 import { Workers } from "./workers.ts";
 
-/** Every tier in this process, on the embedded mesh. */
+/** Every tier, on the embedded mesh. The gateway runs in worker processes, so that no host work holds up a request. */
 export function runUp(options: ServeOptions, output: Output): Promise<void> {
   const file = ConfigFile.find(options.config);
   const manifest = file?.manifest();
   return Life.run(settingsOf(options, file), async (life) => {
-    const { data } = options;
+    const { data, workers: count = 1 } = options;
     const seat = seatOf(options, "up");
     const store = join(data, "store");
-    const workers = new Workers(life, seat, options.workers);
     life.onStop(await lockFolder(data));
-    const member = await Member.join(
-      life,
-      seat,
-      await openEmbeddedMesh({ folder: store, name: seat.name, link: workers.link }),
-    );
+    const workers = new Workers(life, seat, count);
+    const mesh = await openEmbeddedMesh({ folder: store, name: seat.name, link: workers.link });
+    const member = await Member.join(life, seat, confirmedBy(workers, mesh));
     const replica = await followConfiguration(member);
     await replica.catchUp();
     const documents = new Documents(replica);
@@ -54,14 +51,13 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
     await member.outbox.flush();
     await shipLeftOutboxes(member, findLeftOutboxes(seat.folder, [seat.folder, ...workers.folders]));
 
-    const gateway = startGateway(member, configuration);
-    await gateway.serveHosts(GATEWAY_MODULES);
+    const reportsToPrimary = count === 1;
+    await workers.start({ keyFile, store, reportsToPrimary });
+    // The host's last spans leave through the gateway.
+    life.onStop(() => member.tracer.flush());
     const admin = await listen();
-    const otherUrls = metrics ? [admin, metrics] : [admin];
-    gateway.forbidUrls(otherUrls);
-    const url =
-      workers.count > 0 ? await workers.start({ keyFile, store, otherUrls }) : await openToCallers(member, gateway);
-    gateway.forbidUrls([...otherUrls, url]);
+    if (reportsToPrimary) includeSoleWorker(member, workers);
+    const url = await workers.listen(metrics ? [admin, metrics] : [admin]);
 
     const files = file?.files ?? new Set([DEFAULT_CONFIG_FILE]);
     life.reloadOnChange(files, async () => {
@@ -96,6 +92,16 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
       banner(url, admin, entrance, commands),
     );
   });
+}
+
+/** A change is acknowledged only once the gateway has it, so the very next request meets it. */
+function confirmedBy(workers: Workers, mesh: Mesh): Mesh {
+  const append: Mesh["config"]["append"] = async (draft, head) => {
+    const commit = await mesh.config.append(draft, head);
+    await workers.catchUp();
+    return commit;
+  };
+  return { ...mesh, config: { ...mesh.config, append } };
 }
 
 function banner(

@@ -1,52 +1,75 @@
-/** The entry point of a gateway worker. It exits by itself if the first process dies. */
+/** The entry point of a gateway worker. It exits by itself if the primary dies. */
 import "../heap.ts";
 import { register } from "prom-client";
 import { linkToPrimary } from "../../mesh/embedded/ipc-link.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
-import { failureOf, messageOf } from "../../proto/failure.ts";
+import type { Replica } from "../../mesh/replica.ts";
+import { failureOf } from "../../proto/failure.ts";
+import { GATEWAY_MODULES } from "./built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { openToCallers, startGateway } from "./gateway-tier.ts";
 import { Life } from "./life.ts";
 import { Member } from "./member.ts";
 import type { Seat } from "./options.ts";
-import type { WorkerMessage, WorkerPlan } from "./worker-messages.ts";
+import type { CommandMessage, WorkerCommands, WorkerMessage, WorkerPlan } from "./worker-messages.ts";
 
-let current: Life | undefined;
+type Listen = WorkerCommands["listen"];
 
-function tell(message: WorkerMessage, sent: () => void = () => {}): void {
-  process.send?.(message, undefined, undefined, sent);
+let life: Life | undefined;
+let replica: Replica | undefined;
+let listen: Listen;
+let stopping: Promise<void> | undefined;
+
+function tell(message: WorkerMessage): void {
+  process.send?.(message, undefined, undefined, () => {});
 }
 
-async function start(life: Life, seat: Seat, plan: WorkerPlan): Promise<string> {
-  const { keyFile, otherUrls, store } = plan;
-  if (store === undefined) return (await import("./mesh-gateway.ts")).startMeshGateway(life, seat, plan);
-  const member = await Member.join(
-    life,
-    seat,
-    await openEmbeddedMesh({ folder: store, name: seat.name, link: linkToPrimary() }),
-  );
-  const replica = await followConfiguration(member);
+async function joinMesh(life: Life, seat: Seat, plan: WorkerPlan): Promise<Listen> {
+  const { keyFile, store, reportsToPrimary } = plan;
+  if (store === undefined) {
+    const { startMeshGateway } = await import("./mesh-gateway.ts");
+    return (otherUrls) => startMeshGateway(life, seat, plan, otherUrls);
+  }
+  const mesh = await openEmbeddedMesh({ folder: store, name: seat.name, link: linkToPrimary() });
+  const member = await Member.join(life, seat, mesh);
+  replica = await followConfiguration(member);
   await replica.catchUp();
   await member.outbox.flush();
   const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile));
-  gateway.forbidUrls(otherUrls);
-  const url = await openToCallers(member, gateway);
-  member.ready();
-  return url;
+  await gateway.serveHosts(GATEWAY_MODULES);
+  return async (otherUrls, port) => {
+    gateway.forbidUrls(otherUrls);
+    const url = await openToCallers(member, gateway, port);
+    member.ready(reportsToPrimary ? (report) => tell({ kind: "report", report }) : undefined);
+    return url;
+  };
 }
 
-process.on("message", (message: WorkerMessage) => {
-  if (message.kind === "settings")
-    current?.adopt(message.settings).catch((error) => current?.log.error(messageOf(error)));
-  else if (message.kind === "measure")
-    void register.getMetricsAsJSON().then((values) => tell({ kind: "metrics", values }));
-  else if (message.kind === "start") {
-    Life.run(message.settings, async (life) => {
-      current = life;
-      tell({ kind: "ready", url: await start(life, message.seat, message.plan) });
-    }).catch((error) => tell({ kind: "failed", failure: failureOf(error) }, () => process.exit(1)));
-  }
+const commands: WorkerCommands = {
+  async start(seat, plan, settings) {
+    life = await Life.open(settings);
+    listen = await joinMesh(life, seat, plan);
+    // One of several can be retired alone.
+    if (!plan.reportsToPrimary) process.on("SIGTERM", commands.stop);
+  },
+  async listen(otherUrls, port) {
+    const url = await listen(otherUrls, port);
+    life?.releaseLog();
+    return url;
+  },
+  configure: async (settings) => life?.adopt(settings),
+  catchUp: async () => replica?.catchUp(),
+  measure: () => register.getMetricsAsJSON(),
+  stop: () => (stopping ??= Promise.resolve(life?.end()).then(() => process.exit(0))),
+};
+
+process.on("message", ({ command, id, args }: CommandMessage) => {
+  if (!command) return;
+  (commands[command] as (...args: unknown[]) => Promise<unknown>)(...args).then(
+    (result) => tell({ kind: "done", id, result }),
+    (error) => tell({ kind: "failed", id, failure: failureOf(error) }),
+  );
 });
-// The first process reloads, and passes on what it read.
-process.on("SIGHUP", () => {});
+// A terminal signals the whole group. The primary reloads, and stops the workers once its own calls no longer need them.
+for (const signal of ["SIGHUP", "SIGINT", "SIGTERM"]) process.on(signal, () => {});
 tell({ kind: "hello" });

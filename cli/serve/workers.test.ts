@@ -4,9 +4,9 @@ import { expect, test } from "vitest";
 import type { Client } from "../../client/index.ts";
 import { metricAt, startFleet, statusAt } from "../../testkit/fleet.ts";
 import { testLimits } from "../../testkit/limits.ts";
-import { readRecords, startPcx, TOKEN } from "../../testkit/pcx.ts";
+import { gatewayPidOf, readRecords, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
-import { Workers } from "./workers.ts";
+import { requireWorkerCount } from "./workers.ts";
 
 const REQUESTS = "pcx_gateway_requests_total";
 
@@ -19,6 +19,36 @@ async function statusesOf(count: number, gateway: string, path: string) {
 async function workersOf(owner: Client) {
   return (await owner.status()).processes.filter(({ tiers, name }) => `${tiers}` === "gateway" && /-\d$/.test(name));
 }
+
+test("by default the gateway has a process of its own, which serves while the host stands still, and is replaced", async () => {
+  const upstream = await startUpstream();
+  const pcx = await startPcx({ connections: { api: upstream.connection } });
+  const { pid } = pcx.child;
+  const shown = async () => (await pcx.owner.status()).processes;
+  expect(await shown()).toMatchObject([{ name: pcx.name, pid, tiers: ["host", "gateway", "node"], ready: true }]);
+
+  pcx.child.kill("SIGSTOP");
+  expect(await statusesOf(3, pcx.gateway, "/c/api/").finally(() => pcx.child.kill("SIGCONT"))).toEqual([200]);
+  await expect.poll(async () => (await pcx.records()).map(({ gateway }) => gateway)).toEqual(Array(3).fill(pcx.name));
+
+  for (let round = 0; round < 10; round++) {
+    await pcx.owner.connections.disable("api");
+    expect(await statusAt(pcx.gateway, "/c/api/")).toBe(403);
+    await pcx.owner.connections.enable("api");
+    expect(await statusAt(pcx.gateway, "/c/api/")).toBe(200);
+  }
+
+  process.kill(gatewayPidOf(pcx), "SIGKILL");
+  await expect.poll(() => statusAt(pcx.admin, "/readyz")).toBe(503);
+  await expect.poll(() => statusAt(pcx.admin, "/readyz")).toBe(200);
+  expect(await statusAt(pcx.gateway, "/c/api/")).toBe(200);
+  expect(await pcx.owner.connections.test("api")).toMatchObject({ ok: true });
+
+  // As a terminal does on Ctrl-C.
+  process.kill(gatewayPidOf(pcx), "SIGINT");
+  expect(await statusAt(pcx.gateway, "/c/api/")).toBe(200);
+  expect(await pcx.stop("SIGINT")).toMatchObject({ code: 0 });
+});
 
 test("the workers of pcx up share a port and one page of metrics, and one that dies is replaced", async () => {
   const connections = { api: (await startUpstream()).connection };
@@ -78,4 +108,4 @@ test("the deny file ends open requests on every worker", async () => {
   expect(await Promise.all(waiting)).toEqual([403, 403, 403, 403]);
 });
 
-testLimits([["workers", 128, (count) => new Workers({}, {}, count), "at most 128"]]);
+testLimits([["workers", 128, requireWorkerCount, "at most 128"]]);

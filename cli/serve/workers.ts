@@ -1,114 +1,145 @@
-import type { ChildProcess } from "node:child_process";
-import cluster, { type Worker } from "node:cluster";
+import cluster from "node:cluster";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { register } from "prom-client";
 import { linkToWorkers } from "../../mesh/embedded/ipc-link.ts";
-import { PcxError } from "../../proto/failure.ts";
+import { createListeners } from "../../mesh/listeners.ts";
+import { waitAtMost } from "../../mesh/pacing.ts";
+import { messageOf, PcxError } from "../../proto/failure.ts";
+import type { ProcessReport } from "../../proto/fleet.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Life } from "./life.ts";
 import type { Seat } from "./options.ts";
 import { SummedMetrics } from "./summed-metrics.ts";
-import type { WorkerMessage, WorkerPlan } from "./worker-messages.ts";
+import type { WorkerPlan } from "./worker-messages.ts";
+import { WorkerProcess } from "./worker-process.ts";
 
 const MAX_WORKERS = 128;
 const RESTART_AFTER_MS = SECOND;
+/** A worker that is stuck must not hold up a change. It catches up when it runs again. */
+const CONFIRM_WITHIN_MS = 2 * SECOND;
 
-/** Gateway processes that share one port. Each is a member of the fleet in its own right, with its own outbox. */
+export function requireWorkerCount(count: number): void {
+  if (count > MAX_WORKERS)
+    throw new PcxError("invalid", `--workers takes at most ${MAX_WORKERS}; run more gateways instead`);
+}
+
+/** Gateway processes that share one port. Each has its own replica and outbox, and is replaced if it dies. */
 export class Workers {
-  /** 0 when one was asked for: this process is then the gateway itself. */
-  readonly count: number;
-  /** Carries the embedded mesh's broadcasts between this process and all workers. */
+  /** Joins the embedded mesh of this process to those of all workers. */
   readonly link = linkToWorkers();
+  /** From a worker that reports to the primary, and undefined when it has died. */
+  readonly reports = createListeners<[ProcessReport | undefined]>();
   readonly #life: Life;
   readonly #seat: Seat;
-  readonly #running = new Set<Worker>();
+  readonly #processes: WorkerProcess[];
+  readonly #started = new Set<WorkerProcess>();
   readonly #metrics = new SummedMetrics();
+  #plan!: WorkerPlan;
   #stopping = false;
 
-  constructor(life: Life, seat: Seat, asked = 1) {
-    if (asked > MAX_WORKERS)
-      throw new PcxError("invalid", `--workers takes at most ${MAX_WORKERS}; run more gateways instead`);
-    this.count = asked > 1 ? asked : 0;
+  /** Forks them at once, so that they load their code while this process starts. */
+  constructor(life: Life, seat: Seat, count: number) {
+    requireWorkerCount(count);
     this.#life = life;
     this.#seat = seat;
+    // The primary deals sockets out evenly, which the kernel does not. A sole worker need not wait for it.
+    cluster.schedulingPolicy = count > 1 ? cluster.SCHED_RR : cluster.SCHED_NONE;
+    const exec = fileURLToPath(new URL("worker.js", import.meta.url));
+    cluster.setupPrimary({ exec, args: [], serialization: "advanced" });
+    this.#processes = Array.from({ length: count }, (_, index) => this.#fork(index));
+    life.onStop(() => this.#stop());
   }
 
   get folders(): string[] {
-    return Array.from({ length: this.count }, (_, index) => this.#seatOf(index + 1).folder);
+    return this.#processes.map((_, index) => this.#seatOf(index).folder);
   }
 
-  /** Resolves with their URL once all are ready. */
-  async start(plan: WorkerPlan): Promise<string> {
-    cluster.setupPrimary({ exec: fileURLToPath(new URL("worker.js", import.meta.url)), args: [] });
+  async start(plan: WorkerPlan): Promise<void> {
+    this.#plan = plan;
+    // Again, so that they stop before what this process has started since, which their last requests may need.
     this.#life.onStop(() => this.#stop());
-    this.#life.onSettings((settings) => this.#tell({ kind: "settings", settings }));
-    const planOf = (index: number): WorkerPlan => (index === 0 ? plan : { ...plan, leftOutboxes: [] });
-    const urls = await Promise.all(this.folders.map((_, index) => this.#fork(index + 1, planOf(index))));
-    return urls[0] as string;
+    this.#life.onSettings((settings) => this.#confirm((worker) => worker.ask("configure", settings)));
+    await Promise.all(this.#processes.map((_, index) => this.#start(index)));
   }
 
-  /** Summed over the workers, if there are any. */
+  /** Resolves with their URL once all take requests. */
+  async listen(otherUrls: readonly string[]): Promise<string> {
+    const [url = ""] = await Promise.all(this.#processes.map((worker) => worker.ask("listen", otherUrls)));
+    for (const index of this.#processes.keys()) void this.#supervise(index, url, otherUrls);
+    return url;
+  }
+
+  /** Resolves once every commit so far is in force on all of them. */
+  catchUp(): Promise<void> {
+    return this.#confirm((worker) => worker.ask("catchUp"));
+  }
+
+  /** Of this process and the workers, summed. */
   metrics(): Promise<string> {
-    return this.count > 0 ? this.#metrics.read() : register.metrics();
+    return this.#metrics.read();
   }
 
-  #seatOf(number: number): Seat {
-    return { name: `${this.#seat.name}-${number}`, folder: join(this.#seat.folder, `worker-${number}`) };
+  #seatOf(index: number): Seat {
+    const { name, folder } = this.#seat;
+    const isSole = this.#processes.length === 1;
+    return { name: isSole ? name : `${name}-${index + 1}`, folder: join(folder, `worker-${index + 1}`) };
   }
 
-  #fork(number: number, plan: WorkerPlan, restarting = false): Promise<string> {
-    const { log } = this.#life;
-    const seat = this.#seatOf(number);
-    // A message can be sent just as its worker dies, which `exit` reports.
-    const worker = cluster.fork().on("error", () => {});
-    const metrics = this.#metrics.add(() => worker.send({ kind: "measure" }));
-    let restarts = restarting;
-    this.#running.add(worker);
-    this.link.add(worker.process);
-    closeLastHandoverOnExit(worker.process);
-    return new Promise((resolve, reject) => {
-      worker.on("message", (message: WorkerMessage) => {
-        if (message.kind === "hello") worker.send({ kind: "start", seat, plan, settings: this.#life.settings });
-        else if (message.kind === "metrics") metrics.answer(message.values);
-        else if (message.kind === "failed") reject(new PcxError(message.failure.code, message.failure.detail));
-        else if (message.kind === "ready") {
-          restarts = true;
-          resolve(message.url);
-        }
-      });
-      worker.on("exit", (code, signal) => {
-        this.#running.delete(worker);
-        metrics.end();
-        reject(new PcxError("internal", `worker ${number} ended as it started (${signal ?? code}); its log says why`));
-        if (this.#stopping || !restarts) return;
-        log.error(`worker ${number} ended (${signal ?? code}), and is started again`);
-        setTimeout(() => {
-          if (!this.#stopping) this.#fork(number, plan, true).catch((error: Error) => log.error(error.message));
-        }, RESTART_AFTER_MS);
-      });
+  #fork(index: number): WorkerProcess {
+    const worker = new WorkerProcess(index + 1, this.reports.emit);
+    this.link.add(worker.child);
+    return worker;
+  }
+
+  async #start(index: number): Promise<void> {
+    const worker = this.#processes[index] as WorkerProcess;
+    const plan = index === 0 ? this.#plan : { ...this.#plan, leftOutboxes: [] };
+    await worker.ask("start", this.#seatOf(index), plan, this.#life.settings);
+    this.#started.add(worker);
+    const forget = this.#metrics.add(() => worker.ask("measure"));
+    void worker.ended.then(() => {
+      this.#started.delete(worker);
+      forget();
     });
   }
 
-  #tell(message: WorkerMessage): void {
-    for (const worker of this.#running) if (worker.isConnected()) worker.send(message);
+  async #supervise(index: number, url: string, otherUrls: readonly string[]): Promise<void> {
+    const { log } = this.#life;
+    for (;;) {
+      const cause = await this.#processes[index]?.ended;
+      if (this.#stopping) return;
+      this.reports.emit(undefined);
+      log.error(`worker ${index + 1} ended (${cause}), and is started again`);
+      await sleep(RESTART_AFTER_MS);
+      if (this.#stopping) return;
+      await this.#replace(index, url, otherUrls).catch((error) => log.error(messageOf(error)));
+    }
+  }
+
+  async #replace(index: number, url: string, otherUrls: readonly string[]): Promise<void> {
+    const worker = this.#fork(index);
+    this.#processes[index] = worker;
+    // The port closed with a sole worker, and port 0 would now give another.
+    const port = (this.#processes.length === 1 && Number(new URL(url).port)) || undefined;
+    try {
+      await this.#start(index);
+      // The settings may have changed while it started.
+      await worker.ask("configure", this.#life.settings);
+      await worker.ask("listen", otherUrls, port);
+    } catch (error) {
+      await worker.stop();
+      throw error;
+    }
+  }
+
+  #confirm(ask: (worker: WorkerProcess) => Promise<void>): Promise<void> {
+    const tell = (error: unknown): void => this.#life.log.error(messageOf(error));
+    return waitAtMost(CONFIRM_WITHIN_MS, Promise.all([...this.#started].map((worker) => ask(worker).catch(tell))));
   }
 
   async #stop(): Promise<void> {
     this.#stopping = true;
-    const exits = [...this.#running].map((worker) => new Promise((resolve) => worker.once("exit", resolve)));
-    for (const worker of this.#running) worker.process.kill("SIGTERM");
-    await Promise.all(exits);
+    await Promise.all(this.#processes.map((worker) => worker.stop()));
   }
-}
-
-/** Node's cluster keeps a socket open for ever if the worker dies while taking it over, and its caller would hang. */
-function closeLastHandoverOnExit(child: ChildProcess): void {
-  const send = child.send.bind(child) as (...parts: unknown[]) => boolean;
-  let last: { close(): void } | undefined;
-  child.send = (message: unknown, handle?: unknown, ...rest: unknown[]) => {
-    if (handle instanceof Object && "close" in handle) last = handle as typeof last;
-    return send(message, handle, ...rest);
-  };
-  child.once("exit", () => last?.close());
 }

@@ -2,6 +2,7 @@ import { asBuffer } from "../format.ts";
 import { createListeners } from "../listeners.ts";
 import { type Broadcast, MAX_BROADCAST_BYTES, type Stop, type Topic } from "../mesh.ts";
 import { checkSize } from "../rules.ts";
+import type { LocalRequests } from "./requests.ts";
 
 /** Plain JSON, so that it crosses Node's IPC as it is. `body` is base64. */
 export type LinkMessage =
@@ -12,6 +13,8 @@ export type LinkMessage =
 export interface Link {
   send(message: LinkMessage): void;
   onMessage(listener: (message: LinkMessage) => void): Stop;
+  /** Requests that reach those processes too. */
+  readonly requests?: LocalRequests;
 }
 
 /** A link on which this process hears itself too, in a later turn. */

@@ -56,3 +56,26 @@ test("workers hear each commit and broadcast once over IPC, and a dead one distu
   await commit(mesh, {});
   await expect.poll(() => heard.slice(6).sort()).toEqual(["a heard head 2 from a", "primary heard head 2 from a"]);
 });
+
+test("a request reaches a worker from the primary or another worker, and one that dies leaves its outcome unknown", async () => {
+  const worker = `
+    import { linkToPrimary } from "./dist/mesh/embedded/ipc-link.js";
+    const { requests } = linkToPrimary();
+    await requests.serve({ tier: "gateway", name: process.argv[1] }, async ({ body }) => {
+      if (String(body) === "die") process.kill(process.pid, "SIGKILL");
+      if (String(body) === "ask b") return requests.send({ tier: "gateway", name: "b" }, Buffer.of(), { timeoutMs: 9000 });
+      return Buffer.from(process.argv[1]);
+    });
+    process.send("ready");`;
+  const link = linkToWorkers();
+  const workers = ["a", "b"].map((name) => startScript(worker, name));
+  for (const child of workers) link.add(child);
+  const send = (name, text) =>
+    link.requests
+      .send({ tier: "gateway", name }, Buffer.from(text), { timeoutMs: 9000 })
+      .then(String, ({ code }) => code);
+  await expect.poll(() => send("a", "ask b")).toBe("b");
+  expect(await send("a", "")).toBe("a");
+  expect(await send("b", "die")).toBe("outcome_unknown");
+  expect(await send("a", "ask b")).toBe("unavailable");
+});

@@ -22,7 +22,7 @@ export async function openEmbeddedMesh({ folder, name, link: siblings }: Embedde
   const storeId = await identify(environment);
   const link = withEcho(siblings);
   const logs = await openRemappedLogs(join(folder, "logs"));
-  const requests = createRequests();
+  const requests = siblings?.requests ?? createRequests();
   return {
     storeId: async () => storeId,
     config: createConfigLog(environment, link),

@@ -14,8 +14,14 @@ import {
 
 type Handler = (request: Incoming) => Promise<Uint8Array>;
 
-/** Requests between the tiers of one process. */
-export function createRequests(): Requests & { close: Stop } {
+export interface LocalRequests extends Requests {
+  /** `serve`, in force at once. */
+  add(at: Address, handler: Handler): Stop;
+  close: Stop;
+}
+
+/** Requests between the tiers of one process. Those that nothing here serves go `elsewhere`, if that is given. */
+export function createRequests(elsewhere?: (to: Address, request: Incoming) => Promise<Uint8Array>): LocalRequests {
   const servers = new Map<string, { handler: Handler }[]>();
   const open = new Roster<Enrolled & { request: Aborter }>();
   let turn = 0;
@@ -24,13 +30,22 @@ export function createRequests(): Requests & { close: Stop } {
     return servers.get(describeAddress(address)) ?? [];
   }
 
+  function add(at: Address, handler: Handler): Stop {
+    const server = { handler };
+    servers.set(describeAddress(at), [...serversAt(at), server]);
+    return () => {
+      const others = serversAt(at).filter((other) => other !== server);
+      servers.set(describeAddress(at), others);
+    };
+  }
+
   return {
     async send(to, body, { timeoutMs, signal, onCallback }) {
       checkSize("the request", body, MAX_REQUEST_BYTES);
       if (signal?.aborted) throw cancelled();
       const candidates = serversAt(to);
-      const server = candidates[turn++ % candidates.length];
-      if (!server) throw nobodyServes(to);
+      const handler = candidates[turn++ % candidates.length]?.handler ?? elsewhere?.bind(undefined, to);
+      if (!handler) throw nobodyServes(to);
 
       const request = new Aborter();
       // Made on first use, since most requests ask nothing back.
@@ -60,7 +75,7 @@ export function createRequests(): Requests & { close: Stop } {
 
       try {
         const incoming = { body, deadline: Date.now() + timeoutMs, signal: request, callback };
-        return await answer(() => server.handler(incoming), request);
+        return await answer(() => handler(incoming), request);
       } finally {
         clearTimeout(timer);
         signal?.removeEventListener("abort", cancel);
@@ -69,14 +84,8 @@ export function createRequests(): Requests & { close: Stop } {
       }
     },
 
-    async serve(at, handler) {
-      const server = { handler };
-      servers.set(describeAddress(at), [...serversAt(at), server]);
-      return () => {
-        const others = serversAt(at).filter((other) => other !== server);
-        servers.set(describeAddress(at), others);
-      };
-    },
+    add,
+    serve: async (at, handler) => add(at, handler),
 
     close() {
       servers.clear();

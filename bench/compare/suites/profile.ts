@@ -1,4 +1,5 @@
 import { peakOf, startProxying } from "../gateways.ts";
+import { withWorkers } from "../machine.ts";
 import { PERF_OPTIONS, sampleParts } from "../perf.ts";
 import { percent, printTable } from "../report.ts";
 import { runRound } from "../rounds.ts";
@@ -13,7 +14,7 @@ export const profile: Suite = async (setting) => {
   await peakOf(pcx, { ...setting, seconds });
   const [{ cpuMicroseconds }, samples] = await Promise.all([
     runRound(pcx, seconds, wrkDriver(stage)),
-    sampleParts(stage, up.pid, seconds),
+    sampleParts(stage, withWorkers(up.pid).at(-1) as number, seconds),
   ]);
 
   const parts = [...samples].sort(([, a], [, b]) => b - a);

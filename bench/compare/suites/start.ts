@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { MiB, SECOND } from "../../../proto/units.ts";
 import { configWith, connectionTo, PCX, startPcx } from "../../pcx.ts";
 import { startUpstream } from "../../upstream.ts";
-import { rssBytes } from "../machine.ts";
+import { distinctRssBytes, rssBytes } from "../machine.ts";
 import { judge, median, say, whole, wholeSpread } from "../report.ts";
 import type { Suite } from "../suite.ts";
 
@@ -28,14 +28,16 @@ export const start: Suite = async ({ stage, core, rounds }) => {
   judge(`pcx --help in under ${MAX_HELP_MS} ms`, measured, median(helpMs) < MAX_HELP_MS);
 
   const config = configWith({ api: connectionTo(await startUpstream(stage, { tls: false })) });
-  const [readyMs, idleMb]: [number[], number[]] = [[], []];
+  const [readyMs, idleMb, summedMb]: [number[], number[], number[]] = [[], [], []];
   for (let round = 0; round < rounds; round++) {
     const up = await startPcx(stage, { name: `up-${round}`, args: ["up"], config, core });
     readyMs.push(up.readyMs);
     await sleep(IDLE_MS);
-    idleMb.push(rssBytes(up.pid) / MiB);
+    idleMb.push(distinctRssBytes(up.pid) / MiB);
+    summedMb.push(rssBytes(up.pid) / MiB);
     await up.stop();
   }
   judge(`pcx up idle in under ${MAX_IDLE_MB} MB`, `${wholeSpread(idleMb)} MB`, median(idleMb) < MAX_IDLE_MB);
+  say(`That counts shared pages once. The RSS of its two processes adds up to ${wholeSpread(summedMb)} MB.`);
   say(`It was ready in ${wholeSpread(readyMs)} ms.`);
 };
