@@ -9,6 +9,7 @@ import { openConnectionSecret } from "../access/connection-secret.ts";
 import { Keyring } from "../access/keyring.ts";
 import { tokensBinding, tokensKeyOf } from "../access/obtained-tokens.ts";
 import { Tickets } from "../host/sign-in/tickets.ts";
+import { checkBackup, restoreBackup } from "../mesh/backup/restore.ts";
 import { BUCKETS, LOG_NAMES } from "../mesh/mesh.ts";
 import { Documents } from "../proto/documents.ts";
 import { transcriptOf } from "../testkit/agents.ts";
@@ -77,7 +78,9 @@ test.for(Object.keys(STORES))(
 );
 
 test("NATS gives all that the backup does, and a blob in pieces", async () => {
-  const [mesh, restored] = await Promise.all([STORES.NATS(), STORES["its backup"](unpacked())]);
+  const [mesh, restored] = await Promise.all([STORES.NATS(), startEmbeddedMesh()]);
+  // An exact copy, without the holds that `pcx restore` adds.
+  await restoreBackup(restored, await checkBackup(join(unpacked(), "first.backup")));
   const commits = await restored.config.read(0, 1000);
   expect(commits).toHaveLength(COMMITS);
   expect(await mesh.config.read(0, 1000)).toEqual(commits);

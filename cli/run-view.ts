@@ -24,7 +24,7 @@ const MARKS: Readonly<Record<Status, string>> = {
   outcome_unknown: "?",
 };
 
-export function describeRun({ id, workflow, version, status, dry, error, outputs, steps }: Run): string[] {
+export function describeRun({ id, workflow, version, status, dry, held, error, outputs, steps }: Run): string[] {
   const entries = Object.entries(steps);
   const rows = table(
     entries.map(([name, step]) => [`${MARKS[step.status]} ${name}`, step.status, durationOf(step), step.tool ?? ""]),
@@ -34,6 +34,9 @@ export function describeRun({ id, workflow, version, status, dry, error, outputs
     ...entries.flatMap(([, step], at) => [rows[at] as string, ...detailsOf(step).map((line) => `    ${line}`)]),
     "",
     `${id} of ${workflow} v${version}${dry ? ", dry," : ""} ${hasEnded(status) ? "ended as" : "is"} ${status}.`,
+    ...(held
+      ? ["It was restored from a backup, and is held. `pcx runs resume` releases it; `pcx runs cancel` ends it."]
+      : []),
     ...(error && !error.detail.startsWith("step ") ? [error.detail] : []),
     ...(hasOutputs ? stringifyJson(outputs, 2).split("\n") : []),
   ];

@@ -32,6 +32,7 @@ export type {
   LogRecord,
   NewCaller,
   NewConnection,
+  RestoreSummary,
   Rotation,
   SecretInfo,
   Status,
@@ -107,7 +108,7 @@ export interface Client {
   status(): Promise<api.Status>;
   /** The bytes of a backup file. The stream fails if the host cannot finish it. */
   backup(options?: { logs?: boolean }): Promise<ReadableStream<Uint8Array>>;
-  restore(backup: Blob): Promise<api.BackupSummary>;
+  restore(backup: Blob): Promise<api.RestoreSummary>;
   rotateKey(): Promise<api.Rotation>;
 }
 

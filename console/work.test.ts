@@ -7,9 +7,10 @@ import { installApproved, typescriptProbe } from "../testkit/custom-modules.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
 import { moduleWith } from "../testkit/modules.ts";
 import { needs } from "../testkit/needs.ts";
-import { TOKEN } from "../testkit/pcx.ts";
+import { runPcx, startPcx, TOKEN } from "../testkit/pcx.ts";
+import { scratchFolder } from "../testkit/scratch.ts";
 import { startUpstream } from "../testkit/upstream.ts";
-import { add, install, request, runToEnd } from "../testkit/workflows.ts";
+import { add, install, request, runToEnd, whenRunIs } from "../testkit/workflows.ts";
 
 const VIEWER = `viewer-${TOKEN}`;
 const APPROVER = `approver-${TOKEN}`;
@@ -257,4 +258,29 @@ test("an admin keeps tasks on a board, which a viewer can only read", async () =
   for (const text of ["Write the page", "Unassigned", "Keep it short"]) await see(viewer, text);
   await isSound(viewer);
   expect(await viewer.getByRole("main").getByRole("button").count()).toBe(0);
+});
+
+test("after a restore, one held run is released on its page and the rest are cancelled from the board", async () => {
+  const old = await startPcx({});
+  await install(old.owner, { name: "later", steps: { go: { signal: "go" } } });
+  const start = async () => whenRunIs(old.owner, (await old.owner.runs.start("later", {})).id, "waiting");
+  const [kept, dropped] = [await start(), await start()];
+  const folder = scratchFolder();
+  await old.cli(["backup", `${folder}/pcx.backup`]);
+  await runPcx(["restore", "pcx.backup"], { cwd: folder });
+  const restored = await startPcx({}, { folder });
+
+  const page = await openConsole(restored, "/board");
+  await link(page, "Let the restored work of later go on?").click();
+  const hold = page.url();
+  await link(page, "See the held runs").click();
+  await page.locator(`a[href*="${kept.id}"]`).click();
+  await runIs(page, "held");
+  await isSound(page);
+  await act(page, "Release");
+  await runIs(page, "waiting");
+  await page.goto(hold);
+  await act(page, "Reject");
+  await whenRunIs(restored.owner, dropped.id, "cancelled");
+  await whenRunIs(restored.owner, kept.id, "waiting");
 });

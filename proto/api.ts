@@ -163,6 +163,12 @@ export const BackupSummary = z.object({
 });
 export type BackupSummary = z.infer<typeof BackupSummary>;
 
+export const RestoreSummary = BackupSummary.extend({
+  heldRuns: z.number().describe("Open runs that wait for a person, in approvals of the kind `restore`."),
+  heldSchedules: z.number().describe("Workflows whose schedules wait in the same way."),
+});
+export type RestoreSummary = z.infer<typeof RestoreSummary>;
+
 export const Rotation = z.object({
   keyId: z.string(),
   secrets: z.number().describe("How many were sealed again."),

@@ -17,7 +17,7 @@ export const Approval = z.object({
   kind: z
     .string()
     .describe(
-      "What asks: `workflow` for what it may call, `module` for a version of a custom one, `tool-list` for an MCP server, `agent` for its definition, `step` for one run's question, or `call` for one call of an agent.",
+      "What asks: `workflow` for what it may call, `module` for a version of a custom one, `tool-list` for an MCP server, `agent` for its definition, `step` for one run's question, `call` for one call of an agent, or `restore` for a workflow's restored runs or schedule.",
     ),
   subject: z.string().describe("In whose name it is asked."),
   status: z.enum(STATUSES),

@@ -1,32 +1,34 @@
 import { openAsBlob } from "node:fs";
-import { join } from "node:path";
 import { pino } from "pino";
 import { type Client, createClient } from "../../client/index.ts";
-import { type Backup, checkBackup, restoreBackup } from "../../mesh/backup/restore.ts";
+import { restoreAndHold } from "../../host/workflows/restore/restore.ts";
+import { type Backup, checkBackup } from "../../mesh/backup/restore.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { lockFolder } from "../../mesh/folder-lock.ts";
 import { LOG_NAMES } from "../../mesh/mesh.ts";
-import type { BackupSummary } from "../../proto/api.ts";
+import type { RestoreSummary } from "../../proto/api.ts";
 import { hasCode } from "../../proto/failure.ts";
 import type { Settings } from "../../proto/settings.ts";
 import { ConfigFile } from "../config/config-file.ts";
 import { hostAccess } from "../connect.ts";
 import { openNats } from "../serve/nats.ts";
 import { type ServeOptions, settingsOf } from "../serve/options.ts";
+import { upStoreOf } from "../serve/up-data.ts";
 
 const NAME = "restore";
+export const SILENT = pino({ enabled: false });
 
 /** Into `--nats`; or else through a running host; or else into the file's NATS; or else into the data folder. */
 export async function restoreFile(
   path: string,
   options: ServeOptions,
-): Promise<{ into: string; summary: BackupSummary }> {
+): Promise<{ into: string; summary: RestoreSummary }> {
   const backup = await checkBackup(path);
   const host = options.nats ? undefined : await runningHost(options);
   if (host) return { into: host.url, summary: await host.client.restore(await openAsBlob(path)) };
   const { nats } = settingsOf(options, ConfigFile.find(options.config));
-  const into = nats.servers?.length ? await intoNats(backup, nats) : await intoFolder(backup, options.data);
-  return { into, summary: backup.summary };
+  if (nats.servers?.length) return { into: "NATS", summary: await intoNats(backup, nats) };
+  return { into: options.data, summary: await intoFolder(backup, options.data) };
 }
 
 async function runningHost(options: ServeOptions): Promise<{ url: string; client: Client } | undefined> {
@@ -42,26 +44,24 @@ async function runningHost(options: ServeOptions): Promise<{ url: string; client
   }
 }
 
-async function intoNats(backup: Backup, nats: Settings["nats"]): Promise<string> {
-  const mesh = await openNats(nats, "host", NAME, pino({ enabled: false }));
+async function intoNats(backup: Backup, nats: Settings["nats"]): Promise<RestoreSummary> {
+  const mesh = await openNats(nats, "host", NAME, SILENT);
   try {
     await mesh.reached();
-    await restoreBackup(mesh, backup);
-    return "NATS";
+    return await restoreAndHold(mesh, backup);
   } finally {
     await mesh.close();
   }
 }
 
-async function intoFolder(backup: Backup, data: string): Promise<string> {
+async function intoFolder(backup: Backup, data: string): Promise<RestoreSummary> {
   const unlock = await lockFolder(data);
-  const mesh = await openEmbeddedMesh({ folder: join(data, "store"), name: NAME });
+  const mesh = await openEmbeddedMesh({ folder: upStoreOf(data), name: NAME });
   try {
     // `pcx up` sets the real bounds as it starts. Until then the default ones would trim what was kept for longer.
     const unbounded = { maxAgeMs: Infinity, maxBytes: Infinity };
     if ((await mesh.config.head()) === 0) for (const log of LOG_NAMES) await mesh.logs.retain(log, unbounded);
-    await restoreBackup(mesh, backup);
-    return data;
+    return await restoreAndHold(mesh, backup);
   } finally {
     await mesh.close();
     unlock();

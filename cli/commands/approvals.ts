@@ -6,8 +6,8 @@ import { describeReview, reviewFor } from "./custom-modules.ts";
 
 const PAGE = 1000;
 const VERBS = {
-  approve: "approve a request, or say yes to a step's question",
-  reject: "reject a request, or say no to a step's question",
+  approve: "approve a request, say yes to a step's question, or release what a restore holds",
+  reject: "reject a request, say no to a step's question, or cancel what a restore holds",
   withdraw: "take an approval back, from runs under way too",
 } as const;
 

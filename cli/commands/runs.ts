@@ -36,10 +36,11 @@ export function addRunCommands(program: Command): void {
     .command("list [workflow]", { isDefault: true })
     .description("list runs, newest first")
     .option("--status <status>", "only those with this status")
+    .option("--held", "only those that a restore holds")
     .option("-n, --limit <count>", "only the newest so many", count, 50)
     .action(
-      hostAction<{ status?: RunSummary["status"]; limit: number }>(
-        async ({ client, options: { status, limit }, output }, workflow) => {
+      hostAction<{ status?: RunSummary["status"]; held?: boolean; limit: number }>(
+        async ({ client, options: { status, held, limit }, output }, workflow) => {
           if (workflow?.startsWith("run_")) return show(client, output, workflow);
           const found: RunSummary[] = [];
           let before: string | undefined;
@@ -47,6 +48,7 @@ export function addRunCommands(program: Command): void {
             const page = await client.runs.list({
               workflow,
               status,
+              held,
               before,
               limit: Math.min(limit - found.length, PAGE),
             });
@@ -56,7 +58,7 @@ export function addRunCommands(program: Command): void {
           await output.table(found, {
             RUN: ({ id }) => id,
             WORKFLOW: ({ workflow, version }) => `${workflow} v${version}`,
-            STATUS: ({ status, dry }) => (dry ? `${status} (dry)` : status),
+            STATUS: ({ status, dry, held }) => (dry || held ? `${status} (${dry ? "dry" : "held"})` : status),
             STARTED: ({ startedAt }) => startedAt,
             BY: ({ startedBy }) => startedBy,
           });
@@ -93,7 +95,9 @@ export function addRunCommands(program: Command): void {
     );
   runs
     .command("resume <id>")
-    .description("go on from the steps that failed, or whose outcome is unknown, and wait for the end")
+    .description(
+      "go on from the steps that failed or whose outcome is unknown, or release a held run; wait for the end",
+    )
     .option(
       "--done <step[=json]>",
       "take this step as done, with this output, and do not send it again; repeatable",

@@ -14,6 +14,7 @@ import { explainListenError, localUrl, readIdentity, urlOf } from "./listening.t
 import { Member } from "./member.ts";
 import { serveMetrics } from "./metrics-listener.ts";
 import { followSettings, type ServeOptions, seatOf, settingsOf } from "./options.ts";
+import { checkUpDataMoved } from "./up-data.ts";
 
 export interface RunningHost {
   readonly host: Host;
@@ -72,7 +73,7 @@ export async function startHost(
       url,
       load: () => host.load,
       unreadiness: () => host.staleness(),
-      warnings: () => host.denyFile.warnings,
+      warnings: () => [...host.denyFile.warnings, ...host.workflows.warnings],
     });
     member.add({ url: metrics });
     return url;
@@ -90,6 +91,7 @@ export function runHost(options: ServeOptions, output: Output): Promise<void> {
     await life.waitFor("NATS", mesh.reached());
     const replica = await followConfiguration(member);
     await replica.catchUp();
+    await checkUpDataMoved(options.data, replica.sequence === 0, "--nats URL", life.log);
     const configuration = unlockConfiguration(member, replica, options.key as string);
 
     const { host, metrics, listen } = await startHost(member, configuration, options.data, () =>

@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -36,6 +36,8 @@ test("one command runs a whole mesh, which outlives the loss of a gateway and le
   const stranger = connect(Number(new URL(named.nats.url).port), "127.0.0.1");
   stranger.write("CONNECT {}\r\nPING\r\n");
   expect((await stranger.toArray()).join("")).toContain("Authorization Violation");
+
+  expect(JSON.parse(readFileSync(join(cwd, ".pcx/nats.conf"), "utf8")).jetstream.sync_interval).toBe("always");
 
   process.kill(named["gateway-1"].pid, "SIGKILL");
   await expect.poll(running.stderr).toContain("gateway-1 has ended");

@@ -1,22 +1,24 @@
 /** `pcx mesh`: each tier as a process of its own, on one NATS server, all on this machine. */
-import { type ChildProcess, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { createKeyFile } from "../../access/keyring.ts";
-import { newToken } from "../../access/tokens.ts";
 import { createClient } from "../../client/index.ts";
 import { lockFolder } from "../../mesh/folder-lock.ts";
-import { messageOf, PcxError } from "../../proto/failure.ts";
+import { PcxError } from "../../proto/failure.ts";
 import { type Endpoint, formatEndpoint } from "../../proto/http.ts";
 import { ConfigFile } from "../config/config-file.ts";
 import { withPackages } from "../config/packages.ts";
 import { ownerAccess } from "../connect.ts";
 import { type Output, table } from "../output.ts";
 import { Life } from "./life.ts";
+import { localNatsStoreOf, startLocalNats } from "./local-nats.ts";
 import { type ServeOptions, settingsOf } from "./options.ts";
+import { supervise } from "./supervise.ts";
+import { checkUpDataMoved } from "./up-data.ts";
 
 const PCX = fileURLToPath(new URL("../main.js", import.meta.url));
 /** The second host and gateway listen this far above the first. */
@@ -42,12 +44,11 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
     if (Object.values(nats).some(Boolean))
       throw new PcxError("invalid", "pcx mesh runs a NATS server of its own; take `nats` out of the file");
     life.onStop(await lockFolder(data));
+    await checkUpDataMoved(data, !existsSync(localNatsStoreOf(data)), "--local", life.log);
     const key = join(data, "key");
     if (!existsSync(key)) createKeyFile(key);
-    // Without it, any user of this machine could change the configuration.
-    const token = newToken();
-    const server = await startNats(life, natsServer, data, token);
-    const env = { ...process.env, PCX_NATS: server.url?.replace("//", `//${token}@`) };
+    const { urlWithToken, ...server } = await startLocalNats(natsServer, data, life);
+    const env = { ...process.env, PCX_NATS: urlWithToken };
 
     const start = async (tier: string, copy: number, flags: readonly string[] = []): Promise<Started> => {
       const name = `${tier}-${copy + 1}`;
@@ -74,7 +75,9 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
     // A host applies its file only to an empty store.
     if (manifest) await createClient(await ownerAccess(data)).apply(await withPackages(manifest));
     const others = await Promise.all([startGateway(0), startGateway(1), startHost(1)]);
-    const processes = [server, first, node, ...others].sort((a, b) => a.name.localeCompare(b.name));
+    const processes: Started[] = [{ name: "nats", ...server }, first, node, ...others].sort((a, b) =>
+      a.name.localeCompare(b.name),
+    );
     const rows = table(processes.map(({ name, url = "", pid }) => [`  ${name}`, url, `pid ${pid}`]));
     await output.one({ name: "mesh", processes }, [
       "The mesh is up. `pcx status` shows it, and Ctrl-C stops it.",
@@ -85,46 +88,4 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
 
 function shifted({ host, port }: Endpoint, by: number): string {
   return formatEndpoint({ host, port: port && port + by });
-}
-
-async function startNats(life: Life, program: string, data: string, token: string): Promise<Started> {
-  const file = join(data, "nats.conf");
-  const settings = {
-    host: "127.0.0.1",
-    port: -1,
-    authorization: { token },
-    jetstream: { store_dir: resolve(data, "nats") },
-  };
-  writeFileSync(file, JSON.stringify(settings), { mode: 0o600 });
-  const child = spawn(program, ["-c", file], { stdio: ["ignore", "ignore", "pipe"] });
-  let lastLine = "";
-  const listening = new Promise<string>((found) =>
-    createInterface(child.stderr).on("line", (line) => {
-      lastLine = line;
-      const address = /client connections on (\S+)/.exec(line)?.[1];
-      if (address) found(address);
-    }),
-  );
-  const address = await supervise(life, "nats", child, listening).catch((error) => {
-    const advice = "install nats-server 2.9 or later, or name it with --nats-server";
-    throw new PcxError("unavailable", `${program} did not start (${lastLine || messageOf(error)}); ${advice}`);
-  });
-  return { name: "nats", pid: child.pid, url: `nats://${address}` };
-}
-
-/** Stops the child with the mesh. One that ends sooner is not replaced, so that its loss can be watched. */
-async function supervise<T>(life: Life, name: string, child: ChildProcess, ready: Promise<T>): Promise<T> {
-  const closed = once(child, "close");
-  // Ctrl-C reaches every child at once, and that is no loss.
-  const tellOfLoss = (code: number | null): void => {
-    if (code !== 0) life.log.warn(`${name} has ended`);
-  };
-  life.onStop(async () => {
-    child.off("close", tellOfLoss).kill();
-    await closed.catch(() => {});
-  });
-  const ended = closed.then(() => Promise.reject(new PcxError("unavailable", `${name} ended as it started`)));
-  const result = await Promise.race([ready, ended]);
-  child.once("close", tellOfLoss);
-  return result;
 }

@@ -11,12 +11,13 @@ import { Time } from "../ui/time.tsx";
 import { Asks, Group, Lines } from "./asks.tsx";
 import { Decide, Verdict } from "./decide.tsx";
 import { DryRun } from "./dry-run.tsx";
-import { Call, ModuleCode, Question, ToolList } from "./kinds.tsx";
+import { Call, Hold, ModuleCode, Question, ToolList } from "./kinds.tsx";
 import { among, isQuestion, kindOf, linesOf } from "./words.ts";
 
 const HOMES: Readonly<Record<string, string>> = {
   workflow: "workflows",
   step: "workflows",
+  restore: "workflows",
   module: "modules",
   "tool-list": "modules",
   agent: "agents",
@@ -69,6 +70,7 @@ function Request({ of: approval }: { of: Approval }): ReactNode {
   const options = { enabled: isCompared, everyMs: false } as const;
   const previous = useRead(["approval", id], () => api.approvals.get(id as string), options).data;
   if (kind === "step") return <Question of={approval} />;
+  if (kind === "restore") return <Hold of={approval} />;
   if (kind === "call") return <Call of={approval} />;
   if (kind === "tool-list") return <ToolList of={approval} previous={previous} />;
   const lines = linesOf(approval);

@@ -24,6 +24,15 @@ export function Question({ of: { asks, detail } }: { of: Approval }): ReactNode 
   );
 }
 
+export function Hold({ of: { asks, subject } }: { of: Approval }): ReactNode {
+  return (
+    <>
+      <p className="card lines question">{asks[0]?.text}</p>
+      <Link to={`/workflows/${subject}?tab=runs&status=held`}>See the held runs</Link>
+    </>
+  );
+}
+
 /** Its one ask is the tool's name, a space, and the arguments as JSON. */
 export function Call({ of: { asks, detail, subject } }: { of: Approval }): ReactNode {
   const { text, effect } = asks[0] as Ask;

@@ -46,6 +46,11 @@ const KINDS: Readonly<Record<string, Kind>> = {
     title: (name) => `Let the agent ${name} make this call?`,
     yes: "This one call is then made, exactly as it is shown. The next one asks again.",
   },
+  restore: {
+    label: "Restored work",
+    title: (name) => `Let the restored work of ${name} go on?`,
+    yes: "It then goes on from the backup, and repeats whatever the old store has done since.",
+  },
   step: {
     label: "Question",
     title: (name) => `The workflow ${name} has a question`,
@@ -59,7 +64,7 @@ export function kindOf({ kind }: Approval): Kind {
 }
 
 export function isQuestion({ kind }: Approval): boolean {
-  return kind === "step" || kind === "call";
+  return kind === "step" || kind === "call" || kind === "restore";
 }
 
 const VERBS: Readonly<Record<string, string>> = {

@@ -16,11 +16,25 @@ export function RunActions({ run }: { run: RunOutline }): ReactNode {
   const mayUse = useMay()("workflows", run.workflow);
   const { can } = useSession();
   if (hasFailed(run)) return !run.dry && (mayUse || can.approve) && <Resume run={run} />;
-  if (run.endedAt || !mayUse) return null;
   return (
-    <ActionButton label="Cancel run" kind="danger" title="Cancel this run?" act={() => api.runs.cancel(run.id)}>
-      <p>Its calls in flight are cut, and so are the runs that it called. What it has done stays done.</p>
-    </ActionButton>
+    <>
+      {run.held && (mayUse || can.approve) && (
+        <ActionButton
+          label="Release"
+          kind="primary"
+          title="Release this run?"
+          confirm="Release run"
+          act={() => api.runs.resume(run.id, {})}
+        >
+          <p>It goes on from the backup. If it went on in the old store since then, those calls are made again.</p>
+        </ActionButton>
+      )}
+      {!run.endedAt && mayUse && (
+        <ActionButton label="Cancel run" kind="danger" title="Cancel this run?" act={() => api.runs.cancel(run.id)}>
+          <p>Its calls in flight are cut, and so are the runs that it called. What it has done stays done.</p>
+        </ActionButton>
+      )}
+    </>
   );
 }
 

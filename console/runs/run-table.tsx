@@ -16,6 +16,7 @@ const STATUSES = {
   pending: "Pending",
   running: "Running",
   waiting: "Waiting",
+  held: "Held by a restore",
   succeeded: "Succeeded",
   failed: "Failed",
   cancelled: "Cancelled",
@@ -36,7 +37,7 @@ const COLUMNS: Column<RunSummary>[] = [
       </>
     ),
   },
-  { title: "Status", shape: "fit", cell: ({ status }) => <Status of={status} /> },
+  { title: "Status", shape: "fit", cell: ({ status, held }) => <Status of={held ? "held" : status} /> },
   { title: "Error", shape: "fill", minor: true, cell: ({ error }) => <span className="muted">{error?.detail}</span> },
   { title: "By", shape: "fit", minor: true, cell: ({ startedBy }) => startedBy },
   { title: "Started", shape: "fit", cell: ({ startedAt }) => <Time at={startedAt} as="clock" /> },
@@ -46,7 +47,8 @@ const COLUMNS: Column<RunSummary>[] = [
 /** Of one workflow, or of all. */
 export function RunTable({ workflow }: { workflow?: string }): ReactNode {
   const [{ status, dry, cursor: before }] = useFilters();
-  const query = { workflow, before, status: status as RunSummary["status"], dry: dry ? dry === "true" : undefined };
+  const chosen = status === "held" ? { held: true } : { status: status as RunSummary["status"] };
+  const query = { workflow, before, ...chosen, dry: dry ? dry === "true" : undefined };
   const page = useRead(["runs", query], () => api.runs.list(query), { everyMs: before ? false : 2 * SECOND });
   const none = status || dry ? "No run matches" : "No runs yet";
   return (

@@ -33,7 +33,7 @@ export default function RunPage(): ReactNode {
       parent={data && { label: data.workflow, to: `/workflows/${data.workflow}?tab=runs` }}
       badges={
         <span role="status" aria-label="Status of the run">
-          {data && <Status of={data.status} />}
+          {data && <Status of={data.held ? "held" : data.status} />}
         </span>
       }
       description={data && <Origin of={data} />}
@@ -42,6 +42,9 @@ export default function RunPage(): ReactNode {
       <Loaded from={outline}>
         {(run) => (
           <>
+            {run.held && (
+              <Notice tone="warn">This run was restored from a backup. It takes no step until it is released.</Notice>
+            )}
             {run.error && !run.steps.some(hasFailed) && (
               <Notice tone={toneOfStep(run.status)}>{run.error.detail}</Notice>
             )}

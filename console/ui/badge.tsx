@@ -5,7 +5,7 @@ export type Tone = "good" | "bad" | "warn" | "busy" | "neutral";
 const STATUSES: Readonly<Record<Exclude<Tone, "neutral">, readonly string[]>> = {
   good: ["active", "allowed", "approved", "done", "healthy", "ready", "succeeded"],
   bad: ["denied", "error", "failed", "invalid", "refused", "rejected", "unavailable"],
-  warn: ["limited", "outcome_unknown", "pending", "reported", "unapproved", "waiting", "warn"],
+  warn: ["held", "limited", "outcome_unknown", "pending", "reported", "unapproved", "waiting", "warn"],
   busy: ["running", "simulated", "starting"],
 };
 

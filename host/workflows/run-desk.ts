@@ -136,6 +136,13 @@ export class RunDesk {
     if (!isPerson(actor))
       throw new PcxError("denied", "denied: only a person may resume a run, since that can send a call again");
     if (actor.party.rights.role !== "approver") requireRight(actor, "workflows", workflow);
+    const journal = new Journal(this.#state, run);
+    await journal.catchUp();
+    if (journal.state.isHeld) {
+      if (Object.keys(outputs).length > 0)
+        throw new PcxError("invalid", `${run} is held, and has not failed; release it with no outputs, or cancel it`);
+      return this.#engine.send({ do: "release", run });
+    }
     await this.#engine.send({ do: "resume", run, id: randomUUID(), outputs, by: nameOf(actor) });
   }
 

@@ -4,6 +4,7 @@ import type { Verdict } from "../approvals/requests.ts";
 import { askAgain } from "./ask-again.ts";
 import { Definitions } from "./definitions.ts";
 import { Engine, type EngineParts } from "./engine.ts";
+import { Holds } from "./restore/holds.ts";
 import { RunDesk } from "./run-desk.ts";
 import { fire, type Occasion } from "./triggers/fire.ts";
 import { Timetable } from "./triggers/timetable.ts";
@@ -42,6 +43,11 @@ export class Service {
 
   answer(question: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void> {
     return this.engine.send({ do: "answer", ...(question.detail as { run: string; step: string }), status, verdict });
+  }
+
+  async answerHold(hold: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void> {
+    await new Holds(this.#parts.mesh.state).answer(hold, status, verdict, (command) => this.engine.send(command));
+    this.#timetable.restart({ workspace: hold.workspace, name: hold.subject });
   }
 
   close(drainMs: number): Promise<void> {

@@ -1,8 +1,10 @@
 import type { Stop } from "../../mesh/mesh.ts";
+import { keepDoing, reportTrouble } from "../../mesh/pacing.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import { toAbortSignal } from "../../proto/signal.ts";
+import { SECOND } from "../../proto/units.ts";
 import type { Trigger } from "../../proto/workflow/format.ts";
 import type { WorkflowPort } from "../../proto/workflow/port.ts";
 import type { Approvals } from "../approvals/approvals.ts";
@@ -10,14 +12,20 @@ import { type Actor, actorOfCall } from "../call/actor.ts";
 import type { ModuleEvent } from "../call/calls.ts";
 import type { Transaction } from "../store/transaction.ts";
 import type { EngineParts } from "./engine.ts";
+import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
 import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
 import type { Service } from "./service.ts";
 import { type Delivery, verify } from "./triggers/webhook.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions.ts";
 
+const LOOK_FOR_HOLDS_MS = 30 * SECOND;
+
 /** A host's workflows. A host that has none never loads the engine. */
 export class Workflows {
+  /** For `pcx status`: a schedule that is held would otherwise be missed in silence. */
+  warnings: readonly string[] = [];
   readonly #parts: EngineParts;
+  readonly #holds: Holds;
   readonly #stops: Stop[];
   #loaded: Promise<Service> | undefined;
   #opened: Promise<Service> | undefined;
@@ -33,19 +41,35 @@ export class Workflows {
       find: (workspace, id) => findQuestion(state, workspace, id),
       answer: async (...answer) => (await this.service()).answer(...answer),
     });
+    this.#holds = new Holds(state);
+    approvals.addQuestions({
+      prefix: HOLD_PREFIX,
+      pending: (workspace, page) => this.#holds.page(workspace, page),
+      find: (workspace, id) => this.#holds.find(workspace, id),
+      answer: async (...answer) => {
+        await (await this.service()).answerHold(...answer);
+        await this.#warnOfHolds();
+      },
+    });
     this.#stops = [parts.modules.calls.events.add((event) => event.waitFor(this.#hear(event)))];
   }
 
   /** Call once tools can be called. */
   start(): void {
     const { store, log } = this.#parts;
+    const looking = reportTrouble(log, {
+      failing: "cannot look for held runs",
+      recovered: "can look for held runs again",
+    });
     const openIfNeeded = (): void => {
       if (this.#opened) return;
       // A workflow that was removed may still have runs.
       if (store.documents.list("workflow").length + store.documents.list("approval-subject").length === 0) return;
+      this.#warnOfHolds().catch(looking.failed);
       this.service().catch((error: unknown) => log.error({ err: error }, "workflows cannot run on this host"));
     };
-    this.#stops.push(store.replica.onChange(openIfNeeded));
+    const look = async (): Promise<void> => this.#opened && this.#warnOfHolds();
+    this.#stops.push(store.replica.onChange(openIfNeeded), keepDoing(look, LOOK_FOR_HOLDS_MS, looking));
     openIfNeeded();
   }
 
@@ -102,6 +126,13 @@ export class Workflows {
       for (const stop of this.#stops) stop();
     })();
     return this.#closed;
+  }
+
+  async #warnOfHolds(): Promise<void> {
+    this.warnings = (await this.#holds.workspacesWithPending()).map(
+      (workspace) =>
+        `restored runs or schedules in workspace ${workspace} wait for a person; \`pcx approvals\` lists them`,
+    );
   }
 
   #load(): Promise<Service> {

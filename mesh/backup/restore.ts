@@ -9,7 +9,7 @@ import { decodeBackup, type Item } from "./format.ts";
 
 const STATE_WRITES_AT_ONCE = 64;
 
-/** A backup file that has been read to its end and found whole. */
+/** A backup that has been read to its end and found whole. */
 export interface Backup {
   readonly summary: BackupSummary;
   readonly snapshot: Snapshot;
@@ -17,10 +17,14 @@ export interface Backup {
 }
 
 /** `name` is what errors call the file. */
-export async function checkBackup(path: string, name = path): Promise<Backup> {
+export function checkBackup(path: string, name = path): Promise<Backup> {
+  return readBackup(() => decodeBackup(path, name), name);
+}
+
+export async function readBackup(items: Backup["items"], name: string): Promise<Backup> {
   const counts = { commits: 0, secrets: 0, values: 0, blobs: 0, records: 0 };
   let first: { at: number; json: Uint8Array } | undefined;
-  for await (const [label, body] of decodeBackup(path, name)) {
+  for await (const [label, body] of items()) {
     if (label.kind === "snapshot") first = { at: label.at, json: body };
     else if (label.kind === "commit") counts.commits++;
     else if (label.kind === "blob") counts.blobs++;
@@ -33,7 +37,7 @@ export async function checkBackup(path: string, name = path): Promise<Backup> {
   return {
     summary: { takenAt: new Date(first.at).toISOString(), keyId: key?.id, ...counts },
     snapshot,
-    items: () => decodeBackup(path, name),
+    items,
   };
 }
 
@@ -42,13 +46,8 @@ export async function checkBackup(path: string, name = path): Promise<Backup> {
  * commits last: until the log reaches the snapshot no replica follows it, so no past state comes into force.
  */
 export async function restoreBackup(mesh: Mesh, backup: Backup): Promise<void> {
+  await requireRestorable(mesh, backup);
   const head = await mesh.config.head();
-  if (!(await isEmpty(mesh, head)) && !(await isPartlyRestored(mesh, head, backup.snapshot))) {
-    throw new PcxError(
-      "conflict",
-      "the store is not empty, and was left as it is; restore into a new data folder or into empty NATS streams",
-    );
-  }
   if (backup.snapshot.sequence > 0) await mesh.config.saveSnapshot(backup.snapshot);
 
   // Under a name of their own, since the outboxes that wrote them may have shipped later batches here already.
@@ -66,6 +65,15 @@ export async function restoreBackup(mesh: Mesh, backup: Backup): Promise<void> {
     }
   }
   await writeValues();
+}
+
+export async function requireRestorable(mesh: Mesh, { snapshot }: Backup): Promise<void> {
+  const head = await mesh.config.head();
+  if ((await isEmpty(mesh, head)) || (await isPartlyRestored(mesh, head, snapshot))) return;
+  throw new PcxError(
+    "conflict",
+    "the store is not empty, and was left as it is; restore into a new data folder or into empty NATS streams",
+  );
 }
 
 async function isEmpty({ config, state }: Mesh, head: number): Promise<boolean> {

@@ -12,6 +12,17 @@ const BATCHES_A_PAGE = 200;
 
 /** The bytes of a backup of a store that is in use. The configuration and its secrets are those of one commit. */
 export async function takeBackup(mesh: Mesh, replica: Replica, withLogs: boolean): Promise<AsyncIterable<Buffer>> {
+  const items = await itemsOf(mesh, replica, withLogs, Date.now());
+  return encodeBackup(items());
+}
+
+/** Each call of the result reads the store's state anew. */
+export async function itemsOf(
+  mesh: Mesh,
+  replica: Replica,
+  withLogs: boolean,
+  at: number,
+): Promise<() => AsyncIterable<Item>> {
   await replica.catchUp();
   const snapshot: Snapshot = { sequence: replica.sequence, entries: [...replica.entries("")] };
   // From the replica, and in this same turn: the store deletes a secret as soon as a later commit replaces it.
@@ -23,13 +34,13 @@ export async function takeBackup(mesh: Mesh, replica: Replica, withLogs: boolean
     });
 
   async function* items(): AsyncGenerator<Item> {
-    yield [{ kind: "snapshot", at: Date.now() }, encodeJson(snapshot)];
+    yield [{ kind: "snapshot", at }, encodeJson(snapshot)];
     yield* blobsOf(mesh);
     for (const bucket of BUCKETS) yield* bucket === "secrets" ? secrets : stateOf(mesh, bucket);
     for (const log of withLogs ? LOG_NAMES : []) yield* batchesOf(mesh, log);
     yield* commitsOf(mesh, snapshot.sequence);
   }
-  return encodeBackup(items());
+  return items;
 }
 
 async function* blobsOf({ blobs }: Mesh): AsyncGenerator<Item> {

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
+import { PcxError } from "../../proto/failure.ts";
 import { type Environment, openEnvironment } from "../environment.ts";
 import type { Mesh } from "../mesh.ts";
 import { createBlobs } from "./blobs.ts";
@@ -15,16 +16,40 @@ export interface EmbeddedOptions {
   /** This process's name: the sender of its broadcasts. */
   readonly name: string;
   readonly link?: Link;
+  /** To read a store that has moved, which nothing may run on. */
+  readonly evenIfRetired?: boolean;
 }
 
-export async function openEmbeddedMesh({ folder, name, link: siblings }: EmbeddedOptions): Promise<Mesh> {
+export interface Retirement {
+  /** The id of the store that took this one's place. */
+  readonly into: string;
+  readonly at: number;
+}
+
+export interface EmbeddedMesh extends Mesh {
+  /** As of when it was opened. */
+  readonly retirement: Retirement | undefined;
+  /** From now on the store refuses to open. */
+  retire(retirement: Retirement): Promise<void>;
+}
+
+export async function openEmbeddedMesh(options: EmbeddedOptions): Promise<EmbeddedMesh> {
+  const { folder, name, link: siblings, evenIfRetired } = options;
   const environment = await openEnvironment(folder);
+  const identity = environment.json<Retirement>("identity");
+  const retirement = environment.read(() => identity.get("retired"));
+  if (retirement && !evenIfRetired) {
+    await environment.close();
+    throw retired(folder, retirement);
+  }
   const storeId = await identify(environment);
   const link = withEcho(siblings);
   const logs = await openRemappedLogs(join(folder, "logs"));
   const requests = siblings?.requests ?? createRequests();
   return {
     storeId: async () => storeId,
+    retirement,
+    retire: (value) => environment.write(() => void identity.putSync("retired", value)),
     config: createConfigLog(environment, link),
     state: createState(environment),
     logs,
@@ -38,6 +63,14 @@ export async function openEmbeddedMesh({ folder, name, link: siblings }: Embedde
       await environment.close();
     },
   };
+}
+
+function retired(folder: string, { at }: Retirement): PcxError {
+  return new PcxError(
+    "conflict",
+    `the store in ${folder} was retired at ${new Date(at).toISOString()}, when \`pcx move\` took its data to a mesh, ` +
+      "and running both would repeat calls; use the mesh (if the move was cut short, run it again), or another --data",
+  );
 }
 
 async function identify(environment: Environment): Promise<string> {

@@ -91,6 +91,10 @@ export const RunSummary = z.object({
   version: z.number().describe("0 for a dry run of a text that is not stored."),
   status: Status,
   dry: z.boolean(),
+  held: z
+    .boolean()
+    .optional()
+    .describe("It was restored from a backup, and waits for a person to resume or cancel it."),
   startedBy: z.string(),
   startedAt: z.string(),
   endedAt: z.string().optional(),
@@ -184,6 +188,7 @@ export const RunsQuery = z.strictObject({
   workflow: Name.optional(),
   status: Status.optional(),
   dry: z.stringbool().optional().describe("Only dry runs, or only real ones."),
+  held: z.stringbool().optional().describe("Only the runs that a restore holds, or only the others."),
   before: Key.optional().describe("The `next` of the page before."),
   limit: numeric(z.int().min(1).max(1000)).optional().describe("Default: 50."),
 });

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { z } from "zod";
-import { checkBackup, restoreBackup } from "../../../mesh/backup/restore.ts";
+import { checkBackup } from "../../../mesh/backup/restore.ts";
 import { takeBackup } from "../../../mesh/backup/take.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
@@ -24,13 +24,14 @@ export function upkeepRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder: str
   const upload = join(folder, "upload");
   let restoring = false;
 
-  async function restore(body: Readable): Promise<api.BackupSummary> {
+  async function restore(body: Readable): Promise<api.RestoreSummary> {
     await pipeline(body, withinLimit, createWriteStream(upload, { mode: 0o600 }));
     const backup = await checkBackup(upload, "the backup");
     if (backup.summary.keyId) keyring.require(backup.summary.keyId);
-    await restoreBackup(mesh, backup);
+    const { restoreAndHold } = await import("../../workflows/restore/restore.ts");
+    const summary = await restoreAndHold(mesh, backup);
     await replica.catchUp();
-    return backup.summary;
+    return summary;
   }
 
   return [
@@ -49,10 +50,11 @@ export function upkeepRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder: str
       id: "restore",
       method: "POST",
       path: "/restore",
-      summary: "Restore a backup into an empty store, or finish doing so",
+      summary:
+        "Restore a backup into an empty store, or finish doing so. Its open runs and schedules wait for a person",
       needs: "operator",
       body: Bytes,
-      reply: api.BackupSummary,
+      reply: api.RestoreSummary,
       async answer({ body }) {
         if (restoring) throw new PcxError("conflict", "this host is restoring a backup already; wait for it to end");
         restoring = true;

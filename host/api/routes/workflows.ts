@@ -130,7 +130,7 @@ export function workflowRoutes(workflows: Workflows): Route[] {
     operation(
       "run.resume",
       "POST /runs/:id/resume",
-      { summary: "Go on from the steps that failed. For a person only", body: api.Resumption },
+      { summary: "Go on from the steps that failed, or release a held run. For a person only", body: api.Resumption },
       ({ runs }, actor, { name, body }) => runs.resume(actor, name, body),
     ),
   ];

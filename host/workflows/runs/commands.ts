@@ -13,7 +13,8 @@ export type Command = { readonly run: string } & (
       /** From a parent: how often it has been resumed. A child that has failed is resumed with it. */
       readonly round?: number;
     }
-  | { readonly do: "cancel"; readonly by: string }
+  | { readonly do: "cancel"; readonly by: string; readonly onlyIfHeld?: boolean }
+  | { readonly do: "release" }
   | {
       readonly do: "resume";
       readonly id: string;

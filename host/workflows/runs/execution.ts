@@ -58,6 +58,10 @@ export class Execution {
     return this.journal.state.run.status;
   }
 
+  get isHeld(): boolean {
+    return this.journal.state.isHeld;
+  }
+
   get isBusy(): boolean {
     return this.#drive.isBusy;
   }
@@ -72,7 +76,13 @@ export class Execution {
     drive.spawn(async () => {});
     if (inherited) drive.effect("", this.summarize);
     if (hasEnded(this.status)) this.#close(inherited);
-    else if (this.status !== "pending") this.#goOn(inherited);
+    else if (this.status !== "pending" && !this.isHeld) this.#goOn(inherited);
+  }
+
+  /** Lets a held run go on from where the backup left it. */
+  release(): void {
+    this.journal.record({ at: Date.now(), run: { status: this.status }, held: false });
+    this.start(true);
   }
 
   /** Lets a pending run begin. */
@@ -84,7 +94,13 @@ export class Execution {
   async obey(command: CommandTo<"cancel" | "signal" | "answer" | "childEnded">): Promise<void> {
     const { id } = this.journal;
     if (command.do === "signal" && this.journal.state.signalIds.has(command.id)) return;
-    if (command.do === "cancel" && this.status === "cancelled") return;
+    if (command.do === "cancel" && (this.status === "cancelled" || (command.onlyIfHeld && !this.isHeld))) return;
+    // A child says again how it ended when its parent is released. A signal is kept until then.
+    if (this.isHeld && (command.do === "answer" || command.do === "childEnded"))
+      throw new PcxError(
+        "conflict",
+        `${id} was restored from a backup and is held; if it has not gone on elsewhere, release it with \`pcx runs resume ${id}\``,
+      );
     if (hasEnded(this.status) && (command.do === "cancel" || command.do === "signal"))
       throw new PcxError("conflict", `${id} has already ended as ${this.status}, so nothing was changed`);
     const obeying = (async () => {
@@ -159,6 +175,7 @@ export class Execution {
 
   #rested(): void {
     if (hasEnded(this.status)) this.#watcher.finished();
+    else if (this.isHeld) this.#watcher.idle();
     else if (this.#drive.isLive && this.#graph.isDone) this.#finish();
     else if (this.status === "running" && !this.#world.isDraining()) this.#become({ status: "waiting" });
     else this.#watcher.idle();

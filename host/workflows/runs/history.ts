@@ -81,18 +81,21 @@ export class History {
   }
 
   async list(workspace: string, query: RunsQuery, maySee: (workflow: string) => boolean): Promise<RunsPage> {
-    const { workflow, status, dry, limit = DEFAULT_PAGE } = query;
+    const { workflow, status, dry, held, limit = DEFAULT_PAGE } = query;
     const items: RunSummary[] = [];
-    const reading = status || dry !== undefined ? Math.max(limit, PAGE) : limit;
+    const reading = status || dry !== undefined || held !== undefined ? Math.max(limit, PAGE) : limit;
     let scanned = 0;
     let { before } = query;
     const isWanted = (name: string): boolean => maySee(name) && (workflow ?? name) === name;
+    const matches = (run: RunSummary): boolean =>
+      [run.status, undefined].includes(status) &&
+      [run.dry, undefined].includes(dry) &&
+      [run.held ?? false, undefined].includes(held);
     for await (const shelves of this.#spans(workspace, before, isWanted)) {
       for (let page = await this.#newest(shelves, before, reading); page.length > 0; ) {
         for (const { claim: _, entries: __, ...summary } of page) {
           if (items.length === limit || ++scanned > MAX_SCANNED) return { items, next: before };
-          if ((status ?? summary.status) === summary.status && (dry ?? summary.dry) === summary.dry)
-            items.push(summary);
+          if (matches(summary)) items.push(summary);
           before = summary.id;
         }
         page = page.length < reading ? [] : await this.#newest(shelves, before, reading);

@@ -14,7 +14,7 @@ import { everyUnder } from "./history.ts";
 import { Journal } from "./journal.ts";
 import { type Keeper, Lanes } from "./lanes.ts";
 import { resumption } from "./resume.ts";
-import { isFailure, laneOf } from "./state.ts";
+import { isFailure, laneOf, openKey } from "./state.ts";
 import { persist, setAlarm, Turns } from "./timing.ts";
 import { textOfValue } from "./values.ts";
 import type { World } from "./world.ts";
@@ -32,7 +32,6 @@ interface Held {
   stopAlarm?: Stop | undefined;
 }
 
-const openKey = (id: string): string => `open/${laneOf(id)}/${id}`;
 const moving = (id: string): PcxError => new PcxError("unavailable", `${id} is moving to another host; try again`);
 
 /** The runs in this host's lanes. */
@@ -106,6 +105,7 @@ export class Holder implements Keeper {
       if (command.do === "start") return execution ? this.#startAgain(execution, command) : this.#create(command);
       if (!execution) throw new PcxError("not_found", `there is no run ${command.run}`);
       if (command.do === "resume") return this.#resume(execution, command);
+      if (command.do === "release") return this.#release(execution);
       await execution.obey(command);
       return execution;
     });
@@ -166,10 +166,24 @@ export class Holder implements Keeper {
     this.#forget(id, journal);
     this.#byLane.get(laneOf(id))?.set(id, held);
     this.#count++;
-    const { status } = execution;
     execution.start(inherited);
-    if (!hasEnded(status) && this.#admission.enter(state.head, status !== "pending") && status === "pending")
-      execution.begin();
+    this.#admit(execution);
+    return execution;
+  }
+
+  /** A held run that had begun keeps its place under the workflow's cap. One that had not joins the queue when released. */
+  #admit(execution: Execution): void {
+    const { status, isHeld, journal } = execution;
+    const isPending = status === "pending";
+    if (hasEnded(status) || (isHeld && isPending)) return;
+    if (this.#admission.enter(journal.state.head, !isPending) && isPending) execution.begin();
+  }
+
+  async #release(execution: Execution): Promise<Execution> {
+    if (!execution.isHeld) return execution;
+    execution.release();
+    this.#admit(execution);
+    await execution.summarize();
     return execution;
   }
 

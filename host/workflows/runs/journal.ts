@@ -16,7 +16,7 @@ const RETRY_MS = 250;
 /** Makes this process's entries unlike any other's. */
 const WRITER = randomUUID().slice(0, 8);
 
-function entryKey(runId: string, index: number): string {
+export function entryKey(runId: string, index: number): string {
   return `run/${runId}/journal/${String(index).padStart(8, "0")}`;
 }
 

@@ -88,7 +88,7 @@ export interface StepRecord extends StepFields {
 /** Any leading part of a run's events is a state that it can go on from. */
 export type RunEvent = { readonly at: number } & (
   | { readonly head: RunHead; readonly inputs: Kept; readonly trigger: Kept }
-  | { readonly run: RunFields; readonly resumed?: string }
+  | { readonly run: RunFields; readonly resumed?: string; readonly held?: boolean }
   | { readonly step: string; readonly set: StepFields; readonly log?: readonly StepLogLine[] }
   | { readonly signal: ReceivedSignal }
 );
@@ -131,6 +131,11 @@ export function laneOf(runId: string): string {
   return runId.slice(runId.lastIndexOf("_") + 1);
 }
 
+/** Lists the run as open, for the host that takes its lane. */
+export function openKey(runId: string): string {
+  return `open/${laneOf(runId)}/${runId}`;
+}
+
 export function isoOf(time: number | undefined): string | undefined {
   return time === undefined ? undefined : new Date(time).toISOString();
 }
@@ -164,6 +169,12 @@ export class RunState {
   readonly signalIds = new Set<string>();
   /** By name and then by id, oldest first: those that no step has taken. */
   readonly signals = new Map<string, Map<string, ReceivedSignal>>();
+  #held = false;
+
+  /** It was restored from a backup, and takes no step until a person releases it. */
+  get isHeld(): boolean {
+    return this.#held && !hasEnded(this.run.status);
+  }
 
   apply(event: RunEvent): void {
     if ("step" in event) this.#applyToStep(event.step, event.set, event.at, event.log);
@@ -175,12 +186,14 @@ export class RunState {
     } else {
       this.run = { round: this.run.round, ...event.run };
       this.changedAt = event.at;
+      this.#held = event.held ?? this.#held;
       if (event.resumed) this.resumptions.add(event.resumed);
     }
   }
 
   summary(): RunSummary {
-    return summaryOf(this.head, this.run, hasEnded(this.run.status) ? this.changedAt : undefined);
+    const summary = summaryOf(this.head, this.run, hasEnded(this.run.status) ? this.changedAt : undefined);
+    return this.isHeld ? { ...summary, held: true } : summary;
   }
 
   #applyToStep(key: string, set: StepFields, at: number, lines: readonly StepLogLine[] = []): void {

@@ -6,6 +6,7 @@ import { messageOf } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
 import type { Engine, EngineParts } from "../engine.ts";
+import { Holds } from "../restore/holds.ts";
 import { isPassing, persist, setAlarm } from "../runs/timing.ts";
 import { fire } from "./fire.ts";
 import { latestTime, nextTime } from "./schedule.ts";
@@ -21,12 +22,14 @@ function nameOf({ cron, timezone = "UTC" }: Trigger): string {
 export class Timetable {
   readonly #engine: Engine;
   readonly #parts: EngineParts;
+  readonly #holds: Holds;
   /** By where each one's last time is stored. An edit that keeps a schedule keeps its timer. */
   readonly #kept = new Map<string, Stop>();
 
   constructor(engine: Engine, parts: EngineParts) {
     this.#engine = engine;
     this.#parts = parts;
+    this.#holds = new Holds(parts.mesh.state);
   }
 
   /** Call at first, and when a workflow has changed. */
@@ -44,6 +47,16 @@ export class Timetable {
       this.#kept.get(mark)?.();
       this.#kept.delete(mark);
     }
+  }
+
+  /** Looks at a workflow's schedules again now. Call once their hold is answered. */
+  restart({ workspace, name }: Named): void {
+    for (const [mark, stop] of this.#kept) {
+      if (!mark.startsWith(`schedule/${workspace}/${name}/`)) continue;
+      stop();
+      this.#kept.delete(mark);
+    }
+    this.refresh();
   }
 
   close(): void {
@@ -77,6 +90,9 @@ export class Timetable {
     const last = await mesh.state.get("runs", mark);
     if (last && decodeJson<number>(last.value) >= due) return;
     const time = new Date(due).toISOString();
+    const hold = await this.#holds.ofSchedule(workflow);
+    if (hold?.status === "pending" || (hold?.status === "rejected" && due <= Date.parse(hold.decidedAt as string)))
+      return;
     const matches = (trigger: Trigger): boolean =>
       nameOf(trigger) === nameOf(schedule) && (now - due < GRACE_MS || trigger.missed !== "skip");
     if (!store.documents.get("paused-workflow", workflow.workspace, workflow.name)) {

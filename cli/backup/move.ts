@@ -1,0 +1,79 @@
+/** `pcx move`: the store of `pcx up` goes to a mesh, and is retired so that the two never act on the same runs. */
+import { join } from "node:path";
+import { restoreAndHold } from "../../host/workflows/restore/restore.ts";
+import { readBackup, requireRestorable, restoreBackup } from "../../mesh/backup/restore.ts";
+import { itemsOf } from "../../mesh/backup/take.ts";
+import { type EmbeddedMesh, openEmbeddedMesh } from "../../mesh/embedded/open.ts";
+import { lockFolder } from "../../mesh/folder-lock.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
+import { openOutbox } from "../../mesh/outbox.ts";
+import { openReplica } from "../../mesh/replica.ts";
+import type { RestoreSummary } from "../../proto/api.ts";
+import { hasCode, PcxError } from "../../proto/failure.ts";
+import { ConfigFile } from "../config/config-file.ts";
+import { findLeftOutboxes } from "../serve/left-outboxes.ts";
+import { startLocalNats } from "../serve/local-nats.ts";
+import { openNats } from "../serve/nats.ts";
+import { type ServeOptions, seatOf, settingsOf } from "../serve/options.ts";
+import { hasUpStore, upStoreOf } from "../serve/up-data.ts";
+import { SILENT } from "./restore.ts";
+
+const NAME = "move";
+
+export interface MoveOptions extends ServeOptions {
+  /** Into the store of `pcx mesh`, in the same data folder. */
+  readonly local?: boolean;
+  readonly natsServer: string;
+}
+
+export async function moveData(options: MoveOptions): Promise<RestoreSummary> {
+  const { data, local, natsServer } = options;
+  const { nats } = settingsOf(options, ConfigFile.find(options.config));
+  if (!local && !nats.servers?.length)
+    throw new PcxError("invalid", "no mesh is named; give --nats URL, or --local for the one that `pcx mesh` runs");
+  if (!hasUpStore(data))
+    throw new PcxError("not_found", `${data} has no data of \`pcx up\`; name its folder with --data`);
+
+  const stops: (() => unknown)[] = [await lockFolder(data)];
+  try {
+    const source = await openEmbeddedMesh({ folder: upStoreOf(data), name: NAME, evenIfRetired: true });
+    stops.push(source.close);
+    const server = local
+      ? await startLocalNats(natsServer, data, { log: SILENT, onStop: (stop) => stops.push(stop) })
+      : undefined;
+    const target = await openNats(server ? { servers: [server.urlWithToken] } : nats, "host", NAME, SILENT);
+    stops.push(target.close);
+    await target.reached();
+    return await move(source, target, seatOf(options, "up").folder);
+  } finally {
+    for (const stop of stops.reverse()) await stop();
+  }
+}
+
+async function move(source: EmbeddedMesh, target: Mesh, upFolder: string): Promise<RestoreSummary> {
+  for (const folder of findLeftOutboxes(upFolder, [])) {
+    const outbox = await openOutbox({ folder, mesh: source, log: SILENT });
+    await outbox.flush().finally(() => outbox.close());
+  }
+  const into = await target.storeId();
+  const retirement = source.retirement ?? { into, at: Date.now() };
+  const replica = await openReplica({ folder: join(upFolder, "replica"), mesh: source, log: SILENT });
+  // Dated by the retirement, so that a move which is run again writes the very same.
+  const items = await itemsOf(source, replica, true, retirement.at).finally(() => replica.close());
+  const backup = await readBackup(items, "the store");
+  await requireRestorable(target, backup).catch((error: unknown) => {
+    if (!hasCode(error, "conflict")) throw error;
+    throw new PcxError(
+      "conflict",
+      source.retirement?.into === into
+        ? "the data has already moved to this mesh; start its hosts and gateways"
+        : "the mesh's store is not empty, so nothing was moved; move into empty NATS streams, before a host applies its pcx.yaml",
+    );
+  });
+  // The mesh that it first went to may have acted on it since.
+  if (retirement.into !== into) return restoreAndHold(target, backup);
+  // Before the copy, so that at no moment can both stores run.
+  await source.retire(retirement);
+  await restoreBackup(target, backup);
+  return { ...backup.summary, heldRuns: 0, heldSchedules: 0 };
+}
