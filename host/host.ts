@@ -123,7 +123,7 @@ export class Host {
     this.#activity = new ActivityBook(mesh, log);
     this.#tally = new Tally(mesh, log);
     this.#logIndex = new LogIndex(mesh, join(parts.folder, "log-index"), log);
-    this.agents = new Agents(mesh.state, this.#store, this.#modules, this.approvals);
+    this.agents = new Agents(mesh, this.#store, this.#modules, this.approvals);
     const sweeping = reportTrouble(log, {
       failing: "cannot delete unused secrets, packages, sessions and conversations",
       recovered: "unused secrets, packages, sessions and conversations are deleted again",
@@ -146,6 +146,7 @@ export class Host {
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
       () => this.#lateWorkflows.cancel(),
+      () => this.agents.close(),
       () => this.#tally.close(),
       () => this.#activity.close(),
     ];

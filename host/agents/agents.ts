@@ -1,5 +1,5 @@
 import type { Context } from "../../bindings/typescript/index.ts";
-import type { State } from "../../mesh/mesh.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
 import type { AgentPort } from "../../proto/agent/port.ts";
 import type { Approvals } from "../approvals/approvals.ts";
 import type { Modules } from "../modules/modules.ts";
@@ -9,14 +9,17 @@ import { Conversation, type Head } from "./conversation.ts";
 import type { DeskParts } from "./desk.ts";
 import { APPROVAL_KIND, onVerdict } from "./documents.ts";
 import { Records } from "./records.ts";
+import { Waiters } from "./waiters.ts";
 
 /** A host's named agents. What runs them is loaded on first use. */
 export class Agents {
   readonly #parts: DeskParts;
+  readonly #waiters: Waiters;
 
-  constructor(state: State, store: Store, modules: Modules, approvals: Approvals) {
+  constructor({ state, requests }: Mesh, store: Store, modules: Modules, approvals: Approvals) {
     const records = new Records(state);
-    this.#parts = { store, modules, records, confirmations: new Confirmations(records) };
+    this.#waiters = new Waiters(requests);
+    this.#parts = { store, modules, records, confirmations: new Confirmations(records, this.#waiters) };
     approvals.addKind(APPROVAL_KIND, onVerdict);
     approvals.addQuestions(this.#parts.confirmations);
   }
@@ -34,5 +37,10 @@ export class Agents {
       if (Date.parse(head.updatedAt) < before) await new Conversation(records, head).deleteIfUnusedSince(before);
     }
     await confirmations.sweep(before);
+  }
+
+  /** From now on, other hosts show this one's questions as closed. */
+  close(): Promise<void> {
+    return this.#waiters.close();
   }
 }

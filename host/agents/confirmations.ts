@@ -3,12 +3,14 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Approval, Ask } from "../../proto/approvals.ts";
+import { PcxError } from "../../proto/failure.ts";
 import { toAbortSignal } from "../../proto/signal.ts";
 import { notOpen, type Questions } from "../approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../approvals/requests.ts";
 import type { Chain } from "../call/chain.ts";
 import type { Place } from "./conversation.ts";
 import type { Records } from "./records.ts";
+import type { Waiters } from "./waiters.ts";
 
 const POLL_MS = 250;
 
@@ -16,18 +18,24 @@ function keyOf(shelf: "question" | "answer", { workspace, id }: Pick<Approval, "
   return `${shelf}/${workspace}/${id}`;
 }
 
-/** One whose host was lost is never closed, and ends with its turn's time. */
-function asItStands(question: Approval): Approval {
-  const isLate = question.status === "pending" && Date.parse(question.expiresAt as string) < Date.now();
-  return isLate ? { ...question, status: "expired" } : question;
+/** `waiter` is the address of the process whose turn asked. */
+type Stored = Approval & { readonly waiter?: string };
+
+/** One whose host was lost is never closed in the store. `waiting` are the ids that its process still waits on. */
+function asItStands({ waiter: _, ...question }: Stored, waiting?: ReadonlySet<string>): Approval {
+  if (question.status !== "pending") return question;
+  if (Date.parse(question.expiresAt as string) < Date.now()) return { ...question, status: "expired" };
+  return waiting?.has(question.id) === false ? { ...question, status: "superseded" } : question;
 }
 
 export class Confirmations implements Questions {
   readonly prefix = "call_";
   readonly #records: Records;
+  readonly #waiters: Waiters;
 
-  constructor(records: Records) {
+  constructor(records: Records, waiters: Waiters) {
     this.#records = records;
+    this.#waiters = waiters;
   }
 
   async pending(
@@ -35,21 +43,34 @@ export class Confirmations implements Questions {
     { after, limit }: { after?: string | undefined; limit: number },
   ): Promise<Approval[]> {
     const prefix = `question/${workspace}/`;
-    return (await this.#records.page<Approval>({ prefix, after: after && prefix + after, limit })).map(asItStands);
+    return this.#asTheyStand(await this.#records.page<Stored>({ prefix, after: after && prefix + after, limit }));
   }
 
   async find(workspace: string, id: string): Promise<Approval | undefined> {
     const found =
-      (await this.#records.get<Approval>(keyOf("question", { workspace, id }))) ??
-      (await this.#records.get<Approval>(keyOf("answer", { workspace, id })));
-    return found && asItStands(found);
+      (await this.#records.get<Stored>(keyOf("question", { workspace, id }))) ??
+      (await this.#records.get<Stored>(keyOf("answer", { workspace, id })));
+    return found && (await this.#asTheyStand([found]))[0];
   }
 
   async answer(question: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void> {
-    await this.#records.update<Approval>(keyOf("question", question), (stored) => {
-      if (stored && asItStands(stored).status === "pending") return { ...stored, status, ...verdict };
-      throw notOpen(stored ? asItStands(stored) : { ...question, status: "superseded" });
+    const key = keyOf("question", question);
+    const waiting = await this.#waiters.idsAt((await this.#records.get<Stored>(key))?.waiter);
+    if (!waiting)
+      throw new PcxError("unavailable", `the host whose turn asked ${question.id} does not answer; try again`);
+    await this.#records.update<Stored>(key, (stored) => {
+      const current = stored ? asItStands(stored, waiting) : ({ ...question, status: "superseded" } as const);
+      if (current.status !== "pending") throw notOpen(current);
+      return { ...current, status, ...verdict };
     });
+  }
+
+  /** Asks each process once. */
+  async #asTheyStand(questions: readonly Stored[]): Promise<Approval[]> {
+    const open = questions.filter((question) => asItStands(question).status === "pending");
+    const addresses = [...new Set(open.map(({ waiter }) => waiter))];
+    const waiting = await Promise.all(addresses.map((address) => this.#waiters.idsAt(address)));
+    return questions.map((question) => asItStands(question, waiting[addresses.indexOf(question.waiter)]));
   }
 
   /** Resolves once a person has decided. The question is closed if the turn ends first. */
@@ -60,7 +81,7 @@ export class Confirmations implements Questions {
     onAsked: (id: string) => Promise<void>,
   ): Promise<Approval> {
     const request = { workspace, kind: "call", subject: agent, asks: [ask], detail: { conversation } };
-    let question: Approval = {
+    const question: Stored = {
       id: `${this.prefix}${randomBytes(8).toString("hex")}`,
       ...request,
       status: "pending",
@@ -70,7 +91,13 @@ export class Confirmations implements Questions {
       askedBy: [author],
       askedAt: new Date().toISOString(),
       expiresAt: new Date(deadline).toISOString(),
+      waiter: this.#waiters.address,
     };
+    return this.#waiters.during(question.id, () => this.#wait(question, signal, onAsked));
+  }
+
+  async #wait(asked: Stored, signal: Chain["signal"], onAsked: (id: string) => Promise<void>): Promise<Approval> {
+    let question = asked;
     const key = keyOf("question", question);
     await this.#records.put(key, question);
     try {

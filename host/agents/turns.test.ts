@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import type { Answer } from "../../proto/agent/port.ts";
 import { having, resultsOf, startAgents, TOKENS_PER_STEP, transcriptOf } from "../../testkit/agents.ts";
 import { moduleWith } from "../../testkit/modules.ts";
-import { clientOf, jsonLines, launchPcx, TOKEN } from "../../testkit/pcx.ts";
+import { clientOf, jsonLines, launchPcx, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 import { install, refusal, runToEnd } from "../../testkit/workflows.ts";
 
@@ -214,4 +214,27 @@ test("a person says yes or no to each call, watches a turn, and stops it", async
   pcx.edit({ ...pcx.config, agents: { sender: { model } } });
   expect(await hanging).toMatchObject(refusal("denied", "agent sender was changed"));
   await expect.poll(() => api.sockets.every((socket) => socket.destroyed)).toBe(true);
+});
+
+test("a question ends with its turn when pcx is stopped or killed", async () => {
+  let pcx = await startAgents({ agents: { careful: { model, tools: ["memory.put"], confirm: ["*"] } } });
+  const message = JSON.stringify([["memory_put", { key: "a", value: 1 }]]);
+  const waiting = async (conversation: string): Promise<string> => {
+    await pcx.owner.agents.start("careful", { message, conversation });
+    await expect.poll(() => pcx.owner.approvals.list({})).toHaveLength(1);
+    return (await pcx.owner.approvals.list({}))[0]?.id as string;
+  };
+
+  for (const signal of ["SIGTERM", "SIGKILL"] as const) {
+    const id = await waiting(signal.toLowerCase());
+    await pcx.stop(signal);
+    pcx = { ...pcx, ...(await startPcx(pcx.config, { folder: pcx.folder })) };
+    expect(await pcx.owner.approvals.list({})).toEqual([]);
+    await expect(pcx.owner.approvals.approve(id)).rejects.toMatchObject(refusal("conflict", "ended with its turn"));
+    expect(await pcx.owner.approvals.get(id)).toMatchObject({ status: "superseded" });
+  }
+  await pcx.owner.approvals.approve(await waiting("last"));
+  await expect
+    .poll(async () => (await transcriptOf(pcx.owner, "careful", "last")).entries.at(-1)?.text)
+    .toContain("revision");
 });

@@ -24,8 +24,9 @@ export interface Questions {
   answer(question: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void>;
 }
 
-export function notOpen({ id, status, decidedBy }: Approval): PcxError {
-  const why = decidedBy ? `is already decided: ${status} by ${decidedBy}` : `is ${status}`;
+export function notOpen({ id, kind, status, decidedBy }: Approval): PcxError {
+  const undecided = kind === "call" ? "ended with its turn" : `is ${status}`;
+  const why = decidedBy ? `is already decided: ${status} by ${decidedBy}` : undecided;
   return new PcxError("conflict", `${id} ${why}, so nothing was changed; \`pcx approvals\` lists what still waits`);
 }
 
