@@ -27,7 +27,7 @@ test("a lost host's conversation is taken over once its lease ends, and an unuse
   pass(20);
   expect(statusOf((await next.head()) as Head)).toBe("outcome_unknown");
   await next.claim(starter);
-  expect(await next.history()).toEqual([message]);
+  expect(await next.load()).toMatchObject([{ message }]);
   await expect(lost.hold()).rejects.toMatchObject({ code: "conflict" });
   await lost.release();
 
@@ -43,7 +43,8 @@ test("in a mesh, another host answers a turn's question, stops it, and goes on w
   const { connection } = await startScripted();
   const agents = { a: { model: "script/obedient", tools: ["memory.put"], confirm: ["*"] } };
   const fleet = await startFleet();
-  const { owner: here } = await fleet.host({ config: { connections: { script: connection }, agents } });
+  const first = await fleet.host({ config: { connections: { script: connection }, agents } });
+  const here = first.owner;
   const [{ owner: there }] = await Promise.all([fleet.host(), fleet.gateway()]);
   await expect.poll(() => resultsOf(here, "a", [])).toEqual([]);
   const put = (key: string) => ["memory_put", { key, value: 1 }] as const;
@@ -65,4 +66,13 @@ test("in a mesh, another host answers a turn's question, stops it, and goes on w
   expect(entries.filter(({ role }) => role === "tool").map(({ text }) => text)).toEqual(
     having("revision", "outcome_unknown"),
   );
+
+  // A yes is not taken for a host that is frozen, and the question closes once that host is gone.
+  await here.agents.start("a", { message: JSON.stringify([put("third")]) });
+  const orphan = await waiting("third");
+  first.child.kill("SIGSTOP");
+  await expect(there.approvals.approve(orphan)).rejects.toMatchObject(refusal("unavailable", "does not answer"));
+  await first.stop("SIGKILL");
+  await expect.poll(() => there.approvals.list({})).toEqual([]);
+  await expect(there.approvals.approve(orphan)).rejects.toMatchObject(refusal("conflict", "ended with its turn"));
 });

@@ -25,8 +25,14 @@ export interface Head extends Place, Starter, ConversationView {
   readonly stoppedBy?: string | undefined;
 }
 
-/** `message` is the entry as the model is sent it, in the shape of OpenAI's chat API. */
-export type StoredEntry = Entry & { readonly message?: JsonObject | undefined };
+export interface StoredEntry extends Entry {
+  /** The entry as the model is sent it, in the shape of OpenAI's chat API. */
+  readonly message?: JsonObject | undefined;
+  /** Of an answer: a hash of the model, instructions and tools that it was given under. */
+  readonly setup?: string;
+  /** The model refused here. What it had written by then is not sent back to it. */
+  readonly refused?: boolean;
+}
 
 export function statusOf({ status, leaseUntil }: Head): ConversationView["status"] {
   return status === "running" && leaseUntil < Date.now() ? "outcome_unknown" : status;
@@ -80,13 +86,13 @@ export class Conversation {
   }
 
   /** Call once, after `claim`. */
-  async history(): Promise<JsonObject[]> {
-    const messages: JsonObject[] = [];
+  async load(): Promise<StoredEntry[]> {
+    const entries: StoredEntry[] = [];
     for await (const [, entry] of this.#records.all<StoredEntry>(this.#entriesKey)) {
       this.#tally(entry);
-      if (entry.message) messages.push(entry.message);
+      entries.push(entry);
     }
-    return messages;
+    return entries;
   }
 
   async add(said: Omit<StoredEntry, "number" | "at">): Promise<void> {

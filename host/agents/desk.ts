@@ -13,7 +13,7 @@ import { workflowOf } from "../call/calls.ts";
 import type { Modules } from "../modules/modules.ts";
 import type { Store } from "../store/store.ts";
 import type { Confirmations } from "./confirmations.ts";
-import { Conversation, type Head, isStarter, type Starter, statusOf } from "./conversation.ts";
+import { Conversation, type Head, isStarter, type Starter, type StoredEntry, statusOf } from "./conversation.ts";
 import { Definitions } from "./definitions.ts";
 import type { Records } from "./records.ts";
 import { type Above, Runner } from "./runner.ts";
@@ -135,7 +135,7 @@ export class Desk implements port.AgentPort {
     for (const until = Date.now() + waitMs; ; await sleep(POLL_MS, undefined, { signal: this.#call.signal })) {
       // The head comes first, so that a turn which is shown as ended has all its entries.
       const view = viewOf(await this.#headOf(conversation));
-      const entries = (await conversation.entries(after)).map(({ message: _, ...entry }) => entry);
+      const entries = (await conversation.entries(after)).map(viewOfEntry);
       if (entries.length === 0 && view.status === "running" && Date.now() < until) continue;
       const following = await conversation.entries(entries.at(-1)?.number ?? after, 1);
       return { ...view, entries, more: following.length > 0 };
@@ -173,6 +173,10 @@ export class Desk implements port.AgentPort {
     if (entry && (await catalog.describe(entry)).declaration.grants.conversations) return () => true;
     throw new PcxError("denied", `denied: module ${name} lacks the conversations grant; declare it, and have it given`);
   }
+}
+
+function viewOfEntry({ number, at, role, text, calls, tool, failed, approval }: StoredEntry): port.Entry {
+  return { number, at, role, text, calls, tool, failed, approval };
 }
 
 function viewOf(head: Head): port.ConversationView {

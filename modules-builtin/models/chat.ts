@@ -1,5 +1,6 @@
 /** Between the tool's messages and the gateway's one API. */
 import { ModuleError } from "../../bindings/typescript/index.ts";
+import { endingOf, failureOfEnding } from "../../proto/finish-reasons.ts";
 import { parseJson } from "../../proto/json.ts";
 import { isObject, type JsonObject } from "../../proto/module/json.ts";
 
@@ -22,7 +23,9 @@ export interface ChatRequest {
 }
 
 export interface Choice {
-  readonly finish_reason?: string;
+  readonly finish_reason?: string | null;
+  /** OpenRouter's: the word of the provider behind it. */
+  readonly native_finish_reason?: string | null;
   readonly message?: {
     readonly content?: string | null;
     readonly refusal?: string | null;
@@ -60,14 +63,30 @@ export function completionRequestOf(request: ChatRequest): object {
   };
 }
 
-export function answerOf({ message = {}, finish_reason: finishReason }: Choice, request: ChatRequest): object {
+/** OpenAI ends a refusal with `stop`, and OpenRouter may end a call that was cut short with `tool_calls`. */
+function finishReasonOf({ finish_reason: given, native_finish_reason: native, message }: Choice): string {
+  const endings = [endingOf(given ?? ""), endingOf(native ?? "")];
+  if (message?.refusal || endings.includes("refused")) return "content_filter";
+  return endings.includes("cut_short") ? "length" : (given ?? "");
+}
+
+export function answerOf(choice: Choice | undefined, request: ChatRequest): object {
+  if (!choice) throw new ModuleError("upstream_failed", "the provider's reply holds no answer; ask again");
+  const message = choice.message ?? {};
+  const finishReason = finishReasonOf(choice);
+  const text = message.content ?? message.refusal ?? "";
+  const calls = message.tool_calls ?? [];
+  // Plain text that met maxTokens is what was asked for. Half a call, or half a value, is not.
+  const isCutText = finishReason === "length" && calls.length === 0 && !request.schema;
+  const failure = request.rawToolCalls || isCutText ? undefined : failureOfEnding(finishReason, message.refusal);
+  if (failure)
+    throw new ModuleError(failure.code, `${failure.message}. To get such an answer as it is, set rawToolCalls`);
+
   const unusable = (what: string): ModuleError =>
     new ModuleError(
       "upstream_failed",
       `the model gave ${what} (finish reason: ${finishReason}); ask again, or raise maxTokens`,
     );
-  const text = message.content ?? message.refusal ?? "";
-  const calls = message.tool_calls ?? [];
   const toolCalls = (request.rawToolCalls ? [] : calls).map(({ id, function: called }) => {
     const given = parsed(called?.arguments || "{}");
     if (!isObject(given)) throw unusable("a tool call whose arguments are not a JSON object");

@@ -14,7 +14,7 @@ interface EmbedRequest {
 
 /** The parts of the one API's replies that the tools read. */
 interface Reply {
-  readonly choices: readonly Choice[];
+  readonly choices?: readonly Choice[];
   readonly data: readonly { id: string; index: number; embedding: number[] }[];
   readonly errors?: readonly string[];
   readonly error?: { readonly message: string };
@@ -64,7 +64,7 @@ export function createModelsModule(port: HttpPort): Module {
 
   async function chat(ctx: Context, request: ChatRequest): Promise<object> {
     const [reply, model] = await ask(ctx, "/v1/chat/completions", completionRequestOf(request));
-    return { ...answerOf(reply.choices[0] as Choice, request), model, usage: usageOf(reply) };
+    return { ...answerOf(reply.choices?.[0], request), model, usage: usageOf(reply) };
   }
 
   async function embed(ctx: Context, request: EmbedRequest): Promise<object> {
