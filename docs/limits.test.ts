@@ -89,6 +89,7 @@ A conversation: host/agents/conversation MAX_BYTES, host/agents/definitions MAX_
 Turns on a host: host/agents/desk MAX_OPEN_TURNS
 Calls in a step: host/agents/turn MAX_CALLS_IN_STEP MAX_SAME_CALLS
 A call that a person: host/agents/turn MAX_CONFIRMED_LENGTH
+Answers in a row: host/agents/turn MAX_CUT_ANSWERS
 A result: host/agents/messages MAX_RESULT_LENGTH
 Tasks in one: modules-builtin/team/team MAX_TASKS
 A commit: mesh/mesh MAX_COMMIT_BYTES MAX_REQUEST_BYTES MAX_BLOB_BYTES
