@@ -48,10 +48,19 @@ const BLOCKS_BY_KIND = {
     "fd00:ec2::254", // AWS
     "fd00:ec2::23", // AWS EKS pod identity
     "fd20:ce::254", // Google
+    "169.254.169.252", // Google's GKE workload identity
     "168.63.129.16", // Azure's host agent, in otherwise public space
     "100.100.100.200", // Alibaba
+    "fd00:100::100:200", // Alibaba
     "192.0.0.192", // Oracle
     "fd00:c1::a9fe:a9fe", // Oracle
+    "169.254.42.42", // Scaleway
+    "fd00:42::42", // Scaleway
+    "169.254.0.23", // Tencent
+    "100.96.0.96", // Volcengine and BytePlus
+    "100.80.80.80", // UCloud
+    "fd00:a9fe:a9fe::1", // Akamai (Linode)
+    "fe80::a9fe:a9fe", // OpenStack
   ],
 } as const;
 
