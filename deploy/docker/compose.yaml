@@ -34,7 +34,7 @@ x-pcx: &pcx
   <<: *confined
   build: { context: ../.., dockerfile: deploy/docker/Dockerfile }
   configs: [{ source: settings, target: /etc/pcx/pcx.yaml }]
-  secrets: [nats-ca, key]
+  secrets: [nats-ca, key, tls-cert, tls-key]
   tmpfs: [/tmp]
   ulimits: { nofile: 131072 }
   # The firewall holds addresses, so these must not change, and must be known while a server is down.
@@ -44,6 +44,10 @@ x-pcx: &pcx
     nats-2: { condition: service_healthy }
     nats-3: { condition: service_healthy }
 
+# It asks its own container, so it does not check the certificate, which need not name loopback.
+x-probe: &probe >-
+  https.get(process.argv[1], { rejectUnauthorized: false }, ({ statusCode }) => process.exit(statusCode === 200 ? 0 : 1))
+
 x-host: &host
   <<: *pcx
   command: [host, --config, /etc/pcx/pcx.yaml, --key, /run/secrets/key]
@@ -51,7 +55,7 @@ x-host: &host
   # A port can be published only from a network that has a way out.
   networks: [mesh, admin]
   healthcheck:
-    test: [CMD, node, -e, "fetch('http://127.0.0.1:7401/readyz').then(({ ok }) => process.exit(ok ? 0 : 1))"]
+    test: [CMD, node, -e, *probe, "https://127.0.0.1:7401/readyz"]
     interval: 10s
     start_period: 60s
 
@@ -67,7 +71,7 @@ x-gateway: &gateway
   tmpfs: [/tmp, /run/pcx-firewall]
   networks: [mesh, outside]
   healthcheck:
-    test: [CMD, node, -e, "fetch('http://127.0.0.1:7400/readyz').then(({ ok }) => process.exit(ok ? 0 : 1))"]
+    test: [CMD, node, -e, *probe, "https://127.0.0.1:7400/readyz"]
     interval: 10s
     start_period: 60s
 
@@ -128,6 +132,8 @@ secrets:
   nats-ca: { file: secrets/nats-ca.pem }
   nats-cert: { file: secrets/nats.pem }
   nats-key: { file: secrets/nats.key }
+  tls-cert: { file: secrets/tls.pem }
+  tls-key: { file: secrets/tls.key }
 
 volumes:
   nats-1:

@@ -4,6 +4,10 @@ listen: ":7400"
 admin: ":7401"
 metrics: ":7402"
 
+tls:
+  gateway: { cert: /run/secrets/tls-cert, key: /run/secrets/tls-key }
+  admin: { cert: /run/secrets/tls-cert, key: /run/secrets/tls-key }
+
 nats:
   servers: [tls://nats-1:4222, tls://nats-2:4222, tls://nats-3:4222]
   user: "${NATS_USER}"

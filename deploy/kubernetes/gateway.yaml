@@ -36,9 +36,12 @@ spec:
             - { name: proxy, containerPort: 7400 }
             - { name: metrics, containerPort: 7402 }
           # It listens only once it has caught up.
-          startupProbe: { httpGet: { path: /healthz, port: proxy }, periodSeconds: 2, failureThreshold: 150 }
-          readinessProbe: { httpGet: { path: /readyz, port: proxy }, periodSeconds: 5, timeoutSeconds: 5 }
-          livenessProbe: { httpGet: { path: /healthz, port: proxy }, timeoutSeconds: 10, failureThreshold: 6 }
+          startupProbe:
+            { httpGet: { path: /healthz, port: proxy, scheme: HTTPS }, periodSeconds: 2, failureThreshold: 150 }
+          readinessProbe:
+            { httpGet: { path: /readyz, port: proxy, scheme: HTTPS }, periodSeconds: 5, timeoutSeconds: 5 }
+          livenessProbe:
+            { httpGet: { path: /healthz, port: proxy, scheme: HTTPS }, timeoutSeconds: 10, failureThreshold: 6 }
           # It goes on listening until the Service has stopped sending to it.
           lifecycle: { preStop: { sleep: { seconds: 5 } } }
           resources: { requests: { cpu: "1", memory: 512Mi }, limits: { memory: 1Gi } }
@@ -52,11 +55,13 @@ spec:
             - { name: settings, mountPath: /etc/pcx }
             - { name: nats-ca, mountPath: /run/secrets/nats-ca }
             - { name: key, mountPath: /run/secrets/key }
+            - { name: tls, mountPath: /run/secrets/tls }
       volumes:
         - { name: tmp, emptyDir: {} }
         - { name: settings, configMap: { name: settings } }
         - { name: nats-ca, secret: { secretName: nats-ca } }
         - { name: key, secret: { secretName: key } }
+        - { name: tls, secret: { secretName: tls } }
   volumeClaimTemplates:
     - metadata: { name: data }
       spec: { accessModes: [ReadWriteOnce], resources: { requests: { storage: 2Gi } } }

@@ -10,7 +10,16 @@ spec:
   egress:
     - to:
         - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: kube-system } }
-          podSelector: { matchLabels: { k8s-app: kube-dns } }
+          podSelector: { matchExpressions: [{ key: k8s-app, operator: In, values: [kube-dns, node-local-dns] }] }
+        # A node-local cache runs on the node's network, where no pod selector matches it. It answers at a link-local
+        # address or at the DNS Service's own, which differs between clusters. These are the ranges that hold them.
+        - ipBlock: { cidr: 169.254.0.0/16 }
+        - ipBlock: { cidr: 10.0.0.0/8 }
+        - ipBlock: { cidr: 172.16.0.0/12 }
+        - ipBlock: { cidr: 192.168.0.0/16 }
+        - ipBlock: { cidr: 100.64.0.0/10 }
+        - ipBlock: { cidr: 34.118.224.0/20 } # GKE's default for Services
+        - ipBlock: { cidr: "fc00::/7" }
       ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
     - to: [{ podSelector: { matchLabels: { app: nats } } }]
       ports: [{ port: 4222 }]

@@ -4,6 +4,10 @@ listen: ":7400"
 admin: ":7401"
 metrics: ":7402"
 
+tls:
+  gateway: { cert: /run/secrets/tls/tls.crt, key: /run/secrets/tls/tls.key }
+  admin: { cert: /run/secrets/tls/tls.crt, key: /run/secrets/tls/tls.key }
+
 nats:
   servers:
     - tls://nats-0.nats.pcx.svc.cluster.local:4222

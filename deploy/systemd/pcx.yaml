@@ -5,6 +5,10 @@ listen: ":7400"
 admin: ":7401"
 metrics: ":7402"
 
+tls:
+  gateway: { cert: ./tls.pem, key: ./tls.key }
+  admin: { cert: ./tls.pem, key: ./tls.key }
+
 nats:
   servers: [tls://nats-1.example.com:4222, tls://nats-2.example.com:4222, tls://nats-3.example.com:4222]
   user: "${NATS_USER}"
