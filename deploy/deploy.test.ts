@@ -44,6 +44,13 @@ test("systemd finds no fault in a unit, and rates each as little exposed", async
   expect(Math.max(...exposures)).toBeLessThan(3);
 });
 
+test("pcx's rules are loaded again after each way in which nftables flushes them", () => {
+  const reloads = read("systemd/nftables.service.d/pcx.conf").matchAll(/^(\w+)=.*reload.* pcx-firewall.service$/gm);
+  expect(Array.from(reloads, ([, when]) => when)).toEqual(["ExecStartPost", "ExecReload", "ExecStopPost"]);
+  // A unit that stops with nftables is not started with it, and cannot be reloaded.
+  expect(read("systemd/pcx-firewall.service")).not.toMatch(/^(PartOf|BindsTo|Requires)=/m);
+});
+
 test("every command line uses flags that pcx has, and every settings file is valid", async () => {
   const lines = [
     ...units.flatMap((unit) => [...read(`systemd/${unit}`).matchAll(/^Exec\w+=pcx (.*)/gm)].map(([, line]) => line)),

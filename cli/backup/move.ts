@@ -15,7 +15,7 @@ import { findLeftOutboxes } from "../serve/left-outboxes.ts";
 import { startLocalNats } from "../serve/local-nats.ts";
 import { openNats } from "../serve/nats.ts";
 import { type ServeOptions, seatOf, settingsOf } from "../serve/options.ts";
-import { hasUpStore, upStoreOf } from "../serve/up-data.ts";
+import { hasUpStore, upStoreOf } from "../serve/stores.ts";
 import { SILENT } from "./restore.ts";
 
 const NAME = "move";

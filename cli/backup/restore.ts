@@ -13,7 +13,7 @@ import { ConfigFile } from "../config/config-file.ts";
 import { hostAccess } from "../connect.ts";
 import { openNats } from "../serve/nats.ts";
 import { type ServeOptions, settingsOf } from "../serve/options.ts";
-import { upStoreOf } from "../serve/up-data.ts";
+import { upStoreOf } from "../serve/stores.ts";
 
 const NAME = "restore";
 export const SILENT = pino({ enabled: false });

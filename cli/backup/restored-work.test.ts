@@ -1,6 +1,7 @@
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { CURRENT_NATS, joinNats, natsUrl, startNats } from "../../testkit/nats.ts";
@@ -147,6 +148,21 @@ test("pcx move takes everything to a mesh, where runs go on, and retires the old
   await expect.poll(() => heldIn(second.owner)).toEqual([run.id]);
   expect(sent()).toEqual(["/once"]);
 }, 180_000);
+
+test("a move that was cut short after retiring the store is finished by running it again", async () => {
+  const [{ old, start }, nats] = await Promise.all([startOld(), startNats()]);
+  await start("ask", "once");
+  await old.stop();
+  const target = await joinNats(nats, "host");
+  const source = await openEmbeddedMesh({ folder: join(old.folder, ".pcx/store"), name: "test" });
+  await source.retire({ into: await target.storeId(), at: Date.now() });
+  const commits = await source.config.read(0, 100);
+  await source.close();
+  expect(jsonLines((await old.cli(["move", "--nats", natsUrl(nats), "--json"])).stdout)).toMatchObject([
+    { heldRuns: 0 },
+  ]);
+  expect(await target.config.read(0, 100)).toEqual(commits);
+});
 
 test("pcx mesh does not start empty beside the data of pcx up, and runs on it once it has moved", async () => {
   needs("nats-server");

@@ -14,7 +14,7 @@ import { explainListenError, localUrl, readIdentity, urlOf } from "./listening.t
 import { Member } from "./member.ts";
 import { serveMetrics } from "./metrics-listener.ts";
 import { followSettings, type ServeOptions, seatOf, settingsOf } from "./options.ts";
-import { checkUpDataMoved } from "./up-data.ts";
+import { checkUpDataMoved } from "./stores.ts";
 
 export interface RunningHost {
   readonly host: Host;

@@ -6,7 +6,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { metricAt, statusAt } from "../../testkit/fleet.ts";
 import { CURRENT_NATS } from "../../testkit/nats.ts";
 import { needs } from "../../testkit/needs.ts";
-import { ANY_PORTS, launchPcx, ownerOf, runPcx, TOKEN, whenReady, writeConfig } from "../../testkit/pcx.ts";
+import { ANY_PORTS, launchPcx, ownerOf, runPcx, startPcx, TOKEN, whenReady, writeConfig } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
@@ -45,6 +45,8 @@ test("one command runs a whole mesh, which outlives the loss of a gateway and le
 
   expect(await running.stop()).toMatchObject({ code: 0 });
   for (const { pid } of processes) expect(() => process.kill(pid, 0)).toThrow("ESRCH");
+
+  expect((await (await startPcx({}, { folder: cwd })).stop()).stderr).toContain("holds the data of `pcx mesh`");
 });
 
 test("it says what to install, and names the process that could not start", async () => {

@@ -15,10 +15,10 @@ import { withPackages } from "../config/packages.ts";
 import { ownerAccess } from "../connect.ts";
 import { type Output, table } from "../output.ts";
 import { Life } from "./life.ts";
-import { localNatsStoreOf, startLocalNats } from "./local-nats.ts";
+import { startLocalNats } from "./local-nats.ts";
 import { type ServeOptions, settingsOf } from "./options.ts";
+import { checkUpDataMoved, localNatsStoreOf } from "./stores.ts";
 import { supervise } from "./supervise.ts";
-import { checkUpDataMoved } from "./up-data.ts";
 
 const PCX = fileURLToPath(new URL("../main.js", import.meta.url));
 /** The second host and gateway listen this far above the first. */

@@ -1,20 +1,17 @@
 /** The NATS server of `pcx mesh`, whose store is in the data folder. */
 import { spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { newToken } from "../../access/tokens.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
+import { localNatsStoreOf } from "./stores.ts";
 import { type Supervisor, supervise } from "./supervise.ts";
 
 export interface LocalNats {
   readonly pid: number | undefined;
   readonly url: string;
   readonly urlWithToken: string;
-}
-
-export function localNatsStoreOf(data: string): string {
-  return resolve(data, "nats");
 }
 
 export async function startLocalNats(program: string, data: string, supervisor: Supervisor): Promise<LocalNats> {

@@ -19,6 +19,7 @@ import { Member } from "./member.ts";
 import { addNode } from "./node.ts";
 import { type ServeOptions, seatOf, settingsOf } from "./options.ts";
 import { includeSoleWorker } from "./sole-worker.ts";
+import { upStoreOf, warnOfMeshData } from "./stores.ts";
 import { Workers } from "./workers.ts";
 
 /** Every tier, on the embedded mesh. The gateway runs in worker processes, so that no host work holds up a request. */
@@ -28,8 +29,9 @@ export function runUp(options: ServeOptions, output: Output): Promise<void> {
   return Life.run(settingsOf(options, file), async (life) => {
     const { data, workers: count = 1 } = options;
     const seat = seatOf(options, "up");
-    const store = join(data, "store");
+    const store = upStoreOf(data);
     life.onStop(await lockFolder(data));
+    warnOfMeshData(data, life.log);
     const workers = new Workers(life, seat, count);
     const mesh = await openEmbeddedMesh({ folder: store, name: seat.name, link: workers.link });
     const member = await Member.join(life, seat, confirmedBy(workers, mesh));

@@ -1,11 +1,16 @@
+/** A data folder may hold the store of `pcx up` and that of `pcx mesh`. Neither reads the other's. */
 import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import type { Logger } from "pino";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { PcxError } from "../../proto/failure.ts";
 
 export function upStoreOf(data: string): string {
   return join(data, "store");
+}
+
+export function localNatsStoreOf(data: string): string {
+  return resolve(data, "nats");
 }
 
 export function hasUpStore(data: string): boolean {
@@ -28,5 +33,13 @@ export async function checkUpDataMoved(
   throw new PcxError(
     "conflict",
     `${found}; \`pcx move ${moveFlags}\` moves it and retires the old store, or give another --data to start empty`,
+  );
+}
+
+/** Call before `pcx up` makes its store. */
+export function warnOfMeshData(data: string, log: Logger): void {
+  if (hasUpStore(data) || !existsSync(localNatsStoreOf(data))) return;
+  log.warn(
+    `${data} holds the data of \`pcx mesh\`, which \`pcx up\` does not read; to use it, back up that mesh and restore into a new data folder`,
   );
 }
