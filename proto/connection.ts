@@ -70,7 +70,7 @@ const ConnectionKeys = z.strictObject({
   headers: FixedHeaders.optional().describe(
     "Set on every request. Values are write-only; `{ secret }` ones are masked in replies.",
   ),
-  allow: listOf(AllowRule).describe("Methods and paths below `url`. Default: all."),
+  allow: listOf(AllowRule).describe("Methods and paths below `url`. Default: all, or for a provider its model calls."),
   limits: Limits.optional(),
   private: listOf(AddressRange).describe("Inside ranges that this connection alone may reach."),
   tls: Tls.optional(),
@@ -79,6 +79,9 @@ const ConnectionKeys = z.strictObject({
   mail: MailRules.optional(),
   provider: Provider.optional().describe("Makes it a model provider. `url` and `auth.type` may then be left out."),
   models: listOf(ModelPattern).describe("The provider's models that may be used. Default: all."),
+  features: listOf(ModelPattern).describe(
+    "The provider's tools and request keys that pass under a list of models or a budget, though pcx cannot judge them.",
+  ),
   prices: Prices.optional().describe("By model, in US dollars for a million tokens."),
   budget: Budgets.optional(),
 });

@@ -20,12 +20,23 @@ export const ModelPattern = z.string().min(1).max(MAX_MODEL_NAME_LENGTH);
 
 const Dollars = numeric(z.number().min(0));
 
+const ByName = z.record(z.string().min(1).max(40), Dollars);
+
 /** In US dollars for a million tokens. */
 export const Price = z.strictObject({
   input: Dollars,
   output: Dollars,
   cached: Dollars.optional().describe("For input that is read from the cache. Default: `input`."),
-  cacheWrite: Dollars.optional().describe("For input that is written to the cache. Default: `input`."),
+  cacheWrite: Dollars.optional().describe("For input that is written to the cache. Default: 1.25 times `input`."),
+  cacheWrite1h: Dollars.optional().describe("For input that is cached for an hour. Default: twice `input`."),
+  audioInput: Dollars.optional(),
+  audioOutput: Dollars.optional(),
+  longContext: z
+    .strictObject({ above: numeric(z.int().min(0)), input: Dollars, output: Dollars })
+    .optional()
+    .describe("The prices of a call whose prompt has over `above` tokens. The cache's prices rise with `input`."),
+  multipliers: ByName.optional().describe("By `speed`, `service_tier` or `inference_geo`, such as `fast: 2`."),
+  tools: ByName.optional().describe("In US dollars for one use of a provider's own tool. Default: `web_search: 0.01`."),
 });
 export type Price = z.infer<typeof Price>;
 
@@ -73,7 +84,7 @@ function withProviderDefaults(spec: unknown): unknown {
 /** Reads a connection as it is written: `provider` stands for a `url`, and for the `type` of its `auth`. */
 export function asWritten<T extends z.ZodType<Record<string, unknown>>>(connection: T): z.ZodType<z.output<T>> {
   return z.preprocess(withProviderDefaults, connection).superRefine((spec, context) => {
-    const stray = ["models", "prices", "budget"].filter((key) => spec[key] !== undefined && !spec.provider);
+    const stray = ["models", "features", "prices", "budget"].filter((key) => spec[key] !== undefined && !spec.provider);
     for (const key of stray)
       context.addIssue({ code: "custom", path: [key], message: "is for a model provider; add provider, or remove it" });
   });

@@ -22,6 +22,12 @@ export function dollars(amount: number): number {
   return Math.round(amount * 1e12) / 1e12;
 }
 
+/** One model's share of a call. */
+export interface UsagePart extends Readonly<Tokens> {
+  readonly model: string;
+  readonly cost: number | null;
+}
+
 export interface UsageRecord extends Readonly<Tokens> {
   readonly requestId: string;
   /** When the call ended. */
@@ -50,6 +56,10 @@ export interface UsageRecord extends Readonly<Tokens> {
   readonly estimated: boolean;
   /** In US dollars. Null if there is neither a price nor the provider's word. */
   readonly cost: number | null;
+  /** What was billed and has no price, and so is not in `cost`. */
+  readonly unpriced?: readonly string[] | undefined;
+  /** Where several models ran: the share of each. The record's own figures are their sums. */
+  readonly parts?: readonly UsagePart[] | undefined;
   readonly firstTokenMs: number | undefined;
   readonly totalMs: number;
 }
@@ -84,7 +94,7 @@ export const UsageSum = z.object({
   calls: z.number(),
   failed: z.number().describe("Calls that failed or were abandoned."),
   estimated: z.number().describe("Calls whose tokens pcx had to estimate."),
-  unpriced: z.number().describe("Calls of unknown cost, which `cost` leaves out."),
+  unpriced: z.number().describe("Calls whose cost is unknown in whole or in part. `cost` has only what is known."),
   inputTokens: z.number(),
   cachedTokens: z.number(),
   cacheWriteTokens: z.number(),

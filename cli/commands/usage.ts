@@ -4,9 +4,8 @@ import { DIMENSIONS } from "../../proto/usage-dimensions.ts";
 import { hostAction } from "../action.ts";
 import type { Cell } from "../output.ts";
 
-function describeCost({ cost, unpriced }: UsageSum): string {
-  if (cost === null) return "unknown";
-  return `$${cost.toFixed(6).replace(/0{1,4}$/, "")}${unpriced > 0 ? ` + ${unpriced} unpriced` : ""}`;
+function describeCost({ cost }: UsageSum): string {
+  return cost === null ? "unknown" : `$${cost.toFixed(6).replace(/0{1,4}$/, "")}`;
 }
 
 /** A column for each thing that tells the sums apart. */
@@ -36,6 +35,7 @@ export function addUsageCommand(program: Command): void {
           CALLS: ({ calls }) => calls,
           FAILED: ({ failed }) => failed,
           ESTIMATED: ({ estimated }) => estimated,
+          UNPRICED: ({ unpriced }) => unpriced,
           INPUT: ({ inputTokens }) => inputTokens,
           CACHED: ({ cachedTokens }) => cachedTokens,
           "CACHE-WRITE": ({ cacheWriteTokens }) => cacheWriteTokens,

@@ -1,44 +1,66 @@
 import { matchesName } from "../../access/wildcards.ts";
-import { amountOf, type Fields, fieldsOf, membersOf, objectsIn } from "./wire/json.ts";
+import { outlineOf } from "./outline.ts";
+import type { Endpoint } from "./wire/endpoints.ts";
+import { amountOf, type Fields, fieldsOf, objectsIn } from "./wire/json.ts";
+import { type Modes, modesIn } from "./wire/usage.ts";
 
 /** The little that is kept of a request while its reply streams. */
 export interface Asked {
-  /** Every model that it names, its own first. */
+  /** The models that may answer, its own first. */
   readonly models: readonly string[];
+  /** The models that the provider's tools may run, such as an advisor. */
+  readonly toolModels: readonly string[];
   readonly streamed: boolean;
   readonly wantsUsage: boolean;
+  readonly background: boolean;
+  /** How many answers the model writes, and the most tokens of each. */
+  readonly choices: number;
   readonly maxOutput: number;
+  /** Its own, and then those of its fallbacks. */
+  readonly modes: readonly Modes[];
+  readonly audioInput: boolean;
+  readonly audioOutput: boolean;
+  /** Input that is billed and is not in the request: a stored conversation, and files or items given by id or URL. */
+  readonly continues: boolean;
+  readonly references: number;
 }
 
-export function askedIn(request: Fields): Asked {
-  const { model, models, fallbacks, tools } = request;
-  // OpenRouter takes `models`, and Anthropic `fallbacks`. Some of the providers' own tools run a model too.
-  const others = [...objectsIn(fallbacks), ...objectsIn(tools)].map((each) => each.model);
+function namesIn(values: readonly unknown[]): string[] {
+  return [...new Set(values.filter((name) => typeof name === "string"))];
+}
+
+function isReference({ type, id, role, file_id, file_url, file, source }: Fields): boolean {
+  const isItem = type === "item_reference" || (id && !type && !role);
+  const isLink = ["file", "url"].includes(fieldsOf(source).type as string) && type !== "image";
+  return Boolean(isItem || isLink || file_url || fieldsOf(file).file_id || (file_id && type !== "input_image"));
+}
+
+export function askedIn(request: Fields, { api, deployment }: Partial<Endpoint> = {}): Asked {
+  const { nodes, tools } = outlineOf(request);
+  // OpenRouter takes `models`, and Anthropic `fallbacks`.
+  const others = [request.models, request.fallbacks === "default" ? [] : request.fallbacks].flat();
   const limit = amountOf(request.max_completion_tokens ?? request.max_tokens ?? request.max_output_tokens);
   return {
-    models: [model, models, others].flat().filter((name) => typeof name === "string"),
+    models: namesIn([deployment, request.model, ...others.map((each) => fieldsOf(each).model ?? each)]),
+    toolModels: namesIn(
+      tools.flatMap(({ model, parameters }) => {
+        const { model: own, analysis_models: panel } = fieldsOf(parameters);
+        return [model, own, panel].flat();
+      }),
+    ),
     streamed: request.stream === true,
     wantsUsage: fieldsOf(request.stream_options).include_usage === true,
-    maxOutput: limit ?? Infinity,
+    background: Boolean(request.background) && api === "responses",
+    choices: Math.max(1, amountOf(request.n) ?? 1, amountOf(request.best_of) ?? 1),
+    maxOutput: api === "embeddings" ? 0 : (limit ?? Infinity),
+    modes: [request, ...objectsIn(request.fallbacks)].map(modesIn),
+    audioInput: nodes.some(({ type }) => type === "input_audio"),
+    audioOutput: [request.modalities].flat().includes("audio"),
+    continues: Boolean(
+      request.previous_response_id || request.conversation || fieldsOf(request.thread).previous_message_id,
+    ),
+    references: nodes.filter(isReference).length,
   };
-}
-
-const DECISIVE = new Set(["model", "models", "fallbacks", "tools", "stream", "stream_options", "background"]);
-
-/** Why the provider might read this request otherwise than pcx does. */
-export function doubtAbout(request: Fields | undefined, json: Buffer): string | undefined {
-  if (!request) return "its body is not a plain JSON object";
-  if (typeof request.model !== "string") return "it names no model";
-  if (typeof request.fallbacks === "string") return "it leaves its fallbacks to the provider";
-  if (typeof (request.stream ?? false) !== "boolean") return "its stream is neither true nor false";
-  const seen = new Set<string>();
-  for (const { name } of membersOf(json)) {
-    // Go's parser ignores letter case, and parsers differ on which of two repeats counts.
-    const folded = name.toUpperCase().toLowerCase();
-    if (DECISIVE.has(folded) && (folded !== name || seen.has(name))) return `it spells ${folded} oddly, or twice`;
-    seen.add(name);
-  }
-  return undefined;
 }
 
 /** A pattern with a slash is for `CONNECTION/MODEL`. One with none is for a model of any connection. */

@@ -31,10 +31,10 @@ export async function openModels(parts: ModelsParts): Promise<Models> {
   const bodies = new WholeBodies();
   const spend = await SpendCopy.open({ file: join(folder, "spend.json"), state: mesh.state, log, fleetSize });
   const book = new UsageBook(outbox, spend, registry, parts.activity);
-  const calls = new ProviderCalls({ documents, outbound, spend, bodies, book });
+  const calls = new ProviderCalls({ documents, outbound, exchanges, spend, bodies, book });
   return {
     calls,
     unified: new UnifiedApi({ documents, policy, outbound, exchanges, bodies, calls }),
-    close: () => spend.close(),
+    close: () => book.whenIdle().then(() => spend.close()),
   };
 }

@@ -1,34 +1,37 @@
 import type { Documents } from "../../proto/documents.ts";
 import { failureOf } from "../../proto/failure.ts";
-import { parseObject } from "../../proto/module/json.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
-import { denied, type Fault } from "../http/fault.ts";
 import { headerValue, withoutHeaders } from "../http/headers.ts";
 import { splitTarget } from "../http/query.ts";
 import type { Exchange } from "../pipeline/context.ts";
 import { methodsOf } from "../pipeline/headers.ts";
+import type { Exchanges } from "../pipeline/open-requests.ts";
 import type { Outbound } from "../pipeline/pipeline.ts";
 import type { Connection, ProviderTerms } from "../policy/connection.ts";
 import type { Permit } from "../policy/decision.ts";
 import type { OutboundRequest } from "../upstream/transfer.ts";
-import { type Asked, askedIn, doubtAbout, isListed, isOffered } from "./asked.ts";
+import { askedIn } from "./asked.ts";
+import { countInput } from "./input-count.ts";
+import { judgeEndpoint, judgeRequest, type Terms } from "./judge.ts";
 import { MeteredReply, type Rendering } from "./metered-reply.ts";
+import { type RequestBody, readRequestBody } from "./request-body.ts";
 import { type Account, accountsFor, objectionOfBudgets } from "./spending/budgets.ts";
 import { Meter, type Turn } from "./spending/meter.ts";
-import { priceOf } from "./spending/prices.ts";
+import { unpricedIn } from "./spending/prices.ts";
 import type { SpendCopy } from "./spending/spend-copy.ts";
 import type { UsageBook } from "./spending/usage-book.ts";
+import { addsUsageOption, onOptionRefused, withUsageOption } from "./usage-option.ts";
 import type { WholeBodies } from "./whole-bodies.ts";
-import { CHAT, type Dialect, EMBEDDINGS } from "./wire/dialects.ts";
+import { DIALECTS, type Dialect } from "./wire/dialects.ts";
 import { type Endpoint, endpointOf } from "./wire/endpoints.ts";
-import { type Fields, fieldsOf, objectsIn, withMember } from "./wire/json.ts";
+import { objectsIn } from "./wire/json.ts";
 
 const SET_ANEW = new Set(["content-length", "accept-encoding"]);
-const MAX_QUOTED_LENGTH = 200;
+const CODING = new Set(["content-encoding"]);
 
 export interface ProviderCallsParts {
   readonly documents: Documents;
   readonly outbound: Outbound;
+  readonly exchanges: Exchanges;
   readonly spend: SpendCopy;
   readonly book: UsageBook;
   readonly bodies: WholeBodies;
@@ -38,8 +41,7 @@ export interface ProviderCallsParts {
 export interface Call {
   readonly request: OutboundRequest;
   readonly endpoint: Endpoint;
-  readonly body: Buffer;
-  readonly fields: Fields | undefined;
+  readonly body: RequestBody;
   /** Default: the reply as it came. */
   readonly rendering?: Rendering;
   readonly turn?: Turn;
@@ -55,21 +57,29 @@ export class ProviderCalls {
 
   /** A request in the provider's own API. */
   pass(exchange: Exchange, permit: Permit, request: OutboundRequest): void {
-    const { documents, outbound, bodies } = this.#parts;
+    const { documents, outbound, bodies, book } = this.#parts;
+    const { record } = exchange;
     const { method, headers, onWebSocket } = request;
     const [path, query] = splitTarget(request.path);
     const below = path.slice((permit.connection as Connection).basePath.length);
     const endpoint = endpointOf(methodsOf(method, headers, query), below, onWebSocket !== undefined);
     if (!endpoint.namesModel) {
-      const rule = endpoint.costs && ruleOver(permit, accountsFor(documents, exchange.record));
-      if (rule) exchange.fail(unreadable(exchange.record, rule, "pcx cannot read this endpoint"));
-      else outbound.send(exchange, permit, { ...request, metered: true });
+      const accounts = accountsFor(documents, record);
+      const terms = termsOf(exchange, permit, accounts);
+      const fault = judgeEndpoint(terms, endpoint);
+      if (fault) exchange.fail(fault);
+      else {
+        const call = { record, provider: terms.provider, asked: askedIn({}, endpoint), body: undefined, accounts };
+        if (endpoint.costs) closeWith(exchange, new Meter(book, call));
+        outbound.send(exchange, permit, { ...request, metered: true });
+      }
       return;
     }
-    bodies.read(exchange, request.body, permit.timeouts.idleMs, (body) => {
-      const fields = headerValue(headers, "content-encoding") ? undefined : parseObject(body.toString());
+    bodies.read(exchange, request.body, permit.timeouts.idleMs, (sent) => {
       try {
-        this.send(exchange, permit, { request, endpoint, body, fields });
+        const body = readRequestBody(sent, headerValue(headers, "content-encoding"));
+        if (body.json.length <= sent.length || bodies.hold(exchange, body.json.length))
+          this.send(exchange, permit, { request, endpoint, body });
       } catch (error) {
         exchange.fail(failureOf(error));
       }
@@ -77,61 +87,61 @@ export class ProviderCalls {
   }
 
   /** Undefined if nothing is metered, or the call was refused. */
-  send(exchange: Exchange, permit: Permit, call: Call): Meter | undefined {
-    const { documents, outbound, book } = this.#parts;
+  send(exchange: Exchange, permit: Permit, { request, endpoint, body, rendering, turn }: Call): Meter | undefined {
+    const { documents, outbound, spend, book } = this.#parts;
     const { record } = exchange;
-    const { request, endpoint, fields, turn } = call;
-    const { dialect } = endpoint;
-    const provider = permit.connection?.provider as ProviderTerms;
-    const asked = { ...askedIn(fields ?? {}), ...(dialect === EMBEDDINGS && { maxOutput: 0 }) };
+    const asked = askedIn(body.fields ?? {}, endpoint);
     const accounts = endpoint.costs ? accountsFor(documents, record) : [];
-    const objection = this.#objectionTo(record, permit, call, asked, accounts);
-    if (objection) {
-      exchange.fail(objection);
+    const terms = termsOf(exchange, permit, accounts);
+    const { provider } = terms;
+    const fault =
+      judgeRequest(terms, endpoint, body, asked) ??
+      (terms.hasBudget ? objectionOfBudgets(spend, accounts, unpricedIn(provider.prices, asked)) : undefined);
+    if (fault) {
+      exchange.fail(fault);
       return undefined;
     }
 
-    // OpenAI counts a stream only if asked to. The others always do.
-    const asksForUsage = dialect === CHAT && provider.name === "openai" && asked.streamed && !asked.wantsUsage;
-    const options = asksForUsage && { ...fieldsOf(fields?.stream_options), include_usage: true };
-    const body = options ? withMember(call.body, "stream_options", options) : call.body;
     const headers = [...withoutHeaders(request.headers, SET_ANEW), "Accept-Encoding", "identity"];
-    const meter = dialect && new Meter(book, { record, provider, asked, body, accounts, turn });
-    if (meter) watch(exchange, meter, dialect, call.rendering ?? verbatim(dialect, asked.streamed, asksForUsage));
-    outbound.send(exchange, permit, { ...request, headers, body, metered: true });
+    const asSent: OutboundRequest = { ...request, headers, body: body.sent, metered: true };
+    const decoded = { ...asSent, headers: withoutHeaders(headers, CODING), body: body.json };
+    const hasUnseenInput = endpoint.api === "responses" && (asked.continues || asked.references > 0);
+    const call = {
+      ...{ record, provider, asked, accounts, turn },
+      body: endpoint.api && body.json,
+      countInput: hasUnseenInput ? countInput.bind(undefined, this.#parts, record, permit, decoded) : undefined,
+    };
+    const meter = endpoint.costs ? closeWith(exchange, new Meter(book, call)) : undefined;
+    const addsOption = addsUsageOption(provider, endpoint, asked);
+    const dialect = endpoint.api && DIALECTS[endpoint.api];
+    if (meter && dialect) watch(exchange, meter, dialect, rendering ?? verbatim(dialect, asked.streamed, addsOption));
+    if (addsOption) {
+      const divert = onOptionRefused(outbound.send.bind(outbound, exchange, permit, asSent));
+      outbound.send(exchange, permit, { ...decoded, body: withUsageOption(body), divert });
+    } else outbound.send(exchange, permit, asSent);
     return meter;
   }
+}
 
-  #objectionTo(
-    record: TrafficRecord,
-    permit: Permit,
-    call: Call,
-    asked: Asked,
-    accounts: Account[],
-  ): Fault | undefined {
-    const rule = ruleOver(permit, accounts);
-    if (!rule) return undefined;
-    const { name, provider } = permit.connection as Connection;
-    const doubt = doubtAbout(call.fields, call.body);
-    if (doubt) return unreadable(record, rule, doubt);
-    for (const model of asked.models) {
-      const shown = `${name}/${model.slice(0, MAX_QUOTED_LENGTH)}`;
-      const holder = !isOffered(provider?.models, model)
-        ? `connection ${name}`
-        : !isListed(permit.models, name, model) && (record.sender ?? `caller ${record.caller}`);
-      if (holder) return denied("models", `${shown} is not among the models of ${holder}; add it there to let it pass`);
-    }
-    if (accounts.length === 0) return undefined;
-    if (!call.endpoint.dialect || call.fields?.background)
-      return unreadable(record, "budget", "its reply will not say how many tokens it used");
-    const unpriced = asked.models.find((model) => !priceOf(provider?.prices, model));
-    return objectionOfBudgets(this.#parts.spend, accounts, unpriced?.slice(0, MAX_QUOTED_LENGTH));
-  }
+function termsOf({ record }: Exchange, permit: Permit, accounts: readonly Account[]): Terms {
+  const { name, provider } = permit.connection as Connection;
+  return {
+    request: `${record.method} ${record.path ?? ""}`,
+    sender: record.sender ?? `caller ${record.caller}`,
+    sendersModels: permit.models,
+    connection: name,
+    provider: provider as ProviderTerms,
+    hasBudget: accounts.length > 0,
+  };
+}
+
+function closeWith(exchange: Exchange, meter: Meter): Meter {
+  exchange.onFinish(() => meter.close());
+  return meter;
 }
 
 /** Apart, so that these closures do not keep the parsed request alive for as long as its reply streams. */
 function watch(exchange: Exchange, meter: Meter, dialect: Dialect, rendering: Rendering): void {
-  exchange.onFinish(() => meter.close());
   exchange.interpose((next) => new MeteredReply(exchange, next, meter, dialect, rendering));
 }
 
@@ -144,19 +154,4 @@ function verbatim({ errorEvent }: Dialect, streamed: boolean, hidesUsage: boolea
     whole: (bytes) => bytes,
     errorEvent,
   };
-}
-
-/** The kind of rule, if any, that makes pcx need to understand a request. */
-function ruleOver({ models, connection }: Permit, accounts: readonly Account[]): "models" | "budget" | undefined {
-  if (models || connection?.provider?.models) return "models";
-  return accounts.length > 0 ? "budget" : undefined;
-}
-
-function unreadable({ method, path = "" }: TrafficRecord, rule: "models" | "budget", why: string): Fault {
-  const what = rule === "models" ? "a list of models" : "a budget";
-  const asked = `${method} ${path.slice(0, MAX_QUOTED_LENGTH)}`;
-  return denied(
-    rule,
-    `${what} applies, and ${asked} cannot be held to it: ${why}; mend it, or use a caller and connection with none`,
-  );
 }

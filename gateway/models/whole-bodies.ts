@@ -20,6 +20,16 @@ const FULL: Fault = {
 export class WholeBodies {
   #heldBytes = 0;
 
+  /** Counts a decoded body until its exchange ends. False if there is no room, and the exchange has failed. */
+  hold(exchange: Exchange, bytes: number): boolean {
+    this.#heldBytes += bytes;
+    exchange.onFinish(() => {
+      this.#heldBytes -= bytes;
+    });
+    if (this.#heldBytes > MAX_HELD_BYTES) exchange.fail(FULL);
+    return !exchange.finished;
+  }
+
   /** Calls `use`, unless the exchange ends first. */
   read(exchange: Exchange, body: Buffer | Readable | null, idleMs: number, use: (body: Buffer) => void): void {
     if (body === null || Buffer.isBuffer(body)) {

@@ -13,7 +13,7 @@ import { Masker } from "../masking/masker.ts";
 import { type Destination, endpointOf } from "../upstream/destination.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
 
-export interface ProviderTerms extends Pick<ConnectionDocument, "models" | "prices"> {
+export interface ProviderTerms extends Pick<ConnectionDocument, "models" | "features" | "prices"> {
   readonly name: Provider;
 }
 
@@ -70,7 +70,12 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
     credential,
     ownHeaders: new Set(pairsOf(credential.headers).map(([header]) => comparableName(header))),
     masker: Masker.of(credential.secrets),
-    provider: document.provider && { name: document.provider, models: document.models, prices: document.prices },
+    provider: document.provider && {
+      name: document.provider,
+      models: document.models,
+      features: document.features,
+      prices: document.prices,
+    },
     declaredLimits: limits,
     limits: compileLimits(documentKey("connection", workspace, name), `connection ${name}`, paced),
   };

@@ -7,6 +7,7 @@ import type { Limits } from "../../proto/limits.ts";
 import { denied, invalid } from "../http/fault.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
 import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";
+import { endpointOf as providerEndpointOf } from "../models/wire/endpoints.ts";
 import { type Destination, endpointOf } from "../upstream/destination.ts";
 import type { Connection } from "./connection.ts";
 import type { Connections } from "./connections.ts";
@@ -89,6 +90,11 @@ export class Sender {
         return refuse(callersRule ? "connection's allow" : "caller's allow", why, destination);
       }
       rule ??= connectionsRule;
+    }
+    if (connection.provider && !connection.allow && !providerEndpointOf(methods, path).stateless) {
+      const asked = `${methods.join(" or ")} ${path}`.slice(0, MAX_QUOTED_LENGTH);
+      const why = `${asked} is no model call, and may reach what other callers stored at the provider; give connection ${name} an allow list that has it and the model calls`;
+      return refuse("connection's allow", why, destination);
     }
     return { allow: true, rule: rule as string, destination, connection, models: this.models, limits, timeouts };
   }

@@ -4,7 +4,7 @@ import { MAX_STATE_VALUE_BYTES, type State } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { type Marks, periodOf, shardOf } from "../../proto/spend.ts";
 import { DAY, MiB } from "../../proto/units.ts";
-import { dollars, type UsageQuery, type UsageRecord, type UsageSum } from "../../proto/usage.ts";
+import { dollars, type UsagePart, type UsageQuery, type UsageRecord, type UsageSum } from "../../proto/usage.ts";
 import { DIMENSIONS, dimensionsIn } from "../../proto/usage-dimensions.ts";
 
 const MAX_SUMS = 100_000;
@@ -32,17 +32,28 @@ export interface DayShard {
   readonly rows: Record<string, number[]>;
 }
 
-function rowOf({ workspace, caller, workflow = "", connection, model }: UsageRecord): string {
+function rowOf({ workspace, caller, workflow = "", connection }: UsageRecord, { model }: UsagePart): string {
   return `${workspace}/${caller}/${workflow}/${connection}/${model}`;
 }
 
-export function dayKeyOf(record: UsageRecord): string {
-  return `days/${periodOf(record.at, "day")}/${shardOf(rowOf(record))}`;
+function partsOf(record: UsageRecord): readonly UsagePart[] {
+  return record.parts ?? [record];
 }
 
-function figuresOf(record: UsageRecord): number[] {
-  const { outcome, estimated, cost, inputTokens, cachedTokens, cacheWriteTokens, outputTokens } = record;
-  const calls = [true, outcome !== "succeeded", estimated, cost === null].map(Number);
+function dayKeyOf(record: UsageRecord, part: UsagePart): string {
+  return `days/${periodOf(record.at, "day")}/${shardOf(rowOf(record, part))}`;
+}
+
+export function dayKeysOf(record: UsageRecord): Set<string> {
+  return new Set(partsOf(record).map((part) => dayKeyOf(record, part)));
+}
+
+/** A call counts once, under the model that answered. Each model has its own tokens and cost. */
+function figuresOf(record: UsageRecord, part: UsagePart): number[] {
+  const { outcome, estimated, unpriced } = record;
+  const { cost, inputTokens, cachedTokens, cacheWriteTokens, outputTokens } = part;
+  const facts = [true, outcome !== "succeeded", estimated, record.cost === null || unpriced !== undefined];
+  const calls = facts.map((fact) => Number(fact && part.model === record.model));
   return [...calls, inputTokens, cachedTokens, cacheWriteTokens, outputTokens, cost ?? 0];
 }
 
@@ -50,13 +61,16 @@ function plus(sums: readonly number[] | undefined, more: readonly number[]): num
   return more.map((figure, at) => (sums?.[at] ?? 0) + figure);
 }
 
-export function addToDay({ rows }: DayShard, records: readonly UsageRecord[]): void {
+export function addToDay({ rows }: DayShard, records: readonly UsageRecord[], key: string): void {
   let room = MAX_ROWS_BYTES - JSON.stringify(rows).length;
   for (const record of records) {
-    let row = rowOf(record);
-    if (!rows[row]) room -= row.length + FIGURES_BYTES;
-    if (!rows[row] && room < 0) row = [record.workspace, OTHER, "", OTHER, OTHER].join("/");
-    rows[row] = plus(rows[row], figuresOf(record));
+    for (const part of partsOf(record)) {
+      if (record.parts && dayKeyOf(record, part) !== key) continue;
+      let row = rowOf(record, part);
+      if (!rows[row]) room -= row.length + FIGURES_BYTES;
+      if (!rows[row] && room < 0) row = [record.workspace, OTHER, "", OTHER, OTHER].join("/");
+      rows[row] = plus(rows[row], figuresOf(record, part));
+    }
   }
 }
 

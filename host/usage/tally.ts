@@ -6,7 +6,7 @@ import { coalesce, keepDoing, reportTrouble } from "../../mesh/pacing.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { CURSOR_KEY, type Marks, periodOf, spendKeyOf, type UsageCursor } from "../../proto/spend.ts";
 import type { UsageRecord } from "../../proto/usage.ts";
-import { addToDay, dayKeyOf } from "./day-sums.ts";
+import { addToDay, dayKeysOf } from "./day-sums.ts";
 import { accountsOf, addToSpend } from "./spend.ts";
 
 const ROUND_MS = 300;
@@ -48,7 +48,7 @@ export class Tally {
   }
 
   async #count(records: readonly UsageRecord[]): Promise<UsageCursor["stamps"]> {
-    const days = grouped(records, (record) => [dayKeyOf(record)]);
+    const days = grouped(records, dayKeysOf);
     const spends = grouped(records, (record) => new Set(accountsOf(record).map(spendKeyOf)));
     await Promise.all([
       ...days.map(([key, some]) => this.#addTo(key, { marks: {}, rows: {} }, some, addToDay)),

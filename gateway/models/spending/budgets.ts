@@ -27,7 +27,7 @@ export function accountsFor(documents: Documents, { workspace, caller, connectio
   return accounts;
 }
 
-/** Why one of these accounts lets no more calls through. `unpriced` is a model of the call that has no price. */
+/** Why one of these accounts lets no more calls through. `unpriced` is what the call asks for and has no price. */
 export function objectionOfBudgets(
   spend: SpendCopy,
   accounts: readonly Account[],

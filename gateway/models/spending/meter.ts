@@ -1,15 +1,12 @@
-import { MAX_MODEL_NAME_LENGTH } from "../../../proto/models.ts";
 import type { TrafficRecord } from "../../../proto/traffic.ts";
-import { type Tokens, totalOf } from "../../../proto/usage.ts";
+import { totalOf } from "../../../proto/usage.ts";
 import type { ProviderTerms } from "../../policy/connection.ts";
 import type { Asked } from "../asked.ts";
 import { newReading } from "../wire/dialects.ts";
+import { type Bill, billOf, emptyBill } from "./bill.ts";
 import type { Account } from "./budgets.ts";
-import { estimateTokens } from "./estimate.ts";
-import { costOf, priceOf } from "./prices.ts";
+import { estimateRuns } from "./estimate.ts";
 import type { UsageBook } from "./usage-book.ts";
-
-const NO_TOKENS: Tokens = { inputTokens: 0, cachedTokens: 0, cacheWriteTokens: 0, outputTokens: 0 };
 
 /** A call's place among its alias's models. */
 export interface Turn {
@@ -23,15 +20,12 @@ export interface MeteredCall {
   readonly record: TrafficRecord;
   readonly provider: ProviderTerms;
   readonly asked: Asked;
-  readonly body: Buffer;
+  /** Decoded. Undefined at an endpoint whose replies pcx cannot count. */
+  readonly body: Buffer | undefined;
   readonly accounts: readonly Account[];
-  readonly turn: Turn | undefined;
-}
-
-export interface Bill {
-  readonly tokens: Tokens;
-  readonly estimated: boolean;
-  readonly cost: number | null;
+  readonly turn?: Turn | undefined;
+  /** Asks the provider how many tokens the request has. Undefined if it does not say. */
+  readonly countInput?: (() => Promise<number | undefined>) | undefined;
 }
 
 /** Turns what is read of one reply into the call's one usage record. */
@@ -54,25 +48,36 @@ export class Meter {
     this.#firstTokenMs ??= this.#elapsedMs();
   }
 
-  bill(): Bill {
+  bill(elapsedMs = this.#elapsedMs(), inputTokens?: number): Bill {
     const { provider, asked, body, record } = this.#call;
     const { reading } = this;
-    const turnedAway = (this.status ?? 200) >= 300 || (reading.problem && !reading.tokens && reading.generated === 0);
-    if (record.requestBytes === 0 || turnedAway) return { tokens: NO_TOKENS, estimated: false, cost: 0 };
-    const counted = reading.counted ? reading.tokens : undefined;
-    const tokens = counted ?? estimateTokens(body, reading, this.#elapsedMs(), asked.maxOutput);
-    const price = priceOf(provider.prices, this.#model());
-    return { tokens, estimated: !counted, cost: reading.cost ?? (price ? costOf(price, tokens) : null) };
+    const status = this.status ?? (body || record.headersMs === undefined ? 200 : record.status);
+    const turnedAway = status >= 300 || (reading.problem && !reading.tokens && reading.generated === 0);
+    const neverSent = record.requestBytes === 0 && record.headersMs === undefined;
+    if (neverSent || turnedAway) return emptyBill(asked, 0);
+    if (!body) return emptyBill(asked, null);
+    if (reading.counted && reading.tokens)
+      return billOf(provider.prices, asked, reading, reading.runs ?? [reading.tokens]);
+    // A model may have been reasoning unseen at any time, unless its answer is known to have ended.
+    const unseenMs = reading.stage === "open" ? elapsedMs : (this.#firstTokenMs ?? elapsedMs);
+    return billOf(provider.prices, asked, reading, estimateRuns({ body, asked, reading, unseenMs, inputTokens }));
   }
 
   /** At the reply's last event, since a client may make its next call on seeing that; or else as the exchange ends. */
   close(): void {
     if (this.#closed) return;
     this.#closed = true;
+    const { countInput } = this.#call;
+    const totalMs = this.#elapsedMs();
+    const bill = this.bill(totalMs);
+    if (!countInput || !bill.estimated || this.reading.tokens) this.#enter(bill, totalMs);
+    else this.#book.waitFor(countInput().then((input) => this.#enter(this.bill(totalMs, input), totalMs)));
+  }
+
+  #enter({ model, tokens, estimated, cost, unpriced, parts }: Bill, totalMs: number): void {
     const { record, provider, asked, accounts, turn } = this.#call;
     const { requestId, workspace, caller, sender, workflow, run, step, connection = "", status, code } = record;
-    const { tokens, estimated, cost } = this.bill();
-    const error = this.reading.problem?.kind ?? code;
+    const error = this.reading.problem?.kind ?? code ?? (status >= 400 ? "provider_error" : undefined);
     // The call's record is that of the model that answers, unless this one may have cost something too.
     if (error && totalOf(tokens) === 0 && turn?.isPassedOn()) return;
     const book = this.#book;
@@ -90,9 +95,7 @@ export class Meter {
         step,
         connection,
         provider: provider.name,
-        model: this.#model()
-          .slice(0, MAX_MODEL_NAME_LENGTH)
-          .replace(/[^ !#-[\]-~]/g, "?"),
+        model,
         alias: turn?.alias,
         tried: turn?.tried.length ? turn.tried : undefined,
         streamed: asked.streamed,
@@ -102,17 +105,13 @@ export class Meter {
         ...tokens,
         estimated,
         cost,
+        unpriced,
+        parts,
         firstTokenMs: this.#firstTokenMs,
-        totalMs: this.#elapsedMs(),
+        totalMs,
       },
       accounts,
     );
-  }
-
-  /** As the request named it. Of several, the one that answered. */
-  #model(): string {
-    const { models } = this.#call.asked;
-    return models.find((model) => model === this.reading.model) ?? models[0] ?? "(unknown)";
   }
 
   #elapsedMs(): number {

@@ -21,6 +21,7 @@ export class UsageBook {
   readonly #activity: ActivityMeter;
   readonly #tokens: Counter;
   readonly #cost: Counter;
+  readonly #pending = new Set<Promise<void>>();
   #serial = 0;
 
   constructor(outbox: Outbox, spend: SpendCopy, registry: Registry, activity: ActivityMeter) {
@@ -35,6 +36,16 @@ export class UsageBook {
 
   nextSerial(): number {
     return ++this.#serial;
+  }
+
+  /** For a record that is entered only after its call has ended. */
+  waitFor(entering: Promise<void>): void {
+    const settled = entering.finally(() => this.#pending.delete(settled));
+    this.#pending.add(settled);
+  }
+
+  async whenIdle(): Promise<void> {
+    await Promise.all(this.#pending);
   }
 
   enter(record: UsageRecord, accounts: readonly Account[]): void {

@@ -1,14 +1,15 @@
 import type { Documents } from "../../../proto/documents.ts";
 import { failureOf, PcxError } from "../../../proto/failure.ts";
 import { QUALIFIED_MODEL } from "../../../proto/models.ts";
-import { parseObject } from "../../../proto/module/json.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import { invalid } from "../../http/fault.ts";
+import { headerValue } from "../../http/headers.ts";
 import type { Exchanges } from "../../pipeline/open-requests.ts";
 import type { Outbound } from "../../pipeline/pipeline.ts";
 import type { Policy } from "../../policy/policy.ts";
 import type { ModelsVisit } from "../door.ts";
 import type { ProviderCalls } from "../provider-calls.ts";
+import { readRequestBody } from "../request-body.ts";
 import type { WholeBodies } from "../whole-bodies.ts";
 import { Attempt } from "./attempt.ts";
 import { listModels } from "./listing.ts";
@@ -60,8 +61,9 @@ export class UnifiedApi {
   }
 
   #ask(visit: ModelsVisit, operation: Operation, body: Buffer): void {
-    const request = parseObject(body.toString().replace(/^\ufeff/, ""));
-    if (!request) throw new PcxError("invalid", "the request's body is not a JSON object; send one, uncompressed");
+    const { json, fields: request, unreadable } = readRequestBody(body, headerValue(visit.headers, "content-encoding"));
+    if (!request) throw new PcxError("invalid", `the request cannot be read: ${unreadable}`);
+    if (json.length > body.length && !this.#parts.bodies.hold(visit.exchange, json.length)) return;
     const name = request.model;
     if (typeof name !== "string")
       throw new PcxError("invalid", "the request has no model; give CONNECTION/MODEL or an alias");

@@ -1,4 +1,5 @@
 import { failureOf } from "../../../proto/failure.ts";
+import { stringifyJson } from "../../../proto/json.ts";
 import { type Fault, invalid } from "../../http/fault.ts";
 import { pairsOf, type RawHeaders } from "../../http/headers.ts";
 import type { Recipient, ReplyHead } from "../../http/reply.ts";
@@ -145,7 +146,8 @@ export class Attempt implements Recipient, Turn {
     }
     const { fields, endpoint, rendering } = translate(connection, operation, { ...this.#request, model });
     const request = requestTo(connection, "POST", path, visit.headers);
-    const call = { request, endpoint, body: Buffer.from(JSON.stringify(fields)), fields, rendering, turn: this };
+    const json = Buffer.from(stringifyJson(fields));
+    const call = { request, endpoint, body: { sent: json, json, fields }, rendering, turn: this };
     this.#meter = this.#parts.calls.send(this.#exchange, { ...permit, models }, call);
   }
 }

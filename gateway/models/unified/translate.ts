@@ -4,8 +4,7 @@ import type { Provider } from "../../../proto/models.ts";
 import type { Connection } from "../../policy/connection.ts";
 import { askedIn } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
-import { CHAT, EMBEDDINGS, MESSAGES } from "../wire/dialects.ts";
-import type { Endpoint } from "../wire/endpoints.ts";
+import { countedEndpoint, type Endpoint } from "../wire/endpoints.ts";
 import { type Fields, fieldsOf } from "../wire/json.ts";
 import { MessagesRendering } from "./anthropic-reply.ts";
 import { toAnthropic } from "./anthropic-request.ts";
@@ -93,19 +92,18 @@ function withoutThinkingBlocks(message: unknown): unknown {
 
 export function translate(connection: Connection, operation: Operation, request: Fields): Translation {
   const provider = connection.provider?.name as Provider;
-  const metered = { namesModel: true, costs: true };
   const asked = askedIn(request);
   if (operation === "embed") {
     if (provider === "anthropic") throw new PcxError("invalid", "anthropic has no embeddings; use another provider");
-    return { fields: request, endpoint: { ...metered, dialect: EMBEDDINGS }, rendering: new ChatRendering(asked) };
+    return { fields: request, endpoint: countedEndpoint("embeddings"), rendering: new ChatRendering(asked) };
   }
   if (!Array.isArray(request.messages))
     throw new PcxError("invalid", "the request has no messages; give a list of them");
   if (provider === "anthropic") {
     const fields = toAnthropic(withoutIdleValues(request));
-    return { fields, endpoint: { ...metered, dialect: MESSAGES }, rendering: new MessagesRendering(asked) };
+    return { fields, endpoint: countedEndpoint("messages"), rendering: new MessagesRendering(asked) };
   }
   const messages = request.messages.map(withoutThinkingBlocks);
   const fields = TO_CHAT_PROVIDER[provider]({ ...request, messages }, connection);
-  return { fields, endpoint: { ...metered, dialect: CHAT }, rendering: new ChatRendering(asked) };
+  return { fields, endpoint: countedEndpoint("chat"), rendering: new ChatRendering(asked) };
 }

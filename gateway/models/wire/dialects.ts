@@ -1,17 +1,34 @@
 /** Reads each API's replies for what pcx must know: what was used, and whether the reply is whole. */
-import type { Tokens } from "../../../proto/usage.ts";
+import type { Api } from "./endpoints.ts";
 import { eventText } from "./events.ts";
 import { amountOf, type Fields, fieldsOf, objectsIn, textOf } from "./json.ts";
 import { type Problem, problemOf } from "./problems.ts";
+import {
+  anthropicCount,
+  anthropicRuns,
+  type Count,
+  chatUsageIn,
+  costIn,
+  type Modes,
+  modesIn,
+  openAiCount,
+} from "./usage.ts";
 
 /** What has been learnt of one reply so far. */
 export interface Reading {
   model: string | undefined;
-  tokens: Tokens | undefined;
+  tokens: Count | undefined;
   /** `tokens` is the provider's final count. */
   counted: boolean;
+  /** Where a call may run models several times: each run. They replace `tokens` in the bill. */
+  runs: Count[] | undefined;
+  /** How often a stream has shown another model at work, as an advisor or a fallback. */
+  handovers: number;
   cost: number | undefined;
-  /** Characters of output. */
+  modes: Modes;
+  /** How often the provider ran each of its own tools that has a fee. */
+  toolUses: Record<string, number>;
+  /** Bytes of output. */
   generated: number;
   /** At `answered` the stream may end. At `over`, its last event has come. */
   stage: "open" | "answered" | "over";
@@ -19,15 +36,18 @@ export interface Reading {
 }
 
 export function newReading(): Reading {
-  const unknown = undefined;
   return {
-    model: unknown,
-    tokens: unknown,
+    model: undefined,
+    tokens: undefined,
     counted: false,
-    cost: unknown,
+    runs: undefined,
+    handovers: 0,
+    cost: undefined,
+    modes: {},
+    toolUses: {},
     generated: 0,
     stage: "open",
-    problem: unknown,
+    problem: undefined,
   };
 }
 
@@ -39,27 +59,24 @@ export interface Dialect {
   errorEvent(code: string, message: string): string;
 }
 
-/** OpenAI's two APIs count alike, under different names. Cached tokens are among the input's. */
-function countInclusive(reading: Reading, usage: Fields, input: string, output: string): void {
-  const all = amountOf(usage[input]);
-  if (all === undefined) return;
-  const details = fieldsOf(usage[`${input}_details`]);
-  const cachedTokens = amountOf(details.cached_tokens) ?? 0;
-  const cacheWriteTokens = amountOf(details.cache_write_tokens) ?? 0;
-  const inputTokens = Math.max(0, all - cachedTokens - cacheWriteTokens);
-  // Some servers count reasoning in the total alone.
-  const outputTokens = Math.max(amountOf(usage[output]) ?? 0, (amountOf(usage.total_tokens) ?? 0) - all);
-  reading.tokens = { inputTokens, cachedTokens, cacheWriteTokens, outputTokens };
+function countOpenAi(reading: Reading, usage: Fields): void {
+  const count = openAiCount(usage);
+  if (!count) return;
+  reading.tokens = count;
   reading.counted = true;
-  const cost = amountOf(usage.cost);
-  // With a key of your own, OpenRouter's cost is only its fee.
-  const passedOn = usage.is_byok === true ? amountOf(fieldsOf(usage.cost_details).upstream_inference_cost) : 0;
-  reading.cost = cost === undefined || passedOn === undefined ? undefined : cost + passedOn;
+  reading.cost = costIn(usage);
 }
 
-/** The length of all the text in a delta or message, whatever its kind. */
+const TOOL_WITH_FEE = /^(web_search|file_search|image_generation|code_interpreter|code_execution)(_call|_requests)?$/;
+
+function noteToolUse({ toolUses }: Reading, name: unknown): void {
+  const tool = TOOL_WITH_FEE.exec(textOf(name))?.[1];
+  if (tool) toolUses[tool] = (toolUses[tool] ?? 0) + 1;
+}
+
+/** The bytes of all the text in a delta or message, whatever its kind. */
 function lengthOf(value: unknown, depth = 0): number {
-  if (typeof value === "string") return value.length;
+  if (typeof value === "string") return Buffer.byteLength(value);
   if (typeof value !== "object" || depth > 4) return 0;
   let length = 0;
   for (const name in value)
@@ -76,7 +93,9 @@ function readChat(reading: Reading, body: Fields): void {
     if (finish === "error" || finish === "network_error")
       reading.problem ??= problemOf(error ?? `it stopped with ${finish}`);
   }
-  if (body.usage) countInclusive(reading, fieldsOf(body.usage), "prompt_tokens", "completion_tokens");
+  if (body.service_tier) reading.modes = modesIn(body);
+  const usage = chatUsageIn(body);
+  if (usage) countOpenAi(reading, usage);
   // A server that counts on every chunk has not finished counting.
   if (reading.stage === "open") reading.counted = false;
 }
@@ -91,28 +110,36 @@ export const CHAT: Dialect = {
   errorEvent: (code, message) => eventText({ error: { message, type: "api_error", code } }),
 };
 
-export const EMBEDDINGS: Dialect = {
+const EMBEDDINGS: Dialect = {
   ...CHAT,
   readWhole(reading, body) {
-    CHAT.readWhole(reading, body);
+    const usage = fieldsOf(body.usage);
+    // Voyage and Jina give only the total.
+    CHAT.readWhole(reading, { ...body, usage: { prompt_tokens: usage.total_tokens, ...usage } });
     return Array.isArray(body.data);
   },
 };
 
 function readResponse(reading: Reading, response: Fields): void {
   reading.model ??= textOf(response.model) || undefined;
-  countInclusive(reading, fieldsOf(response.usage), "input_tokens", "output_tokens");
+  reading.modes = modesIn(response);
+  countOpenAi(reading, fieldsOf(response.usage));
+  const output = objectsIn(response.output);
+  // A stream's last event may repeat the items that came before it, or list none.
+  if (output.length > 0) reading.toolUses = {};
+  for (const { type } of output) noteToolUse(reading, type);
   if (response.error || response.status === "failed") reading.problem = problemOf(response.error);
 }
 
-export const RESPONSES: Dialect = {
+const RESPONSES: Dialect = {
   readWhole(reading, body) {
     readResponse(reading, body);
     reading.generated = lengthOf(body.output);
     return Array.isArray(body.output);
   },
   readEvent(reading, event) {
-    reading.generated += textOf(event.delta).length;
+    reading.generated += lengthOf(textOf(event.delta));
+    if (event.type === "response.output_item.added") noteToolUse(reading, fieldsOf(event.item).type);
     if (event.type === "error" || event.error) reading.problem = problemOf(event.error ?? event);
     if (!/^response\.(completed|incomplete|failed)$/.test(textOf(event.type))) return;
     readResponse(reading, fieldsOf(event.response));
@@ -121,46 +148,52 @@ export const RESPONSES: Dialect = {
   errorEvent: (code, message) => eventText({ type: "error", code, message, error: { code, message } }, "error"),
 };
 
-const ANTHROPIC_COUNTS = [
-  ["inputTokens", "input_tokens"],
-  ["cachedTokens", "cache_read_input_tokens"],
-  ["cacheWriteTokens", "cache_creation_input_tokens"],
-  ["outputTokens", "output_tokens"],
-] as const;
-
-/** Anthropic's counts are running totals, and a later event may leave some out. */
-function countExclusive(reading: Reading, usage: Fields, isFinal: boolean): void {
+function countAnthropic(reading: Reading, usage: Fields, isFinal: boolean): void {
   if (!reading.tokens && amountOf(usage.input_tokens) === undefined) return;
-  const tokens = reading.tokens ?? { inputTokens: 0, cachedTokens: 0, cacheWriteTokens: 0, outputTokens: 0 };
-  // Compaction is billed, but is not in the totals.
-  const compactions = isFinal ? objectsIn(usage.iterations).filter(({ type }) => type === "compaction") : [];
-  for (const [ours, theirs] of ANTHROPIC_COUNTS) {
-    tokens[ours] = amountOf(usage[theirs]) ?? tokens[ours];
-    for (const compaction of compactions) tokens[ours] += amountOf(compaction[theirs]) ?? 0;
-  }
-  reading.tokens = tokens;
+  reading.tokens = anthropicCount(usage, reading.tokens);
   reading.counted = isFinal && amountOf(usage.output_tokens) !== undefined;
-  reading.cost = amountOf(usage.cost);
+  reading.runs = objectsIn(usage.iterations).length > 0 ? anthropicRuns(usage, reading.tokens) : undefined;
+  reading.cost = costIn(usage);
+  Object.assign(reading.modes, modesIn(usage));
+  for (const [name, uses] of Object.entries(fieldsOf(usage.server_tool_use))) {
+    const tool = TOOL_WITH_FEE.exec(name)?.[1];
+    if (tool) reading.toolUses[tool] = amountOf(uses) ?? 0;
+  }
 }
 
-export const MESSAGES: Dialect = {
+function noteBlock(reading: Reading, { type, name, to }: Fields): void {
+  if (type === "fallback") reading.model = textOf(fieldsOf(to).model);
+  if (type === "fallback" || (type === "server_tool_use" && name === "advisor")) reading.handovers++;
+  else if (type === "server_tool_use") noteToolUse(reading, textOf(name).replace(/^(bash|text_editor)_/, ""));
+}
+
+const MESSAGES: Dialect = {
   readWhole(reading, body) {
     if (body.error) reading.problem = problemOf(body.error);
+    for (const block of objectsIn(body.content)) noteBlock(reading, block);
     reading.model = textOf(body.model);
     reading.generated = lengthOf(body.content);
-    countExclusive(reading, fieldsOf(body.usage), true);
+    countAnthropic(reading, fieldsOf(body.usage), true);
     return Array.isArray(body.content);
   },
   readEvent(reading, event) {
     const { type } = event;
     if (type === "content_block_delta") reading.generated += lengthOf(event.delta);
+    else if (type === "content_block_start") noteBlock(reading, fieldsOf(event.content_block));
     else if (type === "message_start") {
       const { model, usage } = fieldsOf(event.message);
       reading.model = textOf(model);
-      countExclusive(reading, fieldsOf(usage), false);
-    } else if (type === "message_delta") countExclusive(reading, fieldsOf(event.usage), true);
+      countAnthropic(reading, fieldsOf(usage), false);
+    } else if (type === "message_delta") countAnthropic(reading, fieldsOf(event.usage), true);
     else if (type === "message_stop") reading.stage = "over";
     else if (type === "error") reading.problem = problemOf(event.error);
   },
   errorEvent: (code, message) => eventText({ type: "error", error: { type: "api_error", code, message } }, "error"),
+};
+
+export const DIALECTS: Readonly<Record<Api, Dialect>> = {
+  chat: CHAT,
+  embeddings: EMBEDDINGS,
+  responses: RESPONSES,
+  messages: MESSAGES,
 };

@@ -1,38 +1,62 @@
+/** What a method and path mean to a provider. Policy loads this too, so it imports none of the readers. */
 import { segmentsOf } from "../../../access/path-rules.ts";
-import { CHAT, type Dialect, EMBEDDINGS, MESSAGES, RESPONSES } from "./dialects.ts";
 
-/** What pcx knows of a request that may run a model. */
+export type Api = "chat" | "messages" | "responses" | "embeddings";
+
 export interface Endpoint {
-  /** How to count what it uses. */
-  readonly dialect?: Dialect;
+  /** The API whose replies pcx can count. */
+  readonly api?: Api;
   /** Its JSON body says which model it is for. */
   readonly namesModel: boolean;
   readonly costs: boolean;
+  /** It reaches neither the account's stored objects nor its administration. */
+  readonly stateless: boolean;
+  /** Azure names the model in the path. */
+  readonly deployment?: string;
 }
 
-const FREE: Endpoint = { namesModel: false, costs: false };
-/** Batches, assistants, realtime sessions, uploads of audio, and whatever providers add next. */
-const UNKNOWN: Endpoint = { namesModel: false, costs: true };
+export function countedEndpoint(api: Api): Endpoint {
+  return { api, namesModel: true, costs: true, stateless: true };
+}
 
-const ENDPOINTS: readonly (readonly [RegExp, Endpoint])[] = [
-  [/^(chat\/)?completions$/, { dialect: CHAT, namesModel: true, costs: true }],
-  [/^messages$/, { dialect: MESSAGES, namesModel: true, costs: true }],
-  [/^responses(\/compact)?$/, { dialect: RESPONSES, namesModel: true, costs: true }],
-  [/^embeddings$/, { dialect: EMBEDDINGS, namesModel: true, costs: true }],
-  [/^(images\/generations|audio\/speech)$/, { namesModel: true, costs: true }],
-  [/^(messages\/count_tokens|responses\/input_tokens)$/, { namesModel: true, costs: false }],
-  [/^(files|moderations|(responses|(messages\/)?batches)\/[\w-]+\/cancel)$/, FREE],
+const FREE: Endpoint = { namesModel: false, costs: false, stateless: true };
+const UNCOUNTED: Endpoint = { ...FREE, costs: true };
+const STORED: Endpoint = { ...FREE, stateless: false };
+/** Batches, assistants, fine-tuning, and whatever providers add next. */
+const UNKNOWN: Endpoint = { ...STORED, costs: true };
+
+const POSTS: readonly (readonly [RegExp, Endpoint])[] = [
+  [/^(chat\/)?completions$/, countedEndpoint("chat")],
+  [/^messages$/, countedEndpoint("messages")],
+  [/^responses(\/compact)?$/, countedEndpoint("responses")],
+  [/^embeddings$/, countedEndpoint("embeddings")],
+  [/^(images(\/generations)?|audio\/speech|rerank)$/, { ...UNCOUNTED, namesModel: true }],
+  [/^(images\/(edits|variations)|audio\/(transcriptions|translations))$/, UNCOUNTED],
+  [/^(messages\/count_tokens|responses\/input_tokens)$/, { ...FREE, namesModel: true }],
+  [/^(moderations|tokenizer?|detokenize)$/, FREE],
+  [/^(files|(responses|(messages\/)?batches)\/[\w-]+\/cancel)$/, STORED],
 ];
+/** The lists of models, and what clients ask to see that a server is up. */
+const CATALOG = /^(|hello|health|version|providers|((embeddings|images)\/)?models(\/[\w~@][\w.:@~/-]*)?)$/;
+const SESSIONS = /^(realtime|responses)$/;
 
 /** What may stand between a connection's URL and an endpoint. */
-const API_ROOT = /^(\/(v\d+(beta)?|api|paas|coding|openai|anthropic))*\//;
-const RUNS_NOTHING: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "DELETE"]);
+const API_ROOT = /^(\/(v\d+(beta)?|api|paas|coding|openai|anthropic))*(\/|$)/i;
+const DEPLOYMENT = /^deployments\/([\w.-]+)\/(.+)/i;
+const READS: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS"]);
 
-/** `methods` are all that the upstream might take the request for. */
-export function endpointOf(methods: readonly string[], path: string, isWebSocket: boolean): Endpoint {
-  if (isWebSocket) return UNKNOWN;
-  if (methods.every((method) => RUNS_NOTHING.has(method))) return FREE;
+/** `methods` are all that the upstream might take the request for. `path` is below the connection's URL. */
+export function endpointOf(methods: readonly string[], path: string, isWebSocket = false): Endpoint {
   const steps = segmentsOf(path).filter((segment) => segment !== "");
-  const name = `/${steps.join("/")}`.toLowerCase().replace(API_ROOT, "");
-  return ENDPOINTS.find(([pattern]) => pattern.test(name))?.[1] ?? UNKNOWN;
+  const below = `/${steps.join("/")}`.replace(API_ROOT, "");
+  const [, deployment, rest = below] = DEPLOYMENT.exec(below) ?? [];
+  const name = rest.toLowerCase();
+  const onlyReads = methods.every((method) => READS.has(method));
+  if (isWebSocket) return onlyReads && SESSIONS.test(name) ? UNCOUNTED : UNKNOWN;
+  if (onlyReads) return CATALOG.test(name) || SESSIONS.test(name) ? FREE : STORED;
+  if (methods.every((method) => READS.has(method) || method === "DELETE")) return STORED;
+  const endpoint = POSTS.find(([pattern]) => pattern.test(name))?.[1] ?? UNKNOWN;
+  // Read as a GET, the path of a chat lists the stored ones.
+  const stateless = endpoint.stateless && methods.every((method) => method === "POST");
+  return { ...endpoint, stateless, deployment };
 }

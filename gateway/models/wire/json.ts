@@ -1,9 +1,20 @@
 /** Reading JSON that a stranger wrote, where any part may be missing or of another type. */
+import { isJsonNumber, parseJson, stringifyJson } from "../../../proto/json.ts";
 import { isObject } from "../../../proto/module/json.ts";
 
 export type Fields = Record<string, unknown>;
 
 const NONE: Fields = Object.freeze({});
+
+/** With every number's digits. Undefined for any other JSON, and for text that is none. */
+export function parseFields(text: string): Fields | undefined {
+  try {
+    const value = parseJson(text);
+    return isObject(value) ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
 
 export function fieldsOf(value: unknown): Readonly<Fields> {
   return isObject(value) ? value : NONE;
@@ -18,7 +29,8 @@ export function textOf(value: unknown): string {
 }
 
 export function amountOf(value: unknown): number | undefined {
-  return typeof value === "number" && value >= 0 && value <= Number.MAX_SAFE_INTEGER ? value : undefined;
+  const amount = isJsonNumber(value) ? Number(value) : -1;
+  return amount >= 0 && amount <= Number.MAX_SAFE_INTEGER ? amount : undefined;
 }
 
 /** Where one member's value stands in an object's text. */
@@ -59,11 +71,32 @@ export function membersOf(json: Buffer): Member[] {
   return members;
 }
 
+/** A name that one object of a valid text has twice, at any depth. Parsers differ on which of the two counts. */
+export function repeatedNameIn(json: Buffer): string | undefined {
+  const open: (Set<string> | undefined)[] = [];
+  for (let at = 0, opening = 0, closing = 0; at < json.length; at++) {
+    const byte = json[at];
+    if (byte === QUOTE) {
+      opening = at;
+      at = closing = closingQuote(json, at);
+    } else if (byte === OPEN_OBJECT) open.push(undefined);
+    else if (byte === CLOSE_OBJECT) open.pop();
+    else if (byte === COLON) {
+      const written = json.toString("utf8", opening + 1, closing);
+      const name: string = written.includes("\\") ? JSON.parse(`"${written}"`) : written;
+      const names = open.pop() ?? new Set();
+      if (names.has(name)) return name;
+      open.push(names.add(name));
+    }
+  }
+  return undefined;
+}
+
 /** Sets one member of a valid object that has some, and leaves every other byte as it was. */
 export function withMember(json: Buffer, name: string, value: unknown): Buffer {
   const old = membersOf(json).findLast((member) => member.name === name);
   const closing = json.lastIndexOf("}");
-  const text = (old ? "" : `,${JSON.stringify(name)}:`) + JSON.stringify(value);
+  const text = (old ? "" : `,${JSON.stringify(name)}:`) + stringifyJson(value);
   return Buffer.concat([
     json.subarray(0, old?.start ?? closing),
     Buffer.from(text),

@@ -1,0 +1,105 @@
+/** Holds a request to its lists of models, and refuses what a list or a budget could not be held to. */
+import { matchesName } from "../../access/wildcards.ts";
+import { denied, type Fault } from "../http/fault.ts";
+import type { ProviderTerms } from "../policy/connection.ts";
+import { type Asked, isListed, isOffered } from "./asked.ts";
+import { featuresIn } from "./features.ts";
+import { type Outline, outlineOf } from "./outline.ts";
+import type { RequestBody } from "./request-body.ts";
+import type { Endpoint } from "./wire/endpoints.ts";
+import { type Fields, fieldsOf, repeatedNameIn } from "./wire/json.ts";
+
+const MAX_QUOTED_LENGTH = 200;
+const MAX_NAMED_MODELS = 100;
+
+/** The keys that say what a provider runs. */
+const DECISIVE =
+  /^(models?|fallbacks|tools?|type|definition|parameters|environment|messages|input|content|stream|stream_options|include_usage|background|speed|service_tier)$/;
+
+/** What one request is held to. */
+export interface Terms {
+  /** As a refusal names them: `POST /batches`, `caller ci`. */
+  readonly request: string;
+  readonly sender: string;
+  readonly sendersModels: readonly string[] | undefined;
+  readonly connection: string;
+  readonly provider: ProviderTerms;
+  readonly hasBudget: boolean;
+}
+
+type Rule = "models" | "budget";
+
+const quoted = (text: string): string => text.slice(0, MAX_QUOTED_LENGTH);
+
+/** The kind of rule, if any, that makes pcx need to understand a request. */
+function ruleOver({ sendersModels, provider, hasBudget }: Terms): Rule | undefined {
+  if (sendersModels || provider.models) return "models";
+  return hasBudget ? "budget" : undefined;
+}
+
+function cannotHold(terms: Terms, rule: Rule, why: string, step = "use a caller and connection with none"): Fault {
+  const what = rule === "models" ? "a list of models" : "a budget";
+  return denied(rule, `${what} applies, and ${quoted(terms.request)} cannot be held to it: ${why}; ${step}`);
+}
+
+/** The part of the verdict that needs no body. */
+export function judgeEndpoint(terms: Terms, { costs, namesModel, api }: Endpoint): Fault | undefined {
+  const rule = ruleOver(terms);
+  if (!rule || !costs) return undefined;
+  if (!namesModel) return cannotHold(terms, rule, "pcx cannot read this endpoint");
+  return terms.hasBudget && !api ? uncountable(terms) : undefined;
+}
+
+function uncountable(terms: Terms): Fault {
+  return cannotHold(terms, "budget", "its reply will not say how many tokens it used");
+}
+
+/** Go's parser ignores letter case, so to some servers `Model` is `model`. */
+function oddlySpelledIn(fields: Fields): string | undefined {
+  return Object.keys(fields).find((key) => /[^a-z_]/.test(key) && DECISIVE.test(key.toUpperCase().toLowerCase()));
+}
+
+/** Why the provider might read this request otherwise than pcx does. */
+function doubtAbout(request: Fields, json: Buffer, { nodes, tools }: Outline, endpoint: Endpoint): string | undefined {
+  if (typeof (request.model ?? endpoint.deployment) !== "string") return "it names no model";
+  if (typeof (request.stream ?? false) !== "boolean") return "its stream is neither true nor false";
+  const repeated = repeatedNameIn(json);
+  if (repeated !== undefined) return `it has the key ${quoted(repeated)} twice in one object`;
+  const settings = [request.stream_options, ...tools.map(({ environment }) => environment)].map(fieldsOf);
+  for (const fields of [...nodes, ...tools, ...settings]) {
+    const odd = oddlySpelledIn(fields);
+    if (odd) return `its key ${odd} is not in lower case`;
+  }
+  return undefined;
+}
+
+/** Whether a budget has room is asked after this. */
+export function judgeRequest(terms: Terms, endpoint: Endpoint, body: RequestBody, asked: Asked): Fault | undefined {
+  const rule = ruleOver(terms);
+  if (!rule) return undefined;
+  const { connection, provider, sender, sendersModels } = terms;
+  const { fields, json, unreadable } = body;
+  if (!fields) return cannotHold(terms, rule, unreadable as string, "or use a caller and connection with none");
+  const outline = outlineOf(fields);
+  const doubt = doubtAbout(fields, json, outline, endpoint);
+  if (doubt) return cannotHold(terms, rule, doubt, "correct it, or use a caller and connection with none");
+
+  const models = [...asked.models, ...asked.toolModels];
+  if (Math.max(models.length, asked.modes.length) > MAX_NAMED_MODELS)
+    return cannotHold(terms, rule, `it names over ${MAX_NAMED_MODELS} models`, "name fewer");
+  const feature = (endpoint.api ? featuresIn(endpoint.api, fields, outline.tools, models) : []).find(
+    (name) => !provider.features?.some((pattern) => matchesName(pattern, name)),
+  );
+  if (feature !== undefined) {
+    const why = `pcx cannot judge what ${quoted(feature)} runs or costs`;
+    return cannotHold(terms, rule, why, `leave it out, or add it to the features of connection ${connection}`);
+  }
+  for (const model of models) {
+    const holder = isOffered(provider.models, model)
+      ? !isListed(sendersModels, connection, model) && sender
+      : `connection ${connection}`;
+    const shown = `${connection}/${quoted(model)}`;
+    if (holder) return denied("models", `${shown} is not among the models of ${holder}; add it there to let it pass`);
+  }
+  return terms.hasBudget && asked.background ? uncountable(terms) : judgeEndpoint(terms, endpoint);
+}
