@@ -104,7 +104,7 @@ export async function startProvider(provider: Provider): Promise<MockProvider> {
       : headers.authorization === `Bearer ${PROVIDER_KEY}`;
   const upstream = await startUpstream(async (request, response) => {
     const body = await readText(request);
-    const path = (request.url ?? "").slice(base.length).replace(/\?.*/, "");
+    const path = (request.url ?? "").slice(base.length).replace(/^\/deployments\/\w+|\?.*/g, "");
     if (!hasKey(request)) return send(response, 401, { error: { type: "authentication_error", message: "Bad key" } });
     if (request.method === "GET") return send(response, 200, { data: [{ id: "small" }, { id: "large" }] });
     bodies.push(body);

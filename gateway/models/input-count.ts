@@ -1,12 +1,13 @@
 /** Asks OpenAI how many tokens a request had, when its reply was cut before saying so and they are not all in the body. */
 import { stringifyJson } from "../../proto/json.ts";
+import { parseObject } from "../../proto/module/json.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import { SECOND } from "../../proto/units.ts";
 import { CollectedReply } from "../pipeline/collected-reply.ts";
 import type { Permit } from "../policy/decision.ts";
 import type { OutboundRequest } from "../upstream/transfer.ts";
 import type { ProviderCallsParts } from "./provider-calls.ts";
-import { amountOf, parseFields } from "./wire/json.ts";
+import { amountOf } from "./wire/json.ts";
 
 const WAIT_MS = 5 * SECOND;
 /** The endpoint refuses the keys that do not bear on the input. */
@@ -26,7 +27,7 @@ export async function countInput(
 ): Promise<number | undefined> {
   // Spelled in any other way, the path would stay as it is, and make the call again.
   if (!RESPONSES_PATH.test(request.path)) return undefined;
-  const fields = parseFields(request.body.toString()) ?? {};
+  const fields = parseObject(request.body.toString()) ?? {};
   const body = Buffer.from(stringifyJson(Object.fromEntries(COUNTED_KEYS.map((key) => [key, fields[key]]))));
 
   const collected = new CollectedReply();
@@ -44,5 +45,5 @@ export async function countInput(
   });
   const { reply } = await collected.outcome;
   clearTimeout(late);
-  return reply?.status === 200 ? amountOf(parseFields(reply.body.toString())?.input_tokens) : undefined;
+  return reply?.status === 200 ? amountOf(parseObject(reply.body.toString())?.input_tokens) : undefined;
 }

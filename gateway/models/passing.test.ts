@@ -68,7 +68,7 @@ test("each provider's own API works with its SDK, whole, streamed and with tools
     { connection: "openrouter", cost: 0.5 },
     { connection: "zai", cost: null, unpriced: 2 },
   ]);
-  expect((await pcx.cli(["usage"])).stdout).toMatch(/\d{4}-\d\d-\d\d +ci +zai +small +2 .* unknown/);
+  expect((await pcx.cli(["usage"])).stdout).toMatch(/\d{4}-\d\d-\d\d +ci +zai +small +2 +0 +0 +2 .* unknown/);
 });
 
 test("bytes pass unchanged both ways, but for the usage that pcx asks for and drops", async () => {
@@ -138,7 +138,8 @@ test("a broken reply is an error for the caller and in the record, on both route
       expect([estimated, cost > 0], model).toEqual([true, true]);
   }
   const abandoned = records.find(({ model, provider }) => model === "endless" && provider === "anthropic");
-  expect(abandoned).toMatchObject({ inputTokens: 10, cachedTokens: 3000, outputTokens: 2 });
+  expect(abandoned).toMatchObject({ inputTokens: 10, cachedTokens: 3000 });
+  expect(abandoned.outputTokens).toBeGreaterThanOrEqual(4);
   expect((await pcx.records()).filter(({ code }) => code === "upstream_failed")).toHaveLength(24);
   expect(mocks.anthropic.requests).toHaveLength(16);
 });

@@ -1,9 +1,10 @@
 import zlib from "node:zlib";
 import { PcxError } from "../../proto/failure.ts";
+import { parseObject } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
 import { CODINGS, type Coding } from "../masking/codings.ts";
 import { MAX_BODY_BYTES } from "./whole-bodies.ts";
-import { type Fields, parseFields } from "./wire/json.ts";
+import type { Fields } from "./wire/json.ts";
 
 export interface RequestBody {
   readonly sent: Buffer;
@@ -14,12 +15,13 @@ export interface RequestBody {
   readonly unreadable?: string;
 }
 
+/** Node has it from 22.15. */
+const { zstdDecompressSync } = zlib as { zstdDecompressSync?: Coding["whole"] };
 const BYTE_ORDER_MARK = Buffer.from("\ufeff");
 
 function decoderOf(coding: string): Coding["whole"] | undefined {
   if (coding === "" || coding === "identity") return (bytes) => bytes;
-  // Undefined before Node 22.15.
-  return coding === "zstd" ? zlib.zstdDecompressSync : CODINGS.get(coding)?.whole;
+  return coding === "zstd" ? zstdDecompressSync : CODINGS.get(coding)?.whole;
 }
 
 /** Throws `too_large` if it decodes to more than a request may be. */
@@ -36,6 +38,6 @@ export function readRequestBody(sent: Buffer, contentEncoding = ""): RequestBody
     throw new PcxError("too_large", `a model request may be up to ${MAX_BODY_BYTES / MiB} MB when decoded; send less`);
   }
   if (json.subarray(0, BYTE_ORDER_MARK.length).equals(BYTE_ORDER_MARK)) json = json.subarray(BYTE_ORDER_MARK.length);
-  const fields = parseFields(json.toString());
+  const fields = parseObject(json.toString());
   return fields ? { sent, json, fields } : unread("its body is not a JSON object; send one");
 }

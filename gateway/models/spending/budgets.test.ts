@@ -43,7 +43,7 @@ async function inTurn(asks: (() => Promise<unknown>)[]) {
 test("a list of models holds on every route, and what cannot be read does not get past it", async () => {
   const { connection, requests } = await startProvider("openai");
   const pcx = await startPcx({
-    connections: { ai: connection, few: { ...connection, models: ["large"] } },
+    connections: { ai: { ...connection, allow: ["* /**"] }, few: { ...connection, models: ["large"] } },
     aliases: { smart: ["ai/large"], other: ["ai/large", "ai/small"] },
     callers: { ...caller("narrow", { models: ["ai/sm*", "smart"] }), ...caller("free", {}) },
   });

@@ -71,7 +71,10 @@ export class Meter {
     const totalMs = this.#elapsedMs();
     const bill = this.bill(totalMs);
     if (!countInput || !bill.estimated || this.reading.tokens) this.#enter(bill, totalMs);
-    else this.#book.waitFor(countInput().then((input) => this.#enter(this.bill(totalMs, input), totalMs)));
+    else {
+      const counting = countInput().catch(() => undefined);
+      this.#book.waitFor(counting.then((input) => this.#enter(this.bill(totalMs, input), totalMs)));
+    }
   }
 
   #enter({ model, tokens, estimated, cost, unpriced, parts }: Bill, totalMs: number): void {

@@ -1,4 +1,5 @@
 /** Server-sent events, kept with their own bytes so that they can be passed on as they came. */
+import { stringifyJson } from "../../../proto/json.ts";
 
 const BLANK_LINE = /(?:\r\n|\r(?!\n)|\n){2}/g;
 const LONGEST_BLANK_LINE = 4;
@@ -57,5 +58,5 @@ export class EventSplitter {
 }
 
 export function eventText(data: unknown, name?: string): string {
-  return `${name ? `event: ${name}\n` : ""}data: ${JSON.stringify(data)}\n\n`;
+  return `${name ? `event: ${name}\n` : ""}data: ${stringifyJson(data)}\n\n`;
 }

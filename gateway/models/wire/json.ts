@@ -1,20 +1,10 @@
 /** Reading JSON that a stranger wrote, where any part may be missing or of another type. */
-import { isJsonNumber, parseJson, stringifyJson } from "../../../proto/json.ts";
+import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
 import { isObject } from "../../../proto/module/json.ts";
 
 export type Fields = Record<string, unknown>;
 
 const NONE: Fields = Object.freeze({});
-
-/** With every number's digits. Undefined for any other JSON, and for text that is none. */
-export function parseFields(text: string): Fields | undefined {
-  try {
-    const value = parseJson(text);
-    return isObject(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
-}
 
 export function fieldsOf(value: unknown): Readonly<Fields> {
   return isObject(value) ? value : NONE;

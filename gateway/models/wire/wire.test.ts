@@ -1,10 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { estimateTokens } from "../spending/estimate.ts";
-import { CHAT, MESSAGES, newReading } from "./dialects.ts";
+import { CHAT, newReading } from "./dialects.ts";
 import { endpointOf } from "./endpoints.ts";
 import { EventSplitter } from "./events.ts";
-import { membersOf, withMember } from "./json.ts";
+import { membersOf, repeatedNameIn, withMember } from "./json.ts";
 
 test("a stream gives the same events and keeps every byte, whatever its line ends and wherever it is split", () => {
   const lines = ["\ufeffdata: é", "", ": data: no", "", "event: e", "data:1", "data: 2", "", "data: last"];
@@ -30,6 +29,9 @@ test("a member is found and set as JSON.parse would have it", () => {
     fc.property(fc.dictionary(names, fc.oneof(names, fc.jsonValue()), { minKeys: 1 }), fc.nat(2), (object, indent) => {
       const json = Buffer.from(`${JSON.stringify(object, null, indent)}\n`);
       expect(membersOf(json).map(({ name }) => name)).toEqual(Object.keys(object));
+      expect(repeatedNameIn(json)).toBeUndefined();
+      const [first] = Object.keys(object);
+      expect(repeatedNameIn(Buffer.from(`{"a":[{${JSON.stringify(first)}:1,${json.subarray(1)}]}`))).toBe(first);
       for (const name of ["new", Object.keys(object)[0]])
         expect(JSON.parse(withMember(json, name, [1]).toString())).toEqual({
           ...JSON.parse(json.toString()),
@@ -42,10 +44,10 @@ test("a member is found and set as JSON.parse would have it", () => {
 
 test("no spelling of a path or method makes a model call look free", () => {
   for (const path of ["/v1/chat/completions", "//Chat/%63ompletions/", "/api/paas/v4/chat%2Fcompletions"])
-    expect(endpointOf(["POST"], path, false).dialect, path).toBe(CHAT);
-  expect(endpointOf(["GET", "POST"], "/v1/messages", false).dialect).toBe(MESSAGES);
+    expect(endpointOf(["POST"], path, false).api, path).toBe("chat");
+  expect(endpointOf(["GET", "POST"], "/v1/messages", false).api).toBe("messages");
   for (const path of ["/chat/completions;x", "/./chat/completions", "/threads/t/messages", "/v1/messages/batches"])
-    expect(endpointOf(["POST"], path, false), path).toEqual({ namesModel: false, costs: true });
+    expect(endpointOf(["POST"], path, false), path).toEqual({ namesModel: false, costs: true, stateless: false });
   expect(endpointOf(["GET"], "/realtime", true).costs).toBe(true);
   expect([endpointOf(["GET"], "/models", false).costs, endpointOf(["POST"], "/v1/files", false).costs]).toEqual([
     false,
@@ -74,14 +76,16 @@ test("counts that are missing, unfinished or absurd are not taken for the truth"
     cost_details: { upstream_inference_cost: 20 },
   };
   expect(read(CHAT, { ...stop, usage: byOwnKey })).toMatchObject({ counted: true, cost: 21 });
-  const compacted = { input_tokens: 5, output_tokens: 1, iterations: [{ type: "compaction", input_tokens: 100 }] };
-  expect(read(MESSAGES, { type: "message_delta", usage: compacted }).tokens.inputTokens).toBe(105);
 });
 
-test("an estimate counts an image as an image, and silent work by its time", () => {
-  const request = Buffer.from(
-    JSON.stringify({ url: `data:image/png;base64,${"A".repeat(20_000_000)}`, text: "x".repeat(3000) }),
-  );
-  expect(estimateTokens(request, newReading(), 2000, Infinity)).toMatchObject({ inputTokens: 2612, outputTokens: 200 });
-  expect(estimateTokens(request, newReading(), 2000, 50).outputTokens).toBe(50);
+test("only model calls and lists of models are stateless", () => {
+  const isStateless = (request) => endpointOf(request.split(" ")[0].split("+"), request.split(" ")[1]).stateless;
+  const open = ["POST /v1/messages", "POST /audio/transcriptions", "GET /models/a/b:free", "HEAD /api/hello", "GET "];
+  expect(open.filter((request) => !isStateless(request))).toEqual([]);
+  const stored = [
+    ...["GET /files", "POST /v1/files", "GET /responses/resp_1", "DELETE /models/ft:a", "GET /v1/messages/batches"],
+    ...["GET /chat/completions", "POST+GET /chat/completions", "POST /chat/completions/c1", "POST+DELETE /responses"],
+    ...["GET /v1/organizations/api_keys", "GET /keys", "POST /realtime/client_secrets", "GET /openai/deployments"],
+  ];
+  expect(stored.filter(isStateless)).toEqual([]);
 });
