@@ -191,7 +191,7 @@ export interface Requests {
   serve(at: Address, handler: (request: Incoming) => Promise<Uint8Array>): Promise<Stop>;
 }
 
-export type Topic = "presence" | "roll-call" | "shares" | "activity" | "cancel";
+export type Topic = "presence" | "roll-call" | "shares" | "activity" | "cancel" | "limits" | `limits-${string}`;
 
 /** Best effort and not stored. Listeners hear their own process too, so silence means being cut off. */
 export interface Broadcast {
@@ -201,4 +201,6 @@ export interface Broadcast {
    * A node can publish only as a node, and under its own name.
    */
   subscribe(topic: Topic, listener: (body: Uint8Array, sender: string, role?: string) => void): Stop;
+  /** Publishes `{}`, and is true if the server says at once that no process subscribes. Only NATS can tell. */
+  isUnheard?(topic: Topic): Promise<boolean>;
 }

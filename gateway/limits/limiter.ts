@@ -1,12 +1,29 @@
 import { HOUR, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
+import { FairQueue } from "./fair-queue.ts";
 import type { Limit } from "./limit.ts";
 
 const MAX_WAITING = 10_000;
 
 export interface Waiter {
   /** The limiter has room, and this waiter was first in the queue. */
-  onTurn(limiter: Limiter): void;
+  onTurn(): void;
+}
+
+export interface PermitListener {
+  onGranted(waitedMs: number): void;
+  onRefused(fault: Fault): void;
+  /** No answer will come, so this gateway's shares decide. */
+  onCutOff(): void;
+}
+
+/** The fleet's count of requests under small limits. Each method returns the function that ends the request there. */
+export interface Permits {
+  readonly available: boolean;
+  /** The listener is called in a later turn. */
+  ask(limiters: readonly Limiter[], waitedMs: number, listener: PermitListener): () => void;
+  /** For a request that was admitted while permits were not available. */
+  report(limiters: readonly Limiter[]): () => void;
 }
 
 /** The part of a limit that this gateway may use. */
@@ -23,12 +40,16 @@ export interface Demand {
 /** Enforces a share of one limit: a token bucket, a count of open requests, and a queue for both. */
 export class Limiter {
   limit: Limit;
+  /** Set for a small limit. While they are available, permits decide in place of the share. */
+  permits: Permits | undefined;
+  /** Requests that wait at the coordinator. */
+  awaitingPermit = 0;
   #share: Share;
   #demand: Demand = { arrivals: 0, mostAtOnce: 0, heldUp: false };
   #tokens: number;
   #refilledAt = performance.now();
   #open = 0;
-  readonly #queue = new Set<Waiter>();
+  readonly #queue = new FairQueue<Waiter>();
   #refillTimer: NodeJS.Timeout | undefined;
 
   constructor(limit: Limit) {
@@ -56,22 +77,31 @@ export class Limiter {
     return this.#queue.size > 0;
   }
 
+  get tokens(): number {
+    return this.#refill();
+  }
+
+  /** Of the token bucket. */
+  get isFull(): boolean {
+    return this.#refill() === this.#burst;
+  }
+
   /** Nothing would be lost by forgetting it. */
   get atRest(): boolean {
-    return this.#open === 0 && !this.hasQueue && this.#refill() === this.#burst;
+    return this.#open + this.#waiting === 0 && this.isFull;
   }
 
   noteArrival(): void {
     const demand = this.#demand;
     demand.arrivals++;
-    demand.mostAtOnce = Math.max(demand.mostAtOnce, this.#open + this.#queue.size + 1);
-    demand.heldUp ||= this.hasQueue || !this.hasRoom();
+    demand.mostAtOnce = Math.max(demand.mostAtOnce, this.#open + this.#waiting + 1);
+    demand.heldUp ||= this.#waiting > 0 || !this.hasRoom();
   }
 
   /** What was asked of it since the last call. */
   takeDemand(): Demand {
     const demand = this.#demand;
-    this.#demand = { arrivals: 0, mostAtOnce: this.#open + this.#queue.size, heldUp: this.hasQueue };
+    this.#demand = { arrivals: 0, mostAtOnce: this.#open + this.#waiting, heldUp: this.#waiting > 0 };
     return demand;
   }
 
@@ -79,9 +109,14 @@ export class Limiter {
     return this.#open < this.#share.concurrency && this.#refill() >= 1;
   }
 
-  enter(): void {
+  enter(tokens = 1): void {
     this.#open++;
-    this.#tokens--;
+    // A permit may admit more than the share would have, which leaves no debt.
+    this.#tokens = Math.max(0, this.#refill() - tokens);
+  }
+
+  lowerTokensTo(tokens: number): void {
+    this.#tokens = Math.min(this.#refill(), tokens);
   }
 
   leave(): void {
@@ -89,10 +124,10 @@ export class Limiter {
     this.#advanceSoon();
   }
 
-  /** False if the queue is full. */
-  enqueue(waiter: Waiter): boolean {
+  /** False if the queue is full. Groups take turns. */
+  enqueue(waiter: Waiter, group: string): boolean {
     if (this.#queue.size >= MAX_WAITING) return false;
-    this.#queue.add(waiter);
+    this.#queue.add(waiter, group);
     this.#awaitToken();
     return true;
   }
@@ -102,15 +137,19 @@ export class Limiter {
   }
 
   refusal(): Fault {
-    const { holder, perSecond, concurrency } = this.limit;
+    const { holder, rate, concurrency } = this.limit;
     const full = this.#open >= this.#share.concurrency;
-    const amount = full ? `${concurrency} requests at once` : `${Number(perSecond.toPrecision(3))} requests a second`;
+    const amount = full ? `${concurrency} ${concurrency === 1 ? "request" : "requests"} at once` : rate;
     return {
       code: "rate_limited",
       rule: `${full ? "concurrency" : "rate"} of ${holder}`,
       detail: `${holder} is at its limit of ${amount}; try again after Retry-After, or raise its limits`,
       retryAfterSeconds: Math.max(1, Math.ceil(this.#msUntilToken() / SECOND)),
     };
+  }
+
+  get #waiting(): number {
+    return this.#queue.size + this.awaitingPermit;
   }
 
   get #burst(): number {
@@ -139,11 +178,7 @@ export class Limiter {
   #advance(): void {
     clearTimeout(this.#refillTimer);
     this.#refillTimer = undefined;
-    for (const waiter of this.#queue) {
-      if (!this.hasRoom()) break;
-      this.#queue.delete(waiter);
-      waiter.onTurn(this);
-    }
+    while (this.hasQueue && this.hasRoom()) this.#queue.shift()?.onTurn();
     this.#awaitToken();
   }
 

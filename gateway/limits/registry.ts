@@ -2,20 +2,24 @@ import { PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Limit } from "./limit.ts";
 import { Limiter } from "./limiter.ts";
-import type { Shares } from "./shares.ts";
 
 const MAX_LIMITERS = 200_000;
 const SWEEP_MS = 10 * SECOND;
 
+export interface ShareSource {
+  /** Gives a limiter its share. Called before each request tries it. */
+  claim(limiter: Limiter, limitEdited: boolean): void;
+}
+
 /** The limiters in use, by key. They outlive changes to the configuration, and are forgotten when at rest. */
 export class LimiterRegistry {
   readonly #byKey = new Map<string, Limiter>();
-  /** A request that waits at one limiter still means to enter its others, so these stay for as long as it may wait. */
+  /** A request that waits elsewhere still means to enter its limiters, so these stay for as long as it may wait. */
   readonly #neededUntil = new WeakMap<Limiter, number>();
   readonly #sweeper = setInterval(() => this.#sweep(), SWEEP_MS).unref();
-  readonly #shares: Shares;
+  readonly #shares: ShareSource;
 
-  constructor(shares: Shares) {
+  constructor(shares: ShareSource) {
     this.#shares = shares;
   }
 
@@ -28,6 +32,10 @@ export class LimiterRegistry {
         this.#neededUntil.set(limiter, Math.max(until, this.#neededUntil.get(limiter) ?? 0));
     }
     return limiters;
+  }
+
+  values(): Iterable<Limiter> {
+    return this.#byKey.values();
   }
 
   close(): void {

@@ -2,7 +2,9 @@ import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Broadcast, Stop } from "../../mesh/mesh.ts";
 import { SECOND } from "../../proto/units.ts";
 import { fairShares, wholeShares } from "./fair-share.ts";
+import { isSmall } from "./limit.ts";
 import type { Limiter } from "./limiter.ts";
+import { FleetPermits } from "./permits.ts";
 
 const ROUND_MS = 200;
 /** With nothing to claim, a gateway speaks once in this many rounds, and a claim unused for as many is given up. */
@@ -24,6 +26,8 @@ interface Message {
   readonly round: number;
   readonly claims: readonly (readonly [key: string, claim: Claim])[];
   readonly leaving?: boolean;
+  /** Absent from a release that splits small limits into shares too. */
+  readonly usesPermits?: boolean;
 }
 
 interface Peer {
@@ -50,12 +54,15 @@ export interface FleetSize {
 /**
  * Makes limits hold for the whole fleet, with no request waiting on the mesh. Each gateway announces what it wants and
  * holds; all work out the same fair split; and one takes more only out of what the others have let go.
+ * A small limit has shares too, but they decide only while its permits are not available.
  */
 export class Shares {
   readonly #name: string;
   readonly #broadcast: Broadcast;
   readonly #size: FleetSize;
   readonly #peers = new Map<string, Peer>();
+  readonly #olderPeers = new Set<string>();
+  readonly #permits: FleetPermits;
   readonly #stakes = new Map<string, Stake>();
   readonly #unannounced: Stake[] = [];
   readonly #timer = setInterval(() => this.#nextRound(), ROUND_MS).unref();
@@ -71,12 +78,18 @@ export class Shares {
     this.#size = size;
     this.#stopListening = broadcast.subscribe("shares", (body, sender) => this.#hear(decodeJson(body), sender));
     this.#announce([]);
+    this.#permits = new FleetPermits({
+      name,
+      broadcast,
+      hasOlderPeer: () => this.#olderPeers.size > 0,
+    });
   }
 
   /** Call before a request tries the limiter. */
   claim(limiter: Limiter, limitEdited: boolean): void {
     const known = this.#stakes.get(limiter.limit.key);
     if (known?.limiter === limiter && !limitEdited) return;
+    limiter.permits = isSmall(limiter.limit) ? this.#permits : undefined;
     const stake = known ?? { limiter, agreed: false, wantedRate: 0, wantedOpen: 1, unusedRounds: 0 };
     // A limiter at rest is forgotten and made anew, which in an outage must not cost it its share.
     const kept = this.#isCutOff && !limitEdited && known?.limiter.share;
@@ -90,14 +103,15 @@ export class Shares {
   close(): void {
     clearInterval(this.#timer);
     this.#stopListening();
+    this.#permits.close();
     this.#publish({ round: this.#round, claims: [], leaving: true });
   }
 
   get #isCutOff(): boolean {
-    return this.#roundsSinceEcho > CUT_OFF_AFTER_ROUNDS;
+    return this.#roundsSinceEcho > CUT_OFF_AFTER_ROUNDS || this.#permits.isCutOff;
   }
 
-  #hear({ round, claims, leaving }: Message, sender: string): void {
+  #hear({ round, claims, leaving, usesPermits }: Message, sender: string): void {
     if (sender === this.#name) {
       this.#roundsSinceEcho = 0;
       return;
@@ -105,6 +119,8 @@ export class Shares {
     const peer = this.#peers.get(sender) ?? { silentRounds: 0, round, claims: new Map() };
     if (leaving) this.#peers.delete(sender);
     else this.#peers.set(sender, peer);
+    if (leaving || usesPermits) this.#olderPeers.delete(sender);
+    else this.#olderPeers.add(sender);
     if (round !== peer.round) {
       for (const [key, told] of peer.claims) if (told.round !== peer.round) peer.claims.delete(key);
     }
@@ -118,6 +134,7 @@ export class Shares {
     this.#roundStartedAt = performance.now();
     this.#round++;
     this.#roundsSinceEcho++;
+    this.#permits.tick();
     if (!this.#isCutOff) this.#countPeers();
 
     const members = this.#members();
@@ -136,11 +153,15 @@ export class Shares {
       else if (this.#isCutOff && limiter.share.concurrency < 1) limiter.share = { ...limiter.share, concurrency: 1 };
       stake.agreed ||= heard;
     }
+    if (this.#permits.isCutOff) this.#permits.fallBack();
     if (this.#stakes.size > 0 || this.#round % QUIET_ROUNDS === 0) this.#announce([...this.#stakes.values()]);
   }
 
   #countPeers(): void {
-    for (const [name, peer] of this.#peers) if (++peer.silentRounds > RESERVE_ROUNDS) this.#peers.delete(name);
+    for (const [name, peer] of this.#peers) {
+      if (++peer.silentRounds > CUT_OFF_AFTER_ROUNDS) this.#olderPeers.delete(name);
+      if (peer.silentRounds > RESERVE_ROUNDS) this.#peers.delete(name);
+    }
     if (++this.#connectedRounds > CUT_OFF_AFTER_ROUNDS) this.#size.remember(this.#peers.size + 1);
   }
 
@@ -183,16 +204,15 @@ export class Shares {
     const finite = (amount: number): number => (amount < Infinity ? amount : 0);
     const claims = stakes.map(({ limiter, wantedRate, wantedOpen }): [string, Claim] => {
       const { perSecond, concurrency } = limiter.share;
-      return [
-        limiter.limit.key,
-        [wantedRate, finite(perSecond), wantedOpen, Math.max(limiter.open, finite(concurrency))],
-      ];
+      // Permits may open more than the share, which is then only kept ready for an outage.
+      const open = limiter.permits?.available ? 0 : limiter.open;
+      return [limiter.limit.key, [wantedRate, finite(perSecond), wantedOpen, Math.max(open, finite(concurrency))]];
     });
     do this.#publish({ round: this.#round, claims: claims.splice(0, CLAIMS_A_MESSAGE) });
     while (claims.length > 0);
   }
 
   #publish(message: Message): void {
-    this.#broadcast.publish("shares", encodeJson(message));
+    this.#broadcast.publish("shares", encodeJson({ ...message, usesPermits: true }));
   }
 }

@@ -1,3 +1,6 @@
+import { ErrorCode, type NatsError } from "nats";
+import { SECOND } from "../../proto/units.ts";
+import { encodeJson } from "../format.ts";
 import { type Broadcast, MAX_BROADCAST_BYTES } from "../mesh.ts";
 import { checkSize } from "../rules.ts";
 import type { Connection } from "./connection.ts";
@@ -8,6 +11,15 @@ export function createBroadcast(connection: Connection, self: Identity): Broadca
     publish(topic, body) {
       checkSize("the broadcast", body, MAX_BROADCAST_BYTES);
       connection.publish(broadcastSubject(topic, self), body);
+    },
+
+    async isUnheard(topic) {
+      try {
+        await connection.client().request(broadcastSubject(topic, self), encodeJson({}), { timeout: SECOND });
+        return false;
+      } catch (error) {
+        return (error as NatsError).code === ErrorCode.NoResponders;
+      }
     },
 
     subscribe(topic, listener) {
