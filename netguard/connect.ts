@@ -1,4 +1,5 @@
 import { connect, type Socket } from "node:net";
+import { outOfDescriptors } from "./descriptors.ts";
 import { GuardError, systemCode } from "./error.ts";
 
 // RFC 8305's connection attempt delay.
@@ -55,7 +56,10 @@ export function connectToFirst({ host, port, addresses, allowHalfOpen }: Route, 
         const tried = failures.slice(0, 4).map((failure) => `${failure.address}: ${systemCode(failure.error)}`);
         const message = `could not connect to ${host} on port ${port} (${tried.join(", ")}); check that it is up and the port is right`;
         const cause = failures[0]?.error;
-        reject(new GuardError("connect_failed", message, { host, addresses, reason: systemCode(cause), cause }));
+        const shortage = failures.map((failure) => outOfDescriptors(failure.error, host)).find(Boolean);
+        reject(
+          shortage ?? new GuardError("connect_failed", message, { host, addresses, reason: systemCode(cause), cause }),
+        );
       };
       socket.once("error", onError).once("connect", () => {
         attempts.delete(socket);

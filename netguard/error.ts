@@ -1,4 +1,4 @@
-export type GuardErrorCode = "denied" | "dns_failed" | "connect_failed" | "tls_failed" | "timeout";
+export type GuardErrorCode = "denied" | "dns_failed" | "connect_failed" | "tls_failed" | "timeout" | "overloaded";
 
 interface Facts {
   readonly host: string;

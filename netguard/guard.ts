@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import type { Address } from "./address.ts";
 import { kindOf } from "./classify.ts";
 import { connectToFirst } from "./connect.ts";
+import { descriptorShortage, outOfDescriptors } from "./descriptors.ts";
 import { GuardError } from "./error.ts";
 import { createOwnListeners, type Endpoint } from "./own-listeners.ts";
 import { createParentProxy, endingAt, type ParentProxyOptions } from "./parent-proxy.ts";
@@ -33,7 +34,7 @@ interface DialOptions {
 }
 
 export interface Guard {
-  /** Resolves and decides, with no connection made. Throws a `dns_failed` GuardError. */
+  /** Resolves and decides, with no connection made. Throws a `dns_failed` or `overloaded` GuardError. */
   check(target: Target): Promise<Verdict>;
   /** Connects to an address that passed the check. The caller owns the socket, and must listen for its errors. */
   dial(target: Target, options: DialOptions): Promise<Socket>;
@@ -53,12 +54,19 @@ export function createGuard(options: { dns?: DnsOptions; parentProxy?: ParentPro
   const dialsUnderWay = new Set<() => void>();
   let closed = false;
 
+  function findOwnListener(target: Target, found: readonly Address[]): Promise<Address | undefined> {
+    // Listing this machine's addresses takes a descriptor, and its error does not name the lack of one.
+    return ownListeners
+      .find(target, found)
+      .catch((error) => Promise.reject(outOfDescriptors(descriptorShortage() ?? error, target.host) ?? error));
+  }
+
   async function check(target: Target): Promise<Verdict> {
     const found = await resolver.resolve(target.host);
     const addresses = found.map(({ text }) => text);
     // One inside answer refuses the name whole, so the order of the answers cannot change the verdict.
     const inside = found.find((address) => !isAllowed(address, target.granted));
-    const refused = inside ?? (await ownListeners.find(target, found));
+    const refused = inside ?? (await findOwnListener(target, found));
     if (!refused) {
       const allPublic = found.every((address) => kindOf(address) === "public");
       return { allow: true, addresses, reason: allPublic ? "public" : "granted" };
@@ -109,6 +117,8 @@ export function createGuard(options: { dns?: DnsOptions; parentProxy?: ParentPro
       step = `the TLS handshake with ${host} on port ${port}`;
       const secured = await handshake(socket, route, tls, stop.signal);
       return proxy ? endingAt(secured, address) : secured;
+    } catch (error) {
+      throw outOfDescriptors(error, host) ?? error;
     } finally {
       clearTimeout(timer);
       signal?.removeEventListener("abort", onAbort);

@@ -1,10 +1,9 @@
-import { lookup, Resolver } from "node:dns/promises";
+import { lookup } from "node:dns/promises";
 import { type Address, parseAddresses } from "./address.ts";
-import { systemCode } from "./error.ts";
+import { descriptorShortage } from "./descriptors.ts";
+import { createNameServers, isAbsence, type NameServers } from "./name-servers.ts";
 import { followFile, parseSearchRules, type SearchRules } from "./system-files.ts";
 
-const QUERY_TIMEOUT_MS = 1500;
-const QUERY_TRIES = 2;
 // How long one family's addresses wait for the other's. IPv4 gets longer, as many machines have nothing else.
 const WAIT_FOR_IPV6_MS = 300;
 const WAIT_FOR_IPV4_MS = 2000;
@@ -32,7 +31,8 @@ export function systemLookup(): Lookup {
     ask: (name) =>
       lookup(name, { all: true }).then(
         (found) => ({ addresses: parseAddresses(found.map(({ address }) => address)), ttlMs: SYSTEM_TTL_MS }),
-        (error) => (isAbsence(error) ? NO_SUCH_NAME : Promise.reject(error)),
+        // With no descriptor, getaddrinfo may say that the name does not exist.
+        (error) => (isAbsence(error) && !descriptorShortage() ? NO_SUCH_NAME : Promise.reject(error)),
       ),
     cancel: () => {},
   };
@@ -40,27 +40,26 @@ export function systemLookup(): Lookup {
 
 /** Asks `servers`, or if there are none the machine's, with the search domains of `resolvConf`. */
 export function dnsLookup(servers: readonly string[], resolvConf: string | undefined): Lookup {
-  const configure = (text: string): { resolver: Resolver; rules: SearchRules } => {
-    // A Resolver reads the machine's servers only when it is made, so each edit of the file gets a new one.
-    const resolver = new Resolver({ timeout: QUERY_TIMEOUT_MS, tries: QUERY_TRIES });
-    if (servers.length > 0) resolver.setServers(servers);
-    return { resolver, rules: parseSearchRules(text) };
-  };
+  // A Resolver reads the machine's servers only when it is made, so each edit of the file gets a new one.
+  const configure = (text: string): { nameServers: NameServers; rules: SearchRules } => ({
+    nameServers: createNameServers(servers),
+    rules: parseSearchRules(text),
+  });
   let current = configure("");
   const latest = resolvConf === undefined ? () => current : followFile(resolvConf, configure);
 
   return {
     async ask(name) {
       current = latest();
-      const { resolver, rules } = current;
+      const { nameServers, rules } = current;
       // A failure ends the search: going on could give the name to a different host than it usually means.
       for (const candidate of candidates(name, rules)) {
-        const answer = await askBothFamilies(resolver, candidate);
+        const answer = await askBothFamilies(nameServers, candidate);
         if (answer.addresses.length > 0) return answer;
       }
       return NO_SUCH_NAME;
     },
-    cancel: () => current.resolver.cancel(),
+    cancel: () => current.nameServers.cancel(),
   };
 }
 
@@ -70,7 +69,7 @@ function candidates(name: string, { domains, ndots }: SearchRules): string[] {
   return name.split(".").length > ndots ? [name, ...searched] : [...searched, name];
 }
 
-async function askBothFamilies(resolver: Resolver, name: string): Promise<Answer> {
+async function askBothFamilies(nameServers: NameServers, name: string): Promise<Answer> {
   const records: { address: string; ttl: number }[] = [];
   const failures: unknown[] = [];
   let answered = 0;
@@ -88,8 +87,8 @@ async function askBothFamilies(resolver: Resolver, name: string): Promise<Answer
       }
       if (answered + failures.length === 2) done();
     };
-    void collect(resolver.resolve4(name, { ttl: true }), WAIT_FOR_IPV6_MS);
-    void collect(resolver.resolve6(name, { ttl: true }), WAIT_FOR_IPV4_MS);
+    void collect(nameServers.query(name, 4), WAIT_FOR_IPV6_MS);
+    void collect(nameServers.query(name, 6), WAIT_FOR_IPV4_MS);
   });
   timers.forEach(clearTimeout);
 
@@ -97,8 +96,4 @@ async function askBothFamilies(resolver: Resolver, name: string): Promise<Answer
   // Going on with one family is safe: an address that we did not hear of is never dialled.
   const ttlMs = Math.min(answered === 2 ? Infinity : PARTIAL_ANSWER_TTL_MS, ...records.map(({ ttl }) => ttl * 1000));
   return { addresses: parseAddresses(records.map(({ address }) => address)), ttlMs };
-}
-
-function isAbsence(error: unknown): boolean {
-  return ["ENOTFOUND", "ENODATA"].includes(systemCode(error));
 }

@@ -1,6 +1,7 @@
 import { Resolver } from "node:dns/promises";
-import { writeFileSync } from "node:fs";
+import { readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { startDns } from "../testkit/dns.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
@@ -133,6 +134,25 @@ test("past the limit of lookups in flight, a new name is refused at once and a k
   for (const name of silent) resolve(name).catch(() => {});
   await expect(resolve("one-more.test")).rejects.toThrow("4096 other lookups are waiting");
   expect(await resolve("shop.test")).toEqual(["10.0.0.1"]);
+});
+
+test.for([400, 1300])("a server that was quick, and slows to %i ms, fails no lookup", async (delayMs) => {
+  const names = Array.from({ length: 30 }, (_, index) => `shop-${index}.test`);
+  const { dns, resolve } = await setUp(Object.fromEntries(names.map((name) => [name, ["10.0.0.1"]])), { ttl: 0 });
+  for (const name of names) await resolve(name);
+  dns.delayMs = delayMs;
+  const spread = names.map((name, index) => sleep(index * 30).then(() => resolve(name)));
+  expect(await Promise.all(spread)).toEqual(names.map(() => ["10.0.0.1"]));
+});
+
+test("lookups that get no answer fail, and hold few descriptors however many they are", async () => {
+  const names = Array.from({ length: 1000 }, (_, index) => `silent-${index}.test`);
+  const { resolve } = await setUp(Object.fromEntries(names.map((name) => [name, "hang"])));
+  const before = readdirSync("/dev/fd").length;
+  const failing = names.map((name, index) => sleep(index).then(() => resolve(name).catch(({ reason }) => reason)));
+  await sleep(1400);
+  expect(readdirSync("/dev/fd").length - before).toBeLessThan(25);
+  expect(new Set(await Promise.all(failing))).toEqual(new Set(["ETIMEOUT"]));
 });
 
 test("servers cannot be given to the system's resolver", () => {

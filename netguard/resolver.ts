@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { type Address, parseAddress, parseAddresses, parseName } from "./address.ts";
+import { descriptorShortage, outOfDescriptors } from "./descriptors.ts";
 import { GuardError, systemCode } from "./error.ts";
 import { dnsLookup, type Lookup, systemLookup } from "./lookup.ts";
 import { followFile, parseHosts } from "./system-files.ts";
@@ -22,7 +23,7 @@ export interface DnsOptions {
 }
 
 export interface HostResolver {
-  /** At least one address, in the order in which to try them; or a `dns_failed` GuardError. */
+  /** At least one address, in the order in which to try them; or a `dns_failed` or `overloaded` GuardError. */
   resolve(host: string): Promise<readonly Address[]>;
   close(): void;
 }
@@ -37,7 +38,9 @@ export function createResolver(options: DnsOptions = {}): HostResolver {
   });
 
   async function askAndRemember(query: string): Promise<readonly Address[]> {
-    const answer = await lookup.ask(query);
+    // Looked at before too, since some may be free again by the time that the failure is reported.
+    const shortage = descriptorShortage();
+    const answer = await lookup.ask(query).catch((error) => Promise.reject(shortage ?? descriptorShortage() ?? error));
     const addresses = alternateFamilies(answer.addresses);
     // To the cache, a TTL of zero would mean for ever.
     if (answer.ttlMs > 0) cache.set(query, addresses, { ttl: Math.min(answer.ttlMs, MAX_TTL_MS) });
@@ -73,7 +76,7 @@ export function createResolver(options: DnsOptions = {}): HostResolver {
       const addresses = await addressesOf(name, host.endsWith(".")).catch((cause) => {
         const reason = systemCode(cause);
         const message = `${host} could not be looked up (${reason}); check the DNS servers, or try again`;
-        throw new GuardError("dns_failed", message, { host, reason, cause });
+        throw outOfDescriptors(cause, host) ?? new GuardError("dns_failed", message, { host, reason, cause });
       });
       if (addresses.length > 0) return addresses;
       const message = `${host} has no address in DNS or the hosts file; check its spelling`;

@@ -12,6 +12,8 @@ export interface DnsServer {
   readonly address: string;
   readonly queries: { name: string; type: string }[];
   set(name: string, records: Records): void;
+  /** Of each reply from now on. */
+  delayMs: number;
   close(): Promise<void>;
 }
 
@@ -26,6 +28,7 @@ export async function serveDns(
   const zone = new Map(Object.entries(initial));
   const queries: DnsServer["queries"] = [];
   const socket = createSocket("udp4");
+  let closed = false;
 
   socket.on("message", (message, client) => {
     const { id, questions = [] } = packet.decode(message);
@@ -42,14 +45,22 @@ export async function serveDns(
       .filter((address) => isIP(address) === (type === "A" ? 4 : 6))
       .map((data) => ({ name, type, ttl, data }));
     const flags = packet.RECURSION_DESIRED | packet.RECURSION_AVAILABLE | status;
-    socket.send(packet.encode({ type: "response", id, flags, questions, answers }), client.port, client.address);
+    const response = packet.encode({ type: "response", id, flags, questions, answers });
+    const send = (): unknown => closed || socket.send(response, client.port, client.address);
+    if (server.delayMs > 0) setTimeout(send, server.delayMs);
+    else send();
   });
   await once(socket.bind(0, host), "listening");
 
-  return {
+  const server: DnsServer = {
+    delayMs: 0,
     address: `${host}:${socket.address().port}`,
     queries,
     set: (name, records) => void zone.set(name, records),
-    close: () => new Promise((done) => socket.close(done)),
+    close() {
+      closed = true;
+      return new Promise((done) => socket.close(done));
+    },
   };
+  return server;
 }
