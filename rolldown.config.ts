@@ -12,7 +12,7 @@ const NOT_BUILT = ["**/node_modules", "dist", "console", "examples", "testkit", 
 
 /** Those that most starts load. One with native code, or that looks for files of its own, must stay outside. */
 const BUNDLED = [
-  ...["@bufbuild/cel", "@modelcontextprotocol", "commander", "fastify", "ipaddr.js", "js-yaml", "lru-cache"],
+  ...["@bufbuild", "@exodus", "@modelcontextprotocol", "commander", "fastify", "ipaddr.js", "js-yaml", "lru-cache"],
   ...["lossless-json", "nats", "pino", "prom-client", "protobufjs", "tar", "undici", "zod"],
 ];
 /** Bundled packages load these only for features that pcx does not use. */

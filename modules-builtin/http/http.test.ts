@@ -35,6 +35,18 @@ test("every kind of body goes out with the connection's key, and comes back as w
     body: "plain é",
     headers: { "content-type": "text/plain; charset=utf-8" },
   });
+  const labelled = (hex, charset) =>
+    post({ bytes: Buffer.from(hex, "hex").toString("base64"), headers: { "content-type": `text/csv; ${charset}` } });
+  for (const [hex, charset, text] of [
+    ["928096", "charset=windows-1252", "’€–"],
+    ["928096", 'charset="ISO-8859-1"', "’€–"],
+    ["a4", "charset=iso-8859-15", "€"],
+    ["93fa967b", "charset=Shift_JIS", "日本"],
+    ["8c63", "charset=euc-kr", "똠"],
+    ["efbbbfc3a9", "header=present", "é"],
+  ])
+    expect((await labelled(hex, charset)).body, charset).toBe(text);
+  expect(await labelled("928096", "charset=utf-8")).toMatchObject({ bytes: "koCW" });
   expect(await post({ form: { tag: ["a b", "c&d"], n: 1 } })).toMatchObject({ body: "tag=a%20b&tag=c%26d&n=1" });
   const bytes = Buffer.alloc(16 * 1024 * 1024, 255).toString("base64");
   expect((await post({ bytes })).bytes === bytes).toBe(true);

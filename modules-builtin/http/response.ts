@@ -1,4 +1,4 @@
-import { isUtf8 } from "node:buffer";
+import { charsetOf, decodeText } from "../../proto/charset.ts";
 import { parseJson } from "../../proto/json.ts";
 import type { HeaderPairs } from "../../proto/module/http-port.ts";
 
@@ -15,14 +15,12 @@ export function headersOf(pairs: HeaderPairs): Record<string, string> {
 /** JSON is parsed, text is decoded, and whatever is not what its type says is handed over as it came. */
 export function contentOf(bytes: Buffer, type = ""): { body: unknown } | { bytes: Buffer } {
   const isText = /^text\/|json|xml|yaml|javascript|urlencoded|^$/i.test(type);
-  const charset = /charset="?([\w-]+)/i.exec(type)?.[1];
-  if (!isText && !charset) return { bytes };
-  let text: string | undefined;
+  const charset = charsetOf(type);
+  const text = isText || charset ? decodeText(bytes, charset) : undefined;
+  if (text === undefined) return { bytes };
   try {
-    text = charset || isUtf8(bytes) ? new TextDecoder(charset, { fatal: true }).decode(bytes) : undefined;
-    if (text !== undefined && /[/+]json\b/i.test(type)) return { body: parseJson(text) };
+    return { body: /[/+]json\b/i.test(type) ? parseJson(text) : text };
   } catch {
-    // Mislabelled: what could be read so far stands.
+    return { body: text };
   }
-  return text === undefined ? { bytes } : { body: text };
 }
