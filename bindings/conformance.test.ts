@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { PcxError } from "../proto/failure.ts";
+import { Decimal, parseJson } from "../proto/json.ts";
 import { MiB } from "../proto/units.ts";
 import { callTool } from "../testkit/module-calls.ts";
 import { has, needs } from "../testkit/needs.ts";
@@ -103,6 +104,15 @@ describe.each([
     expect(await callTool(shop, "echo", otherwise)).toEqual({ ...EMPTY, buyerName: "Ada", budget: 12, speed: "FAST" });
   });
 
+  test("numbers keep their digits", async () => {
+    const note = parseJson("[7615917337495251239, -1234567890123456789012345, 0.1234567890123456789, 1E+400, 0.1, 0]");
+    const sent = { note, budget: 18446744073709551615n };
+    expect(await callTool(shop, "echo", sent)).toEqual({ ...EMPTY, ...sent });
+    const converted = { budget: "09007199254740993", weight: new Decimal("0.10000000000000001") };
+    expect(await callTool(shop, "echo", converted)).toEqual({ ...EMPTY, budget: 9007199254740993n, weight: 0.1 });
+    expect(await callTool(shop, "echo", { weight: 1.5e20 }).then(({ weight }) => Number(weight))).toBe(1.5e20);
+  });
+
   test("a wrong argument is refused by name", async () => {
     for (const [input, detail] of [
       [{ buyer: "Ada" }, '"buyer" is not a field; the fields are: buyerName, gift'],
@@ -112,7 +122,9 @@ describe.each([
       [{ lines: [{ count: true }] }, '"lines[0].count" must be a whole number, not a boolean'],
       [{ lines: "abc" }, '"lines" must be a list, not a string'],
       [{ labels: { a: [] } }, '"labels.a" must be a string, not a list'],
-      [{ budget: "9007199254740993" }, '"budget" must be a whole number from 0 to 9007199254740991'],
+      [{ budget: "18446744073709551616" }, '"budget" must be a whole number from 0 to 18446744073709551615'],
+      [{ weight: 7615917337495251239n }, '"weight" is an integer with more digits than a double holds'],
+      [{ buyerName: new Decimal("1e400") }, '"buyerName" must be a string, not a number'],
       [{ logo: "not base64!" }, '"logo" must be bytes in base64'],
       [{ speed: "WARP" }, '"speed" must be one of: SLOW, FAST'],
       [{ street: "a", locker: "b" }, '"locker" cannot be given with "street"'],

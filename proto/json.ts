@@ -35,6 +35,9 @@ export function isJsonNumber(value: unknown): value is JsonNumber {
   return typeof value === "number" || typeof value === "bigint" || value instanceof Decimal;
 }
 
+/** Whether the text is a number in JSON's syntax. */
+export const isNumberText: (text: string) => boolean = isNumber;
+
 /** Takes a number in JSON's syntax. */
 export function parseNumber(digits: string): JsonNumber {
   const double = Number(digits);
@@ -45,6 +48,20 @@ export function parseNumber(digits: string): JsonNumber {
   const shortest = String(double);
   const isSame = shortest === digits || (Number.isFinite(double) && compareNumber(digits, shortest) === 0);
   return isSame ? double : new Decimal(digits);
+}
+
+/** The double for a place that takes nothing else. Undefined for an integer that it would turn into another. */
+export function toDouble(value: JsonNumber): number | undefined {
+  const double = Number(value);
+  if (typeof value !== "bigint") return double;
+  return Number.isFinite(double) && (BigInt(double) === value || compareNumbers(double, value) === 0)
+    ? double
+    : undefined;
+}
+
+/** Below zero if `a` is the smaller, by their digits. */
+export function compareNumbers(a: JsonNumber, b: JsonNumber): number {
+  return compareNumber(String(a), String(b));
 }
 
 // A double holds any 15 digits, unless the exponent has three. V8 skips through the text for a class that is spelled

@@ -5,7 +5,7 @@ import type { ProtoFile } from "../typescript/proto-files.ts";
 export type Definition = protobuf.Type | protobuf.Enum;
 
 const OWN_FORMS = ["Value", "Struct", "ListValue", "Timestamp", "Duration", "Empty"] as const;
-export type Kind = "string" | "bool" | "bytes" | "float" | "integer" | (typeof OWN_FORMS)[number];
+export type Kind = "string" | "bool" | "bytes" | "float" | "int32" | "int64" | (typeof OWN_FORMS)[number];
 
 const WELL_KNOWN = "google.protobuf.";
 
@@ -46,7 +46,8 @@ export function kindOf(field: protobuf.Field): Kind | Definition {
   const scalar = name.replace(/Value$/, "").toLowerCase();
   if (scalar === "string" || scalar === "bool" || scalar === "bytes") return scalar;
   if (scalar === "double" || scalar === "float") return "float";
-  if (/(32|64)$/.test(scalar)) return "integer";
+  if (scalar.endsWith("32")) return "int32";
+  if (scalar.endsWith("64")) return "int64";
   return name === "FieldMask" ? "string" : "Value";
 }
 

@@ -11,7 +11,8 @@ const KINDS = {
   bool: "boolean",
   bytes: "Uint8Array",
   float: "number",
-  integer: "number",
+  int32: "number",
+  int64: "number | bigint",
   Value: "unknown",
   Struct: "{ [key: string]: unknown }",
   ListValue: "unknown[]",
@@ -55,7 +56,8 @@ function declare(field: protobuf.Field, file: string): string {
   const kind = kindOf(field);
   const item = typeof kind === "string" ? KINDS[kind] : nameOf(kind, file);
   const name = jsonNameOf(field);
-  const type = { one: `: ${item}`, optional: `?: ${item}`, list: `: ${item}[]`, map: `: { [key: string]: ${item} }` };
+  const list = item.includes(" | ") ? `: (${item})[]` : `: ${item}[]`;
+  const type = { one: `: ${item}`, optional: `?: ${item}`, list, map: `: { [key: string]: ${item} }` };
   return (/^\w+$/.test(name) ? name : JSON.stringify(name)) + type[holdingOf(field)];
 }
 

@@ -1,3 +1,4 @@
+export { Decimal, parseJson, stringifyJson } from "../../proto/json.ts";
 export { Effect } from "../../proto/module/declaration.ts";
 export type { Context } from "./context.ts";
 export { Module } from "./module.ts";

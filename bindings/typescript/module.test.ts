@@ -142,7 +142,7 @@ describe("arguments and replies", () => {
     [{ lines: [{}, { count: 1.5 }] }, '"lines[1].count" must be a whole number'],
     [{ lines: [{ colour: "red" }] }, '"lines[0].colour" is not a field'],
     [{ labels: { a: [] } }, '"labels.a" must be a string, not a list'],
-    [{ budget: "9007199254740993" }, '"budget" must be a whole number from 0 to 9007199254740991'],
+    [{ budget: "18446744073709551616" }, '"budget" must be a whole number from 0 to 18446744073709551615'],
     [{ logo: "not base64!" }, '"logo" must be bytes in base64'],
     [{ speed: "WARP" }, '"speed" must be one of: SLOW, FAST'],
     [{ street: "a", locker: "b" }, '"locker" cannot be given with "street"'],

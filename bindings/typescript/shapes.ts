@@ -1,3 +1,4 @@
+import { isJsonNumber, parseNumber, toDouble } from "../../proto/json.ts";
 import { isObject, type JsonObject } from "../../proto/module/json.ts";
 
 /** Towards a tool's handler, or from it towards JSON. */
@@ -29,7 +30,8 @@ export function mismatchAt(key: string | number, error: unknown): unknown {
 
 /** Names the kind of value and not the value, which may be a secret. */
 export function expected(what: string, value: unknown): Mismatch {
-  const kind = Array.isArray(value) ? "a list" : isObject(value) ? "an object" : `a ${typeof value}`;
+  const scalar = isJsonNumber(value) ? "number" : typeof value;
+  const kind = Array.isArray(value) ? "a list" : isObject(value) ? "an object" : `a ${scalar}`;
   return new Mismatch(`must be ${what}, not ${value === null || value === undefined ? value : kind}`);
 }
 
@@ -57,18 +59,24 @@ function text(schema: JsonObject, what: string, pattern: RegExp): Shape {
 
 /** Protobuf's JSON form allows a number in quotes. */
 function unquote(value: unknown): unknown {
-  return typeof value === "string" && /^-?\d+(\.\d+)?$/.test(value) ? Number(value) : value;
+  if (typeof value !== "string" || !/^-?\d+(\.\d+)?$/.test(value)) return value;
+  return parseNumber(value.replace(/(?<=^-?)0+(?=\d)/, ""));
 }
 
-function integer(minimum: number, maximum: number): Shape {
+/** A `number` where that is exact, and beyond 2^53 a `bigint`. */
+function integer(minimum: bigint, maximum: bigint): Shape {
   return {
-    schema: minimum === 0 ? { type: "integer", minimum } : { type: "integer" },
+    schema: minimum === 0n ? { type: "integer", minimum: 0 } : { type: "integer" },
     zero: 0,
     convert(value) {
-      const number = typeof value === "bigint" ? Number(value) : unquote(value);
-      if (typeof number !== "number") throw expected("a whole number", value);
-      if (Number.isInteger(number) && number >= minimum && number <= maximum) return number;
-      throw new Mismatch(`must be a whole number from ${minimum} to ${maximum}`);
+      const number = unquote(value);
+      if (!isJsonNumber(number)) throw expected("a whole number", value);
+      const isWhole = typeof number === "bigint" || Number.isInteger(number);
+      if (!isWhole || (number as number) < minimum || (number as number) > maximum)
+        throw new Mismatch(`must be a whole number from ${minimum} to ${maximum}`);
+      if (Number.isSafeInteger(Number(number))) return Number(number);
+      if (typeof number === "bigint") return number;
+      throw new Mismatch("is a double past 2^53, which may have lost digits; give it as an integer");
     },
   };
 }
@@ -78,8 +86,10 @@ const double: Shape = {
   zero: 0,
   convert(value) {
     const number = unquote(value);
-    if (Number.isFinite(number)) return number;
-    throw typeof number === "number" ? new Mismatch("must be finite") : expected("a number", value);
+    if (!isJsonNumber(number)) throw expected("a number", value);
+    const double = toDouble(number);
+    if (Number.isFinite(double)) return double;
+    throw new Mismatch(double === undefined ? "is an integer with more digits than a double holds" : "must be finite");
   },
 };
 
@@ -97,11 +107,11 @@ const bytes: Shape = {
 
 const string = plain({ type: "string" }, "a string", (value) => typeof value === "string", "");
 const bool = plain({ type: "boolean" }, "true or false", (value) => typeof value === "boolean", false);
-const int32 = integer(-(2 ** 31), 2 ** 31 - 1);
-const uint32 = integer(0, 2 ** 32 - 1);
-// JSON numbers, so that expressions can add and compare them. That ends where doubles stop being exact.
-const int64 = integer(Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
-const uint64 = integer(0, Number.MAX_SAFE_INTEGER);
+const int32 = integer(-(2n ** 31n), 2n ** 31n - 1n);
+const uint32 = integer(0n, 2n ** 32n - 1n);
+// JSON numbers, not protobuf's strings, so that expressions can add and compare them.
+const int64 = integer(-(2n ** 63n), 2n ** 63n - 1n);
+const uint64 = integer(0n, 2n ** 64n - 1n);
 
 export const ANY_JSON: Shape = { schema: {}, convert: (value) => value };
 

@@ -49,10 +49,11 @@ async function list(ctx: Context, request: Place & { after: string }): Promise<L
   return { entries: ctx.directories.map(({ name, write }) => ({ name, type: "directory", writable: write })) };
 }
 
-function read(ctx: Context, request: Place & { offset: number; length?: number }): Promise<object> {
+function read(ctx: Context, request: Place & { offset: number | bigint; length?: number | bigint }): Promise<object> {
+  const length = request.length === undefined ? undefined : Number(request.length);
   return withOpen(ctx, request, O_RDONLY, async (file) => {
-    if (Math.min(sizeOf(file), request.length ?? Number.POSITIVE_INFINITY) > LARGE_BYTES) await roomForLargeReply();
-    const bytes = readBytes(file, request.offset, request.length);
+    if (Math.min(sizeOf(file), length ?? Number.POSITIVE_INFINITY) > LARGE_BYTES) await roomForLargeReply();
+    const bytes = readBytes(file, Number(request.offset), length);
     return { ...(isText(bytes) ? { content: bytes.toString() } : { data: bytes }), size: sizeOf(file) };
   });
 }

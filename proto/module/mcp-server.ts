@@ -1,6 +1,7 @@
 /** An existing MCP server, as a module. */
 import { hash } from "node:crypto";
 import { z } from "zod";
+import { stringifyJson } from "../json.ts";
 import type { ToolDeclaration } from "./declaration.ts";
 
 const DIGEST_LENGTH = 32;
@@ -17,7 +18,9 @@ export type ServerSource = z.infer<typeof ServerSource>;
 
 /** Of all that the server says of the tool, and so of all that a model reads. */
 export function digestOfTool({ name, rpc, description, input, output }: ToolDeclaration): string {
-  const text = JSON.stringify([name, rpc, description, input, output], (_, value: unknown) =>
+  // In doubles, as stored approvals have it. A bound that moves by less than a double shows changes no meaning.
+  const rounded: unknown = JSON.parse(stringifyJson([name, rpc, description, input, output]));
+  const text = JSON.stringify(rounded, (_, value: unknown) =>
     value instanceof Object && !Array.isArray(value) ? sortedByKey(value) : value,
   );
   return hash("sha256", text).slice(0, DIGEST_LENGTH);

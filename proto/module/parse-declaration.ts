@@ -1,10 +1,12 @@
 import { z } from "zod";
 import { PcxError } from "../failure.ts";
 import { Name } from "../fields.ts";
+import { isJsonNumber, type JsonNumber } from "../json.ts";
 import { check, describeMistake } from "../mistakes.ts";
 import { parsePathRule } from "../rule-syntax.ts";
 import { KiB, MiB } from "../units.ts";
 import { type Declaration, Effect } from "./declaration.ts";
+import type { Json } from "./json.ts";
 import { SETTING_TYPES } from "./settings.ts";
 
 export const MAX_DECLARATION_BYTES = 4 * MiB;
@@ -18,7 +20,10 @@ const id = z
 const label = z.string().min(1).max(256);
 const description = z.string().max(16 * KiB);
 const rule = label.refine(parsePathRule, 'must be a method and a path, such as "GET /repos/**"');
-const jsonSchema = z.record(z.string(), z.json());
+const json: z.ZodType<Json> = z.lazy(() =>
+  z.union([z.string(), z.boolean(), z.null(), z.custom<JsonNumber>(isJsonNumber), z.array(json), jsonSchema]),
+);
+const jsonSchema = z.record(z.string(), json);
 
 function listOf<Item extends z.ZodType>(item: Item): z.ZodArray<Item> {
   return z.array(item).max(MAX_LIST_LENGTH);
@@ -42,7 +47,7 @@ const tool = z.strictObject({
 const setting = z.strictObject({
   type: z.enum(SETTING_TYPES),
   description: description.optional(),
-  default: z.union([z.string(), z.number(), z.boolean()]).optional(),
+  default: z.union([z.string(), z.number(), z.bigint().transform(Number), z.boolean()]).optional(),
   writeOnly: z.boolean().optional(),
 });
 

@@ -1,4 +1,5 @@
 import { PcxError } from "../failure.ts";
+import { isJsonNumber, toDouble } from "../json.ts";
 import type { JsonObject } from "./json.ts";
 
 export const SETTING_TYPES = ["string", "number", "integer", "boolean"] as const;
@@ -31,10 +32,13 @@ export function resolveSettings(schema: SettingsSchema, given: JsonObject = {}):
   }
   const settings: Record<string, SettingValue> = {};
   for (const [name, { type, default: fallback }] of Object.entries(schema.properties)) {
-    const value = given[name] ?? fallback;
+    const written = given[name] ?? fallback;
+    const value = type === "number" && isJsonNumber(written) ? (toDouble(written) ?? written) : written;
     if (value === undefined) {
       if (schema.required.includes(name)) throw new PcxError("invalid", `the module's setting "${name}" is required`);
     } else if (hasType(value, type)) settings[name] = value;
+    else if (typeof value === "bigint" && type !== "string")
+      throw new PcxError("invalid", `the module's setting "${name}" has too many digits; declare it as a string`);
     else throw new PcxError("invalid", `the module's setting "${name}" must be of type ${type}`);
   }
   return settings;

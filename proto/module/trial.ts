@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import { z } from "zod";
+import { stringifyJson } from "../json.ts";
 import { KiB, SECOND } from "../units.ts";
 import type { Declaration } from "./declaration.ts";
 import { isObject } from "./json.ts";
@@ -24,5 +25,5 @@ export interface Trial {
 export function declarationHash(declaration: Declaration): string {
   const sorted = (_key: string, value: unknown): unknown =>
     isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
-  return hash("sha256", JSON.stringify(declaration, sorted));
+  return hash("sha256", JSON.stringify(JSON.parse(stringifyJson(declaration)), sorted));
 }

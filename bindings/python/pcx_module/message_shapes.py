@@ -1,9 +1,9 @@
 """A message as JSON: its schema, and the check of a value against it. The twin of typescript/messages.ts."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from . import exact_json
 from .errors import ModuleError
 from .messages import TYPES, Enum, Field, Message, given, proto_name
 from .shapes import ANY_JSON, BUILT_IN_SHAPES, Mismatch, Shape, convert_at, enum_of, expected, list_of, map_of
@@ -13,7 +13,6 @@ MAX_MESSAGE_BYTES = 24 * 2**20
 
 Enclosing = Mapping[type[Message], Shape]
 
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _SHAPES: dict[type[Message], Shape] = {}
 
 
@@ -122,7 +121,7 @@ def write(shape: Shape, value: object, what: str) -> Any:
 def to_json(value: object, what: str) -> bytes:
     plain = write(shape_of(type(value)), value, what) if isinstance(value, Message) else value
     # Half a surrogate pair has no UTF-8, but has an escape in JSON.
-    text = _ENCODER.encode(plain)
+    text = exact_json.dumps(plain)
     encoded = text.encode(errors="backslashreplace")
     if len(encoded) > MAX_MESSAGE_BYTES:
         limit = MAX_MESSAGE_BYTES // 2**20

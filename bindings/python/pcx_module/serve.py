@@ -12,7 +12,7 @@ import sysconfig
 import threading
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-from . import frames
+from . import exact_json, frames
 from .context import Level
 from .errors import Kind, ModuleError
 from .frames import Value
@@ -89,7 +89,7 @@ class Session:
         answer = await answered
         if frames.FAILURE in answer:
             raise _error_in(answer[frames.FAILURE])
-        return json.loads(str(answer[frames.OUTPUT], "utf-8"))
+        return exact_json.loads(answer[frames.OUTPUT])
 
     def _receive(self, frame: dict[int, Any]) -> None:
         id = frame.get(frames.ID, 0)
@@ -136,7 +136,7 @@ class Call:
 
     async def _answer(self, tool: str, arguments: str) -> None:
         try:
-            reply = await self._session.module._answer(tool, json.loads(arguments), self._ctx)
+            reply = await self._session.module._answer(tool, exact_json.loads(arguments), self._ctx)
             self._session.finish(self, {frames.OUTPUT: reply})
         except ModuleError as error:
             self._fail(error)

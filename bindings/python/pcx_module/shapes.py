@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
+from .exact_json import read_fraction
 from .messages import Enum, proto_name
-
-MAX_SAFE_INTEGER = 2**53 - 1
 
 #: Checks a value at a depth, and returns it in the other side's form. Raises a `Mismatch`.
 Convert = Callable[[Any, int], Any]
@@ -36,7 +36,8 @@ class Mismatch(Exception):
 
 def expected(what: str, value: object) -> Mismatch:
     """Names the kind of value and not the value, which may be a secret."""
-    kinds = {bool: "a boolean", int: "a number", float: "a number", str: "a string", list: "a list", dict: "an object"}
+    kinds: dict[type, str] = {bool: "a boolean", str: "a string", list: "a list", dict: "an object"}
+    kinds |= dict.fromkeys([int, float, Decimal], "a number")
     kind = "null" if value is None else kinds.get(type(value), f"a {type(value).__name__}")
     return Mismatch(f"must be {what}, not {kind}")
 
@@ -62,9 +63,9 @@ def _plain(schema: dict[str, Any], what: str, kind: type) -> Shape:
 
 def _number(value: Any, what: str) -> Any:
     """Protobuf's JSON form allows a number in quotes."""
-    if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d+)?", value, re.ASCII):
-        return float(value)
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,400}(\.\d+)?", value, re.ASCII):
+        return read_fraction(value) if "." in value else int(value)
+    if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
         return value
     raise expected(what, value)
 
@@ -72,15 +73,20 @@ def _number(value: Any, what: str) -> Any:
 def _integer(minimum: int, maximum: int) -> Shape:
     def convert(value: Any, _depth: int) -> int:
         number = _number(value, "a whole number")
-        if minimum <= number <= maximum and number == int(number):
-            return int(number)
-        raise Mismatch(f"must be a whole number from {minimum} to {maximum}")
+        if not (minimum <= number <= maximum and number == int(number)):
+            raise Mismatch(f"must be a whole number from {minimum} to {maximum}")
+        if isinstance(number, float) and abs(number) >= 2**53:
+            raise Mismatch("is a double past 2^53, which may have lost digits; give it as an integer")
+        return int(number)
 
     return Shape({"type": "integer", "minimum": 0} if minimum == 0 else {"type": "integer"}, convert, convert)
 
 
 def _to_double(value: Any, _depth: int) -> float:
-    number = float(_number(value, "a number"))
+    given = _number(value, "a number")
+    number = float(Decimal(given) if isinstance(given, int) else given)
+    if isinstance(given, int) and given not in (number, Decimal(repr(number))):
+        raise Mismatch("is an integer with more digits than a double holds")
     if math.isfinite(number):
         return number
     raise Mismatch("must be finite")
@@ -131,8 +137,8 @@ _BYTES = Shape({"type": "string", "contentEncoding": "base64"}, _read_bytes, _wr
 _DOUBLE = Shape({"type": "number"}, _to_double, _to_double)
 _INT32 = _integer(-(2**31), 2**31 - 1)
 _UINT32 = _integer(0, 2**32 - 1)
-_INT64 = _integer(-MAX_SAFE_INTEGER, MAX_SAFE_INTEGER)
-_UINT64 = _integer(0, MAX_SAFE_INTEGER)
+_INT64 = _integer(-(2**63), 2**63 - 1)
+_UINT64 = _integer(0, 2**64 - 1)
 
 ANY_JSON = Shape({}, lambda value, _depth: value, lambda value, _depth: value)
 

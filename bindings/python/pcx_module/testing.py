@@ -1,13 +1,13 @@
 """Calls a module's tools in a test, with no pcx."""
 
 import inspect
-import json
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .context import Level, Payload
 from .errors import ModuleError
+from .exact_json import loads
 from .message_shapes import to_json
 from .module import Module
 
@@ -40,9 +40,9 @@ class FakeHost:
             "deadline": (time.time() + context.pop("time_left", CALL_SECONDS)) * 1000,
             "idempotencyKey": context.pop("idempotency_key", None),
         }
-        arguments = json.loads(to_json(request or {}, "the request"))
+        arguments = loads(to_json(request or {}, "the request"))
         reply = await self._module._answer(tool, arguments, self._module._context(call | context, self._outside))
-        return self._module._tools[tool].reply.read(json.loads(reply), 0)
+        return self._module._tools[tool].reply.read(loads(reply), 0)
 
 
 class _Outside:
@@ -53,14 +53,14 @@ class _Outside:
         self.logs: list[tuple[Level, str, dict[str, Any]]] = []
 
     async def call(self, tool: str, request: bytes, idempotency_key: str | None, timeout_ms: int | None) -> Any:
-        self.calls.append((tool, json.loads(request)))
+        self.calls.append((tool, loads(request)))
         if tool not in self._tools:
             raise ModuleError("not_found", f"the fake host has no tool {tool}; add it to its tools")
-        answer = self._tools[tool](json.loads(request))
-        return json.loads(to_json((await answer if inspect.isawaitable(answer) else answer) or {}, "the answer"))
+        answer = self._tools[tool](loads(request))
+        return loads(to_json((await answer if inspect.isawaitable(answer) else answer) or {}, "the answer"))
 
     async def publish(self, event: str, payload: bytes) -> None:
-        self.events.append((event, json.loads(payload)))
+        self.events.append((event, loads(payload)))
 
     def log(self, level: Level, message: str, fields: bytes | None) -> None:
-        self.logs.append((level, message, json.loads(fields or b"{}")))
+        self.logs.append((level, message, loads(fields or b"{}")))
