@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import { useParams } from "react-router";
 import type { Difference } from "../../proto/api.ts";
-import { stringifyJson } from "../../proto/json.ts";
+import { isJsonNumber, stringifyJson } from "../../proto/json.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { Badge } from "../ui/badge.tsx";
@@ -52,7 +52,7 @@ export default function Commit(): ReactNode {
 /** Each value as text, by its keys joined with dots. */
 function flatten(value: unknown, path = ""): [string, string][] {
   if (value === null || value === undefined) return [];
-  if (typeof value !== "object") return [[path, String(value)]];
+  if (typeof value !== "object" || isJsonNumber(value)) return [[path, String(value)]];
   const entries = Object.entries(value);
   if (entries.length === 0) return [[path, stringifyJson(value)]];
   if (!Array.isArray(value)) return entries.flatMap(([key, each]) => flatten(each, path ? `${path}.${key}` : key));

@@ -4,9 +4,10 @@ import type { FieldProps, ObjectFieldTemplateProps } from "@rjsf/utils";
 import type { ChangeEvent, ReactNode } from "react";
 import { messageOf } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
+import { markNumbers, unmarkNumbers } from "../../proto/json-marks.ts";
 import { Button } from "../ui/button.tsx";
 import { SelectField, TextArea, TextField } from "../ui/field.tsx";
-import { parseTyped } from "./typed.ts";
+import { numberIn, parseTyped } from "./typed.ts";
 
 const JSON_HINTS: Readonly<Record<string, string>> = {
   object: 'JSON, such as {"name": "value"}.',
@@ -20,10 +21,11 @@ function labelOf({ fieldPathId: { path }, required }: Pick<FieldProps, "fieldPat
 }
 
 function Scalar(props: FieldProps): ReactNode {
-  const { schema, uiSchema, formData, required, disabled, onChange, fieldPathId } = props;
+  const { schema, uiSchema, required, disabled, onChange, fieldPathId } = props;
+  const formData = unmarkNumbers(props.formData);
   const common = { label: labelOf(props), hint: schema.description, required, disabled };
-  const change = (value: unknown): void => onChange(value, fieldPathId.path);
-  const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : undefined);
+  const change = (value: unknown): void => onChange(markNumbers(value), fieldPathId.path);
+  const choices = unmarkNumbers(schema.enum) ?? (schema.type === "boolean" ? [true, false] : undefined);
   if (choices) {
     // Keys that are not numbers keep their order.
     const options = { "": "", ...Object.fromEntries(choices.map((choice) => [`=${choice}`, String(choice)])) };
@@ -33,8 +35,8 @@ function Scalar(props: FieldProps): ReactNode {
   }
   const isNumber = schema.type !== "string";
   const typed = ({ target: { value } }: ChangeEvent<HTMLInputElement | HTMLTextAreaElement>): void =>
-    change(value === "" ? undefined : isNumber ? Number(value) : value);
-  const control = { ...common, defaultValue: formData, onChange: typed };
+    change(value === "" ? undefined : isNumber ? numberIn(value) : value);
+  const control = { ...common, defaultValue: formData?.toString(), onChange: typed };
   if (uiSchema?.["ui:options"]?.secret) return <TextField {...control} type="password" autoComplete="new-password" />;
   if (isNumber) return <TextField {...control} type="number" step={schema.type === "integer" ? 1 : "any"} />;
   return <TextArea {...control} rows={1} className="growing prose" />;
@@ -45,14 +47,15 @@ function JsonText(props: FieldProps): ReactNode {
   const kind = String(uiSchema?.["ui:options"]?.kind);
   function typed({ target }: ChangeEvent<HTMLTextAreaElement>): void {
     try {
-      onChange(parseTyped(target.value, kind === "any"), fieldPathId.path);
+      onChange(markNumbers(parseTyped(target.value, kind === "any")), fieldPathId.path);
       target.setCustomValidity("");
     } catch (error) {
       target.setCustomValidity(messageOf(error));
     }
   }
   const hint = [schema.description, JSON_HINTS[kind]].filter(Boolean).join(" ");
-  const control = { label: labelOf(props), hint, required, defaultValue: stringifyJson(formData), onChange: typed };
+  const defaultValue = stringifyJson(unmarkNumbers(formData));
+  const control = { label: labelOf(props), hint, required, defaultValue, onChange: typed };
   return <TextArea {...control} rows={1} className="growing" />;
 }
 

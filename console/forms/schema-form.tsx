@@ -3,6 +3,7 @@ import "./forms.css";
 import Form from "@rjsf/core/lib/components/Form.js";
 import type { ValidatorType } from "@rjsf/utils";
 import { type ReactNode, useState } from "react";
+import { markNumbers, unmarkNumbers } from "../../proto/json-marks.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { fields, templates } from "./fields.tsx";
 import { formable } from "./formable.ts";
@@ -25,8 +26,9 @@ interface SchemaFormProps {
 }
 
 export function SchemaForm({ schema: given, initial, onSubmit, children }: SchemaFormProps): ReactNode {
-  const [{ schema, ui }] = useState(() => formable(given));
-  const [values, setValues] = useState(initial);
+  // rjsf copies each value as plain JSON.
+  const [{ schema, ui }] = useState(() => formable(markNumbers(given)));
+  const [values, setValues] = useState(() => markNumbers(initial));
   return (
     <Form
       className="stack schema-form"
@@ -36,7 +38,7 @@ export function SchemaForm({ schema: given, initial, onSubmit, children }: Schem
       validator={LEFT_TO_THE_SERVER}
       experimental_defaultFormStateBehavior={ONLY_STATED_DEFAULTS}
       onChange={({ formData }) => setValues(formData)}
-      onSubmit={({ formData }) => onSubmit(formData ?? {})}
+      onSubmit={({ formData }) => onSubmit(unmarkNumbers(formData) ?? {})}
     >
       {children}
     </Form>
