@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { isJsonNumber } from "./json.ts";
 import { DAY, parseDuration, parseRate, parseSize } from "./units.ts";
 
 /** The longest list of rights, rules or ranges in one document. */
@@ -43,7 +44,10 @@ export const Rate = quantity(parseRate, "a rate above zero, such as 80/s or 600/
 
 /** Also takes a number written as text, which is what `${NAME}` and query strings give. */
 export function numeric<T extends z.ZodNumber>(schema: T): z.ZodType<number> {
-  return z.preprocess((value) => (typeof value === "string" && /^[\d.]+$/.test(value) ? Number(value) : value), schema);
+  return z.preprocess(
+    (value) => (isJsonNumber(value) || (typeof value === "string" && /^[\d.]+$/.test(value)) ? Number(value) : value),
+    schema,
+  );
 }
 
 export function lowerCased(value: unknown): unknown {

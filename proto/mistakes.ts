@@ -1,6 +1,7 @@
 import { closest, distance } from "fastest-levenshtein";
 import type { z } from "zod";
 import { PcxError } from "./failure.ts";
+import { isJsonNumber } from "./json.ts";
 
 const MAX_MISTAKES_TOLD = 20;
 
@@ -56,7 +57,11 @@ function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
   const wanted = TYPE_WORDS[issue.expected] ?? issue.expected;
   if (issue.input === undefined) return `is missing; give ${wanted}`;
   if (issue.input === null) return `is empty; give ${wanted}, or remove it`;
-  if (issue.expected === "string" && typeof issue.input !== "object") return "must be text; put it in quotes";
+  const isNumber = isJsonNumber(issue.input);
+  if (issue.expected === "string" && (isNumber || typeof issue.input !== "object"))
+    return "must be text; put it in quotes";
+  if (issue.expected === "number" && isNumber && typeof issue.input !== "number")
+    return "has too many digits for this field";
   return issue.expected === "array" ? "must be a list, such as [a, b]" : `must be ${wanted}`;
 }
 

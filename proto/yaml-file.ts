@@ -3,9 +3,9 @@ import type { z } from "zod";
 import type { PcxError } from "./failure.ts";
 import { check, describeMistake, type Mistake, refusalOf } from "./mistakes.ts";
 import { readTextFile } from "./text-file.ts";
+import { numberTags, type ReadNumber, readNumbers } from "./yaml-numbers.ts";
 import { LOOK_ALIKES, YamlFault, YamlOutline } from "./yaml-outline.ts";
 
-const SCHEMA = CORE_SCHEMA.withTags(mergeTag);
 /** In characters, since a file of JSON may be one line. */
 const HINT_REACH = 200;
 
@@ -39,6 +39,8 @@ export class YamlFile {
   readonly text: string;
   readonly value: unknown;
   readonly #source: string;
+  readonly #parsed: unknown;
+  #hasRespelled = false;
 
   constructor(path: string, written = readTextFile(path)) {
     this.path = path;
@@ -52,12 +54,22 @@ export class YamlFile {
     try {
       const events = parseEvents(source, {});
       new YamlOutline(source, events, { keepsPlaces: false });
+      const numbers = numberTags(() => {
+        this.#hasRespelled = true;
+      });
+      const schema = CORE_SCHEMA.withTags(mergeTag, numbers);
       // The outline has bounded what merging can make.
-      this.value = constructFromEvents(events, { source, schema: SCHEMA, maxTotalMergeKeys: -1 })[0] ?? {};
+      this.#parsed = constructFromEvents(events, { source, schema, maxTotalMergeKeys: -1 })[0] ?? {};
+      this.value = this.valueWith(({ value }) => value);
     } catch (error) {
       const fault = error instanceof YAMLException ? faultOf(error, source) : error;
       throw fault instanceof YamlFault ? this.#refusalAt([fault]) : fault;
     }
+  }
+
+  /** Its value, with what `read` makes of each number such as `08989` or `3.10`. */
+  valueWith(read: ReadNumber): unknown {
+    return this.#hasRespelled ? readNumbers(this.#parsed, read) : this.#parsed;
   }
 
   /** Checks a value that was made from this file's. Mistakes that `excuse` accepts are passed over. */

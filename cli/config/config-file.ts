@@ -5,7 +5,7 @@ import type { Mistake } from "../../proto/mistakes.ts";
 import { Settings } from "../../proto/settings.ts";
 import { YamlFile } from "../../proto/yaml-file.ts";
 import { deadRulesIn } from "./dead-rules.ts";
-import { Filler } from "./filler.ts";
+import { Filler, isServerArgument } from "./filler.ts";
 
 export const DEFAULT_CONFIG_FILE = "pcx.yaml";
 
@@ -28,10 +28,9 @@ export class ConfigFile {
   constructor(path = DEFAULT_CONFIG_FILE) {
     this.files = new Set([path]);
     this.#file = new YamlFile(path);
+    const value = this.#file.valueWith(({ typed, value }, path) => (isServerArgument(path) ? typed : value));
     // A section whose entries are all commented out is null.
-    this.#sections = Object.entries(this.#file.check(Keys, this.#file.value) ?? {}).filter(
-      ([, value]) => value !== null,
-    );
+    this.#sections = Object.entries(this.#file.check(Keys, value) ?? {}).filter(([, value]) => value !== null);
   }
 
   settings(): Settings {

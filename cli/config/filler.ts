@@ -15,6 +15,11 @@ const ARGUMENT = /^(workspaces \S+ )?modules \S+ (args \d+|env \S+)$/;
 const INCLUDED =
   /^(workspaces \S+ )?(((connections|templates) \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca|oidc tls ca)$/;
 
+/** An MCP server's argument or variable, which is text whatever it looks like. */
+export function isServerArgument(path: Path): boolean {
+  return ARGUMENT.test(path.join(" "));
+}
+
 /** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */
 export class Filler {
   readonly mistakes: Mistake[] = [];

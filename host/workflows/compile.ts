@@ -7,6 +7,7 @@ import { MAX_NESTING, WorkflowFile, type WorkflowSource } from "../../proto/work
 import { YamlFile } from "../../proto/yaml-file.ts";
 import { checkLayout } from "./language/check-layout.ts";
 import { type Callee, checkTypes } from "./language/check-types.ts";
+import { readLiterals } from "./language/literals.ts";
 import { type Program, type ProgramStep, programOf } from "./language/program.ts";
 import { adviceAmong, inputShape, outputShape } from "./language/shapes.ts";
 import { distinct } from "./permissions/coverage.ts";
@@ -41,7 +42,7 @@ export interface Draft {
 /** Fails as `invalid`, with a line for each mistake, as does `compile`. */
 export function readDraft({ source, file = "workflow" }: WorkflowSource): Draft {
   const yaml = new YamlFile(file, source);
-  return { source: yaml.text, yaml, file: yaml.check(WorkflowFile, yaml.value) as WorkflowFile };
+  return { source: yaml.text, yaml, file: yaml.check(WorkflowFile, readLiterals(yaml)) as WorkflowFile };
 }
 
 /** Finds the mistakes that show without knowing any tool or other workflow. */

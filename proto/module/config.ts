@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { HostPattern, RightsSpec } from "../caller.ts";
 import { checkedText, listOf, Name, NamePattern, numeric, PositiveWait, Size } from "../fields.ts";
+import { isJsonNumber } from "../json.ts";
 import { Effect } from "./declaration.ts";
 
 export const ModuleName = z
@@ -41,7 +42,10 @@ const Bounds = z.strictObject({
 });
 
 const Scalar = z.union([z.string(), z.number(), z.boolean()]);
-const Argument = Scalar.refine((value) => !String(value).includes("\0"), "cannot hold a NUL");
+const Argument = z.preprocess(
+  (value) => (isJsonNumber(value) && typeof value !== "number" ? String(value) : value),
+  Scalar.refine((value) => !String(value).includes("\0"), "cannot hold a NUL"),
+);
 /** Stands for the URL at which the server reaches that connection with no key. */
 const ConnectionAddress = z.strictObject({ connection: Name });
 const Command = checkedText((command) => {

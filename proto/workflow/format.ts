@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { FAILURE_CODES } from "../failure.ts";
 import { checkedText, Duration, keyword, Name, numeric, Wait } from "../fields.ts";
+import { isJsonNumber } from "../json.ts";
 import { isObject, type Json } from "../module/json.ts";
 import { MiB } from "../units.ts";
 
@@ -32,14 +33,18 @@ function oneOrMany<T extends z.ZodType>(item: T, max: number): z.ZodType<z.infer
 
 const Type = keyword(["string", "number", "integer", "boolean", "array", "object", "any"]);
 
+const Choice = Value.refine(
+  (value) => typeof value === "string" || isJsonNumber(value),
+  "must be text or a number",
+).meta({
+  type: ["string", "number"],
+});
+
 const Input = z.strictObject({
   type: Type,
   description: Text.optional(),
   default: Value.optional(),
-  enum: z
-    .array(z.union([z.string(), z.number()]))
-    .min(1)
-    .optional(),
+  enum: z.array(Choice).min(1).optional(),
   required: z.boolean().optional().describe("Default: true, unless there is a default. Left out, it is null."),
 });
 

@@ -1,4 +1,5 @@
 /** Types, as the part of JSON Schema that tools and workflows use. */
+import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
 import { describeMistake, type Mistake, type Path, refusalOf, suggestion } from "../../../proto/mistakes.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import type { WorkflowFile } from "../../../proto/workflow/format.ts";
@@ -101,7 +102,11 @@ export function misfits(
     const advice = shape.type === "string" && !lone && type !== "object" ? "; put it in quotes" : "";
     return [{ path, message: `must be ${WORDS[shape.type]}, and ${lone?.text ?? "this"} is ${WORDS[type]}${advice}` }];
   }
-  if (constant !== undefined && shape.enum && !shape.enum.includes(constant))
+  if (
+    constant !== undefined &&
+    shape.enum &&
+    !shape.enum.some((choice) => stringifyJson(choice) === stringifyJson(constant))
+  )
     return [{ path, message: `must be one of: ${shape.enum.join(", ")}` }];
   if (template.kind === "list")
     return template.items.flatMap((item, at) => misfits(item, shape.items ?? ANY, [...path, at], shapeOf));
@@ -133,5 +138,6 @@ function entriesOf(template: Template): ReadonlyMap<string, Template> | undefine
 function typeOf(template: Template): string {
   if (template.kind !== "constant") return { text: "string", list: "array", map: "object" }[template.kind];
   const { value } = template;
-  return Array.isArray(value) ? "array" : Number.isInteger(value) ? "integer" : typeof value;
+  if (isJsonNumber(value)) return typeof value === "bigint" || Number.isInteger(value) ? "integer" : "number";
+  return Array.isArray(value) ? "array" : typeof value;
 }

@@ -12,6 +12,7 @@ import {
   celMethod,
   listType,
 } from "@bufbuild/cel";
+import { jsonNumber } from "./numbers.ts";
 import { callStandard } from "./standard.ts";
 
 const { DOUBLE, DYN, INT, STRING } = CelScalar;
@@ -74,7 +75,12 @@ function format(this: string, list: CelList): string {
     if (clause === "%%") return clause;
     const at = next++;
     const value = values[at];
-    if (typeof value === "bigint" && "ef".includes(verb)) values[at] = Number(value);
+    const number = jsonNumber(value);
+    if (number !== undefined && "ef".includes(verb)) values[at] = Number(number);
+    else if (typeof value === "object" && number !== undefined && "ds".includes(verb)) {
+      values[at] = String(number);
+      return "%s";
+    }
     if (typeof value !== "number" || !"dboxX".includes(verb)) return clause;
     if (Number.isInteger(value)) values[at] = BigInt(value);
     else if (verb === "d") return "%s";

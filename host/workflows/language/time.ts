@@ -5,6 +5,7 @@
 import { type CelFunc, CelScalar, type CelValue, celFunc, celMethod, objectType } from "@bufbuild/cel";
 import { z } from "zod";
 import { DAY, SECOND } from "../../../proto/units.ts";
+import { DECIMAL, jsonNumber } from "./numbers.ts";
 import { callStandard } from "./standard.ts";
 
 const { DOUBLE, INT, STRING } = CelScalar;
@@ -70,6 +71,7 @@ function wallClock({ message }: Time, zone: string): Date {
 
 export const TIME_FUNCTIONS: CelFunc[] = [
   celFunc("timestamp", [STRING], TIMESTAMP, timestampOfText),
+  celFunc("timestamp", [DECIMAL], TIMESTAMP, (seconds) => timestampOfSeconds(Number(jsonNumber(seconds)))),
   ...[INT, DOUBLE].flatMap((type) => [
     celFunc("timestamp", [type], TIMESTAMP, timestampOfSeconds),
     celFunc("duration", [type], DURATION, durationOfSeconds),

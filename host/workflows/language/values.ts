@@ -1,7 +1,9 @@
 /** Between JSON and CEL's own values. */
-import { type CelInput, type CelValue, celType, isCelList, isCelMap, isCelUint } from "@bufbuild/cel";
+import { type CelInput, type CelValue, celType, isCelList, isCelMap } from "@bufbuild/cel";
+import { isJsonNumber } from "../../../proto/json.ts";
 import { type Json, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { MiB } from "../../../proto/units.ts";
+import { celNumber, jsonNumber } from "./numbers.ts";
 import { callStandard } from "./standard.ts";
 
 /** A large output is read by each item of a forEach, and converted once. */
@@ -9,6 +11,7 @@ const converted = new WeakMap<object, CelInput>();
 
 /** As Maps, because CEL takes an object with a `constructor` or `$typeName` key for something else. */
 export function toCel(value: Json): CelInput {
+  if (isJsonNumber(value)) return celNumber(value);
   if (typeof value !== "object" || value === null) return value;
   let made = converted.get(value);
   if (made === undefined) {
@@ -27,20 +30,15 @@ export function fromCel(whole: CelValue): Json {
     room -= typeof value === "string" ? value.length : 2;
     if (room < 0) throw new Error(`its value is over ${MAX_MESSAGE_BYTES / MiB} MB`);
     if (value === null || typeof value === "string" || typeof value === "boolean") return value;
-    if (typeof value === "number" || typeof value === "bigint") return numberOf(value);
-    if (isCelUint(value)) return numberOf(value.value);
+    if (typeof value === "number" && !Number.isFinite(value))
+      throw new Error(`${value} cannot be kept as a JSON number`);
+    if (typeof value === "number") return value;
     if (value instanceof Uint8Array) return convert(Buffer.from(value).toString("base64"));
     if (isCelList(value)) return Array.from(value, convert);
     if (isCelMap(value)) return Object.fromEntries(Array.from(value, ([key, item]) => [convert(key), convert(item)]));
-    return timeOf(value);
+    return jsonNumber(value) ?? timeOf(value);
   }
   return convert(whole);
-}
-
-function numberOf(value: number | bigint): number {
-  const number = Number(value);
-  if (typeof value === "bigint" ? Number.isSafeInteger(number) : Number.isFinite(number)) return number;
-  throw new Error(`${value} cannot be kept as a JSON number`);
 }
 
 function timeOf(value: CelValue): string {
