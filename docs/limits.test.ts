@@ -25,7 +25,9 @@ DNS lookups: netguard/resolver MAX_LOOKUPS_IN_FLIGHT
 A body that can: gateway/proxy/request-body MAX_WHOLE_BODY_BYTES
 A body that is: gateway/credentials/sigv4 MAX_HASHED_BYTES, gateway/pipeline/body-buffer MAX_HELD_BYTES
 A form: gateway/pipeline/form-token MAX_EDITED_BYTES
-A compressed: gateway/masking/compressed-reply MAX_HELD_BYTES MAX_DECODED_AT_ONCE_BYTES MAX_HOLD_MS
+The start of a compressed: gateway/masking/compressed-reply MAX_GATHERED_BYTES MAX_HOLD_MS
+Compressed bytes that: gateway/masking/compressed-reply MAX_QUARANTINED_BYTES
+Codings on: gateway/masking/codings MAX_CODINGS
 The wait: gateway/credentials/token-endpoint MAX_WAIT_MS
 A model request: gateway/models/whole-bodies MAX_BODY_BYTES MAX_HELD_BYTES
 A model's: gateway/models/whole-bodies MAX_BODY_BYTES

@@ -1,20 +1,42 @@
-import type { Transform } from "node:stream";
 import zlib from "node:zlib";
 
 export interface Coding {
-  stream(): Transform;
-  whole(bytes: Buffer, options: { maxOutputLength: number }): Buffer;
+  /** How the data is wrapped, to judge by its first two bytes. Undefined if it is plainly not in this coding. */
+  formatOf(start: Buffer): Format | undefined;
+  whole(bytes: Buffer, options: zlib.ZlibOptions): Buffer;
 }
 
-const gzipOrZlib: Coding = { stream: zlib.createUnzip, whole: zlib.unzipSync };
+type Format = "gzip" | "zlib" | "raw deflate" | "brotli";
 
-/** The content codings that the gateway can look inside. */
+/** As in `fetch`. Each costs a decoder and its window. */
+const MAX_CODINGS = 5;
+
+/** Servers mix up gzip and zlib, and lenient clients read either under both names. */
+export function wrapperOf([first = 0, second = 0]: Buffer): "gzip" | "zlib" | undefined {
+  if (first === 0x1f && second === 0x8b) return "gzip";
+  return (first & 0x0f) === 8 && (first * 256 + second) % 31 === 0 ? "zlib" : undefined;
+}
+
+const gzip: Coding = { formatOf: wrapperOf, whole: zlib.unzipSync };
+const deflate: Coding = {
+  formatOf: (start) => wrapperOf(start) ?? "raw deflate",
+  whole: (bytes, options) => (wrapperOf(bytes) ? zlib.unzipSync : zlib.inflateRawSync)(bytes, options),
+};
+
+/** The content codings that the gateway can look inside, on every supported Node. */
 export const CODINGS: ReadonlyMap<string, Coding> = new Map([
-  ["gzip", gzipOrZlib],
-  ["x-gzip", gzipOrZlib],
-  ["deflate", gzipOrZlib],
-  ["br", { stream: zlib.createBrotliDecompress, whole: zlib.brotliDecompressSync }],
+  ["gzip", gzip],
+  ["x-gzip", gzip],
+  ["deflate", deflate],
+  ["br", { formatOf: () => "brotli", whole: zlib.brotliDecompressSync }],
 ]);
+
+/** Those of a `Content-Encoding` that can be undone, outermost first. Throws if there are too many. */
+export function codingsOf(contentEncoding: string): Coding[] {
+  const codings = contentEncoding.split(",").flatMap((name) => CODINGS.get(name.trim().toLowerCase()) ?? []);
+  if (codings.length > MAX_CODINGS) throw new Error(`its body is compressed more than ${MAX_CODINGS} times`);
+  return codings.reverse();
+}
 
 function isReadable(offer: string): boolean {
   const name = (offer.split(";", 1)[0] as string).trim().toLowerCase();

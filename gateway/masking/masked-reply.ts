@@ -1,61 +1,66 @@
 import { headerValue, type RawHeaders } from "../http/headers.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
-import type { Exchange } from "../pipeline/context.ts";
-import { CODINGS } from "./codings.ts";
+import { codingsOf } from "./codings.ts";
 import { CompressedReply } from "./compressed-reply.ts";
+import type { MaskingContext } from "./context.ts";
+import { DecodedReply } from "./decoded-reply.ts";
 import type { Masker } from "./masker.ts";
 import { Scanner } from "./scanner.ts";
 
-/** Where an upstream's reply goes so that no secret reaches the caller. Throws if the body cannot be scanned. */
-export function maskedReply(exchange: Exchange, masker: Masker, head: ReplyHead): ReplySink {
-  const plain = new MaskedReply(exchange, masker);
-  const encoding = head.hasBody && headerValue(head.headers, "content-encoding")?.toLowerCase();
-  // Some stores label plain bodies with a character set here; no client decodes anything for it.
-  if (!encoding || ["identity", "none", "utf-8", "binary"].includes(encoding)) return plain;
-  const coding = CODINGS.get(encoding);
-  if (!coding)
-    throw new Error(`its Content-Encoding, ${masker.maskText(encoding)}, cannot be checked for the credential`);
-  if (head.status === 206) throw new Error("a range of a compressed body cannot be checked for the credential");
-  return new CompressedReply(exchange, masker, coding, plain);
+/**
+ * Where an upstream's reply goes so that no secret reaches the caller. Throws if the body cannot be scanned.
+ * If a later stage `readsEvents`, a compressed body that is not JSON is passed on decoded.
+ */
+export function maskedReply(context: MaskingContext, masker: Masker, head: ReplyHead, readsEvents = false): ReplySink {
+  const masked = new MaskedReply(context, masker);
+  // A range cannot be decoded, nor can a coding that pcx never offers. Both are stored data, and are scanned as they are.
+  const encoding = head.hasBody && head.status !== 206 && headerValue(head.headers, "content-encoding");
+  if (!encoding) return masked;
+  const codings = codingsOf(encoding);
+  if (codings.length === 0) return masked;
+  if (readsEvents && !/json/i.test(headerValue(head.headers, "content-type") ?? ""))
+    return new DecodedReply(context, codings, masked);
+  return new CompressedReply(context, masker, codings, masked);
 }
 
-export function maskHeaders(exchange: Exchange, masker: Masker, headers: RawHeaders): RawHeaders {
+export function maskHeaders(context: MaskingContext, masker: Masker, headers: RawHeaders): RawHeaders {
   return headers.map((text) => {
     const masked = masker.maskText(text);
-    if (masked !== text) exchange.record.masked = true;
+    if (masked !== text) context.noteMasked();
     return masked;
   });
 }
 
+/** Writes masks into the bytes as they pass. */
 class MaskedReply implements ReplySink {
-  readonly #exchange: Exchange;
+  readonly #context: MaskingContext;
   readonly #masker: Masker;
   readonly #scanner: Scanner;
 
-  constructor(exchange: Exchange, masker: Masker) {
-    this.#exchange = exchange;
+  constructor(context: MaskingContext, masker: Masker) {
+    this.#context = context;
     this.#masker = masker;
     this.#scanner = new Scanner(masker);
   }
 
   head(head: ReplyHead): void {
-    const headers = maskHeaders(this.#exchange, this.#masker, head.headers);
-    this.#exchange.head({ ...head, statusText: this.#masker.maskText(head.statusText), headers });
+    const headers = maskHeaders(this.#context, this.#masker, head.headers);
+    this.#context.head({ ...head, statusText: this.#masker.maskText(head.statusText), headers });
   }
 
   write(chunk: Buffer): boolean {
     const safe = this.#scanner.push(chunk);
-    if (this.#scanner.found) this.#exchange.record.masked = true;
-    return safe.length === 0 || this.#exchange.write(safe);
+    if (this.#scanner.found) this.#context.noteMasked();
+    return safe.length === 0 || this.#context.write(safe);
   }
 
   onDrain(resume: () => void): void {
-    this.#exchange.onDrain(resume);
+    this.#context.onDrain(resume);
   }
 
   end(trailers: RawHeaders): void {
     const rest = this.#scanner.flush();
-    if (rest.length > 0) this.#exchange.write(rest);
-    this.#exchange.end(maskHeaders(this.#exchange, this.#masker, trailers));
+    if (rest.length > 0) this.#context.write(rest);
+    this.#context.end(maskHeaders(this.#context, this.#masker, trailers));
   }
 }

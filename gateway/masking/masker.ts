@@ -2,8 +2,13 @@ import { formsOf } from "./forms.ts";
 
 export const MASK = "*";
 
-const PAIR_KINDS = 4096;
-const MAX_WINDOW = 255;
+/** The search reads groups of this many bytes. No secret is shorter. */
+const GROUP_BYTES = 4;
+const FILTER_BITS = 15;
+const HASH_A = 0x2c1b3c6d;
+const HASH_B = 0x297a2d39;
+/** A longer stride would put more groups in the filter, and save little. */
+const MAX_STRIDE = 128;
 
 export type Span = readonly [start: number, end: number];
 
@@ -15,10 +20,10 @@ export class Masker {
   readonly #shortest: number;
   readonly #longest: number;
   readonly #isFirstByte = new Uint8Array(256);
-  /** As many first bytes as every needle has. */
-  readonly #window: number;
-  /** By the two bytes at the window's end: how far it can move without passing over a needle's start. */
-  readonly #skips: Uint8Array;
+  /** Groups that are read this far apart cannot miss a needle. */
+  readonly #stride: number;
+  /** A Bloom filter of the groups that start in a needle's first `stride` bytes. */
+  readonly #filter = new Int32Array(2 ** FILTER_BITS / 32);
 
   /** Undefined if no secret is long enough to look for. */
   static of(secrets: readonly string[]): Masker | undefined {
@@ -32,28 +37,50 @@ export class Masker {
     const lengths = this.#needles.map((needle) => needle.length);
     this.#shortest = Math.min(...lengths);
     this.#longest = Math.max(...lengths);
-    this.#window = Math.min(this.#shortest, MAX_WINDOW);
-    this.#skips = new Uint8Array(PAIR_KINDS).fill(this.#window - 1);
-    for (let last = 1; last < this.#window; last++) {
-      for (const needle of this.#needles) this.#skips[pairAt(needle, last)] = this.#window - 1 - last;
+    this.#stride = Math.min(this.#shortest - GROUP_BYTES + 1, MAX_STRIDE);
+    for (const needle of this.#needles) {
+      this.#isFirstByte[needle[0] as number] = 1;
+      for (let at = 0; at < this.#stride; at++) {
+        for (const multiplier of [HASH_A, HASH_B]) {
+          const hash = hashOf(needle.readInt32LE(at), multiplier);
+          (this.#filter[hash >>> 5] as number) |= 1 << hash;
+        }
+      }
     }
-    for (const needle of this.#needles) this.#isFirstByte[needle[0] as number] = 1;
   }
 
-  /** Wu and Manber's search: one pass for all the needles, which steps over most bytes unread. */
+  /**
+   * One pass for all the needles, which samples the bytes and looks closer only where the filter says so. The stride is
+   * fixed so that no read waits for the one before, as it does in a search that skips by what it has read.
+   */
   find(bytes: Buffer): Span[] {
     const spans: Span[] = [];
-    const skips = this.#skips;
-    for (let last = this.#window - 1; last < bytes.length; ) {
-      const skip = skips[pairAt(bytes, last)] as number;
-      const start = last + 1 - this.#window;
-      last += skip || 1;
-      if (skip > 0 || !this.#isFirstByte[bytes[start] as number]) continue;
+    const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    const stride = this.#stride;
+    for (let at = this.#nextSuspect(view, stride - 1); at >= 0; at = this.#nextSuspect(view, at + stride))
+      this.#findStarting(bytes, at - stride + 1, at, spans);
+    return spans;
+  }
+
+  /** The next group that the filter may hold, or -1. This loop is nearly all the cost of masking. */
+  #nextSuspect(view: DataView, from: number): number {
+    const filter = this.#filter;
+    const stride = this.#stride;
+    for (let at = from, last = view.byteLength - GROUP_BYTES; at <= last; at += stride) {
+      const group = view.getInt32(at, true);
+      if (hasBit(filter, hashOf(group, HASH_A)) && hasBit(filter, hashOf(group, HASH_B))) return at;
+    }
+    return -1;
+  }
+
+  #findStarting(bytes: Buffer, first: number, last: number, spans: Span[]): void {
+    const isFirstByte = this.#isFirstByte;
+    for (let start = first; start <= last; start++) {
+      if (!isFirstByte[bytes[start] as number]) continue;
       for (const needle of this.#needles) {
         if (sharedLength(needle, bytes, start) === needle.length) spans.push([start, start + needle.length]);
       }
     }
-    return spans;
   }
 
   maskText(text: string): string {
@@ -65,17 +92,21 @@ export class Masker {
 
   /** The length of the longest ending of `bytes` that the next bytes could turn into a secret. */
   openEnding(bytes: Buffer): number {
+    const isFirstByte = this.#isFirstByte;
     for (let at = Math.max(0, bytes.length - this.#longest + 1); at < bytes.length; at++) {
-      if (this.#isFirstByte[bytes[at] as number] && this.#needles.some((needle) => beginsAt(needle, bytes, at))) {
-        return bytes.length - at;
-      }
+      if (!isFirstByte[bytes[at] as number]) continue;
+      for (const needle of this.#needles) if (beginsAt(needle, bytes, at)) return bytes.length - at;
     }
     return 0;
   }
 }
 
-function pairAt(bytes: Buffer, last: number): number {
-  return (((bytes[last - 1] as number) << 5) ^ (bytes[last] as number)) & (PAIR_KINDS - 1);
+function hashOf(group: number, multiplier: number): number {
+  return Math.imul(group, multiplier) >>> (32 - FILTER_BITS);
+}
+
+function hasBit(bits: Int32Array, index: number): boolean {
+  return ((bits[index >>> 5] as number) & (1 << index)) !== 0;
 }
 
 /** How much of the needle stands in `bytes` from `at`. */

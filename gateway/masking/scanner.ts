@@ -6,6 +6,7 @@ import { MASK, type Masker } from "./masker.ts";
  */
 export const MAX_UNHELD_BYTES = 3;
 
+const SEAM_BYTES = 8;
 const NOTHING: Buffer = Buffer.alloc(0);
 
 /** Masks a stream, wherever its chunks are cut. */
@@ -23,6 +24,7 @@ export class Scanner {
 
   /** Returns the bytes that may go out now. */
   push(chunk: Buffer): Buffer {
+    if (this.#opening.length > 0 && this.#held.length === 0 && this.#endsOpening(chunk)) this.#opening = NOTHING;
     const seen = this.#opening.length > 0 ? Buffer.concat([this.#opening, chunk]) : chunk;
     const spans = this.#masker.find(seen);
     const unsent = spans.length > 0 || this.#held.length > 0 ? Buffer.concat([this.#held, chunk]) : chunk;
@@ -46,5 +48,12 @@ export class Scanner {
     const held = this.#held;
     this.#opening = this.#held = NOTHING;
     return held;
+  }
+
+  /** Whether the chunk's first bytes show that the opening began no secret. It usually did not, and this saves a copy. */
+  #endsOpening(chunk: Buffer): boolean {
+    const next = chunk.subarray(0, SEAM_BYTES);
+    const seam = Buffer.concat([this.#opening, next]);
+    return this.#masker.openEnding(seam) <= next.length && this.#masker.find(seam).length === 0;
   }
 }

@@ -103,7 +103,8 @@ export class ProviderCalls {
     }
 
     const headers = [...withoutHeaders(request.headers, SET_ANEW), "Accept-Encoding", "identity"];
-    const asSent: OutboundRequest = { ...request, headers, body: body.sent, metered: true };
+    const readsEvents = Boolean(endpoint.costs && endpoint.api);
+    const asSent: OutboundRequest = { ...request, headers, body: body.sent, metered: true, readsEvents };
     const decoded = { ...asSent, headers: withoutHeaders(headers, CODING), body: body.json };
     const hasUnseenInput = endpoint.api === "responses" && (asked.continues || asked.references > 0);
     const call = {

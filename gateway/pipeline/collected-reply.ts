@@ -41,7 +41,9 @@ export class CollectedReply implements Recipient {
     const { record } = this.exchange;
     const { status, headers } = this.#head;
     const sent = Buffer.concat(this.#chunks);
-    const coding = sent.length > 0 && CODINGS.get(headerValue(headers, "content-encoding")?.toLowerCase() ?? "");
+    // A range of compressed bytes cannot be decoded alone.
+    const coding =
+      sent.length > 0 && status !== 206 && CODINGS.get(headerValue(headers, "content-encoding")?.toLowerCase() ?? "");
     try {
       const body = coding ? coding.whole(sent, { maxOutputLength: this.#maxBytes }) : sent;
       this.#settle({

@@ -81,6 +81,10 @@ export class Exchange implements ReplySink, Enrolled {
     this.fail({ code: "timeout", detail });
   }
 
+  noteMasked(): void {
+    this.record.masked = true;
+  }
+
   /** For a reply that is written straight to a socket. */
   noteAnswer(status: number): void {
     this.#answered = true;

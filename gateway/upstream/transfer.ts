@@ -20,6 +20,8 @@ export interface OutboundRequest {
   readonly body: Buffer | Readable | null;
   /** It has been held to its provider's models and budgets. */
   readonly metered?: true;
+  /** A later stage reads the reply's events, so a compressed stream must reach it decoded. */
+  readonly readsEvents?: boolean;
   /** Changes the reply's headers in place, before they are masked. */
   readonly editReply?: ((headers: RawHeaders) => void) | undefined;
   /** Asks for a WebSocket, and takes the socket if the upstream agrees. */
@@ -82,14 +84,14 @@ export class Sending implements Dispatcher.DispatchHandler {
 
   onHeaders(status: number, fields: Buffer[], resume: () => void, statusText: string): boolean {
     if (status < 200) return true;
-    const { method, editReply, divert } = this.#request;
+    const { method, editReply, divert, readsEvents } = this.#request;
     const received = textOf(fields);
     const head = replyHeadOf(method, status, statusText, received);
     if (head.length === undefined) this.#endsAtClose = headerValue(received, "transfer-encoding") === undefined;
     else this.#bytesDue = Number(head.length);
     editReply?.(head.headers);
     const masker = this.#permit.connection?.masker;
-    const sink = divert?.(status) ?? (masker ? maskedReply(this.#exchange, masker, head) : this.#exchange);
+    const sink = divert?.(status) ?? (masker ? maskedReply(this.#exchange, masker, head, readsEvents) : this.#exchange);
     this.#sink = sink;
     this.#resume = resume;
     this.#exchange.expectProgress(this.#permit.timeouts.idleMs, "traffic");
