@@ -66,7 +66,8 @@ test("a workflow is approved, started from its form, and its refusal read on its
   const inside = { tool: "http.request", with: { connection: "inside" }, needs: ["fetch"] };
   const inputs = { repo: { type: "string" }, count: { type: "integer", default: 2 }, tags: { type: "array" } };
   const steps = { fetch: request("GET", "/repos/${{ inputs.repo }}"), inside };
-  await add(pcx.owner, { name: "stars", description: HOSTILE, inputs, steps, on: { cron: "0 0 29 2 *" } });
+  const on = { cron: "0 0 29 2 *", with: { repo: "node", tags: [] } };
+  await add(pcx.owner, { name: "stars", description: HOSTILE, inputs, steps, on });
   const page = await openConsole(pcx, "/board");
   const waiting = link(page, "Let the workflow stars run?");
   await waiting.waitFor();
