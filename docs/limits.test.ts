@@ -30,6 +30,7 @@ Compressed bytes that: gateway/masking/compressed-reply MAX_QUARANTINED_BYTES
 Codings on: gateway/masking/codings MAX_CODINGS
 The wait: gateway/credentials/token-endpoint MAX_WAIT_MS
 A model request: gateway/models/whole-bodies MAX_BODY_BYTES MAX_HELD_BYTES
+Models that one request: gateway/models/judge MAX_NAMED_MODELS
 A model's: gateway/models/whole-bodies MAX_BODY_BYTES
 Providers that /v1/models: gateway/models/unified/listing MAX_PROVIDERS_ASKED WAIT_MS
 A body; one: host/api/server MAX_BODY_BYTES MAX_OPEN_BODY_BYTES

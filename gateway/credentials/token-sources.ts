@@ -68,7 +68,9 @@ export class Credentials {
         const headers = [...request.headers, "Authorization", `Bearer ${token.value}`];
         // A request that met a 401 was not acted on, whatever its method.
         const divert = (status: number): ReplySink | undefined =>
-          status === 401 && source.discard(token) && mayRepeat ? discarding(() => attempt(false)) : undefined;
+          status === 401 && source.discard(token) && mayRepeat
+            ? discarding(() => attempt(false))
+            : request.divert?.(status);
         send(exchange, { ...permit, connection: token.connection }, { ...request, headers, divert });
       };
       const token = source.get();

@@ -1,6 +1,7 @@
 import { buffer } from "node:stream/consumers";
 import zlib from "node:zlib";
 import { expect, test } from "vitest";
+import { stringifyJson } from "../../proto/json.ts";
 import { startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { ANSWER, chatEvents, chatReply, messageReply, responseEvents } from "../../testkit/provider-wire.ts";
 import { allOf, anthropicAt, openAiAt, usageOf } from "../../testkit/providers.ts";
@@ -17,7 +18,7 @@ async function startServer(answer) {
     bodies.push(body);
     const { status = 200, reply = {}, events, open } = answer(request.url, body[0] === 0x7b ? JSON.parse(body) : {});
     response.writeHead(status, { "content-type": events ? "text/event-stream" : "application/json" });
-    response[open ? "write" : "end"](events?.join("") ?? JSON.stringify(reply));
+    response[open ? "write" : "end"](events?.join("") ?? stringifyJson(reply));
   });
   return { ...upstream, bodies, connection: { ...upstream.connection, provider: "openai", prices } };
 }
@@ -156,4 +157,35 @@ test("a stream that is left is booked with the provider's count of its stored in
     { outcome: "abandoned", estimated: true, inputTokens: 1_000_000 },
   ]);
   expect(JSON.parse(bodies[1])).toEqual({ ...asked, model: "small" });
+});
+
+test("numbers keep their digits in translated calls, both ways, whole and streamed", async () => {
+  const id = 7615917337495251239n;
+  const { connection, bodies } = await startServer((url, { stream }) => {
+    const content = [{ type: "tool_use", id: "c", name: "order", input: { id } }];
+    if (url === "/v1/messages") return { reply: { ...messageReply({ model: "small" }), content } };
+    const reply = { choices: [{ finish_reason: "stop" }], seed: id };
+    return stream ? { events: [`data: ${stringifyJson(reply)}\n\n`] } : { reply };
+  });
+  const pcx = await startPcx({ connections: { gpt: connection, claude: { ...connection, provider: "anthropic" } } });
+  const schema = { type: "object", properties: { id: { const: id } } };
+  const asked = {
+    messages: [
+      { role: "assistant", tool_calls: [{ id: "c", function: { name: "order", arguments: `{"id":${id}}` } }] },
+      { role: "tool", tool_call_id: "c", content: "sent" },
+    ],
+    tools: [{ type: "function", function: { name: "order", parameters: schema } }],
+    response_format: { type: "json_schema", json_schema: { schema } },
+  };
+  for (const more of [
+    { model: "claude/claude-opus-5" },
+    { model: "gpt/small" },
+    { model: "gpt/small", stream: true },
+  ]) {
+    const body = stringifyJson({ ...asked, ...more }).replace("{", '{"temperature":0.69999999999999996,');
+    const headers = { authorization: `Bearer ${TOKEN}` };
+    const reply = await fetch(`${pcx.gateway}/v1/chat/completions`, { method: "POST", headers, body });
+    expect(await reply.text()).toContain(`:${id}`);
+    expect(String(bodies.pop()).split(`:${id}`)).toHaveLength(4);
+  }
 });

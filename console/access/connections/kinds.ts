@@ -1,5 +1,6 @@
 import type { Connection } from "../../../proto/api.ts";
 import type { Price, Provider } from "../../../proto/models.ts";
+import { parseObject } from "../../../proto/module/json.ts";
 import { BUDGET, limitsAt } from "../forms/shared.ts";
 import { type Input, LIST, NUMBER, type Part, type Rows } from "../forms/spec.ts";
 import { CREDENTIALS } from "./credentials.ts";
@@ -35,9 +36,20 @@ const PRICES: Rows = {
     { path: "output", label: "Output", required: true, codec: NUMBER },
     { path: "cached", label: "Cache read", codec: NUMBER },
     { path: "cacheWrite", label: "Cache write", codec: NUMBER },
+    // Text that is no object goes as a key, so that the server names the mistake.
+    {
+      path: "others",
+      label: "Others, as JSON",
+      codec: { show: JSON.stringify, read: (text) => parseObject(text) ?? { [text]: null } },
+    },
   ],
-  show: (prices: Record<string, Price>) => Object.entries(prices).map(([model, price]) => ({ model, ...price })),
-  read: (rows) => Object.fromEntries(rows.map(({ model, ...price }) => [model, price])),
+  show: (prices: Record<string, Price>) =>
+    Object.entries(prices).map(([model, { input, output, cached, cacheWrite, ...others }]) => ({
+      ...{ model, input, output, cached, cacheWrite },
+      others: Object.keys(others).length > 0 ? others : undefined,
+    })),
+  read: (rows) =>
+    Object.fromEntries(rows.map(({ model, others, ...price }) => [model, { ...(others as object), ...price }])),
 };
 
 export const HEADERS: Rows = {
@@ -90,7 +102,13 @@ export const KINDS = {
     credentials: ["key", ...Object.keys(CREDENTIALS), "none"],
     rules: [
       { path: "models", label: "Models", hint: "One a line. Default: all.", ...LIST },
-      ALLOW,
+      {
+        path: "features",
+        label: "Features",
+        hint: "The provider's own tools that may pass a list or budget.",
+        ...LIST,
+      },
+      { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
       INSIDE,
       PRICES,
       BUDGET,

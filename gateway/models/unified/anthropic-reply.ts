@@ -1,3 +1,4 @@
+import { stringifyJson } from "../../../proto/json.ts";
 import type { Meter } from "../spending/meter.ts";
 import type { ServerEvent } from "../wire/events.ts";
 import { type Fields, fieldsOf, objectsIn, textOf } from "../wire/json.ts";
@@ -31,7 +32,7 @@ function messageOf(blocks: readonly Fields[]): Fields {
   const joined = (field: string): string => blocks.map((block) => textOf(block[field])).join("");
   const calls = blocks
     .filter(({ type }) => type === "tool_use")
-    .map((block) => toolCallOf(block, JSON.stringify(block.input)));
+    .map((block) => toolCallOf(block, stringifyJson(block.input)));
   return {
     role: "assistant",
     content: joined("text") || (calls.length > 0 ? null : ""),

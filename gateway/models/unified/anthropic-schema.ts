@@ -1,13 +1,23 @@
 /** The part of OpenAI's chat request that Anthropic can honour. Every other key is refused. */
 import { z } from "zod";
+import { PcxError } from "../../../proto/failure.ts";
+import { isJsonNumber } from "../../../proto/json.ts";
+
+export function refusal(why: string): PcxError {
+  return new PcxError("invalid", `anthropic cannot take this request: ${why}`);
+}
 
 const Anything = z.record(z.string(), z.unknown());
+/** Some languages write 0.7 as 0.69999999999999996. */
+const Double = z.preprocess((value) => (isJsonNumber(value) ? Number(value) : value), z.number());
+const Stop = z.string().regex(/\S/, "must hold more than white space");
+const named = { name: z.string().nullish() };
 const cached = { cache_control: Anything.optional() };
 
 const TextPart = z.strictObject({ type: z.literal("text"), text: z.string(), ...cached });
 const ImagePart = z.strictObject({
   type: z.literal("image_url"),
-  image_url: z.strictObject({ url: z.string(), detail: z.literal("auto").nullish() }),
+  image_url: z.strictObject({ url: z.string(), detail: z.string().nullish() }),
   ...cached,
 });
 const FilePart = z.strictObject({
@@ -30,16 +40,15 @@ const AssistantMessage = z.looseObject({
     .array(z.looseObject({ id: z.string(), function: z.looseObject({ name: z.string(), arguments: z.string() }) }))
     .nullish(),
   thinking_blocks: z.array(Anything).nullish(),
-  name: z.null("is not supported").optional(),
   audio: z.null("is not supported").optional(),
   function_call: z.null("is not supported; use tool_calls").optional(),
 });
 export type AssistantMessage = z.infer<typeof AssistantMessage>;
 
 const Message = z.discriminatedUnion("role", [
-  z.strictObject({ role: z.enum(["system", "developer"]), content: Text }),
-  z.strictObject({ role: z.literal("user"), content: Content }),
-  z.strictObject({ role: z.literal("tool"), tool_call_id: z.string(), content: Content, name: z.string().optional() }),
+  z.strictObject({ role: z.enum(["system", "developer"]), content: Text, ...named }),
+  z.strictObject({ role: z.literal("user"), content: Content, ...named }),
+  z.strictObject({ role: z.literal("tool"), tool_call_id: z.string(), content: Content, ...named }),
   AssistantMessage,
 ]);
 
@@ -73,9 +82,9 @@ export const AnthropicChat = z
     stream_options: Anything,
     max_tokens: z.int(),
     max_completion_tokens: z.int(),
-    temperature: z.number(),
-    top_p: z.number(),
-    stop: z.union([z.string(), z.array(z.string())]),
+    temperature: Double,
+    top_p: Double,
+    stop: z.union([Stop, z.array(Stop)]),
     user: z.string(),
     tools: z.array(Tool),
     tool_choice: ToolChoice,

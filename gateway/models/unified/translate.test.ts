@@ -9,6 +9,13 @@ import { ChatRendering } from "./chat-reply.ts";
 import { translate } from "./translate.ts";
 
 const messages = [{ role: "user", content: "Hello" }];
+const said = (content) => ({ role: "assistant", content });
+const calling = (...ids) => ({
+  role: "assistant",
+  tool_calls: ids.map((id) => ({ id, function: { name: "weather", arguments: "{}" } })),
+});
+const result = (tool_call_id) => ({ role: "tool", tool_call_id, content: "dry" });
+const shaped = (schema) => ({ response_format: { type: "json_schema", json_schema: { schema } } });
 
 function sentTo(provider: string, request: object, url?: string) {
   const spec = Manifest.parse({ connections: { ai: { provider, url } } }).connections.ai;
@@ -31,6 +38,18 @@ test.for([
     "anthropic",
     { messages: [{ role: "assistant", tool_calls: [{ id: "c", function: { name: "f", arguments: "{" } }] }] },
     "call c",
+  ],
+  ["anthropic", { model: "claude-opus-5-5", tools: [WEATHER], tool_choice: "required" }, "tool_choice: auto"],
+  ["anthropic", { model: "claude-sonnet-4-6", messages: [...messages, said("It is")] }, "end with a user's"],
+  ["anthropic", { messages: [calling("a"), ...messages] }, "tool call a has no result"],
+  ["anthropic", { messages: [...messages, result("a")] }, "tool result a answers no call"],
+  ["anthropic", { messages: [{ role: "user", content: " " }] }, "no user message"],
+  ["anthropic", { stop: ["\n"] }, "stop"],
+  ["anthropic", { service_tier: "priority" }, "service_tier"],
+  [
+    "anthropic",
+    { model: "claude-opus-5", ...shaped({ type: "object", additionalProperties: true }) },
+    "additionalProperties",
   ],
   ["zai", { tool_choice: "required" }, "tool_choice"],
   ["zai", { frequency_penalty: 1 }, "frequency_penalty"],
@@ -85,6 +104,96 @@ test("Anthropic can take over a conversation that another provider began", () =>
   ]);
 });
 
+test("ids of tool calls that repeat are made distinct, and results keep their calls and go first", () => {
+  const history = [calling("call_0"), ...messages, result("call_0"), calling("call_0", "call_0", "")];
+  const turns = sentTo("anthropic", { messages: [...history, ...["", "call_0", "call_0"].map(result)] }).messages;
+  expect(turns.map(({ content }) => content.map((block) => block.id ?? block.tool_use_id ?? block.text))).toEqual([
+    ["call_0"],
+    ["call_0", "Hello"],
+    ["call_0_1", "call_0_2", "call"],
+    ["call", "call_0_1", "call_0_2"],
+  ]);
+});
+
+const sampled = { temperature: 1.5, top_p: 0.5, top_k: 9 };
+const lowest = { output_config: { effort: "low" } };
+const none = { reasoning_effort: "none" };
+
+test.for([
+  ["claude-opus-5", none, { thinking: { type: "disabled" } }],
+  ["claude-haiku-5-5", none, { thinking: { type: "disabled" } }],
+  ["claude-sonnet-5-5", none, { thinking: { type: "between_tools" } }],
+  ["claude-sonnet-5-6", none, lowest],
+  ["claude-opus-5-5", none, lowest],
+  ["claude-fable-5", none, lowest],
+  ["claude-mythos-preview", none, lowest],
+  ["claude-opus-4-20250514", sampled, { temperature: 1, top_p: 0.5, top_k: 9 }],
+  ["claude-haiku-4-5", sampled, { temperature: 1, top_k: 9 }],
+  ["claude-opus-4-7", sampled, {}],
+  ["claude-haiku-4-5", { ...sampled, reasoning_effort: "low" }, { thinking: { type: "enabled", budget_tokens: 2048 } }],
+  ["claude-haiku-4-5", { reasoning_effort: "low", max_tokens: 1024 }, {}],
+  ["claude-haiku-4-5", { reasoning_effort: "low", tools: [WEATHER], tool_choice: "required" }, {}],
+  [
+    "claude-opus-4-6",
+    { reasoning_effort: "xhigh", thinking: { type: "adaptive" } },
+    { thinking: { type: "adaptive" }, output_config: { effort: "high" } },
+  ],
+])("%s, asked for %j, gets only settings that it takes", ([model, request, settings]) => {
+  const { thinking, output_config, temperature, top_p, top_k } = sentTo("anthropic", { model, ...request });
+  expect({ thinking, output_config, temperature, top_p, top_k }).toEqual(settings);
+});
+
+test("the start of an answer loses its final white space, which Anthropic refuses", () => {
+  const turns = sentTo("anthropic", { model: "claude-haiku-4-5", messages: [...messages, said("It is ")] }).messages;
+  expect(turns[1].content).toEqual([{ type: "text", text: "It is" }]);
+});
+
+test("a schema is closed and has its bounds described, for the models that need that", () => {
+  const schema = { type: "object", properties: { maximum: { type: "array", items: { type: "integer", minimum: 1 } } } };
+  const sent = (model) => sentTo("anthropic", { model, ...shaped(schema) }).output_config.format.schema;
+  expect(sent("claude-opus-5-5")).toEqual({
+    type: "object",
+    additionalProperties: false,
+    properties: { maximum: { type: "array", items: { type: "integer", description: '{"minimum":1}' } } },
+  });
+  expect(sent("claude-opus-5-6")).toEqual(schema);
+});
+
+test("hints are carried over or left out", () => {
+  const hints = {
+    metadata: { user_id: "u", team: "a" },
+    prompt_cache_key: "k",
+    service_tier: "auto",
+    modalities: ["text"],
+  };
+  const image = { type: "image_url", image_url: { url: "data:image/jpg;base64,AAAA", detail: "high" } };
+  const named = [
+    { role: "system", name: "rules", content: "Be brief." },
+    { role: "user", name: "Kim", content: [{ type: "text", text: "Look" }, image] },
+    { ...said("A cat"), name: "bot" },
+    ...messages,
+  ];
+  const text = (text) => ({ type: "text", text });
+  expect(sentTo("anthropic", { ...hints, messages: named })).toEqual({
+    model: "m",
+    max_tokens: 4096,
+    metadata: { user_id: "u" },
+    system: [text("Be brief.")],
+    messages: [
+      {
+        role: "user",
+        content: [
+          text("Kim: Look"),
+          { type: "image", source: { type: "base64", media_type: "image/jpeg", data: "AAAA" } },
+        ],
+      },
+      { role: "assistant", content: [text("A cat")] },
+      { role: "user", content: [text("Hello")] },
+    ],
+  });
+  expect(sentTo("zai", hints)).toEqual({ model: "m", messages, user_id: "u" });
+});
+
 test("OpenAI's regions get the new name for max_tokens, and other servers the old", () => {
   expect(sentTo("openai", { max_tokens: 9 }, "https://eu.api.openai.com/v1").max_completion_tokens).toBe(9);
   expect(sentTo("openai", { max_tokens: 9 }, "https://models.example/v1").max_tokens).toBe(9);
@@ -105,8 +214,9 @@ test("a stream keeps OpenAI's moderation, and gives Z.AI's reasons for stopping 
 });
 
 test("Z.AI's spent allowance is no rate limit, and OpenRouter's errors keep their cause", () => {
-  const kinds = ["1302", "1308", "1310"].map((code) => problemOf({ code }, 429).kind);
-  expect(kinds).toEqual(["rate_limited", "no_credit", "no_credit"]);
+  const spent = [1308, 1309, 1310, 1316, 1317, 1318, 1319, 1320, 1321];
+  const kindsOf = (codes) => [...new Set(codes.map((code) => problemOf({ code: String(code) }, 429).kind))];
+  expect([kindsOf([1302, 1305, 1312, 1313]), kindsOf(spent)]).toEqual([["rate_limited"], ["no_credit"]]);
   const wrapped = { message: "Provider returned error", metadata: { raw: "the image is too large" } };
   expect(problemOf(wrapped, 400).message).toBe("Provider returned error: the image is too large");
 });

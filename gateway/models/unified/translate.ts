@@ -5,7 +5,7 @@ import type { Connection } from "../../policy/connection.ts";
 import { askedIn } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
 import { countedEndpoint, type Endpoint } from "../wire/endpoints.ts";
-import { type Fields, fieldsOf } from "../wire/json.ts";
+import { type Fields, fieldsOf, textOf } from "../wire/json.ts";
 import { MessagesRendering } from "./anthropic-reply.ts";
 import { toAnthropic } from "./anthropic-request.ts";
 import { ChatRendering } from "./chat-reply.ts";
@@ -28,6 +28,15 @@ const IDLE_VALUES: Readonly<Fields> = {
   store: false,
 };
 
+/** These label a request, or make it quicker, and cannot change what it means. */
+const HINTS: ReadonlySet<string> = new Set([
+  "metadata",
+  "prediction",
+  "prompt_cache_key",
+  "prompt_cache_options",
+  "prompt_cache_retention",
+]);
+
 /** With those of its regions, such as eu.api.openai.com. */
 const OPENAI_HOST = /(^|\.)api\.openai\.com$/;
 
@@ -40,6 +49,16 @@ function withoutIdleValues(request: Fields): Fields {
   return Object.fromEntries(
     Object.entries(request).filter(([key, value]) => value !== null && value !== IDLE_VALUES[key]),
   );
+}
+
+/** For a provider that has none of OpenAI's hints. The end user's id is carried over. */
+function withoutHints({ safety_identifier, ...request }: Fields): Fields {
+  const user = safety_identifier ?? request.user ?? (textOf(fieldsOf(request.metadata).user_id) || undefined);
+  const isHint = ([key, value]: [string, unknown]): boolean =>
+    HINTS.has(key) ||
+    (key === "service_tier" && (value === "auto" || value === "default")) ||
+    (key === "modalities" && String(value) === "text");
+  return withoutIdleValues({ ...Object.fromEntries(Object.entries(request).filter((entry) => !isHint(entry))), user });
 }
 
 function cannot(provider: Provider, what: string): PcxError {
@@ -64,7 +83,7 @@ function toOpenRouter({ reasoning_effort: effort, stream_options: _, ...request 
 }
 
 function toZai(request: Fields): Fields {
-  const { reasoning_effort: effort, max_completion_tokens: limit, user, ...rest } = withoutIdleValues(request);
+  const { reasoning_effort: effort, max_completion_tokens: limit, user, ...rest } = withoutHints(request);
   const { stream_options: _, parallel_tool_calls: parallel, ...own } = rest;
   const unknown = Object.keys(own).find((key) => !ZAI_KEYS.has(key));
   if (unknown) throw cannot("zai", unknown.slice(0, 100));
@@ -100,7 +119,7 @@ export function translate(connection: Connection, operation: Operation, request:
   if (!Array.isArray(request.messages))
     throw new PcxError("invalid", "the request has no messages; give a list of them");
   if (provider === "anthropic") {
-    const fields = toAnthropic(withoutIdleValues(request));
+    const fields = toAnthropic(withoutHints(request));
     return { fields, endpoint: countedEndpoint("messages"), rendering: new MessagesRendering(asked) };
   }
   const messages = request.messages.map(withoutThinkingBlocks);

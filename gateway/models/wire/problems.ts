@@ -13,7 +13,7 @@ export interface Problem {
 // No SDK's retries outlast these, though OpenAI, Anthropic and Z.AI give some of them the status 429. Z.AI's are the
 // long numbers: an empty balance, a plan that has run out, and a plan's allowance for some hours, days or a month.
 const NO_CREDIT_CODES =
-  /^(402|1113|130[489]|131[046-9]|132[01]|insufficient_quota|billing_error|\w*spend_limit_reached)$/;
+  /^(402|1113|130[489]|131[06-9]|132[01]|insufficient_quota|billing_error|\w*spend_limit_reached)$/;
 /** Anthropic says these with 400, and has no code for them. */
 const NO_CREDIT_WORDS = /^your credit balance is too low|^you have reached your specified [\w ]*usage limits/i;
 const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceeded"]);
