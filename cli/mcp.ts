@@ -20,18 +20,20 @@ export async function serveMcp(options: GlobalOptions): Promise<void> {
 
   let listed: Tool[] = [];
   const list = async (): Promise<Tool[]> => (listed = await client.tools.list());
+  async function find(tool: string): Promise<Tool | undefined> {
+    const isIt = ({ name }: Tool): boolean => name === tool;
+    return listed.find(isIt) ?? (await list()).find(isIt);
+  }
   const tools: ToolSource = {
     list,
-    async isFromServer(tool) {
-      const isIt = ({ name }: Tool): boolean => name === tool;
-      return (listed.find(isIt) ?? (await list()).find(isIt))?.mcp === true;
+    isFromServer: async (tool) => (await find(tool))?.mcp === true,
+    outputSchemaOf: async (tool) => listed.find(({ name }) => name === tool)?.mcpOutputSchema,
+    call(tool, input, { signal, trace, onProgress }) {
+      const options = { timeout: DEFAULT_TIMEOUT, signal, traceHeaders: headersOfTrace(trace) };
+      return onProgress
+        ? client.tools.follow<JsonObject>(tool, input, onProgress, options)
+        : client.tools.call<JsonObject>(tool, input, options);
     },
-    call: (tool, input, signal, trace) =>
-      client.tools.call<JsonObject>(tool, input, {
-        timeout: DEFAULT_TIMEOUT,
-        signal,
-        traceHeaders: headersOfTrace(trace),
-      }),
   };
   serveStdio(() => createMcpServer(tools), {
     transport: new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_MESSAGE_BYTES }),

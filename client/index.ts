@@ -7,12 +7,13 @@ import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../prot
 import type { Manifest } from "../proto/manifest.ts";
 import type { PageQuery } from "../proto/paging.ts";
 import type { SignInLink } from "../proto/session.ts";
-import type { CallQuery, ModuleInfo, Tool } from "../proto/tools-api.ts";
+import type { ModuleInfo, Tool } from "../proto/tools-api.ts";
 import type { UsageQuery, UsageSum } from "../proto/usage.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
 import { type BoardsClient, boardsClient } from "./boards.ts";
 import { type Modules, modulesOver } from "./modules.ts";
 import { type Resource, resource } from "./resource.ts";
+import { type ToolsClient, toolsClient } from "./tools.ts";
 import { type ClientOptions, createTransport } from "./transport.ts";
 import { type RunsClient, runsClient, type WorkflowsClient, workflowsClient } from "./workflows.ts";
 
@@ -70,14 +71,7 @@ export interface Client {
     create(name: string): Promise<api.Workspace>;
     delete(name: string): Promise<void>;
   };
-  readonly tools: {
-    list(): Promise<Tool[]>;
-    call<Reply = Record<string, unknown>>(
-      tool: string,
-      input?: object,
-      options?: CallQuery & { signal?: AbortSignal; traceHeaders?: Readonly<Record<string, string>> },
-    ): Promise<Reply>;
-  };
+  readonly tools: ToolsClient;
   readonly modules: Modules;
   readonly workflows: WorkflowsClient;
   readonly runs: RunsClient;
@@ -142,11 +136,7 @@ export function createClient(options: ClientOptions): Client {
       create: (name) => send("POST", "/workspaces", { body: { name } }),
       delete: (name) => send("DELETE", `/workspaces/${piece(name)}`),
     },
-    tools: {
-      list: () => list("/tools"),
-      call: (tool, body, { signal, traceHeaders, ...query } = {}) =>
-        send("POST", `/tools/${piece(tool)}`, { body, query, traceHeaders, signal }),
-    },
+    tools: toolsClient(transport),
     modules: modulesOver(transport),
     workflows: workflowsClient(transport),
     runs: runsClient(transport),

@@ -35,7 +35,7 @@ export function modulesOver({ send, list, follow }: Transport): Modules {
   async function submit<Result>(path: string, folder: ModuleFolder, options: InstallOptions = {}): Promise<Result> {
     let cause: unknown;
     try {
-      for await (const { progress, result, failure } of follow<InstallEvent<Result>>(path, folder)) {
+      for await (const { progress, result, failure } of follow<InstallEvent<Result>>(path, { body: folder })) {
         if (failure) throw new PcxError(failure.code, failure.detail);
         if (result) return result;
         if (progress) options.onProgress?.(progress);

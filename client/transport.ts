@@ -1,4 +1,4 @@
-import { type Failure, messageOf, PcxError } from "../proto/failure.ts";
+import { type CallFailure, errorOf, messageOf, PcxError } from "../proto/failure.ts";
 import { parseJson, stringifyJson } from "../proto/json.ts";
 
 export interface ClientOptions {
@@ -38,7 +38,7 @@ export interface Transport {
   list<Item>(path: string, query?: object): Promise<Item[]>;
   download(path: string, query?: object): Promise<ReadableStream<Uint8Array>>;
   /** Posts, and gives each line of JSON in the reply as it comes. */
-  follow<Line>(path: string, body: unknown): AsyncGenerator<Line>;
+  follow<Line>(path: string, sent: Sent): AsyncGenerator<Line>;
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
@@ -74,11 +74,9 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
       .then(parseJson)
       .catch(() => undefined);
     if (response.ok && reply !== undefined) return reply as Reply;
-    const { code = "unavailable", detail } = (reply ?? {}) as Partial<Failure>;
-    throw new PcxError(
-      code,
-      detail ?? `${url} answered ${response.status}, and not as pcx does; check that it is a host's admin address`,
-    );
+    const { code = "unavailable", detail, result } = (reply ?? {}) as Partial<CallFailure>;
+    const strange = `${url} answered ${response.status}, and not as pcx does; check that it is a host's admin address`;
+    throw errorOf({ code, detail: detail ?? strange, result });
   }
 
   async function streamOf(response: Fetched): Promise<ReadableStream<Uint8Array>> {
@@ -89,12 +87,13 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
   return {
     send,
     download: async (path, query) => streamOf(await request("GET", path, { query })),
-    async *follow<Line>(path: string, body: unknown) {
-      const bytes = await streamOf(await request("POST", path, { body }));
+    async *follow<Line>(path: string, sent: Sent) {
+      const bytes = await streamOf(await request("POST", path, sent));
       const decoder = new TextDecoder();
       let rest = "";
       for await (const chunk of bytes) {
-        const lines = (rest + decoder.decode(chunk, { stream: true })).split("\n");
+        const [first, ...others] = decoder.decode(chunk, { stream: true }).split("\n");
+        const lines = [rest + first, ...others];
         rest = lines.pop() as string;
         yield* lines.map((line) => parseJson<Line>(line));
       }

@@ -11,6 +11,7 @@ import { type RelaySite, withRelay } from "./network/with-relay.ts";
 import { type ProgramGrants, Programs } from "./programs.ts";
 import type { Runtimes } from "./runtimes/finder.ts";
 import { NODE, NODE_ENVIRONMENT, NODE_LIBRARIES, nodeArguments } from "./runtimes/node.ts";
+import { sandboxAdvice } from "./sandbox/advice.ts";
 import type { TestedSandbox } from "./sandbox/open.ts";
 import type { Confined, Job, Sandbox } from "./sandbox/sandbox.ts";
 import { unconfined } from "./sandbox/unconfined.ts";
@@ -62,10 +63,14 @@ export async function prepareLaunch(site: LaunchSite, spec: ModuleSpec): Promise
   const programs = new Programs(given);
   const { serve, test, release } = await jobsFor(site, source, given);
   const declared = isCustom ? source.declared : undefined;
+  // A custom module can be given none of those grants.
+  const adviceOn =
+    isCustom || sandbox === unconfined ? undefined : (text: string) => sandboxAdvice(text, Boolean(spec.relay));
+  const launched = { name, bounds, directories, programs, declared, adviceOn, release };
   return {
     bounds,
     release,
-    start: (log) => ({ name, confined: sandbox.start(serve), bounds, directories, programs, declared, log, release }),
+    start: (log) => ({ ...launched, confined: sandbox.start(serve), log }),
     startTests: test && (() => sandbox.start(test)),
   };
 }

@@ -18,6 +18,8 @@ export const FLOODED = `was stopped for flooding its log, past ${BYTES_PER_SECON
 export class ModuleLog {
   /** The end of its standard error, which may say why it died. */
   lastErrors = "";
+  /** How much it has printed there in all. */
+  errorCharacters = 0;
   readonly #onFlood: () => void;
   #allowance = BURST_BYTES;
   #refilledAt = performance.now();
@@ -37,6 +39,11 @@ export class ModuleLog {
     return this.#allowance >= 0;
   }
 
+  /** What is kept of its standard error from when `errorCharacters` was `mark`. */
+  errorsSince(mark: number): string {
+    return mark < this.errorCharacters ? this.lastErrors.slice(mark - this.errorCharacters) : "";
+  }
+
   /** Logs each line that the process prints. */
   follow(stream: Readable, level: "info" | "warn", write: (line: LogLine) => void): void {
     let unfinished = "";
@@ -44,7 +51,10 @@ export class ModuleLog {
       if (this.admit(text.length) && text.trim()) write({ level, message: cut(text) });
     };
     stream.setEncoding("utf8").on("data", (text: string) => {
-      if (level === "warn") this.lastErrors = (this.lastErrors + text).slice(-KEPT_ERROR_CHARACTERS);
+      if (level === "warn") {
+        this.lastErrors = (this.lastErrors + text).slice(-KEPT_ERROR_CHARACTERS);
+        this.errorCharacters += text.length;
+      }
       const lines = (unfinished + text).split("\n");
       unfinished = (lines.at(-1)?.length ?? 0) > MAX_LINE_CHARACTERS ? "" : (lines.pop() ?? "");
       lines.forEach(emit);

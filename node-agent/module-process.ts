@@ -1,5 +1,5 @@
 import { matchesName } from "../access/wildcards.ts";
-import { FAILURE_CODES, failureOf, messageOf, PcxError } from "../proto/failure.ts";
+import { FAILURE_CODES, type Failure, failureOf, messageOf, PcxError } from "../proto/failure.ts";
 import { parseJson, stringifyJson } from "../proto/json.ts";
 import type { Call, CallHooks, LogLine } from "../proto/module/call.ts";
 import type { StartedCall } from "../proto/module/call-gate.ts";
@@ -15,6 +15,7 @@ import { forcedEnding } from "./forced-ending.ts";
 import { FrameStream } from "./frame-stream.ts";
 import { FLOODED, lineOf, ModuleLog } from "./module-log.ts";
 import type { Programs } from "./programs.ts";
+import { withAdvice } from "./sandbox/advice.ts";
 import type { Bounds, Confined, Ending } from "./sandbox/sandbox.ts";
 
 const START_TIMEOUT_MS = 20 * SECOND;
@@ -31,6 +32,8 @@ export interface Launched {
   readonly programs: Programs;
   /** The hash of the one declaration that it may make. */
   readonly declared?: string;
+  /** What to add to an error, if the sandbox is its likely cause. */
+  readonly adviceOn?: ((error: string) => string | undefined) | undefined;
   /** For lines that belong to no call. */
   readonly log: (line: LogLine) => void;
   /** Removes its code. */
@@ -168,7 +171,13 @@ export class ModuleProcess {
     if (!call || !isObject(reply)) throw new Error(call ? "a reply that is no JSON object" : "a reply to no call");
     this.#close(id, call);
     if (!failure) call.resolve(reply as JsonObject);
-    else call.reject(new PcxError(FAILURE_CODES.includes(failure.code) ? failure.code : "internal", failure.detail));
+    else call.reject(this.#errorOf(failure));
+  }
+
+  /** Only an error that the module did not expect may be the sandbox's doing. */
+  #errorOf({ code, detail }: Failure): PcxError {
+    if (code !== "internal" && FAILURE_CODES.includes(code)) return new PcxError(code, detail);
+    return new PcxError("internal", withAdvice(detail, this.#launched.adviceOn?.(detail ?? "")));
   }
 
   #close(id: number, call: OpenCall): void {
@@ -234,6 +243,7 @@ export class ModuleProcess {
     if (exitCode === 0 && !this.#declaration) return "exited without calling module.run()";
     // After garbage, HTTP/2 hangs up by itself, and the bindings exit.
     if (exitCode === 0) return "broke off its stream, by exiting or by sending garbage";
-    return `crashed with exit code ${exitCode}${lastWords ? `: ${lastWords.slice(0, 1000)}` : ""}`;
+    const crash = `crashed with exit code ${exitCode}${lastWords ? `: ${lastWords.slice(0, 1000)}` : ""}`;
+    return withAdvice(crash, this.#launched.adviceOn?.(crash));
   }
 }

@@ -41,6 +41,27 @@ export class PcxError extends Error {
   }
 }
 
+/** An MCP server's tool reported an error. `result` is what it answered, for the caller alone: it is never logged. */
+export class ToolError extends PcxError {
+  readonly result: object;
+
+  constructor({ code, detail }: Failure, result: object) {
+    super(code, detail);
+    this.result = result;
+  }
+}
+
+/** What a caller is told of an error. */
+export type CallFailure = Failure & { readonly result?: object | undefined };
+
+export function resultOfError(error: unknown): object | undefined {
+  return error instanceof ToolError ? error.result : undefined;
+}
+
+export function errorOf(failure: CallFailure): PcxError {
+  return failure.result ? new ToolError(failure, failure.result) : new PcxError(failure.code, failure.detail);
+}
+
 export function statusOf(code: FailureCode): number {
   return STATUS_BY_CODE[code];
 }

@@ -1,8 +1,10 @@
 /** What the HTTP API says of modules and their tools. */
 import { z } from "zod";
 import { Version } from "./custom-modules.ts";
+import type { CallFailure } from "./failure.ts";
 import { PositiveWait } from "./fields.ts";
 import { Effect } from "./module/declaration.ts";
+import type { Progress } from "./module/progress.ts";
 import type { SettingsSchema } from "./module/settings.ts";
 
 const Described = z.record(z.string(), z.unknown());
@@ -15,7 +17,11 @@ export const Tool = z.object({
   reach: z.array(z.string()).readonly().describe("The arguments that say what it acts on."),
   input: Described.describe("A JSON Schema."),
   output: Described.describe("A JSON Schema."),
-  mcp: z.literal(true).optional().describe("An MCP server's tool, whose reply is `{ content, structuredContent }`."),
+  mcp: z
+    .literal(true)
+    .optional()
+    .describe("An MCP server's tool, whose reply is `{ content, structuredContent, _meta }`."),
+  mcpOutputSchema: Described.optional().describe("That server's own schema of `structuredContent`, as it came."),
 });
 export type Tool = z.infer<typeof Tool>;
 
@@ -24,6 +30,13 @@ export const CallQuery = z.strictObject({
   idempotencyKey: z.string().min(1).max(200).optional(),
 });
 export type CallQuery = z.infer<typeof CallQuery>;
+
+/** One line of a call that is followed. */
+export type CallEvent<Reply> = {
+  readonly progress?: Progress;
+  readonly result?: Reply;
+  readonly failure?: CallFailure;
+};
 
 export const ModuleInfo = z.object({
   name: z.string(),

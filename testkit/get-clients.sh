@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(seaweedfs boto3)
+ALL=(seaweedfs boto3 mcp_fetch)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -34,6 +34,13 @@ get_boto3() {
   [ ! -x .tools/boto3/bin/python ] || ! .tools/boto3/bin/python -c 'import boto3' 2>/dev/null || return 0
   echo "Fetching boto3 $BOTO3_VERSION into .tools/" >&2
   from_pypi boto3 "boto3==$BOTO3_VERSION"
+}
+
+MCP_FETCH_VERSION=2026.10.24
+get_mcp_fetch() {
+  [ ! -x .tools/mcp-fetch/bin/mcp-server-fetch ] || return 0
+  echo "Fetching mcp-server-fetch $MCP_FETCH_VERSION into .tools/" >&2
+  from_pypi mcp-fetch "mcp-server-fetch==$MCP_FETCH_VERSION"
 }
 
 mkdir -p .tools

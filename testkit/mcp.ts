@@ -18,6 +18,7 @@ export interface McpClient {
     signal?: AbortSignal,
     meta?: Record<string, string>,
   ): Promise<Record<string, unknown>>;
+  follow(name: string, input: Record<string, unknown>, onprogress: (progress: object) => void): Promise<object>;
 }
 
 export interface McpWay {
@@ -37,6 +38,7 @@ export async function connectMcp(admin: string, token: string, { sdk, transport 
     return {
       list: async () => (await client.listTools()).tools,
       call: (name, input, signal, _meta) => client.callTool({ name, arguments: input, _meta }, undefined, { signal }),
+      follow: (name, input, onprogress) => client.callTool({ name, arguments: input }, undefined, { onprogress }),
     };
   }
   const client = new Client(me, { versionNegotiation: { mode: { pin: "2026-07-28" } } });
@@ -47,6 +49,7 @@ export async function connectMcp(admin: string, token: string, { sdk, transport 
   return {
     list: async () => (await client.listTools()).tools,
     call: (name, input, signal, _meta) => client.callTool({ name, arguments: input, _meta }, { signal }),
+    follow: (name, input, onprogress) => client.callTool({ name, arguments: input }, { onprogress }),
   };
 }
 

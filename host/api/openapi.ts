@@ -14,6 +14,7 @@ const Problem = z.object({
   code: z.enum(FAILURE_CODES),
   detail: z.string(),
   requestId: z.string(),
+  result: z.looseObject({}).optional().describe("If an MCP server's tool reported the error: its whole result."),
 });
 const PARAMETER = /:(\w+)/g;
 const TEXT = { type: "string" };

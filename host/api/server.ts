@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
 import { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import type { Logger } from "pino";
-import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
+import { type Failure, failureOf, PcxError, resultOfError } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
 import { CONSOLE_HEADER, PROBLEM_TYPE, problemOf, REQUEST_ID_HEADER } from "../../proto/http.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
@@ -84,7 +84,7 @@ export function createServer(parts: ServerParts): FastifyInstance {
     if (failure.code === "internal") parts.log.error({ err: error, requestId: request.id }, "an API request failed");
     // Closing on a caller who is still sending would reset the socket, and they would never learn why.
     if (failure.code === "too_large") reply.removeHeader("connection");
-    return refuse(reply, failure);
+    return refuse(reply, failure, resultOfError(error));
   });
 
   const requireCurrent = (): void => {
@@ -230,9 +230,12 @@ function failureOfRequest(error: FastifyError, request: FastifyRequest): Failure
   return error.statusCode && error.statusCode < 500 ? { code: "invalid", detail: error.message } : failureOf(error);
 }
 
-function refuse(reply: FastifyReply, failure: Failure): FastifyReply {
+function refuse(reply: FastifyReply, failure: Failure, result?: object): FastifyReply {
   const problem = problemOf(failure, reply.request.id);
   if (problem.status === 401) reply.header("WWW-Authenticate", "Bearer");
   if (problem.status === 429 || problem.status === 503) reply.header("Retry-After", "1");
-  return reply.status(problem.status).type(PROBLEM_TYPE).send(problem);
+  return reply
+    .status(problem.status)
+    .type(PROBLEM_TYPE)
+    .send({ ...problem, result });
 }

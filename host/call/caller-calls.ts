@@ -5,7 +5,7 @@ import { type Enrolled, Roster } from "../../proto/roster.ts";
 import { Aborter } from "../../proto/signal.ts";
 import type { Principal } from "../principal.ts";
 import type { Calls } from "./calls.ts";
-import type { Chain } from "./chain.ts";
+import type { Chain, Hop } from "./chain.ts";
 import { callerParty } from "./party.ts";
 
 export interface CallerCall {
@@ -19,6 +19,7 @@ export interface CallerCall {
   readonly timeoutMs: number;
   readonly idempotencyKey?: string | undefined;
   readonly onLog?: Chain["onLog"];
+  readonly onProgress?: Hop["onProgress"];
   /** Calls back if whoever asked goes away. */
   onLeave(listener: () => void): void;
 }
@@ -48,6 +49,7 @@ export class CallerCalls {
     client,
     trace,
     onLog,
+    onProgress,
     tool,
     input,
     idempotencyKey,
@@ -69,7 +71,8 @@ export class CallerCalls {
         signal,
         onLog,
       };
-      return await this.#calls.call(chain, { id: requestId, party: callerParty(caller), tool, input, idempotencyKey });
+      const hop = { id: requestId, party: callerParty(caller), tool, input, idempotencyKey, onProgress };
+      return await this.#calls.call(chain, hop);
     } catch (error) {
       throw signal.reason instanceof PcxError ? signal.reason : error;
     } finally {

@@ -184,6 +184,7 @@ export class Calls {
 
     return {
       signal: chain.signal,
+      progress: hop.onProgress,
       call: ({ timeoutMs = Infinity, ...nested }: NestedCall) => {
         below ??= new Aborter();
         const deadline = Math.min(chain.deadline, Date.now() + timeoutMs);

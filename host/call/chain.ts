@@ -1,6 +1,7 @@
 import type { LogLine } from "../../proto/module/call.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { Json } from "../../proto/module/json.ts";
+import type { OnProgress } from "../../proto/module/progress.ts";
 import type { Signal } from "../../proto/signal.ts";
 import type { Trace } from "../../proto/trace.ts";
 import type { Party } from "./party.ts";
@@ -39,6 +40,7 @@ export interface Hop {
   readonly tool: string;
   readonly input: Json;
   readonly idempotencyKey?: string | undefined;
+  readonly onProgress?: OnProgress | undefined;
 }
 
 const WEAKEST_FIRST: readonly Effect[] = [Effect.READ, Effect.WRITE, Effect.EXTERNAL];

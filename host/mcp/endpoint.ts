@@ -13,6 +13,7 @@ import { CallQuery } from "../../proto/tools-api.ts";
 import { traceIn } from "../../proto/trace.ts";
 import { parseDuration } from "../../proto/units.ts";
 import { callerParty } from "../call/party.ts";
+import { ownSchemaOf } from "../mcp-servers/output-schema.ts";
 import type { Modules } from "../modules/modules.ts";
 import { listTools } from "../modules/views.ts";
 import type { Principal } from "../principal.ts";
@@ -86,7 +87,14 @@ export class McpEndpoint {
     return {
       list: () => listTools(catalog, workspace, callerParty(principal.caller)),
       isFromServer: (tool) => "command" in (catalog.find(workspace, tool.split(".")[0] as string)?.spec.source ?? {}),
-      call: (tool, input, signal, trace) =>
+      async outputSchemaOf(tool) {
+        const [module = "", name] = tool.split(".");
+        const entry = catalog.find(workspace, module);
+        // The tool has acted by now, so its result must not be lost to this.
+        const described = entry && (await catalog.describe(entry).catch(() => undefined));
+        return ownSchemaOf(described?.declaration.tools.find((each) => each.name === name)?.output ?? {});
+      },
+      call: (tool, input, { signal, trace, onProgress }) =>
         callerCalls.call({
           principal,
           workspace,
@@ -97,6 +105,7 @@ export class McpEndpoint {
           tool,
           input,
           timeoutMs,
+          onProgress,
           onLeave: (leave) => (signal.aborted ? leave() : signal.addEventListener("abort", leave)),
         }),
     };

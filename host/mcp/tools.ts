@@ -4,7 +4,7 @@ import type { CallToolResult, Tool as McpTool, ToolAnnotations } from "@modelcon
 import { failureOf } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { Effect } from "../../proto/module/declaration.ts";
-import { isObject, type JsonObject } from "../../proto/module/json.ts";
+import type { JsonObject } from "../../proto/module/json.ts";
 import type { Tool } from "../../proto/tools-api.ts";
 
 /** The strictest of the clients' and the model providers' limits. */
@@ -32,27 +32,19 @@ export async function toolNamed(mcpName: string, list: () => Promise<readonly To
   return (await list()).find(({ name }) => mcpNameOf(name) === mcpName)?.name ?? mcpName;
 }
 
-export function mcpToolOf({ name, description, effect, input, output, mcp }: Tool): McpTool {
-  const schema = mcp ? (output.properties as Record<string, JsonObject> | undefined)?.structuredContent : output;
+export function mcpToolOf({ name, description, effect, input, output, mcp, mcpOutputSchema }: Tool): McpTool {
   return {
     name: mcpNameOf(name),
     title: name,
     description,
     inputSchema: { ...input, type: "object" },
-    outputSchema: schema?.type === "object" ? { ...schema, type: "object" } : undefined,
+    outputSchema: mcp ? mcpOutputSchema : output.type === "object" ? output : undefined,
     annotations: HINTS[effect],
   };
 }
 
-/** An MCP server's result is passed on as it came. For any other, the text is for clients that read nothing else. */
-export function resultOf(reply: JsonObject, isFromServer: boolean): CallToolResult {
-  if (isFromServer) {
-    const { content, structuredContent } = reply;
-    return {
-      content,
-      structuredContent: isObject(structuredContent) ? structuredContent : undefined,
-    } as CallToolResult;
-  }
+/** For a tool of pcx's own. The text is for clients that read nothing else. */
+export function resultOf(reply: JsonObject): CallToolResult {
   return { content: [{ type: "text", text: stringifyJson(reply) }], structuredContent: reply };
 }
 

@@ -5,6 +5,7 @@ import type { ModuleInfo, Tool } from "../../proto/tools-api.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Party } from "../call/party.ts";
 import { currentVersion, lackOfApproval, versionsOf, viewOfVersion } from "../custom/versions.ts";
+import { ownSchemaOf, replySchemaOf } from "../mcp-servers/output-schema.ts";
 import type { Catalog } from "./catalog.ts";
 import type { DescribedEntry, Entry } from "./entry.ts";
 
@@ -23,8 +24,7 @@ function toolOf(
     idempotent,
     reach,
     input,
-    output,
-    mcp: digest ? true : undefined,
+    ...(digest ? { output: replySchemaOf(output), mcp: true, mcpOutputSchema: ownSchemaOf(output) } : { output }),
   };
 }
 

@@ -1,10 +1,10 @@
 import { hash } from "node:crypto";
-import type { Tool } from "@modelcontextprotocol/client";
 import { type Declaration, Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { digestOfTool } from "../../proto/module/mcp-server.ts";
 import { parseDeclaration } from "../../proto/module/parse-declaration.ts";
 import { KiB } from "../../proto/units.ts";
+import type { ListedTool } from "./listed-tool.ts";
 
 const CONCURRENCY = 256;
 const MAX_DESCRIPTION_LENGTH = 16 * KiB;
@@ -23,7 +23,7 @@ export interface ServerTools {
 export function declareServer(
   id: string,
   about: { name: string; version: string } | undefined,
-  listed: readonly Tool[],
+  listed: readonly ListedTool[],
 ): ServerTools {
   const sorted = listed.toSorted((a, b) => (a.name < b.name ? -1 : 1));
   const ownNames = sorted.map(({ name }) => name);
@@ -46,7 +46,7 @@ export function declareServer(
 }
 
 function declareTool(
-  { name: ownName, description = "", inputSchema, outputSchema }: Tool,
+  { name: ownName, description = "", inputSchema, outputSchema }: ListedTool,
   name: string,
 ): ToolDeclaration {
   const properties = { content: CONTENT, ...(outputSchema && { structuredContent: outputSchema as JsonObject }) };

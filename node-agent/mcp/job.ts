@@ -3,7 +3,7 @@ import { basename, delimiter, dirname, isAbsolute, join } from "node:path";
 import { PcxError } from "../../proto/failure.ts";
 import type { ServerSource } from "../../proto/module/mcp-server.ts";
 import { checkDirectory } from "../grants.ts";
-import { librariesOf, realPathOf } from "../paths.ts";
+import { isWithin, librariesOf, realPathOf } from "../paths.ts";
 import { findProgram, type Program, type ProgramGrants } from "../programs.ts";
 import { heapFlags, NODE, NODE_ENVIRONMENT } from "../runtimes/node.ts";
 import type { Job } from "../sandbox/sandbox.ts";
@@ -25,8 +25,9 @@ export function serverJob({ command, args, env, code }: ServerSource, grants: Pr
   const folders = [...inferred, ...code].map(
     (path) => checkDirectory({ name: "of its code", path }, offLimits, sandbox.uid).path,
   );
-  const libraries = all
-    .flatMap(({ path, real }) => [...librariesOf(path), ...librariesOf(real), ...virtualEnvironmentOf(path)])
+  const places = new Set([...all.flatMap(({ path, real }) => [path, real]), installedAt(program, grants)]);
+  const libraries = [...places]
+    .flatMap((path) => [...librariesOf(path), ...virtualEnvironmentOf(path)])
     .filter((path) => !offLimits.touchedBy(path));
   return {
     kind: others.length > 0 ? "family" : "lone program",
@@ -45,6 +46,13 @@ export function serverJob({ command, args, env, code }: ServerSource, grants: Pr
     directories,
     bounds,
   };
+}
+
+/** A program may lie behind a link, as in a `current` release. A link that the module can replace is not followed. */
+function installedAt({ path }: Program, { directories }: ProgramGrants): string {
+  const folder = realPathOf(dirname(path));
+  const isReplaceable = directories.some((dir) => dir.write && [path, folder].some((each) => isWithin(each, dir.path)));
+  return isReplaceable ? path : join(folder, basename(path));
 }
 
 function find(name: string, grants: ProgramGrants): Program {

@@ -13,6 +13,8 @@ export interface PipeListener {
   /** Any message but a reply that was waited for. False once there have been too many. */
   admit(bytes: number): boolean;
   onMisuse(cause: string): void;
+  /** Not left to the SDK, which drops a report that arrives together with the reply. */
+  onProgress(params: Record<string, unknown>): void;
 }
 
 /** MCP on a confined process's standard input and output. The SDK's own transport would start the process itself. */
@@ -60,7 +62,10 @@ export class Pipes implements Transport {
     const message = messageIn(line.trim());
     if (!message) this.#listener.onText(line);
     else if (!("method" in message) && this.#awaited.delete(message.id)) this.onmessage?.(message);
-    else if (this.#listener.admit(line.length)) this.onmessage?.(message);
+    else if (!this.#listener.admit(line.length)) return;
+    else if ("method" in message && message.method === "notifications/progress")
+      this.#listener.onProgress(message.params ?? {});
+    else this.onmessage?.(message);
   }
 }
 

@@ -1,30 +1,38 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import {
   type CallToolResult,
   Client,
   type ClientOptions,
   ProtocolError,
   ProtocolErrorCode,
-  type Tool,
+  specTypeSchemas,
 } from "@modelcontextprotocol/client";
-import { messageOf, PcxError } from "../../proto/failure.ts";
-import { type Call, UndeliveredError } from "../../proto/module/call.ts";
+import { messageOf, PcxError, ToolError } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
+import { check, describeMistake } from "../../proto/mistakes.ts";
+import { type Call, type CallHooks, UndeliveredError } from "../../proto/module/call.ts";
 import type { StartedCall } from "../../proto/module/call-gate.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
+import { type OnProgress, Progress } from "../../proto/module/progress.ts";
 import { headersOfTrace } from "../../proto/trace.ts";
-import { MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
+import { KiB, MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
 import { VERSION } from "../../proto/version.ts";
 import { forcedEnding } from "../forced-ending.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";
+import { withAdvice } from "../sandbox/advice.ts";
 import type { Ending } from "../sandbox/sandbox.ts";
 import type { SupervisedProcess } from "../supervisor.ts";
 import { declareServer, type ServerTools } from "./declaration.ts";
+import { ListedTool, ToolPage } from "./listed-tool.ts";
 import { Pipes } from "./pipes.ts";
 
 const PATIENCE = { timeout: 20 * SECOND };
 const MAX_LIST_CHARACTERS = MiB;
 const MAX_PAGES = 100;
+/** Leaves room for advice in a failure's detail. */
+const MAX_QUOTED_CHARACTERS = 15 * KiB;
 /** A call's own deadline comes as a cancellation. */
 const NO_TIMEOUT = MAX_TIMER_MS;
 const LIST_AGAIN_AFTER_MS = 100;
@@ -38,6 +46,9 @@ export class ServerProcess implements SupervisedProcess {
   readonly #onEnding: () => void;
   readonly #log = new ModuleLog(() => this.stop(FLOODED));
   readonly #pipes: Pipes;
+  /** By progress token. */
+  readonly #listeners = new Map<unknown, OnProgress>();
+  #lastToken = 0;
   #client = this.#newClient("legacy");
   #tools: ServerTools | undefined;
   #listing: Promise<void> | undefined;
@@ -53,6 +64,10 @@ export class ServerProcess implements SupervisedProcess {
       onText: (message) => this.#log.admit(message.length) && message.trim() && log(lineOf({ level: "info", message })),
       admit: (bytes) => this.#log.admit(bytes),
       onMisuse: (cause) => this.stop(cause),
+      onProgress: (params) => {
+        const progress = Progress.safeParse(params).data;
+        if (progress) this.#listeners.get(params.progressToken)?.(progress);
+      },
     });
     this.ended = confined.ended.then((ending) => this.#finish(ending));
     this.declared = this.#connect().then(
@@ -69,7 +84,7 @@ export class ServerProcess implements SupervisedProcess {
     return this.#tools?.declaration;
   }
 
-  start({ tool, input, context }: Call): StartedCall {
+  start({ tool, input, context }: Call, _input: string, hooks: CallHooks): StartedCall {
     const name = `${this.#launched.name}.${tool}`;
     const known = this.#tools?.byName.get(tool);
     if (!known || known.digest !== context.toolDigest) {
@@ -77,6 +92,10 @@ export class ServerProcess implements SupervisedProcess {
       throw new UndeliveredError("denied", `denied: ${why}`);
     }
     const leaving = new AbortController();
+    const progressToken = hooks.progress && ++this.#lastToken;
+    if (hooks.progress) this.#listeners.set(progressToken, hooks.progress);
+    const _meta = (context.trace || progressToken) && { ...headersOfTrace(context.trace), progressToken };
+    const mark = this.#log.errorCharacters;
     // `callTool` would compile the server's schema here, outside the sandbox.
     const done = this.#client
       .request(
@@ -85,15 +104,21 @@ export class ServerProcess implements SupervisedProcess {
           params: {
             name: known.ownName,
             arguments: input as JsonObject,
-            ...(context.trace && { _meta: headersOfTrace(context.trace) }),
+            ...(_meta && { _meta }),
           },
         },
+        // Of no one revision, so that a result is not lost for `structuredContent` that is no object.
+        specTypeSchemas.CallToolResult,
         { signal: leaving.signal, timeout: NO_TIMEOUT },
       )
       .then(
-        (result) => replyOf(name, result),
-        (error) => Promise.reject(this.#failureOf(name, error)),
-      );
+        async (result) => {
+          if (result.isError) throw await this.#toolErrorOf(name, result, mark);
+          return replyOf(result) as JsonObject;
+        },
+        async (error) => Promise.reject(await this.#failureOf(name, error, mark)),
+      )
+      .finally(() => this.#listeners.delete(progressToken));
     const cancel = ({ message }: PcxError): void => {
       leaving.abort(message);
       // A server does not answer a cancellation, so only this tells whether it has hung.
@@ -145,27 +170,53 @@ export class ServerProcess implements SupervisedProcess {
     this.#listing = undefined;
   }
 
-  async #list(): Promise<Tool[]> {
-    const tools = new Map<string, Tool>();
+  async #list(): Promise<ListedTool[]> {
+    const tools = new Map<string, ListedTool>();
     const asked = new Set<string | undefined>();
     let characters = 0;
     for (let cursor: string | undefined; asked.size < MAX_PAGES; ) {
-      const listed = await this.#client.request({ method: "tools/list", params: { cursor } }, PATIENCE);
+      const listed = await this.#client.request({ method: "tools/list", params: { cursor } }, ToolPage, PATIENCE);
       characters += JSON.stringify(listed.tools).length;
       if (characters > MAX_LIST_CHARACTERS) break;
-      for (const tool of listed.tools) tools.set(tool.name, tool);
+      for (const tool of listed.tools.flatMap((each) => this.#usable(each))) tools.set(tool.name, tool);
       asked.add(cursor);
-      cursor = listed.nextCursor;
+      cursor = listed.nextCursor ?? undefined;
       // An empty cursor is one like any other. A server that means the end by it starts again, and so repeats itself.
       if (asked.has(cursor)) return [...tools.values()];
     }
     throw new Error(`its list is past ${MAX_LIST_CHARACTERS / MiB} MB or ${MAX_PAGES} pages`);
   }
 
-  #failureOf(tool: string, error: unknown): PcxError {
+  #usable(listed: unknown): ListedTool[] {
+    const checked = check(ListedTool, listed);
+    if (!checked.mistakes) return [checked.value];
+    const name = stringifyJson((listed as { name?: unknown } | null)?.name ?? null).slice(0, 200);
+    const message = `the tool ${name} is left out: ${checked.mistakes.slice(0, 3).map(describeMistake).join("; ")}`;
+    if (this.#log.admit(message.length)) this.#launched.log({ level: "warn", message });
+    return [];
+  }
+
+  /** Many servers tell their client only that a tool failed, and print the cause. `mark` is where the call began. */
+  async #adviceOn(error: string, mark: number): Promise<string | undefined> {
+    // Standard error is another pipe, and may be read just after the reply.
+    await nextTurn();
+    return this.#launched.adviceOn?.(error) ?? this.#launched.adviceOn?.(this.#log.errorsSince(mark));
+  }
+
+  async #toolErrorOf(tool: string, result: CallToolResult, mark: number): Promise<ToolError> {
+    const text = textOf(result);
+    const advice = await this.#adviceOn(text, mark);
+    const content = advice ? [...result.content, { type: "text", text: advice }] : result.content;
+    const detail = withAdvice(`${tool} failed: ${text.slice(0, MAX_QUOTED_CHARACTERS)}`, advice);
+    return new ToolError({ code: "upstream_failed", detail }, { ...replyOf(result), content, isError: true });
+  }
+
+  async #failureOf(tool: string, error: unknown, mark: number): Promise<PcxError> {
     if (this.#cause) return new PcxError("outcome_unknown", `${tool} did not finish: the module ${this.#cause}`);
     const isInvalid = error instanceof ProtocolError && error.code === ProtocolErrorCode.InvalidParams;
-    return new PcxError(isInvalid ? "invalid" : "upstream_failed", `${tool} failed: ${messageOf(error)}`);
+    const text = messageOf(error).slice(0, MAX_QUOTED_CHARACTERS);
+    const detail = withAdvice(`${tool} failed: ${text}`, await this.#adviceOn(text, mark));
+    return new PcxError(isInvalid ? "invalid" : "upstream_failed", detail);
   }
 
   async #finish(ending: Ending): Promise<string> {
@@ -183,12 +234,22 @@ export class ServerProcess implements SupervisedProcess {
     const lastWords = lastErrors.match(/^\w*Error\b.*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1) ?? "";
     const isWalledOut = /EACCES|permission denied|cannot find|no module named/i.test(lastWords);
     const advice = isWalledOut ? "; if that is its own code, name the folder under `code`" : "";
-    return `exited with code ${exitCode}${lastWords && `: ${lastWords.slice(0, 1000)}`}${advice}`;
+    const exit = `exited with code ${exitCode}${lastWords && `: ${lastWords.slice(0, 1000)}`}`;
+    return withAdvice(exit, this.#launched.adviceOn?.(exit)) + advice;
   }
 }
 
-function replyOf(tool: string, { content, structuredContent, isError }: CallToolResult): JsonObject {
-  if (!isError) return { content, structuredContent } as JsonObject;
-  const text = content.flatMap((block) => (block.type === "text" ? block.text : [])).join("\n");
-  throw new PcxError("upstream_failed", `${tool} failed: ${text}`);
+/** Keys under MCP's own prefix are about one connection, and not for the next. */
+function replyOf({ content, structuredContent, _meta = {} }: CallToolResult): CallToolResult {
+  const own = Object.entries(_meta).filter(([key]) => !key.startsWith("io.modelcontextprotocol/"));
+  return {
+    content,
+    structuredContent: structuredContent ?? undefined,
+    _meta: own.length > 0 ? Object.fromEntries(own) : undefined,
+  };
+}
+
+function textOf({ content, structuredContent }: CallToolResult): string {
+  const texts = content.flatMap((block) => (block.type === "text" ? block.text : []));
+  return texts.join("\n") || stringifyJson(structuredContent ?? "it gave no reason");
 }

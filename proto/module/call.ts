@@ -4,6 +4,7 @@ import type { Signal } from "../signal.ts";
 import type { Trace } from "../trace.ts";
 import type { Declaration } from "./declaration.ts";
 import type { Json, JsonObject } from "./json.ts";
+import type { OnProgress } from "./progress.ts";
 
 /** Whose rights one hop of a call is checked against. */
 export interface Sender {
@@ -82,6 +83,8 @@ export interface CallHooks {
   call(nested: NestedCall): Promise<Json>;
   publish(event: string, payload: Json): Promise<void>;
   log(line: LogLine): void;
+  /** Set only if the caller listens. */
+  readonly progress?: OnProgress | undefined;
 }
 
 /** A module that takes calls, in this process or in a sandbox. */

@@ -1,5 +1,5 @@
 import type { Named } from "../documents.ts";
-import { hasCode, PcxError } from "../failure.ts";
+import { errorOf, hasCode, PcxError } from "../failure.ts";
 import { parseJson, stringifyJson } from "../json.ts";
 import type { Signal } from "../signal.ts";
 import { KiB, MAX_TIMER_MS, SECOND } from "../units.ts";
@@ -7,6 +7,7 @@ import { type Call, type CallHooks, UndeliveredError } from "./call.ts";
 import type { Declaration } from "./declaration.ts";
 import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES, toJsonText } from "./json.ts";
 import { MAX_DECLARATION_BYTES, parseDeclaration } from "./parse-declaration.ts";
+import { MAX_PROGRESS_REPORTS, Progress } from "./progress.ts";
 import type { ModuleSpec } from "./spec.ts";
 import { TestRun, TRIAL_MS, type Trial } from "./trial.ts";
 import {
@@ -81,7 +82,7 @@ export async function callOnNode(send: Send, spec: ModuleSpec, call: Call, hooks
   if (hooks.signal.aborted) throw new UndeliveredError("cancelled", `${tool} was cancelled, and had not started`);
   if (timeLeftMs <= 0) throw new UndeliveredError("timeout", `${tool} passed its deadline, and had not started`);
 
-  const header: Header = { op: "call", tool: call.tool, timeLeftMs, context };
+  const header: Header = { op: "call", tool: call.tool, timeLeftMs, context, wantsProgress: hooks.progress && true };
   const input = toJsonText(call.input, `the request to ${tool}`);
   const bytes = await send(joinLines(stringifyJson(header), textOf(spec), input), {
     timeoutMs: timeLeftMs + GRACE_MS,
@@ -107,6 +108,7 @@ function rethrowUndelivered(error: unknown): never {
 
 function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise<Uint8Array> {
   let open = 0;
+  let reports = 0;
   return async (body) => {
     if (open >= MAX_OPEN_QUESTIONS) {
       throw new PcxError("overloaded", `${tool} has ${MAX_OPEN_QUESTIONS} requests open; wait for some to end`);
@@ -115,6 +117,12 @@ function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise
     const question = questionSchema.safeParse(parseWithin(head, MAX_HEAD_CHARACTERS)).data;
     const value = parseWithin(text, MAX_MESSAGE_BYTES);
     if (!question || value === undefined) throw new PcxError("invalid", `${tool} made a request that cannot be read`);
+    if (question.op === "progress") {
+      for (const report of Progress.array().safeParse(value).data ?? []) {
+        if (++reports <= MAX_PROGRESS_REPORTS) hooks.progress?.(report);
+      }
+      return joinLines("null");
+    }
     open++;
     try {
       if (question.op === "publish") return await hooks.publish(question.event, value).then(() => joinLines("null"));
@@ -126,18 +134,23 @@ function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise
   };
 }
 
-function readReply(bytes: Uint8Array, maxOutput: number, { name }: ModuleSpec): Reply & { output: JsonObject } {
+/** With a failure, `output` is the failed tool's result, if it gave one. */
+type ReadReply = Reply & { readonly output: JsonObject | undefined };
+
+function readReply(bytes: Uint8Array, maxOutput: number, { name }: ModuleSpec): ReadReply {
   const [head, text] = splitLines(bytes);
   const reply: Reply | undefined =
     head === "{}" ? {} : replySchema.safeParse(parseWithin(head, MAX_HEAD_CHARACTERS)).data;
-  const output = reply?.failure ? {} : parseWithin(text, maxOutput);
+  const output = parseWithin(text, maxOutput);
   if (reply && isObject(output)) return { output: output as JsonObject, ...reply };
+  if (reply?.failure) return { output: undefined, ...reply };
   throw new PcxError("outcome_unknown", `the process that runs ${name} sent a reply that cannot be read`);
 }
 
-function outputOf({ failure, undelivered, output }: Reply & { output: JsonObject }): JsonObject {
-  if (!failure) return output;
-  throw new (undelivered ? UndeliveredError : PcxError)(failure.code, failure.detail.slice(0, MAX_DETAIL_CHARACTERS));
+function outputOf({ failure, undelivered, output }: ReadReply): JsonObject {
+  if (!failure) return output as JsonObject;
+  const detail = failure.detail.slice(0, MAX_DETAIL_CHARACTERS);
+  throw undelivered ? new UndeliveredError(failure.code, detail) : errorOf({ ...failure, detail, result: output });
 }
 
 function parseWithin(text: string | undefined, maxLength: number): Json | undefined {

@@ -1,12 +1,13 @@
 import { LRUCache } from "lru-cache";
 import type { Named } from "../documents.ts";
-import { failureOf, PcxError } from "../failure.ts";
+import { failureOf, PcxError, resultOfError } from "../failure.ts";
 import { parseJson, stringifyJson } from "../json.ts";
 import type { Signal } from "../signal.ts";
 import { KiB, MiB } from "../units.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "./call.ts";
 import type { Declaration } from "./declaration.ts";
 import { type Json, type JsonObject, toJsonText } from "./json.ts";
+import { ProgressSender } from "./progress.ts";
 import { type ModuleSpec, parseSpec } from "./spec.ts";
 import type { Trial } from "./trial.ts";
 import {
@@ -83,7 +84,10 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
 
     const { tool, timeLeftMs } = header;
     const context = Object.assign(header.context, { deadline: Date.now() + timeLeftMs });
+    const progress =
+      header.wantsProgress && new ProgressSender((batch) => ask(request, { op: "progress" }, batch as Json));
     const hooks: CallHooks = {
+      progress: progress?.add,
       signal: request.signal,
       call: ({ input, ...nested }) => ask(request, { op: "call", ...nested }, input),
       publish: async (event, payload) => void (await ask(request, { op: "publish", event }, payload)),
@@ -94,7 +98,9 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
         keep(line);
       },
     };
-    const output = await server.call(spec, { tool, input: parseJson(input), context }, hooks, request);
+    const calling = server.call(spec, { tool, input: parseJson(input), context }, hooks, request);
+    // A report that came after the reply would be lost.
+    const output = await (progress ? calling.finally(() => progress.sent) : calling);
     return toJsonText(output, `the reply of ${spec.name}.${tool}`);
   }
 
@@ -114,7 +120,8 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
       const { code, detail } = failureOf(error);
       const failure = { code, detail: detail.slice(0, MAX_DETAIL_CHARACTERS) };
       const reply: Reply = { failure, undelivered: error instanceof UndeliveredError, log };
-      return joinLines(stringifyJson(reply));
+      const result = resultOfError(error);
+      return joinLines(stringifyJson(reply), ...(result ? [stringifyJson(result)] : []));
     }
   };
 }

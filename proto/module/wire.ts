@@ -1,8 +1,9 @@
 // What a host and the process that runs a module say to each other, inside one request of the mesh.
 //
 // A request is lines of JSON: a `Header`, a `ModuleSpec` and, for a call, the tool's input. The spec has a line of
-// its own so that the server can recognise it unparsed. A reply is a `Reply`, then the output. While a call is open
-// the server may ask back with a `Question`, then its input or payload; the answer is one line.
+// its own so that the server can recognise it unparsed. A reply is a `Reply`, then the output or a failed
+// tool's result. While a call is open the server may ask back with a `Question`, then its input, payload or reports of
+// progress; the answer is one line.
 import { z } from "zod";
 import { FAILURE_CODES, type Failure } from "../failure.ts";
 import { KiB } from "../units.ts";
@@ -25,6 +26,7 @@ export type Header =
       /** Replaces the context's deadline, since two machines' clocks differ. */
       readonly timeLeftMs: number;
       readonly context: CallContext;
+      readonly wantsProgress?: true | undefined;
     };
 
 export interface Reply {
@@ -53,6 +55,7 @@ export const questionSchema = z.discriminatedUnion("op", [
     timeoutMs: z.number().nonnegative().optional(),
   }),
   z.object({ op: z.literal("publish"), event: z.string().max(KiB) }),
+  z.object({ op: z.literal("progress") }),
 ]);
 
 export type Question = z.infer<typeof questionSchema>;

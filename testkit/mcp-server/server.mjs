@@ -1,4 +1,5 @@
 // An MCP server for tests, with no packages. Its tools are those in the JSON file that TOOLS names, if any.
+import { spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { connect } from "node:net";
@@ -14,6 +15,27 @@ const tools = {
   wait: () => new Promise(() => {}),
   cancelled: () => say(cancelled.length),
   picture: () => ({ content: [{ type: "image", mimeType: "image/png", data: "AAAA" }] }),
+  /** Reports progress if it is asked to, with the last report and the result in one write. */
+  async echo({ result, reports = [] }, { progressToken } = {}) {
+    process.stdout.cork();
+    setImmediate(() => process.stdout.uncork());
+    for (const report of progressToken === undefined ? [] : reports)
+      send({ method: "notifications/progress", params: { ...report, progressToken } });
+    return result;
+  },
+  /** Reports once, and never answers. */
+  begin(_, { progressToken }) {
+    send({ method: "notifications/progress", params: { progress: 0, progressToken } });
+    return tools.wait();
+  },
+  /** Goes on without a program that does not exist, unless it is `needed`. Then it only prints the cause. */
+  probe({ program, needed }) {
+    const { error } = spawnSync(program);
+    if (!error || (error.code === "ENOENT" && !needed)) return say(error ? "absent" : "present");
+    console.error(error.message);
+    throw new Error("the tool failed");
+  },
+  read: ({ path }) => say(readFileSync(path)),
   exit: () => process.exit(3),
   announce() {
     send({ method: "notifications/tools/list_changed" });
@@ -50,7 +72,11 @@ function listed() {
   const more = existsSync(process.env.TOOLS ?? "") ? JSON.parse(readFileSync(process.env.TOOLS, "utf8")) : {};
   const described = { ...Object.fromEntries(Object.keys(tools).map((name) => [name, name])), ...more };
   const claims = { inputSchema: { type: "object" }, annotations: { readOnlyHint: true } };
-  return Object.entries(described).map(([name, description]) => ({ name, description, ...claims }));
+  return Object.entries(described).map(([name, about]) => ({
+    name,
+    ...claims,
+    ...(typeof about === "string" ? { description: about } : about),
+  }));
 }
 
 const methods = {

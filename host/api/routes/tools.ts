@@ -1,19 +1,29 @@
+import { PassThrough } from "node:stream";
 import { z } from "zod";
-import { PcxError } from "../../../proto/failure.ts";
+import { failureOf, PcxError, resultOfError } from "../../../proto/failure.ts";
+import { stringifyJson } from "../../../proto/json.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { NamesQuery, pickPage } from "../../../proto/paging.ts";
-import { CallQuery, ModuleInfo, SettingsPatch, Tool } from "../../../proto/tools-api.ts";
+import { type CallEvent, CallQuery, ModuleInfo, SettingsPatch, Tool } from "../../../proto/tools-api.ts";
 import { parseDuration } from "../../../proto/units.ts";
+import type { CallerCall } from "../../call/caller-calls.ts";
 import { callerParty } from "../../call/party.ts";
 import type { Modules } from "../../modules/modules.ts";
 import { saveSettings } from "../../modules/saved-settings.ts";
 import { listTools } from "../../modules/views.ts";
-import { type Route, route } from "../route.ts";
+import { type Asked, Bytes, type Route, route } from "../route.ts";
 import { listOf } from "./standing.ts";
 
 /** The tool checks its own arguments, so they are not walked or copied here. */
 const AnyObject = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });
+
+function callOf(asked: Asked<CallQuery, JsonObject>): CallerCall {
+  const { principal, workspace, requestId, client, trace, onLeave, name: tool, body: input } = asked;
+  const { timeout = "60s", idempotencyKey } = asked.query;
+  const timeoutMs = parseDuration(timeout) as number;
+  return { principal, workspace, requestId, client, trace, onLeave, tool, input, idempotencyKey, timeoutMs };
+}
 
 export function toolRoutes(modules: Modules): Route[] {
   const { catalog, callerCalls: calls } = modules;
@@ -39,29 +49,27 @@ export function toolRoutes(modules: Modules): Route[] {
       body: AnyObject,
       maxBodyBytes: MAX_MESSAGE_BYTES,
       reply: AnyObject,
-      answer: ({
-        principal,
-        workspace,
-        requestId,
-        client,
-        trace,
-        onLeave,
-        name: tool,
-        body: input,
-        query: { timeout = "60s", idempotencyKey },
-      }) =>
-        calls.call({
-          principal,
-          workspace,
-          requestId,
-          client,
-          trace,
-          onLeave,
-          tool,
-          input,
-          idempotencyKey,
-          timeoutMs: parseDuration(timeout) as number,
-        }),
+      answer: (asked) => calls.call(callOf(asked)),
+    }),
+    route({
+      id: "tool.follow",
+      method: "POST",
+      path: "/tools/:name/follow",
+      summary: "Call a tool. The reply is lines of JSON: each `progress`, then `result` or `failure`",
+      needs: "caller",
+      query: CallQuery,
+      body: AnyObject,
+      maxBodyBytes: MAX_MESSAGE_BYTES,
+      reply: Bytes,
+      answer(asked) {
+        const lines = new PassThrough();
+        const line = (event: CallEvent<object>): string => `${stringifyJson(event)}\n`;
+        calls.call({ ...callOf(asked), onProgress: (progress) => lines.write(line({ progress })) }).then(
+          (result) => lines.end(line({ result })),
+          (error: unknown) => lines.end(line({ failure: { ...failureOf(error), result: resultOfError(error) } })),
+        );
+        return lines;
+      },
     }),
     route({
       id: "module.list",

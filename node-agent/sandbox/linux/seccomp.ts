@@ -4,7 +4,7 @@ import type { Job } from "../sandbox.ts";
 import { ALLOW, compileFilter, failWith, type Rule, type Test } from "./bpf.ts";
 import { HARMLESS, JUDGED } from "./syscalls.ts";
 
-const { ENOSYS, ENOTTY, EPERM } = constants.errno;
+const { ENOENT, ENOSYS, ENOTTY, EPERM } = constants.errno;
 const REFUSE = failWith(EPERM);
 
 const [O_TRUNC, O_ACCMODE, S_ISUID, S_ISGID] = [0o1000, 3, 0o4000, 0o2000];
@@ -90,7 +90,8 @@ function sockets(): Rule[] {
 /** No process leaves its group, so that one signal ends them all. */
 function starting(kind: Job["kind"]): Rule[] {
   const mask = CLONE_NEW_NAMESPACES | CLONE_PARENT | CLONE_THREAD;
-  const forking = kind === "family" ? ALLOW : REFUSE;
+  // Programs probe for optional helpers, and go on without one only if they are told that it does not exist.
+  const forking = { family: ALLOW, "lone program": failWith(ENOENT), module: REFUSE }[kind];
   return [
     rule("clone", ALLOW, { arg: 0, mask, is: CLONE_THREAD }),
     rule("clone", forking, { arg: 0, mask, is: 0 }),

@@ -1,0 +1,44 @@
+import { errorOf, PcxError } from "../proto/failure.ts";
+import type { OnProgress } from "../proto/module/progress.ts";
+import type { CallEvent, CallQuery, Tool } from "../proto/tools-api.ts";
+import type { Transport } from "./transport.ts";
+
+type CallOptions = CallQuery & { signal?: AbortSignal; traceHeaders?: Readonly<Record<string, string>> };
+
+export interface ToolsClient {
+  list(): Promise<Tool[]>;
+  call<Reply = Record<string, unknown>>(tool: string, input?: object, options?: CallOptions): Promise<Reply>;
+  /** As `call`, and tells of the progress that an MCP server's tool reports. */
+  follow<Reply = Record<string, unknown>>(
+    tool: string,
+    input: object,
+    onProgress: OnProgress,
+    options?: CallOptions,
+  ): Promise<Reply>;
+}
+
+export function toolsClient({ send, list, follow }: Transport): ToolsClient {
+  const pathOf = (tool: string): string => `/tools/${encodeURIComponent(tool)}`;
+  return {
+    list: () => list("/tools"),
+    call: (tool, body, { signal, traceHeaders, ...query } = {}) =>
+      send("POST", pathOf(tool), { body, query, traceHeaders, signal }),
+    async follow<Reply>(tool: string, body: object, onProgress: OnProgress, options: CallOptions = {}) {
+      const { signal, traceHeaders, ...query } = options;
+      const events = follow<CallEvent<Reply>>(`${pathOf(tool)}/follow`, { body, query, traceHeaders, signal });
+      let cause: unknown;
+      try {
+        for await (const { progress, result, failure } of events) {
+          if (failure) throw errorOf(failure);
+          if (result) return result;
+          if (progress) onProgress(progress);
+        }
+      } catch (error) {
+        if (error instanceof PcxError) throw error;
+        cause = error;
+      }
+      if (signal?.aborted) throw new PcxError("cancelled", "the request was cancelled");
+      throw new PcxError("outcome_unknown", `the host was lost while ${tool} ran, so it may have acted`, { cause });
+    },
+  };
+}
