@@ -48,7 +48,7 @@ test("a public server from npm reads its granted folder and nothing else", async
     });
     expect(await client.call("fs_write_file", { path: join(folder, "docs/new"), content: "" })).toMatchObject({
       isError: true,
-      content: [{ text: expect.stringContaining("EACCES") }],
+      content: [{ text: expect.stringContaining("EACCES") }, { text: expect.stringContaining("grants.files") }],
     });
   }
 });

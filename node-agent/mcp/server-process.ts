@@ -21,7 +21,7 @@ import { VERSION } from "../../proto/version.ts";
 import { forcedEnding } from "../forced-ending.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";
-import { withAdvice } from "../sandbox/advice.ts";
+import { NETWORK_ADVICE, withAdvice } from "../sandbox/advice.ts";
 import type { Ending } from "../sandbox/sandbox.ts";
 import type { SupervisedProcess } from "../supervisor.ts";
 import { declareServer, type ServerTools } from "./declaration.ts";
@@ -36,6 +36,12 @@ const MAX_QUOTED_CHARACTERS = 15 * KiB;
 /** A call's own deadline comes as a cancellation. */
 const NO_TIMEOUT = MAX_TIMER_MS;
 const LIST_AGAIN_AFTER_MS = 100;
+
+/** Where a process's counters stood as a call began. */
+interface Mark {
+  readonly errorCharacters: number;
+  readonly denials: number;
+}
 
 /** One process of an MCP server. It is offered nothing: no roots, no sampling and no way to call a tool. */
 export class ServerProcess implements SupervisedProcess {
@@ -95,7 +101,7 @@ export class ServerProcess implements SupervisedProcess {
     const progressToken = hooks.progress && ++this.#lastToken;
     if (hooks.progress) this.#listeners.set(progressToken, hooks.progress);
     const _meta = (context.trace || progressToken) && { ...headersOfTrace(context.trace), progressToken };
-    const mark = this.#log.errorCharacters;
+    const mark = this.#mark();
     // `callTool` would compile the server's schema here, outside the sandbox.
     const done = this.#client
       .request(
@@ -196,14 +202,20 @@ export class ServerProcess implements SupervisedProcess {
     return [];
   }
 
-  /** Many servers tell their client only that a tool failed, and print the cause. `mark` is where the call began. */
-  async #adviceOn(error: string, mark: number): Promise<string | undefined> {
-    // Standard error is another pipe, and may be read just after the reply.
-    await nextTurn();
-    return this.#launched.adviceOn?.(error) ?? this.#launched.adviceOn?.(this.#log.errorsSince(mark));
+  #mark(): Mark {
+    return { errorCharacters: this.#log.errorCharacters, denials: this.#launched.confined.networkDenials?.() ?? 0 };
   }
 
-  async #toolErrorOf(tool: string, result: CallToolResult, mark: number): Promise<ToolError> {
+  /** Many servers tell their client only that a tool failed, and print the cause. */
+  async #adviceOn(error: string, mark: Mark): Promise<string | undefined> {
+    // Standard error is another pipe, and may be read just after the reply.
+    await nextTurn();
+    const { adviceOn } = this.#launched;
+    const advice = adviceOn?.(error) ?? adviceOn?.(this.#log.errorsSince(mark.errorCharacters));
+    return advice ?? (this.#mark().denials > mark.denials ? NETWORK_ADVICE : undefined);
+  }
+
+  async #toolErrorOf(tool: string, result: CallToolResult, mark: Mark): Promise<ToolError> {
     const text = textOf(result);
     const advice = await this.#adviceOn(text, mark);
     const content = advice ? [...result.content, { type: "text", text: advice }] : result.content;
@@ -211,7 +223,7 @@ export class ServerProcess implements SupervisedProcess {
     return new ToolError({ code: "upstream_failed", detail }, { ...replyOf(result), content, isError: true });
   }
 
-  async #failureOf(tool: string, error: unknown, mark: number): Promise<PcxError> {
+  async #failureOf(tool: string, error: unknown, mark: Mark): Promise<PcxError> {
     if (this.#cause) return new PcxError("outcome_unknown", `${tool} did not finish: the module ${this.#cause}`);
     const isInvalid = error instanceof ProtocolError && error.code === ProtocolErrorCode.InvalidParams;
     const text = messageOf(error).slice(0, MAX_QUOTED_CHARACTERS);

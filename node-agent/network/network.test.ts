@@ -68,6 +68,9 @@ async function expectOneWayOut(owner, gateway, { folder, plain, secure }) {
   expect(await get(`http://other.test:${plain.port}/`)).toMatch(/^403 .*not among the network hosts of module server/);
   await expect(get(`https://other.test:${secure.port}/`)).rejects.toThrow("403");
   await expect(textOf(owner, "server.get", { url: `https://other.test:${secure.port}/` })).rejects.toThrow("403");
+  for (const url of [`http://other.test:${plain.port}/`, `https://other.test:${secure.port}/`])
+    await expect(textOf(owner, "server.visit", { url })).rejects.toThrow("grants.network");
+  await expect(textOf(owner, "server.visit", { url: "" })).rejects.toThrow(/the tool failed$/);
   expect(await get("$API/closed")).toMatch(/^403 .*allow list of module server/);
   expect(await get("$PCX_GATEWAY/c/other/", { authorization: `Bearer ${TOKEN}` })).toMatch(/^403 .*has no connection/);
 

@@ -19,9 +19,12 @@ const LINGER_MS = 5 * SECOND;
 const QUIET_AFTER_WARNING_MS = 10 * SECOND;
 /** Only after a whole request line is the pass sure to be read as a header of its own. */
 const REQUEST_LINE = /^[A-Z-]+ [^\s\0]+ HTTP\/1\.[01]\r\n$/;
+const DENIAL = /^HTTP\/1\.1 403 .*\r\nProxy-Status: pcx;/is;
 
 /** The relay of one sandboxed process. */
 export class Relay {
+  /** How many requests the gateway has denied. Only for advice: an upstream could answer the same. */
+  denials = 0;
   readonly #module: Named;
   readonly #passes: Passes;
   readonly #log: (line: LogLine) => void;
@@ -56,6 +59,9 @@ export class Relay {
       throw new PcxError("invalid", "the relay is an HTTP/1.1 proxy, and was sent something else");
     const { gateway, pass } = await this.#reachGateway(false).catch(() => this.#reachGateway(true));
     gateway.write(`${line}Proxy-Authorization: ${PASS_SCHEME}${pass}\r\nConnection: close\r\n`, "latin1");
+    gateway.once("data", (head: Buffer) => {
+      if (DENIAL.test(head.toString("latin1", 0, 4 * KiB))) this.denials++;
+    });
     join(socket, gateway);
     join(gateway, socket);
   }

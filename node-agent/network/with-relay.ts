@@ -42,7 +42,7 @@ export function withRelay(sandbox: Sandbox, module: Named, { code, passes, log }
         onConnection: (socket) => relay.accept(socket),
       });
       void confined.ended.then(() => relay.close());
-      return confined;
+      return Object.assign(confined, { networkDenials: () => relay.denials });
     },
   };
 }

@@ -9,8 +9,11 @@ const NETWORK =
   /getaddrinfo|\b(ENOTFOUND|EAI_AGAIN|ENETUNREACH)\b|name resolution|name or service not known|network is unreachable|(connect|listen) EPERM|(proxy|tunnel).{0,80}\b403\b/i;
 /** With a network grant, these more often mean that the other side is down. */
 const NO_NETWORK =
-  /fetch failed|ConnectError|connection attempts failed|urlopen error|NewConnectionError|dial (tcp|udp)/i;
+  /fetch failed|connect(ion)? ?(error|issue|fail|attempt)|(not|to) connect|urlopen error|dial (tcp|udp)/i;
 const FILES = /\bEACCES\b|\[Errno 13\]|os error 13|\/[^\s/]{0,255}: permission denied/i;
+
+export const NETWORK_ADVICE =
+  "pcx's sandbox likely refused a connection; name the host under the module's grants.network, and have the module use HTTPS_PROXY";
 
 /** An error may hold a whole page, and the patterns must not be run over all that. */
 const READ_CHARACTERS = 16 * KiB;
@@ -20,8 +23,7 @@ export function sandboxAdvice(error: string, hasNetwork: boolean): string | unde
   const text = error.slice(-READ_CHARACTERS);
   if (PROCESS.test(text))
     return "pcx's sandbox likely refused to start a program; name it under the module's grants.processes";
-  if (NETWORK.test(text) || (!hasNetwork && NO_NETWORK.test(text)))
-    return "pcx's sandbox likely refused a connection; name the host under the module's grants.network, and have the module use HTTPS_PROXY";
+  if (NETWORK.test(text) || (!hasNetwork && NO_NETWORK.test(text))) return NETWORK_ADVICE;
   if (FILES.test(text))
     return "pcx's sandbox likely refused a file; name its folder under the module's grants.files, with write: true to change it";
   return undefined;

@@ -51,6 +51,8 @@ export interface Confined {
   readonly stderr: Readable;
   /** Only a module's is connected. */
   readonly channel: Duplex;
+  /** With a network grant: how many of its requests have been denied. */
+  networkDenials?(): number;
   /** Ends it, with every process that it started. */
   kill(): void;
   /** Resolves once they are all gone, with their scratch directory, and their output is read. Never rejects. */

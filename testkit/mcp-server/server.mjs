@@ -35,6 +35,11 @@ const tools = {
     console.error(error.message);
     throw new Error("the tool failed");
   },
+  /** Fails as many servers do, with no word of the cause. */
+  async visit({ url }) {
+    if ((await fetch(url).catch(() => undefined))?.ok) return say("visited");
+    throw new Error("the tool failed");
+  },
   read: ({ path }) => say(readFileSync(path)),
   exit: () => process.exit(3),
   announce() {
