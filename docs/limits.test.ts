@@ -50,7 +50,7 @@ Open calls: host/call/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_QUESTIONS
 Calls that wait: proto/module/call-gate MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
 Modules on a node: node-agent/fleet MAX_MODULES
 A module's start: node-agent/module-process START_TIMEOUT_MS CANCEL_TIMEOUT_MS
-An MCP call's: proto/module/progress MAX_PROGRESS_REPORTS MAX_MESSAGE_LENGTH
+Reports of progress: proto/module/progress MAX_PROGRESS_REPORTS MAX_MESSAGE_LENGTH
 A message from a module: proto/module/frames MAX_FRAME_BYTES, node-agent/module-process MAX_UNREAD_BYTES, node-agent/mcp/pipes MAX_UNREAD_BYTES
 A module's log: node-agent/module-log BYTES_PER_SECOND BURST_BYTES
 A log line: node-agent/module-log MAX_LINE_CHARACTERS
