@@ -146,6 +146,8 @@ test("pcx move takes everything to a mesh, where runs go on, and retires the old
   copyFileSync(key, other.keyFile);
   const second = await other.host();
   await expect.poll(() => heldIn(second.owner)).toEqual([run.id]);
+  await second.owner.approvals.reject((await holdOf(second.owner, "ask")).id);
+  await whenRunIs(second.owner, run.id, "cancelled");
   expect(sent()).toEqual(["/once"]);
 }, 180_000);
 

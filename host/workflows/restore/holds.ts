@@ -99,11 +99,9 @@ export class Holds {
       for await (const held of everyUnder(this.#state, { prefix }, RUNS_A_PAGE))
         runs.push(held.key.slice(prefix.length));
       const by = verdict.decidedBy as string;
-      await concurrently(runs, (run) =>
-        send(status === "approved" ? { do: "release", run } : { do: "cancel", run, by, onlyIfHeld: true }).catch(
-          unlessRemoved,
-        ),
-      );
+      const action =
+        status === "approved" ? ({ do: "release" } as const) : ({ do: "cancel", by, onlyIfHeld: true } as const);
+      await concurrently(runs, (run) => send({ ...action, run }).catch(unlessRemoved));
       await this.#state.clear("runs", prefix);
     }
     await this.#state.put("runs", key, encodeJson({ approval: { ...approval, status, ...verdict } }));
