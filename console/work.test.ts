@@ -273,6 +273,7 @@ test("after a restore, one held run is released on its page and the rest are can
 
   const page = await openConsole(restored, "/board");
   await link(page, "Let the restored work of later go on?").click();
+  await page.waitForURL(/approvals/);
   const hold = page.url();
   await link(page, "See the held runs").click();
   await page.locator(`a[href*="${kept.id}"]`).click();

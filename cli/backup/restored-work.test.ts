@@ -1,4 +1,5 @@
 import { copyFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
@@ -32,7 +33,7 @@ async function startOld() {
 async function backUp(old, config) {
   const folder = scratchFolder();
   const file = join(folder, "pcx.backup");
-  await old.cli(["backup", file]);
+  await writeFile(file, await old.owner.backup());
   return async () => {
     const { stdout } = await runPcx(["restore", file], { cwd: folder });
     return { ...(await startPcx(config, { folder, args: ["--key", join(old.folder, ".pcx/key")] })), said: stdout };
@@ -95,11 +96,11 @@ test("restored runs do nothing until a person releases or cancels them, one by o
 test("a restored schedule waits, and its missed time is run or skipped as a person says", async () => {
   const { old, config } = await startOld();
   const steps = { a: { value: 1 } };
+  await install(old.owner, { name: "often", on: { cron: "* * * * * *" }, steps });
   // Once a day, at a second that comes just after the backup.
   const due = new Date(Date.now() + 4000);
   const on = { cron: `${due.getUTCSeconds()} ${due.getUTCMinutes()} ${due.getUTCHours()} * * *` };
   for (const name of ["wanted", "unwanted"]) await install(old.owner, { name, on, steps });
-  await install(old.owner, { name: "often", on: { cron: "* * * * * *" }, steps });
   const restore = await backUp(old, config);
   const count = async ({ runs }, workflow) => (await runs.list({ workflow })).items.length;
   await expect.poll(() => count(old.owner, "unwanted")).toBe(1);

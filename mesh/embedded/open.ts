@@ -20,7 +20,7 @@ export interface EmbeddedOptions {
   readonly evenIfRetired?: boolean;
 }
 
-export interface Retirement {
+interface Retirement {
   /** The id of the store that took this one's place. */
   readonly into: string;
   readonly at: number;
