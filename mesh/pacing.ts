@@ -1,5 +1,20 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../proto/failure.ts";
+
+const SLICE_MS = 10;
+
+/** Goes through a long list, and lets the event loop serve requests after each few milliseconds of it. */
+export async function inSlices<T>(items: Iterable<T>, visit: (item: T) => Promise<unknown> | unknown): Promise<void> {
+  let endsAt = performance.now() + SLICE_MS;
+  for (const item of items) {
+    const visiting = visit(item);
+    if (visiting instanceof Promise) await visiting;
+    if (performance.now() < endsAt) continue;
+    await nextTurn();
+    endsAt = performance.now() + SLICE_MS;
+  }
+}
 
 /** Runs one at a time. Each call is answered by a run that starts after it, which calls made meanwhile share. */
 export function coalesce(job: () => Promise<void>): () => Promise<void> {

@@ -1,4 +1,5 @@
 import { cpSync } from "node:fs";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { commit, recordingLog, startEmbeddedMesh, startReplica } from "../testkit/mesh.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
@@ -134,4 +135,28 @@ test("it follows a store that was put back to an earlier time", async () => {
   const replica = await startReplica({ mesh: await startEmbeddedMesh({ folder: saved }), folder });
   await replica.catchUp();
   expect([replica.sequence, values(replica)]).toEqual([1, { a: 1 }]);
+});
+
+test("a large commit is taken in between turns of the event loop, and is seen whole or not at all", async () => {
+  const [mesh, folder] = [await startEmbeddedMesh(), scratchFolder()];
+  const replica = await startReplica({ mesh, folder });
+  const keys = Array.from({ length: 10_000 }, (_, at) => `connection/${at}`);
+  await replica.catchUp();
+  const get = vi.spyOn(mesh.state, "get");
+  await commit(mesh, Object.fromEntries(keys.map((key) => [key, { value: key, secrets: [key] }])));
+  const seen = new Set();
+  let turnsWhileFetching = 0;
+  for (; replica.sequence === 0; await nextTurn()) {
+    seen.add([...replica.entries("")].length);
+    if (get.mock.calls.length > 0 && get.mock.calls.length < keys.length) turnsWhileFetching++;
+  }
+  expect([...seen]).toEqual([0]);
+  expect(turnsWhileFetching).toBeGreaterThan(0);
+
+  // This one comes while the first is being written to disk.
+  await commit(mesh, { [keys.at(-1)]: null });
+  await replica.catchUp();
+  await Promise.all([replica.close(), mesh.close()]);
+  const reopened = await startReplica({ mesh, folder });
+  expect([reopened.sequence, [...reopened.entries("")].length]).toEqual([2, keys.length - 1]);
 });

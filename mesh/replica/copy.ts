@@ -1,6 +1,7 @@
 import type { Environment } from "../environment.ts";
 import { asBuffer } from "../format.ts";
 import type { Entry } from "../mesh.ts";
+import { inSlices } from "../pacing.ts";
 import { hashOf } from "../rules.ts";
 
 export interface Position {
@@ -69,27 +70,26 @@ export function loadCopy(environment: Environment): Copy {
     position = update.position;
   }
 
-  function writeUnsaved(): void {
-    for (const key of unsaved.keys) {
-      const entry = entries.get(key);
-      if (entry) storedEntries.putSync(hashOf(key), [key, entry]);
-      else storedEntries.removeSync(hashOf(key));
-    }
-    for (const id of unsaved.secrets) {
-      const sealed = secrets.get(id);
-      if (sealed) storedSecrets.putSync(Buffer.from(id), asBuffer(sealed));
-      else storedSecrets.removeSync(Buffer.from(id));
-    }
+  /** One transaction, which holds the copy as it was when this began, whatever is applied between its slices. */
+  async function write({ keys, secrets: ids }: typeof unsaved): Promise<void> {
+    const changedEntries = [...keys].map((key) => [key, entries.get(key)] as const);
+    const changedSecrets = [...ids].map((id) => [Buffer.from(id), secrets.get(id)] as const);
     storedPosition.putSync("position", position);
+    await inSlices(changedEntries, ([key, entry]) =>
+      entry ? storedEntries.putSync(hashOf(key), [key, entry]) : storedEntries.removeSync(hashOf(key)),
+    );
+    await inSlices(changedSecrets, ([id, sealed]) =>
+      sealed ? storedSecrets.putSync(id, asBuffer(sealed)) : storedSecrets.removeSync(id),
+    );
   }
 
   async function save(): Promise<void> {
     let taken: typeof unsaved | undefined;
     try {
       await environment.write(() => {
-        writeUnsaved();
         taken = unsaved;
         unsaved = { keys: new Set(), secrets: new Set() };
+        return write(taken);
       });
     } catch (error) {
       for (const key of taken?.keys ?? []) unsaved.keys.add(key);

@@ -1,8 +1,8 @@
 import { randomInt } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import pMap from "p-map";
 import { PcxError } from "../../proto/failure.ts";
 import type { Entry, Mesh } from "../mesh.ts";
+import { inSlices } from "../pacing.ts";
 import type { Copy, Update } from "./copy.ts";
 
 /** Further behind than this, the snapshot is the shorter way. */
@@ -12,7 +12,7 @@ const SECRETS_AT_ONCE = 64;
 
 /**
  * Everything between a copy and the head of the log, as one step, so that no state of the past comes into force.
- * `mayDiffer` says that the log may no longer begin with the copy's commits.
+ * It is gathered in slices, and the copy does not change until it is applied. `mayDiffer` says that the log may no longer begin with the copy's commits.
  */
 export async function fetchUpdate(mesh: Mesh, copy: Copy, mayDiffer: boolean): Promise<Update> {
   const currentAt = Date.now();
@@ -55,11 +55,11 @@ export async function fetchUpdate(mesh: Mesh, copy: Copy, mayDiffer: boolean): P
   } while (sequence < head);
 
   if ((await mesh.storeId()) !== storeId) throw storeChanged();
-  for (const [key, entry] of entries) {
+  await inSlices(entries, ([key, entry]) => {
     // Another store may hold other bytes under a secret's id, so there such an entry counts as changed.
-    if (afresh && entry?.secrets?.length) continue;
+    if (afresh && entry?.secrets?.length) return;
     if (isDeepStrictEqual(entry, copy.entries.get(key) ?? null)) entries.delete(key);
-  }
+  });
   return { position: { storeId, sequence, currentAt }, entries, secrets };
 }
 
@@ -73,8 +73,14 @@ export async function fetchLacking(mesh: Mesh, ids: readonly string[]): Promise<
 }
 
 async function fetchSecrets(mesh: Mesh, ids: string[], into: Map<string, Uint8Array>): Promise<void> {
-  const found = await pMap(ids, (id) => mesh.state.get("secrets", id), { concurrency: SECRETS_AT_ONCE });
-  for (const secret of found) if (secret) into.set(secret.key, secret.value);
+  const pages = Array.from({ length: Math.ceil(ids.length / SECRETS_AT_ONCE) }, (_, page) =>
+    ids.slice(page * SECRETS_AT_ONCE, (page + 1) * SECRETS_AT_ONCE),
+  );
+  // The embedded store answers without a turn of the event loop.
+  await inSlices(pages, async (page) => {
+    for (const secret of await Promise.all(page.map((id) => mesh.state.get("secrets", id))))
+      if (secret) into.set(secret.key, secret.value);
+  });
 }
 
 function notRestored(condition: string): PcxError {
