@@ -4,6 +4,8 @@ import { type Failure, hasCode, messageOf } from "../proto/failure.ts";
 import { onFileChange, readTextFile } from "../proto/text-file.ts";
 import { digestToken } from "./tokens.ts";
 
+const RETRY_MS = 500;
+
 /** A token, or else a name or an id, in quotes or not. Anything else would silently refuse nobody. */
 const LINE = /^(?:(caller|token)(?::\s*|\s+))?["'“‘]?([!-~]{20,}?|[\w.+'#@/-]+?)["'”’]?$/i;
 
@@ -22,10 +24,17 @@ export class DenyFile {
     this.#path = path;
     this.#log = log;
     this.#read();
-    this.close = onFileChange(path, () => {
+    const reread = (): void => {
       this.#read();
       onChange();
-    });
+    };
+    const stopWatching = onFileChange(path, reread);
+    // The cause may pass with no change to the file, as a lack of descriptors does.
+    const retry = setInterval(() => this.unreadable && reread(), RETRY_MS).unref();
+    this.close = (): void => {
+      stopWatching();
+      clearInterval(retry);
+    };
   }
 
   barTo({ workspace, name }: Named, tokenId?: string): (Failure & { readonly rule: string }) | undefined {
@@ -40,13 +49,15 @@ export class DenyFile {
 
   #read(): void {
     let text = "";
+    const wasUnreadable = this.unreadable;
     this.unreadable = undefined;
     try {
       text = readTextFile(this.#path);
     } catch (error) {
       if (!hasCode(error, "not_found")) {
         this.unreadable = { code: "unavailable", detail: "pcx cannot read its deny file; its log says why" };
-        this.#log.error(`every caller is refused until the deny file can be read: ${messageOf(error)}`);
+        if (!wasUnreadable)
+          this.#log.error(`every caller is refused until the deny file can be read: ${messageOf(error)}`);
         return;
       }
     }

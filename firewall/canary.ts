@@ -1,5 +1,6 @@
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
+import { isOutOfDescriptors } from "../proto/descriptors.ts";
 import { SECOND } from "../proto/units.ts";
 
 /** On loopback. The rules refuse UDP to it, from every user, with an error that nothing else gives. */
@@ -17,6 +18,7 @@ export async function rulesAreInForce(): Promise<boolean> {
     await once(socket, "message", { signal: AbortSignal.timeout(WAIT_MS) });
     return false;
   } catch (error) {
+    if (isOutOfDescriptors(error)) throw error;
     return (error as NodeJS.ErrnoException).code === "ENOPROTOOPT";
   } finally {
     socket.close();

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { whenDescriptorsAreFree } from "../proto/descriptors.ts";
 import { type Failure, failureOf, PcxError } from "../proto/failure.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import { CallGate, type StartedCall } from "../proto/module/call-gate.ts";
@@ -177,6 +178,7 @@ export class Supervisor {
     const { signal } = this.#stopping;
     try {
       if (waitMs > 0) await sleep(waitMs);
+      if ("command" in this.spec.source) await whenDescriptorsAreFree();
       const Process =
         "command" in this.spec.source ? (await import("./mcp/server-process.ts")).ServerProcess : ModuleProcess;
       const process: SupervisedProcess = new Process(await this.#supervision.launch(), () => this.#holdCalls(process));

@@ -1,7 +1,14 @@
 import { execFileSync } from "node:child_process";
+import { closeSync, openSync } from "node:fs";
+import { devNull } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 
 /** What "unlimited" counts as. It is Linux's usual ceiling. */
 const MAX_DESCRIPTORS = 1_048_576;
+
+/** Enough to load code, which opens several files at once, or to start a process. */
+const SPARE_DESCRIPTORS = 32;
+const LOOK_AGAIN_MS = 250;
 
 let limit: number | undefined;
 
@@ -15,4 +22,21 @@ export function descriptorLimit(): number {
 export function isOutOfDescriptors(error: unknown): boolean {
   const code = (error as NodeJS.ErrnoException | undefined)?.code;
   return code === "EMFILE" || code === "ENFILE";
+}
+
+/** Resolves once descriptors are free. For work that gets one try, such as an `import()`: Node remembers its failure. */
+export async function whenDescriptorsAreFree(): Promise<void> {
+  while (!hasSpareDescriptors()) await sleep(LOOK_AGAIN_MS);
+}
+
+function hasSpareDescriptors(): boolean {
+  const opened: number[] = [];
+  try {
+    while (opened.length < SPARE_DESCRIPTORS) opened.push(openSync(devNull, "r"));
+    return true;
+  } catch (error) {
+    return !isOutOfDescriptors(error);
+  } finally {
+    for (const descriptor of opened) closeSync(descriptor);
+  }
 }

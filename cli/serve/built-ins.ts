@@ -6,6 +6,7 @@ import type { Host } from "../../host/host.ts";
 import type { BuiltIn, BuiltIns } from "../../host/modules/built-in.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { PortFor } from "../../modules-builtin/agent/index.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { RunningModule } from "../../proto/module/call.ts";
 import type { Grants } from "../../proto/module/grants.ts";
@@ -65,7 +66,10 @@ function builtIn(
   runsOn: BuiltIn["runsOn"],
   create: () => Promise<Module | RunningModule>,
 ): [string, BuiltIn] {
-  const load = (): Promise<RunningModule> => create().then((made) => ("inProcess" in made ? made.inProcess() : made));
+  const load = (): Promise<RunningModule> =>
+    whenDescriptorsAreFree()
+      .then(create)
+      .then((made) => ("inProcess" in made ? made.inProcess() : made));
   return [name, { runsOn, grants: GRANTS[name] ?? {}, load }];
 }
 

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { Keyring } from "../../access/keyring.ts";
 import { Fleet } from "../../mesh/presence.ts";
 import { openReplica, type Replica } from "../../mesh/replica.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { Documents } from "../../proto/documents.ts";
 import { type Failure, failureOf, messageOf } from "../../proto/failure.ts";
 import { onFileChange } from "../../proto/text-file.ts";
@@ -50,7 +51,8 @@ export function unlockConfiguration(member: Member, replica: Replica, keyFile: s
       if (!earlier) life.log.error(lack.detail);
     }
   };
-  const reread = (): void => {
+  const reread = async (): Promise<void> => {
+    await whenDescriptorsAreFree();
     try {
       keyring.reread();
     } catch (error) {

@@ -1,5 +1,6 @@
 import { statSync } from "node:fs";
 import type { Logger } from "pino";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { messageOf } from "../../proto/failure.ts";
 import type { Settings } from "../../proto/settings.ts";
 import { onFileChange } from "../../proto/text-file.ts";
@@ -100,6 +101,7 @@ export class Life {
     };
     const attempt = async (): Promise<void> => {
       try {
+        await whenDescriptorsAreFree();
         await reload();
         this.reloadFailure = undefined;
       } catch (error) {

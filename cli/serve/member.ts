@@ -32,10 +32,21 @@ export function gauge(name: string, help: string, read: () => number, aggregator
   const made: Gauge = new Gauge({ name, help, aggregator, collect: () => made.set(read()) });
 }
 
-function machineAddresses(): string[] {
+/** For a reading that takes a descriptor. While none is free, the last one stands. */
+function orLastKnown<T>(read: () => T, last: T): () => T {
+  return () => {
+    try {
+      last = read();
+    } catch {}
+    return last;
+  };
+}
+
+const rssBytes = orLastKnown(process.memoryUsage.rss, 0);
+const machineAddresses = orLastKnown(() => {
   const assigned = Object.values(networkInterfaces()).flatMap((entries = []) => entries);
   return assigned.flatMap(({ address, internal }) => (internal ? [] : address)).slice(0, MAX_LISTED);
-}
+}, []);
 
 /** This process as one of the fleet: its mesh, its outbox, and what it says of itself. */
 export class Member implements Seat {
@@ -137,7 +148,7 @@ export class Member implements Seat {
     }
     return {
       ...this.#measured.rates,
-      rssBytes: process.memoryUsage.rss(),
+      rssBytes: rssBytes(),
       open: loads.reduce((sum, { open }) => sum + open, 0),
     };
   }

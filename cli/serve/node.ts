@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import type { NodeAgent } from "../../node-agent/agent.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { messageOf } from "../../proto/failure.ts";
 import { parseDuration } from "../../proto/units.ts";
 import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config/config-file.ts";
@@ -53,6 +54,7 @@ export function addNode(member: Member, options: ServeOptions, file: ConfigFile 
 
   async function start(): Promise<void> {
     try {
+      await whenDescriptorsAreFree();
       const { startNodeAgent } = await import("../../node-agent/agent.ts");
       const protectedPaths = protectedPathsOf(options, life, file);
       agent = await startNodeAgent({

@@ -88,7 +88,8 @@ export class Workers {
 
   #fork(index: number): WorkerProcess {
     const worker = new WorkerProcess(index + 1, this.reports.emit);
-    this.link.add(worker.child);
+    // With no descriptors to spare, it has not started, and has no channel.
+    if (worker.child.connected) this.link.add(worker.child);
     return worker;
   }
 

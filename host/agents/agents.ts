@@ -1,6 +1,7 @@
 import type { Context } from "../../bindings/typescript/index.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { AgentPort } from "../../proto/agent/port.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import type { Approvals } from "../approvals/approvals.ts";
 import type { Modules } from "../modules/modules.ts";
 import type { Store } from "../store/store.ts";
@@ -26,6 +27,7 @@ export class Agents {
 
   /** For the agent, team and chief modules. */
   async port(call: Context): Promise<AgentPort> {
+    await whenDescriptorsAreFree();
     const { Desk } = await import("./desk.ts");
     return new Desk(this.#parts, call);
   }

@@ -1,4 +1,5 @@
 import type { FastifyInstance } from "fastify";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { PcxError } from "../../proto/failure.ts";
 
 export const CONSOLE_ROOT = "/console/";
@@ -31,6 +32,7 @@ export function serveConsole(server: FastifyInstance, folder: string): void {
   server.get<{ Params: { "*": string } }>(`${CONSOLE_ROOT}*`, async (request, reply) => {
     const path = request.params["*"];
     const isAsset = ASSET.test(path);
+    await whenDescriptorsAreFree();
     const { send } = await import("@fastify/send");
     // An asset's name holds its hash. Any other path is a view, which the page itself draws.
     const sent = await send(request.raw, isAsset ? path : "index.html", { root: folder, lastModified: false });

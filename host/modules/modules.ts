@@ -3,6 +3,7 @@ import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Fleet } from "../../mesh/presence.ts";
 import type { VersionDocument } from "../../proto/custom-modules.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import type { Manifest } from "../../proto/manifest.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import { describeOnNode, retireOnNode } from "../../proto/module/wire-client.ts";
@@ -65,6 +66,7 @@ export class Modules {
 
   /** Loaded on first use, since most hosts never install a module. */
   async loadInstaller(): Promise<Installer> {
+    await whenDescriptorsAreFree();
     const { Installer } = await import("../custom/installer.ts");
     const { calls, catalog } = this;
     return new Installer({

@@ -1,6 +1,7 @@
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
 import { keyIdOf } from "../../access/keyring.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { OidcDocument } from "../../proto/oidc.ts";
 import { MINUTE } from "../../proto/units.ts";
@@ -30,7 +31,9 @@ interface Attempt {
 export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInParts): (Route | OpenRoute)[] {
   let loading: Promise<Provider> | undefined;
   function provider(): Promise<Provider> {
-    loading ??= import("./provider.ts").then(({ Provider }) => new Provider(requests));
+    loading ??= whenDescriptorsAreFree()
+      .then(() => import("./provider.ts"))
+      .then(({ Provider }) => new Provider(requests));
     return loading;
   }
 

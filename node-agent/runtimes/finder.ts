@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { delimiter, isAbsolute, join } from "node:path";
+import { isOutOfDescriptors } from "../../proto/descriptors.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { RuntimeName, RuntimesReport } from "../../proto/module/runtimes.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -85,6 +86,8 @@ class Finder<Report> {
         this.found = await open(program);
         return;
       } catch (error) {
+        // That says nothing of the program, so the next look tries it again.
+        if (isOutOfDescriptors(error)) this.#last = undefined;
         reason = ` (${program}: ${messageOf(error).split("\n")[0]})`;
       }
     }

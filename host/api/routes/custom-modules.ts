@@ -2,6 +2,7 @@ import { PassThrough } from "node:stream";
 import { z } from "zod";
 import type { Blobs } from "../../../mesh/mesh.ts";
 import { type InstallEvent, Review, ReviewQuery, Rollback } from "../../../proto/custom-modules.ts";
+import { whenDescriptorsAreFree } from "../../../proto/descriptors.ts";
 import { failureOf } from "../../../proto/failure.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
@@ -68,6 +69,7 @@ export function customModuleRoutes(store: Store, modules: Modules, blobs: Blobs)
       query: ReviewQuery,
       reply: Review,
       async answer({ workspace, name, query }) {
+        await whenDescriptorsAreFree();
         const { reviewOf } = await import("../../custom/review.ts");
         await store.replica.catchUp();
         return reviewOf(store.documents, blobs, { workspace, name }, query.number);
