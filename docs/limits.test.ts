@@ -37,7 +37,9 @@ A body; one: host/api/server MAX_BODY_BYTES MAX_OPEN_BODY_BYTES
 A body for tools: proto/module/json MAX_MESSAGE_BYTES, mesh/mesh MAX_COMMIT_BYTES
 A backup: host/api/routes/upkeep MAX_UPLOAD_BYTES
 A webhook's: host/api/webhook-bodies MAX_WEBHOOK_BYTES MAX_HELD_BYTES
-Sockets: host/api/server MAX_SOCKETS
+Bodies of over: host/api/body-budget MAX_BYTES_IN_FLIGHT MAX_WAITING MAX_WAIT_MS
+Sockets on the admin: host/api/sockets MAX_SOCKETS
+Sockets on the metrics: cli/serve/metrics-listener MAX_SOCKETS
 Changes that wait: host/store/store MAX_WAITING_CHANGES MAX_ATTEMPTS
 Sums of usage: host/usage/day-sums MAX_SUMS
 People from OpenID: host/sign-in/people MAX_PEOPLE
@@ -84,6 +86,7 @@ A forEach; a decision's: proto/workflow/format MAX_ITEMS, host/workflows/runs/wa
 A step's input: proto/module/json MAX_MESSAGE_BYTES, host/workflows/runs/drive MAX_RUN_BYTES
 Runs that start: proto/workflow/format MAX_NESTING
 A run's: host/workflows/runs/waiting-steps MAX_UNTAKEN_SIGNALS
+Starts by callers: host/workflows/start-queue MAX_STARTING MAX_WAITING MAX_WAIT_MS
 Open runs: host/workflows/runs/holder MAX_OPEN_RUNS
 Values of over: host/workflows/runs/view REPLY_BYTES
 Earlier versions: host/workflows/versions LISTED_VERSIONS, host/approvals/requests KEPT_REQUESTS

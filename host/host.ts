@@ -57,6 +57,8 @@ import { LateWorkflows } from "./workflows/late-workflows.ts";
 import { Workflows } from "./workflows/workflows.ts";
 
 const FILE_AUTHOR = "pcx.yaml";
+/** The kernel lowers it to `net.core.somaxconn`. Past Node's default of 511, a caller would retry only after seconds. */
+const LISTEN_BACKLOG = 65_535;
 
 export interface HostParts {
   readonly name: string;
@@ -233,7 +235,10 @@ export class Host {
       metrics,
     });
     serveWebhooks(this.#server, this.workflows, hindrance);
-    await this.#server.listen({ host, port });
+    // Node accepts one socket in each turn of its event loop. If starts kept the turns long, a burst of callers would
+    // wait in the kernel, where they can be neither refused nor seen to leave.
+    this.#server.server.on("connection", () => this.workflows.starts.defer());
+    await this.#server.listen({ host, port, backlog: LISTEN_BACKLOG });
     this.workflows.start();
     const bound = this.#server.server.address() as AddressInfo;
     return { host: bound.address, port: bound.port };

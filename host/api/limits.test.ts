@@ -142,13 +142,6 @@ async function startListener(lowered) {
   return { stated, send };
 }
 
-test("the API takes 100,000 sockets, and closes the next", async () => {
-  const { stated, send } = await startListener({ maxConnections: 1 });
-  expect(stated).toEqual({ maxConnections: 100_000 });
-  expect(await once(send("{}").socket, "data")).toEqual([expect.stringMatching(/^HTTP\/1.1 200/)]);
-  expect(await send("{}").closed).toBe("");
-});
-
 test("an API request has 5 min to arrive whole", async () => {
   const { stated, send } = await startListener({
     requestTimeout: 300,

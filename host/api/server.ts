@@ -10,19 +10,21 @@ import { parse } from "../../proto/mistakes.ts";
 import type { TlsIdentity } from "../../proto/settings.ts";
 import { traceIn } from "../../proto/trace.ts";
 import { KiB, MINUTE, MiB } from "../../proto/units.ts";
-import type { Mount } from "../mcp/route.ts";
+import type { Mount, Reserve } from "../mcp/route.ts";
 import { authorOf, isOperator, type Principal, type Principals, requireStanding } from "../principal.ts";
 import { requireWorkspace } from "../resources/workspaces.ts";
 import { Browser } from "../sign-in/browser.ts";
 import type { Sessions } from "../sign-in/sessions.ts";
 import type { Ticket } from "../sign-in/tickets.ts";
 import type { Store } from "../store/store.ts";
+import { BodyBudget } from "./body-budget.ts";
 import { serveConsole } from "./console.ts";
 import { waitOnlyForRequests } from "./drain.ts";
+import { onLeave } from "./leaving.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
 import { type Asked, BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
+import { limitSockets } from "./sockets.ts";
 
-const MAX_SOCKETS = 100_000;
 const MAX_BODY_BYTES = 4 * MiB;
 const MAX_OPEN_BODY_BYTES = 4 * KiB;
 const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
@@ -61,12 +63,20 @@ export function createServer(parts: ServerParts): FastifyInstance {
     routerOptions: { maxParamLength: 500 },
     frameworkErrors: (error, _, reply) => refuse(reply, { code: "invalid", detail: error.message }),
   }) as unknown as FastifyInstance;
-  server.server.maxConnections = MAX_SOCKETS;
+  const admit = limitSockets(server);
+  const bodies = new BodyBudget();
+  const reserve: Reserve = async (request, reply) => {
+    admit(request, reply);
+    await bodies.reserve(request, reply);
+  };
   waitOnlyForRequests(server);
 
   // `curl -d` labels its body as a form, so every body is read as JSON.
   server.removeAllContentTypeParsers();
-  server.addContentTypeParser("*", { parseAs: "buffer" }, async (_: FastifyRequest, body: Buffer) => bodyOf(body));
+  server.addContentTypeParser("*", { parseAs: "buffer" }, async (request: FastifyRequest, body: Buffer) => {
+    bodies.settle(request, body.length);
+    return bodyOf(body);
+  });
   server.setReplySerializer((payload) => stringifyJson(payload));
   server.addHook("onRequest", (request, reply, done) => {
     reply.headers({
@@ -112,7 +122,7 @@ export function createServer(parts: ServerParts): FastifyInstance {
     return reply.type(PROMETHEUS_TYPE).send(await parts.metrics());
   });
   server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(parts.routes));
-  parts.mcp(server, identify);
+  parts.mcp(server, identify, reserve);
   serveConsole(server, parts.consoleFolder);
 
   const serve = (scope: FastifyInstance, route: Route): unknown =>
@@ -127,6 +137,9 @@ export function createServer(parts: ServerParts): FastifyInstance {
           tickets.set(request, await parts.sessions.find(browser.cookie("pcx_session")));
         }
         requireStanding(identify(request), route.needs);
+        // An upload streams to disk, and so takes no room.
+        if (route.body === Bytes) admit(request, reply);
+        else await reserve(request, reply);
       },
       async handler(request, reply) {
         // Again, because a token may be revoked while its body arrives.
@@ -206,7 +219,7 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
     requestId: request.id,
     client: request.ip,
     trace: traceIn(request.headers),
-    onLeave: (listener) => reply.raw.once("close", () => reply.raw.writableFinished || listener()),
+    onLeave: (listener) => onLeave(reply, listener),
     change: (reason, edit) => store.change({ author: authorOf(principal), reason }, edit),
   };
 }

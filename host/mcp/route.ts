@@ -1,24 +1,33 @@
-import type { FastifyInstance, FastifyRequest } from "fastify";
+import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import type { Broadcast } from "../../mesh/mesh.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { MAX_MESSAGE_BYTES } from "../../proto/module/json.ts";
 import type { Modules } from "../modules/modules.ts";
 import type { Principal } from "../principal.ts";
 import type { McpEndpoint } from "./endpoint.ts";
 
-export type Mount = (server: FastifyInstance, identify: (request: FastifyRequest) => Principal) => void;
+/** Waits until the host has room for a request's body. */
+export type Reserve = (request: FastifyRequest, reply: FastifyReply) => Promise<void>;
+export type Mount = (
+  server: FastifyInstance,
+  identify: (request: FastifyRequest) => Principal,
+  reserve: Reserve,
+) => void;
 
 /** The SDK is loaded when a caller first comes. */
 export function mcpRoute(modules: Modules, broadcast: Broadcast): Mount {
-  return (server, identify) => {
+  return (server, identify, reserve) => {
     let endpoint: Promise<McpEndpoint> | undefined;
     server.addHook("onClose", async () => (await endpoint)?.close());
     server.route({
       method: ["POST", "GET", "DELETE"],
       url: "/mcp",
       bodyLimit: MAX_MESSAGE_BYTES,
-      onRequest: async (request) => void identify(request),
+      onRequest: [async (request) => void identify(request), reserve],
       async handler(request, reply) {
-        endpoint ??= import("./endpoint.ts").then(({ McpEndpoint }) => new McpEndpoint(modules, broadcast));
+        endpoint ??= whenDescriptorsAreFree()
+          .then(() => import("./endpoint.ts"))
+          .then(({ McpEndpoint }) => new McpEndpoint(modules, broadcast));
         return (await endpoint).answer(identify(request), request, reply);
       },
     });

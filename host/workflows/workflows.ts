@@ -1,5 +1,6 @@
 import type { Stop } from "../../mesh/mesh.ts";
 import { keepDoing, reportTrouble } from "../../mesh/pacing.ts";
+import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
 import { shortName } from "../../proto/module/declaration.ts";
@@ -15,6 +16,7 @@ import type { EngineParts } from "./engine.ts";
 import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
 import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
 import type { Service } from "./service.ts";
+import { createStartQueue } from "./start-queue.ts";
 import { type Delivery, verify } from "./triggers/webhook.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions.ts";
 
@@ -22,6 +24,7 @@ const LOOK_FOR_HOLDS_MS = 30 * SECOND;
 
 /** A host's workflows. A host that has none never loads the engine. */
 export class Workflows {
+  readonly starts = createStartQueue();
   /** For `pcx status`: a schedule that is held would otherwise be missed in silence. */
   warnings: readonly string[] = [];
   readonly #parts: EngineParts;
@@ -95,7 +98,9 @@ export class Workflows {
   /** Resolves with the runs that a webhook's request started. */
   async receive(delivery: Delivery): Promise<string[]> {
     const occasion = verify(this.#parts.store, delivery);
-    return (await this.service()).fire(occasion);
+    const service = await this.service();
+    // Also if its sender has left: the event has happened, and a second delivery starts nothing more.
+    return this.starts.run(() => service.fire(occasion));
   }
 
   /** For the workflow module, each of whose calls has the rights of its sender. */
@@ -110,7 +115,7 @@ export class Workflows {
       get: (name, version) => definitions.get(actor, name, version),
       remove: (name) => definitions.remove(actor, name),
       setPaused: (name, paused) => definitions.setPaused(actor, name, paused),
-      start: (name, run) => runs.start(actor, name, run),
+      start: (name, run) => this.starts.run(() => runs.start(actor, name, run), chain.signal),
       listRuns: (query) => runs.list(actor, query),
       getRun: (id, query) => runs.get(actor, id, query, toAbortSignal(chain.signal)),
       cancel: (id) => runs.cancel(actor, id),
@@ -136,7 +141,9 @@ export class Workflows {
   }
 
   #load(): Promise<Service> {
-    this.#loaded ??= import("./service.ts").then(({ Service }) => new Service(this.#parts));
+    this.#loaded ??= whenDescriptorsAreFree()
+      .then(() => import("./service.ts"))
+      .then(({ Service }) => new Service(this.#parts));
     return this.#loaded;
   }
 

@@ -79,7 +79,7 @@ export function workflowRoutes(workflows: Workflows): Route[] {
       "run.start",
       "POST /workflows/:name/runs",
       { summary: "Start a run", body: api.NewRun, reply: api.RunSummary, creates: true },
-      ({ runs }, actor, { name, body }) => runs.start(actor, name, body),
+      ({ runs }, actor, asked) => workflows.starts.run(() => runs.start(actor, asked.name, asked.body), leaving(asked)),
     ),
     operation(
       "run.list",

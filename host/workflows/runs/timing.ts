@@ -37,7 +37,7 @@ export async function persist<T>(work: () => Promise<T>, isWanted: (error: unkno
 
 let slice: { readonly endsAt: number; readonly over: Promise<void> } | undefined;
 
-/** Runs `work` when expressions have not just had their share of the event loop, which the gateway may be on too. */
+/** Runs `work` when expressions have not just had their share of the event loop. */
 export async function inTurn<T>(work: () => T): Promise<T> {
   while (slice && performance.now() > slice.endsAt) await slice.over;
   slice ??= {
