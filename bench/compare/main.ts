@@ -20,6 +20,7 @@ import { profile } from "./suites/profile.ts";
 import { proxy } from "./suites/proxy.ts";
 import { scale } from "./suites/scale.ts";
 import { sizes } from "./suites/sizes.ts";
+import { stalls } from "./suites/stalls.ts";
 import { start } from "./suites/start.ts";
 import { tools } from "./suites/tools.ts";
 import { tunnels } from "./suites/tunnels.ts";
@@ -33,6 +34,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   tunnels,
   flood,
   overload,
+  stalls,
   portkey,
   scale,
   mesh,
