@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Decimal, parseJson, parseRecord, stringifyJson } from "./json.ts";
+import { Decimal, parseJson, parseNumber, parseRecord, stringifyJson } from "./json.ts";
 
 test.each([
   ["9007199254740991", 9007199254740991],
@@ -31,6 +31,17 @@ test("whatever stands beside a long number is read and written as the platform d
       expect(stringifyJson(read, indent)).toBe(written);
     }),
     { seed: 1, numRuns: 500 },
+  );
+});
+
+test("any number is read the same amid short strings, long ones and none", () => {
+  const number = fc.stringMatching(/^-?(0|[1-9]\d{0,20})(\.\d{1,20})?([eE][-+]?\d{1,3})?$/);
+  const beside = fc.constantFrom("0", '"a"', `"${"a".repeat(5000)}"`);
+  fc.assert(
+    fc.property(number, beside, (digits, other) => {
+      expect(parseJson(`[${other},${digits}]`)[1]).toStrictEqual(parseNumber(digits));
+    }),
+    { seed: 1, numRuns: 1000 },
   );
 });
 

@@ -64,11 +64,6 @@ export function compareNumbers(a: JsonNumber, b: JsonNumber): number {
   return compareNumber(String(a), String(b));
 }
 
-// A double holds any 15 digits, unless the exponent has three. V8 skips through the text for a class that is spelled
-// out sixteen times, and not for `{16}`.
-const MANY_DIGITS = new RegExp("[\\d.]".repeat(16));
-const LARGE_EXPONENT = /\d[eE][-+\d]\d\d+(?![\w"])/;
-
 /** Takes what `JSON.parse` takes, and throws what it throws. */
 export function parseJson<T = unknown>(text: string): T {
   return parseKeeping(text, (digits) => typeof parseNumber(digits) !== "number");
@@ -79,16 +74,42 @@ export function parseRecord<T = unknown>(text: string): T {
   return parseKeeping(text, (digits) => String(Number(digits)) !== digits && typeof parseNumber(digits) !== "number");
 }
 
-function parseKeeping<T>(text: string, needsDigits: (digits: string) => boolean): T {
+type NeedsDigits = (digits: string) => boolean;
+
+function parseKeeping<T>(text: string, needsDigits: NeedsDigits): T {
   const rounded = JSON.parse(text);
-  if (!MANY_DIGITS.test(text) && !LARGE_EXPONENT.test(text)) return rounded;
+  if (!mayRound(withoutLongStrings(text), needsDigits)) return rounded;
   // The library's own parser builds strings by the character, at 35 bytes of memory each, so V8 reads the text again.
   const quoted = quoteNumbers(text, needsDigits);
   return quoted === text ? rounded : (restore(rounded, JSON.parse(quoted)) as T);
 }
 
+// A double holds any 15 digits, unless the exponent has three. V8 skips through the text for a class that is spelled
+// out sixteen times, and not for `{16}`.
+const MANY_DIGITS = new RegExp(`${"[\\d.]".repeat(16)}[\\d.eE+-]*"?`, "g");
+const LARGE_EXPONENT = /\d[eE][-+\d]\d\d+(?![\w"])/;
+
+/** Quick, since it does not work out where strings are. */
+function mayRound(text: string, needsDigits: NeedsDigits): boolean {
+  return LARGE_EXPONENT.test(text) || (text.match(MANY_DIGITS) ?? []).some((run) => isNumber(run) && needsDigits(run));
+}
+
+const CHARACTERS_PER_STRING = 256;
+
+/** Drops strings for as long as stepping over them is quicker than searching them. */
+function withoutLongStrings(text: string): string {
+  let [kept, from] = ["", 0];
+  for (let left = text.length / CHARACTERS_PER_STRING; left >= 1; left--) {
+    const opening = text.indexOf('"', from);
+    if (opening < 0) break;
+    kept += text.slice(from, opening);
+    from = closingQuote(text, opening) + 1;
+  }
+  return kept + text.slice(from);
+}
+
 /** Takes valid JSON. */
-function quoteNumbers(text: string, needsDigits: (digits: string) => boolean): string {
+function quoteNumbers(text: string, needsDigits: NeedsDigits): string {
   const tokens = /"|-?\d[\d.eE+-]*/g;
   let [quoted, copied] = ["", 0];
   for (let match = tokens.exec(text); match; match = tokens.exec(text)) {
