@@ -1,11 +1,12 @@
-import { StdioServerTransport, serveStdio } from "@modelcontextprotocol/server/stdio";
+import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { createMcpServer, DEFAULT_TIMEOUT, type ToolSource } from "../host/mcp/server.ts";
 import { PcxError } from "../proto/failure.ts";
-import { type JsonObject, MAX_MESSAGE_BYTES } from "../proto/module/json.ts";
+import type { JsonObject } from "../proto/module/json.ts";
 import type { Tool } from "../proto/tools-api.ts";
 import { headersOfTrace } from "../proto/trace.ts";
 import type { GlobalOptions } from "./action.ts";
 import { connect } from "./connect.ts";
+import { StdioTransport } from "./mcp-stdio.ts";
 import { printable } from "./output.ts";
 
 const ADVICE = "give the agent a caller of its own, and a token from `pcx token create CALLER`";
@@ -36,7 +37,7 @@ export async function serveMcp(options: GlobalOptions): Promise<void> {
     },
   };
   serveStdio(() => createMcpServer(tools), {
-    transport: new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_MESSAGE_BYTES }),
+    transport: new StdioTransport(),
     onerror: ({ message }) => console.error(`pcx: ${printable(message)}`),
   });
 }

@@ -6,8 +6,10 @@ import {
   validateOriginHeader,
 } from "@modelcontextprotocol/server";
 import type { FastifyReply, FastifyRequest } from "fastify";
+import { asBuffer } from "../../mesh/format.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
+import { MARK, unmarkText } from "../../proto/json-marks.ts";
 import { parse } from "../../proto/mistakes.ts";
 import { CallQuery } from "../../proto/tools-api.ts";
 import { traceIn } from "../../proto/trace.ts";
@@ -72,7 +74,7 @@ export class McpEndpoint {
     });
     // Keeps the request from being collected, after which its signal would no longer follow ours.
     reply.raw.once("close", () => asked);
-    return this.#handler.fetch(asked, { authInfo, parsedBody: body });
+    return unmarked(await this.#handler.fetch(asked, { authInfo, parsedBody: body }));
   }
 
   close(): void {
@@ -110,4 +112,20 @@ export class McpEndpoint {
         }),
     };
   }
+}
+
+/** The SDK writes each message as one chunk, so no mark is split. */
+function unmarked(response: Response): Response {
+  const reader = response.body?.getReader();
+  if (!reader) return response;
+  const body = new ReadableStream({
+    async pull(controller) {
+      const { value } = await reader.read();
+      if (!value) return controller.close();
+      const chunk = asBuffer(value);
+      controller.enqueue(chunk.includes(MARK) ? Buffer.from(unmarkText(chunk.toString())) : chunk);
+    },
+    cancel: (reason) => reader.cancel(reason),
+  });
+  return new Response(body, response);
 }

@@ -1,5 +1,6 @@
 import { type CallToolResult, Server } from "@modelcontextprotocol/server";
 import { resultOfError } from "../../proto/failure.ts";
+import { markNumbers } from "../../proto/json-marks.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { OnProgress } from "../../proto/module/progress.ts";
 import type { Tool } from "../../proto/tools-api.ts";
@@ -25,10 +26,13 @@ export interface ToolSource {
   call(tool: string, input: JsonObject, options: CallOptions): Promise<JsonObject>;
 }
 
-/** For any transport and any revision of the protocol. It checks nothing: the host does, as for every call. */
+/**
+ * For any transport and any revision of the protocol. It checks nothing: the host does, as for every call. The SDK
+ * knows only doubles, so other numbers are marked, and the transport takes the marks off.
+ */
 export function createMcpServer(source: ToolSource): Server {
   const server = new Server({ name: "pcx", version: VERSION }, { capabilities: { tools: {} } });
-  server.setRequestHandler("tools/list", async () => ({ tools: (await source.list()).map(mcpToolOf) }));
+  server.setRequestHandler("tools/list", async () => ({ tools: markNumbers((await source.list()).map(mcpToolOf)) }));
   server.setRequestHandler("tools/call", async ({ params }, { mcpReq: { signal, _meta, notify } }) => {
     const progressToken = _meta?.progressToken;
     const report: OnProgress = (progress) =>
@@ -37,13 +41,13 @@ export function createMcpServer(source: ToolSource): Server {
       const tool = await toolNamed(params.name, source.list);
       const input = (params.arguments ?? {}) as JsonObject;
       const options = { signal, trace: traceIn(_meta) };
-      if (!(await source.isFromServer(tool))) return resultOf(await source.call(tool, input, options));
+      if (!(await source.isFromServer(tool))) return markNumbers(resultOf(await source.call(tool, input, options)));
 
       // Another server's result is passed on as it came, an error too.
       const result = await source
         .call(tool, input, { ...options, onProgress: progressToken === undefined ? undefined : report })
         .catch((error: unknown) => resultOfError(error) ?? Promise.reject(error));
-      return server.projectCallToolResult(result as CallToolResult, await source.outputSchemaOf(tool));
+      return server.projectCallToolResult(markNumbers(result) as CallToolResult, await source.outputSchemaOf(tool));
     } catch (error) {
       return errorResultOf(error);
     }

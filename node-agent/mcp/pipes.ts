@@ -1,11 +1,11 @@
-import { deserializeMessage, type JSONRPCMessage, type Transport } from "@modelcontextprotocol/client";
-import { stringifyJson } from "../../proto/json.ts";
+import { type JSONRPCMessage, parseJSONRPCMessage, type Transport } from "@modelcontextprotocol/client";
+import { parseJson, stringifyJson } from "../../proto/json.ts";
+import { LineBuffer } from "../../proto/line-buffer.ts";
 import { MAX_FRAME_BYTES } from "../../proto/module/frames.ts";
 import { MiB } from "../../proto/units.ts";
 import type { Confined } from "../sandbox/sandbox.ts";
 
 const MAX_UNREAD_BYTES = 512 * MiB;
-const NEWLINE = 10;
 
 export interface PipeListener {
   /** A line that is no message. */
@@ -24,8 +24,7 @@ export class Pipes implements Transport {
   readonly #stdin: Confined["stdin"];
   readonly #listener: PipeListener;
   readonly #awaited = new Set<unknown>();
-  #chunks: Buffer[] = [];
-  #held = 0;
+  readonly #lines = new LineBuffer();
 
   constructor({ stdin, stdout }: Confined, listener: PipeListener) {
     this.#stdin = stdin;
@@ -48,14 +47,10 @@ export class Pipes implements Transport {
   }
 
   #receive(chunk: Buffer): void {
-    let start = 0;
-    for (let end = chunk.indexOf(NEWLINE); end >= 0; start = end + 1, end = chunk.indexOf(NEWLINE, start)) {
-      this.#deliver(Buffer.concat([...this.#chunks.splice(0), chunk.subarray(start, end)]).toString());
-      this.#held = 0;
-    }
-    this.#held += chunk.length - start;
-    if (this.#held <= MAX_FRAME_BYTES) this.#chunks.push(chunk.subarray(start));
-    else this.#listener.onMisuse(`was stopped for sending a message of more than ${MAX_FRAME_BYTES / MiB} MB`);
+    if (this.#lines.pendingBytes > MAX_FRAME_BYTES) return;
+    for (const line of this.#lines.push(chunk)) this.#deliver(line);
+    if (this.#lines.pendingBytes > MAX_FRAME_BYTES)
+      this.#listener.onMisuse(`was stopped for sending a message of more than ${MAX_FRAME_BYTES / MiB} MB`);
   }
 
   #deliver(line: string): void {
@@ -71,7 +66,7 @@ export class Pipes implements Transport {
 
 function messageIn(line: string): JSONRPCMessage | undefined {
   try {
-    return line.startsWith("{") ? deserializeMessage(line) : undefined;
+    return line.startsWith("{") ? parseJSONRPCMessage(parseJson(line)) : undefined;
   } catch {
     return undefined;
   }

@@ -182,7 +182,7 @@ export class ServerProcess implements SupervisedProcess {
     let characters = 0;
     for (let cursor: string | undefined; asked.size < MAX_PAGES; ) {
       const listed = await this.#client.request({ method: "tools/list", params: { cursor } }, ToolPage, PATIENCE);
-      characters += JSON.stringify(listed.tools).length;
+      characters += stringifyJson(listed.tools).length;
       if (characters > MAX_LIST_CHARACTERS) break;
       for (const tool of listed.tools.flatMap((each) => this.#usable(each))) tools.set(tool.name, tool);
       asked.add(cursor);

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { numeric } from "../fields.ts";
 import { KiB } from "../units.ts";
 
 /** Of one call. Later reports are dropped, so a caller who reads slowly cannot make a host hold more. */
@@ -7,8 +8,8 @@ const MAX_MESSAGE_LENGTH = 2 * KiB;
 
 /** How far an open call has come, as MCP reports it. */
 export const Progress = z.object({
-  progress: z.number(),
-  total: z.number().optional(),
+  progress: numeric(z.number()),
+  total: numeric(z.number()).optional(),
   message: z
     .string()
     .overwrite((message) => message.slice(0, MAX_MESSAGE_LENGTH))
