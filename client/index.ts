@@ -42,6 +42,7 @@ export type {
 } from "../proto/api.ts";
 export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
+export { Decimal, parseJson, stringifyJson } from "../proto/json.ts";
 export type { Run, RunOutline, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
 export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool, UsageQuery, UsageSum };
 

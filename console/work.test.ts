@@ -29,7 +29,7 @@ const pcx = forThisFile(async () => {
   });
   const settings = `key: { type: "string", secret: true }, size: { type: "integer" }, zone: { type: "string" }`;
   const path = moduleWith(`description: ${JSON.stringify(HOSTILE)}, settings: { ${settings} }`, {
-    Peek: ["read", "(ctx, asked) => (ctx.log(asked.say), { ...ctx.settings })"],
+    Peek: ["read", "(ctx, asked) => (ctx.log(asked.say), { ...ctx.settings, ...asked })"],
   });
   const config = {
     // The same server, without the exception that lets the other be reached.
@@ -195,6 +195,9 @@ test("a module's settings are saved, its tool is tried, and its log is read", as
   await page.getByLabel("arguments").fill(JSON.stringify({ say: `said ${HOSTILE}` }));
   await button(page, "Call").click();
   await see(page, '"key": "sk-typed-in"');
+  await page.getByLabel("arguments").fill('{"say":"a","id":7615917337495251239,"rate":0.1234567890123456789}');
+  await button(page, "Call").click();
+  await see(page, /"id": 7615917337495251239,\s+"rate": 0.1234567890123456789/);
   await page.goto("/console/modules/mine?tab=log");
   await see(page, `said ${HOSTILE}`);
 
@@ -203,9 +206,10 @@ test("a module's settings are saved, its tool is tried, and its log is read", as
   await page.getByLabel("path", { exact: true }).fill("/tried");
   await button(page, "Add to accept").click();
   await page.getByLabel("accept 1").fill("404");
+  await page.getByLabel("query").fill('{"rate":0.1234567890123456789}');
   await button(page, "Call").click();
   await see(page, JSON.stringify(HOSTILE));
-  expect(pcx.api.seen.at(-1)).toBe("GET /tried");
+  expect(pcx.api.seen.at(-1)).toBe("GET /tried?rate=0.1234567890123456789");
   await isSound(page);
 });
 
