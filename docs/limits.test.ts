@@ -47,6 +47,7 @@ Sign-ins that wait: host/sign-in/provider MAX_OPEN_REQUESTS
 A person's: host/sign-in/tickets MAX_TICKETS_EACH
 A call's arguments: proto/module/json MAX_MESSAGE_BYTES
 Nesting in arguments: host/call/calls MAX_INPUT_LEVELS, bindings/typescript/messages MAX_DEPTH
+An integer in JSON: proto/json MAX_BIGINT_DIGITS
 Calls within: host/call/check MAX_DEPTH
 Open calls: host/call/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_QUESTIONS
 Calls that wait: proto/module/call-gate MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
