@@ -1,15 +1,16 @@
-import { createCipheriv } from "node:crypto";
+import { createCipheriv, hash } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import { text } from "node:stream/consumers";
 import zlib from "node:zlib";
+import { GetObjectCommand, S3Client } from "@aws-sdk/client-s3";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { AS_CI, BEARER, KEY, recordOf, until } from "../../testkit/gateway.ts";
 import { open } from "../../testkit/http.ts";
 import { forThisFile } from "../../testkit/lifetime.ts";
-import { startPcx } from "../../testkit/pcx.ts";
+import { startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { usageOf } from "../../testkit/providers.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
@@ -166,6 +167,27 @@ test("a secret that is found before the reply begins is masked in the decoded bo
   expect(await once(reply.setEncoding("utf8"), "data")).toEqual([`data: ${MASKED}\n\n`]);
   source.end(zlib.deflateRawSync("last"));
   expect(await text(reply)).toBe("last");
+});
+
+test("the S3 SDK's check of a stored gzip object's checksum passes", async () => {
+  const stored = zlib.gzipSync(noise(900_000));
+  const credentials = { accessKeyId: TOKEN, secretAccessKey: "unused" };
+  const endpoint = `${shared.pcx.gateway}/c/session`;
+  const s3 = new S3Client({
+    endpoint,
+    region: "eu-west-1",
+    credentials,
+    forcePathStyle: true,
+    defaultsMode: "standard",
+  });
+  const get = async (checksum: string) => {
+    const headers = { "content-encoding": "gzip", "x-amz-checksum-sha256": checksum };
+    respond = (response) => response.writeHead(200, headers).end(stored);
+    const { Body } = await s3.send(new GetObjectCommand({ Bucket: "docs", Key: "a", ChecksumMode: "ENABLED" }));
+    return stored.equals(await Body.transformToByteArray());
+  };
+  expect(await get(hash("sha256", stored, "base64"))).toBe(true);
+  await expect(get(hash("sha256", "other", "base64"))).rejects.toThrow("Checksum mismatch");
 });
 
 test("a range, or a coding that pcx never offers, is masked as it is", async () => {

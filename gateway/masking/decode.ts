@@ -11,7 +11,7 @@ const MAX_SALVAGED_BYTES = KiB;
 
 const GZIP_FLAGS = { headerChecksum: 2, extra: 4, name: 8, comment: 16 };
 
-export interface DecodeOptions {
+interface DecodeOptions {
   /** Data that stops short, or is not compressed as labelled, gives what it can and is no error. */
   readonly lenient: boolean;
   readonly signal: AbortSignal;
