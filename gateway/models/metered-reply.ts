@@ -10,7 +10,7 @@ import type { Meter } from "./spending/meter.ts";
 import { MAX_BODY_BYTES } from "./whole-bodies.ts";
 import type { Dialect } from "./wire/dialects.ts";
 import { EventSplitter, type ServerEvent } from "./wire/events.ts";
-import type { Fields } from "./wire/json.ts";
+import { type Fields, parseRounded } from "./wire/json.ts";
 import { type Problem, problemOf } from "./wire/problems.ts";
 
 const SHOULD_RETRY = new Set(["x-should-retry"]);
@@ -176,7 +176,7 @@ export class MeteredReply implements Recipient {
     let { status, statusText, headers } = this.#head;
     const coding = CODINGS.get(headerValue(headers, "content-encoding")?.toLowerCase() ?? "");
     const text = (coding ? coding.whole(bytes, { maxOutputLength: MAX_BODY_BYTES }) : bytes).toString();
-    const data = parseObject(text);
+    const data = this.#rendering.verbatim ? parseRounded(text) : parseObject(text);
     const isReply = status < 300 && data !== undefined && this.#dialect.readWhole(reading, data);
     if (status >= 300) reading.problem = problemOf(data?.error ?? data ?? text, status);
     else if (reading.problem) {

@@ -6,6 +6,16 @@ export type Fields = Record<string, unknown>;
 
 const NONE: Fields = Object.freeze({});
 
+/** For text that is only read, and goes on as it came. On embeddings, keeping every digit takes many times as long. */
+export function parseRounded(text: string): Fields | undefined {
+  try {
+    const value: unknown = JSON.parse(text);
+    return isObject(value) ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 export function fieldsOf(value: unknown): Readonly<Fields> {
   return isObject(value) ? value : NONE;
 }
