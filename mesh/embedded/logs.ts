@@ -15,8 +15,11 @@ import { checkRetention, checkSize, DEFAULT_RETENTION, PAGE_BYTES } from "../rul
 const TRIM_EVERY_MS = SECOND;
 /** Few enough that the write lock, which all processes share, is soon free again. */
 const TRIM_BATCHES_AT_ONCE = 200;
-/** What a batch takes besides its blocks, so that a log of tiny batches is bounded too. */
-const BATCH_OVERHEAD_BYTES = 160;
+/** A batch's label and keys, besides the name of its source. */
+const LABEL_BYTES = 150;
+const PAGE_HEADER_BYTES = 24;
+/** For pages that are free and not yet used again: a value needs a run of them, and recent commits keep theirs. */
+const FREE_PAGES_FACTOR = 1.25;
 
 type Place = [log: LogName, position: number];
 type Label = Omit<Batch, "blocks"> & { readonly bytes: number };
@@ -25,6 +28,13 @@ interface Ledger {
   readonly last: number;
   readonly bytes: number;
   readonly retention: Retention;
+}
+
+/** What a batch adds to the file. A small one shares a page that may stay half empty, and a larger one takes whole pages. */
+function diskBytesOf({ source, blocks }: Pick<Batch, "source" | "blocks">, pageBytes: number): number {
+  const pages = Math.ceil((blocks.length + PAGE_HEADER_BYTES) / pageBytes);
+  const content = Math.min(2 * blocks.length, pages * pageBytes);
+  return Math.ceil((content + 2 * (LABEL_BYTES + source.length)) * FREE_PAGES_FACTOR);
 }
 
 /** `onTouched` hears the size of what is read or deleted. */
@@ -36,6 +46,7 @@ export function createLogs(
   const contents = environment.bytes<Place>("batch-blocks");
   const ledgers = environment.json<Ledger, LogName>("logs");
   const marks = environment.json<number, [log: LogName, source: string]>("sources");
+  const { pageSize } = contents.getStats() as { pageSize: number };
 
   const ledgerOf = (log: LogName): Ledger => ledgers.get(log) ?? { last: 0, bytes: 0, retention: DEFAULT_RETENTION };
 
@@ -88,11 +99,13 @@ export function createLogs(
         if (sequence <= (marks.get([log, source]) ?? -1)) return;
         const ledger = ledgerOf(log);
         const position = ledger.last + 1;
-        const bytes = blocks.length + BATCH_OVERHEAD_BYTES;
+        const bytes = diskBytesOf({ source, blocks }, pageSize);
         labels.putSync([log, position], { source, sequence, at, count, dropped, bytes });
         contents.putSync([log, position], blocks as Buffer);
         marks.putSync([log, source], sequence);
         ledgers.putSync(log, { ...ledger, last: position, bytes: ledger.bytes + bytes });
+        // Not left to the timer: the file never shrinks, so it would keep the size of its busiest second.
+        if (ledger.bytes + bytes > ledger.retention.maxBytes) removeExpired(log);
       });
     },
 

@@ -13,15 +13,18 @@ const NANOSECONDS_PER_MS = 1_000_000;
 const DUPLICATE_WINDOW_MS = MINUTE;
 /** Ages are 64 bits of nanoseconds. */
 const LONGEST_AGE_MS = 36_500 * DAY;
+/** NATS frees its disk in files of up to this size, so the oldest of them holds messages that it no longer counts. */
+const BLOCK_BYTES = 8 * MiB;
 
 type Settings = Partial<StreamConfig>;
 
 export function retentionSettings({ maxAgeMs, maxBytes }: Retention): Settings {
   const ageMs = Math.round(Math.min(Math.max(maxAgeMs, SECOND), LONGEST_AGE_MS));
+  const countedBytes = Math.max(maxBytes - BLOCK_BYTES, Math.min(maxBytes, BLOCK_BYTES));
   return {
     max_age: ageMs * NANOSECONDS_PER_MS,
     // A stream must be able to hold one batch.
-    max_bytes: Number.isFinite(maxBytes) ? Math.round(Math.max(maxBytes, MiB)) : -1,
+    max_bytes: Number.isFinite(maxBytes) ? Math.round(Math.max(countedBytes, MiB)) : -1,
     duplicate_window: Math.min(ageMs, DUPLICATE_WINDOW_MS) * NANOSECONDS_PER_MS,
   };
 }
