@@ -1,7 +1,7 @@
 // What every implementation of the mesh checks, and the words it refuses in.
 import { hash } from "node:crypto";
 import { PcxError } from "../proto/failure.ts";
-import { DAY, MiB } from "../proto/units.ts";
+import { DAY, formatDuration, MiB } from "../proto/units.ts";
 import { encodeJson } from "./format.ts";
 import { type Commit, type KeyPage, MAX_COMMIT_BYTES, type Retention } from "./mesh.ts";
 
@@ -84,7 +84,7 @@ export function nobodyServes({ tier, name }: Target): PcxError {
 }
 
 export function timedOut(to: Target, timeoutMs: number): PcxError {
-  return new PcxError("timeout", `${describeAddress(to)} did not answer within ${timeoutMs} ms`);
+  return new PcxError("timeout", `${describeAddress(to)} did not answer within ${formatDuration(timeoutMs)}`);
 }
 
 export function cancelled(): PcxError {

@@ -95,7 +95,8 @@ export function createGuard(options: { dns?: DnsOptions; parentProxy?: ParentPro
     const onAbort = (): void => stop.abort(signal?.reason);
     const onClose = (): void => stop.abort(shuttingDown(host));
     const timer = setTimeout(() => {
-      const message = `${step} took more than ${timeoutMs} ms; check that it can be reached, or allow more time to connect`;
+      const limit = timeoutMs % 1000 === 0 ? `${timeoutMs / 1000} s` : `${timeoutMs} ms`;
+      const message = `${step} took more than ${limit}; check that it can be reached, or allow more time to connect`;
       stop.abort(new GuardError("timeout", message, { host, addresses, address }));
     }, timeoutMs);
     signal?.addEventListener("abort", onAbort);

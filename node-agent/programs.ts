@@ -4,7 +4,7 @@ import type { Readable } from "node:stream";
 import { PcxError } from "../proto/failure.ts";
 import type { ProgramRequest, ProgramResult } from "../proto/module/frames.ts";
 import { type DirectoryGrant, programName } from "../proto/module/grants.ts";
-import { MAX_TIMER_MS, MiB } from "../proto/units.ts";
+import { formatDuration, MAX_TIMER_MS, MiB } from "../proto/units.ts";
 import type { OffLimits } from "./grants.ts";
 import { isWithin, librariesOf, realPathOf } from "./paths.ts";
 import { NODE_ENVIRONMENT } from "./runtimes/node.ts";
@@ -56,7 +56,8 @@ export class Programs {
     };
     const [stdout, stderr] = [collect(program.stdout), collect(program.stderr)];
     const onAbort = (): void => stop(new PcxError("cancelled", `${name} was stopped, since its call has ended`));
-    const onTimeout = (): void => stop(new PcxError("timeout", `${name} was stopped at its bound of ${timeoutMs} ms`));
+    const onTimeout = (): void =>
+      stop(new PcxError("timeout", `${name} was stopped at its bound of ${formatDuration(timeoutMs)}`));
     const timer = setTimeout(onTimeout, Math.min(timeoutMs, MAX_TIMER_MS));
     signal.addEventListener("abort", onAbort);
     program.stdin.end(request.stdin);

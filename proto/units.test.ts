@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { textFrom } from "../testkit/fuzz.ts";
-import { parseDuration, parseRate, parseSize } from "./units.ts";
+import { formatDuration, parseDuration, parseRate, parseSize } from "./units.ts";
 
 const MS = { ms: 1, s: 1e3, sec: 1e3, m: 6e4, min: 6e4, h: 36e5, d: 864e5 };
 const BYTES = { B: 1, KB: 2 ** 10, KiB: 2 ** 10, MB: 2 ** 20, MiB: 2 ** 20, GB: 2 ** 30, GiB: 2 ** 30 };
@@ -57,4 +57,8 @@ test("other text is refused, and never read as some other amount", () => {
 
 test.for(["1/.5s", "0/s", "1/0s", "1,5/s", "1e3/s", "5"])("%s is not a rate", (text) => {
   expect(parseRate(text)).toBeUndefined();
+});
+
+test.for(["0 ms", "300 ms", "1500 ms", "90 s", "10 min", "36 h", "7 d"])("%s is quoted as it was written", (text) => {
+  expect(formatDuration(parseDuration(text))).toBe(text);
 });

@@ -40,6 +40,12 @@ export function parseDuration(text: string): number | undefined {
   return parseQuantity(text, MS_BY_UNIT);
 }
 
+/** In the largest unit that keeps it whole, as a user would write it: `90 s`, `10 min`. */
+export function formatDuration(ms: number): string {
+  const unit = ["d", "h", "min", "s"].find((name) => ms > 0 && ms % (MS_BY_UNIT.get(name) as number) === 0) ?? "ms";
+  return `${ms / (MS_BY_UNIT.get(unit) as number)} ${unit}`;
+}
+
 /** `512MB` in bytes. */
 export function parseSize(text: string): number | undefined {
   return parseQuantity(text, BYTES_BY_UNIT);
