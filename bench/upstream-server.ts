@@ -9,7 +9,8 @@ import { KiB, MiB } from "../proto/units.ts";
 import { LARGE_PATH } from "./upstream.ts";
 
 const MAX_HEAD_BYTES = 64 * KiB;
-const [key = "", certFile, keyFile] = process.argv.slice(2);
+const [key = "", delay, certFile, keyFile] = process.argv.slice(2);
+const delayMs = Number(delay);
 
 function reply(status: string, body: string): Buffer {
   const head = `HTTP/1.1 ${status}\r\nContent-Type: application/json\r\nContent-Length: ${body.length}\r\n\r\n`;
@@ -42,7 +43,10 @@ function serve(socket: Socket): void {
   socket.on("data", (chunk) => {
     const heads = (unfinished + chunk.toString("latin1")).split("\r\n\r\n");
     unfinished = heads.pop() ?? "";
-    for (const head of heads) socket.write(replyTo(head));
+    for (const head of heads) {
+      if (delayMs > 0) setTimeout(() => socket.write(replyTo(head)), delayMs);
+      else socket.write(replyTo(head));
+    }
     if (unfinished.length > MAX_HEAD_BYTES) socket.destroy();
   });
 }

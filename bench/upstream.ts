@@ -18,10 +18,15 @@ export interface Upstream {
 }
 
 /** An API on loopback, in a process of its own, that answers every GET with 1 KB of JSON, or `LARGE_PATH` with 1 MB. */
-export async function startUpstream(stage: Stage, { tls }: { tls: boolean }): Promise<Upstream> {
+export async function startUpstream(
+  stage: Stage,
+  { tls, delayMs = 0 }: { tls: boolean; delayMs?: number },
+): Promise<Upstream> {
   const key = `sk-bench-${randomBytes(16).toString("hex")}`;
   const identity = tls ? makeIdentity(stage) : [];
-  const { port } = await stage.start([process.execPath, SERVER, key, ...identity]).announcement<{ port: number }>();
+  const { port } = await stage
+    .start([process.execPath, SERVER, key, `${delayMs}`, ...identity])
+    .announcement<{ port: number }>();
   return { port, url: `${tls ? "https" : "http"}://127.0.0.1:${port}`, key, ca: identity[0] };
 }
 

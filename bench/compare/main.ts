@@ -11,6 +11,7 @@ import { bodies } from "./suites/bodies.ts";
 import { flood } from "./suites/flood.ts";
 import { languages } from "./suites/languages.ts";
 import { latency } from "./suites/latency.ts";
+import { limits } from "./suites/limits.ts";
 import { logs } from "./suites/logs.ts";
 import { mesh } from "./suites/mesh.ts";
 import { models } from "./suites/models.ts";
@@ -18,26 +19,31 @@ import { overload } from "./suites/overload.ts";
 import { portkey } from "./suites/portkey.ts";
 import { profile } from "./suites/profile.ts";
 import { proxy } from "./suites/proxy.ts";
+import { recovery } from "./suites/recovery.ts";
 import { scale } from "./suites/scale.ts";
 import { sizes } from "./suites/sizes.ts";
 import { stalls } from "./suites/stalls.ts";
 import { start } from "./suites/start.ts";
 import { tools } from "./suites/tools.ts";
 import { tunnels } from "./suites/tunnels.ts";
+import { warmUp } from "./suites/warm-up.ts";
 import { workflows } from "./suites/workflows.ts";
 
 const SUITES: Readonly<Record<string, Suite>> = {
   proxy,
   profile,
+  "warm-up": warmUp,
   latency,
   bodies,
   tunnels,
   flood,
   overload,
   stalls,
+  recovery,
   portkey,
   scale,
   mesh,
+  limits,
   logs,
   start,
   tools,

@@ -35,6 +35,7 @@ export interface Uptake {
   readonly refused: Replies;
   /** Those that found no connection, lost theirs, or were still waiting at the end. */
   readonly unanswered: number;
+  readonly slowestMs: number;
 }
 
 /** One connection, with one GET at a time. It reads just enough HTTP for replies that have a length. */
@@ -118,6 +119,7 @@ export async function offerLoad(offer: Offer): Promise<Uptake> {
     offeredPerSecond: offered / seconds,
     served: summary(served),
     refused: summary(refused),
+    slowestMs: Math.max(served.max, refused.max) / 1000,
     unanswered: Math.max(0, offered - served.count - refused.count),
   };
 }

@@ -1,9 +1,9 @@
 /** A light, steady caller in a thread of its own, so that the load which the bench makes cannot hold it up. */
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { get } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parentPort, Worker, workerData } from "node:worker_threads";
+import { statusOf } from "./get.ts";
 
 const PAUSE_MS = 10;
 
@@ -34,12 +34,8 @@ export async function stallDuring<T>(probe: Probe, work: () => Promise<T>): Prom
   }
 }
 
-function isServed({ url, headers }: Probe): Promise<boolean> {
-  return new Promise((resolve) => {
-    get(url, { headers, agent: false }, (reply) =>
-      reply.resume().on("close", () => resolve(reply.statusCode === 200 && reply.complete)),
-    ).on("error", () => resolve(false));
-  });
+async function isServed({ url, headers }: Probe): Promise<boolean> {
+  return (await statusOf(url, { headers, agent: false })) === 200;
 }
 
 if (parentPort) {

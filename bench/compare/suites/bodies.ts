@@ -7,7 +7,7 @@ import { costRatios, printStandings, race } from "../rounds.ts";
 import type { Suite } from "../suite.ts";
 import { wrkDriver } from "../wrk.ts";
 
-const LEAST_SHARE = 0.5;
+const LEAST_SHARE = 0.6;
 
 /** Replies of 1 MB, which pcx scans for the key. A request a second is a megabyte a second. */
 export const bodies: Suite = async (setting) => {

@@ -5,7 +5,7 @@ import { latencyOf, offerLoad, type Replies } from "../open-load.ts";
 import { judge, median, printTable, spread, whole } from "../report.ts";
 import type { Suite } from "../suite.ts";
 
-const MAX_ADDED_MS = { p50: 1, p99: 5 };
+const MAX_ADDED_MS = { p50: 1, p99: 3 };
 
 /** What pcx adds at half of its peak. The direct calls have no TLS, so that too counts against pcx. */
 export const latency: Suite = async (setting) => {
