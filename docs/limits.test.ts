@@ -14,6 +14,7 @@ A caller's: proto/manifest MAX_TOKENS_IN_FILE, proto/connection MAX_FIXED_HEADER
 Budgets; an alias's: proto/models MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
 A request's: gateway/listener/listener MAX_HEADER_BYTES
 An upstream's: gateway/upstream/pool MAX_REPLY_HEADER_BYTES
+Concurrency or: gateway/limits/limit MAX_EXACT_CONCURRENCY MAX_EXACT_PER_SECOND
 Requests that wait: gateway/limits/limiter MAX_WAITING
 Requests in line: gateway/listener/queue MAX_WAITING
 [Refusals that: gateway/limits/refusal-pace MAX_HELD MAX_HOLD_MS

@@ -1,5 +1,5 @@
 import type { Fault } from "../http/fault.ts";
-import type { Limiter, PermitListener, Permits, Waiter } from "./limiter.ts";
+import type { Limiter, PermitListener, Waiter } from "./limiter.ts";
 
 export interface TicketHolder {
   onAdmitted(waitedMs: number): void;
@@ -14,7 +14,6 @@ export class Ticket implements Waiter, PermitListener {
   readonly #limiters: readonly Limiter[];
   readonly #holder: TicketHolder;
   #group: string;
-  readonly #permits: Permits | undefined;
   #returnPermit: (() => void) | undefined;
   #granted = false;
   #waitingSince: number | undefined;
@@ -27,7 +26,6 @@ export class Ticket implements Waiter, PermitListener {
     this.#group = group;
     this.#limiters = limiters;
     this.#holder = holder;
-    this.#permits = limiters.find((limiter) => limiter.permits)?.permits;
   }
 
   /** Admits the request, now or after a wait, or fails it. `waitedMs` is how long it has waited elsewhere. */
@@ -70,7 +68,7 @@ export class Ticket implements Waiter, PermitListener {
 
   #tryToEnter(hadTurn: boolean): void {
     this.#stopWaiting();
-    const permits = this.#permits;
+    const permits = this.#limiters.find((limiter) => limiter.permits)?.permits;
     const coordinated = this.#granted || permits?.available;
     // A newcomer joins any queue. One that has had its turn needs only room, or two queues could pass it back and forth.
     const blocker = this.#limiters.find(
