@@ -5,7 +5,7 @@ import type { Path } from "./mistakes.ts";
 import { isObject } from "./module/json.ts";
 
 /** A number that would be written out differently from how it was typed. */
-export class Respelled {
+class Respelled {
   readonly typed: string;
   readonly value: JsonNumber;
 
