@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../proto/failure.ts";
 
-const SLICE_MS = 10;
+const SLICE_MS = 2;
 
 /** Goes through a long list, and lets the event loop serve requests after each few milliseconds of it. */
 export async function inSlices<T>(items: Iterable<T>, visit: (item: T) => Promise<unknown> | unknown): Promise<void> {

@@ -1,5 +1,6 @@
 /** Where each built-in runs and what it is given. Each is imported on first use, so a pure proxy loads none. */
 
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Module } from "../../bindings/typescript/index.ts";
 import type { GatewayModules } from "../../gateway/rpc/tools.ts";
 import type { Host } from "../../host/host.ts";
@@ -12,8 +13,11 @@ import type { RunningModule } from "../../proto/module/call.ts";
 import type { Grants } from "../../proto/module/grants.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
 import type { MailPort } from "../../proto/module/mail-port.ts";
+import { KiB } from "../../proto/units.ts";
 
 type Port = HttpPort & MailPort;
+
+const LARGE_REPLY_BYTES = 64 * KiB;
 
 const GRANTS: Readonly<Record<string, Grants>> = {
   board: { memory: true },
@@ -82,6 +86,27 @@ export function builtInsOfHost(mesh: Mesh, host: () => Host): BuiltIns {
   ]);
 }
 
+/** A module takes milliseconds over a large reply. Of many that end together, one goes on in each turn of the event loop. */
+function paced(port: Port): Port {
+  let turn = Promise.resolve();
+  return {
+    sendMail: (...request) => port.sendMail(...request),
+    async send(call, ask) {
+      // Nothing more is fetched while large replies wait.
+      await turn;
+      const outcome = await port.send(call, ask);
+      if ((outcome.reply?.body.length ?? 0) > LARGE_REPLY_BYTES) {
+        turn = turn.then(() => nextTurn());
+        await turn;
+      }
+      return outcome;
+    },
+  };
+}
+
 export const GATEWAY_MODULES: GatewayModules = new Map(
-  Object.entries(IN_GATEWAYS).map(([name, create]) => [name, async (port: Port) => (await create(port)).inProcess()]),
+  Object.entries(IN_GATEWAYS).map(([name, create]) => [
+    name,
+    async (port: Port) => (await create(paced(port))).inProcess(),
+  ]),
 );

@@ -1,6 +1,7 @@
+import { decodeCommit } from "../decode-commit.ts";
 import type { Environment } from "../environment.ts";
 import { decodeJson, encodeJson } from "../format.ts";
-import type { Commit, ConfigLog, Snapshot } from "../mesh.ts";
+import type { ConfigLog, Snapshot } from "../mesh.ts";
 import { encodeCommit, headMoved, PAGE_BYTES } from "../rules.ts";
 import type { Link } from "./link.ts";
 
@@ -23,17 +24,19 @@ export function createConfigLog(environment: Environment, link: Link): ConfigLog
       return commit;
     },
 
-    read: async (after, limit) =>
-      environment.read(() => {
-        const page: Commit[] = [];
+    async read(after, limit) {
+      const stored = environment.read(() => {
+        const values: Buffer[] = [];
         let bytes = 0;
         for (const { value } of commits.getRange({ start: after + 1, limit })) {
-          page.push(decodeJson(value));
+          values.push(value);
           bytes += value.length;
           if (bytes >= PAGE_BYTES) break;
         }
-        return page;
-      }),
+        return values;
+      });
+      return Promise.all(stored.map(decodeCommit));
+    },
 
     onAppend: (listener) => link.onMessage(({ kind }) => kind === "append" && listener()),
 

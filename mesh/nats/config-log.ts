@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { KiB } from "../../proto/units.ts";
+import { decodeCommit } from "../decode-commit.ts";
 import { decodeFramed, decodeJson, encodeFramed, encodeJson } from "../format.ts";
 import type { Commit, ConfigLog, Snapshot } from "../mesh.ts";
 import { encodeCommit, headMoved, PAGE_BYTES } from "../rules.ts";
@@ -98,7 +99,7 @@ export function createConfigLog(jetStream: JetStream, connection: Connection): C
       for await (const { head, body } of commitsAfter(after, limit)) {
         const json = head.part ? await loadPart(head.part) : body;
         if (!json) throw new PcxError("internal", `change ${head.sequence} is missing from NATS; restore a backup`);
-        page.push(decodeJson(json));
+        page.push(await decodeCommit(json));
         bytes += json.length;
         if (page.length >= limit || bytes >= PAGE_BYTES) break;
       }

@@ -9,7 +9,7 @@ import { type Client, createClient } from "../../../client/index.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { MiB, SECOND } from "../../../proto/units.ts";
 import { connectionTo, HEADERS, PATH, startPcx, TOKEN } from "../../pcx.ts";
-import { startUpstream } from "../../upstream.ts";
+import { LARGE_PATH, startUpstream } from "../../upstream.ts";
 import { peakRssBytes, withWorkers } from "../machine.ts";
 import { type Stall, stallDuring } from "../probe.ts";
 import { judge, median, printTable, whole, wholeSpread } from "../report.ts";
@@ -42,6 +42,7 @@ interface Burst {
 interface Round {
   readonly starts: readonly [Stall, Burst];
   readonly calls: readonly [Stall, Burst];
+  readonly replies: readonly [Stall, Burst];
   readonly apply: readonly [Stall, Burst];
   readonly peakMb: number;
   readonly orphanedRuns: number;
@@ -73,6 +74,7 @@ export const stalls: Suite = async ({ stage, core, rounds: count, seconds }) => 
       stallDuring(probe, () => burst(host, path, body, times, PATIENT_MS).finally(() => sleep(AFTERMATH_MS)));
 
     const calls = await beside("/tools/http.request", call, size.calls);
+    const replies = await beside("/tools/http.request", { connection: "api", path: LARGE_PATH }, size.calls);
     const peakMb = peakRssBytes(up.pid) / MiB;
     for (const workflow of ["awaited", "left"]) await install(client, workflow);
     const starts = await beside("/workflows/awaited/runs", {}, size.starts);
@@ -83,7 +85,7 @@ export const stalls: Suite = async ({ stage, core, rounds: count, seconds }) => 
     const apply = await beside("/apply", manifest, 1);
     if (apply[1].served === 0) throw new PcxError("internal", "the apply did not go through, so it has no figure");
     await up.stop();
-    return { starts, calls, apply, peakMb, orphanedRuns };
+    return { starts, calls, replies, apply, peakMb, orphanedRuns };
   }
 
   const rounds: Round[] = [];
@@ -91,12 +93,13 @@ export const stalls: Suite = async ({ stage, core, rounds: count, seconds }) => 
   report(rounds, {
     starts: `${whole(size.starts)} run starts`,
     calls: `${whole(size.calls)} calls of 1 MB`,
+    replies: `${whole(size.calls)} calls that return 1 MB`,
     apply: `an apply of ${whole(size.connections)} connections`,
   });
 };
 
-function report(rounds: readonly Round[], names: Record<"starts" | "calls" | "apply", string>): void {
-  const works = (["starts", "calls", "apply"] as const).map((key) => ({
+function report(rounds: readonly Round[], names: Record<"starts" | "calls" | "replies" | "apply", string>): void {
+  const works = (["starts", "calls", "replies", "apply"] as const).map((key) => ({
     name: names[key],
     stalls: (field: keyof Stall): number[] => rounds.map((round) => round[key][0][field]),
     bursts: (field: keyof Burst): number[] => rounds.map((round) => round[key][1][field]),
@@ -125,7 +128,11 @@ function report(rounds: readonly Round[], names: Record<"starts" | "calls" | "ap
     median(orphaned) <= MAX_ORPHANED_RUNS,
   );
   const peaks = rounds.map(({ peakMb }) => peakMb);
-  judge(`${names.calls}: under ${MAX_PEAK_MB} MB in all`, `${wholeSpread(peaks)} MB`, median(peaks) < MAX_PEAK_MB);
+  judge(
+    `${names.calls}, either way: under ${MAX_PEAK_MB} MB in all`,
+    `${wholeSpread(peaks)} MB`,
+    median(peaks) < MAX_PEAK_MB,
+  );
 }
 
 /** Posts a body many times at once, each on a connection of its own. */
