@@ -1,21 +1,33 @@
 import type { ProcessReport } from "../../proto/fleet.ts";
+import { SILENT_AFTER_MS } from "../../proto/presence.ts";
 import type { Member } from "./member.ts";
 import type { Workers } from "./workers.ts";
 
 const DOWN = "the gateway's process has ended, and is being started again";
+const SILENT = "the gateway's process does not answer; if that lasts, kill it, and it is started again";
 
 /** Shows `pcx up` and its one gateway worker to the fleet as one process, which is what their operator started. */
 export function includeSoleWorker(member: Member, workers: Workers): void {
   let worker: ProcessReport | undefined;
+  let heardAt = 0;
+  function problem(): string | undefined {
+    if (!worker) return DOWN;
+    if (performance.now() - heardAt > SILENT_AFTER_MS) return SILENT;
+    // A report's first warning is why it is not ready.
+    return worker.ready ? undefined : worker.warnings[0];
+  }
   workers.reports.add((report) => {
     worker = report;
+    heardAt = performance.now();
     member.announce();
   });
   member.add({
     tier: "gateway",
     warnings: () => worker?.warnings ?? [],
-    // A report's first warning is why it is not ready.
-    unreadiness: () => (worker?.ready ? undefined : { code: "unavailable", detail: worker?.warnings[0] ?? DOWN }),
+    unreadiness() {
+      const detail = problem();
+      return detail === undefined ? undefined : { code: "unavailable", detail };
+    },
     amend: (own) => (worker ? combine(own, worker) : own),
   });
 }

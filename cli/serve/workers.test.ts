@@ -38,8 +38,13 @@ test("by default the gateway has a process of its own, which serves while the ho
     expect(await statusAt(pcx.gateway, "/c/api/")).toBe(200);
   }
 
-  process.kill(gatewayPidOf(pcx), "SIGKILL");
-  await expect.poll(() => statusAt(pcx.admin, "/readyz")).toBe(503);
+  const stuck = gatewayPidOf(pcx);
+  process.kill(stuck, "SIGSTOP");
+  try {
+    await expect.poll(() => statusAt(pcx.admin, "/readyz")).toBe(503);
+  } finally {
+    process.kill(stuck, "SIGKILL");
+  }
   await expect.poll(() => statusAt(pcx.admin, "/readyz")).toBe(200);
   expect(await statusAt(pcx.gateway, "/c/api/")).toBe(200);
   expect(await pcx.owner.connections.test("api")).toMatchObject({ ok: true });

@@ -44,7 +44,8 @@ interface Round {
   readonly calls: readonly [Stall, Burst];
   readonly replies: readonly [Stall, Burst];
   readonly apply: readonly [Stall, Burst];
-  readonly peakMb: number;
+  /** Of all its processes, by the end of each. */
+  readonly peakMb: { readonly calls: number; readonly replies: number };
   readonly orphanedRuns: number;
 }
 
@@ -74,8 +75,9 @@ export const stalls: Suite = async ({ stage, core, rounds: count, seconds }) => 
       stallDuring(probe, () => burst(host, path, body, times, PATIENT_MS).finally(() => sleep(AFTERMATH_MS)));
 
     const calls = await beside("/tools/http.request", call, size.calls);
+    const callsMb = peakRssBytes(up.pid) / MiB;
     const replies = await beside("/tools/http.request", { connection: "api", path: LARGE_PATH }, size.calls);
-    const peakMb = peakRssBytes(up.pid) / MiB;
+    const peakMb = { calls: callsMb, replies: peakRssBytes(up.pid) / MiB };
     for (const workflow of ["awaited", "left"]) await install(client, workflow);
     const starts = await beside("/workflows/awaited/runs", {}, size.starts);
     const { served } = await burst(host, "/workflows/left/runs", {}, size.starts, IMPATIENT_MS);
@@ -127,12 +129,10 @@ function report(rounds: readonly Round[], names: Record<"starts" | "calls" | "re
     `${wholeSpread(orphaned)} runs`,
     median(orphaned) <= MAX_ORPHANED_RUNS,
   );
-  const peaks = rounds.map(({ peakMb }) => peakMb);
-  judge(
-    `${names.calls}, either way: under ${MAX_PEAK_MB} MB in all`,
-    `${wholeSpread(peaks)} MB`,
-    median(peaks) < MAX_PEAK_MB,
-  );
+  for (const key of ["calls", "replies"] as const) {
+    const peaks = rounds.map(({ peakMb }) => peakMb[key]);
+    judge(`${names[key]}: under ${MAX_PEAK_MB} MB in all`, `${wholeSpread(peaks)} MB`, median(peaks) < MAX_PEAK_MB);
+  }
 }
 
 /** Posts a body many times at once, each on a connection of its own. */
