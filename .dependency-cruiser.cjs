@@ -6,20 +6,41 @@ const floors = [
   ["gateway", "host", "node-agent", "modules-builtin", "console", "bench"],
   ["cli"],
 ];
-const anyOf = (folders) => `^(${folders.join("|")})/`;
+// The same holds inside the gateway, type imports included.
+const gatewayFloors = [
+  ["http"],
+  ["telemetry", "masking"],
+  ["limits"],
+  ["upstream"],
+  ["credentials"],
+  ["policy"],
+  ["pipeline"],
+  ["listener", "models", "mail"],
+  ["rpc"],
+].map((floor) => floor.map((folder) => `gateway/${folder}`));
 
-const floorRules = floors.flatMap((floor, level) =>
-  floor.map((folder) => ({
-    name: `${folder}-imports-only-lower-floors`,
-    severity: "error",
-    from: { path: `^${folder}/` },
-    to: { path: anyOf([...floors.slice(level).flat(), "testkit", "chaos"].filter((other) => other !== folder)) },
-  })),
-);
+const anyOf = (folders) => `^(${folders.join("|")})[/.]`;
+
+const rulesFor = (levels, above) =>
+  levels.flatMap((floor, level) =>
+    floor.map((folder) => ({
+      name: `${folder}-imports-only-lower-floors`,
+      severity: "error",
+      from: { path: `^${folder}/` },
+      to: { path: anyOf([...levels.slice(level).flat(), ...above].filter((other) => other !== folder)) },
+    })),
+  );
 
 module.exports = {
   forbidden: [
-    ...floorRules,
+    ...rulesFor(floors, ["testkit", "chaos"]),
+    ...rulesFor(gatewayFloors, ["gateway/gateway"]),
+    {
+      name: "upstream-knows-nothing-of-masking",
+      severity: "error",
+      from: { path: "^gateway/upstream/" },
+      to: { path: "^gateway/masking/" },
+    },
     {
       name: "no-cycles",
       severity: "error",

@@ -13,7 +13,7 @@ const NOT_BUILT = ["**/node_modules", "dist", "console", "examples", "testkit", 
 /** Those that most starts load. One with native code, or that looks for files of its own, must stay outside. */
 const BUNDLED = [
   ...["@bufbuild", "@exodus", "@modelcontextprotocol", "commander", "fastify", "ipaddr.js", "js-yaml", "lru-cache"],
-  ...["lossless-json", "nats", "pino", "prom-client", "protobufjs", "tar", "undici", "zod"],
+  ...["lossless-json", "nats", "pino", "prom-client", "protobufjs", "tar", "undici", "yallist", "zod"],
 ];
 /** Bundled packages load these only for features that pcx does not use. */
 const NEVER_LOADED = ["@fastify/ajv-compiler", "@fastify/fast-json-stringify-compiler", "light-my-request"];

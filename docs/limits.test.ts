@@ -12,27 +12,32 @@ A name: proto/models MAX_MODEL_NAME_LENGTH
 A secret: proto/credentials MAX_SECRET_LENGTH
 A caller's: proto/manifest MAX_TOKENS_IN_FILE, proto/connection MAX_FIXED_HEADERS
 Budgets; an alias's: proto/models MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
-A request's: gateway/listener/listener MAX_HEADER_BYTES
-An upstream's: gateway/upstream/pool MAX_REPLY_HEADER_BYTES
+A request's: gateway/listener/request-parser MAX_HEADER_BYTES, gateway/listener/http1-connection HEAD_TIMEOUT_MS
+A chunk's: gateway/listener/request-parser MAX_FRAMING_BYTES
+Pipelined: gateway/listener/http1-connection MAX_PIPELINED
+Dials: gateway/upstream/pool MIN_DIALS MAX_DIALS
+Descriptors: gateway/limits/socket-budget MIN_RESERVE MAX_RESERVE
+Memory for: gateway/pipeline/body-buffer MAX_BUDGET_BYTES
+An upstream's: gateway/upstream/pooled-connection MAX_REPLY_HEADER_BYTES
 Concurrency or: gateway/limits/limit MAX_EXACT_CONCURRENCY MAX_EXACT_PER_SECOND
 Requests that wait: gateway/limits/limiter MAX_WAITING
-Requests in line: gateway/listener/queue MAX_WAITING
+Requests queued: gateway/listener/queue MAX_WAITING
 [Refusals that: gateway/limits/refusal-pace MAX_HELD MAX_HOLD_MS
 Limits in use: gateway/limits/registry MAX_LIMITERS
-Callers' sockets: gateway/listener/listener MAX_SOCKETS
-Idle upstream: gateway/upstream/pool MAX_IDLE_PER_POOL MAX_IDLE KEEP_ALIVE_MS
-The age: gateway/upstream/pool MAX_SOCKET_AGE_MS, gateway/mail/sessions MAX_AGE_MS
+Callers' sockets: gateway/listener/listener MAX_SOCKETS, gateway/listener/http1-connection IDLE_TIMEOUT_MS
+Idle upstream: gateway/upstream/pool MAX_IDLE_PER_POOL MAX_IDLE, gateway/upstream/pooled-connection KEEP_ALIVE_MS
+The age: gateway/upstream/pooled-connection MAX_SOCKET_AGE_MS, gateway/mail/sessions MAX_AGE_MS
 DNS lookups: netguard/resolver MAX_LOOKUPS_IN_FLIGHT
-A body that can: gateway/proxy/request-body MAX_WHOLE_BODY_BYTES
-A body that is: gateway/credentials/sigv4 MAX_HASHED_BYTES, gateway/pipeline/body-buffer MAX_HELD_BYTES
+A body that can: gateway/listener/request-body MAX_WHOLE_BODY_BYTES
+A body that is: gateway/credentials/sigv4 MAX_HASHED_BYTES
 A form: gateway/pipeline/form-token MAX_EDITED_BYTES
 The start of a compressed: gateway/masking/compressed-reply MAX_GATHERED_BYTES MAX_HOLD_MS
 Compressed bytes that: gateway/masking/compressed-reply MAX_QUARANTINED_BYTES
 Codings on: gateway/masking/codings MAX_CODINGS
 The wait: gateway/credentials/token-endpoint MAX_WAIT_MS
-A model request: gateway/models/whole-bodies MAX_BODY_BYTES MAX_HELD_BYTES
+A model request: gateway/models/request-body MAX_BODY_BYTES
 Models that one request: gateway/models/judge MAX_NAMED_MODELS
-A model's: gateway/models/whole-bodies MAX_BODY_BYTES
+A model's: gateway/models/request-body MAX_BODY_BYTES
 Providers that /v1/models: gateway/models/unified/listing MAX_PROVIDERS_ASKED WAIT_MS
 A body; one: host/api/server MAX_BODY_BYTES MAX_OPEN_BODY_BYTES
 A body for tools: proto/module/json MAX_MESSAGE_BYTES, mesh/mesh MAX_COMMIT_BYTES
@@ -72,7 +77,7 @@ Installs on a host: modules-builtin/modules/index RUNNING_AT_ONCE OPEN_AT_ONCE
 Trials on a node: node-agent/trials MAX_AT_ONCE, proto/module/trial TRIAL_MS
 A workspace's: host/custom/versions MAX_MODULES_IN_WORKSPACE
 Approved versions: host/custom/versions KEPT_APPROVED_VERSIONS
-A reply: gateway/pipeline/collected-reply MAX_BODY_BYTES, modules-builtin/http/index MAX_REDIRECTS
+A reply: gateway/pipeline/fetch MAX_REPLY_BYTES, modules-builtin/http/index MAX_REDIRECTS
 A mail's: modules-builtin/mail/request MAX_ADDRESSES MAX_ATTACHMENTS MAX_HEADERS
 A subject: modules-builtin/mail/request MAX_LINE_LENGTH MAX_FILENAME_LENGTH, proto/mail MAX_ADDRESS_BYTES
 A memory key: modules-builtin/memory/shelf MAX_KEY_BYTES, modules-builtin/memory/index MAX_WORDS
@@ -106,11 +111,11 @@ A state: mesh/rules MAX_KEY_BYTES, mesh/mesh MAX_STATE_VALUE_BYTES
 Open requests: mesh/nats/answerer MAX_OPEN_REQUESTS MAX_OPEN_BYTES
 An outbox: mesh/outbox DEFAULT_MAX_BYTES
 A log record: mesh/outbox/intake MAX_WAITING_BYTES
-A path in a record: gateway/pipeline/headers MAX_LOGGED_PATH_LENGTH
+A path in a record: gateway/telemetry/records MAX_LOGGED_PATH_LENGTH
 Spans that wait: tracing/tracer MAX_QUEUED_SPANS
 A process's: cli/serve/log MAX_UNWRITTEN_LOG_BYTES
 Files that pcx: cli/serve/life MAX_WATCHED_FILES
-Tokens; modules': access/directory MAX_CACHED_TOKENS, host/modules/catalog MAX_CACHED_ENTRIES, gateway/policy/relay-tokens MAX_CACHED_PASSES
+Tokens; modules': access/directory MAX_CACHED_TOKENS, host/modules/catalog MAX_CACHED_ENTRIES, gateway/policy/relay-tokens MAX_CACHED_TOKENS
 DNS answers: netguard/resolver MAX_CACHED_ADDRESSES, netguard/tls MAX_SESSION_BYTES
 Workflows; waiting: host/workflows/library CACHED_BYTES, host/workflows/runs/holder IDLE_BYTES
 `;

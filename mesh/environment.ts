@@ -9,6 +9,13 @@ import { openWhole } from "./open-whole.ts";
 /** On a full disk LMDB cannot even delete. Removing a file of this size gives it the room. */
 const BALLAST_BYTES = 4 * MiB;
 
+let openWrites = 0;
+
+// A process that exits in the middle of a write would hang for ever, with its port and the store's lock: Node waits for
+// LMDB's writing thread, which waits for JavaScript. Being killed loses nothing that anyone was told is stored.
+process.on("uncaughtExceptionMonitor", (error) => openWrites > 0 && console.error(error));
+process.on("exit", () => openWrites > 0 && process.kill(process.pid, "SIGKILL"));
+
 /** One LMDB environment, with its format checked and its failures put into words. */
 export interface Environment {
   json<Value, K extends Key = string>(name: string): Database<Value, K>;
@@ -57,6 +64,7 @@ export async function openEnvironment(folder: string): Promise<Environment> {
     },
     async write(change) {
       checkOpen();
+      openWrites++;
       try {
         // Unlike `transaction`, this rolls back when the change throws.
         return await root.childTransaction(change);
@@ -65,6 +73,8 @@ export async function openEnvironment(folder: string): Promise<Environment> {
         // The cause comes as a second promise, which would end the process if left alone.
         (error as { commitError?: Promise<never> }).commitError?.catch(() => {});
         throw cannotWrite(folder, error);
+      } finally {
+        openWrites--;
       }
     },
     dropBallast: () => rmSync(ballast, { force: true }),

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { AwsKeys, EMPTY_SCOPE, emptyScopesOf, GitHubApp, HeaderText, Key, OAuth2, Text, Tls } from "./credentials.ts";
 import { AddressRange, BaseUrl, checkedText, listOf, lowerCased } from "./fields.ts";
-import { HOP_BY_HOP_HEADERS } from "./http.ts";
+import { HOP_BY_HOP_HEADERS, PROXY_HEADERS } from "./http.ts";
 import { Breaker, Limits } from "./limits.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { check } from "./mistakes.ts";
@@ -53,10 +53,17 @@ export const Auth = z.preprocess(
   AuthByType,
 ) as z.ZodType<z.output<typeof AuthByType>, z.input<typeof AuthByType>>;
 export type Auth = z.infer<typeof Auth>;
+export type AuthOf<Type extends Auth["type"]> = Extract<Auth, { type: Type }>;
 
 const FixedHeaders = z
   .record(HeaderName, z.union([HeaderText, z.strictObject({ secret: Key })]))
   .refine((headers) => Object.keys(headers).length <= MAX_FIXED_HEADERS, `has more than ${MAX_FIXED_HEADERS} headers`);
+
+const ProxyHeader = checkedText((name) =>
+  PROXY_HEADERS.includes(name.toLowerCase())
+    ? undefined
+    : `"${name}" is none of the headers that this can let through, which are ${PROXY_HEADERS.join(", ")}`,
+);
 
 const ConnectionUrl = checkedText((text) => {
   if (!isMailUrl(text)) return check(BaseUrl, text).mistakes?.[0]?.message;
@@ -69,6 +76,9 @@ const ConnectionKeys = z.strictObject({
   auth: Auth.optional().describe("The credential. Write-only."),
   headers: FixedHeaders.optional().describe(
     "Set on every request. Values are write-only; `{ secret }` ones are masked in replies.",
+  ),
+  passHeaders: listOf(ProxyHeader).describe(
+    "Headers that name a client, such as X-Forwarded-For, to pass on. Default: none.",
   ),
   allow: listOf(AllowRule).describe("Methods and paths below `url`. Default: all, or for a provider its model calls."),
   limits: Limits.optional(),

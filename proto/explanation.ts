@@ -1,14 +1,20 @@
 import { z } from "zod";
 import { FAILURE_CODES } from "./failure.ts";
+import { MAX_MODEL_NAME_LENGTH } from "./models.ts";
 import { CallerName } from "./oidc.ts";
 
 export const Question = z.strictObject({
-  url: z.string().max(8192).describe("An http or https URL, or a gateway path such as /c/github/user."),
+  url: z.string().max(8192).describe("An upstream's URL or the gateway's, or a gateway path such as /c/github/user."),
   method: z
     .string()
     .regex(/^[A-Za-z-]{1,20}$/, "is not an HTTP method")
     .toUpperCase()
     .default("GET"),
+  model: z
+    .string()
+    .max(MAX_MODEL_NAME_LENGTH)
+    .optional()
+    .describe("For a call to a model: the one that it would name."),
   caller: CallerName.optional().describe("Default: whoever asks."),
 });
 export type Question = z.infer<typeof Question>;

@@ -14,6 +14,15 @@ export const HOP_BY_HOP_HEADERS: ReadonlySet<string> = new Set([
   "upgrade",
 ]);
 
+/** Headers in which proxies and load balancers name the client and themselves, and so what lies inside a network. */
+export const PROXY_HEADERS: readonly string[] = [
+  ...["x-forwarded-for", "x-forwarded-port", "x-forwarded-proto", "x-forwarded-server", "x-forwarded-client-cert"],
+  ...["x-forwarded", "forwarded-for", "x-original-forwarded-for", "x-real-ip", "x-client-ip", "client-ip", "via"],
+  ...["true-client-ip", "x-cluster-client-ip", "cf-connecting-ip", "cf-connecting-ipv6", "fastly-client-ip"],
+  ...["x-azure-clientip", "x-azure-socketip", "cloudfront-viewer-address", "x-appengine-user-ip"],
+  ...["x-envoy-external-address", "x-envoy-peer-metadata", "x-envoy-peer-metadata-id", "x-envoy-original-dst-host"],
+];
+
 /** Set to 1 on a request that is to count as the session in its cookie. */
 export const CONSOLE_HEADER = "pcx-console";
 export const REQUEST_ID_HEADER = "pcx-request-id";

@@ -7,6 +7,8 @@ const NATS = '"${PCX_TEST_NATS:-$(command -v nats-server)}"';
 /** Each is there if its line of shell succeeds. setup.ts has put `.tools/` on the PATH. */
 const PROBES = {
   root: '[ "$(id -u)" = 0 ]',
+  "20,000 descriptors": "ulimit -n 20000",
+  "cgroup v1": '[ -w "/sys/fs/cgroup/memory$(sed -n "s/^[0-9]*:memory://p" /proc/self/cgroup)" ]',
   "user namespaces": "unshare --user --map-current-user --net true",
   "network namespaces": "unshare --net true || unshare --user --map-root-user --net true",
   "nats-server": `${NATS} --version | grep -E 'v(2\\.[1-9][0-9]|[3-9])\\.'`,

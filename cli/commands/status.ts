@@ -10,6 +10,7 @@ import { table } from "../output.ts";
 interface ExplainOptions {
   readonly caller?: string;
   readonly method: string;
+  readonly model?: string;
   readonly config?: string;
 }
 
@@ -43,6 +44,7 @@ export function addStatusCommands(program: Command): void {
     .description("give the verdict on a URL or a /c/… path, and why, with no connection made")
     .option("--caller <name>", "as this caller (default: whoever asks)")
     .option("-X, --method <method>", "the request's method", "GET")
+    .option("--model <name>", "for a call to a model: the one that it would name")
     .option("-c, --config <file>", "where to find dns when no pcx is running (default: pcx.yaml)")
     .action(
       action<ExplainOptions>(async (invocation, url) => {
@@ -62,17 +64,17 @@ function statusOf({ silentMs, ready }: ProcessStatus): string {
 }
 
 async function explain({ options, output }: Invocation<ExplainOptions>, url: string): Promise<Explanation> {
-  const { caller, method } = options;
+  const { caller, method, model } = options;
   try {
     const { connect } = await import("../connect.ts");
-    return await (await connect(options)).explain({ url, caller, method });
+    return await (await connect(options)).explain({ url, caller, method, model });
   } catch (error) {
     if (!hasCode(error, "unavailable") || caller !== undefined || url.startsWith("/") || process.env.PCX_URL)
       throw error;
   }
   output.note("No gateway was reached, so only the address is judged, as this machine resolves it.");
   const [{ explainUrl }, { ConfigFile }] = await Promise.all([
-    import("../../gateway/rpc/explain.ts"),
+    import("../../gateway/rpc/explain-address.ts"),
     import("../config/config-file.ts"),
   ]);
   return explainUrl(url, ConfigFile.find(options.config)?.settings().dns);

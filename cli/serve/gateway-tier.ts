@@ -4,12 +4,24 @@ import { followGatewayFirewall } from "./firewall.ts";
 import { explainListenError, fingerprintOf, readIdentity, urlOf } from "./listening.ts";
 import type { Member } from "./member.ts";
 
-export function startGateway(member: Member, configuration: Configuration): Gateway {
+export function startGateway(member: Member, configuration: Configuration, workerCount = 1): Gateway {
   const { name, folder, mesh, outbox, registry, tracer, life } = member;
   const denyFile = life.settings.denyFile as string;
   const unreadiness = (): ReturnType<Member["unreadiness"]> => member.unreadiness();
   const gateway = new Gateway(
-    { ...configuration, name, folder, denyFile, mesh, outbox, registry, tracer, log: life.log, unreadiness },
+    {
+      ...configuration,
+      name,
+      folder,
+      denyFile,
+      workerCount,
+      mesh,
+      outbox,
+      registry,
+      tracer,
+      log: life.log,
+      unreadiness,
+    },
     life.settings,
   );
   life.onStop(() => gateway.close());

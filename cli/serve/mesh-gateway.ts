@@ -19,7 +19,7 @@ const USUAL_NATS_PORTS = [6222, 8222];
 export async function startMeshGateway(
   life: Life,
   seat: Seat,
-  { keyFile, leftOutboxes = [] }: WorkerPlan,
+  { keyFile, workerCount, leftOutboxes = [] }: WorkerPlan,
   otherUrls: readonly string[],
 ): Promise<string> {
   const mesh = await openNats(life.settings.nats, "gateway", seat.name, life.log);
@@ -35,7 +35,7 @@ export async function startMeshGateway(
   }
   await shipLeftOutboxes(member, leftOutboxes);
 
-  const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile));
+  const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile), workerCount);
   const listenersOf = ({ host, port }: Endpoint): Endpoint[] =>
     [port, ...USUAL_NATS_PORTS].map((each) => ({ host, port: each }));
   const forbidNats = (): void => gateway.guard.forbid("nats", mesh.addresses().flatMap(listenersOf));

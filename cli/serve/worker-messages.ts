@@ -6,6 +6,8 @@ import type { MetricValues } from "./summed-metrics.ts";
 
 export interface WorkerPlan {
   readonly keyFile: string;
+  /** How many share the port, and so the memory. */
+  readonly workerCount?: number;
   /** The folder of the embedded store. With none, the mesh is NATS. */
   readonly store?: string;
   /** Outboxes that no process of this run owns. */

@@ -35,7 +35,7 @@ async function joinMesh(life: Life, seat: Seat, plan: WorkerPlan): Promise<Liste
   replica = await followConfiguration(member);
   await replica.catchUp();
   await member.outbox.flush();
-  const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile));
+  const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile), plan.workerCount);
   await gateway.serveHosts(GATEWAY_MODULES);
   return async (otherUrls, port) => {
     gateway.forbidUrls(otherUrls);

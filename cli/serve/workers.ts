@@ -56,7 +56,7 @@ export class Workers {
   }
 
   async start(plan: WorkerPlan): Promise<void> {
-    this.#plan = plan;
+    this.#plan = { ...plan, workerCount: this.#processes.length };
     // Again, so that they stop before what this process has started since, which their last requests may need.
     this.#life.onStop(() => this.#stop());
     this.#life.onSettings((settings) => this.#confirm((worker) => worker.ask("configure", settings)));

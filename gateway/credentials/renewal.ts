@@ -4,7 +4,7 @@ import { tokensKeyOf } from "../../access/obtained-tokens.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
 import { FaultError } from "../http/fault.ts";
-import type { Connection } from "../policy/connection.ts";
+import type { CredentialHolder } from "./credential.ts";
 import type { TokenEndpoint } from "./token-endpoint.ts";
 import type { AccessToken, Kept, TokenStore } from "./token-store.ts";
 
@@ -24,7 +24,7 @@ export class Renewal {
   readonly #terms: string;
   #unsaved: { readonly tokens: Tokens; readonly after: Kept } | undefined;
 
-  constructor(store: TokenStore, endpoint: TokenEndpoint, { document, secret }: Connection) {
+  constructor(store: TokenStore, endpoint: TokenEndpoint, { document, secret }: CredentialHolder) {
     this.#store = store;
     this.#endpoint = endpoint;
     this.#name = document.name;

@@ -1,16 +1,13 @@
 import { createHash, createHmac, type Hash, type Hmac, hash } from "node:crypto";
 import { parse as parseQuery } from "node:querystring";
-import type { Readable } from "node:stream";
 import { SignatureV4 } from "@smithy/signature-v4";
 import type { AwsKeys } from "../../proto/credentials.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MiB } from "../../proto/units.ts";
 import { headerValue, pairsOf, withoutHeaders } from "../http/headers.ts";
 import { joinTarget, splitTarget } from "../http/query.ts";
-import { readWhole } from "../pipeline/body-buffer.ts";
-import type { Exchange } from "../pipeline/context.ts";
-import type { Permit } from "../policy/decision.ts";
-import type { OutboundRequest } from "../upstream/transfer.ts";
+import { isStream } from "../http/request.ts";
+import type { UnsignedRequest } from "./credential.ts";
 
 const MAX_HASHED_BYTES = 32 * MiB;
 const PAYLOAD_HASH = "x-amz-content-sha256";
@@ -34,12 +31,10 @@ class Sha256 {
   }
 }
 
-export async function signed(
+export async function sign(
   { region, service, accessKeyId, secretAccessKey, sessionToken }: AwsKeys,
-  exchange: Exchange,
-  permit: Permit,
-  request: OutboundRequest,
-): Promise<OutboundRequest> {
+  request: UnsignedRequest,
+): Promise<Pick<UnsignedRequest, "target" | "headers">> {
   const isS3 = /^s3($|-(outposts|object-lambda)$|express$)/.test(service);
   const stated = headerValue(request.headers, PAYLOAD_HASH);
   if (stated?.startsWith("STREAMING-AWS4-")) {
@@ -48,12 +43,12 @@ export async function signed(
   }
   let { body } = request;
   // Only S3 takes a body that it was given no hash of, so only there can one stream.
-  if (isStream(body) && !isS3) body = await readWhole(exchange, permit, body, MAX_HASHED_BYTES);
+  if (isStream(body) && !isS3) body = await request.readBody(MAX_HASHED_BYTES);
   const payloadHash = (isS3 && stated) || (isStream(body) ? "UNSIGNED-PAYLOAD" : hash("sha256", body ?? ""));
 
-  const [writtenPath, query] = splitTarget(request.path);
+  const [writtenPath, query] = splitTarget(request.target);
   const path = isS3 ? asS3Spells(writtenPath) : writtenPath;
-  const { host, hostname, protocol } = new URL(permit.destination.origin);
+  const { host, hostname, protocol } = new URL(request.origin);
   const passed = withoutHeaders(request.headers, CALLERS_OWN);
   const covered: Record<string, string> = {};
   for (const [written, value] of pairsOf(passed)) {
@@ -72,11 +67,7 @@ export async function signed(
     headers: { ...covered, host, [PAYLOAD_HASH]: payloadHash },
   });
   const added = Object.entries(headers).filter(([name]) => name === "authorization" || CALLERS_OWN.has(name));
-  return { ...request, path: joinTarget(path, query), headers: [...passed, ...added.flat()], body };
-}
-
-function isStream(body: OutboundRequest["body"]): body is Readable {
-  return body !== null && !Buffer.isBuffer(body);
+  return { target: joinTarget(path, query), headers: [...passed, ...added.flat()] };
 }
 
 /** S3 checks the signature against its own spelling of the key, so that spelling is what is signed and sent. */

@@ -1,7 +1,6 @@
 import { hasCode, messageOf } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import { Masker } from "../masking/masker.ts";
-import type { Connection } from "../policy/connection.ts";
 import type { Renewal, Tokens } from "./renewal.ts";
 import type { AccessToken } from "./token-store.ts";
 
@@ -11,19 +10,19 @@ const PAUSE_MS = SECOND;
 const BETWEEN_REPLACEMENTS_MS = 30 * SECOND;
 
 export interface Token extends AccessToken {
-  /** The connection, with a masker that knows this token too. */
-  readonly connection: Connection;
+  /** Knows this token as well as the connection's secrets. */
+  readonly masker: Masker | undefined;
 }
 
 export interface Watcher {
   onRenewing(renewal: Promise<unknown>): void;
   /** Undefined once there is none. */
-  onTrouble(trouble: string | undefined): void;
+  onWarning(warning: string | undefined): void;
 }
 
 /** One connection's token in this process. All who need a new one share one renewal. */
 export class TokenSource {
-  readonly #connection: Connection;
+  readonly #secrets: readonly string[];
   readonly #renewal: Renewal;
   readonly #watcher: Watcher;
   #token: Token | undefined;
@@ -32,8 +31,8 @@ export class TokenSource {
   #replacing = false;
   #replacedAt = -Infinity;
 
-  constructor(connection: Connection, renewal: Renewal, watcher: Watcher) {
-    this.#connection = connection;
+  constructor(secrets: readonly string[], renewal: Renewal, watcher: Watcher) {
+    this.#secrets = secrets;
     this.#renewal = renewal;
     this.#watcher = watcher;
   }
@@ -74,16 +73,16 @@ export class TokenSource {
   }
 
   #adopt({ access, refreshToken = "" }: Tokens): Token {
-    const secrets = [...this.#connection.credential.secrets, access.value, refreshToken, this.#token?.value ?? ""];
-    this.#token = { ...access, connection: { ...this.#connection, masker: Masker.of(secrets) } };
-    this.#watcher.onTrouble(undefined);
+    const secrets = [...this.#secrets, access.value, refreshToken, this.#token?.value ?? ""];
+    this.#token = { ...access, masker: Masker.of(secrets) };
+    this.#watcher.onWarning(undefined);
     return this.#token;
   }
 
   #fail(error: unknown): never {
     // One that ran out of time has paused long enough.
     this.#failure = hasCode(error, "timeout") ? undefined : { error, until: Date.now() + PAUSE_MS };
-    this.#watcher.onTrouble(messageOf(error));
+    this.#watcher.onWarning(messageOf(error));
     if (this.#renewal.holdsUnsaved) setTimeout(() => this.#renew().catch(() => {}), 2 * PAUSE_MS).unref();
     throw error;
   }

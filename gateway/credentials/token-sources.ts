@@ -1,91 +1,48 @@
-import { failureOf } from "../../proto/failure.ts";
-import { FaultError } from "../http/fault.ts";
-import type { ReplySink } from "../http/reply.ts";
-import type { Exchange } from "../pipeline/context.ts";
-import type { Connection } from "../policy/connection.ts";
-import type { Permit } from "../policy/decision.ts";
-import type { Troubles } from "../telemetry/warnings.ts";
-import type { OutboundRequest, Send } from "../upstream/transfer.ts";
-import { grantOf } from "./grants.ts";
+import type { ConnectionWarnings } from "../telemetry/warnings.ts";
+import type { FetchDirect } from "../upstream/direct-request.ts";
+import type { CredentialHolder } from "./credential.ts";
 import { Renewal } from "./renewal.ts";
-import { type EndpointParts, TokenEndpoint } from "./token-endpoint.ts";
-import { type Token, TokenSource } from "./token-source.ts";
+import { TokenEndpoint } from "./token-endpoint.ts";
+import { TokenSource } from "./token-source.ts";
 import type { TokenStore } from "./token-store.ts";
 
-export interface CredentialsParts extends EndpointParts {
+export interface TokenSourcesDeps {
   readonly store: TokenStore;
-  readonly troubles: Troubles;
+  readonly warnings: ConnectionWarnings;
+  readonly fetch: FetchDirect;
 }
 
-let signing: Promise<typeof import("./sigv4.ts")> | undefined;
-
-/** Adds the credentials that differ from one request to the next. What it holds goes with a changed connection. */
-export class Credentials {
-  readonly #parts: CredentialsParts;
-  readonly #sources = new WeakMap<Connection, TokenSource>();
+/** The tokens of the connections that obtain them. What it holds goes with a changed connection. */
+export class TokenSources {
+  readonly #deps: TokenSourcesDeps;
+  readonly #sources = new WeakMap<CredentialHolder, TokenSource>();
   readonly #renewals = new Set<Promise<unknown>>();
 
-  constructor(parts: CredentialsParts) {
-    this.#parts = parts;
+  constructor(deps: TokenSourcesDeps) {
+    this.#deps = deps;
   }
 
   /** Undefined unless the connection obtains tokens. */
-  tokensOf(connection: Connection): TokenSource | undefined {
-    const { auth } = connection.secret;
+  of(connection: CredentialHolder): TokenSource | undefined {
+    const { grant } = connection.credential;
     const known = this.#sources.get(connection);
-    if (known || (auth?.type !== "oauth2" && auth?.type !== "github-app")) return known;
-    const { store, troubles } = this.#parts;
-    const endpoint = new TokenEndpoint(this.#parts, connection, grantOf(auth, connection.document.url));
-    const source = new TokenSource(connection, new Renewal(store, endpoint, connection), {
-      onRenewing: (renewal) => {
-        const forget = (): boolean => this.#renewals.delete(renewal);
-        this.#renewals.add(renewal);
-        renewal.then(forget, forget);
+    if (known || !grant) return known;
+    const { store, warnings, fetch } = this.#deps;
+    const renewal = new Renewal(store, new TokenEndpoint(fetch, connection, grant), connection);
+    const source = new TokenSource(connection.secrets, renewal, {
+      onRenewing: (renewing) => {
+        const forget = (): boolean => this.#renewals.delete(renewing);
+        this.#renewals.add(renewing);
+        renewing.then(forget, forget);
       },
-      onTrouble: (trouble) => troubles.set(connection.document, "token", trouble),
+      onWarning: (warning) => warnings.set(connection.document, "token", warning),
     });
     this.#sources.set(connection, source);
     return source;
-  }
-
-  /** Calls `send` with the credential added, or fails the exchange. */
-  authorize(exchange: Exchange, permit: Permit, request: OutboundRequest, send: Send): void {
-    const connection = permit.connection as Connection;
-    const { auth } = connection.secret;
-    const fail = (error: unknown): void => exchange.fail(error instanceof FaultError ? error.fault : failureOf(error));
-    if (auth?.type === "aws") {
-      signing ??= import("./sigv4.ts");
-      signing
-        .then(({ signed }) => signed(auth, exchange, permit, request))
-        .then((ready) => send(exchange, permit, ready))
-        .catch(fail);
-      return;
-    }
-
-    const source = this.tokensOf(connection) as TokenSource;
-    const attempt = (mayRepeat: boolean): void => {
-      const sendWith = (token: Token): void => {
-        const headers = [...request.headers, "Authorization", `Bearer ${token.value}`];
-        // A request that met a 401 was not acted on, whatever its method.
-        const divert = (status: number): ReplySink | undefined =>
-          status === 401 && source.discard(token) && mayRepeat
-            ? discarding(() => attempt(false))
-            : request.divert?.(status);
-        send(exchange, { ...permit, connection: token.connection }, { ...request, headers, divert });
-      };
-      const token = source.get();
-      if (token instanceof Promise) token.then(sendWith).catch(fail);
-      else sendWith(token);
-    };
-    attempt(request.body === null || Buffer.isBuffer(request.body));
   }
 
   /** Resolves when the renewals under way have stored what they got. */
   whenIdle(): Promise<unknown> {
     return Promise.allSettled(this.#renewals);
   }
-}
-
-function discarding(onEnd: () => void): ReplySink {
-  return { head() {}, write: () => true, onDrain() {}, end: onEnd };
 }

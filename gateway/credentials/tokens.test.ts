@@ -69,10 +69,11 @@ test("a token endpoint that hangs, refuses or is inside fails the calls, which n
     },
   });
 
-  issuer.held = new Promise(() => {});
+  let release: () => void;
+  issuer.held = new Promise((resolve) => (release = resolve));
   expect((await times(20, () => pcx.ask("/c/slow/"))).map(({ body }) => body.code)).toEqual(Array(20).fill("timeout"));
   expect([issuer.asked.length, api.seen.length]).toEqual([1, 0]);
-  issuer.held = undefined;
+  release();
   expect(await pcx.ask("/c/slow/")).toMatchObject({ status: 200 });
 
   const refusal = { code: "unavailable", detail: expect.stringContaining("401 (invalid_client: not **************)") };
@@ -196,4 +197,25 @@ test("two gateways under load make one refresh of an expired token; only a rotat
   await fleet.nats.start();
   await until(async () => (await statusAt(two, "/c/late/")) === 200);
   expect(other.asked.filter((form) => form.refresh_token)).toHaveLength(1);
+});
+
+test("a refresh that outlasts the connection's timeout fails its callers on time, and is still stored", async () => {
+  const issuer = await startIssuer();
+  const api = await startApiOf(issuer, 401);
+  let release: () => void;
+  issuer.held = new Promise((resolve) => (release = resolve));
+  const pcx = await startPcx({
+    connections: { api: { ...api.connection, auth: rotating(issuer), limits: { timeout: "200ms" } } },
+  });
+
+  for (const _ of [1, 2])
+    expect(await pcx.ask("/c/api/")).toMatchObject({
+      status: 504,
+      body: { detail: expect.stringContaining("nothing was sent") },
+    });
+  release();
+  await expect.poll(async () => (await pcx.ask("/c/api/")).status).toBe(200);
+  issuer.revokeAccessTokens();
+  await expect.poll(async () => (await pcx.ask("/c/api/")).status).toBe(200);
+  expect(issuer.asked.map((form) => form.refresh_token)).toEqual([FIRST_REFRESH_TOKEN, "refresh-token-number-1"]);
 });

@@ -1,5 +1,5 @@
 import { GuardError } from "../../netguard/error.ts";
-import { type Failure, failureOf, messageOf, PcxError } from "../../proto/failure.ts";
+import { type Failure, failureOf, messageOf, PcxError, statusOf } from "../../proto/failure.ts";
 
 /** Why the gateway ended a request itself. */
 export interface Fault extends Failure {
@@ -10,6 +10,14 @@ export interface Fault extends Failure {
   readonly retryAfterSeconds?: number;
   /** pcx has tried all that it could, so an SDK should not try again. */
   readonly isFinal?: boolean;
+  /** Where HTTP has a more exact status than the code's own. */
+  readonly status?: number;
+  /** On an `aws` connection: the service whose form of error the caller can read. */
+  readonly awsService?: string;
+}
+
+export function statusOfFault({ status, code }: Fault): number {
+  return status ?? statusOf(code);
 }
 
 /** A fault on its way through promises. */
@@ -30,10 +38,14 @@ export function invalid(detail: string): Fault {
   return { code: "invalid", detail };
 }
 
+/** Reads an error that was thrown inside the gateway. */
+export function thrownFault(error: unknown): Fault {
+  return error instanceof FaultError ? error.fault : failureOf(error);
+}
+
 /** Reads an error that was met on the way to `host`. */
 export function faultOf(error: unknown, host: string): Fault {
-  if (error instanceof FaultError) return error.fault;
-  if (error instanceof PcxError) return failureOf(error);
+  if (error instanceof PcxError) return thrownFault(error);
   if (error instanceof GuardError) {
     const { code, message, reason, address, addresses } = error;
     if (code !== "denied") return { code, detail: message, address };

@@ -12,6 +12,21 @@ export function headerValue(headers: RawHeaders, name: string): string | undefin
   return joined;
 }
 
+/** For a header that may come only once. Like Node's server, it ignores repeats. */
+export function firstHeaderValue(headers: RawHeaders, name: string): string | undefined {
+  for (let at = 0; at < headers.length; at += 2) {
+    const candidate = headers[at] as string;
+    if (candidate.length === name.length && candidate.toLowerCase() === name) return headers[at + 1];
+  }
+  return undefined;
+}
+
+/** CGI-style servers read `X_Api_Key` as `X-Api-Key`. */
+export function comparableName(header: string): string {
+  const lower = header.toLowerCase();
+  return lower.includes("_") ? lower.replaceAll("_", "-") : lower;
+}
+
 export function withoutHeaders(headers: RawHeaders, names: ReadonlySet<string>): RawHeaders {
   return headers.filter((_, at) => !names.has((headers[at - (at % 2)] as string).toLowerCase()));
 }

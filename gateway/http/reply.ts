@@ -1,3 +1,4 @@
+import type { Duplex } from "node:stream";
 import type { Fault } from "./fault.ts";
 import type { RawHeaders } from "./headers.ts";
 
@@ -21,9 +22,18 @@ export interface ReplySink {
 }
 
 /** Whoever waits for the reply. */
-export interface Recipient extends ReplySink {
+export interface Downstream extends ReplySink {
   /** In place of a reply. */
   refuse(fault: Fault): void;
   /** In the middle of a reply, which must not look whole. */
   cut(fault: Fault): void;
+  /** Accepts a CONNECT or a WebSocket, and gives the stream of its bytes. */
+  upgrade?(status: number, statusText: string, headers: RawHeaders): Duplex;
+}
+
+/** The downstream of a request that came through the gateway's port. */
+export interface CallerDownstream extends Downstream {
+  readonly hasLeft: boolean;
+  /** Tells the request if its caller leaves before the reply is whole. */
+  onLeave(request: { abandon(): void }): void;
 }

@@ -1,10 +1,9 @@
+import type { ConnectionDocument } from "../../proto/documents.ts";
 import type { FailureCode } from "../../proto/failure.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import { parseDuration, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
-import type { Exchange } from "../pipeline/context.ts";
-import type { Connection } from "../policy/connection.ts";
-import type { Troubles } from "../telemetry/warnings.ts";
+import type { ConnectionWarnings } from "../telemetry/warnings.ts";
 
 const DEFAULT_FAILURES = 5;
 const DEFAULT_PAUSE_MS = 10 * SECOND;
@@ -19,55 +18,77 @@ const UPSTREAMS_FAULT: ReadonlySet<FailureCode> = new Set([
 ]);
 
 interface Circuit {
-  /** In a row. At the connection's limit, the circuit is open. */
+  readonly maxFailures: number;
+  readonly pauseMs: number;
+  /** In a row. At `maxFailures`, the circuit is open. */
   failures: number;
   last: string;
   nextTrialAt: number;
   trial?: TrafficRecord | undefined;
 }
 
+/** A request, as a breaker follows it. Its record says how it went. */
+interface Watched {
+  readonly record: TrafficRecord;
+  onFinish(listener: () => void): void;
+}
+
 /** Stops sending to an upstream that keeps failing, and lets one request try after each pause. */
 export class Breakers {
-  readonly #troubles: Troubles;
-  readonly #circuits = new WeakMap<Connection, Circuit>();
+  readonly #warnings: ConnectionWarnings;
+  readonly #circuits = new WeakMap<ConnectionDocument, Circuit>();
 
-  constructor(troubles: Troubles) {
-    this.#troubles = troubles;
+  constructor(warnings: ConnectionWarnings) {
+    this.#warnings = warnings;
   }
 
-  /** Why the request may not leave. Otherwise, notes how it ends. */
-  watch(connection: Connection, exchange: Exchange): Fault | undefined {
-    const { name, breaker: { failures: limit = DEFAULT_FAILURES, pause = "" } = {} } = connection.document;
-    const pauseMs = parseDuration(pause) ?? DEFAULT_PAUSE_MS;
-    const circuit = this.#circuits.get(connection) ?? { failures: 0, last: "", nextTrialAt: 0 };
-    this.#circuits.set(connection, circuit);
-    const story = (): string =>
-      `the circuit of connection ${name} is open: it keeps failing, last with ${circuit.last}`;
-
-    const judge = ({ code, status, method }: TrafficRecord): void => {
-      const wasOpen = circuit.failures >= limit;
-      // A mail server's 5xx is about one mail.
-      if (code ? UPSTREAMS_FAULT.has(code) : status >= 500 && method !== "SMTP") {
-        Object.assign(circuit, { last: code ?? `status ${status}`, nextTrialAt: Date.now() + pauseMs });
-        if (++circuit.failures >= limit) this.#troubles.set(connection.document, "breaker", story());
-      } else if (!code) {
-        circuit.failures = 0;
-        if (wasOpen) this.#troubles.set(connection.document, "breaker", undefined);
-      }
-    };
-
+  /** Why no request may leave now. */
+  whyOpen(connection: ConnectionDocument): Fault | undefined {
+    const circuit = this.#circuitOf(connection);
     // A trial that is answered with a long stream has passed, and need not end first.
     const { trial } = circuit;
-    if (trial?.headersMs !== undefined && trial.status < 500 && !trial.code) judge(trial);
-    if (circuit.failures < limit) circuit.trial = undefined;
-    else {
-      const waitMs = circuit.nextTrialAt - Date.now();
-      const retryAfterSeconds = Math.ceil(waitMs / SECOND);
-      if (waitMs > 0)
-        return { code: "unavailable", rule: "breaker", retryAfterSeconds, detail: `${story()}; nothing was sent` };
-      Object.assign(circuit, { trial: exchange.record, nextTrialAt: Date.now() + pauseMs });
-    }
-    exchange.onFinish(() => judge(exchange.record));
-    return undefined;
+    if (trial?.headersMs !== undefined && trial.status < 500 && !trial.code) this.#judge(connection, trial);
+    const waitMs = circuit.nextTrialAt - Date.now();
+    if (circuit.failures < circuit.maxFailures || waitMs <= 0) return undefined;
+    const detail = `${describe(connection, circuit)}; nothing was sent`;
+    return { code: "unavailable", rule: "breaker", retryAfterSeconds: Math.ceil(waitMs / SECOND), detail };
   }
+
+  /** Notes how a request ends. While the circuit is open, that request is its trial. */
+  watch(connection: ConnectionDocument, request: Watched): undefined {
+    const circuit = this.#circuitOf(connection);
+    const isOpen = circuit.failures >= circuit.maxFailures;
+    circuit.trial = isOpen ? request.record : undefined;
+    if (isOpen) circuit.nextTrialAt = Date.now() + circuit.pauseMs;
+    request.onFinish(() => this.#judge(connection, request.record));
+  }
+
+  #judge(connection: ConnectionDocument, { code, status, method }: TrafficRecord): void {
+    const circuit = this.#circuitOf(connection);
+    // A mail server's 5xx is about one mail.
+    if (code ? UPSTREAMS_FAULT.has(code) : status >= 500 && method !== "SMTP") {
+      circuit.last = code ?? `status ${status}`;
+      circuit.nextTrialAt = Date.now() + circuit.pauseMs;
+      if (++circuit.failures >= circuit.maxFailures)
+        this.#warnings.set(connection, "breaker", describe(connection, circuit));
+    } else if (!code) {
+      if (circuit.failures >= circuit.maxFailures) this.#warnings.set(connection, "breaker", undefined);
+      circuit.failures = 0;
+    }
+  }
+
+  #circuitOf(connection: ConnectionDocument): Circuit {
+    let circuit = this.#circuits.get(connection);
+    if (!circuit) {
+      const { failures: maxFailures = DEFAULT_FAILURES, pause = "" } = connection.breaker ?? {};
+      const pauseMs = parseDuration(pause) ?? DEFAULT_PAUSE_MS;
+      circuit = { maxFailures, pauseMs, failures: 0, last: "", nextTrialAt: 0 };
+      this.#circuits.set(connection, circuit);
+    }
+    return circuit;
+  }
+}
+
+function describe({ name }: ConnectionDocument, { last }: Circuit): string {
+  return `the circuit of connection ${name} is open: it keeps failing, last with ${last}`;
 }

@@ -12,7 +12,7 @@ function count(text: string, status: number): number {
 
 test("a flood of refusals is answered in full but slowly, and each has its record", async () => {
   const upstream = await startUpstream();
-  const pcx = await startPcx({ connections: { api: upstream.connection } });
+  const pcx = await startPcx({ connections: { api: upstream.connection }, maxWait: "1min" });
 
   async function flood(request: string, status: number): Promise<number> {
     const startedAt = performance.now();
@@ -27,7 +27,7 @@ test("a flood of refusals is answered in full but slowly, and each has its recor
   await until(async () => (await pcx.records({ denied: true })).length === 1200);
 });
 
-test("a line that stays too long is cut with 503s, while probes pass, and then all is as before", async () => {
+test("a queue that stays too long is cut with 503s, while probes pass, and then all is as before", async () => {
   const upstream = await startUpstream();
   const pcx = await startPcx({ connections: { api: upstream.connection }, maxWait: "1ms" });
 

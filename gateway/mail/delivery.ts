@@ -5,7 +5,7 @@ import type { Mailbox } from "../../proto/mail.ts";
 import { type Mail, type MailOutcome, type Receipt, recipientsOf } from "../../proto/module/mail-port.ts";
 import { SECOND } from "../../proto/units.ts";
 import { type Fault, faultOf } from "../http/fault.ts";
-import type { Exchange } from "../pipeline/context.ts";
+import type { RequestContext } from "../pipeline/context.ts";
 import type { Connection } from "../policy/connection.ts";
 import { compose } from "./compose.ts";
 import { authorOf, domainOf } from "./rules.ts";
@@ -15,13 +15,19 @@ import type { Sessions } from "./sessions.ts";
 const DEFAULT_ATTEMPTS = 3;
 const FIRST_PAUSE_MS = SECOND / 2;
 const MAX_PAUSE_MS = 15 * SECOND;
-const TEMPORARY: ReadonlySet<FailureCode> = new Set(["unavailable", "timeout", "connect_failed", "dns_failed"]);
+const TEMPORARY: ReadonlySet<FailureCode> = new Set([
+  "unavailable",
+  "overloaded",
+  "timeout",
+  "connect_failed",
+  "dns_failed",
+]);
 
-/** One permitted mail, until every recipient has an answer or the attempts run out. It ends its exchange. */
+/** One permitted mail, until every recipient has an answer or the attempts run out. It ends its request. */
 export class Delivery {
   readonly #sessions: Sessions;
   readonly #connection: Connection;
-  readonly #exchange: Exchange;
+  readonly #context: RequestContext;
   readonly #mail: Mail;
   readonly #author: Mailbox;
   readonly #messageId: string;
@@ -29,15 +35,15 @@ export class Delivery {
   readonly #ended = new AbortController();
   #session: Session | undefined;
 
-  constructor(sessions: Sessions, connection: Connection, exchange: Exchange, mail: Mail) {
+  constructor(sessions: Sessions, connection: Connection, context: RequestContext, mail: Mail) {
     this.#sessions = sessions;
     this.#connection = connection;
-    this.#exchange = exchange;
+    this.#context = context;
     this.#mail = mail;
     this.#author = authorOf(connection.document, mail) as Mailbox;
     this.#messageId = `<${randomUUID()}@${domainOf(this.#author.address)}>`;
     this.#mark(recipientsOf(mail), "deferred");
-    exchange.onFinish(() => this.#onFinish());
+    context.onFinish(() => this.#onFinish());
   }
 
   get outcome(): Omit<MailOutcome, "record"> {
@@ -45,22 +51,22 @@ export class Delivery {
   }
 
   async run(deadline: number): Promise<void> {
-    const exchange = this.#exchange;
+    const context = this.#context;
     const fault = await this.#tryUntil(deadline);
-    if (fault) return exchange.fail(fault);
-    if (exchange.finished) return;
+    if (fault) return context.fail(fault);
+    if (context.finished) return;
     const receipts = [...this.#receipts.values()];
     const taken = this.#with("accepted").length;
-    if (taken < receipts.length) exchange.record.detail = `${taken} of ${receipts.length} recipients were accepted`;
-    exchange.noteAnswer(taken > 0 ? 250 : Number.parseInt(`${receipts[0]?.reply}`, 10) || 451);
-    exchange.end([]);
+    if (taken < receipts.length) context.record.detail = `${taken} of ${receipts.length} recipients were accepted`;
+    context.noteAnswer(taken > 0 ? 250 : Number.parseInt(`${receipts[0]?.reply}`, 10) || 451);
+    context.end([]);
   }
 
   /** Resolves with what ended the last attempt, unless the server's answers did. */
   async #tryUntil(deadline: number): Promise<Fault | undefined> {
     const { document, destination } = this.#connection;
     const { attempts = DEFAULT_ATTEMPTS } = document.mail ?? {};
-    for (let failures = 0; !this.#exchange.finished; ) {
+    for (let failures = 0; !this.#context.finished; ) {
       const taken = this.#with("accepted").length;
       const idle = failures === 0 ? this.#sessions.takeIdle(this.#connection) : undefined;
       const fault = await this.#attempt(idle).then(
@@ -87,11 +93,11 @@ export class Delivery {
       session.close();
       throw error;
     });
-    if (!this.#exchange.finished) {
+    if (!this.#context.finished) {
       const to = this.#with("deferred");
       this.#session = session;
-      this.#exchange.record.address = session.address;
-      this.#exchange.record.requestBytes = message.length;
+      this.#context.record.address = session.address;
+      this.#context.record.requestBytes = message.length;
       const envelope = { from: this.#author.address, to };
       const receipts = await session.send(envelope, message, () => this.#mark(to, "unknown"));
       for (const receipt of receipts) this.#receipts.set(receipt.address, receipt);
@@ -100,9 +106,9 @@ export class Delivery {
     this.#sessions.giveBack(this.#connection, session);
   }
 
-  /** Whatever ended the exchange, a mail that is in doubt says so. */
+  /** Whatever ended the request, a mail that is in doubt says so. */
   #onFinish(): void {
-    const { record } = this.#exchange;
+    const { record } = this.#context;
     this.#ended.abort();
     this.#session?.close();
     if (this.#with("unknown").length === 0) return;

@@ -3,7 +3,6 @@ import type { Socket } from "node:net";
 import { hostname } from "node:os";
 import { Readable } from "node:stream";
 import SMTPConnection from "nodemailer/lib/smtp-connection";
-import type { Guard } from "../../netguard/guard.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { withoutBrackets } from "../../proto/http.ts";
 import { parseMailbox } from "../../proto/mail.ts";
@@ -13,6 +12,7 @@ import type { Token } from "../credentials/token-source.ts";
 import { timeoutsOf } from "../limits/timeouts.ts";
 import type { Masker } from "../masking/masker.ts";
 import type { Connection } from "../policy/connection.ts";
+import type { Dialer } from "../upstream/dialer.ts";
 import { type Extensions, isAsciiAddress } from "./compose.ts";
 import { ehloNameOf } from "./rules.ts";
 
@@ -53,10 +53,10 @@ export class Session {
   #masker: Masker | undefined;
   #extensions: Extensions = { utf8: false, eightBit: false };
 
-  static async dial(guard: Guard, connection: Connection, signal: AbortSignal): Promise<Session> {
+  static async dial(dialer: Dialer, connection: Connection, signal: AbortSignal): Promise<Session> {
     const { destination, declaredLimits } = connection;
     const tls = destination.secure ? { secureContext: destination.secureContext } : undefined;
-    const socket = await guard.dial(destination, { timeoutMs: timeoutsOf(declaredLimits).connectMs, tls, signal });
+    const { socket } = await dialer.dial(destination, { timeoutMs: timeoutsOf(declaredLimits).connectMs, tls, signal });
     return new Session(connection, socket);
   }
 
@@ -114,7 +114,7 @@ export class Session {
     if (auth?.type !== "basic" && auth?.type !== "oauth2") return;
     const user = auth.user ?? parseMailbox(document.from ?? "")?.address;
     if (user === undefined) throw new PcxError("invalid", `connection ${name} names no mailbox; give it auth.user`);
-    this.#masker = token?.connection.masker ?? this.#masker;
+    this.#masker = token?.masker ?? this.#masker;
     const login = auth.type === "basic" ? { user, pass: auth.password } : xoauth2Login(user, token?.value);
     await this.#step((done) => this.#client.login(login, done)).catch((error: SmtpError) => {
       if (error.code !== "EAUTH" || error.response?.startsWith("4")) throw this.#failureOf(error);

@@ -1,7 +1,7 @@
-import type { Guard } from "../../netguard/guard.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
-import type { Credentials } from "../credentials/token-sources.ts";
+import type { TokenSources } from "../credentials/token-sources.ts";
 import type { Connection } from "../policy/connection.ts";
+import type { Dialer } from "../upstream/dialer.ts";
 import { LoginRefused, Session } from "./session.ts";
 
 const IDLE_MS = 30 * SECOND;
@@ -12,13 +12,13 @@ const isTooOld = ({ openedAt }: Session): boolean => performance.now() - openedA
 
 /** Signed-in sessions, kept between mails. A connection's limits bound how many there are. */
 export class Sessions {
-  readonly #guard: Guard;
-  readonly #credentials: Credentials;
+  readonly #dialer: Dialer;
+  readonly #tokens: TokenSources;
   readonly #idle = new WeakMap<Connection, Map<Session, NodeJS.Timeout>>();
 
-  constructor(guard: Guard, credentials: Credentials) {
-    this.#guard = guard;
-    this.#credentials = credentials;
+  constructor(dialer: Dialer, tokens: TokenSources) {
+    this.#dialer = dialer;
+    this.#tokens = tokens;
   }
 
   takeIdle(connection: Connection): Session | undefined {
@@ -34,9 +34,9 @@ export class Sessions {
   }
 
   async open(connection: Connection, signal: AbortSignal, mayRepeat = true): Promise<Session> {
-    const tokens = this.#credentials.tokensOf(connection);
+    const tokens = this.#tokens.of(connection);
     const token = await tokens?.get();
-    const session = await Session.dial(this.#guard, connection, signal);
+    const session = await Session.dial(this.#dialer, connection, signal);
     const close = (): void => session.close();
     signal.addEventListener("abort", close);
     try {

@@ -1,6 +1,6 @@
 import { matchesName } from "../../access/wildcards.ts";
+import type { Endpoint } from "../policy/provider-endpoints.ts";
 import { outlineOf } from "./outline.ts";
-import type { Endpoint } from "./wire/endpoints.ts";
 import { amountOf, type Fields, fieldsOf, objectsIn } from "./wire/json.ts";
 import { type Modes, modesIn } from "./wire/usage.ts";
 

@@ -1,5 +1,5 @@
 /** What is known to be safe in a request: it runs no model that the request does not name, and its cost is counted. */
-import type { Api } from "./wire/endpoints.ts";
+import type { Api } from "../policy/provider-endpoints.ts";
 import { type Fields, fieldsOf, textOf } from "./wire/json.ts";
 
 const words = (...lines: string[]): ReadonlySet<string> => new Set(lines.join(" ").split(" "));

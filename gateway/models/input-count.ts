@@ -1,12 +1,11 @@
 /** Asks OpenAI how many tokens a request had, when its reply was cut before saying so and they are not all in the body. */
+
 import { stringifyJson } from "../../proto/json.ts";
 import { parseObject } from "../../proto/module/json.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
 import { SECOND } from "../../proto/units.ts";
-import { CollectedReply } from "../pipeline/collected-reply.ts";
-import type { Permit } from "../policy/decision.ts";
-import type { OutboundRequest } from "../upstream/transfer.ts";
-import type { ProviderCallsParts } from "./provider-calls.ts";
+import { withoutHeaders } from "../http/headers.ts";
+import type { RequestContext } from "../pipeline/context.ts";
+import type { Fetcher } from "../pipeline/fetch.ts";
 import { amountOf } from "./wire/json.ts";
 
 const WAIT_MS = 5 * SECOND;
@@ -14,36 +13,28 @@ const WAIT_MS = 5 * SECOND;
 const COUNTED_KEYS =
   "model input instructions conversation previous_response_id tools tool_choice reasoning text truncation".split(" ");
 
-const RESPONSES_PATH = /^([^?]*\/responses)(\/compact)?(?=\?|$)/;
+const RESPONSES_PATH = /^(.*\/responses)(\/compact)?$/;
+const OF_THE_OLD_BODY = new Set(["content-length", "content-encoding"]);
 
-const counting = (path = ""): string => path.replace(RESPONSES_PATH, "$1/input_tokens");
-
-/** `request` is the call as it was permitted, with its body decoded. */
-export async function countInput(
-  { exchanges, outbound }: ProviderCallsParts,
-  call: TrafficRecord,
-  permit: Permit,
-  request: OutboundRequest & { readonly body: Buffer },
-): Promise<number | undefined> {
+/** `json` is the call's body, decoded. It asks under the call's own permit. */
+export async function countInput(fetcher: Fetcher, call: RequestContext, json: Buffer): Promise<number | undefined> {
+  const { request, route, principal, options, connectionName } = call;
   // Spelled in any other way, the path would stay as it is, and make the call again.
-  if (!RESPONSES_PATH.test(request.path)) return undefined;
-  const fields = parseObject(request.body.toString()) ?? {};
-  const body = Buffer.from(stringifyJson(Object.fromEntries(COUNTED_KEYS.map((key) => [key, fields[key]]))));
+  if (!RESPONSES_PATH.test(route.path)) return undefined;
+  const path = route.path.replace(RESPONSES_PATH, "$1/input_tokens");
+  const fields = parseObject(json.toString()) ?? {};
+  const body = stringifyJson(Object.fromEntries(COUNTED_KEYS.map((key) => [key, fields[key]])));
+  const headers = withoutHeaders(request.headers, OF_THE_OLD_BODY);
+  const permit = { ...call.permit, rule: "usage", limits: [] };
 
-  const collected = new CollectedReply();
-  const exchange = exchanges.begin(call, collected);
-  collected.exchange = exchange;
-  const { connection, host, port } = call;
-  Object.assign(exchange.record, { connection, host, port, path: counting(call.path), rule: "usage" });
-  const late = setTimeout(() => exchange.fail({ code: "timeout", detail: `no count came in ${WAIT_MS} ms` }), WAIT_MS);
-  outbound.send(exchange, permit, {
-    method: "POST",
-    path: counting(request.path),
-    headers: request.headers,
-    body,
-    metered: true,
-  });
-  const { reply } = await collected.outcome;
-  clearTimeout(late);
+  const { reply } = await fetcher.fetch(
+    { id: request.id, client: request.client, method: "POST", target: path, headers, body },
+    {
+      principal: { ...principal, isInternal: true },
+      token: options.token,
+      router: () => ({ kind: "direct", path, query: route.query, permit, onBehalfOf: connectionName }),
+      timeout: { ms: WAIT_MS, detail: `no count came in ${WAIT_MS} ms` },
+    },
+  );
   return reply?.status === 200 ? amountOf(parseObject(reply.body.toString())?.input_tokens) : undefined;
 }

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
+import { endpointOf } from "../policy/provider-endpoints.ts";
 import { askedIn } from "./asked.ts";
 import { judgeRequest } from "./judge.ts";
 import { readRequestBody } from "./request-body.ts";
-import { endpointOf } from "./wire/endpoints.ts";
 
 const LIST = { sendersModels: ["small*"], hasBudget: false };
 const BUDGET = { sendersModels: undefined, hasBudget: true };

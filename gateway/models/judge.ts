@@ -2,11 +2,11 @@
 import { matchesName } from "../../access/wildcards.ts";
 import { denied, type Fault } from "../http/fault.ts";
 import type { ProviderTerms } from "../policy/connection.ts";
+import type { Endpoint } from "../policy/provider-endpoints.ts";
 import { type Asked, isListed, isOffered } from "./asked.ts";
 import { featuresIn } from "./features.ts";
 import { type Outline, outlineOf } from "./outline.ts";
 import type { RequestBody } from "./request-body.ts";
-import type { Endpoint } from "./wire/endpoints.ts";
 import { type Fields, fieldsOf, repeatedNameIn } from "./wire/json.ts";
 
 const MAX_QUOTED_LENGTH = 200;

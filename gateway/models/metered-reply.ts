@@ -3,16 +3,18 @@ import { parseObject } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
 import { headerValue, type RawHeaders, withoutHeaders } from "../http/headers.ts";
-import type { Recipient, ReplyHead } from "../http/reply.ts";
+import type { Downstream, ReplyHead } from "../http/reply.ts";
 import { CODINGS } from "../masking/codings.ts";
-import type { Exchange } from "../pipeline/context.ts";
+import { type BodyBudget, BodyBuffer } from "../pipeline/body-buffer.ts";
+import type { RequestContext } from "../pipeline/context.ts";
+import { MAX_BODY_BYTES } from "./request-body.ts";
 import type { Meter } from "./spending/meter.ts";
-import { MAX_BODY_BYTES } from "./whole-bodies.ts";
 import type { Dialect } from "./wire/dialects.ts";
 import { EventSplitter, type ServerEvent } from "./wire/events.ts";
 import { type Fields, parseRounded } from "./wire/json.ts";
 import { type Problem, problemOf } from "./wire/problems.ts";
 
+const WHOLE_REPLY = { maxBytes: MAX_BODY_BYTES, weight: 2 };
 const SHOULD_RETRY = new Set(["x-should-retry"]);
 
 /** How a provider's reply is put to the caller. */
@@ -29,19 +31,28 @@ export interface Rendering {
 }
 
 /** The stage that reads a provider's reply on its way: it feeds the meter, and lets no broken reply pass for whole. */
-export class MeteredReply implements Recipient {
-  readonly #exchange: Exchange;
-  readonly #next: Recipient;
+export class MeteredReply implements Downstream {
+  readonly #context: RequestContext;
+  readonly #next: Downstream;
   readonly #meter: Meter;
   readonly #dialect: Dialect;
   readonly #rendering: Rendering;
-  readonly #chunks: Buffer[] = [];
+  readonly #budget: BodyBudget;
+  #whole!: BodyBuffer;
   #head!: ReplyHead;
   #events: EventSplitter | undefined;
   #opened = false;
 
-  constructor(exchange: Exchange, next: Recipient, meter: Meter, dialect: Dialect, rendering: Rendering) {
-    this.#exchange = exchange;
+  constructor(
+    context: RequestContext,
+    next: Downstream,
+    meter: Meter,
+    dialect: Dialect,
+    rendering: Rendering,
+    budget: BodyBudget,
+  ) {
+    this.#budget = budget;
+    this.#context = context;
     this.#next = next;
     this.#meter = meter;
     this.#dialect = dialect;
@@ -52,6 +63,7 @@ export class MeteredReply implements Recipient {
     const { verbatim, streamed } = this.#rendering;
     const type = headerValue(head.headers, "content-type")?.toLowerCase() ?? "";
     this.#head = head;
+    this.#whole = new BodyBuffer(this.#context, this.#budget, WHOLE_REPLY, "reply", head.length);
     this.#meter.status = head.status;
     if (head.status >= 300 || !(type.startsWith("text/event-stream") || (streamed && !type.includes("json")))) return;
     this.#events = new EventSplitter();
@@ -59,11 +71,14 @@ export class MeteredReply implements Recipient {
   }
 
   write(chunk: Buffer): boolean {
-    const held = this.#events ? this.#events.heldBytes : this.#exchange.record.replyBytes;
+    const held = this.#events ? this.#events.heldBytes : this.#context.record.replyBytes;
     try {
       if (held > MAX_BODY_BYTES) this.#fail(`a reply, or one event, of over ${MAX_BODY_BYTES / MiB} MB; ask for less`);
       else if (this.#events) return this.#passOn(this.#events.push(chunk));
-      else this.#chunks.push(chunk);
+      else {
+        const noRoom = this.#whole.add(chunk);
+        if (noRoom) this.#context.fail(noRoom);
+      }
     } catch (error) {
       this.#failToRead(error);
     }
@@ -77,11 +92,11 @@ export class MeteredReply implements Recipient {
   end(trailers: RawHeaders): void {
     try {
       if (this.#events) this.#endStream(this.#events);
-      else this.#endWhole(Buffer.concat(this.#chunks.splice(0)));
+      else this.#endWhole(this.#whole.take());
     } catch (error) {
       this.#failToRead(error);
     }
-    if (!this.#exchange.finished) this.#next.end(trailers);
+    if (!this.#context.finished) this.#next.end(trailers);
   }
 
   refuse(fault: Fault): void {
@@ -90,7 +105,7 @@ export class MeteredReply implements Recipient {
 
   cut(fault: Fault): void {
     if (!this.#opened) {
-      this.#exchange.record.status = statusOf(fault.code);
+      this.#context.record.status = statusOf(fault.code);
       this.#next.refuse(fault);
       return;
     }
@@ -161,7 +176,7 @@ export class MeteredReply implements Recipient {
   #endStream(events: EventSplitter): void {
     this.#passOn(events.rest());
     const { stage, problem } = this.#meter.reading;
-    if (this.#exchange.finished || problem || stage === "over") return;
+    if (this.#context.finished || problem || stage === "over") return;
     // Not every server sends [DONE].
     if (stage === "open") this.#fail("a stream that ended before its reply was whole");
     else if (!this.#rendering.verbatim) {
@@ -182,7 +197,7 @@ export class MeteredReply implements Recipient {
     else if (reading.problem) {
       // An SDK takes any 200 for a success.
       [status, statusText] = [statusOf("upstream_failed"), ""];
-      this.#exchange.record.status = status;
+      this.#context.record.status = status;
       this.#noteFailure(reading.problem);
     } else if (isReply) meter.noteOutput();
     else {
@@ -198,7 +213,7 @@ export class MeteredReply implements Recipient {
 
   /** The provider's words may quote the prompt, so they stay out of the log. */
   #noteFailure({ kind }: Problem): void {
-    const { record } = this.#exchange;
+    const { record } = this.#context;
     record.code = "upstream_failed";
     record.detail = `${record.host} sent an error after its 200 (${kind})`;
   }
@@ -208,6 +223,6 @@ export class MeteredReply implements Recipient {
   }
 
   #fail(what: string): void {
-    this.#exchange.fail({ code: "upstream_failed", detail: `${this.#exchange.record.host} sent ${what}` });
+    this.#context.fail({ code: "upstream_failed", detail: `${this.#context.record.host} sent ${what}` });
   }
 }

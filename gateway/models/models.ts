@@ -1,40 +1,43 @@
 import { join } from "node:path";
+import type { Logger } from "pino";
+import type { Registry } from "prom-client";
+import type { Mesh } from "../../mesh/mesh.ts";
+import type { Outbox } from "../../mesh/outbox.ts";
+import type { Replica } from "../../mesh/replica.ts";
 import { Documents } from "../../proto/documents.ts";
-import type { GatewayParts } from "../gateway.ts";
-import type { Exchanges } from "../pipeline/open-requests.ts";
-import type { Outbound } from "../pipeline/pipeline.ts";
-import type { Policy } from "../policy/policy.ts";
+import type { ModelStages } from "../pipeline/stage.ts";
 import type { ActivityMeter } from "../telemetry/activity.ts";
 import { ProviderCalls } from "./provider-calls.ts";
 import { SpendCopy } from "./spending/spend-copy.ts";
 import { UsageBook } from "./spending/usage-book.ts";
-import { UnifiedApi } from "./unified/api.ts";
-import { WholeBodies } from "./whole-bodies.ts";
+import { serveUnifiedApi } from "./unified/api.ts";
+import type { UnifiedDeps } from "./unified/provider-request.ts";
 
-export interface ModelsParts extends GatewayParts {
+export interface ModelsDeps extends Omit<UnifiedDeps, "documents"> {
+  readonly folder: string;
+  readonly mesh: Mesh;
+  readonly replica: Replica;
+  readonly outbox: Outbox;
+  readonly registry: Registry;
   readonly activity: ActivityMeter;
-  readonly policy: Policy;
-  readonly outbound: Outbound;
-  readonly exchanges: Exchanges;
+  readonly log: Logger;
   fleetSize(): number;
 }
 
-export interface Models {
-  readonly calls: ProviderCalls;
-  readonly unified: UnifiedApi;
+export interface Models extends ModelStages {
   close(): Promise<void>;
 }
 
-export async function openModels(parts: ModelsParts): Promise<Models> {
-  const { folder, mesh, replica, outbox, registry, log, policy, outbound, exchanges, fleetSize } = parts;
+export async function openModels(deps: ModelsDeps): Promise<Models> {
+  const { folder, mesh, replica, outbox, registry, activity, log, fetcher, bodies, fleetSize } = deps;
   const documents = new Documents(replica);
-  const bodies = new WholeBodies();
   const spend = await SpendCopy.open({ file: join(folder, "spend.json"), state: mesh.state, log, fleetSize });
-  const book = new UsageBook(outbox, spend, registry, parts.activity);
-  const calls = new ProviderCalls({ documents, outbound, exchanges, spend, bodies, book });
+  const book = new UsageBook(outbox, spend, registry, activity);
+  const calls = new ProviderCalls({ documents, fetcher, spend, bodies, book });
+  const unified = { ...deps, documents };
   return {
-    calls,
-    unified: new UnifiedApi({ documents, policy, outbound, exchanges, bodies, calls }),
+    serveApi: (context) => serveUnifiedApi(context, unified),
+    meter: (context) => calls.meter(context),
     close: () => book.whenIdle().then(() => spend.close()),
   };
 }

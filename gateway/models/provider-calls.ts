@@ -1,134 +1,138 @@
 import type { Documents } from "../../proto/documents.ts";
-import { failureOf } from "../../proto/failure.ts";
-import { headerValue, withoutHeaders } from "../http/headers.ts";
-import { splitTarget } from "../http/query.ts";
-import type { Exchange } from "../pipeline/context.ts";
-import { methodsOf } from "../pipeline/headers.ts";
-import type { Exchanges } from "../pipeline/open-requests.ts";
-import type { Outbound } from "../pipeline/pipeline.ts";
+import type { Fault } from "../http/fault.ts";
+import { type RawHeaders, withoutHeaders } from "../http/headers.ts";
+import { methodsOf } from "../http/methods.ts";
+import type { InboundRequest } from "../http/request.ts";
+import type { BodyBudget } from "../pipeline/body-buffer.ts";
+import type { RequestContext } from "../pipeline/context.ts";
+import type { Fetcher } from "../pipeline/fetch.ts";
+import type { Outcome } from "../pipeline/stage.ts";
 import type { Connection, ProviderTerms } from "../policy/connection.ts";
-import type { Permit } from "../policy/decision.ts";
-import type { OutboundRequest } from "../upstream/transfer.ts";
+import { type Endpoint, endpointOf } from "../policy/provider-endpoints.ts";
 import { askedIn } from "./asked.ts";
 import { countInput } from "./input-count.ts";
 import { judgeEndpoint, judgeRequest, type Terms } from "./judge.ts";
 import { MeteredReply, type Rendering } from "./metered-reply.ts";
-import { type RequestBody, readRequestBody } from "./request-body.ts";
+import { type RequestBody, withRequestBody } from "./request-body.ts";
 import { type Account, accountsFor, objectionOfBudgets } from "./spending/budgets.ts";
-import { Meter, type Turn } from "./spending/meter.ts";
+import { Meter, type MeteredCall, type Turn } from "./spending/meter.ts";
 import { unpricedIn } from "./spending/prices.ts";
 import type { SpendCopy } from "./spending/spend-copy.ts";
 import type { UsageBook } from "./spending/usage-book.ts";
-import { addsUsageOption, onOptionRefused, withUsageOption } from "./usage-option.ts";
-import type { WholeBodies } from "./whole-bodies.ts";
+import { addsUsageOption, mayRefuseOption, withUsageOption } from "./usage-option.ts";
 import { DIALECTS, type Dialect } from "./wire/dialects.ts";
-import { type Endpoint, endpointOf } from "./wire/endpoints.ts";
 import { objectsIn } from "./wire/json.ts";
 
+/** The bytes stay for as long as the request is open, and may be copied once. What is parsed from them soon goes. */
+const BODY_WEIGHT = 2;
 const SET_ANEW = new Set(["content-length", "accept-encoding"]);
 const CODING = new Set(["content-encoding"]);
 
-export interface ProviderCallsParts {
+export interface ProviderCallsDeps {
   readonly documents: Documents;
-  readonly outbound: Outbound;
-  readonly exchanges: Exchanges;
+  readonly fetcher: Fetcher;
   readonly spend: SpendCopy;
   readonly book: UsageBook;
-  readonly bodies: WholeBodies;
+  readonly bodies: BodyBudget;
 }
 
 /** A request whose body has been read. */
 export interface Call {
-  readonly request: OutboundRequest;
   readonly endpoint: Endpoint;
   readonly body: RequestBody;
   /** Default: the reply as it came. */
   readonly rendering?: Rendering;
   readonly turn?: Turn;
+  readonly onMeter?: (meter: Meter) => void;
 }
 
-/** Every request to a provider passes here, by whatever route it came: allowed models, budgets, and then the meter. */
+/** A request of the one API's making, whose body is written only once its provider has admitted it. */
+export interface TranslatedRequest extends InboundRequest {
+  translate(connection: Connection): Call;
+}
+
+/** The pipeline's stage for every request to a provider, by whatever route it came: lists, budgets, and the meter. */
 export class ProviderCalls {
-  readonly #parts: ProviderCallsParts;
+  readonly #deps: ProviderCallsDeps;
 
-  constructor(parts: ProviderCallsParts) {
-    this.#parts = parts;
+  constructor(deps: ProviderCallsDeps) {
+    this.#deps = deps;
   }
 
-  /** A request in the provider's own API. */
-  pass(exchange: Exchange, permit: Permit, request: OutboundRequest): void {
-    const { documents, outbound, bodies, book } = this.#parts;
-    const { record } = exchange;
-    const { method, headers, onWebSocket } = request;
-    const [path, query] = splitTarget(request.path);
-    const below = path.slice((permit.connection as Connection).basePath.length);
-    const endpoint = endpointOf(methodsOf(method, headers, query), below, onWebSocket !== undefined);
-    if (!endpoint.namesModel) {
-      const accounts = accountsFor(documents, record);
-      const terms = termsOf(exchange, permit, accounts);
-      const fault = judgeEndpoint(terms, endpoint);
-      if (fault) exchange.fail(fault);
-      else {
-        const call = { record, provider: terms.provider, asked: askedIn({}, endpoint), body: undefined, accounts };
-        if (endpoint.costs) closeWith(exchange, new Meter(book, call));
-        outbound.send(exchange, permit, { ...request, metered: true });
-      }
-      return;
-    }
-    bodies.read(exchange, request.body, permit.timeouts.idleMs, (sent) => {
-      try {
-        const body = readRequestBody(sent, headerValue(headers, "content-encoding"));
-        if (body.json.length <= sent.length || bodies.hold(exchange, body.json.length))
-          this.send(exchange, permit, { request, endpoint, body });
-      } catch (error) {
-        exchange.fail(failureOf(error));
-      }
+  meter(context: RequestContext): Outcome | Promise<Outcome> {
+    const { request, route, permit, body, options } = context;
+    if ("translate" in request)
+      return this.#meterCall(context, (request as TranslatedRequest).translate(permit.connection as Connection));
+    const methods = methodsOf(request.method, request.headers, route.query);
+    const endpoint = endpointOf(methods, route.path, request.wantsWebSocket);
+    // A dry run need not say which model it is for.
+    if (!endpoint.namesModel || (options.isDryRun && body === null)) return this.#meterUnread(context, endpoint);
+    return withRequestBody(context, this.#deps.bodies, BODY_WEIGHT, (read) =>
+      this.#meterCall(context, { endpoint, body: read }),
+    );
+  }
+
+  #meterUnread(context: RequestContext, endpoint: Endpoint): Fault | undefined {
+    const accounts = this.#accountsFor(context, endpoint);
+    const terms = termsOf(context, accounts);
+    const fault = judgeEndpoint(terms, endpoint) ?? objectionOfBudgets(this.#deps.spend, accounts);
+    if (fault || !endpoint.costs || context.options.isDryRun) return fault;
+    const { record } = context;
+    this.#startMeter(context, {
+      record,
+      provider: terms.provider,
+      asked: askedIn({}, endpoint),
+      body: undefined,
+      accounts,
     });
+    return undefined;
   }
 
-  /** Undefined if nothing is metered, or the call was refused. */
-  send(exchange: Exchange, permit: Permit, { request, endpoint, body, rendering, turn }: Call): Meter | undefined {
-    const { documents, outbound, spend, book } = this.#parts;
-    const { record } = exchange;
+  #meterCall(context: RequestContext, { endpoint, body, rendering, turn, onMeter }: Call): Fault | undefined {
+    const { spend, fetcher, bodies } = this.#deps;
     const asked = askedIn(body.fields ?? {}, endpoint);
-    const accounts = endpoint.costs ? accountsFor(documents, record) : [];
-    const terms = termsOf(exchange, permit, accounts);
+    const accounts = this.#accountsFor(context, endpoint);
+    const terms = termsOf(context, accounts);
     const { provider } = terms;
     const fault =
       judgeRequest(terms, endpoint, body, asked) ??
       (terms.hasBudget ? objectionOfBudgets(spend, accounts, unpricedIn(provider.prices, asked)) : undefined);
-    if (fault) {
-      exchange.fail(fault);
-      return undefined;
-    }
+    if (fault || context.options.isDryRun) return fault;
 
-    const headers = [...withoutHeaders(request.headers, SET_ANEW), "Accept-Encoding", "identity"];
-    const readsEvents = Boolean(endpoint.costs && endpoint.api);
-    const asSent: OutboundRequest = { ...request, headers, body: body.sent, metered: true, readsEvents };
-    const decoded = { ...asSent, headers: withoutHeaders(headers, CODING), body: body.json };
-    const hasUnseenInput = endpoint.api === "responses" && (asked.continues || asked.references > 0);
-    const call = {
-      ...{ record, provider, asked, accounts, turn },
-      body: endpoint.api && body.json,
-      countInput: hasUnseenInput ? countInput.bind(undefined, this.#parts, record, permit, decoded) : undefined,
-    };
-    const meter = endpoint.costs ? closeWith(exchange, new Meter(book, call)) : undefined;
+    context.headers = [...withoutHeaders(context.headers, SET_ANEW), "Accept-Encoding", "identity"];
+    context.body = body.sent;
     const addsOption = addsUsageOption(provider, endpoint, asked);
+    if (addsOption) sendFirst(context, withoutHeaders(context.headers, CODING), withUsageOption(body));
+    if (!endpoint.costs) return undefined;
+
+    const hasUnseenInput = endpoint.api === "responses" && (asked.continues || asked.references > 0);
+    const meter = this.#startMeter(context, {
+      ...{ record: context.record, provider, asked, accounts, turn },
+      body: endpoint.api && body.json,
+      countInput: hasUnseenInput ? countInput.bind(undefined, fetcher, context, body.json) : undefined,
+    });
+    onMeter?.(meter);
     const dialect = endpoint.api && DIALECTS[endpoint.api];
-    if (meter && dialect) watch(exchange, meter, dialect, rendering ?? verbatim(dialect, asked.streamed, addsOption));
-    if (addsOption) {
-      const divert = onOptionRefused(outbound.send.bind(outbound, exchange, permit, asSent));
-      outbound.send(exchange, permit, { ...decoded, body: withUsageOption(body), divert });
-    } else outbound.send(exchange, permit, asSent);
+    if (dialect) readReply(context, meter, dialect, rendering ?? verbatim(dialect, asked.streamed, addsOption), bodies);
+    return undefined;
+  }
+
+  #accountsFor({ principal, permit }: RequestContext, { costs }: Endpoint): Account[] {
+    return costs ? accountsFor(this.#deps.documents, principal, (permit.connection as Connection).name) : [];
+  }
+
+  #startMeter(context: RequestContext, call: MeteredCall): Meter {
+    const meter = new Meter(this.#deps.book, call);
+    context.onFinish(() => meter.close());
     return meter;
   }
 }
 
-function termsOf({ record }: Exchange, permit: Permit, accounts: readonly Account[]): Terms {
+function termsOf({ request, route, principal, permit }: RequestContext, accounts: readonly Account[]): Terms {
   const { name, provider } = permit.connection as Connection;
   return {
-    request: `${record.method} ${record.path ?? ""}`,
-    sender: record.sender ?? `caller ${record.caller}`,
+    request: `${request.method} ${route.path || "/"}`,
+    sender: principal.sender ?? `caller ${principal.caller}`,
     sendersModels: permit.models,
     connection: name,
     provider: provider as ProviderTerms,
@@ -136,14 +140,28 @@ function termsOf({ record }: Exchange, permit: Permit, accounts: readonly Accoun
   };
 }
 
-function closeWith(exchange: Exchange, meter: Meter): Meter {
-  exchange.onFinish(() => meter.close());
-  return meter;
+// These stand apart, so that their closures do not keep the parsed request alive for as long as its reply streams.
+
+/** Tries an amended request, and falls back on the caller's own. */
+function sendFirst(context: RequestContext, headers: RawHeaders, body: Buffer): void {
+  const asWritten = { headers: context.headers, body: context.body };
+  Object.assign(context, { headers, body });
+  context.resendIf((status) => {
+    if (!mayRefuseOption(status) || context.body !== body) return false;
+    Object.assign(context, asWritten);
+    return true;
+  });
 }
 
-/** Apart, so that these closures do not keep the parsed request alive for as long as its reply streams. */
-function watch(exchange: Exchange, meter: Meter, dialect: Dialect, rendering: Rendering): void {
-  exchange.interpose((next) => new MeteredReply(exchange, next, meter, dialect, rendering));
+function readReply(
+  context: RequestContext,
+  meter: Meter,
+  dialect: Dialect,
+  rendering: Rendering,
+  bodies: BodyBudget,
+): void {
+  context.readsEvents = true;
+  context.interpose((next) => new MeteredReply(context, next, meter, dialect, rendering, bodies));
 }
 
 function verbatim({ errorEvent }: Dialect, streamed: boolean, hidesUsage: boolean): Rendering {

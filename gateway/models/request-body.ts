@@ -2,9 +2,16 @@ import zlib from "node:zlib";
 import { PcxError } from "../../proto/failure.ts";
 import { parseObject } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
+import { headerValue } from "../http/headers.ts";
 import { CODINGS, type Coding } from "../masking/codings.ts";
-import { MAX_BODY_BYTES } from "./whole-bodies.ts";
+import { type BodyBudget, withWholeBody } from "../pipeline/body-buffer.ts";
+import type { RequestContext } from "../pipeline/context.ts";
+import type { Outcome } from "../pipeline/stage.ts";
 import type { Fields } from "./wire/json.ts";
+
+/** Twice what Anthropic takes, and above what OpenAI does. */
+export const MAX_BODY_BYTES = 64 * MiB;
+const TOO_LARGE = `a model request may be up to ${MAX_BODY_BYTES / MiB} MB; send less, or link to its files`;
 
 export interface RequestBody {
   readonly sent: Buffer;
@@ -22,6 +29,20 @@ const BYTE_ORDER_MARK = Buffer.from("\ufeff");
 function decoderOf(coding: string): Coding["whole"] | undefined {
   if (coding === "" || coding === "identity") return (bytes) => bytes;
   return coding === "zstd" ? zstdDecompressSync : CODINGS.get(coding)?.whole;
+}
+
+/** A model request must be read before it is sent. `weight` is the memory that it then takes, over its size. */
+export function withRequestBody(
+  context: RequestContext,
+  budget: BodyBudget,
+  weight: number,
+  use: (body: RequestBody) => Outcome,
+): Outcome | Promise<Outcome> {
+  return withWholeBody(context, budget, { maxBytes: MAX_BODY_BYTES, tooLarge: TOO_LARGE, weight }, (sent) => {
+    const body = readRequestBody(sent, headerValue(context.request.headers, "content-encoding"));
+    const noRoom = body.json.length > sent.length ? budget.reserve(context, body.json.length * weight) : undefined;
+    return noRoom ?? use(body);
+  });
 }
 
 /** Throws `too_large` if it decodes to more than a request may be. */

@@ -1,15 +1,119 @@
-import type { IncomingMessage } from "node:http";
-import type { Identity } from "../../access/directory.ts";
 import { PASS_SCHEME } from "../../proto/module/relay.ts";
+import type { Fault } from "../http/fault.ts";
+import { firstHeaderValue } from "../http/headers.ts";
 import { nameOfPair, splitTarget, valueOfPair } from "../http/query.ts";
-import type { KeyPlaces } from "../policy/connections.ts";
+import type { Downstream } from "../http/reply.ts";
+import type { InboundRequest } from "../http/request.ts";
+import { RefusalPace } from "../limits/refusal-pace.ts";
 import type { Policy } from "../policy/policy.ts";
+import type { Principal } from "../policy/principal.ts";
+import type { GatewayMetrics } from "../telemetry/metrics.ts";
+
+const NO_TOKEN: Fault = {
+  code: "unauthenticated",
+  detail:
+    "the request has no good pcx token; send one as `Authorization: Bearer TOKEN`. It may have expired or been revoked",
+};
+const NO_PROXY_TOKEN: Fault = {
+  code: "unauthenticated",
+  status: 407,
+  detail: "the request has no good pcx token; give one as the proxy's password, as in http://pcx:TOKEN@HOST:PORT",
+};
 
 export interface PresentedKey {
   readonly token: string;
-  readonly identity: Identity;
+  readonly principal: Principal;
   /** Set when the key was `TOKEN@CONNECTION`. */
   readonly connection?: string;
+}
+
+export interface AuthenticatorDeps {
+  readonly policy: Policy;
+  readonly metrics: GatewayMetrics;
+  whyUnavailable(): Fault | undefined;
+}
+
+/** Finds a request's pcx token, in the places where an SDK would put its key. */
+export class Authenticator {
+  readonly #deps: AuthenticatorDeps;
+  readonly #badTokens = new RefusalPace();
+
+  constructor(deps: AuthenticatorDeps) {
+    this.#deps = deps;
+  }
+
+  /** With no good token, it refuses the request, which is then counted but leaves no record. */
+  authenticate(request: InboundRequest, downstream: Downstream): PresentedKey | undefined {
+    const key = this.keyOf(request);
+    if (key) return key;
+    const fault = this.#deps.whyUnavailable() ?? (isForProxy(request) ? NO_PROXY_TOKEN : NO_TOKEN);
+    this.#deps.metrics.countUnidentified(fault.code);
+    // Many clients send their token only after a challenge, which is no mistake of theirs.
+    const held = fault.code === "unauthenticated" && showsKey(request) && this.#badTokens.hold(request.client ?? "");
+    if (held) held.then(() => downstream.refuse(fault));
+    else downstream.refuse(fault);
+    return undefined;
+  }
+
+  /** The first good one. */
+  keyOf(request: InboundRequest): PresentedKey | undefined {
+    const { headers } = request;
+    const forProxy = firstHeaderValue(headers, "proxy-authorization");
+    // A relay's token stands alone: one that its module adds counts for nothing, even when the relay's is bad.
+    if (forProxy?.startsWith(PASS_SCHEME)) {
+      const token = forProxy.slice(PASS_SCHEME.length);
+      const principal = this.#deps.policy.identifyRelay(token);
+      return principal && { token, principal };
+    }
+    if (isForProxy(request)) return this.#keyInHeader(forProxy);
+    return (
+      this.#keyInHeader(firstHeaderValue(headers, "authorization")) ??
+      this.#keyInHeader(firstHeaderValue(headers, "x-api-key")) ??
+      this.#keyWhereConnectionsTakeIt(request)
+    );
+  }
+
+  #keyInHeader(value: string | undefined): PresentedKey | undefined {
+    if (value === undefined) return undefined;
+    for (const candidate of candidatesIn(value)) {
+      const key = this.#recognise(candidate);
+      if (key) return key;
+    }
+    return undefined;
+  }
+
+  #keyWhereConnectionsTakeIt({ headers, target }: InboundRequest): PresentedKey | undefined {
+    const places = this.#deps.policy.connections.keyPlaces;
+    for (let at = 0; at < headers.length; at += 2) {
+      const key = places.headers.has((headers[at] as string).toLowerCase()) && this.#keyInHeader(headers[at + 1]);
+      if (key) return key;
+    }
+    for (const pair of splitTarget(target)[1]?.split("&") ?? []) {
+      const key = places.parameters.has(nameOfPair(pair)) && this.#recognise(valueOfPair(pair));
+      if (key) return key;
+    }
+    return undefined;
+  }
+
+  #recognise(key: string): PresentedKey | undefined {
+    const { policy } = this.#deps;
+    const at = key.lastIndexOf("@");
+    const bare = at > 0 ? key.slice(0, at) : undefined;
+    const ofBare = bare && policy.identify(bare);
+    if (bare && ofBare) return { token: bare, principal: ofBare, connection: key.slice(at + 1) };
+    const principal = policy.identify(key);
+    return principal && { token: key, principal };
+  }
+}
+
+function isForProxy({ method, target }: InboundRequest): boolean {
+  return target[0] !== "/" || method === "CONNECT";
+}
+
+/** Whether there is anything, good or bad, in a usual place for a key. */
+function showsKey(request: InboundRequest): boolean {
+  const places = isForProxy(request) ? ["proxy-authorization"] : ["authorization", "x-api-key"];
+  return places.some((name) => firstHeaderValue(request.headers, name));
 }
 
 /** What could be a key in the value of `Authorization`, or of a header like it. */
@@ -27,68 +131,4 @@ function candidatesIn(value: string): string[] {
   const equals = rest.indexOf("=");
   // As in `key=KEY` and `Token token="KEY"`.
   return equals < 0 ? [rest] : [rest, rest.slice(equals + 1).replaceAll('"', "")];
-}
-
-function recognise(policy: Policy, key: string): PresentedKey | undefined {
-  const at = key.lastIndexOf("@");
-  const bare = at > 0 ? key.slice(0, at) : undefined;
-  const bareIdentity = bare && policy.identify(bare);
-  if (bare && bareIdentity) return { token: bare, identity: bareIdentity, connection: key.slice(at + 1) };
-  const identity = policy.identify(key);
-  return identity && { token: key, identity };
-}
-
-function keyInHeader(policy: Policy, value: string | string[] | undefined): PresentedKey | undefined {
-  if (typeof value !== "string") return undefined;
-  for (const candidate of candidatesIn(value)) {
-    const key = recognise(policy, candidate);
-    if (key) return key;
-  }
-  return undefined;
-}
-
-function keyInOwnPlace(
-  policy: Policy,
-  places: KeyPlaces,
-  request: IncomingMessage,
-  query: string | undefined,
-): PresentedKey | undefined {
-  for (const name in request.headers) {
-    const key = places.headers.has(name) && keyInHeader(policy, request.headers[name]);
-    if (key) return key;
-  }
-  for (const pair of query?.split("&") ?? []) {
-    const key = places.parameters.has(nameOfPair(pair)) && recognise(policy, valueOfPair(pair));
-    if (key) return key;
-  }
-  return undefined;
-}
-
-/** The first good token among the places where an SDK would put its key. */
-export function presentedKey(
-  policy: Policy,
-  request: IncomingMessage,
-  query: string | undefined,
-): PresentedKey | undefined {
-  return (
-    keyInHeader(policy, request.headers.authorization) ??
-    keyInHeader(policy, request.headers["x-api-key"]) ??
-    keyInOwnPlace(policy, policy.connections.keyPlaces, request, query)
-  );
-}
-
-/** A relay's pass stands alone: a token that its module adds counts for nothing, even when the pass is bad. */
-export function keyOfRequest(policy: Policy, request: IncomingMessage, reverse: boolean): PresentedKey | undefined {
-  const forProxy = request.headers["proxy-authorization"];
-  if (forProxy?.startsWith(PASS_SCHEME)) {
-    const token = forProxy.slice(PASS_SCHEME.length);
-    const identity = policy.passes.identify(token);
-    return identity && { token, identity };
-  }
-  return reverse ? presentedKey(policy, request, splitTarget(request.url as string)[1]) : keyInHeader(policy, forProxy);
-}
-
-/** Whether there is anything, good or bad, in a usual place for a key. */
-export function showsKey({ headers }: IncomingMessage, reverse: boolean): boolean {
-  return Boolean(reverse ? (headers.authorization ?? headers["x-api-key"]) : headers["proxy-authorization"]);
 }

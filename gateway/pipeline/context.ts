@@ -1,157 +1,206 @@
-import { statusOf } from "../../proto/failure.ts";
+import type { Duplex } from "node:stream";
 import type { Enrolled } from "../../proto/roster.ts";
 import type { Trace } from "../../proto/trace.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { Token } from "../credentials/token-source.ts";
 import type { Fault } from "../http/fault.ts";
 import type { RawHeaders } from "../http/headers.ts";
-import type { Recipient, ReplyHead, ReplySink } from "../http/reply.ts";
-import { noteSpent } from "../upstream/spent-bytes.ts";
+import type { Downstream, ReplyHead, ReplySink } from "../http/reply.ts";
+import type { Body, InboundRequest } from "../http/request.ts";
+import { Watchdog } from "../limits/watchdog.ts";
+import type { Masker } from "../masking/masker.ts";
+import type { Decision, Permit } from "../policy/decision.ts";
+import type { Principal } from "../policy/principal.ts";
+import { noteFault } from "../telemetry/records.ts";
+import type { Destination } from "../upstream/destination.ts";
+import type { Route, Router } from "./route.ts";
 
-const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> = {
-  denied: "denied",
-  rate_limited: "limited",
-  overloaded: "limited",
-  invalid: "invalid",
-  too_large: "invalid",
-};
+const CALLER_LEFT: Fault = { code: "cancelled", detail: "the caller left before the reply was whole" };
 
-export const CALLER_LEFT: Fault = { code: "cancelled", detail: "the caller left before the reply was whole" };
-
-export interface ExchangeKeeper {
-  /** Called once. A refusal is given only when the promise, if there is one, has resolved. */
-  onFinished(exchange: Exchange): Promise<unknown> | undefined;
+/** Who makes a request, and on what terms. */
+export interface RequestOptions {
+  readonly principal: Principal;
+  /** Default: the routes of the gateway's port. */
+  readonly router?: Router | undefined;
+  /** The pcx token that it came with, which must not go upstream. */
+  readonly token?: string | undefined;
+  /** The span that it belongs to, unless its own headers name one. */
+  readonly trace?: Trace | undefined;
+  /** What its links start with, in place of a connection's URL. Default: they become paths. */
+  readonly linkOrigin?: (() => string) | undefined;
+  /** Has the last word on a request that the principal's rules allow. */
+  readonly narrow?: ((permit: Permit, context: RequestContext) => Decision) | undefined;
+  /** Sends the admitted request in place of HTTP, and ends it. */
+  readonly transport?: ((context: RequestContext) => Promise<void>) | undefined;
+  /** It is only judged: it takes no place in a limit, and is neither billed nor logged. It needs a `transport`. */
+  readonly isDryRun?: boolean | undefined;
+  /** The request that this one serves, and which ends it. It is counted and logged in that one's place. */
+  readonly parent?: RequestContext | undefined;
+  /** For the whole of it. */
+  readonly timeout?: { readonly ms: number; readonly detail: string } | undefined;
 }
 
-/** One request by a known sender, from its arrival to its one record. However it ends, it ends here, once. */
-export class Exchange implements ReplySink, Enrolled {
+export interface ContextOwner {
+  /** Called once. A refusal is given only when the promise, if there is one, has resolved. */
+  onFinished(context: RequestContext): Promise<unknown> | undefined;
+}
+
+/** One request, from its arrival to its one record. However it ends, it ends here, once. */
+export class RequestContext implements ReplySink, Enrolled {
   slot = 0;
+  readonly request: InboundRequest;
+  readonly options: RequestOptions;
+  readonly principal: Principal;
+  /** For the log. Nothing is decided by it. */
+  readonly record: TrafficRecord;
+  readonly watchdog = new Watchdog();
   /** What the upstream is told is its parent. */
   trace: Trace | undefined;
-  readonly record: TrafficRecord;
-  readonly #keeper: ExchangeKeeper;
-  readonly #startedAt: number;
+
+  // The stages set these, in this order.
+  route!: Route;
+  /** Set on an `aws` connection, whose callers read errors only in that service's form. */
+  awsService: string | undefined;
+  permit!: Permit;
+  headers!: RawHeaders;
+  body: Body = null;
+  /** The meter will read the reply's events, so a compressed stream must reach it decoded. */
+  readsEvents = false;
+  /** The target and headers that are sent, credential included. */
+  outgoing!: { readonly target: string; readonly headers: RawHeaders };
+  accessToken: Token | undefined;
+
+  readonly #owner: ContextOwner;
+  readonly #arrivedAt: number;
   readonly #cleanUps: (() => void)[] = [];
-  #progressAt: number;
-  #patienceMs = Infinity;
-  #awaited: "reply" | "traffic" = "reply";
-  #recipient: Recipient;
-  #answered = false;
+  #resenders: ((status: number) => boolean)[] | undefined;
+  #downstream: Downstream;
+  #isAnswered = false;
   #finished = false;
 
-  constructor(record: TrafficRecord, recipient: Recipient, keeper: ExchangeKeeper, startedAt: number) {
-    this.#startedAt = this.#progressAt = startedAt;
+  constructor(
+    request: InboundRequest,
+    downstream: Downstream,
+    options: RequestOptions,
+    record: TrafficRecord,
+    owner: ContextOwner,
+    arrivedAt: number,
+  ) {
+    this.request = request;
+    this.#downstream = downstream;
+    this.options = options;
+    this.principal = options.principal;
     this.record = record;
-    this.#recipient = recipient;
-    this.#keeper = keeper;
+    this.#owner = owner;
+    this.#arrivedAt = arrivedAt;
   }
 
   get finished(): boolean {
     return this.#finished;
   }
 
+  /** Undefined until it has been routed to one. */
+  get connectionName(): string | undefined {
+    const route: Route | undefined = this.route;
+    return route?.kind === "connection" || route?.kind === "mail" ? route.connection : undefined;
+  }
+
+  /** Undefined until it has been authorized. */
+  get destination(): Destination | undefined {
+    return (this.permit as Permit | undefined)?.destination;
+  }
+
+  /** Knows the secrets that this request carries. */
+  get masker(): Masker | undefined {
+    return this.accessToken?.masker ?? this.permit.connection?.masker;
+  }
+
   onFinish(cleanUp: () => void): void {
     this.#cleanUps.push(cleanUp);
   }
 
-  /** Puts a stage between this exchange and its recipient. Call before the reply begins. */
-  interpose(stageBefore: (next: Recipient) => Recipient): void {
-    this.#recipient = stageBefore(this.#recipient);
+  /** If `amend` says true of a reply's status, that reply is dropped, and the request is sent again as it then stands. */
+  resendIf(amend: (status: number) => boolean): void {
+    this.#resenders = [...(this.#resenders ?? []), amend];
   }
 
-  /** Fails as `timeout` unless `progress` is called within every `ms`. Replaces any earlier expectation. */
-  expectProgress(ms: number, what: "reply" | "traffic"): void {
-    this.#patienceMs = ms;
-    this.#awaited = what;
-    this.#progressAt = performance.now();
+  shouldResend(status: number): boolean {
+    return this.#resenders?.some((amend) => amend(status)) === true;
   }
 
-  progress(bytes: number): void {
-    this.#progressAt = performance.now();
-    noteSpent(bytes);
-  }
-
-  failIfLate(now: number): void {
-    const ms = this.#patienceMs;
-    if (now - this.#progressAt < ms) return;
-    const { host } = this.record;
-    const detail =
-      this.#awaited === "reply"
-        ? `${host} sent no reply within ${ms} ms; it may still act on the request. Raise limits.timeout if it needs longer`
-        : `no byte moved to or from ${host} for ${ms} ms; raise limits.idle if it may be silent for longer`;
-    this.fail({ code: "timeout", detail });
+  /** Puts a stage in front of the downstream, where it also hears of failures. Call before the reply begins. */
+  interpose(stageBefore: (next: Downstream) => Downstream): void {
+    this.#downstream = stageBefore(this.#downstream);
   }
 
   noteMasked(): void {
     this.record.masked = true;
   }
 
-  /** For a reply that is written straight to a socket. */
+  /** For a reply that is not HTTP's. */
   noteAnswer(status: number): void {
-    this.#answered = true;
+    this.#isAnswered = true;
     this.record.status = status;
     this.record.headersMs = this.#elapsedMs();
   }
 
+  /** Accepts a CONNECT or a WebSocket, and gives the caller's end of it. */
+  upgrade(status: number, statusText: string, headers: RawHeaders): Duplex {
+    if (!this.#downstream.upgrade) throw new Error("only a request to the gateway's port can be upgraded");
+    this.noteAnswer(status);
+    return this.#downstream.upgrade(status, statusText, headers);
+  }
+
   head(head: ReplyHead): void {
     if (this.#finished) return;
-    this.#recipient.head(head);
+    this.#downstream.head(head);
     this.noteAnswer(head.status);
   }
 
   write(chunk: Buffer): boolean {
     if (this.#finished) return true;
     this.record.replyBytes += chunk.length;
-    return this.#recipient.write(chunk);
+    return this.#downstream.write(chunk);
   }
 
   onDrain(resume: () => void): void {
-    this.#recipient.onDrain(resume);
+    this.#downstream.onDrain(resume);
   }
 
   end(trailers: RawHeaders): void {
     if (this.#finished) return;
-    this.#recipient.end(trailers);
+    this.#downstream.end(trailers);
     // A stage may have failed it, on finding that the reply is not whole.
     if (!this.#finished) this.#finish();
   }
 
   fail(fault: Fault): void {
     if (this.#finished) return;
-    this.#note(fault);
-    if (this.#answered) {
-      this.#recipient.cut(fault);
+    noteFault(this.record, fault);
+    if (this.#isAnswered) {
+      this.#downstream.cut(fault);
       this.#finish();
       return;
     }
-    this.record.status = statusOf(fault.code);
+    const refusal = this.awsService === undefined ? fault : { ...fault, awsService: this.awsService };
     const due = this.#finish();
-    if (due) due.then(() => this.#recipient.refuse(fault));
-    else this.#recipient.refuse(fault);
+    if (due) due.then(() => this.#downstream.refuse(refusal));
+    else this.#downstream.refuse(refusal);
   }
 
-  /** The recipient has gone. */
+  /** Nobody waits for the reply any more. */
   abandon(): void {
     this.fail(CALLER_LEFT);
-  }
-
-  #note({ code, detail, rule, address, addresses }: Fault): void {
-    const { record } = this;
-    record.code = code;
-    record.detail = detail;
-    record.verdict = VERDICT_BY_CODE[code] ?? record.verdict;
-    record.rule = rule ?? record.rule;
-    record.address = address ?? record.address;
-    if (addresses) record.addresses = [...addresses];
   }
 
   #finish(): Promise<unknown> | undefined {
     this.#finished = true;
     for (const cleanUp of this.#cleanUps) cleanUp();
     this.record.totalMs = this.#elapsedMs();
-    return this.#keeper.onFinished(this);
+    return this.#owner.onFinished(this);
   }
 
   #elapsedMs(): number {
-    return Math.round((performance.now() - this.#startedAt) * 100) / 100;
+    return Math.round((performance.now() - this.#arrivedAt) * 100) / 100;
   }
 }

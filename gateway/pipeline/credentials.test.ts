@@ -78,10 +78,14 @@ test("a token is taken wherever an SDK puts a key, and never goes upstream", asy
 
   const sent = upstream.seen.length;
   for (const [path, headers] of [...places(`${TOKEN}x`), ["/c/plain/", {}] as const]) {
+    const isAws = headers.authorization?.startsWith("AWS4-");
     expect(await ask(pcx.gateway, path, { headers })).toMatchObject({
       status: 401,
-      headers: { "content-type": "application/problem+json", "www-authenticate": 'Basic realm="pcx"' },
-      body: { code: "unauthenticated" },
+      headers: {
+        "content-type": `application/${isAws ? "xml" : "problem+json"}`,
+        "www-authenticate": 'Basic realm="pcx"',
+      },
+      text: expect.stringContaining(isAws ? "<Code>unauthenticated<" : '"code":"unauthenticated"'),
     });
   }
   for (const path of [`/c/plain/bot${TOKEN}/send`, `/c/plain/%63${TOKEN.slice(1)}`]) {

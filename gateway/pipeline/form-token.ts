@@ -1,52 +1,46 @@
-/** Some SDKs, such as Slack's, repeat their key as a field of the form that they post. */
-import { type Readable, Transform } from "node:stream";
-import { failureOf } from "../../proto/failure.ts";
+import { Transform } from "node:stream";
 import { KiB, MiB } from "../../proto/units.ts";
-import { headerValue, withoutHeaders } from "../http/headers.ts";
-import { withoutPairs } from "../http/query.ts";
+import { firstHeaderValue, withoutHeaders } from "../http/headers.ts";
+import { isStream } from "../http/request.ts";
+import { withoutToken } from "../http/token.ts";
 import { MASK, Masker } from "../masking/masker.ts";
 import { Scanner } from "../masking/scanner.ts";
-import type { Permit } from "../policy/decision.ts";
-import type { OutboundRequest } from "../upstream/transfer.ts";
-import { readWhole } from "./body-buffer.ts";
-import type { Exchange } from "./context.ts";
-import { holdsToken } from "./headers.ts";
+import { withWholeBody } from "./body-buffer.ts";
+import type { Stage } from "./stage.ts";
 
 const MAX_EDITED_BYTES = MiB;
 /** A longer part is content, and not a field that holds a key. */
 const MAX_FIELD_LENGTH = 2 * KiB;
+const FORM_TYPE = /^(application\/x-www-form-urlencoded|multipart\/form-data)/i;
 const LENGTH = new Set(["content-length"]);
 
-export function isForm(type: string | undefined): boolean {
-  return type !== undefined && /^(application\/x-www-form-urlencoded|multipart\/form-data)/i.test(type);
-}
+/**
+ * Some SDKs, such as Slack's, repeat their key as a field of the form that they post. Such a field is taken out. In a
+ * form that is too large to hold, the token is overwritten instead.
+ */
+export const removeTokenFromForm: Stage = (context, { bodies }) => {
+  const { body, request, options } = context;
+  const { token } = options;
+  if (body === null || token === undefined) return undefined;
+  const type = firstHeaderValue(request.headers, "content-type");
+  if (type === undefined || !FORM_TYPE.test(type)) return undefined;
 
-/** Sends the form less any field that holds the token. In one too large to hold, the token is overwritten instead. */
-export function sendWithoutToken(
-  exchange: Exchange,
-  permit: Permit,
-  request: OutboundRequest,
-  token: string,
-  send: (request: OutboundRequest) => void,
-): void {
-  const sendEdited = (whole: Buffer): void => {
+  if (isStream(body) && !(Number(firstHeaderValue(request.headers, "content-length")) <= MAX_EDITED_BYTES)) {
+    context.body = body.pipe(overwriting(token));
+    return undefined;
+  }
+  return withWholeBody(context, bodies, { maxBytes: MAX_EDITED_BYTES }, (whole) => {
     const form = whole.toString("latin1");
-    const edited = withoutFields(form, headerValue(request.headers, "content-type") ?? "", token);
-    if (edited === form) send({ ...request, body: whole });
-    else send({ ...request, headers: withoutHeaders(request.headers, LENGTH), body: Buffer.from(edited, "latin1") });
-  };
-  const body = request.body as Buffer | Readable;
-  if (Buffer.isBuffer(body)) sendEdited(body);
-  else if (Number(headerValue(request.headers, "content-length")) <= MAX_EDITED_BYTES) {
-    readWhole(exchange, permit, body, MAX_EDITED_BYTES)
-      .then(sendEdited)
-      .catch((error: unknown) => exchange.fail(failureOf(error)));
-  } else send({ ...request, body: body.pipe(overwriting(token)) });
-}
+    const edited = withoutFields(form, type, token);
+    if (edited === form) return undefined;
+    context.headers = withoutHeaders(context.headers, LENGTH);
+    context.body = Buffer.from(edited, "latin1");
+    return undefined;
+  });
+};
 
 function withoutFields(form: string, type: string, token: string): string {
-  if (!/^multipart/i.test(type))
-    return holdsToken(form, token) ? (withoutPairs(form, (pair) => holdsToken(pair, token)) ?? "") : form;
+  if (!/^multipart/i.test(type)) return withoutToken(form, token) ?? "";
   if (!form.includes(token)) return form;
   const delimiter = `--${/boundary="?([^";]+)/i.exec(type)?.[1]}`;
   return form

@@ -1,26 +1,39 @@
-import type { RawHeaders } from "../http/headers.ts";
+import { withoutKey } from "../credentials/credential.ts";
 import { joinTarget, splitTarget } from "../http/query.ts";
 import { type Connection, pathBelow } from "../policy/connection.ts";
-import { withoutKey } from "./headers.ts";
+import type { RequestContext } from "./context.ts";
+import type { ReplyStage } from "./stage.ts";
 
-export interface LinkContext {
+interface LinkContext {
   readonly connection: Connection;
   /** The path that was sent upstream, which relative URLs are read against. */
   readonly upstreamPath: string;
   /** What the caller uses in place of the connection's URL. */
-  gatewayBase(): string;
+  readonly gatewayBase: string;
 }
 
 /** Points `Location`, `Content-Location` and `Link` at the gateway where they are below the connection's URL. */
-export function rewriteLinks(headers: RawHeaders, context: LinkContext): void {
+export const rewriteLinks: ReplyStage = (context, { headers }) => {
   for (let at = 0; at < headers.length; at += 2) {
     const name = headers[at] as string;
     if (name.length !== 4 && name.length !== 8 && name.length !== 16) continue;
-    const lower = name.toLowerCase();
-    const value = headers[at + 1] as string;
-    if (lower === "location" || lower === "content-location") headers[at + 1] = rewriteUrl(value, context);
-    else if (lower === "link") headers[at + 1] = rewriteLinkList(value, context);
+    const rewrite = REWRITERS.get(name.toLowerCase());
+    const links = rewrite && linkContextOf(context);
+    if (links) headers[at + 1] = rewrite(headers[at + 1] as string, links);
   }
+  return undefined;
+};
+
+const REWRITERS: ReadonlyMap<string, typeof rewriteUrl> = new Map([
+  ["location", rewriteUrl],
+  ["content-location", rewriteUrl],
+  ["link", rewriteLinkList],
+]);
+
+function linkContextOf({ route, permit: { connection }, options }: RequestContext): LinkContext | undefined {
+  if (!connection || route.kind !== "connection") return undefined;
+  const gatewayBase = (options.linkOrigin?.() ?? "") + route.prefix;
+  return { connection, upstreamPath: connection.basePath + route.path, gatewayBase };
 }
 
 function rewriteLinkList(list: string, context: LinkContext): string {
@@ -42,5 +55,5 @@ function rewriteUrl(written: string, { connection, upstreamPath, gatewayBase }: 
   const [writtenPath, query] = splitTarget(ascii.split("#", 1)[0] as string);
   // `URL` escapes the braces of a template, such as GitHub's `/users{?since}`.
   const spelled = writtenPath.includes("{") ? path.replaceAll("%7B", "{").replaceAll("%7D", "}") : path;
-  return gatewayBase() + joinTarget(spelled, withoutKey(connection, query)) + url.hash;
+  return gatewayBase + joinTarget(spelled, withoutKey(connection.credential, query)) + url.hash;
 }

@@ -2,10 +2,10 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { expect, test } from "vitest";
-import { BEARER, rawHead } from "../../testkit/gateway.ts";
+import { askByProxy, BEARER, rawHead, withTokens } from "../../testkit/gateway.ts";
 import { sendRaw } from "../../testkit/http.ts";
 import { startPcx, TOKEN } from "../../testkit/pcx.ts";
-import { startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
+import { LOOPBACK, startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
 
 test("path, query, end-to-end headers and bodies pass byte for byte, and hop headers do not", async () => {
   const upstream = await startUpstream();
@@ -110,4 +110,26 @@ test("a redirect is handed back, and links below the base URL point at the gatew
       location: `${behindBalancer}/x`,
       "content-location": `${behindBalancer}/y`,
     });
+});
+
+test("headers that name what lies inside reach no upstream, unless its connection passes them", async () => {
+  const upstream = await startUpstream();
+  const config = {
+    connections: { api: upstream.connection, geo: { ...upstream.connection, passHeaders: ["x-Forwarded-for"] } },
+    callers: withTokens({ ci: { connections: ["*"], hosts: ["127.0.0.1:*"], private: LOOPBACK } }),
+  };
+  const pcx = await startPcx(config);
+  const names = ["X-Forwarded-For", "X_Real_IP", "True-Client-IP", "Forwarded", "Via", "X-Envoy-External-Address"];
+  const headers = { ...Object.fromEntries(names.map((name) => [name, "10.1.2.3"])), "X-Other": "10.1.2.3" };
+  const passed = () => upstream.seen.at(-1).rawHeaders.filter((_, at, all) => all[at + 1] === "10.1.2.3");
+
+  await pcx.ask("/c/api/", { headers });
+  expect(passed()).toEqual(["X-Other"]);
+  await askByProxy(pcx, `${upstream.url}/`, "ci", { headers });
+  expect(passed()).toEqual(["X-Other"]);
+  await pcx.ask("/c/geo/", { headers });
+  expect(passed()).toEqual(["X-Forwarded-For", "X-Other"]);
+  await expect(
+    pcx.owner.connections.create({ name: "odd", url: upstream.url, passHeaders: ["Authorization"] }),
+  ).rejects.toThrow("none of the headers that this can let through");
 });

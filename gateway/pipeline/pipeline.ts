@@ -1,110 +1,110 @@
-import type { Socket } from "node:net";
-import type { Guard } from "../../netguard/guard.ts";
-import type { Credentials } from "../credentials/token-sources.ts";
-import { faultOf } from "../http/fault.ts";
-import type { Breakers } from "../limits/breakers.ts";
-import type { LimiterRegistry } from "../limits/registry.ts";
-import { Ticket } from "../limits/ticket.ts";
-import type { ModelsDoor } from "../models/door.ts";
-import type { Decision, Permit } from "../policy/decision.ts";
-import { withTrace } from "../telemetry/spans.ts";
-import { dial, Pools } from "../upstream/pool.ts";
-import { type OutboundRequest, type Send, Sending } from "../upstream/transfer.ts";
-import type { Exchange } from "./context.ts";
+import { RELAY_URL } from "../../proto/module/relay.ts";
+import type { CallerDownstream, Downstream } from "../http/reply.ts";
+import type { CallerRequest, InboundRequest } from "../http/request.ts";
+import { maskedReply } from "../masking/masked-reply.ts";
+import { admit, checkBreaker } from "./admit.ts";
+import { Authenticator, type AuthenticatorDeps } from "./authenticate.ts";
+import { authorize } from "./authorize.ts";
+import type { RequestContext, RequestOptions } from "./context.ts";
+import { addCredential } from "./credential.ts";
+import { removeTokenFromForm } from "./form-token.ts";
+import { filterHeaders } from "./headers.ts";
+import { rewriteLinks } from "./links.ts";
+import type { OpenRequests } from "./open-requests.ts";
+import { byTarget, route } from "./route.ts";
+import { resend, sendUpstream } from "./send.ts";
+import { type ReplyStage, runStages, type Stage, type StageDeps, TAKEN } from "./stage.ts";
+import { openTunnel } from "./tunnel.ts";
 
-/** The one way out: a decision, then limits, then a socket that the guard has dialled. */
-export class Outbound {
-  readonly #guard: Guard;
-  readonly #pools: Pools;
-  readonly #limiters: LimiterRegistry;
-  readonly #breakers: Breakers;
-  readonly #credentials: Credentials;
-  readonly #models: ModelsDoor;
+/** The one API over all providers makes a request of its own to each that it tries, and those take every stage. */
+const serveModelsApi: Stage = (context, { models }) =>
+  context.route.kind === "models" ? models.serveApi(context) : undefined;
 
-  constructor(
-    guard: Guard,
-    limiters: LimiterRegistry,
-    breakers: Breakers,
-    credentials: Credentials,
-    models: ModelsDoor,
-  ) {
-    this.#breakers = breakers;
-    this.#credentials = credentials;
-    this.#models = models;
-    this.#limiters = limiters;
-    this.#guard = guard;
-    this.#pools = new Pools(guard);
+const takeBody: Stage = (context) => {
+  context.body = context.request.takeBody();
+  return undefined;
+};
+
+const meter: Stage = (context, { models }) => (context.permit.connection?.provider ? models.meter(context) : undefined);
+
+const useOwnTransport: Stage = (context) => context.options.transport?.(context).then(() => TAKEN);
+
+const mask: ReplyStage = (context, head) =>
+  context.masker && maskedReply(context, context.masker, head, context.readsEvents);
+
+/** A reply takes these on its way back. A metered one is then read for its usage, and goes to the downstream. */
+const REPLY_STAGES: readonly ReplyStage[] = [
+  resend(() => [addCredential, send]), // Such as after a 401, with a new token.
+  rewriteLinks, // URLs below the connection's become the gateway's.
+  mask, // No secret that the request carried comes back.
+];
+
+const send = sendUpstream(REPLY_STAGES);
+
+/**
+ * Every request takes these, in this order, whether it came from a socket, a tool, `pcx explain` or pcx itself. One from
+ * a socket is authenticated first, in `serve`.
+ */
+const REQUEST_STAGES: readonly Stage[] = [
+  route, // To a connection, a host, a tunnel or the models API.
+  authorize, // By the principal's rules and the connection's.
+  serveModelsApi,
+  checkBreaker,
+  admit, // It waits here for room in its rate and concurrency limits.
+  openTunnel, // A CONNECT goes no further.
+  filterHeaders,
+  takeBody, // Only now is a caller that waits for 100 Continue asked for it.
+  removeTokenFromForm,
+  meter, // A provider's list of models, and budgets.
+  useOwnTransport, // Mail and dry runs go no further.
+  addCredential,
+  send, // On a pooled socket, or one that the address guard has dialled.
+];
+
+export interface PipelineDeps extends StageDeps, AuthenticatorDeps {
+  readonly requests: OpenRequests;
+  publicUrl(): string | undefined;
+}
+
+/** The one way out of pcx. */
+export class Pipeline {
+  readonly #deps: PipelineDeps;
+  readonly #authenticator: Authenticator;
+
+  constructor(deps: PipelineDeps) {
+    this.#deps = deps;
+    this.#authenticator = new Authenticator(deps);
   }
 
-  /** Calls `proceed` once the request may leave. Otherwise fails the exchange. */
-  admit(exchange: Exchange, decision: Decision, proceed: (permit: Permit) => void): void {
-    const { record } = exchange;
-    record.host = decision.destination?.host;
-    record.port = decision.destination?.port;
-    if (!decision.allow) {
-      exchange.fail(decision.fault);
-      return;
-    }
-    record.rule = decision.rule;
-    if (decision.wouldRefuse) {
-      record.verdict = "reported";
-      record.detail = decision.wouldRefuse;
-    }
-    const openCircuit = decision.connection?.document.breaker && this.#breakers.watch(decision.connection, exchange);
-    if (openCircuit) {
-      exchange.fail(openCircuit);
-      return;
-    }
-    if (decision.limits.length === 0) {
-      proceed(decision);
-      return;
-    }
-    const ticket = new Ticket(this.#limiters.for(decision.limits), {
-      onAdmitted: (waitedMs) => {
-        if (waitedMs > 0) record.queuedMs = Math.round(waitedMs);
-        proceed(decision);
-      },
-      fail: (fault) => exchange.fail(fault),
+  /** A request to the gateway's port. */
+  serve(request: CallerRequest, downstream: CallerDownstream): void {
+    const deps = this.#deps;
+    const key = this.#authenticator.authenticate(request, downstream);
+    if (!key) return;
+    const { principal, token, connection } = key;
+    const context = deps.requests.begin(request, downstream, {
+      principal,
+      token,
+      router: connection === undefined ? undefined : (asked) => byTarget(asked, connection),
+      linkOrigin: () => (principal.module ? RELAY_URL : (deps.publicUrl() ?? request.origin())),
     });
-    exchange.onFinish(() => ticket.release());
-    ticket.acquire();
+    downstream.onLeave(context);
+    // One whose caller has left already is routed only for its record.
+    runStages(downstream.hasLeft ? [route] : REQUEST_STAGES, context, deps);
+    if (downstream.hasLeft) context.abandon();
   }
 
-  send(exchange: Exchange, permit: Permit, request: OutboundRequest): void {
-    const { connection } = permit;
-    if (connection?.provider && !request.metered)
-      this.#models.enter(exchange, ({ calls }) => calls.pass(exchange, permit, request));
-    else if (connection?.credential.varies) this.#credentials.authorize(exchange, permit, request, this.#sendAsItIs);
-    else this.#sendAsItIs(exchange, permit, request);
+  /** A request whose principal is known. Nothing happens to it until `run`, so its downstream can first learn of it. */
+  begin(request: InboundRequest, downstream: Downstream, options: RequestOptions): RequestContext {
+    return this.#deps.requests.begin(request, downstream, options);
   }
 
-  readonly #sendAsItIs: Send = (exchange, permit, request) => {
-    const leaving = exchange.trace ? withTrace(request, exchange.trace) : request;
-    if (!exchange.finished) new Sending(this.#pools, exchange, permit, leaving).start();
-  };
-
-  /** A bare socket for a tunnel. Undefined if the exchange has ended instead. */
-  async open(exchange: Exchange, { destination, timeouts }: Permit): Promise<Socket | undefined> {
-    const dialling = new AbortController();
-    let connected = false;
-    exchange.onFinish(() => connected || dialling.abort());
-    try {
-      const options = { timeoutMs: timeouts.connectMs, allowHalfOpen: true, signal: dialling.signal };
-      const socket = await dial(this.#guard, destination, options);
-      connected = true;
-      if (!exchange.finished) {
-        exchange.record.address = socket.remoteAddress;
-        return socket;
-      }
-      socket.destroy();
-    } catch (error) {
-      exchange.fail(faultOf(error, destination.host));
-    }
-    return undefined;
+  run(context: RequestContext): void {
+    runStages(REQUEST_STAGES, context, this.#deps);
   }
 
-  close(): void {
-    this.#limiters.close();
-    this.#pools.close();
+  /** Whether the request's key names a connection, which then has every path. */
+  namesConnection(request: InboundRequest): boolean {
+    return this.#authenticator.keyOf(request)?.connection !== undefined;
   }
 }

@@ -6,11 +6,12 @@ import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
 import type { Limits } from "../../proto/limits.ts";
 import { isMailUrl } from "../../proto/mail.ts";
 import type { Provider } from "../../proto/models.ts";
-import { type Credential, credentialOf } from "../credentials/credential.ts";
-import { pairsOf } from "../http/headers.ts";
+import type { CredentialHolder } from "../credentials/credential.ts";
+import { credentialOf } from "../credentials/types.ts";
+import { comparableName, pairsOf, type RawHeaders } from "../http/headers.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
 import { Masker } from "../masking/masker.ts";
-import { type Destination, endpointOf } from "../upstream/destination.ts";
+import { endpointOf } from "../upstream/destination.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
 
 export interface ProviderTerms extends Pick<ConnectionDocument, "models" | "features" | "prices"> {
@@ -18,19 +19,18 @@ export interface ProviderTerms extends Pick<ConnectionDocument, "models" | "feat
 }
 
 /** A connection's record, worked out once so that a request only has to look things up. */
-export interface Connection {
+export interface Connection extends CredentialHolder {
   readonly name: string;
-  readonly document: ConnectionDocument;
-  readonly secret: ConnectionSecret;
   readonly isMail: boolean;
-  readonly destination: Destination;
   /** The path of its URL as written, and without a final slash. */
   readonly ownPath: string;
   readonly basePath: string;
   readonly allow: PathRules | undefined;
-  readonly credential: Credential;
-  /** The headers that the credential sets, as `comparableName` gives them. A caller's own are dropped. */
+  readonly fixedHeaders: RawHeaders;
+  /** The headers that it sets, as `comparableName` gives them. A caller's own are dropped. */
   readonly ownHeaders: ReadonlySet<string>;
+  /** Its `passHeaders`, in lower case. */
+  readonly passedHeaders: ReadonlySet<string>;
   readonly masker: Masker | undefined;
   readonly declaredLimits: Limits | undefined;
   readonly limits: readonly Limit[];
@@ -40,17 +40,18 @@ export interface Connection {
 /** Mail servers allow a client few sessions. */
 const MAIL_LIMITS: Limits = { concurrency: 10, queue: "30s" };
 
-/** CGI-style servers read `X_Api_Key` as `X-Api-Key`. */
-export function comparableName(header: string): string {
-  const lower = header.toLowerCase();
-  return lower.includes("_") ? lower.replaceAll("_", "-") : lower;
-}
-
 export function compileConnection(document: ConnectionDocument, secret: ConnectionSecret): Connection {
   const { workspace, name, limits, tls } = document;
   const url = new URL(document.url);
   const ranges = document.private ?? [];
-  const credential = credentialOf(secret);
+  const credential = credentialOf(secret.auth, url);
+  const authHeader = credential.grant || credential.sign ? "authorization" : credential.headers[0]?.toLowerCase();
+  const fixed = Object.entries(secret.headers ?? {}).filter(([header]) => header.toLowerCase() !== authHeader);
+  const fixedHeaders = fixed.flatMap(([header, value]) => [header, typeof value === "string" ? value : value.secret]);
+  const secrets = [
+    ...credential.secrets,
+    ...fixed.flatMap(([, value]) => (typeof value === "string" ? [] : value.secret)),
+  ];
   const isMail = isMailUrl(document.url);
   const paced = isMail && !limits?.rate && !limits?.concurrency ? { ...MAIL_LIMITS, ...limits } : limits;
   return {
@@ -68,8 +69,11 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
     basePath: basePathOf(url),
     allow: document.allow && new PathRules(document.allow),
     credential,
-    ownHeaders: new Set(pairsOf(credential.headers).map(([header]) => comparableName(header))),
-    masker: Masker.of(credential.secrets),
+    secrets,
+    fixedHeaders,
+    ownHeaders: new Set(pairsOf([...fixedHeaders, ...credential.headers]).map(([header]) => comparableName(header))),
+    passedHeaders: new Set(document.passHeaders?.map(comparableName)),
+    masker: Masker.of(secrets),
     provider: document.provider && {
       name: document.provider,
       models: document.models,

@@ -22,6 +22,13 @@ export interface Refusal {
   readonly allow: false;
   readonly fault: Fault;
   readonly destination?: Destination | undefined;
+  /** Only if the sender has the connection, so that no other learns anything of it. */
+  readonly connection?: Connection | undefined;
+}
+
+/** Takes a permit back. */
+export function overrule({ destination, connection }: Permit, fault: Fault): Refusal {
+  return { allow: false, fault, destination, connection };
 }
 
 export type Decision = Permit | Refusal;

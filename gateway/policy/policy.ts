@@ -3,12 +3,14 @@ import type { DenyFile } from "../../access/deny-file.ts";
 import { Directory, type Identity } from "../../access/directory.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
+import type { CallerSpec } from "../../proto/caller.ts";
 import { Documents, type Named } from "../../proto/documents.ts";
+import type { Endpoint } from "../../proto/http.ts";
 import type { CallContext } from "../../proto/module/call.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
 import { denied, type Fault } from "../http/fault.ts";
 import { Connections } from "./connections.ts";
-import { grantEnded, Passes } from "./relay-tokens.ts";
+import type { Principal } from "./principal.ts";
+import { grantEnded, RelayTokens } from "./relay-tokens.ts";
 import { Sender } from "./sender.ts";
 
 const MAX_REMEMBERED_RIGHTS_CHARACTERS = 8_000_000;
@@ -20,12 +22,12 @@ function callerDisabled(name: string): Fault {
 /** The configuration as the gateway asks it: whose token is this, and what may they reach? */
 export class Policy {
   readonly connections: Connections;
-  readonly passes: Passes;
+  readonly #relayTokens: RelayTokens;
   readonly #documents: Documents;
   readonly #directory: Directory;
   readonly #denyFile: DenyFile;
-  // The directory makes new identities after each change, which retires the senders that were built on the old.
-  readonly #senders = new WeakMap<Identity, Sender>();
+  // The directory makes new identities after each change, which retires the principals that were built on the old.
+  readonly #principals = new WeakMap<Identity, Principal>();
   readonly #sendersOfCalls = new LRUCache<string, Sender>({
     maxSize: MAX_REMEMBERED_RIGHTS_CHARACTERS,
     sizeCalculation: (_, key) => key.length,
@@ -35,67 +37,87 @@ export class Policy {
     this.#denyFile = denyFile;
     this.connections = new Connections(replica, keyring);
     this.#documents = new Documents(replica);
-    this.passes = new Passes(keyring, this.#documents);
+    this.#relayTokens = new RelayTokens(keyring, this.#documents);
     this.#directory = new Directory(this.#documents);
   }
 
-  identify(token: string): Identity | undefined {
-    return this.#directory.identify(token);
+  /** Undefined for a token that is unknown, revoked or expired. */
+  identify(token: string): Principal | undefined {
+    return this.#principalOf(this.#directory.identify(token));
   }
 
-  /** Why a good token's holder may send nothing. */
-  barTo(identity: Identity): Fault | undefined {
-    if (identity.disabled && identity.module) return grantEnded(identity.module);
-    return identity.disabled
-      ? callerDisabled(identity.caller.name)
-      : this.#denyFile.barTo(identity.caller, identity.tokenId);
-  }
-
-  /** The same, for a caller on whose behalf a host asks. */
-  barToCaller(caller: Named, tokenId?: string): Fault | undefined {
-    const disabled = this.#documents.get("disabled-caller", caller.workspace, caller.name);
-    return disabled ? callerDisabled(caller.name) : this.#denyFile.barTo(caller, tokenId);
-  }
-
-  senderOf(identity: Identity): Sender {
-    let sender = this.#senders.get(identity);
-    if (!sender) {
-      const { caller, module } = identity;
-      sender = module
-        ? new Sender({ ...caller, name: module }, this.connections, "module", "network hosts")
-        : new Sender(caller, this.connections);
-      this.#senders.set(identity, sender);
-    }
-    return sender;
+  identifyRelay(token: string): Principal | undefined {
+    return this.#principalOf(this.#relayTokens.identify(token));
   }
 
   /** The host has said whose call it is, and what rights they have. */
-  senderOfCall({ workspace, sender: { kind, name }, origin }: CallContext): Sender {
+  principalOfCall(call: CallContext, module: string): Principal {
+    const { workspace, caller, workflow, run, step, origin } = call;
+    const { kind, name } = call.sender;
     const holder = { ...origin?.rights, workspace, name };
     const key = kind + JSON.stringify(holder);
-    const sender = this.#sendersOfCalls.get(key) ?? new Sender(holder, this.connections, kind);
-    this.#sendersOfCalls.set(key, sender);
-    return sender;
+    const rules = this.#sendersOfCalls.get(key) ?? new Sender(holder, this.connections, kind);
+    this.#sendersOfCalls.set(key, rules);
+    const sender = kind === "caller" ? undefined : `${kind} ${name}`;
+    const attribution = { workspace, caller, tokenId: origin?.tokenId, module, sender, workflow, run, step };
+    return { ...attribution, rules, isDisabled: this.#isDisabled(workspace, caller), isInternal: false };
+  }
+
+  /** A caller as a host describes it, with no token. */
+  principalOfCaller(caller: Named & CallerSpec): Principal {
+    const { workspace, name } = caller;
+    const rules = new Sender(caller, this.connections);
+    return { workspace, caller: name, rules, isDisabled: this.#isDisabled(workspace, name), isInternal: false };
+  }
+
+  /** pcx itself, which the log calls `caller`. The connections' own rules hold for it too. */
+  internalPrincipal(workspace: string, caller: string, connections: string[]): Principal {
+    const rules = new Sender({ workspace, name: caller, connections }, this.connections);
+    return { workspace, caller, rules, isDisabled: false, isInternal: true };
+  }
+
+  /** Why the principal may send nothing at all. */
+  whySuspended(principal: Principal): Fault | undefined {
+    const { workspace, caller, module, tokenId, isDisabled } = principal;
+    if (!isDisabled) return this.#denyFile.barTo({ workspace, name: caller }, tokenId);
+    return RelayTokens.isRelay(principal) ? grantEnded(module as string) : callerDisabled(caller);
+  }
+
+  /** Why an open request must end now, if it must. Other changes let it finish under the rules that it began with. */
+  whyRevoked(principal: Principal, connection?: string, destination?: Endpoint): Fault | undefined {
+    const { workspace, tokenId } = principal;
+    if (connection !== undefined && this.connections.isDisabled(workspace, connection)) {
+      return denied("connection disabled", `connection ${connection} was disabled while this request was open`);
+    }
+    if (tokenId === undefined) return undefined;
+    if (RelayTokens.isRelay(principal)) return this.#relayTokens.whyRevoked(principal, connection, destination);
+    const identity = this.#directory.recheck(tokenId);
+    if (!identity)
+      return denied("token revoked", `token ${tokenId} was revoked or removed while this request was open`);
+    return identity.disabled ? callerDisabled(identity.caller.name) : this.#denyFile.barTo(identity.caller, tokenId);
   }
 
   forget(changedKeys: readonly string[]): void {
     this.#sendersOfCalls.clear();
     this.#directory.forget();
-    this.passes.forget();
+    this.#relayTokens.forget();
     this.connections.forget(changedKeys);
   }
 
-  /** Why an open request must end now, if it must. Other changes let it finish under the rules that it began with. */
-  withdrawalOf(record: TrafficRecord): Fault | undefined {
-    const { workspace, tokenId, connection } = record;
-    if (connection !== undefined && this.connections.isDisabled(workspace, connection)) {
-      return denied("connection disabled", `connection ${connection} was disabled while this request was open`);
-    }
-    if (tokenId === undefined) return undefined;
-    if (Passes.wasShownFor(record)) return this.passes.withdrawalOf(record);
-    const identity = this.#directory.recheck(tokenId);
-    if (!identity)
-      return denied("token revoked", `token ${tokenId} was revoked or removed while this request was open`);
-    return this.barTo(identity);
+  #isDisabled(workspace: string, caller: string): boolean {
+    return this.#documents.get("disabled-caller", workspace, caller) !== undefined;
+  }
+
+  #principalOf(identity: Identity | undefined): Principal | undefined {
+    const known = identity && this.#principals.get(identity);
+    if (known || !identity) return known;
+    const { caller, module, tokenId, disabled } = identity;
+    const rules = module
+      ? new Sender({ ...caller, name: module }, this.connections, "module", "network hosts")
+      : new Sender(caller, this.connections);
+    const attribution = { workspace: caller.workspace, caller: caller.name, tokenId, module };
+    const principal = { ...attribution, rules, isDisabled: disabled, isInternal: false };
+    this.#principals.set(identity, principal);
+    return principal;
   }
 }

@@ -4,11 +4,12 @@ import type { Keyring } from "../../access/keyring.ts";
 import { openPass, type Pass } from "../../access/passes.ts";
 import { Rights } from "../../access/rights.ts";
 import type { Documents } from "../../proto/documents.ts";
+import type { Endpoint } from "../../proto/http.ts";
 import { callerNameOf, hasRelay } from "../../proto/module/relay.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
 import { denied, type Fault } from "../http/fault.ts";
+import type { Principal } from "./principal.ts";
 
-const MAX_CACHED_PASSES = 10_000;
+const MAX_CACHED_TOKENS = 10_000;
 /** Then a colon and the node's name, in a mesh. */
 const TOKEN_ID = "pass";
 
@@ -17,21 +18,21 @@ export function grantEnded(module: string): Fault {
 }
 
 /** Says which module a relay speaks for, and what the configuration now lets that module reach. */
-export class Passes {
+export class RelayTokens {
   readonly #keyring: Keyring;
   readonly #documents: Documents;
-  readonly #known = new LRUCache<string, Identity>({ maxSize: MAX_CACHED_PASSES, sizeCalculation: () => 1 });
+  readonly #known = new LRUCache<string, Identity>({ maxSize: MAX_CACHED_TOKENS, sizeCalculation: () => 1 });
 
   constructor(keyring: Keyring, documents: Documents) {
     this.#keyring = keyring;
     this.#documents = documents;
   }
 
-  static wasShownFor({ tokenId }: TrafficRecord): boolean {
+  static isRelay({ tokenId }: Principal): boolean {
     return tokenId?.startsWith(TOKEN_ID) === true;
   }
 
-  /** Undefined for a pass that is forged or has expired. */
+  /** Undefined for a token that is forged or has expired. */
   identify(text: string): Identity | undefined {
     const identity = this.#known.get(text) ?? this.#open(text);
     return identity && identity.expiresAt > Date.now() ? identity : undefined;
@@ -42,14 +43,13 @@ export class Passes {
   }
 
   /** Why a relay's open request must end now, if it must. */
-  withdrawalOf({
-    workspace,
-    module: name = "",
-    tokenId,
-    connection,
-    host = "",
-    port = 0,
-  }: TrafficRecord): Fault | undefined {
+  whyRevoked(
+    principal: Principal,
+    connection: string | undefined,
+    destination: Endpoint | undefined,
+  ): Fault | undefined {
+    const { workspace, module: name = "", tokenId } = principal;
+    const { host = "", port = 0 } = destination ?? {};
     const node = tokenId === TOKEN_ID ? undefined : tokenId?.slice(TOKEN_ID.length + 1);
     const { caller, disabled } = this.#identityOf({ workspace, name, node, expiresAt: Infinity });
     const rights = new Rights(caller);

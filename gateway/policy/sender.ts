@@ -7,11 +7,11 @@ import type { Limits } from "../../proto/limits.ts";
 import { denied, invalid } from "../http/fault.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
 import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";
-import { endpointOf as providerEndpointOf } from "../models/wire/endpoints.ts";
-import { type Destination, endpointOf } from "../upstream/destination.ts";
+import { endpointOf } from "../upstream/destination.ts";
 import type { Connection } from "./connection.ts";
 import type { Connections } from "./connections.ts";
 import type { Decision, Refusal } from "./decision.ts";
+import { endpointOf as providerEndpointOf } from "./provider-endpoints.ts";
 
 const MAX_REMEMBERED_CONNECTIONS = 10_000;
 const MAX_QUOTED_LENGTH = 500;
@@ -24,8 +24,8 @@ interface Access {
   readonly timeouts: Timeouts;
 }
 
-function refuse(rule: string, why: string, destination?: Destination): Refusal {
-  return { allow: false, fault: denied(rule, why), destination };
+function refuse(rule: string, why: string, where?: Pick<Refusal, "destination" | "connection">): Refusal {
+  return { allow: false, fault: denied(rule, why), ...where };
 }
 
 /** Decides what one sender may reach. It remembers what it works out, so it lasts only until the next change. */
@@ -76,7 +76,8 @@ export class Sender {
       const why = isMail ? "is no mail server; name one whose url is smtp" : "is a mail server; use it with mail.send";
       return { allow: false, fault: invalid(`connection ${name} ${why}`), destination };
     }
-    if (climbs(path)) return refuse("path", "the path holds a .. step; send the path that it leads to", destination);
+    if (climbs(path))
+      return refuse("path", "the path holds a .. step; send the path that it leads to", { destination, connection });
 
     const segments = segmentsOf(path);
     let rule: string | undefined;
@@ -87,14 +88,14 @@ export class Sender {
         const list = callersRule ? `connection ${name}` : `${this.#who} for connection ${name}`;
         const asked = `${method} ${path || "/"}`.slice(0, MAX_QUOTED_LENGTH);
         const why = `${asked} matches no rule in the allow list of ${list}; add a rule there to let it pass`;
-        return refuse(callersRule ? "connection's allow" : "caller's allow", why, destination);
+        return refuse(callersRule ? "connection's allow" : "caller's allow", why, { destination, connection });
       }
       rule ??= connectionsRule;
     }
     if (connection.provider && !connection.allow && !providerEndpointOf(methods, path).stateless) {
       const asked = `${methods.join(" or ")} ${path}`.slice(0, MAX_QUOTED_LENGTH);
       const why = `${asked} is no model call, and may reach what other callers stored at the provider; give connection ${name} an allow list that has it and the model calls`;
-      return refuse("connection's allow", why, destination);
+      return refuse("connection's allow", why, { destination, connection });
     }
     return { allow: true, rule: rule as string, destination, connection, models: this.models, limits, timeouts };
   }
@@ -113,17 +114,15 @@ export class Sender {
 
     const barred = this.#rights.denyHosts.match(host, port);
     if (barred) {
-      return refuse(
-        `denyHosts: ${barred}`,
-        `${host}:${port} matches ${barred} in the denyHosts of ${this.#who}`,
+      return refuse(`denyHosts: ${barred}`, `${host}:${port} matches ${barred} in the denyHosts of ${this.#who}`, {
         destination,
-      );
+      });
     }
     const pattern = this.#rights.hosts.match(host, port);
     const unlisted = pattern
       ? undefined
       : `${host}:${port} is not among the ${this.#hostList} of ${this.#who}; add it there to let it pass`;
-    if (unlisted && !this.#reportsOnly) return refuse("hosts", unlisted, destination);
+    if (unlisted && !this.#reportsOnly) return refuse("hosts", unlisted, { destination });
     return {
       allow: true,
       rule: pattern ? `hosts: ${pattern}` : "hosts",
@@ -148,7 +147,7 @@ export class Sender {
       return refuse(
         "connection disabled",
         `connection ${name} is disabled; \`pcx connection enable ${name}\` turns it on`,
-        connection.destination,
+        { destination: connection.destination, connection },
       );
     }
     const access = {

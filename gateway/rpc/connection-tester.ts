@@ -1,52 +1,50 @@
-import { randomUUID } from "node:crypto";
 import type { Guard } from "../../netguard/guard.ts";
 import type { ConnectionTest, Stage } from "../../proto/connection-test.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import type { ConnectionTestRequest } from "../../proto/gateway-request.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Token } from "../credentials/token-source.ts";
-import type { Credentials } from "../credentials/token-sources.ts";
+import type { TokenSources } from "../credentials/token-sources.ts";
 import { FaultError, faultOf } from "../http/fault.ts";
+import { methodsOf } from "../http/methods.ts";
 import { splitTarget } from "../http/query.ts";
 import { timeoutsOf } from "../limits/timeouts.ts";
 import { Session } from "../mail/session.ts";
-import { CollectedReply } from "../pipeline/collected-reply.ts";
-import { loggedPath, methodsOf, upstreamHeaders, upstreamTarget } from "../pipeline/headers.ts";
-import type { Exchanges } from "../pipeline/open-requests.ts";
-import type { Outbound } from "../pipeline/pipeline.ts";
+import type { Fetcher } from "../pipeline/fetch.ts";
+import { toConnection } from "../pipeline/route.ts";
 import type { Connection } from "../policy/connection.ts";
 import type { Policy } from "../policy/policy.ts";
-import { Sender } from "../policy/sender.ts";
+import type { Dialer } from "../upstream/dialer.ts";
 
 const MAX_WAIT_MS = 20 * SECOND;
 
-export interface TesterParts {
+export interface TesterDeps {
   readonly name: string;
   readonly guard: Guard;
   readonly policy: Policy;
-  readonly outbound: Outbound;
-  readonly exchanges: Exchanges;
-  readonly credentials: Credentials;
+  readonly dialer: Dialer;
+  readonly fetcher: Fetcher;
+  readonly tokens: TokenSources;
 }
 
 /** `pcx connection test`: takes a connection through each stage of its use. It sends no mail, and only a GET. */
 export class ConnectionTester {
-  readonly #parts: TesterParts;
+  readonly #deps: TesterDeps;
   readonly #request: ConnectionTestRequest;
   readonly #signal: AbortSignal;
   readonly #stages: Stage[] = [];
   #stage: Stage["stage"] = "configuration";
   #since = performance.now();
 
-  constructor(parts: TesterParts, request: ConnectionTestRequest, signal: AbortSignal) {
-    this.#parts = parts;
+  constructor(deps: TesterDeps, request: ConnectionTestRequest, signal: AbortSignal) {
+    this.#deps = deps;
     this.#request = request;
     this.#signal = signal;
   }
 
   async run(): Promise<ConnectionTest> {
     const { connection } = this.#request;
-    const about = { connection, gateway: this.#parts.name, stages: this.#stages };
+    const about = { connection, gateway: this.#deps.name, stages: this.#stages };
     try {
       await this.#tryStages();
       return { ...about, ok: true };
@@ -57,7 +55,7 @@ export class ConnectionTester {
   }
 
   async #tryStages(): Promise<void> {
-    const { guard, policy } = this.#parts;
+    const { guard, dialer, policy } = this.#deps;
     const { workspace, connection: name } = this.#request;
     const connection = policy.connections.get(workspace, name);
     if (!connection) throw new PcxError("unavailable", `this gateway does not have connection ${name} yet; try again`);
@@ -79,13 +77,14 @@ export class ConnectionTester {
 
     const dialling = { timeoutMs: timeoutsOf(declaredLimits).connectMs, signal: this.#signal };
     this.#stage = "connect";
-    const socket = await guard.dial(destination, dialling);
+    const { socket } = await dialer.dial(destination, dialling);
     this.#pass(`${socket.remoteAddress}, port ${destination.port}`);
     socket.destroy();
 
     if (destination.secure) {
       this.#stage = "tls";
-      (await guard.dial(destination, { ...dialling, tls: { secureContext: destination.secureContext } })).destroy();
+      const tls = { secureContext: destination.secureContext };
+      (await dialer.dial(destination, { ...dialling, tls })).socket.destroy();
       this.#pass(`its certificate is good for ${destination.host}`);
     }
     await (connection.isMail ? this.#tryMail(connection) : this.#tryRequest(connection));
@@ -93,14 +92,14 @@ export class ConnectionTester {
 
   async #tryToken(connection: Connection): Promise<Token | undefined> {
     this.#stage = "token";
-    const token = await this.#parts.credentials.tokensOf(connection)?.get();
+    const token = await this.#deps.tokens.of(connection)?.get();
     if (token) this.#pass(`in use until ${new Date(token.usableUntil).toISOString()}`);
     return token;
   }
 
   async #tryMail(connection: Connection): Promise<void> {
     this.#stage = "greeting";
-    const session = await Session.dial(this.#parts.guard, connection, this.#signal);
+    const session = await Session.dial(this.#deps.dialer, connection, this.#signal);
     this.#signal.addEventListener("abort", () => session.close());
     try {
       await session.greet().catch((error: unknown) => {
@@ -120,35 +119,21 @@ export class ConnectionTester {
   async #tryRequest(connection: Connection): Promise<void> {
     await this.#tryToken(connection);
     this.#stage = "request";
-    const { policy, outbound, exchanges } = this.#parts;
+    const { policy, fetcher } = this.#deps;
     const { workspace, caller, connection: name, path: asked } = this.#request;
     const [path, query] = splitTarget(asked ?? "");
-    const sender = new Sender({ workspace, name: caller, connections: [name] }, policy.connections);
-    const decision = sender.toConnection(name, methodsOf("GET", [], query), path);
+    const principal = policy.internalPrincipal(workspace, caller, [name]);
+    const decision = principal.rules.toConnection(name, methodsOf("GET", [], query), path);
     if (!decision.allow && asked === undefined) {
       this.#pass("not tried: the connection's rules do not allow GET /. Name a path that they do");
       return;
     }
 
-    const collected = new CollectedReply();
-    const exchange = exchanges.begin({ requestId: randomUUID(), workspace, caller, method: "GET" }, collected);
-    collected.exchange = exchange;
-    Object.assign(exchange.record, { connection: name, path: loggedPath(path, query) });
-    const timer = setTimeout(
-      () => exchange.fail({ code: "timeout", detail: `no reply in ${MAX_WAIT_MS} ms` }),
-      MAX_WAIT_MS,
+    const { record } = await fetcher.fetch(
+      { method: "GET", target: asked ?? "", headers: ["User-Agent", "pcx"] },
+      { principal, router: toConnection(name), timeout: { ms: MAX_WAIT_MS, detail: `no reply in ${MAX_WAIT_MS} ms` } },
     );
-    outbound.admit(exchange, decision, (permit) => {
-      const headers = upstreamHeaders(["User-Agent", "pcx"], undefined, connection);
-      outbound.send(exchange, permit, {
-        method: "GET",
-        path: upstreamTarget(connection, path, query),
-        headers,
-        body: null,
-      });
-    });
-    const { code, detail = "", status, headersMs } = (await collected.outcome).record;
-    clearTimeout(timer);
+    const { code, detail = "", status, headersMs } = record;
     if (code && headersMs === undefined) throw new FaultError({ code, detail });
 
     const answered = `GET ${path || "/"} answered ${status}`;

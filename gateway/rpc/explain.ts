@@ -1,82 +1,111 @@
-import { createGuard, type DnsOptions, type Guard } from "../../netguard/guard.ts";
+import type { Fleet } from "../../mesh/presence.ts";
+import type { Guard } from "../../netguard/guard.ts";
+import { parseRange } from "../../netguard/ranges.ts";
 import type { Explanation } from "../../proto/explanation.ts";
 import type { ExplainRequest } from "../../proto/gateway-request.ts";
-import { type Fault, faultOf } from "../http/fault.ts";
-import { splitTarget } from "../http/query.ts";
-import { parseAbsoluteTarget, routeToConnection } from "../http/target.ts";
-import { methodsOf } from "../pipeline/headers.ts";
-import type { Decision } from "../policy/decision.ts";
+import type { TrafficRecord } from "../../proto/traffic.ts";
+import { joinTarget } from "../http/query.ts";
+import type { RequestContext } from "../pipeline/context.ts";
+import type { Fetcher } from "../pipeline/fetch.ts";
+import { byTarget, type Router, toConnection, toHost } from "../pipeline/route.ts";
+import { basePathOf, pathBelow } from "../policy/connection.ts";
 import type { Policy } from "../policy/policy.ts";
-import { Sender } from "../policy/sender.ts";
-import { type Destination, endpointOf } from "../upstream/destination.ts";
+import type { Principal } from "../policy/principal.ts";
+import { endpointOf } from "../upstream/destination.ts";
+import { listenerAt } from "../upstream/fleet-listeners.ts";
+import { checkAddress, parseTyped, verdictOn } from "./explain-address.ts";
 
-/** The verdict that a request would get, from the same rules and the same guard, with no connection made. */
-export async function explain(request: ExplainRequest, policy: Policy, guard: Guard): Promise<Explanation> {
-  const { caller } = request;
-  const { decision, connection } = decide(request, new Sender(caller, policy.connections), policy);
-  const about = { caller: caller.name, connection, host: decision.destination?.host, port: decision.destination?.port };
-  const bar = policy.barToCaller(caller);
-  if (bar) return { ...about, ...refusal(bar) };
-  if (!decision.allow) return { ...about, ...refusal(decision.fault) };
-  const guarded = await explainAddress(decision.destination, guard);
-  if (guarded.verdict !== "allowed") return { ...about, ...guarded };
-  const verdict = decision.wouldRefuse ? "reported" : "allowed";
-  return { ...about, ...guarded, verdict, rule: decision.rule, detail: decision.wouldRefuse ?? guarded.detail };
+const ANY_ADDRESS = ["0.0.0.0/0", "::/0"].map(parseRange);
+
+export interface ExplainDeps {
+  readonly policy: Policy;
+  readonly guard: Guard;
+  readonly fetcher: Fetcher;
+  readonly fleet: Fleet;
+  publicUrl(): string | undefined;
 }
 
-/** What the guard alone says of a URL, for a sender with no `private` ranges. */
-export function explainUrl(url: string, dns: DnsOptions | undefined): Promise<Explanation> {
-  const guard = createGuard({ dns });
-  return explainAddress({ ...endpointOf(targetOf(url).origin), granted: [] }, guard).finally(guard.close);
+/** One way in which the caller could make the request. */
+interface Way {
+  readonly router: Router;
+  readonly target: string;
 }
 
-function targetOf(url: string): ReturnType<typeof parseAbsoluteTarget> {
-  return parseAbsoluteTarget((url.includes("://") ? url : `https://${url}`).replace(/#.*/, ""));
-}
-
-function decide(
-  { url, method, caller }: ExplainRequest,
-  sender: Sender,
-  policy: Policy,
-): { decision: Decision; connection?: string } {
-  const onConnection = (name: string, path: string, query: string | undefined): ReturnType<typeof decide> => ({
-    decision: sender.toConnection(name, methodsOf(method, [], query), path),
-    connection: name,
-  });
-  if (url.startsWith("/")) {
-    const [fullPath, query] = splitTarget(url);
-    const { name, path } = routeToConnection(fullPath, undefined);
-    return onConnection(name, path, query);
+/** The verdict that a request would get: it takes the pipeline's own stages, and stops before a connection is made. */
+export async function explain(question: ExplainRequest, deps: ExplainDeps): Promise<Explanation> {
+  const principal = deps.policy.principalOfCaller(question.caller);
+  let first: Explanation | undefined;
+  for (const way of await waysTo(question.url, principal, deps)) {
+    const explanation = await dryRun(question, way, principal, deps);
+    if (explanation.verdict === "allowed" || explanation.verdict === "reported") return explanation;
+    first ??= explanation;
   }
+  return first as Explanation;
+}
+
+async function waysTo(url: string, { workspace, rules }: Principal, deps: ExplainDeps): Promise<Way[]> {
+  if (url.startsWith("/")) return [{ router: byTarget, target: url.replace(/#.*/, "") }];
+  const { origin, path, query } = parseTyped(url);
+  const onGateway = await pathOnGateway(origin, path, deps);
+  if (onGateway !== undefined) return [{ router: byTarget, target: joinTarget(onGateway || "/", query) }];
   // A URL below a connection that the caller has is read as a request on that connection.
-  const { origin, path, query } = targetOf(url);
-  const onConnections = policy.connections
-    .covering(caller.workspace, origin.origin, path)
-    .filter(({ name }) => sender.has(name))
-    .map(({ name, below }) => onConnection(name, below, query));
-  const ways = [...onConnections, { decision: sender.toHost(origin) }];
-  return ways.find(({ decision }) => decision.allow) ?? (ways[0] as ReturnType<typeof decide>);
+  const onConnections = deps.policy.connections
+    .covering(workspace, origin.origin, path)
+    .filter(({ name }) => rules.has(name))
+    .map(({ name, below }) => ({ router: toConnection(name), target: joinTarget(below, query) }));
+  return [...onConnections, { router: toHost, target: origin.origin + joinTarget(path, query) }];
 }
 
-async function explainAddress(
-  { host, port, granted }: Pick<Destination, "host" | "port" | "granted">,
-  guard: Guard,
+/** Undefined unless the URL is `publicUrl`'s, or that of a gateway's own port. */
+async function pathOnGateway(origin: URL, path: string, deps: ExplainDeps): Promise<string | undefined> {
+  const publicUrl = URL.parse(deps.publicUrl() ?? "");
+  const base = publicUrl && { origin: publicUrl.origin, basePath: basePathOf(publicUrl) };
+  const below = base ? pathBelow(base, { origin: origin.origin, pathname: path }) : undefined;
+  if (below !== undefined) return below;
+
+  const { host, port } = endpointOf(origin);
+  if (!deps.fleet.all().some(({ report }) => report.proxy && listenerAt(report.proxy.url).port === port))
+    return undefined;
+  const verdict = await deps.guard.check({ host, port, granted: ANY_ADDRESS }).catch(() => undefined);
+  return verdict?.reason === "own-listener" ? path : undefined;
+}
+
+async function dryRun(
+  { method, model }: ExplainRequest,
+  { router, target }: Way,
+  principal: Principal,
+  { fetcher, guard }: ExplainDeps,
 ): Promise<Explanation> {
-  try {
-    const verdict = await guard.check({ host, port, granted });
-    const found = { host, port, addresses: [...verdict.addresses], rule: `address: ${verdict.reason}` };
-    if (!verdict.allow) return { verdict: "denied", ...found, code: "denied", detail: verdict.detail };
-    const why = verdict.reason === "public" ? "public" : "within the private ranges given for it";
-    return {
-      verdict: "allowed",
-      ...found,
-      detail: `${host} resolves to ${verdict.addresses.join(", ")}, which is ${why}`,
+  let allowed: Explanation | undefined;
+  async function transport(context: RequestContext): Promise<void> {
+    const { permit, record, options } = context;
+    const checked = await checkAddress(permit.destination, guard);
+    if ("code" in checked) return context.fail(checked);
+    const verdict = permit.wouldRefuse ? "reported" : "allowed";
+    allowed ??= {
+      ...about(record),
+      ...checked,
+      verdict,
+      rule: permit.rule,
+      detail: permit.wouldRefuse ?? checked.detail,
     };
-  } catch (error) {
-    return { host, port, ...refusal(faultOf(error, host)) };
+    (options.parent ?? context).abandon();
   }
+
+  const body = model === undefined ? undefined : JSON.stringify({ model });
+  const headers = body ? ["Content-Type", "application/json"] : [];
+  const { record } = await fetcher.fetch(
+    { method, target, headers, body },
+    { principal, router, transport, isDryRun: true },
+  );
+  if (allowed) return allowed;
+  const { code, rule, detail = "the gateway answers this itself", addresses } = record;
+  return {
+    ...about(record),
+    ...(code ? verdictOn({ code, rule, detail, addresses }) : { verdict: "allowed", detail }),
+  };
 }
 
-function refusal({ code, rule, detail }: Fault): Explanation {
-  return { verdict: code === "denied" ? "denied" : "failed", rule, code, detail };
+function about({ caller, connection, host, port }: TrafficRecord): Omit<Explanation, "verdict" | "detail"> {
+  return { caller, connection, host, port };
 }

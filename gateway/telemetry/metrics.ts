@@ -1,9 +1,18 @@
-import { Counter, Gauge, Histogram, type Registry } from "prom-client";
+import { Counter, Gauge, type Metric, type Registry } from "prom-client";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { ActivityMeter } from "./activity.ts";
 
-interface Tally {
+const LATENCY_BOUNDS_MS = [1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 120_000, Infinity];
+
+export interface Gauges {
+  openRequests(): number;
+  openSockets(): number;
+  readonly maxSockets: number;
+  heldBytes(): number;
+}
+
+interface Count {
   readonly verdict: string;
   /** Its first digit. */
   readonly status: number;
@@ -11,66 +20,53 @@ interface Tally {
   requests: number;
 }
 
+/** prom-client sorts and checks labels on every call, so requests are summed here and handed over at each scrape. */
 export class GatewayMetrics {
   /** Requests since the start, by known callers. */
   total = 0;
   readonly #activity: ActivityMeter;
-  readonly #unidentified: Counter;
-  readonly #latency: Histogram;
-  // prom-client sorts and checks labels on every call, so requests are summed here, by workspace and connection, and
-  // handed over at each scrape.
-  readonly #tallies = new Map<string, Map<string, Tally[]>>();
+  /** By workspace and connection. */
+  readonly #counts = new Map<string, Map<string, Count[]>>();
+  readonly #unidentified = new Map<string, number>();
   readonly #bytes = { request: 0, reply: 0 };
+  readonly #latency = { counts: LATENCY_BOUNDS_MS.map(() => 0), sumMs: 0 };
 
-  constructor(registry: Registry, activity: ActivityMeter, openRequests: () => number) {
+  constructor(registry: Registry, activity: ActivityMeter, gauges: Gauges) {
     this.#activity = activity;
     const registers = [registry];
-    const requests: Counter = new Counter({
-      name: "pcx_gateway_requests_total",
-      help: "Requests by known callers. code is set when pcx, not the upstream, ended the request.",
-      labelNames: ["workspace", "connection", "verdict", "status", "code"],
-      registers,
-      collect: () => {
-        for (const [workspace, byConnection] of this.#tallies) {
-          for (const [connection, tallies] of byConnection) {
-            for (const { verdict, status, code, requests: count } of tallies) {
-              requests.inc({ workspace, connection, verdict, status: `${status}xx`, code }, count);
-            }
-          }
-        }
-        this.#tallies.clear();
+    const counter = (name: string, help: string, labelNames: string[], collect: (metric: Counter) => void): void => {
+      const metric: Counter = new Counter({ name, help, labelNames, registers, collect: () => collect(metric) });
+    };
+    const gauge = (name: string, help: string, read: () => number): void => {
+      const metric: Gauge = new Gauge({ name, help, registers, collect: () => metric.set(read()) });
+    };
+
+    counter(
+      "pcx_gateway_requests_total",
+      "Requests by known callers. code is set when pcx, not the upstream, ended the request.",
+      ["workspace", "connection", "verdict", "status", "code"],
+      (metric) => this.#handOverCounts(metric),
+    );
+    counter("pcx_gateway_body_bytes_total", "Body and tunnel bytes of finished requests.", ["direction"], (metric) => {
+      for (const direction of ["request", "reply"] as const) {
+        metric.inc({ direction }, this.#bytes[direction]);
+        this.#bytes[direction] = 0;
+      }
+    });
+    counter(
+      "pcx_gateway_unidentified_requests_total",
+      "Requests refused before a caller was known: bad tokens, malformed requests and overload. None is logged.",
+      ["code"],
+      (metric) => {
+        for (const [code, requests] of this.#unidentified) metric.inc({ code }, requests);
+        this.#unidentified.clear();
       },
-    });
-    const bytes: Counter = new Counter({
-      name: "pcx_gateway_body_bytes_total",
-      help: "Body and tunnel bytes of finished requests.",
-      labelNames: ["direction"],
-      registers,
-      collect: () => {
-        for (const direction of ["request", "reply"] as const) {
-          bytes.inc({ direction }, this.#bytes[direction]);
-          this.#bytes[direction] = 0;
-        }
-      },
-    });
-    const open: Gauge = new Gauge({
-      name: "pcx_gateway_open_requests",
-      help: "Requests, streams and tunnels that are open.",
-      registers,
-      collect: () => open.set(openRequests()),
-    });
-    this.#unidentified = new Counter({
-      name: "pcx_gateway_unidentified_requests_total",
-      help: "Requests refused before a caller was known: bad tokens, malformed requests and overload. None is logged.",
-      labelNames: ["code"],
-      registers,
-    });
-    this.#latency = new Histogram({
-      name: "pcx_gateway_reply_headers_seconds",
-      help: "From a request's arrival to its reply's headers.",
-      buckets: [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120],
-      registers,
-    });
+    );
+    gauge("pcx_gateway_open_requests", "Requests, streams and tunnels that are open.", gauges.openRequests);
+    gauge("pcx_gateway_open_sockets", "Callers' and upstreams' sockets that are open.", gauges.openSockets);
+    gauge("pcx_gateway_max_sockets", "The sockets that the limit on descriptors allows.", () => gauges.maxSockets);
+    gauge("pcx_gateway_held_body_bytes", "The memory that is counted for bodies held whole.", gauges.heldBytes);
+    registry.registerMetric(this.#latencyHistogram());
   }
 
   count(record: TrafficRecord): void {
@@ -78,21 +74,64 @@ export class GatewayMetrics {
     this.#activity.count(record);
     this.#bytes.request += record.requestBytes;
     this.#bytes.reply += record.replyBytes;
-    if (record.headersMs !== undefined) this.#latency.observe(record.headersMs / SECOND);
+    if (record.headersMs !== undefined) this.#observeLatency(record.headersMs);
 
     // A caller can make up connection names without end; only one that led to a host is a label.
     const connection = record.host === undefined ? "" : (record.connection ?? "");
     const { workspace, verdict, code = "" } = record;
     const status = Math.trunc(record.status / 100);
-    const byConnection = this.#tallies.get(workspace) ?? new Map<string, Tally[]>();
-    const tallies = byConnection.get(connection) ?? [];
-    const tally = tallies.find((some) => some.status === status && some.verdict === verdict && some.code === code);
-    if (tally) tally.requests++;
-    else
-      this.#tallies.set(workspace, byConnection.set(connection, [...tallies, { verdict, status, code, requests: 1 }]));
+    const byConnection = this.#counts.get(workspace) ?? new Map<string, Count[]>();
+    const counts = byConnection.get(connection) ?? [];
+    const count = counts.find((some) => some.status === status && some.verdict === verdict && some.code === code);
+    if (count) count.requests++;
+    else this.#counts.set(workspace, byConnection.set(connection, [...counts, { verdict, status, code, requests: 1 }]));
   }
 
   countUnidentified(code: string): void {
-    this.#unidentified.inc({ code });
+    this.#unidentified.set(code, (this.#unidentified.get(code) ?? 0) + 1);
+  }
+
+  #handOverCounts(metric: Counter): void {
+    for (const [workspace, byConnection] of this.#counts) {
+      for (const [connection, counts] of byConnection) {
+        for (const { verdict, status, code, requests } of counts)
+          metric.inc({ workspace, connection, verdict, status: `${status}xx`, code }, requests);
+      }
+    }
+    this.#counts.clear();
+  }
+
+  #observeLatency(ms: number): void {
+    const { counts } = this.#latency;
+    let bucket = 0;
+    while (ms > (LATENCY_BOUNDS_MS[bucket] as number)) bucket++;
+    counts[bucket] = (counts[bucket] as number) + 1;
+    this.#latency.sumMs += ms;
+  }
+
+  /** prom-client's own histogram takes only single observations. */
+  #latencyHistogram(): Metric {
+    const name = "pcx_gateway_reply_headers_seconds";
+    const about = {
+      name,
+      help: "From a request's arrival to its reply's headers.",
+      type: "histogram",
+      aggregator: "sum",
+    };
+    const get = async (): Promise<object> => {
+      let total = 0;
+      const buckets = this.#latency.counts.map((count, bucket) => {
+        const boundMs = LATENCY_BOUNDS_MS[bucket] as number;
+        total += count;
+        return {
+          metricName: `${name}_bucket`,
+          labels: { le: boundMs < Infinity ? boundMs / SECOND : "+Inf" },
+          value: total,
+        };
+      });
+      const sum = { metricName: `${name}_sum`, labels: {}, value: this.#latency.sumMs / SECOND };
+      return { ...about, values: [...buckets, sum, { metricName: `${name}_count`, labels: {}, value: total }] };
+    };
+    return { ...about, get, reset() {} } as unknown as Metric;
   }
 }

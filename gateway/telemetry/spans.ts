@@ -1,10 +1,9 @@
 /** A request's part in a trace. */
-import { headersOfTrace, parseTrace, type Trace } from "../../proto/trace.ts";
+import { parseTrace, type Trace } from "../../proto/trace.ts";
 import type { TrafficRecord } from "../../proto/traffic.ts";
 import type { SpanFacts } from "../../tracing/otlp.ts";
 import { headerValue, type RawHeaders } from "../http/headers.ts";
-import { holdsToken } from "../pipeline/headers.ts";
-import type { OutboundRequest } from "../upstream/transfer.ts";
+import { holdsToken } from "../http/token.ts";
 
 /** Like any header, neither of the two goes on if it holds the caller's `token`. */
 export function traceOfRequest(headers: RawHeaders, token?: string): Trace | undefined {
@@ -12,10 +11,6 @@ export function traceOfRequest(headers: RawHeaders, token?: string): Trace | und
   if (traceparent === undefined) return undefined;
   const clean = (value = ""): string | undefined => (token && holdsToken(value, token) ? undefined : value);
   return parseTrace(clean(traceparent), clean(headerValue(headers, "tracestate")));
-}
-
-export function withTrace(request: OutboundRequest, trace: Trace): OutboundRequest {
-  return { ...request, headers: [...request.headers, ...Object.entries(headersOfTrace(trace)).flat()] };
 }
 
 /** With no path, since some APIs keep their secret there. The request's id leads to the log, which has it. */

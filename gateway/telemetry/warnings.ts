@@ -1,17 +1,17 @@
 import { documentKey, type Named } from "../../proto/documents.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 
-const MAX_TOLD = 20;
+const MAX_SHOWN = 20;
 const KINDS = ["breaker", "token"] as const;
 
 /** What is wrong with connections now, for `pcx status`. A change to a connection gives it a clean start. */
-export class Troubles {
+export class ConnectionWarnings {
   readonly #texts = new Map<string, string>();
 
-  get warnings(): string[] {
+  get all(): string[] {
     const texts = [...this.#texts.values()];
-    const untold = texts.length - MAX_TOLD;
-    return untold > 0 ? [...texts.slice(0, MAX_TOLD), `and ${untold} more like these; see \`pcx logs\``] : texts;
+    const hidden = texts.length - MAX_SHOWN;
+    return hidden > 0 ? [...texts.slice(0, MAX_SHOWN), `and ${hidden} more like these; see \`pcx logs\``] : texts;
   }
 
   set({ workspace, name }: Named, kind: (typeof KINDS)[number], text: string | undefined): void {

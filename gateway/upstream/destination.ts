@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { SecureContext } from "node:tls";
 import type { Target } from "../../netguard/guard.ts";
 
@@ -8,6 +9,13 @@ export interface Destination extends Target {
   readonly secureContext?: SecureContext | undefined;
   /** Sockets are shared only under one key, so one opened under a `private` exception serves nobody who lacks it. */
   readonly poolKey: string;
+  /** Its socket carries one request. */
+  readonly isSingleUse?: true;
+}
+
+/** For a request that must not meet a stale socket, because it could not be sent again. */
+export function singleUse(url: URL, granted: Target["granted"], secureContext: SecureContext | undefined): Destination {
+  return { ...endpointOf(url), granted, secureContext, poolKey: randomUUID(), isSingleUse: true };
 }
 
 const DEFAULT_PORTS: Readonly<Record<string, number>> = { "https:": 443, "smtp:": 587, "smtps:": 465 };

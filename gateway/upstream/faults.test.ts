@@ -55,7 +55,6 @@ test("each upstream fault has its own code, and a reply that is cut short never 
     `${OK}X-Bad: a\x01b\r\n\r\n`,
     `${OK}X Bad: a\r\n\r\n`,
     `${OK}X-Large: ${"x".repeat(70_000)}\r\n\r\n`,
-    `HTTP/1.1 100 Continue\r\n\r\n${OK}\r\n`,
     "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
   ];
   for (const bytes of unusable) {
@@ -63,6 +62,10 @@ test("each upstream fault has its own code, and a reply that is cut short never 
     (await nextSocket()).end(bytes);
     expect.soft(await asking, bytes.slice(0, 80)).toMatchObject({ status: 502, body: { code: "upstream_failed" } });
   }
+
+  const unasked = pcx.ask("/c/raw/", { method: "POST", body: "acted on" });
+  (await nextSocket()).end(`HTTP/1.1 100 Continue\r\n\r\n${OK}Connection: close\r\n\r\nHTTP/1.1 100`);
+  expect(await unasked).toMatchObject({ status: 200, text: "HTTP/1.1 100" });
 
   const CHUNKED = "Transfer-Encoding: chunked\r\n\r\n4\r\npart\r\n";
   const begun: [rest: string, ending: "end" | "resetAndDestroy", whole: boolean][] = [

@@ -1,148 +1,179 @@
-import type { Socket } from "node:net";
-import { Client, type Dispatcher } from "undici";
+import { type Node, Yallist } from "yallist";
 import { GuardError } from "../../netguard/error.ts";
-import type { Guard } from "../../netguard/guard.ts";
-import { KiB, MINUTE, SECOND } from "../../proto/units.ts";
 import type { Destination } from "./destination.ts";
+import type { Dialer } from "./dialer.ts";
+import { PooledConnection } from "./pooled-connection.ts";
 
 const MAX_IDLE_PER_POOL = 1024;
 const MAX_IDLE = 10_000;
-const KEEP_ALIVE_MS = 15 * SECOND;
-/** A busy socket would otherwise never follow a change in DNS. */
-const MAX_SOCKET_AGE_MS = 5 * MINUTE;
-const MAX_REPLY_HEADER_BYTES = 64 * KiB;
+/** Dials in progress to one upstream. The limit moves between these two. */
+const MIN_DIALS = 16;
+const MAX_DIALS = 512;
+/** A dial counts as slowed by the others if it takes twice as long as the quickest, and this much more. */
+const DIAL_JITTER_MS = 20;
 
-/** The one way to a socket. A failed dial has sent nothing, so it is safe to try once more. */
-export async function dial(
-  guard: Guard,
-  destination: Destination,
-  options: Parameters<Guard["dial"]>[1],
-): Promise<Socket> {
-  const deadline = Date.now() + options.timeoutMs;
-  try {
-    return await guard.dial(destination, options);
-  } catch (error) {
-    const timeoutMs = deadline - Date.now();
-    const worthRetrying =
-      error instanceof GuardError && error.code === "connect_failed" && timeoutMs > options.timeoutMs / 2;
-    if (!worthRetrying) throw error;
-    return guard.dial(destination, { ...options, timeoutMs });
-  }
+/** A request that needs a connection. */
+export interface Waiter {
+  /** By `performance.now()`. */
+  readonly connectBy: number;
+  onConnection(connection: PooledConnection): void;
+  onDialFailed(error: unknown): void;
 }
 
-/** One upstream socket, carrying one request at a time. */
-export class Lane {
-  readonly poolKey: string;
-  address: string | undefined;
-  /** Requests written to the present socket. */
-  requests = 0;
-  #socket: Socket | undefined;
-  #openedAt = 0;
-  #connectMs = 0;
-  #dialling: AbortController | undefined;
-  readonly #client: Client;
-
-  constructor(guard: Guard, destination: Destination, onClosed: (lane: Lane) => void) {
-    this.poolKey = destination.poolKey;
-    this.#client = new Client(destination.origin, {
-      connect: (_, done) => {
-        this.#open(guard, destination).then(
-          (socket) => done(null, socket),
-          (error: Error) => done(error, null),
-        );
-      },
-      // The exchange keeps time: undici's own timers are only good to the second.
-      headersTimeout: 0,
-      bodyTimeout: 0,
-      keepAliveTimeout: KEEP_ALIVE_MS,
-      keepAliveMaxTimeout: MAX_SOCKET_AGE_MS,
-      maxHeaderSize: MAX_REPLY_HEADER_BYTES,
-    });
-    this.#client.on("disconnect", () => onClosed(this));
-  }
-
-  get worthKeeping(): boolean {
-    return performance.now() - this.#openedAt < MAX_SOCKET_AGE_MS;
-  }
-
-  get wasReset(): boolean {
-    return Boolean(this.#socket?.errored);
-  }
-
-  dispatch(options: Dispatcher.DispatchOptions, handler: Dispatcher.DispatchHandler, connectMs: number): void {
-    this.#connectMs = connectMs;
-    this.#client.dispatch(options, handler);
-  }
-
-  destroy(): void {
-    this.#dialling?.abort();
-    this.#client.destroy(() => {});
-  }
-
-  async #open(guard: Guard, destination: Destination): Promise<Socket> {
-    this.requests = 0;
-    this.#dialling = new AbortController();
-    const tls = destination.secure
-      ? { secureContext: destination.secureContext, ALPNProtocols: ["http/1.1"] }
-      : undefined;
-    const socket = await dial(guard, destination, { timeoutMs: this.#connectMs, tls, signal: this.#dialling.signal });
-    this.#dialling = undefined;
-    this.#socket = socket;
-    this.address = socket.remoteAddress;
-    this.#openedAt = performance.now();
-    return socket;
-  }
+interface PoolOwner {
+  readonly dialer: Dialer;
+  idleCount: number;
+  onEmpty(pool: Pool): void;
 }
 
 /**
- * Idle lanes, newest first. undici's own Pool cannot say which socket carried a request, and the log needs its address
- * and a retry needs to know that it was reused.
+ * The connections to one upstream. A dial belongs to the pool, and not to the request that prompted it: it finishes
+ * even if that request leaves, and a waiting request takes whichever connection is free first.
  */
-export class Pools {
-  readonly #guard: Guard;
-  readonly #idle = new Map<string, Lane[]>();
-  #idleCount = 0;
+export class Pool {
+  readonly destination: Destination;
+  readonly #owner: PoolOwner;
+  /** Oldest first. */
+  readonly #idle = new Yallist<PooledConnection>();
+  readonly #waiting = new Yallist<Waiter>();
+  #open = 0;
+  #dialling = 0;
+  #dialLimit = MIN_DIALS;
+  #quickestDialMs = Infinity;
 
-  constructor(guard: Guard) {
-    this.#guard = guard;
+  constructor(destination: Destination, owner: PoolOwner) {
+    this.destination = destination;
+    this.#owner = owner;
   }
 
-  take(destination: Destination): Lane {
-    // An emptied list stays until one of its lanes closes, since under load it is filled again at once.
-    const lane = this.#idle.get(destination.poolKey)?.pop();
-    if (lane) this.#idleCount--;
-    if (lane?.worthKeeping) return lane;
-    lane?.destroy();
-    return this.fresh(destination);
+  /** The newest, so that the others can run out of time when the load falls. */
+  takeIdle(): PooledConnection | undefined {
+    for (let node = this.#idle.tail; node; node = this.#idle.tail) {
+      const connection = node.value;
+      this.#removeIdle(connection);
+      if (connection.isReusable) return connection;
+      connection.destroy();
+    }
+    return undefined;
   }
 
-  fresh(destination: Destination): Lane {
-    return new Lane(this.#guard, destination, this.#forget);
+  /** The waiter leaves by removing the node from its list. */
+  wait(waiter: Waiter): Node<Waiter> {
+    this.#waiting.push(waiter);
+    const node = this.#waiting.tail as Node<Waiter>;
+    this.#dialForWaiters();
+    return node;
   }
 
-  giveBack(lane: Lane): void {
-    const idle = this.#idle.get(lane.poolKey);
-    if (!lane.worthKeeping || idle?.length === MAX_IDLE_PER_POOL || this.#idleCount === MAX_IDLE) {
-      queueMicrotask(() => lane.destroy());
+  giveBack(connection: PooledConnection): void {
+    if (!connection.isReusable) {
+      connection.destroy();
       return;
     }
-    this.#idleCount++;
-    if (idle) idle.push(lane);
-    else this.#idle.set(lane.poolKey, [lane]);
+    // With more waiting than can be dialled for, the oldest are about to give up, and each that gives up in the middle
+    // of a request costs its socket. Serving the newest first keeps that from feeding itself.
+    const next = this.#waiting.length > this.#dialLimit ? this.#waiting.tail : this.#waiting.head;
+    if (next) {
+      this.#waiting.removeNode(next);
+      next.value.onConnection(connection);
+    } else if (this.#idle.length >= MAX_IDLE_PER_POOL || this.#owner.idleCount >= MAX_IDLE) connection.destroy();
+    else {
+      connection.mayBeStale = true;
+      connection.lease.markIdle();
+      this.#idle.pushNode(connection.node);
+      this.#owner.idleCount++;
+    }
   }
 
   close(): void {
-    for (const lane of [...this.#idle.values()].flat()) lane.destroy();
-    this.#idle.clear();
+    for (const connection of this.#idle.toArray()) connection.destroy();
   }
 
-  readonly #forget = (lane: Lane): void => {
-    const idle = this.#idle.get(lane.poolKey);
-    const at = idle?.lastIndexOf(lane) ?? -1;
-    if (at >= 0) {
-      idle?.splice(at, 1);
-      this.#idleCount--;
+  #dialForWaiters(): void {
+    while (this.#dialling < Math.min(this.#waiting.length, this.#dialLimit)) void this.#dial();
+  }
+
+  async #dial(): Promise<void> {
+    const { destination } = this;
+    const startedAt = performance.now();
+    const timeoutMs = Math.max(1, Math.ceil((this.#waiting.tail as Node<Waiter>).value.connectBy - startedAt));
+    const { secure, secureContext, origin } = destination;
+    const tls = secure ? { secureContext, ALPNProtocols: ["http/1.1"] } : undefined;
+    this.#dialling++;
+    try {
+      const dialled = await this.#owner.dialer.dialTwice(destination, { timeoutMs, tls });
+      this.#open++;
+      this.#adjustDialLimit(performance.now() - startedAt);
+      this.giveBack(new PooledConnection(origin, dialled, this.#onClose));
+    } catch (error) {
+      this.#failOldest(error);
     }
-    if (idle?.length === 0) this.#idle.delete(lane.poolKey);
+    this.#dialling--;
+    this.#dialForWaiters();
+    this.#forgetIfEmpty();
+  }
+
+  /** Handshakes that compete for a CPU, here or at the upstream, all finish late. Those that only wait for a far one do not. */
+  #adjustDialLimit(tookMs: number): void {
+    this.#quickestDialMs = Math.min(this.#quickestDialMs, tookMs);
+    const wasSlowed = tookMs > 2 * this.#quickestDialMs + DIAL_JITTER_MS;
+    if (wasSlowed) this.#dialLimit = Math.max(MIN_DIALS, this.#dialLimit - 1);
+    else if (this.#waiting.length > this.#dialLimit) this.#dialLimit = Math.min(MAX_DIALS, this.#dialLimit + 1);
+  }
+
+  #failOldest(error: unknown): void {
+    const oldest = this.#waiting.head;
+    if (!oldest) return;
+    // The dial may have had an earlier request's deadline.
+    const isTimeout = error instanceof GuardError && error.code === "timeout";
+    if (isTimeout && oldest.value.connectBy > performance.now() + DIAL_JITTER_MS) return;
+    this.#waiting.removeNode(oldest);
+    oldest.value.onDialFailed(error);
+  }
+
+  #removeIdle({ node, lease }: PooledConnection): void {
+    if (!node.list) return;
+    this.#idle.removeNode(node);
+    this.#owner.idleCount--;
+    lease.markBusy();
+  }
+
+  readonly #onClose = (connection: PooledConnection): void => {
+    this.#removeIdle(connection);
+    this.#open--;
+    this.#forgetIfEmpty();
   };
+
+  #forgetIfEmpty(): void {
+    if (this.#open === 0 && this.#dialling === 0) this.#owner.onEmpty(this);
+  }
+}
+
+/** The pools in use, by their destinations' keys. */
+export class Pools implements PoolOwner {
+  readonly dialer: Dialer;
+  idleCount = 0;
+  readonly #byKey = new Map<string, Pool>();
+
+  constructor(dialer: Dialer) {
+    this.dialer = dialer;
+  }
+
+  for(destination: Destination): Pool {
+    let pool = this.#byKey.get(destination.poolKey);
+    if (!pool) {
+      pool = new Pool(destination, this);
+      this.#byKey.set(destination.poolKey, pool);
+    }
+    return pool;
+  }
+
+  onEmpty(pool: Pool): void {
+    const { poolKey } = pool.destination;
+    if (this.#byKey.get(poolKey) === pool) this.#byKey.delete(poolKey);
+  }
+
+  close(): void {
+    for (const pool of this.#byKey.values()) pool.close();
+  }
 }

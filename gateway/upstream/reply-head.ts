@@ -5,8 +5,9 @@ import type { ReplyHead } from "../http/reply.ts";
 // Alt-Svc would invite the caller to go round the gateway.
 const NOT_PASSED_BACK: ReadonlySet<string> = new Set([...HOP_BY_HOP_HEADERS, "alt-svc", REQUEST_ID_HEADER]);
 
-export function textOf(fields: readonly (Buffer | string)[]): RawHeaders {
-  return fields.map((field) => field.toString("latin1"));
+/** Over HTTP/1.1, undici gives raw headers and trailers as a list of buffers. */
+export function textOf(fields: unknown): RawHeaders {
+  return (fields as Buffer[]).map((field) => field.toString("latin1"));
 }
 
 /** Throws if the reply is framed in a way that cannot be passed on. */

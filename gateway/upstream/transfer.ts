@@ -1,172 +1,227 @@
 import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher } from "undici";
-import { faultOf } from "../http/fault.ts";
-import { headerValue, type RawHeaders } from "../http/headers.ts";
+import type { Node } from "yallist";
+import { type Fault, faultOf } from "../http/fault.ts";
+import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
-import { maskedReply } from "../masking/masked-reply.ts";
-import type { Exchange } from "../pipeline/context.ts";
-import type { Permit } from "../policy/decision.ts";
-import type { Lane, Pools } from "./pool.ts";
+import { type Body, isStream } from "../http/request.ts";
+import type { Timeouts } from "../limits/timeouts.ts";
+import type { Watchdog } from "../limits/watchdog.ts";
+import type { Destination } from "./destination.ts";
+import type { Pool, Pools, Waiter } from "./pool.ts";
+import type { PooledConnection } from "./pooled-connection.ts";
 import { replyHeadOf, textOf } from "./reply-head.ts";
+import { noteSpent } from "./spent-bytes.ts";
 
 const IDEMPOTENT_METHODS: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]);
 const SOCKET_LOST: ReadonlySet<unknown> = new Set(["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"]);
+/** Connections that may close under a request before any of it is written. */
+const MAX_UNUSED_CONNECTIONS = 3;
+/** Lets a dial that runs out of time fail first, since it can say which step was slow. */
+const DIAL_GRACE_MS = 50;
+const CANCELLED = new Error("the request was cancelled before it was written");
 
 /** A request as it leaves, credential included. */
-export interface OutboundRequest {
+export interface UpstreamRequest {
+  readonly destination: Destination;
+  readonly timeouts: Timeouts;
   readonly method: string;
-  readonly path: string;
+  readonly target: string;
   readonly headers: RawHeaders;
-  readonly body: Buffer | Readable | null;
-  /** It has been held to its provider's models and budgets. */
-  readonly metered?: true;
-  /** A later stage reads the reply's events, so a compressed stream must reach it decoded. */
-  readonly readsEvents?: boolean;
-  /** Changes the reply's headers in place, before they are masked. */
-  readonly editReply?: ((headers: RawHeaders) => void) | undefined;
-  /** Asks for a WebSocket, and takes the socket if the upstream agrees. */
-  readonly onWebSocket?: ((head: ReplyHead, socket: Duplex, permit: Permit) => void) | undefined;
-  /** May take a reply in the exchange's place. */
-  readonly divert?: (status: number) => ReplySink | undefined;
+  readonly body: Body;
+  readonly wantsWebSocket: boolean;
 }
 
-export type Send = (exchange: Exchange, permit: Permit, request: OutboundRequest) => void;
+/** Hears how a transfer goes. */
+export interface TransferObserver {
+  readonly watchdog: Watchdog;
+  /** The request is being written, perhaps for the second time. */
+  onSending(address: string | undefined): void;
+  onBodySent(bytes: number): void;
+  /** Says where the reply goes. */
+  sinkFor(head: ReplyHead): ReplySink;
+  onWebSocket(head: ReplyHead, socket: Duplex): void;
+  fail(fault: Fault): void;
+}
 
-/** Sends one permitted request and feeds its reply to the exchange. These are undici's `dispatch` callbacks. */
-export class Sending implements Dispatcher.DispatchHandler {
+type Controller = Dispatcher.DispatchController;
+
+/** Sends one request on a pooled connection, and passes on its reply. The `onRequest…` and `onResponse…` are undici's. */
+export class Transfer implements Dispatcher.DispatchHandler, Waiter {
+  connectBy = 0;
   readonly #pools: Pools;
-  readonly #exchange: Exchange;
-  readonly #permit: Permit;
-  readonly #request: OutboundRequest;
-  #lane: Lane | undefined;
-  #onUsedSocket = false;
-  #replyStarted = false;
+  readonly #request: UpstreamRequest;
+  readonly #observer: TransferObserver;
+  #pool!: Pool;
+  #waiting: Node<Waiter> | undefined;
+  #connection: PooledConnection | undefined;
+  #attempts = 0;
+  #isWritten = false;
+  #isCancelled = false;
+  #mayResend = true;
   #endsAtClose = false;
   #bytesDue = Infinity;
   #sink: ReplySink | undefined;
-  #resume!: () => void;
 
-  constructor(pools: Pools, exchange: Exchange, permit: Permit, request: OutboundRequest) {
+  constructor(pools: Pools, request: UpstreamRequest, observer: TransferObserver) {
     this.#pools = pools;
-    this.#exchange = exchange;
-    this.#permit = permit;
     this.#request = request;
+    this.#observer = observer;
   }
 
   start(): void {
-    this.#exchange.onFinish(() => this.#lane?.destroy());
-    this.#dispatch(this.#pools.take(this.#permit.destination));
+    this.#pool = this.#pools.for(this.#request.destination);
+    const idle = this.#pool.takeIdle();
+    if (idle) this.onConnection(idle);
+    else this.#waitForConnection();
   }
 
-  onConnect(): void {
-    const lane = this.#lane as Lane;
-    this.#onUsedSocket = lane.requests++ > 0;
-    this.#exchange.record.address = lane.address;
-    this.#exchange.record.requestBytes = 0;
-    if (this.#isStreamed) this.#timeUpload(this.#request.body as Readable);
-    else this.#exchange.expectProgress(this.#permit.timeouts.headersMs, "reply");
+  /** A request that has been written costs its socket, which is how the upstream learns that nobody waits. */
+  cancel(): void {
+    this.#isCancelled = true;
+    this.#waiting?.list?.removeNode(this.#waiting);
+    if (this.#isWritten) this.#connection?.destroy();
   }
 
-  onBodySent(chunk: unknown): void {
-    // undici passes the chunk, though its types say that it passes a size.
-    const { length } = chunk as Buffer;
-    this.#exchange.record.requestBytes += length;
-    this.#exchange.progress(length);
+  onConnection(connection: PooledConnection): void {
+    const { destination, method, target, headers, body, wantsWebSocket } = this.#request;
+    this.#connection = connection;
+    this.#attempts++;
+    // Unless told not to, undici closes the socket after a HEAD, and after a body on a method that expects none. The
+    // second must stay: a server that ignores such a body reads it as the start of the next caller's request.
+    const reset = destination.isSingleUse ?? (body === null ? false : undefined);
+    const upgrade = wantsWebSocket ? "websocket" : null;
+    connection.dispatch({ method, path: target, headers, body, upgrade, reset, blocking: false }, this);
   }
 
-  onRequestSent(): void {
-    if (this.#isStreamed && !this.#sink) this.#exchange.expectProgress(this.#permit.timeouts.headersMs, "reply");
+  onDialFailed(error: unknown): void {
+    this.#observer.fail(faultOf(error, this.#request.destination.host));
   }
 
-  onResponseStarted(): void {
-    this.#replyStarted = true;
+  onRequestStart(): void {
+    // Throwing, unlike aborting, leaves the socket open.
+    if (this.#isCancelled) throw CANCELLED;
+    const { body, timeouts } = this.#request;
+    const observer = this.#observer;
+    this.#isWritten = true;
+    observer.onSending(this.#connection?.address);
+    if (isStream(body)) this.#watchUpload(body);
+    else {
+      observer.onBodySent(body?.length ?? 0);
+      observer.watchdog.expect("reply", timeouts.headersMs);
+    }
   }
 
-  onHeaders(status: number, fields: Buffer[], resume: () => void, statusText: string): boolean {
-    if (status < 200) return true;
-    const { method, editReply, divert, readsEvents } = this.#request;
-    const received = textOf(fields);
+  onResponseStart(controller: Controller, status: number, _: unknown, statusText = ""): void {
+    if (status < 200) return;
+    const { method, timeouts } = this.#request;
+    const received = textOf(controller.rawHeaders);
     const head = replyHeadOf(method, status, statusText, received);
-    if (head.length === undefined) this.#endsAtClose = headerValue(received, "transfer-encoding") === undefined;
+    if (head.length === undefined) this.#endsAtClose = firstHeaderValue(received, "transfer-encoding") === undefined;
     else this.#bytesDue = Number(head.length);
-    editReply?.(head.headers);
-    const masker = this.#permit.connection?.masker;
-    const sink = divert?.(status) ?? (masker ? maskedReply(this.#exchange, masker, head, readsEvents) : this.#exchange);
+    const sink = this.#observer.sinkFor(head);
     this.#sink = sink;
-    this.#resume = resume;
-    this.#exchange.expectProgress(this.#permit.timeouts.idleMs, "traffic");
+    this.#observer.watchdog.expect("traffic", timeouts.idleMs);
     sink.head(head);
     // undici would wait for a body that the length names but a 204 or 304 does not have, and then fail.
     if (!head.hasBody && method !== "HEAD" && Number(head.length) > 0) sink.end([]);
-    return true;
   }
 
-  onData(chunk: Buffer): boolean {
+  onResponseData(controller: Controller, chunk: Buffer): void {
     const sink = this.#sink as ReplySink;
-    this.#exchange.progress(chunk.length);
     this.#bytesDue -= chunk.length;
+    noteSpent(chunk.length);
+    if (this.#bytesDue > 0) this.#observer.watchdog.progress();
     // Paused after the last byte, undici would take the upstream's closing of an idle socket for a cut.
-    if (chunk.length === 0 || sink.write(chunk) || this.#bytesDue === 0) return true;
-    sink.onDrain(this.#resume);
-    return false;
+    if (chunk.length === 0 || sink.write(chunk) || this.#bytesDue === 0) return;
+    controller.pause();
+    sink.onDrain(() => controller.resume());
   }
 
-  onComplete(trailers: string[] | null): void {
-    if (this.#exchange.finished) return;
+  onResponseEnd(controller: Controller): void {
+    if (this.#isCancelled) return;
     // undici takes a reset for the end of a reply that has neither a length nor chunks.
-    if (this.#endsAtClose && this.#lane?.wasReset) {
-      this.onError(new Error("it reset the connection"));
+    if (this.#endsAtClose && this.#connection?.wasReset) {
+      this.onResponseError(controller, new Error("it reset the connection"));
       return;
     }
-    this.#pools.giveBack(this.#lane as Lane);
-    this.#lane = undefined;
-    this.#sink?.end(textOf(trailers ?? []));
+    this.#giveBack();
+    this.#sink?.end(textOf(controller.rawTrailers));
   }
 
-  onUpgrade(status: number, fields: Buffer[] | string[] | null, socket: Duplex): void {
-    const head = replyHeadOf("GET", status, "Switching Protocols", textOf(fields ?? []));
-    this.#request.onWebSocket?.(head, socket, this.#permit);
+  onRequestUpgrade(controller: Controller, status: number, _: unknown, socket: Duplex): void {
+    this.#connection?.detach();
+    this.#connection = undefined;
+    this.#observer.onWebSocket(
+      replyHeadOf("GET", status, "Switching Protocols", textOf(controller.rawHeaders)),
+      socket,
+    );
   }
 
-  onError(error: Error): void {
-    if (this.#exchange.finished) return;
-    if (this.#metStaleSocket(error)) {
-      this.#onUsedSocket = false;
-      this.#lane?.destroy();
-      this.#dispatch(this.#pools.fresh(this.#permit.destination));
-    } else {
-      this.#exchange.fail(faultOf(error, this.#permit.destination.host));
+  onResponseError(_: Controller, error: NodeJS.ErrnoException): void {
+    if (error === CANCELLED) {
+      this.#giveBack();
+      return;
     }
+    const maySendAgain = this.#isWritten ? this.#metStaleSocket(error) : this.#metClosedSocket(error);
+    this.#connection?.destroy();
+    this.#connection = undefined;
+    if (this.#isCancelled) return;
+    if (!maySendAgain) {
+      this.#observer.fail(faultOf(error, this.#request.destination.host));
+      return;
+    }
+    this.#mayResend &&= !this.#isWritten;
+    this.#isWritten = false;
+    // The other idle connections are as old as this one was.
+    this.#pool = this.#pools.for(this.#request.destination);
+    this.#waitForConnection();
   }
 
-  get #isStreamed(): boolean {
-    return this.#request.body !== null && !Buffer.isBuffer(this.#request.body);
+  #waitForConnection(): void {
+    const { connectMs } = this.#request.timeouts;
+    this.connectBy = performance.now() + connectMs;
+    this.#observer.watchdog.expect("socket", connectMs, DIAL_GRACE_MS);
+    this.#waiting = this.#pool.wait(this);
+  }
+
+  /** Not at once: only after this callback does undici close a socket that must not be used again. */
+  #giveBack(): void {
+    const connection = this.#connection as PooledConnection;
+    const pool = this.#pool;
+    this.#connection = undefined;
+    connection.mayBeStale = true;
+    queueMicrotask(() => pool.giveBack(connection));
   }
 
   /** A slow caller is held to `idle` alone. An upstream that takes no more is as late as one that does not answer. */
-  #timeUpload(body: Readable): void {
-    const { headersMs, idleMs } = this.#permit.timeouts;
-    this.#exchange.expectProgress(idleMs, "traffic");
-    if (idleMs <= headersMs) return;
+  #watchUpload(body: Readable): void {
+    const { headersMs, idleMs } = this.#request.timeouts;
+    const observer = this.#observer;
+    const { watchdog } = observer;
     const isWaiting = (): boolean => !this.#sink && !body.readableEnded;
-    body.on("pause", () => isWaiting() && this.#exchange.expectProgress(headersMs, "reply"));
-    body.on("resume", () => isWaiting() && this.#exchange.expectProgress(idleMs, "traffic"));
+    watchdog.expect("traffic", idleMs);
+    body.on("data", ({ length }: Buffer) => {
+      observer.onBodySent(length);
+      watchdog.progress();
+      noteSpent(length);
+    });
+    body.on("end", () => this.#sink || watchdog.expect("reply", headersMs));
+    if (idleMs <= headersMs) return;
+    body.on("pause", () => isWaiting() && watchdog.expect("reply", headersMs));
+    body.on("resume", () => isWaiting() && watchdog.expect("traffic", idleMs));
   }
 
   /** The upstream closed a kept-alive socket just as this request went out, and sending it again can do no harm. */
-  #metStaleSocket(error: NodeJS.ErrnoException): boolean {
-    const repeatable = IDEMPOTENT_METHODS.has(this.#request.method) && !this.#isStreamed;
-    return repeatable && this.#onUsedSocket && !this.#replyStarted && SOCKET_LOST.has(error.code);
+  #metStaleSocket({ code }: NodeJS.ErrnoException): boolean {
+    const { method, body } = this.#request;
+    const isRepeatable = this.#mayResend && IDEMPOTENT_METHODS.has(method) && !isStream(body);
+    const connection = this.#connection;
+    return isRepeatable && connection?.mayBeStale === true && !connection.hasReplyBegun && SOCKET_LOST.has(code);
   }
 
-  #dispatch(lane: Lane): void {
-    const { method, path, headers, body, onWebSocket } = this.#request;
-    this.#lane = lane;
-    // Unless told not to, undici closes the socket after a HEAD, and after a body on a method that expects none. The
-    // second must stay: a server that ignores such a body reads it as the start of the next caller's request.
-    const reset = body === null ? false : undefined;
-    const upgrade = onWebSocket ? "websocket" : null;
-    const options = { method, path, headers, body, upgrade, reset, blocking: false };
-    lane.dispatch(options, this, this.#permit.timeouts.connectMs);
+  /** Nothing was written, so any request can take another connection, unless undici found it invalid. */
+  #metClosedSocket({ code }: NodeJS.ErrnoException): boolean {
+    return this.#attempts < MAX_UNUSED_CONNECTIONS && (code === undefined || SOCKET_LOST.has(code));
   }
 }

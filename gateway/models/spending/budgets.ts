@@ -1,9 +1,9 @@
 import type { Documents } from "../../../proto/documents.ts";
 import type { Budget } from "../../../proto/models.ts";
 import { accountOf } from "../../../proto/spend.ts";
-import type { TrafficRecord } from "../../../proto/traffic.ts";
 import { dollars } from "../../../proto/usage.ts";
 import { denied, type Fault } from "../../http/fault.ts";
+import type { Principal } from "../../policy/principal.ts";
 import type { SpendCopy } from "./spend-copy.ts";
 
 /** A caller or connection that has budgets. */
@@ -15,7 +15,7 @@ export interface Account {
 }
 
 /** Whoever first asked pays, also for what a module or workflow sends on their behalf. */
-export function accountsFor(documents: Documents, { workspace, caller, connection = "" }: TrafficRecord): Account[] {
+export function accountsFor(documents: Documents, { workspace, caller }: Principal, connection: string): Account[] {
   const accounts: Account[] = [];
   for (const kind of ["caller", "connection"] as const) {
     const name = kind === "caller" ? caller : connection;

@@ -63,7 +63,7 @@ export class Meter {
     return billOf(provider.prices, asked, reading, estimateRuns({ body, asked, reading, unseenMs, inputTokens }));
   }
 
-  /** At the reply's last event, since a client may make its next call on seeing that; or else as the exchange ends. */
+  /** At the reply's last event, since a client may make its next call on seeing that; or else as the request ends. */
   close(): void {
     if (this.#closed) return;
     this.#closed = true;

@@ -1,17 +1,17 @@
-import { failureOf } from "../../../proto/failure.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import { type Fault, invalid } from "../../http/fault.ts";
 import { pairsOf, type RawHeaders } from "../../http/headers.ts";
-import type { Recipient, ReplyHead } from "../../http/reply.ts";
-import type { Exchange } from "../../pipeline/context.ts";
+import type { Downstream, ReplyHead } from "../../http/reply.ts";
+import type { InboundRequest } from "../../http/request.ts";
+import type { RequestContext } from "../../pipeline/context.ts";
+import { inbound, type WholeRequest } from "../../pipeline/fetch.ts";
 import type { Connection } from "../../policy/connection.ts";
-import type { Permit } from "../../policy/decision.ts";
-import type { ModelsVisit } from "../door.ts";
+import { type Decision, overrule } from "../../policy/decision.ts";
+import type { Call, TranslatedRequest } from "../provider-calls.ts";
 import type { Meter, Turn } from "../spending/meter.ts";
 import type { Fields } from "../wire/json.ts";
 import type { Problem } from "../wire/problems.ts";
-import type { UnifiedParts } from "./api.ts";
-import { admitToProvider, answerWith, requestTo } from "./provider-request.ts";
+import { answerWith, providerRequest, type UnifiedDeps } from "./provider-request.ts";
 import type { Target } from "./targets.ts";
 import { type Operation, translate } from "./translate.ts";
 
@@ -20,7 +20,7 @@ const REQUEST_AT_FAULT: ReadonlySet<unknown> = new Set([400, 413, 422]);
 const PASSED_BACK = /^(retry-after(-ms)?|x-should-retry|(x-)?request-id|(x-|anthropic-)ratelimit-.*)$/i;
 
 export interface Route {
-  readonly visit: ModelsVisit;
+  readonly parent: RequestContext;
   readonly operation: Operation;
   readonly alias: string | undefined;
   readonly targets: readonly Target[];
@@ -36,25 +36,29 @@ interface Miss {
   readonly wasSent: boolean;
 }
 
-/** Asks one target, once, in an exchange of its own. If that fails before its first byte, it starts the next. */
-export class Attempt implements Recipient, Turn {
-  readonly #parts: UnifiedParts;
+/** Asks one target, once, in a request of its own. If that fails before its first byte, it starts the next. */
+export class Attempt implements Downstream, Turn {
+  readonly #deps: UnifiedDeps;
   readonly #route: Route;
   readonly #misses: readonly Miss[];
   readonly #target: Target;
-  readonly #exchange: Exchange;
+  readonly #context: RequestContext;
   /** Let go once the reply has begun. */
   #request: Fields | undefined;
   #meter: Meter | undefined;
   #rejection: ReplyHead | undefined;
 
-  constructor(parts: UnifiedParts, route: Route, request: Fields, misses: readonly Miss[]) {
-    this.#parts = parts;
+  constructor(deps: UnifiedDeps, route: Route, fields: Fields, misses: readonly Miss[]) {
+    this.#deps = deps;
     this.#route = route;
-    this.#request = request;
+    this.#request = fields;
     this.#misses = misses;
     this.#target = route.targets[misses.length] as Target;
-    this.#exchange = parts.exchanges.beginFor(route.visit.exchange, this);
+    const { request, options } = providerRequest(route.parent, this.#target.connection, route.operation, deps);
+    this.#context = deps.pipeline.begin(this.#withBody(request), this, {
+      ...options,
+      narrow: (permit, context) => this.#narrow(options.narrow?.(permit, context) ?? permit),
+    });
   }
 
   get alias(): string | undefined {
@@ -66,23 +70,15 @@ export class Attempt implements Recipient, Turn {
   }
 
   start(): void {
-    const { visit, operation } = this.#route;
-    const { connection } = this.#target;
-    visit.exchange.record.connection = connection;
-    admitToProvider(this.#parts, visit, this.#exchange, connection, operation, (permit, path) => {
-      try {
-        this.#send(permit, path);
-      } catch (error) {
-        this.#exchange.fail(failureOf(error));
-      }
-    });
+    this.#route.parent.record.connection = this.#target.connection;
+    this.#deps.pipeline.run(this.#context);
   }
 
   isPassedOn(): boolean {
-    const { visit, targets } = this.#route;
-    if (!this.#request || visit.exchange.finished || this.#misses.length + 1 === targets.length) return false;
+    const { parent, targets } = this.#route;
+    if (!this.#request || parent.finished || this.#misses.length + 1 === targets.length) return false;
     if (REQUEST_AT_FAULT.has(this.#meter?.status) && this.#meter?.reading.problem?.kind !== "no_credit") return false;
-    return this.#parts.policy.withdrawalOf({ ...visit.exchange.record, connection: undefined }) === undefined;
+    return this.#deps.policy.whyRevoked(parent.principal) === undefined;
   }
 
   head(head: ReplyHead): void {
@@ -99,56 +95,66 @@ export class Attempt implements Recipient, Turn {
       ...passedBack(head),
     ];
     this.#request = undefined;
-    this.#route.visit.exchange.head({ ...head, headers });
+    this.#route.parent.head({ ...head, headers });
   }
 
   write(chunk: Buffer): boolean {
-    return this.#rejection !== undefined || this.#route.visit.exchange.write(chunk);
+    return this.#rejection !== undefined || this.#route.parent.write(chunk);
   }
 
   onDrain(resume: () => void): void {
-    this.#route.visit.exchange.onDrain(resume);
+    this.#route.parent.onDrain(resume);
   }
 
   end(): void {
     if (this.#rejection) this.refuse(undefined);
-    else this.#route.visit.exchange.end([]);
+    else this.#route.parent.end([]);
   }
 
-  /** The next target waits until this exchange has ended, and has given back its places in the limits. */
+  /** The next target waits until this request has ended, and has given back its places in the limits. */
   refuse(fault: Fault | undefined): void {
     const goesOn = this.isPassedOn();
-    const wasSent = this.#exchange.record.requestBytes > 0;
+    const wasSent = this.#context.record.requestBytes > 0;
     const miss = { target: this.#name, fault, problem: this.#meter?.reading.problem, head: this.#rejection, wasSent };
     const misses = [...this.#misses, miss];
     queueMicrotask(() => {
-      if (this.#route.visit.exchange.finished) return;
-      if (goesOn) new Attempt(this.#parts, this.#route, this.#request as Fields, misses).start();
-      else giveUp(this.#route.visit.exchange, misses);
+      if (this.#route.parent.finished) return;
+      if (goesOn) new Attempt(this.#deps, this.#route, this.#request as Fields, misses).start();
+      else giveUp(this.#route.parent, misses);
     });
   }
 
   cut(fault: Fault): void {
-    this.#route.visit.exchange.fail(fault);
+    this.#route.parent.fail(fault);
   }
 
   get #name(): string {
     return `${this.#target.connection}/${this.#target.model}`;
   }
 
-  #send(permit: Permit, path: string): void {
-    const connection = permit.connection as Connection;
-    const { visit, operation } = this.#route;
-    const { model, models } = this.#target;
-    if (!connection.provider) {
-      this.#exchange.fail(invalid(`connection ${connection.name} is no model provider; give it a provider`));
-      return;
-    }
-    const { fields, endpoint, rendering } = translate(connection, operation, { ...this.#request, model });
-    const request = requestTo(connection, "POST", path, visit.headers);
+  #narrow(decision: Decision): Decision {
+    if (!decision.allow) return decision;
+    const { name, provider } = decision.connection as Connection;
+    if (provider) return { ...decision, models: this.#target.models };
+    return overrule(decision, invalid(`connection ${name} is no model provider; give it a provider`));
+  }
+
+  /** A dry run has nothing to translate but its model. */
+  #withBody(request: WholeRequest): InboundRequest | TranslatedRequest {
+    const { model } = this.#target;
+    if (this.#route.parent.options.isDryRun)
+      return inbound({ ...request, body: model === "" ? undefined : JSON.stringify({ model }) });
+    return { ...inbound(request), translate: (connection: Connection) => this.#translate(connection) };
+  }
+
+  #translate(connection: Connection): Call {
+    const asked = { ...this.#request, model: this.#target.model };
+    const { fields, endpoint, rendering } = translate(connection, this.#route.operation, asked);
     const json = Buffer.from(stringifyJson(fields));
-    const call = { request, endpoint, body: { sent: json, json, fields }, rendering, turn: this };
-    this.#meter = this.#parts.calls.send(this.#exchange, { ...permit, models }, call);
+    const onMeter = (meter: Meter): void => {
+      this.#meter = meter;
+    };
+    return { endpoint, body: { sent: json, json, fields }, rendering, turn: this, onMeter };
   }
 }
 
@@ -169,7 +175,7 @@ function statusFor({ problem, head }: Miss): number {
 }
 
 /** Answers with the last failure at a provider, or else with the last of all. */
-function giveUp(exchange: Exchange, misses: readonly Miss[]): void {
+function giveUp(parent: RequestContext, misses: readonly Miss[]): void {
   const sent = misses.filter(({ wasSent }) => wasSent);
   const miss = (sent.at(-1) ?? misses.at(-1)) as Miss;
   const { problem, fault } = miss;
@@ -177,7 +183,7 @@ function giveUp(exchange: Exchange, misses: readonly Miss[]): void {
   // An SDK would go down the whole list twice more.
   const isFinal = sent.length > 1 || problem?.kind === "no_credit" || miss.head?.status === 401;
   if (!problem) {
-    exchange.fail({ ...(fault as Fault), ...(misses.length > 1 && { detail: message }), isFinal });
+    parent.fail({ ...(fault as Fault), ...(misses.length > 1 && { detail: message }), isFinal });
     return;
   }
   const { type = "api_error", code, param } = problem.error;
@@ -188,5 +194,5 @@ function giveUp(exchange: Exchange, misses: readonly Miss[]): void {
     param,
   };
   const headers = isFinal ? ["x-should-retry", "false"] : passedBack(miss.head);
-  answerWith(exchange, statusFor(miss), { error }, headers);
+  answerWith(parent, statusFor(miss), { error }, headers);
 }

@@ -1,13 +1,11 @@
 import type { ConnectionDocument } from "../../../proto/documents.ts";
 import { parseObject } from "../../../proto/module/json.ts";
 import { SECOND } from "../../../proto/units.ts";
-import { CollectedReply } from "../../pipeline/collected-reply.ts";
-import type { Connection } from "../../policy/connection.ts";
+import type { RequestContext } from "../../pipeline/context.ts";
+import type { Principal } from "../../policy/principal.ts";
 import { isListed, isOffered } from "../asked.ts";
-import type { ModelsVisit } from "../door.ts";
 import { objectsIn, textOf } from "../wire/json.ts";
-import type { UnifiedParts } from "./api.ts";
-import { admitToProvider, answerWith, requestTo } from "./provider-request.ts";
+import { answerWith, providerRequest, type UnifiedDeps } from "./provider-request.ts";
 import { targetsOf } from "./targets.ts";
 
 const MAX_PROVIDERS_ASKED = 50;
@@ -16,10 +14,9 @@ const WAIT_MS = 10 * SECOND;
 const isName = (pattern: string): boolean => !pattern.includes("*");
 
 /** The aliases and models that the sender may use. A provider that could not say is named under `errors`. */
-export async function listModels(parts: UnifiedParts, visit: ModelsVisit): Promise<void> {
-  const { documents, policy } = parts;
-  const { exchange, sender } = visit;
-  const { workspace } = exchange.record;
+export async function listModels(parent: RequestContext, deps: UnifiedDeps): Promise<void> {
+  const { principal } = parent;
+  const { workspace, rules } = principal;
   const errors: string[] = [];
   let asked = 0;
 
@@ -29,26 +26,29 @@ export async function listModels(parts: UnifiedParts, visit: ModelsVisit): Promi
     const answer =
       ++asked > MAX_PROVIDERS_ASKED
         ? `only ${MAX_PROVIDERS_ASKED} providers are asked; name its models in the configuration`
-        : await askProvider(parts, visit, name);
+        : await askProvider(parent, name, deps);
     if (typeof answer !== "string") return [...named, ...answer];
     errors.push(`${name}: ${answer}`);
     return named;
   }
 
-  const providers = documents
-    .list("connection", workspace)
-    .filter(({ name, provider }) => provider && sender.has(name) && !policy.connections.isDisabled(workspace, name));
-  const models = providers.map(async (connection) =>
+  const models = providersOf(principal, deps).map(async (connection) =>
     [...new Set(await modelsOf(connection))]
-      .filter((model) => isOffered(connection.models, model) && isListed(sender.models, connection.name, model))
+      .filter((model) => isOffered(connection.models, model) && isListed(rules.models, connection.name, model))
       .map((model) => entryOf(`${connection.name}/${model}`, connection.provider)),
   );
-  const aliases = documents
+  const aliases = deps.documents
     .list("alias", workspace)
-    .filter(({ name, targets }) => targetsOf(sender, name, targets).some(({ isUsable }) => isUsable))
+    .filter(({ name, targets }) => targetsOf(rules, name, targets).some(({ isUsable }) => isUsable))
     .map(({ name }) => entryOf(name, "pcx"));
   const data = [...aliases, ...(await Promise.all(models)).flat()];
-  answerWith(exchange, 200, { object: "list", data, ...(errors.length > 0 && { errors }) });
+  answerWith(parent, 200, { object: "list", data, ...(errors.length > 0 && { errors }) });
+}
+
+export function providersOf({ workspace, rules }: Principal, { documents, policy }: UnifiedDeps): ConnectionDocument[] {
+  return documents
+    .list("connection", workspace)
+    .filter(({ name, provider }) => provider && rules.has(name) && !policy.connections.isDisabled(workspace, name));
 }
 
 function entryOf(id: string, owner: string | undefined): object {
@@ -56,19 +56,10 @@ function entryOf(id: string, owner: string | undefined): object {
 }
 
 /** Its models, or why there is no list. */
-async function askProvider(parts: UnifiedParts, visit: ModelsVisit, name: string): Promise<string[] | string> {
-  const collected = new CollectedReply();
-  const exchange = parts.exchanges.beginFor(visit.exchange, collected);
-  collected.exchange = exchange;
-  const late = setTimeout(
-    () => exchange.fail({ code: "timeout", detail: `it gave no list in ${WAIT_MS} ms` }),
-    WAIT_MS,
-  );
-  admitToProvider(parts, visit, exchange, name, "list", (permit, path) =>
-    parts.outbound.send(exchange, permit, requestTo(permit.connection as Connection, "GET", path, visit.headers)),
-  );
-  const { record, reply } = await collected.outcome;
-  clearTimeout(late);
+async function askProvider(parent: RequestContext, name: string, deps: UnifiedDeps): Promise<string[] | string> {
+  const { request, options } = providerRequest(parent, name, "list", deps);
+  const timeout = { ms: WAIT_MS, detail: `it gave no list in ${WAIT_MS} ms` };
+  const { record, reply } = await deps.fetcher.fetch(request, { ...options, timeout });
   if (!reply) return record.detail ?? "it gave no reply";
   const { data } = parseObject(reply.body.toString()) ?? {};
   if (reply.status !== 200 || !Array.isArray(data)) return `it answered ${reply.status}, with no list of models`;

@@ -1,61 +1,54 @@
 /** The requests that pcx itself puts to a provider. Each is held to the same rules as a caller's own. */
 import { encodeJson } from "../../../mesh/format.ts";
-import { failureOf } from "../../../proto/failure.ts";
+import type { Documents } from "../../../proto/documents.ts";
 import { pairsOf, type RawHeaders } from "../../http/headers.ts";
-import type { Exchange } from "../../pipeline/context.ts";
-import { upstreamHeaders, upstreamTarget } from "../../pipeline/headers.ts";
-import type { Connection } from "../../policy/connection.ts";
-import type { Permit } from "../../policy/decision.ts";
-import type { OutboundRequest } from "../../upstream/transfer.ts";
-import type { ModelsVisit } from "../door.ts";
-import type { UnifiedParts } from "./api.ts";
+import type { BodyBudget } from "../../pipeline/body-buffer.ts";
+import type { RequestContext, RequestOptions } from "../../pipeline/context.ts";
+import type { Fetcher, WholeRequest } from "../../pipeline/fetch.ts";
+import type { Pipeline } from "../../pipeline/pipeline.ts";
+import { toConnection } from "../../pipeline/route.ts";
+import type { Policy } from "../../policy/policy.ts";
 import type { Operation } from "./translate.ts";
 
 const PASSED_ON = /^(anthropic-beta|user-agent)$/i;
 const PATHS = { chat: "/chat/completions", embed: "/embeddings", list: "/models" };
-const ANTHROPIC_PATHS = { ...PATHS, chat: "/messages" };
+// Anthropic lists 20 models unless asked for more.
+const ANTHROPIC_PATHS = { ...PATHS, chat: "/messages", list: "/models?limit=1000" };
 
-export function admitToProvider(
-  { documents, outbound }: UnifiedParts,
-  { sender, narrow = (decision) => decision }: ModelsVisit,
-  exchange: Exchange,
-  name: string,
-  operation: Operation | "list",
-  proceed: (permit: Permit, path: string) => void,
-): void {
-  const { record } = exchange;
-  const { provider, url = "" } = documents.get("connection", record.workspace, name) ?? {};
-  const version = /\/v1\/?$/.test(url) ? "" : "/v1";
-  const path = provider === "anthropic" ? version + ANTHROPIC_PATHS[operation] : PATHS[operation];
-  record.connection = name;
-  record.path = path;
-  try {
-    outbound.admit(exchange, narrow(sender.toConnection(name, [record.method], path)), (permit) =>
-      proceed(permit, path),
-    );
-  } catch (error) {
-    exchange.fail(failureOf(error));
-  }
+export interface UnifiedDeps {
+  readonly documents: Documents;
+  readonly policy: Policy;
+  readonly pipeline: Pipeline;
+  readonly fetcher: Fetcher;
+  readonly bodies: BodyBudget;
 }
 
-export function requestTo(connection: Connection, method: string, path: string, callers: RawHeaders): OutboundRequest {
-  const isAnthropic = connection.provider?.name === "anthropic";
+/** What `parent` asks of one connection, with no body yet. */
+export function providerRequest(
+  parent: RequestContext,
+  connection: string,
+  operation: Operation | "list",
+  { documents }: UnifiedDeps,
+): { request: WholeRequest; options: RequestOptions } {
+  const { principal } = parent;
+  const { id, client, method, headers: callers } = parent.request;
+  const { provider, url = "" } = documents.get("connection", principal.workspace, connection) ?? {};
   const headers = pairsOf(callers).flatMap((pair) => (PASSED_ON.test(pair[0]) ? pair : []));
   if (method === "POST") headers.push("Content-Type", "application/json");
-  if (isAnthropic) headers.push("anthropic-version", "2023-06-01");
-  return {
-    method,
-    // Anthropic lists 20 models unless asked for more.
-    path: upstreamTarget(connection, path, isAnthropic && method === "GET" ? "limit=1000" : undefined),
-    headers: upstreamHeaders(headers, undefined, connection),
-    body: null,
-  };
+  let target: string = PATHS[operation];
+  if (provider === "anthropic") {
+    headers.push("anthropic-version", "2023-06-01");
+    target = (/\/v1\/?$/.test(url) ? "" : "/v1") + ANTHROPIC_PATHS[operation];
+  }
+  const { token, narrow, transport, isDryRun } = parent.options;
+  const options = { principal, parent, router: toConnection(connection), token, narrow, transport, isDryRun };
+  return { request: { id, client, method, target, headers }, options };
 }
 
-export function answerWith(exchange: Exchange, status: number, value: object, more: RawHeaders = []): void {
+export function answerWith(context: RequestContext, status: number, value: object, more: RawHeaders = []): void {
   const body = encodeJson(value);
   const headers = ["Content-Type", "application/json", ...more];
-  exchange.head({ status, statusText: "", headers, length: String(body.length), hasBody: true });
-  exchange.write(body);
-  exchange.end([]);
+  context.head({ status, statusText: "", headers, length: String(body.length), hasBody: true });
+  context.write(body);
+  context.end([]);
 }

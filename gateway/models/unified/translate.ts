@@ -2,9 +2,9 @@
 import { PcxError } from "../../../proto/failure.ts";
 import type { Provider } from "../../../proto/models.ts";
 import type { Connection } from "../../policy/connection.ts";
+import { countedEndpoint, type Endpoint } from "../../policy/provider-endpoints.ts";
 import { askedIn } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
-import { countedEndpoint, type Endpoint } from "../wire/endpoints.ts";
 import { type Fields, fieldsOf, textOf } from "../wire/json.ts";
 import { MessagesRendering } from "./anthropic-reply.ts";
 import { toAnthropic } from "./anthropic-request.ts";

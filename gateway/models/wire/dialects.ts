@@ -1,5 +1,5 @@
 /** Reads each API's replies for what pcx must know: what was used, and whether the reply is whole. */
-import type { Api } from "./endpoints.ts";
+import type { Api } from "../../policy/provider-endpoints.ts";
 import { eventText } from "./events.ts";
 import { amountOf, type Fields, fieldsOf, objectsIn, textOf } from "./json.ts";
 import { type Problem, problemOf } from "./problems.ts";

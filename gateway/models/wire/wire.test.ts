@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { endpointOf } from "../../policy/provider-endpoints.ts";
 import { CHAT, newReading } from "./dialects.ts";
-import { endpointOf } from "./endpoints.ts";
 import { EventSplitter } from "./events.ts";
 import { membersOf, repeatedNameIn, withMember } from "./json.ts";
 

@@ -1,5 +1,5 @@
 /** What a method and path mean to a provider. Policy loads this too, so it imports none of the readers. */
-import { segmentsOf } from "../../../access/path-rules.ts";
+import { segmentsOf } from "../../access/path-rules.ts";
 
 export type Api = "chat" | "messages" | "responses" | "embeddings";
 

@@ -1,0 +1,36 @@
+import type { RawHeaders } from "../http/headers.ts";
+
+interface TokenRequest {
+  readonly url: URL;
+  readonly headers: RawHeaders;
+  readonly body: string;
+  /** What an error reply may not be quoted with. */
+  readonly secrets: readonly string[];
+}
+
+export interface Issued {
+  readonly accessToken: string;
+  readonly lifeMs: number | undefined;
+  readonly refreshToken?: string | undefined;
+}
+
+export type Fields = Readonly<Record<string, unknown>>;
+
+/** One way of trading a lasting credential for a token. */
+export interface Grant {
+  readonly url: URL;
+  /** The refresh token in the configuration. A grant that has one is never used without the store. */
+  readonly firstRefreshToken?: string | undefined;
+  request(refreshToken: string | undefined): TokenRequest;
+  /** Undefined if the reply holds no token. */
+  read(reply: Fields): Issued | undefined;
+}
+
+/** It goes into a header. */
+export function isToken(value: unknown): value is string {
+  return typeof value === "string" && /^[\x20-\x7e]{1,16384}$/.test(value);
+}
+
+export function positive(ms: number): number | undefined {
+  return ms > 0 && Number.isFinite(ms) ? ms : undefined;
+}

@@ -1,0 +1,6 @@
+import type { AuthOf } from "../../../proto/connection.ts";
+import type { Credential } from "../credential.ts";
+
+export function bearer({ token }: AuthOf<"bearer">): Credential {
+  return { headers: ["Authorization", `Bearer ${token}`], secrets: [token] };
+}

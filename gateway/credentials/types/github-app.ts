@@ -1,0 +1,35 @@
+import { sign } from "node:crypto";
+import type { GitHubApp } from "../../../proto/credentials.ts";
+import { SECOND } from "../../../proto/units.ts";
+import type { Credential } from "../credential.ts";
+import { type Grant, isToken, positive } from "../grant.ts";
+
+/** GitHub takes a JWT of up to ten minutes, and advises dating it a minute back for clocks that differ. */
+const JWT_BACKDATED_SECONDS = 60;
+const JWT_LIFE_SECONDS = 540;
+
+export function gitHubApp(auth: GitHubApp, connectionUrl: URL): Credential {
+  return { headers: [], grant: grantOf(auth, connectionUrl), secrets: [] };
+}
+
+function grantOf(auth: GitHubApp, { origin, pathname }: URL): Grant {
+  const { appId, installationId, privateKey, repositories, permissions } = auth;
+  const api = auth.apiUrl?.replace(/\/$/, "") ?? (/^\/api\/v3(\/|$)/.test(pathname) ? `${origin}/api/v3` : origin);
+  const url = new URL(`${api}/app/installations/${installationId}/access_tokens`);
+  return {
+    url,
+    request() {
+      const now = Math.floor(Date.now() / SECOND);
+      const claims = { iss: appId, iat: now - JWT_BACKDATED_SECONDS, exp: now + JWT_LIFE_SECONDS };
+      const signed = [{ alg: "RS256", typ: "JWT" }, claims]
+        .map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"))
+        .join(".");
+      const jwt = `${signed}.${sign("sha256", Buffer.from(signed), privateKey).toString("base64url")}`;
+      const headers = ["Content-Type", "application/json", "Accept", "application/vnd.github+json"];
+      headers.push("Authorization", `Bearer ${jwt}`);
+      return { url, headers, body: JSON.stringify({ repositories, permissions }), secrets: [jwt] };
+    },
+    read: ({ token, expires_at: expiry }) =>
+      isToken(token) ? { accessToken: token, lifeMs: positive(Date.parse(`${expiry}`) - Date.now()) } : undefined,
+  };
+}

@@ -1,0 +1,46 @@
+import { STATUS_CODES } from "node:http";
+import { PROBLEM_TYPE, problemOf } from "../../proto/http.ts";
+import { awsError, signedService } from "./aws-error.ts";
+import { type Fault, statusOfFault } from "./fault.ts";
+import type { ReplyHead } from "./reply.ts";
+import type { InboundRequest } from "./request.ts";
+
+/** RFC 9209's names. */
+const PROXY_ERROR_BY_CODE: Partial<Record<Fault["code"], string>> = {
+  invalid: "http_request_error",
+  too_large: "http_request_error",
+  unauthenticated: "http_request_denied",
+  denied: "http_request_denied",
+  rate_limited: "http_request_error",
+  overloaded: "connection_limit_reached",
+  unavailable: "destination_unavailable",
+  dns_failed: "dns_error",
+  connect_failed: "connection_refused",
+  tls_failed: "tls_protocol_error",
+  upstream_failed: "http_response_incomplete",
+  timeout: "http_response_timeout",
+};
+
+/** One of pcx's own errors, as the reply to a request. */
+export function problemReply(
+  fault: Fault,
+  request: Pick<InboundRequest, "id" | "headers">,
+): { head: ReplyHead; body: Buffer } {
+  const status = statusOfFault(fault);
+  // Stripe's SDK takes any reply that has no `error` for a success, whatever its status.
+  const problem = { ...problemOf(fault, request.id, status), error: { code: fault.code, message: fault.detail } };
+  const service = fault.awsService ?? signedService(request.headers);
+  const aws = service === undefined ? undefined : awsError(problem, service, request.headers);
+  const body = Buffer.from(aws?.body ?? `${JSON.stringify(problem)}\n`);
+
+  const headers = aws?.headers ?? ["Content-Type", PROBLEM_TYPE];
+  const proxyError = fault.addresses ? "destination_ip_prohibited" : PROXY_ERROR_BY_CODE[fault.code];
+  headers.push("Proxy-Status", `pcx; error=${proxyError ?? "proxy_internal_error"}`);
+  if (status === 429 || status === 503) headers.push("Retry-After", String(fault.retryAfterSeconds ?? 1));
+  if (fault.isFinal) headers.push("x-should-retry", "false");
+  // git, and many proxy clients, send their token only after a challenge.
+  if (status === 401) headers.push("WWW-Authenticate", 'Basic realm="pcx"');
+  if (status === 407) headers.push("Proxy-Authenticate", 'Basic realm="pcx"');
+  const statusText = STATUS_CODES[status] ?? "";
+  return { head: { status, statusText, headers, length: String(body.length), hasBody: true }, body };
+}

@@ -1,0 +1,31 @@
+import type { Readable } from "node:stream";
+import type { RawHeaders } from "./headers.ts";
+
+/** Whole, still arriving, or absent. */
+export type Body = Buffer | Readable | null;
+
+/** A request as it was made, by whatever protocol, or by a tool or pcx itself. */
+export interface InboundRequest {
+  readonly id: string;
+  readonly method: string;
+  /** A path and query, an absolute URL, or the HOST:PORT of a CONNECT. */
+  readonly target: string;
+  readonly headers: RawHeaders;
+  /** The address that it came from. */
+  readonly client?: string | undefined;
+  /** By `performance.now()`. Default: now. */
+  readonly arrivedAt?: number;
+  readonly wantsWebSocket?: boolean;
+  /** Called once, when the request has been admitted. A caller that waits for 100 Continue then gets it. */
+  takeBody(): Body;
+}
+
+/** A request that came through the gateway's port. */
+export interface CallerRequest extends InboundRequest {
+  /** The scheme, host and port by which the caller reached the gateway. */
+  origin(): string;
+}
+
+export function isStream(body: Body): body is Readable {
+  return body !== null && !Buffer.isBuffer(body);
+}

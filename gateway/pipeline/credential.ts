@@ -1,0 +1,53 @@
+import { type Signer, withKey } from "../credentials/credential.ts";
+import type { Token, TokenSource } from "../credentials/token-source.ts";
+import { joinTarget } from "../http/query.ts";
+import { isStream } from "../http/request.ts";
+import { type BodyBudget, readWholeBody } from "./body-buffer.ts";
+import type { RequestContext } from "./context.ts";
+import type { Stage } from "./stage.ts";
+
+/** Sets what is sent: the caller's path below the connection's, and the connection's key, token or signature. */
+export const addCredential: Stage = (context, { tokens, bodies }) => {
+  const { route, headers } = context;
+  const { connection } = context.permit;
+  if (!connection) {
+    context.outgoing = { target: joinTarget(route.path, route.query), headers };
+    return undefined;
+  }
+  const { credential, ownPath, basePath } = connection;
+  const target = joinTarget(route.path === "" ? ownPath : basePath + route.path, withKey(credential, route.query));
+  context.outgoing = { target, headers: headers.concat(credential.headers) };
+  if (credential.sign) return sign(context, credential.sign, bodies);
+  const source = credential.grant && tokens.of(connection);
+  return source && addToken(context, source);
+};
+
+async function sign(context: RequestContext, signer: Signer, bodies: BodyBudget): Promise<undefined> {
+  const { request, permit, outgoing, body } = context;
+  const readBody = (maxBytes: number): Promise<Buffer> => readWholeBody(context, bodies, { maxBytes });
+  const { origin } = permit.destination;
+  context.outgoing = await signer({ ...outgoing, method: request.method, origin, body, readBody });
+  return undefined;
+}
+
+/** The caller waits no longer than its own timeout. The renewal goes on without it, and is stored. */
+function addToken(context: RequestContext, source: TokenSource): Promise<undefined> | undefined {
+  if (!context.accessToken) resendOnceAfter401(context, source);
+  const use = (token: Token): undefined => {
+    context.accessToken = token;
+    context.outgoing.headers.push("Authorization", `Bearer ${token.value}`);
+  };
+  const token = source.get();
+  if (!(token instanceof Promise)) return use(token);
+  context.watchdog.expect("token", context.permit.timeouts.headersMs);
+  return token.then(use);
+}
+
+/** A request that met a 401 was not acted on, whatever its method. */
+function resendOnceAfter401(context: RequestContext, source: TokenSource): void {
+  let resends = 0;
+  context.resendIf(
+    (status) =>
+      status === 401 && source.discard(context.accessToken as Token) && !isStream(context.body) && resends++ === 0,
+  );
+}

@@ -1,0 +1,77 @@
+import type { Duplex } from "node:stream";
+import type { Fault } from "../http/fault.ts";
+import type { ReplyHead, ReplySink } from "../http/reply.ts";
+import type { Watchdog } from "../limits/watchdog.ts";
+import { Transfer, type TransferObserver } from "../upstream/transfer.ts";
+import type { RequestContext } from "./context.ts";
+import { type ReplyStage, runStages, type Stage, type StageDeps, TAKEN } from "./stage.ts";
+import { joinWebSocket } from "./tunnel.ts";
+
+/** The last stage. The reply comes back through `replyStages`, in their order. */
+export function sendUpstream(replyStages: readonly ReplyStage[]): Stage {
+  return (context, deps) => {
+    const { request, permit, outgoing, body } = context;
+    const leaving = {
+      destination: permit.destination,
+      timeouts: permit.timeouts,
+      method: request.method,
+      target: outgoing.target,
+      headers: outgoing.headers,
+      body,
+      wantsWebSocket: request.wantsWebSocket === true,
+    };
+    const transfer = new Transfer(deps.pools, leaving, new Progress(context, deps, replyStages));
+    context.onFinish(() => transfer.cancel());
+    transfer.start();
+    return TAKEN;
+  };
+}
+
+/** Drops a reply that a stage has asked to be spared, and then runs `stagesAgain`. */
+export function resend(stagesAgain: () => readonly Stage[]): ReplyStage {
+  return (context, { status }, deps) => {
+    if (!context.shouldResend(status)) return undefined;
+    return { head() {}, write: () => true, onDrain() {}, end: () => runStages(stagesAgain(), context, deps) };
+  };
+}
+
+/** Tells a request how its transfer goes. */
+class Progress implements TransferObserver {
+  readonly watchdog: Watchdog;
+  readonly #context: RequestContext;
+  readonly #deps: StageDeps;
+  readonly #replyStages: readonly ReplyStage[];
+
+  constructor(context: RequestContext, deps: StageDeps, replyStages: readonly ReplyStage[]) {
+    this.watchdog = context.watchdog;
+    this.#context = context;
+    this.#deps = deps;
+    this.#replyStages = replyStages;
+  }
+
+  onSending(address: string | undefined): void {
+    const { record } = this.#context;
+    record.address = address;
+    record.requestBytes = 0;
+  }
+
+  onBodySent(bytes: number): void {
+    this.#context.record.requestBytes += bytes;
+  }
+
+  sinkFor(head: ReplyHead): ReplySink {
+    for (const stage of this.#replyStages) {
+      const sink = stage(this.#context, head, this.#deps);
+      if (sink) return sink;
+    }
+    return this.#context;
+  }
+
+  onWebSocket(head: ReplyHead, socket: Duplex): void {
+    joinWebSocket(this.#context, head, socket);
+  }
+
+  fail(fault: Fault): void {
+    this.#context.fail(fault);
+  }
+}

@@ -1,0 +1,64 @@
+import type { Keyring } from "../../access/keyring.ts";
+import { encodeJson } from "../../mesh/format.ts";
+import type { Outbox } from "../../mesh/outbox.ts";
+import type { Replica } from "../../mesh/replica.ts";
+import { Documents } from "../../proto/documents.ts";
+import type { DownloadQuestion, RegistryQuestion } from "../../proto/download.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { decodeQuestion, type GatewayQuestion } from "../../proto/gateway-request.ts";
+import type { WireRequest } from "../../proto/module/wire-server.ts";
+import { toAbortSignal } from "../../proto/signal.ts";
+import type { TesterDeps } from "./connection-tester.ts";
+import { type ExplainDeps, explain } from "./explain.ts";
+import { postSpans } from "./spans.ts";
+import { ToolTraffic, type ToolTrafficDeps } from "./tool-traffic.ts";
+import { type GatewayModules, toolHandler } from "./tools.ts";
+
+export interface RpcDeps extends ToolTrafficDeps, TesterDeps, ExplainDeps {
+  readonly replica: Replica;
+  readonly keyring: Keyring;
+  readonly outbox: Outbox;
+}
+
+type Handler<Question> = (
+  question: Question,
+  deps: RpcDeps & { readonly traffic: ToolTraffic; readonly signal: AbortSignal },
+) => Promise<Uint8Array>;
+
+const askRegistry: Handler<RegistryQuestion | DownloadQuestion> = async (question, { replica, traffic, signal }) => {
+  const { answerForRegistry } = await import("./registries/downloads.ts");
+  return answerForRegistry(question, { documents: new Documents(replica), traffic, signal });
+};
+
+/** All that a host may ask of a gateway, besides tool calls. The rarer ones are loaded on first use. */
+const HANDLERS: { readonly [Question in GatewayQuestion as Question["op"]]: Handler<Question> } = {
+  explain: async (question, deps) => encodeJson(await explain(question, deps)),
+  spans: async (question, deps) => encodeJson(await postSpans(question, deps)),
+  test: async (question, deps) => {
+    const { ConnectionTester } = await import("./connection-tester.ts");
+    return encodeJson(await new ConnectionTester(deps, question, deps.signal).run());
+  },
+  oidc: async (question, deps) => {
+    const { askIdentityProvider } = await import("./identity-provider.ts");
+    return encodeJson(await askIdentityProvider(question, deps));
+  },
+  registry: askRegistry,
+  download: askRegistry,
+};
+
+/** Answers what hosts send over the mesh. */
+export function rpcHandler(deps: RpcDeps, modules: GatewayModules): (request: WireRequest) => Promise<Uint8Array> {
+  const traffic = new ToolTraffic(deps);
+  const callTool = toolHandler(deps.name, modules, traffic, deps.outbox);
+  return async (request) => {
+    const question = decodeQuestion(request.body);
+    if (!question) return callTool(request);
+    if (!Object.hasOwn(HANDLERS, question.op))
+      throw new PcxError(
+        "unavailable",
+        `the gateway ${deps.name} does not know the request ${question.op}; upgrade it`,
+      );
+    const handler = HANDLERS[question.op] as Handler<GatewayQuestion>;
+    return handler(question, { ...deps, traffic, signal: toAbortSignal(request.signal) });
+  };
+}
