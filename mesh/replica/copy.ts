@@ -73,13 +73,13 @@ export function loadCopy(environment: Environment): Copy {
   /** One transaction, which holds the copy as it was when this began, whatever is applied between its slices. */
   async function write({ keys, secrets: ids }: typeof unsaved): Promise<void> {
     const changedEntries = [...keys].map((key) => [key, entries.get(key)] as const);
-    const changedSecrets = [...ids].map((id) => [Buffer.from(id), secrets.get(id)] as const);
+    const changedSecrets = [...ids].map((id) => [id, secrets.get(id)] as const);
     storedPosition.putSync("position", position);
     await inSlices(changedEntries, ([key, entry]) =>
       entry ? storedEntries.putSync(hashOf(key), [key, entry]) : storedEntries.removeSync(hashOf(key)),
     );
     await inSlices(changedSecrets, ([id, sealed]) =>
-      sealed ? storedSecrets.putSync(id, asBuffer(sealed)) : storedSecrets.removeSync(id),
+      sealed ? storedSecrets.putSync(Buffer.from(id), asBuffer(sealed)) : storedSecrets.removeSync(Buffer.from(id)),
     );
   }
 

@@ -45,10 +45,13 @@ export async function fetchUpdate(mesh: Mesh, copy: Copy, mayDiffer: boolean): P
     while (sequence < head) {
       const commits = await mesh.config.read(sequence, COMMITS_A_PAGE);
       if (commits[0]?.sequence !== sequence + 1) throw storeChanged();
-      for (const { key, after } of commits.flatMap((commit) => commit.changes)) entries.set(key, after);
+      for (const { changes } of commits) await inSlices(changes, ({ key, after }) => entries.set(key, after));
       sequence += commits.length;
     }
-    const wanted = new Set([...entries.values()].flatMap((entry) => entry?.secrets ?? []).filter((id) => !isHeld(id)));
+    const wanted = new Set<string>();
+    await inSlices(entries.values(), (entry) => {
+      for (const id of entry?.secrets ?? []) if (!isHeld(id)) wanted.add(id);
+    });
     await fetchSecrets(mesh, [...wanted], secrets);
     // A secret that is gone was replaced by a later commit, which must then be part of this step.
     if (![...wanted].every(isHeld)) head = await mesh.config.head();
