@@ -18,7 +18,5 @@ export default defineConfig(({ mode }) => ({
     // Tests spend much of their time waiting for the processes that they start.
     maxWorkers: 4,
     sequence: { sequencer: SlowestFirst },
-    // Several test promised deadlines, which a stalled machine can miss once. The report names each retry.
-    retry: 1,
   },
 }));

@@ -51,7 +51,7 @@ const SHORT_RUN = [
   [{ faults: [{ kind: "restart", tier: "gateway" }], holdMs: 0 }],
 ];
 
-if (process.env.PCX_TEST_SEALED) describe("in sealed namespaces", { timeout: TIMEOUT_MS, retry: 0 }, onOneFleet);
+if (process.env.PCX_TEST_SEALED) describe("in sealed namespaces", { timeout: TIMEOUT_MS }, onOneFleet);
 else {
   test("a short run passes, and each check fails when what it guards is broken", { timeout: TIMEOUT_MS }, async (t) => {
     const obstacle = obstacleToSealing();

@@ -43,7 +43,7 @@ test("the rules and the guard agree on which addresses are public", () => {
   );
   fc.assert(
     fc.property(anyAddress, ([family, value]) => withWrappings(family, value)),
-    { seed: 1, numRuns: 200 },
+    { numRuns: 200 },
   );
 });
 

@@ -30,7 +30,7 @@ test("whatever stands beside a long number is read and written as the platform d
       expect(read[2]).toBe(BigInt(id));
       expect(stringifyJson(read, indent)).toBe(written);
     }),
-    { seed: 1, numRuns: 500 },
+    { numRuns: 500 },
   );
 });
 
@@ -41,7 +41,7 @@ test("any number is read the same amid short strings, long ones and none", () =>
     fc.property(number, beside, (digits, other) => {
       expect(parseJson(`[${other},${digits}]`)[1]).toStrictEqual(parseNumber(digits));
     }),
-    { seed: 1, numRuns: 1000 },
+    { numRuns: 1000 },
   );
 });
 
@@ -63,9 +63,6 @@ test("JSON.stringify names a Decimal and does not round it", () => {
 
 test("a record gives back each double that was stored in it, and rounds no other number", () => {
   const doubles = fc.array(fc.double({ noNaN: true, noDefaultInfinity: true }).map((each) => each + 0));
-  fc.assert(
-    fc.property(doubles, (stored) => void expect(parseRecord(JSON.stringify(stored))).toEqual(stored)),
-    { seed: 1 },
-  );
+  fc.assert(fc.property(doubles, (stored) => void expect(parseRecord(JSON.stringify(stored))).toEqual(stored)));
   expect(parseRecord("[1000000000000000000,7615917337495251239]")).toEqual([1e18, 7615917337495251239n]);
 });

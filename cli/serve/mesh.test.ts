@@ -24,7 +24,7 @@ async function startWholeFleet() {
   return { fleet, upstream, config, hosts, gateways, statuses };
 }
 
-test("two hosts and two gateways act as one", async () => {
+test("two hosts and two gateways act as one", { retry: 1 }, async () => {
   const { fleet, upstream, config, hosts, gateways, statuses } = await startWholeFleet();
   const [first, second] = hosts;
   expect((await first.owner.audit()).items).toMatchObject([{ reason: "apply to an empty store" }]);
@@ -93,7 +93,9 @@ test("two hosts and two gateways act as one", async () => {
   expect([await statuses("/c/api/"), await statuses("/c/moved/")].flat()).toEqual([403, 403, 200, 200]);
 });
 
-test("with all of NATS stopped no request fails, and afterwards each refusal is in the log once", async () => {
+test("with all of NATS stopped no request fails, and afterwards each refusal is in the log once", {
+  retry: 1,
+}, async () => {
   const { fleet, hosts, gateways, statuses } = await startWholeFleet();
   const [steady, restarting] = gateways;
   const leaked = await hosts[0].owner.tokens.create({ caller: "ci" });
@@ -141,7 +143,7 @@ test("with all of NATS stopped no request fails, and afterwards each refusal is 
   await expect.poll(waiting, AFTER_AN_ELECTION).toEqual([0, 0, 0, 0]);
   const logged = await readRecords(hosts[1].owner, { denied: true });
   expect(logged.map(({ requestId }) => requestId).sort()).toEqual(refusals.sort());
-}, 120_000);
+});
 
 test("a gateway catches up before it is ready, and refuses once it has been cut off for maxStale", async () => {
   const [fleet, upstream] = await Promise.all([startFleet(), startUpstream()]);

@@ -78,7 +78,7 @@ test("in either order and at any page size, an indexed search finds each match a
       dropped: recent.filter(({ requestId }) => requestId.slice(1) % 50 === 0).length,
     });
   });
-  await fc.assert(agrees, { seed: 1, numRuns: 60 });
+  await fc.assert(agrees, { numRuns: 60 });
 });
 
 test("one request is found by reading a span and the unindexed end, also after a restart", async () => {

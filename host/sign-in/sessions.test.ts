@@ -183,7 +183,9 @@ test("on a terminal, pcx up prints a link, and the session lasts as long as the 
   await expect.poll(() => visitor.statusOf("GET /session")).toBe(401);
 });
 
-test("a session holds on every host of a mesh, and ends on all with its token, its caller or signing out", async () => {
+test("a session holds on every host of a mesh, and ends on all with its token, its caller or signing out", {
+  retry: 1,
+}, async () => {
   const fleet = await startFleet();
   const [one, other] = await Promise.all([fleet.host(), fleet.host()]);
   const { owner } = one;

@@ -1,9 +1,10 @@
+import fc from "fast-check";
 import { expect, test } from "vitest";
 import { startFleet } from "../../testkit/fleet.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 import { add, install, request, runToEnd, whenRunIs } from "../../testkit/workflows.ts";
 
-const SEED = Number(process.env.SEED ?? 20_270_328);
+const SEED = fc.readConfigureGlobal().seed;
 const PATIENCE = { timeout: 60_000, interval: 100 };
 
 function seeded(seed) {
@@ -14,7 +15,7 @@ function seeded(seed) {
   };
 }
 
-test(`with 200 runs in flight and hosts killed at random (SEED=${SEED}), all end and no call is sent twice`, {
+test(`with 200 runs in flight and hosts killed at random (PCX_TEST_SEED=${SEED}), all end and no call is sent twice`, {
   timeout: 120_000,
 }, async () => {
   const random = seeded(SEED);

@@ -19,7 +19,7 @@ test("a stream gives the same events and keeps every byte, whatever its line end
       expect(Buffer.concat(events.map(({ raw }) => raw))).toEqual(bytes);
       expect(events.filter(({ data }) => data).map(({ data }) => data)).toEqual(["é", "1\n 2", "last"]);
     }),
-    { seed: 1, numRuns: 500 },
+    { numRuns: 500 },
   );
 });
 
@@ -38,7 +38,6 @@ test("a member is found and set as JSON.parse would have it", () => {
           [name]: [1],
         });
     }),
-    { seed: 1 },
   );
 });
 
