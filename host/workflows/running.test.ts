@@ -274,6 +274,8 @@ test("waiting runs that no longer fit in memory still wake, and a backup carries
 
   const { owner: restored } = await startPcx({ callers: {} }, { args: ["--key", join(pcx.folder, ".pcx/key")] });
   await restored.restore(await new Response(await owner.backup()).blob());
+  expect(await restored.runs.get(ids[0], { step: "go" })).toMatchObject({ status: "waiting", held: true });
+  await restored.runs.resume(ids[0], {});
   for (const [id, client] of [...ids.map((each) => [each, owner]), [ids[0], restored]]) {
     await client.runs.signal(id, { signal: "go" });
     expect((await client.runs.get(id, { step: "size", wait: "30s" })).steps.size.output).toBe(12_000_000);
