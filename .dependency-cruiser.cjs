@@ -1,9 +1,13 @@
 // A folder imports only from lower floors; docs/architecture.md gives the reasons.
 const floors = [
-  ["netguard", "proto"],
+  ["netguard", "platform"],
+  ["proto"],
+  ["files", "module-rpc"],
   ["mesh", "access", "bindings", "firewall", "client"],
   ["tracing"],
   ["gateway", "host", "node-agent", "modules-builtin", "console", "bench"],
+  ["config-file"],
+  ["server"],
   ["cli"],
 ];
 // The same holds inside the gateway, type imports included.
@@ -42,13 +46,19 @@ module.exports = {
       to: { path: "^gateway/masking/" },
     },
     {
+      name: "proto-does-not-dial",
+      severity: "error",
+      from: { path: "^(proto|files|module-rpc)/" },
+      to: { path: "^netguard/" },
+    },
+    {
       name: "no-cycles",
       severity: "error",
       from: {},
       to: { circular: true, viaOnly: { dependencyTypesNot: ["type-only"] } },
     },
     {
-      name: "built-in-modules-import-only-bindings-and-proto",
+      name: "built-in-modules-stay-out-of-the-tiers",
       severity: "error",
       from: { path: "^modules-builtin/" },
       to: { path: anyOf(["netguard", "mesh", "access", "firewall", "client"]) },

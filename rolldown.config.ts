@@ -7,7 +7,7 @@ import { dirname, join, relative } from "node:path";
 import { defineConfig, type Plugin } from "rolldown";
 import { globSync } from "tinyglobby";
 
-const PROGRAMS = ["cli/main.ts", "cli/serve/worker.ts"];
+const PROGRAMS = ["cli/main.ts", "server/gateway/worker.ts"];
 const NOT_BUILT = ["**/node_modules", "dist", "console", "examples", "testkit", "**/*.test.ts", "**/*.d.ts"];
 
 /** Those that most starts load. One with native code, or that looks for files of its own, must stay outside. */

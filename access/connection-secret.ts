@@ -1,6 +1,6 @@
-import { type ConnectionSecret, originOf } from "../proto/connection.ts";
-import { EMPTY_SCOPE, emptyScopesOf } from "../proto/credentials.ts";
-import type { ConnectionDocument, Named } from "../proto/documents.ts";
+import { type ConnectionSecret, originOf } from "../proto/config/connection.ts";
+import { EMPTY_SCOPE, emptyScopesOf } from "../proto/config/credentials.ts";
+import type { ConnectionDocument, Named } from "../proto/config/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { Keyring } from "./keyring.ts";
 

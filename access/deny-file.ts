@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
-import type { Named } from "../proto/documents.ts";
+import { onFileChange, readTextFile } from "../files/text-file.ts";
+import type { Named } from "../proto/config/documents.ts";
 import { type Failure, hasCode, messageOf } from "../proto/failure.ts";
-import { onFileChange, readTextFile } from "../proto/text-file.ts";
 import { digestToken } from "./tokens.ts";
 
 const RETRY_MS = 500;

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import type { CallerDocument, Documents, TokenDocument } from "../proto/documents.ts";
+import type { CallerDocument, Documents, TokenDocument } from "../proto/config/documents.ts";
 import { digestToken } from "./tokens.ts";
 
 const MAX_CACHED_TOKENS = 100_000;

@@ -1,4 +1,4 @@
-import { type HostRule, parseHostRule } from "../proto/rule-syntax.ts";
+import { type HostRule, parseHostRule } from "../proto/config/rule-syntax.ts";
 import { matchesName, matchesSequence } from "./wildcards.ts";
 
 interface CompiledRule extends HostRule {

@@ -1,7 +1,7 @@
 import { createCipheriv, createDecipheriv, hash, randomBytes } from "node:crypto";
 import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
+import { readTextFile } from "../files/text-file.ts";
 import { messageOf, PcxError } from "../proto/failure.ts";
-import { readTextFile } from "../proto/text-file.ts";
 
 const CIPHER = "aes-256-gcm";
 const KEY_PREFIX = "pcx-key-";

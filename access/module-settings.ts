@@ -1,4 +1,4 @@
-import type { Named } from "../proto/documents.ts";
+import type { Named } from "../proto/config/documents.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { JsonObject } from "../proto/module/json.ts";
 import type { Keyring } from "./keyring.ts";

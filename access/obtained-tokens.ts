@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
-import { type Auth, originOf } from "../proto/connection.ts";
-import type { ConnectionDocument } from "../proto/documents.ts";
+import { type Auth, originOf } from "../proto/config/connection.ts";
+import type { ConnectionDocument } from "../proto/config/documents.ts";
 
 /**
  * Where the tokens that gateways obtain for a connection are kept. It names the two origins that they go to, and the

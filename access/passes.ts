@@ -1,4 +1,4 @@
-import type { Documents, Named } from "../proto/documents.ts";
+import type { Documents, Named } from "../proto/config/documents.ts";
 import { MINUTE } from "../proto/units.ts";
 import { type Keyring, keyIdOf } from "./keyring.ts";
 

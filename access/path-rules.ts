@@ -1,5 +1,5 @@
 import { unescape as percentDecode } from "node:querystring";
-import { parsePathRule } from "../proto/rule-syntax.ts";
+import { parsePathRule } from "../proto/config/rule-syntax.ts";
 import { matchesName, matchesSequence } from "./wildcards.ts";
 
 const MAX_ENCODING_LAYERS = 4;

@@ -1,4 +1,4 @@
-import type { CallerSpec, RightsSpec } from "../proto/caller.ts";
+import type { CallerSpec, RightsSpec } from "../proto/config/caller.ts";
 import { HostRules } from "./host-rules.ts";
 import { PathRules } from "./path-rules.ts";
 import { matchesName } from "./wildcards.ts";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseHostRule, parsePathRule } from "../proto/rule-syntax.ts";
+import { parseHostRule, parsePathRule } from "../proto/config/rule-syntax.ts";
 import { textFrom } from "../testkit/fuzz.ts";
 import { Directory } from "./directory.ts";
 import { HostRules } from "./host-rules.ts";

@@ -1,4 +1,4 @@
-import type { DocumentKind, DocumentsByKind, Named } from "../proto/documents.ts";
+import type { DocumentKind, DocumentsByKind, Named } from "../proto/config/documents.ts";
 import { bindingOf } from "./connection-secret.ts";
 import { moduleBinding } from "./module-settings.ts";
 

@@ -1,8 +1,8 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Client } from "../client/index.ts";
+import { textOf, withoutBlankLines } from "../files/text-file.ts";
 import { parseJson } from "../proto/json.ts";
 import type { Json } from "../proto/module/json.ts";
-import { textOf, withoutBlankLines } from "../proto/text-file.ts";
 import { Output } from "./output.ts";
 
 export interface GlobalOptions {

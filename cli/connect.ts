@@ -1,9 +1,9 @@
 import type { ConnectionOptions } from "node:tls";
 import { type Client, type ClientOptions, createClient } from "../client/index.ts";
 import { PcxError } from "../proto/failure.ts";
+import { readOwnerFile } from "../server/owner-file.ts";
 import type { GlobalOptions } from "./action.ts";
 import { fetchWith } from "./fetch.ts";
-import { readOwnerFile } from "./owner-file.ts";
 
 /** Through `PCX_URL` and `PCX_TOKEN`, or else as the owner. The owner's token goes only to the host that left it. */
 export async function hostAccess({ data, workspace }: GlobalOptions): Promise<ClientOptions> {

@@ -1,4 +1,7 @@
 /** The checks of `pcx doctor`. None needs a privilege or a secret. */
+
+import { ConfigFile } from "../config-file/config-file.ts";
+import { firewallOrderOf } from "../config-file/firewall-order.ts";
 import type { Order } from "../firewall/firewall.ts";
 import { firewallStatus } from "../firewall/status.ts";
 import { kindOf } from "../netguard/classify.ts";
@@ -6,8 +9,6 @@ import { createResolver, type DnsOptions } from "../netguard/resolver.ts";
 import { checkSandbox } from "../node-agent/agent.ts";
 import { unshareCommand } from "../node-agent/sandbox/linux/namespace.ts";
 import { messageOf } from "../proto/failure.ts";
-import { ConfigFile } from "./config/config-file.ts";
-import { firewallOrderOf } from "./config/firewall-order.ts";
 
 /** Their addresses are public for everyone. They are looked up, and never dialled. */
 const PUBLIC_NAMES = ["example.com.", "example.org."];

@@ -8,13 +8,13 @@ import ts from "typescript";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { createClient } from "../client/index.ts";
+import { editorSchema as configSchema } from "../config-file/editor-schema.ts";
+import { TEMPLATE } from "../config-file/template.ts";
+import { YamlFile } from "../files/yaml-file.ts";
 import { editorSchema as workflowSchema } from "../proto/workflow/format.ts";
-import { YamlFile } from "../proto/yaml-file.ts";
 import { commandsIn } from "../testkit/commands.ts";
 import { ask } from "../testkit/http.ts";
 import { startPcx } from "../testkit/pcx.ts";
-import { editorSchema as configSchema } from "./config/editor-schema.ts";
-import { TEMPLATE } from "./config/template.ts";
 import { fullNameOf } from "./examples.ts";
 import { createProgram } from "./program.ts";
 

@@ -5,7 +5,7 @@ import { printable } from "./output.ts";
 import { createProgram } from "./program.ts";
 
 // Not sooner: once a flag has changed, V8 compiles each of Node's own modules afresh, which help need not wait for.
-const program = createProgram().hook("preAction", async () => void (await import("./heap.ts")));
+const program = createProgram().hook("preAction", async () => void (await import("../platform/heap.ts")));
 
 // `pcx logs | head` closes the pipe once it has enough.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));

@@ -1,9 +1,9 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { ConfigFile } from "../config-file/config-file.ts";
 import { blocksIn, PAGES, ROOT, readPage } from "../testkit/manual.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
-import { ConfigFile } from "./config/config-file.ts";
 
 const proseOf = (page) => readPage(page).replace(/^```.*?^```/gms, "");
 /** As GitHub makes them. */

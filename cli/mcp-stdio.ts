@@ -1,7 +1,7 @@
 import { type JSONRPCMessage, parseJSONRPCMessage, type Transport } from "@modelcontextprotocol/server";
+import { LineBuffer } from "../platform/line-buffer.ts";
 import { parseJson, stringifyJson } from "../proto/json.ts";
 import { unmarkText } from "../proto/json-marks.ts";
-import { LineBuffer } from "../proto/line-buffer.ts";
 import { MAX_MESSAGE_BYTES } from "../proto/module/json.ts";
 import { MiB } from "../proto/units.ts";
 

@@ -1,9 +1,9 @@
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { createMcpServer, DEFAULT_TIMEOUT, type ToolSource } from "../host/mcp/server.ts";
+import type { Tool } from "../proto/api/tools.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { JsonObject } from "../proto/module/json.ts";
-import type { Tool } from "../proto/tools-api.ts";
-import { headersOfTrace } from "../proto/trace.ts";
+import { headersOfTrace } from "../proto/telemetry/trace.ts";
 import type { GlobalOptions } from "./action.ts";
 import { connect } from "./connect.ts";
 import { StdioTransport } from "./mcp-stdio.ts";

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import type { Difference } from "../proto/api.ts";
+import type { Difference } from "../proto/api/admin.ts";
 import { stringifyJson } from "../proto/json.ts";
 
 export type Cell = string | number | undefined;

@@ -1,5 +1,5 @@
 import { Command } from "commander";
-import { VERSION } from "../proto/version.ts";
+import { VERSION } from "../platform/version.ts";
 import { addAccessCommands } from "./commands/access.ts";
 import { addAgentCommands } from "./commands/agents.ts";
 import { addApprovalCommands } from "./commands/approvals.ts";

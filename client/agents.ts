@@ -1,6 +1,6 @@
 import type { NewTurn } from "../proto/agent/api.ts";
 import type { AgentView, ConversationName, ConversationView, Transcript } from "../proto/agent/port.ts";
-import type { NamesQuery, Page } from "../proto/paging.ts";
+import type { NamesQuery, Page } from "../proto/api/paging.ts";
 import type { Transport } from "./transport.ts";
 
 /** Any person may `list` and `get`. The rest need the tool of the same name (`agent.ask` to `start`), and the agent. */

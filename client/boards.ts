@@ -1,5 +1,5 @@
-import type * as api from "../proto/board.ts";
-import type { Page, PageQuery } from "../proto/paging.ts";
+import type * as api from "../proto/api/board.ts";
+import type { Page, PageQuery } from "../proto/api/paging.ts";
 import type { Transport } from "./transport.ts";
 
 /** For any person. Boards are changed with the `board` tools. */

@@ -1,14 +1,14 @@
-import type { Activity, ActivityQuery } from "../proto/activity.ts";
-import type * as api from "../proto/api.ts";
-import type { Approval, ApprovalQuery, Decision } from "../proto/approvals.ts";
-import type { ConnectionTest, ConnectionTestOptions } from "../proto/connection-test.ts";
-import type { Explanation, Question } from "../proto/explanation.ts";
-import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../proto/history.ts";
-import type { Manifest } from "../proto/manifest.ts";
-import type { PageQuery } from "../proto/paging.ts";
-import type { SignInLink } from "../proto/session.ts";
-import type { ModuleInfo, Tool } from "../proto/tools-api.ts";
-import type { UsageQuery, UsageSum } from "../proto/usage.ts";
+import type * as api from "../proto/api/admin.ts";
+import type { Approval, ApprovalQuery, Decision } from "../proto/api/approvals.ts";
+import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../proto/api/history.ts";
+import type { PageQuery } from "../proto/api/paging.ts";
+import type { SignInLink } from "../proto/api/session.ts";
+import type { ModuleInfo, Tool } from "../proto/api/tools.ts";
+import type { Manifest } from "../proto/config/manifest.ts";
+import type { ConnectionTest, ConnectionTestOptions } from "../proto/gateway/connection-test.ts";
+import type { Explanation, Question } from "../proto/gateway/explanation.ts";
+import type { UsageQuery, UsageSum } from "../proto/models/usage.ts";
+import type { Activity, ActivityQuery } from "../proto/telemetry/activity.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
 import { type BoardsClient, boardsClient } from "./boards.ts";
 import { type Modules, modulesOver } from "./modules.ts";
@@ -39,8 +39,8 @@ export type {
   Status,
   TokenInfo,
   Workspace,
-} from "../proto/api.ts";
-export type { Installed, Review, Tested } from "../proto/custom-modules.ts";
+} from "../proto/api/admin.ts";
+export type { Installed, Review, Tested } from "../proto/api/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
 export { Decimal, parseJson, stringifyJson } from "../proto/json.ts";
 export type { Run, RunOutline, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";

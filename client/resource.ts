@@ -1,4 +1,4 @@
-import type { NamesQuery } from "../proto/paging.ts";
+import type { NamesQuery } from "../proto/api/paging.ts";
 import type { Transport } from "./transport.ts";
 
 /** What connections and callers have in common. */

@@ -1,6 +1,6 @@
+import type { CallEvent, CallQuery, Tool } from "../proto/api/tools.ts";
 import { errorOf, PcxError } from "../proto/failure.ts";
 import type { OnProgress } from "../proto/module/progress.ts";
-import type { CallEvent, CallQuery, Tool } from "../proto/tools-api.ts";
 import type { Transport } from "./transport.ts";
 
 type CallOptions = CallQuery & { signal?: AbortSignal; traceHeaders?: Readonly<Record<string, string>> };

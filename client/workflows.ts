@@ -1,4 +1,4 @@
-import type { NamesQuery } from "../proto/paging.ts";
+import type { NamesQuery } from "../proto/api/paging.ts";
 import type * as api from "../proto/workflow/api.ts";
 import type { WorkflowSource } from "../proto/workflow/format.ts";
 import type { Transport } from "./transport.ts";

@@ -7,7 +7,7 @@ import { parseEnv } from "node:util";
 import { CORE_SCHEMA, load, loadAll, mergeTag } from "js-yaml";
 import { expect, test } from "vitest";
 import { Keyring } from "../access/keyring.ts";
-import { ConfigFile } from "../cli/config/config-file.ts";
+import { ConfigFile } from "../config-file/config-file.ts";
 import { parseRange } from "../netguard/ranges.ts";
 import { BLOCKS } from "../netguard/table.ts";
 import { startFleet } from "../testkit/fleet.ts";

@@ -6,12 +6,12 @@ import * as units from "../proto/units.ts";
 
 /** How a row of limits.md begins, and the constants whose values it must give. */
 const ROWS = `
-pcx.yaml, or a file: proto/text-file MAX_FILE_BYTES, proto/yaml-outline MAX_VALUES
+pcx.yaml, or a file: files/text-file MAX_FILE_BYTES, files/yaml-outline MAX_VALUES
 A list: proto/fields MAX_LIST_ITEMS
-A name: proto/models MAX_MODEL_NAME_LENGTH
-A secret: proto/credentials MAX_SECRET_LENGTH
-A caller's: proto/manifest MAX_TOKENS_IN_FILE, proto/connection MAX_FIXED_HEADERS
-Budgets; an alias's: proto/models MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
+A name: proto/models/spec MAX_MODEL_NAME_LENGTH
+A secret: proto/config/credentials MAX_SECRET_LENGTH
+A caller's: proto/config/manifest MAX_TOKENS_IN_FILE, proto/config/connection MAX_FIXED_HEADERS
+Budgets; an alias's: proto/models/spec MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
 A request's: gateway/listener/request-parser MAX_HEADER_BYTES, gateway/listener/http1-connection HEAD_TIMEOUT_MS
 A chunk's: gateway/listener/request-parser MAX_FRAMING_BYTES
 Pipelined: gateway/listener/http1-connection MAX_PIPELINED
@@ -45,7 +45,7 @@ A backup: host/api/routes/upkeep MAX_UPLOAD_BYTES
 A webhook's: host/api/webhook-bodies MAX_WEBHOOK_BYTES MAX_HELD_BYTES
 Bodies of over: host/api/body-budget MAX_BYTES_IN_FLIGHT MAX_WAITING MAX_WAIT_MS
 Sockets on the admin: host/api/sockets MAX_SOCKETS
-Sockets on the metrics: cli/serve/metrics-listener MAX_SOCKETS
+Sockets on the metrics: server/metrics-listener MAX_SOCKETS
 Changes that wait: host/store/store MAX_WAITING_CHANGES MAX_ATTEMPTS
 Sums of usage: host/usage/day-sums MAX_SUMS
 People from OpenID: host/sign-in/people MAX_PEOPLE
@@ -56,7 +56,7 @@ Nesting in arguments: host/call/calls MAX_INPUT_LEVELS, bindings/typescript/mess
 An integer in JSON: proto/json MAX_BIGINT_DIGITS
 Calls within: host/call/check MAX_DEPTH
 Open calls: host/call/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_QUESTIONS
-Calls that wait: proto/module/call-gate MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
+Calls that wait: module-rpc/call-limiter MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
 Modules on a node: node-agent/fleet MAX_MODULES
 A module's start: node-agent/module-process START_TIMEOUT_MS CANCEL_TIMEOUT_MS
 Reports of progress: proto/module/progress MAX_PROGRESS_REPORTS MAX_MESSAGE_LENGTH
@@ -68,7 +68,7 @@ A module's programs: node-agent/programs MAX_PROGRAMS_AT_ONCE MAX_OUTPUT_BYTES
 A module's network: node-agent/network/relay MAX_SOCKETS
 A declaration: proto/module/parse-declaration MAX_DECLARATION_BYTES MAX_LIST_LENGTH
 An MCP: node-agent/mcp/server-process MAX_LIST_CHARACTERS MAX_PAGES
-A module's folder: proto/module/package MAX_PACKED_BYTES MAX_UNPACKED_BYTES MAX_PACKAGE_FILES
+A module's folder: files/module-package MAX_PACKED_BYTES MAX_UNPACKED_BYTES MAX_PACKAGE_FILES
 Its proto/: bindings/generate/index MAX_PROTO_BYTES, host/custom/dependencies/lock-file MAX_LOCK_BYTES
 A path in it: host/custom/package MAX_PATH_CHARACTERS, host/custom/dependencies/markers MAX_MARKER_CHARACTERS
 Archives of its: proto/module/runtimes MAX_DEPENDENCIES, gateway/rpc/registries/downloads MAX_DOWNLOAD_BYTES, host/custom/dependencies/registries MAX_INSTALL_BYTES
@@ -79,7 +79,7 @@ A workspace's: host/custom/versions MAX_MODULES_IN_WORKSPACE
 Approved versions: host/custom/versions KEPT_APPROVED_VERSIONS
 A reply: gateway/pipeline/fetch MAX_REPLY_BYTES, modules-builtin/http/index MAX_REDIRECTS
 A mail's: modules-builtin/mail/request MAX_ADDRESSES MAX_ATTACHMENTS MAX_HEADERS
-A subject: modules-builtin/mail/request MAX_LINE_LENGTH MAX_FILENAME_LENGTH, proto/mail MAX_ADDRESS_BYTES
+A subject: modules-builtin/mail/request MAX_LINE_LENGTH MAX_FILENAME_LENGTH, proto/config/mail MAX_ADDRESS_BYTES
 A memory key: modules-builtin/memory/shelf MAX_KEY_BYTES, modules-builtin/memory/index MAX_WORDS
 A memory value: mesh/mesh MAX_STATE_VALUE_BYTES
 A page of memory: modules-builtin/memory/shelf MAX_PAGE MAX_PAGE_BYTES MAX_SCANNED
@@ -113,8 +113,8 @@ An outbox: mesh/outbox DEFAULT_MAX_BYTES
 A log record: mesh/outbox/intake MAX_WAITING_BYTES
 A path in a record: gateway/telemetry/records MAX_LOGGED_PATH_LENGTH
 Spans that wait: tracing/tracer MAX_QUEUED_SPANS
-A process's: cli/serve/log MAX_UNWRITTEN_LOG_BYTES
-Files that pcx: cli/serve/life MAX_WATCHED_FILES
+A process's: server/log MAX_UNWRITTEN_LOG_BYTES
+Files that pcx: server/lifecycle MAX_WATCHED_FILES
 Tokens; modules': access/directory MAX_CACHED_TOKENS, host/modules/catalog MAX_CACHED_ENTRIES, gateway/policy/relay-tokens MAX_CACHED_TOKENS
 DNS answers: netguard/resolver MAX_CACHED_ADDRESSES, netguard/tls MAX_SESSION_BYTES
 Workflows; waiting: host/workflows/library CACHED_BYTES, host/workflows/runs/holder IDLE_BYTES

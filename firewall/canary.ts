@@ -1,6 +1,6 @@
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
-import { isOutOfDescriptors } from "../proto/descriptors.ts";
+import { isOutOfDescriptors } from "../platform/descriptors.ts";
 import { SECOND } from "../proto/units.ts";
 
 /** On loopback. The rules refuse UDP to it, from every user, with an error that nothing else gives. */

@@ -1,7 +1,7 @@
 import { rmSync } from "node:fs";
 import type { DnsOptions } from "../netguard/resolver.ts";
-import type { FirewallSettings } from "../proto/firewall.ts";
-import type { FirewallReport } from "../proto/fleet.ts";
+import type { FirewallSettings } from "../proto/config/firewall.ts";
+import type { FirewallReport } from "../proto/fleet/report.ts";
 import { rulesAreInForce } from "./canary.ts";
 import type { Needs } from "./needs.ts";
 import { differences, loadRules, readRules, removeRules } from "./nft.ts";

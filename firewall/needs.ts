@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { parseRange } from "../netguard/ranges.ts";
-import { FirewallRole } from "../proto/fleet.ts";
+import { FirewallRole } from "../proto/fleet/report.ts";
 import { formatEndpoint } from "../proto/http.ts";
 import { covers, merged } from "./spans.ts";
 

@@ -4,7 +4,7 @@ import { kindOf } from "../netguard/classify.ts";
 import { parseRange } from "../netguard/ranges.ts";
 import { createResolver, type DnsOptions, type HostResolver } from "../netguard/resolver.ts";
 import { messageOf, PcxError } from "../proto/failure.ts";
-import { FirewallRole } from "../proto/fleet.ts";
+import { FirewallRole } from "../proto/fleet/report.ts";
 import { describeOpening, type Needs, type Opening, rangesOf } from "./needs.ts";
 import type { ByRole } from "./record.ts";
 import type { Located, Policy } from "./rules.ts";

@@ -3,7 +3,7 @@ import { chmodSync, existsSync, mkdirSync, readFileSync, renameSync, writeFileSy
 import { dirname } from "node:path";
 import { z } from "zod";
 import { messageOf, PcxError } from "../proto/failure.ts";
-import { FirewallRole } from "../proto/fleet.ts";
+import { FirewallRole } from "../proto/fleet/report.ts";
 import { Needs } from "./needs.ts";
 
 const ByRole = z.partialRecord(FirewallRole, z.number());

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { classify } from "../netguard/classify.ts";
 import { parseRange } from "../netguard/ranges.ts";
 import { BLOCKS } from "../netguard/table.ts";
-import { FirewallSettings } from "../proto/firewall.ts";
+import { FirewallSettings } from "../proto/config/firewall.ts";
 import { shortfalls } from "./needs.ts";
 import { uidsOf } from "./policy.ts";
 import { chainsFor } from "./rules.ts";

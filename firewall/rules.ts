@@ -1,7 +1,7 @@
 /** What the rules say, and their text in nftables' language. */
 import { hash } from "node:crypto";
-import type { FirewallSettings } from "../proto/firewall.ts";
-import { FirewallRole } from "../proto/fleet.ts";
+import type { FirewallSettings } from "../proto/config/firewall.ts";
+import { FirewallRole } from "../proto/fleet/report.ts";
 import { CANARY } from "./canary.ts";
 import { describeOpening, type Opening } from "./needs.ts";
 import { merged, type Span, spansWhere, spellSpan } from "./spans.ts";

@@ -1,4 +1,4 @@
-import { type FirewallReport, FirewallRole } from "../proto/fleet.ts";
+import { type FirewallReport, FirewallRole } from "../proto/fleet/report.ts";
 import { rulesAreInForce } from "./canary.ts";
 import { type Needs, shortfalls } from "./needs.ts";
 import { readRecord } from "./record.ts";

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { parseRange } from "../netguard/ranges.ts";
-import type { FirewallRole } from "../proto/fleet.ts";
+import type { FirewallRole } from "../proto/fleet/report.ts";
 import { SECOND } from "../proto/units.ts";
 import type { ByRole } from "./record.ts";
 import { covers, type Span } from "./spans.ts";

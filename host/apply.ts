@@ -1,9 +1,9 @@
 import { digestToken } from "../access/tokens.ts";
 import type { Change } from "../mesh/mesh.ts";
-import type { Named } from "../proto/documents.ts";
+import type { Named } from "../proto/config/documents.ts";
+import { type Manifest, workspacesOf } from "../proto/config/manifest.ts";
 import { PcxError } from "../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
-import { type Manifest, workspacesOf } from "../proto/manifest.ts";
 import { putAgent } from "./agents/documents.ts";
 import { forgetToolList } from "./mcp-servers/tool-lists.ts";
 import { putModule } from "./modules/declare.ts";

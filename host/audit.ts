@@ -1,5 +1,5 @@
 import type { Change, ConfigLog, Entry } from "../mesh/mesh.ts";
-import type { AuditPage, AuditQuery, Difference } from "../proto/api.ts";
+import type { AuditPage, AuditQuery, Difference } from "../proto/api/admin.ts";
 
 function shown(entry: Entry | null): Record<string, unknown> | null {
   if (!entry) return null;

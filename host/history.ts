@@ -1,7 +1,7 @@
 import type { Commit, ConfigLog } from "../mesh/mesh.ts";
-import type { Difference } from "../proto/api.ts";
+import type { Difference } from "../proto/api/admin.ts";
+import type { CommitPage, CommitQuery, CommitSummary, HistoryPage, HistoryQuery } from "../proto/api/history.ts";
 import { PcxError } from "../proto/failure.ts";
-import type { CommitPage, CommitQuery, CommitSummary, HistoryPage, HistoryQuery } from "../proto/history.ts";
 import { differenceOf } from "./audit.ts";
 
 const DEFAULT_LIMIT = 50;

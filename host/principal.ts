@@ -1,11 +1,11 @@
 import type { DenyFile } from "../access/deny-file.ts";
 import { Directory } from "../access/directory.ts";
 import { digestToken } from "../access/tokens.ts";
-import type { CallerSpec } from "../proto/caller.ts";
-import type { Documents, Named } from "../proto/documents.ts";
+import type { CallerSpec } from "../proto/config/caller.ts";
+import type { Documents, Named } from "../proto/config/documents.ts";
+import { isFromProvider } from "../proto/config/oidc.ts";
 import { type Failure, PcxError } from "../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
-import { isFromProvider } from "../proto/oidc.ts";
 
 export const OWNER_NAME = "owner";
 

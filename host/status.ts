@@ -1,6 +1,6 @@
 import type { ConfigLog } from "../mesh/mesh.ts";
 import type { Fleet } from "../mesh/presence.ts";
-import type { Status } from "../proto/api.ts";
+import type { Status } from "../proto/api/admin.ts";
 
 export async function fleetStatus(config: ConfigLog, fleet: Fleet): Promise<Status> {
   const sequence = await config.head();

@@ -1,4 +1,4 @@
-import type { Signal } from "../proto/signal.ts";
+import type { Signal } from "../platform/signal.ts";
 import { MiB } from "../proto/units.ts";
 
 /**

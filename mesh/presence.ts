@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { ProcessReport } from "../proto/fleet.ts";
-import { SILENT_AFTER_MS } from "../proto/presence.ts";
+import { SILENT_AFTER_MS } from "../proto/fleet/presence.ts";
+import { ProcessReport } from "../proto/fleet/report.ts";
 import { MINUTE, SECOND } from "../proto/units.ts";
 import { decodeJson, encodeJson } from "./format.ts";
 import { createListeners } from "./listeners.ts";

@@ -1,10 +1,10 @@
 import { existsSync, lchownSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { packFolder } from "../files/module-package.ts";
 import { openOutbox } from "../mesh/outbox.ts";
 import { PcxError } from "../proto/failure.ts";
 import { UndeliveredError } from "../proto/module/call.ts";
-import { packFolder } from "../proto/module/package.ts";
 import { MiB } from "../proto/units.ts";
 import { readLog, recordingLog, startEmbeddedMesh } from "../testkit/mesh.ts";
 import { callTool, folderWith } from "../testkit/module-calls.ts";

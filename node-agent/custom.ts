@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { generateMessages } from "../bindings/generate/index.ts";
+import { isLeftOut, readPackage } from "../files/module-package.ts";
 import { PcxError } from "../proto/failure.ts";
-import { isLeftOut, readPackage } from "../proto/module/package.ts";
 import { CUSTOM_ENTRY_FILES, type CustomSource } from "../proto/module/runtimes.ts";
 import { Archives } from "./code/archives.ts";
 import { place } from "./code/place.ts";

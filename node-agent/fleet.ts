@@ -1,4 +1,4 @@
-import type { Named } from "../proto/documents.ts";
+import type { Named } from "../proto/config/documents.ts";
 import { stringifyJson } from "../proto/json.ts";
 import { type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";

@@ -1,8 +1,8 @@
 import { matchesName } from "../access/wildcards.ts";
+import type { StartedCall } from "../module-rpc/call-limiter.ts";
 import { FAILURE_CODES, type Failure, failureOf, messageOf, PcxError } from "../proto/failure.ts";
 import { parseJson, stringifyJson } from "../proto/json.ts";
 import type { Call, CallHooks, LogLine } from "../proto/module/call.ts";
-import type { StartedCall } from "../proto/module/call-gate.ts";
 import { type Declaration, Effect } from "../proto/module/declaration.ts";
 import type { Frame } from "../proto/module/frames.ts";
 import { type DirectoryGrant, directoryNamed } from "../proto/module/grants.ts";

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { whenDescriptorsAreFree } from "../proto/descriptors.ts";
+import { CallGate, type StartedCall } from "../module-rpc/call-limiter.ts";
+import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { type Failure, failureOf, PcxError } from "../proto/failure.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "../proto/module/call.ts";
-import { CallGate, type StartedCall } from "../proto/module/call-gate.ts";
 import type { Declaration } from "../proto/module/declaration.ts";
 import { missingGrants } from "../proto/module/grants.ts";
 import { type JsonObject, toJsonText } from "../proto/module/json.ts";

@@ -1,8 +1,8 @@
+import type { Signal } from "../platform/signal.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { Declaration } from "../proto/module/declaration.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { MAX_TEST_OUTPUT_CHARACTERS, type TestRun, TRIAL_MS, type Trial } from "../proto/module/trial.ts";
-import type { Signal } from "../proto/signal.ts";
 import { SECOND } from "../proto/units.ts";
 import { type LaunchSite, prepareLaunch } from "./launch.ts";
 import { type Launched, ModuleProcess } from "./module-process.ts";

@@ -3,11 +3,11 @@ import { once } from "node:events";
 import { chmodSync, copyFileSync, mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { packFolder } from "../files/module-package.ts";
 import { hashOf } from "../mesh/rules.ts";
+import type { Send } from "../module-rpc/client.ts";
 import { OwnCode } from "../node-agent/code/own-code.ts";
 import type { SandboxReport } from "../node-agent/sandbox/open.ts";
-import { packFolder } from "../proto/module/package.ts";
-import type { Send } from "../proto/module/wire-client.ts";
 import { moduleBehind, type TestNode } from "./node-agent.ts";
 import type { MainOptions, ToAgent } from "./node-agent-main.ts";
 

@@ -116,7 +116,7 @@ export function askAsCi(origin: string, path: string, asking: Asking = {}): Prom
 /** Of the first gateway worker of `pcx up`. */
 export function gatewayPidOf({ child: { pid } }: Pick<Running, "child">): number {
   const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? [];
-  return Number(children.find((child) => readFileSync(`/proc/${child}/cmdline`, "utf8").includes("serve/worker.js")));
+  return Number(children.find((child) => readFileSync(`/proc/${child}/cmdline`, "utf8").includes("gateway/worker.js")));
 }
 
 export interface Pcx extends Running, Ready {

@@ -1,5 +1,5 @@
 /** What each provider puts on the wire. Every reply uses 10 input, 3,000 cached and 40 output tokens. */
-import type { Provider } from "../proto/models.ts";
+import type { Provider } from "../proto/models/spec.ts";
 import type { ProviderRequest } from "./providers.ts";
 
 const PIECES = ["Grüße", " aus", " 東京"];

@@ -6,7 +6,7 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { expect } from "vitest";
 import type { Client, LogRecord } from "../client/index.ts";
-import type { Provider } from "../proto/models.ts";
+import type { Provider } from "../proto/models/spec.ts";
 import { readRecords, TOKEN } from "./pcx.ts";
 import {
   chatEvents,

@@ -4,8 +4,8 @@ import { chmodSync, existsSync, mkdtempSync, readFileSync, realpathSync, rmSync 
 import { tmpdir } from "node:os";
 import { basename, delimiter, join } from "node:path";
 import { create } from "tar";
+import { packFiles } from "../files/module-package.ts";
 import { failureOf } from "../proto/failure.ts";
-import { packFiles } from "../proto/module/package.ts";
 import { CUSTOM_ENTRY_FILES, type RuntimeName } from "../proto/module/runtimes.ts";
 import { callTool, folderWith } from "./module-calls.ts";
 import { has, needs } from "./needs.ts";

@@ -4,7 +4,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 const SLOW = [
   "chaos/",
   "host/custom/examples.test.ts",
-  "cli/serve/mesh.test.ts",
+  "e2e/mesh.test.ts",
   "mesh/contract.test.ts",
   "host/custom/install.test.ts",
   "console/",
@@ -15,8 +15,8 @@ const SLOW = [
   "gateway/credentials/tokens.test.ts",
   "host/call/placement.test.ts",
   "cli/bench.test.ts",
-  "cli/main.test.ts",
-  "cli/serve/workers.test.ts",
+  "e2e/up.test.ts",
+  "server/gateway/workers.test.ts",
 ];
 
 /** On a new machine vitest knows no durations, and would go by the files' sizes. */

@@ -1,6 +1,7 @@
 /** Spans in the JSON encoding of OTLP, where ids are hex, enums are numbers and 64-bit integers are text. */
-import type { Trace } from "../proto/trace.ts";
-import { VERSION } from "../proto/version.ts";
+
+import { VERSION } from "../platform/version.ts";
+import type { Trace } from "../proto/telemetry/trace.ts";
 
 export const TRACES_PATH = "/v1/traces";
 

@@ -2,9 +2,9 @@ import { randomBytes } from "node:crypto";
 import type { Logger } from "pino";
 import { Counter, type Registry } from "prom-client";
 import { coalesce, reportTrouble, type Trouble, waitAtMost } from "../mesh/pacing.ts";
-import type { SpansAnswer, SpansQuestion } from "../proto/gateway-request.ts";
-import type { Settings } from "../proto/settings.ts";
-import { isSampled, type Trace } from "../proto/trace.ts";
+import type { Settings } from "../proto/config/settings.ts";
+import type { SpansAnswer, SpansQuestion } from "../proto/gateway/rpc.ts";
+import { isSampled, type Trace } from "../proto/telemetry/trace.ts";
 import { SECOND } from "../proto/units.ts";
 import { encodeRequest, encodeSpan, type Span, type SpanFacts } from "./otlp.ts";
 

@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { PcxError } from "../../proto/failure.ts";
-import type { ProcessStatus } from "../../proto/fleet.ts";
+import type { ProcessStatus } from "../../proto/fleet/report.ts";
 import { configWith, connectionTo, HEADERS, PATH, PCX, type RunningTier, startPcx } from "../pcx.ts";
 import type { Stage } from "../stage.ts";
 import { startUpstream, type Upstream } from "../upstream.ts";

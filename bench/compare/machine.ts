@@ -46,7 +46,7 @@ export function pin(pid: number, cores: readonly number[]): void {
 /** A process, and its gateway workers if it has any. */
 export function withWorkers(pid: number): number[] {
   return familyOf(pid).filter(
-    (each) => each === pid || readIfAlive(`/proc/${each}/cmdline`).includes("serve/worker.js"),
+    (each) => each === pid || readIfAlive(`/proc/${each}/cmdline`).includes("gateway/worker.js"),
   );
 }
 

@@ -1,8 +1,8 @@
 /** `npm run bench -- [SUITE...] [--rounds N] [--seconds N]` */
 import { cpus } from "node:os";
 import { Argument, Command, InvalidArgumentError } from "commander";
+import { VERSION } from "../../platform/version.ts";
 import { messageOf } from "../../proto/failure.ts";
-import { VERSION } from "../../proto/version.ts";
 import { Stage } from "../stage.ts";
 import { reserveCore } from "./machine.ts";
 import { cannotJudge, say } from "./report.ts";

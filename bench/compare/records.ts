@@ -1,7 +1,7 @@
 import { randomBytes, randomInt } from "node:crypto";
 import { Intake } from "../../mesh/outbox/intake.ts";
 import type { Records } from "../../mesh/outbox/spool.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 
 const CALLERS = 50;
 const CONNECTIONS = 9;

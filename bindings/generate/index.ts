@@ -1,5 +1,5 @@
+import type { PackageFiles } from "../../files/module-package.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import type { PackageFiles } from "../../proto/module/package.ts";
 import type { RuntimeName } from "../../proto/module/runtimes.ts";
 import { MiB } from "../../proto/units.ts";
 import { parseProtos } from "../typescript/proto-files.ts";

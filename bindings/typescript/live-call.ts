@@ -4,7 +4,7 @@ import type { ProgramRequest, ProgramResult } from "../../proto/module/frames.ts
 import type { DirectoryGrant } from "../../proto/module/grants.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import type { Settings } from "../../proto/module/settings.ts";
-import { headersOfTrace } from "../../proto/trace.ts";
+import { headersOfTrace } from "../../proto/telemetry/trace.ts";
 import type { CallOptions, Context, Host, Log } from "./context.ts";
 import { ModuleError } from "./module-error.ts";
 

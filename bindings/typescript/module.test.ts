@@ -1,9 +1,9 @@
 import { once } from "node:events";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { MAX_WAITING_CALLS } from "../../module-rpc/call-limiter.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { UndeliveredError } from "../../proto/module/call.ts";
-import { MAX_WAITING_CALLS } from "../../proto/module/call-gate.ts";
 import { missingGrants } from "../../proto/module/grants.ts";
 import { parseDeclaration } from "../../proto/module/parse-declaration.ts";
 import { callTool, folderWith } from "../../testkit/module-calls.ts";

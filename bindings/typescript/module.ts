@@ -1,6 +1,6 @@
 import { parentPort } from "node:worker_threads";
+import { CallGate } from "../../module-rpc/call-limiter.ts";
 import type { RunningModule } from "../../proto/module/call.ts";
-import { CallGate } from "../../proto/module/call-gate.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { Handler, ModuleOptions, ToolOptions } from "./options.ts";
 import { Toolbox } from "./toolbox.ts";

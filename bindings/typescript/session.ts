@@ -1,7 +1,7 @@
+import type { StartedCall } from "../../module-rpc/call-limiter.ts";
 import { failureOf, PcxError } from "../../proto/failure.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { CallContext } from "../../proto/module/call.ts";
-import type { StartedCall } from "../../proto/module/call-gate.ts";
 import type { Frame, ProgramResult } from "../../proto/module/frames.ts";
 import { type Json, toJsonText } from "../../proto/module/json.ts";
 import type { Outside } from "./live-call.ts";

@@ -1,7 +1,7 @@
 import type protobuf from "protobufjs";
+import type { StartedCall } from "../../module-rpc/call-limiter.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { Call } from "../../proto/module/call.ts";
-import type { StartedCall } from "../../proto/module/call-gate.ts";
 import { type Declaration, shortName, type ToolDeclaration } from "../../proto/module/declaration.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { resolveSettings, type SettingsSchema } from "../../proto/module/settings.ts";

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { Agent, request } from "undici";
 import { type Client, createClient } from "../../client/index.ts";
-import { SILENT_AFTER_MS } from "../../proto/presence.ts";
+import { SILENT_AFTER_MS } from "../../proto/fleet/presence.ts";
 import { GiB, MiB, SECOND } from "../../proto/units.ts";
 import { becomes } from "../waiting.ts";
 import { Machine } from "./machine.ts";

@@ -1,5 +1,6 @@
 /** `pcx move`: the store of `pcx up` goes to a mesh, and is retired so that the two never act on the same runs. */
 import { join } from "node:path";
+import { ConfigFile } from "../../config-file/config-file.ts";
 import { restoreAndHold } from "../../host/workflows/restore/restore.ts";
 import { readBackup, requireRestorable, restoreBackup } from "../../mesh/backup/restore.ts";
 import { itemsOf } from "../../mesh/backup/take.ts";
@@ -8,14 +9,13 @@ import { lockFolder } from "../../mesh/folder-lock.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { openOutbox } from "../../mesh/outbox.ts";
 import { openReplica } from "../../mesh/replica.ts";
-import type { RestoreSummary } from "../../proto/api.ts";
+import type { RestoreSummary } from "../../proto/api/admin.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
-import { ConfigFile } from "../config/config-file.ts";
-import { findLeftOutboxes } from "../serve/left-outboxes.ts";
-import { startLocalNats } from "../serve/local-nats.ts";
-import { openNats } from "../serve/nats.ts";
-import { type ServeOptions, seatOf, settingsOf } from "../serve/options.ts";
-import { hasUpStore, upStoreOf } from "../serve/stores.ts";
+import { findLeftOutboxes } from "../../server/left-outboxes.ts";
+import { openNats } from "../../server/nats.ts";
+import { type ServeOptions, seatOf, settingsOf } from "../../server/options.ts";
+import { hasUpStore, upStoreOf } from "../../server/stores.ts";
+import { startLocalNats } from "../local-mesh/local-nats.ts";
 import { SILENT } from "./restore.ts";
 
 const NAME = "move";

@@ -1,19 +1,19 @@
 import { openAsBlob } from "node:fs";
 import { pino } from "pino";
 import { type Client, createClient } from "../../client/index.ts";
+import { ConfigFile } from "../../config-file/config-file.ts";
 import { restoreAndHold } from "../../host/workflows/restore/restore.ts";
 import { type Backup, checkBackup } from "../../mesh/backup/restore.ts";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { lockFolder } from "../../mesh/folder-lock.ts";
 import { LOG_NAMES } from "../../mesh/mesh.ts";
-import type { RestoreSummary } from "../../proto/api.ts";
+import type { RestoreSummary } from "../../proto/api/admin.ts";
+import type { Settings } from "../../proto/config/settings.ts";
 import { hasCode } from "../../proto/failure.ts";
-import type { Settings } from "../../proto/settings.ts";
-import { ConfigFile } from "../config/config-file.ts";
+import { openNats } from "../../server/nats.ts";
+import { type ServeOptions, settingsOf } from "../../server/options.ts";
+import { upStoreOf } from "../../server/stores.ts";
 import { hostAccess } from "../connect.ts";
-import { openNats } from "../serve/nats.ts";
-import { type ServeOptions, settingsOf } from "../serve/options.ts";
-import { upStoreOf } from "../serve/stores.ts";
 
 const NAME = "restore";
 export const SILENT = pino({ enabled: false });

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { open, rename, rm, writeFile } from "node:fs/promises";
 import { checkBackup } from "../../mesh/backup/restore.ts";
-import type { BackupSummary } from "../../proto/api.ts";
+import type { BackupSummary } from "../../proto/api/admin.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 
 /** An earlier file of that name is replaced only by a backup that has been read back whole. */

@@ -45,7 +45,7 @@ export function addAgentCommands(program: Command): void {
     .action(
       hostAction(async ({ client, output }, name, path) => {
         const [{ YamlFile }, { AgentSpec }] = await Promise.all([
-          import("../../proto/yaml-file.ts"),
+          import("../../files/yaml-file.ts"),
           import("../../proto/agent/spec.ts"),
         ]);
         const file = new YamlFile(path);

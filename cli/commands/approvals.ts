@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { Approval } from "../../client/index.ts";
-import type { Ask } from "../../proto/approvals.ts";
+import type { Ask } from "../../proto/api/approvals.ts";
 import { hostAction } from "../action.ts";
 import { describeReview, reviewFor } from "./custom-modules.ts";
 

@@ -1,8 +1,8 @@
 import { type Command, Option } from "commander";
 import type { BackupSummary, RestoreSummary } from "../../client/index.ts";
+import type { ServeOptions } from "../../server/options.ts";
 import { action, collect, hostAction } from "../action.ts";
 import type { MoveOptions } from "../backup/move.ts";
-import type { ServeOptions } from "../serve/options.ts";
 
 export function addBackupCommands(program: Command): void {
   program

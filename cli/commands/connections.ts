@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { Connection } from "../../client/index.ts";
-import { readTextFile } from "../../proto/text-file.ts";
+import { readTextFile } from "../../files/text-file.ts";
 import { collect, hostAction, readSecret } from "../action.ts";
 import { table } from "../output.ts";
 import { addResourceCommands } from "./resource.ts";

@@ -156,7 +156,7 @@ function showStanding(output: Output, module: ModuleInfo): Promise<void> {
 }
 
 async function packed(dir: string): Promise<{ package: string }> {
-  const { packFolder } = await import("../../proto/module/package.ts");
+  const { packFolder } = await import("../../files/module-package.ts");
   return { package: Buffer.from(await packFolder(dir)).toString("base64") };
 }
 

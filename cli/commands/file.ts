@@ -1,8 +1,8 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { type Command, Option } from "commander";
+import { TEMPLATE } from "../../config-file/template.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { action, hostAction } from "../action.ts";
-import { TEMPLATE } from "../config/template.ts";
 import { describeDifference } from "../output.ts";
 import { addSchemaCommand } from "./schema.ts";
 
@@ -29,11 +29,11 @@ export function addFileCommands(program: Command): void {
 
   onFile("check", "validate pcx.yaml, with no secret at hand").action(
     action<FileOptions>(async ({ options: { config }, output }) => {
-      const { ConfigFile } = await import("../config/config-file.ts");
+      const { ConfigFile } = await import("../../config-file/config-file.ts");
       const file = new ConfigFile(config);
       const unchecked = file.check().map(({ path }) => path.join("."));
       const manifest = file.workflowsAlone();
-      if (manifest) await (await import("../config/check-workflows.ts")).checkDeclaredWorkflows(manifest);
+      if (manifest) await (await import("../check-workflows.ts")).checkDeclaredWorkflows(manifest);
       const warnings = file.warnings();
       if (!output.json) for (const warning of warnings) output.note(`warning: ${warning}`);
       const caveat = unchecked.length > 0 ? ` Not at hand here, so not checked: ${unchecked.join(", ")}` : "";
@@ -45,8 +45,8 @@ export function addFileCommands(program: Command): void {
     .option("--dry", "only show the difference")
     .action(
       hostAction<FileOptions>(async ({ options: { config, dry }, output, client }) => {
-        const { ConfigFile } = await import("../config/config-file.ts");
-        const { withPackages } = await import("../config/packages.ts");
+        const { ConfigFile } = await import("../../config-file/config-file.ts");
+        const { withPackages } = await import("../../config-file/packages.ts");
         const applied = await client.apply(await withPackages(new ConfigFile(config).manifest()), { dry });
         const { length } = applied.changes;
         const summary = `${length || "No"} change${length === 1 ? "" : "s"}${length === 0 ? "" : dry ? " would be made" : " made"}.`;
@@ -54,5 +54,5 @@ export function addFileCommands(program: Command): void {
       }),
     );
 
-  addSchemaCommand(program, "pcx.yaml", () => import("../config/editor-schema.ts"));
+  addSchemaCommand(program, "pcx.yaml", () => import("../../config-file/editor-schema.ts"));
 }

@@ -53,8 +53,8 @@ export function addFirewallCommands(program: Command): void {
 
   subcommand("remove", "take pcx's table out of the kernel").action(
     action<FirewallOptions>(async ({ options, output }) => {
-      const { ConfigFile } = await import("../config/config-file.ts");
-      const { firewallOrderOf } = await import("../config/firewall-order.ts");
+      const { ConfigFile } = await import("../../config-file/config-file.ts");
+      const { firewallOrderOf } = await import("../../config-file/firewall-order.ts");
       (await firewall()).removeFirewall(firewallOrderOf(ConfigFile.find(options.config)).settings);
       await output.one({ status: "missing" }, "The firewall rules are removed.");
     }),
@@ -62,8 +62,8 @@ export function addFirewallCommands(program: Command): void {
 }
 
 async function readOrder({ config, nats }: FirewallOptions): Promise<Order> {
-  const { ConfigFile } = await import("../config/config-file.ts");
-  const { firewallOrderOf } = await import("../config/firewall-order.ts");
+  const { ConfigFile } = await import("../../config-file/config-file.ts");
+  const { firewallOrderOf } = await import("../../config-file/firewall-order.ts");
   return firewallOrderOf(new ConfigFile(config), nats);
 }
 

@@ -45,7 +45,9 @@ export function addResourceCommands<View extends Shown, Flags>(
 
   async function specOf(flags: Flags & LimitFlags & { file?: string }, storedLimits?: object): Promise<object> {
     const { file, rate, concurrency, timeout } = flags;
-    const fromFile: { limits?: object } = file ? (await import("../config/config-file.ts")).readSpecFile(file) : {};
+    const fromFile: { limits?: object } = file
+      ? (await import("../../config-file/config-file.ts")).readSpecFile(file)
+      : {};
     const limits = given({ rate, concurrency, timeout });
     const merged = limits && { ...(fromFile.limits ?? storedLimits), ...limits };
     return { ...fromFile, ...given({ ...(await resource.specOf(flags)), limits: merged }) };

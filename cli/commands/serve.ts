@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
+import type { ServeOptions } from "../../server/options.ts";
 import { action, collect, count } from "../action.ts";
-import type { LocalMeshOptions } from "../serve/local-mesh.ts";
-import type { ServeOptions } from "../serve/options.ts";
+import type { LocalMeshOptions } from "../local-mesh/local-mesh.ts";
 
 const listen = new Option("--listen <address>", "the gateway's address (default: 127.0.0.1:7400)");
 const admin = new Option("--admin <address>", "the API's address (default: 127.0.0.1:7401)");
@@ -32,7 +32,7 @@ export function addServeCommands(program: Command): void {
     .addOption(denyFile)
     .option("--key <file>", "the key that seals secrets (default: made in the data folder)")
     .action(
-      action<ServeOptions>(async ({ options, output }) => (await import("../serve/up.ts")).runUp(options, output)),
+      action<ServeOptions>(async ({ options, output }) => (await import("../../server/up.ts")).runUp(options, output)),
     );
 
   program
@@ -44,7 +44,7 @@ export function addServeCommands(program: Command): void {
     .option("--nats-server <program>", "the NATS server to run", "nats-server")
     .action(
       action<LocalMeshOptions>(async ({ options, output }) =>
-        (await import("../serve/local-mesh.ts")).runLocalMesh(options, output),
+        (await import("../local-mesh/local-mesh.ts")).runLocalMesh(options, output),
       ),
     );
 
@@ -54,7 +54,9 @@ export function addServeCommands(program: Command): void {
     .addOption(metrics)
     .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
     .action(
-      action<ServeOptions>(async ({ options, output }) => (await import("../serve/host.ts")).runHost(options, output)),
+      action<ServeOptions>(async ({ options, output }) =>
+        (await import("../../server/host.ts")).runHost(options, output),
+      ),
     );
 
   inMesh("gateway", "run a gateway of a mesh")
@@ -65,11 +67,13 @@ export function addServeCommands(program: Command): void {
     .requiredOption("--key <file>", "the fleet's key, made by pcx key new")
     .action(
       action<ServeOptions>(async ({ options, output }) =>
-        (await import("../serve/gateway.ts")).runGateway(options, output),
+        (await import("../../server/gateway/primary.ts")).runGateway(options, output),
       ),
     );
 
   inMesh("node", "run a node agent of a mesh: modules, in the sandbox").action(
-    action<ServeOptions>(async ({ options, output }) => (await import("../serve/node.ts")).runNode(options, output)),
+    action<ServeOptions>(async ({ options, output }) =>
+      (await import("../../server/node.ts")).runNode(options, output),
+    ),
   );
 }

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import type { Explanation } from "../../client/index.ts";
 import { hasCode } from "../../proto/failure.ts";
-import type { ProcessStatus } from "../../proto/fleet.ts";
-import { SILENT_AFTER_MS } from "../../proto/presence.ts";
+import { SILENT_AFTER_MS } from "../../proto/fleet/presence.ts";
+import type { ProcessStatus } from "../../proto/fleet/report.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
 import { action, given, hostAction, type Invocation } from "../action.ts";
 import { table } from "../output.ts";
@@ -75,7 +75,7 @@ async function explain({ options, output }: Invocation<ExplainOptions>, url: str
   output.note("No gateway was reached, so only the address is judged, as this machine resolves it.");
   const [{ explainUrl }, { ConfigFile }] = await Promise.all([
     import("../../gateway/rpc/explain-address.ts"),
-    import("../config/config-file.ts"),
+    import("../../config-file/config-file.ts"),
   ]);
   return explainUrl(url, ConfigFile.find(options.config)?.settings().dns);
 }

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import type { UsageQuery, UsageSum } from "../../proto/usage.ts";
-import { DIMENSIONS } from "../../proto/usage-dimensions.ts";
+import type { UsageQuery, UsageSum } from "../../proto/models/usage.ts";
+import { DIMENSIONS } from "../../proto/models/usage-dimensions.ts";
 import { hostAction } from "../action.ts";
 import type { Cell } from "../output.ts";
 

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import type { WorkflowDetail } from "../../client/index.ts";
-import type { Ask } from "../../proto/approvals.ts";
+import { readTextFile } from "../../files/text-file.ts";
+import type { Ask } from "../../proto/api/approvals.ts";
 import { hasCode, messageOf, PcxError } from "../../proto/failure.ts";
-import { readTextFile } from "../../proto/text-file.ts";
 import type { Checked } from "../../proto/workflow/api.ts";
 import type { WorkflowSource } from "../../proto/workflow/format.ts";
 import { action, count, type GlobalOptions, hostAction, readSecret } from "../action.ts";
@@ -113,7 +113,7 @@ async function check(sources: readonly WorkflowSource[], options: GlobalOptions)
     return checked;
   } catch (error) {
     if (process.env.PCX_URL || !hasCode(error, "unavailable")) throw error;
-    const { checkWithoutHost } = await import("../config/check-workflows.ts");
+    const { checkWithoutHost } = await import("../check-workflows.ts");
     return checkWithoutHost(sources).catch((mistakes: unknown) => {
       if (!/there is no (module|workflow) /.test(messageOf(mistakes))) throw mistakes;
       const caveat = "no host is running, so only the built-in modules and the files given are known";

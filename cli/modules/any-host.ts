@@ -6,14 +6,14 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { type Client, createClient } from "../../client/index.ts";
+import { DEFAULT_CONFIG_FILE, fillAndCheck } from "../../config-file/config-file.ts";
+import { YamlFile } from "../../files/yaml-file.ts";
+import { Manifest } from "../../proto/config/manifest.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { Manifest } from "../../proto/manifest.ts";
-import { YamlFile } from "../../proto/yaml-file.ts";
+import { hasOwnerFile, readOwnerFile } from "../../server/owner-file.ts";
 import type { GlobalOptions } from "../action.ts";
-import { DEFAULT_CONFIG_FILE, fillAndCheck } from "../config/config-file.ts";
 import { connect } from "../connect.ts";
 import type { Output } from "../output.ts";
-import { hasOwnerFile, readOwnerFile } from "../owner-file.ts";
 
 const ANY_PORT = "127.0.0.1:0";
 

@@ -1,7 +1,7 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { generateMessages } from "../../bindings/generate/index.ts";
-import { packFolder, readPackage } from "../../proto/module/package.ts";
+import { packFolder, readPackage } from "../../files/module-package.ts";
 import { CUSTOM_ENTRY_FILES } from "../../proto/module/runtimes.ts";
 
 /** Writes into a module's folder what a node would generate there, and gives the paths. */

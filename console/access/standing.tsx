@@ -1,9 +1,9 @@
 /** What the pages of connections and of callers have in common. */
 import type { ReactNode } from "react";
 import { Link, useLocation, useNavigate, useParams } from "react-router";
-import type { Limits } from "../../proto/limits.ts";
-import type { Budget } from "../../proto/models.ts";
-import type { NamesQuery } from "../../proto/paging.ts";
+import type { NamesQuery } from "../../proto/api/paging.ts";
+import type { Limits } from "../../proto/config/limits.ts";
+import type { Budget } from "../../proto/models/spec.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
 import { useSession } from "../data/session.ts";

@@ -2,7 +2,7 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Approval } from "../../client/index.ts";
-import type { Ask } from "../../proto/approvals.ts";
+import type { Ask } from "../../proto/api/approvals.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { CodeReview } from "../modules/code-review.tsx";
 import { useModule } from "../modules/use-module.ts";

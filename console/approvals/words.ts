@@ -1,5 +1,5 @@
 /** A request in words for someone who is no engineer. */
-import type { Approval, Ask } from "../../proto/approvals.ts";
+import type { Approval, Ask } from "../../proto/api/approvals.ts";
 import type { Permission, ToolPermission } from "../../proto/workflow/documents.ts";
 
 interface Gist {

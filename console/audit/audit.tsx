@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
-import type { CommitSummary } from "../../proto/history.ts";
+import type { CommitSummary } from "../../proto/api/history.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { formatCount } from "../ui/format.ts";

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { useParams } from "react-router";
-import type { Difference } from "../../proto/api.ts";
+import type { Difference } from "../../proto/api/admin.ts";
 import { isJsonNumber, stringifyJson } from "../../proto/json.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
-import type { Board } from "../../proto/board.ts";
+import type { Board } from "../../proto/api/board.ts";
 import { api } from "../data/api.ts";
 import { TextField } from "../ui/field.tsx";
 import { PagedTable } from "../ui/paged-table.tsx";

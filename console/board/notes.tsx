@@ -1,7 +1,7 @@
 import "./board.css";
 import type { ReactNode } from "react";
 import { Link } from "react-router";
-import type { Note, Task } from "../../proto/board.ts";
+import type { Note, Task } from "../../proto/api/board.ts";
 import { Time } from "../ui/time.tsx";
 
 export const STATUSES: Readonly<Record<Task["status"], string>> = {

@@ -1,6 +1,6 @@
 import { type ReactNode, useState } from "react";
 import { useParams } from "react-router";
-import type { Task } from "../../proto/board.ts";
+import type { Task } from "../../proto/api/board.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { Link, useParams } from "react-router";
-import type { Task } from "../../proto/board.ts";
+import type { Task } from "../../proto/api/board.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";

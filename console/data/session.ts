@@ -1,5 +1,5 @@
 import { createContext, useContext } from "react";
-import type { Session } from "../../proto/session.ts";
+import type { Session } from "../../proto/api/session.ts";
 
 export const SessionContext = createContext<Session | undefined>(undefined);
 

@@ -1,7 +1,7 @@
 import { type ReactNode, useEffect, useRef } from "react";
 import { Outlet, ScrollRestoration, useLocation } from "react-router";
+import type { Session } from "../../proto/api/session.ts";
 import { hasCode } from "../../proto/failure.ts";
-import type { Session } from "../../proto/session.ts";
 import { SECOND } from "../../proto/units.ts";
 import { enterWorkspace, namedWorkspace, send } from "../data/api.ts";
 import { useIsConnected } from "../data/connection.ts";

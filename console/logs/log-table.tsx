@@ -1,6 +1,6 @@
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
-import type { LogQuery, LogRecord } from "../../proto/api.ts";
+import type { LogQuery, LogRecord } from "../../proto/api/admin.ts";
 import { useFilters } from "../data/hooks.ts";
 import { Badge, Status, toneOf } from "../ui/badge.tsx";
 import { formatCount, formatMs } from "../ui/format.ts";

@@ -1,5 +1,5 @@
 import type { UseQueryResult } from "@tanstack/react-query";
-import type { LogPage, LogQuery } from "../../proto/api.ts";
+import type { LogPage, LogQuery } from "../../proto/api/admin.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { cache, useRead } from "../data/hooks.ts";

@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import { Link, useParams } from "react-router";
 import type { ModuleInfo, Tool } from "../../client/index.ts";
-import type { RightsSpec } from "../../proto/caller.ts";
+import type { RightsSpec } from "../../proto/config/caller.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import { api } from "../data/api.ts";
 import { useSession } from "../data/session.ts";

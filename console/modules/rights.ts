@@ -1,4 +1,4 @@
-import type { RightsSpec } from "../../proto/caller.ts";
+import type { RightsSpec } from "../../proto/config/caller.ts";
 
 /** What a module or an agent may reach, by label. */
 export function rightsInWords(rights: RightsSpec): Record<string, string | undefined> {

@@ -1,8 +1,8 @@
 import { type ReactNode, useState } from "react";
 import type { ModuleInfo } from "../../client/index.ts";
+import type { SettingsPatch } from "../../proto/api/tools.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { SettingsSchema } from "../../proto/module/settings.ts";
-import type { SettingsPatch } from "../../proto/tools-api.ts";
 import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
 import { useSession } from "../data/session.ts";

@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { ModuleInfo } from "../../client/index.ts";
-import type { Version } from "../../proto/custom-modules.ts";
+import type { Version } from "../../proto/api/custom-modules.ts";
 import { api } from "../data/api.ts";
 import { useFilters } from "../data/hooks.ts";
 import { useSession } from "../data/session.ts";

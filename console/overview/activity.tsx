@@ -1,6 +1,6 @@
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
-import type { Activity, ActivityRange, Figures } from "../../proto/activity.ts";
+import type { Activity, ActivityRange, Figures } from "../../proto/telemetry/activity.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
-import type { FirewallReport, ProcessStatus } from "../../proto/fleet.ts";
-import { SILENT_AFTER_MS } from "../../proto/presence.ts";
+import { SILENT_AFTER_MS } from "../../proto/fleet/presence.ts";
+import type { FirewallReport, ProcessStatus } from "../../proto/fleet/report.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";

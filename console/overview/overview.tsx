@@ -1,6 +1,6 @@
 import "./overview.css";
 import type { ReactNode } from "react";
-import type { ActivityRange } from "../../proto/activity.ts";
+import type { ActivityRange } from "../../proto/telemetry/activity.ts";
 import { useFilters } from "../data/hooks.ts";
 import { Page } from "../ui/page.tsx";
 import { SelectFilter } from "../ui/paging.tsx";

@@ -1,5 +1,5 @@
 import { type ReactNode, useEffect } from "react";
-import type { SignInMethods } from "../../proto/session.ts";
+import type { SignInMethods } from "../../proto/api/session.ts";
 import { send } from "../data/api.ts";
 import { useAction, useFilters, useRead } from "../data/hooks.ts";
 import mark from "../frame/mark.svg";

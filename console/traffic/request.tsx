@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { Link, useLocation, useParams } from "react-router";
-import type { LogRecord } from "../../proto/api.ts";
+import type { LogRecord } from "../../proto/api/admin.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { Outcome, placeOf, Records, summaryOf } from "../logs/log-table.tsx";

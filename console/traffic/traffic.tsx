@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
-import type { LogQuery } from "../../proto/api.ts";
+import type { LogQuery } from "../../proto/api/admin.ts";
 import { useIsConnected } from "../data/connection.ts";
 import { useFilters } from "../data/hooks.ts";
 import { LogTable } from "../logs/log-table.tsx";

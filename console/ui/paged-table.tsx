@@ -1,6 +1,6 @@
 import type { QueryKey } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import type { NamesQuery } from "../../proto/paging.ts";
+import type { NamesQuery } from "../../proto/api/paging.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { Pager } from "./paging.tsx";
 import { Empty, Loaded } from "./states.tsx";

@@ -1,5 +1,5 @@
-import type { ConnectionSecret } from "../../proto/connection.ts";
-import type { ConnectionDocument } from "../../proto/documents.ts";
+import type { ConnectionSecret } from "../../proto/config/connection.ts";
+import type { ConnectionDocument } from "../../proto/config/documents.ts";
 import type { RawHeaders } from "../http/headers.ts";
 import { nameOfPair, withoutPairs } from "../http/query.ts";
 import type { Body } from "../http/request.ts";

@@ -1,7 +1,7 @@
 import { createHash, createHmac, type Hash, type Hmac, hash } from "node:crypto";
 import { parse as parseQuery } from "node:querystring";
 import { SignatureV4 } from "@smithy/signature-v4";
-import type { AwsKeys } from "../../proto/credentials.ts";
+import type { AwsKeys } from "../../proto/config/credentials.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MiB } from "../../proto/units.ts";
 import { headerValue, pairsOf, withoutHeaders } from "../http/headers.ts";

@@ -2,7 +2,7 @@ import type { Keyring } from "../../access/keyring.ts";
 import { tokensBinding } from "../../access/obtained-tokens.ts";
 import type { State } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
-import { Documents } from "../../proto/documents.ts";
+import { Documents } from "../../proto/config/documents.ts";
 import { hasCode } from "../../proto/failure.ts";
 import type { Fault } from "../http/fault.ts";
 

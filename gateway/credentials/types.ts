@@ -1,4 +1,4 @@
-import type { Auth, AuthOf } from "../../proto/connection.ts";
+import type { Auth, AuthOf } from "../../proto/config/connection.ts";
 import type { Credential } from "./credential.ts";
 import { aws } from "./types/aws.ts";
 import { basic } from "./types/basic.ts";

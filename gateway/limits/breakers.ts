@@ -1,6 +1,6 @@
-import type { ConnectionDocument } from "../../proto/documents.ts";
+import type { ConnectionDocument } from "../../proto/config/documents.ts";
 import type { FailureCode } from "../../proto/failure.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { parseDuration, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
 import type { ConnectionWarnings } from "../telemetry/warnings.ts";

@@ -1,4 +1,4 @@
-import type { Limits } from "../../proto/limits.ts";
+import type { Limits } from "../../proto/config/limits.ts";
 import { parseDuration, parseRate, SECOND } from "../../proto/units.ts";
 
 const MAX_EXACT_CONCURRENCY = 64;

@@ -1,4 +1,4 @@
-import type { Limits } from "../../proto/limits.ts";
+import type { Limits } from "../../proto/config/limits.ts";
 import { MINUTE, parseDuration, SECOND } from "../../proto/units.ts";
 
 export interface Timeouts {

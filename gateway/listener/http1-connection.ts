@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
+import type { Enrolled } from "../../platform/roster.ts";
 import { formatEndpoint } from "../../proto/http.ts";
-import type { Enrolled } from "../../proto/roster.ts";
 import { SECOND } from "../../proto/units.ts";
 import { type Fault, invalid } from "../http/fault.ts";
 import { firstHeaderValue, headerValue } from "../http/headers.ts";

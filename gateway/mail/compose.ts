@@ -1,7 +1,7 @@
 import { isAscii } from "node:buffer";
 import MailComposer from "nodemailer/lib/mail-composer";
 import { detectMimeType, encodeWord, quoteString } from "nodemailer/lib/mime-funcs";
-import type { Mailbox } from "../../proto/mail.ts";
+import type { Mailbox } from "../../proto/config/mail.ts";
 import type { Attachment, Mail } from "../../proto/module/mail-port.ts";
 
 const ENCODED_WORD_LENGTH = 52;

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Mailbox } from "../../proto/config/mail.ts";
 import type { FailureCode } from "../../proto/failure.ts";
-import type { Mailbox } from "../../proto/mail.ts";
 import { type Mail, type MailOutcome, type Receipt, recipientsOf } from "../../proto/module/mail-port.ts";
 import { SECOND } from "../../proto/units.ts";
 import { type Fault, faultOf } from "../http/fault.ts";

@@ -1,8 +1,8 @@
 import { isIP, isIPv6 } from "node:net";
 import { HostRules } from "../../access/host-rules.ts";
 import { matchesName } from "../../access/wildcards.ts";
-import type { ConnectionDocument } from "../../proto/documents.ts";
-import { EHLO_NAME, type Mailbox, parseMailbox } from "../../proto/mail.ts";
+import type { ConnectionDocument } from "../../proto/config/documents.ts";
+import { EHLO_NAME, type Mailbox, parseMailbox } from "../../proto/config/mail.ts";
 import { type Mail, recipientsOf } from "../../proto/module/mail-port.ts";
 import { denied, type Fault, invalid } from "../http/fault.ts";
 

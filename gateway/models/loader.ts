@@ -1,4 +1,4 @@
-import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
+import { type ConnectionDocument, documentKey } from "../../proto/config/documents.ts";
 import type { RequestContext } from "../pipeline/context.ts";
 import type { ModelStages, Outcome } from "../pipeline/stage.ts";
 import type { Models, ModelsDeps } from "./models.ts";

@@ -4,7 +4,7 @@ import type { Registry } from "prom-client";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Replica } from "../../mesh/replica.ts";
-import { Documents } from "../../proto/documents.ts";
+import { Documents } from "../../proto/config/documents.ts";
 import type { ModelStages } from "../pipeline/stage.ts";
 import type { ActivityMeter } from "../telemetry/activity.ts";
 import { ProviderCalls } from "./provider-calls.ts";

@@ -1,4 +1,4 @@
-import type { Documents } from "../../proto/documents.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import type { Fault } from "../http/fault.ts";
 import { type RawHeaders, withoutHeaders } from "../http/headers.ts";
 import { methodsOf } from "../http/methods.ts";

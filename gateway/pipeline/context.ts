@@ -1,7 +1,7 @@
 import type { Duplex } from "node:stream";
-import type { Enrolled } from "../../proto/roster.ts";
-import type { Trace } from "../../proto/trace.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { Enrolled } from "../../platform/roster.ts";
+import type { Trace } from "../../proto/telemetry/trace.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import type { Token } from "../credentials/token-source.ts";
 import type { Fault } from "../http/fault.ts";
 import type { RawHeaders } from "../http/headers.ts";

@@ -1,5 +1,5 @@
 import { HOP_BY_HOP_HEADERS, PROXY_HEADERS } from "../../proto/http.ts";
-import { headersOfTrace } from "../../proto/trace.ts";
+import { headersOfTrace } from "../../proto/telemetry/trace.ts";
 import { comparableName, headerValue, hopHeadersNamedIn, type RawHeaders } from "../http/headers.ts";
 import { holdsToken } from "../http/token.ts";
 import { readableOffers } from "../masking/codings.ts";

@@ -1,4 +1,4 @@
-import { Roster } from "../../proto/roster.ts";
+import { Roster } from "../../platform/roster.ts";
 import type { Tracer } from "../../tracing/tracer.ts";
 import type { Fault } from "../http/fault.ts";
 import type { Downstream } from "../http/reply.ts";

@@ -1,11 +1,11 @@
 import { hash } from "node:crypto";
 import { PathRules } from "../../access/path-rules.ts";
 import { parseRange } from "../../netguard/ranges.ts";
-import type { ConnectionSecret } from "../../proto/connection.ts";
-import { type ConnectionDocument, documentKey } from "../../proto/documents.ts";
-import type { Limits } from "../../proto/limits.ts";
-import { isMailUrl } from "../../proto/mail.ts";
-import type { Provider } from "../../proto/models.ts";
+import type { ConnectionSecret } from "../../proto/config/connection.ts";
+import { type ConnectionDocument, documentKey } from "../../proto/config/documents.ts";
+import type { Limits } from "../../proto/config/limits.ts";
+import { isMailUrl } from "../../proto/config/mail.ts";
+import type { Provider } from "../../proto/models/spec.ts";
 import type { CredentialHolder } from "../credentials/credential.ts";
 import { credentialOf } from "../credentials/types.ts";
 import { comparableName, pairsOf, type RawHeaders } from "../http/headers.ts";

@@ -1,7 +1,7 @@
 import { openUsableSecret } from "../../access/connection-secret.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
-import { type ConnectionDocument, Documents, documentKey } from "../../proto/documents.ts";
+import { type ConnectionDocument, Documents, documentKey } from "../../proto/config/documents.ts";
 import { basePathOf, type Connection, compileConnection, pathBelow } from "./connection.ts";
 
 export interface KeyPlaces {

@@ -3,7 +3,7 @@ import type { Identity } from "../../access/directory.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import { openPass, type Pass } from "../../access/passes.ts";
 import { Rights } from "../../access/rights.ts";
-import type { Documents } from "../../proto/documents.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import type { Endpoint } from "../../proto/http.ts";
 import { callerNameOf, hasRelay } from "../../proto/module/relay.ts";
 import { denied, type Fault } from "../http/fault.ts";

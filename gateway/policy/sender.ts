@@ -1,9 +1,9 @@
 import { climbs, type PathRules, segmentsOf } from "../../access/path-rules.ts";
 import { Rights, rightsOfCaller } from "../../access/rights.ts";
 import { parseRange, type Range } from "../../netguard/ranges.ts";
-import type { CallerSpec } from "../../proto/caller.ts";
-import type { Named } from "../../proto/documents.ts";
-import type { Limits } from "../../proto/limits.ts";
+import type { CallerSpec } from "../../proto/config/caller.ts";
+import type { Named } from "../../proto/config/documents.ts";
+import type { Limits } from "../../proto/config/limits.ts";
 import { denied, invalid } from "../http/fault.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
 import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";

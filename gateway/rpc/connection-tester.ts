@@ -1,7 +1,7 @@
 import type { Guard } from "../../netguard/guard.ts";
-import type { ConnectionTest, Stage } from "../../proto/connection-test.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
-import type { ConnectionTestRequest } from "../../proto/gateway-request.ts";
+import type { ConnectionTest, Stage } from "../../proto/gateway/connection-test.ts";
+import type { ConnectionTestRequest } from "../../proto/gateway/rpc.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Token } from "../credentials/token-source.ts";
 import type { TokenSources } from "../credentials/token-sources.ts";

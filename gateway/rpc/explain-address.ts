@@ -1,6 +1,6 @@
 /** What the address guard alone says, with no connection made. */
 import { createGuard, type DnsOptions, type Guard, type Target } from "../../netguard/guard.ts";
-import type { Explanation } from "../../proto/explanation.ts";
+import type { Explanation } from "../../proto/gateway/explanation.ts";
 import { type Fault, faultOf } from "../http/fault.ts";
 import { parseAbsoluteTarget } from "../http/target.ts";
 import { endpointOf } from "../upstream/destination.ts";

@@ -1,9 +1,9 @@
 import type { Fleet } from "../../mesh/presence.ts";
 import type { Guard } from "../../netguard/guard.ts";
 import { parseRange } from "../../netguard/ranges.ts";
-import type { Explanation } from "../../proto/explanation.ts";
-import type { ExplainRequest } from "../../proto/gateway-request.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { Explanation } from "../../proto/gateway/explanation.ts";
+import type { ExplainRequest } from "../../proto/gateway/rpc.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { joinTarget } from "../http/query.ts";
 import type { RequestContext } from "../pipeline/context.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";

@@ -1,5 +1,5 @@
 import { PcxError } from "../../proto/failure.ts";
-import type { SpansAnswer, SpansQuestion } from "../../proto/gateway-request.ts";
+import type { SpansAnswer, SpansQuestion } from "../../proto/gateway/rpc.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
 import { rejectedIn, TRACES_PATH } from "../../tracing/otlp.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";

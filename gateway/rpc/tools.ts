@@ -1,10 +1,10 @@
 import type { Outbox } from "../../mesh/outbox.ts";
+import { moduleHandler, type WireRequest } from "../../module-rpc/server.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { RunningModule } from "../../proto/module/call.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
 import type { MailPort } from "../../proto/module/mail-port.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
-import { moduleHandler, type WireRequest } from "../../proto/module/wire-server.ts";
 import type { ToolTraffic } from "./tool-traffic.ts";
 
 /** The built-ins that run in a gateway, by name. Each is loaded on first use. */

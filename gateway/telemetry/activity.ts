@@ -1,7 +1,7 @@
 import { encodeJson } from "../../mesh/format.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
-import { type ActivityReport, latencyBandOf, noSums, type Sums } from "../../proto/activity.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import { type ActivityReport, latencyBandOf, noSums, type Sums } from "../../proto/telemetry/activity.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { SECOND } from "../../proto/units.ts";
 
 /** Keeps a report well within what a broadcast may hold. */

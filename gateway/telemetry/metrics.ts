@@ -1,5 +1,5 @@
 import { Counter, Gauge, type Metric, type Registry } from "prom-client";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { ActivityMeter } from "./activity.ts";
 

@@ -1,5 +1,5 @@
 import type { Outbox } from "../../mesh/outbox.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { type Fault, statusOfFault } from "../http/fault.ts";
 import { joinTarget, withoutValues } from "../http/query.ts";
 import type { InboundRequest } from "../http/request.ts";

@@ -1,6 +1,6 @@
 /** A request's part in a trace. */
-import { parseTrace, type Trace } from "../../proto/trace.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import { parseTrace, type Trace } from "../../proto/telemetry/trace.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import type { SpanFacts } from "../../tracing/otlp.ts";
 import { headerValue, type RawHeaders } from "../http/headers.ts";
 import { holdsToken } from "../http/token.ts";

@@ -1,4 +1,4 @@
-import { documentKey, type Named } from "../../proto/documents.ts";
+import { documentKey, type Named } from "../../proto/config/documents.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 
 const MAX_SHOWN = 20;

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { ActivityMeter } from "../../gateway/telemetry/activity.ts";
-import { ACTIVITY_RANGES } from "../../proto/activity.ts";
+import { ACTIVITY_RANGES } from "../../proto/telemetry/activity.ts";
 import { HOUR, MINUTE } from "../../proto/units.ts";
 import { as, tokenOf, withTokens } from "../../testkit/gateway.ts";
 import { recordingLog, startEmbeddedMesh } from "../../testkit/mesh.ts";

@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { keepDoing, reportTrouble } from "../../mesh/pacing.ts";
-import type { Activity, ActivityRange, ActivityReport, Sums } from "../../proto/activity.ts";
+import type { Activity, ActivityRange, ActivityReport, Sums } from "../../proto/telemetry/activity.ts";
 import { MINUTE } from "../../proto/units.ts";
 import { concurrently } from "../store/concurrently.ts";
 import { add, addAt, chartOf, emptyTimeline, merge, type Timeline } from "./timeline.ts";

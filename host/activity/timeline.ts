@@ -1,4 +1,6 @@
 /** Sums by time, at each range's own step. */
+
+import { dollars } from "../../proto/models/usage.ts";
 import {
   ACTIVITY_RANGES,
   type Activity,
@@ -7,9 +9,8 @@ import {
   middleOfBand,
   noSums,
   type Sums,
-} from "../../proto/activity.ts";
+} from "../../proto/telemetry/activity.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
-import { dollars } from "../../proto/usage.ts";
 
 const SCALES = {
   "5m": { stepMs: 5 * SECOND, steps: 60 },

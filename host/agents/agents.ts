@@ -1,7 +1,7 @@
 import type { Context } from "../../bindings/typescript/index.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import type { AgentPort } from "../../proto/agent/port.ts";
-import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
 import type { Approvals } from "../approvals/approvals.ts";
 import type { Modules } from "../modules/modules.ts";
 import type { Store } from "../store/store.ts";

@@ -2,9 +2,9 @@
 
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Approval, Ask } from "../../proto/approvals.ts";
+import { toAbortSignal } from "../../platform/signal.ts";
+import type { Approval, Ask } from "../../proto/api/approvals.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { toAbortSignal } from "../../proto/signal.ts";
 import { notOpen, type Questions } from "../approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../approvals/requests.ts";
 import type { Chain } from "../call/chain.ts";

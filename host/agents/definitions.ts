@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { AgentView } from "../../proto/agent/port.ts";
 import { type AgentSpec, DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
-import type { Ask } from "../../proto/approvals.ts";
-import type { Documents } from "../../proto/documents.ts";
+import type { Ask } from "../../proto/api/approvals.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import { dropRequest, requestApproval } from "../approvals/requests.ts";

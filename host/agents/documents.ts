@@ -1,7 +1,7 @@
 /** Agents in the configuration. */
 import type { AgentView } from "../../proto/agent/port.ts";
 import type { AgentDocument, AgentSpec } from "../../proto/agent/spec.ts";
-import type { Documents, Named, Owner } from "../../proto/documents.ts";
+import type { Documents, Named, Owner } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { OnVerdict } from "../approvals/approvals.ts";
 import { forgetSubject, type Subject, standingOf } from "../approvals/requests.ts";

@@ -3,9 +3,9 @@ import { HostRules } from "../../access/host-rules.ts";
 import { rightsOfCaller } from "../../access/rights.ts";
 import { matchesName } from "../../access/wildcards.ts";
 import type { AgentSpec } from "../../proto/agent/spec.ts";
-import type { CallerSpec, RightsSpec } from "../../proto/caller.ts";
+import type { CallerSpec, RightsSpec } from "../../proto/config/caller.ts";
+import { parseHostRule } from "../../proto/config/rule-syntax.ts";
 import { shortName } from "../../proto/module/declaration.ts";
-import { parseHostRule } from "../../proto/rule-syntax.ts";
 import { connectionOf } from "./party.ts";
 
 type ConnectionRight = NonNullable<RightsSpec["connections"]>[number];

@@ -1,7 +1,7 @@
 /** An agent as a sender. Its rights come from its definition alone. */
 import type { AgentSpec } from "../../proto/agent/spec.ts";
-import type { CallerSpec } from "../../proto/caller.ts";
-import type { Documents, Named } from "../../proto/documents.ts";
+import type { CallerSpec } from "../../proto/config/caller.ts";
+import type { Documents, Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { callerParty, type Party } from "../call/party.ts";
 

@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import { matchesName } from "../../access/wildcards.ts";
 import type { AgentSpec } from "../../proto/agent/spec.ts";
-import type { Named } from "../../proto/documents.ts";
+import type { Tool } from "../../proto/api/tools.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import type { Tool } from "../../proto/tools-api.ts";
 import type { Chain } from "../call/chain.ts";
 import type { Party } from "../call/party.ts";
 import type { Modules } from "../modules/modules.ts";

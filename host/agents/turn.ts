@@ -1,11 +1,11 @@
 import { hash } from "node:crypto";
 import type { Answer } from "../../proto/agent/port.ts";
 import { DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
+import type { Tool } from "../../proto/api/tools.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { endingOf, failureOfEnding } from "../../proto/finish-reasons.ts";
 import { stringifyJson } from "../../proto/json.ts";
+import { endingOf, failureOfEnding } from "../../proto/models/finish-reasons.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import type { Tool } from "../../proto/tools-api.ts";
 import type { Chain } from "../call/chain.ts";
 import { mcpNameOf } from "../mcp/tools.ts";
 import type { Confirmations } from "./confirmations.ts";

@@ -1,5 +1,5 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
-import { Aborter } from "../../proto/signal.ts";
+import { Aborter } from "../../platform/signal.ts";
 import { KiB, MiB, SECOND } from "../../proto/units.ts";
 import { AdmissionQueue, type Ticket } from "../call/admission-queue.ts";
 import { onLeave } from "./leaving.ts";

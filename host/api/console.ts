@@ -1,5 +1,5 @@
 import type { FastifyInstance } from "fastify";
-import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { PcxError } from "../../proto/failure.ts";
 
 export const CONSOLE_ROOT = "/console/";

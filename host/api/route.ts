@@ -1,7 +1,7 @@
 import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
-import type { Trace } from "../../proto/trace.ts";
+import type { Trace } from "../../proto/telemetry/trace.ts";
 import type { Principal, Standing } from "../principal.ts";
 import type { Transaction } from "../store/transaction.ts";
 

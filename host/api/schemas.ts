@@ -1,12 +1,12 @@
 import { z } from "zod";
-import { Caller, Connection, Difference, Identity, TokenInfo, Workspace } from "../../proto/api.ts";
-import { Approval, Ask, Decision } from "../../proto/approvals.ts";
-import { Auth } from "../../proto/connection.ts";
-import { Limits } from "../../proto/limits.ts";
-import { Budgets, describeAsWritten } from "../../proto/models.ts";
+import { Caller, Connection, Difference, Identity, TokenInfo, Workspace } from "../../proto/api/admin.ts";
+import { Approval, Ask, Decision } from "../../proto/api/approvals.ts";
+import { ModuleInfo, Tool } from "../../proto/api/tools.ts";
+import { Auth } from "../../proto/config/connection.ts";
+import { Limits } from "../../proto/config/limits.ts";
+import { DeclaredConnection } from "../../proto/config/templates.ts";
+import { Budgets, describeAsWritten } from "../../proto/models/spec.ts";
 import { ModuleConfig } from "../../proto/module/config.ts";
-import { DeclaredConnection } from "../../proto/templates.ts";
-import { ModuleInfo, Tool } from "../../proto/tools-api.ts";
 import { Run, RunSummary, Workflow } from "../../proto/workflow/api.ts";
 
 type Schema = z.core.JSONSchema.BaseSchema;

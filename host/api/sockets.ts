@@ -1,7 +1,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
-import { descriptorLimit } from "../../proto/descriptors.ts";
+import { descriptorLimit } from "../../platform/descriptors.ts";
+import { SocketLimit } from "../../platform/socket-limit.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { SocketLimit } from "../../proto/socket-limit.ts";
 
 const MAX_SOCKETS = 100_000;
 /** The other half is for the store, the log, the mesh and the modules. */

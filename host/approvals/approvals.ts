@@ -1,4 +1,4 @@
-import type { Approval, ApprovalQuery, Decision } from "../../proto/approvals.ts";
+import type { Approval, ApprovalQuery, Decision } from "../../proto/api/approvals.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { authorOf, type Principal, requireStanding } from "../principal.ts";
 import type { Store } from "../store/store.ts";

@@ -1,7 +1,7 @@
 /** Requests for a lasting approval. They are configuration, so each is made in the same commit as what it is about. */
 import { hash, randomBytes } from "node:crypto";
-import type { Approval, Ask, SubjectDocument } from "../../proto/approvals.ts";
-import type { Documents } from "../../proto/documents.ts";
+import type { Approval, Ask, SubjectDocument } from "../../proto/api/approvals.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { Transaction } from "../store/transaction.ts";
 

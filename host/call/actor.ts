@@ -1,6 +1,6 @@
 import { rightsOfCaller } from "../../access/rights.ts";
 import { matchesName } from "../../access/wildcards.ts";
-import type { Documents } from "../../proto/documents.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 import { authorOf, type Principal } from "../principal.ts";

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
-import { Aborter } from "../../proto/signal.ts";
+import { Aborter } from "../../platform/signal.ts";
 import { many, stopClock } from "../../testkit/limits.ts";
 import { createStartQueue } from "../workflows/start-queue.ts";
 import { AdmissionQueue } from "./admission-queue.ts";

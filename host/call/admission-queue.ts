@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Signal } from "../../platform/signal.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { Signal } from "../../proto/signal.ts";
 
 /** However long it is deferred, the queue moves once in this many turns of the event loop. */
 const MAX_DEFERRED_TURNS = 1000;

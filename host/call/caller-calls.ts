@@ -1,8 +1,8 @@
 import type { Directory } from "../../access/directory.ts";
+import { type Enrolled, Roster } from "../../platform/roster.ts";
+import { Aborter } from "../../platform/signal.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
-import { type Enrolled, Roster } from "../../proto/roster.ts";
-import { Aborter } from "../../proto/signal.ts";
 import type { Principal } from "../principal.ts";
 import type { Calls } from "./calls.ts";
 import type { Chain, Hop } from "./chain.ts";

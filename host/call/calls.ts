@@ -1,5 +1,7 @@
 import { createListeners } from "../../mesh/listeners.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
+import { callOnNode } from "../../module-rpc/client.ts";
+import { Aborter } from "../../platform/signal.ts";
 import { failureOf, hasCode, PcxError } from "../../proto/failure.ts";
 import {
   type CallContext,
@@ -10,8 +12,6 @@ import {
 } from "../../proto/module/call.ts";
 import { Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
 import { isNestedPast, type Json, type JsonObject } from "../../proto/module/json.ts";
-import { callOnNode } from "../../proto/module/wire-client.ts";
-import { Aborter } from "../../proto/signal.ts";
 import type { Tracer } from "../../tracing/tracer.ts";
 import type { Catalog } from "../modules/catalog.ts";
 import type { DescribedEntry } from "../modules/entry.ts";

@@ -1,9 +1,9 @@
+import type { Signal } from "../../platform/signal.ts";
 import type { LogLine } from "../../proto/module/call.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { Json } from "../../proto/module/json.ts";
 import type { OnProgress } from "../../proto/module/progress.ts";
-import type { Signal } from "../../proto/signal.ts";
-import type { Trace } from "../../proto/trace.ts";
+import type { Trace } from "../../proto/telemetry/trace.ts";
 import type { Party } from "./party.ts";
 
 /** What a call inherits from the one above it. The host keeps it; nothing that a module says can change it. */

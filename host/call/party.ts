@@ -1,7 +1,7 @@
 import { rightsOfCaller } from "../../access/rights.ts";
 import { matchesName } from "../../access/wildcards.ts";
-import type { CallerSpec } from "../../proto/caller.ts";
-import type { Named } from "../../proto/documents.ts";
+import type { CallerSpec } from "../../proto/config/caller.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { CallOrigin, Sender } from "../../proto/module/call.ts";
 import { Effect, shortName, type ToolDeclaration } from "../../proto/module/declaration.ts";

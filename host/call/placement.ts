@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Requests } from "../../mesh/mesh.ts";
 import type { Fleet, Sighting } from "../../mesh/presence.ts";
-import type { Documents } from "../../proto/documents.ts";
+import type { Send } from "../../module-rpc/client.ts";
+import type { Signal } from "../../platform/signal.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { UndeliveredError } from "../../proto/module/call.ts";
 import type { RuntimesReport } from "../../proto/module/runtimes.ts";
 import { runsWithoutSandbox } from "../../proto/module/spec.ts";
-import type { Send } from "../../proto/module/wire-client.ts";
-import type { Signal } from "../../proto/signal.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Entry } from "../modules/entry.ts";
 import type { PassOffice } from "../network/pass-office.ts";

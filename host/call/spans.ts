@@ -1,7 +1,7 @@
 import { decodeJson } from "../../mesh/format.ts";
 import type { Requests } from "../../mesh/mesh.ts";
 import { failureOf } from "../../proto/failure.ts";
-import { encodeQuestion } from "../../proto/gateway-request.ts";
+import { encodeQuestion } from "../../proto/gateway/rpc.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Span } from "../../tracing/otlp.ts";
 import type { Courier, Tracer } from "../../tracing/tracer.ts";

@@ -1,9 +1,9 @@
 /** A custom module in the catalog. It is given what a person approved, and nothing else. */
 import { decodeJson } from "../../mesh/format.ts";
 import type { Blobs } from "../../mesh/mesh.ts";
-import type { Ask } from "../../proto/approvals.ts";
-import type { CustomModuleDocument, VersionDocument } from "../../proto/custom-modules.ts";
-import type { Documents, Named } from "../../proto/documents.ts";
+import type { Ask } from "../../proto/api/approvals.ts";
+import type { CustomModuleDocument, VersionDocument } from "../../proto/api/custom-modules.ts";
+import type { Documents, Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { type Declaration, shortName } from "../../proto/module/declaration.ts";
 import type { CustomSource } from "../../proto/module/runtimes.ts";

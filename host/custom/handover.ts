@@ -1,9 +1,9 @@
 import type { Requests } from "../../mesh/mesh.ts";
 import { waitAtMost } from "../../mesh/pacing.ts";
 import type { Fleet } from "../../mesh/presence.ts";
-import type { VersionDocument } from "../../proto/custom-modules.ts";
-import type { Documents } from "../../proto/documents.ts";
-import { describeOnNode, type Send } from "../../proto/module/wire-client.ts";
+import { describeOnNode, type Send } from "../../module-rpc/client.ts";
+import type { VersionDocument } from "../../proto/api/custom-modules.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { SECOND } from "../../proto/units.ts";
 import { entryOfVersion } from "./entry.ts";
 

@@ -1,10 +1,10 @@
 import { encodeJson } from "../../mesh/format.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
-import type { Installed, InstallJob, Submission, Tested } from "../../proto/custom-modules.ts";
+import { trialOnNode } from "../../module-rpc/client.ts";
+import type { Installed, InstallJob, Submission, Tested } from "../../proto/api/custom-modules.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { CustomSource, Dependency, PythonReport, RuntimeName } from "../../proto/module/runtimes.ts";
 import { declarationHash, type Trial } from "../../proto/module/trial.ts";
-import { trialOnNode } from "../../proto/module/wire-client.ts";
 import { KiB } from "../../proto/units.ts";
 import { actorOfCall } from "../call/actor.ts";
 import type { Calls } from "../call/calls.ts";

@@ -1,10 +1,10 @@
 /** A custom module's folder, from whatever was sent to the one package that is stored. */
 import { isGenerated } from "../../bindings/generate/mark.ts";
-import type { Submission } from "../../proto/custom-modules.ts";
+import { type PackageFiles, packFiles, readPackage } from "../../files/module-package.ts";
+import { textOf } from "../../files/text-file.ts";
+import type { Submission } from "../../proto/api/custom-modules.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { type PackageFiles, packFiles, readPackage } from "../../proto/module/package.ts";
 import { CUSTOM_ENTRY_FILES, RUNTIMES, type RuntimeName } from "../../proto/module/runtimes.ts";
-import { textOf } from "../../proto/text-file.ts";
 import { isMachineCode } from "./dependencies/archives.ts";
 import { DENO_LOCK } from "./dependencies/deno-lock.ts";
 import { quoted, textOfLock } from "./dependencies/lock-file.ts";

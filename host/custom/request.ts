@@ -1,6 +1,6 @@
 /** What a person reads before a version serves. */
-import type { Ask } from "../../proto/approvals.ts";
-import type { VersionDocument } from "../../proto/custom-modules.ts";
+import type { Ask } from "../../proto/api/approvals.ts";
+import type { VersionDocument } from "../../proto/api/custom-modules.ts";
 import { type Declaration, Effect, shortName } from "../../proto/module/declaration.ts";
 import type { Request } from "../approvals/requests.ts";
 import { type Candidate, packagesOf, subjectOf } from "./versions.ts";

@@ -1,12 +1,12 @@
 /** A version's code, and its difference from the one that serves. */
 import { isUtf8 } from "node:buffer";
 import { createTwoFilesPatch, FILE_HEADERS_ONLY } from "diff";
+import { type PackageFiles, readPackage } from "../../files/module-package.ts";
 import { asBuffer } from "../../mesh/format.ts";
 import type { Blobs } from "../../mesh/mesh.ts";
-import type { Review, VersionDocument } from "../../proto/custom-modules.ts";
-import type { Documents, Named } from "../../proto/documents.ts";
+import type { Review, VersionDocument } from "../../proto/api/custom-modules.ts";
+import type { Documents, Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { type PackageFiles, readPackage } from "../../proto/module/package.ts";
 import { SECOND } from "../../proto/units.ts";
 import { readTrial } from "./entry.ts";
 import { customModule, versionsOf, viewOfVersion } from "./versions.ts";

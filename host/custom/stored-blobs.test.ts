@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
+import { packFolder } from "../../files/module-package.ts";
 import { hashOf } from "../../mesh/rules.ts";
-import { Documents } from "../../proto/documents.ts";
-import { packFolder } from "../../proto/module/package.ts";
+import { Documents } from "../../proto/config/documents.ts";
 import { DAY } from "../../proto/units.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { folderWith } from "../../testkit/module-calls.ts";

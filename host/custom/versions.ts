@@ -1,13 +1,13 @@
 /** A custom module's versions, as the configuration holds them. Only a person's decision makes one serve. */
 import { isDeepStrictEqual } from "node:util";
-import type { Approval } from "../../proto/approvals.ts";
+import type { Approval } from "../../proto/api/approvals.ts";
 import {
   APPROVAL_KIND,
   type CustomModuleDocument,
   type Version,
   type VersionDocument,
-} from "../../proto/custom-modules.ts";
-import type { Documents, Named } from "../../proto/documents.ts";
+} from "../../proto/api/custom-modules.ts";
+import type { Documents, Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import {
   dropRequest,

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { LogName } from "../../mesh/mesh.ts";
 import { seekerOf } from "../../mesh/terms.ts";
-import type { LogQuery, LogRecord } from "../../proto/api.ts";
+import type { LogQuery, LogRecord } from "../../proto/api/admin.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { callerNameOf } from "../../proto/module/relay.ts";
 import { parseDuration } from "../../proto/units.ts";

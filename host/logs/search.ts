@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { linesIn, termsIn } from "../../mesh/blocks.ts";
 import type { Logs, StoredBatch } from "../../mesh/mesh.ts";
-import type { LogPage, LogQuery, LogRecord } from "../../proto/api.ts";
+import type { LogPage, LogQuery, LogRecord } from "../../proto/api/admin.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { parseJson } from "../../proto/json.ts";
 import { filterOf, type LogFilter } from "./filter.ts";

@@ -1,7 +1,7 @@
 import type { Stop } from "../../mesh/mesh.ts";
 import type { Fleet } from "../../mesh/presence.ts";
-import type { Approval } from "../../proto/approvals.ts";
-import { type Documents, documentKey, type Named } from "../../proto/documents.ts";
+import type { Approval } from "../../proto/api/approvals.ts";
+import { type Documents, documentKey, type Named } from "../../proto/config/documents.ts";
 import type { Declaration, ToolDeclaration } from "../../proto/module/declaration.ts";
 import { digestOfTool } from "../../proto/module/mcp-server.ts";
 import { SECOND } from "../../proto/units.ts";

@@ -8,12 +8,12 @@ import {
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { asBuffer } from "../../mesh/format.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
+import { CallQuery } from "../../proto/api/tools.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MARK, unmarkText } from "../../proto/json-marks.ts";
-import { parse } from "../../proto/mistakes.ts";
-import { CallQuery } from "../../proto/tools-api.ts";
-import { traceIn } from "../../proto/trace.ts";
+import { traceIn } from "../../proto/telemetry/trace.ts";
 import { parseDuration } from "../../proto/units.ts";
+import { parse } from "../../proto/validation.ts";
 import { callerParty } from "../call/party.ts";
 import { ownSchemaOf } from "../mcp-servers/output-schema.ts";
 import type { Modules } from "../modules/modules.ts";

@@ -1,6 +1,6 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import type { Broadcast } from "../../mesh/mesh.ts";
-import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { MAX_MESSAGE_BYTES } from "../../proto/module/json.ts";
 import type { Modules } from "../modules/modules.ts";
 import type { Principal } from "../principal.ts";

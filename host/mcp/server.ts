@@ -1,11 +1,11 @@
 import { type CallToolResult, Server } from "@modelcontextprotocol/server";
+import { VERSION } from "../../platform/version.ts";
+import type { Tool } from "../../proto/api/tools.ts";
 import { resultOfError } from "../../proto/failure.ts";
 import { markNumbers } from "../../proto/json-marks.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { OnProgress } from "../../proto/module/progress.ts";
-import type { Tool } from "../../proto/tools-api.ts";
-import { type Trace, traceIn } from "../../proto/trace.ts";
-import { VERSION } from "../../proto/version.ts";
+import { type Trace, traceIn } from "../../proto/telemetry/trace.ts";
 import { errorResultOf, mcpToolOf, resultOf, toolNamed } from "./tools.ts";
 
 /** Clients cancel what they no longer wait for. This is below the 5 minutes for which `fetch` awaits a reply. */

@@ -1,11 +1,11 @@
 /** Tools and their outcomes, in the form that MCP gives them. */
 import { hash } from "node:crypto";
 import type { CallToolResult, Tool as McpTool, ToolAnnotations } from "@modelcontextprotocol/server";
+import type { Tool } from "../../proto/api/tools.ts";
 import { failureOf } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import type { Tool } from "../../proto/tools-api.ts";
 
 /** The strictest of the clients' and the model providers' limits. */
 const MAX_NAME_LENGTH = 64;

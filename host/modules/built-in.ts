@@ -1,4 +1,4 @@
-import type { Tier } from "../../proto/fleet.ts";
+import type { Tier } from "../../proto/fleet/report.ts";
 import type { RunningModule } from "../../proto/module/call.ts";
 import type { Grants } from "../../proto/module/grants.ts";
 

@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { openModuleSettings } from "../../access/module-settings.ts";
-import { type Documents, documentKey } from "../../proto/documents.ts";
+import { type Documents, documentKey } from "../../proto/config/documents.ts";
 import type { RunningModule } from "../../proto/module/call.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import { customEntry } from "../custom/entry.ts";

@@ -1,12 +1,12 @@
 import { hash } from "node:crypto";
 import { moduleBinding } from "../../access/module-settings.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
-import type { Named } from "../../proto/documents.ts";
+import type { Named } from "../../proto/config/documents.ts";
+import { type Manifest, workspacesOf } from "../../proto/config/manifest.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
-import { suggestion } from "../../proto/mistakes.ts";
 import type { ModuleConfig } from "../../proto/module/config.ts";
 import { shortName } from "../../proto/module/declaration.ts";
+import { suggestion } from "../../proto/validation.ts";
 import { keepBlob } from "../custom/stored-blobs.ts";
 import type { Transaction } from "../store/transaction.ts";
 import type { BuiltIns } from "./built-in.ts";
@@ -36,7 +36,7 @@ export async function storePackages(manifest: Manifest, mesh: Mesh): Promise<voi
   for (const [, { package: packed }] of modulesOf(manifest)) {
     if (packed === undefined) continue;
     const bytes = Buffer.from(packed, "base64");
-    await (await import("../../proto/module/package.ts")).readPackage(bytes);
+    await (await import("../../files/module-package.ts")).readPackage(bytes);
     await keepBlob(mesh, bytes);
   }
 }

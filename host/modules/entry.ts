@@ -1,8 +1,8 @@
-import type { Ask } from "../../proto/approvals.ts";
-import type { RightsSpec } from "../../proto/caller.ts";
-import type { ModuleDocument, Named } from "../../proto/documents.ts";
+import type { Ask } from "../../proto/api/approvals.ts";
+import type { RightsSpec } from "../../proto/config/caller.ts";
+import type { ModuleDocument, Named } from "../../proto/config/documents.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import type { Tier } from "../../proto/fleet.ts";
+import type { Tier } from "../../proto/fleet/report.ts";
 import { parseJson } from "../../proto/json.ts";
 import { type Declaration, Effect, shortName } from "../../proto/module/declaration.ts";
 import { missingGrants } from "../../proto/module/grants.ts";

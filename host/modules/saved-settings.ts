@@ -1,10 +1,10 @@
 /** The settings that an admin saves through the API. Those that `pcx.yaml` gives stay the file's. */
 import { moduleBinding, openModuleSettings } from "../../access/module-settings.ts";
-import type { Named } from "../../proto/documents.ts";
+import type { SettingsPatch } from "../../proto/api/tools.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { resolveSettings, type SettingsSchema } from "../../proto/module/settings.ts";
-import type { SettingsPatch } from "../../proto/tools-api.ts";
 import { ownedByFile } from "../store/ownership.ts";
 import type { Transaction } from "../store/transaction.ts";
 

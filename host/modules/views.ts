@@ -1,7 +1,7 @@
 import { waitAtMost } from "../../mesh/pacing.ts";
+import type { ModuleInfo, Tool } from "../../proto/api/tools.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { ToolDeclaration } from "../../proto/module/declaration.ts";
-import type { ModuleInfo, Tool } from "../../proto/tools-api.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Party } from "../call/party.ts";
 import { currentVersion, lackOfApproval, versionsOf, viewOfVersion } from "../custom/versions.ts";

@@ -4,7 +4,7 @@ import { encodeJson } from "../../mesh/format.ts";
 import type { RequestOptions } from "../../mesh/mesh.ts";
 import type { Fleet, Sighting } from "../../mesh/presence.ts";
 import { classify } from "../../netguard/classify.ts";
-import type { Named } from "../../proto/documents.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { formatEndpoint, withoutBrackets } from "../../proto/http.ts";
 import { type GatewayAddress, PASS_QUESTION, type PassAnswer } from "../../proto/module/relay.ts";

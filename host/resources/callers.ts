@@ -1,8 +1,8 @@
-import type { Caller, CallerPatch } from "../../proto/api.ts";
-import { CallerSpec } from "../../proto/caller.ts";
-import type { CallerDocument, Documents, Named, Owner } from "../../proto/documents.ts";
+import type { Caller, CallerPatch } from "../../proto/api/admin.ts";
+import { CallerSpec } from "../../proto/config/caller.ts";
+import type { CallerDocument, Documents, Named, Owner } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { parse } from "../../proto/mistakes.ts";
+import { parse } from "../../proto/validation.ts";
 import { OWNER_NAME } from "../principal.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { editable, removeWithSwitch, standingOf, type Target, withPatch } from "./standing.ts";

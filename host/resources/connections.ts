@@ -1,14 +1,20 @@
 import { isDeepStrictEqual } from "node:util";
 import { bindingOf, openConnectionSecret } from "../../access/connection-secret.ts";
 import { keyIdOf } from "../../access/keyring.ts";
-import type { Connection, ConnectionPatch, SecretInfo } from "../../proto/api.ts";
-import { type Auth, type ConnectionSpec, providerAt } from "../../proto/connection.ts";
-import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/documents.ts";
+import type { Connection, ConnectionPatch, SecretInfo } from "../../proto/api/admin.ts";
+import { type Auth, type ConnectionSpec, providerAt } from "../../proto/config/connection.ts";
+import type { ConnectionDocument, Documents, Named, Owner } from "../../proto/config/documents.ts";
+import type { WorkspaceManifest } from "../../proto/config/manifest.ts";
+import {
+  type DeclaredConnection,
+  Extension,
+  joined,
+  type Template,
+  WholeConnection,
+} from "../../proto/config/templates.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import type { WorkspaceManifest } from "../../proto/manifest.ts";
-import { parse } from "../../proto/mistakes.ts";
-import { PROVIDER_URLS } from "../../proto/models.ts";
-import { type DeclaredConnection, Extension, joined, type Template, WholeConnection } from "../../proto/templates.ts";
+import { PROVIDER_URLS } from "../../proto/models/spec.ts";
+import { parse } from "../../proto/validation.ts";
 import { sealedAt } from "../store/secrets.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";

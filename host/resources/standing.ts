@@ -1,6 +1,6 @@
 /** What connections and callers have in common: a name in a workspace, an owner, a revision, and an off switch. */
 import { hash } from "node:crypto";
-import type { Documents, DocumentsByKind, Named } from "../../proto/documents.ts";
+import type { Documents, DocumentsByKind, Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { Transaction } from "../store/transaction.ts";

@@ -1,9 +1,6 @@
 import { templateBinding } from "../../access/secret-bindings.ts";
-import { type ConnectionSpec, originOf } from "../../proto/connection.ts";
-import type { Named } from "../../proto/documents.ts";
-import { PcxError } from "../../proto/failure.ts";
-import { type Path, parse } from "../../proto/mistakes.ts";
-import { PROVIDER_URLS } from "../../proto/models.ts";
+import { type ConnectionSpec, originOf } from "../../proto/config/connection.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import {
   type Extension,
   joined,
@@ -11,7 +8,10 @@ import {
   type Template,
   valueAt,
   WholeConnection,
-} from "../../proto/templates.ts";
+} from "../../proto/config/templates.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { PROVIDER_URLS } from "../../proto/models/spec.ts";
+import { type Path, parse } from "../../proto/validation.ts";
 import type { Transaction } from "../store/transaction.ts";
 
 const SECRET_AUTH_KEYS = [

@@ -1,6 +1,6 @@
 import { digestToken, newToken } from "../../access/tokens.ts";
-import type { IssuedToken, NewToken, TokenInfo } from "../../proto/api.ts";
-import type { Documents, TokenDocument } from "../../proto/documents.ts";
+import type { IssuedToken, NewToken, TokenInfo } from "../../proto/api/admin.ts";
+import type { Documents, TokenDocument } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { parseDuration } from "../../proto/units.ts";
 import type { Transaction } from "../store/transaction.ts";

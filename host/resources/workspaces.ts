@@ -1,5 +1,5 @@
-import type { Workspace } from "../../proto/api.ts";
-import type { Documents } from "../../proto/documents.ts";
+import type { Workspace } from "../../proto/api/admin.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 import type { Transaction } from "../store/transaction.ts";

@@ -1,9 +1,9 @@
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
 import { keyIdOf } from "../../access/keyring.ts";
-import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import type { OidcDocument } from "../../proto/config/oidc.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { OidcDocument } from "../../proto/oidc.ts";
 import { MINUTE } from "../../proto/units.ts";
 import { CONSOLE_ROOT } from "../api/console.ts";
 import { API_ROOT } from "../api/openapi.ts";

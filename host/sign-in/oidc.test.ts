@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { addKey } from "../../access/keyring.ts";
-import { Manifest } from "../../proto/manifest.ts";
+import { Manifest } from "../../proto/config/manifest.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { CLIENT_SECRET, startIdentityProvider } from "../../testkit/identity-provider.ts";
 import { forThisFile } from "../../testkit/lifetime.ts";

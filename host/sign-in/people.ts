@@ -4,11 +4,11 @@
  */
 import { oidcBinding } from "../../access/secret-bindings.ts";
 import { digestToken, newToken } from "../../access/tokens.ts";
-import { type CallerSpec, ROLES } from "../../proto/caller.ts";
-import type { TokenDocument } from "../../proto/documents.ts";
+import { type CallerSpec, ROLES } from "../../proto/config/caller.ts";
+import type { TokenDocument } from "../../proto/config/documents.ts";
+import type { GroupGrant, OidcSpec, PersonDocument } from "../../proto/config/oidc.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
-import type { GroupGrant, OidcSpec, PersonDocument } from "../../proto/oidc.ts";
 import { putCaller } from "../resources/callers.ts";
 import type { Transaction } from "../store/transaction.ts";
 

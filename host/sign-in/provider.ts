@@ -2,9 +2,9 @@ import { LRUCache } from "lru-cache";
 import * as openid from "openid-client";
 import { decodeJson } from "../../mesh/format.ts";
 import type { Requests } from "../../mesh/mesh.ts";
+import { isFromProvider, type OidcDocument, PersonName, type ProviderReply } from "../../proto/config/oidc.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import { encodeQuestion } from "../../proto/gateway-request.ts";
-import { isFromProvider, type OidcDocument, PersonName, type ProviderReply } from "../../proto/oidc.ts";
+import { encodeQuestion } from "../../proto/gateway/rpc.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
 import type { Vouched } from "./people.ts";
 

@@ -1,9 +1,9 @@
 import type { FastifyReply } from "fastify";
 import type { Logger } from "pino";
 import type { Requests } from "../../mesh/mesh.ts";
+import { Credential, Session, SignInLink, SignInMethods } from "../../proto/api/session.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { CONSOLE_HEADER } from "../../proto/http.ts";
-import { Credential, Session, SignInLink, SignInMethods } from "../../proto/session.ts";
 import { CONSOLE_ROOT } from "../api/console.ts";
 import { type OpenRoute, openRoute, type Route, route } from "../api/route.ts";
 import { isOperator } from "../principal.ts";

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import type { Status } from "../../proto/api.ts";
+import type { Status } from "../../proto/api/admin.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { tokenOf, withTokens } from "../../testkit/gateway.ts";
 import { ask } from "../../testkit/http.ts";

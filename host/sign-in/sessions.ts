@@ -1,7 +1,7 @@
 import type { State } from "../../mesh/mesh.ts";
-import { documentKey } from "../../proto/documents.ts";
+import type { Credential } from "../../proto/api/session.ts";
+import { documentKey } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { Credential } from "../../proto/session.ts";
 import { MINUTE } from "../../proto/units.ts";
 import { authorOf, isOperator, type Principal, type Principals } from "../principal.ts";
 import { type Holder, type Ticket, Tickets } from "./tickets.ts";

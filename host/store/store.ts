@@ -1,7 +1,7 @@
 import type { Keyring } from "../../access/keyring.ts";
 import type { Change, Mesh } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
-import { Documents } from "../../proto/documents.ts";
+import { Documents } from "../../proto/config/documents.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { deleteSecrets, storeSecrets } from "./secrets.ts";
 import { Transaction } from "./transaction.ts";

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Change, Entry } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
-import { type DocumentKind, Documents, type DocumentsByKind, documentKey } from "../../proto/documents.ts";
+import { type DocumentKind, Documents, type DocumentsByKind, documentKey } from "../../proto/config/documents.ts";
 import { parseRecord, stringifyJson } from "../../proto/json.ts";
 import { newSecretId } from "./secrets.ts";
 

@@ -2,10 +2,10 @@
 import { decodeJson } from "../../mesh/format.ts";
 import { MAX_STATE_VALUE_BYTES, type State } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { type Marks, periodOf, shardOf } from "../../proto/spend.ts";
+import { type Marks, periodOf, shardOf } from "../../proto/models/spend.ts";
+import { dollars, type UsagePart, type UsageQuery, type UsageRecord, type UsageSum } from "../../proto/models/usage.ts";
+import { DIMENSIONS, dimensionsIn } from "../../proto/models/usage-dimensions.ts";
 import { DAY, MiB } from "../../proto/units.ts";
-import { dollars, type UsagePart, type UsageQuery, type UsageRecord, type UsageSum } from "../../proto/usage.ts";
-import { DIMENSIONS, dimensionsIn } from "../../proto/usage-dimensions.ts";
 
 const MAX_SUMS = 100_000;
 /** The rest of a shard is room for its marks, and for its figures to grow. */

@@ -1,7 +1,7 @@
-import { PERIODS } from "../../proto/models.ts";
-import { accountOf, periodOf, type SpendShard, spendKeyOf } from "../../proto/spend.ts";
+import { PERIODS } from "../../proto/models/spec.ts";
+import { accountOf, periodOf, type SpendShard, spendKeyOf } from "../../proto/models/spend.ts";
+import { totalOf, type UsageRecord } from "../../proto/models/usage.ts";
 import { DAY, HOUR } from "../../proto/units.ts";
-import { totalOf, type UsageRecord } from "../../proto/usage.ts";
 
 /** Longer than any period, so that a record that comes again is still known while it could count. */
 const MARKS_KEPT_MS = 35 * DAY;

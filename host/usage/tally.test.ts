@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from "vitest";
 import type { Mesh } from "../../mesh/mesh.ts";
-import { check } from "../../proto/mistakes.ts";
-import { UsageQuery } from "../../proto/usage.ts";
+import { UsageQuery } from "../../proto/models/usage.ts";
+import { check } from "../../proto/validation.ts";
 import { batchOf, recordingLog, startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { sumUsage } from "./day-sums.ts";
 import { Tally } from "./tally.ts";

@@ -4,8 +4,8 @@ import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { coalesce, keepDoing, reportTrouble } from "../../mesh/pacing.ts";
 import { hasCode } from "../../proto/failure.ts";
-import { CURSOR_KEY, type Marks, periodOf, spendKeyOf, type UsageCursor } from "../../proto/spend.ts";
-import type { UsageRecord } from "../../proto/usage.ts";
+import { CURSOR_KEY, type Marks, periodOf, spendKeyOf, type UsageCursor } from "../../proto/models/spend.ts";
+import type { UsageRecord } from "../../proto/models/usage.ts";
 import { addToDay, dayKeysOf } from "./day-sums.ts";
 import { accountsOf, addToSpend } from "./spend.ts";
 

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { checkWithoutHost } from "../../cli/config/check-workflows.ts";
+import { checkWithoutHost } from "../../cli/check-workflows.ts";
 import { runPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { endOfSleep } from "./language/check-layout.ts";

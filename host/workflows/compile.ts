@@ -1,10 +1,10 @@
 /** From a workflow's text to a version: checked against the tools and workflows there are, with all that it asks for. */
 import { matchesName } from "../../access/wildcards.ts";
-import type { Mistake, Path } from "../../proto/mistakes.ts";
+import { YamlFile } from "../../files/yaml-file.ts";
 import { type Declaration, shortName, type ToolDeclaration } from "../../proto/module/declaration.ts";
+import type { Mistake, Path } from "../../proto/validation.ts";
 import type { Permission } from "../../proto/workflow/documents.ts";
 import { MAX_NESTING, WorkflowFile, type WorkflowSource } from "../../proto/workflow/format.ts";
-import { YamlFile } from "../../proto/yaml-file.ts";
 import { checkLayout } from "./language/check-layout.ts";
 import { type Callee, checkTypes } from "./language/check-types.ts";
 import { readLiterals } from "./language/literals.ts";

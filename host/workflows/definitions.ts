@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { webhookBinding } from "../../access/secret-bindings.ts";
+import { type NamesQuery, pickPage } from "../../proto/api/paging.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import { type NamesQuery, pickPage } from "../../proto/paging.ts";
 import type { Added, Checked, Webhook, Workflow, WorkflowDetail } from "../../proto/workflow/api.ts";
 import type { WorkflowDocument } from "../../proto/workflow/documents.ts";
 import type { Trigger, WorkflowSource } from "../../proto/workflow/format.ts";

@@ -3,7 +3,7 @@ import type { Logger } from "pino";
 import type { Directory } from "../../access/directory.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { reportTrouble } from "../../mesh/pacing.ts";
-import type { Approval } from "../../proto/approvals.ts";
+import type { Approval } from "../../proto/api/approvals.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";

@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
+import type { Manifest } from "../../proto/config/manifest.ts";
 import { hasCode, messageOf } from "../../proto/failure.ts";
-import type { Manifest } from "../../proto/manifest.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Store } from "../store/store.ts";
 import type { Workflows } from "./workflows.ts";

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { State } from "../../mesh/mesh.ts";
-import type { Documents } from "../../proto/documents.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type * as api from "../../proto/workflow/api.ts";
 import { hasEnded } from "../../proto/workflow/api.ts";

@@ -1,5 +1,5 @@
 import type { Stop } from "../../mesh/mesh.ts";
-import type { Approval } from "../../proto/approvals.ts";
+import type { Approval } from "../../proto/api/approvals.ts";
 import type { Verdict } from "../approvals/requests.ts";
 import { askAgain } from "./ask-again.ts";
 import { Definitions } from "./definitions.ts";

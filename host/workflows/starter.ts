@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State } from "../../mesh/mesh.ts";
-import type { Named } from "../../proto/documents.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { JsonObject } from "../../proto/module/json.ts";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { hashOf } from "../../mesh/rules.ts";
-import { Documents } from "../../proto/documents.ts";
+import { Documents } from "../../proto/config/documents.ts";
 import { DAY, HOUR } from "../../proto/units.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { History } from "./runs/history.ts";

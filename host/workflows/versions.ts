@@ -1,6 +1,6 @@
 /** A workflow's versions in the configuration. A version runs only while an approval holds all that it asks for. */
-import type { Approval } from "../../proto/approvals.ts";
-import type { Documents, Named, Owner } from "../../proto/documents.ts";
+import type { Approval } from "../../proto/api/approvals.ts";
+import type { Documents, Named, Owner } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { Added } from "../../proto/workflow/api.ts";
 import type { CurrentVersion, Permission, WorkflowDocument } from "../../proto/workflow/documents.ts";

@@ -1,10 +1,10 @@
 import type { Stop } from "../../mesh/mesh.ts";
 import { keepDoing, reportTrouble } from "../../mesh/pacing.ts";
-import { whenDescriptorsAreFree } from "../../proto/descriptors.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { toAbortSignal } from "../../platform/signal.ts";
+import { type Manifest, workspacesOf } from "../../proto/config/manifest.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import { type Manifest, workspacesOf } from "../../proto/manifest.ts";
 import { shortName } from "../../proto/module/declaration.ts";
-import { toAbortSignal } from "../../proto/signal.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Trigger } from "../../proto/workflow/format.ts";
 import type { WorkflowPort } from "../../proto/workflow/port.ts";

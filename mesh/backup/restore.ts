@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import type { BackupSummary } from "../../proto/api.ts";
-import { documentKey } from "../../proto/documents.ts";
+import type { BackupSummary } from "../../proto/api/admin.ts";
+import { documentKey } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { decodeJson } from "../format.ts";
 import { BUCKETS, type Commit, type Mesh, type Snapshot } from "../mesh.ts";

@@ -1,5 +1,5 @@
+import { Aborter, type Signal } from "../../platform/signal.ts";
 import { type Failure, failureOf, hasCode, PcxError } from "../../proto/failure.ts";
-import { Aborter, type Signal } from "../../proto/signal.ts";
 import type { Address, Incoming, Requests } from "../mesh.ts";
 import { cancelled, stoppedMidway } from "../rules.ts";
 

@@ -1,6 +1,6 @@
+import { type Enrolled, Roster } from "../../platform/roster.ts";
+import { Aborter, type Signal } from "../../platform/signal.ts";
 import { failureOf, PcxError } from "../../proto/failure.ts";
-import { type Enrolled, Roster } from "../../proto/roster.ts";
-import { Aborter, type Signal } from "../../proto/signal.ts";
 import { type Address, type Incoming, MAX_REQUEST_BYTES, type Requests, type Stop } from "../mesh.ts";
 import {
   cancelled,

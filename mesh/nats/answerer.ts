@@ -1,5 +1,5 @@
+import { Aborter } from "../../platform/signal.ts";
 import { failureOf, PcxError } from "../../proto/failure.ts";
-import { Aborter } from "../../proto/signal.ts";
 import { MiB } from "../../proto/units.ts";
 import { encodeFramed } from "../format.ts";
 import { type Incoming, MAX_REQUEST_BYTES } from "../mesh.ts";

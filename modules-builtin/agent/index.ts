@@ -3,8 +3,8 @@ import { type Context, Effect, Module } from "../../bindings/typescript/index.ts
 import type { AgentPort } from "../../proto/agent/port.ts";
 import { AgentSpec } from "../../proto/agent/spec.ts";
 import { Name, Wait } from "../../proto/fields.ts";
-import { parse } from "../../proto/mistakes.ts";
 import { parseDuration } from "../../proto/units.ts";
+import { parse } from "../../proto/validation.ts";
 
 const RPC = "/pcx.agent.v1.Agents";
 const MAX_MESSAGE_LENGTH = 60_000;

@@ -1,5 +1,5 @@
 import { Effect, Module } from "../../bindings/typescript/index.ts";
-import type { Approval, ApprovalQuery } from "../../proto/approvals.ts";
+import type { Approval, ApprovalQuery } from "../../proto/api/approvals.ts";
 
 const RPC = "/pcx.approvals.v1.Approvals";
 

@@ -1,6 +1,6 @@
 import { type Context, ModuleError } from "../../bindings/typescript/index.ts";
+import { TASK_STATUSES } from "../../proto/api/task-statuses.ts";
 import { hasCode } from "../../proto/failure.ts";
-import { TASK_STATUSES } from "../../proto/task-statuses.ts";
 import { Collection, type Kept, type Paging } from "../memory/client.ts";
 import { checkName, checkText, newId, onBoard, type Signed, signedBy } from "./boards.ts";
 

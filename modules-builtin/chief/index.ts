@@ -3,7 +3,7 @@ import { Effect, Module } from "../../bindings/typescript/index.ts";
 import type { AgentPort } from "../../proto/agent/port.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
-import { parse } from "../../proto/mistakes.ts";
+import { parse } from "../../proto/validation.ts";
 import { CONCURRENCY, Message, type PortFor } from "../agent/index.ts";
 import { Members, type Outcome, Team } from "../team/team.ts";
 

@@ -1,5 +1,5 @@
 import { closeSync, constants, readdirSync, readFileSync } from "node:fs";
-import { isLeftOut, notAFile, type PackageFile, packFiles } from "../../proto/module/package.ts";
+import { isLeftOut, notAFile, type PackageFile, packFiles } from "../../files/module-package.ts";
 import { AS_FOLDER, openWithin, within } from "./beneath.ts";
 import { sizeOf } from "./contents.ts";
 

@@ -1,6 +1,6 @@
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
 import type { HttpAsk, HttpOutcome, HttpPort } from "../../proto/module/http-port.ts";
-import type { TrafficRecord } from "../../proto/traffic.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { askOf, type HttpRequest } from "./ask.ts";
 import { redirected } from "./redirect.ts";
 import { contentOf, headersOf } from "./response.ts";

@@ -1,4 +1,4 @@
-import { charsetOf, decodeText } from "../../proto/charset.ts";
+import { charsetOf, decodeText } from "../../platform/charset.ts";
 import { parseJson } from "../../proto/json.ts";
 import type { HeaderPairs } from "../../proto/module/http-port.ts";
 

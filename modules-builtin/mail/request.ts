@@ -1,5 +1,5 @@
 import { ModuleError } from "../../bindings/typescript/index.ts";
-import { MAILBOX_FORM, type Mailbox, parseMailbox } from "../../proto/mail.ts";
+import { MAILBOX_FORM, type Mailbox, parseMailbox } from "../../proto/config/mail.ts";
 import type { Attachment, Mail } from "../../proto/module/mail-port.ts";
 
 const MAX_ADDRESSES = 500;

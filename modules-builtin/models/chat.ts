@@ -1,7 +1,7 @@
 /** Between the tool's messages and the gateway's one API. */
 import { ModuleError } from "../../bindings/typescript/index.ts";
-import { endingOf, failureOfEnding } from "../../proto/finish-reasons.ts";
 import { parseJson } from "../../proto/json.ts";
+import { endingOf, failureOfEnding } from "../../proto/models/finish-reasons.ts";
 import { isObject, type JsonObject } from "../../proto/module/json.ts";
 
 const CHOICE_WORDS = ["auto", "none", "required"];

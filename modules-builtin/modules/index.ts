@@ -1,5 +1,5 @@
 import { type Context, Effect, Module } from "../../bindings/typescript/index.ts";
-import type { Installed, InstallJob, Submission, Tested } from "../../proto/custom-modules.ts";
+import type { Installed, InstallJob, Submission, Tested } from "../../proto/api/custom-modules.ts";
 import { type RunningModule, UndeliveredError } from "../../proto/module/call.ts";
 
 const RPC = "/pcx.modules.v1.Modules";

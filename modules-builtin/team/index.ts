@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { Effect, Module } from "../../bindings/typescript/index.ts";
 import { Name } from "../../proto/fields.ts";
-import { parse } from "../../proto/mistakes.ts";
+import { parse } from "../../proto/validation.ts";
 import { CONCURRENCY, type PortFor } from "../agent/index.ts";
 import { Members, Team } from "./team.ts";
 

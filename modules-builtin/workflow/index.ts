@@ -1,5 +1,5 @@
 import { type Context, Effect, Module, type ToolOptions } from "../../bindings/typescript/index.ts";
-import { parse } from "../../proto/mistakes.ts";
+import { parse } from "../../proto/validation.ts";
 import { NewRun, Resumption, RunQuery, RunsQuery, Signal } from "../../proto/workflow/api.ts";
 import { editorSchema, WorkflowSource } from "../../proto/workflow/format.ts";
 import type { WorkflowPort } from "../../proto/workflow/port.ts";

@@ -1,8 +1,8 @@
 import { symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
+import { ENTRY_FILES, type PackageFiles } from "../../files/module-package.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import { ENTRY_FILES, type PackageFiles } from "../../proto/module/package.ts";
 import { place } from "./place.ts";
 import { stripTypes } from "./typescript.ts";
 

@@ -1,6 +1,6 @@
 import { type JSONRPCMessage, parseJSONRPCMessage, type Transport } from "@modelcontextprotocol/client";
+import { LineBuffer } from "../../platform/line-buffer.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
-import { LineBuffer } from "../../proto/line-buffer.ts";
 import { MAX_FRAME_BYTES } from "../../proto/module/frames.ts";
 import { MiB } from "../../proto/units.ts";
 import type { Confined } from "../sandbox/sandbox.ts";

@@ -7,17 +7,17 @@ import {
   ProtocolErrorCode,
   specTypeSchemas,
 } from "@modelcontextprotocol/client";
+import type { StartedCall } from "../../module-rpc/call-limiter.ts";
+import { VERSION } from "../../platform/version.ts";
 import { messageOf, PcxError, ToolError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
-import { check, describeMistake } from "../../proto/mistakes.ts";
 import { type Call, type CallHooks, UndeliveredError } from "../../proto/module/call.ts";
-import type { StartedCall } from "../../proto/module/call-gate.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { type OnProgress, Progress } from "../../proto/module/progress.ts";
-import { headersOfTrace } from "../../proto/trace.ts";
+import { headersOfTrace } from "../../proto/telemetry/trace.ts";
 import { KiB, MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
-import { VERSION } from "../../proto/version.ts";
+import { check, describeMistake } from "../../proto/validation.ts";
 import { forcedEnding } from "../forced-ending.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { Keyring } from "../../access/keyring.ts";
 import { sealPass } from "../../access/passes.ts";
-import { Documents } from "../../proto/documents.ts";
+import { Documents } from "../../proto/config/documents.ts";
 import { RELAY } from "../../proto/module/relay.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { startDns } from "../../testkit/dns.ts";

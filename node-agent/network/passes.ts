@@ -1,9 +1,9 @@
 import { LRUCache } from "lru-cache";
 import { decodeJson } from "../../mesh/format.ts";
-import type { Named } from "../../proto/documents.ts";
+import type { WireRequest } from "../../module-rpc/server.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import { PASS_QUESTION, type PassAnswer } from "../../proto/module/relay.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
-import type { WireRequest } from "../../proto/module/wire-server.ts";
 
 const MAX_HELD_PASSES = 4096;
 

@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { connect as connectTls, TLSSocket } from "node:tls";
-import type { Named } from "../../proto/documents.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import { failureOf, messageOf, PcxError } from "../../proto/failure.ts";
 import { PROBLEM_TYPE, problemOf, withoutBrackets } from "../../proto/http.ts";
 import type { LogLine } from "../../proto/module/call.ts";

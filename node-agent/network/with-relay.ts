@@ -1,6 +1,6 @@
 import { existsSync, realpathSync } from "node:fs";
 import { pathToFileURL } from "node:url";
-import type { Named } from "../../proto/documents.ts";
+import type { Named } from "../../proto/config/documents.ts";
 import type { LogLine } from "../../proto/module/call.ts";
 import { RELAY, RELAY_URL } from "../../proto/module/relay.ts";
 import type { CodeStore } from "../code/store.ts";

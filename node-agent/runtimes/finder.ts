@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { delimiter, isAbsolute, join } from "node:path";
-import { isOutOfDescriptors } from "../../proto/descriptors.ts";
+import { isOutOfDescriptors } from "../../platform/descriptors.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { RuntimeName, RuntimesReport } from "../../proto/module/runtimes.ts";
 import { SECOND } from "../../proto/units.ts";

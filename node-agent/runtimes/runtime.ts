@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import type { PackageFiles } from "../../proto/module/package.ts";
+import type { PackageFiles } from "../../files/module-package.ts";
 import type { Dependency } from "../../proto/module/runtimes.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Archives } from "../code/archives.ts";

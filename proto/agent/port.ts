@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import type { Owner } from "../documents.ts";
+import type { Owner } from "../config/documents.ts";
 import type { JsonObject } from "../module/json.ts";
 import type { AgentSpec } from "./spec.ts";
 

@@ -1,9 +1,9 @@
 /** What a named agent is, as `pcx.yaml` and `agent.put` take it. */
 import { z } from "zod";
-import { RightsSpec } from "../caller.ts";
-import type { Named, Owner } from "../documents.ts";
+import { RightsSpec } from "../config/caller.ts";
+import type { Named, Owner } from "../config/documents.ts";
 import { keyword, listOf, Name, NamePattern, numeric, PositiveWait } from "../fields.ts";
-import { ModelPattern, QUALIFIED_MODEL } from "../models.ts";
+import { ModelPattern, QUALIFIED_MODEL } from "../models/spec.ts";
 
 const MAX_INSTRUCTIONS_LENGTH = 64_000;
 const MAX_SKILLS = 20;

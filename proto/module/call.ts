@@ -1,7 +1,7 @@
-import type { CallerSpec } from "../caller.ts";
+import type { Signal } from "../../platform/signal.ts";
+import type { CallerSpec } from "../config/caller.ts";
 import { PcxError } from "../failure.ts";
-import type { Signal } from "../signal.ts";
-import type { Trace } from "../trace.ts";
+import type { Trace } from "../telemetry/trace.ts";
 import type { Declaration } from "./declaration.ts";
 import type { Json, JsonObject } from "./json.ts";
 import type { OnProgress } from "./progress.ts";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { HostPattern, RightsSpec } from "../caller.ts";
+import { HostPattern, RightsSpec } from "../config/caller.ts";
 import { checkedText, listOf, Name, NamePattern, numeric, PositiveWait, Size } from "../fields.ts";
 import { isJsonNumber } from "../json.ts";
 import { Effect } from "./declaration.ts";

@@ -1,4 +1,4 @@
-import type { TrafficRecord } from "../traffic.ts";
+import type { TrafficRecord } from "../telemetry/traffic.ts";
 
 export type HeaderPairs = readonly (readonly [name: string, value: string])[];
 

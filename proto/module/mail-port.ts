@@ -1,5 +1,5 @@
-import type { Mailbox } from "../mail.ts";
-import type { TrafficRecord } from "../traffic.ts";
+import type { Mailbox } from "../config/mail.ts";
+import type { TrafficRecord } from "../telemetry/traffic.ts";
 
 export interface Attachment {
   readonly filename: string;

@@ -1,10 +1,10 @@
 import { z } from "zod";
+import { parsePathRule } from "../config/rule-syntax.ts";
 import { PcxError } from "../failure.ts";
 import { Name } from "../fields.ts";
 import { isJsonNumber, type JsonNumber } from "../json.ts";
-import { check, describeMistake } from "../mistakes.ts";
-import { parsePathRule } from "../rule-syntax.ts";
 import { KiB, MiB } from "../units.ts";
+import { check, describeMistake } from "../validation.ts";
 import { type Declaration, Effect } from "./declaration.ts";
 import type { Json } from "./json.ts";
 import { SETTING_TYPES } from "./settings.ts";

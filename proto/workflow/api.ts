@@ -1,6 +1,6 @@
 /** What the HTTP API takes and gives for workflows and their runs. */
 import { z } from "zod";
-import { Ask } from "../approvals.ts";
+import { Ask } from "../api/approvals.ts";
 import { FAILURE_CODES } from "../failure.ts";
 import { checkedText, Name, numeric } from "../fields.ts";
 import { isObject, type Json, type JsonObject } from "../module/json.ts";

@@ -1,5 +1,5 @@
 /** What the configuration holds of a workflow. */
-import type { Named, Owner } from "../documents.ts";
+import type { Named, Owner } from "../config/documents.ts";
 import type { Effect } from "../module/declaration.ts";
 import type { Trigger } from "./format.ts";
 

@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { packFolder } from "../../../proto/module/package.ts";
+import { packFolder } from "../../../files/module-package.ts";
 import { KiB, MiB } from "../../../proto/units.ts";
 import { expectSame, type Input, type Subject, times } from "./input.ts";
 

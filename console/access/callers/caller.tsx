@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { useParams } from "react-router";
-import type { Caller } from "../../../proto/api.ts";
+import type { Caller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction, useRead } from "../../data/hooks.ts";
 import { Status } from "../../ui/badge.tsx";

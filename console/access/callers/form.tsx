@@ -1,6 +1,6 @@
 import { type ReactNode, useState } from "react";
 import { useNavigate } from "react-router";
-import type { Caller, NewCaller } from "../../../proto/api.ts";
+import type { Caller, NewCaller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction, useFilters } from "../../data/hooks.ts";
 import { Form, SelectField, type Values } from "../../ui/field.tsx";

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { Caller } from "../../../proto/api.ts";
+import type { Caller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useSession } from "../../data/session.ts";
 import { LinkButton } from "../../ui/button.tsx";

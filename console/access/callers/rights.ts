@@ -1,4 +1,4 @@
-import type { Caller } from "../../../proto/api.ts";
+import type { Caller } from "../../../proto/api/admin.ts";
 import { type Input, LIST, linesOf } from "../forms/spec.ts";
 
 type ConnectionRights = NonNullable<Caller["connections"]>;

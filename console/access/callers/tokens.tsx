@@ -1,5 +1,5 @@
 import { type ReactNode, useState } from "react";
-import type { Caller, TokenInfo } from "../../../proto/api.ts";
+import type { Caller, TokenInfo } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useSession } from "../../data/session.ts";
 import { Badge, Status } from "../../ui/badge.tsx";

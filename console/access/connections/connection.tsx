@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import { useParams } from "react-router";
-import type { Connection } from "../../../proto/api.ts";
+import type { Connection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useRead } from "../../data/hooks.ts";
 import { useSession } from "../../data/session.ts";

@@ -1,6 +1,6 @@
 import { type ReactNode, useState } from "react";
 import { useNavigate } from "react-router";
-import type { Connection, NewConnection } from "../../../proto/api.ts";
+import type { Connection, NewConnection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction } from "../../data/hooks.ts";
 import { Checkbox, Form, SelectField, type Values } from "../../ui/field.tsx";

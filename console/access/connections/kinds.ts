@@ -1,5 +1,5 @@
-import type { Connection } from "../../../proto/api.ts";
-import type { Price, Provider } from "../../../proto/models.ts";
+import type { Connection } from "../../../proto/api/admin.ts";
+import type { Price, Provider } from "../../../proto/models/spec.ts";
 import { parseObject } from "../../../proto/module/json.ts";
 import { BUDGET, limitsAt } from "../forms/shared.ts";
 import { type Input, LIST, NUMBER, type Part, type Rows } from "../forms/spec.ts";

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { ConnectionTest, Stage } from "../../../proto/connection-test.ts";
+import type { ConnectionTest, Stage } from "../../../proto/gateway/connection-test.ts";
 import { api } from "../../data/api.ts";
 import { useAction } from "../../data/hooks.ts";
 import { Badge, Status } from "../../ui/badge.tsx";

@@ -1,5 +1,5 @@
 /** The parts that a connection's form and a caller's both have. */
-import type { Budget } from "../../../proto/models.ts";
+import type { Budget } from "../../../proto/models/spec.ts";
 import { type Input, NUMBER, type Rows } from "./spec.ts";
 
 export const NAME: Input = { path: "name", label: "Name", required: true, hint: "Letters, digits, '.', '_' or '-'." };

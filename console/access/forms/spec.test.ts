@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { CallerSpec } from "../../../proto/caller.ts";
-import { Auth, ConnectionSpec } from "../../../proto/connection.ts";
+import { CallerSpec } from "../../../proto/config/caller.ts";
+import { Auth, ConnectionSpec } from "../../../proto/config/connection.ts";
 import { MAIN_RIGHTS } from "../callers/rights.ts";
 import { CREDENTIALS, MAILBOX } from "../connections/credentials.ts";
 import { KINDS, LIMITS, TLS } from "../connections/kinds.ts";

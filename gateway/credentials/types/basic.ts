@@ -1,4 +1,4 @@
-import type { AuthOf } from "../../../proto/connection.ts";
+import type { AuthOf } from "../../../proto/config/connection.ts";
 import { MIN_SECRET_LENGTH } from "../../masking/forms.ts";
 import type { Credential } from "../credential.ts";
 

@@ -1,5 +1,5 @@
 import { sign } from "node:crypto";
-import type { GitHubApp } from "../../../proto/credentials.ts";
+import type { GitHubApp } from "../../../proto/config/credentials.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Credential } from "../credential.ts";
 import { type Grant, isToken, positive } from "../grant.ts";

@@ -1,4 +1,4 @@
-import type { AuthOf } from "../../../proto/connection.ts";
+import type { AuthOf } from "../../../proto/config/connection.ts";
 import type { Credential } from "../credential.ts";
 
 export function header({ name, prefix = "", token }: AuthOf<"header">): Credential {

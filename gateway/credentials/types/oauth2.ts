@@ -1,4 +1,4 @@
-import type { OAuth2 } from "../../../proto/credentials.ts";
+import type { OAuth2 } from "../../../proto/config/credentials.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Credential } from "../credential.ts";
 import { type Grant, isToken, positive } from "../grant.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { totalOf } from "../../../proto/usage.ts";
+import { totalOf } from "../../../proto/models/usage.ts";
 import { askedIn } from "../asked.ts";
 import { DIALECTS, newReading } from "../wire/dialects.ts";
 import { billOf } from "./bill.ts";

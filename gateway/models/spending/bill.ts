@@ -1,6 +1,6 @@
 /** From what a call used to what it cost: each run of a model at that model's price, and then the tools' fees. */
-import { MAX_MODEL_NAME_LENGTH } from "../../../proto/models.ts";
-import { dollars, type Tokens, type UsagePart } from "../../../proto/usage.ts";
+import { MAX_MODEL_NAME_LENGTH } from "../../../proto/models/spec.ts";
+import { dollars, type Tokens, type UsagePart } from "../../../proto/models/usage.ts";
 import type { Asked } from "../asked.ts";
 import type { Reading } from "../wire/dialects.ts";
 import type { Count } from "../wire/usage.ts";

@@ -1,7 +1,7 @@
-import type { Documents } from "../../../proto/documents.ts";
-import type { Budget } from "../../../proto/models.ts";
-import { accountOf } from "../../../proto/spend.ts";
-import { dollars } from "../../../proto/usage.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
+import type { Budget } from "../../../proto/models/spec.ts";
+import { accountOf } from "../../../proto/models/spend.ts";
+import { dollars } from "../../../proto/models/usage.ts";
 import { denied, type Fault } from "../../http/fault.ts";
 import type { Principal } from "../../policy/principal.ts";
 import type { SpendCopy } from "./spend-copy.ts";

@@ -1,6 +1,7 @@
 /** For a call that the provider may bill but never counted. The guesses lean high, because budgets rest on them. */
+
+import { totalOf } from "../../../proto/models/usage.ts";
 import { SECOND } from "../../../proto/units.ts";
-import { totalOf } from "../../../proto/usage.ts";
 import type { Asked } from "../asked.ts";
 import type { Reading } from "../wire/dialects.ts";
 import type { Count } from "../wire/usage.ts";

@@ -1,5 +1,5 @@
-import type { TrafficRecord } from "../../../proto/traffic.ts";
-import { totalOf } from "../../../proto/usage.ts";
+import { totalOf } from "../../../proto/models/usage.ts";
+import type { TrafficRecord } from "../../../proto/telemetry/traffic.ts";
 import type { ProviderTerms } from "../../policy/connection.ts";
 import type { Asked } from "../asked.ts";
 import { newReading } from "../wire/dialects.ts";

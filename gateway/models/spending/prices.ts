@@ -1,6 +1,6 @@
 import { matchesName } from "../../../access/wildcards.ts";
-import type { Price } from "../../../proto/models.ts";
-import { totalOf } from "../../../proto/usage.ts";
+import type { Price } from "../../../proto/models/spec.ts";
+import { totalOf } from "../../../proto/models/usage.ts";
 import type { Asked } from "../asked.ts";
 import type { Count, Modes } from "../wire/usage.ts";
 

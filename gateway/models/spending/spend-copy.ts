@@ -3,7 +3,7 @@ import type { Logger } from "pino";
 import { decodeJson } from "../../../mesh/format.ts";
 import type { State } from "../../../mesh/mesh.ts";
 import { coalesce, reportTrouble, waitAtMost } from "../../../mesh/pacing.ts";
-import type { Period } from "../../../proto/models.ts";
+import type { Period } from "../../../proto/models/spec.ts";
 import {
   type Amount,
   CURSOR_KEY,
@@ -11,9 +11,9 @@ import {
   type SpendShard,
   spendKeyOf,
   type UsageCursor,
-} from "../../../proto/spend.ts";
+} from "../../../proto/models/spend.ts";
+import { totalOf, type UsageRecord } from "../../../proto/models/usage.ts";
 import { SECOND } from "../../../proto/units.ts";
-import { totalOf, type UsageRecord } from "../../../proto/usage.ts";
 
 const READ_EVERY_MS = 300;
 const SAVE_EVERY_MS = SECOND;

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { Counter, type Registry } from "prom-client";
 import type { Outbox } from "../../../mesh/outbox.ts";
-import type { UsageRecord } from "../../../proto/usage.ts";
+import type { UsageRecord } from "../../../proto/models/usage.ts";
 import type { ActivityMeter } from "../../telemetry/activity.ts";
 import type { Account } from "./budgets.ts";
 import type { SpendCopy } from "./spend-copy.ts";

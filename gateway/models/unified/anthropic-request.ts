@@ -1,4 +1,4 @@
-import { check, describeMistake } from "../../../proto/mistakes.ts";
+import { check, describeMistake } from "../../../proto/validation.ts";
 import type { Fields } from "../wire/json.ts";
 import { conversationOf } from "./anthropic-conversation.ts";
 import { plainSchema } from "./anthropic-json-schema.ts";

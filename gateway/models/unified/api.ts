@@ -1,5 +1,5 @@
 import { PcxError } from "../../../proto/failure.ts";
-import { QUALIFIED_MODEL } from "../../../proto/models.ts";
+import { QUALIFIED_MODEL } from "../../../proto/models/spec.ts";
 import { denied, invalid } from "../../http/fault.ts";
 import type { RequestContext } from "../../pipeline/context.ts";
 import { type Outcome, TAKEN } from "../../pipeline/stage.ts";

@@ -1,5 +1,5 @@
 import { encodeJson } from "../../../mesh/format.ts";
-import { totalOf } from "../../../proto/usage.ts";
+import { totalOf } from "../../../proto/models/usage.ts";
 import type { Asked } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
 import type { Meter } from "../spending/meter.ts";

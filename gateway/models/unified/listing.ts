@@ -1,4 +1,4 @@
-import type { ConnectionDocument } from "../../../proto/documents.ts";
+import type { ConnectionDocument } from "../../../proto/config/documents.ts";
 import { parseObject } from "../../../proto/module/json.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { RequestContext } from "../../pipeline/context.ts";

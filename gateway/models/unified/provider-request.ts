@@ -1,6 +1,6 @@
 /** The requests that pcx itself puts to a provider. Each is held to the same rules as a caller's own. */
 import { encodeJson } from "../../../mesh/format.ts";
-import type { Documents } from "../../../proto/documents.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
 import { pairsOf, type RawHeaders } from "../../http/headers.ts";
 import type { BodyBudget } from "../../pipeline/body-buffer.ts";
 import type { RequestContext, RequestOptions } from "../../pipeline/context.ts";

@@ -1,5 +1,5 @@
 import { matchesName } from "../../../access/wildcards.ts";
-import { QUALIFIED_MODEL } from "../../../proto/models.ts";
+import { QUALIFIED_MODEL } from "../../../proto/models/spec.ts";
 import type { Sender } from "../../policy/sender.ts";
 import { isListed } from "../asked.ts";
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { Manifest } from "../../../proto/manifest.ts";
-import { check, describeMistake } from "../../../proto/mistakes.ts";
+import { Manifest } from "../../../proto/config/manifest.ts";
+import { check, describeMistake } from "../../../proto/validation.ts";
 import { WEATHER } from "../../../testkit/providers.ts";
 import { compileConnection } from "../../policy/connection.ts";
 import { askedIn } from "../asked.ts";

@@ -1,6 +1,6 @@
 /** From the one shape, which is OpenAI's, to each provider's own. What a provider cannot do is refused here. */
 import { PcxError } from "../../../proto/failure.ts";
-import type { Provider } from "../../../proto/models.ts";
+import type { Provider } from "../../../proto/models/spec.ts";
 import type { Connection } from "../../policy/connection.ts";
 import { countedEndpoint, type Endpoint } from "../../policy/provider-endpoints.ts";
 import { askedIn } from "../asked.ts";

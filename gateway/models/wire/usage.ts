@@ -1,5 +1,5 @@
 /** Reads what a provider says that a call used, wherever it and the servers that copy its API put that. */
-import type { Tokens } from "../../../proto/usage.ts";
+import type { Tokens } from "../../../proto/models/usage.ts";
 import { amountOf, type Fields, fieldsOf, objectsIn, textOf } from "./json.ts";
 
 /** The tokens of one run of one model. The optional counts are parts of the four, with prices of their own. */

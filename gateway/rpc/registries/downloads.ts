@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { encodeFramed, encodeJson } from "../../../mesh/format.ts";
-import type { CallerSpec } from "../../../proto/caller.ts";
-import type { Documents } from "../../../proto/documents.ts";
-import type { Downloaded, DownloadQuestion, RegistryName, RegistryQuestion } from "../../../proto/download.ts";
+import type { CallerSpec } from "../../../proto/config/caller.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
+import type { Downloaded, DownloadQuestion, RegistryName, RegistryQuestion } from "../../../proto/gateway/download.ts";
 import type { HttpAsk, HttpOutcome } from "../../../proto/module/http-port.ts";
 import { MiB } from "../../../proto/units.ts";
 import { basePathOf, pathBelow } from "../../policy/connection.ts";

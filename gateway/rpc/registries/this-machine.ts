@@ -4,9 +4,9 @@ import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { parse as parseIni } from "ini";
 import { parse as parseToml } from "smol-toml";
-import type { RegistryName } from "../../../proto/download.ts";
+import { readTextFile } from "../../../files/text-file.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { readTextFile } from "../../../proto/text-file.ts";
+import type { RegistryName } from "../../../proto/gateway/download.ts";
 
 export interface MachineRegistry {
   readonly url: URL;

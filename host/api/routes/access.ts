@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { rightsOfCaller } from "../../../access/rights.ts";
-import * as api from "../../../proto/api.ts";
+import * as api from "../../../proto/api/admin.ts";
+import { PageQuery, pickPage } from "../../../proto/api/paging.ts";
+import { CallerName } from "../../../proto/config/oidc.ts";
 import { Name } from "../../../proto/fields.ts";
-import { CallerName } from "../../../proto/oidc.ts";
-import { PageQuery, pickPage } from "../../../proto/paging.ts";
 import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../resources/callers.ts";
 import { createToken, revokeToken, viewOfToken } from "../../resources/tokens.ts";
 import { createWorkspace, deleteWorkspace, listWorkspaces } from "../../resources/workspaces.ts";

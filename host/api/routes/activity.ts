@@ -1,4 +1,4 @@
-import { Activity, ActivityQuery } from "../../../proto/activity.ts";
+import { Activity, ActivityQuery } from "../../../proto/telemetry/activity.ts";
 import type { ActivityBook } from "../../activity/activity.ts";
 import { type Route, route } from "../route.ts";
 

@@ -1,6 +1,6 @@
 import { Agent, BegunTurn, NewTurn } from "../../../proto/agent/api.ts";
 import { type ConversationName, newConversationName } from "../../../proto/agent/port.ts";
-import { NamesQuery, pickPage } from "../../../proto/paging.ts";
+import { NamesQuery, pickPage } from "../../../proto/api/paging.ts";
 import { DAY } from "../../../proto/units.ts";
 import { existingAgent, viewOfAgent } from "../../agents/documents.ts";
 import type { CallerCalls } from "../../call/caller-calls.ts";

@@ -1,4 +1,4 @@
-import { Approval, ApprovalQuery, Decision } from "../../../proto/approvals.ts";
+import { Approval, ApprovalQuery, Decision } from "../../../proto/api/approvals.ts";
 import type { Approvals, Verb } from "../../approvals/approvals.ts";
 import { type Route, route } from "../route.ts";
 import { listOf } from "./standing.ts";

@@ -1,7 +1,7 @@
 import type { z } from "zod";
-import * as api from "../../../proto/board.ts";
+import * as api from "../../../proto/api/board.ts";
+import { PageQuery, pageOf } from "../../../proto/api/paging.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
-import { PageQuery, pageOf } from "../../../proto/paging.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { CallerCalls } from "../../call/caller-calls.ts";
 import { type Asked, type Route, route } from "../route.ts";

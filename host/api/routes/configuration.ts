@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { type Change, MAX_COMMIT_BYTES } from "../../../mesh/mesh.ts";
-import * as api from "../../../proto/api.ts";
-import { Manifest } from "../../../proto/manifest.ts";
-import type { DeclaredConnection } from "../../../proto/templates.ts";
+import * as api from "../../../proto/api/admin.ts";
+import { Manifest } from "../../../proto/config/manifest.ts";
+import type { DeclaredConnection } from "../../../proto/config/templates.ts";
 import { applyManifest } from "../../apply.ts";
 import { differenceOf } from "../../audit.ts";
 import type { Modules } from "../../modules/modules.ts";

@@ -1,12 +1,12 @@
 import { PassThrough } from "node:stream";
 import { z } from "zod";
 import type { Blobs } from "../../../mesh/mesh.ts";
-import { type InstallEvent, Review, ReviewQuery, Rollback } from "../../../proto/custom-modules.ts";
-import { whenDescriptorsAreFree } from "../../../proto/descriptors.ts";
+import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { type InstallEvent, Review, ReviewQuery, Rollback } from "../../../proto/api/custom-modules.ts";
+import { ModuleInfo } from "../../../proto/api/tools.ts";
 import { failureOf } from "../../../proto/failure.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
-import { ModuleInfo } from "../../../proto/tools-api.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import { removeModule, rollBack, rollbackTarget, setDisabled } from "../../custom/versions.ts";
 import type { Modules } from "../../modules/modules.ts";

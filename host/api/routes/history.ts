@@ -1,5 +1,5 @@
 import type { ConfigLog } from "../../../mesh/mesh.ts";
-import { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../../../proto/history.ts";
+import { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../../../proto/api/history.ts";
 import { readCommit, readHistory, type Sees } from "../../history.ts";
 import { isOperator } from "../../principal.ts";
 import { type Asked, type Route, route } from "../route.ts";

@@ -1,10 +1,10 @@
 import { decodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
-import * as api from "../../../proto/api.ts";
-import { ConnectionTest, ConnectionTestOptions } from "../../../proto/connection-test.ts";
-import { Explanation, Question } from "../../../proto/explanation.ts";
-import { encodeQuestion } from "../../../proto/gateway-request.ts";
+import * as api from "../../../proto/api/admin.ts";
+import { ConnectionTest, ConnectionTestOptions } from "../../../proto/gateway/connection-test.ts";
+import { Explanation, Question } from "../../../proto/gateway/explanation.ts";
+import { encodeQuestion } from "../../../proto/gateway/rpc.ts";
 import { SECOND } from "../../../proto/units.ts";
 import { readAudit } from "../../audit.ts";
 import type { LogIndex } from "../../logs/log-index.ts";

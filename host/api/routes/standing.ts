@@ -1,6 +1,6 @@
 import { z } from "zod";
-import type { Documents, DocumentsByKind, Named } from "../../../proto/documents.ts";
-import { NamesQuery, pickPage } from "../../../proto/paging.ts";
+import { NamesQuery, pickPage } from "../../../proto/api/paging.ts";
+import type { Documents, DocumentsByKind, Named } from "../../../proto/config/documents.ts";
 import { requireOperatorForInsideRanges } from "../../resources/inside-ranges.ts";
 import type { Kind, Target } from "../../resources/standing.ts";
 import { existing, requireFreeName, setDisabled } from "../../resources/standing.ts";

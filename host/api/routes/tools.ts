@@ -1,11 +1,11 @@
 import { PassThrough } from "node:stream";
 import { z } from "zod";
+import { NamesQuery, pickPage } from "../../../proto/api/paging.ts";
+import { type CallEvent, CallQuery, ModuleInfo, SettingsPatch, Tool } from "../../../proto/api/tools.ts";
 import { failureOf, PcxError, resultOfError } from "../../../proto/failure.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
-import { NamesQuery, pickPage } from "../../../proto/paging.ts";
-import { type CallEvent, CallQuery, ModuleInfo, SettingsPatch, Tool } from "../../../proto/tools-api.ts";
 import { parseDuration } from "../../../proto/units.ts";
 import type { CallerCall } from "../../call/caller-calls.ts";
 import { callerParty } from "../../call/party.ts";

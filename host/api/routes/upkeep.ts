@@ -8,7 +8,7 @@ import { checkBackup } from "../../../mesh/backup/restore.ts";
 import { takeBackup } from "../../../mesh/backup/take.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
-import * as api from "../../../proto/api.ts";
+import * as api from "../../../proto/api/admin.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { GiB } from "../../../proto/units.ts";
 import { keyHeldByAll, resealSecrets } from "../../key-rotation.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { State } from "../../../mesh/mesh.ts";
-import { UsageQuery, UsageSum } from "../../../proto/usage.ts";
+import { UsageQuery, UsageSum } from "../../../proto/models/usage.ts";
 import { sumUsage } from "../../usage/day-sums.ts";
 import type { Tally } from "../../usage/tally.ts";
 import { type Route, route } from "../route.ts";

@@ -1,8 +1,8 @@
 import type { Readable } from "node:stream";
 import type { FastifyInstance, FastifyRequest } from "fastify";
+import { NamesQuery } from "../../../proto/api/paging.ts";
 import { type Failure, PcxError } from "../../../proto/failure.ts";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
-import { NamesQuery } from "../../../proto/paging.ts";
 import * as api from "../../../proto/workflow/api.ts";
 import { WorkflowSource } from "../../../proto/workflow/format.ts";
 import { type Actor, actorOfRequest } from "../../call/actor.ts";

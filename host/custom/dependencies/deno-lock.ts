@@ -1,7 +1,7 @@
 /** Reads `deno.lock`. Deno's own check would accept an entry with no hash, and fetch an entry's `tarball`. */
 import { z } from "zod";
-import type { RegistryName } from "../../../proto/download.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
+import type { RegistryName } from "../../../proto/gateway/download.ts";
 import { checkCount, type Lock, type Mention, quoted, textOfLock } from "./lock-file.ts";
 
 export const DENO_LOCK = "deno.lock";

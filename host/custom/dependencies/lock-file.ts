@@ -1,8 +1,9 @@
 /** What the two kinds of lock file have in common. */
-import type { RegistryName } from "../../../proto/download.ts";
+
+import { textOf } from "../../../files/text-file.ts";
 import { PcxError } from "../../../proto/failure.ts";
+import type { RegistryName } from "../../../proto/gateway/download.ts";
 import { MAX_DEPENDENCIES } from "../../../proto/module/runtimes.ts";
-import { textOf } from "../../../proto/text-file.ts";
 import { MiB } from "../../../proto/units.ts";
 
 const MAX_LOCK_BYTES = 8 * MiB;

@@ -1,4 +1,4 @@
-import type { CustomPolicy } from "../../../proto/custom-modules.ts";
+import type { CustomPolicy } from "../../../proto/api/custom-modules.ts";
 import { normalName } from "./requirements-lock.ts";
 
 /** Each has wheels for CPython 3.11 to 3.14, and for the free-threaded 3.14. */

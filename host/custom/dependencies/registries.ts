@@ -1,8 +1,8 @@
 import { decodeFramed, decodeJson } from "../../../mesh/format.ts";
 import type { Requests } from "../../../mesh/mesh.ts";
-import type { Downloaded, RegistryName } from "../../../proto/download.ts";
 import { failureOf, PcxError } from "../../../proto/failure.ts";
-import { encodeQuestion, type GatewayQuestion } from "../../../proto/gateway-request.ts";
+import type { Downloaded, RegistryName } from "../../../proto/gateway/download.ts";
+import { encodeQuestion, type GatewayQuestion } from "../../../proto/gateway/rpc.ts";
 import { MINUTE, MiB } from "../../../proto/units.ts";
 import { type Mention, quoted } from "./lock-file.ts";
 

@@ -1,7 +1,7 @@
 /** Mistakes that show in the file alone: keys that do not go together, unknown steps, and cycles. */
 import { z } from "zod";
-import type { Mistake, Path } from "../../../proto/mistakes.ts";
 import { DAY, parseDuration } from "../../../proto/units.ts";
+import type { Mistake, Path } from "../../../proto/validation.ts";
 import { STEP_KINDS, type Step, type StepKind, type Trigger } from "../../../proto/workflow/format.ts";
 import { problemWithSchedule } from "../triggers/schedule.ts";
 import type { Program, ProgramStep } from "./program.ts";

@@ -1,5 +1,5 @@
 /** Mistakes in what expressions read, and in what tools and workflows are given. */
-import type { Mistake, Path } from "../../../proto/mistakes.ts";
+import type { Mistake, Path } from "../../../proto/validation.ts";
 import type { Expression, Reference } from "./expression.ts";
 import { FUNCTION_NAMES } from "./functions.ts";
 import type { Program, ProgramStep } from "./program.ts";

@@ -1,7 +1,7 @@
+import type { YamlFile } from "../../../files/yaml-file.ts";
 import { isNumberText } from "../../../proto/json.ts";
-import type { Mistake } from "../../../proto/mistakes.ts";
+import type { Mistake } from "../../../proto/validation.ts";
 import type { WorkflowFile } from "../../../proto/workflow/format.ts";
-import type { YamlFile } from "../../../proto/yaml-file.ts";
 
 /** By their keys, joined with spaces. */
 const SENT_AS_TEXT = /^steps \S+ with (query|form) /;

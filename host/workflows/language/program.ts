@@ -1,5 +1,5 @@
 /** A workflow file, made ready to run: its templates read, and its graph worked out. */
-import type { Mistake, Path } from "../../../proto/mistakes.ts";
+import type { Mistake, Path } from "../../../proto/validation.ts";
 import {
   STEP_KINDS,
   type Step,

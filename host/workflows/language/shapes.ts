@@ -1,7 +1,7 @@
 /** Types, as the part of JSON Schema that tools and workflows use. */
 import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
-import { describeMistake, type Mistake, type Path, refusalOf, suggestion } from "../../../proto/mistakes.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
+import { describeMistake, type Mistake, type Path, refusalOf, suggestion } from "../../../proto/validation.ts";
 import type { WorkflowFile } from "../../../proto/workflow/format.ts";
 import type { Reference } from "./expression.ts";
 import { loneExpression, type Template } from "./template.ts";

@@ -1,8 +1,8 @@
 /** JSON with `${{ expressions }}` in its text. */
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
-import type { Mistake, Path } from "../../../proto/mistakes.ts";
 import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import type { Mistake, Path } from "../../../proto/validation.ts";
 import { Expression } from "./expression.ts";
 
 /** Aliases can make a short file stand for a huge one. */

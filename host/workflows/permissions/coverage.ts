@@ -2,7 +2,7 @@
 import { HostRules } from "../../../access/host-rules.ts";
 import { climbs, PathRules, segmentsOf } from "../../../access/path-rules.ts";
 import { matchesName } from "../../../access/wildcards.ts";
-import type { Ask } from "../../../proto/approvals.ts";
+import type { Ask } from "../../../proto/api/approvals.ts";
 import type { Permission, Reach, ToolPermission } from "../../../proto/workflow/documents.ts";
 import { isStronger } from "../../call/chain.ts";
 

@@ -1,8 +1,8 @@
 /** What a step's call can act on, worked out from how its arguments are written. */
 import { climbs } from "../../../access/path-rules.ts";
-import type { Mistake } from "../../../proto/mistakes.ts";
+import { parseHostRule, parsePathRule } from "../../../proto/config/rule-syntax.ts";
 import type { Json } from "../../../proto/module/json.ts";
-import { parseHostRule, parsePathRule } from "../../../proto/rule-syntax.ts";
+import type { Mistake } from "../../../proto/validation.ts";
 import type { Reach } from "../../../proto/workflow/documents.ts";
 import type { ProgramStep } from "../language/program.ts";
 import { constantOf, type Template, textOf } from "../language/template.ts";

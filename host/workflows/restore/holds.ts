@@ -2,8 +2,8 @@
 import { hash } from "node:crypto";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { State } from "../../../mesh/mesh.ts";
-import type { Approval } from "../../../proto/approvals.ts";
-import type { Named } from "../../../proto/documents.ts";
+import type { Approval } from "../../../proto/api/approvals.ts";
+import type { Named } from "../../../proto/config/documents.ts";
 import { hasCode } from "../../../proto/failure.ts";
 import { notOpen } from "../../approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../../approvals/requests.ts";

@@ -1,7 +1,7 @@
 /** The questions of decision steps. A run's journal has each with its answer; the pending ones are also listed. */
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { State } from "../../../mesh/mesh.ts";
-import type { Approval } from "../../../proto/approvals.ts";
+import type { Approval } from "../../../proto/api/approvals.ts";
 import { Journal } from "./journal.ts";
 import { isRunId } from "./state.ts";
 

@@ -1,9 +1,9 @@
 /** A run is a list of events. This is their stored form, and what they add up to. */
 import { randomBytes } from "node:crypto";
-import type { Approval } from "../../../proto/approvals.ts";
+import type { Approval } from "../../../proto/api/approvals.ts";
 import type { Failure } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
-import type { Trace } from "../../../proto/trace.ts";
+import type { Trace } from "../../../proto/telemetry/trace.ts";
 import { hasEnded, type RunSummary, type Status, type StepLogLine } from "../../../proto/workflow/api.ts";
 
 /** A value as an event holds it: itself, or where its pieces are. */

@@ -1,4 +1,4 @@
-import type { Approval } from "../../../proto/approvals.ts";
+import type { Approval } from "../../../proto/api/approvals.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import { parseDuration } from "../../../proto/units.ts";

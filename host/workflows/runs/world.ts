@@ -1,4 +1,4 @@
-import type { Approval } from "../../../proto/approvals.ts";
+import type { Approval } from "../../../proto/api/approvals.ts";
 import type { PcxError } from "../../../proto/failure.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import type { Permission } from "../../../proto/workflow/documents.ts";

@@ -1,7 +1,7 @@
-import type { Named } from "../../../proto/documents.ts";
+import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
-import type { Trace } from "../../../proto/trace.ts";
+import type { Trace } from "../../../proto/telemetry/trace.ts";
 import type { RunSummary } from "../../../proto/workflow/api.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
 import type { Engine } from "../engine.ts";

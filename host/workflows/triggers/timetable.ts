@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Stop } from "../../../mesh/mesh.ts";
-import type { Named } from "../../../proto/documents.ts";
+import type { Named } from "../../../proto/config/documents.ts";
 import { messageOf } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";

@@ -2,11 +2,11 @@
 import { createHmac, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
 import { webhookBinding } from "../../../access/secret-bindings.ts";
-import type { Named } from "../../../proto/documents.ts";
+import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { parseJson } from "../../../proto/json.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
-import { traceIn } from "../../../proto/trace.ts";
+import { traceIn } from "../../../proto/telemetry/trace.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import type { Store } from "../../store/store.ts";
 import type { Occasion } from "./fire.ts";

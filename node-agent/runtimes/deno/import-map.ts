@@ -1,6 +1,6 @@
 import { z } from "zod";
+import type { PackageFiles } from "../../../files/module-package.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
-import type { PackageFiles } from "../../../proto/module/package.ts";
 
 const BINDINGS = "@post-cortex/module";
 

@@ -1,0 +1,103 @@
+import { existsSync } from "node:fs";
+import { z } from "zod";
+import { YamlFile } from "../files/yaml-file.ts";
+import { Manifest } from "../proto/config/manifest.ts";
+import { Settings } from "../proto/config/settings.ts";
+import type { Mistake } from "../proto/validation.ts";
+import { deadRulesIn } from "./dead-rules.ts";
+import { Filler, isServerArgument } from "./filler.ts";
+
+export const DEFAULT_CONFIG_FILE = "pcx.yaml";
+
+const Keys = z.strictObject(
+  Object.fromEntries(Object.keys({ ...Settings.shape, ...Manifest.shape }).map((key) => [key, z.unknown().optional()])),
+);
+
+/** `pcx.yaml`. Each half is filled in only when it is asked for, so a gateway needs none of the fleet's secrets. */
+export class ConfigFile {
+  /** What has been read so far, this file included. */
+  readonly files: Set<string>;
+  readonly #file: YamlFile;
+  readonly #sections: [key: string, value: unknown][];
+
+  /** With no path, `pcx.yaml` if it is there. */
+  static find(path: string | undefined): ConfigFile | undefined {
+    return path !== undefined || existsSync(DEFAULT_CONFIG_FILE) ? new ConfigFile(path) : undefined;
+  }
+
+  constructor(path = DEFAULT_CONFIG_FILE) {
+    this.files = new Set([path]);
+    this.#file = new YamlFile(path);
+    const value = this.#file.valueWith(({ typed, value }, path) => (isServerArgument(path) ? typed : value));
+    // A section whose entries are all commented out is null.
+    this.#sections = Object.entries(this.#file.check(Keys, value) ?? {}).filter(([, value]) => value !== null);
+  }
+
+  settings(): Settings {
+    return this.#read(Settings) as Settings;
+  }
+
+  manifest(): Manifest {
+    return this.#read(Manifest) as Manifest;
+  }
+
+  /** Checks both halves with no secret at hand. Returns what could not be filled in, and so was not checked. */
+  check(): Mistake[] {
+    const missing: Mistake[] = [];
+    this.#read(Settings, missing);
+    this.#read(Manifest, missing);
+    return missing;
+  }
+
+  /** A line for each rule that can never match. Call it once `check` has passed. */
+  warnings(): string[] {
+    const manifest = new Filler(this.#file.path).fill(this.#half(Manifest)) as Manifest;
+    const dead = deadRulesIn(manifest);
+    return dead.length > 0 ? this.#file.refusal(dead).message.split("\n") : [];
+  }
+
+  /** The manifest with nothing but its workflows, which needs no secret. Undefined if it names none. */
+  workflowsAlone(): Manifest | undefined {
+    const { workflows, workspaces } = Object.fromEntries(this.#sections) as Manifest;
+    const others = Object.entries(workspaces ?? {}).filter(([, workspace]) => workspace.workflows);
+    if (!workflows && others.length === 0) return undefined;
+    const alone = others.map(([name, workspace]) => [name, { workflows: workspace.workflows }]);
+    return fillAndCheck(this.#file, Manifest, { workflows, workspaces: Object.fromEntries(alone) }, { missing: [] });
+  }
+
+  /** Fills in and checks only what `choose` takes from the file as it is written. */
+  excerpt<T>(schema: z.ZodType<T>, choose: (whole: Record<string, unknown>) => unknown): T {
+    return fillAndCheck(this.#file, schema, choose(Object.fromEntries(this.#sections))) as T;
+  }
+
+  #read<T>(schema: z.ZodType<T> & { shape: object }, missing?: Mistake[]): T | undefined {
+    return fillAndCheck(this.#file, schema, this.#half(schema), { files: this.files, missing });
+  }
+
+  #half({ shape }: { shape: object }): object {
+    return Object.fromEntries(this.#sections.filter(([key]) => key in shape));
+  }
+}
+
+/** With a list for `missing`, what cannot be filled in goes there, and is not an error. */
+export function fillAndCheck<T>(
+  file: YamlFile,
+  schema: z.ZodType<T>,
+  value: unknown,
+  { files, missing }: { files?: Set<string>; missing?: Mistake[] | undefined } = {},
+): T | undefined {
+  const filler = new Filler(file.path);
+  const filled = filler.fill(value);
+  for (const read of filler.files.keys()) files?.add(read);
+  const mistakes = [...filler.mistakes, ...(missing ? [] : filler.missing)];
+  if (mistakes.length > 0) throw file.refusal(mistakes);
+  for (const unfilled of filler.missing) missing?.push(unfilled);
+  const unknowable = new Set(filler.missing.map(({ path }) => path.join(" ")));
+  return file.check(schema, filled, ({ path }) => unknowable.has(path.join(" ")));
+}
+
+/** One connection's or caller's keys, from a file of their own. */
+export function readSpecFile(path: string): object {
+  const file = new YamlFile(path);
+  return fillAndCheck(file, z.record(z.string(), z.unknown()), file.value) as object;
+}

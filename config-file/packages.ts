@@ -1,0 +1,17 @@
+import { join } from "node:path";
+import { type Manifest, workspacesOf } from "../proto/config/manifest.ts";
+import { readWorkflowFiles } from "./workflow-files.ts";
+
+/** Puts each module's package and each workflow's text in place of its path, which no host can read. Adds what it read to `files`. */
+export async function withPackages(manifest: Manifest, files?: Set<string>): Promise<Manifest> {
+  for (const [, { modules = {} }] of workspacesOf(manifest)) {
+    for (const [name, { path, ...config }] of Object.entries(modules)) {
+      if (path === undefined) continue;
+      const { ENTRY_FILES, packFolder } = await import("../files/module-package.ts");
+      for (const entry of ENTRY_FILES) files?.add(join(path, entry));
+      modules[name] = { ...config, package: Buffer.from(await packFolder(path)).toString("base64") };
+    }
+  }
+  await readWorkflowFiles(manifest, files);
+  return manifest;
+}

@@ -1,0 +1,56 @@
+import { z } from "zod";
+import { AddressRange, checkedText, keyword, listOf, NamePattern } from "../fields.ts";
+import { Budgets, ModelPattern } from "../models/spec.ts";
+import { AllowRule } from "./connection.ts";
+import { Limits } from "./limits.ts";
+import { parseHostRule } from "./rule-syntax.ts";
+
+export const HostPattern = checkedText((text) =>
+  parseHostRule(text) ? undefined : `"${text}" is not a host pattern, such as *.example.org or api.example.org:8443`,
+);
+
+const ConnectionRight = z.union([NamePattern, z.strictObject({ name: NamePattern, allow: listOf(AllowRule) })]);
+
+/** What a sender may reach. A list that is left out is empty. */
+export const RightsSpec = z.strictObject({
+  connections: listOf(ConnectionRight),
+  hosts: listOf(HostPattern).describe("Reachable with no connection."),
+  denyHosts: listOf(HostPattern).describe("Refused even where `hosts` matches. With no port named, on every port."),
+  private: listOf(AddressRange).describe("Inside ranges that `hosts` may resolve to."),
+  tools: listOf(NamePattern),
+  models: listOf(ModelPattern).describe("Narrows the provider connections. Default: all their models."),
+  dirs: listOf(NamePattern),
+  workflows: listOf(NamePattern),
+  agents: listOf(NamePattern),
+});
+export type RightsSpec = z.infer<typeof RightsSpec>;
+
+export const ROLES = ["viewer", "approver", "admin"] as const;
+
+const CallerLimits = z.preprocess((limits, context) => {
+  const message = "is no longer read here; move it out of limits, to the caller's own perHost (see CHANGELOG.md)";
+  if (limits instanceof Object && "perHost" in limits) context.addIssue({ code: "custom", path: ["perHost"], message });
+  return limits;
+}, Limits) as z.ZodType<Limits, Limits>;
+
+export const CallerSpec = RightsSpec.extend({
+  kind: keyword(["service", "agent", "person"]).optional().describe("Default: service."),
+  role: keyword(ROLES).optional().describe("For a person only. Default: viewer."),
+  mode: keyword(["enforce", "report"])
+    .optional()
+    .describe("`report` logs what `hosts` would refuse, and lets it pass."),
+  limits: CallerLimits.optional(),
+  perHost: Limits.optional().describe("Limits for each target host."),
+  budget: Budgets.optional(),
+}).refine((caller) => caller.role === undefined || caller.kind === "person", {
+  path: ["role"],
+  error: "only a person has a role; add kind: person, or remove it",
+});
+export type CallerSpec = z.infer<typeof CallerSpec>;
+
+export const Token = z
+  .string()
+  .trim()
+  .min(20, "a token has 20 characters or more")
+  .max(512)
+  .regex(/^[\x21-\x7e]*$/, "a token holds only printable ASCII, with no spaces");

@@ -1,0 +1,104 @@
+/** The credentials that a gateway has to work for: tokens that it obtains, signatures, and client certificates. */
+import { createPrivateKey, type KeyObject, X509Certificate } from "node:crypto";
+import { z } from "zod";
+import { checkedText, keyword, numeric } from "../fields.ts";
+import { KiB, MiB } from "../units.ts";
+
+const MAX_SECRET_LENGTH = 16 * KiB;
+
+export const Text = z.string().max(MAX_SECRET_LENGTH);
+export const HeaderText = Text.regex(
+  /^[\t\x20-\x7e]*$/,
+  "goes into a header, so it may hold only printable ASCII on one line",
+);
+export const Key = HeaderText.trim().min(1, "is empty");
+
+/** YAML reads an id of digits as a number. */
+const Id = z.union([Key, z.int().min(0)]);
+
+const TokenUrl = checkedText((text) => {
+  const url = URL.parse(text);
+  if (!/^https?:$/.test(url?.protocol ?? "")) return "write a URL that starts with https:// or http://";
+  return url?.username || url?.password ? "a URL may not hold a user or password" : undefined;
+}).max(2000);
+
+function attempt<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}
+
+const keyIn = (pem: string): KeyObject | undefined => attempt(() => createPrivateKey(pem));
+const certificateIn = (pem: string): X509Certificate | undefined => attempt(() => new X509Certificate(pem));
+
+const NO_KEY = "holds no private key in PEM form; one with a passphrase must be decrypted first";
+export const Certificates = checkedText((pem) =>
+  certificateIn(pem) ? undefined : "holds no certificate in PEM form",
+).max(MiB);
+const PrivateKey = checkedText((pem) => (keyIn(pem) ? undefined : NO_KEY)).max(MAX_SECRET_LENGTH);
+const RsaKey = PrivateKey.refine((pem) => (keyIn(pem)?.asymmetricKeyType ?? "rsa") === "rsa", "must be an RSA key");
+
+export const OAuth2 = z.strictObject({
+  type: z.literal("oauth2"),
+  tokenUrl: TokenUrl,
+  clientId: Id,
+  clientSecret: Key.optional(),
+  refreshToken: Key.optional().describe("Without one, the grant is client_credentials."),
+  scope: z.union([Text, z.array(Text).max(100)]).optional(),
+  params: z.record(z.string().max(100), Text).optional().describe("More fields for the token request."),
+  clientAuth: keyword(["basic", "body"]).optional().describe("Where the client's id and secret go. Default: basic."),
+  user: Key.optional().describe("For mail: the mailbox to sign in as. Default: the address in `from`."),
+});
+export type OAuth2 = z.infer<typeof OAuth2>;
+
+export const GitHubApp = z.strictObject({
+  type: z.literal("github-app"),
+  appId: Id,
+  installationId: numeric(z.int().min(1)),
+  privateKey: RsaKey,
+  apiUrl: TokenUrl.optional().describe("Default: the origin of `url`, with /api/v3 if `url` has that."),
+  repositories: z.array(z.string().max(200)).max(500).optional(),
+  permissions: z.record(z.string().max(100), z.string().max(20)).optional(),
+});
+export type GitHubApp = z.infer<typeof GitHubApp>;
+
+/** The keys that narrow a token and are empty. An issuer reads such a key as left out, and grants everything. */
+export function emptyScopesOf(auth: object | undefined): string[] {
+  return Object.entries(auth ?? {})
+    .filter(([key]) => ["repositories", "permissions", "scope"].includes(key))
+    .flatMap(([key, value]) => (value instanceof Object && Object.keys(value).length === 0 ? key : []));
+}
+
+export const EMPTY_SCOPE =
+  "is empty, which the issuer would read as no limit; list what the token may reach, or remove the key to ask for all";
+
+const AwsWord = z.string().regex(/^[\w-]{1,64}$/, "write it as AWS does, such as eu-west-1 or s3");
+
+export const AwsKeys = z.strictObject({
+  type: z.literal("aws"),
+  accessKeyId: Key,
+  secretAccessKey: Key,
+  sessionToken: Key.optional(),
+  region: AwsWord,
+  service: AwsWord.toLowerCase(),
+});
+export type AwsKeys = z.infer<typeof AwsKeys>;
+
+export const Tls = z
+  .strictObject({
+    ca: Certificates.optional().describe("Trusted in place of the usual authorities."),
+    cert: Certificates.optional().describe("A client certificate, with its chain."),
+    key: PrivateKey.optional().describe("The client certificate's key. Write-only."),
+  })
+  .superRefine(({ cert, key }, context) => {
+    const complain = (field: string, message: string): void =>
+      context.addIssue({ code: "custom", path: [field], message });
+    if (cert === undefined && key === undefined) return;
+    if (cert === undefined) return complain("cert", "is missing; give the certificate that this key is for");
+    if (key === undefined) return complain("key", "is missing; give the key of this certificate");
+    const privateKey = keyIn(key);
+    if (privateKey && certificateIn(cert)?.checkPrivateKey(privateKey) === false)
+      complain("key", "is not the key of the first certificate in cert");
+  });

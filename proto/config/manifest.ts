@@ -1,0 +1,89 @@
+import { z } from "zod";
+import { AgentSpec } from "../agent/spec.ts";
+import { ApprovalPolicy } from "../api/approvals.ts";
+import { CustomPolicy } from "../api/custom-modules.ts";
+import { DEFAULT_WORKSPACE, listOf, Name } from "../fields.ts";
+import { AliasTargets } from "../models/spec.ts";
+import { ModuleConfig, ModuleName, NodeConfig } from "../module/config.ts";
+import { WorkflowSource } from "../workflow/format.ts";
+import { CallerSpec, Token } from "./caller.ts";
+import { OidcSpec } from "./oidc.ts";
+import { DeclaredConnection, mistakesInExtensions, Template } from "./templates.ts";
+
+const MAX_TOKENS_IN_FILE = 20;
+
+const DeclaredCaller = CallerSpec.safeExtend({
+  token: z
+    .union([Token, z.array(Token).max(MAX_TOKENS_IN_FILE)])
+    .optional()
+    .describe("A list while rotating."),
+});
+
+const WorkspaceManifest = z.strictObject({
+  connections: z.record(Name, DeclaredConnection).optional(),
+  templates: z.record(Name, Template).optional().describe("What the connections that extend them share."),
+  aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
+  callers: z.record(Name, DeclaredCaller).optional(),
+  modules: z.record(ModuleName, ModuleConfig).optional(),
+  agents: z.record(Name, AgentSpec).optional(),
+  workflows: listOf(z.union([z.string().min(1), WorkflowSource])).describe(
+    "Paths or patterns in the file, and texts in the API.",
+  ),
+});
+export type WorkspaceManifest = z.infer<typeof WorkspaceManifest>;
+
+/** All that `pcx.yaml` declares for the fleet, with its values filled in. */
+export const Manifest = WorkspaceManifest.extend({
+  workspaces: z.record(Name, WorkspaceManifest).optional(),
+  nodes: z.record(Name, NodeConfig).optional(),
+  approvals: ApprovalPolicy.optional(),
+  oidc: OidcSpec.optional(),
+  customModules: CustomPolicy.optional(),
+}).superRefine((manifest, context) => {
+  const complain = (path: PropertyKey[], message: string): void => context.addIssue({ code: "custom", path, message });
+  if (
+    manifest.workspaces?.[DEFAULT_WORKSPACE] &&
+    (manifest.connections ||
+      manifest.templates ||
+      manifest.aliases ||
+      manifest.callers ||
+      manifest.modules ||
+      manifest.agents ||
+      manifest.workflows)
+  ) {
+    complain(
+      ["workspaces", DEFAULT_WORKSPACE],
+      "the top level already is the workspace default; declare it in one place",
+    );
+  }
+
+  for (const [group, grants] of Object.entries(manifest.oidc?.groups ?? {})) {
+    for (const { workspace = DEFAULT_WORKSPACE } of [grants].flat()) {
+      if (workspace !== DEFAULT_WORKSPACE && !Object.hasOwn(manifest.workspaces ?? {}, workspace))
+        complain(["oidc", "groups", group], `names the workspace ${workspace}; declare it under workspaces`);
+    }
+  }
+
+  const holders = new Map<string, string>();
+  for (const [workspace, { callers, connections, templates }] of workspacesOf(manifest)) {
+    const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
+    for (const { path, message } of mistakesInExtensions({ connections, templates }))
+      complain([...above, ...path], message);
+    for (const [name, caller] of Object.entries(callers ?? {})) {
+      for (const token of new Set([caller.token ?? []].flat())) {
+        const holder = holders.get(token);
+        if (holder)
+          complain([...above, "callers", name, "token"], `is also the token of ${holder}; give each caller its own`);
+        holders.set(token, name);
+      }
+    }
+  }
+});
+export type Manifest = z.infer<typeof Manifest>;
+
+export function workspacesOf({
+  workspaces,
+  ...topLevel
+}: WorkspaceManifest & { workspaces?: Record<string, WorkspaceManifest> }): [string, WorkspaceManifest][] {
+  return Object.entries({ [DEFAULT_WORKSPACE]: topLevel, ...workspaces });
+}

@@ -1,0 +1,112 @@
+import { isIP } from "node:net";
+import { z } from "zod";
+import {
+  AddressRange,
+  BaseUrl,
+  checkedText,
+  DEFAULT_WORKSPACE,
+  Duration,
+  keyword,
+  listOf,
+  Name,
+  numeric,
+  PositiveWait,
+  Size,
+  Wait,
+} from "../fields.ts";
+import { type Endpoint, parseEndpoint } from "../http.ts";
+import { FirewallSettings } from "./firewall.ts";
+
+const ENDPOINT_FORM = "an address and a port, such as 127.0.0.1:7400";
+export const ListenAddress = checkedText(
+  (text) => (parseEndpoint(text) ? undefined : `"${text}" is not ${ENDPOINT_FORM}`),
+  `write ${ENDPOINT_FORM}`,
+).transform((text) => parseEndpoint(text) as Endpoint);
+
+const NameServer = checkedText((text) => {
+  const endpoint = parseEndpoint(text);
+  const valid = isIP(text) || (endpoint?.port && isIP(endpoint.host));
+  return valid ? undefined : `"${text}" is not a name server; write its IP address, with a port if that is not 53`;
+});
+
+const Dns = z
+  .strictObject({ servers: z.array(NameServer).max(16).optional(), resolver: keyword(["dns", "system"]).optional() })
+  .refine(({ servers, resolver }) => resolver !== "system" || !servers?.length, {
+    path: ["servers"],
+    error: "the system's resolver chooses its own servers; keep one of the two settings",
+  });
+
+const ParentProxy = z.strictObject({
+  url: checkedText((text) =>
+    URL.canParse(text) && /^https?:\/\/[^/?#@]+\/?$/i.test(text)
+      ? undefined
+      : "write http://HOST:PORT or https://HOST:PORT, with any user and password under keys of those names",
+  ),
+  user: z.string().optional(),
+  password: z.string().optional(),
+  ca: z.string().optional(),
+  direct: listOf(AddressRange),
+});
+
+const AdminUrl = BaseUrl.refine(
+  (url) => (URL.parse(url)?.pathname ?? "/") === "/",
+  "write the address with no path, such as https://pcx.example.com",
+).transform((url) => new URL(url).origin);
+
+const Path = z.string().min(1);
+const TlsFiles = z.strictObject({ cert: Path, key: Path });
+export type TlsFiles = z.infer<typeof TlsFiles>;
+
+/** PEM text. */
+export interface TlsIdentity {
+  readonly cert: string;
+  readonly key: string;
+}
+
+const Log = z.strictObject({
+  level: keyword(["debug", "info", "warn", "error"]).default("info"),
+  sample: numeric(z.number().min(0).max(1)).default(1),
+  retention: z.strictObject({ age: Duration.default("7d"), size: Size.default("512MB") }).prefault({}),
+});
+
+const Tracing = z.strictObject({
+  connection: Name,
+  workspace: Name.default(DEFAULT_WORKSPACE),
+  sample: numeric(z.number().min(0).max(1)).default(0),
+});
+
+const Nats = z
+  .strictObject({
+    servers: z.array(z.string()).max(100).optional(),
+    user: z.string().optional(),
+    password: z.string().optional(),
+    creds: Path.optional(),
+    tls: z.strictObject({ ca: Path, cert: Path, key: Path }).partial().optional(),
+  })
+  .refine(({ user, password }) => (user === undefined) === (password === undefined), {
+    error: "give both user and password, or neither",
+  });
+
+/** The part of `pcx.yaml` that is about one process, and so is never stored or shared. */
+export const Settings = z.strictObject({
+  listen: ListenAddress.prefault("127.0.0.1:7400"),
+  admin: ListenAddress.prefault("127.0.0.1:7401"),
+  metrics: ListenAddress.optional(),
+  publicUrl: BaseUrl.transform((url) => new URL(url).href.replace(/\/$/, "")).optional(),
+  adminUrl: AdminUrl.optional(),
+  sessions: z.strictObject({ life: PositiveWait.default("12h") }).prefault({}),
+  dns: Dns.optional(),
+  parentProxy: ParentProxy.optional(),
+  tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
+  nats: Nats.prefault({}),
+  firewall: FirewallSettings.optional(),
+  log: Log.prefault({}),
+  tracing: Tracing.optional(),
+  runs: z.strictObject({ retention: Duration.default("30d") }).prefault({}),
+  denyFile: Path.optional(),
+  maxStale: Duration.default("24h"),
+  maxOpenRequests: numeric(z.int().min(1)).default(20_000),
+  maxWait: Duration.default("500ms"),
+  drain: Wait.default("25s"),
+});
+export type Settings = z.infer<typeof Settings>;

@@ -1,0 +1,89 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { connect } from "node:net";
+import { join } from "node:path";
+import { Client } from "undici";
+import { expect, onTestFinished, test } from "vitest";
+import { statusAt } from "../testkit/fleet.ts";
+import { ask } from "../testkit/http.ts";
+import { many } from "../testkit/limits.ts";
+import { gatewayPidOf, startPcx, TOKEN } from "../testkit/pcx.ts";
+import { startUpstream } from "../testkit/upstream.ts";
+import { install } from "../testkit/workflows.ts";
+
+const via = ["prlimit", "--nofile=1024"];
+const callers = { ci: { token: TOKEN, kind: "person", role: "admin", connections: ["*"] } };
+
+async function openSockets(url: string, count: number, text = "") {
+  const { hostname, port } = new URL(url);
+  const sockets = [];
+  while (sockets.length < count) {
+    const some = many(Math.min(count, 100), () => connect(Number(port), hostname).on("error", () => {}));
+    sockets.push(...some);
+    await Promise.all(some.map((socket) => once(socket, "connect").then(() => socket.write(text))));
+  }
+  onTestFinished(() => sockets.forEach((socket) => void socket.destroy()));
+  return sockets;
+}
+
+/** Asks as the owner, on a socket that is opened now, and so needs no descriptor later. */
+async function overOneSocket({ admin, folder }, path: string) {
+  const client = new Client(admin);
+  onTestFinished(() => client.destroy());
+  const { token } = JSON.parse(readFileSync(join(folder, ".pcx/owner.json"), "utf8"));
+  const headers = { authorization: `Bearer ${token}` };
+  const get = async (path) => (await client.request({ method: "GET", path, headers })).body.text();
+  await get("/healthz");
+  return () => get(`/api/v1${path}`);
+}
+
+test("idle sockets on the admin and metrics ports give way, and requests past the limit are overloaded", async () => {
+  const pcx = await startPcx({ callers }, { via });
+  await install(pcx.owner, { name: "waits", steps: { wait: { signal: "go", expires: "1d" } } });
+  const { id } = await pcx.owner.runs.start("waits");
+  const halfSent = "POST /hooks/default/x HTTP/1.1\r\nHost: pcx\r\nContent-Length: 2\r\n\r\n{";
+  const [[oldest], [scraper]] = [await openSockets(pcx.admin, 1100), await openSockets(pcx.metrics, 1100)];
+  const unfinished = await openSockets(pcx.admin, 600, halfSent);
+  expect((await pcx.owner.status()).processes).toMatchObject([{ ready: true }]);
+  expect(await statusAt(pcx.metrics, "/metrics")).toBe(200);
+  await expect.poll(() => [oldest.destroyed, scraper.destroyed]).toEqual([true, true]);
+  expect(readdirSync(`/proc/${pcx.child.pid}/fd`).length).toBeLessThan(700);
+
+  const headers = { authorization: `Bearer ${TOKEN}` };
+  const answers = [];
+  const waiting = many(470, () =>
+    ask(pcx.admin, `/api/v1/runs/${id}?wait=50s`, { headers }).then((answer) => answers.push(answer)),
+  );
+  await expect.poll(() => answers).toHaveLength(10);
+  for (const { status, text } of answers) expect([status, text]).toEqual([503, expect.stringContaining("ulimit -n")]);
+  expect(await statusAt(pcx.admin, "/readyz")).toBe(200);
+  // A stop would wait for these, and ends the polls.
+  for (const socket of unfinished) socket.destroy();
+  await Promise.all([pcx.stop(), ...waiting]);
+  expect(answers.filter(({ status }) => status === 200)).toHaveLength(460);
+});
+
+test("with no descriptor free, pcx stays up, and then takes in what changed meanwhile", async () => {
+  const api = (await startUpstream()).connection;
+  const pcx = await startPcx({ connections: { api }, callers, modules: { board: {} } }, { via });
+  await pcx.owner.tools.call("board.list");
+  const pids = [pcx.child.pid, gatewayPidOf(pcx)];
+  const allow = (count) => pids.map((pid) => execFileSync("prlimit", [`--pid=${pid}`, `--nofile=${count}:`]));
+  const [report, listWorkflows] = [await overOneSocket(pcx, "/status"), await overOneSocket(pcx, "/workflows")];
+
+  allow(3);
+  pcx.edit({ connections: { api, added: api }, callers, modules: { board: {} } });
+  writeFileSync(join(pcx.folder, ".pcx/deny.txt"), "caller nobody\n");
+  // The code of workflows is loaded on first use.
+  const listing = listWorkflows();
+  await expect.poll(report).toContain("cannot read its deny file");
+  await expect.poll(report).toContain("the firewall rules cannot be judged");
+
+  allow(1024);
+  expect(JSON.parse(await listing)).toEqual({ items: [] });
+  await expect.poll(() => statusAt(pcx.gateway, "/c/added/")).toBe(200);
+  await expect.poll(report).toContain('"ready":true,"warnings":[]');
+  await pcx.owner.tools.call("board.list");
+  expect(gatewayPidOf(pcx)).toBe(pids[1]);
+});
