@@ -1,9 +1,9 @@
 import { readWorkflowFiles } from "../config-file/workflow-files.ts";
+import type { BuiltIn } from "../host/core/catalog/built-in.ts";
 import type { Host } from "../host/host.ts";
-import type { BuiltIn } from "../host/modules/built-in.ts";
-import { checkAlone, compileTogether, readDraft } from "../host/workflows/compile.ts";
 import { askOf } from "../host/workflows/permissions/coverage.ts";
 import { requestedBy } from "../host/workflows/permissions/requested.ts";
+import { checkAlone, compileTogether, readDraft } from "../host/workflows/versions/compile.ts";
 import type { Mesh } from "../mesh/mesh.ts";
 import { type Manifest, workspacesOf } from "../proto/config/manifest.ts";
 import type { Checked } from "../proto/workflow/api.ts";

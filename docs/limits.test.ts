@@ -41,21 +41,21 @@ A model's: gateway/models/request-body MAX_BODY_BYTES
 Providers that /v1/models: gateway/models/unified/listing MAX_PROVIDERS_ASKED WAIT_MS
 A body; one: host/api/server MAX_BODY_BYTES MAX_OPEN_BODY_BYTES
 A body for tools: proto/module/json MAX_MESSAGE_BYTES, mesh/mesh MAX_COMMIT_BYTES
-A backup: host/api/routes/upkeep MAX_UPLOAD_BYTES
+A backup: host/api/routes/maintenance MAX_UPLOAD_BYTES
 A webhook's: host/api/webhook-bodies MAX_WEBHOOK_BYTES MAX_HELD_BYTES
 Bodies of over: host/api/body-budget MAX_BYTES_IN_FLIGHT MAX_WAITING MAX_WAIT_MS
 Sockets on the admin: host/api/sockets MAX_SOCKETS
 Sockets on the metrics: server/metrics-listener MAX_SOCKETS
-Changes that wait: host/store/store MAX_WAITING_CHANGES MAX_ATTEMPTS
-Sums of usage: host/usage/day-sums MAX_SUMS
+Changes that wait: host/core/store/store MAX_WAITING_CHANGES MAX_ATTEMPTS
+Sums of usage: host/observability/usage/day-sums MAX_SUMS
 People from OpenID: host/sign-in/people MAX_PEOPLE
 Sign-ins that wait: host/sign-in/provider MAX_OPEN_REQUESTS
 A person's: host/sign-in/tickets MAX_TICKETS_EACH
 A call's arguments: proto/module/json MAX_MESSAGE_BYTES
-Nesting in arguments: host/call/calls MAX_INPUT_LEVELS, bindings/typescript/messages MAX_DEPTH
+Nesting in arguments: host/core/calls/calls MAX_INPUT_LEVELS, bindings/typescript/messages MAX_DEPTH
 An integer in JSON: proto/json MAX_BIGINT_DIGITS
-Calls within: host/call/check MAX_DEPTH
-Open calls: host/call/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_QUESTIONS
+Calls within: host/core/calls/check MAX_DEPTH
+Open calls: host/core/calls/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_QUESTIONS
 Calls that wait: module-rpc/call-limiter MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
 Modules on a node: node-agent/fleet MAX_MODULES
 A module's start: node-agent/module-process START_TIMEOUT_MS CANCEL_TIMEOUT_MS
@@ -69,20 +69,20 @@ A module's network: node-agent/network/relay MAX_SOCKETS
 A declaration: proto/module/parse-declaration MAX_DECLARATION_BYTES MAX_LIST_LENGTH
 An MCP: node-agent/mcp/server-process MAX_LIST_CHARACTERS MAX_PAGES
 A module's folder: files/module-package MAX_PACKED_BYTES MAX_UNPACKED_BYTES MAX_PACKAGE_FILES
-Its proto/: bindings/generate/index MAX_PROTO_BYTES, host/custom/dependencies/lock-file MAX_LOCK_BYTES
-A path in it: host/custom/package MAX_PATH_CHARACTERS, host/custom/dependencies/markers MAX_MARKER_CHARACTERS
-Archives of its: proto/module/runtimes MAX_DEPENDENCIES, gateway/rpc/registries/downloads MAX_DOWNLOAD_BYTES, host/custom/dependencies/registries MAX_INSTALL_BYTES
+Its proto/: bindings/generate/index MAX_PROTO_BYTES, host/installer/dependencies/lock-file MAX_LOCK_BYTES
+A path in it: host/installer/package MAX_PATH_CHARACTERS, host/installer/dependencies/markers MAX_MARKER_CHARACTERS
+Archives of its: proto/module/runtimes MAX_DEPENDENCIES, gateway/rpc/registries/downloads MAX_DOWNLOAD_BYTES, host/installer/dependencies/registries MAX_INSTALL_BYTES
 Its dependencies: node-agent/code/archives MAX_BYTES MAX_FILES MAX_HELD_BYTES
 Installs on a host: modules-builtin/modules/index RUNNING_AT_ONCE OPEN_AT_ONCE
 Trials on a node: node-agent/trials MAX_AT_ONCE, proto/module/trial TRIAL_MS
-A workspace's: host/custom/versions MAX_MODULES_IN_WORKSPACE
-Approved versions: host/custom/versions KEPT_APPROVED_VERSIONS
+A workspace's: host/core/catalog/custom-versions MAX_MODULES_IN_WORKSPACE
+Approved versions: host/core/catalog/custom-versions KEPT_APPROVED_VERSIONS
 A reply: gateway/pipeline/fetch MAX_REPLY_BYTES, modules-builtin/http/index MAX_REDIRECTS
 A mail's: modules-builtin/mail/request MAX_ADDRESSES MAX_ATTACHMENTS MAX_HEADERS
 A subject: modules-builtin/mail/request MAX_LINE_LENGTH MAX_FILENAME_LENGTH, proto/config/mail MAX_ADDRESS_BYTES
-A memory key: modules-builtin/memory/shelf MAX_KEY_BYTES, modules-builtin/memory/index MAX_WORDS
+A memory key: modules-builtin/memory/namespace MAX_KEY_BYTES, modules-builtin/memory/index MAX_WORDS
 A memory value: mesh/mesh MAX_STATE_VALUE_BYTES
-A page of memory: modules-builtin/memory/shelf MAX_PAGE MAX_PAGE_BYTES MAX_SCANNED
+A page of memory: modules-builtin/memory/namespace MAX_PAGE MAX_PAGE_BYTES MAX_SCANNED
 A skill: modules-builtin/skills/folder MAX_FILES MAX_FILE_BYTES
 files.read; links: modules-builtin/files/contents MAX_READ_BYTES, modules-builtin/files/beneath MAX_LINKS
 files.list; files.search: modules-builtin/files/folders MAX_ENTRIES MAX_MATCHES
@@ -94,13 +94,13 @@ A step's input: proto/module/json MAX_MESSAGE_BYTES, host/workflows/runs/drive M
 Runs that start: proto/workflow/format MAX_NESTING
 A run's: host/workflows/runs/waiting-steps MAX_UNTAKEN_SIGNALS
 Starts by callers: host/workflows/start-queue MAX_STARTING MAX_WAITING MAX_WAIT_MS
-Open runs: host/workflows/runs/holder MAX_OPEN_RUNS
+Open runs: host/workflows/runs/scheduler MAX_OPEN_RUNS
 Values of over: host/workflows/runs/view REPLY_BYTES
-Earlier versions: host/workflows/versions LISTED_VERSIONS, host/approvals/requests KEPT_REQUESTS
+Earlier versions: host/workflows/versions/versions LISTED_VERSIONS, host/core/approvals/requests KEPT_REQUESTS
 Instructions; skills: proto/agent/spec MAX_INSTRUCTIONS_LENGTH MAX_SKILLS
 A message; a team's: modules-builtin/agent/index MAX_MESSAGE_LENGTH, modules-builtin/team/team MAX_MEMBERS
 A conversation: host/agents/conversation MAX_BYTES, host/agents/definitions MAX_AGENTS
-Turns on a host: host/agents/desk MAX_OPEN_TURNS
+Turns on a host: host/agents/service MAX_OPEN_TURNS
 Calls in a step: host/agents/turn MAX_CALLS_IN_STEP MAX_SAME_CALLS
 A call that a person: host/agents/turn MAX_CONFIRMED_LENGTH
 Answers in a row: host/agents/turn MAX_CUT_ANSWERS
@@ -115,9 +115,9 @@ A path in a record: gateway/telemetry/records MAX_LOGGED_PATH_LENGTH
 Spans that wait: tracing/tracer MAX_QUEUED_SPANS
 A process's: server/log MAX_UNWRITTEN_LOG_BYTES
 Files that pcx: server/lifecycle MAX_WATCHED_FILES
-Tokens; modules': access/directory MAX_CACHED_TOKENS, host/modules/catalog MAX_CACHED_ENTRIES, gateway/policy/relay-tokens MAX_CACHED_TOKENS
+Tokens; modules': access/directory MAX_CACHED_TOKENS, host/core/catalog/catalog MAX_CACHED_ENTRIES, gateway/policy/relay-tokens MAX_CACHED_TOKENS
 DNS answers: netguard/resolver MAX_CACHED_ADDRESSES, netguard/tls MAX_SESSION_BYTES
-Workflows; waiting: host/workflows/library CACHED_BYTES, host/workflows/runs/holder IDLE_BYTES
+Workflows; waiting: host/workflows/versions/library CACHED_BYTES, host/workflows/runs/scheduler IDLE_BYTES
 `;
 
 const SCALES = { KB: units.KiB, MB: units.MiB, GB: units.GiB, s: units.SECOND, min: units.MINUTE };

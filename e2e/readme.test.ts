@@ -67,7 +67,7 @@ describe("the README", () => {
   });
 });
 
-// host/custom/examples.test.ts follows the rest of the page.
+// host/installer/examples.test.ts follows the rest of the page.
 test("the examples' module and workflow run as their page says", async () => {
   const cwd = scratchFolder();
   for (const path of ["modules/greet", "workflows"])

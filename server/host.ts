@@ -2,7 +2,7 @@ import { fileURLToPath } from "node:url";
 import { newToken } from "../access/tokens.ts";
 import { ConfigFile } from "../config-file/config-file.ts";
 import { withPackages } from "../config-file/packages.ts";
-import { courierByGateway } from "../host/call/spans.ts";
+import { courierByGateway } from "../host/core/calls/spans.ts";
 import { Host } from "../host/host.ts";
 import { builtInsOfHost } from "./built-ins.ts";
 import { type Configuration, followConfiguration, unlockConfiguration } from "./configuration.ts";

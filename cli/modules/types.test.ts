@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { packFolder } from "../../files/module-package.ts";
-import { openSubmission } from "../../host/custom/package.ts";
+import { openSubmission } from "../../host/installer/package.ts";
 import { folderWith } from "../../testkit/module-calls.ts";
 import { writeMessages } from "./types.ts";
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { differenceOf } from "../../host/custom/review.ts";
+import { differenceOf } from "../../host/installer/review.ts";
 import { filesOf } from "./difference.ts";
 
 const folder = (files: Record<string, string>) =>

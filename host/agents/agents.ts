@@ -2,14 +2,14 @@ import type { Context } from "../../bindings/typescript/index.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import type { AgentPort } from "../../proto/agent/port.ts";
-import type { Approvals } from "../approvals/approvals.ts";
-import type { Modules } from "../modules/modules.ts";
-import type { Store } from "../store/store.ts";
+import type { Approvals } from "../core/approvals/approvals.ts";
+import type { Modules } from "../core/modules.ts";
+import type { Store } from "../core/store/store.ts";
 import { Confirmations } from "./confirmations.ts";
 import { Conversation, type Head } from "./conversation.ts";
-import type { DeskParts } from "./desk.ts";
 import { APPROVAL_KIND, onVerdict } from "./documents.ts";
 import { Records } from "./records.ts";
+import type { DeskParts } from "./service.ts";
 import { Waiters } from "./waiters.ts";
 
 /** A host's named agents. What runs them is loaded on first use. */
@@ -28,7 +28,7 @@ export class Agents {
   /** For the agent, team and chief modules. */
   async port(call: Context): Promise<AgentPort> {
     await whenDescriptorsAreFree();
-    const { Desk } = await import("./desk.ts");
+    const { Desk } = await import("./service.ts");
     return new Desk(this.#parts, call);
   }
 

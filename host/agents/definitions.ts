@@ -5,15 +5,15 @@ import type { Ask } from "../../proto/api/approvals.ts";
 import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
-import { dropRequest, requestApproval } from "../approvals/requests.ts";
-import { type Actor, mayUse, requireRight } from "../call/actor.ts";
-import { ownedByFile } from "../store/ownership.ts";
-import type { Store } from "../store/store.ts";
-import type { Transaction } from "../store/transaction.ts";
+import { dropRequest, requestApproval } from "../core/approvals/requests.ts";
+import { type Actor, mayUse, requireRight } from "../core/auth/actor.ts";
+import { ownedByFile } from "../core/store/ownership.ts";
+import type { Store } from "../core/store/store.ts";
+import type { Transaction } from "../core/store/transaction.ts";
 import { endApprovals, existingAgent, putAgent, subjectOf, viewOfAgent } from "./documents.ts";
 import { exceeds, type Maker, spelledOut } from "./excess.ts";
-import { targetsOf } from "./party.ts";
 import { withPreset } from "./presets.ts";
+import { targetsOf } from "./principal.ts";
 
 const MAX_AGENTS = 2000;
 

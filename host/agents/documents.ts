@@ -3,9 +3,9 @@ import type { AgentView } from "../../proto/agent/port.ts";
 import type { AgentDocument, AgentSpec } from "../../proto/agent/spec.ts";
 import type { Documents, Named, Owner } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { OnVerdict } from "../approvals/approvals.ts";
-import { forgetSubject, type Subject, standingOf } from "../approvals/requests.ts";
-import type { Transaction } from "../store/transaction.ts";
+import type { OnVerdict } from "../core/approvals/approvals.ts";
+import { forgetSubject, type Subject, standingOf } from "../core/approvals/requests.ts";
+import type { Transaction } from "../core/store/transaction.ts";
 import { withPreset } from "./presets.ts";
 
 export const APPROVAL_KIND = "agent";

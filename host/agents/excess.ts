@@ -6,7 +6,7 @@ import type { AgentSpec } from "../../proto/agent/spec.ts";
 import type { CallerSpec, RightsSpec } from "../../proto/config/caller.ts";
 import { parseHostRule } from "../../proto/config/rule-syntax.ts";
 import { shortName } from "../../proto/module/declaration.ts";
-import { connectionOf } from "./party.ts";
+import { connectionOf } from "./principal.ts";
 
 type ConnectionRight = NonNullable<RightsSpec["connections"]>[number];
 

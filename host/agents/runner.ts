@@ -6,11 +6,11 @@ import type { Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import type { Chain } from "../call/chain.ts";
-import type { Party } from "../call/party.ts";
-import type { Modules } from "../modules/modules.ts";
-import { listTools } from "../modules/views.ts";
-import { agentParty, connectionOf, rightsOfAgent, targetsOf } from "./party.ts";
+import type { Party } from "../core/auth/principal.ts";
+import type { Chain } from "../core/calls/chain.ts";
+import { listTools } from "../core/catalog/views.ts";
+import type { Modules } from "../core/modules.ts";
+import { agentParty, connectionOf, rightsOfAgent, targetsOf } from "./principal.ts";
 
 const runnersByParty = new WeakMap<Party, Runner>();
 

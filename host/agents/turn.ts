@@ -6,7 +6,7 @@ import { PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { endingOf, failureOfEnding } from "../../proto/models/finish-reasons.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import type { Chain } from "../call/chain.ts";
+import type { Chain } from "../core/calls/chain.ts";
 import { mcpNameOf } from "../mcp/tools.ts";
 import type { Confirmations } from "./confirmations.ts";
 import type { Conversation, StoredEntry } from "./conversation.ts";

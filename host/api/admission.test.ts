@@ -6,7 +6,7 @@ import { KiB, MiB, SECOND } from "../../proto/units.ts";
 import { ask } from "../../testkit/http.ts";
 import { many, stopClock } from "../../testkit/limits.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
-import { OWNER } from "../principal.ts";
+import { OWNER } from "../core/auth/identity.ts";
 import { createStartQueue } from "../workflows/start-queue.ts";
 import { workflowRoutes } from "./routes/workflows.ts";
 import { createServer } from "./server.ts";

@@ -14,7 +14,7 @@ import { TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 import { install, runToEnd } from "../../testkit/workflows.ts";
-import { upkeepRoutes } from "./routes/upkeep.ts";
+import { upkeepRoutes } from "./routes/maintenance.ts";
 import { createServer } from "./server.ts";
 
 const LISTER = `lister-${TOKEN}`;

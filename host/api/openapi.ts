@@ -2,7 +2,7 @@ import { z } from "zod";
 import { VERSION } from "../../platform/version.ts";
 import { FAILURE_CODES } from "../../proto/failure.ts";
 import { PROBLEM_TYPE } from "../../proto/http.ts";
-import { describeStanding } from "../principal.ts";
+import { describeStanding } from "../core/auth/identity.ts";
 import { BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
 import { Schemas, type Side } from "./schemas.ts";
 

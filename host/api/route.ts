@@ -2,8 +2,8 @@ import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
 import type { Trace } from "../../proto/telemetry/trace.ts";
-import type { Principal, Standing } from "../principal.ts";
-import type { Transaction } from "../store/transaction.ts";
+import type { Principal, Standing } from "../core/auth/identity.ts";
+import type { Transaction } from "../core/store/transaction.ts";
 
 /** As a route's body or reply: a stream, in place of JSON. */
 export const Bytes = z.instanceof(Readable, { error: "the request has no body; send the file as it" });

@@ -14,11 +14,11 @@ import { MARK, unmarkText } from "../../proto/json-marks.ts";
 import { traceIn } from "../../proto/telemetry/trace.ts";
 import { parseDuration } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
-import { callerParty } from "../call/party.ts";
-import { ownSchemaOf } from "../mcp-servers/output-schema.ts";
-import type { Modules } from "../modules/modules.ts";
-import { listTools } from "../modules/views.ts";
-import type { Principal } from "../principal.ts";
+import type { Principal } from "../core/auth/identity.ts";
+import { callerParty } from "../core/auth/principal.ts";
+import { ownSchemaOf } from "../core/catalog/mcp-output-schema.ts";
+import { listTools } from "../core/catalog/views.ts";
+import type { Modules } from "../core/modules.ts";
 import { Cancellations } from "./cancellations.ts";
 import { createMcpServer, DEFAULT_TIMEOUT, type ToolSource } from "./server.ts";
 

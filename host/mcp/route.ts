@@ -2,8 +2,8 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { MAX_MESSAGE_BYTES } from "../../proto/module/json.ts";
-import type { Modules } from "../modules/modules.ts";
-import type { Principal } from "../principal.ts";
+import type { Principal } from "../core/auth/identity.ts";
+import type { Modules } from "../core/modules.ts";
 import type { McpEndpoint } from "./endpoint.ts";
 
 /** Waits until the host has room for a request's body. */

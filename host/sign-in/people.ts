@@ -9,8 +9,8 @@ import type { TokenDocument } from "../../proto/config/documents.ts";
 import type { GroupGrant, OidcSpec, PersonDocument } from "../../proto/config/oidc.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
-import { putCaller } from "../resources/callers.ts";
-import type { Transaction } from "../store/transaction.ts";
+import { putCaller } from "../core/resources/callers.ts";
+import type { Transaction } from "../core/store/transaction.ts";
 
 const MAX_PEOPLE = 10_000;
 const LISTS = ["connections", "hosts", "tools", "dirs", "workflows", "agents"] as const;

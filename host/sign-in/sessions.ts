@@ -3,7 +3,7 @@ import type { Credential } from "../../proto/api/session.ts";
 import { documentKey } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MINUTE } from "../../proto/units.ts";
-import { authorOf, isOperator, type Principal, type Principals } from "../principal.ts";
+import { authorOf, isOperator, type Principal, type Principals } from "../core/auth/identity.ts";
 import { type Holder, type Ticket, Tickets } from "./tickets.ts";
 
 const LINK_LIFE_MS = 15 * MINUTE;

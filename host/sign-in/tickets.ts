@@ -2,7 +2,7 @@ import { hash, randomBytes } from "node:crypto";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State, Versioned } from "../../mesh/mesh.ts";
 import { hasCode } from "../../proto/failure.ts";
-import { concurrently } from "../store/concurrently.ts";
+import { concurrently } from "../core/store/concurrently.ts";
 
 const BUCKET = "sessions";
 const SWEEP_PAGE = 1000;

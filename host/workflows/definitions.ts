@@ -6,19 +6,19 @@ import type { JsonObject } from "../../proto/module/json.ts";
 import type { Added, Checked, Webhook, Workflow, WorkflowDetail } from "../../proto/workflow/api.ts";
 import type { WorkflowDocument } from "../../proto/workflow/documents.ts";
 import type { Trigger, WorkflowSource } from "../../proto/workflow/format.ts";
-import { standingOf } from "../approvals/requests.ts";
-import { type Actor, isPerson, maySee, requireRight } from "../call/actor.ts";
-import type { Store } from "../store/store.ts";
-import type { Transaction } from "../store/transaction.ts";
-import { type Draft, readDraft } from "./compile.ts";
+import { standingOf } from "../core/approvals/requests.ts";
+import { type Actor, isPerson, maySee, requireRight } from "../core/auth/actor.ts";
+import type { Store } from "../core/store/store.ts";
+import type { Transaction } from "../core/store/transaction.ts";
+import { nextTime } from "./language/schedule.ts";
 import { inputShape } from "./language/shapes.ts";
-import type { Library } from "./library.ts";
 import { askOf } from "./permissions/coverage.ts";
 import { requestedBy } from "./permissions/requested.ts";
 import { graphOf } from "./runs/outline.ts";
 import { isoOf } from "./runs/state.ts";
-import { nextTime } from "./triggers/schedule.ts";
-import { addVersion, type Candidate, existingWorkflow, removeWorkflow, subjectOf } from "./versions.ts";
+import { type Draft, readDraft } from "./versions/compile.ts";
+import type { Library } from "./versions/library.ts";
+import { addVersion, type Candidate, existingWorkflow, removeWorkflow, subjectOf } from "./versions/versions.ts";
 
 /** What can be asked of workflows themselves, with the right that each thing needs. */
 export class Definitions {

@@ -1,13 +1,13 @@
 import type { Stop } from "../../mesh/mesh.ts";
 import type { Approval } from "../../proto/api/approvals.ts";
-import type { Verdict } from "../approvals/requests.ts";
-import { askAgain } from "./ask-again.ts";
+import type { Verdict } from "../core/approvals/requests.ts";
 import { Definitions } from "./definitions.ts";
 import { Engine, type EngineParts } from "./engine.ts";
 import { Holds } from "./restore/holds.ts";
-import { RunDesk } from "./run-desk.ts";
+import { RunDesk } from "./run-service.ts";
+import { Timetable } from "./triggers/cron.ts";
 import { fire, type Occasion } from "./triggers/fire.ts";
-import { Timetable } from "./triggers/timetable.ts";
+import { askAgain } from "./versions/reapproval.ts";
 
 /** All of workflows that is heavy to load. */
 export class Service {

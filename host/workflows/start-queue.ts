@@ -1,5 +1,5 @@
 import { SECOND } from "../../proto/units.ts";
-import { AdmissionQueue } from "../call/admission-queue.ts";
+import { AdmissionQueue } from "../core/calls/admission-queue.ts";
 
 const MAX_STARTING = 64;
 const MAX_WAITING = 2000;

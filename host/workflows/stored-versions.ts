@@ -4,8 +4,8 @@ import type { Mesh } from "../../mesh/mesh.ts";
 import { hashOf } from "../../mesh/rules.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { HOUR } from "../../proto/units.ts";
-import { deleteNotedBlob } from "../store/noted-blobs.ts";
-import type { Store } from "../store/store.ts";
+import { deleteNotedBlob } from "../core/store/noted-blobs.ts";
+import type { Store } from "../core/store/store.ts";
 import { everyUnder, History } from "./runs/history.ts";
 
 const NOTES = "version/";

@@ -8,17 +8,17 @@ import { shortName } from "../../proto/module/declaration.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Trigger } from "../../proto/workflow/format.ts";
 import type { WorkflowPort } from "../../proto/workflow/port.ts";
-import type { Approvals } from "../approvals/approvals.ts";
-import { type Actor, actorOfCall } from "../call/actor.ts";
-import type { ModuleEvent } from "../call/calls.ts";
-import type { Transaction } from "../store/transaction.ts";
+import type { Approvals } from "../core/approvals/approvals.ts";
+import { type Actor, actorOfCall } from "../core/auth/actor.ts";
+import type { ModuleEvent } from "../core/calls/calls.ts";
+import type { Transaction } from "../core/store/transaction.ts";
 import type { EngineParts } from "./engine.ts";
 import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
 import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
 import type { Service } from "./service.ts";
 import { createStartQueue } from "./start-queue.ts";
 import { type Delivery, verify } from "./triggers/webhook.ts";
-import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions.ts";
+import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts";
 
 const LOOK_FOR_HOLDS_MS = 30 * SECOND;
 

@@ -1,7 +1,7 @@
 import { Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
 import { isJsonNumber } from "../../proto/json.ts";
 import type { Json } from "../../proto/module/json.ts";
-import { type MemoryState, type PageRequest, Shelf } from "./shelf.ts";
+import { type MemoryState, type PageRequest, Shelf } from "./namespace.ts";
 
 const RPC = "/pcx.memory.v1.Memory";
 /** Writes that wait together share one flush. */

@@ -4,12 +4,12 @@ import * as api from "../../../proto/api/admin.ts";
 import { PageQuery, pickPage } from "../../../proto/api/paging.ts";
 import { CallerName } from "../../../proto/config/oidc.ts";
 import { Name } from "../../../proto/fields.ts";
-import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../resources/callers.ts";
-import { createToken, revokeToken, viewOfToken } from "../../resources/tokens.ts";
-import { createWorkspace, deleteWorkspace, listWorkspaces } from "../../resources/workspaces.ts";
-import type { Store } from "../../store/store.ts";
+import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../core/resources/callers.ts";
+import { createToken, revokeToken, viewOfToken } from "../../core/resources/tokens.ts";
+import { createWorkspace, deleteWorkspace, listWorkspaces } from "../../core/resources/workspaces.ts";
+import type { Store } from "../../core/store/store.ts";
 import { type Route, route } from "../route.ts";
-import { listOf, resourceRoutes } from "./standing.ts";
+import { listOf, resourceRoutes } from "./resources.ts";
 
 /** Callers, their tokens, and workspaces. */
 export function accessRoutes(store: Store): Route[] {

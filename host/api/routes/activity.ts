@@ -1,5 +1,5 @@
 import { Activity, ActivityQuery } from "../../../proto/telemetry/activity.ts";
-import type { ActivityBook } from "../../activity/activity.ts";
+import type { ActivityBook } from "../../observability/activity/activity.ts";
 import { type Route, route } from "../route.ts";
 
 export function activityRoutes(book: ActivityBook): Route[] {

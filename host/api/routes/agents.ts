@@ -3,10 +3,10 @@ import { type ConversationName, newConversationName } from "../../../proto/agent
 import { NamesQuery, pickPage } from "../../../proto/api/paging.ts";
 import { DAY } from "../../../proto/units.ts";
 import { existingAgent, viewOfAgent } from "../../agents/documents.ts";
-import type { CallerCalls } from "../../call/caller-calls.ts";
-import type { Store } from "../../store/store.ts";
+import type { CallerCalls } from "../../core/calls/caller-calls.ts";
+import type { Store } from "../../core/store/store.ts";
 import { type Route, route } from "../route.ts";
-import { listOf } from "./standing.ts";
+import { listOf } from "./resources.ts";
 
 /** The longest that `limits.time` can be, so that the agent's own bound is what ends a turn. */
 const TURN_TIMEOUT_MS = 24 * DAY;

@@ -1,7 +1,7 @@
 import { Approval, ApprovalQuery, Decision } from "../../../proto/api/approvals.ts";
-import type { Approvals, Verb } from "../../approvals/approvals.ts";
+import type { Approvals, Verb } from "../../core/approvals/approvals.ts";
 import { type Route, route } from "../route.ts";
-import { listOf } from "./standing.ts";
+import { listOf } from "./resources.ts";
 
 export function approvalRoutes(approvals: Approvals): Route[] {
   const decision = (verb: Verb, summary: string): Route =>

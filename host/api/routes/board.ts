@@ -3,7 +3,7 @@ import * as api from "../../../proto/api/board.ts";
 import { PageQuery, pageOf } from "../../../proto/api/paging.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import { MINUTE } from "../../../proto/units.ts";
-import type { CallerCalls } from "../../call/caller-calls.ts";
+import type { CallerCalls } from "../../core/calls/caller-calls.ts";
 import { type Asked, type Route, route } from "../route.ts";
 
 /** Any person may read the boards. Changing them takes the board's tools. */

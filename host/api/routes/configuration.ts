@@ -3,24 +3,24 @@ import { type Change, MAX_COMMIT_BYTES } from "../../../mesh/mesh.ts";
 import * as api from "../../../proto/api/admin.ts";
 import { Manifest } from "../../../proto/config/manifest.ts";
 import type { DeclaredConnection } from "../../../proto/config/templates.ts";
-import { applyManifest } from "../../apply.ts";
-import { differenceOf } from "../../audit.ts";
-import type { Modules } from "../../modules/modules.ts";
-import { authorOf } from "../../principal.ts";
+import { applyManifest } from "../../apply/apply.ts";
+import type { LateWorkflows } from "../../apply/deferred-workflows.ts";
+import { authorOf } from "../../core/auth/identity.ts";
+import type { Modules } from "../../core/modules.ts";
 import {
   listSecrets,
   putConnection,
   setSecret,
   updateConnection,
   viewOfConnection,
-} from "../../resources/connections.ts";
-import { removeWithSwitch } from "../../resources/standing.ts";
-import type { Store } from "../../store/store.ts";
-import type { Transaction } from "../../store/transaction.ts";
-import type { LateWorkflows } from "../../workflows/late-workflows.ts";
+} from "../../core/resources/connections.ts";
+import { removeWithSwitch } from "../../core/resources/resource.ts";
+import type { Store } from "../../core/store/store.ts";
+import type { Transaction } from "../../core/store/transaction.ts";
+import { differenceOf } from "../../observability/audit.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Route, route } from "../route.ts";
-import { listOf, resourceRoutes } from "./standing.ts";
+import { listOf, resourceRoutes } from "./resources.ts";
 
 /** The file, connections, and their secrets. */
 export function configurationRoutes(

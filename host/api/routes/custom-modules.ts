@@ -8,10 +8,10 @@ import { failureOf } from "../../../proto/failure.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { MINUTE } from "../../../proto/units.ts";
-import { removeModule, rollBack, rollbackTarget, setDisabled } from "../../custom/versions.ts";
-import type { Modules } from "../../modules/modules.ts";
-import { viewOfModule } from "../../modules/views.ts";
-import type { Store } from "../../store/store.ts";
+import { removeModule, rollBack, rollbackTarget, setDisabled } from "../../core/catalog/custom-versions.ts";
+import { viewOfModule } from "../../core/catalog/views.ts";
+import type { Modules } from "../../core/modules.ts";
+import type { Store } from "../../core/store/store.ts";
 import { Bytes, type Route, route } from "../route.ts";
 
 const INSTALL_TIMEOUT_MS = 30 * MINUTE;
@@ -70,7 +70,7 @@ export function customModuleRoutes(store: Store, modules: Modules, blobs: Blobs)
       reply: Review,
       async answer({ workspace, name, query }) {
         await whenDescriptorsAreFree();
-        const { reviewOf } = await import("../../custom/review.ts");
+        const { reviewOf } = await import("../../installer/review.ts");
         await store.replica.catchUp();
         return reviewOf(store.documents, blobs, { workspace, name }, query.number);
       },

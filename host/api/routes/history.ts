@@ -1,7 +1,7 @@
 import type { ConfigLog } from "../../../mesh/mesh.ts";
 import { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../../../proto/api/history.ts";
-import { readCommit, readHistory, type Sees } from "../../history.ts";
-import { isOperator } from "../../principal.ts";
+import { isOperator } from "../../core/auth/identity.ts";
+import { readCommit, readHistory, type Sees } from "../../observability/history.ts";
 import { type Asked, type Route, route } from "../route.ts";
 
 /** What belongs to no workspace, such as a node or the key, is shown to operators in each. */

@@ -7,13 +7,13 @@ import { stringifyJson } from "../../../proto/json.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { parseDuration } from "../../../proto/units.ts";
-import type { CallerCall } from "../../call/caller-calls.ts";
-import { callerParty } from "../../call/party.ts";
-import type { Modules } from "../../modules/modules.ts";
-import { saveSettings } from "../../modules/saved-settings.ts";
-import { listTools } from "../../modules/views.ts";
+import { callerParty } from "../../core/auth/principal.ts";
+import type { CallerCall } from "../../core/calls/caller-calls.ts";
+import { saveSettings } from "../../core/catalog/saved-settings.ts";
+import { listTools } from "../../core/catalog/views.ts";
+import type { Modules } from "../../core/modules.ts";
 import { type Asked, Bytes, type Route, route } from "../route.ts";
-import { listOf } from "./standing.ts";
+import { listOf } from "./resources.ts";
 
 /** The tool checks its own arguments, so they are not walked or copied here. */
 const AnyObject = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import type { State } from "../../../mesh/mesh.ts";
 import { UsageQuery, UsageSum } from "../../../proto/models/usage.ts";
-import { sumUsage } from "../../usage/day-sums.ts";
-import type { Tally } from "../../usage/tally.ts";
+import type { Tally } from "../../observability/usage/aggregator.ts";
+import { sumUsage } from "../../observability/usage/day-sums.ts";
 import { type Route, route } from "../route.ts";
 
 export function usageRoutes(tally: Tally, state: State): Route[] {

@@ -5,12 +5,12 @@ import { type Failure, PcxError } from "../../../proto/failure.ts";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import * as api from "../../../proto/workflow/api.ts";
 import { WorkflowSource } from "../../../proto/workflow/format.ts";
-import { type Actor, actorOfRequest } from "../../call/actor.ts";
+import { type Actor, actorOfRequest } from "../../core/auth/actor.ts";
 import type { Service } from "../../workflows/service.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Asked, type Route, route } from "../route.ts";
 import { WebhookBodies } from "../webhook-bodies.ts";
-import { listOf } from "./standing.ts";
+import { listOf } from "./resources.ts";
 
 /** Any caller may ask: what each may see and do is decided by its `workflows`. */
 export function workflowRoutes(workflows: Workflows): Route[] {

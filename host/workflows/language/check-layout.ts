@@ -3,8 +3,8 @@ import { z } from "zod";
 import { DAY, parseDuration } from "../../../proto/units.ts";
 import type { Mistake, Path } from "../../../proto/validation.ts";
 import { STEP_KINDS, type Step, type StepKind, type Trigger } from "../../../proto/workflow/format.ts";
-import { problemWithSchedule } from "../triggers/schedule.ts";
 import type { Program, ProgramStep } from "./program.ts";
+import { problemWithSchedule } from "./schedule.ts";
 import { adviceAmong, fieldOf, inputShape, misfits } from "./shapes.ts";
 
 /** A call holds a timer, and Node's overflow after 24 days. */

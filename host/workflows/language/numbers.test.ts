@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { parseJson, stringifyJson } from "../../../proto/json.ts";
-import { readDraft } from "../compile.ts";
+import { readDraft } from "../versions/compile.ts";
 import { Expression } from "./expression.ts";
 
 const scope = parseJson(`{

@@ -4,7 +4,7 @@ import { climbs, PathRules, segmentsOf } from "../../../access/path-rules.ts";
 import { matchesName } from "../../../access/wildcards.ts";
 import type { Ask } from "../../../proto/api/approvals.ts";
 import type { Permission, Reach, ToolPermission } from "../../../proto/workflow/documents.ts";
-import { isStronger } from "../../call/chain.ts";
+import { isStronger } from "../../core/calls/chain.ts";
 
 /** The one tool whose reach has a syntax of its own: paths and URLs, as in `allow` and `hosts`. */
 export const HTTP_TOOL = "http.request";

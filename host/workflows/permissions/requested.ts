@@ -1,6 +1,6 @@
 import type { Permission, TriggerPermission } from "../../../proto/workflow/documents.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
-import type { Compiled } from "../compile.ts";
+import type { Compiled } from "../versions/compile.ts";
 import { distinct } from "./coverage.ts";
 
 /** For schedules and webhooks. Events are among a version's own permissions, since only compiling finds their modules. */

@@ -5,9 +5,9 @@ import type { State } from "../../../mesh/mesh.ts";
 import type { Approval } from "../../../proto/api/approvals.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import { hasCode } from "../../../proto/failure.ts";
-import { notOpen } from "../../approvals/approvals.ts";
-import { hashOfRequest, type Verdict } from "../../approvals/requests.ts";
-import { concurrently } from "../../store/concurrently.ts";
+import { notOpen } from "../../core/approvals/approvals.ts";
+import { hashOfRequest, type Verdict } from "../../core/approvals/requests.ts";
+import { concurrently } from "../../core/store/concurrently.ts";
 import type { Command } from "../runs/commands.ts";
 import { everyUnder } from "../runs/history.ts";
 

@@ -1,5 +1,5 @@
+import type { World } from "./deps.ts";
 import type { RunHead } from "./state.ts";
-import type { World } from "./world.ts";
 
 interface Line {
   readonly workflow: Pick<RunHead, "workspace" | "workflow">;

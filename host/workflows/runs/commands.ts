@@ -1,7 +1,7 @@
 /** What is asked of the host that holds a run. Each does no harm if it is sent twice. */
 import type { Failure } from "../../../proto/failure.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
-import type { Verdict } from "../../approvals/requests.ts";
+import type { Verdict } from "../../core/approvals/requests.ts";
 import type { RunHead } from "./state.ts";
 
 export type Command = { readonly run: string } & (

@@ -4,7 +4,7 @@ import { type Failure, failureOf, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import { MiB } from "../../../proto/units.ts";
 import type { StepLogLine } from "../../../proto/workflow/api.ts";
-import type { Loaded } from "../library.ts";
+import type { Loaded } from "../versions/library.ts";
 import type { Journal } from "./journal.ts";
 import { isOpen, type Kept, type RunHead, type StepFields, type StepRecord } from "./state.ts";
 import { persist, setAlarm, Turns } from "./timing.ts";

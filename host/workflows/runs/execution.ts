@@ -4,8 +4,9 @@ import { hasEnded, type Status } from "../../../proto/workflow/api.ts";
 import type { ProgramStep } from "../language/program.ts";
 import { outputShape, requireFit } from "../language/shapes.ts";
 import { render, renderMap } from "../language/template.ts";
-import type { Loaded } from "../library.ts";
+import type { Loaded } from "../versions/library.ts";
 import type { CommandTo } from "./commands.ts";
+import type { World } from "./deps.ts";
 import { Drive, shortFailure } from "./drive.ts";
 import { Graph } from "./graph.ts";
 import type { Journal } from "./journal.ts";
@@ -13,7 +14,6 @@ import { Scopes } from "./scope.ts";
 import { isOpen, type RunFields, type StepRecord } from "./state.ts";
 import { ToolSteps } from "./tool-steps.ts";
 import { unlessEnded, WaitingSteps } from "./waiting-steps.ts";
-import type { World } from "./world.ts";
 
 /** What an execution tells the host that holds it. */
 export interface Watcher {

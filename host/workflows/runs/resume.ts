@@ -1,6 +1,6 @@
 import { PcxError } from "../../../proto/failure.ts";
 import { adviceAmong } from "../language/shapes.ts";
-import type { Loaded } from "../library.ts";
+import type { Loaded } from "../versions/library.ts";
 import type { CommandTo } from "./commands.ts";
 import type { Journal } from "./journal.ts";
 import { note } from "./scope.ts";

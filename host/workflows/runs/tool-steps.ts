@@ -9,13 +9,13 @@ import type { ToolPermission } from "../../../proto/workflow/documents.ts";
 import type { ProgramStep } from "../language/program.ts";
 import { type Evaluate, render, renderAddress, renderMap, textOf } from "../language/template.ts";
 import { HTTP_TOOL } from "../permissions/coverage.ts";
-import { dryParty, workflowParty } from "../permissions/party.ts";
+import { dryParty, workflowParty } from "../permissions/principal.ts";
 import { isAddress } from "../permissions/reach.ts";
+import type { World } from "./deps.ts";
 import { type Drive, shortFailure } from "./drive.ts";
 import { retryDelay } from "./retry.ts";
 import { note, type Scopes } from "./scope.ts";
 import type { Kept, StepRecord } from "./state.ts";
-import type { World } from "./world.ts";
 
 /** Of one attempt. The module's own log has the rest. */
 const MAX_LOG_LINES = 100;

@@ -2,7 +2,7 @@ import { createHmac } from "node:crypto";
 import { expect, test } from "vitest";
 import { startPcx } from "../../../testkit/pcx.ts";
 import { add, install, refusal, whenRunIs } from "../../../testkit/workflows.ts";
-import { latestTime, nextTime, problemWithSchedule } from "./schedule.ts";
+import { latestTime, nextTime, problemWithSchedule } from "../language/schedule.ts";
 
 const steps = { a: { value: "${{ trigger }}" } };
 const runsOf = async (owner, workflow) => (await owner.runs.list({ workflow, limit: 1000 })).items;

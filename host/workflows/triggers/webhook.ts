@@ -8,7 +8,7 @@ import { parseJson } from "../../../proto/json.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import { traceIn } from "../../../proto/telemetry/trace.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
-import type { Store } from "../../store/store.ts";
+import type { Store } from "../../core/store/store.ts";
 import type { Occasion } from "./fire.ts";
 
 const TOLERANCE_MS = 5 * MINUTE;

@@ -1,0 +1,141 @@
+import type { Approval, ApprovalQuery, Decision } from "../../../proto/api/approvals.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import { authorOf, type Principal, requireStanding } from "../auth/identity.ts";
+import type { Store } from "../store/store.ts";
+import type { Transaction } from "../store/transaction.ts";
+import { recordVerdict, type Verdict, withCurrentDifference } from "./requests.ts";
+
+const DEFAULT_PAGE = 200;
+const STATUS_BY_VERB = { approve: "approved", reject: "rejected", withdraw: "withdrawn" } as const;
+export type Verb = keyof typeof STATUS_BY_VERB;
+
+/** Puts a verdict into effect, in the commit that records it. */
+export type OnVerdict = (transaction: Transaction, approval: Approval) => void;
+type Prepare = (approval: Approval) => Promise<void>;
+
+/** Questions that are answered once, such as a step's. They are too many for the configuration, so their asker keeps them. */
+export interface Questions {
+  /** Begins each of their ids. */
+  readonly prefix: string;
+  /** In order of id. */
+  pending(workspace: string, page: { after?: string | undefined; limit: number }): Promise<Approval[]>;
+  find(workspace: string, id: string): Promise<Approval | undefined>;
+  /** Fails with `notOpen` unless this is the first answer, and in time. */
+  answer(question: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void>;
+}
+
+export function notOpen({ id, kind, status, decidedBy }: Approval): PcxError {
+  const undecided = kind === "call" ? "ended with its turn" : `is ${status}`;
+  const why = decidedBy ? `is already decided: ${status} by ${decidedBy}` : undecided;
+  return new PcxError("conflict", `${id} ${why}, so nothing was changed; \`pcx approvals\` lists what still waits`);
+}
+
+function lastClosed(approvals: readonly Approval[], after: string): Approval[] {
+  const placeOf = ({ decidedAt, askedAt, id }: Approval): string => (decidedAt ?? askedAt) + id;
+  const closed = approvals.filter(({ status }) => status !== "pending");
+  closed.sort((a, b) => (placeOf(a) < placeOf(b) ? 1 : -1));
+  return closed.slice(closed.findIndex(({ id }) => id === after) + 1);
+}
+
+/** All that waits for a person. Only `decide` decides, and no tool leads to it. */
+export class Approvals {
+  readonly #store: Store;
+  readonly #kinds = new Map<string, { onVerdict: OnVerdict; prepare: Prepare | undefined }>();
+  readonly #questions: Questions[] = [];
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  /** `prepare` runs once a person has said yes, just before that is in force. */
+  addKind(kind: string, onVerdict: OnVerdict, prepare?: Prepare): void {
+    this.#kinds.set(kind, { onVerdict, prepare });
+  }
+
+  addQuestions(questions: Questions): void {
+    this.#questions.push(questions);
+  }
+
+  /** In order of id, unless `closed`. A page that is shorter than `limit` is the last. */
+  async list(workspace: string, query: ApprovalQuery): Promise<Approval[]> {
+    const { status = "pending", kind, subject, after = "", limit = DEFAULT_PAGE } = query;
+    const isAbout = (approval: Approval): boolean =>
+      [approval.kind, undefined].includes(kind) && [approval.subject, undefined].includes(subject);
+    const isWanted = (approval: Approval): boolean =>
+      approval.id > after && [approval.status, "all"].includes(status) && isAbout(approval);
+    await this.#freshen();
+    const stored = this.#store.documents.list("approval", workspace);
+    if (status === "closed") return lastClosed(stored.filter(isAbout), after).slice(0, limit);
+    const found = stored.filter(isWanted).map((approval) => withCurrentDifference(this.#store.documents, approval));
+    for (const questions of ["pending", "all"].includes(status) ? this.#questions : []) {
+      for (let from = query.after, wanted = found.length + limit; found.length < wanted; ) {
+        const page = await questions.pending(workspace, { after: from, limit });
+        found.push(...page.filter(isWanted));
+        if (page.length < limit) break;
+        from = page.at(-1)?.id;
+      }
+    }
+    return found.sort((a, b) => (a.id < b.id ? -1 : 1)).slice(0, limit);
+  }
+
+  async get(workspace: string, id: string): Promise<Approval> {
+    await this.#freshen();
+    const found = await this.#keeperOf(id)?.find(workspace, id);
+    return found ?? this.#stored(workspace, id);
+  }
+
+  async decide(principal: Principal, workspace: string, id: string, verb: Verb, decision: Decision): Promise<Approval> {
+    requireStanding(principal, "approver");
+    const author = authorOf(principal);
+    const status = STATUS_BY_VERB[verb];
+    const verdict = { decidedBy: author, decidedAt: new Date().toISOString(), comment: decision.comment };
+    const keeper = this.#keeperOf(id);
+    if (keeper) {
+      const question = await this.get(workspace, id);
+      if (status === "withdrawn") throw new PcxError("conflict", `${id} is a question, and its answer is final`);
+      this.#requireOpen(question, verb, author, decision);
+      await keeper.answer(question, status, verdict);
+      return { ...question, status, ...verdict };
+    }
+    if (verb === "approve") {
+      const approval = await this.get(workspace, id);
+      this.#requireOpen(approval, verb, author, decision);
+      await this.#kinds.get(approval.kind)?.prepare?.(approval);
+    }
+    return this.#store.change({ author, reason: `${verb} ${id}` }, (transaction) => {
+      const approval = this.#stored(workspace, id);
+      this.#requireOpen(approval, verb, author, decision);
+      const onVerdict = this.#kinds.get(approval.kind)?.onVerdict;
+      if (!onVerdict) throw new PcxError("unavailable", `this host knows no ${approval.kind} approvals; upgrade it`);
+      const decided = recordVerdict(transaction, approval, status, verdict);
+      onVerdict(transaction, decided);
+      return decided;
+    });
+  }
+
+  #requireOpen(approval: Approval, verb: Verb, author: string, { hash = approval.hash }: Decision): void {
+    const { id, status, askedBy } = approval;
+    if (verb === "withdraw" && status === "pending")
+      throw new PcxError("conflict", `${id} is not approved, so there is nothing to withdraw; reject it instead`);
+    if (status !== (verb === "withdraw" ? "approved" : "pending")) throw notOpen(approval);
+    if (hash !== approval.hash)
+      throw new PcxError("conflict", `${id} is not the request with that hash; read it again`);
+    if (verb === "approve" && askedBy.includes(author) && this.#store.documents.get("approval-policy")?.secondPerson)
+      throw new PcxError("denied", `denied: ${author} asked for ${id}, so another person must approve it`);
+  }
+
+  #stored(workspace: string, id: string): Approval {
+    const approval = this.#store.documents.get("approval", workspace, id);
+    if (approval) return withCurrentDifference(this.#store.documents, approval);
+    throw new PcxError("not_found", `workspace ${workspace} has no approval ${id}; \`pcx approvals\` lists them`);
+  }
+
+  #keeperOf(id: string): Questions | undefined {
+    return this.#questions.find(({ prefix }) => id.startsWith(prefix));
+  }
+
+  /** So that what another host has just acknowledged is seen here too. With the mesh down, the copy still answers. */
+  #freshen(): Promise<void> {
+    return this.#store.replica.catchUp().catch(() => {});
+  }
+}

@@ -1,0 +1,291 @@
+import { createListeners } from "../../../mesh/listeners.ts";
+import type { Outbox } from "../../../mesh/outbox.ts";
+import { callOnNode } from "../../../module-rpc/client.ts";
+import { Aborter } from "../../../platform/signal.ts";
+import { failureOf, hasCode, PcxError } from "../../../proto/failure.ts";
+import {
+  type CallContext,
+  type CallHooks,
+  type LogLine,
+  type NestedCall,
+  UndeliveredError,
+} from "../../../proto/module/call.ts";
+import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.ts";
+import { isNestedPast, type Json, type JsonObject } from "../../../proto/module/json.ts";
+import type { Tracer } from "../../../tracing/tracer.ts";
+import { moduleParty, type Party } from "../auth/principal.ts";
+import type { Catalog } from "../catalog/catalog.ts";
+import type { DescribedEntry } from "../catalog/entry.ts";
+import type { Chain, Hop } from "./chain.ts";
+import { checkCall, type Verdict } from "./check.ts";
+import type { Placement } from "./placement.ts";
+import { type CallRecord, keepRecord } from "./record.ts";
+import { emptyOf } from "./simulate.ts";
+import { endSpan } from "./spans.ts";
+
+const MAX_OPEN_CALLS = 20_000;
+/** Far below where code that recurses runs out of stack. A stored value that did so would fail each later reader. */
+const MAX_INPUT_LEVELS = 256;
+const MAX_LOGGED_NAME_LENGTH = 200;
+
+export interface ModuleEvent {
+  readonly workspace: string;
+  /** MODULE.EVENT */
+  readonly name: string;
+  readonly payload: Json;
+  /** How many runs led to it. */
+  readonly nesting: number | undefined;
+  readonly trace: Chain["trace"];
+  /** Holds back the module's `publish` until this is done. */
+  waitFor(work: Promise<void>): void;
+}
+
+export interface CallsParts {
+  /** This host's name. */
+  readonly name: string;
+  readonly catalog: Catalog;
+  readonly placement: Placement;
+  readonly outbox: Outbox;
+  readonly tracer: Tracer;
+}
+
+/** Every tool call passes here: it is checked, delivered and recorded. */
+export class Calls {
+  readonly load = { open: 0, finished: 0, succeeded: 0, failures: new Map<string, number>() };
+  readonly events = createListeners<[ModuleEvent]>();
+  readonly #parts: CallsParts;
+  readonly #inHost = new Map<string, { readonly chain: Chain; readonly hop: Hop }>();
+
+  constructor(parts: CallsParts) {
+    this.#parts = parts;
+  }
+
+  /** Fails with a `PcxError`, which is an `UndeliveredError` if the tool never saw the call. */
+  async call(inherited: Chain, hop: Hop): Promise<JsonObject> {
+    const startedAt = performance.now();
+    const span = this.#parts.tracer.begin(inherited.trace, inherited.depth === 0);
+    const chain = span ? { ...inherited, trace: span } : inherited;
+    const record = openRecord(chain, hop);
+    this.load.open++;
+    try {
+      const { module, tool } = await this.#admit(chain, hop, record);
+      if (chain.dry && tool.effect !== Effect.READ) record.simulated = true;
+      const output = record.simulated
+        ? (emptyOf(tool.output) as JsonObject)
+        : await this.#deliver(chain, hop, module, tool, record);
+      keepRecord(this.#parts.outbox, record, startedAt);
+      this.load.succeeded++;
+      if (span) endSpan(this.#parts.tracer, span, record, startedAt);
+      return output;
+    } catch (error) {
+      if (span) endSpan(this.#parts.tracer, span, record, startedAt, error);
+      const failure = failureOf(error);
+      this.load.failures.set(failure.code, (this.load.failures.get(failure.code) ?? 0) + 1);
+      await keepRecord(this.#parts.outbox, record, startedAt, failure);
+      throw error;
+    } finally {
+      this.load.open--;
+      this.load.finished++;
+    }
+  }
+
+  /** What the host knows of a call that one of its own modules is serving. */
+  openInHost(id: string): { readonly chain: Chain; readonly hop: Hop } {
+    const open = this.#inHost.get(id);
+    if (!open) throw new PcxError("cancelled", "the call has ended");
+    return open;
+  }
+
+  async #admit(chain: Chain, hop: Hop, record: CallRecord): Promise<Verdict & { allow: true }> {
+    try {
+      if (this.load.open > MAX_OPEN_CALLS)
+        throw new PcxError("overloaded", `this host has ${MAX_OPEN_CALLS} calls open; try again, or add hosts`);
+      const verdict = await checkCall(this.#parts.catalog, chain, hop);
+      if (!verdict.allow) {
+        record.verdict = "denied";
+        throw verdict.refusal;
+      }
+      if (isNestedPast(MAX_INPUT_LEVELS, hop.input))
+        throw new PcxError("too_large", `the arguments are nested over ${MAX_INPUT_LEVELS} deep; send them as text`);
+      const { module, tool } = verdict;
+      Object.assign(record, {
+        tool: `${module.spec.name}.${tool.name}`,
+        module: module.spec.name,
+        effect: tool.effect,
+      });
+      return verdict;
+    } catch (error) {
+      const { code, detail } = failureOf(error);
+      // A module that died while it was being asked for its tools has not seen this call.
+      throw new UndeliveredError(code === "outcome_unknown" ? "unavailable" : code, detail);
+    }
+  }
+
+  async #deliver(
+    chain: Chain,
+    hop: Hop,
+    module: DescribedEntry,
+    tool: ToolDeclaration,
+    record: CallRecord,
+  ): Promise<JsonObject> {
+    const { catalog, placement } = this.#parts;
+    const call = { tool: tool.name, input: hop.input, context: contextOf(chain, hop, module, tool) };
+    const attempt = async (run: (hooks: CallHooks) => Promise<JsonObject>): Promise<JsonObject> => {
+      const hooks = this.#hooksFor(chain, hop, module, tool, record);
+      try {
+        return await run(hooks);
+      } finally {
+        hooks.end();
+      }
+    };
+    record.refusedBelow = module.runsOn === "gateway";
+    if (module.runsOn === "host") {
+      const running = await catalog.load(module.spec.name);
+      this.#inHost.set(hop.id, { chain, hop });
+      return attempt((hooks) => running.call(call, hooks)).finally(() => this.#inHost.delete(hop.id));
+    }
+    return placement.deliver(module, {
+      repeatable: tool.effect === Effect.READ || (tool.idempotent && hop.idempotencyKey !== undefined),
+      signal: chain.signal,
+      work(send, node) {
+        // A read is sent again when its process ends, which switching a custom module off does.
+        if (module.custom && !catalog.find(chain.workspace, module.spec.name)?.enabled)
+          throw new PcxError("denied", `denied: module ${module.spec.name} was switched off while this call was open`);
+        record.node = node;
+        return attempt((hooks) => callOnNode(send, module.spec, call, hooks));
+      },
+    });
+  }
+
+  /** A call's way back to the host. What is asked on it is asked as the module, and dies with the call. */
+  #hooksFor(
+    chain: Chain,
+    hop: Hop,
+    module: DescribedEntry,
+    tool: ToolDeclaration,
+    record: CallRecord,
+  ): CallHooks & { end(): void } {
+    const { workspace, name } = module.spec;
+    const above = { tool: `${name}.${tool.name}`, effect: tool.effect };
+    // Made on first use, since most calls make none of their own.
+    let below: Aborter | undefined;
+    let nestedCalls = 0;
+    const note = (line: LogLine): void =>
+      this.#parts.outbox.add("modules", {
+        at: new Date().toISOString(),
+        workspace,
+        module: name,
+        node: this.#parts.name,
+        ...line,
+        call: hop.id,
+        run: chain.run,
+        step: chain.step,
+      });
+
+    return {
+      signal: chain.signal,
+      progress: hop.onProgress,
+      call: ({ timeoutMs = Infinity, ...nested }: NestedCall) => {
+        below ??= new Aborter();
+        const deadline = Math.min(chain.deadline, Date.now() + timeoutMs);
+        const inherited = {
+          ...chain,
+          workflow: workflowOf(chain, hop.party),
+          deadline,
+          depth: chain.depth + 1,
+          above,
+          signal: below,
+        };
+        return this.call(inherited, { ...nested, id: `${hop.id}.${++nestedCalls}`, party: moduleParty(module) }).catch(
+          (error: unknown) => {
+            record.refusedBelow ||= hasCode(error, "denied");
+            throw error;
+          },
+        );
+      },
+      publish: async (event, payload) => {
+        if (tool.effect === Effect.READ)
+          throw new PcxError(
+            "denied",
+            `denied: ${above.tool} is a read tool, so it cannot publish; declare the stronger effect`,
+          );
+        if (!module.declaration.events.some((each) => each.name === event))
+          throw new PcxError("denied", `denied: module ${name} does not declare that event`);
+        note({ level: "info", message: `published ${name}.${event}` });
+        const following: Promise<void>[] = [];
+        const waitFor = (work: Promise<void>): void => void following.push(work);
+        this.events.emit({
+          workspace,
+          name: `${name}.${event}`,
+          payload,
+          nesting: chain.nesting,
+          trace: chain.trace,
+          waitFor,
+        });
+        await Promise.all(following);
+      },
+      log(line) {
+        // A node or gateway has already logged what ran there.
+        if (module.runsOn === "host") note(line);
+        chain.onLog?.({ ...line, module: name });
+      },
+      end: () => below?.abort(),
+    };
+  }
+}
+
+function openRecord(
+  { requestId, workspace, caller, tokenId, client, run, step, trace }: Chain,
+  { id, party, tool }: Hop,
+): CallRecord {
+  const { kind, name } = party.sender;
+  const sender = kind === "caller" ? undefined : `${kind} ${name}`;
+  const at = new Date().toISOString();
+  return {
+    requestId,
+    traceId: trace?.traceId,
+    call: id,
+    at,
+    workspace,
+    caller,
+    tokenId,
+    client,
+    sender,
+    run,
+    step,
+    tool: tool.slice(0, MAX_LOGGED_NAME_LENGTH),
+    verdict: "allowed",
+  };
+}
+
+export function workflowOf({ workflow }: Chain, { sender }: Party): string | undefined {
+  return sender.kind === "workflow" ? sender.name : workflow;
+}
+
+function contextOf(
+  chain: Chain,
+  { id, party, idempotencyKey }: Hop,
+  { runsOn, settings }: DescribedEntry,
+  { digest }: ToolDeclaration,
+): CallContext {
+  const { requestId, workspace, caller, tokenId, client, deadline, dry, run, step } = chain;
+  const origin =
+    runsOn === "gateway" ? { requestId, tokenId, client, rights: party.rights, hostPaths: party.hostPaths } : undefined;
+  return {
+    id,
+    workspace,
+    caller,
+    sender: party.sender,
+    deadline,
+    dry,
+    workflow: workflowOf(chain, party),
+    run,
+    step,
+    idempotencyKey,
+    trace: chain.trace,
+    dirs: party.dirs,
+    settings,
+    toolDigest: digest,
+    origin,
+  };
+}

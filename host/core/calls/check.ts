@@ -1,0 +1,89 @@
+import { PcxError } from "../../../proto/failure.ts";
+import { shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
+import { noSuchTool } from "../auth/principal.ts";
+import type { Catalog } from "../catalog/catalog.ts";
+import { lackOfApproval } from "../catalog/custom-versions.ts";
+import type { DescribedEntry } from "../catalog/entry.ts";
+import { type Chain, type Hop, isStronger } from "./chain.ts";
+
+/** No more than a module's usual concurrency, so one that calls itself meets this limit and not its own queue. */
+const MAX_DEPTH = 8;
+
+export type Verdict =
+  | { readonly allow: true; readonly module: DescribedEntry; readonly tool: ToolDeclaration }
+  | { readonly allow: false; readonly refusal: PcxError };
+
+function refuse(refusal: PcxError): Verdict {
+  return { allow: false, refusal };
+}
+
+/** The one check of every tool call. Throws if the tool does not exist, or its module cannot be asked what it has. */
+export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promise<Verdict> {
+  const { party } = hop;
+  const name = hop.tool.startsWith("/")
+    ? await inTime(nameOfRpc(catalog, chain.workspace, hop), chain, hop)
+    : shortName(hop.tool);
+  // Rights come first, so that the answer is the same whether or not the tool exists.
+  if (name === undefined || !party.mayCall(name)) return refuse(party.refusal(hop.tool));
+
+  const { sender } = party;
+  if (sender.kind === "module" && !catalog.find(chain.workspace, sender.name)?.enabled)
+    return refuse(new PcxError("denied", `denied: module ${sender.name} was switched off while this call was open`));
+
+  const [moduleName = "", ...rest] = name.split(".");
+  const entry = catalog.find(chain.workspace, moduleName);
+  if (!entry) throw noSuchTool(hop.tool);
+  if (!entry.enabled) {
+    const why =
+      lackOfApproval(catalog.documents, entry.spec) ?? `module ${moduleName} is switched off; an admin can turn it on`;
+    return refuse(new PcxError("denied", `denied: ${why}`));
+  }
+  const module = catalog.known(entry) ?? (await inTime(catalog.describe(entry), chain, hop));
+  if (module.objection) return refuse(module.objection);
+  const tool = module.declaration.tools.find((each) => each.name === rest.join("."));
+  const { withheld } = module.declaration;
+  if (withheld?.tools.includes(rest.join("."))) return refuse(new PcxError("denied", `denied: ${withheld.why}`));
+  if (!tool) throw noSuchTool(hop.tool);
+
+  const { above, depth } = chain;
+  if (above && isStronger(tool.effect, above.effect)) {
+    const why = `${above.tool} is a ${above.effect} tool, so it cannot call ${name}, whose effect is ${tool.effect}`;
+    return refuse(new PcxError("denied", `denied: ${why}; declare the stronger effect`));
+  }
+  if (depth >= MAX_DEPTH) {
+    return refuse(
+      new PcxError(
+        "denied",
+        `denied: calling ${name} would pass the depth limit of ${MAX_DEPTH} nested calls; look for a loop`,
+      ),
+    );
+  }
+  const objection = party.objectionTo?.(moduleName, tool);
+  return objection ? refuse(objection) : { allow: true, module, tool };
+}
+
+async function nameOfRpc(catalog: Catalog, workspace: string, { party, tool: rpc }: Hop): Promise<string | undefined> {
+  for (const name of catalog.names(workspace).filter(party.mayUse)) {
+    const entry = catalog.find(workspace, name);
+    const module = entry?.enabled ? await catalog.describe(entry).catch(() => undefined) : undefined;
+    const tool = module?.declaration.tools.find((each) => each.rpc === rpc);
+    if (tool) return `${name}.${tool.name}`;
+  }
+  return undefined;
+}
+
+/** The check waits only when it has to start a module to ask for its tools. */
+function inTime<T>(work: Promise<T>, { deadline, signal }: Chain, { tool }: Hop): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const cancel = (): void => reject(new PcxError("cancelled", `${tool} was cancelled, and had not started`));
+    const timer = setTimeout(
+      () => reject(new PcxError("timeout", `${tool} passed its deadline, and had not started`)),
+      deadline - Date.now(),
+    );
+    signal.addEventListener("abort", cancel);
+    work.then(resolve, reject).finally(() => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", cancel);
+    });
+  });
+}

@@ -1,0 +1,151 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Requests } from "../../../mesh/mesh.ts";
+import type { Fleet, Sighting } from "../../../mesh/presence.ts";
+import type { Send } from "../../../module-rpc/client.ts";
+import type { Signal } from "../../../platform/signal.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
+import { hasCode } from "../../../proto/failure.ts";
+import { UndeliveredError } from "../../../proto/module/call.ts";
+import type { RuntimesReport } from "../../../proto/module/runtimes.ts";
+import { runsWithoutSandbox } from "../../../proto/module/spec.ts";
+import { SECOND } from "../../../proto/units.ts";
+import type { Entry } from "../catalog/entry.ts";
+import type { PassOffice } from "./relay-token-issuer.ts";
+
+const MAX_ATTEMPTS = 3;
+const WAIT_FOR_STARTING_NODE_MS = 30 * SECOND;
+const POLL_MS = 20;
+
+export interface Delivery<T> {
+  /** The work does no harm if it is done twice. */
+  readonly repeatable: boolean;
+  readonly signal?: Signal;
+  work(send: Send, node: string | undefined): Promise<T>;
+}
+
+/** Chooses the process that runs a module, and another if that one is lost. */
+export class Placement {
+  readonly #requests: Requests;
+  readonly #fleet: Fleet;
+  readonly #documents: Documents;
+  readonly #passes: Pick<PassOffice, "attend">;
+  readonly #openByNode = new Map<string, number>();
+  /** Nodes that failed, until they are heard from again. */
+  readonly #suspect = new WeakSet<Sighting>();
+  #turn = 0;
+
+  constructor(requests: Requests, fleet: Fleet, documents: Documents, passes: Pick<PassOffice, "attend">) {
+    this.#passes = passes;
+    this.#requests = requests;
+    this.#fleet = fleet;
+    this.#documents = documents;
+  }
+
+  async deliver<T>(entry: Entry, { repeatable, signal, work }: Delivery<T>): Promise<T> {
+    const tried: string[] = [];
+    let lost: unknown;
+    for (let attempt = 1; ; attempt++) {
+      const node =
+        entry.runsOn === "node" ? (this.#choose(entry, tried) ?? (await this.#awaitNode(entry, signal))) : undefined;
+      const name = node?.name;
+      this.#countOpen(name, 1);
+      try {
+        const send: Send = (body, options) =>
+          this.#requests.send(
+            { tier: entry.runsOn, name },
+            body,
+            node && entry.spec.relay ? this.#passes.attend(entry.spec, node, options) : options,
+          );
+        return await work(send, name);
+      } catch (error) {
+        const refused =
+          error instanceof UndeliveredError && (error.code === "unavailable" || error.code === "overloaded");
+        const unknown = hasCode(error, "outcome_unknown");
+        if (node && (refused || unknown)) this.#suspect.add(node);
+        if (name) tried.push(name);
+        const other = this.#choose(entry, tried);
+        const anotherIsLeft = node !== undefined && other !== undefined && !tried.includes(other.name);
+        const again = refused ? anotherIsLeft : unknown && repeatable && (anotherIsLeft || !lost);
+        // That a module died says more than that it has not yet been started again.
+        if (!again || attempt === MAX_ATTEMPTS || signal?.aborted) throw refused ? (lost ?? error) : error;
+        if (unknown) lost = error;
+      } finally {
+        this.#countOpen(name, -1);
+      }
+    }
+  }
+
+  toEveryNode(work: (send: Send, mayHold: (entry: Entry) => boolean) => Promise<unknown>): Promise<unknown> {
+    const nodes = this.#fleet.live().filter(({ report }) => report.node);
+    return Promise.allSettled(
+      nodes.map((node) =>
+        work(
+          (body, options) => this.#requests.send({ tier: "node", name: node.name }, body, options),
+          (entry) => this.#mayHold(node, entry),
+        ),
+      ),
+    );
+  }
+
+  /** What each node that may hold a custom module has to run it on. A node that has just started is still looking. */
+  async runtimesFor(entry: Entry, signal: Signal): Promise<RuntimesReport[]> {
+    if (!this.#choose(entry, [])) await this.#awaitNode(entry, signal);
+    const reports = (): (RuntimesReport | undefined)[] =>
+      this.#fleet
+        .live()
+        .filter((node) => node.report.node && this.#mayHold(node, entry))
+        .map(({ report }) => report.node?.runtimes);
+    const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
+    while (reports().includes(undefined) && Date.now() < deadline && !signal.aborted) await this.#fleet.rollCall();
+    return reports().flatMap((report) => report ?? []);
+  }
+
+  /** The least busy of the likeliest to succeed. A node that cannot run the module is a last resort: it says why. */
+  #choose(entry: Entry, tried: readonly string[]): Sighting | undefined {
+    const nodes = this.#fleet.live().filter((node) => node.report.node && this.#mayHold(node, entry));
+    const needsSandbox = !runsWithoutSandbox(entry.spec);
+    const rank = (node: Sighting): number[] => [
+      Number(needsSandbox && !node.report.node?.sandbox.holds),
+      Number(lacksRuntime(node, entry)),
+      Number(tried.includes(node.name)),
+      Number(this.#suspect.has(node)),
+      this.#openByNode.get(node.name) ?? 0,
+    ];
+    const first = this.#turn++ % nodes.length;
+    return [...nodes.slice(first), ...nodes.slice(0, first)].sort((a, b) => compareRanks(rank(a), rank(b)))[0];
+  }
+
+  /** Labels come from the configuration, so a node cannot draw a module and its settings to itself. */
+  #mayHold({ name, report }: Sighting, { labels }: Entry): boolean {
+    const isEverything = report.tiers.includes("host");
+    return isEverything || labels.every((label) => this.#documents.get("node", name)?.labels?.includes(label));
+  }
+
+  async #awaitNode(entry: Entry, signal: Signal | undefined): Promise<Sighting> {
+    const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
+    const isStarting = ({ report }: Sighting): boolean => report.tiers.includes("node") && !report.node;
+    await this.#fleet.rollCall();
+    while (this.#fleet.live().some(isStarting) && Date.now() < deadline && !signal?.aborted) await sleep(POLL_MS);
+    const node = this.#choose(entry, []);
+    if (node) return node;
+    const { labels, spec } = entry;
+    const advice =
+      labels.length > 0 ? `give one the labels ${labels.join(", ")} under nodes` : "start one with `pcx node`";
+    throw new UndeliveredError("unavailable", `no running node agent may hold module ${spec.name}; ${advice}`);
+  }
+
+  #countOpen(name: string | undefined, change: number): void {
+    if (name === undefined) return;
+    const open = (this.#openByNode.get(name) ?? 0) + change;
+    if (open > 0) this.#openByNode.set(name, open);
+    else this.#openByNode.delete(name);
+  }
+}
+
+function lacksRuntime({ report }: Sighting, { spec: { source } }: Entry): boolean {
+  return "custom" in source && "missing" in (report.node?.runtimes?.[source.runtime] ?? {});
+}
+
+function compareRanks(one: readonly number[], other: readonly number[]): number {
+  return one.map((value, index) => value - (other[index] as number)).find(Boolean) ?? 0;
+}

@@ -1,0 +1,64 @@
+import { isDeepStrictEqual } from "node:util";
+import { PASS_LIFE_MS, sealPass } from "../../../access/passes.ts";
+import { encodeJson } from "../../../mesh/format.ts";
+import type { RequestOptions } from "../../../mesh/mesh.ts";
+import type { Fleet, Sighting } from "../../../mesh/presence.ts";
+import { classify } from "../../../netguard/classify.ts";
+import type { Named } from "../../../proto/config/documents.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import { formatEndpoint, withoutBrackets } from "../../../proto/http.ts";
+import { type GatewayAddress, PASS_QUESTION, type PassAnswer } from "../../../proto/module/relay.ts";
+import type { Store } from "../store/store.ts";
+
+const QUESTION = Buffer.from(PASS_QUESTION);
+const MAX_OFFERED_ADDRESSES = 16;
+
+/** Issues passes on a call's own channel, so a node gets one only for a module whose call it has been given. */
+export class PassOffice {
+  readonly #store: Store;
+  readonly #fleet: Fleet;
+
+  constructor(store: Store, fleet: Fleet) {
+    this.#store = store;
+    this.#fleet = fleet;
+  }
+
+  /** The same options, for a request on which the node may also ask for a pass. */
+  attend(module: Named, node: Sighting, options: RequestOptions): RequestOptions {
+    return {
+      ...options,
+      onCallback: async (body, signal) => {
+        if (QUESTION.equals(body)) return encodeJson(this.#issue(module, node));
+        if (options.onCallback) return options.onCallback(body, signal);
+        throw new PcxError("invalid", "only a pass can be asked for here");
+      },
+    };
+  }
+
+  #issue({ workspace, name }: Named, node: Sighting): PassAnswer {
+    const { keyring, documents } = this.#store;
+    const holder = node.report.tiers.includes("host") ? undefined : node.name;
+    const pass = sealPass({ workspace, name, node: holder, expiresAt: Date.now() + PASS_LIFE_MS }, keyring, documents);
+    const gateways = this.#fleet
+      .live()
+      .map((gateway) => ({ gateway, order: Math.random() }))
+      .sort((a, b) => a.order - b.order)
+      .flatMap(({ gateway }) => addressesOf(gateway, node));
+    return { pass, validForMs: PASS_LIFE_MS, gateways: gateways.slice(0, MAX_OFFERED_ADDRESSES) };
+  }
+}
+
+/** Never one that would lead the node to another program on its own machine. */
+export function addressesOf({ report: gateway }: Sighting, { report: node }: Sighting): GatewayAddress[] {
+  const { proxy, ready, addresses } = gateway;
+  if (!proxy || !ready) return [];
+  const { protocol, hostname, port } = new URL(proxy.url);
+  const bound = withoutBrackets(hostname);
+  const loopback = { "0.0.0.0": "127.0.0.1", "::": "::1" }[bound];
+  const isElsewhere = (address: string): boolean =>
+    !node.addresses.includes(address) && !["loopback", "link-local"].includes(classify(address).kind);
+  const isHere = isDeepStrictEqual(addresses, node.addresses);
+  const hosts = isHere ? [loopback ?? bound] : (loopback ? addresses : [bound]).filter(isElsewhere);
+  const portNumber = Number(port || (protocol === "https:" ? 443 : 80));
+  return hosts.map((host) => ({ ...proxy, url: `${protocol}//${formatEndpoint({ host, port: portNumber })}` }));
+}

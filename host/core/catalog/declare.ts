@@ -1,0 +1,60 @@
+import { hash } from "node:crypto";
+import { moduleBinding } from "../../../access/module-settings.ts";
+import type { Mesh } from "../../../mesh/mesh.ts";
+import type { Named } from "../../../proto/config/documents.ts";
+import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import type { ModuleConfig } from "../../../proto/module/config.ts";
+import { shortName } from "../../../proto/module/declaration.ts";
+import { suggestion } from "../../../proto/validation.ts";
+import type { Transaction } from "../store/transaction.ts";
+import type { BuiltIns } from "./built-in.ts";
+import { keepBlob } from "./stored-blobs.ts";
+
+function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {
+  return workspacesOf(manifest).flatMap(([, { modules = {} }]) => Object.entries(modules));
+}
+
+/** What needs no store to find. */
+export function checkModules(manifest: Manifest, builtIns: BuiltIns): void {
+  for (const [id, { path, package: packed, command }] of modulesOf(manifest)) {
+    const isOwn = packed !== undefined || command !== undefined;
+    const name = shortName(id);
+    const refuse = (problem: string): PcxError => new PcxError("invalid", `modules.${id}: ${problem}`);
+    if (path !== undefined) throw refuse("a host reads no folder; send it packed, as `pcx apply` does");
+    if (isOwn && (builtIns.has(name) || name !== id)) throw refuse("that is a built-in's name; choose another");
+    if (isOwn || builtIns.has(name)) continue;
+    const meant = suggestion(name, [...builtIns.keys()]);
+    throw refuse(
+      `there is no such built-in; ${meant ? `did you mean ${meant}?` : "give the path of its folder, or its command"}`,
+    );
+  }
+}
+
+/** Before the commit that names them. */
+export async function storePackages(manifest: Manifest, mesh: Mesh): Promise<void> {
+  for (const [, { package: packed }] of modulesOf(manifest)) {
+    if (packed === undefined) continue;
+    const bytes = Buffer.from(packed, "base64");
+    await (await import("../../../files/module-package.ts")).readPackage(bytes);
+    await keepBlob(mesh, bytes);
+  }
+}
+
+/** All settings are sealed, since only the running module says which are secrets. */
+export function putModule(transaction: Transaction, { workspace, name: id }: Named, config: ModuleConfig): void {
+  const named = { workspace, name: shortName(id) };
+  const { path: _, package: packed, env, settings = env, ...shape } = config;
+  if (transaction.documents.get("custom-module", workspace, named.name))
+    throw new PcxError("conflict", `modules.${id}: a custom module has that name; remove it, or choose another`);
+  const stored = transaction.documents.get("module", workspace, named.name);
+  const secret = settings && transaction.sealUnlessSame(moduleBinding(named), settings, stored?.secret);
+  const document = {
+    ...named,
+    owner: "file",
+    ...shape,
+    package: packed && hash("sha256", Buffer.from(packed, "base64")),
+    secret,
+  } as const;
+  transaction.put("module", [workspace, named.name], document, secret);
+}

@@ -1,0 +1,127 @@
+import type { Ask } from "../../../proto/api/approvals.ts";
+import type { RightsSpec } from "../../../proto/config/caller.ts";
+import type { ModuleDocument, Named } from "../../../proto/config/documents.ts";
+import { messageOf, PcxError } from "../../../proto/failure.ts";
+import type { Tier } from "../../../proto/fleet/report.ts";
+import { parseJson } from "../../../proto/json.ts";
+import { type Declaration, Effect, shortName } from "../../../proto/module/declaration.ts";
+import { missingGrants } from "../../../proto/module/grants.ts";
+import type { JsonObject } from "../../../proto/module/json.ts";
+import { hasRelay } from "../../../proto/module/relay.ts";
+import { resolveSettings } from "../../../proto/module/settings.ts";
+import type { ModuleSpec } from "../../../proto/module/spec.ts";
+import { parseDuration, parseSize } from "../../../proto/units.ts";
+import type { BuiltIn } from "./built-in.ts";
+import { serverSourceOf } from "./mcp-config.ts";
+import { stillDeclared } from "./saved-settings.ts";
+
+/** One module as one workspace has it: what it is, and what it was given. */
+export interface Entry {
+  readonly spec: ModuleSpec;
+  readonly runsOn: Tier;
+  readonly enabled: boolean;
+  readonly labels: readonly string[];
+  /** What it may reach as a sender. */
+  readonly rights: RightsSpec;
+  /** If set, the only modules that it may declare that it uses. */
+  readonly mayUse: readonly string[] | undefined;
+  readonly settings: JsonObject | undefined;
+  /** The settings that were saved through the API. */
+  readonly saved?: JsonObject | undefined;
+  readonly custom?: CustomFacts;
+}
+
+export interface CustomFacts {
+  /** The blob that holds its declaration. */
+  readonly trial: string;
+  /** All that it can touch beyond its own process. */
+  readonly reach: readonly Ask[];
+}
+
+/** An entry, with what the module says of itself. */
+export interface DescribedEntry extends Entry {
+  readonly declaration: Declaration;
+  /** Why none of its tools may be called. */
+  readonly objection: PcxError | undefined;
+}
+
+export function entryOf(
+  { workspace, name }: Named,
+  builtIn: BuiltIn | undefined,
+  document: ModuleDocument | undefined,
+  settings: JsonObject | undefined,
+): Entry {
+  const {
+    grants,
+    uses,
+    labels = [],
+    limits = {},
+    enabled = true,
+    connections,
+    hosts,
+    denyHosts,
+    models,
+    dirs,
+  } = document ?? {};
+  const bounds = {
+    memoryBytes: limits.memory === undefined ? undefined : parseSize(limits.memory),
+    scratchBytes: limits.scratch === undefined ? undefined : parseSize(limits.scratch),
+    idleMs: limits.idle === undefined ? undefined : parseDuration(limits.idle),
+    openFiles: limits.openFiles,
+    processes: limits.processes,
+  };
+  const server = document?.command === undefined ? undefined : serverSourceOf(document, settings);
+  const source = server ?? (document?.package === undefined ? { builtIn: name } : { package: document.package });
+  const runsOn = builtIn?.runsOn ?? "node";
+  const relay = (runsOn === "node" && document && hasRelay(document)) || undefined;
+  return {
+    spec: { workspace, name, source, grants: { ...builtIn?.grants, ...grants }, limits: bounds, relay },
+    runsOn,
+    enabled,
+    labels,
+    rights: { connections, hosts, denyHosts, private: document?.private, models, dirs },
+    mayUse: uses?.map(shortName),
+    settings: server ? undefined : settings,
+  };
+}
+
+export function withDeclaration(entry: Entry, declared: Declaration): DescribedEntry {
+  // Any tool of a process that has the network may dial out, whatever it declares.
+  const tools = entry.spec.relay
+    ? declared.tools.map((tool) => ({ ...tool, effect: Effect.EXTERNAL }))
+    : declared.tools;
+  const declaration = { ...declared, tools };
+  const fromFile = entry.settings && asDeclared(entry.settings, declaration);
+  const settings = entry.saved ? { ...stillDeclared(entry.saved, declaration.settings), ...fromFile } : fromFile;
+  return { ...entry, settings, declaration, objection: objectionTo({ ...entry, settings }, declaration) };
+}
+
+/** `${NAME}` gives text, whatever the setting's type. */
+function asDeclared(settings: JsonObject, { settings: { properties } }: Declaration): JsonObject {
+  const typed = Object.entries(settings).map(([name, value]) => {
+    const isSpelledOut =
+      typeof value === "string" &&
+      properties[name]?.type !== "string" &&
+      /^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$/.test(value);
+    return [name, isSpelledOut ? parseJson(value) : value];
+  });
+  return Object.fromEntries(typed);
+}
+
+function objectionTo({ spec, mayUse, settings }: Entry, declaration: Declaration): PcxError | undefined {
+  const { name } = spec;
+  const unlisted = declaration.uses.map(shortName).filter((used) => mayUse && !mayUse.includes(used));
+  const missing = [...missingGrants(declaration.grants, spec.grants), ...unlisted.map((used) => `uses: ${used}`)];
+  if (missing.length > 0) {
+    return new PcxError(
+      "denied",
+      `denied: module ${name} asks for more than it was given (${missing.join(", ")}); give that under modules.${name}`,
+    );
+  }
+  try {
+    resolveSettings(declaration.settings, settings);
+    return undefined;
+  } catch (error) {
+    return new PcxError("unavailable", `module ${name} cannot run: ${messageOf(error)}; mend modules.${name}.settings`);
+  }
+}

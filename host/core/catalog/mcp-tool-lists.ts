@@ -1,0 +1,151 @@
+import type { Stop } from "../../../mesh/mesh.ts";
+import type { Fleet } from "../../../mesh/presence.ts";
+import type { Approval } from "../../../proto/api/approvals.ts";
+import { type Documents, documentKey, type Named } from "../../../proto/config/documents.ts";
+import type { Declaration, ToolDeclaration } from "../../../proto/module/declaration.ts";
+import { digestOfTool } from "../../../proto/module/mcp-server.ts";
+import { SECOND } from "../../../proto/units.ts";
+import {
+  approvalInForce,
+  dropRequest,
+  type Request,
+  requestApproval,
+  type Subject,
+  standingOf,
+} from "../approvals/requests.ts";
+import type { Store } from "../store/store.ts";
+import type { Transaction } from "../store/transaction.ts";
+import type { Catalog } from "./catalog.ts";
+import { effectOf } from "./mcp-config.ts";
+
+export const TOOL_LIST = "tool-list";
+
+const FIRST_LIST = "The first list of a server that the configuration names.";
+const QUOTED_LENGTH = 300;
+
+/** Holds each MCP server to the tools that were approved, since a model obeys what a description says. */
+export class ToolLists {
+  readonly close: Stop;
+  readonly #store: Store;
+  readonly #fleet: Fleet;
+  readonly #catalog: () => Catalog;
+  /** By the module's key: the version that this host last reviewed. */
+  readonly #reviewed = new Map<string, string>();
+
+  constructor(store: Store, fleet: Fleet, catalog: () => Catalog) {
+    this.#store = store;
+    this.#fleet = fleet;
+    this.#catalog = catalog;
+    const timer = setInterval(() => this.#noticeChanges(), SECOND).unref();
+    const stopFollowing = store.replica.onChange((keys) => catalog().forget(keys.flatMap(moduleOfSubject)));
+    this.close = () => {
+      clearInterval(timer);
+      stopFollowing();
+    };
+  }
+
+  /** Asks for approval if the list has changed, and returns the tools that may be used meanwhile. */
+  async review({ workspace, name }: Named, declared: Declaration): Promise<Declaration> {
+    const { documents } = this.#store;
+    const tools = declared.tools.map((tool) => ({ ...tool, digest: digestOfTool(tool) }));
+    const request = requestFor({ workspace, name }, tools);
+    if (!isSettled(documents, request))
+      await this.#store.change({ author: `module ${name}`, reason: "list its tools" }, (change) =>
+        ask(change, request),
+      );
+    this.#reviewed.set(documentKey("module", workspace, name), declared.version);
+
+    const approved = new Set(approvalInForce(documents, request)?.asks.map(({ text }) => text));
+    const config = documents.get("module", workspace, name) ?? {};
+    const withheld = tools.filter((tool) => !approved.has(askFor(tool))).map((tool) => tool.name);
+    const { id, status } = lastRequest(documents, request) ?? {};
+    const fate = status === "rejected" ? `was rejected as ${id}` : `waits for a person: \`pcx approve ${id}\``;
+    return {
+      ...declared,
+      tools: tools
+        .filter((tool) => !withheld.includes(tool.name))
+        .map((tool) => ({ ...tool, effect: effectOf(config, tool.name) })),
+      withheld: withheld.length > 0 ? { tools: withheld, why: `the changed tool list of ${name} ${fate}` } : undefined,
+    };
+  }
+
+  /** While any node runs the reviewed version, it stands, so that nodes which differ do not ask in turn for ever. */
+  #noticeChanges(): void {
+    if (this.#reviewed.size === 0) return;
+    const running = this.#fleet.live().flatMap(({ report }) => report.node?.modules ?? []);
+    const versions = new Map<string, string[]>();
+    for (const { workspace, name, version } of running) {
+      const key = documentKey("module", workspace, name);
+      if (version) versions.set(key, [...(versions.get(key) ?? []), version]);
+    }
+    for (const [key, reviewed] of this.#reviewed) {
+      if (versions.get(key)?.includes(reviewed) !== false) continue;
+      const [, workspace = "", name = ""] = key.split("/");
+      const catalog = this.#catalog();
+      this.#reviewed.delete(key);
+      catalog.forget([key]);
+      // So that the request is made now. Whoever next wants its tools is told of any failure.
+      const entry = catalog.find(workspace, name);
+      if (entry?.enabled) catalog.describe(entry).catch(() => {});
+    }
+  }
+}
+
+/** So that a new server of the same name inherits nothing. The audit log keeps what was decided. */
+export function forgetToolList(transaction: Transaction, { workspace, name }: Named): void {
+  for (const id of standingOf(transaction.documents, { workspace, kind: TOOL_LIST, subject: name }).requests)
+    transaction.remove("approval", workspace, id);
+  transaction.remove("approval-subject", workspace, TOOL_LIST, name);
+}
+
+function moduleOfSubject(key: string): string[] {
+  const [document, workspace = "", kind, name = ""] = key.split("/");
+  return document === "approval-subject" && kind === TOOL_LIST ? [documentKey("module", workspace, name)] : [];
+}
+
+function askFor({ name, digest, description }: ToolDeclaration): string {
+  const words = description.replace(/\s+/g, " ");
+  const rest = words.length > QUOTED_LENGTH ? `… and ${words.length - QUOTED_LENGTH} more characters` : "";
+  return `offer ${name} (${digest}): ${words.slice(0, QUOTED_LENGTH)}${rest}`;
+}
+
+function requestFor({ workspace, name }: Named, tools: readonly ToolDeclaration[]): Request {
+  return {
+    workspace,
+    kind: TOOL_LIST,
+    subject: name,
+    asks: tools.map((tool) => ({ text: askFor(tool) })),
+    detail: { tools: tools.map(({ name, description, input, output }) => ({ name, description, input, output })) },
+  };
+}
+
+function lastRequest(documents: Documents, subject: Subject): Approval | undefined {
+  const id = standingOf(documents, subject).requests.at(-1);
+  return id === undefined ? undefined : documents.get("approval", subject.workspace, id);
+}
+
+function asksTheSame(approval: Approval | undefined, { asks }: Request): boolean {
+  return JSON.stringify(approval?.asks) === JSON.stringify(asks);
+}
+
+function isSettled(documents: Documents, request: Request): boolean {
+  const last = lastRequest(documents, request);
+  if (asksTheSame(approvalInForce(documents, request), request)) return last?.status !== "pending";
+  return asksTheSame(last, request) && (last?.status === "pending" || last?.status === "rejected");
+}
+
+function ask(transaction: Transaction, request: Request): void {
+  const { documents } = transaction;
+  const { workspace, subject } = request;
+  if (isSettled(documents, request) || documents.get("module", workspace, subject)?.command === undefined) return;
+  if (asksTheSame(approvalInForce(documents, request), request)) {
+    dropRequest(transaction, request);
+    return;
+  }
+  const approval = requestApproval(transaction, request, `module ${subject}`);
+  if (lastRequest(documents, request)) return;
+  const verdict = { decidedBy: "pcx.yaml", decidedAt: approval.askedAt, comment: FIRST_LIST };
+  transaction.put("approval", [workspace, approval.id], { ...approval, status: "approved", ...verdict });
+  const standing = { workspace, approved: approval.id, withdrawals: 0, requests: [approval.id] };
+  transaction.put("approval-subject", [workspace, TOOL_LIST, subject], standing);
+}

@@ -1,0 +1,36 @@
+/** Modules' code in the blob store. A test, a refusal or a version that is replaced leaves some that nothing needs. */
+import { decodeJson, encodeJson } from "../../../mesh/format.ts";
+import type { Mesh } from "../../../mesh/mesh.ts";
+import { hashOf } from "../../../mesh/rules.ts";
+import { HOUR } from "../../../proto/units.ts";
+import { deleteNotedBlob } from "../store/noted-blobs.ts";
+import type { Store } from "../store/store.ts";
+
+/** A blob is stored before the commit that names it, and this is far longer than an install takes. */
+const UNUSED_AFTER_MS = 2 * HOUR;
+
+export async function keepBlob({ state, blobs }: Mesh, bytes: Uint8Array): Promise<string> {
+  await state.put("installed", hashOf(bytes), encodeJson(Date.now()));
+  return blobs.put(bytes);
+}
+
+export async function sweepBlobs(mesh: Mesh, { replica, documents }: Store, now = Date.now()): Promise<void> {
+  await replica.catchUp();
+  // A store with blobs and no commit is being restored.
+  if (replica.sequence === 0) return;
+  const needed = new Set([
+    ...documents.list("module").map((module) => module.package),
+    ...documents
+      .list("module-version")
+      .flatMap(({ source, trial }) => [source.custom, trial, ...source.dependencies.map(({ blob }) => blob)]),
+  ]);
+  for (let after: string | undefined; ; ) {
+    const page = await mesh.state.list("installed", { after, limit: 1000 });
+    if (page.length === 0) return;
+    after = page.at(-1)?.key;
+    for (const note of page) {
+      const isUnused = !needed.has(note.key) && now - decodeJson<number>(note.value) >= UNUSED_AFTER_MS;
+      if (isUnused) await deleteNotedBlob(mesh, "installed", note);
+    }
+  }
+}

@@ -1,0 +1,112 @@
+import type { Directory } from "../../access/directory.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
+import type { Outbox } from "../../mesh/outbox.ts";
+import type { Fleet } from "../../mesh/presence.ts";
+import { describeOnNode, retireOnNode } from "../../module-rpc/client.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import type { VersionDocument } from "../../proto/api/custom-modules.ts";
+import type { ModuleInfo } from "../../proto/api/tools.ts";
+import type { Manifest } from "../../proto/config/manifest.ts";
+import type { Declaration } from "../../proto/module/declaration.ts";
+import type { Tracer } from "../../tracing/tracer.ts";
+import type { Installer } from "../installer/installer.ts";
+import { CallerCalls } from "./calls/caller-calls.ts";
+import { Calls } from "./calls/calls.ts";
+import { startAhead } from "./calls/handover.ts";
+import { Placement } from "./calls/placement.ts";
+import { PassOffice } from "./calls/relay-token-issuer.ts";
+import type { BuiltIns } from "./catalog/built-in.ts";
+import { Catalog } from "./catalog/catalog.ts";
+import { recordedDeclaration } from "./catalog/custom-entry.ts";
+import { checkModules, storePackages } from "./catalog/declare.ts";
+import type { Entry } from "./catalog/entry.ts";
+import { ToolLists } from "./catalog/mcp-tool-lists.ts";
+import { viewOfModule } from "./catalog/views.ts";
+import type { Store } from "./store/store.ts";
+
+export interface ModulesParts {
+  readonly name: string;
+  readonly mesh: Mesh;
+  readonly outbox: Outbox;
+  readonly tracer: Tracer;
+  readonly fleet: Fleet;
+  readonly builtIns: BuiltIns;
+}
+
+/** A host's catalog, and the calls of its tools. */
+export class Modules {
+  readonly catalog: Catalog;
+  readonly toolLists: ToolLists;
+  readonly calls: Calls;
+  readonly callerCalls: CallerCalls;
+  readonly #mesh: Mesh;
+  readonly #fleet: Fleet;
+  readonly #store: Store;
+  readonly #placement: Placement;
+
+  constructor({ name, mesh, outbox, tracer, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
+    const placement = new Placement(mesh.requests, fleet, store.documents, new PassOffice(store, fleet));
+    const askAbout = async (entry: Entry): Promise<Declaration> => {
+      if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
+      const declared = await placement.deliver(entry, {
+        repeatable: true,
+        work: (send) => describeOnNode(send, entry.spec),
+      });
+      return "command" in entry.spec.source ? this.toolLists.review(entry.spec, declared) : declared;
+    };
+    this.toolLists = new ToolLists(store, fleet, () => this.catalog);
+    this.catalog = new Catalog(store, builtIns, askAbout);
+    this.calls = new Calls({ name, catalog: this.catalog, placement, outbox, tracer });
+    this.callerCalls = new CallerCalls(this.calls, directory);
+    this.#mesh = mesh;
+    this.#fleet = fleet;
+    this.#store = store;
+    this.#placement = placement;
+  }
+
+  /** Loaded on first use, since most hosts never install a module. */
+  async loadInstaller(): Promise<Installer> {
+    await whenDescriptorsAreFree();
+    const { Installer } = await import("../installer/installer.ts");
+    const { calls, catalog } = this;
+    return new Installer({
+      mesh: this.#mesh,
+      store: this.#store,
+      placement: this.#placement,
+      calls,
+      builtIns: catalog.builtIns,
+    });
+  }
+
+  startAhead(version: VersionDocument): Promise<void> {
+    return startAhead(this.#mesh.requests, this.#fleet, this.#store.documents, version);
+  }
+
+  /** With what the nodes say of it as it runs. */
+  async view(workspace: string, name: string): Promise<ModuleInfo> {
+    const running = this.#fleet.live().flatMap(({ report }) => report.node?.modules ?? []);
+    const gilTurnedOn = running.find(
+      (each) => each.workspace === workspace && each.name === name && each.gilTurnedOn,
+    )?.gilTurnedOn;
+    return { ...(await viewOfModule(this.catalog, workspace, name)), gilTurnedOn };
+  }
+
+  /** Call before a manifest is applied. */
+  async prepare(manifest: Manifest, dry = false): Promise<void> {
+    checkModules(manifest, this.catalog.builtIns);
+    if (!dry) await storePackages(manifest, this.#mesh);
+  }
+
+  follow(changedKeys: readonly string[]): void {
+    this.catalog.forget(changedKeys);
+    this.callerCalls.endWithdrawn();
+    for (const [kind, workspace = "", name = ""] of changedKeys.map((key) => key.split("/"))) {
+      if (kind !== "module" && kind !== "custom-module") continue;
+      void this.#placement.toEveryNode(async (send, mayHold) => {
+        const entry = this.catalog.find(workspace, name);
+        // A spec may hold an MCP server's variables, which are for its own nodes alone.
+        await retireOnNode(send, { workspace, name }, entry?.enabled && mayHold(entry) ? entry.spec : undefined);
+      });
+    }
+  }
+}

@@ -1,0 +1,188 @@
+import { isDeepStrictEqual } from "node:util";
+import { bindingOf, openConnectionSecret } from "../../../access/connection-secret.ts";
+import { keyIdOf } from "../../../access/keyring.ts";
+import type { Connection, ConnectionPatch, SecretInfo } from "../../../proto/api/admin.ts";
+import { type Auth, type ConnectionSpec, providerAt } from "../../../proto/config/connection.ts";
+import type { ConnectionDocument, Documents, Named, Owner } from "../../../proto/config/documents.ts";
+import type { WorkspaceManifest } from "../../../proto/config/manifest.ts";
+import {
+  type DeclaredConnection,
+  Extension,
+  joined,
+  type Template,
+  WholeConnection,
+} from "../../../proto/config/templates.ts";
+import { messageOf, PcxError } from "../../../proto/failure.ts";
+import { PROVIDER_URLS } from "../../../proto/models/spec.ts";
+import { parse } from "../../../proto/validation.ts";
+import { sealedAt } from "../store/secrets.ts";
+import type { Store } from "../store/store.ts";
+import type { Transaction } from "../store/transaction.ts";
+import { editable, standingOf, type Target, withPatch } from "./resource.ts";
+import { extended, originsOf, putTemplate, storedTemplate } from "./templates.ts";
+
+export function viewOfConnection(documents: Documents, document: ConnectionDocument): Connection {
+  const { secret: _, ...shown } = document;
+  return { ...shown, ...standingOf(documents, "connection", document) };
+}
+
+/** For the API. */
+export function putConnection(transaction: Transaction, named: Named, declared: DeclaredConnection): void {
+  if ("extends" in declared) {
+    const template = storedTemplate(transaction, { ...named, name: declared.extends });
+    write(transaction, named, extended(template, declared), "api", declared);
+  } else write(transaction, named, declared, "api");
+}
+
+/** The file's templates and connections. Those that the API made from its templates follow them. */
+export function declareConnections(transaction: Transaction, workspace: string, manifest: WorkspaceManifest): void {
+  const { templates = {}, connections = {} } = manifest;
+  const unchanged = new Set<string>();
+  for (const [name, template] of Object.entries(templates)) {
+    if (!putTemplate(transaction, { workspace, name }, template)) unchanged.add(name);
+  }
+  for (const [name, declared] of Object.entries(connections)) {
+    if ("extends" in declared) {
+      const spec = parse(WholeConnection, joined(templates[declared.extends] as Template, declared));
+      write(transaction, { workspace, name }, spec, "file", declared);
+    } else write(transaction, { workspace, name }, declared, "file");
+  }
+  for (const stored of transaction.documents.list("connection", workspace)) {
+    if (
+      stored.owner === "api" &&
+      stored.extends &&
+      !unchanged.has(stored.extends) &&
+      !Object.hasOwn(connections, stored.name)
+    )
+      followTemplate(transaction, stored, templates[stored.extends]);
+  }
+}
+
+function followTemplate(transaction: Transaction, stored: ConnectionDocument, template: Template | undefined): void {
+  const { own, auth } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+  try {
+    if (!template) throw new Error("the file no longer has that template");
+    const spec = extended(template, own as Extension);
+    const moves = !isDeepStrictEqual(originsOf(spec), originsOf({ url: stored.url, auth }));
+    if (moves && secretPartsOf(own as Extension).length > 0)
+      throw new Error("its secrets are bound to their present origins");
+    write(transaction, stored, spec, "api", own as Extension);
+  } catch (error) {
+    const who = `connection ${stored.name} of workspace ${stored.workspace} extends ${stored.extends}`;
+    throw new PcxError(
+      "conflict",
+      `${who}, and cannot follow this change: ${messageOf(error)}. Update or delete it first`,
+    );
+  }
+}
+
+function secretPartsOf(own: Extension): ("auth" | "headers" | "tls")[] {
+  return (["auth", "headers", "tls"] as const).filter((part) => (part === "tls" ? own.tls?.key : own[part]));
+}
+
+/** An extension is stored whole, so that gateways need no templates, and with its `own` keys, to be joined again. */
+function write(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner, own?: Extension): void {
+  const { workspace, name } = named;
+  const { auth, headers, tls, ...plain } = spec;
+  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, own });
+  const stored = transaction.documents.get("connection", workspace, name);
+  const storedId = stored?.secret;
+  const binding = bindingOf({ workspace, name, url: spec.url });
+  const secret = Object.keys(hidden).length > 0 ? transaction.sealUnlessSame(binding, hidden, storedId) : undefined;
+  if (stored && secret && secret !== storedId) refuseKeyForOldProvider(transaction, stored, spec);
+  const document = {
+    workspace,
+    name,
+    owner,
+    extends: own?.extends,
+    ...plain,
+    auth: auth && { type: auth.type, name: "name" in auth ? auth.name : undefined },
+    headers: headers && Object.keys(headers),
+    tls: tls && { ca: tls.ca, cert: tls.cert },
+    secret,
+  };
+  transaction.put("connection", [workspace, name], document, secret);
+}
+
+/** A new provider with a new key, at a `url` that is still the old provider's, is a line that someone forgot. */
+function refuseKeyForOldProvider(transaction: Transaction, stored: ConnectionDocument, spec: ConnectionSpec): void {
+  const { name, provider: old } = stored;
+  if (!old || !spec.provider || spec.provider === old || providerAt(spec.url) !== old) return;
+  if (isDeepStrictEqual(openConnectionSecret(stored, transaction.keyring, transaction.replica).auth, spec.auth)) return;
+  throw new PcxError(
+    "invalid",
+    `connection ${name} changes to ${spec.provider} with a new key, and its url is still that of ${old}; ` +
+      `remove url, or if the key is for ${old}, change it in a step of its own`,
+  );
+}
+
+/** A `url` that is only the old provider's default goes with that provider. */
+function followingProvider({ provider, url }: ConnectionDocument, patch: ConnectionPatch): ConnectionPatch {
+  const follows = provider && patch.provider && patch.provider !== provider && providerAt(url) === provider;
+  return follows ? { ...patch, url: patch.url ?? null } : patch;
+}
+
+export function updateConnection(transaction: Transaction, target: Target, asked: ConnectionPatch): void {
+  const stored = editable(transaction.documents, "connection", target);
+  const patch = followingProvider(stored, asked);
+  if (stored.extends) {
+    updateExtension(transaction, stored, patch);
+    return;
+  }
+  const { workspace, name, owner: _owner, secret: _secret, ...shape } = stored;
+  if (patch.extends) throw new PcxError("invalid", `connection ${name} extends no template; make a new one that does`);
+  const keepsSecret =
+    (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||
+    (stored.tls?.cert !== undefined && patch.tls === undefined);
+  const provider = patch.provider ?? stored.provider;
+  const url = patch.url ?? (patch.url === null && provider ? PROVIDER_URLS[provider] : stored.url);
+  if (keepsSecret && bindingOf(stored) !== bindingOf({ ...stored, url })) {
+    throw new PcxError(
+      "invalid",
+      `the secret of connection ${name} is bound to its present origin; give auth, headers and tls again with the new url, ${url}`,
+    );
+  }
+  const { tlsKey, ...secret } = keepsSecret
+    ? openConnectionSecret(stored, transaction.keyring, transaction.replica)
+    : {};
+  const tls = tlsKey ? { ...shape.tls, key: tlsKey } : shape.tls;
+  write(transaction, stored, parse(WholeConnection, withPatch({ ...shape, ...secret, tls }, patch)), "api");
+}
+
+function updateExtension(transaction: Transaction, stored: ConnectionDocument, patch: ConnectionPatch): void {
+  const secret = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+  const before = secret.own as Extension;
+  const own = parse(Extension, withPatch(before, patch));
+  const spec = extended(storedTemplate(transaction, { ...stored, name: own.extends }), own);
+  const kept = secretPartsOf(before).filter((part) => patch[part] === undefined);
+  if (kept.length > 0 && !isDeepStrictEqual(originsOf(spec), originsOf({ url: stored.url, auth: secret.auth }))) {
+    const why = `the secret of connection ${stored.name} is bound to its present origins`;
+    throw new PcxError("invalid", `${why}; give ${kept.join(" and ")} again with the new url`);
+  }
+  write(transaction, stored, spec, "api", own);
+}
+
+/** Replaces the token or password, and keeps all else. */
+export function setSecret(transaction: Transaction, target: Target, value: string): void {
+  const stored = editable(transaction.documents, "connection", target);
+  const { auth, own } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+  if (!auth)
+    throw new PcxError("invalid", `connection ${target.name} has no auth; give it one with \`pcx connection update\``);
+  const kept = own ? (own as Extension).auth : auth;
+  updateConnection(transaction, target, { auth: { ...kept, [mainSecretOf(auth)]: value } });
+}
+
+function mainSecretOf(auth: Auth): string {
+  if (auth.type === "oauth2") return auth.refreshToken === undefined ? "clientSecret" : "refreshToken";
+  const byType: Record<string, string> = { basic: "password", aws: "secretAccessKey", "github-app": "privateKey" };
+  return byType[auth.type] ?? "token";
+}
+
+export function listSecrets({ documents, replica }: Store, workspace: string): SecretInfo[] {
+  return documents.list("connection", workspace).flatMap(({ name, auth, owner, secret: id }) => {
+    if (id === undefined) return [];
+    const sealed = replica.secret(id);
+    const about = { id, workspace, connection: name, type: auth?.type, owner };
+    return { ...about, sealedAt: new Date(sealedAt(id)).toISOString(), keyId: sealed && keyIdOf(sealed) };
+  });
+}

@@ -1,0 +1,38 @@
+import { digestToken, newToken } from "../../../access/tokens.ts";
+import type { IssuedToken, NewToken, TokenInfo } from "../../../proto/api/admin.ts";
+import type { Documents, TokenDocument } from "../../../proto/config/documents.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import { parseDuration } from "../../../proto/units.ts";
+import type { Transaction } from "../store/transaction.ts";
+import { existing } from "./resource.ts";
+
+export function viewOfToken(documents: Documents, { hash: _, ...token }: TokenDocument): TokenInfo {
+  if (documents.get("revoked-token", token.id)) return { ...token, status: "revoked" };
+  return { ...token, status: token.expiresAt && Date.parse(token.expiresAt) <= Date.now() ? "expired" : "active" };
+}
+
+export function createToken(transaction: Transaction, workspace: string, { caller, expiresIn }: NewToken): IssuedToken {
+  existing(transaction.documents, "caller", { workspace, name: caller });
+  const token = newToken();
+  const now = Date.now();
+  const document: TokenDocument = {
+    ...digestToken(token),
+    workspace,
+    caller,
+    owner: "api",
+    createdAt: new Date(now).toISOString(),
+    expiresAt: expiresIn && new Date(now + (parseDuration(expiresIn) as number)).toISOString(),
+  };
+  transaction.put("token", [document.id], document);
+  return { ...viewOfToken(transaction.documents, document), token };
+}
+
+/** For good: the same token stays refused even if a file declares it again. With no workspace, it is found in any. */
+export function revokeToken(transaction: Transaction, workspace: string | undefined, id: string): TokenInfo {
+  const token = transaction.documents.get("token", id);
+  if (!token || (workspace !== undefined && token.workspace !== workspace)) {
+    throw new PcxError("not_found", "there is no such token; `pcx token list` shows their ids");
+  }
+  transaction.put("revoked-token", [id], { workspace: token.workspace });
+  return { ...viewOfToken(transaction.documents, token), status: "revoked" };
+}

@@ -1,0 +1,171 @@
+import { encodeJson } from "../../mesh/format.ts";
+import type { Mesh } from "../../mesh/mesh.ts";
+import { trialOnNode } from "../../module-rpc/client.ts";
+import type { Installed, InstallJob, Submission, Tested } from "../../proto/api/custom-modules.ts";
+import { PcxError } from "../../proto/failure.ts";
+import type { CustomSource, Dependency, PythonReport, RuntimeName } from "../../proto/module/runtimes.ts";
+import { declarationHash, type Trial } from "../../proto/module/trial.ts";
+import { KiB } from "../../proto/units.ts";
+import { actorOfCall } from "../core/auth/actor.ts";
+import type { Calls } from "../core/calls/calls.ts";
+import type { Chain, Hop } from "../core/calls/chain.ts";
+import type { Placement } from "../core/calls/placement.ts";
+import type { BuiltIns } from "../core/catalog/built-in.ts";
+import { bareEntry } from "../core/catalog/custom-entry.ts";
+import { requestFor } from "../core/catalog/custom-request.ts";
+import { addVersion, checkNameIsFree, packagesOf } from "../core/catalog/custom-versions.ts";
+import type { Entry } from "../core/catalog/entry.ts";
+import { keepBlob } from "../core/catalog/stored-blobs.ts";
+import type { Store } from "../core/store/store.ts";
+import { nativePins } from "./dependencies/native.ts";
+import { fetchNpmPackages } from "./dependencies/npm.ts";
+import { fetchWheels } from "./dependencies/python.ts";
+import { Registries } from "./dependencies/registries.ts";
+import { openSubmission } from "./package.ts";
+import { checkDeclaration } from "./restrictions.ts";
+
+const MAX_SHOWN_OUTPUT_CHARACTERS = 12 * KiB;
+/** A module's name is known only once its trial has read it. */
+const ON_TRIAL = "on-trial";
+const PACK_TOOL = "files.pack";
+
+export interface InstallerParts {
+  readonly mesh: Mesh;
+  readonly store: Store;
+  readonly placement: Placement;
+  readonly calls: Calls;
+  readonly builtIns: BuiltIns;
+}
+
+interface Job extends InstallJob {
+  readonly chain: Chain;
+  readonly hop: Hop;
+  readonly author: string;
+}
+
+interface Tried extends Trial {
+  readonly source: CustomSource;
+}
+
+/** Takes a folder through its checks, its downloads and its trial, and then to a person. */
+export class Installer {
+  readonly #parts: InstallerParts;
+
+  constructor(parts: InstallerParts) {
+    this.#parts = parts;
+  }
+
+  async test(submission: Submission, asked: InstallJob): Promise<Tested> {
+    return summaryOf(await this.#try(submission, this.#open(asked)));
+  }
+
+  async install(submission: Submission, asked: InstallJob): Promise<Installed> {
+    const job = this.#open(asked);
+    const { mesh, store } = this.#parts;
+    const tried = await this.#try(submission, job);
+    const { declaration, tests, source } = tried;
+    const { id: name, version, uses, connections, dirs } = declaration;
+    const { author } = job;
+    const candidate = {
+      workspace: job.chain.workspace,
+      name,
+      version,
+      uses,
+      connections,
+      dirs,
+      source,
+      trial: await keepBlob(mesh, encodeJson({ declaration, tests } satisfies Trial)),
+      tests: tests.status,
+      installedBy: author,
+      installedAt: new Date().toISOString(),
+    };
+    job.signal.throwIfAborted();
+    const added = await store.change({ author, reason: `install module ${name} ${version}` }, (transaction) =>
+      addVersion(transaction, candidate, requestFor(candidate, declaration)),
+    );
+    return { ...added, ...summaryOf(tried) };
+  }
+
+  async #try(submission: Submission, job: Job): Promise<Tried> {
+    const { mesh, store, placement, builtIns } = this.#parts;
+    const { signal, progress } = job;
+    const { workspace } = job.chain;
+    progress("checking the package");
+    const { packed, runtime, lockFile } = await openSubmission(submission, () => this.#packOnNode(submission, job));
+    const bare = { custom: await keepBlob(mesh, packed), runtime, dependencies: [] };
+    const entryFor = (source: CustomSource): Entry => bareEntry(store.documents, { workspace, name: ON_TRIAL }, source);
+    const pythons = await this.#findRuntime(entryFor(bare), runtime, signal);
+    const source = { ...bare, dependencies: lockFile ? await this.#fetch(runtime, lockFile, pythons, job) : [] };
+
+    progress("running it once, locked down, with its tests");
+    const entry = entryFor(source);
+    const { declaration, tests } = await placement.deliver(entry, {
+      repeatable: true,
+      signal,
+      work: (send) => trialOnNode(send, entry.spec, signal),
+    });
+    checkDeclaration(declaration, builtIns);
+    checkNameIsFree(store.documents, { workspace, name: declaration.id });
+    if (tests.status === "failed") {
+      const output = tests.output.slice(-MAX_SHOWN_OUTPUT_CHARACTERS).trimEnd();
+      throw new PcxError(
+        "invalid",
+        `the tests of ${declaration.id} ${declaration.version} failed, so it is refused:\n${output}`,
+      );
+    }
+    return { declaration, tests, source: { ...source, declared: declarationHash(declaration) } };
+  }
+
+  #fetch(runtime: RuntimeName, lockFile: Uint8Array, pythons: PythonReport[], job: Job): Promise<Dependency[]> {
+    const { mesh, store } = this.#parts;
+    const { chain, author, signal, progress } = job;
+    const registries = new Registries(mesh.requests, { caller: author, requestId: chain.requestId, signal });
+    const fetching = { registries, progress, keep: (archive: Uint8Array) => keepBlob(mesh, archive) };
+    if (runtime === "deno") return fetchNpmPackages(lockFile, fetching);
+    return fetchWheels(lockFile, {
+      ...fetching,
+      pythons,
+      pins: nativePins(store.documents.get("custom-policy")?.native),
+    });
+  }
+
+  /** Fails with how to get the runtime if no node has it. Gives the Pythons that wheels are needed for. */
+  async #findRuntime(entry: Entry, runtime: RuntimeName, signal: AbortSignal): Promise<PythonReport[]> {
+    const reports = await this.#parts.placement.runtimesFor(entry, signal);
+    const advice = reports.flatMap(({ [runtime]: found }) => ("missing" in found ? found.missing : []));
+    if (advice.length === reports.length)
+      throw new PcxError("unavailable", advice[0] ?? "no node agent says that it can run custom modules; upgrade them");
+    return reports.flatMap(({ python }) => ("missing" in python ? [] : python));
+  }
+
+  /** The sender needs the directory among its `dirs`, and no right to `files`. */
+  async #packOnNode({ dir = "", path = "" }: Submission, { chain, hop, signal }: Job): Promise<Uint8Array> {
+    const below = { ...chain, depth: chain.depth + 1, signal, onLog: undefined };
+    const party = { ...hop.party, mayCall: (tool: string) => tool === PACK_TOOL, objectionTo: () => undefined };
+    const reply = await this.#parts.calls.call(below, {
+      id: `${hop.id}.1`,
+      party,
+      tool: PACK_TOOL,
+      input: { dir, path },
+    });
+    return Buffer.from(reply.package as string, "base64");
+  }
+
+  #open(asked: InstallJob): Job {
+    const { chain, hop } = this.#parts.calls.openInHost(asked.callId);
+    const { kind, name } = hop.party.sender;
+    if (kind === "module") throw new PcxError("denied", `denied: no module installs another, and ${name} is a module`);
+    return { ...asked, chain, hop, author: actorOfCall(chain, hop.party, this.#parts.store.documents).author };
+  }
+}
+
+function summaryOf({ declaration: { id, version, tools }, tests, source }: Tried): Tested {
+  return {
+    name: id,
+    version,
+    runtime: source.runtime,
+    tools: tools.map(({ name }) => `${id}.${name}`),
+    packages: packagesOf({ source }),
+    tests,
+  };
+}

@@ -1,0 +1,92 @@
+import type { Logger } from "pino";
+import { decodeJson, encodeJson } from "../../../mesh/format.ts";
+import type { Mesh, Stop } from "../../../mesh/mesh.ts";
+import { keepDoing, reportTrouble } from "../../../mesh/pacing.ts";
+import type { Activity, ActivityRange, ActivityReport, Sums } from "../../../proto/telemetry/activity.ts";
+import { MINUTE } from "../../../proto/units.ts";
+import { concurrently } from "../../core/store/concurrently.ts";
+import { add, addAt, chartOf, emptyTimeline, merge, type Timeline } from "./timeline.ts";
+
+const PREFIX = "activity/";
+/** No workspace has this name. */
+const FLEET = "*";
+const LOAD_PAGE = 100;
+
+/**
+ * Every host hears every gateway's sums, and keeps a timeline for each workspace and one for the fleet. They are saved
+ * each minute, which is how a host learns of the time when it was not listening.
+ */
+export class ActivityBook {
+  readonly #mesh: Mesh;
+  readonly #timelines = new Map<string, Timeline>();
+  readonly #unsaved = new Set<string>();
+  readonly #loaded: Promise<void>;
+  readonly #stops: Stop[];
+
+  constructor(mesh: Mesh, log: Logger) {
+    this.#mesh = mesh;
+    const trouble = reportTrouble(log, { failing: "cannot keep the charts' sums", recovered: "they are kept again" });
+    this.#loaded = this.#load().catch(trouble.failed);
+    this.#stops = [
+      mesh.broadcast.subscribe("activity", (body) => this.#hear(decodeJson(body))),
+      keepDoing(() => this.save(), MINUTE, trouble),
+    ];
+  }
+
+  /** With no workspace, the whole fleet's. */
+  async read(range: ActivityRange, workspace = FLEET): Promise<Activity> {
+    return chartOf(await this.#completed(workspace), range);
+  }
+
+  async save(): Promise<void> {
+    await concurrently([...this.#unsaved], async (name) => {
+      this.#unsaved.delete(name);
+      // If two hosts write at once, either is good: they heard the same.
+      await this.#mesh.state.put("usage", PREFIX + name, encodeJson(await this.#completed(name)));
+    });
+  }
+
+  close(): void {
+    for (const stop of this.#stops) stop();
+  }
+
+  #hear({ at, sums }: ActivityReport): void {
+    // The gateway's clock puts a report in the same bucket on every host, unless that clock is far out.
+    const when = Math.abs(at - Date.now()) < MINUTE ? at : Date.now();
+    for (const [workspace, some] of sums) {
+      for (const name of [workspace, FLEET]) {
+        addAt(this.#timelineOf(name), when, some);
+        this.#unsaved.add(name);
+      }
+    }
+  }
+
+  /** What was saved before this host began to listen is apart from what it hears, so the two add up. */
+  async #load(): Promise<void> {
+    for (let after: string | undefined; ; ) {
+      const page = await this.#mesh.state.list("usage", { prefix: PREFIX, after, limit: LOAD_PAGE });
+      for (const { key, value } of page) merge(this.#timelineOf(key.slice(PREFIX.length)), decodeJson(value), add);
+      if (page.length < LOAD_PAGE) return;
+      after = page.at(-1)?.key;
+    }
+  }
+
+  async #completed(name: string): Promise<Timeline> {
+    await this.#loaded;
+    const stored = await this.#mesh.state.get("usage", PREFIX + name);
+    const timeline = this.#timelineOf(name);
+    if (stored) merge(timeline, decodeJson(stored.value), fuller);
+    return timeline;
+  }
+
+  #timelineOf(name: string): Timeline {
+    const timeline = this.#timelines.get(name) ?? emptyTimeline();
+    this.#timelines.set(name, timeline);
+    return timeline;
+  }
+}
+
+/** Of two hosts' sums for the same time, that of the one which missed less. */
+function fuller(own: Sums, others: Sums): Sums {
+  return others.requests > own.requests ? others : own;
+}

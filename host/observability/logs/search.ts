@@ -1,0 +1,98 @@
+import { z } from "zod";
+import { linesIn, termsIn } from "../../../mesh/blocks.ts";
+import type { Logs, StoredBatch } from "../../../mesh/mesh.ts";
+import type { LogPage, LogQuery, LogRecord } from "../../../proto/api/admin.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import { parseJson } from "../../../proto/json.ts";
+import { filterOf, type LogFilter } from "./filter.ts";
+import type { LogIndex } from "./log-index.ts";
+import { LogReader, type Order, type Place } from "./reader.ts";
+
+/** A search that finds little hands back a cursor, so that it cannot hold up the process that also proxies. */
+const MAX_BUSY_MS = 50;
+/** Waiting for NATS holds up nobody, and a page that ends early wastes the batches that it has fetched. */
+const MAX_SEARCH_MS = 1000;
+
+const Position = z
+  .string()
+  .regex(/^\d{1,15}$/)
+  .transform(Number);
+const Places = z.array(z.tuple([Position, Position]));
+
+/** One page of the records that match, from one or two logs. Batches are merged by time; a page is sorted by it. */
+export async function searchLogs(index: LogIndex, query: LogQuery, workspace: string | undefined): Promise<LogPage> {
+  const { order = "newest", limit = 100, cursor } = query;
+  const filter = filterOf(query, workspace);
+  const logs = await index.narrowedTo(filter);
+  const places = cursor === undefined ? await startOf(logs, filter, order) : placesIn(cursor, filter.logs.length);
+  const readers = filter.logs.map((name, at) => new LogReader(logs, name, order, places[at] as Place));
+  const live = cursor === undefined && order === "newest" ? cursorOf(places.map(([last]) => [last + 1, 0])) : undefined;
+
+  const items: LogRecord[] = [];
+  let dropped = 0;
+  let busyMs = 0;
+  let next = await nextBatch(readers, order);
+  const deadline = performance.now() + MAX_SEARCH_MS;
+  while (next) {
+    const begunAt = performance.now();
+    const { reader, batch } = next;
+    if (reader.place[1] === 0 && batch.at >= filter.sinceMs) dropped += batch.dropped;
+    const lines = linesOf(batch, filter, order);
+    while (reader.place[1] < lines.length && items.length < limit) {
+      const record = recordIn(lines[reader.place[1]++] as string, filter);
+      if (record) items.push(record);
+    }
+    if (reader.place[1] >= lines.length) reader.advance();
+    busyMs += performance.now() - begunAt;
+    next = await nextBatch(readers, order);
+    if (items.length >= limit || busyMs > MAX_BUSY_MS || performance.now() > deadline) break;
+  }
+  items.sort((a, b) => (order === "oldest" ? 1 : -1) * (Date.parse(a.at) - Date.parse(b.at)));
+  return { items, dropped, more: next !== undefined, cursor: cursorOf(readers.map(({ place }) => place)), live };
+}
+
+function startOf(logs: Pick<Logs, "read">, filter: LogFilter, order: Order): Promise<Place[]> {
+  return Promise.all(
+    filter.logs.map(async (name): Promise<Place> => {
+      if (order === "oldest") return [1, 0];
+      const [last] = await logs.read(name, { order, limit: 1 });
+      return [last?.position ?? 0, 0];
+    }),
+  );
+}
+
+function cursorOf(places: readonly Place[]): string {
+  return places.map((place) => place.join(".")).join("-");
+}
+
+function placesIn(cursor: string, count: number): Place[] {
+  const places = Places.length(count).safeParse(cursor.split("-").map((place) => place.split(".")));
+  if (places.success) return places.data;
+  throw new PcxError("invalid", "cursor: is not from an earlier page of this search; start again without it");
+}
+
+async function nextBatch(
+  readers: readonly LogReader[],
+  order: Order,
+): Promise<{ reader: LogReader; batch: StoredBatch } | undefined> {
+  const batches = await Promise.all(readers.map((reader) => reader.peek()));
+  const candidates = readers.flatMap((reader, index) => (batches[index] ? { reader, batch: batches[index] } : []));
+  return candidates.sort((a, b) => (order === "oldest" ? 1 : -1) * (a.batch.at - b.batch.at))[0];
+}
+
+function linesOf(batch: StoredBatch, { sinceMs, mayMatch }: LogFilter, order: Order): string[] {
+  if (batch.at < sinceMs || !mayMatch(termsIn(batch.blocks))) return [];
+  const lines = linesIn(batch.blocks);
+  return order === "oldest" ? lines : lines.reverse();
+}
+
+function recordIn(line: string, filter: LogFilter): LogRecord | undefined {
+  if (!filter.needles.every((needle) => line.includes(needle))) return undefined;
+  try {
+    const record = parseJson<LogRecord>(line);
+    return typeof record.at === "string" && filter.matches(record) ? record : undefined;
+  } catch {
+    // A captured node could ship anything, and must not make the rest of the log unreadable.
+    return undefined;
+  }
+}

@@ -1,0 +1,27 @@
+import type { ConfigLog } from "../../mesh/mesh.ts";
+import type { Fleet } from "../../mesh/presence.ts";
+import type { Status } from "../../proto/api/admin.ts";
+
+export async function fleetStatus(config: ConfigLog, fleet: Fleet): Promise<Status> {
+  const sequence = await config.head();
+  await fleet.rollCall();
+  const processes = fleet.all().map(({ name, report, heardAt }) => ({
+    name,
+    ...report,
+    silentMs: Date.now() - heardAt,
+    lag: report.replica && Math.max(0, sequence - report.replica.sequence),
+  }));
+  return { sequence, processes: processes.sort((a, b) => a.name.localeCompare(b.name)) };
+}
+
+/** As one workspace may see it. A warning is free text, which may speak of any. */
+export function statusWithin({ sequence, processes }: Status, workspace: string): Status {
+  return {
+    sequence,
+    processes: processes.map(({ warnings, node, ...process }) => ({
+      ...process,
+      warnings: warnings.length > 0 ? ["it has warnings, which an operator can read"] : [],
+      node: node && { ...node, modules: node.modules.filter((module) => module.workspace === workspace) },
+    })),
+  };
+}

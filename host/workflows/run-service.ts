@@ -1,0 +1,164 @@
+import { randomUUID } from "node:crypto";
+import type { State } from "../../mesh/mesh.ts";
+import type { Documents } from "../../proto/config/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
+import type * as api from "../../proto/workflow/api.ts";
+import { hasEnded } from "../../proto/workflow/api.ts";
+import { type Actor, isPerson, maySee, nameOf, requireRight } from "../core/auth/actor.ts";
+import type { Definitions } from "./definitions.ts";
+import type { Engine } from "./engine.ts";
+import { Journal, readHead } from "./runs/journal.ts";
+import { outlineOf } from "./runs/outline.ts";
+import { isRunId, type RunHead } from "./runs/state.ts";
+import { changesOf, pollUntil, valuesOfRun, viewOfRun } from "./runs/view.ts";
+import { readDraft } from "./versions/compile.ts";
+
+/** What can be asked of runs, with the right that each thing needs. */
+export class RunDesk {
+  readonly #engine: Engine;
+  readonly #definitions: Definitions;
+  readonly #documents: Documents;
+  readonly #state: State;
+
+  constructor(engine: Engine, definitions: Definitions, documents: Documents, state: State) {
+    this.#engine = engine;
+    this.#definitions = definitions;
+    this.#documents = documents;
+    this.#state = state;
+  }
+
+  async start(
+    actor: Actor,
+    name: string,
+    { inputs = {}, dry = false, source, idempotencyKey }: api.NewRun,
+  ): Promise<api.RunSummary> {
+    const { starter, askers } = this.#engine;
+    const { workspace, caller, author, nesting, trace } = actor;
+    // Whoever decides on a workflow may see what it would do.
+    if (!dry || actor.party.rights.role !== "approver") requireRight(actor, "workflows", name);
+    if (source !== undefined && !dry)
+      throw new PcxError("invalid", "only a dry run takes a source; add the workflow to run it");
+    const origin = { workspace, name, dry, caller, author, nesting, trace, startedBy: nameOf(actor) };
+    const draft = source === undefined ? undefined : readDraft({ source });
+    if (draft && draft.file.name !== name)
+      throw new PcxError("invalid", `the source is that of ${draft.file.name}, and not of ${name}`);
+    const head = draft
+      ? await starter.headForDraft(origin, await this.#definitions.compile(actor, draft))
+      : await starter.headFor(origin);
+    if (dry) askers.set(head.id, actor);
+    else if (this.#documents.get("paused-workflow", workspace, name))
+      throw new PcxError("conflict", `workflow ${name} is paused; \`pcx workflow unpause ${name}\` lets it run`);
+    return starter.start(head, {
+      inputs,
+      trigger: { kind: "asked" },
+      key: idempotencyKey && `asked ${idempotencyKey}`,
+    });
+  }
+
+  async list(actor: Actor, query: api.RunsQuery): Promise<api.RunsPage> {
+    if (query.before !== undefined && !isRunId(query.before))
+      throw new PcxError("invalid", "before must be the id of a run");
+    return this.#engine.history.list(actor.workspace, query, (workflow) => maySee(actor, workflow));
+  }
+
+  /** `left` aborts when nobody waits for the answer any more. */
+  async get(actor: Actor, id: string, { wait, step }: api.RunQuery, left?: AbortSignal): Promise<api.Run> {
+    const head = await this.#find(actor, id);
+    const journal = new Journal(this.#state, id);
+    await pollUntil(
+      async () => (await journal.catchUp()) && hasEnded(journal.state.run.status),
+      wait,
+      () => this.#isWanted(left),
+    );
+    if (journal.revision === 0) throw noSuchRun(id);
+    return viewOfRun(journal, Object.keys((await this.#engine.load(head)).file.steps), step);
+  }
+
+  async outline(
+    actor: Actor,
+    id: string,
+    { after = 0, wait }: api.ChangesQuery,
+    left?: AbortSignal,
+  ): Promise<api.RunOutline> {
+    const head = await this.#find(actor, id);
+    const journal = new Journal(this.#state, id);
+    await pollUntil(
+      async () => (await journal.catchUp()) && journal.revision > after,
+      wait,
+      () => this.#isWanted(left),
+    );
+    if (journal.revision === 0) throw noSuchRun(id);
+    return outlineOf(journal, (await this.#engine.load(head)).program);
+  }
+
+  async values(actor: Actor, id: string): Promise<api.RunValues> {
+    await this.#find(actor, id);
+    const journal = new Journal(this.#state, id);
+    if (!(await journal.catchUp())) throw noSuchRun(id);
+    return valuesOfRun(journal);
+  }
+
+  async changes(
+    actor: Actor,
+    id: string,
+    { after = 0, wait }: api.ChangesQuery,
+    left?: AbortSignal,
+  ): Promise<api.Changes> {
+    await this.#find(actor, id);
+    let changes: api.Changes = { revision: after, items: [] };
+    const look = async (): Promise<boolean> => {
+      changes = await changesOf(this.#state, id, after);
+      return changes.revision > after;
+    };
+    await pollUntil(look, wait, () => this.#isWanted(left));
+    return changes;
+  }
+
+  async cancel(actor: Actor, run: string): Promise<void> {
+    requireRight(actor, "workflows", (await this.#find(actor, run)).workflow);
+    await this.#engine.send({ do: "cancel", run, by: nameOf(actor) });
+  }
+
+  async signal(actor: Actor, run: string, { signal: name, payload = null, idempotencyKey }: api.Signal): Promise<void> {
+    requireRight(actor, "workflows", (await this.#find(actor, run)).workflow);
+    await this.#engine.send({
+      do: "signal",
+      run,
+      name,
+      payload,
+      id: `${name} ${idempotencyKey ?? randomUUID()}`,
+      by: nameOf(actor),
+    });
+  }
+
+  async resume(actor: Actor, run: string, { outputs = {} }: api.Resumption): Promise<void> {
+    const { workflow } = await this.#find(actor, run);
+    if (!isPerson(actor))
+      throw new PcxError("denied", "denied: only a person may resume a run, since that can send a call again");
+    if (actor.party.rights.role !== "approver") requireRight(actor, "workflows", workflow);
+    const journal = new Journal(this.#state, run);
+    await journal.catchUp();
+    if (journal.state.isHeld) {
+      if (Object.keys(outputs).length > 0)
+        throw new PcxError("invalid", `${run} is held, and has not failed; release it with no outputs, or cancel it`);
+      return this.#engine.send({ do: "release", run });
+    }
+    await this.#engine.send({ do: "resume", run, id: randomUUID(), outputs, by: nameOf(actor) });
+  }
+
+  #isWanted(left: AbortSignal | undefined): boolean {
+    return !left?.aborted && !this.#engine.isDraining();
+  }
+
+  async #find(actor: Actor, id: string): Promise<RunHead> {
+    const head = isRunId(id) ? await readHead(this.#state, id) : undefined;
+    if (head?.workspace !== actor.workspace || !maySee(actor, head.workflow)) throw noSuchRun(id);
+    // Its reads were made with rights that others may lack.
+    if (head.dry && head.author !== actor.author && !isPerson(actor)) throw noSuchRun(id);
+    return head;
+  }
+}
+
+function noSuchRun(id: string): PcxError {
+  return new PcxError("not_found", `there is no run ${id}; \`pcx runs\` lists those that are kept`);
+}

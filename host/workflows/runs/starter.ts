@@ -1,0 +1,134 @@
+import { hash } from "node:crypto";
+import { decodeJson, encodeJson } from "../../../mesh/format.ts";
+import type { State } from "../../../mesh/mesh.ts";
+import type { Named } from "../../../proto/config/documents.ts";
+import { hasCode, PcxError } from "../../../proto/failure.ts";
+import { stringifyJson } from "../../../proto/json.ts";
+import type { JsonObject } from "../../../proto/module/json.ts";
+import type { RunSummary } from "../../../proto/workflow/api.ts";
+import { MAX_NESTING } from "../../../proto/workflow/format.ts";
+import { standingOf } from "../../core/approvals/requests.ts";
+import type { Store } from "../../core/store/store.ts";
+import { inputsFor } from "../language/shapes.ts";
+import type { Library } from "../versions/library.ts";
+import { type Candidate, existingWorkflow, subjectOf } from "../versions/versions.ts";
+import type { Command } from "./commands.ts";
+import { Journal } from "./journal.ts";
+import { type Lanes, laneOfWorkflow } from "./shards.ts";
+import { newRunId, type RunHead, summaryOf } from "./state.ts";
+import { Values } from "./values.ts";
+
+/** Which workflow is to run, and on whose word. */
+export type Origin = Named & Pick<RunHead, "dry" | "caller" | "author" | "startedBy" | "nesting" | "trace">;
+
+export interface Start {
+  readonly inputs: JsonObject;
+  readonly trigger: JsonObject;
+  /** Of the starts that have the same one, the first alone makes a run. */
+  readonly key?: string | undefined;
+}
+
+/** Makes runs. */
+export class Starter {
+  readonly #store: Store;
+  readonly #state: State;
+  readonly #library: Library;
+  readonly #lanes: Pick<Lanes, "own">;
+  readonly #send: (command: Command) => Promise<void>;
+
+  constructor(
+    store: Store,
+    state: State,
+    library: Library,
+    lanes: Pick<Lanes, "own">,
+    send: (command: Command) => Promise<void>,
+  ) {
+    this.#store = store;
+    this.#state = state;
+    this.#library = library;
+    this.#lanes = lanes;
+    this.#send = send;
+  }
+
+  /** Of the approved version, or for a dry run the latest. */
+  async headFor(origin: Origin): Promise<RunHead> {
+    const { documents, replica } = this.#store;
+    const { workspace, name, dry } = origin;
+    // So that a version which another host has just acknowledged is the one that runs.
+    await replica.catchUp();
+    const { latest, active } = existingWorkflow(documents, origin);
+    const version = dry ? latest : active;
+    if (version)
+      return this.#head(
+        origin,
+        version,
+        version.concurrency && !dry ? laneOfWorkflow(workspace, name) : this.#lanes.own,
+      );
+    const { pending } = standingOf(documents, subjectOf(origin));
+    const advice = pending
+      ? `it waits for a person, who can say \`pcx approve ${pending}\``
+      : "add it again to ask anew";
+    throw new PcxError("denied", `denied: workflow ${name} is not approved; ${advice}`);
+  }
+
+  /** For a dry run of a text that is kept with the run alone. */
+  async headForDraft(origin: Origin, { hash, compiled }: Candidate): Promise<RunHead> {
+    const head = this.#head(origin, { number: 0, hash }, this.#lanes.own);
+    return {
+      ...head,
+      draft: await new Values(this.#state, head.id).keepApart(stringifyJson(stringifyJson(compiled))),
+    };
+  }
+
+  async start(proposed: RunHead, { inputs: given, trigger, key }: Start): Promise<RunSummary> {
+    const inputs = inputsFor((await this.#library.loadFor(proposed)).file, given);
+    const { workspace, workflow, dry } = proposed;
+    const claim = key === undefined || dry ? undefined : `claim/${workspace}/${workflow}/${hash("sha256", key)}`;
+    const id = claim ? await this.#claim(claim, proposed.id) : proposed.id;
+    const earlier = new Journal(this.#state, id);
+    // With a claim and no run, the first start is still under way or was cut short, and this one completes it.
+    if (id !== proposed.id && (await earlier.catchUp())) return earlier.state.summary();
+    const head = { ...proposed, id, claim };
+    await this.#send({ do: "start", run: id, head, inputs, trigger });
+    return summaryOf(head, { status: "pending" });
+  }
+
+  #head(origin: Origin, { number, hash }: RunHead["version"], lane: string): RunHead {
+    const { workspace, name, dry, caller, author, startedBy, nesting, trace } = origin;
+    if (nesting > MAX_NESTING)
+      throw new PcxError(
+        "denied",
+        `denied: a run of ${name} would pass the limit of ${MAX_NESTING} runs that start each other; look for a loop`,
+      );
+    const { withdrawals } = standingOf(this.#store.documents, subjectOf(origin));
+    const startedAt = Date.now();
+    const id = newRunId(lane, startedAt);
+    return {
+      id,
+      workspace,
+      workflow: name,
+      version: { number, hash },
+      withdrawals,
+      dry,
+      caller,
+      author,
+      startedBy,
+      startedAt,
+      nesting,
+      trace,
+    };
+  }
+
+  async #claim(claim: string, id: string): Promise<string> {
+    for (;;) {
+      const stored = await this.#state.get("runs", claim);
+      if (stored) return decodeJson(stored.value);
+      try {
+        await this.#state.put("runs", claim, encodeJson(id), 0);
+        return id;
+      } catch (error) {
+        if (!hasCode(error, "conflict")) throw error;
+      }
+    }
+  }
+}

@@ -1,0 +1,124 @@
+import { hash } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import { asBuffer, encodeJson } from "../../../mesh/format.ts";
+import type { Mesh } from "../../../mesh/mesh.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
+import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
+import { PcxError } from "../../../proto/failure.ts";
+import { parseJson } from "../../../proto/json.ts";
+import type { ModuleConfig } from "../../../proto/module/config.ts";
+import { type Declaration, shortName } from "../../../proto/module/declaration.ts";
+import { KiB, MiB } from "../../../proto/units.ts";
+import type { Catalog } from "../../core/catalog/catalog.ts";
+import { type Entry, entryOf } from "../../core/catalog/entry.ts";
+import { type Program, programOf } from "../language/program.ts";
+import type { RunHead } from "../runs/state.ts";
+import { Values } from "../runs/values.ts";
+import { keepVersion } from "../stored-versions.ts";
+import { type Compiled, compile, compileTogether, type Draft, readDraft, type Surroundings } from "./compile.ts";
+import type { Candidate } from "./versions.ts";
+
+/** Of their text. */
+const CACHED_BYTES = 32 * MiB;
+
+export interface Loaded extends Compiled {
+  readonly program: Program;
+}
+
+/** Compiles workflows against this host's catalog, stores their versions, and reads them back. */
+export class Library {
+  readonly #mesh: Mesh;
+  readonly #documents: Documents;
+  readonly #catalog: Catalog;
+  readonly #loaded = new LRUCache<string, Loaded, () => Promise<Compiled>>({
+    maxSize: CACHED_BYTES,
+    sizeCalculation: ({ source }) => source.length + KiB,
+    ignoreFetchAbort: true,
+    async fetchMethod(_hash, _stale, { context: read }) {
+      const compiled = await read();
+      return { ...compiled, program: programOf(compiled.file) };
+    },
+  });
+
+  constructor(mesh: Mesh, documents: Documents, catalog: Catalog) {
+    this.#mesh = mesh;
+    this.#documents = documents;
+    this.#catalog = catalog;
+  }
+
+  load({ hash }: { readonly hash: string }): Promise<Loaded> {
+    const read = async (): Promise<Compiled> => {
+      const bytes = await this.#mesh.blobs.get(hash);
+      if (!bytes)
+        throw new PcxError("internal", `the workflow version ${hash} is missing from the store; add it again`);
+      return parseJson(asBuffer(bytes).toString());
+    };
+    return this.#loaded.forceFetch(hash, { context: read });
+  }
+
+  loadFor({ id, version, draft }: RunHead): Promise<Loaded> {
+    if (!draft) return this.load(version);
+    const read = async (): Promise<Compiled> =>
+      parseJson((await new Values(this.#mesh.state, id).read(draft)) as string);
+    return this.#loaded.forceFetch(version.hash, { context: read });
+  }
+
+  async compile(workspace: string, draft: Draft): Promise<Candidate> {
+    return candidateOf(workspace, await compile(draft, this.#surroundings(workspace)));
+  }
+
+  /** Against the modules that the manifest declares, which are not in the catalog yet. */
+  async compileManifest(manifest: Manifest): Promise<Candidate[]> {
+    const candidates: Candidate[] = [];
+    for (const [workspace, { workflows = [], modules = {} }] of workspacesOf(manifest)) {
+      const drafts = workflows.map((each) => {
+        if (typeof each !== "string") return readDraft(each);
+        throw new PcxError(
+          "invalid",
+          `workflows: a host reads no file; send the text of ${each}, as \`pcx apply\` does`,
+        );
+      });
+      const around = this.#surroundings(workspace, modules);
+      const kept = around.workflows.filter((name) => this.#documents.get("workflow", workspace, name)?.owner === "api");
+      const compiled = await compileTogether(drafts, { ...around, workflows: kept });
+      candidates.push(...[...compiled.values()].map((each) => candidateOf(workspace, each)));
+    }
+    return candidates;
+  }
+
+  /** Before the commit that names it. */
+  async store({ workspace, hash, compiled }: Candidate): Promise<void> {
+    if (this.#documents.get("workflow", workspace, compiled.file.name)?.latest.hash !== hash)
+      await keepVersion(this.#mesh, encodeJson(compiled));
+  }
+
+  #surroundings(workspace: string, declared: Readonly<Record<string, ModuleConfig>> = {}): Surroundings {
+    const catalog = this.#catalog;
+    const entries = new Map<string, Entry>();
+    const entryNamed = (name: string): Entry => {
+      const stored = catalog.find(workspace, name);
+      const { path: _, package: packed, settings, ...shape } = declared[name] ?? {};
+      const source = packed && { package: hash("sha256", Buffer.from(packed, "base64")) };
+      if (!source || (stored && "package" in stored.spec.source && stored.spec.source.package === source.package))
+        return stored as Entry;
+      return entryOf({ workspace, name }, undefined, { workspace, name, owner: "file", ...shape, ...source }, settings);
+    };
+    return {
+      modules: [...new Set([...catalog.names(workspace), ...Object.keys(declared).map(shortName)])],
+      workflows: this.#documents.list("workflow", workspace).map(({ name }) => name),
+      async module(name): Promise<Declaration> {
+        const entry = entries.get(name) ?? entryNamed(name);
+        entries.set(name, entry);
+        return (await catalog.describe(entry)).declaration;
+      },
+      workflow: (name) => {
+        const { latest, active } = this.#documents.get("workflow", workspace, name) ?? {};
+        return Promise.all([latest, active].flatMap((version) => (version ? this.load(version) : [])));
+      },
+    };
+  }
+}
+
+function candidateOf(workspace: string, compiled: Compiled): Candidate {
+  return { workspace, compiled, hash: hash("sha256", encodeJson(compiled)) };
+}
