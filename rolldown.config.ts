@@ -34,6 +34,15 @@ const ownUrls: Plugin = {
   renderChunk: (code, { fileName }) => code.replaceAll('"<dist>/', `"${relative(dirname(fileName), ".")}/`),
 };
 
+/** These modules export a Buffer. An `import` of one would be given a getter for each byte, at 35 MB in all. */
+const requiredWasm: Plugin = {
+  name: "required-wasm",
+  transform: {
+    filter: { id: /\.ts$/, code: '-wasm.js"' },
+    handler: (code) => code.replace(/^import (\w+) from (".*-wasm\.js");/gm, "const $1 = require($2);"),
+  },
+};
+
 const licences: Plugin = {
   name: "licences",
   generateBundle() {
@@ -61,7 +70,7 @@ export default defineConfig([
     platform: "node",
     external: (id, importer) =>
       importer?.endsWith(".ts") ? isPackage(id) && !isIn(BUNDLED, id) : isIn(NEVER_LOADED, id),
-    plugins: [ownUrls, licences],
+    plugins: [ownUrls, requiredWasm, licences],
     output: { dir: "dist", chunkFileNames: "bundle/[name]-[hash].js", comments: false },
   },
 ]);
