@@ -3,7 +3,7 @@ import { readFileSync, symlinkSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { globSync } from "tinyglobby";
-import { launch, type Outcome, PCX, type RunOptions } from "./pcx.ts";
+import { launch, type Outcome, PCX, type Running, type RunOptions } from "./pcx.ts";
 import { scratchFolder } from "./scratch.ts";
 
 export const ROOT = fileURLToPath(new URL("..", import.meta.url));
@@ -25,15 +25,27 @@ export function blockIn(page: string, heading: string, language: string): string
   return block;
 }
 
+/** A line that ends in a backslash goes on in the next. */
 export function commandsIn(page: string, heading: string): string[] {
-  return blockIn(page, heading, "sh").trim().split("\n");
+  return blockIn(page, heading, "sh")
+    .trim()
+    .split(/(?<!\\)\n/);
+}
+
+function withPcxOnPath({ cwd, env }: RunOptions): { cwd?: string; env: Record<string, string> } {
+  const bin = scratchFolder();
+  symlinkSync(PCX, join(bin, "pcx"));
+  return { cwd, env: { PATH: [bin, process.env.PATH].join(delimiter), ...env } };
+}
+
+/** A command that ends in `&`. It takes the shell's place, so that it ends with the test. */
+export function startInShell(command: string, options: RunOptions): Running {
+  return launch("sh", ["-c", `exec ${command.replace(/ &$/, "")}`], withPcxOnPath(options));
 }
 
 /** Each in a shell with `pcx` on its PATH. Variables carry over, and `apr_…` is the approval that was last printed. */
-export async function follow(commands: readonly string[], { cwd, env }: RunOptions): Promise<Outcome[]> {
-  const bin = scratchFolder();
-  symlinkSync(PCX, join(bin, "pcx"));
-  const options = { cwd, env: { PATH: [bin, process.env.PATH].join(delimiter), ...env } as Record<string, string> };
+export async function follow(commands: readonly string[], shell: RunOptions): Promise<Outcome[]> {
+  const options = withPcxOnPath(shell);
   const outcomes: Outcome[] = [];
   let approval = "";
   for (const command of commands) {
