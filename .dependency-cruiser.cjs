@@ -1,3 +1,6 @@
+const { readdirSync } = require("node:fs");
+const { join } = require("node:path");
+
 // A folder imports only from lower floors; docs/architecture.md gives the reasons.
 const floors = [
   ["netguard", "platform"],
@@ -22,6 +25,14 @@ const gatewayFloors = [
   ["listener", "models", "mail"],
   ["rpc"],
 ].map((floor) => floor.map((folder) => `gateway/${folder}`));
+// And inside the host. Each list orders all the subfolders of one folder.
+const hostFloors = {
+  host: [["core"], ["installer", "mcp", "observability", "sign-in"], ["workflows", "agents"], ["apply"], ["api"]],
+  "host/core": [["store"], ["auth"], ["resources", "approvals"], ["catalog"], ["calls"]],
+  "host/workflows": [["language"], ["permissions"], ["versions"], ["runs"], ["restore"], ["triggers"]],
+  "host/installer": [["dependencies"]],
+  "host/observability": [["activity", "logs", "usage"]],
+};
 
 const anyOf = (folders) => `^(${folders.join("|")})[/.]`;
 
@@ -35,10 +46,35 @@ const rulesFor = (levels, above) =>
     })),
   );
 
+// A folder's own files are above all of its subfolders.
+const rulesWithin = ([parent, levels]) => {
+  const unlisted = readdirSync(join(__dirname, parent), { withFileTypes: true }).find(
+    (entry) => entry.isDirectory() && !levels.flat().includes(entry.name),
+  );
+  if (unlisted) throw new Error(`${parent}/${unlisted.name} has no floor; add it to hostFloors`);
+  const paths = levels.map((floor) => floor.map((folder) => `${parent}/${folder}`));
+  return [
+    ...rulesFor(paths, []),
+    {
+      name: `subfolders-of-${parent}-import-none-of-its-files`,
+      severity: "error",
+      from: { path: `^${parent}/[^/]+/` },
+      to: { path: `^${parent}/[^/]+$` },
+    },
+  ];
+};
+
 module.exports = {
   forbidden: [
     ...rulesFor(floors, ["testkit", "chaos"]),
     ...rulesFor(gatewayFloors, ["gateway/gateway"]),
+    ...Object.entries(hostFloors).flatMap(rulesWithin),
+    {
+      name: "api-imports-no-route",
+      severity: "error",
+      from: { path: "^host/api/[^/]+$" },
+      to: { path: "^host/api/routes/" },
+    },
     {
       name: "upstream-knows-nothing-of-masking",
       severity: "error",

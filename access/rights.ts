@@ -1,4 +1,5 @@
 import type { CallerSpec, RightsSpec } from "../proto/config/caller.ts";
+import { Effect } from "../proto/module/declaration.ts";
 import { HostRules } from "./host-rules.ts";
 import { PathRules } from "./path-rules.ts";
 import { matchesName } from "./wildcards.ts";
@@ -44,4 +45,10 @@ export class Rights {
   has(list: NamedThings, name: string): boolean {
     return this.spec[list]?.some((pattern) => matchesName(pattern, name)) ?? false;
   }
+}
+
+const WEAKEST_FIRST: readonly Effect[] = [Effect.READ, Effect.WRITE, Effect.EXTERNAL];
+
+export function isStronger(effect: Effect, than: Effect): boolean {
+  return WEAKEST_FIRST.indexOf(effect) > WEAKEST_FIRST.indexOf(than);
 }

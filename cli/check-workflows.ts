@@ -1,9 +1,8 @@
 import { readWorkflowFiles } from "../config-file/workflow-files.ts";
-import type { BuiltIn } from "../host/core/catalog/built-in.ts";
+import type { BuiltIn } from "../host/core/catalog/entry.ts";
 import type { Host } from "../host/host.ts";
 import { askOf } from "../host/workflows/permissions/coverage.ts";
-import { requestedBy } from "../host/workflows/permissions/requested.ts";
-import { checkAlone, compileTogether, readDraft } from "../host/workflows/versions/compile.ts";
+import { checkAlone, compileTogether, readDraft, requestedBy } from "../host/workflows/versions/compile.ts";
 import type { Mesh } from "../mesh/mesh.ts";
 import { type Manifest, workspacesOf } from "../proto/config/manifest.ts";
 import type { Checked } from "../proto/workflow/api.ts";

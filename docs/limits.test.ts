@@ -93,7 +93,7 @@ A forEach; a decision's: proto/workflow/format MAX_ITEMS, host/workflows/runs/wa
 A step's input: proto/module/json MAX_MESSAGE_BYTES, host/workflows/runs/drive MAX_RUN_BYTES
 Runs that start: proto/workflow/format MAX_NESTING
 A run's: host/workflows/runs/waiting-steps MAX_UNTAKEN_SIGNALS
-Starts by callers: host/workflows/start-queue MAX_STARTING MAX_WAITING MAX_WAIT_MS
+Starts by callers: host/workflows/workflows MAX_STARTING MAX_WAITING MAX_WAIT_MS
 Open runs: host/workflows/runs/scheduler MAX_OPEN_RUNS
 Values of over: host/workflows/runs/view REPLY_BYTES
 Earlier versions: host/workflows/versions/versions LISTED_VERSIONS, host/core/approvals/requests KEPT_REQUESTS

@@ -11,6 +11,7 @@ import { reportTrouble, waitAtMost } from "../mesh/pacing.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import { keepSnapshots, type Replica } from "../mesh/replica.ts";
+import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { APPROVAL_KIND } from "../proto/api/custom-modules.ts";
 import type { SignInLink } from "../proto/api/session.ts";
 import type { Manifest } from "../proto/config/manifest.ts";
@@ -39,8 +40,8 @@ import { applyManifest } from "./apply/apply.ts";
 import { LateWorkflows } from "./apply/deferred-workflows.ts";
 import { Approvals } from "./core/approvals/approvals.ts";
 import { OWNER, Principals } from "./core/auth/identity.ts";
-import type { BuiltIns } from "./core/catalog/built-in.ts";
 import { onVerdict, versionAskedFor } from "./core/catalog/custom-versions.ts";
+import type { BuiltIns } from "./core/catalog/entry.ts";
 import { TOOL_LIST } from "./core/catalog/mcp-tool-lists.ts";
 import { sweepBlobs } from "./core/catalog/stored-blobs.ts";
 import { Modules } from "./core/modules.ts";
@@ -158,8 +159,13 @@ export class Host {
     return this.#modules.calls.load;
   }
 
-  loadInstaller(): Promise<Installer> {
-    return this.#modules.loadInstaller();
+  /** Loaded on first use, since most hosts never install a module. */
+  async loadInstaller(): Promise<Installer> {
+    await whenDescriptorsAreFree();
+    const { Installer } = await import("./installer/installer.ts");
+    const { mesh, builtIns } = this.#parts;
+    const { placement, calls } = this.#modules;
+    return new Installer({ mesh, store: this.#store, placement, calls, builtIns });
   }
 
   async configure(settings: Settings): Promise<void> {

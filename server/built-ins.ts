@@ -3,7 +3,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Module } from "../bindings/typescript/index.ts";
 import type { GatewayModules } from "../gateway/rpc/tools.ts";
-import type { BuiltIn, BuiltIns } from "../host/core/catalog/built-in.ts";
+import type { BuiltIn, BuiltIns } from "../host/core/catalog/entry.ts";
 import type { Host } from "../host/host.ts";
 import type { Mesh } from "../mesh/mesh.ts";
 import type { PortFor } from "../modules-builtin/agent/index.ts";

@@ -2,7 +2,7 @@ import type { FastifyReply, FastifyRequest } from "fastify";
 import { Aborter } from "../../platform/signal.ts";
 import { KiB, MiB, SECOND } from "../../proto/units.ts";
 import { AdmissionQueue, type Ticket } from "../core/calls/admission-queue.ts";
-import { onLeave } from "./leaving.ts";
+import { onLeave } from "./sockets.ts";
 
 const MAX_BYTES_IN_FLIGHT = 64 * MiB;
 const MAX_WAITING = 2000;

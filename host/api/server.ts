@@ -19,11 +19,9 @@ import type { Ticket } from "../sign-in/tickets.ts";
 import { BodyBudget } from "./body-budget.ts";
 import { Browser } from "./browser.ts";
 import { serveConsole } from "./console.ts";
-import { waitOnlyForRequests } from "./drain.ts";
-import { onLeave } from "./leaving.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
 import { type Asked, BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
-import { limitSockets } from "./sockets.ts";
+import { limitSockets, onLeave, waitOnlyForRequests } from "./sockets.ts";
 
 const MAX_BODY_BYTES = 4 * MiB;
 const MAX_OPEN_BODY_BYTES = 4 * KiB;

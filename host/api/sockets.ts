@@ -26,3 +26,27 @@ export function limitSockets(api: FastifyInstance): (request: FastifyRequest, re
   });
   return admit;
 }
+
+/** Calls back if the client leaves before its answer, or has left already. */
+export function onLeave({ raw: response }: FastifyReply, listener: () => void): void {
+  if (response.destroyed || response.req.socket.readableEnded) listener();
+  else response.once("close", () => response.writableFinished || listener());
+}
+
+/** Time for a request that is on its way to arrive. */
+const IDLE_GRACE_MS = 100;
+
+/** A closing server would wait for sockets that were never used, and for those whose request has ended since. */
+export function waitOnlyForRequests(api: FastifyInstance): void {
+  const { server } = api;
+  let open = 0;
+  const onEnd = (): void => void open--;
+  server.on("request", (_, response) => {
+    open++;
+    response.on("close", onEnd);
+  });
+  api.addHook("preClose", async () => {
+    const closer = setInterval(() => open === 0 && server.closeAllConnections(), IDLE_GRACE_MS).unref();
+    server.once("close", () => clearInterval(closer));
+  });
+}

@@ -3,23 +3,20 @@ import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Fleet } from "../../mesh/presence.ts";
 import { describeOnNode, retireOnNode } from "../../module-rpc/client.ts";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import type { VersionDocument } from "../../proto/api/custom-modules.ts";
 import type { ModuleInfo } from "../../proto/api/tools.ts";
 import type { Manifest } from "../../proto/config/manifest.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import type { Tracer } from "../../tracing/tracer.ts";
-import type { Installer } from "../installer/installer.ts";
 import { CallerCalls } from "./calls/caller-calls.ts";
 import { Calls } from "./calls/calls.ts";
 import { startAhead } from "./calls/handover.ts";
 import { Placement } from "./calls/placement.ts";
 import { PassOffice } from "./calls/relay-token-issuer.ts";
-import type { BuiltIns } from "./catalog/built-in.ts";
 import { Catalog } from "./catalog/catalog.ts";
 import { recordedDeclaration } from "./catalog/custom-entry.ts";
 import { checkModules, storePackages } from "./catalog/declare.ts";
-import type { Entry } from "./catalog/entry.ts";
+import type { BuiltIns, Entry } from "./catalog/entry.ts";
 import { ToolLists } from "./catalog/mcp-tool-lists.ts";
 import { viewOfModule } from "./catalog/views.ts";
 import type { Store } from "./store/store.ts";
@@ -37,12 +34,12 @@ export interface ModulesParts {
 export class Modules {
   readonly catalog: Catalog;
   readonly toolLists: ToolLists;
+  readonly placement: Placement;
   readonly calls: Calls;
   readonly callerCalls: CallerCalls;
   readonly #mesh: Mesh;
   readonly #fleet: Fleet;
   readonly #store: Store;
-  readonly #placement: Placement;
 
   constructor({ name, mesh, outbox, tracer, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
     const placement = new Placement(mesh.requests, fleet, store.documents, new PassOffice(store, fleet));
@@ -61,21 +58,7 @@ export class Modules {
     this.#mesh = mesh;
     this.#fleet = fleet;
     this.#store = store;
-    this.#placement = placement;
-  }
-
-  /** Loaded on first use, since most hosts never install a module. */
-  async loadInstaller(): Promise<Installer> {
-    await whenDescriptorsAreFree();
-    const { Installer } = await import("../installer/installer.ts");
-    const { calls, catalog } = this;
-    return new Installer({
-      mesh: this.#mesh,
-      store: this.#store,
-      placement: this.#placement,
-      calls,
-      builtIns: catalog.builtIns,
-    });
+    this.placement = placement;
   }
 
   startAhead(version: VersionDocument): Promise<void> {
@@ -102,7 +85,7 @@ export class Modules {
     this.callerCalls.endWithdrawn();
     for (const [kind, workspace = "", name = ""] of changedKeys.map((key) => key.split("/"))) {
       if (kind !== "module" && kind !== "custom-module") continue;
-      void this.#placement.toEveryNode(async (send, mayHold) => {
+      void this.placement.toEveryNode(async (send, mayHold) => {
         const entry = this.catalog.find(workspace, name);
         // A spec may hold an MCP server's variables, which are for its own nodes alone.
         await retireOnNode(send, { workspace, name }, entry?.enabled && mayHold(entry) ? entry.spec : undefined);

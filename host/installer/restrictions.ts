@@ -1,7 +1,7 @@
 /** A custom module gets less than any built-in. */
 import { PcxError } from "../../proto/failure.ts";
 import { type Declaration, shortName } from "../../proto/module/declaration.ts";
-import type { BuiltIns } from "../core/catalog/built-in.ts";
+import type { BuiltIns } from "../core/catalog/entry.ts";
 
 /** Kept for pcx, whether or not this build ships them. */
 const RESERVED_NAMES = ["agent", "chief", "mail", "models", "module-builder", "pcx", "team", "workflow"];

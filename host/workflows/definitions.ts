@@ -13,10 +13,9 @@ import type { Transaction } from "../core/store/transaction.ts";
 import { nextTime } from "./language/schedule.ts";
 import { inputShape } from "./language/shapes.ts";
 import { askOf } from "./permissions/coverage.ts";
-import { requestedBy } from "./permissions/requested.ts";
 import { graphOf } from "./runs/outline.ts";
 import { isoOf } from "./runs/state.ts";
-import { type Draft, readDraft } from "./versions/compile.ts";
+import { type Draft, readDraft, requestedBy } from "./versions/compile.ts";
 import type { Library } from "./versions/library.ts";
 import { addVersion, type Candidate, existingWorkflow, removeWorkflow, subjectOf } from "./versions/versions.ts";
 

@@ -9,24 +9,31 @@ import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
 import type { Permission } from "../../proto/workflow/documents.ts";
+import type { Verdict } from "../core/approvals/requests.ts";
 import { approvalInForce, standingOf } from "../core/approvals/requests.ts";
 import type { Actor } from "../core/auth/actor.ts";
 import type { Party } from "../core/auth/principal.ts";
 import type { Chain, Hop } from "../core/calls/chain.ts";
 import type { Modules } from "../core/modules.ts";
 import type { Store } from "../core/store/store.ts";
+import { Definitions } from "./definitions.ts";
 import { askOf, beyond } from "./permissions/coverage.ts";
+import { Holds } from "./restore/holds.ts";
+import { RunDesk } from "./run-service.ts";
 import type { Command } from "./runs/commands.ts";
 import type { World } from "./runs/deps.ts";
 import { History } from "./runs/history.ts";
 import type { Journal } from "./runs/journal.ts";
 import { postQuestion } from "./runs/questions.ts";
-import { Holder, route } from "./runs/scheduler.ts";
+import { Holder } from "./runs/scheduler.ts";
 import { Starter } from "./runs/starter.ts";
 import type { RunHead } from "./runs/state.ts";
 import { persist } from "./runs/timing.ts";
 import { sweepVersions } from "./stored-versions.ts";
+import { Timetable } from "./triggers/cron.ts";
+import { fire, type Occasion } from "./triggers/fire.ts";
 import { Library, type Loaded } from "./versions/library.ts";
+import { askAgain } from "./versions/reapproval.ts";
 import { permissionsOf, subjectOf } from "./versions/versions.ts";
 
 /** Longer than a take-over takes. */
@@ -44,15 +51,18 @@ export interface EngineParts {
   retentionMs(): number;
 }
 
-/** Joins runs to the rest of the host. */
+/** Runs workflows: it joins their versions, triggers and runs to the rest of the host. */
 export class Engine implements World {
   readonly library: Library;
   readonly history: History;
   readonly starter: Starter;
+  readonly definitions: Definitions;
+  readonly runs: RunDesk;
   /** By dry run. Rights are not stored, so a dry run does not outlive its host. */
   readonly askers = new LRUCache<string, Actor>({ max: MAX_DRY_RUNS });
   readonly #parts: EngineParts;
   readonly #holder: Holder;
+  readonly #timetable: Timetable;
   #stopFollowing: Stop | undefined;
   #sweptAt = 0;
   #draining = false;
@@ -64,6 +74,9 @@ export class Engine implements World {
     this.history = new History(mesh.state);
     this.#holder = new Holder(mesh, name, this, log);
     this.starter = new Starter(store, mesh.state, this.library, this.#holder.lanes, (command) => this.send(command));
+    this.definitions = new Definitions(store, this.library);
+    this.runs = new RunDesk(this, store.documents, mesh.state);
+    this.#timetable = new Timetable({ mesh, store, log, starter: this.starter, library: this.library });
   }
 
   /** From now on it drives runs, those of lost hosts too. */
@@ -81,17 +94,33 @@ export class Engine implements World {
     };
     eachSecond("look for the runs of lost hosts", () => this.#holder.lanes.review());
     eachSecond("remove old runs and versions", () => this.#sweepIfDue());
-    this.#stopFollowing = store.replica.onChange(() => this.#holder.reconsider());
+    this.#timetable.refresh();
+    this.#stopFollowing = store.replica.onChange((keys) => this.#follow(keys));
   }
 
   async close(drainMs: number): Promise<void> {
     this.#draining = true;
+    this.#timetable.close();
     await this.#holder.close(drainMs);
     this.#stopFollowing?.();
   }
 
+  /** Resolves with the ids of the runs that it started. */
+  async fire(occasion: Occasion): Promise<string[]> {
+    return (await fire(this, occasion)).map(({ id }) => id);
+  }
+
+  answer(question: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void> {
+    return this.send({ do: "answer", ...(question.detail as { run: string; step: string }), status, verdict });
+  }
+
+  async answerHold(hold: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void> {
+    await new Holds(this.#parts.mesh.state).answer(hold, status, verdict, (command) => this.send(command));
+    this.#timetable.restart({ workspace: hold.workspace, name: hold.subject });
+  }
+
   load(head: RunHead): Promise<Loaded> {
-    return this.library.loadFor(head);
+    return this.starter.versionOf(head);
   }
 
   call(chain: Chain, hop: Hop): Promise<JsonObject> {
@@ -177,7 +206,7 @@ export class Engine implements World {
   send(command: Command): Promise<void> {
     const deadline = Date.now() + SEND_PATIENCE_MS;
     return persist(
-      () => route(this.#holder, command),
+      () => this.#holder.route(command),
       (error) => Date.now() < deadline && !this.#draining && !hasCode(error, "overloaded"),
     );
   }
@@ -196,6 +225,16 @@ export class Engine implements World {
 
   retentionMs(): number {
     return this.#parts.retentionMs();
+  }
+
+  #follow(keys: readonly string[]): void {
+    const { store, log } = this.#parts;
+    this.#holder.reconsider();
+    // A host that is stopping still ends calls whose approval is withdrawn, but starts nothing new.
+    if (this.#draining) return;
+    if (keys.some((key) => key.startsWith("workflow/"))) this.#timetable.refresh();
+    const changed = keys.filter((key) => key.startsWith("custom-module/")).map((key) => key.split("/")[1] as string);
+    for (const workspace of new Set(changed)) void askAgain(store, this.library, log, workspace);
   }
 
   async #sweepIfDue(): Promise<void> {

@@ -5,7 +5,6 @@ import { PcxError } from "../../proto/failure.ts";
 import type * as api from "../../proto/workflow/api.ts";
 import { hasEnded } from "../../proto/workflow/api.ts";
 import { type Actor, isPerson, maySee, nameOf, requireRight } from "../core/auth/actor.ts";
-import type { Definitions } from "./definitions.ts";
 import type { Engine } from "./engine.ts";
 import { Journal, readHead } from "./runs/journal.ts";
 import { outlineOf } from "./runs/outline.ts";
@@ -16,13 +15,11 @@ import { readDraft } from "./versions/compile.ts";
 /** What can be asked of runs, with the right that each thing needs. */
 export class RunDesk {
   readonly #engine: Engine;
-  readonly #definitions: Definitions;
   readonly #documents: Documents;
   readonly #state: State;
 
-  constructor(engine: Engine, definitions: Definitions, documents: Documents, state: State) {
+  constructor(engine: Engine, documents: Documents, state: State) {
     this.#engine = engine;
-    this.#definitions = definitions;
     this.#documents = documents;
     this.#state = state;
   }
@@ -33,7 +30,7 @@ export class RunDesk {
     { inputs = {}, dry = false, source, idempotencyKey }: api.NewRun,
   ): Promise<api.RunSummary> {
     const { starter, askers } = this.#engine;
-    const { workspace, caller, author, nesting, trace } = actor;
+    const { workspace, caller, author, nesting = 0, trace } = actor;
     // Whoever decides on a workflow may see what it would do.
     if (!dry || actor.party.rights.role !== "approver") requireRight(actor, "workflows", name);
     if (source !== undefined && !dry)
@@ -43,7 +40,7 @@ export class RunDesk {
     if (draft && draft.file.name !== name)
       throw new PcxError("invalid", `the source is that of ${draft.file.name}, and not of ${name}`);
     const head = draft
-      ? await starter.headForDraft(origin, await this.#definitions.compile(actor, draft))
+      ? await starter.headForDraft(origin, await this.#engine.definitions.compile(actor, draft))
       : await starter.headFor(origin);
     if (dry) askers.set(head.id, actor);
     else if (this.#documents.get("paused-workflow", workspace, name))

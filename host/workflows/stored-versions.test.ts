@@ -5,7 +5,8 @@ import { DAY, HOUR } from "../../proto/units.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { History } from "./runs/history.ts";
 import { newRunId } from "./runs/state.ts";
-import { keepVersion, sweepVersions } from "./stored-versions.ts";
+import { sweepVersions } from "./stored-versions.ts";
+import { keepVersion } from "./versions/library.ts";
 
 const START = Date.now() - 100 * DAY;
 

@@ -1,24 +1,19 @@
 /** Workflows' versions in the blob store. One that no workflow lists is deleted once no run can have it. */
+
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
-import { hashOf } from "../../mesh/rules.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { HOUR } from "../../proto/units.ts";
 import { deleteNotedBlob } from "../core/store/noted-blobs.ts";
 import type { Store } from "../core/store/store.ts";
 import { everyUnder, History } from "./runs/history.ts";
+import { VERSION_NOTES } from "./versions/library.ts";
 
-const NOTES = "version/";
 /** Longer than the time between sweeps, in which a version can be listed, begin a run and be dropped again unseen. */
 const MARGIN_MS = 2 * HOUR;
 
 interface Note {
   readonly unlistedAt?: number | undefined;
-}
-
-export async function keepVersion({ state, blobs }: Mesh, bytes: Uint8Array): Promise<void> {
-  await state.put("runs", NOTES + hashOf(bytes), encodeJson({} satisfies Note));
-  await blobs.put(bytes);
 }
 
 /** Any older run keeps a version, not only its own: a parent that is resumed starts its children as they were. */
@@ -27,10 +22,10 @@ export async function sweepVersions(mesh: Mesh, { replica, documents }: Store, n
   // A store with notes and no commit is being restored.
   if (replica.sequence === 0) return;
   const versions = documents.list("workflow").flatMap(({ latest, active, earlier }) => [latest, active, ...earlier]);
-  const listed = new Set(versions.map((version) => version && NOTES + version.hash));
+  const listed = new Set(versions.map((version) => version && VERSION_NOTES + version.hash));
   const unneededBefore = Math.min(now, await new History(mesh.state).earliestStart()) - MARGIN_MS;
 
-  for await (const note of everyUnder(mesh.state, { prefix: NOTES })) {
+  for await (const note of everyUnder(mesh.state, { prefix: VERSION_NOTES })) {
     const noted = decodeJson<Note>(note.value).unlistedAt;
     const unlistedAt = listed.has(note.key) ? undefined : (noted ?? now);
     try {

@@ -10,28 +10,37 @@ import type { Trigger } from "../../proto/workflow/format.ts";
 import type { WorkflowPort } from "../../proto/workflow/port.ts";
 import type { Approvals } from "../core/approvals/approvals.ts";
 import { type Actor, actorOfCall } from "../core/auth/actor.ts";
+import { AdmissionQueue } from "../core/calls/admission-queue.ts";
 import type { ModuleEvent } from "../core/calls/calls.ts";
 import type { Transaction } from "../core/store/transaction.ts";
-import type { EngineParts } from "./engine.ts";
+import type { Engine, EngineParts } from "./engine.ts";
 import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
 import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
-import type { Service } from "./service.ts";
-import { createStartQueue } from "./start-queue.ts";
 import { type Delivery, verify } from "./triggers/webhook.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts";
 
+const MAX_STARTING = 64;
+const MAX_WAITING = 2000;
+const MAX_WAIT_MS = 5 * SECOND;
 const LOOK_FOR_HOLDS_MS = 30 * SECOND;
 
 /** A host's workflows. A host that has none never loads the engine. */
 export class Workflows {
-  readonly starts = createStartQueue();
+  /** For starts that a client waits on. Schedules, events and other runs cannot try again, so they skip this queue. */
+  readonly starts = new AdmissionQueue({
+    capacity: MAX_STARTING,
+    maxWaiting: MAX_WAITING,
+    maxWaitMs: MAX_WAIT_MS,
+    refusal:
+      "runs are asked for faster than this host can start them, and this one did not start; try again, or add hosts",
+  });
   /** For `pcx status`: a schedule that is held would otherwise be missed in silence. */
   warnings: readonly string[] = [];
   readonly #parts: EngineParts;
   readonly #holds: Holds;
   readonly #stops: Stop[];
-  #loaded: Promise<Service> | undefined;
-  #opened: Promise<Service> | undefined;
+  #loaded: Promise<Engine> | undefined;
+  #opened: Promise<Engine> | undefined;
   #closed: Promise<void> | undefined;
 
   constructor(parts: EngineParts, approvals: Approvals) {
@@ -42,7 +51,7 @@ export class Workflows {
       prefix: QUESTION_PREFIX,
       pending: (workspace, page) => pendingQuestions(state, workspace, page),
       find: (workspace, id) => findQuestion(state, workspace, id),
-      answer: async (...answer) => (await this.service()).answer(...answer),
+      answer: async (...answer) => (await this.engine()).answer(...answer),
     });
     this.#holds = new Holds(state);
     approvals.addQuestions({
@@ -50,7 +59,7 @@ export class Workflows {
       pending: (workspace, page) => this.#holds.page(workspace, page),
       find: (workspace, id) => this.#holds.find(workspace, id),
       answer: async (...answer) => {
-        await (await this.service()).answerHold(...answer);
+        await (await this.engine()).answerHold(...answer);
         await this.#warnOfHolds();
       },
     });
@@ -69,16 +78,16 @@ export class Workflows {
       // A workflow that was removed may still have runs.
       if (store.documents.list("workflow").length + store.documents.list("approval-subject").length === 0) return;
       this.#warnOfHolds().catch(looking.failed);
-      this.service().catch((error: unknown) => log.error({ err: error }, "workflows cannot run on this host"));
+      this.engine().catch((error: unknown) => log.error({ err: error }, "workflows cannot run on this host"));
     };
     const look = async (): Promise<void> => this.#opened && this.#warnOfHolds();
     this.#stops.push(store.replica.onChange(openIfNeeded), keepDoing(look, LOOK_FOR_HOLDS_MS, looking));
     openIfNeeded();
   }
 
-  async service(): Promise<Service> {
+  async engine(): Promise<Engine> {
     if (this.#closed && !this.#opened) throw new PcxError("unavailable", "this host is stopping; try another");
-    this.#opened ??= this.#load().then((service) => service.open().then(() => service));
+    this.#opened ??= this.#load().then((engine) => engine.open().then(() => engine));
     return this.#opened.catch((error: unknown) => {
       this.#opened = undefined;
       throw error;
@@ -89,7 +98,7 @@ export class Workflows {
   async prepare(manifest: Manifest, author: string, dry = false): Promise<(transaction: Transaction) => void> {
     if (workspacesOf(manifest).every(([, { workflows = [] }]) => workflows.length === 0))
       return (transaction) => applyWorkflows(transaction, [], author);
-    const { library } = (await this.#load()).engine;
+    const { library } = await this.#load();
     const candidates = await library.compileManifest(manifest);
     for (const candidate of dry ? [] : candidates) await library.store(candidate);
     return (transaction) => applyWorkflows(transaction, candidates, author);
@@ -98,16 +107,16 @@ export class Workflows {
   /** Resolves with the runs that a webhook's request started. */
   async receive(delivery: Delivery): Promise<string[]> {
     const occasion = verify(this.#parts.store, delivery);
-    const service = await this.service();
+    const engine = await this.engine();
     // Also if its sender has left: the event has happened, and a second delivery starts nothing more.
-    return this.starts.run(() => service.fire(occasion));
+    return this.starts.run(() => engine.fire(occasion));
   }
 
   /** For the workflow module, each of whose calls has the rights of its sender. */
   readonly port = async (call: { readonly id: string }): Promise<WorkflowPort> => {
     const { chain, hop } = this.#parts.modules.calls.openInHost(call.id);
     const actor: Actor = actorOfCall(chain, hop.party, this.#parts.store.documents);
-    const { definitions, runs } = await this.service();
+    const { definitions, runs } = await this.engine();
     return {
       check: (source) => definitions.check(actor, source),
       add: (source) => definitions.add(actor, source),
@@ -140,10 +149,10 @@ export class Workflows {
     );
   }
 
-  #load(): Promise<Service> {
+  #load(): Promise<Engine> {
     this.#loaded ??= whenDescriptorsAreFree()
-      .then(() => import("./service.ts"))
-      .then(({ Service }) => new Service(this.#parts));
+      .then(() => import("./engine.ts"))
+      .then(({ Engine }) => new Engine(this.#parts));
     return this.#loaded;
   }
 
@@ -154,7 +163,7 @@ export class Workflows {
     const listeners = store.documents.list("workflow", workspace).filter(({ active }) => active?.on?.some(matches));
     const starting = listeners.map(async ({ name }) => {
       try {
-        await (await this.service()).fire({
+        await (await this.engine()).fire({
           workspace,
           name,
           matches,

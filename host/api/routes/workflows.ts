@@ -6,7 +6,7 @@ import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import * as api from "../../../proto/workflow/api.ts";
 import { WorkflowSource } from "../../../proto/workflow/format.ts";
 import { type Actor, actorOfRequest } from "../../core/auth/actor.ts";
-import type { Service } from "../../workflows/service.ts";
+import type { Engine } from "../../workflows/engine.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Asked, type Route, route } from "../route.ts";
 import { WebhookBodies } from "../webhook-bodies.ts";
@@ -18,14 +18,14 @@ export function workflowRoutes(workflows: Workflows): Route[] {
     id: string,
     request: `${Route["method"]} /${string}`,
     definition: Omit<Route<Query, Body, Reply>, "id" | "method" | "path" | "needs" | "answer">,
-    answer: (service: Service, actor: Actor, asked: Asked<Query, Body>) => Promise<NoInfer<Reply>>,
+    answer: (engine: Engine, actor: Actor, asked: Asked<Query, Body>) => Promise<NoInfer<Reply>>,
   ): Route {
     const [method, path] = request.split(" ") as [Route["method"], string];
     const shared = { id, method, path, needs: "caller", maxBodyBytes: MAX_MESSAGE_BYTES } as const;
     return route({
       ...shared,
       ...definition,
-      answer: async (asked) => answer(await workflows.service(), actorOfRequest(asked), asked),
+      answer: async (asked) => answer(await workflows.engine(), actorOfRequest(asked), asked),
     });
   }
   const pausing = (verb: "pause" | "unpause", summary: string): Route =>

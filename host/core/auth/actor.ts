@@ -3,21 +3,26 @@ import { matchesName } from "../../../access/wildcards.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
-import type { Chain } from "../calls/chain.ts";
+import type { Trace } from "../../../proto/telemetry/trace.ts";
 import { authorOf, type Principal } from "./identity.ts";
 import { callerParty, type Party } from "./principal.ts";
 
-/** Whoever asks something of a workflow or an agent, through the API or through a tool. */
-export interface Actor {
+/** Where a piece of work came from. It stays the same through every nested call. */
+export interface Origin {
   readonly workspace: string;
-  readonly party: Party;
-  /** Who first asked, as logs name them, and as approvals do. */
+  /** The caller who began it, as logs name them. */
   readonly caller: string;
-  readonly author: string;
   readonly tokenId?: string | undefined;
-  /** How many runs led to this. */
-  readonly nesting: number;
-  readonly trace?: Chain["trace"];
+  /** How many workflow runs led to it. */
+  readonly nesting?: number | undefined;
+  readonly trace?: Trace | undefined;
+}
+
+/** A principal that acts on a workflow or an agent, through the API or through a tool. */
+export interface Actor extends Origin {
+  readonly party: Party;
+  /** The original caller, as the audit log and approvals name them. */
+  readonly author: string;
 }
 
 export function actorOfRequest({
@@ -32,13 +37,12 @@ export function actorOfRequest({
     caller: caller.name,
     author: authorOf(principal),
     tokenId,
-    nesting: 0,
     trace,
   };
 }
 
 export function actorOfCall(
-  { workspace, caller, tokenId, nesting = 0, trace }: Chain,
+  { workspace, caller, tokenId, nesting, trace }: Origin,
   party: Party,
   documents: Documents,
 ): Actor {

@@ -4,8 +4,7 @@ import type { CallerSpec } from "../../../proto/config/caller.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { CallOrigin, Sender } from "../../../proto/module/call.ts";
-import { Effect, shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
-import type { DescribedEntry } from "../catalog/entry.ts";
+import { shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 
 /** A sender, with the rights that one hop of a call is checked against. */
 export interface Party {
@@ -45,32 +44,4 @@ export function callerParty(caller: Named & CallerSpec): Party {
 function couldMatchBelow(pattern: string, prefix: string): boolean {
   const [fixed = ""] = pattern.split("*", 1);
   return fixed.startsWith(prefix) || (pattern !== fixed && prefix.startsWith(fixed));
-}
-
-export function moduleParty({ spec: { name }, declaration, rights }: DescribedEntry): Party {
-  const uses = declaration.uses.map(shortName);
-  const mayUse = (module: string): boolean => uses.includes(module) || uses.includes("*");
-  const lacks = (grant: string, tool: string): PcxError =>
-    new PcxError(
-      "denied",
-      `denied: ${tool} needs the ${grant} grant, which module ${name} does not have; declare it, and have it given`,
-    );
-  return {
-    sender: { kind: "module", name },
-    // Without the grant, a provider's connection is of no use through the http module either.
-    rights: declaration.grants.models ? rights : { ...rights, models: [] },
-    dirs: rights.dirs ?? [],
-    mayUse,
-    mayCall: (tool) => mayUse(tool.slice(0, tool.indexOf("."))),
-    refusal: (tool) =>
-      new PcxError(
-        "denied",
-        `denied: ${tool} is not a tool of a module that ${name} uses (${uses.join(", ") || "none"}); add it to its uses`,
-      ),
-    // A module that asks for more than it was given never runs, so what it asks for is what it has.
-    objectionTo: (module, tool) => {
-      const needsGrant = module === "models" || (module === "memory" && tool.effect !== Effect.READ);
-      return needsGrant && !declaration.grants[module] ? lacks(module, `${module}.${tool.name}`) : undefined;
-    },
-  };
 }

@@ -11,16 +11,15 @@ import {
   UndeliveredError,
 } from "../../../proto/module/call.ts";
 import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.ts";
-import { isNestedPast, type Json, type JsonObject } from "../../../proto/module/json.ts";
+import { isNestedPast, isObject, type Json, type JsonObject } from "../../../proto/module/json.ts";
 import type { Tracer } from "../../../tracing/tracer.ts";
-import { moduleParty, type Party } from "../auth/principal.ts";
+import type { Party } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
 import type { Chain, Hop } from "./chain.ts";
-import { checkCall, type Verdict } from "./check.ts";
+import { checkCall, moduleParty, type Verdict } from "./check.ts";
 import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
-import { emptyOf } from "./simulate.ts";
 import { endSpan } from "./spans.ts";
 
 const MAX_OPEN_CALLS = 20_000;
@@ -288,4 +287,16 @@ function contextOf(
     toolDigest: digest,
     origin,
   };
+}
+
+const EMPTY: Readonly<Record<string, Json>> = { string: "", number: 0, integer: 0, boolean: false, array: [] };
+
+/** The reply that stands for a real one in a dry run: each field of the tool's reply type, empty. */
+function emptyOf({ type, properties, enum: choices }: JsonObject): Json {
+  if (Array.isArray(choices)) return choices[0] ?? null;
+  if (type !== "object") return typeof type === "string" && Object.hasOwn(EMPTY, type) ? (EMPTY[type] as Json) : null;
+  const fields = Object.entries(isObject(properties) ? properties : {});
+  return Object.fromEntries(
+    fields.map(([name, field]) => [name, isObject(field) ? emptyOf(field as JsonObject) : null]),
+  );
 }

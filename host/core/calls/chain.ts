@@ -1,25 +1,19 @@
 import type { Signal } from "../../../platform/signal.ts";
 import type { LogLine } from "../../../proto/module/call.ts";
-import { Effect } from "../../../proto/module/declaration.ts";
+import type { Effect } from "../../../proto/module/declaration.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import type { OnProgress } from "../../../proto/module/progress.ts";
-import type { Trace } from "../../../proto/telemetry/trace.ts";
+import type { Origin } from "../auth/actor.ts";
 import type { Party } from "../auth/principal.ts";
 
 /** What a call inherits from the one above it. The host keeps it; nothing that a module says can change it. */
-export interface Chain {
+export interface Chain extends Origin {
   readonly requestId: string;
-  readonly trace?: Trace | undefined;
-  readonly workspace: string;
-  /** Who first asked, with which token, and from where. */
-  readonly caller: string;
-  readonly tokenId?: string | undefined;
+  /** The address that the original request came from. */
   readonly client?: string | undefined;
   readonly workflow?: string | undefined;
   readonly run?: string | undefined;
   readonly step?: string | undefined;
-  /** How many runs led to this call. */
-  readonly nesting?: number | undefined;
   /** Only reads are delivered. Any other call is checked, and answered from its reply's type. */
   readonly dry?: boolean | undefined;
   readonly deadline: number;
@@ -41,10 +35,4 @@ export interface Hop {
   readonly input: Json;
   readonly idempotencyKey?: string | undefined;
   readonly onProgress?: OnProgress | undefined;
-}
-
-const WEAKEST_FIRST: readonly Effect[] = [Effect.READ, Effect.WRITE, Effect.EXTERNAL];
-
-export function isStronger(effect: Effect, than: Effect): boolean {
-  return WEAKEST_FIRST.indexOf(effect) > WEAKEST_FIRST.indexOf(than);
 }

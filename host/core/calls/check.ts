@@ -1,10 +1,11 @@
+import { isStronger } from "../../../access/rights.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
-import { noSuchTool } from "../auth/principal.ts";
+import { Effect, shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
+import { noSuchTool, type Party } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import { lackOfApproval } from "../catalog/custom-versions.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
-import { type Chain, type Hop, isStronger } from "./chain.ts";
+import type { Chain, Hop } from "./chain.ts";
 
 /** No more than a module's usual concurrency, so one that calls itself meets this limit and not its own queue. */
 const MAX_DEPTH = 8;
@@ -86,4 +87,32 @@ function inTime<T>(work: Promise<T>, { deadline, signal }: Chain, { tool }: Hop)
       signal.removeEventListener("abort", cancel);
     });
   });
+}
+
+export function moduleParty({ spec: { name }, declaration, rights }: DescribedEntry): Party {
+  const uses = declaration.uses.map(shortName);
+  const mayUse = (module: string): boolean => uses.includes(module) || uses.includes("*");
+  const lacks = (grant: string, tool: string): PcxError =>
+    new PcxError(
+      "denied",
+      `denied: ${tool} needs the ${grant} grant, which module ${name} does not have; declare it, and have it given`,
+    );
+  return {
+    sender: { kind: "module", name },
+    // Without the grant, a provider's connection is of no use through the http module either.
+    rights: declaration.grants.models ? rights : { ...rights, models: [] },
+    dirs: rights.dirs ?? [],
+    mayUse,
+    mayCall: (tool) => mayUse(tool.slice(0, tool.indexOf("."))),
+    refusal: (tool) =>
+      new PcxError(
+        "denied",
+        `denied: ${tool} is not a tool of a module that ${name} uses (${uses.join(", ") || "none"}); add it to its uses`,
+      ),
+    // A module that asks for more than it was given never runs, so what it asks for is what it has.
+    objectionTo: (module, tool) => {
+      const needsGrant = module === "models" || (module === "memory" && tool.effect !== Effect.READ);
+      return needsGrant && !declaration.grants[module] ? lacks(module, `${module}.${tool.name}`) : undefined;
+    },
+  };
 }

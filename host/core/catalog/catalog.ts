@@ -4,8 +4,8 @@ import { type Documents, documentKey } from "../../../proto/config/documents.ts"
 import type { RunningModule } from "../../../proto/module/call.ts";
 import type { Declaration } from "../../../proto/module/declaration.ts";
 import type { Store } from "../store/store.ts";
-import type { BuiltIn, BuiltIns } from "./built-in.ts";
 import { customEntry } from "./custom-entry.ts";
+import type { BuiltIn, BuiltIns } from "./entry.ts";
 import { type DescribedEntry, type Entry, entryOf, withDeclaration } from "./entry.ts";
 
 const MAX_CACHED_ENTRIES = 100_000;

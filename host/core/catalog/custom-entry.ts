@@ -1,4 +1,6 @@
 /** A custom module in the catalog. It is given what a person approved, and nothing else. */
+
+import { isStronger } from "../../../access/rights.ts";
 import { decodeJson } from "../../../mesh/format.ts";
 import type { Blobs } from "../../../mesh/mesh.ts";
 import type { Ask } from "../../../proto/api/approvals.ts";
@@ -8,7 +10,6 @@ import { PcxError } from "../../../proto/failure.ts";
 import { type Declaration, shortName } from "../../../proto/module/declaration.ts";
 import type { CustomSource } from "../../../proto/module/runtimes.ts";
 import type { Trial } from "../../../proto/module/trial.ts";
-import { isStronger } from "../calls/chain.ts";
 import { reachOf } from "./custom-request.ts";
 import { currentVersion } from "./custom-versions.ts";
 import { type CustomFacts, type Entry, entryOf } from "./entry.ts";

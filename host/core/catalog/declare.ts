@@ -8,7 +8,7 @@ import type { ModuleConfig } from "../../../proto/module/config.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { suggestion } from "../../../proto/validation.ts";
 import type { Transaction } from "../store/transaction.ts";
-import type { BuiltIns } from "./built-in.ts";
+import type { BuiltIns } from "./entry.ts";
 import { keepBlob } from "./stored-blobs.ts";
 
 function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {

@@ -4,14 +4,15 @@ import type { ModuleDocument, Named } from "../../../proto/config/documents.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import type { Tier } from "../../../proto/fleet/report.ts";
 import { parseJson } from "../../../proto/json.ts";
+import type { RunningModule } from "../../../proto/module/call.ts";
 import { type Declaration, Effect, shortName } from "../../../proto/module/declaration.ts";
+import type { Grants } from "../../../proto/module/grants.ts";
 import { missingGrants } from "../../../proto/module/grants.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import { hasRelay } from "../../../proto/module/relay.ts";
 import { resolveSettings } from "../../../proto/module/settings.ts";
 import type { ModuleSpec } from "../../../proto/module/spec.ts";
 import { parseDuration, parseSize } from "../../../proto/units.ts";
-import type { BuiltIn } from "./built-in.ts";
 import { serverSourceOf } from "./mcp-config.ts";
 import { stillDeclared } from "./saved-settings.ts";
 
@@ -125,3 +126,14 @@ function objectionTo({ spec, mayUse, settings }: Entry, declaration: Declaration
     return new PcxError("unavailable", `module ${name} cannot run: ${messageOf(error)}; mend modules.${name}.settings`);
   }
 }
+
+/** A module that ships with pcx. The command line lists them, since a host imports none. */
+export interface BuiltIn {
+  readonly runsOn: Tier;
+  /** What it is given until the configuration says otherwise. */
+  readonly grants: Grants;
+  /** The host takes its declaration from this, and calls it only if it runs on the host. */
+  load(): Promise<RunningModule>;
+}
+
+export type BuiltIns = ReadonlyMap<string, BuiltIn>;

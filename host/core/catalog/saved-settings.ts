@@ -5,8 +5,8 @@ import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import { resolveSettings, type SettingsSchema } from "../../../proto/module/settings.ts";
-import { ownedByFile } from "../store/ownership.ts";
 import type { Transaction } from "../store/transaction.ts";
+import { ownedByFile } from "../store/transaction.ts";
 
 /** A setting that a later version dropped must not stop the module. */
 export function stillDeclared(saved: JsonObject | undefined, { properties }: SettingsSchema): JsonObject {

@@ -3,6 +3,7 @@ import type { Keyring } from "../../../access/keyring.ts";
 import type { Change, Entry } from "../../../mesh/mesh.ts";
 import type { Replica } from "../../../mesh/replica.ts";
 import { type DocumentKind, Documents, type DocumentsByKind, documentKey } from "../../../proto/config/documents.ts";
+import { PcxError } from "../../../proto/failure.ts";
 import { parseRecord, stringifyJson } from "../../../proto/json.ts";
 import { newSecretId } from "./secrets.ts";
 
@@ -66,4 +67,9 @@ export class Transaction {
 
 function isSame(one: Entry | null, other: Entry | null): boolean {
   return one?.secrets?.join() === other?.secrets?.join() && isDeepStrictEqual(one?.value, other?.value);
+}
+
+/** What the file declares, only the file changes or removes. */
+export function ownedByFile(what: string): PcxError {
+  return new PcxError("conflict", `${what} belongs to pcx.yaml; change it there, and apply it`);
 }

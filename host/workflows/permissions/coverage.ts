@@ -1,10 +1,12 @@
 /** Whether one permission holds another, or a call. */
+
 import { HostRules } from "../../../access/host-rules.ts";
 import { climbs, PathRules, segmentsOf } from "../../../access/path-rules.ts";
+import { isStronger } from "../../../access/rights.ts";
 import { matchesName } from "../../../access/wildcards.ts";
 import type { Ask } from "../../../proto/api/approvals.ts";
-import type { Permission, Reach, ToolPermission } from "../../../proto/workflow/documents.ts";
-import { isStronger } from "../../core/calls/chain.ts";
+import type { Permission, Reach, ToolPermission, TriggerPermission } from "../../../proto/workflow/documents.ts";
+import type { Trigger } from "../../../proto/workflow/format.ts";
 
 /** The one tool whose reach has a syntax of its own: paths and URLs, as in `allow` and `hosts`. */
 export const HTTP_TOOL = "http.request";
@@ -105,4 +107,12 @@ function describeReach(reach: Reach): string {
       `${argument} ${patterns.map((each) => (/^[^\s,"]+$/.test(each) ? each : JSON.stringify(each))).join(" or ")}`,
   );
   return described.join(", ");
+}
+
+/** For schedules and webhooks. Events are among a version's own permissions, since only compiling finds their modules. */
+export function triggerPermissions(triggers: readonly Trigger[] = []): Permission[] {
+  const each = triggers.flatMap(({ cron, timezone = "UTC", webhook }): TriggerPermission[] =>
+    cron ? [{ cron: cron.trim().replace(/\s+/g, " "), timezone }] : webhook ? [{ webhook }] : [],
+  );
+  return distinct(each);
 }

@@ -1,10 +1,11 @@
 /** A workflow as the sender of one step's call. */
+
+import { isStronger } from "../../../access/rights.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import type { Reach, ToolPermission } from "../../../proto/workflow/documents.ts";
 import type { Party } from "../../core/auth/principal.ts";
-import { isStronger } from "../../core/calls/chain.ts";
 import { askOf, HTTP_TOOL, holdsValue, splitUrl } from "./coverage.ts";
 import { valuesOf, withDefaults } from "./reach.ts";
 

@@ -97,6 +97,12 @@ export class Holder implements Keeper {
     return this.obey(parseJson(asBuffer(body).toString()));
   }
 
+  /** Sends a command to the host that drives its run, which may be this one. */
+  async route(command: Command): Promise<void> {
+    const address = await this.lanes.locate(laneOf(command.run));
+    await (address === undefined ? this.obey(command) : this.lanes.send(address, encodeJson(command)));
+  }
+
   /** Resolves once what it did is on disk. */
   async obey(command: Command): Promise<void> {
     const { journal } = await this.#turns.take(command.run, async () => {
@@ -307,10 +313,4 @@ export class Holder implements Keeper {
     this.#idle.delete(id);
     this.#count--;
   }
-}
-
-/** Hands a command to whichever host holds its run. */
-export async function route(holder: Holder, command: Command): Promise<void> {
-  const address = await holder.lanes.locate(laneOf(command.run));
-  await (address === undefined ? holder.obey(command) : holder.lanes.send(address, encodeJson(command)));
 }

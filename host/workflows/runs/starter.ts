@@ -10,7 +10,7 @@ import { MAX_NESTING } from "../../../proto/workflow/format.ts";
 import { standingOf } from "../../core/approvals/requests.ts";
 import type { Store } from "../../core/store/store.ts";
 import { inputsFor } from "../language/shapes.ts";
-import type { Library } from "../versions/library.ts";
+import type { Library, Loaded } from "../versions/library.ts";
 import { type Candidate, existingWorkflow, subjectOf } from "../versions/versions.ts";
 import type { Command } from "./commands.ts";
 import { Journal } from "./journal.ts";
@@ -80,8 +80,12 @@ export class Starter {
     };
   }
 
+  versionOf({ id, version, draft }: RunHead): Promise<Loaded> {
+    return this.#library.load(version, draft && (() => new Values(this.#state, id).read(draft) as Promise<string>));
+  }
+
   async start(proposed: RunHead, { inputs: given, trigger, key }: Start): Promise<RunSummary> {
-    const inputs = inputsFor((await this.#library.loadFor(proposed)).file, given);
+    const inputs = inputsFor((await this.versionOf(proposed)).file, given);
     const { workspace, workflow, dry } = proposed;
     const claim = key === undefined || dry ? undefined : `claim/${workspace}/${workflow}/${hash("sha256", key)}`;
     const id = claim ? await this.#claim(claim, proposed.id) : proposed.id;

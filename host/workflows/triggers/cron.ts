@@ -1,18 +1,25 @@
 import { hash } from "node:crypto";
+import type { Logger } from "pino";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
-import type { Stop } from "../../../mesh/mesh.ts";
+import type { Mesh, Stop } from "../../../mesh/mesh.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import { messageOf } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
-import type { Engine, EngineParts } from "../engine.ts";
+import type { Store } from "../../core/store/store.ts";
 import { latestTime, nextTime } from "../language/schedule.ts";
 import { Holds } from "../restore/holds.ts";
 import { isPassing, persist, setAlarm } from "../runs/timing.ts";
-import { fire } from "./fire.ts";
+import { type FireDeps, fire } from "./fire.ts";
 
 /** A time that is met later than this was missed. */
 const GRACE_MS = MINUTE;
+
+interface CronDeps extends FireDeps {
+  readonly mesh: Mesh;
+  readonly store: Store;
+  readonly log: Logger;
+}
 
 function nameOf({ cron, timezone = "UTC" }: Trigger): string {
   return `${cron} ${timezone}`;
@@ -20,14 +27,12 @@ function nameOf({ cron, timezone = "UTC" }: Trigger): string {
 
 /** Every host keeps every schedule. The time is the run's idempotency key, so there is one run however many do. */
 export class Timetable {
-  readonly #engine: Engine;
-  readonly #parts: EngineParts;
+  readonly #parts: CronDeps;
   readonly #holds: Holds;
   /** By where each one's last time is stored. An edit that keeps a schedule keeps its timer. */
   readonly #kept = new Map<string, Stop>();
 
-  constructor(engine: Engine, parts: EngineParts) {
-    this.#engine = engine;
+  constructor(parts: CronDeps) {
     this.#parts = parts;
     this.#holds = new Holds(parts.mesh.state);
   }
@@ -96,7 +101,7 @@ export class Timetable {
     const matches = (trigger: Trigger): boolean =>
       nameOf(trigger) === nameOf(schedule) && (now - due < GRACE_MS || trigger.missed !== "skip");
     if (!store.documents.get("paused-workflow", workflow.workspace, workflow.name)) {
-      await fire(this.#engine, {
+      await fire(this.#parts, {
         ...workflow,
         matches,
         facts: { kind: "cron", time },

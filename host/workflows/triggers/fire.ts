@@ -4,9 +4,16 @@ import type { JsonObject } from "../../../proto/module/json.ts";
 import type { Trace } from "../../../proto/telemetry/trace.ts";
 import type { RunSummary } from "../../../proto/workflow/api.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
-import type { Engine } from "../engine.ts";
 import { type Evaluate, render, renderMap } from "../language/template.ts";
+import type { Starter } from "../runs/starter.ts";
+import type { Library } from "../versions/library.ts";
 
+export interface FireDeps {
+  readonly starter: Starter;
+  readonly library: Library;
+}
+
+/** One occurrence of a schedule, a webhook or an event. */
 export interface Occasion extends Named {
   readonly matches: (trigger: Trigger) => boolean;
   /** What expressions see as `trigger`. */
@@ -18,7 +25,7 @@ export interface Occasion extends Named {
 }
 
 /** Starts the approved version once for each of its triggers that matches, and whose `if` holds. */
-export async function fire({ starter, library }: Engine, occasion: Occasion): Promise<RunSummary[]> {
+export async function fire({ starter, library }: FireDeps, occasion: Occasion): Promise<RunSummary[]> {
   const { workspace, name, matches, facts, key, nesting = 0, trace } = occasion;
   const who = `(${facts.kind})`;
   const origin = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting, trace };

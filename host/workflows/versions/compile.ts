@@ -1,4 +1,5 @@
 /** From a workflow's text to a version: checked against the tools and workflows there are, with all that it asks for. */
+
 import { matchesName } from "../../../access/wildcards.ts";
 import { YamlFile } from "../../../files/yaml-file.ts";
 import { type Declaration, shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
@@ -10,7 +11,7 @@ import { type Callee, checkTypes } from "../language/check-types.ts";
 import { readLiterals } from "../language/literals.ts";
 import { type Program, type ProgramStep, programOf } from "../language/program.ts";
 import { adviceAmong, inputShape, outputShape } from "../language/shapes.ts";
-import { distinct } from "../permissions/coverage.ts";
+import { distinct, triggerPermissions } from "../permissions/coverage.ts";
 import { reachOf } from "../permissions/reach.ts";
 
 /** All that a run needs of its workflow. It is stored as a blob, and never changes. */
@@ -229,4 +230,9 @@ export async function compileTogether(drafts: readonly Draft[], around: Surround
   };
   for (const name of byName.keys()) await surroundings.workflow(name);
   return done;
+}
+
+/** All that a person must approve before a version runs: what starts it, and what it does. */
+export function requestedBy({ file, permissions }: Pick<Compiled, "file" | "permissions">): Permission[] {
+  return [...triggerPermissions(file.on), ...permissions];
 }

@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { asBuffer, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
+import { hashOf } from "../../../mesh/rules.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
 import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
 import { PcxError } from "../../../proto/failure.ts";
@@ -12,13 +13,12 @@ import { KiB, MiB } from "../../../proto/units.ts";
 import type { Catalog } from "../../core/catalog/catalog.ts";
 import { type Entry, entryOf } from "../../core/catalog/entry.ts";
 import { type Program, programOf } from "../language/program.ts";
-import type { RunHead } from "../runs/state.ts";
-import { Values } from "../runs/values.ts";
-import { keepVersion } from "../stored-versions.ts";
 import { type Compiled, compile, compileTogether, type Draft, readDraft, type Surroundings } from "./compile.ts";
 import type { Candidate } from "./versions.ts";
 
-/** Of their text. */
+/** Each stored version has a note under this prefix, by which it is swept once nothing needs it. */
+export const VERSION_NOTES = "version/";
+/** Counted by the length of their source. */
 const CACHED_BYTES = 32 * MiB;
 
 export interface Loaded extends Compiled {
@@ -30,12 +30,12 @@ export class Library {
   readonly #mesh: Mesh;
   readonly #documents: Documents;
   readonly #catalog: Catalog;
-  readonly #loaded = new LRUCache<string, Loaded, () => Promise<Compiled>>({
+  readonly #loaded = new LRUCache<string, Loaded, () => Promise<string>>({
     maxSize: CACHED_BYTES,
     sizeCalculation: ({ source }) => source.length + KiB,
     ignoreFetchAbort: true,
     async fetchMethod(_hash, _stale, { context: read }) {
-      const compiled = await read();
+      const compiled = parseJson<Compiled>(await read());
       return { ...compiled, program: programOf(compiled.file) };
     },
   });
@@ -46,21 +46,9 @@ export class Library {
     this.#catalog = catalog;
   }
 
-  load({ hash }: { readonly hash: string }): Promise<Loaded> {
-    const read = async (): Promise<Compiled> => {
-      const bytes = await this.#mesh.blobs.get(hash);
-      if (!bytes)
-        throw new PcxError("internal", `the workflow version ${hash} is missing from the store; add it again`);
-      return parseJson(asBuffer(bytes).toString());
-    };
+  /** `read` gives the compiled JSON of a version that is not in the blob store. */
+  load({ hash }: { readonly hash: string }, read = (): Promise<string> => this.#readBlob(hash)): Promise<Loaded> {
     return this.#loaded.forceFetch(hash, { context: read });
-  }
-
-  loadFor({ id, version, draft }: RunHead): Promise<Loaded> {
-    if (!draft) return this.load(version);
-    const read = async (): Promise<Compiled> =>
-      parseJson((await new Values(this.#mesh.state, id).read(draft)) as string);
-    return this.#loaded.forceFetch(version.hash, { context: read });
   }
 
   async compile(workspace: string, draft: Draft): Promise<Candidate> {
@@ -92,6 +80,12 @@ export class Library {
       await keepVersion(this.#mesh, encodeJson(compiled));
   }
 
+  async #readBlob(hash: string): Promise<string> {
+    const bytes = await this.#mesh.blobs.get(hash);
+    if (bytes) return asBuffer(bytes).toString();
+    throw new PcxError("internal", `the workflow version ${hash} is missing from the store; add it again`);
+  }
+
   #surroundings(workspace: string, declared: Readonly<Record<string, ModuleConfig>> = {}): Surroundings {
     const catalog = this.#catalog;
     const entries = new Map<string, Entry>();
@@ -121,4 +115,9 @@ export class Library {
 
 function candidateOf(workspace: string, compiled: Compiled): Candidate {
   return { workspace, compiled, hash: hash("sha256", encodeJson(compiled)) };
+}
+
+export async function keepVersion({ state, blobs }: Mesh, bytes: Uint8Array): Promise<void> {
+  await state.put("runs", VERSION_NOTES + hashOf(bytes), encodeJson({}));
+  await blobs.put(bytes);
 }

@@ -13,11 +13,11 @@ import {
   type Subject,
   standingOf,
 } from "../../core/approvals/requests.ts";
-import { ownedByFile } from "../../core/store/ownership.ts";
 import type { Transaction } from "../../core/store/transaction.ts";
-import { askOf, beyond } from "../permissions/coverage.ts";
-import { requestedBy, triggerPermissions } from "../permissions/requested.ts";
+import { ownedByFile } from "../../core/store/transaction.ts";
+import { askOf, beyond, triggerPermissions } from "../permissions/coverage.ts";
 import type { Compiled } from "./compile.ts";
+import { requestedBy } from "./compile.ts";
 
 /** Older ones stay stored while a run may have them. */
 const LISTED_VERSIONS = 50;
