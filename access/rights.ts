@@ -16,8 +16,6 @@ export function rightsOfCaller(caller: CallerSpec): RightsSpec {
   return { connections: all, hosts: ["*:*"], tools: all, dirs: all, workflows: all, agents: all, ...narrowing };
 }
 
-type NamedThings = "tools" | "dirs" | "workflows" | "agents";
-
 /** A sender's rights, ready to be asked. */
 export class Rights {
   readonly spec: RightsSpec;
@@ -40,10 +38,6 @@ export class Rights {
   pathsOn(connection: string): PathRules | undefined {
     const entries = this.#connections.filter(({ pattern }) => matchesName(pattern, connection));
     return entries.length > 0 ? new PathRules(entries.flatMap(({ allow }) => allow)) : undefined;
-  }
-
-  has(list: NamedThings, name: string): boolean {
-    return this.spec[list]?.some((pattern) => matchesName(pattern, name)) ?? false;
   }
 }
 

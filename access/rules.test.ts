@@ -4,6 +4,7 @@ import { parseHostRule, parsePathRule } from "../proto/config/rule-syntax.ts";
 import { textFrom } from "../testkit/fuzz.ts";
 import { Directory } from "./directory.ts";
 import { HostRules } from "./host-rules.ts";
+import { allowsModel, hasRight } from "./name-rules.ts";
 import { climbs, PathRules, segmentsOf } from "./path-rules.ts";
 import { Rights, rightsOfCaller } from "./rights.ts";
 import { digestToken } from "./tokens.ts";
@@ -145,8 +146,8 @@ test("a right covers the names that its * can stand for, and no other sign is sp
         new RegExp(`^${each.replaceAll(".", "\\.").replaceAll("*", ".*")}$`).test(name),
       );
       const rights = new Rights({ tools: list, connections: list });
-      expect([rights.has("tools", name), rights.pathsOn(name) !== undefined]).toEqual([covered, covered]);
-      expect(rights.has("dirs", name)).toBe(false);
+      expect([hasRight(rights.spec, "tools", name), rights.pathsOn(name) !== undefined]).toEqual([covered, covered]);
+      expect(hasRight(rights.spec, "dirs", name)).toBe(false);
     }),
     { numRuns: 1000 },
   );
@@ -159,7 +160,7 @@ test("a pattern full of wildcards does not backtrack without end", () => {
 
 test("a list that is left out is empty, and an admin has all but what denyHosts names", () => {
   const none = new Rights(rightsOfCaller({}));
-  expect([none.pathsOn("api"), none.hosts.match("a.test", 443), none.has("tools", "x")]).toEqual([
+  expect([none.pathsOn("api"), none.hosts.match("a.test", 443), hasRight(none.spec, "tools", "x")]).toEqual([
     undefined,
     undefined,
     false,
@@ -182,4 +183,22 @@ test("100,000 tokens are kept, and one that was forgotten is looked up again", (
   expect(identify(1)).toBe(second);
   expect(identify(0)).not.toBe(first);
   expect(identify(0)).toEqual({ ...first, caller: { name: digestToken("token 0").id } });
+});
+
+test("a right to a tool may name its module by the full id, and no other right is read that way", () => {
+  const rights = { tools: ["post-cortex.files.*"], dirs: ["post-cortex.files"] };
+  expect(hasRight(rights, "tools", "files.read")).toBe(true);
+  expect(hasRight(rights, "tools", "git.log")).toBe(false);
+  expect(hasRight(rights, "dirs", "files")).toBe(false);
+});
+
+test.each([
+  [undefined, "a", "m", true],
+  [[], "a", "m", false],
+  [["m*"], "a", "mini", true],
+  [["m*"], "mine", "large", false],
+  [["a/*"], "a", "vendor/m", true],
+  [["a/*"], "b", "a/m", false],
+])("with the models %j, connection %s and model %s are allowed: %s", (patterns, connection, model, allowed) => {
+  expect(allowsModel(patterns, connection, model)).toBe(allowed);
 });

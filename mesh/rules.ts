@@ -78,9 +78,12 @@ export function describeAddress({ tier, name }: Target): string {
   return name === undefined ? `a ${tier}` : `the ${tier} ${name}`;
 }
 
+/** No process serves the address. An `unavailable` that the other side answered with is a plain `PcxError`. */
+export class NoResponderError extends PcxError {}
+
 export function nobodyServes({ tier, name }: Target): PcxError {
   const subject = name === undefined ? `no ${tier} is` : `the ${tier} ${name} is not`;
-  return new PcxError("unavailable", `${subject} taking requests; see pcx status`);
+  return new NoResponderError("unavailable", `${subject} taking requests; see pcx status`);
 }
 
 export function timedOut(to: Target, timeoutMs: number): PcxError {

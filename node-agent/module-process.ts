@@ -1,4 +1,4 @@
-import { matchesName } from "../access/wildcards.ts";
+import { hasRight } from "../access/name-rules.ts";
 import type { StartedCall } from "../module-rpc/call-limiter.ts";
 import { FAILURE_CODES, type Failure, failureOf, messageOf, PcxError } from "../proto/failure.ts";
 import { parseJson, stringifyJson } from "../proto/json.ts";
@@ -108,9 +108,7 @@ export class ModuleProcess {
   start({ tool, context }: Call, input: string, hooks: CallHooks): StartedCall {
     this.#lastCall = (this.#lastCall % 0xffff_ffff) + 1;
     const id = this.#lastCall;
-    const visible = this.#launched.directories.filter(({ name }) =>
-      context.dirs?.some((dir) => matchesName(dir, name)),
-    );
+    const visible = this.#launched.directories.filter(({ name }) => hasRight(context, "dirs", name));
     const done = new Promise<JsonObject>((resolve, reject) => {
       this.#calls[id] = { tool, hooks, directories: visible, resolve, reject };
     });

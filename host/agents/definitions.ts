@@ -6,7 +6,7 @@ import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import { dropRequest, requestApproval } from "../core/approvals/requests.ts";
-import { type Actor, mayUse, requireRight } from "../core/auth/actor.ts";
+import { type Actor, mayUse, requireRight } from "../core/auth/principal.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 import { ownedByFile } from "../core/store/transaction.ts";

@@ -1,5 +1,7 @@
 /** Whether an agent could do what its maker cannot. Where that is not plain, it counts as more. */
+
 import { HostRules } from "../../access/host-rules.ts";
+import { allowsModel, matchesAny } from "../../access/name-rules.ts";
 import { rightsOfCaller } from "../../access/rights.ts";
 import { matchesName } from "../../access/wildcards.ts";
 import type { AgentSpec } from "../../proto/agent/spec.ts";
@@ -35,7 +37,7 @@ export function exceeds(spec: AgentSpec, targets: readonly string[], maker: Make
 
 /** Only a `*` of the outer pattern can match a `*` of the inner, so a match holds for all that the inner stands for. */
 function covers(outer: readonly string[] = [], inner: readonly string[] = []): boolean {
-  return inner.every((name) => outer.some((pattern) => matchesName(pattern, name)));
+  return inner.every((name) => matchesAny(outer, name));
 }
 
 function includesAll(outer: readonly string[] = [], inner: readonly string[] = []): boolean {
@@ -63,7 +65,7 @@ function hasHost({ hosts = [] }: RightsSpec, pattern: string): boolean {
 }
 
 function hasModel({ models = ["*"] }: RightsSpec, model: string, targets: readonly string[]): boolean {
-  const isListed = (target: string): boolean =>
-    models.some((each) => matchesName(each, each.includes("/") ? target : target.slice(target.indexOf("/") + 1)));
-  return targets.length > 0 && ((!model.includes("/") && covers(models, [model])) || targets.every(isListed));
+  const isAllowed = (target: string): boolean =>
+    allowsModel(models, connectionOf(target), target.slice(target.indexOf("/") + 1));
+  return targets.length > 0 && ((!model.includes("/") && matchesAny(models, model)) || targets.every(isAllowed));
 }

@@ -1,10 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
-import { matchesName } from "../../access/wildcards.ts";
+import { matchesTool } from "../../access/name-rules.ts";
 import type { AgentSpec } from "../../proto/agent/spec.ts";
 import type { Tool } from "../../proto/api/tools.ts";
 import type { Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { shortName } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { Party } from "../core/auth/principal.ts";
 import type { Chain } from "../core/calls/chain.ts";
@@ -55,7 +54,7 @@ export class Runner {
   }
 
   needsYes(tool: string): boolean {
-    return this.spec.confirm?.some((pattern) => matchesName(shortName(pattern), tool)) ?? false;
+    return matchesTool(this.spec.confirm, tool);
   }
 
   /** Fails if an entry of `confirm` names no tool, since a misspelt one would let its calls go unasked. */
@@ -65,8 +64,7 @@ export class Runner {
       listTools(this.#modules.catalog, workspace, agentParty(this.#agent, { tools }));
     const own = await list(this.spec.tools);
     for (const pattern of this.spec.confirm ?? []) {
-      if (own.some((tool) => matchesName(shortName(pattern), tool.name)) || (await list([pattern])).length > 0)
-        continue;
+      if (own.some((tool) => matchesTool([pattern], tool.name)) || (await list([pattern])).length > 0) continue;
       throw new PcxError(
         "invalid",
         `${pattern} in the confirm of agent ${name} matches no tool; \`pcx tools\` lists them`,

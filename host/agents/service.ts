@@ -8,7 +8,7 @@ import { failureOf, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { parseDuration } from "../../proto/units.ts";
-import { type Actor, actorOfCall, isPerson, nameOf, requireRight } from "../core/auth/actor.ts";
+import { type Actor, isPerson, nameOf, requireRight } from "../core/auth/principal.ts";
 import { workflowOf } from "../core/calls/calls.ts";
 import type { Modules } from "../core/modules.ts";
 import type { Store } from "../core/store/store.ts";
@@ -43,12 +43,12 @@ export class Desk implements port.AgentPort {
   readonly #definitions: Definitions;
 
   constructor(parts: DeskParts, call: Context) {
-    const { chain, hop } = parts.modules.calls.openInHost(call.id);
+    const { chain, hop, actor } = parts.modules.calls.openInHost(call.id);
     const { party } = hop;
     let sent = 0;
     this.#parts = parts;
     this.#call = call;
-    this.#actor = actorOfCall(chain, party, parts.store.documents);
+    this.#actor = actor;
     this.#starter = { startedBy: nameOf(this.#actor), author: this.#actor.author };
     this.#definitions = new Definitions(parts.store);
     this.#above = {

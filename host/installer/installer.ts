@@ -6,9 +6,7 @@ import { PcxError } from "../../proto/failure.ts";
 import type { CustomSource, Dependency, PythonReport, RuntimeName } from "../../proto/module/runtimes.ts";
 import { declarationHash, type Trial } from "../../proto/module/trial.ts";
 import { KiB } from "../../proto/units.ts";
-import { actorOfCall } from "../core/auth/actor.ts";
-import type { Calls } from "../core/calls/calls.ts";
-import type { Chain, Hop } from "../core/calls/chain.ts";
+import type { Calls, HostCall } from "../core/calls/calls.ts";
 import type { Placement } from "../core/calls/placement.ts";
 import { bareEntry } from "../core/catalog/custom-entry.ts";
 import { requestFor } from "../core/catalog/custom-request.ts";
@@ -36,11 +34,7 @@ export interface InstallerParts {
   readonly builtIns: BuiltIns;
 }
 
-interface Job extends InstallJob {
-  readonly chain: Chain;
-  readonly hop: Hop;
-  readonly author: string;
-}
+type Job = InstallJob & HostCall;
 
 interface Tried extends Trial {
   readonly source: CustomSource;
@@ -64,7 +58,7 @@ export class Installer {
     const tried = await this.#try(submission, job);
     const { declaration, tests, source } = tried;
     const { id: name, version, uses, connections, dirs } = declaration;
-    const { author } = job;
+    const { author } = job.actor;
     const candidate = {
       workspace: job.chain.workspace,
       name,
@@ -117,8 +111,8 @@ export class Installer {
 
   #fetch(runtime: RuntimeName, lockFile: Uint8Array, pythons: PythonReport[], job: Job): Promise<Dependency[]> {
     const { mesh, store } = this.#parts;
-    const { chain, author, signal, progress } = job;
-    const registries = new Registries(mesh.requests, { caller: author, requestId: chain.requestId, signal });
+    const { chain, actor, signal, progress } = job;
+    const registries = new Registries(mesh.requests, { caller: actor.author, requestId: chain.requestId, signal });
     const fetching = { registries, progress, keep: (archive: Uint8Array) => keepBlob(mesh, archive) };
     if (runtime === "deno") return fetchNpmPackages(lockFile, fetching);
     return fetchWheels(lockFile, {
@@ -151,10 +145,10 @@ export class Installer {
   }
 
   #open(asked: InstallJob): Job {
-    const { chain, hop } = this.#parts.calls.openInHost(asked.callId);
-    const { kind, name } = hop.party.sender;
+    const open = this.#parts.calls.openInHost(asked.callId);
+    const { kind, name } = open.actor.party.sender;
     if (kind === "module") throw new PcxError("denied", `denied: no module installs another, and ${name} is a module`);
-    return { ...asked, chain, hop, author: actorOfCall(chain, hop.party, this.#parts.store.documents).author };
+    return { ...asked, ...open };
   }
 }
 

@@ -7,7 +7,7 @@ import type { Added, Checked, Webhook, Workflow, WorkflowDetail } from "../../pr
 import type { WorkflowDocument } from "../../proto/workflow/documents.ts";
 import type { Trigger, WorkflowSource } from "../../proto/workflow/format.ts";
 import { standingOf } from "../core/approvals/requests.ts";
-import { type Actor, isPerson, maySee, requireRight } from "../core/auth/actor.ts";
+import { type Actor, isPerson, maySee, requireRight } from "../core/auth/principal.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 import { nextTime } from "./language/schedule.ts";

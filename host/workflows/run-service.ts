@@ -4,7 +4,7 @@ import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type * as api from "../../proto/workflow/api.ts";
 import { hasEnded } from "../../proto/workflow/api.ts";
-import { type Actor, isPerson, maySee, nameOf, requireRight } from "../core/auth/actor.ts";
+import { type Actor, isPerson, maySee, nameOf, requireRight } from "../core/auth/principal.ts";
 import type { Engine } from "./engine.ts";
 import { Journal, readHead } from "./runs/journal.ts";
 import { outlineOf } from "./runs/outline.ts";

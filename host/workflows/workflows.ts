@@ -9,7 +9,6 @@ import { SECOND } from "../../proto/units.ts";
 import type { Trigger } from "../../proto/workflow/format.ts";
 import type { WorkflowPort } from "../../proto/workflow/port.ts";
 import type { Approvals } from "../core/approvals/approvals.ts";
-import { type Actor, actorOfCall } from "../core/auth/actor.ts";
 import { AdmissionQueue } from "../core/calls/admission-queue.ts";
 import type { ModuleEvent } from "../core/calls/calls.ts";
 import type { Transaction } from "../core/store/transaction.ts";
@@ -114,8 +113,7 @@ export class Workflows {
 
   /** For the workflow module, each of whose calls has the rights of its sender. */
   readonly port = async (call: { readonly id: string }): Promise<WorkflowPort> => {
-    const { chain, hop } = this.#parts.modules.calls.openInHost(call.id);
-    const actor: Actor = actorOfCall(chain, hop.party, this.#parts.store.documents);
+    const { chain, actor } = this.#parts.modules.calls.openInHost(call.id);
     const { definitions, runs } = await this.engine();
     return {
       check: (source) => definitions.check(actor, source),

@@ -5,7 +5,7 @@ import { type Failure, PcxError } from "../../../proto/failure.ts";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import * as api from "../../../proto/workflow/api.ts";
 import { WorkflowSource } from "../../../proto/workflow/format.ts";
-import { type Actor, actorOfRequest } from "../../core/auth/actor.ts";
+import { type Actor, actorOfRequest } from "../../core/auth/principal.ts";
 import type { Engine } from "../../workflows/engine.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Asked, type Route, route } from "../route.ts";

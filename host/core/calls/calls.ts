@@ -14,6 +14,7 @@ import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.
 import { isNestedPast, isObject, type Json, type JsonObject } from "../../../proto/module/json.ts";
 import type { Tracer } from "../../../tracing/tracer.ts";
 import type { Party } from "../auth/principal.ts";
+import { type Actor, actorOfCall } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
 import type { Chain, Hop } from "./chain.ts";
@@ -46,6 +47,13 @@ export interface CallsParts {
   readonly placement: Placement;
   readonly outbox: Outbox;
   readonly tracer: Tracer;
+}
+
+/** A call that a module inside the host is serving. */
+export interface HostCall {
+  readonly chain: Chain;
+  readonly hop: Hop;
+  readonly actor: Actor;
 }
 
 /** Every tool call passes here: it is checked, delivered and recorded. */
@@ -89,10 +97,10 @@ export class Calls {
   }
 
   /** What the host knows of a call that one of its own modules is serving. */
-  openInHost(id: string): { readonly chain: Chain; readonly hop: Hop } {
+  openInHost(id: string): HostCall {
     const open = this.#inHost.get(id);
     if (!open) throw new PcxError("cancelled", "the call has ended");
-    return open;
+    return { ...open, actor: actorOfCall(open.chain, open.hop.party, this.#parts.catalog.documents) };
   }
 
   async #admit(chain: Chain, hop: Hop, record: CallRecord): Promise<Verdict & { allow: true }> {

@@ -3,8 +3,7 @@ import type { LogLine } from "../../../proto/module/call.ts";
 import type { Effect } from "../../../proto/module/declaration.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import type { OnProgress } from "../../../proto/module/progress.ts";
-import type { Origin } from "../auth/actor.ts";
-import type { Party } from "../auth/principal.ts";
+import type { Origin, Party } from "../auth/principal.ts";
 
 /** What a call inherits from the one above it. The host keeps it; nothing that a module says can change it. */
 export interface Chain extends Origin {

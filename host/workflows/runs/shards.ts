@@ -1,6 +1,7 @@
 import { hash, randomBytes } from "node:crypto";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, Stop, Versioned } from "../../../mesh/mesh.ts";
+import { NoResponderError } from "../../../mesh/rules.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import { everyUnder } from "./history.ts";
@@ -83,8 +84,7 @@ export class Lanes {
     await this.#mesh.requests
       .send({ tier: "host", name: address }, command, { timeoutMs: COMMAND_MS })
       .catch((error) => {
-        const silent = hasCode(error, "unavailable") && error.message.includes(address);
-        throw silent
+        throw error instanceof NoResponderError
           ? new PcxError("unavailable", "the host that held the run is gone, and another is taking over; try again")
           : error;
       });
