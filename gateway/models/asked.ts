@@ -63,11 +63,6 @@ export function askedIn(request: Fields, { api, deployment }: Partial<Endpoint> 
   };
 }
 
-/** A pattern with a slash is for `CONNECTION/MODEL`. One with none is for a model of any connection. */
-export function isListed(patterns: readonly string[] | undefined, connection: string, model: string): boolean {
-  return patterns?.some((each) => matchesName(each, each.includes("/") ? `${connection}/${model}` : model)) ?? true;
-}
-
 export function isOffered(patterns: readonly string[] | undefined, model: string): boolean {
   return patterns?.some((pattern) => matchesName(pattern, model)) ?? true;
 }

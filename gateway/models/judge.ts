@@ -1,9 +1,11 @@
 /** Holds a request to its lists of models, and refuses what a list or a budget could not be held to. */
+
+import { allowsModel } from "../../access/name-rules.ts";
 import { matchesName } from "../../access/wildcards.ts";
 import { denied, type Fault } from "../http/fault.ts";
 import type { ProviderTerms } from "../policy/connection.ts";
 import type { Endpoint } from "../policy/provider-endpoints.ts";
-import { type Asked, isListed, isOffered } from "./asked.ts";
+import { type Asked, isOffered } from "./asked.ts";
 import { featuresIn } from "./features.ts";
 import { type Outline, outlineOf } from "./outline.ts";
 import type { RequestBody } from "./request-body.ts";
@@ -96,7 +98,7 @@ export function judgeRequest(terms: Terms, endpoint: Endpoint, body: RequestBody
   }
   for (const model of models) {
     const holder = isOffered(provider.models, model)
-      ? !isListed(sendersModels, connection, model) && sender
+      ? !allowsModel(sendersModels, connection, model) && sender
       : `connection ${connection}`;
     const shown = `${connection}/${quoted(model)}`;
     if (holder) return denied("models", `${shown} is not among the models of ${holder}; add it there to let it pass`);

@@ -1,9 +1,10 @@
+import { allowsModel } from "../../../access/name-rules.ts";
 import type { ConnectionDocument } from "../../../proto/config/documents.ts";
 import { parseObject } from "../../../proto/module/json.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { RequestContext } from "../../pipeline/context.ts";
 import type { Principal } from "../../policy/principal.ts";
-import { isListed, isOffered } from "../asked.ts";
+import { isOffered } from "../asked.ts";
 import { objectsIn, textOf } from "../wire/json.ts";
 import { answerWith, providerRequest, type UnifiedDeps } from "./provider-request.ts";
 import { targetsOf } from "./targets.ts";
@@ -34,7 +35,7 @@ export async function listModels(parent: RequestContext, deps: UnifiedDeps): Pro
 
   const models = providersOf(principal, deps).map(async (connection) =>
     [...new Set(await modelsOf(connection))]
-      .filter((model) => isOffered(connection.models, model) && isListed(rules.models, connection.name, model))
+      .filter((model) => isOffered(connection.models, model) && allowsModel(rules.models, connection.name, model))
       .map((model) => entryOf(`${connection.name}/${model}`, connection.provider)),
   );
   const aliases = deps.documents

@@ -1,7 +1,7 @@
+import { allowsModel } from "../../../access/name-rules.ts";
 import { matchesName } from "../../../access/wildcards.ts";
 import { QUALIFIED_MODEL } from "../../../proto/models/spec.ts";
 import type { Sender } from "../../policy/sender.ts";
-import { isListed } from "../asked.ts";
 
 /** One model that a call may go to. */
 export interface Target {
@@ -18,6 +18,6 @@ export function targetsOf(sender: Sender, alias: string | undefined, names: read
   return names.map((name) => {
     const [, connection = "", model = ""] = QUALIFIED_MODEL.exec(name) ?? [];
     const models = hasAlias ? [...(sender.models ?? []), name] : sender.models;
-    return { connection, model, models, isUsable: sender.has(connection) && isListed(models, connection, model) };
+    return { connection, model, models, isUsable: sender.has(connection) && allowsModel(models, connection, model) };
   });
 }
