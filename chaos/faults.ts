@@ -4,7 +4,7 @@ import type { Fleet } from "./fleet/fleet.ts";
 import { type Name, TIERS } from "./fleet/names.ts";
 import { INSIDE_ADDRESS, PUBLIC_ADDRESS, partition } from "./fleet/network.ts";
 import { HOSTS } from "./fleet/outside.ts";
-import type { Affliction, History, Recovery } from "./history.ts";
+import type { History, MachineFault, Recovery } from "./history.ts";
 import { resumedAt } from "./recovery.ts";
 import type { Episode, Fault, Loss } from "./schedule.ts";
 import { becomes } from "./waiting.ts";
@@ -132,7 +132,7 @@ export class Faults {
   /** The history has the affliction from before it strikes until after it is undone. */
   async #afflict(
     names: readonly Name[],
-    state: Affliction["state"],
+    state: MachineFault["state"],
     strike: () => (() => unknown) | Promise<() => unknown>,
   ): Promise<() => Promise<void>> {
     const endings = names.map((name) => this.#history.afflict(name, state));

@@ -1,13 +1,13 @@
 /** What the harness did, and what the fleet told it. Times are milliseconds of the one clock that all share. */
 import type { Name } from "./fleet/names.ts";
 
-export interface Span {
+export interface Period {
   readonly from: number;
   readonly to: number;
 }
 
 /** A fault on one machine. `to` is infinite while it lasts. */
-export interface Affliction {
+export interface MachineFault {
   readonly machine: Name;
   readonly state: "down" | "cut" | "full";
   readonly from: number;
@@ -34,13 +34,13 @@ export interface Recovery {
 }
 
 export class History {
-  readonly afflictions: Affliction[] = [];
+  readonly machineFaults: MachineFault[] = [];
   readonly recoveries: Recovery[] = [];
   readonly rounds: Round[] = [];
   served = 0;
-  readonly failedRequests: (Span & { gateway: Name; cause: string })[] = [];
+  readonly failedRequests: (Period & { gateway: Name; cause: string })[] = [];
   /** Each 403. */
-  readonly refusals: (Span & { gateway: Name; requestId: string })[] = [];
+  readonly refusals: (Period & { gateway: Name; requestId: string })[] = [];
   /** The numbers of the changes that were acknowledged. */
   readonly changes: number[] = [];
   /** The keys that `memory.put` acknowledged. */
@@ -55,14 +55,14 @@ export class History {
   readonly decisions: { run: string; approved: boolean }[] = [];
 
   /** Returns what notes its end. */
-  afflict(machine: Name, state: Affliction["state"]): () => void {
+  afflict(machine: Name, state: MachineFault["state"]): () => void {
     const affliction = { machine, state, from: Date.now(), to: Infinity };
-    this.afflictions.push(affliction);
+    this.machineFaults.push(affliction);
     return () => (affliction.to = Date.now());
   }
 
-  was(machine: Name, state: Affliction["state"], { from, to }: Span): boolean {
-    return this.afflictions.some(
+  was(machine: Name, state: MachineFault["state"], { from, to }: Period): boolean {
+    return this.machineFaults.some(
       (each) => each.machine === machine && each.state === state && each.from <= to && from <= each.to,
     );
   }

@@ -32,7 +32,7 @@ test("a run in which nothing happened passes no check", () => {
 
 test("a lost refusal is excused only by a full disk, and only if it was counted", () => {
   const history = new History();
-  history.afflictions.push({ machine: "gateway-1", state: "full", from: 10, to: 20 });
+  history.machineFaults.push({ machine: "gateway-1", state: "full", from: 10, to: 20 });
   const breaches = (gateway, at, dropped) => {
     history.refusals.splice(0, 1, { gateway, requestId: "lost", from: at, to: at });
     return refusalsKept(history, { logs: { traffic: NO_LOG, refusals: { records: [], dropped } } }).breaches;

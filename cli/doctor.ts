@@ -1,8 +1,8 @@
 /** The checks of `pcx doctor`. None needs a privilege or a secret. */
 
 import { ConfigFile } from "../config-file/config-file.ts";
-import { firewallOrderOf } from "../config-file/firewall-order.ts";
-import type { Order } from "../firewall/firewall.ts";
+import { firewallConfigOf } from "../config-file/firewall-config.ts";
+import type { FirewallConfig } from "../firewall/firewall.ts";
 import { firewallStatus } from "../firewall/status.ts";
 import { kindOf } from "../netguard/classify.ts";
 import { createResolver, type DnsOptions } from "../netguard/resolver.ts";
@@ -23,9 +23,9 @@ export interface Finding {
 
 export async function examine(data: string, config: string | undefined): Promise<Finding[]> {
   const file = ConfigFile.find(config);
-  const order = firewallOrderOf(file);
-  const [sandbox, dns] = await Promise.all([sandboxFindings(data), dnsFinding(order.dns)]);
-  const ofLinux = process.platform === "linux" ? [namespaceFinding(), await firewallFinding(order)] : [];
+  const firewall = firewallConfigOf(file);
+  const [sandbox, dns] = await Promise.all([sandboxFindings(data), dnsFinding(firewall.dns)]);
+  const ofLinux = process.platform === "linux" ? [namespaceFinding(), await firewallFinding(firewall)] : [];
   return [...sandbox, ...ofLinux, dns];
 }
 
@@ -50,7 +50,7 @@ function namespaceFinding(): Finding {
   }
 }
 
-async function firewallFinding({ settings, needs, isDeclared }: Order): Promise<Finding> {
+async function firewallFinding({ settings, needs, isDeclared }: FirewallConfig): Promise<Finding> {
   const check = "firewall";
   const { status, detail, checkedAt } = await firewallStatus({ recordPath: settings.record, needs: () => needs });
   if (detail === undefined) return { check, ok: true, detail: `in force, and current when read at ${checkedAt}` };

@@ -6,7 +6,7 @@ import type { SignInLink } from "../proto/api/session.ts";
 import type { ModuleInfo, Tool } from "../proto/api/tools.ts";
 import type { Manifest } from "../proto/config/manifest.ts";
 import type { ConnectionTest, ConnectionTestOptions } from "../proto/gateway/connection-test.ts";
-import type { Explanation, Question } from "../proto/gateway/explanation.ts";
+import type { ExplainQuery, Explanation } from "../proto/gateway/explanation.ts";
 import type { UsageQuery, UsageSum } from "../proto/models/usage.ts";
 import type { Activity, ActivityQuery } from "../proto/telemetry/activity.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
@@ -49,7 +49,7 @@ export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, 
 /** The HTTP API. Every method fails with a `PcxError`. */
 export interface Client {
   readonly connections: Resource<api.Connection, api.NewConnection, api.ConnectionPatch> & {
-    test(name: string, question?: ConnectionTestOptions): Promise<ConnectionTest>;
+    test(name: string, query?: ConnectionTestOptions): Promise<ConnectionTest>;
   };
   readonly callers: Resource<api.Caller, api.NewCaller, api.CallerPatch>;
   readonly tokens: {
@@ -95,7 +95,7 @@ export interface Client {
   };
   whoami(): Promise<api.Identity>;
   apply(manifest: Manifest, options?: { dry?: boolean }): Promise<api.Applied>;
-  explain(question: Partial<Question> & Pick<Question, "url">): Promise<Explanation>;
+  explain(query: Partial<ExplainQuery> & Pick<ExplainQuery, "url">): Promise<Explanation>;
   logs(query?: api.LogQuery): Promise<api.LogPage>;
   audit(query?: api.AuditQuery): Promise<api.AuditPage>;
   usage(query?: UsageQuery): Promise<UsageSum[]>;

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { YamlFile } from "../files/yaml-file.ts";
 import { Manifest } from "../proto/config/manifest.ts";
 import { Settings } from "../proto/config/settings.ts";
-import type { Mistake } from "../proto/validation.ts";
+import type { ValidationError } from "../proto/validation.ts";
 import { deadRulesIn } from "./dead-rules.ts";
 import { Filler, isServerArgument } from "./filler.ts";
 
@@ -42,8 +42,8 @@ export class ConfigFile {
   }
 
   /** Checks both halves with no secret at hand. Returns what could not be filled in, and so was not checked. */
-  check(): Mistake[] {
-    const missing: Mistake[] = [];
+  check(): ValidationError[] {
+    const missing: ValidationError[] = [];
     this.#read(Settings, missing);
     this.#read(Manifest, missing);
     return missing;
@@ -70,7 +70,7 @@ export class ConfigFile {
     return fillAndCheck(this.#file, schema, choose(Object.fromEntries(this.#sections))) as T;
   }
 
-  #read<T>(schema: z.ZodType<T> & { shape: object }, missing?: Mistake[]): T | undefined {
+  #read<T>(schema: z.ZodType<T> & { shape: object }, missing?: ValidationError[]): T | undefined {
     return fillAndCheck(this.#file, schema, this.#half(schema), { files: this.files, missing });
   }
 
@@ -84,13 +84,13 @@ export function fillAndCheck<T>(
   file: YamlFile,
   schema: z.ZodType<T>,
   value: unknown,
-  { files, missing }: { files?: Set<string>; missing?: Mistake[] | undefined } = {},
+  { files, missing }: { files?: Set<string>; missing?: ValidationError[] | undefined } = {},
 ): T | undefined {
   const filler = new Filler(file.path);
   const filled = filler.fill(value);
   for (const read of filler.files.keys()) files?.add(read);
-  const mistakes = [...filler.mistakes, ...(missing ? [] : filler.missing)];
-  if (mistakes.length > 0) throw file.refusal(mistakes);
+  const errors = [...filler.errors, ...(missing ? [] : filler.missing)];
+  if (errors.length > 0) throw file.refusal(errors);
   for (const unfilled of filler.missing) missing?.push(unfilled);
   const unknowable = new Set(filler.missing.map(({ path }) => path.join(" ")));
   return file.check(schema, filled, ({ path }) => unknowable.has(path.join(" ")));

@@ -5,7 +5,7 @@ import type { RightsSpec } from "../proto/config/caller.ts";
 import { type Manifest, type WorkspaceManifest, workspacesOf } from "../proto/config/manifest.ts";
 import { type PathRule, parseHostRule, parsePathRule } from "../proto/config/rule-syntax.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
-import type { Mistake, Path } from "../proto/validation.ts";
+import type { Path, ValidationError } from "../proto/validation.ts";
 
 /** No rule can name it, so only one that covers every port matches. */
 const ANY_PORT = 0;
@@ -13,7 +13,7 @@ const ANY_PORT = 0;
 const LABEL_RUNS = [0, 1, 16];
 
 /** The manifest may still hold a `${NAME}` that was not at hand. Nothing is said of one. */
-export function deadRulesIn(manifest: Manifest): Mistake[] {
+export function deadRulesIn(manifest: Manifest): ValidationError[] {
   const workspaces = new Map(workspacesOf(manifest));
   const ofSenders = [...workspaces].flatMap(([workspace, declared]) => {
     const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
@@ -33,15 +33,15 @@ export function deadRulesIn(manifest: Manifest): Mistake[] {
   return [...ofSenders, ...ofGroups];
 }
 
-function below(above: Path, mistakes: readonly Mistake[]): Mistake[] {
-  return mistakes.map(({ path, message }) => ({ path: [...above, ...path], message }));
+function below(above: Path, errors: readonly ValidationError[]): ValidationError[] {
+  return errors.map(({ path, message }) => ({ path: [...above, ...path], message }));
 }
 
 function itemsOf<T>(list: readonly T[] | undefined): readonly T[] {
   return Array.isArray(list) ? list : [];
 }
 
-function deniedHosts({ hosts, denyHosts }: RightsSpec): Mistake[] {
+function deniedHosts({ hosts, denyHosts }: RightsSpec): ValidationError[] {
   const denied = new HostRules(itemsOf(denyHosts), "any");
   return itemsOf(hosts).flatMap((text, index) => {
     const rule = parseHostRule(text);
@@ -60,8 +60,11 @@ function examplesOf(pattern: string): string[] {
   return LABEL_RUNS.map((run) => labels.flatMap((label) => (label === "**" ? Array(run).fill("*") : label)).join("."));
 }
 
-function deadConnectionRights(rights: RightsSpec, { connections = {}, templates }: WorkspaceManifest): Mistake[] {
-  return itemsOf(rights.connections).flatMap((right, index): Mistake[] => {
+function deadConnectionRights(
+  rights: RightsSpec,
+  { connections = {}, templates }: WorkspaceManifest,
+): ValidationError[] {
+  return itemsOf(rights.connections).flatMap((right, index): ValidationError[] => {
     const { name, allow } = typeof right === "string" ? { name: right, allow: undefined } : right;
     const path = ["connections", index];
     if (!name.includes("*") && Object.hasOwn(connections, name)) {
@@ -78,7 +81,11 @@ function deadConnectionRights(rights: RightsSpec, { connections = {}, templates 
   });
 }
 
-function refusedPaths(asked: string[] | undefined, allowed: string[] | undefined, connection: string): Mistake[] {
+function refusedPaths(
+  asked: string[] | undefined,
+  allowed: string[] | undefined,
+  connection: string,
+): ValidationError[] {
   if (!Array.isArray(allowed)) return [];
   const offered = allowed.map(parsePathRule);
   return itemsOf(asked).flatMap((text, index) => {

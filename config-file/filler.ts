@@ -2,7 +2,7 @@ import { dirname, resolve } from "node:path";
 import { readTextFile, withoutBlankLines } from "../files/text-file.ts";
 import { hasCode, messageOf, PcxError } from "../proto/failure.ts";
 import { isJsonNumber } from "../proto/json.ts";
-import type { Mistake, Path } from "../proto/validation.ts";
+import type { Path, ValidationError } from "../proto/validation.ts";
 
 const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
 
@@ -22,9 +22,9 @@ export function isServerArgument(path: Path): boolean {
 
 /** Fills in `${NAME}` and `${file:PATH}`, and reads paths against the file's own folder. */
 export class Filler {
-  readonly mistakes: Mistake[] = [];
+  readonly errors: ValidationError[] = [];
   /** Values that name a variable or file which is not there. They are left as written. */
-  readonly missing: Mistake[] = [];
+  readonly missing: ValidationError[] = [];
   /** Every other file that the result depends on, with its text once it has been read. */
   readonly files = new Map<string, string | undefined>();
   readonly #folder: string;
@@ -43,7 +43,7 @@ export class Filler {
       return this.#fillText(value, path.join(" "));
     } catch (error) {
       const unavailable = hasCode(error, "not_found") || /EACCES/.test(messageOf(error));
-      (unavailable ? this.missing : this.mistakes).push({ path, message: messageOf(error) });
+      (unavailable ? this.missing : this.errors).push({ path, message: messageOf(error) });
       return value;
     }
   }

@@ -55,9 +55,9 @@ A call's arguments: proto/module/json MAX_MESSAGE_BYTES
 Nesting in arguments: host/core/calls/calls MAX_INPUT_LEVELS, bindings/typescript/messages MAX_DEPTH
 An integer in JSON: proto/json MAX_BIGINT_DIGITS
 Calls within: host/core/calls/check MAX_DEPTH
-Open calls: host/core/calls/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_QUESTIONS
+Open calls: host/core/calls/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_CALLBACKS
 Calls that wait: module-rpc/call-limiter MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
-Modules on a node: node-agent/fleet MAX_MODULES
+Modules on a node: node-agent/supervisors MAX_MODULES
 A module's start: node-agent/module-process START_TIMEOUT_MS CANCEL_TIMEOUT_MS
 Reports of progress: proto/module/progress MAX_PROGRESS_REPORTS MAX_MESSAGE_LENGTH
 A message from a module: proto/module/frames MAX_FRAME_BYTES, node-agent/module-process MAX_UNREAD_BYTES, node-agent/mcp/pipes MAX_UNREAD_BYTES
@@ -108,7 +108,7 @@ A result: host/agents/messages MAX_RESULT_LENGTH
 Tasks in one: modules-builtin/team/team MAX_TASKS
 A commit: mesh/mesh MAX_COMMIT_BYTES MAX_REQUEST_BYTES MAX_BLOB_BYTES
 A state: mesh/rules MAX_KEY_BYTES, mesh/mesh MAX_STATE_VALUE_BYTES
-Open requests: mesh/nats/answerer MAX_OPEN_REQUESTS MAX_OPEN_BYTES
+Open requests: mesh/nats/rpc-server MAX_OPEN_REQUESTS MAX_OPEN_BYTES
 An outbox: mesh/outbox DEFAULT_MAX_BYTES
 A log record: mesh/outbox/intake MAX_WAITING_BYTES
 A path in a record: gateway/telemetry/records MAX_LOGGED_PATH_LENGTH

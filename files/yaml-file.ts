@@ -1,7 +1,7 @@
 import { CORE_SCHEMA, constructFromEvents, mergeTag, parseEvents, YAMLException } from "js-yaml";
 import type { z } from "zod";
 import type { PcxError } from "../proto/failure.ts";
-import { check, describeMistake, type Mistake, refusalOf } from "../proto/validation.ts";
+import { check, describeValidationError, refusalOf, type ValidationError } from "../proto/validation.ts";
 import { readTextFile } from "./text-file.ts";
 import { numberTags, type ReadNumber, readNumbers } from "./yaml-numbers.ts";
 import { LOOK_ALIKES, YamlFault, YamlOutline } from "./yaml-outline.ts";
@@ -73,18 +73,18 @@ export class YamlFile {
   }
 
   /** Checks a value that was made from this file's. Mistakes that `excuse` accepts are passed over. */
-  check<T>(schema: z.ZodType<T>, value: unknown, excuse?: (mistake: Mistake) => boolean): T | undefined {
+  check<T>(schema: z.ZodType<T>, value: unknown, excuse?: (mistake: ValidationError) => boolean): T | undefined {
     const checked = check(schema, value);
-    if (!checked.mistakes) return checked.value;
-    const mistakes = checked.mistakes.filter((mistake) => !excuse?.(mistake));
-    if (mistakes.length > 0) throw this.refusal(mistakes);
+    if (!checked.errors) return checked.value;
+    const errors = checked.errors.filter((mistake) => !excuse?.(mistake));
+    if (errors.length > 0) throw this.refusal(errors);
     return undefined;
   }
 
-  refusal(mistakes: readonly Mistake[]): PcxError {
+  refusal(errors: readonly ValidationError[]): PcxError {
     const outline = new YamlOutline(this.#source, parseEvents(this.#source, {}), { keepsPlaces: true });
     return this.#refusalAt(
-      mistakes.map((mistake) => ({ offset: outline.offsetOf(mistake.path), message: describeMistake(mistake) })),
+      errors.map((mistake) => ({ offset: outline.offsetOf(mistake.path), message: describeValidationError(mistake) })),
     );
   }
 

@@ -6,13 +6,13 @@ import { rulesAreInForce } from "./canary.ts";
 import type { Needs } from "./needs.ts";
 import { differences, loadRules, readRules, removeRules } from "./nft.ts";
 import { type Resolved, resolvePolicy, uidsOf } from "./policy.ts";
+import { type ProbeResult, probeAsUsers } from "./probe.ts";
 import { writeRecord } from "./record.ts";
 import { chainsFor, scriptOf } from "./rules.ts";
 import { MISSING, outOfDate } from "./status.ts";
-import { type Trial, tryAsUsers } from "./trial.ts";
 
 /** What `pcx.yaml` asks of this machine's firewall. */
-export interface Order {
+export interface FirewallConfig {
   readonly settings: FirewallSettings;
   /** The file has a `firewall` section. */
   readonly isDeclared: boolean;
@@ -21,29 +21,31 @@ export interface Order {
 }
 
 export interface Verification extends FirewallReport {
-  readonly trials: readonly Trial[];
+  readonly trials: readonly ProbeResult[];
 }
 
-function resolve({ settings, needs, dns }: Order): Promise<Resolved> {
+function resolve({ settings, needs, dns }: FirewallConfig): Promise<Resolved> {
   return resolvePolicy(settings.users, needs, dns);
 }
 
-export async function printFirewall(order: Order): Promise<{ script: string; unresolved: readonly string[] }> {
-  const policy = await resolve(order);
+export async function printFirewall(
+  config: FirewallConfig,
+): Promise<{ script: string; unresolved: readonly string[] }> {
+  const policy = await resolve(config);
   return { script: scriptOf(chainsFor(policy)), unresolved: policy.unresolved };
 }
 
-export async function applyFirewall(order: Order): Promise<Verification> {
+export async function applyFirewall(config: FirewallConfig): Promise<Verification> {
   // For its plain words on a user that does not exist, or must not have rules.
-  uidsOf(order.settings.users);
-  const policy = await resolve(order);
+  uidsOf(config.settings.users);
+  const policy = await resolve(config);
   loadRules(scriptOf(chainsFor(policy)));
-  return inspect(order, policy, { trials: false });
+  return inspect(config, policy, { trials: false });
 }
 
 /** Each trial that is refused counts as a drop. */
-export async function verifyFirewall(order: Order, options: { trials: boolean }): Promise<Verification> {
-  return inspect(order, await resolve(order), options);
+export async function verifyFirewall(config: FirewallConfig, options: { trials: boolean }): Promise<Verification> {
+  return inspect(config, await resolve(config), options);
 }
 
 export function removeFirewall({ record }: FirewallSettings): void {
@@ -52,7 +54,7 @@ export function removeFirewall({ record }: FirewallSettings): void {
 }
 
 async function inspect(
-  { settings, needs }: Order,
+  { settings, needs }: FirewallConfig,
   policy: Resolved,
   options: { trials: boolean },
 ): Promise<Verification> {
@@ -62,7 +64,7 @@ async function inspect(
     return { ...MISSING, trials: [] };
   }
   const uids = uidsOf(settings.users);
-  const trials = options.trials ? await tryAsUsers(uids, policy.ranges) : [];
+  const trials = options.trials ? await probeAsUsers(uids, policy.ranges) : [];
   const problems = [
     ...trials.flatMap(({ role, address, refused }) => (refused ? [] : `the ${role} user reached ${address}`)),
     ...policy.unresolved,

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { parseRange } from "../netguard/ranges.ts";
 import { FirewallRole } from "../proto/fleet/report.ts";
 import { formatEndpoint } from "../proto/http.ts";
-import { covers, merged } from "./spans.ts";
+import { covers, merged } from "./intervals.ts";
 
 /** One port that a user may reach, wherever it is. `host` is a name, an address or a range. */
 const Opening = z.object({

@@ -5,10 +5,10 @@ import { parseRange } from "../netguard/ranges.ts";
 import { createResolver, type DnsOptions, type HostResolver } from "../netguard/resolver.ts";
 import { messageOf, PcxError } from "../proto/failure.ts";
 import { FirewallRole } from "../proto/fleet/report.ts";
+import type { Interval } from "./intervals.ts";
 import { describeOpening, type Needs, type Opening, rangesOf } from "./needs.ts";
 import type { ByRole } from "./record.ts";
 import type { Located, Policy } from "./rules.ts";
-import type { Span } from "./spans.ts";
 
 export interface Resolved extends Policy {
   /** Why an opening is left closed. Its name failing to resolve must not leave the machine with no rules at all. */
@@ -41,7 +41,7 @@ async function locate({ host }: Opening, resolver: HostResolver): Promise<Locate
   return addresses.map(({ family, value }) => ({ family, first: value, last: value }));
 }
 
-function spanOf(range: string): Span {
+function spanOf(range: string): Interval {
   try {
     return parseRange(range);
   } catch (error) {

@@ -4,10 +4,10 @@ import { classify } from "../netguard/classify.ts";
 import { parseRange } from "../netguard/ranges.ts";
 import { BLOCKS } from "../netguard/table.ts";
 import { FirewallSettings } from "../proto/config/firewall.ts";
+import { covers, formatInterval } from "./intervals.ts";
 import { shortfalls } from "./needs.ts";
 import { uidsOf } from "./policy.ts";
 import { chainsFor } from "./rules.ts";
-import { covers, spellSpan } from "./spans.ts";
 
 const policy = { users: { gateway: "61001", sandbox: "61002" }, openings: [], ranges: [] };
 
@@ -23,7 +23,7 @@ function listedIn(rules) {
 
 test("the rules and the guard agree on which addresses are public", () => {
   const isInside = listedIn(chainsFor(policy).public);
-  const spelt = (family, value) => spellSpan({ family, first: value, last: value });
+  const spelt = (family, value) => formatInterval({ family, first: value, last: value });
   const agrees = (address) => expect(isInside(address), address).toBe(!classify(address).public);
   const withWrappings = (family, value) => {
     agrees(spelt(family, value));

@@ -3,8 +3,8 @@ import { hash } from "node:crypto";
 import type { FirewallSettings } from "../proto/config/firewall.ts";
 import { FirewallRole } from "../proto/fleet/report.ts";
 import { CANARY } from "./canary.ts";
+import { formatInterval, type Interval, intervalsWhere, merged } from "./intervals.ts";
 import { describeOpening, type Opening } from "./needs.ts";
-import { merged, type Span, spansWhere, spellSpan } from "./spans.ts";
 
 export const TABLE = "inet pcx";
 
@@ -14,14 +14,14 @@ const MAX_REASON_LENGTH = 110;
 const MAX_INLINE_SPANS = 3;
 
 export interface Located extends Opening {
-  readonly at: readonly Span[] | "this machine";
+  readonly at: readonly Interval[] | "this machine";
 }
 
 export interface Policy {
   readonly users: FirewallSettings["users"];
   readonly openings: readonly Located[];
   /** Open to the gateway's user, on every port. */
-  readonly ranges: readonly Span[];
+  readonly ranges: readonly Interval[];
 }
 
 interface Rule {
@@ -34,7 +34,7 @@ export type Chains = Readonly<Record<string, readonly Rule[]>>;
 
 export function chainsFor(policy: Policy): Chains {
   const roles = FirewallRole.options.filter((role) => policy.users[role] !== undefined);
-  const inside = spansWhere((kind) => kind !== "public");
+  const inside = intervalsWhere((kind) => kind !== "public");
   return {
     output: [
       // Judging only a connection's first packet lets replies out with no connection tracking, whose table can fill.
@@ -62,7 +62,7 @@ function rulesOf(role: FirewallRole, policy: Policy): Rule[] {
     ...openings.filter((opening) => !isResolver(opening)).flatMap(opened),
     ...matching(role === "gateway" ? policy.ranges : []).map((match) => rule("private ranges", `${match} accept`)),
   ];
-  const metadata = exceptions.length > 0 ? spansWhere((kind) => kind === "metadata") : [];
+  const metadata = exceptions.length > 0 ? intervalsWhere((kind) => kind === "metadata") : [];
   return [
     // Google's and Azure's resolvers answer at a metadata address.
     ...openings.filter(isResolver).flatMap(opened),
@@ -81,9 +81,9 @@ function opened(opening: Located): Rule[] {
 }
 
 /** One match for each family. The sets have no name, so nothing can be added to them later. */
-function matching(spans: readonly Span[], operator = ""): string[] {
+function matching(spans: readonly Interval[], operator = ""): string[] {
   return ([4, 6] as const).flatMap((family) => {
-    const items = merged(spans.filter((span) => span.family === family)).map(spellSpan);
+    const items = merged(spans.filter((span) => span.family === family)).map(formatInterval);
     if (items.length === 0) return [];
     const set =
       items.length > MAX_INLINE_SPANS ? `{\n\t\t\t${items.join(",\n\t\t\t")}\n\t\t}` : `{ ${items.join(", ")} }`;

@@ -11,7 +11,7 @@ export const MISSING: FirewallReport = {
   detail: "the firewall rules are missing; run `pcx firewall apply` as root",
 };
 
-export interface Question {
+export interface StatusQuery {
   readonly recordPath: string;
   /** The user that must be covered, and in which role. Left out, every role in the record is judged. */
   readonly as?: { readonly uid: number; readonly role: FirewallRole };
@@ -20,7 +20,7 @@ export interface Question {
 }
 
 /** The status of this machine's rules, as far as any user can tell. */
-export async function firewallStatus({ recordPath, as, needs }: Question): Promise<FirewallReport> {
+export async function firewallStatus({ recordPath, as, needs }: StatusQuery): Promise<FirewallReport> {
   if (!(await rulesAreInForce())) return MISSING;
   const record = readRecord(recordPath);
   if (!record) {

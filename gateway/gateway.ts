@@ -14,7 +14,7 @@ import { descriptorLimit } from "../platform/descriptors.ts";
 import type { Settings, TlsIdentity } from "../proto/config/settings.ts";
 import type { Endpoint } from "../proto/http.ts";
 import { parseDuration, SECOND } from "../proto/units.ts";
-import type { Courier, Tracer } from "../tracing/tracer.ts";
+import type { SpanExporter, Tracer } from "../tracing/tracer.ts";
 import { TokenSources } from "./credentials/token-sources.ts";
 import { TokenStore } from "./credentials/token-store.ts";
 import type { Fault } from "./http/fault.ts";
@@ -59,7 +59,7 @@ export interface GatewayDeps {
   readonly fleet: Fleet;
   readonly log: Logger;
   /** Why the process as a whole is not ready. */
-  unreadiness(): Fault | undefined;
+  whyNotReady(): Fault | undefined;
 }
 
 /** The tier that owns every outbound connection. This wires its parts together; pipeline/pipeline.ts has the path. */
@@ -179,14 +179,14 @@ export class Gateway {
       log: this.#deps.log,
       tls,
       maxWaitMs: () => this.#maxWaitMs,
-      whyNotReady: () => (this.#listener?.isDraining ? STOPPING : this.#deps.unreadiness()),
+      whyNotReady: () => (this.#listener?.isDraining ? STOPPING : this.#deps.whyNotReady()),
     });
     const bound = await this.#listener.listen(endpoint);
     this.guard.forbid("gateway", [bound]);
     return bound;
   }
 
-  readonly postSpans: Courier = (question) => postSpans(question, this.#services);
+  readonly postSpans: SpanExporter = (question) => postSpans(question, this.#services);
 
   renewCertificate(identity: TlsIdentity): void {
     this.#listener?.renewCertificate(identity);

@@ -7,7 +7,7 @@ import { DenyFile } from "../access/deny-file.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { type Change, LOG_NAMES, type Mesh, type Stop } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
-import { reportTrouble, waitAtMost } from "../mesh/pacing.ts";
+import { logFailures, waitAtMost } from "../mesh/pacing.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import { keepSnapshots, type Replica } from "../mesh/replica.ts";
@@ -77,7 +77,7 @@ export interface HostParts {
   readonly denyFile: string;
   readonly ownerToken: string;
   readonly log: Logger;
-  unreadiness(): Failure | undefined;
+  whyNotReady(): Failure | undefined;
   metrics(): Promise<string>;
 }
 
@@ -127,7 +127,7 @@ export class Host {
     this.#tally = new Tally(mesh, log);
     this.#logIndex = new LogIndex(mesh, join(parts.folder, "log-index"), log);
     this.agents = new Agents(mesh, this.#store, this.#modules, this.approvals);
-    const sweeping = reportTrouble(log, {
+    const sweeping = logFailures(log, {
       failing: "cannot delete unused secrets, packages, sessions and conversations",
       recovered: "unused secrets, packages, sessions and conversations are deleted again",
     });
@@ -139,7 +139,7 @@ export class Host {
         tendTokens(mesh.state, this.#store),
         this.agents.sweep(Date.now() - retentionMs()),
       ]);
-    const sweeper = setInterval(() => sweep().then(sweeping.passed, sweeping.failed), HOUR).unref();
+    const sweeper = setInterval(() => sweep().then(sweeping.succeeded, sweeping.failed), HOUR).unref();
     this.#stops = [
       replica.onChange(() => this.#principals.directory.forget()),
       replica.onChange((keys) => this.#modules.follow(keys)),
@@ -204,7 +204,7 @@ export class Host {
 
   /** Resolves with the address that was bound. */
   async listen({ host, port }: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
-    const { mesh, fleet, log, unreadiness, metrics } = this.#parts;
+    const { mesh, fleet, log, whyNotReady, metrics } = this.#parts;
     const store = this.#store;
     const sessions = this.#sessions;
     const adminUrl = (): string | undefined => this.#settings.adminUrl;
@@ -237,7 +237,7 @@ export class Host {
       tls,
       log,
       hindrance,
-      unreadiness,
+      whyNotReady,
       metrics,
     });
     serveWebhooks(this.#server, this.workflows, hindrance);

@@ -4,7 +4,7 @@ import { KiB, MiB } from "../proto/units.ts";
 import { testLimits, text } from "../testkit/limits.ts";
 import { startEmbeddedMesh } from "../testkit/mesh.ts";
 import { decodeFramed } from "./format.ts";
-import { Answerer } from "./nats/answerer.ts";
+import { RpcServer } from "./nats/rpc-server.ts";
 import { Intake } from "./outbox/intake.ts";
 
 /** With its line break. */
@@ -18,11 +18,11 @@ function logRecordOf(bytes: number): void {
 function askAtOnce(sizes: number[]): void {
   const refusals = [];
   const connection = { publish: (_, message) => refusals.push(...[decodeFramed(message)[0].failure ?? []].flat()) };
-  const answerer = new Answerer(connection, { role: "host", name: "h", instance: "1" });
+  const server = new RpcServer(connection, { role: "host", name: "h", instance: "1" });
   const node = { role: "node", name: "n", instance: "1" };
-  for (const [at, size] of sizes.entries()) answerer.take({ id: `${at}`, size, timeoutMs: 60_000 }, Buffer.of(), node);
+  for (const [at, size] of sizes.entries()) server.take({ id: `${at}`, size, timeoutMs: 60_000 }, Buffer.of(), node);
   const [refusal] = refusals;
-  for (const exchange of answerer.exchanges()) exchange.end();
+  for (const exchange of server.exchanges()) exchange.end();
   if (refusal) throw new Error(refusal.code);
 }
 

@@ -4,15 +4,15 @@ import { openEnvironment } from "./environment.ts";
 import { lockFolder } from "./folder-lock.ts";
 import { type Batch, LOG_NAMES, type LogName, type Mesh } from "./mesh.ts";
 import { Intake } from "./outbox/intake.ts";
-import { type Delivery, openSpool, type Records } from "./outbox/spool.ts";
-import { coalesce, reportTrouble, waitAtMost } from "./pacing.ts";
+import { openSpool, type Records, type SpoolUpdate } from "./outbox/spool.ts";
+import { coalesce, logFailures, waitAtMost } from "./pacing.ts";
 
 const DEFAULT_MAX_BYTES = 256 * MiB;
 /** Leaves the disk a quarter of the 100 ms that a record may take to reach it. */
 const WRITE_AFTER_MS = 75;
 const RETRY_MS = 500;
 /** The longest that anyone waits for a stalled disk or a silent mesh. */
-const PATIENCE_MS = 3 * SECOND;
+const TIMEOUT_MS = 3 * SECOND;
 /** On a full disk, the room that the ballast leaves for refusals. */
 const LEAST_BOUND_BYTES = MiB;
 
@@ -42,7 +42,7 @@ export interface OutboxOptions {
 }
 
 /** One log's way through the outbox. Each ships on its own, so a backlog of traffic holds up no refusal. */
-interface Lane {
+interface LogQueue {
   readonly intake: Intake;
   /** The last batch that the mesh has taken. The next write removes it. */
   shipped: number;
@@ -57,8 +57,8 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
     throw error;
   });
   const spool = openSpool(environment);
-  const lanes = Object.fromEntries(LOG_NAMES.map((name) => [name, createLane(name)])) as Record<LogName, Lane>;
-  const disk = reportTrouble(log, {
+  const queues = Object.fromEntries(LOG_NAMES.map((name) => [name, createQueue(name)])) as Record<LogName, LogQueue>;
+  const disk = logFailures(log, {
     failing: "log records are being dropped and counted, allowed traffic first",
     recovered: "the outbox has room on its disk again",
   });
@@ -68,47 +68,47 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
   /** Those who wait for the same write share a timer too. */
   let nextWrite: { done: Promise<void>; announce(): void } | undefined;
 
-  function createLane(name: LogName): Lane {
-    const trouble = reportTrouble(log, {
+  function createQueue(name: LogName): LogQueue {
+    const failures = logFailures(log, {
       failing: `the ${name} log waits in the outbox`,
       recovered: `the ${name} log is being shipped again`,
     });
     const ship = async (): Promise<void> => {
-      const lane = lanes[name];
+      const queue = queues[name];
       try {
         for (let batch = unshipped(name); batch; batch = unshipped(name)) {
           await mesh.logs.append(name, batch);
-          lane.shipped = batch.sequence;
-          trouble.passed();
+          queue.shipped = batch.sequence;
+          failures.succeeded();
           // With no backlog, removing the batch can share the next records' flush.
           if (spool.length(name) > 1) await write();
           else writeSoon();
         }
       } catch (error) {
-        lane.retryAt = performance.now() + RETRY_MS;
-        if (!closed) trouble.failed(error);
+        queue.retryAt = performance.now() + RETRY_MS;
+        if (!closed) failures.failed(error);
       }
     };
     return { intake: new Intake(), shipped: 0, retryAt: 0, ship: coalesce(ship) };
   }
 
   function unshipped(name: LogName): Batch | undefined {
-    return closed || spool.first(name) === lanes[name].shipped ? undefined : spool.oldest(name);
+    return closed || spool.first(name) === queues[name].shipped ? undefined : spool.oldest(name);
   }
 
   async function store(records: Map<LogName, Records[]>): Promise<void> {
-    const deliveries = new Map<LogName, Delivery>();
+    const updates = new Map<LogName, SpoolUpdate>();
     for (const [name, some] of records) {
-      const { intake, shipped } = lanes[name];
+      const { intake, shipped } = queues[name];
       if (some.length === 0 && intake.lost === 0 && spool.first(name) !== shipped) continue;
-      deliveries.set(name, { records: some, lost: intake.lost, shipped });
+      updates.set(name, { records: some, lost: intake.lost, shipped });
     }
-    if (deliveries.size > 0) await spool.write(deliveries, bound);
-    for (const [name, { lost }] of deliveries) lanes[name].intake.lost -= lost;
+    if (updates.size > 0) await spool.write(updates, bound);
+    for (const [name, { lost }] of updates) queues[name].intake.lost -= lost;
   }
 
   function drop(records: Map<LogName, Records[]>, name: LogName): void {
-    for (const { count } of records.get(name) ?? []) lanes[name].intake.lost += count;
+    for (const { count } of records.get(name) ?? []) queues[name].intake.lost += count;
     records.set(name, []);
   }
 
@@ -122,7 +122,7 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
   });
 
   async function storeIntake(): Promise<void> {
-    const records = new Map(LOG_NAMES.map((name) => [name, lanes[name].intake.take()]));
+    const records = new Map(LOG_NAMES.map((name) => [name, queues[name].intake.take()]));
     try {
       await store(records);
     } catch (error) {
@@ -135,14 +135,14 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
         for (const name of LOG_NAMES) drop(records, name);
       });
     }
-    for (const lane of Object.values(lanes)) if (performance.now() >= lane.retryAt) void lane.ship();
+    for (const queue of Object.values(queues)) if (performance.now() >= queue.retryAt) void queue.ship();
   }
 
   function whenWritten(): Promise<void> {
     if (!nextWrite) {
       let announce = (): void => {};
       const written = new Promise<void>((resolve) => (announce = resolve));
-      nextWrite = { done: waitAtMost(PATIENCE_MS, written), announce };
+      nextWrite = { done: waitAtMost(TIMEOUT_MS, written), announce };
     }
     return nextWrite.done;
   }
@@ -154,7 +154,7 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
   const retryTimer = setInterval(() => {
     if (environment.restoreBallast()) {
       bound = maxBytes;
-      disk.passed();
+      disk.succeeded();
     }
     void write();
   }, RETRY_MS).unref();
@@ -164,18 +164,18 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
     // Twice, since a gap may get its batch only when the one before it is removed.
     for (let round = 0; round < 2; round++) {
       await write();
-      await Promise.all(Object.values(lanes).map((lane) => lane.ship()));
+      await Promise.all(Object.values(queues).map((queue) => queue.ship()));
     }
     await write();
   }
 
   return {
     add(name, record) {
-      lanes[name].intake.add(record);
+      queues[name].intake.add(record);
       writeSoon();
     },
     addDurably(name, record, options) {
-      lanes[name].intake.add(record);
+      queues[name].intake.add(record);
       const written = whenWritten();
       if (options?.patient && !closed) writeSoon();
       else void write();
@@ -183,13 +183,13 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
     },
     stats() {
       const stats = spool.stats();
-      return { ...stats, dropped: Object.values(lanes).reduce((sum, { intake }) => sum + intake.lost, stats.dropped) };
+      return { ...stats, dropped: Object.values(queues).reduce((sum, { intake }) => sum + intake.lost, stats.dropped) };
     },
-    flush: () => waitAtMost(PATIENCE_MS, drain()),
+    flush: () => waitAtMost(TIMEOUT_MS, drain()),
     async close() {
       if (closed) return;
       clearInterval(retryTimer);
-      await waitAtMost(PATIENCE_MS, drain());
+      await waitAtMost(TIMEOUT_MS, drain());
       await write();
       closed = true;
       clearTimeout(writeTimer);

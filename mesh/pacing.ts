@@ -43,20 +43,20 @@ export function waitAtMost(timeoutMs: number, work: Promise<unknown>): Promise<v
   });
 }
 
-export interface Trouble {
+export interface FailureLog {
   failed(error: unknown): void;
-  passed(): void;
+  succeeded(): void;
 }
 
 /** For work that is retried many times a second: one line when it starts to fail, and one when it works again. */
-export function reportTrouble(log: Logger, words: { failing: string; recovered: string }): Trouble {
+export function logFailures(log: Logger, words: { failing: string; recovered: string }): FailureLog {
   let failing = false;
   return {
     failed(error): void {
       if (!failing) log.warn(`${words.failing}: ${messageOf(error)}`);
       failing = true;
     },
-    passed(): void {
+    succeeded(): void {
       if (failing) log.info(words.recovered);
       failing = false;
     },
@@ -64,10 +64,10 @@ export function reportTrouble(log: Logger, words: { failing: string; recovered: 
 }
 
 /** Does a job again and again, with a pause before each turn, until it is stopped. */
-export function keepDoing(job: () => Promise<void>, pauseMs: number, trouble: Trouble): () => void {
+export function repeatEvery(job: () => Promise<void>, pauseMs: number, failures: FailureLog): () => void {
   let stopped = false;
   const timer = setTimeout(async () => {
-    await job().then(trouble.passed, (error: unknown) => stopped || trouble.failed(error));
+    await job().then(failures.succeeded, (error: unknown) => stopped || failures.failed(error));
     if (!stopped) timer.refresh();
   }, pauseMs).unref();
   return () => {

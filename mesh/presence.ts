@@ -8,7 +8,7 @@ import type { Mesh, Stop } from "./mesh.ts";
 
 const ANNOUNCE_MS = SECOND;
 const FORGET_AFTER_MS = 10 * MINUTE;
-const ROLL_CALL_MS = 250;
+const PROBE_MS = 250;
 const NOTHING = new Uint8Array(0);
 
 export interface Announcer {
@@ -38,7 +38,7 @@ export function announcePresence(
   };
 }
 
-export interface Sighting {
+export interface Heartbeat {
   readonly name: string;
   readonly report: ProcessReport;
   readonly heardAt: number;
@@ -47,7 +47,7 @@ export interface Sighting {
 /** The processes that have been heard from. */
 export class Fleet {
   readonly #mesh: Mesh;
-  readonly #sightings = new Map<string, Sighting>();
+  readonly #heartbeats = new Map<string, Heartbeat>();
   readonly #changes = createListeners<[]>();
   /** Called when a process is first heard from, starts again, or says goodbye. */
   readonly onChange = this.#changes.add;
@@ -58,30 +58,30 @@ export class Fleet {
     this.close = mesh.broadcast.subscribe("presence", (body, name, role) => {
       const key = `${role}/${name}`;
       const report = readReport(body, role);
-      const isNew = report?.startedAt !== this.#sightings.get(key)?.report.startedAt;
-      if (report) this.#sightings.set(key, { name, report, heardAt: Date.now() });
-      else this.#sightings.delete(key);
+      const isNew = report?.startedAt !== this.#heartbeats.get(key)?.report.startedAt;
+      if (report) this.#heartbeats.set(key, { name, report, heardAt: Date.now() });
+      else this.#heartbeats.delete(key);
       if (isNew) this.#changes.emit();
     });
     mesh.broadcast.publish("roll-call", NOTHING);
   }
 
   /** Those that fell silent are included for a while, so that an operator sees them. */
-  all(): Sighting[] {
-    for (const [key, { heardAt }] of this.#sightings) {
-      if (Date.now() - heardAt > FORGET_AFTER_MS) this.#sightings.delete(key);
+  all(): Heartbeat[] {
+    for (const [key, { heardAt }] of this.#heartbeats) {
+      if (Date.now() - heardAt > FORGET_AFTER_MS) this.#heartbeats.delete(key);
     }
-    return [...this.#sightings.values()];
+    return [...this.#heartbeats.values()];
   }
 
-  live(): Sighting[] {
+  live(): Heartbeat[] {
     return this.all().filter(({ heardAt }) => Date.now() - heardAt < SILENT_AFTER_MS);
   }
 
   /** Asks every process for a fresh report, and gives them a moment to answer. */
-  async rollCall(): Promise<void> {
+  async probe(): Promise<void> {
     this.#mesh.broadcast.publish("roll-call", NOTHING);
-    await sleep(ROLL_CALL_MS);
+    await sleep(PROBE_MS);
   }
 }
 

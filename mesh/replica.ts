@@ -5,7 +5,7 @@ import { openEnvironment } from "./environment.ts";
 import { lockFolder } from "./folder-lock.ts";
 import { createListeners } from "./listeners.ts";
 import type { Entry, Mesh, Stop } from "./mesh.ts";
-import { coalesce, keepDoing, reportTrouble } from "./pacing.ts";
+import { coalesce, logFailures, repeatEvery } from "./pacing.ts";
 import { loadCopy, type Position } from "./replica/copy.ts";
 import { fetchLacking, fetchUpdate } from "./replica/fetch-update.ts";
 
@@ -49,15 +49,15 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
   });
   const copy = loadCopy(environment);
   const listeners = createListeners<[readonly string[]]>();
-  const following = reportTrouble(log, {
+  const following = logFailures(log, {
     failing: "cannot check for configuration changes, so the last known configuration stays in force",
     recovered: "the configuration is current again",
   });
-  const saving = reportTrouble(log, {
+  const saving = logFailures(log, {
     failing: "configuration changes are in force, but this process's copy on disk is behind",
     recovered: "the copy of the configuration on disk is current again",
   });
-  const completing = reportTrouble(log, {
+  const completing = logFailures(log, {
     failing: "cannot fetch a secret that the configuration names",
     recovered: "secrets can be fetched again",
   });
@@ -73,7 +73,7 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
       await copy.save();
       saved = position;
       environment.restoreBallast();
-      saving.passed();
+      saving.succeeded();
     } catch (error) {
       // The next poll tries again. A revocation should outlast a restart, and is worth the ballast.
       if (position.sequence !== saved.sequence) environment.dropBallast();
@@ -103,7 +103,7 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
       doubtStepBack(update.position);
       if (closed) throw new PcxError("unavailable", "the replica is closed");
       copy.apply(update);
-      following.passed();
+      following.succeeded();
       if (update.entries.size > 0) listeners.emit([...update.entries.keys()]);
     } catch (error) {
       if (!closed) following.failed(error);
@@ -125,7 +125,7 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
     listeners.emit(users.map(([key]) => key));
   }
 
-  const stopCompleting = keepDoing(completeSecrets, ASK_FOR_LACKING_MS, completing);
+  const stopCompleting = repeatEvery(completeSecrets, ASK_FOR_LACKING_MS, completing);
   const follow = (): void => void catchUp().catch(() => {});
   const stopHints = mesh.config.onAppend(follow);
   const timer = setInterval(follow, POLL_MS).unref();
@@ -166,7 +166,7 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
 
 /** Keeps the store's snapshot near the head, so that a new process need not read the whole log. */
 export function keepSnapshots(replica: Replica, mesh: Mesh, log: Logger): Stop {
-  const trouble = reportTrouble(log, {
+  const failures = logFailures(log, {
     failing: "cannot save a snapshot of the configuration, so new processes will start more slowly",
     recovered: "snapshots of the configuration are saved again",
   });
@@ -180,9 +180,9 @@ export function keepSnapshots(replica: Replica, mesh: Mesh, log: Logger): Stop {
       const snapshot = { sequence: replica.sequence, entries: [...replica.entries("")] };
       await mesh.config.saveSnapshot(snapshot);
       savedSequence = snapshot.sequence;
-      trouble.passed();
+      failures.succeeded();
     } catch (error) {
-      trouble.failed(error);
+      failures.failed(error);
     }
   });
 

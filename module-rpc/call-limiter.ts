@@ -14,7 +14,7 @@ export interface StartedCall {
 }
 
 /** Lets a module's calls run a bounded number at a time, oldest first, and ends each by its deadline or signal. */
-export class CallGate {
+export class CallLimiter {
   readonly #module: string;
   /** Not a `Set`, for the reason that `Roster` gives. It is short enough to search for one that gives up. */
   readonly #waiting: (() => void)[] = [];

@@ -10,11 +10,11 @@ import { MAX_PROGRESS_REPORTS, Progress } from "../proto/module/progress.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { TestRun, TRIAL_MS, type Trial } from "../proto/module/trial.ts";
 import {
+  callbackSchema,
   type Header,
   joinLines,
-  MAX_OPEN_QUESTIONS,
+  MAX_OPEN_CALLBACKS,
   MAX_REPLY_LOG_CHARACTERS,
-  questionSchema,
   type Reply,
   replySchema,
   splitLines,
@@ -61,14 +61,14 @@ export async function trialOnNode(send: Send, spec: ModuleSpec, signal?: Signal)
   return { declaration: parseDeclaration(declaration), tests: TestRun.parse(tests) };
 }
 
-/** Has every process of a module end with its last open call, but for the one that runs `standing`. */
+/** Has every process of a module end with its last open call, but for the one that runs `current`. */
 export async function retireOnNode(
   send: Send,
   { workspace, name }: Named,
-  standing: ModuleSpec | undefined,
+  current: ModuleSpec | undefined,
 ): Promise<void> {
   const header: Header = { op: "retire", workspace, name };
-  await send(joinLines(stringifyJson(header), stringifyJson(standing) ?? ""), { timeoutMs: RETIRE_TIMEOUT_MS });
+  await send(joinLines(stringifyJson(header), stringifyJson(current) ?? ""), { timeoutMs: RETIRE_TIMEOUT_MS });
 }
 
 /**
@@ -87,7 +87,7 @@ export async function callOnNode(send: Send, spec: ModuleSpec, call: Call, hooks
   const bytes = await send(joinLines(stringifyJson(header), textOf(spec), input), {
     timeoutMs: timeLeftMs + GRACE_MS,
     signal: hooks.signal,
-    onCallback: answerer(hooks, tool),
+    onCallback: callbackHandler(hooks, tool),
   }).catch(rethrowUndelivered);
 
   const reply = readReply(bytes, MAX_MESSAGE_BYTES, spec);
@@ -106,15 +106,15 @@ function rethrowUndelivered(error: unknown): never {
   throw hasCode(error, "unavailable") ? new UndeliveredError(error.code, error.message) : error;
 }
 
-function answerer(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise<Uint8Array> {
+function callbackHandler(hooks: CallHooks, tool: string): (body: Uint8Array) => Promise<Uint8Array> {
   let open = 0;
   let reports = 0;
   return async (body) => {
-    if (open >= MAX_OPEN_QUESTIONS) {
-      throw new PcxError("overloaded", `${tool} has ${MAX_OPEN_QUESTIONS} requests open; wait for some to end`);
+    if (open >= MAX_OPEN_CALLBACKS) {
+      throw new PcxError("overloaded", `${tool} has ${MAX_OPEN_CALLBACKS} requests open; wait for some to end`);
     }
     const [head, text] = splitLines(body);
-    const question = questionSchema.safeParse(parseWithin(head, MAX_HEAD_CHARACTERS)).data;
+    const question = callbackSchema.safeParse(parseWithin(head, MAX_HEAD_CHARACTERS)).data;
     const value = parseWithin(text, MAX_MESSAGE_BYTES);
     if (!question || value === undefined) throw new PcxError("invalid", `${tool} made a request that cannot be read`);
     if (question.op === "progress") {

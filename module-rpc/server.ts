@@ -10,11 +10,11 @@ import { ProgressSender } from "../proto/module/progress.ts";
 import { type ModuleSpec, parseSpec } from "../proto/module/spec.ts";
 import type { Trial } from "../proto/module/trial.ts";
 import {
+  type Callback,
   type Header,
   joinLines,
   MAX_REPLY_LOG_CHARACTERS,
   MAX_REPLY_LOG_LINES,
-  type Question,
   type Reply,
   splitLines,
 } from "../proto/module/wire.ts";
@@ -43,7 +43,7 @@ export interface ModuleServer {
   /** Behaves as `RunningModule.call`. */
   call(spec: ModuleSpec, call: Call, hooks: CallHooks, request: WireRequest): Promise<JsonObject>;
   trial?(spec: ModuleSpec, signal: Signal): Promise<Trial>;
-  retire?(module: Named, standing: ModuleSpec | undefined): void;
+  retire?(module: Named, current: ModuleSpec | undefined): void;
   record(record: ModuleLogRecord): void;
 }
 
@@ -126,7 +126,7 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
   };
 }
 
-async function ask(request: WireRequest, question: Question, value: Json): Promise<Json> {
+async function ask(request: WireRequest, question: Callback, value: Json): Promise<Json> {
   const answer = await request.callback(joinLines(stringifyJson(question), toJsonText(value, "the request")));
   return parseJson(splitLines(answer)[0] ?? "");
 }

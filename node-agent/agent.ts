@@ -14,13 +14,13 @@ import type { RuntimesReport } from "../proto/module/runtimes.ts";
 import type { ModuleSpec } from "../proto/module/spec.ts";
 import { SECOND } from "../proto/units.ts";
 import { CodeStore } from "./code/store.ts";
-import { Fleet } from "./fleet.ts";
 import { OffLimits } from "./grants.ts";
-import { Passes } from "./network/passes.ts";
+import { RelayTokens } from "./network/relay-tokens.ts";
 import { Runtimes } from "./runtimes/finder.ts";
 import { openSandbox, type SandboxReport } from "./sandbox/open.ts";
 import { removeTree } from "./sandbox/scratch.ts";
 import type { ModuleStatus, Supervisor } from "./supervisor.ts";
+import { Supervisors } from "./supervisors.ts";
 import { Trials } from "./trials.ts";
 
 const DEFAULT_DRAIN_MS = 30 * SECOND;
@@ -78,23 +78,23 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
     const offLimits = new OffLimits([...protectedPaths, code.folder], () => runtimes.paths());
     const note = ({ workspace, name }: Named, line: LogLine): void =>
       record({ at: new Date().toISOString(), workspace, module: name, node, ...line });
-    const passes = new Passes();
-    const site = { ...tested, node, code, blobs: mesh.blobs, offLimits, runtimes, passes, log: note };
+    const relayTokens = new RelayTokens();
+    const site = { ...tested, node, code, blobs: mesh.blobs, offLimits, runtimes, relayTokens, log: note };
     const trials = new Trials(site, options.trialMs);
-    const fleet = new Fleet(site, note);
+    const supervisors = new Supervisors(site, note);
     let drained: Promise<void> | undefined;
     const supervisorFor = (spec: ModuleSpec, purpose: "call" | "describe"): Supervisor => {
       if (drained) throw new UndeliveredError("unavailable", `the node ${node} is shutting down`);
-      return fleet.supervisorFor(spec, purpose);
+      return supervisors.supervisorFor(spec, purpose);
     };
     const handle = moduleHandler({
       node,
       record,
-      retire: (module, standing) => fleet.retire(module, standing),
+      retire: (module, current) => supervisors.retire(module, current),
       trial: (spec, signal) => trials.run(spec, signal),
-      describe: (spec, request) => passes.during(spec, request, () => supervisorFor(spec, "describe").describe()),
+      describe: (spec, request) => relayTokens.during(spec, request, () => supervisorFor(spec, "describe").describe()),
       call: (spec, call, hooks, request) =>
-        passes.during(spec, request, () => supervisorFor(spec, "call").call(call, hooks)),
+        relayTokens.during(spec, request, () => supervisorFor(spec, "call").call(call, hooks)),
     });
     const open = new Roster<Enrolled & { reply: Promise<unknown> }>();
     let finished = 0;
@@ -112,7 +112,7 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
     async function drain(timeoutMs: number): Promise<void> {
       stopServing();
       await waitAtMost(timeoutMs, Promise.all([...open].map(({ reply }) => reply)));
-      await Promise.all([fleet.stopAll(`was stopped, since the node ${node} shut down`), trials.stopAll()]);
+      await Promise.all([supervisors.stopAll(`was stopped, since the node ${node} shut down`), trials.stopAll()]);
       await release();
     }
 
@@ -120,7 +120,7 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
       status: () => ({
         sandbox: report,
         runtimes: runtimes.report(),
-        modules: fleet.status(),
+        modules: supervisors.status(),
         load: open.size,
         finished,
         draining: drained !== undefined,

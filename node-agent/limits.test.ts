@@ -13,7 +13,6 @@ import { keyed, many, testLimits, text } from "../testkit/limits.ts";
 import { wheelOf } from "../testkit/runtimes.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { Archives } from "./code/archives.ts";
-import { Fleet } from "./fleet.ts";
 import { FrameStream } from "./frame-stream.ts";
 import { OffLimits } from "./grants.ts";
 import { declareServer } from "./mcp/declaration.ts";
@@ -24,6 +23,7 @@ import { ModuleProcess } from "./module-process.ts";
 import { Relay } from "./network/relay.ts";
 import { Programs } from "./programs.ts";
 import { Supervisor } from "./supervisor.ts";
+import { Supervisors } from "./supervisors.ts";
 import { Trials } from "./trials.ts";
 
 const specOf = (name) => ({ workspace: "default", name, source: { builtIn: name }, grants: {} });
@@ -126,15 +126,15 @@ test("a log line is cut after 8 KB", () => {
 });
 
 test("a node keeps 256 modules: an idle one makes way for the next, and busy ones do not", () => {
-  const fleet = new Fleet({ node: "n1" }, () => {});
-  onTestFinished(() => fleet.stopAll("the test ended"));
-  const add = (name) => fleet.supervisorFor(specOf(name), "call");
+  const supervisors = new Supervisors({ node: "n1" }, () => {});
+  onTestFinished(() => supervisors.stopAll("the test ended"));
+  const add = (name) => supervisors.supervisorFor(specOf(name), "call");
   const busy = (name) => vi.spyOn(add(name), "idle", "get").mockReturnValue(false);
   for (let at = 0; at < 255; at++) busy(`m${at}`);
   add("idle");
-  expect(fleet.status()).toHaveLength(256);
+  expect(supervisors.status()).toHaveLength(256);
   busy("next");
-  expect(fleet.status().map(({ name }) => name)).not.toContain("idle");
+  expect(supervisors.status().map(({ name }) => name)).not.toContain("idle");
   expect(() => add("last")).toThrow("runs 256 modules");
 });
 

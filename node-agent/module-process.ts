@@ -9,7 +9,7 @@ import { type DirectoryGrant, directoryNamed } from "../proto/module/grants.ts";
 import { isObject, type JsonObject, toJsonText } from "../proto/module/json.ts";
 import { MAX_DECLARATION_BYTES, parseDeclaration } from "../proto/module/parse-declaration.ts";
 import { declarationHash } from "../proto/module/trial.ts";
-import { MAX_OPEN_QUESTIONS } from "../proto/module/wire.ts";
+import { MAX_OPEN_CALLBACKS } from "../proto/module/wire.ts";
 import { MiB, SECOND } from "../proto/units.ts";
 import { forcedEnding } from "./forced-ending.ts";
 import { FrameStream } from "./frame-stream.ts";
@@ -195,8 +195,8 @@ export class ModuleProcess {
     this.#openRequests++;
     try {
       if (!call) throw new PcxError("cancelled", "the call has ended, and its context with it");
-      if (this.#openRequests > MAX_OPEN_QUESTIONS) {
-        throw new PcxError("overloaded", `the module has ${MAX_OPEN_QUESTIONS} requests open; wait for some to end`);
+      if (this.#openRequests > MAX_OPEN_CALLBACKS) {
+        throw new PcxError("overloaded", `the module has ${MAX_OPEN_CALLBACKS} requests open; wait for some to end`);
       }
       this.#send({ id, output: toJsonText((await this.#perform(frame, call)) ?? null, "the answer") });
     } catch (error) {

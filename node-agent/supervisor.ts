@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { CallGate, type StartedCall } from "../module-rpc/call-limiter.ts";
+import { CallLimiter, type StartedCall } from "../module-rpc/call-limiter.ts";
 import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { type Failure, failureOf, PcxError } from "../proto/failure.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "../proto/module/call.ts";
@@ -57,7 +57,7 @@ interface Ready {
 export class Supervisor {
   readonly spec: ModuleSpec;
   readonly #supervision: Supervision;
-  readonly #gate: CallGate;
+  readonly #limiter: CallLimiter;
   readonly #stopping = new AbortController();
   /** From the wish for a process until that process is gone. */
   #life: { readonly declared: Promise<Declaration>; readonly over: Promise<void> } | undefined;
@@ -75,7 +75,7 @@ export class Supervisor {
   constructor(spec: ModuleSpec, supervision: Supervision) {
     this.spec = spec;
     this.#supervision = supervision;
-    this.#gate = new CallGate(spec.name, 0);
+    this.#limiter = new CallLimiter(spec.name, 0);
   }
 
   get idle(): boolean {
@@ -96,7 +96,7 @@ export class Supervisor {
     const input = toJsonText(call.input, `the request to ${this.spec.name}.${call.tool}`);
     return this.#use(input.length, async () => {
       if (!this.#ready) this.#ensureProcess();
-      const output = await this.#gate.pass(call, hooks.signal, () => this.#begin(call, input, hooks));
+      const output = await this.#limiter.pass(call, hooks.signal, () => this.#begin(call, input, hooks));
       this.#failures = 0;
       return output;
     });
@@ -117,8 +117,8 @@ export class Supervisor {
       version: (this.#ready?.process.latest ?? this.#ready?.declaration)?.version,
       health: this.#ready ? (this.#ready.missing ? "failing" : "running") : this.#life ? "starting" : "failing",
       pid: this.#process?.pid,
-      running: this.#gate.running,
-      waiting: this.#gate.waiting,
+      running: this.#limiter.running,
+      waiting: this.#limiter.waiting,
       failures: this.#failures,
       lastError: this.#ready?.missing || this.#lastFailure?.detail,
       gilTurnedOn: this.#process?.gilTurnedOn || undefined,
@@ -190,7 +190,7 @@ export class Supervisor {
       const missing = lacks && `the module ${name} asks for more than it is given; under its grants, add ${lacks}`;
       this.#ready = { process, declaration, missing };
       this.#supervision.log(missing ? { level: "error", message: missing } : { level: "info", message: "started" });
-      this.#gate.setConcurrency(declaration.concurrency);
+      this.#limiter.setConcurrency(declaration.concurrency);
       return declaration;
     } catch (error) {
       const { code, detail } = failureOf(error);
@@ -202,7 +202,7 @@ export class Supervisor {
   #holdCalls(process: SupervisedProcess): void {
     if (this.#ready?.process !== process) return;
     this.#ready = undefined;
-    this.#gate.setConcurrency(0);
+    this.#limiter.setConcurrency(0);
   }
 
   /** Waits for a running process to end. The calls that it never saw get the next one. */
@@ -214,7 +214,7 @@ export class Supervisor {
     }
     this.#fail({ code: "unavailable", detail: `the module ${this.spec.name} ${cause}` });
     this.#life = this.#process = undefined;
-    if (this.#gate.waiting === 0) return;
+    if (this.#limiter.waiting === 0) return;
     if (this.#retryAt - performance.now() > MAX_WAIT_MS) this.#refuseWaiting();
     else this.#ensureProcess();
   }
@@ -222,8 +222,8 @@ export class Supervisor {
   #refuseWaiting(): void {
     this.#life = this.#process = undefined;
     // With no process ready, each call that the gate lets through is refused as it begins.
-    this.#gate.setConcurrency(Number.POSITIVE_INFINITY);
-    this.#gate.setConcurrency(0);
+    this.#limiter.setConcurrency(Number.POSITIVE_INFINITY);
+    this.#limiter.setConcurrency(0);
   }
 
   #fail(failure: Failure): void {

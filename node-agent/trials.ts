@@ -90,9 +90,9 @@ async function runTests(confined: Confined, bounds: Bounds, signal: AbortSignal)
   onAbort(signal, () => running && confined.kill());
   const { exitCode, launchError, bound } = await confined.ended;
   running = false;
-  const passedBound = bound ?? (exitCode !== 0 && ranOutOfHeap(output.text) ? "memoryBytes" : undefined);
-  const cause = passedBound
-    ? describeBound(passedBound, bounds)
+  const exceededBound = bound ?? (exitCode !== 0 && ranOutOfHeap(output.text) ? "memoryBytes" : undefined);
+  const cause = exceededBound
+    ? describeBound(exceededBound, bounds)
     : launchError
       ? `failed: ${launchError}`
       : signal.reason;

@@ -3,12 +3,12 @@ import type { z } from "zod";
 import { PcxError } from "./failure.ts";
 import { isJsonNumber } from "./json.ts";
 
-const MAX_MISTAKES_TOLD = 20;
+const MAX_ERRORS_SHOWN = 20;
 
 export type Path = readonly PropertyKey[];
 
 /** What is wrong with one value of an input. The message never quotes a value that could be a secret. */
-export interface Mistake {
+export interface ValidationError {
   readonly path: Path;
   readonly message: string;
 }
@@ -45,7 +45,7 @@ function boundInWords(
 
 function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.code === "unrecognized_keys") {
-    // Only here is the schema at hand. `mistakesIn` turns its keys into a suggestion.
+    // Only here is the schema at hand. `errorsIn` turns its keys into a suggestion.
     return Object.keys((issue.inst as z.ZodObject).shape).join(", ");
   }
   if (issue.code === "invalid_value") return `must be one of: ${issue.values.join(", ")}`;
@@ -65,7 +65,7 @@ function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
   return issue.expected === "array" ? "must be a list, such as [a, b]" : `must be ${wanted}`;
 }
 
-function mistakesIn(issue: z.core.$ZodIssue, above: Path): Mistake[] {
+function errorsIn(issue: z.core.$ZodIssue, above: Path): ValidationError[] {
   const path = [...above, ...issue.path];
   if (issue.code === "unrecognized_keys") {
     return issue.keys.map((key) => {
@@ -74,7 +74,7 @@ function mistakesIn(issue: z.core.$ZodIssue, above: Path): Mistake[] {
       return { path: [...path, key], message: `is not a known key; ${advice}` };
     });
   }
-  if (issue.code === "invalid_key") return issue.issues.flatMap((inner) => mistakesIn(inner, path));
+  if (issue.code === "invalid_key") return issue.issues.flatMap((inner) => errorsIn(inner, path));
   if (issue.code === "invalid_union" && issue.errors.length > 0) {
     // The writer meant the form whose type they got right, and that knows the most of their keys.
     const isWrongType = ({ code, path }: z.core.$ZodIssue): boolean => code === "invalid_type" && path.length === 0;
@@ -82,12 +82,12 @@ function mistakesIn(issue: z.core.$ZodIssue, above: Path): Mistake[] {
       form.flatMap((inner) => (inner.code === "unrecognized_keys" && inner.path.length === 0 ? inner.keys : [])).length;
     const fitting = issue.errors.filter((form) => !form.some(isWrongType));
     const meant = fitting.sort((one, other) => unknownKeys(one) - unknownKeys(other))[0] ?? issue.errors[0] ?? [];
-    return meant.flatMap((inner) => mistakesIn(inner, path));
+    return meant.flatMap((inner) => errorsIn(inner, path));
   }
   return [{ path, message: issue.message }];
 }
 
-export type Checked<T> = { readonly value: T; readonly mistakes?: never } | { readonly mistakes: Mistake[] };
+export type Checked<T> = { readonly value: T; readonly errors?: never } | { readonly errors: ValidationError[] };
 
 /** zod adds `async` to a copy of this, which costs ten times as much when the key is new. */
 const IN_PLAIN_WORDS = { error: plainWords, async: false };
@@ -96,26 +96,26 @@ export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
   const result = schema.safeParse(input, IN_PLAIN_WORDS);
   return result.success
     ? { value: result.data }
-    : { mistakes: result.error.issues.flatMap((issue) => mistakesIn(issue, [])) };
+    : { errors: result.error.issues.flatMap((issue) => errorsIn(issue, [])) };
 }
 
 /** `connections.github.allow[1]: …` */
-export function describeMistake({ path, message }: Mistake): string {
+export function describeValidationError({ path, message }: ValidationError): string {
   const place = path.map((step) => (typeof step === "number" ? `[${step}]` : `.${String(step)}`)).join("");
   return place ? `${place.replace(/^\./, "")}: ${message}` : message;
 }
 
 export function refusalOf(lines: readonly string[]): PcxError {
-  const untold = lines.length - MAX_MISTAKES_TOLD;
+  const untold = lines.length - MAX_ERRORS_SHOWN;
   return new PcxError(
     "invalid",
-    [...lines.slice(0, MAX_MISTAKES_TOLD), ...(untold > 0 ? [`and ${untold} more`] : [])].join("\n"),
+    [...lines.slice(0, MAX_ERRORS_SHOWN), ...(untold > 0 ? [`and ${untold} more`] : [])].join("\n"),
   );
 }
 
 /** Throws `invalid`, naming each field that is wrong. */
 export function parse<T>(schema: z.ZodType<T>, input: unknown): T {
   const checked = check(schema, input);
-  if (checked.mistakes) throw refusalOf(checked.mistakes.map(describeMistake));
+  if (checked.errors) throw refusalOf(checked.errors.map(describeValidationError));
   return checked.value;
 }

@@ -7,7 +7,7 @@ import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { Documents } from "../proto/config/documents.ts";
 import { type Failure, failureOf, messageOf } from "../proto/failure.ts";
 import { SECOND } from "../proto/units.ts";
-import { gauge, type Member } from "./fleet-process.ts";
+import { gauge, type Instance } from "./instance.ts";
 
 /** What hosts and gateways hold and nodes do not: the configuration, the key to its secrets, and a view of the fleet. */
 export interface Configuration {
@@ -16,12 +16,12 @@ export interface Configuration {
   readonly fleet: Fleet;
 }
 
-export async function followConfiguration(member: Member): Promise<Replica> {
-  const { folder, mesh, life } = member;
-  const replica = await openReplica({ folder: join(folder, "replica"), mesh, log: life.log });
-  life.onStop(() => replica.close());
+export async function followConfiguration(instance: Instance): Promise<Replica> {
+  const { folder, mesh, lifecycle } = instance;
+  const replica = await openReplica({ folder: join(folder, "replica"), mesh, log: lifecycle.log });
+  lifecycle.onStop(() => replica.close());
   const staleMs = (): number => Date.now() - replica.currentAt;
-  member.add({ details: () => ({ replica: { sequence: replica.sequence, staleMs: staleMs() } }) });
+  instance.add({ details: () => ({ replica: { sequence: replica.sequence, staleMs: staleMs() } }) });
   gauge("pcx_replica_sequence", "The last commit that this process has applied.", () => replica.sequence, "min");
   gauge(
     "pcx_replica_stale_seconds",
@@ -33,8 +33,8 @@ export async function followConfiguration(member: Member): Promise<Replica> {
 }
 
 /** Fails unless the key file opens the store's secrets. Call once the replica has caught up. */
-export function unlockConfiguration(member: Member, replica: Replica, keyFile: string): Configuration {
-  const { life, mesh } = member;
+export function unlockConfiguration(instance: Instance, replica: Replica, keyFile: string): Configuration {
+  const { lifecycle, mesh } = instance;
   const keyring = new Keyring(keyFile);
   const documents = new Documents(replica);
   const requireKey = (): void => keyring.require(documents.get("secrets-key")?.id ?? keyring.newest);
@@ -48,7 +48,7 @@ export function unlockConfiguration(member: Member, replica: Replica, keyFile: s
       lack = undefined;
     } catch (error) {
       lack = failureOf(error);
-      if (!earlier) life.log.error(lack.detail);
+      if (!earlier) lifecycle.log.error(lack.detail);
     }
   };
   const reread = async (): Promise<void> => {
@@ -56,15 +56,15 @@ export function unlockConfiguration(member: Member, replica: Replica, keyFile: s
     try {
       keyring.reread();
     } catch (error) {
-      life.log.error(`the keys already read stay in use: ${messageOf(error)}`);
+      lifecycle.log.error(`the keys already read stay in use: ${messageOf(error)}`);
     }
     recheck();
   };
-  life.onStop(replica.onChange(recheck));
-  life.onStop(onFileChange(keyFile, reread));
-  member.add({ unreadiness: () => lack, details: () => ({ keys: keyring.ids }) });
+  lifecycle.onStop(replica.onChange(recheck));
+  lifecycle.onStop(onFileChange(keyFile, reread));
+  instance.add({ whyNotReady: () => lack, details: () => ({ keys: keyring.ids }) });
 
   const fleet = new Fleet(mesh);
-  life.onStop(fleet.close);
+  lifecycle.onStop(fleet.close);
   return { replica, keyring, fleet };
 }

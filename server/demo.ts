@@ -5,7 +5,7 @@ import type { AddressInfo } from "node:net";
 import { newToken } from "../access/tokens.ts";
 import type { Documents } from "../proto/config/documents.ts";
 import type { Manifest } from "../proto/config/manifest.ts";
-import type { Life } from "./lifecycle.ts";
+import type { Lifecycle } from "./lifecycle.ts";
 
 const NAMES = ["demo", "demo-inside"];
 
@@ -24,7 +24,7 @@ export function demoWouldHarm(documents: Documents): boolean {
 }
 
 /** A small API on loopback that wants a key and carelessly echoes it, behind two real connections. */
-export async function startDemo(life: Life): Promise<Demo> {
+export async function startDemo(lifecycle: Lifecycle): Promise<Demo> {
   const key = `sk-demo-${randomBytes(12).toString("hex")}`;
   const server = createServer(({ headers: { authorization } }, response) => {
     const known = authorization === `Bearer ${key}`;
@@ -33,7 +33,7 @@ export async function startDemo(life: Life): Promise<Demo> {
     response.end(`${JSON.stringify({ message, authorization })}\n`);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  life.onStop(() => server.close().closeAllConnections());
+  lifecycle.onStop(() => server.close().closeAllConnections());
 
   const { port } = server.address() as AddressInfo;
   const token = newToken();

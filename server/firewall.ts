@@ -1,6 +1,6 @@
 import { Gauge } from "prom-client";
 import { firewallSettingsOf, needsOf } from "../config-file/firewall-needs.ts";
-import { firewallStatus, type Question } from "../firewall/status.ts";
+import { firewallStatus, type StatusQuery } from "../firewall/status.ts";
 import { coalesce } from "../mesh/pacing.ts";
 import type { Replica } from "../mesh/replica.ts";
 import { Documents } from "../proto/config/documents.ts";
@@ -8,19 +8,19 @@ import { SANDBOX_UID } from "../proto/config/firewall.ts";
 import { messageOf } from "../proto/failure.ts";
 import { FirewallReport } from "../proto/fleet/report.ts";
 import { SECOND } from "../proto/units.ts";
-import { gauge, type Member } from "./fleet-process.ts";
+import { gauge, type Instance } from "./instance.ts";
 
 const CHECK_EVERY_MS = 5 * SECOND;
 
-export function followGatewayFirewall(member: Member, replica: Replica): void {
+export function followGatewayFirewall(instance: Instance, replica: Replica): void {
   const documents = new Documents(replica);
   let used: string[] | undefined;
-  member.life.onStop(
+  instance.lifecycle.onStop(
     replica.onChange(() => {
       used = undefined;
     }),
   );
-  follow(member, { uid: process.getuid?.() ?? 0, role: "gateway" }, () => {
+  follow(instance, { uid: process.getuid?.() ?? 0, role: "gateway" }, () => {
     used ??= (["connection", "caller", "module"] as const)
       .flatMap((kind) => documents.list(kind).flatMap((document) => document.private ?? []))
       .concat(documents.get("oidc")?.private ?? []);
@@ -29,41 +29,41 @@ export function followGatewayFirewall(member: Member, replica: Replica): void {
 }
 
 /** A node's status is that of the user that its modules run as. */
-export function followNodeFirewall(member: Member): void {
+export function followNodeFirewall(instance: Instance): void {
   const uid = process.getuid?.();
-  follow(member, uid ? { uid, role: "node" } : { uid: SANDBOX_UID, role: "sandbox" }, () => []);
+  follow(instance, uid ? { uid, role: "node" } : { uid: SANDBOX_UID, role: "sandbox" }, () => []);
 }
 
-function follow(member: Member, as: Question["as"], usedRanges: () => string[]): void {
+function follow(instance: Instance, as: StatusQuery["as"], usedRanges: () => string[]): void {
   if (process.platform !== "linux") return;
-  const { life, mesh } = member;
+  const { lifecycle, mesh } = instance;
   let report: FirewallReport | undefined;
   // Where nobody has asked for rules, their absence is a fact and not a fault.
   const warning = (): string | undefined =>
-    life.settings.firewall || report?.status !== "missing" || report.checkedAt ? report?.detail : undefined;
+    lifecycle.settings.firewall || report?.status !== "missing" || report.checkedAt ? report?.detail : undefined;
 
   const check = coalesce(async () => {
     const [before, warnedOf] = [JSON.stringify(report), warning()];
     report = await firewallStatus({
       as,
-      recordPath: firewallSettingsOf(life.settings).record,
-      needs: () => needsOf(life.settings, usedRanges()),
+      recordPath: firewallSettingsOf(lifecycle.settings).record,
+      needs: () => needsOf(lifecycle.settings, usedRanges()),
     }).catch(
       (error): FirewallReport => ({
         status: "unverified",
         detail: `the firewall rules cannot be judged: ${messageOf(error)}`,
       }),
     );
-    if (warning() && warning() !== warnedOf) life.log.warn(warning());
-    if (JSON.stringify(report) !== before) member.announce();
+    if (warning() && warning() !== warnedOf) lifecycle.log.warn(warning());
+    if (JSON.stringify(report) !== before) instance.announce();
   });
   const timer = setInterval(check, CHECK_EVERY_MS).unref();
-  life.onStop(() => clearInterval(timer));
+  lifecycle.onStop(() => clearInterval(timer));
   // So that `pcx status` shows an `apply` that has only just ended.
-  life.onStop(mesh.broadcast.subscribe("roll-call", () => void check()));
+  lifecycle.onStop(mesh.broadcast.subscribe("roll-call", () => void check()));
   void check();
 
-  member.add({ details: () => ({ firewall: report }), warnings: () => [warning() ?? []].flat() });
+  instance.add({ details: () => ({ firewall: report }), warnings: () => [warning() ?? []].flat() });
   addMetrics(() => report);
 }
 

@@ -3,7 +3,7 @@ import type { Host } from "../host/host.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { FAILURE_CODES } from "../proto/failure.ts";
 import { Tier } from "../proto/fleet/report.ts";
-import { gauge } from "./fleet-process.ts";
+import { gauge } from "./instance.ts";
 
 /** A host's calls, and its view of the fleet. Nodes listen on no port, so that view is all that Prometheus has of them. */
 export function addHostMetrics(host: Host, fleet: Fleet): void {
@@ -28,9 +28,9 @@ export function addHostMetrics(host: Host, fleet: Fleet): void {
       const live = new Set(fleet.live());
       for (const tier of Tier.options)
         for (const status of ["ready", "unready", "silent"]) processes.set({ tier, status }, 0);
-      for (const sighting of fleet.all()) {
-        const { tiers, ready } = sighting.report;
-        const status = live.has(sighting) ? (ready ? "ready" : "unready") : "silent";
+      for (const heartbeat of fleet.all()) {
+        const { tiers, ready } = heartbeat.report;
+        const status = live.has(heartbeat) ? (ready ? "ready" : "unready") : "silent";
         for (const tier of tiers) processes.inc({ tier, status });
       }
     },

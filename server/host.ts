@@ -2,16 +2,16 @@ import { fileURLToPath } from "node:url";
 import { newToken } from "../access/tokens.ts";
 import { ConfigFile } from "../config-file/config-file.ts";
 import { withPackages } from "../config-file/packages.ts";
-import { courierByGateway } from "../host/core/calls/spans.ts";
+import { exporterViaGateway } from "../host/core/calls/spans.ts";
 import { Host } from "../host/host.ts";
 import { builtInsOfHost } from "./built-ins.ts";
 import { type Configuration, followConfiguration, unlockConfiguration } from "./configuration.ts";
-import { Member } from "./fleet-process.ts";
 import { addHostMetrics } from "./host-metrics.ts";
-import { Life } from "./lifecycle.ts";
+import { Instance } from "./instance.ts";
+import { Lifecycle } from "./lifecycle.ts";
 import { explainListenError, localUrl, readIdentity, urlOf } from "./listening.ts";
 import { serveMetrics } from "./metrics-listener.ts";
-import { followSettings, type ReadyOutput, type ServeOptions, seatOf, settingsOf } from "./options.ts";
+import { followSettings, instanceIdOf, type ReadyOutput, type ServeOptions, settingsOf } from "./options.ts";
 import { removeOwnerFile, writeOwnerFile } from "./owner-file.ts";
 import { checkUpDataMoved } from "./stores.ts";
 
@@ -24,12 +24,12 @@ export interface RunningHost {
 }
 
 export async function startHost(
-  member: Member,
+  instance: Instance,
   configuration: Configuration,
   data: string,
   readMetrics: () => Promise<string>,
 ): Promise<RunningHost> {
-  const { name, life, mesh, outbox, tracer } = member;
+  const { name, lifecycle, mesh, outbox, tracer } = instance;
   const token = newToken();
   const parts = {
     ...configuration,
@@ -38,43 +38,44 @@ export async function startHost(
     outbox,
     tracer,
     builtIns: builtInsOfHost(mesh, (): Host => host),
-    folder: member.folder,
+    folder: instance.folder,
     consoleFolder: fileURLToPath(new URL("../console", import.meta.url)),
-    denyFile: life.settings.denyFile as string,
+    denyFile: lifecycle.settings.denyFile as string,
     ownerToken: token,
-    log: life.log,
+    log: lifecycle.log,
     metrics: readMetrics,
-    unreadiness: () => member.unreadiness(),
+    whyNotReady: () => instance.whyNotReady(),
   };
-  const host = new Host(parts, life.settings);
-  tracer.courier = courierByGateway(mesh.requests);
-  life.onStop(() => tracer.flush());
-  life.onStop(() => host.close());
-  life.onSettings((settings) => host.configure(settings));
-  await host.configure(life.settings);
+  const host = new Host(parts, lifecycle.settings);
+  tracer.exporter = exporterViaGateway(mesh.requests);
+  lifecycle.onStop(() => tracer.flush());
+  lifecycle.onStop(() => host.close());
+  lifecycle.onSettings((settings) => host.configure(settings));
+  await host.configure(lifecycle.settings);
   addHostMetrics(host, configuration.fleet);
-  const metrics = life.settings.metrics && (await serveMetrics(life, life.settings.metrics, readMetrics));
+  const metrics =
+    lifecycle.settings.metrics && (await serveMetrics(lifecycle, lifecycle.settings.metrics, readMetrics));
 
   async function listen(): Promise<string> {
-    const { admin, tls } = life.settings;
+    const { admin, tls } = lifecycle.settings;
     const identity = readIdentity(tls.admin);
     const url = urlOf(await host.listen(admin, identity).catch(explainListenError("admin", admin)), identity);
     writeOwnerFile(data, { url: localUrl(url), token, cert: identity?.cert });
-    life.onStop(() => removeOwnerFile(data));
-    life.onSettings((settings) => {
+    lifecycle.onStop(() => removeOwnerFile(data));
+    lifecycle.onSettings((settings) => {
       const renewed = identity && readIdentity(settings.tls.admin);
       if (!renewed) return;
       host.renewCertificate(renewed);
       writeOwnerFile(data, { url: localUrl(url), token, cert: renewed.cert });
     });
-    member.add({
+    instance.add({
       tier: "host",
       url,
       load: () => host.load,
-      unreadiness: () => host.staleness(),
+      whyNotReady: () => host.staleness(),
       warnings: () => [...host.denyFile.warnings, ...host.workflows.warnings],
     });
-    member.add({ url: metrics });
+    instance.add({ url: metrics });
     return url;
   }
   return { host, metrics, listen };
@@ -82,26 +83,26 @@ export async function startHost(
 
 export function runHost(options: ServeOptions, output: ReadyOutput): Promise<void> {
   const file = ConfigFile.find(options.config);
-  return Life.run(settingsOf(options, file), async (life) => {
+  return Lifecycle.run(settingsOf(options, file), async (lifecycle) => {
     const { openNats } = await import("./nats.ts");
-    const seat = seatOf(options, "host");
-    const mesh = await openNats(life.settings.nats, "host", seat.name, life.log);
-    const member = await Member.join(life, seat, mesh);
-    await life.waitFor("NATS", mesh.reached());
-    const replica = await followConfiguration(member);
+    const instanceId = instanceIdOf(options, "host");
+    const mesh = await openNats(lifecycle.settings.nats, "host", instanceId.name, lifecycle.log);
+    const instance = await Instance.join(lifecycle, instanceId, mesh);
+    await lifecycle.waitFor("NATS", mesh.reached());
+    const replica = await followConfiguration(instance);
     await replica.catchUp();
-    await checkUpDataMoved(options.data, replica.sequence === 0, "--nats URL", life.log);
-    const configuration = unlockConfiguration(member, replica, options.key as string);
+    await checkUpDataMoved(options.data, replica.sequence === 0, "--nats URL", lifecycle.log);
+    const configuration = unlockConfiguration(instance, replica, options.key as string);
 
-    const { host, metrics, listen } = await startHost(member, configuration, options.data, () =>
-      member.registry.metrics(),
+    const { host, metrics, listen } = await startHost(instance, configuration, options.data, () =>
+      instance.registry.metrics(),
     );
     const seeded = file && (await host.seed(() => withPackages(file.manifest())));
     if (file && !seeded)
-      life.log.info("the store is not empty, so the file's connections and callers were left to `pcx apply`");
+      lifecycle.log.info("the store is not empty, so the file's connections and callers were left to `pcx apply`");
     const admin = await listen();
-    followSettings(life, options, file);
-    member.ready();
-    await output.one({ name: seat.name, admin, metrics }, `The host ${seat.name} is ready at ${admin}`);
+    followSettings(lifecycle, options, file);
+    instance.ready();
+    await output.one({ name: instanceId.name, admin, metrics }, `The host ${instanceId.name} is ready at ${admin}`);
   });
 }

@@ -14,7 +14,7 @@ const SILENT_WAIT_MS = 2 * SECOND;
 const NEED_RESTART = ["listen", "admin", "metrics", "dns", "parentProxy", "nats", "denyFile"] as const;
 
 /** One long-running process: its log, its current settings, and all that must be stopped when it ends. */
-export class Life {
+export class Lifecycle {
   readonly log: Logger;
   settings: Settings;
   /** Why the file as it stands is not in force. */
@@ -24,31 +24,31 @@ export class Life {
   readonly #followers: ((settings: Settings) => unknown)[] = [];
 
   /** Runs `start`, and stops what it started, last first, on SIGTERM or SIGINT or if it fails. */
-  static async run(settings: Settings, start: (life: Life) => Promise<void>): Promise<void> {
-    const life = await Life.open(settings);
-    const starting = start(life);
+  static async run(settings: Settings, start: (lifecycle: Lifecycle) => Promise<void>): Promise<void> {
+    const lifecycle = await Lifecycle.open(settings);
+    const starting = start(lifecycle);
     let stopping = false;
     const stop = async (signal: string): Promise<void> => {
       if (stopping) return;
       stopping = true;
-      life.log.info(`${signal}: finishing open requests, then stopping`);
+      lifecycle.log.info(`${signal}: finishing open requests, then stopping`);
       await starting.catch(() => {});
-      await life.end();
+      await lifecycle.end();
       process.exit(0);
     };
     process.on("SIGTERM", stop).once("SIGINT", stop);
     try {
       await starting;
-      life.releaseLog();
+      lifecycle.releaseLog();
     } catch (error) {
-      await life.end();
+      await lifecycle.end();
       throw error;
     }
   }
 
   /** For a process that another one starts and stops. */
-  static async open(settings: Settings): Promise<Life> {
-    return new Life(await openLog(settings.log.level), settings);
+  static async open(settings: Settings): Promise<Lifecycle> {
+    return new Lifecycle(await openLog(settings.log.level), settings);
   }
 
   private constructor(processLog: ProcessLog, settings: Settings) {

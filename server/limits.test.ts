@@ -3,7 +3,7 @@ import { afterEach, expect, test, vi } from "vitest";
 import { onFileChange } from "../files/text-file.ts";
 import { KiB, SECOND } from "../proto/units.ts";
 import { many, stopClock, text } from "../testkit/limits.ts";
-import { Life } from "./lifecycle.ts";
+import { Lifecycle } from "./lifecycle.ts";
 import { openLog } from "./log.ts";
 
 vi.mock("../files/text-file.ts", () => ({ onFileChange: vi.fn() }));
@@ -48,7 +48,7 @@ test("1,000 files are watched, and SIGHUP reloads whatever changed", () => {
   const listening = vi.spyOn(process, "on").mockReturnThis();
   const reload = vi.fn();
   const files = many(1001, (at) => `no-such-file-${at}`);
-  new Life({}, { tls: {} }).reloadOnChange(new Set(files), reload);
+  new Lifecycle({}, { tls: {} }).reloadOnChange(new Set(files), reload);
   const watches = onFileChange.mock.calls;
   expect(watches.map(([file]) => file)).toEqual(files.slice(0, 1000));
 

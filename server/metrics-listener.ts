@@ -4,14 +4,18 @@ import type { AddressInfo } from "node:net";
 import { register } from "prom-client";
 import { SocketLimit } from "../platform/socket-limit.ts";
 import type { Endpoint } from "../proto/http.ts";
-import type { Life } from "./lifecycle.ts";
+import type { Lifecycle } from "./lifecycle.ts";
 import { explainListenError, urlOf } from "./listening.ts";
 
 const MAX_SOCKETS = 64;
 const OVERLOADED = "overloaded: too many scrapes are open; try again\n";
 
 /** Serves `/metrics` alone, with no token. Resolves with its URL. */
-export async function serveMetrics(life: Life, endpoint: Endpoint, read: () => Promise<string>): Promise<string> {
+export async function serveMetrics(
+  lifecycle: Lifecycle,
+  endpoint: Endpoint,
+  read: () => Promise<string>,
+): Promise<string> {
   const server = createServer((request, response) => {
     if (request.url !== "/metrics") response.writeHead(404).end();
     else if (!sockets.admit(request, response)) response.writeHead(503, { "Retry-After": "1" }).end(OVERLOADED);
@@ -24,7 +28,7 @@ export async function serveMetrics(life: Life, endpoint: Endpoint, read: () => P
   });
   const sockets: SocketLimit = new SocketLimit(server, MAX_SOCKETS);
   await once(server.listen(endpoint), "listening").catch(explainListenError("metrics", endpoint));
-  life.onStop(() => server.close().closeAllConnections());
+  lifecycle.onStop(() => server.close().closeAllConnections());
   const { address: host, port } = server.address() as AddressInfo;
   return urlOf({ host, port }, undefined);
 }

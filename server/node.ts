@@ -5,19 +5,19 @@ import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { messageOf } from "../proto/failure.ts";
 import { parseDuration } from "../proto/units.ts";
 import { followNodeFirewall } from "./firewall.ts";
-import { Member } from "./fleet-process.ts";
-import { Life } from "./lifecycle.ts";
-import { followSettings, type ReadyOutput, type ServeOptions, seatOf, settingsOf } from "./options.ts";
+import { Instance } from "./instance.ts";
+import { Lifecycle } from "./lifecycle.ts";
+import { followSettings, instanceIdOf, type ReadyOutput, type ServeOptions, settingsOf } from "./options.ts";
 
 const MAX_REPORTED_MODULES = 200;
 
 /** What no file grant may cover: the data folder, the key, the file, and the other files that it names. */
 function protectedPathsOf(
   { data, key, config = DEFAULT_CONFIG_FILE }: ServeOptions,
-  life: Life,
+  lifecycle: Lifecycle,
   file: ConfigFile | undefined,
 ): string[] {
-  const { tls, nats, denyFile } = life.settings;
+  const { tls, nats, denyFile } = lifecycle.settings;
   const named = [key, tls.gateway?.key, tls.admin?.key, nats.creds, nats.tls?.key, denyFile];
   return [data, config, ...named.flatMap((path) => path ?? []), ...(file?.files ?? [])];
 }
@@ -26,11 +26,11 @@ function protectedPathsOf(
  * Adds a node agent to this process, which the fleet sees as starting. The function returned starts it, once, and
  * resolves when the sandbox has been tried and it takes calls.
  */
-export function addNode(member: Member, options: ServeOptions, file: ConfigFile | undefined): () => Promise<void> {
-  const { name, mesh, outbox, life } = member;
+export function addNode(instance: Instance, options: ServeOptions, file: ConfigFile | undefined): () => Promise<void> {
+  const { name, mesh, outbox, lifecycle } = instance;
   let agent: NodeAgent | undefined;
   let failure: string | undefined;
-  member.add({
+  instance.add({
     get tier() {
       return failure === undefined ? ("node" as const) : undefined;
     },
@@ -55,45 +55,45 @@ export function addNode(member: Member, options: ServeOptions, file: ConfigFile 
     try {
       await whenDescriptorsAreFree();
       const { startNodeAgent } = await import("../node-agent/agent.ts");
-      const protectedPaths = protectedPathsOf(options, life, file);
+      const protectedPaths = protectedPathsOf(options, lifecycle, file);
       agent = await startNodeAgent({
         name,
         mesh,
         outbox,
-        folder: join(member.folder, "node"),
-        log: life.log,
+        folder: join(instance.folder, "node"),
+        log: lifecycle.log,
         protectedPaths,
       });
     } catch (error) {
       failure = `the node agent did not start: ${messageOf(error)}`;
-      life.log.error(failure);
+      lifecycle.log.error(failure);
       throw error;
     } finally {
-      member.announce();
+      instance.announce();
     }
   }
   let starting: Promise<void> | undefined;
-  life.onStop(async () => {
+  lifecycle.onStop(async () => {
     starting ??= Promise.resolve();
     await starting.catch(() => {});
-    await agent?.drain(parseDuration(life.settings.drain));
+    await agent?.drain(parseDuration(lifecycle.settings.drain));
   });
   return () => (starting ??= start());
 }
 
 export function runNode(options: ServeOptions, output: ReadyOutput): Promise<void> {
   const file = ConfigFile.find(options.config);
-  return Life.run(settingsOf(options, file), async (life) => {
+  return Lifecycle.run(settingsOf(options, file), async (lifecycle) => {
     const { openNats, natsUser } = await import("./nats.ts");
     // Its NATS identity lets a node speak under one name only.
-    const seat = seatOf({ ...options, name: options.name ?? natsUser(life.settings.nats) }, "node");
-    const mesh = await openNats(life.settings.nats, "node", seat.name, life.log);
-    const member = await Member.join(life, seat, mesh);
-    await life.waitFor("NATS", mesh.reached());
-    await addNode(member, options, file)();
-    followNodeFirewall(member);
-    followSettings(life, options, file);
-    member.ready();
-    await output.one({ name: seat.name }, `The node ${seat.name} is ready.`);
+    const instanceId = instanceIdOf({ ...options, name: options.name ?? natsUser(lifecycle.settings.nats) }, "node");
+    const mesh = await openNats(lifecycle.settings.nats, "node", instanceId.name, lifecycle.log);
+    const instance = await Instance.join(lifecycle, instanceId, mesh);
+    await lifecycle.waitFor("NATS", mesh.reached());
+    await addNode(instance, options, file)();
+    followNodeFirewall(instance);
+    followSettings(lifecycle, options, file);
+    instance.ready();
+    await output.one({ name: instanceId.name }, `The node ${instanceId.name} is ready.`);
   });
 }

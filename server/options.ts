@@ -6,7 +6,7 @@ import { ConfigFile } from "../config-file/config-file.ts";
 import { ListenAddress, Settings } from "../proto/config/settings.ts";
 import { Name } from "../proto/fields.ts";
 import { parse } from "../proto/validation.ts";
-import type { Life } from "./lifecycle.ts";
+import type { Lifecycle } from "./lifecycle.ts";
 
 /** The flags of `up`, `host`, `gateway` and `node`. */
 export interface ServeOptions {
@@ -45,21 +45,21 @@ export function settingsOf(options: ServeOptions, file: ConfigFile | undefined):
 }
 
 /** Where a process keeps what is its alone, and what the fleet calls it. */
-export interface Seat {
+export interface InstanceId {
   readonly name: string;
   readonly folder: string;
 }
 
 /** The name stays the same across restarts, and differs between two processes on one machine. */
-export function seatOf({ data, name }: ServeOptions, command: string): Seat {
+export function instanceIdOf({ data, name }: ServeOptions, command: string): InstanceId {
   const folder = resolve(data, command);
   const madeUp = `${hostname().slice(0, 60)}-${command}-${hash("sha256", folder).slice(0, 4)}`;
   return { folder, name: name === undefined ? madeUp : parse(Name, name) };
 }
 
 /** For a tier of a mesh, which takes only its own settings from a changed file. */
-export function followSettings(life: Life, options: ServeOptions, file: ConfigFile | undefined): void {
-  life.reloadOnChange(file?.files ?? new Set(), async () =>
-    life.adopt(settingsOf(options, file && new ConfigFile(options.config))),
+export function followSettings(lifecycle: Lifecycle, options: ServeOptions, file: ConfigFile | undefined): void {
+  lifecycle.reloadOnChange(file?.files ?? new Set(), async () =>
+    lifecycle.adopt(settingsOf(options, file && new ConfigFile(options.config))),
   );
 }

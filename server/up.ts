@@ -10,86 +10,89 @@ import type { Mesh } from "../mesh/mesh.ts";
 import { Documents } from "../proto/config/documents.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { demoWouldHarm, startDemo } from "./demo.ts";
-import { Member } from "./fleet-process.ts";
 import { includeSoleWorker } from "./gateway/sole-worker.ts";
 import { Workers } from "./gateway/workers.ts";
 import { startHost } from "./host.ts";
-import { findLeftOutboxes, shipLeftOutboxes } from "./left-outboxes.ts";
-import { Life } from "./lifecycle.ts";
+import { Instance } from "./instance.ts";
+import { Lifecycle } from "./lifecycle.ts";
 import { localUrl, readIdentity } from "./listening.ts";
 import { addNode } from "./node.ts";
-import { type ReadyOutput, type ServeOptions, seatOf, settingsOf } from "./options.ts";
+import { instanceIdOf, type ReadyOutput, type ServeOptions, settingsOf } from "./options.ts";
+import { findOrphanedOutboxes, shipOrphanedOutboxes } from "./orphaned-outboxes.ts";
 import { upStoreOf, warnOfMeshData } from "./stores.ts";
 
 /** Every tier, on the embedded mesh. The gateway runs in worker processes, so that no host work holds up a request. */
 export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void> {
   const file = ConfigFile.find(options.config);
   const manifest = file?.manifest();
-  return Life.run(settingsOf(options, file), async (life) => {
+  return Lifecycle.run(settingsOf(options, file), async (lifecycle) => {
     const { data, workers: count = 1 } = options;
-    const seat = seatOf(options, "up");
+    const instanceId = instanceIdOf(options, "up");
     const store = upStoreOf(data);
-    life.onStop(await lockFolder(data));
-    warnOfMeshData(data, life.log);
-    const workers = new Workers(life, seat, count);
-    const mesh = await openEmbeddedMesh({ folder: store, name: seat.name, link: workers.link });
-    const member = await Member.join(life, seat, confirmedBy(workers, mesh));
-    const replica = await followConfiguration(member);
+    lifecycle.onStop(await lockFolder(data));
+    warnOfMeshData(data, lifecycle.log);
+    const workers = new Workers(lifecycle, instanceId, count);
+    const mesh = await openEmbeddedMesh({ folder: store, name: instanceId.name, link: workers.link });
+    const instance = await Instance.join(lifecycle, instanceId, confirmedBy(workers, mesh));
+    const replica = await followConfiguration(instance);
     await replica.catchUp();
     const documents = new Documents(replica);
     const keyFile = options.key ?? join(data, "key");
     if (!options.key && !existsSync(keyFile) && !documents.get("secrets-key")) createKeyFile(keyFile);
-    const configuration = unlockConfiguration(member, replica, keyFile);
+    const configuration = unlockConfiguration(instance, replica, keyFile);
     // That has sent a roll call, which must pass before one can wake the node.
     await nextTurn();
 
-    const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(life);
-    const { host, metrics, listen } = await startHost(member, configuration, data, () => workers.metrics());
+    const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(lifecycle);
+    const { host, metrics, listen } = await startHost(instance, configuration, data, () => workers.metrics());
     const declared = manifest ?? demo?.manifest;
     if (declared) await host.apply(await withPackages(declared, file?.files));
-    else life.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
+    else lifecycle.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
     // What an earlier run left in the outbox is in the log before anyone can ask.
-    await member.outbox.flush();
-    await shipLeftOutboxes(member, findLeftOutboxes(seat.folder, [seat.folder, ...workers.folders]));
+    await instance.outbox.flush();
+    await shipOrphanedOutboxes(
+      instance,
+      findOrphanedOutboxes(instanceId.folder, [instanceId.folder, ...workers.folders]),
+    );
 
     const reportsToPrimary = count === 1;
     await workers.start({ keyFile, store, reportsToPrimary });
     // The host's last spans leave through the gateway.
-    life.onStop(() => member.tracer.flush());
+    lifecycle.onStop(() => instance.tracer.flush());
     const admin = await listen();
-    if (reportsToPrimary) includeSoleWorker(member, workers);
+    if (reportsToPrimary) includeSoleWorker(instance, workers);
     const url = await workers.listen(metrics ? [admin, metrics] : [admin]);
 
     const files = file?.files ?? new Set([DEFAULT_CONFIG_FILE]);
-    life.reloadOnChange(files, async () => {
+    lifecycle.reloadOnChange(files, async () => {
       const changed = new ConfigFile(options.config);
       try {
         const settings = settingsOf(options, changed);
         for (const pair of Object.values(settings.tls)) readIdentity(pair);
         const changes = await host.apply(await withPackages(changed.manifest(), changed.files));
-        await life.adopt(settings);
-        life.log.info({ changes: changes.length }, "applied the changed file");
+        await lifecycle.adopt(settings);
+        lifecycle.log.info({ changes: changes.length }, "applied the changed file");
       } finally {
         for (const read of changed.files) files.add(read);
       }
     });
     // A pcx that only proxies never pays for the sandbox: the node starts when a host first looks for one.
-    const startNode = addNode(member, options, file);
+    const startNode = addNode(instance, options, file);
     const wakeNode = (): void => void startNode().catch(() => {});
-    life.onStop(member.mesh.broadcast.subscribe("roll-call", wakeNode));
+    lifecycle.onStop(instance.mesh.broadcast.subscribe("roll-call", wakeNode));
     if (documents.list("module").length > 0) wakeNode();
-    member.ready();
+    instance.ready();
     // First of all, since the host's open calls still need the gateway and the node.
-    life.onStop(() => host.close());
+    lifecycle.onStop(() => host.close());
     const commands = demo?.commands(localUrl(url));
-    const origin = life.settings.adminUrl ?? localUrl(admin);
+    const origin = lifecycle.settings.adminUrl ?? localUrl(admin);
     // Whoever reads the link is the owner, so it goes to a terminal and never to a pipe, a file or a journal.
     const entrance =
       process.stdout.isTTY && !output.json
         ? `${(await host.ownerLink(origin)).url}  (signs you in once; \`pcx console\` makes another)`
         : `${origin}/console/  (\`pcx console\` prints a link that signs you in)`;
     await output.one(
-      { name: seat.name, gateway: url, admin, metrics, demo: commands },
+      { name: instanceId.name, gateway: url, admin, metrics, demo: commands },
       banner(url, admin, entrance, commands),
     );
   });

@@ -7,10 +7,10 @@ import { BATCH_SPANS, MAX_QUEUED_SPANS, Tracer } from "./tracer.ts";
 const PARENT = { traceId: "a".repeat(32), spanId: "b".repeat(16), flags: "01" };
 const FACTS = { name: "work", kind: "client", at: "2027-01-01T00:00:00.001Z", totalMs: 1.25, attributes: {} };
 
-function setUp(sample, courier) {
+function setUp(sample, exporter) {
   const registry = new Registry();
   const tracer = new Tracer("gateway-1", registry, pino({ level: "silent" }));
-  Object.assign(tracer, { settings: { connection: "otel", workspace: "default", sample }, courier });
+  Object.assign(tracer, { settings: { connection: "otel", workspace: "default", sample }, exporter });
   const outcomes = async () =>
     Object.fromEntries(
       (await registry.getMetricsAsJSON())[0].values.map(({ labels, value }) => [labels.outcome, value]),
@@ -37,28 +37,28 @@ test("a caller's decision to sample is followed, and pcx begins traces only at i
 test("while the collector is away, spans wait up to a bound, tries grow rarer, and every span is counted", async () => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const courier = vi.fn().mockRejectedValue(new Error("away"));
-  const { tracer, outcomes } = setUp(1, courier);
+  const exporter = vi.fn().mockRejectedValue(new Error("away"));
+  const { tracer, outcomes } = setUp(1, exporter);
   for (let at = 0; at < MAX_QUEUED_SPANS + 7; at++) tracer.end({ ...PARENT }, () => FACTS);
   await vi.advanceTimersByTimeAsync(29_000);
-  expect(courier).toHaveBeenCalledTimes(4);
+  expect(exporter).toHaveBeenCalledTimes(4);
   expect(await outcomes()).toEqual({ exported: 0, rejected: 0, dropped: 7 });
 
-  courier.mockClear().mockResolvedValue({ rejected: 0 }).mockResolvedValueOnce({ rejected: 3, why: "too old" });
+  exporter.mockClear().mockResolvedValue({ rejected: 0 }).mockResolvedValueOnce({ rejected: 3, why: "too old" });
   await vi.advanceTimersByTimeAsync(2000);
-  expect(courier).toHaveBeenCalledTimes(MAX_QUEUED_SPANS / BATCH_SPANS);
+  expect(exporter).toHaveBeenCalledTimes(MAX_QUEUED_SPANS / BATCH_SPANS);
   expect(await outcomes()).toEqual({ exported: MAX_QUEUED_SPANS - 3, rejected: 3, dropped: 7 });
 });
 
 test("a batch is an ExportTraceServiceRequest in JSON", async () => {
-  const courier = vi.fn().mockResolvedValue({ rejected: 0 });
-  const { tracer } = setUp(1, courier);
+  const exporter = vi.fn().mockResolvedValue({ rejected: 0 });
+  const { tracer } = setUp(1, exporter);
   const span = tracer.begin({ ...PARENT, state: "a=1" }, true);
   const attributes = { port: 443, dry: true, none: undefined, cut: `${"x".repeat(255)}😀` };
   tracer.end(span, () => ({ ...FACTS, error: "denied", attributes }));
   await tracer.flush();
 
-  const [{ resource, scopeSpans }] = JSON.parse(courier.mock.calls[0][0].body).resourceSpans;
+  const [{ resource, scopeSpans }] = JSON.parse(exporter.mock.calls[0][0].body).resourceSpans;
   expect(resource.attributes).toContainEqual({ key: "service.instance.id", value: { stringValue: "gateway-1" } });
   expect(scopeSpans[0].spans).toEqual([
     {

@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import type { Logger } from "pino";
 import { Counter, type Registry } from "prom-client";
-import { coalesce, reportTrouble, type Trouble, waitAtMost } from "../mesh/pacing.ts";
+import { coalesce, type FailureLog, logFailures, waitAtMost } from "../mesh/pacing.ts";
 import type { Settings } from "../proto/config/settings.ts";
-import type { SpansAnswer, SpansQuestion } from "../proto/gateway/rpc.ts";
+import type { SpansRequest, SpansResponse } from "../proto/gateway/rpc.ts";
 import { isSampled, type Trace } from "../proto/telemetry/trace.ts";
 import { SECOND } from "../proto/units.ts";
 import { encodeRequest, encodeSpan, type Span, type SpanFacts } from "./otlp.ts";
@@ -12,19 +12,19 @@ export const MAX_QUEUED_SPANS = 16_384;
 export const BATCH_SPANS = 512;
 const SEND_AFTER_MS = SECOND;
 const MAX_RETRY_MS = 30 * SECOND;
-const PATIENCE_AT_STOP_MS = 2 * SECOND;
+const FLUSH_TIMEOUT_MS = 2 * SECOND;
 const SAMPLED = "01";
 
 /** Takes a batch to the collector. It throws if the same batch is worth sending again. */
-export type Courier = (question: SpansQuestion) => Promise<SpansAnswer>;
+export type SpanExporter = (request: SpansRequest) => Promise<SpansResponse>;
 
 /** Decides which work is a span, and exports those spans. No request ever waits for it. */
 export class Tracer {
   settings: Settings["tracing"];
-  courier: Courier | undefined;
+  exporter: SpanExporter | undefined;
   readonly #name: string;
   readonly #outcomes: Counter;
-  readonly #trouble: Trouble;
+  readonly #failureLog: FailureLog;
   readonly #queue: (() => string)[] = [];
   #timer: NodeJS.Timeout | undefined;
   #failures = 0;
@@ -38,7 +38,7 @@ export class Tracer {
       registers: [registry],
     });
     for (const outcome of ["exported", "rejected", "dropped"]) this.#outcomes.inc({ outcome }, 0);
-    this.#trouble = reportTrouble(log, {
+    this.#failureLog = logFailures(log, {
       failing: "spans are not being exported",
       recovered: "spans are exported again",
     });
@@ -73,7 +73,7 @@ export class Tracer {
   }
 
   flush(): Promise<void> {
-    return waitAtMost(PATIENCE_AT_STOP_MS, this.#send());
+    return waitAtMost(FLUSH_TIMEOUT_MS, this.#send());
   }
 
   readonly #send = coalesce(async () => {
@@ -82,7 +82,7 @@ export class Tracer {
       this.#failures = 0;
     } catch (error) {
       this.#failures++;
-      this.#trouble.failed(error);
+      this.#failureLog.failed(error);
     }
     clearTimeout(this.#timer);
     const waitMs = Math.min(SEND_AFTER_MS * 2 ** this.#failures, MAX_RETRY_MS);
@@ -92,19 +92,19 @@ export class Tracer {
 
   /** Says how many spans have left the queue. */
   async #sendBatch(): Promise<number> {
-    const { settings, courier } = this;
-    if (!settings || !courier) {
+    const { settings, exporter } = this;
+    if (!settings || !exporter) {
       this.#outcomes.inc({ outcome: "dropped" }, this.#queue.length);
       return this.#queue.splice(0).length;
     }
     const spans = this.#queue.slice(0, BATCH_SPANS).map((encode) => encode());
     const { workspace, connection } = settings;
     const body = encodeRequest(this.#name, spans);
-    const { rejected, why } = await courier({ op: "spans", workspace, connection, body, count: spans.length });
+    const { rejected, why } = await exporter({ op: "spans", workspace, connection, body, count: spans.length });
     this.#outcomes.inc({ outcome: "exported" }, spans.length - rejected);
     this.#outcomes.inc({ outcome: "rejected" }, rejected);
-    if (rejected > 0) this.#trouble.failed(new Error(why));
-    else this.#trouble.passed();
+    if (rejected > 0) this.#failureLog.failed(new Error(why));
+    else this.#failureLog.succeeded();
     return this.#queue.splice(0, spans.length).length;
   }
 }

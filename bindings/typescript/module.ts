@@ -1,5 +1,5 @@
 import { parentPort } from "node:worker_threads";
-import { CallGate } from "../../module-rpc/call-limiter.ts";
+import { CallLimiter } from "../../module-rpc/call-limiter.ts";
 import type { RunningModule } from "../../proto/module/call.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { Handler, ModuleOptions, ToolOptions } from "./options.ts";
@@ -57,7 +57,7 @@ export class Module {
   inProcess(): RunningModule {
     const toolbox = this.#toolbox;
     const declaration = toolbox.declare();
-    const gate = new CallGate(toolbox.name, declaration.concurrency);
-    return { declaration, call: (call, hooks) => gate.pass(call, hooks.signal, () => toolbox.start(call, hooks)) };
+    const limiter = new CallLimiter(toolbox.name, declaration.concurrency);
+    return { declaration, call: (call, hooks) => limiter.pass(call, hooks.signal, () => toolbox.start(call, hooks)) };
   }
 }

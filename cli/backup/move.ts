@@ -11,9 +11,9 @@ import { openOutbox } from "../../mesh/outbox.ts";
 import { openReplica } from "../../mesh/replica.ts";
 import type { RestoreSummary } from "../../proto/api/admin.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
-import { findLeftOutboxes } from "../../server/left-outboxes.ts";
 import { openNats } from "../../server/nats.ts";
-import { type ServeOptions, seatOf, settingsOf } from "../../server/options.ts";
+import { instanceIdOf, type ServeOptions, settingsOf } from "../../server/options.ts";
+import { findOrphanedOutboxes } from "../../server/orphaned-outboxes.ts";
 import { hasUpStore, upStoreOf } from "../../server/stores.ts";
 import { startLocalNats } from "../local-mesh/local-nats.ts";
 import { SILENT } from "./restore.ts";
@@ -44,14 +44,14 @@ export async function moveData(options: MoveOptions): Promise<RestoreSummary> {
     const target = await openNats(server ? { servers: [server.urlWithToken] } : nats, "host", NAME, SILENT);
     stops.push(target.close);
     await target.reached();
-    return await move(source, target, seatOf(options, "up").folder);
+    return await move(source, target, instanceIdOf(options, "up").folder);
   } finally {
     for (const stop of stops.reverse()) await stop();
   }
 }
 
 async function move(source: EmbeddedMesh, target: Mesh, upFolder: string): Promise<RestoreSummary> {
-  for (const folder of findLeftOutboxes(upFolder, [])) {
+  for (const folder of findOrphanedOutboxes(upFolder, [])) {
     const outbox = await openOutbox({ folder, mesh: source, log: SILENT });
     await outbox.flush().finally(() => outbox.close());
   }

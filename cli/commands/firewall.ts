@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
-import type { Order, Verification } from "../../firewall/firewall.ts";
+import type { FirewallConfig, Verification } from "../../firewall/firewall.ts";
 import { messageOf } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import { action, collect, type Invocation } from "../action.ts";
@@ -54,17 +54,17 @@ export function addFirewallCommands(program: Command): void {
   subcommand("remove", "take pcx's table out of the kernel").action(
     action<FirewallOptions>(async ({ options, output }) => {
       const { ConfigFile } = await import("../../config-file/config-file.ts");
-      const { firewallOrderOf } = await import("../../config-file/firewall-order.ts");
-      (await firewall()).removeFirewall(firewallOrderOf(ConfigFile.find(options.config)).settings);
+      const { firewallConfigOf } = await import("../../config-file/firewall-config.ts");
+      (await firewall()).removeFirewall(firewallConfigOf(ConfigFile.find(options.config)).settings);
       await output.one({ status: "missing" }, "The firewall rules are removed.");
     }),
   );
 }
 
-async function readOrder({ config, nats }: FirewallOptions): Promise<Order> {
+async function readOrder({ config, nats }: FirewallOptions): Promise<FirewallConfig> {
   const { ConfigFile } = await import("../../config-file/config-file.ts");
-  const { firewallOrderOf } = await import("../../config-file/firewall-order.ts");
-  return firewallOrderOf(new ConfigFile(config), nats);
+  const { firewallConfigOf } = await import("../../config-file/firewall-config.ts");
+  return firewallConfigOf(new ConfigFile(config), nats);
 }
 
 function tell(output: Output, verification: Verification): Promise<void> {

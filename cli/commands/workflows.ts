@@ -114,10 +114,10 @@ async function check(sources: readonly WorkflowSource[], options: GlobalOptions)
   } catch (error) {
     if (process.env.PCX_URL || !hasCode(error, "unavailable")) throw error;
     const { checkWithoutHost } = await import("../check-workflows.ts");
-    return checkWithoutHost(sources).catch((mistakes: unknown) => {
-      if (!/there is no (module|workflow) /.test(messageOf(mistakes))) throw mistakes;
+    return checkWithoutHost(sources).catch((errors: unknown) => {
+      if (!/there is no (module|workflow) /.test(messageOf(errors))) throw errors;
       const caveat = "no host is running, so only the built-in modules and the files given are known";
-      throw new PcxError("invalid", `${messageOf(mistakes)}\n${caveat}`);
+      throw new PcxError("invalid", `${messageOf(errors)}\n${caveat}`);
     });
   }
 }

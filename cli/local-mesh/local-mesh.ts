@@ -12,7 +12,7 @@ import { withPackages } from "../../config-file/packages.ts";
 import { lockFolder } from "../../mesh/folder-lock.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { type Endpoint, formatEndpoint } from "../../proto/http.ts";
-import { Life } from "../../server/lifecycle.ts";
+import { Lifecycle } from "../../server/lifecycle.ts";
 import { type ServeOptions, settingsOf } from "../../server/options.ts";
 import { checkUpDataMoved, localNatsStoreOf } from "../../server/stores.ts";
 import { ownerAccess } from "../connect.ts";
@@ -38,16 +38,16 @@ interface Started {
 export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise<void> {
   const file = ConfigFile.find(options.config);
   const manifest = file?.manifest();
-  return Life.run(settingsOf(options, file), async (life) => {
+  return Lifecycle.run(settingsOf(options, file), async (lifecycle) => {
     const { data, config, natsServer } = options;
-    const { listen, admin, metrics, denyFile, nats } = life.settings;
+    const { listen, admin, metrics, denyFile, nats } = lifecycle.settings;
     if (Object.values(nats).some(Boolean))
       throw new PcxError("invalid", "pcx mesh runs a NATS server of its own; take `nats` out of the file");
-    life.onStop(await lockFolder(data));
-    await checkUpDataMoved(data, !existsSync(localNatsStoreOf(data)), "--local", life.log);
+    lifecycle.onStop(await lockFolder(data));
+    await checkUpDataMoved(data, !existsSync(localNatsStoreOf(data)), "--local", lifecycle.log);
     const key = join(data, "key");
     if (!existsSync(key)) createKeyFile(key);
-    const { urlWithToken, ...server } = await startLocalNats(natsServer, data, life);
+    const { urlWithToken, ...server } = await startLocalNats(natsServer, data, lifecycle);
     const env = { ...process.env, PCX_NATS: urlWithToken };
 
     const start = async (tier: string, copy: number, flags: readonly string[] = []): Promise<Started> => {
@@ -55,7 +55,7 @@ export function runLocalMesh(options: LocalMeshOptions, output: Output): Promise
       const own = ["--json", "--name", name, "--data", copy === 0 ? data : join(data, "second")];
       const args = [PCX, tier, ...own, ...(config === undefined ? [] : ["-c", config]), ...flags];
       const child = spawn(process.execPath, args, { env, stdio: ["ignore", "pipe", "inherit"] });
-      const [line] = await supervise(life, name, child, once(createInterface(child.stdout), "line"));
+      const [line] = await supervise(lifecycle, name, child, once(createInterface(child.stdout), "line"));
       const ready = JSON.parse(line);
       if (ready.detail) throw new PcxError(ready.code, `${name} did not start: ${ready.detail}`);
       return { name, pid: child.pid, url: ready.gateway ?? ready.admin, metrics: ready.metrics };

@@ -58,7 +58,7 @@ export default function ModulePage(): ReactNode {
       <Loaded from={read}>
         {(module) => (
           <>
-            <Trouble of={module} />
+            <FailureLog of={module} />
             <Tabs label="About the module" tabs={tabs} />
             {tab === "overview" && <Overview of={module} />}
             {tab === "settings" && <Settings key={name} module={module} />}
@@ -72,7 +72,7 @@ export default function ModulePage(): ReactNode {
   );
 }
 
-function Trouble({ of: { problem, status, versions } }: { of: ModuleInfo }): ReactNode {
+function FailureLog({ of: { problem, status, versions } }: { of: ModuleInfo }): ReactNode {
   const waiting = versions?.find((version) => version.status === "pending");
   if (!waiting) return problem && <Notice tone={status === "ready" ? "warn" : "bad"}>{problem}</Notice>;
   return (

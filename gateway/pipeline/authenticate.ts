@@ -1,4 +1,4 @@
-import { PASS_SCHEME } from "../../proto/module/relay.ts";
+import { RELAY_TOKEN_SCHEME } from "../../proto/module/relay.ts";
 import type { Fault } from "../http/fault.ts";
 import { firstHeaderValue } from "../http/headers.ts";
 import { nameOfPair, splitTarget, valueOfPair } from "../http/query.ts";
@@ -60,8 +60,8 @@ export class Authenticator {
     const { headers } = request;
     const forProxy = firstHeaderValue(headers, "proxy-authorization");
     // A relay's token stands alone: one that its module adds counts for nothing, even when the relay's is bad.
-    if (forProxy?.startsWith(PASS_SCHEME)) {
-      const token = forProxy.slice(PASS_SCHEME.length);
+    if (forProxy?.startsWith(RELAY_TOKEN_SCHEME)) {
+      const token = forProxy.slice(RELAY_TOKEN_SCHEME.length);
       const principal = this.#deps.policy.identifyRelay(token);
       return principal && { token, principal };
     }

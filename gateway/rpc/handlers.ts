@@ -6,8 +6,8 @@ import type { WireRequest } from "../../module-rpc/server.ts";
 import { toAbortSignal } from "../../platform/signal.ts";
 import { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { DownloadQuestion, RegistryQuestion } from "../../proto/gateway/download.ts";
-import { decodeQuestion, type GatewayQuestion } from "../../proto/gateway/rpc.ts";
+import type { DownloadRequest, RegistryRequest } from "../../proto/gateway/download.ts";
+import { decodeGatewayRequest, type GatewayRequest } from "../../proto/gateway/rpc.ts";
 import type { TesterDeps } from "./connection-tester.ts";
 import { type ExplainDeps, explain } from "./explain.ts";
 import { postSpans } from "./spans.ts";
@@ -25,13 +25,13 @@ type Handler<Question> = (
   deps: RpcDeps & { readonly traffic: ToolTraffic; readonly signal: AbortSignal },
 ) => Promise<Uint8Array>;
 
-const askRegistry: Handler<RegistryQuestion | DownloadQuestion> = async (question, { replica, traffic, signal }) => {
+const askRegistry: Handler<RegistryRequest | DownloadRequest> = async (question, { replica, traffic, signal }) => {
   const { answerForRegistry } = await import("./registries/downloads.ts");
   return answerForRegistry(question, { documents: new Documents(replica), traffic, signal });
 };
 
 /** All that a host may ask of a gateway, besides tool calls. The rarer ones are loaded on first use. */
-const HANDLERS: { readonly [Question in GatewayQuestion as Question["op"]]: Handler<Question> } = {
+const HANDLERS: { readonly [Question in GatewayRequest as Question["op"]]: Handler<Question> } = {
   explain: async (question, deps) => encodeJson(await explain(question, deps)),
   spans: async (question, deps) => encodeJson(await postSpans(question, deps)),
   test: async (question, deps) => {
@@ -51,14 +51,14 @@ export function rpcHandler(deps: RpcDeps, modules: GatewayModules): (request: Wi
   const traffic = new ToolTraffic(deps);
   const callTool = toolHandler(deps.name, modules, traffic, deps.outbox);
   return async (request) => {
-    const question = decodeQuestion(request.body);
+    const question = decodeGatewayRequest(request.body);
     if (!question) return callTool(request);
     if (!Object.hasOwn(HANDLERS, question.op))
       throw new PcxError(
         "unavailable",
         `the gateway ${deps.name} does not know the request ${question.op}; upgrade it`,
       );
-    const handler = HANDLERS[question.op] as Handler<GatewayQuestion>;
+    const handler = HANDLERS[question.op] as Handler<GatewayRequest>;
     return handler(question, { ...deps, traffic, signal: toAbortSignal(request.signal) });
   };
 }

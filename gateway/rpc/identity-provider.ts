@@ -3,7 +3,7 @@ import { oidcBinding } from "../../access/secret-bindings.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { parseRange } from "../../netguard/ranges.ts";
 import { Documents } from "../../proto/config/documents.ts";
-import type { OidcDocument, ProviderQuestion, ProviderReply } from "../../proto/config/oidc.ts";
+import type { OidcDocument, ProviderReply, ProviderRequest } from "../../proto/config/oidc.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -25,7 +25,7 @@ interface Deps {
 }
 
 /** Sends a host's request to the OpenID Connect provider, through the guard and into the log. It follows no redirect. */
-export async function askIdentityProvider(question: ProviderQuestion, deps: Deps): Promise<ProviderReply> {
+export async function askIdentityProvider(question: ProviderRequest, deps: Deps): Promise<ProviderReply> {
   const oidc = new Documents(deps.replica).get("oidc");
   if (!oidc) throw new PcxError("unavailable", "this gateway knows of no provider yet; try again");
   const url = new URL(question.url);
@@ -51,10 +51,10 @@ export async function askIdentityProvider(question: ProviderQuestion, deps: Deps
 }
 
 function withClientSecret(
-  { headers, form }: ProviderQuestion,
+  { headers, form }: ProviderRequest,
   oidc: OidcDocument,
   { replica, keyring }: Deps,
-): Pick<ProviderQuestion, "headers" | "form"> & { secrets: string[] } {
+): Pick<ProviderRequest, "headers" | "form"> & { secrets: string[] } {
   if (form === undefined || oidc.secret === undefined) return { headers, form, secrets: [] };
   const sealed = replica.secret(oidc.secret);
   if (!sealed) throw new PcxError("unavailable", "oidc.clientSecret is missing from the store; apply the file again");

@@ -1,5 +1,5 @@
 import { PcxError } from "../../proto/failure.ts";
-import type { SpansAnswer, SpansQuestion } from "../../proto/gateway/rpc.ts";
+import type { SpansRequest, SpansResponse } from "../../proto/gateway/rpc.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
 import { rejectedIn, TRACES_PATH } from "../../tracing/otlp.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";
@@ -13,9 +13,9 @@ const RETRIED_STATUSES = [429, 502, 503, 504];
 
 /** Posts spans by the same path as any request: the connection's rules and credential, the guard, and the log. */
 export async function postSpans(
-  { workspace, connection: name, body, count }: SpansQuestion,
+  { workspace, connection: name, body, count }: SpansRequest,
   { policy, fetcher }: { policy: Policy; fetcher: Fetcher },
-): Promise<SpansAnswer> {
+): Promise<SpansResponse> {
   if (!policy.connections.get(workspace, name))
     throw new PcxError("not_found", `tracing names the connection ${name}, which workspace ${workspace} lacks; add it`);
   const { record, reply } = await fetcher.fetch(

@@ -1,5 +1,5 @@
 import type { Stop } from "../../mesh/mesh.ts";
-import type { Fleet, Sighting } from "../../mesh/presence.ts";
+import type { Fleet, Heartbeat } from "../../mesh/presence.ts";
 import type { Guard } from "../../netguard/guard.ts";
 import type { Endpoint } from "../../proto/http.ts";
 import { withoutBrackets } from "../../proto/http.ts";
@@ -10,7 +10,7 @@ export function listenerAt(url: string): Endpoint {
   return { host: withoutBrackets(host), port };
 }
 
-function listenersOf({ report: { urls, addresses } }: Sighting): Endpoint[] {
+function listenersOf({ report: { urls, addresses } }: Heartbeat): Endpoint[] {
   return urls.map(listenerAt).flatMap((listener) => {
     const onEveryAddress = listener.host === "0.0.0.0" || listener.host === "::";
     return onEveryAddress ? [listener, ...addresses.map((host) => ({ host, port: listener.port }))] : listener;

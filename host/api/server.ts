@@ -45,7 +45,7 @@ export interface ServerParts {
   /** Why no token can be trusted now. */
   hindrance(): Failure | undefined;
   /** Why a load balancer should send nothing here. */
-  unreadiness(): Failure | undefined;
+  whyNotReady(): Failure | undefined;
   metrics(): Promise<string>;
 }
 
@@ -110,8 +110,8 @@ export function createServer(parts: ServerParts): FastifyInstance {
   };
   server.get("/healthz", async () => ({ status: "ok" }));
   server.get("/readyz", async (_, reply) => {
-    const unreadiness = parts.unreadiness();
-    return unreadiness ? refuse(reply, unreadiness) : { status: "ok" };
+    const whyNotReady = parts.whyNotReady();
+    return whyNotReady ? refuse(reply, whyNotReady) : { status: "ok" };
   });
   server.get("/metrics", async (request, reply) => {
     // Loopback is no exception: behind a local balancer, every request comes from there.

@@ -4,7 +4,7 @@ import type { Status } from "../../proto/api/admin.ts";
 
 export async function fleetStatus(config: ConfigLog, fleet: Fleet): Promise<Status> {
   const sequence = await config.head();
-  await fleet.rollCall();
+  await fleet.probe();
   const processes = fleet.all().map(({ name, report, heardAt }) => ({
     name,
     ...report,

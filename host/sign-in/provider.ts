@@ -4,7 +4,7 @@ import { decodeJson } from "../../mesh/format.ts";
 import type { Requests } from "../../mesh/mesh.ts";
 import { isFromProvider, type OidcDocument, PersonName, type ProviderReply } from "../../proto/config/oidc.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import { encodeQuestion } from "../../proto/gateway/rpc.ts";
+import { encodeGatewayRequest } from "../../proto/gateway/rpc.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
 import type { Vouched } from "./people.ts";
 
@@ -86,7 +86,7 @@ export class Provider {
       throw new PcxError("overloaded", `${MAX_OPEN_REQUESTS} sign-ins are waiting for the provider; try again`);
     this.#open++;
     try {
-      const question = encodeQuestion({ op: "oidc", url, headers, form: form?.toString() });
+      const question = encodeGatewayRequest({ op: "oidc", url, headers, form: form?.toString() });
       const answer = await this.#requests.send({ tier: "gateway" }, question, { timeoutMs: TIMEOUT_MS });
       const { status, type, body } = decodeJson<ProviderReply>(answer);
       return new Response(body || null, { status, headers: { "content-type": type } });

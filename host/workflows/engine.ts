@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import type { Directory } from "../../access/directory.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
-import { reportTrouble } from "../../mesh/pacing.ts";
+import { logFailures } from "../../mesh/pacing.ts";
 import type { Approval } from "../../proto/api/approvals.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
@@ -83,10 +83,10 @@ export class Engine implements World {
     const { store, log } = this.#parts;
     await this.#holder.lanes.open();
     const eachSecond = (what: string, work: () => Promise<void>): void => {
-      const trouble = reportTrouble(log, { failing: `cannot ${what}`, recovered: `can ${what} again` });
+      const failures = logFailures(log, { failing: `cannot ${what}`, recovered: `can ${what} again` });
       const round = async (): Promise<void> => {
         if (this.#draining) return;
-        await work().then(trouble.passed, (error) => this.#draining || trouble.failed(error));
+        await work().then(failures.succeeded, (error) => this.#draining || failures.failed(error));
         setTimeout(round, SECOND).unref();
       };
       void round();

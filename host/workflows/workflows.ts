@@ -1,5 +1,5 @@
 import type { Stop } from "../../mesh/mesh.ts";
-import { keepDoing, reportTrouble } from "../../mesh/pacing.ts";
+import { logFailures, repeatEvery } from "../../mesh/pacing.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { toAbortSignal } from "../../platform/signal.ts";
 import { type Manifest, workspacesOf } from "../../proto/config/manifest.ts";
@@ -68,7 +68,7 @@ export class Workflows {
   /** Call once tools can be called. */
   start(): void {
     const { store, log } = this.#parts;
-    const looking = reportTrouble(log, {
+    const looking = logFailures(log, {
       failing: "cannot look for held runs",
       recovered: "can look for held runs again",
     });
@@ -80,7 +80,7 @@ export class Workflows {
       this.engine().catch((error: unknown) => log.error({ err: error }, "workflows cannot run on this host"));
     };
     const look = async (): Promise<void> => this.#opened && this.#warnOfHolds();
-    this.#stops.push(store.replica.onChange(openIfNeeded), keepDoing(look, LOOK_FOR_HOLDS_MS, looking));
+    this.#stops.push(store.replica.onChange(openIfNeeded), repeatEvery(look, LOOK_FOR_HOLDS_MS, looking));
     openIfNeeded();
   }
 

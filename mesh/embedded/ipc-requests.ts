@@ -5,16 +5,16 @@ import { cancelled, stoppedMidway } from "../rules.ts";
 
 /** Each side numbers what it asks. `parent` is the number of the request that a callback belongs to. */
 export type RequestFrame =
-  | ({ readonly id: number; readonly body: Uint8Array } & Question)
+  | ({ readonly id: number; readonly body: Uint8Array } & RequestHeader)
   | { readonly kind: "cancel"; readonly id: number }
   | { readonly kind: "reply"; readonly id: number; readonly body: Uint8Array }
   | { readonly kind: "failure"; readonly id: number; readonly failure: Failure };
 
-type Question =
+type RequestHeader =
   | { readonly kind: "request"; readonly to: Address; readonly deadline: number }
   | { readonly kind: "callback"; readonly parent: number };
 
-interface Asked {
+interface PendingRequest {
   resolve(body: Uint8Array): void;
   reject(error: unknown): void;
   readonly callback: Incoming["callback"] | undefined;
@@ -24,7 +24,7 @@ interface Asked {
 export class RequestChannel {
   readonly #local: Pick<Requests, "send">;
   readonly #write: (frame: RequestFrame) => void;
-  readonly #asked = new Map<number, Asked>();
+  readonly #asked = new Map<number, PendingRequest>();
   readonly #answering = new Map<number, Aborter>();
   #lastId = 0;
 
@@ -53,7 +53,12 @@ export class RequestChannel {
     for (const signal of this.#answering.values()) signal.abort();
   }
 
-  async #ask(question: Question, body: Uint8Array, signal: Signal, callback?: Asked["callback"]): Promise<Uint8Array> {
+  async #ask(
+    header: RequestHeader,
+    body: Uint8Array,
+    signal: Signal,
+    callback?: PendingRequest["callback"],
+  ): Promise<Uint8Array> {
     const id = ++this.#lastId;
     const cancel = (): void => {
       // The other side keeps the deadline itself, and its handler must see a timeout as one.
@@ -64,7 +69,7 @@ export class RequestChannel {
     try {
       return await new Promise((resolve, reject) => {
         this.#asked.set(id, { resolve, reject, callback });
-        this.#write({ ...question, id, body });
+        this.#write({ ...header, id, body });
       });
     } finally {
       this.#asked.delete(id);
@@ -72,7 +77,7 @@ export class RequestChannel {
     }
   }
 
-  async #answer(frame: RequestFrame & Question): Promise<void> {
+  async #answer(frame: RequestFrame & RequestHeader): Promise<void> {
     const { id } = frame;
     const signal = new Aborter();
     this.#answering.set(id, signal);
@@ -85,7 +90,7 @@ export class RequestChannel {
     }
   }
 
-  #deliver(frame: RequestFrame & Question, signal: Signal): Promise<Uint8Array> {
+  #deliver(frame: RequestFrame & RequestHeader, signal: Signal): Promise<Uint8Array> {
     if (frame.kind === "callback")
       return this.#asked.get(frame.parent)?.callback?.(frame.body, signal) ?? Promise.reject(cancelled());
     return this.#local.send(frame.to, frame.body, {

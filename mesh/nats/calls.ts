@@ -3,10 +3,10 @@ import type { Msg } from "nats";
 import { SECOND } from "../../proto/units.ts";
 import type { Stop } from "../mesh.ts";
 import { cancelled, stoppedMidway, type Target, takesNoCallbacks } from "../rules.ts";
-import { Answerer, type Handler } from "./answerer.ts";
-import { Asker, type AskOptions } from "./asker.ts";
 import type { Connection } from "./connection.ts";
 import { type Frame, readFrame } from "./frames.ts";
+import { RpcClient, type RpcOptions } from "./rpc-client.ts";
+import { type Handler, RpcServer } from "./rpc-server.ts";
 import { callSubject, EVERYONE, type Identity, lineSubject, type Peer, senderOf, servedAs } from "./subjects.ts";
 
 /**
@@ -14,15 +14,15 @@ import { callSubject, EVERYONE, type Identity, lineSubject, type Peer, senderOf,
  * Who sent a message is read from its subject, which the server has checked, and no reply subject is ever followed.
  */
 export interface Calls {
-  ask(to: Target, body: Uint8Array, options: AskOptions): Promise<Uint8Array>;
+  ask(to: Target, body: Uint8Array, options: RpcOptions): Promise<Uint8Array>;
   serve(at: Target, handler: Handler): Stop;
   close(): void;
 }
 
 export function createCalls(connection: Connection, identity: Identity): Calls {
   const self = { ...identity, instance: randomBytes(9).toString("base64url") };
-  const asker = new Asker(connection, self);
-  const answerer = new Answerer(connection, self, asker);
+  const client = new RpcClient(connection, self);
+  const server = new RpcServer(connection, self, client);
   const cancelSubjects = new Set<string>();
   const servings = new Set<Stop>();
 
@@ -35,37 +35,37 @@ export function createCalls(connection: Connection, identity: Identity): Calls {
   }
 
   function takeCallback(ask: Frame & { kind: "ask" }, first: Buffer, from: Peer): void {
-    const parent = asker.find(ask.parent ?? "", from);
+    const parent = client.find(ask.parent ?? "", from);
     const handler: Handler = async ({ body, signal }) => {
       if (!parent) throw cancelled();
       if (!parent.options.onCallback) throw takesNoCallbacks();
       return parent.options.onCallback(body, signal);
     };
-    answerer.take(ask, first, from, handler, parent?.exchange);
+    server.take(ask, first, from, handler, parent?.exchange);
   }
 
   listen(lineSubject(self, EVERYONE), (frame, body, from) => {
     if (frame.kind === "ask") takeCallback(frame, body, from);
-    else if (frame.kind === "answer" || frame.to === "asker") asker.hear(frame, body, from);
-    else answerer.hear(frame, body, from);
+    else if (frame.kind === "answer" || frame.to === "asker") client.hear(frame, body, from);
+    else server.hear(frame, body, from);
   });
 
   const beats = setInterval(() => {
-    for (const exchange of [...asker.exchanges(), ...answerer.exchanges()]) exchange.beat();
+    for (const exchange of [...client.exchanges(), ...server.exchanges()]) exchange.beat();
   }, SECOND).unref();
 
   return {
-    ask: (to, body, options) => asker.ask(to, body, options),
+    ask: (to, body, options) => client.ask(to, body, options),
 
     serve(at, handler) {
       // Kept after serving stops, since open requests can still be cancelled.
       const cancels = callSubject(servedAs(at), "cancel", EVERYONE);
-      if (!cancelSubjects.has(cancels)) listen(cancels, (frame, body, from) => answerer.hear(frame, body, from));
+      if (!cancelSubjects.has(cancels)) listen(cancels, (frame, body, from) => server.hear(frame, body, from));
       cancelSubjects.add(cancels);
 
       const stop = listen(
         callSubject(servedAs(at), "open", EVERYONE),
-        (frame, body, from) => frame.kind === "ask" && answerer.take(frame, body, from, handler),
+        (frame, body, from) => frame.kind === "ask" && server.take(frame, body, from, handler),
         "pcx",
       );
       servings.add(stop);
@@ -78,7 +78,7 @@ export function createCalls(connection: Connection, identity: Identity): Calls {
     close() {
       clearInterval(beats);
       for (const stop of servings) stop();
-      for (const exchange of [...answerer.exchanges(), ...asker.exchanges()]) exchange.fail(stoppedMidway());
+      for (const exchange of [...server.exchanges(), ...client.exchanges()]) exchange.fail(stoppedMidway());
     },
   };
 }

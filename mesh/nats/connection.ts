@@ -14,7 +14,7 @@ const REDIAL_MS = 400;
 /** Where servers come back under new addresses, the oldest are forgotten. */
 const MAX_DISCOVERED = 32;
 
-interface Interest {
+interface Subscriber {
   readonly subject: string;
   readonly queue: string | undefined;
   readonly listener: (message: Msg) => void;
@@ -30,7 +30,7 @@ export class Connection {
   readonly discoveries = createListeners();
   readonly #given: readonly Server[];
   readonly #discovered = new Map<string, Server>();
-  readonly #interests = new Set<Interest>();
+  readonly #interests = new Set<Subscriber>();
   readonly #closing = new AbortController();
   readonly #self: Identity;
   readonly #log: Logger;
@@ -72,7 +72,7 @@ export class Connection {
 
   /** Lasts across reconnections. After it is stopped, messages already on their way still arrive. */
   subscribe(subject: string, listener: (message: Msg) => void, queue?: string): Stop {
-    const interest: Interest = { subject, queue, listener };
+    const interest: Subscriber = { subject, queue, listener };
     this.#interests.add(interest);
     this.#listen(interest);
     return () => {
@@ -99,7 +99,7 @@ export class Connection {
     return this.#state instanceof PcxError || this.#state.isClosed() ? undefined : this.#state;
   }
 
-  #listen(interest: Interest): void {
+  #listen(interest: Subscriber): void {
     const { subject, queue, listener } = interest;
     interest.subscription = this.#live()?.subscribe(subject, {
       queue,

@@ -4,7 +4,7 @@ import type { Logger } from "pino";
 import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Stop } from "../mesh.ts";
-import { coalesce, reportTrouble } from "../pacing.ts";
+import { coalesce, logFailures } from "../pacing.ts";
 import { type Connection, notPermitted } from "./connection.ts";
 import { JetStream } from "./jetstream.ts";
 import { findStoreId, identifyStore, makeStreams } from "./streams.ts";
@@ -36,7 +36,7 @@ export function watchHealth(connection: Connection, role: Role, log: Logger): He
   const jetStream = new JetStream(connection);
   const logged = new Set<string>();
   const refused = new Set<string>();
-  const streams = reportTrouble(log, {
+  const streams = logFailures(log, {
     failing: "cannot make sure that NATS has every stream",
     recovered: "NATS has every stream",
   });
@@ -51,7 +51,7 @@ export function watchHealth(connection: Connection, role: Role, log: Logger): He
     const isKnown = knownStore !== undefined && knownStore === (await findStoreId(jetStream));
     const making = makeStreams(jetStream, Boolean(client.info?.cluster));
     if (isKnown) {
-      making.then(streams.passed, (error) => {
+      making.then(streams.succeeded, (error) => {
         prepared = undefined;
         if (!connection.closed) streams.failed(error);
       });

@@ -8,9 +8,9 @@ import { type Connection, notPermitted } from "./connection.ts";
 import type { Stream } from "./subjects.ts";
 
 const ATTEMPT_MS = 2 * SECOND;
-const PATIENCE_MS = 5 * SECOND;
+const TIMEOUT_MS = 5 * SECOND;
 /** A write that may have gone in is followed through the election of a new leader. */
-const PATIENCE_IN_DOUBT_MS = 20 * SECOND;
+const IN_DOUBT_TIMEOUT_MS = 20 * SECOND;
 const PAUSE_MS = 100;
 const READS_AT_ONCE = 16;
 /** Of one message. A key that is written and deleted without pause can slip between a read and the index many times. */
@@ -63,7 +63,7 @@ export class JetStream {
   /** For calls that are safe to repeat. Any error but an `expected` one is thrown. */
   async call<T>(operation: string, stream: Stream, request: object, expected?: number): Promise<Reply<T>> {
     await this.#ready();
-    const deadline = performance.now() + PATIENCE_MS;
+    const deadline = performance.now() + TIMEOUT_MS;
     do {
       const reply = await this.#attempt<T>(`$JS.API.STREAM.${operation}.${stream.name}`, encodeJson(request));
       if (typeof reply === "object" && !isFromFollower(operation, reply)) {
@@ -146,7 +146,7 @@ export class JetStream {
       if (typeof reply === "object" && reply.seq) return { stored: true, sequence: reply.seq, repeated };
       if (reply !== "unheard") repeated = true;
       await sleep(PAUSE_MS);
-    } while (!this.#connection.closed && performance.now() - start < (repeated ? PATIENCE_IN_DOUBT_MS : PATIENCE_MS));
+    } while (!this.#connection.closed && performance.now() - start < (repeated ? IN_DOUBT_TIMEOUT_MS : TIMEOUT_MS));
     throw repeated ? inDoubt(stream) : noLeader(stream);
   }
 

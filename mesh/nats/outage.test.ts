@@ -12,7 +12,7 @@ const RECOVERY = { timeout: 45_000 };
 const echo = (host, text) => host.requests.send(GATEWAY, Buffer.from(text), { timeoutMs: 30_000 }).then(String);
 
 /** Calls `step` with 0, 1, 2 and so on until stopped, and keeps how each ended. */
-function keepDoing(step) {
+function repeatEvery(step) {
   const outcomes = [];
   let isStopped = false;
   const ended = (async () => {
@@ -45,9 +45,9 @@ test("under load, a cluster loses its leader and then every server; all resumes,
     handled.push(`${body}`);
     return body;
   });
-  const refusals = keepDoing((n) => outbox.addDurably("refusals", { n }));
-  const commits = keepDoing((n) => commit(host, { counter: { value: n } }));
-  const calls = keepDoing((n) => echo(host, `${n}`));
+  const refusals = repeatEvery((n) => outbox.addDurably("refusals", { n }));
+  const commits = repeatEvery((n) => commit(host, { counter: { value: n } }));
+  const calls = repeatEvery((n) => echo(host, `${n}`));
   const loads = [refusals, commits, calls];
   const allSucceed = () => Promise.all(loads.map((load) => load.succeeds()));
   await allSucceed();

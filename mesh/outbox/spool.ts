@@ -13,7 +13,7 @@ const MERGE_UP_TO_BYTES = 64 * KiB;
 
 export type Records = Pick<Batch, "at" | "count" | "blocks">;
 
-export interface Delivery {
+export interface SpoolUpdate {
   readonly records: readonly Records[];
   /** Records that never got as far as the spool. */
   readonly lost: number;
@@ -48,7 +48,7 @@ export interface Spool {
   length(log: LogName): number;
   stats(): { batches: number; bytes: number; dropped: number };
   /** One transaction, and one at a time. */
-  write(deliveries: ReadonlyMap<LogName, Delivery>, maxBytes: number): Promise<void>;
+  write(deliveries: ReadonlyMap<LogName, SpoolUpdate>, maxBytes: number): Promise<void>;
 }
 
 export function openSpool(environment: Environment): Spool {
@@ -98,7 +98,7 @@ export function openSpool(environment: Environment): Spool {
     }
   }
 
-  function deliver(ledger: Ledger, log: LogName, { records, lost, shipped }: Delivery, maxBytes: number): void {
+  function deliver(ledger: Ledger, log: LogName, { records, lost, shipped }: SpoolUpdate, maxBytes: number): void {
     const queue = queueOf(ledger, log);
     const lose = (count: number): void => {
       queue.gap += count;

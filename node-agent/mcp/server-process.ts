@@ -17,7 +17,7 @@ import type { JsonObject } from "../../proto/module/json.ts";
 import { type OnProgress, Progress } from "../../proto/module/progress.ts";
 import { headersOfTrace } from "../../proto/telemetry/trace.ts";
 import { KiB, MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
-import { check, describeMistake } from "../../proto/validation.ts";
+import { check, describeValidationError } from "../../proto/validation.ts";
 import { forcedEnding } from "../forced-ending.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";
@@ -28,7 +28,7 @@ import { declareServer, type ServerTools } from "./declaration.ts";
 import { ListedTool, ToolPage } from "./listed-tool.ts";
 import { Pipes } from "./pipes.ts";
 
-const PATIENCE = { timeout: 20 * SECOND };
+const REQUEST_OPTIONS = { timeout: 20 * SECOND };
 const MAX_LIST_CHARACTERS = MiB;
 const MAX_PAGES = 100;
 /** Leaves room for advice in a failure's detail. */
@@ -148,12 +148,12 @@ export class ServerProcess implements SupervisedProcess {
   /** The older handshake comes first, since some servers exit at any other opening. */
   async #connect(): Promise<void> {
     try {
-      await this.#client.connect(this.#pipes, PATIENCE);
+      await this.#client.connect(this.#pipes, REQUEST_OPTIONS);
     } catch (error) {
       if (!(error instanceof ProtocolError)) throw error;
       this.#pipes.onmessage = this.#pipes.onclose = undefined;
       this.#client = this.#newClient("auto");
-      await this.#client.connect(this.#pipes, PATIENCE);
+      await this.#client.connect(this.#pipes, REQUEST_OPTIONS);
     }
   }
 
@@ -181,7 +181,11 @@ export class ServerProcess implements SupervisedProcess {
     const asked = new Set<string | undefined>();
     let characters = 0;
     for (let cursor: string | undefined; asked.size < MAX_PAGES; ) {
-      const listed = await this.#client.request({ method: "tools/list", params: { cursor } }, ToolPage, PATIENCE);
+      const listed = await this.#client.request(
+        { method: "tools/list", params: { cursor } },
+        ToolPage,
+        REQUEST_OPTIONS,
+      );
       characters += stringifyJson(listed.tools).length;
       if (characters > MAX_LIST_CHARACTERS) break;
       for (const tool of listed.tools.flatMap((each) => this.#usable(each))) tools.set(tool.name, tool);
@@ -195,9 +199,9 @@ export class ServerProcess implements SupervisedProcess {
 
   #usable(listed: unknown): ListedTool[] {
     const checked = check(ListedTool, listed);
-    if (!checked.mistakes) return [checked.value];
+    if (!checked.errors) return [checked.value];
     const name = stringifyJson((listed as { name?: unknown } | null)?.name ?? null).slice(0, 200);
-    const message = `the tool ${name} is left out: ${checked.mistakes.slice(0, 3).map(describeMistake).join("; ")}`;
+    const message = `the tool ${name} is left out: ${checked.errors.slice(0, 3).map(describeValidationError).join("; ")}`;
     if (this.#log.admit(message.length)) this.#launched.log({ level: "warn", message });
     return [];
   }

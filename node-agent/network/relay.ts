@@ -8,9 +8,9 @@ import type { Named } from "../../proto/config/documents.ts";
 import { failureOf, messageOf, PcxError } from "../../proto/failure.ts";
 import { PROBLEM_TYPE, problemOf, withoutBrackets } from "../../proto/http.ts";
 import type { LogLine } from "../../proto/module/call.ts";
-import { type GatewayAddress, PASS_SCHEME } from "../../proto/module/relay.ts";
+import { type GatewayAddress, RELAY_TOKEN_SCHEME } from "../../proto/module/relay.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
-import type { Passes } from "./passes.ts";
+import type { RelayTokens } from "./relay-tokens.ts";
 
 const MAX_SOCKETS = 1024;
 const MAX_LINE_BYTES = 32 * KiB;
@@ -26,14 +26,14 @@ export class Relay {
   /** How many requests the gateway has denied. Only for advice: an upstream could answer the same. */
   denials = 0;
   readonly #module: Named;
-  readonly #passes: Passes;
+  readonly #relayTokens: RelayTokens;
   readonly #log: (line: LogLine) => void;
   readonly #sockets = new Set<Socket>();
   #warnedAt = -Infinity;
 
-  constructor(module: Named, passes: Passes, log: (line: LogLine) => void) {
+  constructor(module: Named, relayTokens: RelayTokens, log: (line: LogLine) => void) {
     this.#module = module;
-    this.#passes = passes;
+    this.#relayTokens = relayTokens;
     this.#log = log;
   }
 
@@ -58,7 +58,7 @@ export class Relay {
     if (!REQUEST_LINE.test(line))
       throw new PcxError("invalid", "the relay is an HTTP/1.1 proxy, and was sent something else");
     const { gateway, pass } = await this.#reachGateway(false).catch(() => this.#reachGateway(true));
-    gateway.write(`${line}Proxy-Authorization: ${PASS_SCHEME}${pass}\r\nConnection: close\r\n`, "latin1");
+    gateway.write(`${line}Proxy-Authorization: ${RELAY_TOKEN_SCHEME}${pass}\r\nConnection: close\r\n`, "latin1");
     gateway.once("data", (head: Buffer) => {
       if (DENIAL.test(head.toString("latin1", 0, 4 * KiB))) this.denials++;
     });
@@ -68,7 +68,7 @@ export class Relay {
 
   async #reachGateway(renew: boolean): Promise<{ gateway: Socket; pass: string }> {
     const { name } = this.#module;
-    const answer = await this.#passes.current(this.#module, { renew });
+    const answer = await this.#relayTokens.current(this.#module, { renew });
     if (!answer) throw new PcxError("denied", `denied: module ${name} has the network only while it is being called`);
     const failures: string[] = [];
     for (const address of answer.gateways) {

@@ -5,8 +5,8 @@ import type { LogLine } from "../../proto/module/call.ts";
 import { RELAY, RELAY_URL } from "../../proto/module/relay.ts";
 import type { CodeStore } from "../code/store.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
-import type { Passes } from "./passes.ts";
 import { Relay } from "./relay.ts";
+import type { RelayTokens } from "./relay-tokens.ts";
 
 /** The authorities that the machine trusts. Their neighbours hold private keys. */
 const AUTHORITIES = ["/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust/extracted"];
@@ -23,18 +23,18 @@ const PROXY_VARIABLES = {
 
 export interface RelaySite {
   readonly code: CodeStore;
-  readonly passes: Passes;
+  readonly relayTokens: RelayTokens;
   log(module: Named, line: LogLine): void;
 }
 
 /** The same sandbox, in which the module and each program that it runs have a relay, and know of it. */
-export function withRelay(sandbox: Sandbox, module: Named, { code, passes, log }: RelaySite): Sandbox {
+export function withRelay(sandbox: Sandbox, module: Named, { code, relayTokens, log }: RelaySite): Sandbox {
   const preload = `--import=${pathToFileURL(code.own("node-agent/network/use-proxy"))}`;
   const authorities = AUTHORITIES.filter(existsSync).map((path) => realpathSync(path));
   return {
     ...sandbox,
     start(job) {
-      const relay = new Relay(module, passes, (line) => log(module, line));
+      const relay = new Relay(module, relayTokens, (line) => log(module, line));
       const confined = sandbox.start({
         ...job,
         env: { ...PROXY_VARIABLES, ...job.env, NODE_OPTIONS: `${preload} ${job.env.NODE_OPTIONS ?? ""}` },

@@ -66,7 +66,7 @@ const ProxyHeader = checkedText((name) =>
 );
 
 const ConnectionUrl = checkedText((text) => {
-  if (!isMailUrl(text)) return check(BaseUrl, text).mistakes?.[0]?.message;
+  if (!isMailUrl(text)) return check(BaseUrl, text).errors?.[0]?.message;
   const valid = URL.canParse(text) && /^\s*smtps?:\/\/([\w.-]+|\[[\da-f:.]+\])(:\d+)?\/?\s*$/i.test(text);
   return valid ? undefined : "write smtp://HOST:PORT or smtps://HOST:PORT, with any user and password under auth";
 });

@@ -8,7 +8,7 @@ import { ModuleConfig, ModuleName, NodeConfig } from "../module/config.ts";
 import { WorkflowSource } from "../workflow/format.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { OidcSpec } from "./oidc.ts";
-import { DeclaredConnection, mistakesInExtensions, Template } from "./templates.ts";
+import { DeclaredConnection, errorsInExtensions, Template } from "./templates.ts";
 
 const MAX_TOKENS_IN_FILE = 20;
 
@@ -67,7 +67,7 @@ export const Manifest = WorkspaceManifest.extend({
   const holders = new Map<string, string>();
   for (const [workspace, { callers, connections, templates }] of workspacesOf(manifest)) {
     const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
-    for (const { path, message } of mistakesInExtensions({ connections, templates }))
+    for (const { path, message } of errorsInExtensions({ connections, templates }))
       complain([...above, ...path], message);
     for (const [name, caller] of Object.entries(callers ?? {})) {
       for (const token of new Set([caller.token ?? []].flat())) {

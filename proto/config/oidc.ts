@@ -50,7 +50,7 @@ export interface PersonDocument {
 }
 
 /** Has a gateway send one request to the provider. The answer is a `ProviderReply`. */
-export interface ProviderQuestion {
+export interface ProviderRequest {
   readonly op: "oidc";
   readonly url: string;
   readonly headers: Readonly<Record<string, string>>;

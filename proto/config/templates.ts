@@ -3,7 +3,7 @@ import { z } from "zod";
 import { lowerCased, Name } from "../fields.ts";
 import { asWritten } from "../models/spec.ts";
 import { isObject } from "../module/json.ts";
-import { check, type Mistake, type Path } from "../validation.ts";
+import { check, type Path, type ValidationError } from "../validation.ts";
 import { ConnectionSpec } from "./connection.ts";
 
 const Part = z.record(z.string(), z.unknown()).optional();
@@ -49,16 +49,16 @@ export function noSuchTemplate(name: string): string {
 }
 
 /** Each is placed where the value was written: in the template, or in the connection. */
-export function mistakesInExtensions(workspace: {
+export function errorsInExtensions(workspace: {
   readonly templates?: Record<string, Template> | undefined;
   readonly connections?: Record<string, DeclaredConnection> | undefined;
-}): Mistake[] {
+}): ValidationError[] {
   const { templates = {}, connections = {} } = workspace;
   return Object.entries(connections).flatMap(([name, own]) => {
     if (!("extends" in own)) return [];
     const template = Object.hasOwn(templates, own.extends) && templates[own.extends];
     if (!template) return { path: ["connections", name, "extends"], message: noSuchTemplate(own.extends) };
-    return (check(WholeConnection, joined(template, own)).mistakes ?? []).map(({ path, message }) => {
+    return (check(WholeConnection, joined(template, own)).errors ?? []).map(({ path, message }) => {
       const isShared = valueAt(own, path) === undefined && valueAt(template, path) !== undefined;
       return { path: [...(isShared ? ["templates", own.extends] : ["connections", name]), ...path], message };
     });

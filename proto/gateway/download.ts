@@ -4,13 +4,13 @@
 export type RegistryName = string;
 
 /** The answer is the registry's URL, which ends in a slash. */
-export interface RegistryQuestion {
+export interface RegistryRequest {
   readonly op: "registry";
   readonly registry: RegistryName;
 }
 
 /** The answer is a `Downloaded`, framed with the body. */
-export interface DownloadQuestion {
+export interface DownloadRequest {
   readonly op: "download";
   readonly registry: RegistryName;
   /** Below the registry's URL, or one that the registry itself gave. */

@@ -3,7 +3,7 @@ import { CallerName } from "../config/oidc.ts";
 import { FAILURE_CODES } from "../failure.ts";
 import { MAX_MODEL_NAME_LENGTH } from "../models/spec.ts";
 
-export const Question = z.strictObject({
+export const ExplainQuery = z.strictObject({
   url: z.string().max(8192).describe("An upstream's URL or the gateway's, or a gateway path such as /c/github/user."),
   method: z
     .string()
@@ -17,7 +17,7 @@ export const Question = z.strictObject({
     .describe("For a call to a model: the one that it would name."),
   caller: CallerName.optional().describe("Default: whoever asks."),
 });
-export type Question = z.infer<typeof Question>;
+export type ExplainQuery = z.infer<typeof ExplainQuery>;
 
 /** What the gateway would decide. */
 export const Explanation = z.object({

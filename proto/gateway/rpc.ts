@@ -1,12 +1,12 @@
 import type { CallerSpec } from "../config/caller.ts";
 import type { Named } from "../config/documents.ts";
-import type { ProviderQuestion } from "../config/oidc.ts";
+import type { ProviderRequest } from "../config/oidc.ts";
 import type { ConnectionTestOptions } from "./connection-test.ts";
-import type { DownloadQuestion, RegistryQuestion } from "./download.ts";
-import type { Question } from "./explanation.ts";
+import type { DownloadRequest, RegistryRequest } from "./download.ts";
+import type { ExplainQuery } from "./explanation.ts";
 
 /** The answer is an `Explanation`. */
-export interface ExplainRequest extends Omit<Question, "caller"> {
+export interface ExplainRequest extends Omit<ExplainQuery, "caller"> {
   readonly caller: Named & CallerSpec;
 }
 
@@ -19,7 +19,7 @@ export interface ConnectionTestRequest extends ConnectionTestOptions {
 }
 
 /** Has a gateway post `count` spans, already encoded as `body`, to a collector's connection. */
-export interface SpansQuestion {
+export interface SpansRequest {
   readonly op: "spans";
   readonly workspace: string;
   readonly connection: string;
@@ -27,27 +27,27 @@ export interface SpansQuestion {
   readonly count: number;
 }
 
-export interface SpansAnswer {
+export interface SpansResponse {
   readonly rejected: number;
   readonly why: string;
 }
 
 /** What a host asks of a gateway over the mesh, besides tool calls. */
-export type GatewayQuestion =
+export type GatewayRequest =
   | ({ readonly op: "explain" } & ExplainRequest)
   | ({ readonly op: "test" } & ConnectionTestRequest)
-  | SpansQuestion
-  | ProviderQuestion
-  | RegistryQuestion
-  | DownloadQuestion;
+  | SpansRequest
+  | ProviderRequest
+  | RegistryRequest
+  | DownloadRequest;
 
 /** A tool call starts with `{`. */
-const QUESTION_MARK = "?";
+const REQUEST_PREFIX = "?";
 
-export function encodeQuestion(question: GatewayQuestion): Buffer {
-  return Buffer.from(QUESTION_MARK + JSON.stringify(question));
+export function encodeGatewayRequest(request: GatewayRequest): Buffer {
+  return Buffer.from(REQUEST_PREFIX + JSON.stringify(request));
 }
 
-export function decodeQuestion(body: Uint8Array): GatewayQuestion | undefined {
-  return body[0] === QUESTION_MARK.charCodeAt(0) ? JSON.parse(Buffer.from(body.subarray(1)).toString()) : undefined;
+export function decodeGatewayRequest(body: Uint8Array): GatewayRequest | undefined {
+  return body[0] === REQUEST_PREFIX.charCodeAt(0) ? JSON.parse(Buffer.from(body.subarray(1)).toString()) : undefined;
 }

@@ -4,7 +4,7 @@ import { PcxError } from "../failure.ts";
 import { Name } from "../fields.ts";
 import { isJsonNumber, type JsonNumber } from "../json.ts";
 import { KiB, MiB } from "../units.ts";
-import { check, describeMistake } from "../validation.ts";
+import { check, describeValidationError } from "../validation.ts";
 import { type Declaration, Effect } from "./declaration.ts";
 import type { Json } from "./json.ts";
 import { SETTING_TYPES } from "./settings.ts";
@@ -83,7 +83,7 @@ const declaration: z.ZodType<Declaration> = z.strictObject({
 /** Checks what an untrusted process says about itself. */
 export function parseDeclaration(value: unknown): Declaration {
   const result = check(declaration, value);
-  if (!result.mistakes) return result.value;
-  const problems = result.mistakes.slice(0, 5).map(describeMistake);
+  if (!result.errors) return result.value;
+  const problems = result.errors.slice(0, 5).map(describeValidationError);
   throw new PcxError("invalid", `its declaration is wrong at ${problems.join("; ")}`);
 }

@@ -8,10 +8,10 @@ export const RELAY = { host: "127.0.0.74", port: 7400 } as const;
 export const RELAY_URL = `http://${formatEndpoint(RELAY)}`;
 
 /** Begins a `Proxy-Authorization` that holds a pass. */
-export const PASS_SCHEME = "Pass ";
+export const RELAY_TOKEN_SCHEME = "Pass ";
 
 /** What a node asks back, on the channel of a call that is open for the module. */
-export const PASS_QUESTION = '{"op":"pass"}';
+export const RELAY_TOKEN_REQUEST = '{"op":"pass"}';
 
 export const GatewayAddress = z.object({
   url: z.string().max(2000),
@@ -19,7 +19,7 @@ export const GatewayAddress = z.object({
 });
 export type GatewayAddress = z.infer<typeof GatewayAddress>;
 
-export interface PassAnswer {
+export interface RelayTokenResponse {
   readonly pass: string;
   readonly validForMs: number;
   /** Those that this node should be able to reach, in the order to try them. */

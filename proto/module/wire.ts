@@ -2,7 +2,7 @@
 //
 // A request is lines of JSON: a `Header`, a `ModuleSpec` and, for a call, the tool's input. The spec has a line of
 // its own so that the server can recognise it unparsed. A reply is a `Reply`, then the output or a failed
-// tool's result. While a call is open the server may ask back with a `Question`, then its input, payload or reports of
+// tool's result. While a call is open the server may ask back with a `Callback`, then its input, payload or reports of
 // progress; the answer is one line.
 import { z } from "zod";
 import { FAILURE_CODES, type Failure } from "../failure.ts";
@@ -14,7 +14,7 @@ import { isObject, type JsonObject } from "./json.ts";
 export const MAX_REPLY_LOG_LINES = 100;
 export const MAX_REPLY_LOG_CHARACTERS = 64 * KiB;
 /** Nested calls and events that one call may have open at once. */
-export const MAX_OPEN_QUESTIONS = 1024;
+export const MAX_OPEN_CALLBACKS = 1024;
 
 export type Header =
   | { readonly op: "describe" | "trial" }
@@ -47,7 +47,7 @@ export const replySchema: z.ZodType<Reply> = z.object({
     .optional(),
 });
 
-export const questionSchema = z.discriminatedUnion("op", [
+export const callbackSchema = z.discriminatedUnion("op", [
   z.object({
     op: z.literal("call"),
     tool: z.string().max(KiB),
@@ -58,7 +58,7 @@ export const questionSchema = z.discriminatedUnion("op", [
   z.object({ op: z.literal("progress") }),
 ]);
 
-export type Question = z.infer<typeof questionSchema>;
+export type Callback = z.infer<typeof callbackSchema>;
 
 export function joinLines(...lines: string[]): Uint8Array {
   return Buffer.from(lines.join("\n"));

@@ -161,19 +161,19 @@ export type RunOutline = z.infer<typeof RunOutline>;
 export const RunValues = Run.pick({ inputs: true, trigger: true, outputs: true });
 export type RunValues = z.infer<typeof RunValues>;
 
-const Patience = checkedText((text) =>
+const LongPollWait = checkedText((text) =>
   (parseDuration(text) ?? Infinity) <= MINUTE ? undefined : "write a duration of up to 60s",
 );
 
 export const RunQuery = z.strictObject({
-  wait: Patience.optional().describe("Answer when the run has ended, or after this long."),
+  wait: LongPollWait.optional().describe("Answer when the run has ended, or after this long."),
   step: z.string().optional().describe("Only this step, or this item, such as fetch[3]."),
 });
 export type RunQuery = z.infer<typeof RunQuery>;
 
 export const ChangesQuery = z.strictObject({
   after: numeric(z.int().min(0)).optional().describe("A revision. Default: from the start."),
-  wait: Patience.optional().describe("Answer when there is a change, or after this long."),
+  wait: LongPollWait.optional().describe("Answer when there is a change, or after this long."),
 });
 export type ChangesQuery = z.infer<typeof ChangesQuery>;
 export const Changes = z.object({

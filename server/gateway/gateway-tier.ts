@@ -1,13 +1,13 @@
 import { Gateway } from "../../gateway/gateway.ts";
 import type { Configuration } from "../configuration.ts";
 import { followGatewayFirewall } from "../firewall.ts";
-import type { Member } from "../fleet-process.ts";
+import type { Instance } from "../instance.ts";
 import { explainListenError, fingerprintOf, readIdentity, urlOf } from "../listening.ts";
 
-export function startGateway(member: Member, configuration: Configuration, workerCount = 1): Gateway {
-  const { name, folder, mesh, outbox, registry, tracer, life } = member;
-  const denyFile = life.settings.denyFile as string;
-  const unreadiness = (): ReturnType<Member["unreadiness"]> => member.unreadiness();
+export function startGateway(instance: Instance, configuration: Configuration, workerCount = 1): Gateway {
+  const { name, folder, mesh, outbox, registry, tracer, lifecycle } = instance;
+  const denyFile = lifecycle.settings.denyFile as string;
+  const whyNotReady = (): ReturnType<Instance["whyNotReady"]> => instance.whyNotReady();
   const gateway = new Gateway(
     {
       ...configuration,
@@ -19,40 +19,40 @@ export function startGateway(member: Member, configuration: Configuration, worke
       outbox,
       registry,
       tracer,
-      log: life.log,
-      unreadiness,
+      log: lifecycle.log,
+      whyNotReady,
     },
-    life.settings,
+    lifecycle.settings,
   );
-  life.onStop(() => gateway.close());
-  tracer.courier = gateway.postSpans;
-  life.onStop(() => tracer.flush());
-  life.onSettings((settings) => gateway.configure(settings));
-  member.add({
+  lifecycle.onStop(() => gateway.close());
+  tracer.exporter = gateway.postSpans;
+  lifecycle.onStop(() => tracer.flush());
+  lifecycle.onSettings((settings) => gateway.configure(settings));
+  instance.add({
     tier: "gateway",
     load: () => gateway.load,
     warnings: () => gateway.warnings,
-    unreadiness: () => gateway.unfitness(),
+    whyNotReady: () => gateway.unfitness(),
   });
-  followGatewayFirewall(member, configuration.replica);
+  followGatewayFirewall(instance, configuration.replica);
   return gateway;
 }
 
 /** Opens the gateway's port, and resolves with its URL. */
-export async function openToCallers(member: Member, gateway: Gateway, port?: number): Promise<string> {
-  const { life } = member;
-  const { tls } = life.settings;
-  const listen = { ...life.settings.listen, port: port ?? life.settings.listen.port };
+export async function openToCallers(instance: Instance, gateway: Gateway, port?: number): Promise<string> {
+  const { lifecycle } = instance;
+  const { tls } = lifecycle.settings;
+  const listen = { ...lifecycle.settings.listen, port: port ?? lifecycle.settings.listen.port };
   const identity = readIdentity(tls.gateway);
   const url = urlOf(await gateway.listen(listen, identity).catch(explainListenError("listen", listen)), identity);
   let fingerprint = fingerprintOf(identity);
-  life.onStop(() => gateway.drain());
-  life.onSettings((settings) => {
+  lifecycle.onStop(() => gateway.drain());
+  lifecycle.onSettings((settings) => {
     const renewed = readIdentity(settings.tls.gateway);
     if (!renewed) return;
     gateway.renewCertificate(renewed);
     fingerprint = fingerprintOf(renewed);
   });
-  member.add({ url, details: () => ({ proxy: { url, fingerprint } }) });
+  instance.add({ url, details: () => ({ proxy: { url, fingerprint } }) });
   return url;
 }

@@ -3,11 +3,11 @@ import type { Endpoint } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
 import { GATEWAY_MODULES } from "../built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "../configuration.ts";
-import { Member } from "../fleet-process.ts";
-import { shipLeftOutboxes } from "../left-outboxes.ts";
-import type { Life } from "../lifecycle.ts";
+import { Instance } from "../instance.ts";
+import type { Lifecycle } from "../lifecycle.ts";
 import { openNats } from "../nats.ts";
-import type { Seat } from "../options.ts";
+import type { InstanceId } from "../options.ts";
+import { shipOrphanedOutboxes } from "../orphaned-outboxes.ts";
 import { openToCallers, startGateway } from "./gateway-tier.ts";
 import type { WorkerPlan } from "./worker-messages.ts";
 
@@ -17,35 +17,35 @@ const USUAL_NATS_PORTS = [6222, 8222];
 
 /** One gateway process on NATS. Resolves with its URL once it is ready. */
 export async function startMeshGateway(
-  life: Life,
-  seat: Seat,
-  { keyFile, workerCount, leftOutboxes = [] }: WorkerPlan,
+  lifecycle: Lifecycle,
+  instanceId: InstanceId,
+  { keyFile, workerCount, orphanedOutboxes = [] }: WorkerPlan,
   otherUrls: readonly string[],
 ): Promise<string> {
-  const mesh = await openNats(life.settings.nats, "gateway", seat.name, life.log);
-  const member = await Member.join(life, seat, mesh);
-  const replica = await followConfiguration(member);
+  const mesh = await openNats(lifecycle.settings.nats, "gateway", instanceId.name, lifecycle.log);
+  const instance = await Instance.join(lifecycle, instanceId, mesh);
+  const replica = await followConfiguration(instance);
   const hasCopy = replica.currentAt > 0;
   try {
-    await life.waitFor("NATS", mesh.reached(hasCopy ? WAIT_FOR_NATS_MS : undefined));
+    await lifecycle.waitFor("NATS", mesh.reached(hasCopy ? WAIT_FOR_NATS_MS : undefined));
     await replica.catchUp();
   } catch (error) {
     // With NATS down, the copy on disk serves. The replica has said so in the log.
     if (!hasCopy || !hasCode(error, "unavailable")) throw error;
   }
-  await shipLeftOutboxes(member, leftOutboxes);
+  await shipOrphanedOutboxes(instance, orphanedOutboxes);
 
-  const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile), workerCount);
+  const gateway = startGateway(instance, unlockConfiguration(instance, replica, keyFile), workerCount);
   const listenersOf = ({ host, port }: Endpoint): Endpoint[] =>
     [port, ...USUAL_NATS_PORTS].map((each) => ({ host, port: each }));
   const forbidNats = (): void => gateway.guard.forbid("nats", mesh.addresses().flatMap(listenersOf));
   forbidNats();
-  life.onStop(mesh.onAddresses(forbidNats));
+  lifecycle.onStop(mesh.onAddresses(forbidNats));
   gateway.forbidUrls(otherUrls);
   await gateway.serveHosts(GATEWAY_MODULES);
-  const url = await openToCallers(member, gateway);
+  const url = await openToCallers(instance, gateway);
   // So that the other gateways keep out of them too.
-  for (const other of otherUrls) member.add({ url: other });
-  member.ready();
+  for (const other of otherUrls) instance.add({ url: other });
+  instance.ready();
   return url;
 }

@@ -1,13 +1,13 @@
 import { SILENT_AFTER_MS } from "../../proto/fleet/presence.ts";
 import type { ProcessReport } from "../../proto/fleet/report.ts";
-import type { Member } from "../fleet-process.ts";
+import type { Instance } from "../instance.ts";
 import type { Workers } from "./workers.ts";
 
 const DOWN = "the gateway's process has ended, and is being started again";
 const SILENT = "the gateway's process does not answer; if that lasts, kill it, and it is started again";
 
 /** Shows `pcx up` and its one gateway worker to the fleet as one process, which is what their operator started. */
-export function includeSoleWorker(member: Member, workers: Workers): void {
+export function includeSoleWorker(instance: Instance, workers: Workers): void {
   let worker: ProcessReport | undefined;
   let heardAt = 0;
   function problem(): string | undefined {
@@ -19,12 +19,12 @@ export function includeSoleWorker(member: Member, workers: Workers): void {
   workers.reports.add((report) => {
     worker = report;
     heardAt = performance.now();
-    member.announce();
+    instance.announce();
   });
-  member.add({
+  instance.add({
     tier: "gateway",
     warnings: () => worker?.warnings ?? [],
-    unreadiness() {
+    whyNotReady() {
       const detail = problem();
       return detail === undefined ? undefined : { code: "unavailable", detail };
     },

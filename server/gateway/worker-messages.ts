@@ -1,7 +1,7 @@
 import type { Settings } from "../../proto/config/settings.ts";
 import type { Failure } from "../../proto/failure.ts";
 import type { ProcessReport } from "../../proto/fleet/report.ts";
-import type { Seat } from "../options.ts";
+import type { InstanceId } from "../options.ts";
 import type { MetricValues } from "./summed-metrics.ts";
 
 export interface WorkerPlan {
@@ -11,7 +11,7 @@ export interface WorkerPlan {
   /** The folder of the embedded store. With none, the mesh is NATS. */
   readonly store?: string;
   /** Outboxes that no process of this run owns. */
-  readonly leftOutboxes?: readonly string[];
+  readonly orphanedOutboxes?: readonly string[];
   /** It reports to the primary and not to the fleet, which then sees the two as one. */
   readonly reportsToPrimary?: boolean;
 }
@@ -19,7 +19,7 @@ export interface WorkerPlan {
 /** What the primary can ask of a gateway worker. */
 export interface WorkerCommands {
   /** Joins the mesh. On the embedded one, it takes the host's requests from then on. */
-  start(seat: Seat, plan: WorkerPlan, settings: Settings): Promise<void>;
+  start(instanceId: InstanceId, plan: WorkerPlan, settings: Settings): Promise<void>;
   /** Opens the gateway's port, and resolves with its URL. No request may reach pcx's `otherUrls`. */
   listen(otherUrls: readonly string[], port?: number): Promise<string>;
   configure(settings: Settings): Promise<void>;

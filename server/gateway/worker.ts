@@ -7,15 +7,15 @@ import type { Replica } from "../../mesh/replica.ts";
 import { failureOf } from "../../proto/failure.ts";
 import { GATEWAY_MODULES } from "../built-ins.ts";
 import { followConfiguration, unlockConfiguration } from "../configuration.ts";
-import { Member } from "../fleet-process.ts";
-import { Life } from "../lifecycle.ts";
-import type { Seat } from "../options.ts";
+import { Instance } from "../instance.ts";
+import { Lifecycle } from "../lifecycle.ts";
+import type { InstanceId } from "../options.ts";
 import { openToCallers, startGateway } from "./gateway-tier.ts";
 import type { CommandMessage, WorkerCommands, WorkerMessage, WorkerPlan } from "./worker-messages.ts";
 
 type Listen = WorkerCommands["listen"];
 
-let life: Life | undefined;
+let lifecycle: Lifecycle | undefined;
 let replica: Replica | undefined;
 let listen: Listen;
 let stopping: Promise<void> | undefined;
@@ -24,43 +24,43 @@ function tell(message: WorkerMessage): void {
   process.send?.(message, undefined, undefined, () => {});
 }
 
-async function joinMesh(life: Life, seat: Seat, plan: WorkerPlan): Promise<Listen> {
+async function joinMesh(lifecycle: Lifecycle, instanceId: InstanceId, plan: WorkerPlan): Promise<Listen> {
   const { keyFile, store, reportsToPrimary } = plan;
   if (store === undefined) {
     const { startMeshGateway } = await import("./mesh-gateway.ts");
-    return (otherUrls) => startMeshGateway(life, seat, plan, otherUrls);
+    return (otherUrls) => startMeshGateway(lifecycle, instanceId, plan, otherUrls);
   }
-  const mesh = await openEmbeddedMesh({ folder: store, name: seat.name, link: linkToPrimary() });
-  const member = await Member.join(life, seat, mesh);
-  replica = await followConfiguration(member);
+  const mesh = await openEmbeddedMesh({ folder: store, name: instanceId.name, link: linkToPrimary() });
+  const instance = await Instance.join(lifecycle, instanceId, mesh);
+  replica = await followConfiguration(instance);
   await replica.catchUp();
-  await member.outbox.flush();
-  const gateway = startGateway(member, unlockConfiguration(member, replica, keyFile), plan.workerCount);
+  await instance.outbox.flush();
+  const gateway = startGateway(instance, unlockConfiguration(instance, replica, keyFile), plan.workerCount);
   await gateway.serveHosts(GATEWAY_MODULES);
   return async (otherUrls, port) => {
     gateway.forbidUrls(otherUrls);
-    const url = await openToCallers(member, gateway, port);
-    member.ready(reportsToPrimary ? (report) => tell({ kind: "report", report }) : undefined);
+    const url = await openToCallers(instance, gateway, port);
+    instance.ready(reportsToPrimary ? (report) => tell({ kind: "report", report }) : undefined);
     return url;
   };
 }
 
 const commands: WorkerCommands = {
-  async start(seat, plan, settings) {
-    life = await Life.open(settings);
-    listen = await joinMesh(life, seat, plan);
+  async start(instanceId, plan, settings) {
+    lifecycle = await Lifecycle.open(settings);
+    listen = await joinMesh(lifecycle, instanceId, plan);
     // One of several can be retired alone.
     if (!plan.reportsToPrimary) process.on("SIGTERM", commands.stop);
   },
   async listen(otherUrls, port) {
     const url = await listen(otherUrls, port);
-    life?.releaseLog();
+    lifecycle?.releaseLog();
     return url;
   },
-  configure: async (settings) => life?.adopt(settings),
+  configure: async (settings) => lifecycle?.adopt(settings),
   catchUp: async () => replica?.catchUp(),
   measure: () => register.getMetricsAsJSON(),
-  stop: () => (stopping ??= Promise.resolve(life?.end()).then(() => process.exit(0))),
+  stop: () => (stopping ??= Promise.resolve(lifecycle?.end()).then(() => process.exit(0))),
 };
 
 process.on("message", ({ command, id, args }: CommandMessage) => {

@@ -8,8 +8,8 @@ import { waitAtMost } from "../../mesh/pacing.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { ProcessReport } from "../../proto/fleet/report.ts";
 import { SECOND } from "../../proto/units.ts";
-import type { Life } from "../lifecycle.ts";
-import type { Seat } from "../options.ts";
+import type { Lifecycle } from "../lifecycle.ts";
+import type { InstanceId } from "../options.ts";
 import { SummedMetrics } from "./summed-metrics.ts";
 import type { WorkerPlan } from "./worker-messages.ts";
 import { WorkerProcess } from "./worker-process.ts";
@@ -30,8 +30,8 @@ export class Workers {
   readonly link = linkToWorkers();
   /** From a worker that reports to the primary, and undefined when it has died. */
   readonly reports = createListeners<[ProcessReport | undefined]>();
-  readonly #life: Life;
-  readonly #seat: Seat;
+  readonly #lifecycle: Lifecycle;
+  readonly #instanceId: InstanceId;
   readonly #processes: WorkerProcess[];
   readonly #started = new Set<WorkerProcess>();
   readonly #metrics = new SummedMetrics();
@@ -39,27 +39,27 @@ export class Workers {
   #stopping = false;
 
   /** Forks them at once, so that they load their code while this process starts. */
-  constructor(life: Life, seat: Seat, count: number) {
+  constructor(lifecycle: Lifecycle, instanceId: InstanceId, count: number) {
     requireWorkerCount(count);
-    this.#life = life;
-    this.#seat = seat;
+    this.#lifecycle = lifecycle;
+    this.#instanceId = instanceId;
     // The primary deals sockets out evenly, which the kernel does not. A sole worker need not wait for it.
     cluster.schedulingPolicy = count > 1 ? cluster.SCHED_RR : cluster.SCHED_NONE;
     const exec = fileURLToPath(new URL("worker.js", import.meta.url));
     cluster.setupPrimary({ exec, args: [], serialization: "advanced" });
     this.#processes = Array.from({ length: count }, (_, index) => this.#fork(index));
-    life.onStop(() => this.#stop());
+    lifecycle.onStop(() => this.#stop());
   }
 
   get folders(): string[] {
-    return this.#processes.map((_, index) => this.#seatOf(index).folder);
+    return this.#processes.map((_, index) => this.#instanceIdOf(index).folder);
   }
 
   async start(plan: WorkerPlan): Promise<void> {
     this.#plan = { ...plan, workerCount: this.#processes.length };
     // Again, so that they stop before what this process has started since, which their last requests may need.
-    this.#life.onStop(() => this.#stop());
-    this.#life.onSettings((settings) => this.#confirm((worker) => worker.ask("configure", settings)));
+    this.#lifecycle.onStop(() => this.#stop());
+    this.#lifecycle.onSettings((settings) => this.#confirm((worker) => worker.ask("configure", settings)));
     await Promise.all(this.#processes.map((_, index) => this.#start(index)));
   }
 
@@ -80,8 +80,8 @@ export class Workers {
     return this.#metrics.read();
   }
 
-  #seatOf(index: number): Seat {
-    const { name, folder } = this.#seat;
+  #instanceIdOf(index: number): InstanceId {
+    const { name, folder } = this.#instanceId;
     const isSole = this.#processes.length === 1;
     return { name: isSole ? name : `${name}-${index + 1}`, folder: join(folder, `worker-${index + 1}`) };
   }
@@ -95,8 +95,8 @@ export class Workers {
 
   async #start(index: number): Promise<void> {
     const worker = this.#processes[index] as WorkerProcess;
-    const plan = index === 0 ? this.#plan : { ...this.#plan, leftOutboxes: [] };
-    await worker.ask("start", this.#seatOf(index), plan, this.#life.settings);
+    const plan = index === 0 ? this.#plan : { ...this.#plan, orphanedOutboxes: [] };
+    await worker.ask("start", this.#instanceIdOf(index), plan, this.#lifecycle.settings);
     this.#started.add(worker);
     const forget = this.#metrics.add(() => worker.ask("measure"));
     void worker.ended.then(() => {
@@ -106,7 +106,7 @@ export class Workers {
   }
 
   async #supervise(index: number, url: string, otherUrls: readonly string[]): Promise<void> {
-    const { log } = this.#life;
+    const { log } = this.#lifecycle;
     for (;;) {
       const cause = await this.#processes[index]?.ended;
       if (this.#stopping) return;
@@ -126,7 +126,7 @@ export class Workers {
     try {
       await this.#start(index);
       // The settings may have changed while it started.
-      await worker.ask("configure", this.#life.settings);
+      await worker.ask("configure", this.#lifecycle.settings);
       await worker.ask("listen", otherUrls, port);
     } catch (error) {
       await worker.stop();
@@ -135,7 +135,7 @@ export class Workers {
   }
 
   #confirm(ask: (worker: WorkerProcess) => Promise<void>): Promise<void> {
-    const tell = (error: unknown): void => this.#life.log.error(messageOf(error));
+    const tell = (error: unknown): void => this.#lifecycle.log.error(messageOf(error));
     return waitAtMost(CONFIRM_WITHIN_MS, Promise.all([...this.#started].map((worker) => ask(worker).catch(tell))));
   }
 

@@ -2,7 +2,7 @@ import { readFile, rename, writeFile } from "node:fs/promises";
 import type { Logger } from "pino";
 import { decodeJson } from "../../../mesh/format.ts";
 import type { State } from "../../../mesh/mesh.ts";
-import { coalesce, reportTrouble, waitAtMost } from "../../../mesh/pacing.ts";
+import { coalesce, logFailures, waitAtMost } from "../../../mesh/pacing.ts";
 import type { Period } from "../../../proto/models/spec.ts";
 import {
   type Amount,
@@ -69,13 +69,13 @@ export class SpendCopy {
   private constructor(parts: SpendCopyParts, saved: Saved) {
     this.#parts = parts;
     this.#known = saved;
-    const trouble = reportTrouble(parts.log, {
+    const failures = logFailures(parts.log, {
       failing: "cannot read what budgets have spent, so this gateway keeps to its share of them",
       recovered: "what budgets have spent is read again",
     });
     const round = (): Promise<unknown> =>
       this.#read()
-        .then(trouble.passed, trouble.failed)
+        .then(failures.succeeded, failures.failed)
         .then(() => this.#reader.refresh());
     this.#reader = setTimeout(round, READ_EVERY_MS).unref();
     this.#firstRead = this.#read();

@@ -1,4 +1,4 @@
-import { check, describeMistake } from "../../../proto/validation.ts";
+import { check, describeValidationError } from "../../../proto/validation.ts";
 import type { Fields } from "../wire/json.ts";
 import { conversationOf } from "./anthropic-conversation.ts";
 import { plainSchema } from "./anthropic-json-schema.ts";
@@ -9,7 +9,7 @@ import { type ModelRules, rulesOf } from "./claude-models.ts";
 const DEFAULT_MAX_TOKENS = 4096;
 const THINKING_BUDGETS = { minimal: 1024, low: 2048, medium: 8192, high: 16_384, xhigh: 24_576, max: 27_000 };
 const MIN_TOP_P_WHILE_THINKING = 0.95;
-const MAX_MISTAKES_TOLD = 3;
+const MAX_ERRORS_SHOWN = 3;
 
 interface Reasoning {
   readonly thinking?: Fields | undefined;
@@ -80,7 +80,7 @@ function samplingOf(
 
 export function toAnthropic(fields: Fields): Fields {
   const checked = check(AnthropicChat, fields);
-  if (checked.mistakes) throw refusal(checked.mistakes.slice(0, MAX_MISTAKES_TOLD).map(describeMistake).join("; "));
+  if (checked.errors) throw refusal(checked.errors.slice(0, MAX_ERRORS_SHOWN).map(describeValidationError).join("; "));
   const request = checked.value;
   const { model, messages, stream, stop, user, cache_control, response_format: shape } = request;
   const rules = rulesOf(model);

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { Manifest } from "../../../proto/config/manifest.ts";
-import { check, describeMistake } from "../../../proto/validation.ts";
+import { check, describeValidationError } from "../../../proto/validation.ts";
 import { WEATHER } from "../../../testkit/providers.ts";
 import { compileConnection } from "../../policy/connection.ts";
 import { askedIn } from "../asked.ts";
@@ -230,12 +230,12 @@ test("a provider stands for a URL and a place for the key, and mistakes are name
     auth: { type: "header", name: "x-api-key", token: "k" },
   });
   const connections = { a: { provider: "antropic" }, b: { url: "https://b.test", budget: { usd: 1, per: "day" } } };
-  const { mistakes } = check(Manifest, {
+  const { errors } = check(Manifest, {
     connections,
     aliases: { c: ["gpt"] },
     callers: { d: { budget: { per: "day" } } },
   });
-  expect(mistakes.map(describeMistake)).toEqual([
+  expect(errors.map(describeValidationError)).toEqual([
     "connections.a.provider: must be one of: openai, anthropic, openrouter, zai",
     "connections.b.budget: is for a model provider; add provider, or remove it",
     expect.stringMatching(/^aliases.c\[0\]: write CONNECTION\/MODEL/),

@@ -5,7 +5,7 @@ import type { CallerSpec } from "../../../proto/config/caller.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
-import type { Downloaded, DownloadQuestion, RegistryName, RegistryQuestion } from "../../../proto/gateway/download.ts";
+import type { Downloaded, DownloadRequest, RegistryName, RegistryRequest } from "../../../proto/gateway/download.ts";
 import type { HttpAsk, HttpOutcome } from "../../../proto/module/http-port.ts";
 import { MiB } from "../../../proto/units.ts";
 import { basePathOf, pathBelow } from "../../policy/connection.ts";
@@ -33,7 +33,7 @@ interface Route extends Pick<HttpAsk, "connection" | "target" | "headers"> {
 
 /** Fetches from package registries by the same path as a tool's requests: limits, guard and log. */
 export async function answerForRegistry(
-  question: RegistryQuestion | DownloadQuestion,
+  question: RegistryRequest | DownloadRequest,
   { documents, traffic, signal }: { documents: Documents; traffic: ToolTraffic; signal: AbortSignal },
 ): Promise<Uint8Array> {
   const registry = findRegistry(documents, question.registry);
@@ -96,7 +96,7 @@ function routeTo(url: URL, { url: home, authorization, connection }: Registry): 
 /** Registries are the operator's, so a download is logged in the workspace default. */
 function send(
   traffic: ToolTraffic,
-  question: DownloadQuestion,
+  question: DownloadRequest,
   { rights, ...ask }: Route,
   signal: AbortSignal,
 ): Promise<HttpOutcome> {

@@ -3,8 +3,8 @@ import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
 import * as api from "../../../proto/api/admin.ts";
 import { ConnectionTest, ConnectionTestOptions } from "../../../proto/gateway/connection-test.ts";
-import { Explanation, Question } from "../../../proto/gateway/explanation.ts";
-import { encodeQuestion } from "../../../proto/gateway/rpc.ts";
+import { ExplainQuery, Explanation } from "../../../proto/gateway/explanation.ts";
+import { encodeGatewayRequest } from "../../../proto/gateway/rpc.ts";
 import { SECOND } from "../../../proto/units.ts";
 import { isOperator, requireStanding } from "../../core/auth/identity.ts";
 import { existing } from "../../core/resources/resource.ts";
@@ -66,7 +66,7 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       reply: ConnectionTest,
       async answer({ principal, workspace, name, body }) {
         existing(documents, "connection", { workspace, name });
-        const request = encodeQuestion({
+        const request = encodeGatewayRequest({
           op: "test",
           ...body,
           workspace,
@@ -82,13 +82,13 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       path: "/explain",
       summary: "Give a gateway's verdict on a URL, with no connection made. Only a person may ask for another caller",
       needs: "caller",
-      body: Question,
+      body: ExplainQuery,
       reply: Explanation,
       async answer({ principal, workspace, body: { caller: name, ...question } }) {
         if (name !== undefined && name !== principal.caller.name) requireStanding(principal, "person");
         const caller =
           name === undefined ? { ...principal.caller, workspace } : existing(documents, "caller", { workspace, name });
-        const request = encodeQuestion({ op: "explain", ...question, caller });
+        const request = encodeGatewayRequest({ op: "explain", ...question, caller });
         return decodeJson(await mesh.requests.send({ tier: "gateway" }, request, { timeoutMs: EXPLAIN_TIMEOUT_MS }));
       },
     }),

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Requests } from "../../../mesh/mesh.ts";
-import type { Fleet, Sighting } from "../../../mesh/presence.ts";
+import type { Fleet, Heartbeat } from "../../../mesh/presence.ts";
 import type { Send } from "../../../module-rpc/client.ts";
 import type { Signal } from "../../../platform/signal.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
@@ -31,7 +31,7 @@ export class Placement {
   readonly #passes: Pick<PassOffice, "attend">;
   readonly #openByNode = new Map<string, number>();
   /** Nodes that failed, until they are heard from again. */
-  readonly #suspect = new WeakSet<Sighting>();
+  readonly #suspect = new WeakSet<Heartbeat>();
   #turn = 0;
 
   constructor(requests: Requests, fleet: Fleet, documents: Documents, passes: Pick<PassOffice, "attend">) {
@@ -96,15 +96,15 @@ export class Placement {
         .filter((node) => node.report.node && this.#mayHold(node, entry))
         .map(({ report }) => report.node?.runtimes);
     const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
-    while (reports().includes(undefined) && Date.now() < deadline && !signal.aborted) await this.#fleet.rollCall();
+    while (reports().includes(undefined) && Date.now() < deadline && !signal.aborted) await this.#fleet.probe();
     return reports().flatMap((report) => report ?? []);
   }
 
   /** The least busy of the likeliest to succeed. A node that cannot run the module is a last resort: it says why. */
-  #choose(entry: Entry, tried: readonly string[]): Sighting | undefined {
+  #choose(entry: Entry, tried: readonly string[]): Heartbeat | undefined {
     const nodes = this.#fleet.live().filter((node) => node.report.node && this.#mayHold(node, entry));
     const needsSandbox = !runsWithoutSandbox(entry.spec);
-    const rank = (node: Sighting): number[] => [
+    const rank = (node: Heartbeat): number[] => [
       Number(needsSandbox && !node.report.node?.sandbox.holds),
       Number(lacksRuntime(node, entry)),
       Number(tried.includes(node.name)),
@@ -116,15 +116,15 @@ export class Placement {
   }
 
   /** Labels come from the configuration, so a node cannot draw a module and its settings to itself. */
-  #mayHold({ name, report }: Sighting, { labels }: Entry): boolean {
+  #mayHold({ name, report }: Heartbeat, { labels }: Entry): boolean {
     const isEverything = report.tiers.includes("host");
     return isEverything || labels.every((label) => this.#documents.get("node", name)?.labels?.includes(label));
   }
 
-  async #awaitNode(entry: Entry, signal: Signal | undefined): Promise<Sighting> {
+  async #awaitNode(entry: Entry, signal: Signal | undefined): Promise<Heartbeat> {
     const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
-    const isStarting = ({ report }: Sighting): boolean => report.tiers.includes("node") && !report.node;
-    await this.#fleet.rollCall();
+    const isStarting = ({ report }: Heartbeat): boolean => report.tiers.includes("node") && !report.node;
+    await this.#fleet.probe();
     while (this.#fleet.live().some(isStarting) && Date.now() < deadline && !signal?.aborted) await sleep(POLL_MS);
     const node = this.#choose(entry, []);
     if (node) return node;
@@ -142,7 +142,7 @@ export class Placement {
   }
 }
 
-function lacksRuntime({ report }: Sighting, { spec: { source } }: Entry): boolean {
+function lacksRuntime({ report }: Heartbeat, { spec: { source } }: Entry): boolean {
   return "custom" in source && "missing" in (report.node?.runtimes?.[source.runtime] ?? {});
 }
 

@@ -2,15 +2,15 @@ import { isDeepStrictEqual } from "node:util";
 import { PASS_LIFE_MS, sealPass } from "../../../access/passes.ts";
 import { encodeJson } from "../../../mesh/format.ts";
 import type { RequestOptions } from "../../../mesh/mesh.ts";
-import type { Fleet, Sighting } from "../../../mesh/presence.ts";
+import type { Fleet, Heartbeat } from "../../../mesh/presence.ts";
 import { classify } from "../../../netguard/classify.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { formatEndpoint, withoutBrackets } from "../../../proto/http.ts";
-import { type GatewayAddress, PASS_QUESTION, type PassAnswer } from "../../../proto/module/relay.ts";
+import { type GatewayAddress, RELAY_TOKEN_REQUEST, type RelayTokenResponse } from "../../../proto/module/relay.ts";
 import type { Store } from "../store/store.ts";
 
-const QUESTION = Buffer.from(PASS_QUESTION);
+const QUESTION = Buffer.from(RELAY_TOKEN_REQUEST);
 const MAX_OFFERED_ADDRESSES = 16;
 
 /** Issues passes on a call's own channel, so a node gets one only for a module whose call it has been given. */
@@ -24,7 +24,7 @@ export class PassOffice {
   }
 
   /** The same options, for a request on which the node may also ask for a pass. */
-  attend(module: Named, node: Sighting, options: RequestOptions): RequestOptions {
+  attend(module: Named, node: Heartbeat, options: RequestOptions): RequestOptions {
     return {
       ...options,
       onCallback: async (body, signal) => {
@@ -35,7 +35,7 @@ export class PassOffice {
     };
   }
 
-  #issue({ workspace, name }: Named, node: Sighting): PassAnswer {
+  #issue({ workspace, name }: Named, node: Heartbeat): RelayTokenResponse {
     const { keyring, documents } = this.#store;
     const holder = node.report.tiers.includes("host") ? undefined : node.name;
     const pass = sealPass({ workspace, name, node: holder, expiresAt: Date.now() + PASS_LIFE_MS }, keyring, documents);
@@ -49,7 +49,7 @@ export class PassOffice {
 }
 
 /** Never one that would lead the node to another program on its own machine. */
-export function addressesOf({ report: gateway }: Sighting, { report: node }: Sighting): GatewayAddress[] {
+export function addressesOf({ report: gateway }: Heartbeat, { report: node }: Heartbeat): GatewayAddress[] {
   const { proxy, ready, addresses } = gateway;
   if (!proxy || !ready) return [];
   const { protocol, hostname, port } = new URL(proxy.url);

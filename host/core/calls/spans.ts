@@ -1,19 +1,21 @@
 import { decodeJson } from "../../../mesh/format.ts";
 import type { Requests } from "../../../mesh/mesh.ts";
 import { failureOf } from "../../../proto/failure.ts";
-import { encodeQuestion } from "../../../proto/gateway/rpc.ts";
+import { encodeGatewayRequest } from "../../../proto/gateway/rpc.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Span } from "../../../tracing/otlp.ts";
-import type { Courier, Tracer } from "../../../tracing/tracer.ts";
+import type { SpanExporter, Tracer } from "../../../tracing/tracer.ts";
 import type { CallRecord } from "./record.ts";
 
 /** Longer than a gateway waits for the collector. */
 const EXPORT_TIMEOUT_MS = 15 * SECOND;
 
 /** A host dials nothing outside, so its spans leave by a gateway. */
-export function courierByGateway(requests: Requests): Courier {
+export function exporterViaGateway(requests: Requests): SpanExporter {
   return async (question) =>
-    decodeJson(await requests.send({ tier: "gateway" }, encodeQuestion(question), { timeoutMs: EXPORT_TIMEOUT_MS }));
+    decodeJson(
+      await requests.send({ tier: "gateway" }, encodeGatewayRequest(question), { timeoutMs: EXPORT_TIMEOUT_MS }),
+    );
 }
 
 /** `startedAt` is by `performance.now()`. */

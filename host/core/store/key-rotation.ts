@@ -13,7 +13,7 @@ export async function keyHeldByAll(keyring: Keyring, fleet: Fleet): Promise<stri
   const keyId = keyring.newest;
   let lacking: string[] = [];
   for (let call = 1; call <= ROLL_CALLS; call++) {
-    await fleet.rollCall();
+    await fleet.probe();
     const holders = fleet.live().filter(({ report }) => report.tiers.some((tier) => tier !== "node"));
     // This host hears itself too, unless it is cut off.
     if (holders.length === 0) throw new PcxError("unavailable", "this host cannot hear the fleet; see `pcx status`");

@@ -2,7 +2,7 @@ import { decodeFramed, decodeJson } from "../../../mesh/format.ts";
 import type { Requests } from "../../../mesh/mesh.ts";
 import { failureOf, PcxError } from "../../../proto/failure.ts";
 import type { Downloaded, RegistryName } from "../../../proto/gateway/download.ts";
-import { encodeQuestion, type GatewayQuestion } from "../../../proto/gateway/rpc.ts";
+import { encodeGatewayRequest, type GatewayRequest } from "../../../proto/gateway/rpc.ts";
 import { MINUTE, MiB } from "../../../proto/units.ts";
 import { type Mention, quoted } from "./lock-file.ts";
 
@@ -77,9 +77,9 @@ export class Registries {
     return { ...head, body };
   }
 
-  #ask(question: GatewayQuestion): Promise<Uint8Array> {
+  #ask(question: GatewayRequest): Promise<Uint8Array> {
     const options = { timeoutMs: DOWNLOAD_TIMEOUT_MS, signal: this.#asker.signal };
-    return this.#requests.send({ tier: "gateway" }, encodeQuestion(question), options);
+    return this.#requests.send({ tier: "gateway" }, encodeGatewayRequest(question), options);
   }
 }
 

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, Stop } from "../../../mesh/mesh.ts";
-import { keepDoing, reportTrouble } from "../../../mesh/pacing.ts";
+import { logFailures, repeatEvery } from "../../../mesh/pacing.ts";
 import type { Activity, ActivityRange, ActivityReport, Sums } from "../../../proto/telemetry/activity.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import { concurrently } from "../../core/store/concurrently.ts";
@@ -25,11 +25,11 @@ export class ActivityBook {
 
   constructor(mesh: Mesh, log: Logger) {
     this.#mesh = mesh;
-    const trouble = reportTrouble(log, { failing: "cannot keep the charts' sums", recovered: "they are kept again" });
-    this.#loaded = this.#load().catch(trouble.failed);
+    const failures = logFailures(log, { failing: "cannot keep the charts' sums", recovered: "they are kept again" });
+    this.#loaded = this.#load().catch(failures.failed);
     this.#stops = [
       mesh.broadcast.subscribe("activity", (body) => this.#hear(decodeJson(body))),
-      keepDoing(() => this.save(), MINUTE, trouble),
+      repeatEvery(() => this.save(), MINUTE, failures),
     ];
   }
 

@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import { termsIn } from "../../../mesh/blocks.ts";
 import { openEnvironment } from "../../../mesh/environment.ts";
 import { LOG_NAMES, type LogName, type Logs, type Mesh, type Stop, type StoredBatch } from "../../../mesh/mesh.ts";
-import { coalesce, keepDoing, reportTrouble } from "../../../mesh/pacing.ts";
+import { coalesce, logFailures, repeatEvery } from "../../../mesh/pacing.ts";
 import { Terms } from "../../../mesh/terms.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { LogFilter } from "./filter.ts";
@@ -33,7 +33,7 @@ export class LogIndex {
     this.#mesh = mesh;
     this.#folder = folder;
     const words = { failing: "cannot index the logs, so searches may be slow", recovered: "logs are indexed again" };
-    this.#stop = keepDoing(this.catchUp, ROUND_MS, reportTrouble(log, words));
+    this.#stop = repeatEvery(this.catchUp, ROUND_MS, logFailures(log, words));
   }
 
   /** The logs, with one empty batch in place of each span that holds no match. */

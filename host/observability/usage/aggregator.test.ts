@@ -85,5 +85,5 @@ test("sums are by caller, workflow, model and day, within a workspace and a span
   expect(await sums({ since: "2020-01-02" })).toHaveLength(2);
   expect(await sums({ since: "7d" })).toEqual([]);
   expect(await sums({}, "shop")).toMatchObject([{ workspace: "shop", calls: 1 }]);
-  expect(check(UsageQuery, { by: "colour", since: "yesterday" }).mistakes).toHaveLength(2);
+  expect(check(UsageQuery, { by: "colour", since: "yesterday" }).errors).toHaveLength(2);
 });

@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import { linesIn } from "../../../mesh/blocks.ts";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, Stop } from "../../../mesh/mesh.ts";
-import { coalesce, keepDoing, reportTrouble } from "../../../mesh/pacing.ts";
+import { coalesce, logFailures, repeatEvery } from "../../../mesh/pacing.ts";
 import { hasCode } from "../../../proto/failure.ts";
 import { CURSOR_KEY, type Marks, periodOf, spendKeyOf, type UsageCursor } from "../../../proto/models/spend.ts";
 import type { UsageRecord } from "../../../proto/models/usage.ts";
@@ -26,8 +26,8 @@ export class Tally {
 
   constructor(mesh: Mesh, log: Logger) {
     this.#mesh = mesh;
-    const trouble = reportTrouble(log, { failing: "cannot sum model usage", recovered: "model usage is summed again" });
-    this.close = keepDoing(this.catchUp, ROUND_MS, trouble);
+    const failures = logFailures(log, { failing: "cannot sum model usage", recovered: "model usage is summed again" });
+    this.close = repeatEvery(this.catchUp, ROUND_MS, failures);
   }
 
   async #countNew(): Promise<void> {

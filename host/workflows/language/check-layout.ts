@@ -1,7 +1,7 @@
 /** Mistakes that show in the file alone: keys that do not go together, unknown steps, and cycles. */
 import { z } from "zod";
 import { DAY, parseDuration } from "../../../proto/units.ts";
-import type { Mistake, Path } from "../../../proto/validation.ts";
+import type { Path, ValidationError } from "../../../proto/validation.ts";
 import { STEP_KINDS, type Step, type StepKind, type Trigger } from "../../../proto/workflow/format.ts";
 import type { Program, ProgramStep } from "./program.ts";
 import { problemWithSchedule } from "./schedule.ts";
@@ -33,7 +33,7 @@ export function endOfSleep(text: string): number | undefined {
 }
 export const SLEEP_FORM = "a duration such as 10min, or a time such as 2027-01-31T09:00:00Z";
 
-export function checkLayout(program: Program): Mistake[] {
+export function checkLayout(program: Program): ValidationError[] {
   const { file, steps } = program;
   const inputs = inputShape(file);
   const defaults = Object.entries(file.inputs ?? {}).flatMap(([name, { default: value = null }]) =>
@@ -47,13 +47,13 @@ export function checkLayout(program: Program): Mistake[] {
   ];
 }
 
-function* checkOneOf(keys: readonly string[], spec: Record<string, unknown>, path: Path): Generator<Mistake> {
+function* checkOneOf(keys: readonly string[], spec: Record<string, unknown>, path: Path): Generator<ValidationError> {
   const [first, second] = keys.filter((key) => spec[key] !== undefined);
   if (!first) yield { path, message: `needs one of the keys ${keys.join(", ")}` };
   if (second) yield { path: [...path, second], message: `cannot stand beside ${first}; keep one` };
 }
 
-function* checkStep({ id, kind, spec, subject }: ProgramStep, { steps }: Program): Generator<Mistake> {
+function* checkStep({ id, kind, spec, subject }: ProgramStep, { steps }: Program): Generator<ValidationError> {
   const at = (...below: PropertyKey[]): Path => ["steps", id, ...below];
   yield* checkOneOf(STEP_KINDS, spec, at());
   for (const [key, kinds] of Object.entries(KINDS_BY_KEY)) {
@@ -77,7 +77,7 @@ function* checkStep({ id, kind, spec, subject }: ProgramStep, { steps }: Program
   }
 }
 
-function* checkTrigger(trigger: Trigger, path: Path, earlier: readonly Trigger[]): Generator<Mistake> {
+function* checkTrigger(trigger: Trigger, path: Path, earlier: readonly Trigger[]): Generator<ValidationError> {
   yield* checkOneOf(TRIGGER_KINDS, trigger, path);
   if (trigger.webhook && earlier.some(({ webhook }) => webhook))
     yield { path: [...path, "webhook"], message: "a workflow has one webhook; keep one" };
@@ -87,7 +87,7 @@ function* checkTrigger(trigger: Trigger, path: Path, earlier: readonly Trigger[]
   if (problem) yield { path: [...path, "cron"], message: problem };
 }
 
-function checkCycles(steps: Program["steps"]): Mistake[] {
+function checkCycles(steps: Program["steps"]): ValidationError[] {
   const unmet = new Map(
     [...steps.values()].map(({ id, needs }) => [id, new Set(needs.filter((need) => steps.has(need)))]),
   );

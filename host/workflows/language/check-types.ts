@@ -1,5 +1,5 @@
 /** Mistakes in what expressions read, and in what tools and workflows are given. */
-import type { Mistake, Path } from "../../../proto/validation.ts";
+import type { Path, ValidationError } from "../../../proto/validation.ts";
 import type { Expression, Reference } from "./expression.ts";
 import { FUNCTION_NAMES } from "./functions.ts";
 import type { Program, ProgramStep } from "./program.ts";
@@ -37,7 +37,7 @@ export interface Callee {
   readonly output: Shape;
 }
 
-export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => readonly Callee[]): Mistake[] {
+export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => readonly Callee[]): ValidationError[] {
   const { file, steps, outputs, triggers, expressions } = program;
   const inputs = inputShape(file);
   const stepShapes = [...steps.values()].map((step) => [step.id, shapeOfStep(step, calleesOf(step))]);
@@ -52,7 +52,7 @@ export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => r
     const isPerItem = section === "steps" && steps.get(id as string)?.forEach && key !== "if" && key !== "forEach";
     return isPerItem ? scopes.item : scopes.run;
   }
-  function judge(template: Template | undefined, shape: Shape, path: Path): Mistake[] {
+  function judge(template: Template | undefined, shape: Shape, path: Path): ValidationError[] {
     const shapeOf = (reference: Reference): Shape => {
       const found = resolve(reference, scopeAt(path));
       return typeof found === "string" ? ANY : found;

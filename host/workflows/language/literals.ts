@@ -1,6 +1,6 @@
 import type { YamlFile } from "../../../files/yaml-file.ts";
 import { isNumberText } from "../../../proto/json.ts";
-import type { Mistake } from "../../../proto/validation.ts";
+import type { ValidationError } from "../../../proto/validation.ts";
 import type { WorkflowFile } from "../../../proto/workflow/format.ts";
 
 /** By their keys, joined with spaces. */
@@ -14,7 +14,7 @@ const OF_ANY_TYPE = /^(steps \S+ (value|forEach)|inputs \S+ (default|enum)|outpu
  */
 export function readLiterals(yaml: YamlFile): unknown {
   const { steps, inputs, outputs } = yaml.value as Partial<WorkflowFile>;
-  const mistakes: Mistake[] = [];
+  const errors: ValidationError[] = [];
   const file = yaml.valueWith(({ typed, value }, path) => {
     const [section, name] = path as string[];
     const keys = path.join(" ");
@@ -25,9 +25,9 @@ export function readLiterals(yaml: YamlFile): unknown {
       ? !isNumberText(typed.replace(/^(-?)\./, "$10."))
       : OF_ANY_TYPE.test(keys) && !isDeclaredNumber;
     const number = Number.isFinite(Number(value)) ? `, or write the number as ${value}` : "";
-    if (isAmbiguous) mistakes.push({ path, message: `${typed} would become ${value}; put it in quotes${number}` });
+    if (isAmbiguous) errors.push({ path, message: `${typed} would become ${value}; put it in quotes${number}` });
     return value;
   });
-  if (mistakes.length > 0) throw yaml.refusal(mistakes);
+  if (errors.length > 0) throw yaml.refusal(errors);
   return file;
 }

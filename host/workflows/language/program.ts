@@ -1,5 +1,5 @@
 /** A workflow file, made ready to run: its templates read, and its graph worked out. */
-import type { Mistake, Path } from "../../../proto/validation.ts";
+import type { Path, ValidationError } from "../../../proto/validation.ts";
 import {
   STEP_KINDS,
   type Step,
@@ -44,7 +44,7 @@ export interface Program {
   readonly triggers: readonly ProgramTrigger[];
   readonly expressions: readonly { readonly expression: Expression; readonly path: Path }[];
   /** Expressions that do not parse. */
-  readonly mistakes: readonly Mistake[];
+  readonly errors: readonly ValidationError[];
 }
 
 export function programOf(file: WorkflowFile): Program {
@@ -84,7 +84,7 @@ export function programOf(file: WorkflowFile): Program {
     if: readExpression(spec.if, ["on", at, "if"]),
     with: readArguments(spec.with, ["on", at]),
   }));
-  return { file, steps, outputs, triggers, expressions: reader.found, mistakes: reader.mistakes };
+  return { file, steps, outputs, triggers, expressions: reader.found, errors: reader.errors };
 }
 
 function readsOf(expressions: readonly Expression[]): Reads {

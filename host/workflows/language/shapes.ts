@@ -1,7 +1,13 @@
 /** Types, as the part of JSON Schema that tools and workflows use. */
 import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
-import { describeMistake, type Mistake, type Path, refusalOf, suggestion } from "../../../proto/validation.ts";
+import {
+  describeValidationError,
+  type Path,
+  refusalOf,
+  suggestion,
+  type ValidationError,
+} from "../../../proto/validation.ts";
 import type { WorkflowFile } from "../../../proto/workflow/format.ts";
 import type { Reference } from "./expression.ts";
 import { loneExpression, type Template } from "./template.ts";
@@ -63,8 +69,8 @@ export function inputsFor(file: WorkflowFile, given: JsonObject): JsonObject {
 }
 
 export function requireFit(value: Json, shape: Shape, path: Path): void {
-  const mistakes = misfits({ kind: "constant", value }, shape, path);
-  if (mistakes.length > 0) throw refusalOf(mistakes.map(describeMistake));
+  const errors = misfits({ kind: "constant", value }, shape, path);
+  if (errors.length > 0) throw refusalOf(errors.map(describeValidationError));
 }
 
 export function adviceAmong(word: string, known: readonly string[], what: string): string {
@@ -91,7 +97,7 @@ export function misfits(
   shape: Shape,
   path: Path,
   shapeOf: (reference: Reference) => Shape = () => ANY,
-): Mistake[] {
+): ValidationError[] {
   const constant = template.kind === "constant" ? template.value : undefined;
   if (constant === null || shape.type === undefined) return [];
   const lone = loneExpression(template);

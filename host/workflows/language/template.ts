@@ -2,7 +2,7 @@
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
 import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
-import type { Mistake, Path } from "../../../proto/validation.ts";
+import type { Path, ValidationError } from "../../../proto/validation.ts";
 import { Expression } from "./expression.ts";
 
 /** Aliases can make a short file stand for a huge one. */
@@ -20,7 +20,7 @@ export type Evaluate = (expression: Expression) => Json;
 
 /** Reads the templates of one file, and notes each expression and each mistake with its place. */
 export class TemplateReader {
-  readonly mistakes: Mistake[] = [];
+  readonly errors: ValidationError[] = [];
   readonly found: { readonly expression: Expression; readonly path: Path }[] = [];
   readonly #parsed = new Map<string, Expression>();
   #nodes = 0;
@@ -38,7 +38,7 @@ export class TemplateReader {
       for (const part of parts) if (part instanceof Expression) this.found.push({ expression: part, path });
       return { kind: "text", parts };
     } catch (error) {
-      this.mistakes.push({ path, message: messageOf(error) });
+      this.errors.push({ path, message: messageOf(error) });
       return { kind: "text", parts: [this.#parse("null")] };
     }
   }

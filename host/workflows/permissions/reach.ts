@@ -2,7 +2,7 @@
 import { climbs } from "../../../access/path-rules.ts";
 import { parseHostRule, parsePathRule } from "../../../proto/config/rule-syntax.ts";
 import type { Json } from "../../../proto/module/json.ts";
-import type { Mistake } from "../../../proto/validation.ts";
+import type { ValidationError } from "../../../proto/validation.ts";
 import type { Reach } from "../../../proto/workflow/documents.ts";
 import type { ProgramStep } from "../language/program.ts";
 import { constantOf, type Template, textOf } from "../language/template.ts";
@@ -31,7 +31,7 @@ export function reachOf(
   step: ProgramStep,
   tool: string,
   reachArguments: readonly string[],
-  mistakes: Mistake[],
+  errors: ValidationError[],
 ): Reach {
   const reach: Record<string, string[]> = {};
   for (const argument of reachArguments) {
@@ -41,7 +41,7 @@ export function reachOf(
     const path = ["steps", step.id, listed ? "within" : "with", argument];
     if (!written) {
       const example = `within: { ${argument}: [${(tool === HTTP_TOOL && EXAMPLES[argument]) || "one, other-*"}] }`;
-      mistakes.push({
+      errors.push({
         path,
         message: `is chosen by an expression, so list its choices or a pattern, as in ${example}`,
       });
@@ -49,11 +49,11 @@ export function reachOf(
     }
     const patterns = written.map((pattern) => (isAddress(tool, argument) ? plainAddress(pattern) : pattern));
     const problems = tool === HTTP_TOOL ? patterns.flatMap((pattern) => problemWith(argument, pattern) ?? []) : [];
-    mistakes.push(...problems.map((message) => ({ path, message })));
+    errors.push(...problems.map((message) => ({ path, message })));
     if (patterns.length > 0) reach[argument] = [...new Set(patterns)].sort();
   }
   if (tool === HTTP_TOOL && step.with.has("connection") === step.with.has("url"))
-    mistakes.push({ path: ["steps", step.id, "with"], message: "needs either connection or url" });
+    errors.push({ path: ["steps", step.id, "with"], message: "needs either connection or url" });
   return withDefaults(tool, reach);
 }
 

@@ -3,7 +3,7 @@
 import { matchesName } from "../../../access/wildcards.ts";
 import { YamlFile } from "../../../files/yaml-file.ts";
 import { type Declaration, shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
-import type { Mistake, Path } from "../../../proto/validation.ts";
+import type { Path, ValidationError } from "../../../proto/validation.ts";
 import type { Permission } from "../../../proto/workflow/documents.ts";
 import { MAX_NESTING, WorkflowFile, type WorkflowSource } from "../../../proto/workflow/format.ts";
 import { checkLayout } from "../language/check-layout.ts";
@@ -49,8 +49,8 @@ export function readDraft({ source, file = "workflow" }: WorkflowSource): Draft 
 /** Finds the mistakes that show without knowing any tool or other workflow. */
 export function checkAlone({ yaml, file }: Draft): void {
   const program = programOf(file);
-  const mistakes = [...program.mistakes, ...checkLayout(program), ...checkTypes(program, () => [])];
-  if (mistakes.length > 0) throw yaml.refusal(mistakes);
+  const errors = [...program.errors, ...checkLayout(program), ...checkTypes(program, () => [])];
+  if (errors.length > 0) throw yaml.refusal(errors);
 }
 
 export async function compile({ source, yaml, file }: Draft, surroundings: Surroundings): Promise<Compiled> {
@@ -59,13 +59,13 @@ export async function compile({ source, yaml, file }: Draft, surroundings: Surro
   const linked = new Map<string, Linked[]>();
   for (const step of program.steps.values()) linked.set(step.id, await linker.link(step));
   const events = await linker.events();
-  const mistakes = [
-    ...program.mistakes,
+  const errors = [
+    ...program.errors,
     ...checkLayout(program),
-    ...linker.mistakes,
+    ...linker.errors,
     ...checkTypes(program, ({ id }) => linked.get(id) ?? []),
   ];
-  if (mistakes.length > 0) throw yaml.refusal(mistakes);
+  if (errors.length > 0) throw yaml.refusal(errors);
 
   const asked = [...linked].map(([id, callees]) => [id, callees.flatMap(({ permissions }) => permissions)] as const);
   const permissions = distinct([...asked.flatMap(([, each]) => each), ...events]);
@@ -78,7 +78,7 @@ interface Linked extends Callee {
 
 /** Finds what each step's names stand for. */
 class Linker {
-  readonly mistakes: Mistake[] = [];
+  readonly errors: ValidationError[] = [];
   nesting = 0;
   readonly #program: Program;
   readonly #around: Surroundings;
@@ -114,7 +114,7 @@ class Linker {
     return [...tools].map(([tool, { input, output, effect, reach, through }]) => ({
       input,
       output,
-      permissions: [{ tool, effect, reach: reachOf(step, tool, reach, this.mistakes), ...(through && { through }) }],
+      permissions: [{ tool, effect, reach: reachOf(step, tool, reach, this.errors), ...(through && { through }) }],
     }));
   }
 
@@ -199,7 +199,7 @@ class Linker {
   }
 
   #note(path: Path, message: string): void {
-    this.mistakes.push({ path, message });
+    this.errors.push({ path, message });
   }
 }
 

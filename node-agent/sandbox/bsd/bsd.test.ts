@@ -10,7 +10,7 @@ import { scratchFolder } from "../../../testkit/scratch.ts";
 import { checkSandbox } from "../../agent.ts";
 import { Census } from "./census.ts";
 import { createCommand, mountCommand, mountsFor } from "./jail-plan.ts";
-import { passedBound } from "./sandbox.ts";
+import { exceededBound } from "./sandbox.ts";
 import { profileFor } from "./seatbelt.ts";
 
 const job = {
@@ -76,11 +76,11 @@ test("a reading by ps finds each bound that a real process group has passed", as
   const census = new Census("pgid");
   const tighter = [{}, { memoryBytes: 64 * MiB }, { processes: 0 }, { scratchBytes: MiB }];
 
-  const passed = tighter.map((bounds) =>
-    passedBound(census, child.pid, scratch, { ...DEFAULT_MODULE_LIMITS, ...bounds }),
+  const exceeded = tighter.map((bounds) =>
+    exceededBound(census, child.pid, scratch, { ...DEFAULT_MODULE_LIMITS, ...bounds }),
   );
 
-  expect(await Promise.all(passed)).toEqual([undefined, "memoryBytes", "processes", "scratchBytes"]);
+  expect(await Promise.all(exceeded)).toEqual([undefined, "memoryBytes", "processes", "scratchBytes"]);
 });
 
 test.runIf(process.platform === "linux").each([

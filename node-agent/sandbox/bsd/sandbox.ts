@@ -121,7 +121,7 @@ function start(job: Job, scratch: string, { confiner, census, launcher, become }
     while (running && !bound) {
       // Every job reads at the same tick. What cannot be read now is read at the next.
       await sleep(READ_EVERY_MS - (Date.now() % READ_EVERY_MS), undefined, { ref: false });
-      if (running) bound = await passedBound(census, group, scratch, job.bounds).catch(() => undefined);
+      if (running) bound = await exceededBound(census, group, scratch, job.bounds).catch(() => undefined);
     }
     kill();
   }
@@ -143,7 +143,7 @@ function start(job: Job, scratch: string, { confiner, census, launcher, become }
   return { ...streams, kill, ended: supervise() };
 }
 
-export async function passedBound(
+export async function exceededBound(
   census: Census,
   group: number,
   scratch: string,

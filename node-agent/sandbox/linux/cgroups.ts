@@ -95,7 +95,7 @@ function startMeter({ version, ...parents }: Parents, leader: number, bounds: Bo
   const ready = enter();
   return {
     ready,
-    passed() {
+    exceeded() {
       if (fieldOf(readOrEmpty(join(pids, "pids.events")), "max") > 0) return "processes";
       return fieldOf(readOrEmpty(join(memory, files.events)), "oom_kill") > 0 ? "memoryBytes" : undefined;
     },

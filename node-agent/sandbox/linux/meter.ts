@@ -7,7 +7,7 @@ export interface Meter {
   /** Resolves once the job may start. */
   readonly ready: Promise<unknown>;
   /** The bound that the job has passed, now or earlier. */
-  passed(): "memoryBytes" | "processes" | undefined;
+  exceeded(): "memoryBytes" | "processes" | undefined;
   /** Once its processes are gone. */
   close(): Promise<void>;
 }
@@ -24,7 +24,7 @@ export const polling: Metering = {
   everyMs: 20,
   start: (_leader, members, bounds) => ({
     ready: Promise.resolve(),
-    passed() {
+    exceeded() {
       const statuses = members().map(statusOf);
       const total = (name: string): number => statuses.reduce((sum, status) => sum + fieldOf(status, name), 0);
       if (total("Threads") > bounds.processes) return "processes";

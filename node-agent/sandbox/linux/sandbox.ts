@@ -94,13 +94,13 @@ function start(job: Job, scratch: string, setup: Setup): Confined {
   async function supervise(): Promise<Ending> {
     let bound: Ending["bound"];
     const watched = { meter, meterEveryMs: setup.metering.everyMs, members, scratch, bounds: job.bounds };
-    const stopWatching = watchBounds(watched, (passed) => {
-      bound ??= passed;
+    const stopWatching = watchBounds(watched, (exceeded) => {
+      bound ??= exceeded;
       kill();
     });
     const [exitCode, launchError] = await Promise.all([exitCodeOf(child).finally(kill), launch()]);
     stopWatching();
-    const ending = { exitCode, launchError, bound: bound ?? meter.passed() };
+    const ending = { exitCode, launchError, bound: bound ?? meter.exceeded() };
     await outputRead(streams);
     const isAlive = (member: number): boolean => /^State:\s+[^ZX]/m.test(statusOf(member));
     for (let waits = 0; waits < MAX_WAITS_FOR_THE_DEAD && members().some(isAlive); waits++) await sleep(10);

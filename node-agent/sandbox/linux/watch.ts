@@ -30,7 +30,7 @@ export function watchBounds(watched: Watched, onPassed: (bound: keyof Bounds) =>
     reading = false;
   };
   const timers = [
-    setInterval(() => report(watched.meter.passed()), watched.meterEveryMs),
+    setInterval(() => report(watched.meter.exceeded()), watched.meterEveryMs),
     setInterval(readFiles, FILES_EVERY_MS),
   ];
   return () => timers.forEach(clearInterval);

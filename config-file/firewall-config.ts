@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Order } from "../firewall/firewall.ts";
+import type { FirewallConfig } from "../firewall/firewall.ts";
 import { Settings } from "../proto/config/settings.ts";
 import { AddressRange, listOf } from "../proto/fields.ts";
 import { isObject } from "../proto/module/json.ts";
@@ -15,7 +15,7 @@ const Workspace = z.object({ connections: Holders, callers: Holders, modules: Ho
 const Ranges = Workspace.extend({ workspaces: z.record(z.string(), Workspace).optional(), oidc: Holder.optional() });
 
 /** Reads only the parts of the file that the firewall depends on, so root needs none of its secrets. */
-export function firewallOrderOf(file: ConfigFile | undefined, natsServers?: string[]): Order {
+export function firewallConfigOf(file: ConfigFile | undefined, natsServers?: string[]): FirewallConfig {
   const read = file?.excerpt(Settings, (whole) => withoutNatsLogins(only(OWN_SETTINGS, whole))) ?? Settings.parse({});
   const settings = natsServers ? { ...read, nats: { servers: natsServers } } : read;
   const top = file?.excerpt(Ranges, (whole) => only(RANGES, whole)) ?? {};

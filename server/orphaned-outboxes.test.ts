@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { startEmbeddedMesh, startOutbox } from "../testkit/mesh.ts";
 import { startPcx } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
-import { findLeftOutboxes } from "./left-outboxes.ts";
+import { findOrphanedOutboxes } from "./orphaned-outboxes.ts";
 
 test("an outbox is left when its folder is not in use", () => {
   const folder = scratchFolder();
@@ -14,8 +14,8 @@ test("an outbox is left when its folder is not in use", () => {
     string,
   ];
   for (const each of [own, first, second]) mkdirSync(join(each, "outbox"), { recursive: true });
-  expect(findLeftOutboxes(folder, [first])).toEqual([join(own, "outbox"), join(second, "outbox")]);
-  expect(findLeftOutboxes(folder, [own])).toEqual([join(first, "outbox"), join(second, "outbox")]);
+  expect(findOrphanedOutboxes(folder, [first])).toEqual([join(own, "outbox"), join(second, "outbox")]);
+  expect(findOrphanedOutboxes(folder, [own])).toEqual([join(first, "outbox"), join(second, "outbox")]);
 });
 
 test("pcx up with one worker has shipped what a second left by the time that it is ready", async () => {

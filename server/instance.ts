@@ -9,19 +9,19 @@ import type { Failure } from "../proto/failure.ts";
 import type { ProcessReport, Tier } from "../proto/fleet/report.ts";
 import { SECOND } from "../proto/units.ts";
 import { Tracer } from "../tracing/tracer.ts";
-import type { Life } from "./lifecycle.ts";
-import type { Seat } from "./options.ts";
+import type { Lifecycle } from "./lifecycle.ts";
+import type { InstanceId } from "./options.ts";
 
 const MAX_WARNING_LENGTH = 2000;
 const MAX_LISTED = 100;
 
 /** Something that runs in this process and has a say in its report. */
-export interface Part {
+export interface Component {
   readonly tier?: Tier;
   readonly url?: string;
   load?(): { open: number; finished: number };
   warnings?(): readonly string[];
-  unreadiness?(): Failure | undefined;
+  whyNotReady?(): Failure | undefined;
   details?(): Partial<ProcessReport>;
   /** Has the last word on the report. */
   amend?(report: ProcessReport): ProcessReport;
@@ -49,36 +49,36 @@ const machineAddresses = orLastKnown(() => {
 }, []);
 
 /** This process as one of the fleet: its mesh, its outbox, and what it says of itself. */
-export class Member implements Seat {
+export class Instance implements InstanceId {
   readonly name: string;
   readonly folder: string;
-  readonly life: Life;
+  readonly lifecycle: Lifecycle;
   readonly mesh: Mesh;
   readonly outbox: Outbox;
   readonly registry = registry;
   readonly tracer: Tracer;
-  readonly #parts: Part[] = [];
+  readonly #components: Component[] = [];
   readonly #startedAt = new Date().toISOString();
   #starting = true;
   #announcer: Announcer | undefined;
   #measured = { at: performance.now(), cpu: process.cpuUsage(), finished: 0, rates: { cpu: 0, perSecond: 0 } };
 
-  static async join(life: Life, seat: Seat, mesh: Mesh): Promise<Member> {
-    life.onStop(() => mesh.close());
-    const outbox = await openOutbox({ folder: join(seat.folder, "outbox"), mesh, log: life.log });
-    life.onStop(() => outbox.close());
-    return new Member(life, seat, mesh, outbox);
+  static async join(lifecycle: Lifecycle, instanceId: InstanceId, mesh: Mesh): Promise<Instance> {
+    lifecycle.onStop(() => mesh.close());
+    const outbox = await openOutbox({ folder: join(instanceId.folder, "outbox"), mesh, log: lifecycle.log });
+    lifecycle.onStop(() => outbox.close());
+    return new Instance(lifecycle, instanceId, mesh, outbox);
   }
 
-  private constructor(life: Life, { name, folder }: Seat, mesh: Mesh, outbox: Outbox) {
+  private constructor(lifecycle: Lifecycle, { name, folder }: InstanceId, mesh: Mesh, outbox: Outbox) {
     this.name = name;
     this.folder = folder;
-    this.life = life;
+    this.lifecycle = lifecycle;
     this.mesh = mesh;
     this.outbox = outbox;
-    this.tracer = new Tracer(name, registry, life.log);
-    this.tracer.settings = life.settings.tracing;
-    life.onSettings(({ tracing }) => {
+    this.tracer = new Tracer(name, registry, lifecycle.log);
+    this.tracer.settings = lifecycle.settings.tracing;
+    lifecycle.onSettings(({ tracing }) => {
       this.tracer.settings = tracing;
     });
     collectDefaultMetrics({ eventLoopMonitoringPrecision: 100 });
@@ -90,15 +90,15 @@ export class Member implements Seat {
     );
   }
 
-  add(part: Part): void {
-    this.#parts.push(part);
+  add(component: Component): void {
+    this.#components.push(component);
   }
 
   /** Call when every part has started. From then on the fleet hears of this process, or `relay` does. */
   ready(relay?: (report: ProcessReport) => void): void {
     this.#starting = false;
     this.#announcer = announcePresence(this.mesh, () => this.#report(), relay);
-    this.life.onStop(() => {
+    this.lifecycle.onStop(() => {
       this.#announcer?.leave();
       this.#announcer = undefined;
     });
@@ -109,35 +109,39 @@ export class Member implements Seat {
     this.#announcer?.announce();
   }
 
-  unreadiness(): Failure | undefined {
+  whyNotReady(): Failure | undefined {
     if (this.#starting) return { code: "unavailable", detail: "this process is starting; try again" };
-    return this.#parts.map((part) => part.unreadiness?.()).find(Boolean);
+    return this.#components.map((component) => component.whyNotReady?.()).find(Boolean);
   }
 
   #report(): ProcessReport {
-    const parts = this.#parts;
-    const unreadiness = this.unreadiness();
-    const warnings = [unreadiness?.detail, this.life.reloadFailure, ...parts.flatMap((part) => part.warnings?.())];
+    const components = this.#components;
+    const whyNotReady = this.whyNotReady();
+    const warnings = [
+      whyNotReady?.detail,
+      this.lifecycle.reloadFailure,
+      ...components.flatMap((component) => component.warnings?.()),
+    ];
     const report: ProcessReport = {
-      tiers: parts.flatMap(({ tier }) => tier ?? []),
+      tiers: components.flatMap(({ tier }) => tier ?? []),
       version: VERSION,
       pid: process.pid,
       startedAt: this.#startedAt,
-      ready: !unreadiness,
+      ready: !whyNotReady,
       warnings: [...new Set(warnings)]
         .flatMap((warning) => warning?.slice(0, MAX_WARNING_LENGTH) ?? [])
         .slice(0, MAX_LISTED),
-      urls: parts.flatMap(({ url }) => url ?? []),
+      urls: components.flatMap(({ url }) => url ?? []),
       addresses: machineAddresses(),
       load: this.#load(),
       outbox: this.outbox.stats(),
-      ...Object.assign({}, ...parts.map((part) => part.details?.())),
+      ...Object.assign({}, ...components.map((component) => component.details?.())),
     };
-    return parts.reduce((amended, part) => part.amend?.(amended) ?? amended, report);
+    return components.reduce((amended, component) => component.amend?.(amended) ?? amended, report);
   }
 
   #load(): ProcessReport["load"] {
-    const loads = this.#parts.flatMap((part) => part.load?.() ?? []);
+    const loads = this.#components.flatMap((component) => component.load?.() ?? []);
     const finished = loads.reduce((sum, load) => sum + load.finished, 0);
     const seconds = (performance.now() - this.#measured.at) / SECOND;
     // A roll call can come just after a round, and so short a span would say nothing.

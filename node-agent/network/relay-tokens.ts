@@ -2,19 +2,19 @@ import { LRUCache } from "lru-cache";
 import { decodeJson } from "../../mesh/format.ts";
 import type { WireRequest } from "../../module-rpc/server.ts";
 import type { Named } from "../../proto/config/documents.ts";
-import { PASS_QUESTION, type PassAnswer } from "../../proto/module/relay.ts";
+import { RELAY_TOKEN_REQUEST, type RelayTokenResponse } from "../../proto/module/relay.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
 
-const MAX_HELD_PASSES = 4096;
+const MAX_CACHED_TOKENS = 4096;
 
 function keyOf({ workspace, name }: Named): string {
   return `${workspace}/${name}`;
 }
 
 /** The passes of a node's modules. One can be renewed only while a call is open, and no module ever sees it. */
-export class Passes {
+export class RelayTokens {
   readonly #openRequests = new Map<string, Set<WireRequest>>();
-  readonly #held = new LRUCache<string, PassAnswer>({ max: MAX_HELD_PASSES });
+  readonly #held = new LRUCache<string, RelayTokenResponse>({ max: MAX_CACHED_TOKENS });
 
   /** Runs a request's work, during which its channel leads to a host. */
   during<T>(spec: ModuleSpec, request: WireRequest, work: () => Promise<T>): Promise<T> {
@@ -22,15 +22,15 @@ export class Passes {
   }
 
   /** Renewed at half its life. `renew` is for when none of its gateways answered. */
-  async current(module: Named, { renew = false } = {}): Promise<PassAnswer | undefined> {
+  async current(module: Named, { renew = false } = {}): Promise<RelayTokenResponse | undefined> {
     const key = keyOf(module);
     const held = this.#held.get(key);
     if (held && !renew && this.#held.getRemainingTTL(key) > held.validForMs / 2) return held;
     for (const request of this.#openRequests.get(key) ?? []) {
       // That call may end before the host answers.
-      const bytes = await request.callback(Buffer.from(PASS_QUESTION)).catch(() => undefined);
+      const bytes = await request.callback(Buffer.from(RELAY_TOKEN_REQUEST)).catch(() => undefined);
       if (!bytes) continue;
-      const answer = decodeJson(bytes) as PassAnswer;
+      const answer = decodeJson(bytes) as RelayTokenResponse;
       this.#held.set(key, answer, { ttl: answer.validForMs });
       break;
     }

@@ -11,22 +11,22 @@ import { callSubject, inboxPrefix, lineSubject, type Peer, servedAs } from "./su
 const NO_RESPONDERS = 503;
 const NO_BODY = Buffer.of();
 
-export interface AskOptions extends RequestOptions {
+export interface RpcOptions extends RequestOptions {
   readonly maxReplyBytes?: number;
   /** For a callback: the request being answered, whose sender is the one asked. */
   readonly parent?: { readonly id: string; readonly exchange: Exchange };
 }
 
-interface Question {
+interface PendingRequest {
   readonly exchange: Exchange;
   readonly to: Target;
   readonly subject: string;
-  readonly options: AskOptions;
+  readonly options: RpcOptions;
 }
 
 /** The asking side of this process's requests and callbacks. */
-export class Asker {
-  readonly #questions = new Map<string, Question>();
+export class RpcClient {
+  readonly #pending = new Map<string, PendingRequest>();
   readonly #connection: Connection;
   readonly #self: Peer;
   readonly #inbox: string;
@@ -38,21 +38,21 @@ export class Asker {
     this.#inbox = `${inboxPrefix(self)}.${self.instance}`;
     // Only the server writes here, to say that nobody is subscribed.
     connection.subscribe(`${this.#inbox}.*`, ({ subject, headers }) => {
-      const question = this.#questions.get(subject.slice(this.#inbox.length + 1));
-      if (headers?.code === NO_RESPONDERS) question?.exchange.end(nobodyServes(question.to));
+      const request = this.#pending.get(subject.slice(this.#inbox.length + 1));
+      if (headers?.code === NO_RESPONDERS) request?.exchange.end(nobodyServes(request.to));
     });
     connection.refusals.add((subject) => {
-      for (const question of this.#questions.values()) {
-        if (question.subject === subject) question.exchange.end(notPermitted(subject));
+      for (const request of this.#pending.values()) {
+        if (request.subject === subject) request.exchange.end(notPermitted(subject));
       }
     });
   }
 
   exchanges(): Exchange[] {
-    return Array.from(this.#questions.values(), ({ exchange }) => exchange);
+    return Array.from(this.#pending.values(), ({ exchange }) => exchange);
   }
 
-  ask(to: Target, body: Uint8Array, options: AskOptions): Promise<Uint8Array> {
+  ask(to: Target, body: Uint8Array, options: RpcOptions): Promise<Uint8Array> {
     return new Promise((resolve, reject) => {
       const { signal, parent } = options;
       checkSize("the request", body, MAX_REQUEST_BYTES);
@@ -78,7 +78,7 @@ export class Asker {
           resolve(reply);
         },
         ended: (failure) => {
-          this.#questions.delete(id);
+          this.#pending.delete(id);
           parent?.exchange.children.delete(exchange);
           signal?.removeEventListener("abort", cancel);
           if (failure) reject(failure);
@@ -91,7 +91,7 @@ export class Asker {
       });
 
       exchange.peer = known;
-      this.#questions.set(id, { exchange, to, subject, options });
+      this.#pending.set(id, { exchange, to, subject, options });
       parent?.exchange.children.add(exchange);
       signal?.addEventListener("abort", cancel);
       exchange.sendBody({ kind: "ask", size: body.length, timeoutMs, parent: parent?.id }, body);
@@ -99,20 +99,18 @@ export class Asker {
   }
 
   /** The open question with this id, if `from` is the process that took it. */
-  find(id: string, from: Peer): Question | undefined {
-    const question = this.#questions.get(id);
-    if (!question) return undefined;
-    if (!question.exchange.peer && mayServe(from, question.to)) question.exchange.peer = from;
-    const { peer } = question.exchange;
-    return peer?.instance === from.instance && peer.role === from.role && peer.name === from.name
-      ? question
-      : undefined;
+  find(id: string, from: Peer): PendingRequest | undefined {
+    const request = this.#pending.get(id);
+    if (!request) return undefined;
+    if (!request.exchange.peer && mayServe(from, request.to)) request.exchange.peer = from;
+    const { peer } = request.exchange;
+    return peer?.instance === from.instance && peer.role === from.role && peer.name === from.name ? request : undefined;
   }
 
   hear(frame: Frame, body: Uint8Array, from: Peer): void {
-    const question = this.find(frame.id, from);
-    if (!question) return;
-    const { exchange, options } = question;
+    const request = this.find(frame.id, from);
+    if (!request) return;
+    const { exchange, options } = request;
     exchange.hear(frame, body);
     if (frame.kind !== "answer") return;
     const limit = options.maxReplyBytes ?? MAX_REQUEST_BYTES;

@@ -4,10 +4,10 @@ import { MiB } from "../../proto/units.ts";
 import { encodeFramed } from "../format.ts";
 import { type Incoming, MAX_REQUEST_BYTES } from "../mesh.ts";
 import { timedOut, tooLarge } from "../rules.ts";
-import type { Asker } from "./asker.ts";
 import type { Connection } from "./connection.ts";
 import { Exchange } from "./exchange.ts";
 import type { Frame } from "./frames.ts";
+import type { RpcClient } from "./rpc-client.ts";
 import { lineSubject, nameOf, type Peer } from "./subjects.ts";
 
 /** For each sender, so that one node cannot use up a host. Past either, a request fails as `overloaded`. */
@@ -23,17 +23,17 @@ interface Load {
 }
 
 /** The answering side of this process's requests and callbacks. */
-export class Answerer {
+export class RpcServer {
   /** By the sender's identity, so that none can reach another's by its id. */
   readonly #loads = new Map<string, Load>();
   readonly #connection: Connection;
   readonly #self: Peer;
-  readonly #asker: Asker;
+  readonly #client: RpcClient;
 
-  constructor(connection: Connection, self: Peer, asker: Asker) {
+  constructor(connection: Connection, self: Peer, client: RpcClient) {
     this.#connection = connection;
     this.#self = self;
-    this.#asker = asker;
+    this.#client = client;
   }
 
   exchanges(): Exchange[] {
@@ -55,7 +55,7 @@ export class Answerer {
     const aborter = new Aborter();
 
     const callback: Incoming["callback"] = (body, signal) =>
-      this.#asker.ask({ tier: from.role, name: nameOf(from.name) }, body, {
+      this.#client.ask({ tier: from.role, name: nameOf(from.name) }, body, {
         timeoutMs: deadline - Date.now(),
         signal,
         parent: { id, exchange },

@@ -3,13 +3,13 @@ import { type AddressInfo, connect, createServer } from "node:net";
 import { parseRange } from "../netguard/ranges.ts";
 import type { FirewallRole } from "../proto/fleet/report.ts";
 import { SECOND } from "../proto/units.ts";
+import { covers, type Interval } from "./intervals.ts";
 import type { ByRole } from "./record.ts";
-import { covers, type Span } from "./spans.ts";
 
 const LOOPBACKS = ["127.0.0.76", "::1"];
 const WAIT_MS = 2 * SECOND;
 
-export interface Trial {
+export interface ProbeResult {
   readonly role: FirewallRole;
   readonly address: string;
   readonly refused: boolean;
@@ -19,8 +19,8 @@ export interface Trial {
  * Has each user try a listener that this process opens on loopback. It needs root, and the process must be doing
  * nothing else, since it takes on each user in turn. `ranges` are open to the gateway's user, and so are not tried.
  */
-export async function tryAsUsers(uids: ByRole, ranges: readonly Span[]): Promise<Trial[]> {
-  const trials: Trial[] = [];
+export async function probeAsUsers(uids: ByRole, ranges: readonly Interval[]): Promise<ProbeResult[]> {
+  const trials: ProbeResult[] = [];
   for (const address of LOOPBACKS) {
     const server = createServer((socket) => socket.destroy()).unref();
     const listening = await once(server.listen(0, address), "listening").catch(() => undefined);

@@ -4,7 +4,7 @@ import { kindOf } from "../netguard/classify.ts";
 import { parseRange, type Range } from "../netguard/ranges.ts";
 import { BLOCKS, type Kind } from "../netguard/table.ts";
 
-export type Span = Omit<Range, "text">;
+export type Interval = Omit<Range, "text">;
 
 /** Where an IPv4 address can lie in an IPv6 one, and how many bits follow it. */
 const WRAPPERS = [
@@ -13,8 +13,8 @@ const WRAPPERS = [
   { prefix: "2002::", bitsAfter: 80n },
 ];
 
-export function merged(spans: readonly Span[]): Span[] {
-  const result: Span[] = [];
+export function merged(spans: readonly Interval[]): Interval[] {
+  const result: Interval[] = [];
   for (const { family, first, last } of spans.toSorted((a, b) => a.family - b.family || Number(a.first - b.first))) {
     const previous = result.at(-1);
     if (previous?.family !== family || previous.last + 1n < first) result.push({ family, first, last });
@@ -23,13 +23,13 @@ export function merged(spans: readonly Span[]): Span[] {
   return result;
 }
 
-export function covers(outer: Span, inner: Span): boolean {
+export function covers(outer: Interval, inner: Interval): boolean {
   return outer.family === inner.family && outer.first <= inner.first && inner.last <= outer.last;
 }
 
 /** Asks the guard's own classifier about each stretch between two edges of its table, so the two walls agree. */
-export function spansWhere(isWanted: (kind: Kind) => boolean): Span[] {
-  const blocks: Span[] = [...BLOCKS, ...BLOCKS.filter(({ family }) => family === 4).flatMap(wrappings)];
+export function intervalsWhere(isWanted: (kind: Kind) => boolean): Interval[] {
+  const blocks: Interval[] = [...BLOCKS, ...BLOCKS.filter(({ family }) => family === 4).flatMap(wrappings)];
   const stretches = ([4, 6] as const).flatMap((family) => {
     const edges = new Set(blocks.flatMap((block) => (block.family === family ? [block.first, block.last + 1n] : [])));
     const sorted = [...edges].sort((a, b) => Number(a - b));
@@ -40,7 +40,7 @@ export function spansWhere(isWanted: (kind: Kind) => boolean): Span[] {
   );
 }
 
-function wrappings({ first, last }: Span): Span[] {
+function wrappings({ first, last }: Interval): Interval[] {
   return WRAPPERS.map(({ prefix, bitsAfter }) => {
     const base = parseRange(prefix).first;
     return { family: 6, first: base + (first << bitsAfter), last: base + ((last + 1n) << bitsAfter) - 1n };
@@ -48,7 +48,7 @@ function wrappings({ first, last }: Span): Span[] {
 }
 
 /** One address, a CIDR range, or else `FIRST-LAST`. */
-export function spellSpan({ family, first, last }: Span): string {
+export function formatInterval({ family, first, last }: Interval): string {
   const hostMask = last - first;
   if (hostMask === 0n) return spell(family, first);
   const isAligned = (hostMask & (hostMask + 1n)) === 0n && (first & hostMask) === 0n;

@@ -11,7 +11,7 @@ const MAX_MODULES = 256;
 const STANDBY_MS = 30 * SECOND;
 
 /** A node's modules. Each workspace's module has one current spec; the process of any other ends with its last call. */
-export class Fleet {
+export class Supervisors {
   readonly #site: LaunchSite;
   readonly #log: (spec: ModuleSpec, line: LogLine) => void;
   readonly #keys = new WeakMap<ModuleSpec, { readonly spec: string; readonly module: string }>();
@@ -40,12 +40,12 @@ export class Fleet {
   }
 
   /** So that a process does not keep grants that were taken away until it next happens to be idle. */
-  retire({ workspace, name }: Named, standing: ModuleSpec | undefined): void {
+  retire({ workspace, name }: Named, current: ModuleSpec | undefined): void {
     for (const [key, supervisor] of this.#bySpec) {
       const { spec } = supervisor;
-      if (spec.workspace !== workspace || spec.name !== name || key === JSON.stringify(standing)) continue;
+      if (spec.workspace !== workspace || spec.name !== name || key === JSON.stringify(current)) continue;
       // Code that a person no longer trusts does not get to finish its calls.
-      if (!standing && "custom" in spec.source) this.#remove(supervisor, "was stopped, since it was switched off");
+      if (!current && "custom" in spec.source) this.#remove(supervisor, "was stopped, since it was switched off");
       else supervisor.setRetired(true);
     }
   }
