@@ -246,4 +246,16 @@ describe("pcx up on it", () => {
     needs("deno");
     expect(await askProbe(owner, "hello")).toBe("1.0.0 hello");
   });
+
+  test("takes a custom module's files for the version that they are, whichever Node packed them", async () => {
+    needs("deno");
+    const { modules } = pcx.owner;
+    const installAgain = async (number) => {
+      const { files } = await modules.review("probe", { number });
+      return modules.install({ files: Object.fromEntries(files.map(({ path, text }) => [path, text])) });
+    };
+    const { approval } = (await modules.get("probe")).versions[1];
+    expect(await installAgain(2)).toMatchObject({ number: 2, approval });
+    expect(await installAgain(1)).toMatchObject({ number: 1, approval: null });
+  });
 });

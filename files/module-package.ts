@@ -38,7 +38,7 @@ export function packFolder(folder: string): Promise<Uint8Array> {
   });
 }
 
-/** The same files give the same bytes, in whatever order they come. */
+/** On one version of Node, the same files give the same bytes, in whatever order they come. */
 export async function packFiles(
   found: Iterable<PackageFile> | AsyncIterable<PackageFile>,
   what: string,

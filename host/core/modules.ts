@@ -15,7 +15,7 @@ import { Placement } from "./calls/placement.ts";
 import { PassOffice } from "./calls/relay-token-issuer.ts";
 import { Catalog } from "./catalog/catalog.ts";
 import { recordedDeclaration } from "./catalog/custom-entry.ts";
-import { checkModules, storePackages } from "./catalog/declare.ts";
+import { checkModules, reuseStoredPackages, storePackages } from "./catalog/declare.ts";
 import type { BuiltIns, Entry } from "./catalog/entry.ts";
 import { ToolLists } from "./catalog/mcp-tool-lists.ts";
 import { viewOfModule } from "./catalog/views.ts";
@@ -77,6 +77,7 @@ export class Modules {
   /** Call before a manifest is applied. */
   async prepare(manifest: Manifest, dry = false): Promise<void> {
     checkModules(manifest, this.catalog.builtIns);
+    await reuseStoredPackages(manifest, this.#store.documents, this.#mesh);
     if (!dry) await storePackages(manifest, this.#mesh);
   }
 

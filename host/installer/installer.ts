@@ -10,9 +10,9 @@ import type { Calls, HostCall } from "../core/calls/calls.ts";
 import type { Placement } from "../core/calls/placement.ts";
 import { bareEntry } from "../core/catalog/custom-entry.ts";
 import { requestFor } from "../core/catalog/custom-request.ts";
-import { addVersion, checkNameIsFree, packagesOf } from "../core/catalog/custom-versions.ts";
+import { addVersion, checkNameIsFree, currentPackages, packagesOf } from "../core/catalog/custom-versions.ts";
 import type { BuiltIns, Entry } from "../core/catalog/entry.ts";
-import { keepBlob } from "../core/catalog/stored-blobs.ts";
+import { keepBlob, preferStored } from "../core/catalog/stored-blobs.ts";
 import type { Store } from "../core/store/store.ts";
 import { nativePins } from "./dependencies/native.ts";
 import { fetchNpmPackages } from "./dependencies/npm.ts";
@@ -106,7 +106,9 @@ export class Installer {
         `the tests of ${declaration.id} ${declaration.version} failed, so it is refused:\n${output}`,
       );
     }
-    return { declaration, tests, source: { ...source, declared: declarationHash(declaration) } };
+    const current = currentPackages(store.documents, { workspace, name: declaration.id });
+    const custom = await keepBlob(mesh, await preferStored(mesh, packed, current));
+    return { declaration, tests, source: { ...source, custom, declared: declarationHash(declaration) } };
   }
 
   #fetch(runtime: RuntimeName, lockFile: Uint8Array, pythons: PythonReport[], job: Job): Promise<Dependency[]> {

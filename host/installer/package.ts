@@ -21,7 +21,7 @@ export interface CustomPackage {
   readonly lockFile: Uint8Array | undefined;
 }
 
-/** Packs it afresh, so that the same files have the same hash however they came, and all that runs can be read. */
+/** Packs it afresh, so that the same files give the same package however they came, and all that runs can be read. */
 export async function openSubmission(
   submission: Submission,
   packOnNode: () => Promise<Uint8Array>,

@@ -52,6 +52,14 @@ export function currentVersion(
   return documents.get("module-version", workspace, name, String(serving ?? latest)) as VersionDocument;
 }
 
+/** The hashes of the code that an install may repeat: that of the version that serves, and of the latest. */
+export function currentPackages(documents: Documents, { workspace, name }: Named): string[] {
+  const { serving, latest } = documents.get("custom-module", workspace, name) ?? {};
+  return [serving, latest].flatMap(
+    (number) => documents.get("module-version", workspace, name, String(number))?.source.custom ?? [],
+  );
+}
+
 export function packagesOf({ source }: Pick<VersionDocument, "source">): string[] {
   return [...new Set(source.dependencies.map(({ name, version }) => `${name}@${version}`))].sort();
 }

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { moduleBinding } from "../../../access/module-settings.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
-import type { Named } from "../../../proto/config/documents.ts";
+import type { Documents, Named } from "../../../proto/config/documents.ts";
 import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { ModuleConfig } from "../../../proto/module/config.ts";
@@ -9,7 +9,7 @@ import { shortName } from "../../../proto/module/declaration.ts";
 import { suggestion } from "../../../proto/validation.ts";
 import type { Transaction } from "../store/transaction.ts";
 import type { BuiltIns } from "./entry.ts";
-import { keepBlob } from "./stored-blobs.ts";
+import { keepBlob, preferStored } from "./stored-blobs.ts";
 
 function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {
   return workspacesOf(manifest).flatMap(([, { modules = {} }]) => Object.entries(modules));
@@ -28,6 +28,18 @@ export function checkModules(manifest: Manifest, builtIns: BuiltIns): void {
     throw refuse(
       `there is no such built-in; ${meant ? `did you mean ${meant}?` : "give the path of its folder, or its command"}`,
     );
+  }
+}
+
+/** Puts the stored package in place of one that holds the same files, so that the module is seen as unchanged. */
+export async function reuseStoredPackages(manifest: Manifest, documents: Documents, mesh: Mesh): Promise<void> {
+  for (const [workspace, { modules = {} }] of workspacesOf(manifest)) {
+    for (const [name, config] of Object.entries(modules)) {
+      const stored = documents.get("module", workspace, name)?.package;
+      if (config.package === undefined || stored === undefined) continue;
+      const packed = await preferStored(mesh, Buffer.from(config.package, "base64"), [stored]);
+      modules[name] = { ...config, package: Buffer.from(packed).toString("base64") };
+    }
   }
 }
 

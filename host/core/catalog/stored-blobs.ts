@@ -1,4 +1,5 @@
 /** Modules' code in the blob store. A test, a refusal or a version that is replaced leaves some that nothing needs. */
+import { isDeepStrictEqual } from "node:util";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import { hashOf } from "../../../mesh/rules.ts";
@@ -12,6 +13,25 @@ const UNUSED_AFTER_MS = 2 * HOUR;
 export async function keepBlob({ state, blobs }: Mesh, bytes: Uint8Array): Promise<string> {
   await state.put("installed", hashOf(bytes), encodeJson(Date.now()));
   return blobs.put(bytes);
+}
+
+/**
+ * The first of the stored packages that holds the same files as `packed`, or else `packed`. gzip's output differs
+ * between versions of Node, so a new hash does not mean that a module has changed.
+ */
+export async function preferStored(
+  { blobs }: Mesh,
+  packed: Uint8Array,
+  hashes: readonly string[],
+): Promise<Uint8Array> {
+  for (const hash of hashes) {
+    if (hash === hashOf(packed)) break;
+    const { readPackage } = await import("../../../files/module-package.ts");
+    // A stored package that is lost or damaged must not keep a new one from taking its place.
+    const stored = await blobs.get(hash).catch(() => undefined);
+    if (stored && isDeepStrictEqual(await readPackage(stored), await readPackage(packed))) return stored;
+  }
+  return packed;
 }
 
 export async function sweepBlobs(mesh: Mesh, { replica, documents }: Store, now = Date.now()): Promise<void> {
