@@ -159,6 +159,22 @@ test("a stream that is left is booked with the provider's count of its stored in
   expect(JSON.parse(bodies[1])).toEqual({ ...asked, model: "small" });
 });
 
+test.for(["identity", "gzip"])("embeddings in %s go on as they were written, with pcx's usage", async (coding) => {
+  const data = '"data": [{"embedding": [0.1234567890123456789, 1.0e-05]}]';
+  const reply = Buffer.from(`{${data}, "usage": {"total_tokens": 9, "fee": 0.1000000000000000001}}`);
+  const upstream = await startUpstream((_, response) =>
+    response.setHeader("content-encoding", coding).end(coding === "gzip" ? zlib.gzipSync(reply) : reply),
+  );
+  const pcx = await startPcx({ connections: { gpt: { ...upstream.connection, provider: "openai", prices } } });
+  const text = await openAiAt(`${pcx.gateway}/v1`)
+    .embeddings.create({ model: "gpt/small", input: "a", encoding_format: "float" })
+    .asResponse()
+    .then((response) => response.text());
+  expect(text).toContain(data);
+  expect(text).toContain('"fee":0.1000000000000000001');
+  expect(JSON.parse(text)).toMatchObject({ object: "list", usage: { prompt_tokens: 9, cost: 0.000009 } });
+});
+
 test("numbers keep their digits in translated calls, both ways, whole and streamed", async () => {
   const id = 7615917337495251239n;
   const { connection, bodies } = await startServer((url, { stream }) => {

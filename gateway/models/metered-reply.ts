@@ -26,6 +26,9 @@ export interface Rendering {
   event(event: ServerEvent, data: Fields | undefined): Buffer | string;
   /** What follows the last event of a whole stream. */
   ending(meter: Meter): string;
+  /** Reads a whole reply. By default every digit is kept, unless the reply is verbatim. */
+  readonly parse?: (text: string) => Fields | undefined;
+  /** Unless the reply is verbatim, `bytes` are decoded. */
   whole(bytes: Buffer, data: Fields, meter: Meter): Buffer;
   errorEvent: Dialect["errorEvent"];
 }
@@ -190,8 +193,10 @@ export class MeteredReply implements Downstream {
     const { reading } = meter;
     let { status, statusText, headers } = this.#head;
     const coding = CODINGS.get(headerValue(headers, "content-encoding")?.toLowerCase() ?? "");
-    const text = (coding ? coding.whole(bytes, { maxOutputLength: MAX_BODY_BYTES }) : bytes).toString();
-    const data = this.#rendering.verbatim ? parseRounded(text) : parseObject(text);
+    const { verbatim, parse = verbatim ? parseRounded : parseObject } = this.#rendering;
+    const decoded = coding ? coding.whole(bytes, { maxOutputLength: MAX_BODY_BYTES }) : bytes;
+    const text = decoded.toString();
+    const data = parse(text);
     const isReply = status < 300 && data !== undefined && this.#dialect.readWhole(reading, data);
     if (status >= 300) reading.problem = problemOf(data?.error ?? data ?? text, status);
     else if (reading.problem) {
@@ -206,7 +211,7 @@ export class MeteredReply implements Downstream {
     }
     if (reading.problem?.kind === "no_credit")
       headers = [...withoutHeaders(headers, SHOULD_RETRY), "x-should-retry", "false"];
-    const body = reading.problem ? bytes : this.#rendering.whole(bytes, data as Fields, meter);
+    const body = reading.problem ? bytes : this.#rendering.whole(verbatim ? bytes : decoded, data as Fields, meter);
     this.#next.head({ status, statusText, headers, length: String(body.length), hasBody: true });
     this.#next.write(body);
   }

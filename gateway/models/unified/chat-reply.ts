@@ -1,11 +1,12 @@
 import { encodeJson } from "../../../mesh/format.ts";
 import { totalOf } from "../../../proto/models/usage.ts";
+import { parseObject } from "../../../proto/module/json.ts";
 import type { Asked } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
 import type { Meter } from "../spending/meter.ts";
 import { CHAT } from "../wire/dialects.ts";
 import { eventText, type ServerEvent } from "../wire/events.ts";
-import { type Fields, fieldsOf, objectsIn } from "../wire/json.ts";
+import { type Fields, fieldsOf, membersOf, objectsIn, parseRounded, withMember } from "../wire/json.ts";
 
 const KEEP_ALIVE = ": keep-alive\n\n";
 
@@ -62,32 +63,52 @@ export class ChatRendering implements Rendering {
   }
 
   ending(meter: Meter): string {
-    const usage = this.#wantsUsage && { ...this.#identity, choices: [], usage: this.#usageOf(meter) };
+    const usage = this.#wantsUsage && {
+      ...this.#identity,
+      choices: [],
+      usage: this.usageOf(meter, this.#providersUsage),
+    };
     return `${this.#heldBack ?? ""}${usage ? eventText(usage) : ""}data: [DONE]\n\n`;
   }
 
   whole(_: Buffer, data: Fields, meter: Meter): Buffer {
     if (this.streamed) throw new Error("it is not the stream that was asked for");
     for (const choice of objectsIn(data.choices)) useCommonNames(choice);
-    this.#providersUsage = fieldsOf(data.usage);
-    return encodeJson({ object: "chat.completion", ...data, usage: this.#usageOf(meter) });
+    return encodeJson({ object: "chat.completion", ...data, usage: this.usageOf(meter, fieldsOf(data.usage)) });
   }
 
-  #usageOf(meter: Meter): Fields {
+  protected usageOf(meter: Meter, providers: Fields): Fields {
     const { tokens, cost, estimated } = meter.bill();
     const { cachedTokens, cacheWriteTokens, outputTokens } = tokens;
     return {
-      ...this.#providersUsage,
+      ...providers,
       prompt_tokens: totalOf(tokens) - outputTokens,
       completion_tokens: outputTokens,
       total_tokens: totalOf(tokens),
       prompt_tokens_details: {
-        ...fieldsOf(this.#providersUsage.prompt_tokens_details),
+        ...fieldsOf(providers.prompt_tokens_details),
         cached_tokens: cachedTokens,
         cache_write_tokens: cacheWriteTokens,
       },
       cost,
       ...(estimated && { estimated }),
     };
+  }
+}
+
+/** Embeddings go on as the provider wrote them, since reading and writing each number exactly is slow. */
+export class EmbeddingsRendering extends ChatRendering {
+  readonly parse = (text: string): Fields | undefined => {
+    const reply = parseRounded(text);
+    return Array.isArray(reply?.data) ? reply : parseObject(text);
+  };
+
+  override whole(bytes: Buffer, data: Fields, meter: Meter): Buffer {
+    if (this.streamed) throw new Error("it is not the stream that was asked for");
+    const members = membersOf(bytes);
+    const usage = members.findLast(({ name }) => name === "usage");
+    const providers = fieldsOf(usage && parseObject(bytes.toString("utf8", usage.start, usage.end)));
+    const billed = withMember(bytes, "usage", this.usageOf(meter, providers), members);
+    return data.object === undefined ? withMember(billed, "object", "list") : billed;
   }
 }

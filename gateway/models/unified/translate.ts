@@ -8,7 +8,7 @@ import type { Rendering } from "../metered-reply.ts";
 import { type Fields, fieldsOf, textOf } from "../wire/json.ts";
 import { MessagesRendering } from "./anthropic-reply.ts";
 import { toAnthropic } from "./anthropic-request.ts";
-import { ChatRendering } from "./chat-reply.ts";
+import { ChatRendering, EmbeddingsRendering } from "./chat-reply.ts";
 
 export type Operation = "chat" | "embed";
 
@@ -114,7 +114,7 @@ export function translate(connection: Connection, operation: Operation, request:
   const asked = askedIn(request);
   if (operation === "embed") {
     if (provider === "anthropic") throw new PcxError("invalid", "anthropic has no embeddings; use another provider");
-    return { fields: request, endpoint: countedEndpoint("embeddings"), rendering: new ChatRendering(asked) };
+    return { fields: request, endpoint: countedEndpoint("embeddings"), rendering: new EmbeddingsRendering(asked) };
   }
   if (!Array.isArray(request.messages))
     throw new PcxError("invalid", "the request has no messages; give a list of them");

@@ -93,8 +93,13 @@ export function repeatedNameIn(json: Buffer): string | undefined {
 }
 
 /** Sets one member of a valid object that has some, and leaves every other byte as it was. */
-export function withMember(json: Buffer, name: string, value: unknown): Buffer {
-  const old = membersOf(json).findLast((member) => member.name === name);
+export function withMember(
+  json: Buffer,
+  name: string,
+  value: unknown,
+  members: readonly Member[] = membersOf(json),
+): Buffer {
+  const old = members.findLast((member) => member.name === name);
   const closing = json.lastIndexOf("}");
   const text = (old ? "" : `,${JSON.stringify(name)}:`) + stringifyJson(value);
   return Buffer.concat([
