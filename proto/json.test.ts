@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Decimal, parseJson, parseNumber, parseRecord, stringifyJson } from "./json.ts";
+import { mayRound } from "./json-scan.ts";
 
 test.each([
   ["9007199254740991", 9007199254740991],
@@ -43,6 +44,33 @@ test("any number is read the same amid short strings, long ones and none", () =>
     }),
     { numRuns: 1000 },
   );
+});
+
+test("a decimal of 16 or 17 digits is a number only if a double prints as it, alone or in a list", () => {
+  const double = fc.oneof(
+    fc.tuple(fc.noBias(fc.bigInt(1n, 2n ** 53n)), fc.integer({ min: 0, max: 75 })).map(([n, e]) => Number(n) / 2 ** e),
+    fc.integer({ min: -20, max: 56 }).map((exponent) => 2 ** exponent),
+  );
+  fc.assert(
+    fc.property(double, fc.constantFrom(16, 17), (value, length) => {
+      for (const written of [value.toPrecision(length), value.toExponential(length - 1)]) {
+        for (const last of "0123456789") {
+          const digits = written.replace(/\d(?=e|$)/, last);
+          expect(parseJson(digits)).toStrictEqual(parseNumber(digits));
+          expect(parseJson(`[0.30000000000000004, -${digits}]`)[1]).toStrictEqual(parseNumber(`-${digits}`));
+        }
+      }
+    }),
+    { numRuns: 300 },
+  );
+});
+
+test.each([
+  "[1703980800123456,9007199254740991]",
+  "[0.30000000000000004, -0.012345678901234568, 1.2345678901234568e-05, 1e-07]",
+  '{"id":"7615917337495251239","key":"07c3e123-41e5-4e123-8e400"}',
+])("%s is cleared by the scan alone", (text) => {
+  expect(mayRound(text, () => true)).toBe(false);
 });
 
 test("a repeated key, __proto__ and an object that looks like a Decimal stay data", () => {

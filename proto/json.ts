@@ -3,6 +3,7 @@
  * any other is a `Decimal`. `JSON.stringify` throws on the last two, so code that forgets this module fails loudly.
  */
 import { compareNumber, isInteger, isNumber, stringify } from "lossless-json";
+import { closingQuote, mayRound, type NeedsDigits } from "./json-scan.ts";
 
 /** Turning digits into a bigint costs more than linear time, so a longer integer stays a `Decimal`. */
 const MAX_BIGINT_DIGITS = 400;
@@ -74,38 +75,12 @@ export function parseRecord<T = unknown>(text: string): T {
   return parseKeeping(text, (digits) => String(Number(digits)) !== digits && typeof parseNumber(digits) !== "number");
 }
 
-type NeedsDigits = (digits: string) => boolean;
-
 function parseKeeping<T>(text: string, needsDigits: NeedsDigits): T {
   const rounded = JSON.parse(text);
-  if (!mayRound(withoutLongStrings(text), needsDigits)) return rounded;
+  if (!mayRound(text, needsDigits)) return rounded;
   // The library's own parser builds strings by the character, at 35 bytes of memory each, so V8 reads the text again.
   const quoted = quoteNumbers(text, needsDigits);
   return quoted === text ? rounded : (restore(rounded, JSON.parse(quoted)) as T);
-}
-
-// A double holds any 15 digits, unless the exponent has three. V8 skips through the text for a class that is spelled
-// out sixteen times, and not for `{16}`.
-const MANY_DIGITS = new RegExp(`${"[\\d.]".repeat(16)}[\\d.eE+-]*"?`, "g");
-const LARGE_EXPONENT = /\d[eE][-+\d]\d\d+(?![\w"])/;
-
-/** Quick, since it does not work out where strings are. */
-function mayRound(text: string, needsDigits: NeedsDigits): boolean {
-  return LARGE_EXPONENT.test(text) || (text.match(MANY_DIGITS) ?? []).some((run) => isNumber(run) && needsDigits(run));
-}
-
-const CHARACTERS_PER_STRING = 256;
-
-/** Drops strings for as long as stepping over them is quicker than searching them. */
-function withoutLongStrings(text: string): string {
-  let [kept, from] = ["", 0];
-  for (let left = text.length / CHARACTERS_PER_STRING; left >= 1; left--) {
-    const opening = text.indexOf('"', from);
-    if (opening < 0) break;
-    kept += text.slice(from, opening);
-    from = closingQuote(text, opening) + 1;
-  }
-  return kept + text.slice(from);
 }
 
 /** Takes valid JSON. */
@@ -120,14 +95,6 @@ function quoteNumbers(text: string, needsDigits: NeedsDigits): string {
     }
   }
   return quoted + text.slice(copied);
-}
-
-function closingQuote(text: string, opening: number): number {
-  for (let at = text.indexOf('"', opening + 1); ; at = text.indexOf('"', at + 1)) {
-    let backslashes = 0;
-    while (text[at - backslashes - 1] === "\\") backslashes++;
-    if (backslashes % 2 === 0) return at;
-  }
 }
 
 /** The two readings differ only where the first has a rounded number and the second has its digits. */

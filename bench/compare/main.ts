@@ -9,6 +9,7 @@ import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
 import { bodies } from "./suites/bodies.ts";
 import { flood } from "./suites/flood.ts";
+import { json } from "./suites/json.ts";
 import { languages } from "./suites/languages.ts";
 import { latency } from "./suites/latency.ts";
 import { limits } from "./suites/limits.ts";
@@ -51,6 +52,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   workflows,
   models,
   sizes,
+  json,
 };
 
 function count(value: string): number {
