@@ -33,16 +33,16 @@ test.for([
   `token\t'${LEAKED}'`,
 ])("%j refuses its caller or token, and no other", (line) => {
   const { file } = denyFileOf(`\ufeff# incident\r\n\r\n${line}\r\n`);
-  expect(file.barTo(ci, id)).toMatchObject({ code: "denied" });
-  expect(file.barTo({ workspace: "shop", name: "other" }, "tok_0000000000000000")).toBeUndefined();
+  expect(file.refusalFor(ci, id)).toMatchObject({ code: "denied" });
+  expect(file.refusalFor({ workspace: "shop", name: "other" }, "tok_0000000000000000")).toBeUndefined();
   expect(file.warnings).toEqual([]);
 });
 
 test("a line that means nothing is reported by its number, and the others hold", () => {
   const { file, path } = denyFileOf(`caller default/ci\nplease block ${LEAKED}\ncaller app\n`);
   expect(file.warnings).toEqual([`${path}:2 is ignored; write "caller NAME" or "token ID"`]);
-  expect(file.barTo(ci, id)).toBeUndefined();
-  expect(file.barTo({ ...ci, name: "app" })).toBeDefined();
+  expect(file.refusalFor(ci, id)).toBeUndefined();
+  expect(file.refusalFor({ ...ci, name: "app" })).toBeDefined();
 });
 
 test.for(["ci,app", "caller cí", "caller ci\u200b", "caller *"])("%j names nobody, and is reported", (line) => {

@@ -11,7 +11,7 @@ const LINE = /^(?:(caller|token)(?::\s*|\s+))?["'“‘]?([!-~]{20,}?|[\w.+'#@/-
 
 /** Callers and tokens that this gateway or host refuses, whatever the configuration says. It works with the mesh down. */
 export class DenyFile {
-  /** Set while the file is there and cannot be read: nobody can then be told from those it names. */
+  /** Set while the file is there and cannot be read: every caller is then refused, since any might be listed. */
   unreadable: Failure | undefined;
   warnings: string[] = [];
   readonly close: () => void;
@@ -29,7 +29,7 @@ export class DenyFile {
       onChange();
     };
     const stopWatching = onFileChange(path, reread);
-    // The cause may pass with no change to the file, as a lack of descriptors does.
+    // Some causes, such as running out of descriptors, end without the file changing.
     const retry = setInterval(() => this.unreadable && reread(), RETRY_MS).unref();
     this.close = (): void => {
       stopWatching();
@@ -37,13 +37,13 @@ export class DenyFile {
     };
   }
 
-  barTo({ workspace, name }: Named, tokenId?: string): (Failure & { readonly rule: string }) | undefined {
+  refusalFor({ workspace, name }: Named, tokenId?: string): (Failure & { readonly rule: string }) | undefined {
     if (this.#callers.size === 0 && this.#tokenIds.size === 0) return undefined;
     const caller = name.toLowerCase();
     const namesCaller = this.#callers.has(caller) || this.#callers.has(`${workspace.toLowerCase()}/${caller}`);
     if (!namesCaller && !(tokenId && this.#tokenIds.has(tokenId))) return undefined;
-    const barred = namesCaller ? `caller ${name}` : `token ${tokenId}`;
-    const detail = `denied: ${barred} is in the deny file; an operator can take it out`;
+    const subject = namesCaller ? `caller ${name}` : `token ${tokenId}`;
+    const detail = `denied: ${subject} is in the deny file; an operator can take it out`;
     return { code: "denied", rule: "deny file", detail };
   }
 
@@ -77,7 +77,7 @@ export class DenyFile {
         if (line) this.warnings.push(`${this.#path}:${index + 1} is ignored; write "caller NAME" or "token ID"`);
         continue;
       }
-      // A bare word is refused as whichever of the two it is.
+      // A line with no "caller" or "token" is tried as both.
       if (kind?.toLowerCase() !== "token") this.#callers.add(value.toLowerCase());
       if (kind?.toLowerCase() === "caller") continue;
       this.#tokenIds.add(value.toLowerCase());

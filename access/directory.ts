@@ -1,10 +1,19 @@
 import { LRUCache } from "lru-cache";
-import type { CallerDocument, Documents, TokenDocument } from "../proto/config/documents.ts";
+import type { CallerSpec } from "../proto/config/caller.ts";
+import type { CallerDocument, Documents, Named, TokenDocument } from "../proto/config/documents.ts";
 import { digestToken } from "./tokens.ts";
 
 const MAX_CACHED_TOKENS = 100_000;
 
+/** An authenticated caller. */
 export interface Identity {
+  readonly caller: Named & CallerSpec;
+  /** Left out for the owner, whose token is not stored. */
+  readonly tokenId?: string;
+}
+
+/** The identity that a stored token proves. */
+export interface TokenIdentity extends Identity {
   readonly caller: CallerDocument;
   /** Set when a relay speaks for this module, whose rights `caller` then holds. */
   readonly module?: string;
@@ -13,39 +22,39 @@ export interface Identity {
   readonly disabled: boolean;
 }
 
-type IsBarred = (caller: CallerDocument, tokenId: string) => boolean;
+type IsDenied = (caller: CallerDocument, tokenId: string) => boolean;
 
-/** Says whose a token is. */
+/** Finds the caller that a token belongs to. */
 export class Directory {
   readonly #documents: Documents;
-  readonly #isBarred: IsBarred;
+  readonly #isDenied: IsDenied;
   // Only good tokens are kept, so a flood of guesses evicts nothing.
-  readonly #known = new LRUCache<string, Identity>({ maxSize: MAX_CACHED_TOKENS, sizeCalculation: () => 1 });
+  readonly #known = new LRUCache<string, TokenIdentity>({ maxSize: MAX_CACHED_TOKENS, sizeCalculation: () => 1 });
 
-  /** A barred token counts as one of a disabled caller. */
-  constructor(documents: Documents, isBarred: IsBarred = () => false) {
+  /** A token that `isDenied` names is treated as if its caller were disabled. */
+  constructor(documents: Documents, isDenied: IsDenied = () => false) {
     this.#documents = documents;
-    this.#isBarred = isBarred;
+    this.#isDenied = isDenied;
   }
 
   /** Undefined for a token that is unknown, revoked or expired. */
-  identify(token: string): Identity | undefined {
+  identify(token: string): TokenIdentity | undefined {
     const identity = this.#known.get(token) ?? this.#lookUp(token);
     return identity && identity.expiresAt > Date.now() ? identity : undefined;
   }
 
-  /** How things stand now for a token that was accepted earlier. */
-  recheck(tokenId: string): Identity | undefined {
+  /** Looks up a token that was accepted earlier, to see whether it is still valid. */
+  recheck(tokenId: string): TokenIdentity | undefined {
     const token = this.#documents.get("token", tokenId);
     return token && this.#identityOf(token);
   }
 
-  /** Call when the configuration, or who is barred, has changed. */
+  /** Call when the configuration, or the deny file, has changed. */
   forget(): void {
     this.#known.clear();
   }
 
-  #lookUp(token: string): Identity | undefined {
+  #lookUp(token: string): TokenIdentity | undefined {
     const { id, hash } = digestToken(token);
     const stored = this.#documents.get("token", id);
     const identity = stored?.hash === hash ? this.#identityOf(stored) : undefined;
@@ -53,7 +62,7 @@ export class Directory {
     return identity;
   }
 
-  #identityOf(token: TokenDocument): Identity | undefined {
+  #identityOf(token: TokenDocument): TokenIdentity | undefined {
     const caller = this.#documents.get("caller", token.workspace, token.caller);
     if (!caller || this.#documents.get("revoked-token", token.id)) return undefined;
     return {
@@ -62,7 +71,7 @@ export class Directory {
       expiresAt: token.expiresAt ? Date.parse(token.expiresAt) : Infinity,
       disabled:
         this.#documents.get("disabled-caller", token.workspace, token.caller) !== undefined ||
-        this.#isBarred(caller, token.id),
+        this.#isDenied(caller, token.id),
     };
   }
 }

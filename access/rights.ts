@@ -16,7 +16,7 @@ export function rightsOfCaller(caller: CallerSpec): RightsSpec {
   return { connections: all, hosts: ["*:*"], tools: all, dirs: all, workflows: all, agents: all, ...narrowing };
 }
 
-/** A sender's rights, ready to be asked. */
+/** A sender's rights to hosts and connections, compiled for matching. */
 export class Rights {
   readonly spec: RightsSpec;
   readonly hosts: HostRules;

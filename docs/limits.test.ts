@@ -90,7 +90,7 @@ A workflow's file: proto/workflow/format MAX_SOURCE_BYTES MAX_STEPS, host/workfl
 An expression's text: host/workflows/language/expression MAX_LENGTH, proto/workflow/format MAX_CHOICES
 An expression's time: host/workflows/language/expression TIME_LIMIT_MS, host/workflows/language/functions MAX_LIST_LENGTH
 A forEach; a decision's: proto/workflow/format MAX_ITEMS, host/workflows/runs/waiting-steps MAX_QUESTION_LENGTH
-A step's input: proto/module/json MAX_MESSAGE_BYTES, host/workflows/runs/drive MAX_RUN_BYTES
+A step's input: proto/module/json MAX_MESSAGE_BYTES, host/workflows/runs/context MAX_RUN_BYTES
 Runs that start: proto/workflow/format MAX_NESTING
 A run's: host/workflows/runs/waiting-steps MAX_UNTAKEN_SIGNALS
 Starts by callers: host/workflows/workflows MAX_STARTING MAX_WAITING MAX_WAIT_MS

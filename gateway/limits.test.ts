@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { createKeyFile, Keyring } from "../access/keyring.ts";
-import { sealPass } from "../access/passes.ts";
+import { sealRelayToken } from "../access/relay-token.ts";
 import { GiB, HOUR, MINUTE, MiB, SECOND } from "../proto/units.ts";
 import { many, stopClock, text } from "../testkit/limits.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
@@ -127,7 +127,7 @@ test("10,000 relay tokens are kept, and one that was forgotten is opened again",
   const [keyring, documents] = [new Keyring(keyFile), { get() {} }];
   const passes = new RelayTokens(keyring, documents);
   const sealed = many(10_001, (at) =>
-    sealPass({ workspace: "w", name: `m${at}`, expiresAt: Date.now() + HOUR }, keyring, documents),
+    sealRelayToken({ workspace: "w", name: `m${at}`, expiresAt: Date.now() + HOUR }, keyring, documents),
   );
   const [first, second] = sealed.map((pass) => passes.identify(pass));
   expect(passes.identify(sealed[1])).toBe(second);

@@ -28,8 +28,8 @@ import { approvalRoutes } from "./api/routes/approvals.ts";
 import { boardRoutes } from "./api/routes/board.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
 import { customModuleRoutes } from "./api/routes/custom-modules.ts";
-import { upkeepRoutes } from "./api/routes/maintenance.ts";
-import { observationRoutes } from "./api/routes/observability.ts";
+import { maintenanceRoutes } from "./api/routes/maintenance.ts";
+import { observabilityRoutes } from "./api/routes/observability.ts";
 import { oidcRoutes } from "./api/routes/oidc.ts";
 import { linkTo, sessionRoutes } from "./api/routes/sessions.ts";
 import { toolRoutes } from "./api/routes/tools.ts";
@@ -37,9 +37,9 @@ import { usageRoutes } from "./api/routes/usage.ts";
 import { serveWebhooks, workflowRoutes } from "./api/routes/workflows.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply/apply.ts";
-import { LateWorkflows } from "./apply/deferred-workflows.ts";
+import { DeferredWorkflows } from "./apply/deferred-workflows.ts";
 import { Approvals } from "./core/approvals/approvals.ts";
-import { OWNER, Principals } from "./core/auth/identity.ts";
+import { Authenticator, OWNER } from "./core/auth/identity.ts";
 import { onVerdict, versionAskedFor } from "./core/catalog/custom-versions.ts";
 import type { BuiltIns } from "./core/catalog/entry.ts";
 import { TOOL_LIST } from "./core/catalog/mcp-tool-lists.ts";
@@ -47,13 +47,13 @@ import { sweepBlobs } from "./core/catalog/stored-blobs.ts";
 import { Modules } from "./core/modules.ts";
 import { sweepSecrets } from "./core/store/secrets.ts";
 import { Store } from "./core/store/store.ts";
-import { tendTokens } from "./core/store/tokens.ts";
+import { sweepTokens } from "./core/store/tokens.ts";
 import type { Transaction } from "./core/store/transaction.ts";
 import type { Installer } from "./installer/installer.ts";
 import { mcpRoute } from "./mcp/route.ts";
-import { ActivityBook } from "./observability/activity/activity.ts";
+import { ActivityRecorder } from "./observability/activity/activity.ts";
 import { LogIndex } from "./observability/logs/log-index.ts";
-import { Tally } from "./observability/usage/aggregator.ts";
+import { UsageAggregator } from "./observability/usage/aggregator.ts";
 import { Sessions } from "./sign-in/sessions.ts";
 import { Workflows } from "./workflows/workflows.ts";
 
@@ -61,7 +61,7 @@ const FILE_AUTHOR = "pcx.yaml";
 /** The kernel lowers it to `net.core.somaxconn`. Past Node's default of 511, a caller would retry only after seconds. */
 const LISTEN_BACKLOG = 65_535;
 
-export interface HostParts {
+export interface HostDeps {
   readonly name: string;
   readonly mesh: Mesh;
   readonly outbox: Outbox;
@@ -87,32 +87,32 @@ export class Host {
   readonly workflows: Workflows;
   readonly agents: Agents;
   readonly denyFile: DenyFile;
-  readonly #parts: HostParts;
+  readonly #deps: HostDeps;
   readonly #store: Store;
-  readonly #principals: Principals;
+  readonly #authenticator: Authenticator;
   readonly #sessions: Sessions;
   readonly #modules: Modules;
-  readonly #activity: ActivityBook;
-  readonly #tally: Tally;
+  readonly #activity: ActivityRecorder;
+  readonly #aggregator: UsageAggregator;
   readonly #logIndex: LogIndex;
-  readonly #lateWorkflows: LateWorkflows;
+  readonly #deferredWorkflows: DeferredWorkflows;
   readonly #stops: Stop[];
   #settings: Settings;
   #server: FastifyInstance | undefined;
 
-  constructor(parts: HostParts, settings: Settings) {
-    const { mesh, replica, keyring, log } = parts;
-    this.#parts = parts;
+  constructor(deps: HostDeps, settings: Settings) {
+    const { mesh, replica, keyring, log } = deps;
+    this.#deps = deps;
     this.#settings = settings;
     this.#store = new Store(mesh, replica, keyring);
-    this.denyFile = new DenyFile(parts.denyFile, log, () => {
-      this.#principals.directory.forget();
-      this.#modules.callerCalls.endWithdrawn();
+    this.denyFile = new DenyFile(deps.denyFile, log, () => {
+      this.#authenticator.directory.forget();
+      this.#modules.callerCalls.endRevoked();
     });
-    this.#principals = new Principals(this.#store.documents, this.denyFile, parts.ownerToken);
+    this.#authenticator = new Authenticator(this.#store.documents, this.denyFile, deps.ownerToken);
     const sessionLifeMs = (): number => parseDuration(this.#settings.sessions.life) as number;
-    this.#sessions = new Sessions(mesh.state, this.#principals, sessionLifeMs);
-    this.#modules = new Modules(parts, this.#store, this.#principals.directory);
+    this.#sessions = new Sessions(mesh.state, this.#authenticator, sessionLifeMs);
+    this.#modules = new Modules(deps, this.#store, this.#authenticator.directory);
     this.approvals = new Approvals(this.#store);
     this.approvals.addKind(APPROVAL_KIND, onVerdict, (approval) =>
       this.#modules.startAhead(versionAskedFor(this.#store.documents, approval)),
@@ -120,12 +120,12 @@ export class Host {
     // Nothing else changes: the catalog reads the verdict itself.
     this.approvals.addKind(TOOL_LIST, () => {});
     const retentionMs = (): number => parseDuration(this.#settings.runs.retention) as number;
-    const inner = { store: this.#store, modules: this.#modules, directory: this.#principals.directory };
-    this.workflows = new Workflows({ ...parts, ...inner, retentionMs }, this.approvals);
-    this.#lateWorkflows = new LateWorkflows(this.workflows, this.#store, log);
-    this.#activity = new ActivityBook(mesh, log);
-    this.#tally = new Tally(mesh, log);
-    this.#logIndex = new LogIndex(mesh, join(parts.folder, "log-index"), log);
+    const inner = { store: this.#store, modules: this.#modules, directory: this.#authenticator.directory };
+    this.workflows = new Workflows({ ...deps, ...inner, retentionMs }, this.approvals);
+    this.#deferredWorkflows = new DeferredWorkflows(this.workflows, this.#store, log);
+    this.#activity = new ActivityRecorder(mesh, log);
+    this.#aggregator = new UsageAggregator(mesh, log);
+    this.#logIndex = new LogIndex(mesh, join(deps.folder, "log-index"), log);
     this.agents = new Agents(mesh, this.#store, this.#modules, this.approvals);
     const sweeping = logFailures(log, {
       failing: "cannot delete unused secrets, packages, sessions and conversations",
@@ -136,21 +136,21 @@ export class Host {
         sweepSecrets(mesh, replica),
         sweepBlobs(mesh, this.#store),
         this.#sessions.sweep(),
-        tendTokens(mesh.state, this.#store),
+        sweepTokens(mesh.state, this.#store),
         this.agents.sweep(Date.now() - retentionMs()),
       ]);
     const sweeper = setInterval(() => sweep().then(sweeping.succeeded, sweeping.failed), HOUR).unref();
     this.#stops = [
-      replica.onChange(() => this.#principals.directory.forget()),
+      replica.onChange(() => this.#authenticator.directory.forget()),
       replica.onChange((keys) => this.#modules.follow(keys)),
       replica.onChange((keys) => this.#sessions.endDisabled(keys).catch(sweeping.failed)),
       this.denyFile.close,
       this.#modules.toolLists.close,
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
-      () => this.#lateWorkflows.cancel(),
+      () => this.#deferredWorkflows.cancel(),
       () => this.agents.close(),
-      () => this.#tally.close(),
+      () => this.#aggregator.close(),
       () => this.#activity.close(),
     ];
   }
@@ -163,7 +163,7 @@ export class Host {
   async loadInstaller(): Promise<Installer> {
     await whenDescriptorsAreFree();
     const { Installer } = await import("./installer/installer.ts");
-    const { mesh, builtIns } = this.#parts;
+    const { mesh, builtIns } = this.#deps;
     const { placement, calls } = this.#modules;
     return new Installer({ mesh, store: this.#store, placement, calls, builtIns });
   }
@@ -172,7 +172,7 @@ export class Host {
     this.#settings = settings;
     const { age, size } = settings.log.retention;
     const retention = { maxAgeMs: parseDuration(age) as number, maxBytes: parseSize(size) as number };
-    await Promise.all(LOG_NAMES.map((name) => this.#parts.mesh.logs.retain(name, retention)));
+    await Promise.all(LOG_NAMES.map((name) => this.#deps.mesh.logs.retain(name, retention)));
   }
 
   async apply(manifest: Manifest): Promise<Change[]> {
@@ -181,7 +181,7 @@ export class Host {
 
   /** Applies only to a store that nothing has been committed to, so that a stale copy of the file reverts nothing. */
   async seed(readManifest: () => Promise<Manifest>): Promise<Change[] | undefined> {
-    if (this.#parts.replica.sequence > 0) return undefined;
+    if (this.#deps.replica.sequence > 0) return undefined;
     const edit = await this.#prepare(await readManifest());
     return this.#store.change({ author: FILE_AUTHOR, reason: "apply to an empty store" }, (transaction) =>
       transaction.replica.sequence === 0 ? edit(transaction) : undefined,
@@ -189,12 +189,12 @@ export class Host {
   }
 
   async #prepare(manifest: Manifest): Promise<(transaction: Transaction) => Change[]> {
-    this.#lateWorkflows.cancel();
+    this.#deferredWorkflows.cancel();
     await this.#modules.prepare(manifest);
     const applyWorkflows = await this.workflows.prepare(manifest, FILE_AUTHOR).catch((error: unknown) => {
       if (this.#server || !hasCode(error, "unavailable")) throw error;
-      this.#parts.log.info(`the file's workflows are applied once their modules can be asked: ${error.message}`);
-      this.#lateWorkflows.apply(manifest, FILE_AUTHOR);
+      this.#deps.log.info(`the file's workflows are applied once their modules can be asked: ${error.message}`);
+      this.#deferredWorkflows.apply(manifest, FILE_AUTHOR);
     });
     return (transaction) => {
       applyWorkflows?.(transaction);
@@ -204,7 +204,7 @@ export class Host {
 
   /** Resolves with the address that was bound. */
   async listen({ host, port }: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
-    const { mesh, fleet, log, whyNotReady, metrics } = this.#parts;
+    const { mesh, fleet, log, whyNotReady, metrics } = this.#deps;
     const store = this.#store;
     const sessions = this.#sessions;
     const adminUrl = (): string | undefined => this.#settings.adminUrl;
@@ -212,7 +212,7 @@ export class Host {
     const routes = [
       ...sessionRoutes(signIn),
       ...oidcRoutes(signIn),
-      ...configurationRoutes(store, this.#modules, this.workflows, this.#lateWorkflows),
+      ...configurationRoutes(store, this.#modules, this.workflows, this.#deferredWorkflows),
       ...toolRoutes(this.#modules),
       ...customModuleRoutes(store, this.#modules, mesh.blobs),
       ...workflowRoutes(this.workflows),
@@ -220,27 +220,27 @@ export class Host {
       ...agentRoutes(store, this.#modules.callerCalls),
       ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store),
-      ...observationRoutes(store, mesh, fleet, this.#logIndex),
+      ...observabilityRoutes(store, mesh, fleet, this.#logIndex),
       ...activityRoutes(this.#activity),
-      ...usageRoutes(this.#tally, mesh.state),
-      ...upkeepRoutes(store, mesh, fleet, this.#parts.folder),
+      ...usageRoutes(this.#aggregator, mesh.state),
+      ...maintenanceRoutes(store, mesh, fleet, this.#deps.folder),
     ];
-    const hindrance = (): Failure | undefined => this.staleness();
+    const whyStale = (): Failure | undefined => this.staleness();
     this.#server = createServer({
       routes,
       mcp: mcpRoute(this.#modules, mesh.broadcast),
       store,
-      principals: this.#principals,
+      authenticator: this.#authenticator,
       sessions,
-      consoleFolder: this.#parts.consoleFolder,
+      consoleFolder: this.#deps.consoleFolder,
       adminUrl,
       tls,
       log,
-      hindrance,
+      whyStale,
       whyNotReady,
       metrics,
     });
-    serveWebhooks(this.#server, this.workflows, hindrance);
+    serveWebhooks(this.#server, this.workflows, whyStale);
     // Node accepts one socket in each turn of its event loop. If starts kept the turns long, a burst of callers would
     // wait in the kernel, where they can be neither refused nor seen to leave.
     this.#server.server.on("connection", () => this.workflows.starts.defer());
@@ -256,7 +256,7 @@ export class Host {
   }
 
   staleness(): Failure | undefined {
-    return staleness(this.#parts.replica, parseDuration(this.#settings.maxStale) as number);
+    return staleness(this.#deps.replica, parseDuration(this.#settings.maxStale) as number);
   }
 
   renewCertificate(identity: TlsIdentity): void {

@@ -14,7 +14,7 @@ import { Conversation } from "./agents/conversation.ts";
 import { Definitions } from "./agents/definitions.ts";
 import { shortened } from "./agents/messages.ts";
 import { Records } from "./agents/records.ts";
-import { Desk } from "./agents/service.ts";
+import { AgentService } from "./agents/service.ts";
 import { WebhookBodies } from "./api/webhook-bodies.ts";
 import { Calls } from "./core/calls/calls.ts";
 import { Catalog } from "./core/catalog/catalog.ts";
@@ -29,7 +29,7 @@ import { admit } from "./sign-in/people.ts";
 import { Provider } from "./sign-in/provider.ts";
 import { Expression } from "./workflows/language/expression.ts";
 import { TemplateReader } from "./workflows/language/template.ts";
-import { Drive } from "./workflows/runs/drive.ts";
+import { RunContext } from "./workflows/runs/context.ts";
 import { Journal } from "./workflows/runs/journal.ts";
 import { ToolSteps } from "./workflows/runs/tool-steps.ts";
 import { viewOfRun } from "./workflows/runs/view.ts";
@@ -77,8 +77,8 @@ async function addModule(count) {
 
 async function addAgent(count) {
   const store = await storeShortOf(count, putOfKind("agent"));
-  const party = { sender: { kind: "caller", name: "ci" }, rights: { agents: ["*"] } };
-  await new Definitions(store).put({ workspace, author: "ci", party }, "new", { model: "ai/small" });
+  const principal = { sender: { kind: "caller", name: "ci" }, rights: { agents: ["*"] } };
+  await new Definitions(store).put({ workspace, author: "ci", principal }, "new", { model: "ai/small" });
 }
 
 async function changeAtOnce(count) {
@@ -121,7 +121,7 @@ async function converse(bytes) {
 async function fillRun(bytes) {
   const journal = new Journal((await startEmbeddedMesh()).state, "r");
   journal.bytes = bytes - 3;
-  await new Drive(journal, {}, {}).keep(123, "it");
+  await new RunContext(journal, {}, {}).keep(123, "it");
 }
 
 async function sumRows(count) {
@@ -147,14 +147,14 @@ async function callAmong(count) {
   const outbox = { add() {}, addDurably: async () => {} };
   const calls = new Calls({ catalog: { find() {} }, outbox, tracer: { begin() {} } });
   calls.load.open = count - 1;
-  const party = {
+  const principal = {
     sender: { kind: "caller", name: "ci" },
     rights: {},
     mayCall: () => false,
     refusal: () => new PcxError("denied", "no"),
   };
   const error = await calls
-    .call({ workspace, depth: 0 }, { party, tool: "a.b", input: {} })
+    .call({ workspace, depth: 0 }, { principal, tool: "a.b", input: {} })
     .catch((refusal) => refusal);
   if (error.code !== "denied") throw error;
 }
@@ -164,16 +164,29 @@ async function signal(count) {
   journal.state.signals.set("go", new Map(many(count - 1, (at) => [`${at}`, {}])));
   const version = { program: { steps: new Map([["a", { spec: { signal: "go" } }]]) } };
   journal.state.head = { id: "r" };
-  await new WaitingSteps(new Drive(journal, version, {})).signal({ id: "last", name: "go", payload: null, by: "ci" });
+  await new WaitingSteps(new RunContext(journal, version, {})).signal({
+    id: "last",
+    name: "go",
+    payload: null,
+    by: "ci",
+  });
   await journal.flush();
 }
 
 /** Each turn gets as far as finding that the sender may not start its agent. */
 async function askAtOnce(count) {
-  const party = { sender: { kind: "caller", name: "ci" }, rights: {} };
-  const calls = { openInHost: () => ({ chain: { workspace, caller: "ci", depth: 0 }, hop: { party } }) };
-  const desk = new Desk({ store: await startStore(), modules: { calls } }, {});
-  const errors = await Promise.all(many(count, () => desk.ask({ agent: "a", message: "Hi" }).catch((error) => error)));
+  const principal = { sender: { kind: "caller", name: "ci" }, rights: {} };
+  const calls = {
+    openInHost: () => ({
+      chain: { workspace, caller: "ci", depth: 0 },
+      call: { principal },
+      actor: { workspace, principal, caller: "ci", author: "ci" },
+    }),
+  };
+  const service = new AgentService({ store: await startStore(), modules: { calls } }, {});
+  const errors = await Promise.all(
+    many(count, () => service.ask({ agent: "a", message: "Hi" }).catch((error) => error)),
+  );
   for (const error of errors) if (error.code !== "denied") throw error;
 }
 
@@ -287,7 +300,7 @@ test("a host reads 256 MB of webhooks at once, and has room again when a sender 
 /** What is recorded of an attempt whose call logs these lines. */
 async function logOfAttempt(lines) {
   const set = vi.fn();
-  const drive = {
+  const context = {
     head: {},
     version: { asked: {} },
     journal: { flush() {} },
@@ -298,8 +311,8 @@ async function logOfAttempt(lines) {
     keep() {},
     set,
   };
-  const world = { isDraining: () => false, call: ({ onLog }) => lines.map(onLog) };
-  await new ToolSteps(drive, {}, world).tryAgain({ spec: {} }, "a");
+  const deps = { isDraining: () => false, call: ({ onLog }) => lines.map(onLog) };
+  await new ToolSteps(context, {}, deps).tryAgain({ spec: {} }, "a");
   const [, { status }, log] = set.mock.lastCall;
   return [status, log.length];
 }

@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { DenyFile } from "../../access/deny-file.ts";
-import { Directory, type Identity } from "../../access/directory.ts";
+import { Directory, type TokenIdentity } from "../../access/directory.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import type { CallerSpec } from "../../proto/config/caller.ts";
@@ -27,7 +27,7 @@ export class Policy {
   readonly #directory: Directory;
   readonly #denyFile: DenyFile;
   // The directory makes new identities after each change, which retires the principals that were built on the old.
-  readonly #principals = new WeakMap<Identity, Principal>();
+  readonly #principals = new WeakMap<TokenIdentity, Principal>();
   readonly #sendersOfCalls = new LRUCache<string, Sender>({
     maxSize: MAX_REMEMBERED_RIGHTS_CHARACTERS,
     sizeCalculation: (_, key) => key.length,
@@ -79,7 +79,7 @@ export class Policy {
   /** Why the principal may send nothing at all. */
   whySuspended(principal: Principal): Fault | undefined {
     const { workspace, caller, module, tokenId, isDisabled } = principal;
-    if (!isDisabled) return this.#denyFile.barTo({ workspace, name: caller }, tokenId);
+    if (!isDisabled) return this.#denyFile.refusalFor({ workspace, name: caller }, tokenId);
     return RelayTokens.isRelay(principal) ? grantEnded(module as string) : callerDisabled(caller);
   }
 
@@ -94,7 +94,9 @@ export class Policy {
     const identity = this.#directory.recheck(tokenId);
     if (!identity)
       return denied("token revoked", `token ${tokenId} was revoked or removed while this request was open`);
-    return identity.disabled ? callerDisabled(identity.caller.name) : this.#denyFile.barTo(identity.caller, tokenId);
+    return identity.disabled
+      ? callerDisabled(identity.caller.name)
+      : this.#denyFile.refusalFor(identity.caller, tokenId);
   }
 
   forget(changedKeys: readonly string[]): void {
@@ -108,7 +110,7 @@ export class Policy {
     return this.#documents.get("disabled-caller", workspace, caller) !== undefined;
   }
 
-  #principalOf(identity: Identity | undefined): Principal | undefined {
+  #principalOf(identity: TokenIdentity | undefined): Principal | undefined {
     const known = identity && this.#principals.get(identity);
     if (known || !identity) return known;
     const { caller, module, tokenId, disabled } = identity;

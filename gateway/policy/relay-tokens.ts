@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
-import type { Identity } from "../../access/directory.ts";
+import type { TokenIdentity } from "../../access/directory.ts";
 import type { Keyring } from "../../access/keyring.ts";
-import { openPass, type Pass } from "../../access/passes.ts";
+import { openRelayToken, type RelayToken } from "../../access/relay-token.ts";
 import { Rights } from "../../access/rights.ts";
 import type { Documents } from "../../proto/config/documents.ts";
 import type { Endpoint } from "../../proto/http.ts";
@@ -21,7 +21,7 @@ export function grantEnded(module: string): Fault {
 export class RelayTokens {
   readonly #keyring: Keyring;
   readonly #documents: Documents;
-  readonly #known = new LRUCache<string, Identity>({ maxSize: MAX_CACHED_TOKENS, sizeCalculation: () => 1 });
+  readonly #known = new LRUCache<string, TokenIdentity>({ maxSize: MAX_CACHED_TOKENS, sizeCalculation: () => 1 });
 
   constructor(keyring: Keyring, documents: Documents) {
     this.#keyring = keyring;
@@ -33,7 +33,7 @@ export class RelayTokens {
   }
 
   /** Undefined for a token that is forged or has expired. */
-  identify(text: string): Identity | undefined {
+  identify(text: string): TokenIdentity | undefined {
     const identity = this.#known.get(text) ?? this.#open(text);
     return identity && identity.expiresAt > Date.now() ? identity : undefined;
   }
@@ -60,14 +60,14 @@ export class RelayTokens {
     return stands && !disabled ? undefined : grantEnded(name);
   }
 
-  #open(text: string): Identity | undefined {
-    const pass = openPass(text, this.#keyring, this.#documents);
+  #open(text: string): TokenIdentity | undefined {
+    const pass = openRelayToken(text, this.#keyring, this.#documents);
     const identity = pass && this.#identityOf(pass);
     if (identity) this.#known.set(text, identity);
     return identity;
   }
 
-  #identityOf({ workspace, name, node, expiresAt }: Pass): Identity {
+  #identityOf({ workspace, name, node, expiresAt }: RelayToken): TokenIdentity {
     const module = this.#documents.get("module", workspace, name);
     const { grants, connections, denyHosts, labels = [], enabled = true } = module ?? {};
     const isPlaced =

@@ -9,32 +9,32 @@ import { Confirmations } from "./confirmations.ts";
 import { Conversation, type Head } from "./conversation.ts";
 import { APPROVAL_KIND, onVerdict } from "./documents.ts";
 import { Records } from "./records.ts";
-import type { DeskParts } from "./service.ts";
+import type { AgentServiceDeps } from "./service.ts";
 import { Waiters } from "./waiters.ts";
 
 /** A host's named agents. What runs them is loaded on first use. */
 export class Agents {
-  readonly #parts: DeskParts;
+  readonly #deps: AgentServiceDeps;
   readonly #waiters: Waiters;
 
   constructor({ state, requests }: Mesh, store: Store, modules: Modules, approvals: Approvals) {
     const records = new Records(state);
     this.#waiters = new Waiters(requests);
-    this.#parts = { store, modules, records, confirmations: new Confirmations(records, this.#waiters) };
+    this.#deps = { store, modules, records, confirmations: new Confirmations(records, this.#waiters) };
     approvals.addKind(APPROVAL_KIND, onVerdict);
-    approvals.addQuestions(this.#parts.confirmations);
+    approvals.addQuestions(this.#deps.confirmations);
   }
 
   /** For the agent, team and chief modules. */
   async port(call: Context): Promise<AgentPort> {
     await whenDescriptorsAreFree();
-    const { Desk } = await import("./service.ts");
-    return new Desk(this.#parts, call);
+    const { AgentService } = await import("./service.ts");
+    return new AgentService(this.#deps, call);
   }
 
   /** Deletes the conversations and questions that were last used before this time. */
   async sweep(before: number): Promise<void> {
-    const { records, confirmations } = this.#parts;
+    const { records, confirmations } = this.#deps;
     for await (const [, head] of records.all<Head>("head/")) {
       if (Date.parse(head.updatedAt) < before) await new Conversation(records, head).deleteIfUnusedSince(before);
     }

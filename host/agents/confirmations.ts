@@ -1,4 +1,4 @@
-/** Calls that wait for a person's yes. Each is asked in the agent's name, and holds for that one call. */
+/** Tool calls that a person must confirm. Each request is made in the agent's name, and covers one call. */
 
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -7,22 +7,22 @@ import type { Approval, Ask } from "../../proto/api/approvals.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { notOpen, type Questions } from "../core/approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../core/approvals/requests.ts";
-import type { Chain } from "../core/calls/chain.ts";
-import type { Place } from "./conversation.ts";
+import type { CallChain } from "../core/calls/chain.ts";
+import type { ConversationKey } from "./conversation.ts";
 import type { Records } from "./records.ts";
 import type { Waiters } from "./waiters.ts";
 
 const POLL_MS = 250;
 
-function keyOf(shelf: "question" | "answer", { workspace, id }: Pick<Approval, "workspace" | "id">): string {
-  return `${shelf}/${workspace}/${id}`;
+function keyOf(folder: "question" | "answer", { workspace, id }: Pick<Approval, "workspace" | "id">): string {
+  return `${folder}/${workspace}/${id}`;
 }
 
 /** `waiter` is the address of the process whose turn asked. */
 type Stored = Approval & { readonly waiter?: string };
 
-/** One whose host was lost is never closed in the store. `waiting` are the ids that its process still waits on. */
-function asItStands({ waiter: _, ...question }: Stored, waiting?: ReadonlySet<string>): Approval {
+/** A question stays pending in the store if its host dies. `waiting` has the ids that its process still waits on. */
+function withCurrentStatus({ waiter: _, ...question }: Stored, waiting?: ReadonlySet<string>): Approval {
   if (question.status !== "pending") return question;
   if (Date.parse(question.expiresAt as string) < Date.now()) return { ...question, status: "expired" };
   return waiting?.has(question.id) === false ? { ...question, status: "superseded" } : question;
@@ -43,14 +43,16 @@ export class Confirmations implements Questions {
     { after, limit }: { after?: string | undefined; limit: number },
   ): Promise<Approval[]> {
     const prefix = `question/${workspace}/`;
-    return this.#asTheyStand(await this.#records.page<Stored>({ prefix, after: after && prefix + after, limit }));
+    return this.#withCurrentStatuses(
+      await this.#records.page<Stored>({ prefix, after: after && prefix + after, limit }),
+    );
   }
 
   async find(workspace: string, id: string): Promise<Approval | undefined> {
     const found =
       (await this.#records.get<Stored>(keyOf("question", { workspace, id }))) ??
       (await this.#records.get<Stored>(keyOf("answer", { workspace, id })));
-    return found && (await this.#asTheyStand([found]))[0];
+    return found && (await this.#withCurrentStatuses([found]))[0];
   }
 
   async answer(question: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void> {
@@ -59,24 +61,24 @@ export class Confirmations implements Questions {
     if (!waiting)
       throw new PcxError("unavailable", `the host whose turn asked ${question.id} does not answer; try again`);
     await this.#records.update<Stored>(key, (stored) => {
-      const current = stored ? asItStands(stored, waiting) : ({ ...question, status: "superseded" } as const);
+      const current = stored ? withCurrentStatus(stored, waiting) : ({ ...question, status: "superseded" } as const);
       if (current.status !== "pending") throw notOpen(current);
       return { ...current, status, ...verdict };
     });
   }
 
   /** Asks each process once. */
-  async #asTheyStand(questions: readonly Stored[]): Promise<Approval[]> {
-    const open = questions.filter((question) => asItStands(question).status === "pending");
+  async #withCurrentStatuses(questions: readonly Stored[]): Promise<Approval[]> {
+    const open = questions.filter((question) => withCurrentStatus(question).status === "pending");
     const addresses = [...new Set(open.map(({ waiter }) => waiter))];
     const waiting = await Promise.all(addresses.map((address) => this.#waiters.idsAt(address)));
-    return questions.map((question) => asItStands(question, waiting[addresses.indexOf(question.waiter)]));
+    return questions.map((question) => withCurrentStatus(question, waiting[addresses.indexOf(question.waiter)]));
   }
 
   /** Resolves once a person has decided. The question is closed if the turn ends first. */
   async ask(
-    { workspace, agent, conversation }: Place,
-    { signal, deadline, author }: Pick<Chain, "signal" | "deadline"> & { readonly author: string },
+    { workspace, agent, conversation }: ConversationKey,
+    { signal, deadline, author }: Pick<CallChain, "signal" | "deadline"> & { readonly author: string },
     ask: Ask,
     onAsked: (id: string) => Promise<void>,
   ): Promise<Approval> {
@@ -96,7 +98,7 @@ export class Confirmations implements Questions {
     return this.#waiters.during(question.id, () => this.#wait(question, signal, onAsked));
   }
 
-  async #wait(asked: Stored, signal: Chain["signal"], onAsked: (id: string) => Promise<void>): Promise<Approval> {
+  async #wait(asked: Stored, signal: CallChain["signal"], onAsked: (id: string) => Promise<void>): Promise<Approval> {
     let question = asked;
     const key = keyOf("question", question);
     await this.#records.put(key, question);
@@ -117,8 +119,8 @@ export class Confirmations implements Questions {
   }
 
   async sweep(before: number): Promise<void> {
-    for (const shelf of ["question/", "answer/"]) {
-      for await (const [key, { expiresAt }] of this.#records.all<Approval>(shelf))
+    for (const folder of ["question/", "answer/"]) {
+      for await (const [key, { expiresAt }] of this.#records.all<Approval>(folder))
         if (Date.parse(expiresAt as string) < before) await this.#records.delete(key);
     }
   }

@@ -7,7 +7,7 @@ import { Conversation, type Head, statusOf } from "./conversation.ts";
 import { Records } from "./records.ts";
 
 const place = { workspace: "default", agent: "a", conversation: "c" };
-const starter = { startedBy: "ci", author: "ci" };
+const initiator = { startedBy: "ci", author: "ci" };
 
 test("a lost host's conversation is taken over once its lease ends, and an unused one is deleted", async () => {
   const records = new Records((await startEmbeddedMesh()).state);
@@ -18,15 +18,15 @@ test("a lost host's conversation is taken over once its lease ends, and an unuse
   onTestFinished(() => void vi.useRealTimers());
   const pass = (seconds: number): unknown => vi.setSystemTime(Date.now() + seconds * 1000);
 
-  await lost.claim(starter);
+  await lost.claim(initiator);
   await lost.add({ role: "user", text: "hi", message });
   pass(20);
   await lost.hold();
   pass(20);
-  await expect(next.claim(starter)).rejects.toMatchObject({ code: "conflict" });
+  await expect(next.claim(initiator)).rejects.toMatchObject({ code: "conflict" });
   pass(20);
   expect(statusOf((await next.head()) as Head)).toBe("outcome_unknown");
-  await next.claim(starter);
+  await next.claim(initiator);
   expect(await next.load()).toMatchObject([{ message }]);
   await expect(lost.hold()).rejects.toMatchObject({ code: "conflict" });
   await lost.release();

@@ -10,15 +10,15 @@ const LEASE_MS = 30 * SECOND;
 const MAX_BYTES = 8 * MiB;
 const PAGE = { limit: 200, maxBytes: 2 * MiB };
 
-export type Place = ConversationName & { readonly workspace: string };
+export type ConversationKey = ConversationName & { readonly workspace: string };
 
 /** Who began a conversation: the sender, and the caller for whom it was acting. */
-export interface Starter {
+export interface Initiator {
   readonly startedBy: string;
   readonly author: string;
 }
 
-export interface Head extends Place, Starter, ConversationView {
+export interface Head extends ConversationKey, Initiator, ConversationView {
   /** Its last turn, which holds it while `status` is running and the lease lasts. */
   readonly turn: string;
   readonly leaseUntil: number;
@@ -38,13 +38,13 @@ export function statusOf({ status, leaseUntil }: Head): ConversationView["status
   return status === "running" && leaseUntil < Date.now() ? "outcome_unknown" : status;
 }
 
-export function isStarter(head: Head, { startedBy, author }: Starter): boolean {
+export function isInitiator(head: Head, { startedBy, author }: Initiator): boolean {
   return head.startedBy === startedBy && head.author === author;
 }
 
 /** One stored conversation. Any host may read it or ask for a stop; only the turn that holds it adds to it. */
 export class Conversation {
-  readonly place: Place;
+  readonly place: ConversationKey;
   readonly #records: Records;
   readonly #headKey: string;
   readonly #entriesKey: string;
@@ -52,7 +52,7 @@ export class Conversation {
   #count = 0;
   #bytes = 0;
 
-  constructor(records: Records, { workspace, agent, conversation }: Place) {
+  constructor(records: Records, { workspace, agent, conversation }: ConversationKey) {
     this.place = { workspace, agent, conversation };
     this.#records = records;
     this.#headKey = `head/${workspace}/${agent}/${conversation}`;
@@ -68,10 +68,10 @@ export class Conversation {
   }
 
   /** Takes it for a new turn. */
-  async claim(starter: Starter): Promise<void> {
+  async claim(initiator: Initiator): Promise<void> {
     const { conversation } = this.place;
     await this.#records.update<Head>(this.#headKey, (head) => {
-      if (head && !isStarter(head, starter))
+      if (head && !isInitiator(head, initiator))
         throw new PcxError(
           "denied",
           `denied: someone else began the conversation ${conversation}; choose another name`,
@@ -81,7 +81,7 @@ export class Conversation {
           "conflict",
           `the conversation ${conversation} has a turn under way; wait for it, or stop it`,
         );
-      return { ...this.place, ...starter, ...this.#lease(), updatedAt: new Date().toISOString() };
+      return { ...this.place, ...initiator, ...this.#lease(), updatedAt: new Date().toISOString() };
     });
   }
 
@@ -89,7 +89,7 @@ export class Conversation {
   async load(): Promise<StoredEntry[]> {
     const entries: StoredEntry[] = [];
     for await (const [, entry] of this.#records.all<StoredEntry>(this.#entriesKey)) {
-      this.#tally(entry);
+      this.#countEntry(entry);
       entries.push(entry);
     }
     return entries;
@@ -100,7 +100,7 @@ export class Conversation {
       throw new PcxError("too_large", `the conversation holds more than ${MAX_BYTES / MiB} MB; begin a new one`);
     const entry = { ...said, number: this.#count + 1, at: new Date().toISOString() };
     await this.#records.put(this.#keyOf(entry.number), entry, 0);
-    this.#tally(entry);
+    this.#countEntry(entry);
   }
 
   /** Keeps the lease. Fails once the turn must end. */
@@ -147,7 +147,7 @@ export class Conversation {
     return this.#entriesKey + String(number).padStart(10, "0");
   }
 
-  #tally(entry: StoredEntry): void {
+  #countEntry(entry: StoredEntry): void {
     this.#count = entry.number;
     this.#bytes += Buffer.byteLength(stringifyJson(entry.message ?? entry.text));
   }

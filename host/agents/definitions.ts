@@ -17,7 +17,7 @@ import { targetsOf } from "./principal.ts";
 
 const MAX_AGENTS = 2000;
 
-/** What can be asked of agents themselves. Each thing needs a right that names the agent. */
+/** Reads and changes agents' definitions. Each operation needs a right that names the agent. */
 export class Definitions {
   readonly #store: Store;
 
@@ -26,7 +26,7 @@ export class Definitions {
   }
 
   async list(actor: Actor): Promise<AgentView[]> {
-    await this.#freshen();
+    await this.#catchUp();
     const documents = this.#store.documents.list("agent", actor.workspace);
     return documents
       .filter(({ name }) => mayUse(actor, "agents", name))
@@ -35,12 +35,12 @@ export class Definitions {
 
   async get(actor: Actor, name: string): Promise<AgentView> {
     requireRight(actor, "agents", name);
-    await this.#freshen();
+    await this.#catchUp();
     const { documents } = this.#store;
     return viewOfAgent(documents, existingAgent(documents, { workspace: actor.workspace, name }));
   }
 
-  /** Of an agent that the actor may start. */
+  /** The approved definition of an agent that the actor may start. */
   async inForce(actor: Actor, name: string): Promise<AgentSpec> {
     const { definition, approval } = await this.get(actor, name);
     if (definition) return definition;
@@ -80,18 +80,18 @@ export class Definitions {
 
   async #change(actor: Actor, verb: string, name: string, edit: (transaction: Transaction) => void): Promise<void> {
     requireRight(actor, "agents", name);
-    const { kind, name: sender } = actor.party.sender;
+    const { kind, name: sender } = actor.principal.sender;
     const reason = `${verb} agent ${name}${kind === "caller" ? "" : `, through ${kind} ${sender}`}`;
     return this.#store.change({ author: actor.author, reason }, edit);
   }
 
   /** So that what another host has just acknowledged is seen here too. */
-  #freshen(): Promise<void> {
+  #catchUp(): Promise<void> {
     return this.#store.replica.catchUp().catch(() => {});
   }
 }
 
-function makerOf({ workspace, party: { sender, rights } }: Actor, documents: Documents): Maker {
+function makerOf({ workspace, principal: { sender, rights } }: Actor, documents: Documents): Maker {
   if (sender.kind !== "agent") return rights;
   const own = documents.get("agent", workspace, sender.name)?.active;
   return { ...rights, confirm: own ? own.confirm : ["*"] };

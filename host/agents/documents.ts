@@ -4,7 +4,7 @@ import type { AgentDocument, AgentSpec } from "../../proto/agent/spec.ts";
 import type { Documents, Named, Owner } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { OnVerdict } from "../core/approvals/approvals.ts";
-import { forgetSubject, type Subject, standingOf } from "../core/approvals/requests.ts";
+import { approvalStateOf, forgetSubject, type Subject } from "../core/approvals/requests.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 import { withPreset } from "./presets.ts";
 
@@ -22,7 +22,7 @@ export function existingAgent(documents: Documents, { workspace, name }: Named):
 
 export function viewOfAgent(documents: Documents, document: AgentDocument): AgentView {
   const { name, owner, active: definition } = document;
-  const { pending: approval } = standingOf(documents, subjectOf(document));
+  const { pending: approval } = approvalStateOf(documents, subjectOf(document));
   const status = definition ? "active" : "unapproved";
   return { name, owner, status, description: definition?.description, definition, approval };
 }
@@ -34,7 +34,7 @@ export function putAgent(transaction: Transaction, named: Named, spec: AgentSpec
 }
 
 export function endApprovals(transaction: Transaction, named: Named): void {
-  const { approved, pending } = standingOf(transaction.documents, subjectOf(named));
+  const { approved, pending } = approvalStateOf(transaction.documents, subjectOf(named));
   if (approved ?? pending) forgetSubject(transaction, subjectOf(named));
 }
 

@@ -1,4 +1,4 @@
-/** Whether an agent could do what its maker cannot. Where that is not plain, it counts as more. */
+/** Whether an agent could do something that its creator cannot. When in doubt, the answer is yes. */
 
 import { HostRules } from "../../access/host-rules.ts";
 import { allowsModel, matchesAny } from "../../access/name-rules.ts";

@@ -33,7 +33,7 @@ export function inputOf(call: ToolCall): JsonObject {
 export function repeatable(message: JsonObject, calls: readonly ToolCall[]): JsonObject {
   const { tool_calls: given, ...rest } = message;
   if (calls.length === 0) return { ...rest, role: "assistant", content: rest.content || "(no answer)" };
-  const mended = calls.map(({ id, name, arguments: written }, at) => ({
+  const repaired = calls.map(({ id, name, arguments: written }, at) => ({
     ...(given as JsonObject[])[at],
     id,
     type: "function",
@@ -42,7 +42,7 @@ export function repeatable(message: JsonObject, calls: readonly ToolCall[]): Jso
       arguments: parseObject(written) ? written : "{}",
     },
   }));
-  return { ...rest, role: "assistant", tool_calls: mended };
+  return { ...rest, role: "assistant", tool_calls: repaired };
 }
 
 export function resultMessage({ id }: ToolCall, content: string): JsonObject {

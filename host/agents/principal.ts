@@ -3,7 +3,7 @@ import type { AgentSpec } from "../../proto/agent/spec.ts";
 import type { CallerSpec } from "../../proto/config/caller.ts";
 import type { Documents, Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { callerParty, type Party } from "../core/auth/principal.ts";
+import { callerPrincipal, type Principal } from "../core/auth/principal.ts";
 
 const QUOTED_LENGTH = 200;
 
@@ -12,16 +12,16 @@ export function rightsOfAgent(spec: AgentSpec): CallerSpec {
   return { kind: "agent", connections, hosts, denyHosts, tools, models, dirs, workflows, agents };
 }
 
-export function agentParty(agent: Named, rights: CallerSpec, objectionTo?: Party["objectionTo"]): Party {
+export function agentPrincipal(agent: Named, rights: CallerSpec, checkTool?: Principal["checkTool"]): Principal {
   return {
-    ...callerParty({ ...rights, ...agent }),
+    ...callerPrincipal({ ...rights, ...agent }),
     sender: { kind: "agent", name: agent.name },
     refusal: (tool) =>
       new PcxError(
         "not_found",
         `agent ${agent.name} has no tool ${tool.slice(0, QUOTED_LENGTH)}; use those it was given`,
       ),
-    objectionTo,
+    checkTool,
   };
 }
 

@@ -5,32 +5,32 @@ import type { Tool } from "../../proto/api/tools.ts";
 import type { Named } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import type { Party } from "../core/auth/principal.ts";
-import type { Chain } from "../core/calls/chain.ts";
+import type { Principal } from "../core/auth/principal.ts";
+import type { CallChain } from "../core/calls/chain.ts";
 import { listTools } from "../core/catalog/views.ts";
 import type { Modules } from "../core/modules.ts";
-import { agentParty, connectionOf, rightsOfAgent, targetsOf } from "./principal.ts";
+import { agentPrincipal, connectionOf, rightsOfAgent, targetsOf } from "./principal.ts";
 
-const runnersByParty = new WeakMap<Party, Runner>();
+const runnersByPrincipal = new WeakMap<Principal, Runner>();
 
 /** The call in which an agent runs. */
-export interface Above {
-  readonly party: Party;
+export interface ParentCall {
+  readonly principal: Principal;
   /** For the agent's own calls. */
-  readonly chain: Chain;
+  readonly chain: CallChain;
   nextId(): string;
 }
 
-/** Sends calls as one agent. Nothing that a model or a tool says has a way into the rights that they are sent with. */
+/** Sends calls as one agent. The rights come from its definition, never from what a model or tool says. */
 export class Runner {
   readonly spec: AgentSpec;
   /** Spent by this agent, and by those that it started. */
   tokens = 0;
   readonly #modules: Modules;
   readonly #agent: Named;
-  readonly #above: Above;
+  readonly #above: ParentCall;
 
-  constructor(modules: Modules, name: string, spec: AgentSpec, above: Above) {
+  constructor(modules: Modules, name: string, spec: AgentSpec, above: ParentCall) {
     this.spec = spec;
     this.#modules = modules;
     this.#agent = { workspace: above.chain.workspace, name };
@@ -39,11 +39,11 @@ export class Runner {
 
   /** The agent whose call started this one. */
   get parent(): Runner | undefined {
-    return runnersByParty.get(this.#above.party);
+    return runnersByPrincipal.get(this.#above.principal);
   }
 
-  /** Why it may do nothing more. */
-  bar(): PcxError | undefined {
+  /** Why the agent may make no more calls, if so. */
+  whyRevoked(): PcxError | undefined {
     const { catalog } = this.#modules;
     const { workspace, name } = this.#agent;
     if (!catalog.find(workspace, "agent")?.enabled)
@@ -53,7 +53,7 @@ export class Runner {
     return undefined;
   }
 
-  needsYes(tool: string): boolean {
+  needsConfirmation(tool: string): boolean {
     return matchesTool(this.spec.confirm, tool);
   }
 
@@ -61,7 +61,7 @@ export class Runner {
   async tools(): Promise<Tool[]> {
     const { workspace, name } = this.#agent;
     const list = (tools: string[] | undefined): Promise<Tool[]> =>
-      listTools(this.#modules.catalog, workspace, agentParty(this.#agent, { tools }));
+      listTools(this.#modules.catalog, workspace, agentPrincipal(this.#agent, { tools }));
     const own = await list(this.spec.tools);
     for (const pattern of this.spec.confirm ?? []) {
       if (own.some((tool) => matchesTool([pattern], tool.name)) || (await list([pattern])).length > 0) continue;
@@ -73,32 +73,37 @@ export class Runner {
     return own;
   }
 
-  /** `hasYes` says that a person has agreed to this very call. */
-  call<Reply>(tool: string, input: JsonObject, hasYes = false): Promise<Reply> {
-    const party = agentParty(this.#agent, rightsOfAgent(this.spec), (module, { name }) => {
+  /** `isConfirmed` says that a person has confirmed this exact call. */
+  call<Reply>(tool: string, input: JsonObject, isConfirmed = false): Promise<Reply> {
+    const principal = agentPrincipal(this.#agent, rightsOfAgent(this.spec), (module, { name }) => {
       const called = `${module}.${name}`;
-      const lacksYes = this.needsYes(called) && !(hasYes && called === tool);
-      return this.bar() ?? (lacksYes ? new PcxError("denied", `denied: ${called} needs a person's yes`) : undefined);
+      const isUnconfirmed = this.needsConfirmation(called) && !(isConfirmed && called === tool);
+      return (
+        this.whyRevoked() ??
+        (isUnconfirmed ? new PcxError("denied", `denied: ${called} must be confirmed by a person`) : undefined)
+      );
     });
-    runnersByParty.set(party, this);
-    return this.#send(party, tool, input);
+    runnersByPrincipal.set(principal, this);
+    return this.#send(principal, tool, input);
   }
 
   /** Its model is a right of this call alone, so none of its tools can use the provider's connection. */
   askModel<Reply>(request: JsonObject): Promise<Reply> {
     const { model } = this.spec;
     const connections = targetsOf(this.#modules.catalog.documents, this.#agent.workspace, model).map(connectionOf);
-    const party = agentParty(this.#agent, { tools: ["models.chat"], connections, models: [model] }, () => this.bar());
-    return this.#send(party, "models.chat", { ...request, model });
+    const principal = agentPrincipal(this.#agent, { tools: ["models.chat"], connections, models: [model] }, () =>
+      this.whyRevoked(),
+    );
+    return this.#send(principal, "models.chat", { ...request, model });
   }
 
   async readSkill(name: string): Promise<string> {
-    const party = agentParty(this.#agent, { tools: ["skills.read"] }, () => this.bar());
-    return (await this.#send<{ content: string }>(party, "skills.read", { name })).content;
+    const principal = agentPrincipal(this.#agent, { tools: ["skills.read"] }, () => this.whyRevoked());
+    return (await this.#send<{ content: string }>(principal, "skills.read", { name })).content;
   }
 
-  #send<Reply>(party: Party, tool: string, input: JsonObject): Promise<Reply> {
+  #send<Reply>(principal: Principal, tool: string, input: JsonObject): Promise<Reply> {
     const { chain, nextId } = this.#above;
-    return this.#modules.calls.call(chain, { id: nextId(), party, tool, input }) as Promise<Reply>;
+    return this.#modules.calls.call(chain, { id: nextId(), principal, tool, input }) as Promise<Reply>;
   }
 }

@@ -13,10 +13,10 @@ import { workflowOf } from "../core/calls/calls.ts";
 import type { Modules } from "../core/modules.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Confirmations } from "./confirmations.ts";
-import { Conversation, type Head, isStarter, type Starter, type StoredEntry, statusOf } from "./conversation.ts";
+import { Conversation, type Head, type Initiator, isInitiator, type StoredEntry, statusOf } from "./conversation.ts";
 import { Definitions } from "./definitions.ts";
 import type { Records } from "./records.ts";
-import { type Above, Runner } from "./runner.ts";
+import { type ParentCall, Runner } from "./runner.ts";
 import { Turn } from "./turn.ts";
 
 const MAX_OPEN_TURNS = 1000;
@@ -24,7 +24,7 @@ const CONVERSATIONS_IN_PAGE = 100;
 /** How soon a turn hears of a stop or a change, and a watcher of a new entry. */
 const POLL_MS = 250;
 
-export interface DeskParts {
+export interface AgentServiceDeps {
   readonly store: Store;
   readonly modules: Modules;
   readonly records: Records;
@@ -33,33 +33,36 @@ export interface DeskParts {
 
 const turns = { open: 0 };
 
-/** Serves one call of the agent, team or chief module. Whose call it is comes from the host's own record of it. */
-export class Desk implements port.AgentPort {
-  readonly #parts: DeskParts;
+/** Serves one call of the agent, team or chief module. The host's own record of the call says who is asking. */
+export class AgentService implements port.AgentPort {
+  readonly #deps: AgentServiceDeps;
   readonly #call: Context;
   readonly #actor: Actor;
-  readonly #starter: Starter;
-  readonly #above: Above;
+  readonly #initiator: Initiator;
+  readonly #above: ParentCall;
   readonly #definitions: Definitions;
 
-  constructor(parts: DeskParts, call: Context) {
-    const { chain, hop, actor } = parts.modules.calls.openInHost(call.id);
-    const { party } = hop;
+  constructor(deps: AgentServiceDeps, call: Context) {
+    const {
+      chain,
+      call: { id, principal, tool },
+      actor,
+    } = deps.modules.calls.openInHost(call.id);
     let sent = 0;
-    this.#parts = parts;
+    this.#deps = deps;
     this.#call = call;
     this.#actor = actor;
-    this.#starter = { startedBy: nameOf(this.#actor), author: this.#actor.author };
-    this.#definitions = new Definitions(parts.store);
+    this.#initiator = { startedBy: nameOf(this.#actor), author: this.#actor.author };
+    this.#definitions = new Definitions(deps.store);
     this.#above = {
-      party,
-      nextId: () => `${hop.id}.${++sent}`,
+      principal,
+      nextId: () => `${id}.${++sent}`,
       chain: {
         ...chain,
-        workflow: workflowOf(chain, party),
+        workflow: workflowOf(chain, principal),
         depth: chain.depth + 1,
         // Each tool that runs an agent is external.
-        above: { tool: hop.tool, effect: Effect.EXTERNAL },
+        above: { tool, effect: Effect.EXTERNAL },
         signal: call.signal,
       },
     };
@@ -72,7 +75,7 @@ export class Desk implements port.AgentPort {
 
   async callAs<Reply>(agent: string, tool: string, input: JsonObject): Promise<Reply> {
     const spec = await this.#definitions.inForce(this.#actor, agent);
-    return new Runner(this.#parts.modules, agent, spec, this.#above).call(tool, input);
+    return new Runner(this.#deps.modules, agent, spec, this.#above).call(tool, input);
   }
 
   async ask(ask: port.Ask): Promise<port.Answer> {
@@ -83,10 +86,10 @@ export class Desk implements port.AgentPort {
   }
 
   async #takeTurn({ agent, message, conversation: name = newConversationName() }: port.Ask): Promise<port.Answer> {
-    const { modules, confirmations } = this.#parts;
+    const { modules, confirmations } = this.#deps;
     const spec = await this.#definitions.inForce(this.#actor, agent);
     const conversation = this.#conversation({ agent, conversation: name });
-    await conversation.claim(this.#starter);
+    await conversation.claim(this.#initiator);
 
     const time = spec.limits?.time ?? DEFAULT_LIMITS.time;
     const timeMs = parseDuration(time) as number;
@@ -96,17 +99,17 @@ export class Desk implements port.AgentPort {
     const deadline = Math.min(this.#above.chain.deadline, Date.now() + timeMs + POLL_MS);
     const chain = { ...this.#above.chain, deadline, signal };
     const runner = new Runner(modules, agent, spec, { ...this.#above, chain });
-    const late = new PcxError("timeout", `the turn met its bound of ${time}; ask for less, or raise limits.time`);
+    const late = new PcxError("timeout", `the turn reached its limit of ${time}; ask for less, or raise limits.time`);
     const timer = setTimeout(() => ending.abort(late), timeMs);
     const look = coalesce(async () => {
-      const objection = runner.bar() ?? (await conversation.hold().catch((error: unknown) => error));
-      if (objection) ending.abort(objection);
+      const refusal = runner.whyRevoked() ?? (await conversation.hold().catch((error: unknown) => error));
+      if (refusal) ending.abort(refusal);
     });
     const watch = setInterval(look, POLL_MS);
     const log = (line: string): void => this.#call.log(`${agent}: ${line}`, { conversation: name });
     try {
       log("a turn began");
-      const turn = new Turn({ runner, conversation, confirmations, chain, author: this.#starter.author, log });
+      const turn = new Turn({ runner, conversation, confirmations, chain, author: this.#initiator.author, log });
       const answer = await turn.run(message);
       await conversation.release();
       return answer;
@@ -125,7 +128,7 @@ export class Desk implements port.AgentPort {
     const mayRead = await this.#readerOf(agent);
     const prefix = `head/${this.#actor.workspace}/${agent}/`;
     const page = { prefix, after: after && prefix + after, limit: CONVERSATIONS_IN_PAGE };
-    const heads = await this.#parts.records.page<Head>(page);
+    const heads = await this.#deps.records.page<Head>(page);
     const next = heads.length === page.limit ? heads.at(-1)?.conversation : undefined;
     return { items: heads.filter(mayRead).map(viewOf), next };
   }
@@ -146,11 +149,11 @@ export class Desk implements port.AgentPort {
     requireRight(this.#actor, "agents", name.agent);
     const conversation = this.#conversation(name);
     await this.#headOf(conversation);
-    await conversation.askToStop(this.#starter.startedBy);
+    await conversation.askToStop(this.#initiator.startedBy);
   }
 
   #conversation(name: port.ConversationName): Conversation {
-    return new Conversation(this.#parts.records, { ...name, workspace: this.#actor.workspace });
+    return new Conversation(this.#deps.records, { ...name, workspace: this.#actor.workspace });
   }
 
   async #headOf(conversation: Conversation): Promise<Head> {
@@ -163,11 +166,11 @@ export class Desk implements port.AgentPort {
 
   /** A module needs the grant. Anyone else needs the agent, and reads only their own unless they are a person. */
   async #readerOf(agent: string): Promise<(head: Head) => boolean> {
-    const { catalog } = this.#parts.modules;
-    const { kind, name } = this.#actor.party.sender;
+    const { catalog } = this.#deps.modules;
+    const { kind, name } = this.#actor.principal.sender;
     if (kind !== "module") {
       requireRight(this.#actor, "agents", agent);
-      return (head) => isPerson(this.#actor) || isStarter(head, this.#starter);
+      return (head) => isPerson(this.#actor) || isInitiator(head, this.#initiator);
     }
     const entry = catalog.find(this.#actor.workspace, name);
     if (entry && (await catalog.describe(entry)).declaration.grants.conversations) return () => true;

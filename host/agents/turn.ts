@@ -6,7 +6,7 @@ import { PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { endingOf, failureOfEnding } from "../../proto/models/finish-reasons.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import type { Chain } from "../core/calls/chain.ts";
+import type { CallChain } from "../core/calls/chain.ts";
 import { mcpNameOf } from "../mcp/tools.ts";
 import type { Confirmations } from "./confirmations.ts";
 import type { Conversation, StoredEntry } from "./conversation.ts";
@@ -33,11 +33,11 @@ interface ChatReply {
   readonly usage: Readonly<Record<"inputTokens" | "cachedTokens" | "cacheWriteTokens" | "outputTokens", number>>;
 }
 
-export interface TurnParts {
+export interface TurnDeps {
   readonly runner: Runner;
   readonly conversation: Conversation;
   readonly confirmations: Confirmations;
-  readonly chain: Chain;
+  readonly chain: CallChain;
   readonly author: string;
   /** For the log, and so never given what was said. */
   log(message: string): void;
@@ -45,18 +45,18 @@ export interface TurnParts {
 
 /** Asks the model, makes the calls that it wants, and asks again, until it answers or meets a bound. */
 export class Turn {
-  readonly #parts: TurnParts;
+  readonly #deps: TurnDeps;
   /** By the name that the model knows. */
   #tools = new Map<string, Tool>();
   #history: JsonObject[] = [];
   #last = { call: "", times: 0 };
 
-  constructor(parts: TurnParts) {
-    this.#parts = parts;
+  constructor(deps: TurnDeps) {
+    this.#deps = deps;
   }
 
   async run(text: string): Promise<Answer> {
-    const { runner, conversation } = this.#parts;
+    const { runner, conversation } = this.#deps;
     const { model, maxTokens, limits } = runner.spec;
     this.#tools = new Map((await runner.tools()).map((tool) => [mcpNameOf(tool.name), tool]));
     const system = await this.#instructions();
@@ -87,7 +87,7 @@ export class Turn {
         return { conversation: conversation.place.conversation, text: reply.text, steps, tokens: runner.tokens };
       }
 
-      const bound = overspent ?? (steps >= maxSteps ? boundMet(`${maxSteps} steps`, "steps") : undefined);
+      const bound = overspent ?? (steps >= maxSteps ? limitReached(`${maxSteps} steps`, "steps") : undefined);
       // The arguments of an answer that broke off can be valid JSON, and still lack half of what was meant.
       const whyNot = ending === "cut_short" ? CUT_SHORT : (failure ?? bound);
       for (const [at, call] of calls.entries()) {
@@ -115,7 +115,7 @@ export class Turn {
   }
 
   async #instructions(): Promise<string> {
-    const { runner } = this.#parts;
+    const { runner } = this.#deps;
     const { instructions, skills = [] } = runner.spec;
     const read = await Promise.all(skills.map((name) => runner.readSkill(name)));
     return [instructions, ...read, GROUND_RULES].filter(Boolean).join("\n\n");
@@ -125,17 +125,17 @@ export class Turn {
   #spend(reply?: ChatReply): PcxError | undefined {
     const { inputTokens = 0, cachedTokens = 0, cacheWriteTokens = 0, outputTokens = 0 } = reply?.usage ?? {};
     let bound: PcxError | undefined;
-    for (let runner: Runner | undefined = this.#parts.runner; runner; runner = runner.parent) {
+    for (let runner: Runner | undefined = this.#deps.runner; runner; runner = runner.parent) {
       runner.tokens += inputTokens + cachedTokens + cacheWriteTokens + outputTokens;
       const limit = runner.spec.limits?.tokens ?? DEFAULT_LIMITS.tokens;
-      if (runner.tokens >= limit) bound ??= boundMet(`${limit} tokens`, "tokens");
+      if (runner.tokens >= limit) bound ??= limitReached(`${limit} tokens`, "tokens");
     }
     return bound;
   }
 
   /** Whatever is wrong with a call is its result, for the model to read. */
   async #serve(call: messages.ToolCall, at: number): Promise<void> {
-    const { chain, log } = this.#parts;
+    const { chain, log } = this.#deps;
     if (chain.signal.aborted) throw chain.signal.reason;
     const outcome = await this.#make(call, at).then(
       (reply) => ({ text: stringifyJson(reply), failed: false }),
@@ -147,7 +147,7 @@ export class Turn {
   }
 
   async #make(call: messages.ToolCall, at: number): Promise<JsonObject> {
-    const { runner } = this.#parts;
+    const { runner } = this.#deps;
     if (at >= MAX_CALLS_IN_STEP)
       throw new PcxError("too_large", `only ${MAX_CALLS_IN_STEP} calls are made in one step; ask for this one again`);
     const input = messages.inputOf(call);
@@ -162,13 +162,13 @@ export class Turn {
 
     const tool = this.#tools.get(call.name);
     // One that it was not given is sent too, so that the one check refuses it and logs that.
-    if (!tool || !runner.needsYes(name)) return runner.call(name, input);
+    if (!tool || !runner.needsConfirmation(name)) return runner.call(name, input);
     await this.#confirm(tool, text);
     return runner.call(name, input, true);
   }
 
   async #confirm({ name, effect }: Tool, text: string): Promise<void> {
-    const { confirmations, conversation, chain, author, log } = this.#parts;
+    const { confirmations, conversation, chain, author, log } = this.#deps;
     if (text.length > MAX_CONFIRMED_LENGTH)
       throw new PcxError(
         "too_large",
@@ -206,11 +206,11 @@ export class Turn {
   }
 
   async #add(entry: Omit<StoredEntry, "number" | "at">): Promise<void> {
-    await this.#parts.conversation.add(entry);
+    await this.#deps.conversation.add(entry);
     if (entry.message) this.#history.push(entry.message);
   }
 }
 
-function boundMet(bound: string, key: string): PcxError {
-  return new PcxError("denied", `denied: the turn met its bound of ${bound}; ask for less, or raise limits.${key}`);
+function limitReached(bound: string, key: string): PcxError {
+  return new PcxError("denied", `denied: the turn reached its limit of ${bound}; ask for less, or raise limits.${key}`);
 }

@@ -135,7 +135,7 @@ test("a model that loops is told so, and then meets a bound", async () => {
   const ask = (agent: string, message: string): Promise<Answer> =>
     pcx.owner.tools.call<Answer>("agent.ask", { agent, message, conversation: "c" });
 
-  await expect(ask("looper", "go")).rejects.toMatchObject(refusal("denied", "bound of 6 steps"));
+  await expect(ask("looper", "go")).rejects.toMatchObject(refusal("denied", "limit of 6 steps"));
   const { entries, status } = await transcriptOf(pcx.owner, "looper", "c");
   expect(status).toBe("failed");
   expect(entries.filter(({ role }) => role === "tool").map(({ text }) => text)).toEqual(
@@ -147,7 +147,7 @@ test("a model that loops is told so, and then meets a bound", async () => {
   const before = pcx.asked.length;
   await expect(
     resultsOf(pcx.owner, "spender", [["agent_ask", { agent: "looper", message: "go" }]]),
-  ).rejects.toMatchObject(refusal("denied", "bound of 300 tokens"));
+  ).rejects.toMatchObject(refusal("denied", "limit of 300 tokens"));
   expect(pcx.asked).toHaveLength(before + 3);
   expect(await resultsOf(pcx.owner, "spender", [["agent_ask", { agent: "looper", message: "stop" }]])).toEqual(
     having("Stopped."),
@@ -159,7 +159,7 @@ test("a model that loops is told so, and then meets a bound", async () => {
   );
   expect(await resultsOf(pcx.owner, "terse", [])).toEqual([]);
 
-  await expect(ask("slow", "go")).rejects.toMatchObject(refusal("timeout", "bound of 1s"));
+  await expect(ask("slow", "go")).rejects.toMatchObject(refusal("timeout", "limit of 1s"));
   expect(await ask("slow", "now")).toMatchObject({ text: "In time." });
 });
 

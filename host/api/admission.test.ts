@@ -7,13 +7,13 @@ import { ask } from "../../testkit/http.ts";
 import { many, stopClock } from "../../testkit/limits.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { OWNER } from "../core/auth/identity.ts";
-import { createStartQueue } from "../workflows/start-queue.ts";
+import { createStartQueue } from "../workflows/workflows.ts";
 import { workflowRoutes } from "./routes/workflows.ts";
 import { createServer } from "./server.ts";
 
 async function startApi(routes) {
-  const principals = { identify: () => OWNER };
-  const api = createServer({ routes, principals, hindrance() {}, mcp() {}, consoleFolder: scratchFolder() });
+  const authenticator = { identify: () => OWNER };
+  const api = createServer({ routes, authenticator, whyStale() {}, mcp() {}, consoleFolder: scratchFolder() });
   const url = await api.listen({ host: "127.0.0.1", port: 0 });
   onTestFinished(() => api.close());
   /** Resolves once the server has its head. */
@@ -59,7 +59,7 @@ test("a start whose caller leaves while it waits makes no run, and one whose cal
   const starts = createStartQueue();
   const started = [];
   const runs = { start: async (_, name) => started.push(name) };
-  const { post } = await startApi(workflowRoutes({ starts, service: async () => ({ runs }) }));
+  const { post } = await startApi(workflowRoutes({ starts, engine: async () => ({ runs }) }));
   const tickets = await Promise.all(many(64, () => starts.enter(1)));
   const [left, stayed] = [await post("/workflows/left/runs", "{}"), await post("/workflows/stayed/runs", "{}")];
   await left.leave();

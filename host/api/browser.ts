@@ -22,7 +22,7 @@ export class Browser {
     this.#reply = reply;
   }
 
-  /** A page elsewhere cannot send the header without leave, which no host gives, nor forge `Origin`. */
+  /** Another site cannot send the header without CORS permission, which no host gives, and cannot forge `Origin`. */
   requireConsole(): this {
     const { origin = this.origin, [CONSOLE_HEADER]: mark } = this.#reply.request.headers;
     if (mark !== "1")

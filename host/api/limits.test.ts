@@ -14,7 +14,7 @@ import { TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 import { install, runToEnd } from "../../testkit/workflows.ts";
-import { upkeepRoutes } from "./routes/maintenance.ts";
+import { maintenanceRoutes } from "./routes/maintenance.ts";
 import { createServer } from "./server.ts";
 
 const LISTER = `lister-${TOKEN}`;
@@ -155,7 +155,7 @@ test("an API request has 5 min to arrive whole", async () => {
 
 test("an upload of 16 GB gets as far as being read as a backup, and a larger one does not", async () => {
   const folder = scratchFolder();
-  const { answer } = upkeepRoutes({}, {}, {}, folder).find(({ id }) => id === "restore");
+  const { answer } = maintenanceRoutes({}, {}, {}, folder).find(({ id }) => id === "restore");
   const whole = Array(256).fill(Buffer.alloc(64 * MiB));
   function upload(chunks) {
     symlinkSync(devNull, join(folder, "upload"));

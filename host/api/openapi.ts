@@ -2,7 +2,7 @@ import { z } from "zod";
 import { VERSION } from "../../platform/version.ts";
 import { FAILURE_CODES } from "../../proto/failure.ts";
 import { PROBLEM_TYPE } from "../../proto/http.ts";
-import { describeStanding } from "../core/auth/identity.ts";
+import { describeAccess } from "../core/auth/identity.ts";
 import { BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
 import { Schemas, type Side } from "./schemas.ts";
 
@@ -40,7 +40,7 @@ function operationOf(schemas: Schemas, route: Route | OpenRoute): object {
   return {
     operationId: id,
     summary,
-    description: `For ${needs ? describeStanding(needs) : "a browser, with no token"}.`,
+    description: `For ${needs ? describeAccess(needs) : "a browser, with no token"}.`,
     security: needs ? undefined : [],
     parameters: parametersOf(schemas, route),
     requestBody: body && { required: true, content: contentOf(schemas, body, "input") },

@@ -1,8 +1,9 @@
 import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
+import type { Identity } from "../../access/directory.ts";
 import type { Trace } from "../../proto/telemetry/trace.ts";
-import type { Principal, Standing } from "../core/auth/identity.ts";
+import type { AccessLevel } from "../core/auth/identity.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 
 /** As a route's body or reply: a stream, in place of JSON. */
@@ -10,8 +11,8 @@ export const Bytes = z.instanceof(Readable, { error: "the request has no body; s
 export const BYTES_TYPE = "application/octet-stream";
 
 /** A request that has passed its route's checks. */
-export interface Asked<Query = unknown, Body = unknown> {
-  readonly principal: Principal;
+export interface RouteRequest<Query = unknown, Body = unknown> {
+  readonly identity: Identity;
   /** Whether a cookie showed who asks, and not a token. */
   readonly bySession: boolean;
   /** The one named by `?workspace=`, or else the principal's own. */
@@ -52,8 +53,8 @@ interface Operation<Query, Body, Reply> {
 }
 
 export interface Route<Query = unknown, Body = unknown, Reply = unknown> extends Operation<Query, Body, Reply> {
-  readonly needs: Standing;
-  answer(asked: Asked<Query, Body>): NoInfer<Reply> | Promise<NoInfer<Reply>>;
+  readonly needs: AccessLevel;
+  answer(request: RouteRequest<Query, Body>): NoInfer<Reply> | Promise<NoInfer<Reply>>;
 }
 
 export function route<Query, Body, Reply = void>(definition: Route<Query, Body, Reply>): Route {

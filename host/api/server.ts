@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
 import { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import type { Logger } from "pino";
+import type { Identity } from "../../access/directory.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { type Failure, failureOf, PcxError, resultOfError } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
@@ -10,7 +11,7 @@ import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { traceIn } from "../../proto/telemetry/trace.ts";
 import { KiB, MINUTE, MiB } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
-import { authorOf, isOperator, type Principal, type Principals, requireStanding } from "../core/auth/identity.ts";
+import { type Authenticator, authorOf, isOperator, requireAccess } from "../core/auth/identity.ts";
 import { requireWorkspace } from "../core/resources/workspaces.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Mount, Reserve } from "../mcp/route.ts";
@@ -20,7 +21,7 @@ import { BodyBudget } from "./body-budget.ts";
 import { Browser } from "./browser.ts";
 import { serveConsole } from "./console.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
-import { type Asked, BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
+import { BYTES_TYPE, Bytes, type OpenRoute, type Route, type RouteRequest } from "./route.ts";
 import { limitSockets, onLeave, waitOnlyForRequests } from "./sockets.ts";
 
 const MAX_BODY_BYTES = 4 * MiB;
@@ -32,27 +33,27 @@ const METRICS_NEED_TOKEN: Failure = {
 };
 const UTF8 = new TextDecoder();
 
-export interface ServerParts {
+export interface ServerDeps {
   readonly routes: readonly (Route | OpenRoute)[];
   readonly mcp: Mount;
   readonly store: Store;
-  readonly principals: Principals;
+  readonly authenticator: Authenticator;
   readonly sessions: Sessions;
   readonly consoleFolder: string;
   readonly tls: TlsIdentity | undefined;
   readonly log: Logger;
   adminUrl(): string | undefined;
   /** Why no token can be trusted now. */
-  hindrance(): Failure | undefined;
+  whyStale(): Failure | undefined;
   /** Why a load balancer should send nothing here. */
   whyNotReady(): Failure | undefined;
   metrics(): Promise<string>;
 }
 
 /** The admin listener. */
-export function createServer(parts: ServerParts): FastifyInstance {
+export function createServer(deps: ServerDeps): FastifyInstance {
   const server = fastify({
-    https: parts.tls ?? null,
+    https: deps.tls ?? null,
     genReqId: () => randomUUID(),
     requestTimeout: 5 * MINUTE,
     forceCloseConnections: "idle",
@@ -89,39 +90,39 @@ export function createServer(parts: ServerParts): FastifyInstance {
   );
   server.setErrorHandler((error: FastifyError, request, reply) => {
     const failure = failureOfRequest(error, request);
-    if (failure.code === "internal") parts.log.error({ err: error, requestId: request.id }, "an API request failed");
+    if (failure.code === "internal") deps.log.error({ err: error, requestId: request.id }, "an API request failed");
     // Closing on a caller who is still sending would reset the socket, and they would never learn why.
     if (failure.code === "too_large") reply.removeHeader("connection");
     return refuse(reply, failure, resultOfError(error));
   });
 
   const requireCurrent = (): void => {
-    const hindrance = parts.hindrance();
-    if (hindrance) throw new PcxError(hindrance.code, hindrance.detail);
+    const whyStale = deps.whyStale();
+    if (whyStale) throw new PcxError(whyStale.code, whyStale.detail);
   };
   // Only a route of the API looks for a session, so MCP and the metrics take no cookie.
   const tickets = new WeakMap<FastifyRequest, Ticket>();
-  const identify = (request: FastifyRequest): Principal => {
+  const identify = (request: FastifyRequest): Identity => {
     requireCurrent();
     const ticket = tickets.get(request);
     return ticket
-      ? parts.sessions.principalOf(ticket, (request.query as { workspace?: unknown }).workspace)
-      : parts.principals.identify(request.headers.authorization);
+      ? deps.sessions.identityOf(ticket, (request.query as { workspace?: unknown }).workspace)
+      : deps.authenticator.identify(request.headers.authorization);
   };
   server.get("/healthz", async () => ({ status: "ok" }));
   server.get("/readyz", async (_, reply) => {
-    const whyNotReady = parts.whyNotReady();
+    const whyNotReady = deps.whyNotReady();
     return whyNotReady ? refuse(reply, whyNotReady) : { status: "ok" };
   });
   server.get("/metrics", async (request, reply) => {
     // Loopback is no exception: behind a local balancer, every request comes from there.
     if (!request.headers.authorization) return refuse(reply, METRICS_NEED_TOKEN);
-    requireStanding(identify(request), "person");
-    return reply.type(PROMETHEUS_TYPE).send(await parts.metrics());
+    requireAccess(identify(request), "person");
+    return reply.type(PROMETHEUS_TYPE).send(await deps.metrics());
   });
-  server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(parts.routes));
-  parts.mcp(server, identify, reserve);
-  serveConsole(server, parts.consoleFolder);
+  server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(deps.routes));
+  deps.mcp(server, identify, reserve);
+  serveConsole(server, deps.consoleFolder);
 
   const serve = (scope: FastifyInstance, route: Route): unknown =>
     scope.route({
@@ -131,23 +132,23 @@ export function createServer(parts: ServerParts): FastifyInstance {
       // Before the body is read, so that a stranger cannot make pcx hold one.
       async onRequest(request, reply) {
         if (CONSOLE_HEADER in request.headers) {
-          const browser = new Browser(reply, parts.adminUrl()).requireConsole();
-          tickets.set(request, await parts.sessions.find(browser.cookie("pcx_session")));
+          const browser = new Browser(reply, deps.adminUrl()).requireConsole();
+          tickets.set(request, await deps.sessions.find(browser.cookie("pcx_session")));
         }
-        requireStanding(identify(request), route.needs);
+        requireAccess(identify(request), route.needs);
         // An upload streams to disk, and so takes no room.
         if (route.body === Bytes) admit(request, reply);
         else await reserve(request, reply);
       },
       async handler(request, reply) {
         // Again, because a token may be revoked while its body arrives.
-        const principal = identify(request);
-        requireStanding(principal, route.needs);
-        const answer = await route.answer(askedOf(route, principal, reply, parts.store));
+        const identity = identify(request);
+        requireAccess(identity, route.needs);
+        const answer = await route.answer(routeRequestOf(route, identity, reply, deps.store));
         if (answer instanceof Readable) {
           reply.type(BYTES_TYPE);
           answer.on("error", (error) => {
-            if (error.name !== "AbortError") parts.log.error({ err: error }, `the ${route.id} was cut short`);
+            if (error.name !== "AbortError") deps.log.error({ err: error }, `the ${route.id} was cut short`);
           });
         }
         return reply.status(route.reply ? (route.creates ? 201 : 200) : 204).send(answer);
@@ -166,14 +167,14 @@ export function createServer(parts: ServerParts): FastifyInstance {
         return reply.send(await route.answer(sent, reply));
       },
     });
-  for (const route of parts.routes) {
+  for (const route of deps.routes) {
     if (!route.needs) serveOpenly(route);
     else if (route.body !== Bytes) serve(server, route);
   }
   void server.register(async (uploads) => {
     uploads.removeAllContentTypeParsers();
     uploads.addContentTypeParser("*", (_, stream, done) => done(null, stream));
-    for (const route of parts.routes) if (route.needs && route.body === Bytes) serve(uploads, route);
+    for (const route of deps.routes) if (route.needs && route.body === Bytes) serve(uploads, route);
   });
   return server;
 }
@@ -188,7 +189,7 @@ function workspaceNamedBy(request: FastifyRequest): string | undefined {
   return workspace === undefined ? undefined : parse(Name, workspace);
 }
 
-function inputsOf(route: Route | OpenRoute, request: FastifyRequest): Pick<Asked, "query" | "body"> {
+function inputsOf(route: Route | OpenRoute, request: FastifyRequest): Pick<RouteRequest, "query" | "body"> {
   const { workspace: _, ...query } = request.query as Record<string, unknown>;
   return {
     query: route.query && parse(route.query, query),
@@ -196,20 +197,20 @@ function inputsOf(route: Route | OpenRoute, request: FastifyRequest): Pick<Asked
   };
 }
 
-function askedOf(route: Route, principal: Principal, reply: FastifyReply, store: Store): Asked {
+function routeRequestOf(route: Route, identity: Identity, reply: FastifyReply, store: Store): RouteRequest {
   const { request } = reply;
   const named = workspaceNamedBy(request);
-  const own = principal.caller.workspace;
+  const own = identity.caller.workspace;
   const workspace = named ?? own;
   if (workspace !== own) {
-    requireStanding(principal, "operator");
+    requireAccess(identity, "operator");
     requireWorkspace(store.documents, workspace);
   }
   return {
-    principal,
+    identity,
     bySession: CONSOLE_HEADER in request.headers,
     workspace,
-    scope: named === undefined && isOperator(principal) ? undefined : workspace,
+    scope: named === undefined && isOperator(identity) ? undefined : workspace,
     name: Object.values(request.params as Record<string, string>)[0] ?? "",
     ifRevision: request.headers["if-match"]?.replaceAll('"', ""),
     ...inputsOf(route, request),
@@ -218,7 +219,7 @@ function askedOf(route: Route, principal: Principal, reply: FastifyReply, store:
     client: request.ip,
     trace: traceIn(request.headers),
     onLeave: (listener) => onLeave(reply, listener),
-    change: (reason, edit) => store.change({ author: authorOf(principal), reason }, edit),
+    change: (reason, edit) => store.change({ author: authorOf(identity), reason }, edit),
   };
 }
 

@@ -9,7 +9,7 @@ import type { Workflows } from "../workflows/workflows.ts";
  * The workflows of the file that a host starts on. Only a node can say what an operator's module declares, and at that
  * time there may be none, so they are tried again until one answers or a newer file comes.
  */
-export class LateWorkflows {
+export class DeferredWorkflows {
   readonly #workflows: Workflows;
   readonly #store: Store;
   readonly #log: Logger;

@@ -12,7 +12,7 @@ import { CallerCalls } from "./calls/caller-calls.ts";
 import { Calls } from "./calls/calls.ts";
 import { startAhead } from "./calls/handover.ts";
 import { Placement } from "./calls/placement.ts";
-import { PassOffice } from "./calls/relay-token-issuer.ts";
+import { RelayTokenIssuer } from "./calls/relay-token-issuer.ts";
 import { Catalog } from "./catalog/catalog.ts";
 import { recordedDeclaration } from "./catalog/custom-entry.ts";
 import { checkModules, reuseStoredPackages, storePackages } from "./catalog/declare.ts";
@@ -21,7 +21,7 @@ import { ToolLists } from "./catalog/mcp-tool-lists.ts";
 import { viewOfModule } from "./catalog/views.ts";
 import type { Store } from "./store/store.ts";
 
-export interface ModulesParts {
+export interface ModulesDeps {
   readonly name: string;
   readonly mesh: Mesh;
   readonly outbox: Outbox;
@@ -41,8 +41,8 @@ export class Modules {
   readonly #fleet: Fleet;
   readonly #store: Store;
 
-  constructor({ name, mesh, outbox, tracer, fleet, builtIns }: ModulesParts, store: Store, directory: Directory) {
-    const placement = new Placement(mesh.requests, fleet, store.documents, new PassOffice(store, fleet));
+  constructor({ name, mesh, outbox, tracer, fleet, builtIns }: ModulesDeps, store: Store, directory: Directory) {
+    const placement = new Placement(mesh.requests, fleet, store.documents, new RelayTokenIssuer(store, fleet));
     const askAbout = async (entry: Entry): Promise<Declaration> => {
       if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
       const declared = await placement.deliver(entry, {
@@ -83,7 +83,7 @@ export class Modules {
 
   follow(changedKeys: readonly string[]): void {
     this.catalog.forget(changedKeys);
-    this.callerCalls.endWithdrawn();
+    this.callerCalls.endRevoked();
     for (const [kind, workspace = "", name = ""] of changedKeys.map((key) => key.split("/"))) {
       if (kind !== "module" && kind !== "custom-module") continue;
       void this.placement.toEveryNode(async (send, mayHold) => {

@@ -26,7 +26,7 @@ const MAX_SHOWN_OUTPUT_CHARACTERS = 12 * KiB;
 const ON_TRIAL = "on-trial";
 const PACK_TOOL = "files.pack";
 
-export interface InstallerParts {
+export interface InstallerDeps {
   readonly mesh: Mesh;
   readonly store: Store;
   readonly placement: Placement;
@@ -42,10 +42,10 @@ interface Tried extends Trial {
 
 /** Takes a folder through its checks, its downloads and its trial, and then to a person. */
 export class Installer {
-  readonly #parts: InstallerParts;
+  readonly #deps: InstallerDeps;
 
-  constructor(parts: InstallerParts) {
-    this.#parts = parts;
+  constructor(deps: InstallerDeps) {
+    this.#deps = deps;
   }
 
   async test(submission: Submission, asked: InstallJob): Promise<Tested> {
@@ -54,7 +54,7 @@ export class Installer {
 
   async install(submission: Submission, asked: InstallJob): Promise<Installed> {
     const job = this.#open(asked);
-    const { mesh, store } = this.#parts;
+    const { mesh, store } = this.#deps;
     const tried = await this.#try(submission, job);
     const { declaration, tests, source } = tried;
     const { id: name, version, uses, connections, dirs } = declaration;
@@ -80,7 +80,7 @@ export class Installer {
   }
 
   async #try(submission: Submission, job: Job): Promise<Tried> {
-    const { mesh, store, placement, builtIns } = this.#parts;
+    const { mesh, store, placement, builtIns } = this.#deps;
     const { signal, progress } = job;
     const { workspace } = job.chain;
     progress("checking the package");
@@ -112,13 +112,13 @@ export class Installer {
   }
 
   #fetch(runtime: RuntimeName, lockFile: Uint8Array, pythons: PythonReport[], job: Job): Promise<Dependency[]> {
-    const { mesh, store } = this.#parts;
+    const { mesh, store } = this.#deps;
     const { chain, actor, signal, progress } = job;
     const registries = new Registries(mesh.requests, { caller: actor.author, requestId: chain.requestId, signal });
-    const fetching = { registries, progress, keep: (archive: Uint8Array) => keepBlob(mesh, archive) };
-    if (runtime === "deno") return fetchNpmPackages(lockFile, fetching);
+    const fetchDeps = { registries, progress, keep: (archive: Uint8Array) => keepBlob(mesh, archive) };
+    if (runtime === "deno") return fetchNpmPackages(lockFile, fetchDeps);
     return fetchWheels(lockFile, {
-      ...fetching,
+      ...fetchDeps,
       pythons,
       pins: nativePins(store.documents.get("custom-policy")?.native),
     });
@@ -126,7 +126,7 @@ export class Installer {
 
   /** Fails with how to get the runtime if no node has it. Gives the Pythons that wheels are needed for. */
   async #findRuntime(entry: Entry, runtime: RuntimeName, signal: AbortSignal): Promise<PythonReport[]> {
-    const reports = await this.#parts.placement.runtimesFor(entry, signal);
+    const reports = await this.#deps.placement.runtimesFor(entry, signal);
     const advice = reports.flatMap(({ [runtime]: found }) => ("missing" in found ? found.missing : []));
     if (advice.length === reports.length)
       throw new PcxError("unavailable", advice[0] ?? "no node agent says that it can run custom modules; upgrade them");
@@ -134,12 +134,12 @@ export class Installer {
   }
 
   /** The sender needs the directory among its `dirs`, and no right to `files`. */
-  async #packOnNode({ dir = "", path = "" }: Submission, { chain, hop, signal }: Job): Promise<Uint8Array> {
+  async #packOnNode({ dir = "", path = "" }: Submission, { chain, call, signal }: Job): Promise<Uint8Array> {
     const below = { ...chain, depth: chain.depth + 1, signal, onLog: undefined };
-    const party = { ...hop.party, mayCall: (tool: string) => tool === PACK_TOOL, objectionTo: () => undefined };
-    const reply = await this.#parts.calls.call(below, {
-      id: `${hop.id}.1`,
-      party,
+    const principal = { ...call.principal, mayCall: (tool: string) => tool === PACK_TOOL, checkTool: () => undefined };
+    const reply = await this.#deps.calls.call(below, {
+      id: `${call.id}.1`,
+      principal,
       tool: PACK_TOOL,
       input: { dir, path },
     });
@@ -147,8 +147,8 @@ export class Installer {
   }
 
   #open(asked: InstallJob): Job {
-    const open = this.#parts.calls.openInHost(asked.callId);
-    const { kind, name } = open.actor.party.sender;
+    const open = this.#deps.calls.openInHost(asked.callId);
+    const { kind, name } = open.actor.principal.sender;
     if (kind === "module") throw new PcxError("denied", `denied: no module installs another, and ${name} is a module`);
     return { ...asked, ...open };
   }

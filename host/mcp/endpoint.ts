@@ -6,6 +6,7 @@ import {
   validateOriginHeader,
 } from "@modelcontextprotocol/server";
 import type { FastifyReply, FastifyRequest } from "fastify";
+import type { Identity } from "../../access/directory.ts";
 import { asBuffer } from "../../mesh/format.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import { CallQuery } from "../../proto/api/tools.ts";
@@ -14,8 +15,7 @@ import { MARK, unmarkText } from "../../proto/json-marks.ts";
 import { traceIn } from "../../proto/telemetry/trace.ts";
 import { parseDuration } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
-import type { Principal } from "../core/auth/identity.ts";
-import { callerParty } from "../core/auth/principal.ts";
+import { callerPrincipal } from "../core/auth/principal.ts";
 import { ownSchemaOf } from "../core/catalog/mcp-output-schema.ts";
 import { listTools } from "../core/catalog/views.ts";
 import type { Modules } from "../core/modules.ts";
@@ -46,16 +46,16 @@ export class McpEndpoint {
     this.#cancellations = new Cancellations(broadcast);
   }
 
-  async answer(principal: Principal, request: FastifyRequest, reply: FastifyReply): Promise<Response> {
+  async answer(identity: Identity, request: FastifyRequest, reply: FastifyReply): Promise<Response> {
     const { method, headers, body } = request;
     if (!validateOriginHeader(headers.origin, localhostAllowedOrigins()).ok)
       throw new PcxError("denied", "denied: /mcp takes no request from a web page of another machine; send no Origin");
-    const tools = this.#toolsOf(principal, request);
+    const tools = this.#toolsOf(identity, request);
     const ending = new AbortController();
     reply.raw.once("close", () => reply.raw.writableFinished || ending.abort());
 
     const message = (body ?? {}) as Message;
-    const client = [principal.tokenId, headers[SESSION_HEADER]];
+    const client = [identity.tokenId, headers[SESSION_HEADER]];
     // Only tells apart the clients that share a token, since each numbers its calls from the start.
     if (message.method === "initialize") reply.header(SESSION_HEADER, randomUUID());
     else if (message.method === "notifications/cancelled")
@@ -66,7 +66,7 @@ export class McpEndpoint {
         this.#cancellations.expect([...client, message.id], () => ending.abort()),
       );
 
-    const authInfo: AuthInfo = { token: "", clientId: principal.caller.name, scopes: [], extra: { tools } };
+    const authInfo: AuthInfo = { token: "", clientId: identity.caller.name, scopes: [], extra: { tools } };
     const asked = new Request("http://pcx/mcp", {
       method,
       headers: headers as Record<string, string>,
@@ -81,13 +81,13 @@ export class McpEndpoint {
     this.#cancellations.close();
   }
 
-  #toolsOf(principal: Principal, { id, ip: client, query, headers }: FastifyRequest): ToolSource {
+  #toolsOf(identity: Identity, { id, ip: client, query, headers }: FastifyRequest): ToolSource {
     const { catalog, callerCalls } = this.#modules;
-    const { workspace } = principal.caller;
+    const { workspace } = identity.caller;
     const timeoutMs = parseDuration(parse(Query, query).timeout ?? DEFAULT_TIMEOUT) as number;
     let calls = 0;
     return {
-      list: () => listTools(catalog, workspace, callerParty(principal.caller)),
+      list: () => listTools(catalog, workspace, callerPrincipal(identity.caller)),
       isFromServer: (tool) => "command" in (catalog.find(workspace, tool.split(".")[0] as string)?.spec.source ?? {}),
       async outputSchemaOf(tool) {
         const [module = "", name] = tool.split(".");
@@ -98,7 +98,7 @@ export class McpEndpoint {
       },
       call: (tool, input, { signal, trace, onProgress }) =>
         callerCalls.call({
-          principal,
+          identity,
           workspace,
           // An older client may send several calls in one request.
           requestId: calls++ === 0 ? id : randomUUID(),

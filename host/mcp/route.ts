@@ -1,8 +1,8 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import type { Identity } from "../../access/directory.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { MAX_MESSAGE_BYTES } from "../../proto/module/json.ts";
-import type { Principal } from "../core/auth/identity.ts";
 import type { Modules } from "../core/modules.ts";
 import type { McpEndpoint } from "./endpoint.ts";
 
@@ -10,7 +10,7 @@ import type { McpEndpoint } from "./endpoint.ts";
 export type Reserve = (request: FastifyRequest, reply: FastifyReply) => Promise<void>;
 export type Mount = (
   server: FastifyInstance,
-  identify: (request: FastifyRequest) => Principal,
+  identify: (request: FastifyRequest) => Identity,
   reserve: Reserve,
 ) => void;
 

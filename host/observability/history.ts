@@ -10,52 +10,57 @@ const CHANGES_NAMED = 3;
 const MAX_SEARCH_MS = 200;
 
 /** Whether the reader may see a change made in this workspace, or in none. */
-export type Sees = (workspace: string | undefined) => boolean;
+export type CanSee = (workspace: string | undefined) => boolean;
 
 function holds(text: string, wanted = ""): boolean {
   return text.toLowerCase().includes(wanted.trim().toLowerCase());
 }
 
-function changesOf({ changes }: Commit, sees: Sees): Difference[] {
-  return changes.map(differenceOf).filter(({ workspace }) => sees(workspace));
+function changesOf({ changes }: Commit, canSee: CanSee): Difference[] {
+  return changes.map(differenceOf).filter(({ workspace }) => canSee(workspace));
 }
 
 function headOf({ sequence, at, author, reason }: Commit): Omit<CommitSummary, "changes" | "total"> {
   return { sequence, at: new Date(at).toISOString(), author, reason };
 }
 
-function summaryOf(commit: Commit, { author, search }: HistoryQuery, sees: Sees): CommitSummary | undefined {
+function summaryOf(commit: Commit, { author, search }: HistoryQuery, canSee: CanSee): CommitSummary | undefined {
   if (!holds(commit.author, author)) return undefined;
-  const all = changesOf(commit, sees);
+  const all = changesOf(commit, canSee);
   const found = holds(commit.reason, search) ? all : all.filter(({ name }) => holds(name, search));
   const changes = found.slice(0, CHANGES_NAMED).map(({ before: _before, after: _after, ...named }) => named);
   return changes.length > 0 ? { ...headOf(commit), total: all.length, changes } : undefined;
 }
 
-export async function readHistory(config: ConfigLog, query: HistoryQuery, sees: Sees): Promise<HistoryPage> {
+export async function readHistory(config: ConfigLog, query: HistoryQuery, canSee: CanSee): Promise<HistoryPage> {
   const { limit = DEFAULT_LIMIT, before = Infinity } = query;
   const deadline = performance.now() + MAX_SEARCH_MS;
   const items: CommitSummary[] = [];
   let last = Math.min(await config.head(), before - 1);
-  // The log is read forwards only, so it is walked back in spans that just fill the page.
+  // The log is read forwards only, so it is walked back in ranges that just fill the page.
   do {
     const start = Math.max(0, last - (limit - items.length));
-    const span: CommitSummary[] = [];
+    const range: CommitSummary[] = [];
     for (let after = start; after < last; ) {
       const commits = await config.read(after, last - after);
-      span.push(...commits.flatMap((commit) => summaryOf(commit, query, sees) ?? []));
+      range.push(...commits.flatMap((commit) => summaryOf(commit, query, canSee) ?? []));
       after = commits.at(-1)?.sequence ?? last;
     }
-    items.push(...span.reverse());
+    items.push(...range.reverse());
     last = start;
   } while (last > 0 && items.length < limit && performance.now() < deadline);
   return { items, next: last > 0 ? last + 1 : undefined };
 }
 
-export async function readCommit(config: ConfigLog, name: string, query: CommitQuery, sees: Sees): Promise<CommitPage> {
+export async function readCommit(
+  config: ConfigLog,
+  name: string,
+  query: CommitQuery,
+  canSee: CanSee,
+): Promise<CommitPage> {
   const { after = 0, limit = DEFAULT_LIMIT, search } = query;
   const [commit] = /^[1-9]\d{0,14}$/.test(name) ? await config.read(Number(name) - 1, 1) : [];
-  const all = commit ? changesOf(commit, sees) : [];
+  const all = commit ? changesOf(commit, canSee) : [];
   if (!commit || all.length === 0) throw new PcxError("not_found", `there is no commit ${name} in this workspace`);
   const found = all.filter((change) => holds(change.name, search));
   const end = after + limit;

@@ -16,14 +16,14 @@ const MAX_PEOPLE = 10_000;
 const LISTS = ["connections", "hosts", "tools", "dirs", "workflows", "agents"] as const;
 
 /** What the provider says of someone. */
-export type Vouched = Omit<PersonDocument, "tokenIds">;
+export type PersonClaims = Omit<PersonDocument, "tokenIds">;
 
 /** For `apply`. What the file now gives each group holds at once for those who are in it. */
 export function declareProvider(transaction: Transaction, spec: OidcSpec | undefined): void {
   const { documents } = transaction;
   const stored = documents.get("oidc");
   for (const person of documents.list("person")) {
-    if (spec && spec.issuer === stored?.issuer) seat(transaction, person, spec.groups);
+    if (spec && spec.issuer === stored?.issuer) putCallers(transaction, person, spec.groups);
     else forgetPerson(transaction, person.name);
   }
   if (spec) {
@@ -34,25 +34,30 @@ export function declareProvider(transaction: Transaction, spec: OidcSpec | undef
 }
 
 /** Undefined for a stranger in no group, of whom nothing is kept. */
-export function admit(transaction: Transaction, vouched: Vouched, issuer: string): PersonDocument | undefined {
+export function admit(
+  transaction: Transaction,
+  personClaims: PersonClaims,
+  issuer: string,
+): PersonDocument | undefined {
   const { documents } = transaction;
   const oidc = documents.get("oidc");
   if (oidc?.issuer !== issuer) throw new PcxError("conflict", "the provider was changed meanwhile; sign in again");
-  const groups = [...new Set(vouched.groups)].filter((group) => Object.hasOwn(oidc.groups, group)).sort();
+  const groups = [...new Set(personClaims.groups)].filter((group) => Object.hasOwn(oidc.groups, group)).sort();
   const people = documents.list("person");
-  // They keep their first name, or a new address would escape a disabling, or pass for a second person.
-  const known = people.find(({ subject }) => subject === vouched.subject);
+  // The caller's name never changes. Otherwise a new email address would escape being disabled, or count as a second
+  // person.
+  const known = people.find(({ subject }) => subject === personClaims.subject);
   if (!known && groups.length === 0) return undefined;
-  if (!known && documents.get("person", vouched.name)) {
-    const advice = `if that one is gone, an operator can run \`pcx caller forget ${vouched.name}\``;
-    throw new PcxError("conflict", `another account has signed in as ${vouched.name}; ${advice}`);
+  if (!known && documents.get("person", personClaims.name)) {
+    const advice = `if that one is gone, an operator can run \`pcx caller forget ${personClaims.name}\``;
+    throw new PcxError("conflict", `another account has signed in as ${personClaims.name}; ${advice}`);
   }
   if (!known && people.length >= MAX_PEOPLE) {
     const advice = "an operator can make room with `pcx caller forget`";
     throw new PcxError("too_large", `${MAX_PEOPLE} people have signed in, which is the most; ${advice}`);
   }
-  const person = { ...vouched, tokenIds: [], ...known, groups };
-  return seat(transaction, person, oidc.groups, ({ id }) => !documents.get("revoked-token", id));
+  const person = { ...personClaims, tokenIds: [], ...known, groups };
+  return putCallers(transaction, person, oidc.groups, ({ id }) => !documents.get("revoked-token", id));
 }
 
 export function forgetPerson(transaction: Transaction, name: string): void {
@@ -62,7 +67,7 @@ export function forgetPerson(transaction: Transaction, name: string): void {
   transaction.remove("person", name);
 }
 
-function seat(
+function putCallers(
   transaction: Transaction,
   person: PersonDocument,
   groups: OidcSpec["groups"],

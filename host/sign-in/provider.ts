@@ -6,7 +6,7 @@ import { isFromProvider, type OidcDocument, PersonName, type ProviderReply } fro
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { encodeGatewayRequest } from "../../proto/gateway/rpc.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
-import type { Vouched } from "./people.ts";
+import type { PersonClaims } from "./people.ts";
 
 /** Anyone can begin to sign in, and so make a gateway ask the provider. */
 const MAX_OPEN_REQUESTS = 100;
@@ -14,7 +14,7 @@ const TIMEOUT_MS = 15 * SECOND;
 const DISCOVERY_LIFE_MS = 10 * MINUTE;
 const MAX_QUOTED_LENGTH = 300;
 
-/** What ties the provider's answer to the browser that set out. */
+/** Ties the provider's answer to the browser that began the sign-in. */
 export interface Checks {
   readonly expectedState: string;
   readonly expectedNonce: string;
@@ -53,7 +53,7 @@ export class Provider {
   }
 
   /** `callback` is the whole URL that the browser came back to. */
-  async finish(oidc: OidcDocument, callback: URL, checks: Checks): Promise<Vouched> {
+  async finish(oidc: OidcDocument, callback: URL, checks: Checks): Promise<PersonClaims> {
     const { nameClaim = "email", groupsClaim = "groups" } = oidc;
     const configuration = await this.#configurationOf(oidc);
     const tokens = await openid.authorizationCodeGrant(configuration, callback, checks).catch(explain);

@@ -1,10 +1,11 @@
+import type { Identity } from "../../access/directory.ts";
 import type { State } from "../../mesh/mesh.ts";
 import type { Credential } from "../../proto/api/session.ts";
 import { documentKey } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MINUTE } from "../../proto/units.ts";
-import { authorOf, isOperator, type Principal, type Principals } from "../core/auth/identity.ts";
-import { type Holder, type Ticket, Tickets } from "./tickets.ts";
+import { type Authenticator, authorOf, isOperator } from "../core/auth/identity.ts";
+import { type SessionSubject, type Ticket, Tickets } from "./tickets.ts";
 
 const LINK_LIFE_MS = 15 * MINUTE;
 
@@ -20,33 +21,33 @@ export interface Issued {
 export class Sessions {
   readonly #sessions: Tickets;
   readonly #links: Tickets;
-  readonly #principals: Principals;
+  readonly #authenticator: Authenticator;
   readonly #lifeMs: () => number;
 
-  constructor(state: State, principals: Principals, lifeMs: () => number) {
+  constructor(state: State, authenticator: Authenticator, lifeMs: () => number) {
     this.#sessions = new Tickets(state, "session");
     this.#links = new Tickets(state, "link");
-    this.#principals = principals;
+    this.#authenticator = authenticator;
     this.#lifeMs = lifeMs;
   }
 
-  link(principal: Principal): Promise<Issued> {
-    return issue(this.#links, holderOf(principal), LINK_LIFE_MS);
+  link(identity: Identity): Promise<Issued> {
+    return issue(this.#links, subjectOf(identity), LINK_LIFE_MS);
   }
 
   async signIn(credential: Credential): Promise<Issued> {
     if ("token" in credential) {
-      const principal = this.#principals.byToken(credential.token);
-      if (principal) return this.begin(holderOf(principal));
+      const identity = this.#authenticator.byToken(credential.token);
+      if (identity) return this.begin(subjectOf(identity));
       throw new PcxError("unauthenticated", "that token is unknown, expired or revoked; check that it is whole");
     }
     const link = await this.#links.take(credential.code);
-    if (link && this.seatsOf(link).length > 0) return this.begin(link);
+    if (link && this.identitiesOf(link).length > 0) return this.begin(link);
     throw new PcxError("unauthenticated", "that link was used already, or has expired; `pcx console` makes another");
   }
 
-  begin(holder: Holder): Promise<Issued> {
-    return issue(this.#sessions, holder, this.#lifeMs());
+  begin(subject: SessionSubject): Promise<Issued> {
+    return issue(this.#sessions, subject, this.#lifeMs());
   }
 
   async find(secret: string | undefined): Promise<Ticket> {
@@ -55,16 +56,17 @@ export class Sessions {
     throw signedOut();
   }
 
-  /** The person as they now stand in each of their workspaces. */
-  seatsOf({ tokenIds }: Holder): Principal[] {
-    return this.#principals.standingFor(tokenIds);
+  /** The person's current identity in each of their workspaces. */
+  identitiesOf({ tokenIds }: SessionSubject): Identity[] {
+    return this.#authenticator.peopleFor(tokenIds);
   }
 
-  /** The seat from which a request about this workspace is made. */
-  principalOf(ticket: Ticket, workspace: unknown): Principal {
-    const seats = this.seatsOf(ticket);
-    const seat = seats.find(isOperator) ?? seats.find(({ caller }) => caller.workspace === workspace) ?? seats[0];
-    if (seat) return seat;
+  /** The identity that a session uses for a request about this workspace. */
+  identityOf(ticket: Ticket, workspace: unknown): Identity {
+    const identities = this.identitiesOf(ticket);
+    const identity =
+      identities.find(isOperator) ?? identities.find(({ caller }) => caller.workspace === workspace) ?? identities[0];
+    if (identity) return identity;
     throw signedOut();
   }
 
@@ -72,8 +74,8 @@ export class Sessions {
     if (secret) await this.#sessions.take(secret);
   }
 
-  async endAllOf(principal: Principal): Promise<void> {
-    const { name } = holderOf(principal);
+  async endAllOf(identity: Identity): Promise<void> {
+    const { name } = subjectOf(identity);
     await Promise.all([this.#sessions.endAllOf(name), this.#links.endAllOf(name)]);
   }
 
@@ -81,7 +83,7 @@ export class Sessions {
   async endDisabled(keys: readonly string[]): Promise<void> {
     for (const key of keys.filter((each) => each.startsWith(documentKey("disabled-caller", "")))) {
       const [, workspace = "", name = ""] = key.split("/");
-      const person = this.#principals.disabledPerson({ workspace, name });
+      const person = this.#authenticator.disabledPerson({ workspace, name });
       if (person) await this.endAllOf(person);
     }
   }
@@ -91,14 +93,14 @@ export class Sessions {
   }
 }
 
-async function issue(tickets: Tickets, { name, tokenIds }: Holder, lifeMs: number): Promise<Issued> {
+async function issue(tickets: Tickets, { name, tokenIds }: SessionSubject, lifeMs: number): Promise<Issued> {
   const ticket = { name, tokenIds, expiresAt: Date.now() + lifeMs };
   return { ticket, secret: await tickets.issue(ticket) };
 }
 
-function holderOf(principal: Principal): Holder {
-  const { caller, tokenId } = principal;
-  if (caller.kind === "person") return { name: authorOf(principal), tokenIds: tokenId ? [tokenId] : null };
+function subjectOf(identity: Identity): SessionSubject {
+  const { caller, tokenId } = identity;
+  if (caller.kind === "person") return { name: authorOf(identity), tokenIds: tokenId ? [tokenId] : null };
   throw new PcxError("denied", `denied: only a person signs in, and caller ${caller.name} is not one`);
 }
 

@@ -6,21 +6,21 @@ import { concurrently } from "../core/store/concurrently.ts";
 
 const BUCKET = "sessions";
 const SWEEP_PAGE = 1000;
-/** A ticket is its holder's tag and then 256 random bits. */
+/** A ticket is a tag for its subject, followed by 256 random bits. */
 const TICKET = /^([\da-f]{16})[\da-f]{64}$/;
 
-/** Of each kind. One more ends the holder's oldest. */
+/** For each person and kind of ticket. Issuing one more deletes the oldest. */
 export const MAX_TICKETS_EACH = 20;
 
 /** Who a session or a link stands for. */
-export interface Holder {
+export interface SessionSubject {
   /** As the audit log has it. */
   readonly name: string;
   /** One for each workspace of theirs. The owner's token is not stored, so the owner has null. */
   readonly tokenIds: readonly string[] | null;
 }
 
-export interface Ticket extends Holder {
+export interface Ticket extends SessionSubject {
   readonly expiresAt: number;
 }
 
@@ -46,7 +46,7 @@ export class Tickets {
     return unexpired(await this.#find(secret));
   }
 
-  /** Of any number who ask, on any hosts, one gets it. */
+  /** Uses the ticket up. If several requests race, on any hosts, only one gets it. */
   async take(secret: string): Promise<Ticket | undefined> {
     const stored = await this.#find(secret);
     try {

@@ -6,7 +6,7 @@ import type { JsonObject } from "../../proto/module/json.ts";
 import type { Added, Checked, Webhook, Workflow, WorkflowDetail } from "../../proto/workflow/api.ts";
 import type { WorkflowDocument } from "../../proto/workflow/documents.ts";
 import type { Trigger, WorkflowSource } from "../../proto/workflow/format.ts";
-import { standingOf } from "../core/approvals/requests.ts";
+import { approvalStateOf } from "../core/approvals/requests.ts";
 import { type Actor, isPerson, maySee, requireRight } from "../core/auth/principal.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Transaction } from "../core/store/transaction.ts";
@@ -19,7 +19,7 @@ import { type Draft, readDraft, requestedBy } from "./versions/compile.ts";
 import type { Library } from "./versions/library.ts";
 import { addVersion, type Candidate, existingWorkflow, removeWorkflow, subjectOf } from "./versions/versions.ts";
 
-/** What can be asked of workflows themselves, with the right that each thing needs. */
+/** The operations on workflows' definitions, each with its check of the actor's rights. */
 export class Definitions {
   readonly #store: Store;
   readonly #library: Library;
@@ -47,12 +47,12 @@ export class Definitions {
   }
 
   async compile({ workspace }: Actor, draft: Draft): Promise<Candidate> {
-    await this.#freshen();
+    await this.#catchUp();
     return this.#library.compile(workspace, draft);
   }
 
   async list(actor: Actor, query: NamesQuery = {}): Promise<Workflow[]> {
-    await this.#freshen();
+    await this.#catchUp();
     const documents = this.#store.documents.list("workflow", actor.workspace);
     const seen = documents.filter(({ name }) => maySee(actor, name));
     return pickPage(seen, ({ name }) => name, query).map((document) => this.#view(document));
@@ -60,7 +60,7 @@ export class Definitions {
 
   async get(actor: Actor, name: string, number?: number): Promise<WorkflowDetail> {
     if (!isPerson(actor)) requireRight(actor, "workflows", name);
-    await this.#freshen();
+    await this.#catchUp();
     const document = existingWorkflow(this.#store.documents, { workspace: actor.workspace, name });
     const { latest, active, earlier } = document;
     const version = [latest, active, ...earlier].find((each) => each?.number === (number ?? latest.number));
@@ -109,14 +109,14 @@ export class Definitions {
 
   async #change<T>(actor: Actor, verb: string, name: string, edit: (transaction: Transaction) => T): Promise<T> {
     requireRight(actor, "workflows", name);
-    const { kind, name: sender } = actor.party.sender;
+    const { kind, name: sender } = actor.principal.sender;
     const reason = `${verb} workflow ${name}${kind === "caller" ? "" : `, through ${kind} ${sender}`}`;
     return this.#store.change({ author: actor.author, reason }, edit);
   }
 
   #view({ workspace, name, owner, latest, active }: WorkflowDocument): Workflow {
     const { documents } = this.#store;
-    const { approved, pending = null } = standingOf(documents, subjectOf({ workspace, name }));
+    const { approved, pending = null } = approvalStateOf(documents, subjectOf({ workspace, name }));
     const status = !active ? "unapproved" : documents.get("paused-workflow", workspace, name) ? "paused" : "active";
     const { description, on = [] } = active ?? latest;
     const times = on.flatMap((trigger) =>
@@ -137,7 +137,7 @@ export class Definitions {
     };
   }
 
-  #freshen(): Promise<void> {
+  #catchUp(): Promise<void> {
     return this.#store.replica.catchUp().catch(() => {});
   }
 }

@@ -12,8 +12,8 @@ import { isRunId, type RunHead } from "./runs/state.ts";
 import { changesOf, pollUntil, valuesOfRun, viewOfRun } from "./runs/view.ts";
 import { readDraft } from "./versions/compile.ts";
 
-/** What can be asked of runs, with the right that each thing needs. */
-export class RunDesk {
+/** The operations on runs, each with its check of the actor's rights. */
+export class RunService {
   readonly #engine: Engine;
   readonly #documents: Documents;
   readonly #state: State;
@@ -29,10 +29,10 @@ export class RunDesk {
     name: string,
     { inputs = {}, dry = false, source, idempotencyKey }: api.NewRun,
   ): Promise<api.RunSummary> {
-    const { starter, askers } = this.#engine;
+    const { starter, dryRunActors } = this.#engine;
     const { workspace, caller, author, nesting = 0, trace } = actor;
     // Whoever decides on a workflow may see what it would do.
-    if (!dry || actor.party.rights.role !== "approver") requireRight(actor, "workflows", name);
+    if (!dry || actor.principal.rights.role !== "approver") requireRight(actor, "workflows", name);
     if (source !== undefined && !dry)
       throw new PcxError("invalid", "only a dry run takes a source; add the workflow to run it");
     const origin = { workspace, name, dry, caller, author, nesting, trace, startedBy: nameOf(actor) };
@@ -42,7 +42,7 @@ export class RunDesk {
     const head = draft
       ? await starter.headForDraft(origin, await this.#engine.definitions.compile(actor, draft))
       : await starter.headFor(origin);
-    if (dry) askers.set(head.id, actor);
+    if (dry) dryRunActors.set(head.id, actor);
     else if (this.#documents.get("paused-workflow", workspace, name))
       throw new PcxError("conflict", `workflow ${name} is paused; \`pcx workflow unpause ${name}\` lets it run`);
     return starter.start(head, {
@@ -132,7 +132,7 @@ export class RunDesk {
     const { workflow } = await this.#find(actor, run);
     if (!isPerson(actor))
       throw new PcxError("denied", "denied: only a person may resume a run, since that can send a call again");
-    if (actor.party.rights.role !== "approver") requireRight(actor, "workflows", workflow);
+    if (actor.principal.rights.role !== "approver") requireRight(actor, "workflows", workflow);
     const journal = new Journal(this.#state, run);
     await journal.catchUp();
     if (journal.state.isHeld) {

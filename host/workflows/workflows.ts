@@ -12,10 +12,10 @@ import type { Approvals } from "../core/approvals/approvals.ts";
 import { AdmissionQueue } from "../core/calls/admission-queue.ts";
 import type { ModuleEvent } from "../core/calls/calls.ts";
 import type { Transaction } from "../core/store/transaction.ts";
-import type { Engine, EngineParts } from "./engine.ts";
+import type { Engine, EngineDeps } from "./engine.ts";
 import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
 import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
-import { type Delivery, verify } from "./triggers/webhook.ts";
+import { verify, type WebhookRequest } from "./triggers/webhook.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts";
 
 const MAX_STARTING = 64;
@@ -25,26 +25,19 @@ const LOOK_FOR_HOLDS_MS = 30 * SECOND;
 
 /** A host's workflows. A host that has none never loads the engine. */
 export class Workflows {
-  /** For starts that a client waits on. Schedules, events and other runs cannot try again, so they skip this queue. */
-  readonly starts = new AdmissionQueue({
-    capacity: MAX_STARTING,
-    maxWaiting: MAX_WAITING,
-    maxWaitMs: MAX_WAIT_MS,
-    refusal:
-      "runs are asked for faster than this host can start them, and this one did not start; try again, or add hosts",
-  });
+  readonly starts = createStartQueue();
   /** For `pcx status`: a schedule that is held would otherwise be missed in silence. */
   warnings: readonly string[] = [];
-  readonly #parts: EngineParts;
+  readonly #deps: EngineDeps;
   readonly #holds: Holds;
   readonly #stops: Stop[];
   #loaded: Promise<Engine> | undefined;
   #opened: Promise<Engine> | undefined;
   #closed: Promise<void> | undefined;
 
-  constructor(parts: EngineParts, approvals: Approvals) {
-    const { state } = parts.mesh;
-    this.#parts = parts;
+  constructor(deps: EngineDeps, approvals: Approvals) {
+    const { state } = deps.mesh;
+    this.#deps = deps;
     approvals.addKind(APPROVAL_KIND, onVerdict);
     approvals.addQuestions({
       prefix: QUESTION_PREFIX,
@@ -62,12 +55,12 @@ export class Workflows {
         await this.#warnOfHolds();
       },
     });
-    this.#stops = [parts.modules.calls.events.add((event) => event.waitFor(this.#hear(event)))];
+    this.#stops = [deps.modules.calls.events.add((event) => event.waitFor(this.#hear(event)))];
   }
 
   /** Call once tools can be called. */
   start(): void {
-    const { store, log } = this.#parts;
+    const { store, log } = this.#deps;
     const looking = logFailures(log, {
       failing: "cannot look for held runs",
       recovered: "can look for held runs again",
@@ -104,16 +97,16 @@ export class Workflows {
   }
 
   /** Resolves with the runs that a webhook's request started. */
-  async receive(delivery: Delivery): Promise<string[]> {
-    const occasion = verify(this.#parts.store, delivery);
+  async receive(delivery: WebhookRequest): Promise<string[]> {
+    const event = verify(this.#deps.store, delivery);
     const engine = await this.engine();
     // Also if its sender has left: the event has happened, and a second delivery starts nothing more.
-    return this.starts.run(() => engine.fire(occasion));
+    return this.starts.run(() => engine.fire(event));
   }
 
   /** For the workflow module, each of whose calls has the rights of its sender. */
   readonly port = async (call: { readonly id: string }): Promise<WorkflowPort> => {
-    const { chain, actor } = this.#parts.modules.calls.openInHost(call.id);
+    const { chain, actor } = this.#deps.modules.calls.openInHost(call.id);
     const { definitions, runs } = await this.engine();
     return {
       check: (source) => definitions.check(actor, source),
@@ -150,13 +143,13 @@ export class Workflows {
   #load(): Promise<Engine> {
     this.#loaded ??= whenDescriptorsAreFree()
       .then(() => import("./engine.ts"))
-      .then(({ Engine }) => new Engine(this.#parts));
+      .then(({ Engine }) => new Engine(this.#deps));
     return this.#loaded;
   }
 
-  /** What one workflow makes of an event is no concern of the module that published it. */
+  /** A workflow that fails to start is logged, and does not fail the module that published the event. */
   async #hear({ workspace, name: event, payload, nesting, trace }: ModuleEvent): Promise<void> {
-    const { store, log } = this.#parts;
+    const { store, log } = this.#deps;
     const matches = (trigger: Trigger): boolean => shortName(trigger.event ?? "") === event;
     const listeners = store.documents.list("workflow", workspace).filter(({ active }) => active?.on?.some(matches));
     const starting = listeners.map(async ({ name }) => {
@@ -175,4 +168,15 @@ export class Workflows {
     });
     await Promise.all(starting);
   }
+}
+
+/** For starts that a client waits on. Schedules, events and other runs cannot try again, so they skip this queue. */
+export function createStartQueue(): AdmissionQueue {
+  return new AdmissionQueue({
+    capacity: MAX_STARTING,
+    maxWaiting: MAX_WAITING,
+    maxWaitMs: MAX_WAIT_MS,
+    refusal:
+      "runs are asked for faster than this host can start them, and this one did not start; try again, or add hosts",
+  });
 }

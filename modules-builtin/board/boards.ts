@@ -22,7 +22,7 @@ export function signedBy({ sender: { kind, name } }: Context): Signed {
 
 let lastIdAt = 0;
 
-/** Ids sort by time, and need no counter for several nodes to quarrel over. */
+/** Ids sort by time, and need no counter shared between nodes. */
 export function newId(): string {
   lastIdAt = Math.max(lastIdAt + 1, Date.now());
   return `${lastIdAt.toString(36)}${randomBytes(3).toString("hex")}`;

@@ -7,7 +7,7 @@ import { contentOf, headersOf } from "./response.ts";
 
 const MAX_REDIRECTS = 20;
 const QUOTED_BYTES = 500;
-/** The gateway's own limits hold calls back; this one is never the first to. */
+/** High enough that the gateway's own limits always apply first. */
 const CONCURRENCY = 20_000;
 
 export function createHttpModule(port: HttpPort): Module {

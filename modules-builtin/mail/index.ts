@@ -8,7 +8,7 @@ import { mailOf, type SendRequest } from "./request.ts";
 
 const RPC = "/pcx.mail.v1.Mail";
 const Day = z.iso.date();
-/** The gateway's own limits hold calls back; this one is never the first to. */
+/** High enough that the gateway's own limits always apply first. */
 const CONCURRENCY = 20_000;
 /** Kept back from the call's time, to record how the send ended and to say so. */
 const MAX_RESERVE_MS = 2 * SECOND;
@@ -36,7 +36,7 @@ export function createMailModule(port: MailPort): Module {
     return { failure, sent: { ...sent, ...ended, recipients: recipients.length > 0 ? recipients : unsent } };
   }
 
-  /** Each clearing takes more than the sends between two have added. */
+  /** Each cleanup deletes more records than were added since the last one. */
   async function clearNowAndThen(ctx: Context, journal: Journal): Promise<void> {
     const sends = sendsByWorkspace.get(ctx.workspace) ?? 0;
     sendsByWorkspace.set(ctx.workspace, sends + 1);

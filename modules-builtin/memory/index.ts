@@ -1,7 +1,7 @@
 import { Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
 import { isJsonNumber } from "../../proto/json.ts";
 import type { Json } from "../../proto/module/json.ts";
-import { type MemoryState, type PageRequest, Shelf } from "./namespace.ts";
+import { type MemoryState, Namespace, type PageRequest } from "./namespace.ts";
 
 const RPC = "/pcx.memory.v1.Memory";
 /** Writes that wait together share one flush. */
@@ -26,18 +26,18 @@ export function createMemoryModule(state: MemoryState): Module {
       `${RPC}/Put`,
       { effect: Effect.WRITE, required: ["key", "value"] },
       async (ctx, { key, value, ifRevision }) => ({
-        revision: await new Shelf(state, ctx).put(key, value, ifRevision),
+        revision: await new Namespace(state, ctx).put(key, value, ifRevision),
       }),
     )
     .tool<Keyed>(`${RPC}/Get`, { ...byKey, effect: Effect.READ }, async (ctx, { key }) => {
-      const document = await new Shelf(state, ctx).get(key);
+      const document = await new Namespace(state, ctx).get(key);
       return document && { found: true, value: document.value, revision: document.revision };
     })
     .tool<Keyed>(`${RPC}/Delete`, { ...byKey, effect: Effect.WRITE }, (ctx, { key, ifRevision }) =>
-      new Shelf(state, ctx).delete(key, ifRevision),
+      new Namespace(state, ctx).delete(key, ifRevision),
     )
     .tool<PageRequest>(`${RPC}/List`, { effect: Effect.READ }, (ctx, request) =>
-      new Shelf(state, ctx).page(request, () => true),
+      new Namespace(state, ctx).page(request, () => true),
     )
     .tool<PageRequest & { query: string }>(
       `${RPC}/Search`,
@@ -46,7 +46,7 @@ export function createMemoryModule(state: MemoryState): Module {
         const words = comparable(request.query).split(/\s+/).filter(Boolean);
         if (words.length === 0 || words.length > MAX_WORDS)
           throw new ModuleError("invalid", `memory.search: "query" takes 1 to ${MAX_WORDS} words`);
-        return new Shelf(state, ctx).page(request, ({ key, value }) => {
+        return new Namespace(state, ctx).page(request, ({ key, value }) => {
           const text = comparable(`${key}\n${textOf(value)}`);
           return words.every((word) => text.includes(word));
         });

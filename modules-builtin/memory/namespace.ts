@@ -39,7 +39,7 @@ export interface PageRequest {
 }
 
 /** One sender's documents in one workspace. No name holds a `/`, so no key can lead to another's. */
-export class Shelf {
+export class Namespace {
   readonly #state: MemoryState;
   readonly #root: string;
 

@@ -24,7 +24,7 @@ export interface ChatRequest {
 
 export interface Choice {
   readonly finish_reason?: string | null;
-  /** OpenRouter's: the word of the provider behind it. */
+  /** From OpenRouter: the finish reason of the provider behind it. */
   readonly native_finish_reason?: string | null;
   readonly message?: {
     readonly content?: string | null;

@@ -3,7 +3,7 @@ import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
 import { answerOf, type ChatRequest, type Choice, completionRequestOf } from "./chat.ts";
 
-/** The gateway's own limits hold calls back; this one is never the first to. */
+/** High enough that the gateway's own limits always apply first. */
 const CONCURRENCY = 20_000;
 
 interface EmbedRequest {

@@ -27,7 +27,9 @@ export interface Outcome {
   readonly conversation: string;
 }
 
-/** Members at work on one board. Even a task's upkeep is sent as its member, so the team has no right to lend. */
+/**
+ * Members at work on one board. Every call, task updates included, is made as a member, so the team needs no rights.
+ */
 export class Team {
   readonly tasks: Outcome[] = [];
   unfinished = false;
@@ -63,7 +65,7 @@ export class Team {
     for (let ended = -1; ended < this.tasks.length; ) {
       ended = this.tasks.length;
       const open = await Promise.all(this.#members.map((member) => this.#openTasks(member)));
-      // All end before a failure is told, so that none works on for a call that is over.
+      // Wait for every member before reporting a failure, so that none keeps working after the call ends.
       const rounds = await Promise.allSettled(
         this.#members.map(async (member, at) => {
           for (const task of open[at] ?? []) await this.#do(member, task);

@@ -43,7 +43,7 @@ export function createWorkflowModule(portFor: (call: Context) => Promise<Workflo
   tool("Delete", acts(WRITE, "workflow"), (port, { workflow }) => port.remove(workflow));
   tool("Pause", acts(WRITE, "workflow"), (port, { workflow }) => port.setPaused(workflow, true));
   tool("Unpause", acts(WRITE, "workflow"), (port, { workflow }) => port.setPaused(workflow, false));
-  // Whatever sets a run going is as strong as the strongest thing that a run can do.
+  // A tool that starts or continues a run has the strongest effect that a run can have.
   tool("Start", { ...acts(EXTERNAL, "workflow"), idempotent: true }, async (port, { workflow, wait, ...run }, ctx) => {
     const query = parse(RunQuery, { wait });
     const started = await port.start(workflow, parse(NewRun, { idempotencyKey: ctx.idempotencyKey, ...run }));

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { Keyring } from "../../access/keyring.ts";
-import { sealPass } from "../../access/passes.ts";
+import { sealRelayToken } from "../../access/relay-token.ts";
 import { Documents } from "../../proto/config/documents.ts";
 import { RELAY } from "../../proto/module/relay.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
@@ -135,7 +135,7 @@ test("on a mesh it is the same, and a pass is good only for its module, its node
   await expect.poll(() => textOf(host.owner, "server.fetch", { url })).toBe("200 ok");
 
   const good = { workspace: "default", name: "server", node: "node-1", expiresAt: Date.now() + 60_000 };
-  const seal = (change) => sealPass({ ...good, ...change }, new Keyring(fleet.keyFile), new Documents(new Map()));
+  const seal = (change) => sealRelayToken({ ...good, ...change }, new Keyring(fleet.keyFile), new Documents(new Map()));
   const show = async (pass) => (await ask(gateway, url, { headers: { "proxy-authorization": `Pass ${pass}` } })).status;
   expect(await show(seal({}))).toBe(200);
   expect(await show(seal({ node: "node-2" }))).toBe(403);

@@ -22,7 +22,7 @@ export function accessRoutes(store: Store): Route[] {
       summary: "Say whose token this is",
       needs: "caller",
       reply: api.Identity,
-      answer({ principal: { caller } }) {
+      answer({ identity: { caller } }) {
         const { workspace, name, kind = "service", role } = caller;
         const { tools = [], workflows = [], agents = [] } = rightsOfCaller(caller);
         return { workspace, name, kind, role, rights: { tools, workflows, agents } };

@@ -1,8 +1,8 @@
 import { Activity, ActivityQuery } from "../../../proto/telemetry/activity.ts";
-import type { ActivityBook } from "../../observability/activity/activity.ts";
+import type { ActivityRecorder } from "../../observability/activity/activity.ts";
 import { type Route, route } from "../route.ts";
 
-export function activityRoutes(book: ActivityBook): Route[] {
+export function activityRoutes(book: ActivityRecorder): Route[] {
   return [
     route({
       id: "activity",

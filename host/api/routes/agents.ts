@@ -12,7 +12,7 @@ import { listOf } from "./resources.ts";
 const TURN_TIMEOUT_MS = 24 * DAY;
 
 export function agentRoutes({ documents, replica }: Store, calls: CallerCalls): Route[] {
-  const freshen = (): Promise<void> => replica.catchUp().catch(() => {});
+  const catchUp = (): Promise<void> => replica.catchUp().catch(() => {});
   return [
     route({
       id: "agent.list",
@@ -23,7 +23,7 @@ export function agentRoutes({ documents, replica }: Store, calls: CallerCalls): 
       query: NamesQuery,
       reply: listOf(Agent),
       async answer({ workspace, query }) {
-        await freshen();
+        await catchUp();
         const page = pickPage(documents.list("agent", workspace), ({ name }) => name, query);
         return { items: page.map((document) => ({ ...viewOfAgent(documents, document), definition: undefined })) };
       },
@@ -35,7 +35,7 @@ export function agentRoutes({ documents, replica }: Store, calls: CallerCalls): 
       summary: "Show an agent, with the definition that is in force",
       needs: "person",
       reply: Agent,
-      answer: (asked) => freshen().then(() => viewOfAgent(documents, existingAgent(documents, asked))),
+      answer: (request) => catchUp().then(() => viewOfAgent(documents, existingAgent(documents, request))),
     }),
     route({
       id: "agent.start",
@@ -46,12 +46,12 @@ export function agentRoutes({ documents, replica }: Store, calls: CallerCalls): 
       body: NewTurn,
       reply: BegunTurn,
       creates: true,
-      answer: ({ principal, workspace, requestId, client, name: agent, body }) =>
+      answer: ({ identity, workspace, requestId, client, name: agent, body }) =>
         new Promise<ConversationName>((resolve, reject) => {
           const { message, conversation = newConversationName() } = body;
           // A turn logs its first line when it holds the conversation. From then on, that is where a failure shows.
           const onLog = (): void => resolve({ agent, conversation });
-          const call = { principal, workspace, requestId, client, onLog, onLeave() {}, timeoutMs: TURN_TIMEOUT_MS };
+          const call = { identity, workspace, requestId, client, onLog, onLeave() {}, timeoutMs: TURN_TIMEOUT_MS };
           calls.call({ ...call, tool: "agent.ask", input: { agent, message, conversation } }).then(onLog, reject);
         }),
     }),

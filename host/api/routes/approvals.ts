@@ -13,7 +13,7 @@ export function approvalRoutes(approvals: Approvals): Route[] {
       needs: "approver",
       body: Decision,
       reply: Approval,
-      answer: ({ principal, workspace, name, body }) => approvals.decide(principal, workspace, name, verb, body),
+      answer: ({ identity, workspace, name, body }) => approvals.decide(identity, workspace, name, verb, body),
     });
   return [
     route({

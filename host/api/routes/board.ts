@@ -4,18 +4,18 @@ import { PageQuery, pageOf } from "../../../proto/api/paging.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { CallerCalls } from "../../core/calls/caller-calls.ts";
-import { type Asked, type Route, route } from "../route.ts";
+import { type Route, type RouteRequest, route } from "../route.ts";
 
 /** Any person may read the boards. Changing them takes the board's tools. */
 export function boardRoutes(calls: CallerCalls): Route[] {
   /** The person is lent this one read tool, for this one call. */
   function read<Reply>(
-    { principal, workspace, requestId, client, onLeave }: Asked,
+    { identity, workspace, requestId, client, onLeave }: RouteRequest,
     tool: string,
     input: object,
   ): Promise<Reply> {
-    const lent = { ...principal, caller: { ...principal.caller, tools: [tool] } };
-    const call = { principal: lent, workspace, requestId, client, onLeave, timeoutMs: MINUTE };
+    const lent = { ...identity, caller: { ...identity.caller, tools: [tool] } };
+    const call = { identity: lent, workspace, requestId, client, onLeave, timeoutMs: MINUTE };
     return calls.call({ ...call, tool, input: input as JsonObject }) as Promise<Reply>;
   }
   const list = <Item>(
@@ -31,8 +31,8 @@ export function boardRoutes(calls: CallerCalls): Route[] {
       needs: "person",
       query: definition.query,
       reply: pageOf(definition.item),
-      async answer(asked) {
-        const page = await read<Record<`${typeof kind}s`, Item[]> & { next?: string }>(asked, tool, asked.query);
+      async answer(request) {
+        const page = await read<Record<`${typeof kind}s`, Item[]> & { next?: string }>(request, tool, request.query);
         return { items: page[`${kind}s`], next: page.next };
       },
     });
@@ -57,7 +57,7 @@ export function boardRoutes(calls: CallerCalls): Route[] {
       needs: "person",
       query: api.TaskQuery,
       reply: api.TaskDetail,
-      answer: (asked) => read<api.TaskDetail>(asked, "board.getTask", { ...asked.query, task: asked.name }),
+      answer: (request) => read<api.TaskDetail>(request, "board.getTask", { ...request.query, task: request.name }),
     }),
   ];
 }

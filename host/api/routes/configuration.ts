@@ -4,7 +4,7 @@ import * as api from "../../../proto/api/admin.ts";
 import { Manifest } from "../../../proto/config/manifest.ts";
 import type { DeclaredConnection } from "../../../proto/config/templates.ts";
 import { applyManifest } from "../../apply/apply.ts";
-import type { LateWorkflows } from "../../apply/deferred-workflows.ts";
+import type { DeferredWorkflows } from "../../apply/deferred-workflows.ts";
 import { authorOf } from "../../core/auth/identity.ts";
 import type { Modules } from "../../core/modules.ts";
 import {
@@ -27,7 +27,7 @@ export function configurationRoutes(
   store: Store,
   modules: Modules,
   workflows: Workflows,
-  lateWorkflows: LateWorkflows,
+  deferredWorkflows: DeferredWorkflows,
 ): Route[] {
   return [
     route({
@@ -40,13 +40,13 @@ export function configurationRoutes(
       body: Manifest,
       maxBodyBytes: MAX_COMMIT_BYTES,
       reply: api.Applied,
-      async answer({ query: { dry = false }, body, change, principal }) {
+      async answer({ query: { dry = false }, body, change, identity }) {
         await modules.prepare(body, dry);
-        const applyWorkflows = await workflows.prepare(body, authorOf(principal), dry);
+        const applyWorkflows = await workflows.prepare(body, authorOf(identity), dry);
         const edit = (transaction: Transaction): Change[] => {
           applyWorkflows(transaction);
           const changes = applyManifest(transaction, body);
-          if (!dry) lateWorkflows.cancel();
+          if (!dry) deferredWorkflows.cancel();
           return changes;
         };
         const changes = await (dry ? store.preview(edit) : change("apply", edit));
@@ -89,9 +89,9 @@ export function configurationRoutes(
       summary: "Replace a connection's token or password",
       needs: "admin",
       body: api.SecretValue,
-      answer: (asked) =>
-        asked.change(`set the secret of connection ${asked.name}`, (transaction) =>
-          setSecret(transaction, asked, asked.body.value),
+      answer: (request) =>
+        request.change(`set the secret of connection ${request.name}`, (transaction) =>
+          setSecret(transaction, request, request.body.value),
         ),
     }),
   ];

@@ -29,13 +29,13 @@ export function customModuleRoutes(store: Store, modules: Modules, blobs: Blobs)
       body: Folder,
       maxBodyBytes: MAX_MESSAGE_BYTES,
       reply: Bytes,
-      answer({ principal, workspace, requestId, client, onLeave, body: input }) {
+      answer({ identity, workspace, requestId, client, onLeave, body: input }) {
         const lines = new PassThrough();
         const line = (event: InstallEvent<object>): string => `${stringifyJson(event)}\n`;
-        const asked = { principal, workspace, requestId, client, onLeave, input, timeoutMs: INSTALL_TIMEOUT_MS };
+        const request = { identity, workspace, requestId, client, onLeave, input, timeoutMs: INSTALL_TIMEOUT_MS };
         const onLog = ({ level, message }: { level: string; message: string }): unknown =>
           level === "info" && lines.write(line({ progress: message }));
-        callerCalls.call({ ...asked, tool: `modules.${verb}`, onLog }).then(
+        callerCalls.call({ ...request, tool: `modules.${verb}`, onLog }).then(
           (result) => lines.end(line({ result })),
           (error: unknown) => lines.end(line({ failure: failureOf(error) })),
         );

@@ -1,12 +1,12 @@
 import type { ConfigLog } from "../../../mesh/mesh.ts";
 import { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../../../proto/api/history.ts";
 import { isOperator } from "../../core/auth/identity.ts";
-import { readCommit, readHistory, type Sees } from "../../observability/history.ts";
-import { type Asked, type Route, route } from "../route.ts";
+import { type CanSee, readCommit, readHistory } from "../../observability/history.ts";
+import { type Route, type RouteRequest, route } from "../route.ts";
 
 /** What belongs to no workspace, such as a node or the key, is shown to operators in each. */
-function sightOf({ scope, principal }: Asked): Sees {
-  return (workspace) => (workspace === undefined ? isOperator(principal) : workspace === (scope ?? workspace));
+function sightOf({ scope, identity }: RouteRequest): CanSee {
+  return (workspace) => (workspace === undefined ? isOperator(identity) : workspace === (scope ?? workspace));
 }
 
 export function historyRoutes(config: ConfigLog): Route[] {
@@ -19,7 +19,7 @@ export function historyRoutes(config: ConfigLog): Route[] {
       needs: "person",
       query: HistoryQuery,
       reply: HistoryPage,
-      answer: (asked) => readHistory(config, asked.query, sightOf(asked)),
+      answer: (request) => readHistory(config, request.query, sightOf(request)),
     }),
     route({
       id: "commit.get",
@@ -29,7 +29,7 @@ export function historyRoutes(config: ConfigLog): Route[] {
       needs: "person",
       query: CommitQuery,
       reply: CommitPage,
-      answer: (asked) => readCommit(config, asked.name, asked.query, sightOf(asked)),
+      answer: (request) => readCommit(config, request.name, request.query, sightOf(request)),
     }),
   ];
 }

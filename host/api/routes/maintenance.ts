@@ -13,13 +13,13 @@ import { PcxError } from "../../../proto/failure.ts";
 import { GiB } from "../../../proto/units.ts";
 import { keyHeldByAll, resealSecrets } from "../../core/store/key-rotation.ts";
 import type { Store } from "../../core/store/store.ts";
-import { tendTokens } from "../../core/store/tokens.ts";
+import { sweepTokens } from "../../core/store/tokens.ts";
 import { Bytes, type Route, route } from "../route.ts";
 
 const MAX_UPLOAD_BYTES = 16 * GiB;
 
 /** Backing up, restoring, and rotating the key. An upload waits in `folder` until it is known to be whole. */
-export function upkeepRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder: string): Route[] {
+export function maintenanceRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder: string): Route[] {
   const { replica, keyring } = store;
   const upload = join(folder, "upload");
   let restoring = false;
@@ -73,7 +73,7 @@ export function upkeepRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder: str
         // Also after a refusal, so that asking again finishes a rotation that was cut short.
         const secrets = await change(`rotate to key ${keyId}`, (transaction) =>
           resealSecrets(transaction, keyId),
-        ).finally(() => tendTokens(mesh.state, store));
+        ).finally(() => sweepTokens(mesh.state, store));
         const unconfirmed = fleet.all().filter(({ report }) => report.keys && !report.keys.includes(keyId));
         return { keyId, secrets, silent: unconfirmed.map(({ name }) => name) };
       },

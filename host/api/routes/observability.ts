@@ -6,7 +6,7 @@ import { ConnectionTest, ConnectionTestOptions } from "../../../proto/gateway/co
 import { ExplainQuery, Explanation } from "../../../proto/gateway/explanation.ts";
 import { encodeGatewayRequest } from "../../../proto/gateway/rpc.ts";
 import { SECOND } from "../../../proto/units.ts";
-import { isOperator, requireStanding } from "../../core/auth/identity.ts";
+import { isOperator, requireAccess } from "../../core/auth/identity.ts";
 import { existing } from "../../core/resources/resource.ts";
 import type { Store } from "../../core/store/store.ts";
 import { readAudit } from "../../observability/audit.ts";
@@ -20,7 +20,7 @@ const EXPLAIN_TIMEOUT_MS = 15 * SECOND;
 const TEST_TIMEOUT_MS = 120 * SECOND;
 
 /** What happened, what would happen, and how the fleet is. */
-export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet, logIndex: LogIndex): Route[] {
+export function observabilityRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet, logIndex: LogIndex): Route[] {
   return [
     route({
       id: "logs",
@@ -50,9 +50,9 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       summary: "Show every process of the fleet",
       needs: "person",
       reply: api.Status,
-      async answer({ principal, workspace }) {
+      async answer({ identity, workspace }) {
         const status = await fleetStatus(mesh.config, fleet);
-        const seesAll = isOperator(principal) || documents.list("workspace").length === 0;
+        const seesAll = isOperator(identity) || documents.list("workspace").length === 0;
         return seesAll ? status : statusWithin(status, workspace);
       },
     }),
@@ -64,14 +64,14 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       needs: "admin",
       body: ConnectionTestOptions,
       reply: ConnectionTest,
-      async answer({ principal, workspace, name, body }) {
+      async answer({ identity, workspace, name, body }) {
         existing(documents, "connection", { workspace, name });
         const request = encodeGatewayRequest({
           op: "test",
           ...body,
           workspace,
           connection: name,
-          caller: principal.caller.name,
+          caller: identity.caller.name,
         });
         return decodeJson(await mesh.requests.send({ tier: "gateway" }, request, { timeoutMs: TEST_TIMEOUT_MS }));
       },
@@ -84,10 +84,10 @@ export function observationRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet
       needs: "caller",
       body: ExplainQuery,
       reply: Explanation,
-      async answer({ principal, workspace, body: { caller: name, ...question } }) {
-        if (name !== undefined && name !== principal.caller.name) requireStanding(principal, "person");
+      async answer({ identity, workspace, body: { caller: name, ...question } }) {
+        if (name !== undefined && name !== identity.caller.name) requireAccess(identity, "person");
         const caller =
-          name === undefined ? { ...principal.caller, workspace } : existing(documents, "caller", { workspace, name });
+          name === undefined ? { ...identity.caller, workspace } : existing(documents, "caller", { workspace, name });
         const request = encodeGatewayRequest({ op: "explain", ...question, caller });
         return decodeJson(await mesh.requests.send({ tier: "gateway" }, request, { timeoutMs: EXPLAIN_TIMEOUT_MS }));
       },

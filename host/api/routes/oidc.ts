@@ -6,14 +6,14 @@ import type { OidcDocument } from "../../../proto/config/oidc.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { Store } from "../../core/store/store.ts";
-import { admit, forgetPerson, type Vouched } from "../../sign-in/people.ts";
+import { admit, forgetPerson, type PersonClaims } from "../../sign-in/people.ts";
 import type { Checks, Provider } from "../../sign-in/provider.ts";
-import type { Holder } from "../../sign-in/tickets.ts";
+import type { SessionSubject } from "../../sign-in/tickets.ts";
 import { Browser } from "../browser.ts";
 import { CONSOLE_ROOT } from "../console.ts";
 import { API_ROOT } from "../openapi.ts";
 import { type OpenRoute, openRoute, type Route, route } from "../route.ts";
-import type { SignInParts } from "./sessions.ts";
+import type { SignInDeps } from "./sessions.ts";
 
 const CALLBACK = "/session/oidc/callback";
 const ATTEMPT_LIFE_MS = 10 * MINUTE;
@@ -28,7 +28,7 @@ interface Attempt {
   readonly expiresAt: number;
 }
 
-export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInParts): (Route | OpenRoute)[] {
+export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInDeps): (Route | OpenRoute)[] {
   let loading: Promise<Provider> | undefined;
   function provider(): Promise<Provider> {
     loading ??= whenDescriptorsAreFree()
@@ -37,7 +37,7 @@ export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInP
     return loading;
   }
 
-  /** A browser shows these answers as pages, so a refusal leads back to the console, which asks for its words. */
+  /** A browser shows these answers as pages, so a refusal redirects to the console, which fetches the error's text. */
   async function lead(
     reply: FastifyReply,
     step: (browser: Browser, oidc: OidcDocument) => Promise<string>,
@@ -56,16 +56,19 @@ export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInP
     reply.status(303).header("location", location);
   }
 
-  async function welcome(vouched: Vouched, { issuer, groupsClaim = "groups" }: OidcDocument): Promise<Holder> {
-    const attribution = { author: "oidc", reason: `sign in ${vouched.name}` };
-    const person = await store.change(attribution, (transaction) => admit(transaction, vouched, issuer));
+  async function welcome(
+    personClaims: PersonClaims,
+    { issuer, groupsClaim = "groups" }: OidcDocument,
+  ): Promise<SessionSubject> {
+    const attribution = { author: "oidc", reason: `sign in ${personClaims.name}` };
+    const person = await store.change(attribution, (transaction) => admit(transaction, personClaims, issuer));
     if (!person?.tokenIds.length) {
-      const why = vouched.groups.length
+      const why = personClaims.groups.length
         ? "is in no group that pcx.yaml gives a role; ask an operator to add you to one"
         : `has no groups in the provider's claim "${groupsClaim}"; ask an operator to check oidc.scopes and oidc.groupsClaim`;
-      throw new PcxError("denied", `${vouched.name} ${why}`);
+      throw new PcxError("denied", `${personClaims.name} ${why}`);
     }
-    if (sessions.seatsOf(person).length > 0) return person;
+    if (sessions.identitiesOf(person).length > 0) return person;
     throw new PcxError("denied", `${person.name} is disabled; an admin can enable them`);
   }
 
@@ -99,8 +102,12 @@ export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInP
         lead(reply, async (browser, oidc) => {
           const { checks, next } = open(browser.cookie("pcx_oidc"), store);
           browser.setCookie("pcx_oidc");
-          const vouched = await (await provider()).finish(oidc, new URL(reply.request.url, browser.origin), checks);
-          const { secret, ticket } = await sessions.begin(await welcome(vouched, oidc));
+          const personClaims = await (await provider()).finish(
+            oidc,
+            new URL(reply.request.url, browser.origin),
+            checks,
+          );
+          const { secret, ticket } = await sessions.begin(await welcome(personClaims, oidc));
           await sessions.end(browser.cookie("pcx_session"));
           browser.setCookie("pcx_session", secret, ticket.expiresAt);
           log.info({ person: ticket.name, by: "oidc", client: reply.request.ip }, "signed in");
@@ -125,7 +132,7 @@ function seal(attempt: Attempt, { keyring, documents }: Store): string {
 function open(cookie: string | undefined, { keyring }: Store): Attempt {
   const sealed = Buffer.from(cookie ?? "", "base64url");
   try {
-    // Any other id would have the key file read again, at a stranger's word.
+    // An unknown key id makes the keyring reread its file, which an unauthenticated request must not cause.
     const attempt = keyring.ids.includes(keyIdOf(sealed)) && (keyring.open(BINDING, sealed) as Attempt);
     if (attempt && attempt.expiresAt > Date.now()) return attempt;
   } catch {

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { NamesQuery, pickPage } from "../../../proto/api/paging.ts";
 import type { Documents, DocumentsByKind, Named } from "../../../proto/config/documents.ts";
 import { requireOperatorForInsideRanges } from "../../core/resources/inside-ranges.ts";
-import type { Kind, Target } from "../../core/resources/resource.ts";
+import type { ResourceKind, ResourceRef } from "../../core/resources/resource.ts";
 import { existing, requireFreeName, setDisabled } from "../../core/resources/resource.ts";
 import type { Store } from "../../core/store/store.ts";
 import type { Transaction } from "../../core/store/transaction.ts";
@@ -12,17 +12,17 @@ export function listOf<T>(item: z.ZodType<T>): z.ZodType<{ items: T[] }> {
   return z.object({ items: z.array(item) });
 }
 
-export interface Resource<K extends Kind, View, New extends { name: string }, Patch> {
+export interface Resource<K extends ResourceKind, View, New extends { name: string }, Patch> {
   readonly kind: K;
   readonly schemas: { view: z.ZodType<View>; create: z.ZodType<New>; patch: z.ZodType<Patch> };
   view(documents: Documents, document: DocumentsByKind[K]): View;
   put(transaction: Transaction, named: Named, spec: Omit<New, "name">, owner: "api"): void;
-  update(transaction: Transaction, target: Target, patch: Patch): void;
-  remove(transaction: Transaction, target: Target): void;
+  update(transaction: Transaction, target: ResourceRef, patch: Patch): void;
+  remove(transaction: Transaction, target: ResourceRef): void;
 }
 
 /** Connections and callers are read, made, changed, deleted and switched off in the same way. */
-export function resourceRoutes<K extends Kind, View, New extends { name: string }, Patch>(
+export function resourceRoutes<K extends ResourceKind, View, New extends { name: string }, Patch>(
   { documents, replica }: Store,
   resource: Resource<K, View, New, Patch>,
 ): Route[] {
@@ -30,8 +30,8 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
   const all = `/${kind}s`;
   const one = `${all}/:name`;
   const read = (named: Named): View => resource.view(documents, existing(documents, kind, named));
-  // So that what another host has just acknowledged is seen here too. With the mesh down, the copy still answers.
-  const freshen = (): Promise<void> => replica.catchUp().catch(() => {});
+  // Picks up changes that another host has just acknowledged. If the mesh is down, the replica answers as it is.
+  const catchUp = (): Promise<void> => replica.catchUp().catch(() => {});
 
   const switchRoute = (verb: "disable" | "enable", summary: string): Route =>
     route({
@@ -41,11 +41,11 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       summary,
       needs: "admin",
       reply: schemas.view,
-      async answer(asked) {
-        await asked.change(`${verb} ${kind} ${asked.name}`, (transaction) =>
-          setDisabled(transaction, kind, asked, verb === "disable"),
+      async answer(request) {
+        await request.change(`${verb} ${kind} ${request.name}`, (transaction) =>
+          setDisabled(transaction, kind, request, verb === "disable"),
         );
-        return read(asked);
+        return read(request);
       },
     });
 
@@ -59,7 +59,7 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       query: NamesQuery,
       reply: listOf(schemas.view),
       async answer({ workspace, query }) {
-        await freshen();
+        await catchUp();
         const page = pickPage(documents.list(kind, workspace), ({ name }) => name, query);
         return { items: page.map((document) => resource.view(documents, document)) };
       },
@@ -71,7 +71,7 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       summary: `Show a ${kind}`,
       needs: "person",
       reply: schemas.view,
-      answer: (asked) => freshen().then(() => read(asked)),
+      answer: (request) => catchUp().then(() => read(request)),
     }),
     route({
       id: `${kind}.create`,
@@ -82,11 +82,11 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       body: schemas.create,
       reply: schemas.view,
       creates: true,
-      async answer({ workspace, body: { name, ...spec }, principal, change }) {
+      async answer({ workspace, body: { name, ...spec }, identity, change }) {
         await change(`create ${kind} ${name}`, (transaction) => {
           requireFreeName(transaction.documents, kind, { workspace, name });
           resource.put(transaction, { workspace, name }, spec, "api");
-          requireOperatorForInsideRanges(transaction, principal, `${kind} ${name}`);
+          requireOperatorForInsideRanges(transaction, identity, `${kind} ${name}`);
         });
         return read({ workspace, name });
       },
@@ -99,12 +99,12 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       needs: "admin",
       body: schemas.patch,
       reply: schemas.view,
-      async answer(asked) {
-        await asked.change(`update ${kind} ${asked.name}`, (transaction) => {
-          resource.update(transaction, asked, asked.body);
-          requireOperatorForInsideRanges(transaction, asked.principal, `${kind} ${asked.name}`);
+      async answer(request) {
+        await request.change(`update ${kind} ${request.name}`, (transaction) => {
+          resource.update(transaction, request, request.body);
+          requireOperatorForInsideRanges(transaction, request.identity, `${kind} ${request.name}`);
         });
-        return read(asked);
+        return read(request);
       },
     }),
     route({
@@ -113,8 +113,8 @@ export function resourceRoutes<K extends Kind, View, New extends { name: string 
       path: one,
       summary: `Delete a ${kind}`,
       needs: "admin",
-      answer: (asked) =>
-        asked.change(`delete ${kind} ${asked.name}`, (transaction) => resource.remove(transaction, asked)),
+      answer: (request) =>
+        request.change(`delete ${kind} ${request.name}`, (transaction) => resource.remove(transaction, request)),
     }),
     switchRoute("disable", `Refuse all use of a ${kind}, open streams included. Outlasts apply`),
     switchRoute("enable", `Undo the disabling of a ${kind}`),

@@ -13,7 +13,7 @@ import { Browser } from "../browser.ts";
 import { CONSOLE_ROOT } from "../console.ts";
 import { type OpenRoute, openRoute, type Route, route } from "../route.ts";
 
-export interface SignInParts {
+export interface SignInDeps {
   readonly sessions: Sessions;
   readonly store: Store;
   readonly requests: Requests;
@@ -26,18 +26,18 @@ export function linkTo(origin: string, { secret, ticket }: Issued): SignInLink {
   return { url: `${origin}${CONSOLE_ROOT}sign-in#code=${secret}`, expiresAt: new Date(ticket.expiresAt).toISOString() };
 }
 
-export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }: SignInParts): (Route | OpenRoute)[] {
+export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }: SignInDeps): (Route | OpenRoute)[] {
   const consoleOf = (reply: FastifyReply): Browser => new Browser(reply, adminUrl()).requireConsole();
 
-  function viewOf(ticket: Ticket, asked?: string): Session {
-    const principal = sessions.principalOf(ticket, asked);
-    const { name, role = "viewer", workspace } = principal.caller;
-    const operator = isOperator(principal);
+  function viewOf(ticket: Ticket, wanted?: string): Session {
+    const identity = sessions.identityOf(ticket, wanted);
+    const { name, role = "viewer", workspace } = identity.caller;
+    const operator = isOperator(identity);
     const workspaces = operator
       ? listWorkspaces(documents).map((each) => each.name)
-      : sessions.seatsOf(ticket).map(({ caller }) => caller.workspace);
+      : sessions.identitiesOf(ticket).map(({ caller }) => caller.workspace);
     const expiresAt = new Date(ticket.expiresAt).toISOString();
-    const chosen = workspaces.find((each) => each === asked) ?? workspace;
+    const chosen = workspaces.find((each) => each === wanted) ?? workspace;
     return { name, role, workspace: chosen, workspaces, operator, expiresAt };
   }
 
@@ -102,10 +102,10 @@ export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }:
       needs: "person",
       reply: SignInLink,
       creates: true,
-      async answer({ principal, bySession, origin }) {
+      async answer({ identity, bySession, origin }) {
         // Or a session could renew itself for ever.
         if (bySession) throw new PcxError("denied", "denied: a link is made with a token; run `pcx console`");
-        return linkTo(adminUrl() ?? origin, await sessions.link(principal));
+        return linkTo(adminUrl() ?? origin, await sessions.link(identity));
       },
     }),
     route({
@@ -114,7 +114,7 @@ export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }:
       path: "/sessions",
       summary: "End every session and link of the person who asks",
       needs: "person",
-      answer: ({ principal }) => sessions.endAllOf(principal),
+      answer: ({ identity }) => sessions.endAllOf(identity),
     }),
   ];
 }

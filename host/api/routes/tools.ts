@@ -7,22 +7,22 @@ import { stringifyJson } from "../../../proto/json.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import { parseDuration } from "../../../proto/units.ts";
-import { callerParty } from "../../core/auth/principal.ts";
+import { callerPrincipal } from "../../core/auth/principal.ts";
 import type { CallerCall } from "../../core/calls/caller-calls.ts";
 import { saveSettings } from "../../core/catalog/saved-settings.ts";
 import { listTools } from "../../core/catalog/views.ts";
 import type { Modules } from "../../core/modules.ts";
-import { type Asked, Bytes, type Route, route } from "../route.ts";
+import { Bytes, type Route, type RouteRequest, route } from "../route.ts";
 import { listOf } from "./resources.ts";
 
 /** The tool checks its own arguments, so they are not walked or copied here. */
 const AnyObject = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });
 
-function callOf(asked: Asked<CallQuery, JsonObject>): CallerCall {
-  const { principal, workspace, requestId, client, trace, onLeave, name: tool, body: input } = asked;
-  const { timeout = "60s", idempotencyKey } = asked.query;
+function callOf(request: RouteRequest<CallQuery, JsonObject>): CallerCall {
+  const { identity, workspace, requestId, client, trace, onLeave, name: tool, body: input } = request;
+  const { timeout = "60s", idempotencyKey } = request.query;
   const timeoutMs = parseDuration(timeout) as number;
-  return { principal, workspace, requestId, client, trace, onLeave, tool, input, idempotencyKey, timeoutMs };
+  return { identity, workspace, requestId, client, trace, onLeave, tool, input, idempotencyKey, timeoutMs };
 }
 
 export function toolRoutes(modules: Modules): Route[] {
@@ -35,8 +35,8 @@ export function toolRoutes(modules: Modules): Route[] {
       summary: "List the tools that the caller may call",
       needs: "caller",
       reply: listOf(Tool),
-      answer: async ({ principal, workspace }) => ({
-        items: await listTools(catalog, workspace, callerParty(principal.caller)),
+      answer: async ({ identity, workspace }) => ({
+        items: await listTools(catalog, workspace, callerPrincipal(identity.caller)),
       }),
     }),
     route({
@@ -49,7 +49,7 @@ export function toolRoutes(modules: Modules): Route[] {
       body: AnyObject,
       maxBodyBytes: MAX_MESSAGE_BYTES,
       reply: AnyObject,
-      answer: (asked) => calls.call(callOf(asked)),
+      answer: (request) => calls.call(callOf(request)),
     }),
     route({
       id: "tool.follow",
@@ -61,10 +61,10 @@ export function toolRoutes(modules: Modules): Route[] {
       body: AnyObject,
       maxBodyBytes: MAX_MESSAGE_BYTES,
       reply: Bytes,
-      answer(asked) {
+      answer(request) {
         const lines = new PassThrough();
         const line = (event: CallEvent<object>): string => `${stringifyJson(event)}\n`;
-        calls.call({ ...callOf(asked), onProgress: (progress) => lines.write(line({ progress })) }).then(
+        calls.call({ ...callOf(request), onProgress: (progress) => lines.write(line({ progress })) }).then(
           (result) => lines.end(line({ result })),
           (error: unknown) => lines.end(line({ failure: { ...failureOf(error), result: resultOfError(error) } })),
         );

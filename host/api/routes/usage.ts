@@ -1,11 +1,11 @@
 import { z } from "zod";
 import type { State } from "../../../mesh/mesh.ts";
 import { UsageQuery, UsageSum } from "../../../proto/models/usage.ts";
-import type { Tally } from "../../observability/usage/aggregator.ts";
+import type { UsageAggregator } from "../../observability/usage/aggregator.ts";
 import { sumUsage } from "../../observability/usage/day-sums.ts";
 import { type Route, route } from "../route.ts";
 
-export function usageRoutes(tally: Tally, state: State): Route[] {
+export function usageRoutes(aggregator: UsageAggregator, state: State): Route[] {
   return [
     route({
       id: "usage",
@@ -16,7 +16,7 @@ export function usageRoutes(tally: Tally, state: State): Route[] {
       query: UsageQuery,
       reply: z.object({ items: z.array(UsageSum) }),
       async answer({ query, scope }) {
-        await tally.catchUp();
+        await aggregator.catchUp();
         return { items: await sumUsage(state, query, scope) };
       },
     }),

@@ -8,7 +8,7 @@ import { WorkflowSource } from "../../../proto/workflow/format.ts";
 import { type Actor, actorOfRequest } from "../../core/auth/principal.ts";
 import type { Engine } from "../../workflows/engine.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
-import { type Asked, type Route, route } from "../route.ts";
+import { type Route, type RouteRequest, route } from "../route.ts";
 import { WebhookBodies } from "../webhook-bodies.ts";
 import { listOf } from "./resources.ts";
 
@@ -16,16 +16,16 @@ import { listOf } from "./resources.ts";
 export function workflowRoutes(workflows: Workflows): Route[] {
   function operation<Query, Body, Reply = void>(
     id: string,
-    request: `${Route["method"]} /${string}`,
+    endpoint: `${Route["method"]} /${string}`,
     definition: Omit<Route<Query, Body, Reply>, "id" | "method" | "path" | "needs" | "answer">,
-    answer: (engine: Engine, actor: Actor, asked: Asked<Query, Body>) => Promise<NoInfer<Reply>>,
+    answer: (engine: Engine, actor: Actor, request: RouteRequest<Query, Body>) => Promise<NoInfer<Reply>>,
   ): Route {
-    const [method, path] = request.split(" ") as [Route["method"], string];
+    const [method, path] = endpoint.split(" ") as [Route["method"], string];
     const shared = { id, method, path, needs: "caller", maxBodyBytes: MAX_MESSAGE_BYTES } as const;
     return route({
       ...shared,
       ...definition,
-      answer: async (asked) => answer(await workflows.engine(), actorOfRequest(asked), asked),
+      answer: async (request) => answer(await workflows.engine(), actorOfRequest(request), request),
     });
   }
   const pausing = (verb: "pause" | "unpause", summary: string): Route =>
@@ -79,7 +79,8 @@ export function workflowRoutes(workflows: Workflows): Route[] {
       "run.start",
       "POST /workflows/:name/runs",
       { summary: "Start a run", body: api.NewRun, reply: api.RunSummary, creates: true },
-      ({ runs }, actor, asked) => workflows.starts.run(() => runs.start(actor, asked.name, asked.body), leaving(asked)),
+      ({ runs }, actor, request) =>
+        workflows.starts.run(() => runs.start(actor, request.name, request.body), leaving(request)),
     ),
     operation(
       "run.list",
@@ -91,7 +92,7 @@ export function workflowRoutes(workflows: Workflows): Route[] {
       "run.get",
       "GET /runs/:id",
       { summary: "Show a run, with each step's input, output and log", query: api.RunQuery, reply: api.Run },
-      ({ runs }, actor, asked) => runs.get(actor, asked.name, asked.query, leaving(asked)),
+      ({ runs }, actor, request) => runs.get(actor, request.name, request.query, leaving(request)),
     ),
     operation(
       "run.outline",
@@ -101,7 +102,7 @@ export function workflowRoutes(workflows: Workflows): Route[] {
         query: api.ChangesQuery,
         reply: api.RunOutline,
       },
-      ({ runs }, actor, asked) => runs.outline(actor, asked.name, asked.query, leaving(asked)),
+      ({ runs }, actor, request) => runs.outline(actor, request.name, request.query, leaving(request)),
     ),
     operation(
       "run.values",
@@ -113,7 +114,7 @@ export function workflowRoutes(workflows: Workflows): Route[] {
       "run.changes",
       "GET /runs/:id/changes",
       { summary: "Follow a run's statuses", query: api.ChangesQuery, reply: api.Changes },
-      ({ runs }, actor, asked) => runs.changes(actor, asked.name, asked.query, leaving(asked)),
+      ({ runs }, actor, request) => runs.changes(actor, request.name, request.query, leaving(request)),
     ),
     operation(
       "run.cancel",
@@ -136,7 +137,7 @@ export function workflowRoutes(workflows: Workflows): Route[] {
   ];
 }
 
-function leaving({ onLeave }: Asked): AbortSignal {
+function leaving({ onLeave }: RouteRequest): AbortSignal {
   const left = new AbortController();
   onLeave(() => left.abort());
   return left.signal;
@@ -146,7 +147,7 @@ function leaving({ onLeave }: Asked): AbortSignal {
 export function serveWebhooks(
   server: FastifyInstance,
   workflows: Workflows,
-  hindrance: () => Failure | undefined,
+  whyStale: () => Failure | undefined,
 ): void {
   void server.register(async (hooks) => {
     hooks.removeAllContentTypeParsers();
@@ -155,8 +156,8 @@ export function serveWebhooks(
     hooks.post<{ Params: { workspace: string; name: string }; Body?: Buffer }>(
       "/hooks/:workspace/:name",
       async ({ params, headers, body = Buffer.of() }, reply) => {
-        const objection = hindrance();
-        if (objection) throw new PcxError(objection.code, objection.detail);
+        const refusal = whyStale();
+        if (refusal) throw new PcxError(refusal.code, refusal.detail);
         const [run = null] = await workflows.receive({ ...params, headers, body });
         return reply.status(202).send({ run });
       },

@@ -1,6 +1,7 @@
+import type { Identity } from "../../../access/directory.ts";
 import type { Approval, ApprovalQuery, Decision } from "../../../proto/api/approvals.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { authorOf, type Principal, requireStanding } from "../auth/identity.ts";
+import { authorOf, requireAccess } from "../auth/identity.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { recordVerdict, type Verdict, withCurrentDifference } from "./requests.ts";
@@ -13,7 +14,9 @@ export type Verb = keyof typeof STATUS_BY_VERB;
 export type OnVerdict = (transaction: Transaction, approval: Approval) => void;
 type Prepare = (approval: Approval) => Promise<void>;
 
-/** Questions that are answered once, such as a step's. They are too many for the configuration, so their asker keeps them. */
+/**
+ * A source of one-off questions, such as decision steps. There are too many for the configuration, so it stores them.
+ */
 export interface Questions {
   /** Begins each of their ids. */
   readonly prefix: string;
@@ -37,7 +40,7 @@ function lastClosed(approvals: readonly Approval[], after: string): Approval[] {
   return closed.slice(closed.findIndex(({ id }) => id === after) + 1);
 }
 
-/** All that waits for a person. Only `decide` decides, and no tool leads to it. */
+/** Everything that waits for a person. Only `decide` records a decision, and no tool can reach it. */
 export class Approvals {
   readonly #store: Store;
   readonly #kinds = new Map<string, { onVerdict: OnVerdict; prepare: Prepare | undefined }>();
@@ -47,7 +50,7 @@ export class Approvals {
     this.#store = store;
   }
 
-  /** `prepare` runs once a person has said yes, just before that is in force. */
+  /** `prepare` runs after a person approves, just before the approval takes effect. */
   addKind(kind: string, onVerdict: OnVerdict, prepare?: Prepare): void {
     this.#kinds.set(kind, { onVerdict, prepare });
   }
@@ -63,7 +66,7 @@ export class Approvals {
       [approval.kind, undefined].includes(kind) && [approval.subject, undefined].includes(subject);
     const isWanted = (approval: Approval): boolean =>
       approval.id > after && [approval.status, "all"].includes(status) && isAbout(approval);
-    await this.#freshen();
+    await this.#catchUp();
     const stored = this.#store.documents.list("approval", workspace);
     if (status === "closed") return lastClosed(stored.filter(isAbout), after).slice(0, limit);
     const found = stored.filter(isWanted).map((approval) => withCurrentDifference(this.#store.documents, approval));
@@ -79,22 +82,22 @@ export class Approvals {
   }
 
   async get(workspace: string, id: string): Promise<Approval> {
-    await this.#freshen();
-    const found = await this.#keeperOf(id)?.find(workspace, id);
+    await this.#catchUp();
+    const found = await this.#sourceOf(id)?.find(workspace, id);
     return found ?? this.#stored(workspace, id);
   }
 
-  async decide(principal: Principal, workspace: string, id: string, verb: Verb, decision: Decision): Promise<Approval> {
-    requireStanding(principal, "approver");
-    const author = authorOf(principal);
+  async decide(identity: Identity, workspace: string, id: string, verb: Verb, decision: Decision): Promise<Approval> {
+    requireAccess(identity, "approver");
+    const author = authorOf(identity);
     const status = STATUS_BY_VERB[verb];
     const verdict = { decidedBy: author, decidedAt: new Date().toISOString(), comment: decision.comment };
-    const keeper = this.#keeperOf(id);
-    if (keeper) {
+    const source = this.#sourceOf(id);
+    if (source) {
       const question = await this.get(workspace, id);
       if (status === "withdrawn") throw new PcxError("conflict", `${id} is a question, and its answer is final`);
       this.#requireOpen(question, verb, author, decision);
-      await keeper.answer(question, status, verdict);
+      await source.answer(question, status, verdict);
       return { ...question, status, ...verdict };
     }
     if (verb === "approve") {
@@ -130,12 +133,12 @@ export class Approvals {
     throw new PcxError("not_found", `workspace ${workspace} has no approval ${id}; \`pcx approvals\` lists them`);
   }
 
-  #keeperOf(id: string): Questions | undefined {
+  #sourceOf(id: string): Questions | undefined {
     return this.#questions.find(({ prefix }) => id.startsWith(prefix));
   }
 
-  /** So that what another host has just acknowledged is seen here too. With the mesh down, the copy still answers. */
-  #freshen(): Promise<void> {
+  /** Picks up changes that another host has just acknowledged. If the mesh is down, the replica answers as it is. */
+  #catchUp(): Promise<void> {
     return this.#store.replica.catchUp().catch(() => {});
   }
 }

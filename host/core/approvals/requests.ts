@@ -9,19 +9,19 @@ import type { Transaction } from "../store/transaction.ts";
 const KEPT_REQUESTS = 20;
 
 export type Subject = Pick<Approval, "workspace" | "kind" | "subject">;
-export type Request = Subject & Pick<Approval, "asks" | "detail">;
+export type ApprovalRequest = Subject & Pick<Approval, "asks" | "detail">;
 export type Verdict = Pick<Approval, "decidedBy" | "decidedAt" | "comment">;
 
-export function hashOfRequest({ workspace, kind, subject, asks, detail }: Request): string {
+export function hashOfRequest({ workspace, kind, subject, asks, detail }: ApprovalRequest): string {
   return hash("sha256", stringifyJson([workspace, kind, subject, asks, detail]));
 }
 
-export function standingOf(documents: Documents, { workspace, kind, subject }: Subject): SubjectDocument {
+export function approvalStateOf(documents: Documents, { workspace, kind, subject }: Subject): SubjectDocument {
   return documents.get("approval-subject", workspace, kind, subject) ?? { workspace, withdrawals: 0, requests: [] };
 }
 
 export function approvalInForce(documents: Documents, subject: Subject): Approval | undefined {
-  return find(documents, subject, standingOf(documents, subject).approved);
+  return find(documents, subject, approvalStateOf(documents, subject).approved);
 }
 
 /** A pending request is compared with the approval in force now, which a rollback or a withdrawal may have changed. */
@@ -29,16 +29,19 @@ export function withCurrentDifference(documents: Documents, approval: Approval):
   return approval.status === "pending" ? { ...approval, ...differenceOf(documents, approval) } : approval;
 }
 
-function differenceOf(documents: Documents, request: Request): Pick<Approval, "added" | "removed" | "previous"> {
+function differenceOf(
+  documents: Documents,
+  request: ApprovalRequest,
+): Pick<Approval, "added" | "removed" | "previous"> {
   const { id: previous, asks: before = [] } = approvalInForce(documents, request) ?? {};
   return { added: without(request.asks, before), removed: without(before, request.asks), previous };
 }
 
 /** Takes the place of the subject's pending request, unless that one asks for exactly the same. */
-export function requestApproval(transaction: Transaction, request: Request, author: string): Approval {
+export function requestApproval(transaction: Transaction, request: ApprovalRequest, author: string): Approval {
   const { documents } = transaction;
-  const standing = standingOf(documents, request);
-  const pending = find(documents, request, standing.pending);
+  const state = approvalStateOf(documents, request);
+  const pending = find(documents, request, state.pending);
   const digest = hashOfRequest(request);
   if (pending?.hash === digest)
     return save(transaction, { ...pending, askedBy: [...new Set([...pending.askedBy, author])] });
@@ -53,29 +56,29 @@ export function requestApproval(transaction: Transaction, request: Request, auth
     askedBy: [author],
     askedAt: new Date().toISOString(),
   });
-  const stale = standing.requests.slice(0, 1 - KEPT_REQUESTS).filter((id) => id !== standing.approved);
+  const stale = state.requests.slice(0, 1 - KEPT_REQUESTS).filter((id) => id !== state.approved);
   for (const id of stale) transaction.remove("approval", request.workspace, id);
-  const requests = [...standing.requests.filter((id) => !stale.includes(id)), approval.id];
-  restate(transaction, request, { pending: approval.id, requests });
+  const requests = [...state.requests.filter((id) => !stale.includes(id)), approval.id];
+  updateState(transaction, request, { pending: approval.id, requests });
   return approval;
 }
 
 /** For a subject that no longer needs what it last asked for. */
 export function dropRequest(transaction: Transaction, subject: Subject): void {
-  const pending = find(transaction.documents, subject, standingOf(transaction.documents, subject).pending);
+  const pending = find(transaction.documents, subject, approvalStateOf(transaction.documents, subject).pending);
   if (!pending) return;
   save(transaction, { ...pending, status: "superseded" });
-  restate(transaction, subject, { pending: undefined });
+  updateState(transaction, subject, { pending: undefined });
 }
 
 /** For a subject that is being removed. */
 export function forgetSubject(transaction: Transaction, subject: Subject): void {
-  const { approved, pending, withdrawals } = standingOf(transaction.documents, subject);
+  const { approved, pending, withdrawals } = approvalStateOf(transaction.documents, subject);
   for (const id of [approved, pending]) {
     const approval = find(transaction.documents, subject, id);
     if (approval) save(transaction, { ...approval, status: "superseded" });
   }
-  restate(transaction, subject, { approved: undefined, pending: undefined, withdrawals: withdrawals + 1 });
+  updateState(transaction, subject, { approved: undefined, pending: undefined, withdrawals: withdrawals + 1 });
 }
 
 export function recordVerdict(
@@ -90,9 +93,9 @@ export function recordVerdict(
   const changes = {
     approved: { approved: approval.id, pending: undefined },
     rejected: { pending: undefined },
-    withdrawn: { approved: undefined, withdrawals: standingOf(documents, approval).withdrawals + 1 },
+    withdrawn: { approved: undefined, withdrawals: approvalStateOf(documents, approval).withdrawals + 1 },
   };
-  restate(transaction, approval, changes[status]);
+  updateState(transaction, approval, changes[status]);
   return save(transaction, { ...approval, status, ...verdict });
 }
 
@@ -101,8 +104,8 @@ export function reinstate(transaction: Transaction, approval: Approval): void {
   const current = approvalInForce(transaction.documents, approval);
   if (current) save(transaction, { ...current, status: "superseded" });
   save(transaction, { ...approval, status: "approved" });
-  const requests = [...new Set([...standingOf(transaction.documents, approval).requests, approval.id])];
-  restate(transaction, approval, { approved: approval.id, requests });
+  const requests = [...new Set([...approvalStateOf(transaction.documents, approval).requests, approval.id])];
+  updateState(transaction, approval, { approved: approval.id, requests });
 }
 
 function find(documents: Documents, { workspace }: Subject, id: string | undefined): Approval | undefined {
@@ -114,9 +117,9 @@ function save(transaction: Transaction, approval: Approval): Approval {
   return approval;
 }
 
-function restate(transaction: Transaction, subject: Subject, change: Partial<SubjectDocument>): void {
-  const standing = { ...standingOf(transaction.documents, subject), ...change };
-  transaction.put("approval-subject", [subject.workspace, subject.kind, subject.subject], standing);
+function updateState(transaction: Transaction, subject: Subject, change: Partial<SubjectDocument>): void {
+  const state = { ...approvalStateOf(transaction.documents, subject), ...change };
+  transaction.put("approval-subject", [subject.workspace, subject.kind, subject.subject], state);
 }
 
 function without(asks: readonly Ask[], others: readonly Ask[]): Ask[] {

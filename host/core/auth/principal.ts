@@ -1,3 +1,4 @@
+import type { Identity } from "../../../access/directory.ts";
 import { hasRight } from "../../../access/name-rules.ts";
 import { rightsOfCaller } from "../../../access/rights.ts";
 import type { CallerSpec } from "../../../proto/config/caller.ts";
@@ -7,30 +8,30 @@ import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
 import type { CallOrigin, Sender } from "../../../proto/module/call.ts";
 import { shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import type { Trace } from "../../../proto/telemetry/trace.ts";
-import { authorOf, type Principal } from "./identity.ts";
+import { authorOf } from "./identity.ts";
 
-/** A sender, with the rights that one hop of a call is checked against. */
-export interface Party {
+/** Whoever makes a tool call (a caller, module, workflow step or agent), with the rights that it is checked against. */
+export interface Principal {
   readonly sender: Sender;
-  /** What a gateway holds its requests to. */
+  /** The rights that a gateway checks its outbound requests against. */
   readonly rights: CallerSpec;
   readonly hostPaths?: CallOrigin["hostPaths"];
   /** The granted directories that it sees. */
   readonly dirs: readonly string[];
-  /** Whether any tool of the module could be its to call. */
+  /** Whether it might be allowed to call some tool of the module. */
   mayUse(module: string): boolean;
   mayCall(tool: string): boolean;
-  /** What it is told when `mayCall` says no. */
+  /** The error for a tool that `mayCall` refuses. */
   refusal(tool: string): PcxError;
-  /** What else stands in the way, once the tool is known. */
-  objectionTo?(module: string, tool: ToolDeclaration): PcxError | undefined;
+  /** Any further check, made once the tool's declaration is known. */
+  checkTool?(module: string, tool: ToolDeclaration): PcxError | undefined;
 }
 
 export function noSuchTool(tool: string): PcxError {
   return new PcxError("not_found", `there is no tool ${tool}; \`pcx tools\` lists those that you can call`);
 }
 
-export function callerParty(caller: Named & CallerSpec): Party {
+export function callerPrincipal(caller: Named & CallerSpec): Principal {
   const rights = rightsOfCaller(caller);
   const { tools = [], dirs = [] } = rights;
   return {
@@ -39,7 +40,7 @@ export function callerParty(caller: Named & CallerSpec): Party {
     dirs,
     mayUse: (module) => tools.some((pattern) => couldMatchBelow(shortName(pattern), `${module}.`)),
     mayCall: (tool) => hasRight(rights, "tools", tool),
-    // So that a caller cannot learn what it was not given.
+    // The same error as for a missing tool, so that a caller cannot discover tools that it has no right to.
     refusal: noSuchTool,
   };
 }
@@ -62,22 +63,22 @@ export interface Origin {
 
 /** A principal that acts on a workflow or an agent, through the API or through a tool. */
 export interface Actor extends Origin {
-  readonly party: Party;
+  readonly principal: Principal;
   /** The original caller, as the audit log and approvals name them. */
   readonly author: string;
 }
 
 export function actorOfRequest({
-  principal,
+  identity,
   workspace,
   trace,
-}: { principal: Principal } & Pick<Actor, "workspace" | "trace">): Actor {
-  const { caller, tokenId } = principal;
+}: { identity: Identity } & Pick<Actor, "workspace" | "trace">): Actor {
+  const { caller, tokenId } = identity;
   return {
     workspace,
-    party: callerParty(caller),
+    principal: callerPrincipal(caller),
     caller: caller.name,
-    author: authorOf(principal),
+    author: authorOf(identity),
     tokenId,
     trace,
   };
@@ -85,13 +86,13 @@ export function actorOfRequest({
 
 export function actorOfCall(
   { workspace, caller, tokenId, nesting, trace }: Origin,
-  party: Party,
+  principal: Principal,
   documents: Documents,
 ): Actor {
   const home = documents.get("token", tokenId ?? "")?.workspace ?? DEFAULT_WORKSPACE;
   return {
     workspace,
-    party,
+    principal,
     caller,
     author: authorOf({ caller: { workspace: home, name: caller } }),
     tokenId,
@@ -100,18 +101,18 @@ export function actorOfCall(
   };
 }
 
-export function nameOf({ party: { sender }, author }: Actor): string {
+export function nameOf({ principal: { sender }, author }: Actor): string {
   return sender.kind === "caller" ? author : `${sender.kind} ${sender.name}`;
 }
 
-export function isPerson({ party }: Actor): boolean {
-  return party.sender.kind === "caller" && party.rights.kind === "person";
+export function isPerson({ principal }: Actor): boolean {
+  return principal.sender.kind === "caller" && principal.rights.kind === "person";
 }
 
 type Usable = "workflows" | "agents";
 
-export function mayUse({ party }: Actor, list: Usable, name: string): boolean {
-  return hasRight(rightsOfCaller(party.rights), list, name);
+export function mayUse({ principal }: Actor, list: Usable, name: string): boolean {
+  return hasRight(rightsOfCaller(principal.rights), list, name);
 }
 
 /** A person sees all of a workspace. Anyone else sees the workflows that they may use. */
@@ -121,6 +122,6 @@ export function maySee(actor: Actor, workflow: string): boolean {
 
 export function requireRight(actor: Actor, list: Usable, wanted: string): void {
   if (mayUse(actor, list, wanted)) return;
-  const { kind, name } = actor.party.sender;
+  const { kind, name } = actor.principal.sender;
   throw new PcxError("denied", `denied: ${wanted} is not among the ${list} of ${kind} ${name}; add it there`);
 }

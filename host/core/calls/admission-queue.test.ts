@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
 import { Aborter } from "../../../platform/signal.ts";
 import { many, stopClock } from "../../../testkit/limits.ts";
-import { createStartQueue } from "../../workflows/start-queue.ts";
+import { createStartQueue } from "../../workflows/workflows.ts";
 import { AdmissionQueue } from "./admission-queue.ts";
 
 const limits = { capacity: 10, maxWaiting: 10, maxWaitMs: 60_000, refusal: "full" };

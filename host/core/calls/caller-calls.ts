@@ -1,25 +1,24 @@
-import type { Directory } from "../../../access/directory.ts";
+import type { Directory, Identity } from "../../../access/directory.ts";
 import { type Enrolled, Roster } from "../../../platform/roster.ts";
 import { Aborter } from "../../../platform/signal.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
-import type { Principal } from "../auth/identity.ts";
-import { callerParty } from "../auth/principal.ts";
+import { callerPrincipal } from "../auth/principal.ts";
 import type { Calls } from "./calls.ts";
-import type { Chain, Hop } from "./chain.ts";
+import type { Call, CallChain } from "./chain.ts";
 
 export interface CallerCall {
-  readonly principal: Principal;
+  readonly identity: Identity;
   readonly workspace: string;
   readonly requestId: string;
   readonly client: string;
-  readonly trace?: Chain["trace"];
+  readonly trace?: CallChain["trace"];
   readonly tool: string;
   readonly input: Json;
   readonly timeoutMs: number;
   readonly idempotencyKey?: string | undefined;
-  readonly onLog?: Chain["onLog"];
-  readonly onProgress?: Hop["onProgress"];
+  readonly onLog?: CallChain["onLog"];
+  readonly onProgress?: Call["onProgress"];
   /** Calls back if whoever asked goes away. */
   onLeave(listener: () => void): void;
 }
@@ -41,7 +40,7 @@ export class CallerCalls {
   }
 
   async call({
-    principal: { caller, tokenId },
+    identity: { caller, tokenId },
     timeoutMs,
     onLeave,
     workspace,
@@ -71,8 +70,8 @@ export class CallerCalls {
         signal,
         onLog,
       };
-      const hop = { id: requestId, party: callerParty(caller), tool, input, idempotencyKey, onProgress };
-      return await this.#calls.call(chain, hop);
+      const call = { id: requestId, principal: callerPrincipal(caller), tool, input, idempotencyKey, onProgress };
+      return await this.#calls.call(chain, call);
     } catch (error) {
       throw signal.reason instanceof PcxError ? signal.reason : error;
     } finally {
@@ -81,7 +80,7 @@ export class CallerCalls {
   }
 
   /** Call when the configuration or the deny file has changed. */
-  endWithdrawn(): void {
+  endRevoked(): void {
     for (const { tokenId, signal } of this.#open) {
       if (tokenId === undefined || this.#directory.recheck(tokenId)?.disabled === false) continue;
       signal.abort(

@@ -13,12 +13,12 @@ import {
 import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import { isNestedPast, isObject, type Json, type JsonObject } from "../../../proto/module/json.ts";
 import type { Tracer } from "../../../tracing/tracer.ts";
-import type { Party } from "../auth/principal.ts";
+import type { Principal } from "../auth/principal.ts";
 import { type Actor, actorOfCall } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
-import type { Chain, Hop } from "./chain.ts";
-import { checkCall, moduleParty, type Verdict } from "./check.ts";
+import type { Call, CallChain } from "./chain.ts";
+import { type CheckResult, checkCall, modulePrincipal } from "./check.ts";
 import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
 import { endSpan } from "./spans.ts";
@@ -35,12 +35,12 @@ export interface ModuleEvent {
   readonly payload: Json;
   /** How many runs led to it. */
   readonly nesting: number | undefined;
-  readonly trace: Chain["trace"];
+  readonly trace: CallChain["trace"];
   /** Holds back the module's `publish` until this is done. */
   waitFor(work: Promise<void>): void;
 }
 
-export interface CallsParts {
+export interface CallsDeps {
   /** This host's name. */
   readonly name: string;
   readonly catalog: Catalog;
@@ -51,8 +51,8 @@ export interface CallsParts {
 
 /** A call that a module inside the host is serving. */
 export interface HostCall {
-  readonly chain: Chain;
-  readonly hop: Hop;
+  readonly chain: CallChain;
+  readonly call: Call;
   readonly actor: Actor;
 }
 
@@ -60,35 +60,35 @@ export interface HostCall {
 export class Calls {
   readonly load = { open: 0, finished: 0, succeeded: 0, failures: new Map<string, number>() };
   readonly events = createListeners<[ModuleEvent]>();
-  readonly #parts: CallsParts;
-  readonly #inHost = new Map<string, { readonly chain: Chain; readonly hop: Hop }>();
+  readonly #deps: CallsDeps;
+  readonly #inHost = new Map<string, { readonly chain: CallChain; readonly call: Call }>();
 
-  constructor(parts: CallsParts) {
-    this.#parts = parts;
+  constructor(deps: CallsDeps) {
+    this.#deps = deps;
   }
 
   /** Fails with a `PcxError`, which is an `UndeliveredError` if the tool never saw the call. */
-  async call(inherited: Chain, hop: Hop): Promise<JsonObject> {
+  async call(inherited: CallChain, call: Call): Promise<JsonObject> {
     const startedAt = performance.now();
-    const span = this.#parts.tracer.begin(inherited.trace, inherited.depth === 0);
+    const span = this.#deps.tracer.begin(inherited.trace, inherited.depth === 0);
     const chain = span ? { ...inherited, trace: span } : inherited;
-    const record = openRecord(chain, hop);
+    const record = openRecord(chain, call);
     this.load.open++;
     try {
-      const { module, tool } = await this.#admit(chain, hop, record);
+      const { module, tool } = await this.#admit(chain, call, record);
       if (chain.dry && tool.effect !== Effect.READ) record.simulated = true;
       const output = record.simulated
         ? (emptyOf(tool.output) as JsonObject)
-        : await this.#deliver(chain, hop, module, tool, record);
-      keepRecord(this.#parts.outbox, record, startedAt);
+        : await this.#deliver(chain, call, module, tool, record);
+      keepRecord(this.#deps.outbox, record, startedAt);
       this.load.succeeded++;
-      if (span) endSpan(this.#parts.tracer, span, record, startedAt);
+      if (span) endSpan(this.#deps.tracer, span, record, startedAt);
       return output;
     } catch (error) {
-      if (span) endSpan(this.#parts.tracer, span, record, startedAt, error);
+      if (span) endSpan(this.#deps.tracer, span, record, startedAt, error);
       const failure = failureOf(error);
       this.load.failures.set(failure.code, (this.load.failures.get(failure.code) ?? 0) + 1);
-      await keepRecord(this.#parts.outbox, record, startedAt, failure);
+      await keepRecord(this.#deps.outbox, record, startedAt, failure);
       throw error;
     } finally {
       this.load.open--;
@@ -100,19 +100,19 @@ export class Calls {
   openInHost(id: string): HostCall {
     const open = this.#inHost.get(id);
     if (!open) throw new PcxError("cancelled", "the call has ended");
-    return { ...open, actor: actorOfCall(open.chain, open.hop.party, this.#parts.catalog.documents) };
+    return { ...open, actor: actorOfCall(open.chain, open.call.principal, this.#deps.catalog.documents) };
   }
 
-  async #admit(chain: Chain, hop: Hop, record: CallRecord): Promise<Verdict & { allow: true }> {
+  async #admit(chain: CallChain, call: Call, record: CallRecord): Promise<CheckResult & { allow: true }> {
     try {
       if (this.load.open > MAX_OPEN_CALLS)
         throw new PcxError("overloaded", `this host has ${MAX_OPEN_CALLS} calls open; try again, or add hosts`);
-      const verdict = await checkCall(this.#parts.catalog, chain, hop);
+      const verdict = await checkCall(this.#deps.catalog, chain, call);
       if (!verdict.allow) {
         record.verdict = "denied";
         throw verdict.refusal;
       }
-      if (isNestedPast(MAX_INPUT_LEVELS, hop.input))
+      if (isNestedPast(MAX_INPUT_LEVELS, call.input))
         throw new PcxError("too_large", `the arguments are nested over ${MAX_INPUT_LEVELS} deep; send them as text`);
       const { module, tool } = verdict;
       Object.assign(record, {
@@ -129,16 +129,16 @@ export class Calls {
   }
 
   async #deliver(
-    chain: Chain,
-    hop: Hop,
+    chain: CallChain,
+    call: Call,
     module: DescribedEntry,
     tool: ToolDeclaration,
     record: CallRecord,
   ): Promise<JsonObject> {
-    const { catalog, placement } = this.#parts;
-    const call = { tool: tool.name, input: hop.input, context: contextOf(chain, hop, module, tool) };
+    const { catalog, placement } = this.#deps;
+    const request = { tool: tool.name, input: call.input, context: contextOf(chain, call, module, tool) };
     const attempt = async (run: (hooks: CallHooks) => Promise<JsonObject>): Promise<JsonObject> => {
-      const hooks = this.#hooksFor(chain, hop, module, tool, record);
+      const hooks = this.#hooksFor(chain, call, module, tool, record);
       try {
         return await run(hooks);
       } finally {
@@ -148,26 +148,29 @@ export class Calls {
     record.refusedBelow = module.runsOn === "gateway";
     if (module.runsOn === "host") {
       const running = await catalog.load(module.spec.name);
-      this.#inHost.set(hop.id, { chain, hop });
-      return attempt((hooks) => running.call(call, hooks)).finally(() => this.#inHost.delete(hop.id));
+      this.#inHost.set(call.id, { chain, call });
+      return attempt((hooks) => running.call(request, hooks)).finally(() => this.#inHost.delete(call.id));
     }
     return placement.deliver(module, {
-      repeatable: tool.effect === Effect.READ || (tool.idempotent && hop.idempotencyKey !== undefined),
+      repeatable: tool.effect === Effect.READ || (tool.idempotent && call.idempotencyKey !== undefined),
       signal: chain.signal,
       work(send, node) {
         // A read is sent again when its process ends, which switching a custom module off does.
         if (module.custom && !catalog.find(chain.workspace, module.spec.name)?.enabled)
           throw new PcxError("denied", `denied: module ${module.spec.name} was switched off while this call was open`);
         record.node = node;
-        return attempt((hooks) => callOnNode(send, module.spec, call, hooks));
+        return attempt((hooks) => callOnNode(send, module.spec, request, hooks));
       },
     });
   }
 
-  /** A call's way back to the host. What is asked on it is asked as the module, and dies with the call. */
+  /**
+   * What a module may ask of the host while it serves a call. Nested calls have the module's rights, and end with the
+   * call.
+   */
   #hooksFor(
-    chain: Chain,
-    hop: Hop,
+    chain: CallChain,
+    call: Call,
     module: DescribedEntry,
     tool: ToolDeclaration,
     record: CallRecord,
@@ -178,37 +181,39 @@ export class Calls {
     let below: Aborter | undefined;
     let nestedCalls = 0;
     const note = (line: LogLine): void =>
-      this.#parts.outbox.add("modules", {
+      this.#deps.outbox.add("modules", {
         at: new Date().toISOString(),
         workspace,
         module: name,
-        node: this.#parts.name,
+        node: this.#deps.name,
         ...line,
-        call: hop.id,
+        call: call.id,
         run: chain.run,
         step: chain.step,
       });
 
     return {
       signal: chain.signal,
-      progress: hop.onProgress,
+      progress: call.onProgress,
       call: ({ timeoutMs = Infinity, ...nested }: NestedCall) => {
         below ??= new Aborter();
         const deadline = Math.min(chain.deadline, Date.now() + timeoutMs);
         const inherited = {
           ...chain,
-          workflow: workflowOf(chain, hop.party),
+          workflow: workflowOf(chain, call.principal),
           deadline,
           depth: chain.depth + 1,
           above,
           signal: below,
         };
-        return this.call(inherited, { ...nested, id: `${hop.id}.${++nestedCalls}`, party: moduleParty(module) }).catch(
-          (error: unknown) => {
-            record.refusedBelow ||= hasCode(error, "denied");
-            throw error;
-          },
-        );
+        return this.call(inherited, {
+          ...nested,
+          id: `${call.id}.${++nestedCalls}`,
+          principal: modulePrincipal(module),
+        }).catch((error: unknown) => {
+          record.refusedBelow ||= hasCode(error, "denied");
+          throw error;
+        });
       },
       publish: async (event, payload) => {
         if (tool.effect === Effect.READ)
@@ -242,10 +247,10 @@ export class Calls {
 }
 
 function openRecord(
-  { requestId, workspace, caller, tokenId, client, run, step, trace }: Chain,
-  { id, party, tool }: Hop,
+  { requestId, workspace, caller, tokenId, client, run, step, trace }: CallChain,
+  { id, principal, tool }: Call,
 ): CallRecord {
-  const { kind, name } = party.sender;
+  const { kind, name } = principal.sender;
   const sender = kind === "caller" ? undefined : `${kind} ${name}`;
   const at = new Date().toISOString();
   return {
@@ -265,32 +270,34 @@ function openRecord(
   };
 }
 
-export function workflowOf({ workflow }: Chain, { sender }: Party): string | undefined {
+export function workflowOf({ workflow }: CallChain, { sender }: Principal): string | undefined {
   return sender.kind === "workflow" ? sender.name : workflow;
 }
 
 function contextOf(
-  chain: Chain,
-  { id, party, idempotencyKey }: Hop,
+  chain: CallChain,
+  { id, principal, idempotencyKey }: Call,
   { runsOn, settings }: DescribedEntry,
   { digest }: ToolDeclaration,
 ): CallContext {
   const { requestId, workspace, caller, tokenId, client, deadline, dry, run, step } = chain;
   const origin =
-    runsOn === "gateway" ? { requestId, tokenId, client, rights: party.rights, hostPaths: party.hostPaths } : undefined;
+    runsOn === "gateway"
+      ? { requestId, tokenId, client, rights: principal.rights, hostPaths: principal.hostPaths }
+      : undefined;
   return {
     id,
     workspace,
     caller,
-    sender: party.sender,
+    sender: principal.sender,
     deadline,
     dry,
-    workflow: workflowOf(chain, party),
+    workflow: workflowOf(chain, principal),
     run,
     step,
     idempotencyKey,
     trace: chain.trace,
-    dirs: party.dirs,
+    dirs: principal.dirs,
     settings,
     toolDigest: digest,
     origin,

@@ -3,10 +3,10 @@ import type { LogLine } from "../../../proto/module/call.ts";
 import type { Effect } from "../../../proto/module/declaration.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import type { OnProgress } from "../../../proto/module/progress.ts";
-import type { Origin, Party } from "../auth/principal.ts";
+import type { Origin, Principal } from "../auth/principal.ts";
 
-/** What a call inherits from the one above it. The host keeps it; nothing that a module says can change it. */
-export interface Chain extends Origin {
+/** The context that nested calls inherit. Only the host writes it, so a module cannot forge it. */
+export interface CallChain extends Origin {
   readonly requestId: string;
   /** The address that the original request came from. */
   readonly client?: string | undefined;
@@ -21,14 +21,14 @@ export interface Chain extends Origin {
   /** The tool that is making this call, whose effect caps all below it. */
   readonly above?: { readonly tool: string; readonly effect: Effect } | undefined;
   readonly signal: Signal;
-  /** Hears the first log lines of this call and of those below it. */
+  /** Receives the first log lines of this call and of those below it. */
   readonly onLog?: ((line: LogLine & { readonly module: string }) => void) | undefined;
 }
 
-/** One call, by one sender. */
-export interface Hop {
+/** One tool call in a chain. */
+export interface Call {
   readonly id: string;
-  readonly party: Party;
+  readonly principal: Principal;
   /** MODULE.TOOL, or a tool's RPC path. */
   readonly tool: string;
   readonly input: Json;

@@ -1,50 +1,50 @@
 import { isStronger } from "../../../access/rights.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { Effect, shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
-import { noSuchTool, type Party } from "../auth/principal.ts";
+import { noSuchTool, type Principal } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
-import { lackOfApproval } from "../catalog/custom-versions.ts";
+import { whyUnapproved } from "../catalog/custom-versions.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
-import type { Chain, Hop } from "./chain.ts";
+import type { Call, CallChain } from "./chain.ts";
 
 /** No more than a module's usual concurrency, so one that calls itself meets this limit and not its own queue. */
 const MAX_DEPTH = 8;
 
-export type Verdict =
+export type CheckResult =
   | { readonly allow: true; readonly module: DescribedEntry; readonly tool: ToolDeclaration }
   | { readonly allow: false; readonly refusal: PcxError };
 
-function refuse(refusal: PcxError): Verdict {
+function refuse(refusal: PcxError): CheckResult {
   return { allow: false, refusal };
 }
 
 /** The one check of every tool call. Throws if the tool does not exist, or its module cannot be asked what it has. */
-export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promise<Verdict> {
-  const { party } = hop;
-  const name = hop.tool.startsWith("/")
-    ? await inTime(nameOfRpc(catalog, chain.workspace, hop), chain, hop)
-    : shortName(hop.tool);
+export async function checkCall(catalog: Catalog, chain: CallChain, call: Call): Promise<CheckResult> {
+  const { principal } = call;
+  const name = call.tool.startsWith("/")
+    ? await inTime(nameOfRpc(catalog, chain.workspace, call), chain, call)
+    : shortName(call.tool);
   // Rights come first, so that the answer is the same whether or not the tool exists.
-  if (name === undefined || !party.mayCall(name)) return refuse(party.refusal(hop.tool));
+  if (name === undefined || !principal.mayCall(name)) return refuse(principal.refusal(call.tool));
 
-  const { sender } = party;
+  const { sender } = principal;
   if (sender.kind === "module" && !catalog.find(chain.workspace, sender.name)?.enabled)
     return refuse(new PcxError("denied", `denied: module ${sender.name} was switched off while this call was open`));
 
   const [moduleName = "", ...rest] = name.split(".");
   const entry = catalog.find(chain.workspace, moduleName);
-  if (!entry) throw noSuchTool(hop.tool);
+  if (!entry) throw noSuchTool(call.tool);
   if (!entry.enabled) {
     const why =
-      lackOfApproval(catalog.documents, entry.spec) ?? `module ${moduleName} is switched off; an admin can turn it on`;
+      whyUnapproved(catalog.documents, entry.spec) ?? `module ${moduleName} is switched off; an admin can turn it on`;
     return refuse(new PcxError("denied", `denied: ${why}`));
   }
-  const module = catalog.known(entry) ?? (await inTime(catalog.describe(entry), chain, hop));
-  if (module.objection) return refuse(module.objection);
+  const module = catalog.known(entry) ?? (await inTime(catalog.describe(entry), chain, call));
+  if (module.refusal) return refuse(module.refusal);
   const tool = module.declaration.tools.find((each) => each.name === rest.join("."));
   const { withheld } = module.declaration;
   if (withheld?.tools.includes(rest.join("."))) return refuse(new PcxError("denied", `denied: ${withheld.why}`));
-  if (!tool) throw noSuchTool(hop.tool);
+  if (!tool) throw noSuchTool(call.tool);
 
   const { above, depth } = chain;
   if (above && isStronger(tool.effect, above.effect)) {
@@ -59,12 +59,16 @@ export async function checkCall(catalog: Catalog, chain: Chain, hop: Hop): Promi
       ),
     );
   }
-  const objection = party.objectionTo?.(moduleName, tool);
-  return objection ? refuse(objection) : { allow: true, module, tool };
+  const refusal = principal.checkTool?.(moduleName, tool);
+  return refusal ? refuse(refusal) : { allow: true, module, tool };
 }
 
-async function nameOfRpc(catalog: Catalog, workspace: string, { party, tool: rpc }: Hop): Promise<string | undefined> {
-  for (const name of catalog.names(workspace).filter(party.mayUse)) {
+async function nameOfRpc(
+  catalog: Catalog,
+  workspace: string,
+  { principal, tool: rpc }: Call,
+): Promise<string | undefined> {
+  for (const name of catalog.names(workspace).filter(principal.mayUse)) {
     const entry = catalog.find(workspace, name);
     const module = entry?.enabled ? await catalog.describe(entry).catch(() => undefined) : undefined;
     const tool = module?.declaration.tools.find((each) => each.rpc === rpc);
@@ -74,7 +78,7 @@ async function nameOfRpc(catalog: Catalog, workspace: string, { party, tool: rpc
 }
 
 /** The check waits only when it has to start a module to ask for its tools. */
-function inTime<T>(work: Promise<T>, { deadline, signal }: Chain, { tool }: Hop): Promise<T> {
+function inTime<T>(work: Promise<T>, { deadline, signal }: CallChain, { tool }: Call): Promise<T> {
   return new Promise((resolve, reject) => {
     const cancel = (): void => reject(new PcxError("cancelled", `${tool} was cancelled, and had not started`));
     const timer = setTimeout(
@@ -89,7 +93,7 @@ function inTime<T>(work: Promise<T>, { deadline, signal }: Chain, { tool }: Hop)
   });
 }
 
-export function moduleParty({ spec: { name }, declaration, rights }: DescribedEntry): Party {
+export function modulePrincipal({ spec: { name }, declaration, rights }: DescribedEntry): Principal {
   const uses = declaration.uses.map(shortName);
   const mayUse = (module: string): boolean => uses.includes(module) || uses.includes("*");
   const lacks = (grant: string, tool: string): PcxError =>
@@ -110,7 +114,7 @@ export function moduleParty({ spec: { name }, declaration, rights }: DescribedEn
         `denied: ${tool} is not a tool of a module that ${name} uses (${uses.join(", ") || "none"}); add it to its uses`,
       ),
     // A module that asks for more than it was given never runs, so what it asks for is what it has.
-    objectionTo: (module, tool) => {
+    checkTool: (module, tool) => {
       const needsGrant = module === "models" || (module === "memory" && tool.effect !== Effect.READ);
       return needsGrant && !declaration.grants[module] ? lacks(module, `${module}.${tool.name}`) : undefined;
     },

@@ -8,7 +8,7 @@ import { SECOND } from "../../../proto/units.ts";
 import { entryOfVersion } from "../catalog/custom-entry.ts";
 
 /** Less than a node keeps a process that has had no call yet. */
-const PATIENCE_MS = 20 * SECOND;
+const START_TIMEOUT_MS = 20 * SECOND;
 
 /**
  * Starts a version wherever its module is running, just before it takes over, so that no call waits for it to start.
@@ -30,5 +30,5 @@ export function startAhead(
       const send: Send = (body, options) => requests.send({ tier: "node", name }, body, options);
       return describeOnNode(send, spec);
     });
-  return waitAtMost(PATIENCE_MS, Promise.allSettled(starts));
+  return waitAtMost(START_TIMEOUT_MS, Promise.allSettled(starts));
 }

@@ -10,13 +10,13 @@ import type { RuntimesReport } from "../../../proto/module/runtimes.ts";
 import { runsWithoutSandbox } from "../../../proto/module/spec.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Entry } from "../catalog/entry.ts";
-import type { PassOffice } from "./relay-token-issuer.ts";
+import type { RelayTokenIssuer } from "./relay-token-issuer.ts";
 
 const MAX_ATTEMPTS = 3;
 const WAIT_FOR_STARTING_NODE_MS = 30 * SECOND;
 const POLL_MS = 20;
 
-export interface Delivery<T> {
+export interface DeliveryOptions<T> {
   /** The work does no harm if it is done twice. */
   readonly repeatable: boolean;
   readonly signal?: Signal;
@@ -28,20 +28,25 @@ export class Placement {
   readonly #requests: Requests;
   readonly #fleet: Fleet;
   readonly #documents: Documents;
-  readonly #passes: Pick<PassOffice, "attend">;
+  readonly #relayTokens: Pick<RelayTokenIssuer, "withTokenRequests">;
   readonly #openByNode = new Map<string, number>();
-  /** Nodes that failed, until they are heard from again. */
+  /** Nodes that failed a call, until their next heartbeat. */
   readonly #suspect = new WeakSet<Heartbeat>();
   #turn = 0;
 
-  constructor(requests: Requests, fleet: Fleet, documents: Documents, passes: Pick<PassOffice, "attend">) {
-    this.#passes = passes;
+  constructor(
+    requests: Requests,
+    fleet: Fleet,
+    documents: Documents,
+    relayTokens: Pick<RelayTokenIssuer, "withTokenRequests">,
+  ) {
+    this.#relayTokens = relayTokens;
     this.#requests = requests;
     this.#fleet = fleet;
     this.#documents = documents;
   }
 
-  async deliver<T>(entry: Entry, { repeatable, signal, work }: Delivery<T>): Promise<T> {
+  async deliver<T>(entry: Entry, { repeatable, signal, work }: DeliveryOptions<T>): Promise<T> {
     const tried: string[] = [];
     let lost: unknown;
     for (let attempt = 1; ; attempt++) {
@@ -54,7 +59,7 @@ export class Placement {
           this.#requests.send(
             { tier: entry.runsOn, name },
             body,
-            node && entry.spec.relay ? this.#passes.attend(entry.spec, node, options) : options,
+            node && entry.spec.relay ? this.#relayTokens.withTokenRequests(entry.spec, node, options) : options,
           );
         return await work(send, name);
       } catch (error) {
@@ -66,7 +71,7 @@ export class Placement {
         const other = this.#choose(entry, tried);
         const anotherIsLeft = node !== undefined && other !== undefined && !tried.includes(other.name);
         const again = refused ? anotherIsLeft : unknown && repeatable && (anotherIsLeft || !lost);
-        // That a module died says more than that it has not yet been started again.
+        // Report the earlier crash, which explains more than "not running yet" does.
         if (!again || attempt === MAX_ATTEMPTS || signal?.aborted) throw refused ? (lost ?? error) : error;
         if (unknown) lost = error;
       } finally {
@@ -100,7 +105,7 @@ export class Placement {
     return reports().flatMap((report) => report ?? []);
   }
 
-  /** The least busy of the likeliest to succeed. A node that cannot run the module is a last resort: it says why. */
+  /** Prefers nodes that can run the module, then the least busy. One that cannot is a last resort, for its error. */
   #choose(entry: Entry, tried: readonly string[]): Heartbeat | undefined {
     const nodes = this.#fleet.live().filter((node) => node.report.node && this.#mayHold(node, entry));
     const needsSandbox = !runsWithoutSandbox(entry.spec);

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { PASS_LIFE_MS, sealPass } from "../../../access/passes.ts";
+import { RELAY_TOKEN_LIFE_MS, sealRelayToken } from "../../../access/relay-token.ts";
 import { encodeJson } from "../../../mesh/format.ts";
 import type { RequestOptions } from "../../../mesh/mesh.ts";
 import type { Fleet, Heartbeat } from "../../../mesh/presence.ts";
@@ -13,8 +13,8 @@ import type { Store } from "../store/store.ts";
 const QUESTION = Buffer.from(RELAY_TOKEN_REQUEST);
 const MAX_OFFERED_ADDRESSES = 16;
 
-/** Issues passes on a call's own channel, so a node gets one only for a module whose call it has been given. */
-export class PassOffice {
+/** Issues relay tokens on a call's own channel, so a node gets one only for a module whose call it has been given. */
+export class RelayTokenIssuer {
   readonly #store: Store;
   readonly #fleet: Fleet;
 
@@ -23,28 +23,32 @@ export class PassOffice {
     this.#fleet = fleet;
   }
 
-  /** The same options, for a request on which the node may also ask for a pass. */
-  attend(module: Named, node: Heartbeat, options: RequestOptions): RequestOptions {
+  /** The same options, for a request on which the node may also ask for a relay token. */
+  withTokenRequests(module: Named, node: Heartbeat, options: RequestOptions): RequestOptions {
     return {
       ...options,
       onCallback: async (body, signal) => {
         if (QUESTION.equals(body)) return encodeJson(this.#issue(module, node));
         if (options.onCallback) return options.onCallback(body, signal);
-        throw new PcxError("invalid", "only a pass can be asked for here");
+        throw new PcxError("invalid", "a node may ask only for a relay token during this request");
       },
     };
   }
 
   #issue({ workspace, name }: Named, node: Heartbeat): RelayTokenResponse {
     const { keyring, documents } = this.#store;
-    const holder = node.report.tiers.includes("host") ? undefined : node.name;
-    const pass = sealPass({ workspace, name, node: holder, expiresAt: Date.now() + PASS_LIFE_MS }, keyring, documents);
+    const boundTo = node.report.tiers.includes("host") ? undefined : node.name;
+    const pass = sealRelayToken(
+      { workspace, name, node: boundTo, expiresAt: Date.now() + RELAY_TOKEN_LIFE_MS },
+      keyring,
+      documents,
+    );
     const gateways = this.#fleet
       .live()
       .map((gateway) => ({ gateway, order: Math.random() }))
       .sort((a, b) => a.order - b.order)
       .flatMap(({ gateway }) => addressesOf(gateway, node));
-    return { pass, validForMs: PASS_LIFE_MS, gateways: gateways.slice(0, MAX_OFFERED_ADDRESSES) };
+    return { pass, validForMs: RELAY_TOKEN_LIFE_MS, gateways: gateways.slice(0, MAX_OFFERED_ADDRESSES) };
   }
 }
 

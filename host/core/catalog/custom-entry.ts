@@ -14,7 +14,7 @@ import { reachOf } from "./custom-request.ts";
 import { currentVersion } from "./custom-versions.ts";
 import { type CustomFacts, type Entry, entryOf } from "./entry.ts";
 
-/** With no grant and no right: as a trial has it. */
+/** An entry with no grants and no rights, as used for a trial. */
 export function bareEntry(documents: Documents, named: Named, source: CustomSource): Entry {
   const { labels, limits } = documents.get("custom-policy") ?? {};
   const entry = entryOf(named, undefined, { ...named, owner: "api", labels, limits }, undefined);
@@ -41,7 +41,7 @@ export function entryOfVersion(documents: Documents, version: VersionDocument): 
   };
 }
 
-/** Its own, and that of each custom module below it. */
+/** What a module can reach, including through the custom modules that it uses. */
 function wholeReach(documents: Documents, top: VersionDocument): Ask[] {
   const reached = new Map([[top.name, top]]);
   // A map's loop also visits what is added to it.

@@ -10,13 +10,13 @@ import {
 import type { Documents, Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import {
+  type ApprovalRequest,
+  approvalStateOf,
   dropRequest,
   forgetSubject,
-  type Request,
   reinstate,
   requestApproval,
   type Subject,
-  standingOf,
 } from "../approvals/requests.ts";
 import { requireWorkspace } from "../resources/workspaces.ts";
 import type { Transaction } from "../store/transaction.ts";
@@ -92,7 +92,7 @@ export function checkNameIsFree(documents: Documents, { workspace, name }: Named
 export function addVersion(
   transaction: Transaction,
   candidate: Candidate,
-  request: Request,
+  request: ApprovalRequest,
 ): { number: number; approval: string | null } {
   const { documents } = transaction;
   const { workspace, name } = candidate;
@@ -166,10 +166,10 @@ export function removeModule(transaction: Transaction, named: Named): void {
 }
 
 /** Undefined unless it is a custom module of which no version serves. */
-export function lackOfApproval(documents: Documents, named: Named): string | undefined {
+export function whyUnapproved(documents: Documents, named: Named): string | undefined {
   const module = documents.get("custom-module", named.workspace, named.name);
   if (!module || module.serving !== undefined) return undefined;
-  const { pending } = standingOf(documents, subjectOf(named));
+  const { pending } = approvalStateOf(documents, subjectOf(named));
   return `module ${named.name} has no approved version; ${pending ? `a person must approve ${pending}` : "install one"}`;
 }
 

@@ -15,7 +15,7 @@ function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {
   return workspacesOf(manifest).flatMap(([, { modules = {} }]) => Object.entries(modules));
 }
 
-/** What needs no store to find. */
+/** The checks that need no stored configuration. */
 export function checkModules(manifest: Manifest, builtIns: BuiltIns): void {
   for (const [id, { path, package: packed, command }] of modulesOf(manifest)) {
     const isOwn = packed !== undefined || command !== undefined;

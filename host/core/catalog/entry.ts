@@ -43,7 +43,7 @@ export interface CustomFacts {
 export interface DescribedEntry extends Entry {
   readonly declaration: Declaration;
   /** Why none of its tools may be called. */
-  readonly objection: PcxError | undefined;
+  readonly refusal: PcxError | undefined;
 }
 
 export function entryOf(
@@ -94,7 +94,7 @@ export function withDeclaration(entry: Entry, declared: Declaration): DescribedE
   const declaration = { ...declared, tools };
   const fromFile = entry.settings && asDeclared(entry.settings, declaration);
   const settings = entry.saved ? { ...stillDeclared(entry.saved, declaration.settings), ...fromFile } : fromFile;
-  return { ...entry, settings, declaration, objection: objectionTo({ ...entry, settings }, declaration) };
+  return { ...entry, settings, declaration, refusal: whyRefused({ ...entry, settings }, declaration) };
 }
 
 /** `${NAME}` gives text, whatever the setting's type. */
@@ -109,7 +109,7 @@ function asDeclared(settings: JsonObject, { settings: { properties } }: Declarat
   return Object.fromEntries(typed);
 }
 
-function objectionTo({ spec, mayUse, settings }: Entry, declaration: Declaration): PcxError | undefined {
+function whyRefused({ spec, mayUse, settings }: Entry, declaration: Declaration): PcxError | undefined {
   const { name } = spec;
   const unlisted = declaration.uses.map(shortName).filter((used) => mayUse && !mayUse.includes(used));
   const missing = [...missingGrants(declaration.grants, spec.grants), ...unlisted.map((used) => `uses: ${used}`)];
@@ -123,7 +123,7 @@ function objectionTo({ spec, mayUse, settings }: Entry, declaration: Declaration
     resolveSettings(declaration.settings, settings);
     return undefined;
   } catch (error) {
-    return new PcxError("unavailable", `module ${name} cannot run: ${messageOf(error)}; mend modules.${name}.settings`);
+    return new PcxError("unavailable", `module ${name} cannot run: ${messageOf(error)}; fix modules.${name}.settings`);
   }
 }
 

@@ -6,12 +6,12 @@ import type { Declaration, ToolDeclaration } from "../../../proto/module/declara
 import { digestOfTool } from "../../../proto/module/mcp-server.ts";
 import { SECOND } from "../../../proto/units.ts";
 import {
+  type ApprovalRequest,
   approvalInForce,
+  approvalStateOf,
   dropRequest,
-  type Request,
   requestApproval,
   type Subject,
-  standingOf,
 } from "../approvals/requests.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
@@ -93,7 +93,7 @@ export class ToolLists {
 
 /** So that a new server of the same name inherits nothing. The audit log keeps what was decided. */
 export function forgetToolList(transaction: Transaction, { workspace, name }: Named): void {
-  for (const id of standingOf(transaction.documents, { workspace, kind: TOOL_LIST, subject: name }).requests)
+  for (const id of approvalStateOf(transaction.documents, { workspace, kind: TOOL_LIST, subject: name }).requests)
     transaction.remove("approval", workspace, id);
   transaction.remove("approval-subject", workspace, TOOL_LIST, name);
 }
@@ -109,7 +109,7 @@ function askFor({ name, digest, description }: ToolDeclaration): string {
   return `offer ${name} (${digest}): ${words.slice(0, QUOTED_LENGTH)}${rest}`;
 }
 
-function requestFor({ workspace, name }: Named, tools: readonly ToolDeclaration[]): Request {
+function requestFor({ workspace, name }: Named, tools: readonly ToolDeclaration[]): ApprovalRequest {
   return {
     workspace,
     kind: TOOL_LIST,
@@ -120,21 +120,21 @@ function requestFor({ workspace, name }: Named, tools: readonly ToolDeclaration[
 }
 
 function lastRequest(documents: Documents, subject: Subject): Approval | undefined {
-  const id = standingOf(documents, subject).requests.at(-1);
+  const id = approvalStateOf(documents, subject).requests.at(-1);
   return id === undefined ? undefined : documents.get("approval", subject.workspace, id);
 }
 
-function asksTheSame(approval: Approval | undefined, { asks }: Request): boolean {
+function asksTheSame(approval: Approval | undefined, { asks }: ApprovalRequest): boolean {
   return JSON.stringify(approval?.asks) === JSON.stringify(asks);
 }
 
-function isSettled(documents: Documents, request: Request): boolean {
+function isSettled(documents: Documents, request: ApprovalRequest): boolean {
   const last = lastRequest(documents, request);
   if (asksTheSame(approvalInForce(documents, request), request)) return last?.status !== "pending";
   return asksTheSame(last, request) && (last?.status === "pending" || last?.status === "rejected");
 }
 
-function ask(transaction: Transaction, request: Request): void {
+function ask(transaction: Transaction, request: ApprovalRequest): void {
   const { documents } = transaction;
   const { workspace, subject } = request;
   if (isSettled(documents, request) || documents.get("module", workspace, subject)?.command === undefined) return;
@@ -146,6 +146,6 @@ function ask(transaction: Transaction, request: Request): void {
   if (lastRequest(documents, request)) return;
   const verdict = { decidedBy: "pcx.yaml", decidedAt: approval.askedAt, comment: FIRST_LIST };
   transaction.put("approval", [workspace, approval.id], { ...approval, status: "approved", ...verdict });
-  const standing = { workspace, approved: approval.id, withdrawals: 0, requests: [approval.id] };
-  transaction.put("approval-subject", [workspace, TOOL_LIST, subject], standing);
+  const state = { workspace, approved: approval.id, withdrawals: 0, requests: [approval.id] };
+  transaction.put("approval-subject", [workspace, TOOL_LIST, subject], state);
 }

@@ -3,14 +3,14 @@ import type { ModuleInfo, Tool } from "../../../proto/api/tools.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import type { ToolDeclaration } from "../../../proto/module/declaration.ts";
 import { SECOND } from "../../../proto/units.ts";
-import type { Party } from "../auth/principal.ts";
+import type { Principal } from "../auth/principal.ts";
 import type { Catalog } from "./catalog.ts";
-import { currentVersion, lackOfApproval, versionsOf, viewOfVersion } from "./custom-versions.ts";
+import { currentVersion, versionsOf, viewOfVersion, whyUnapproved } from "./custom-versions.ts";
 import type { DescribedEntry, Entry } from "./entry.ts";
 import { ownSchemaOf, replySchemaOf } from "./mcp-output-schema.ts";
 
 /** One module that hangs as it starts must not hold up the list of all. */
-const PATIENCE_MS = 10 * SECOND;
+const DESCRIBE_TIMEOUT_MS = 10 * SECOND;
 const HIDDEN = "(set)";
 
 function toolOf(
@@ -32,7 +32,7 @@ async function tryToDescribe(catalog: Catalog, entry: Entry): Promise<DescribedE
   let outcome: DescribedEntry | string = "it is still starting";
   const describing = catalog.describe(entry).catch(messageOf);
   await waitAtMost(
-    PATIENCE_MS,
+    DESCRIBE_TIMEOUT_MS,
     describing.then((result) => (outcome = result)),
   );
   return outcome;
@@ -45,7 +45,7 @@ export async function viewOfModule(catalog: Catalog, workspace: string, name: st
   if (!custom) return view;
   const { version, source } = currentVersion(documents, custom);
   const versions = versionsOf(documents, custom).map((each) => viewOfVersion(documents, each));
-  const problem = lackOfApproval(documents, custom);
+  const problem = whyUnapproved(documents, custom);
   const unapproved = problem && ({ status: "unapproved", problem, given: {}, rights: {} } as const);
   return { ...view, version, package: source.custom, versions, ...unapproved };
 }
@@ -85,8 +85,8 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
   ]);
   return {
     ...about,
-    status: described.objection ? "refused" : "ready",
-    problem: described.objection?.message ?? described.declaration.withheld?.why,
+    status: described.refusal ? "refused" : "ready",
+    problem: described.refusal?.message ?? described.declaration.withheld?.why,
     version,
     description,
     asked: { ...grants },
@@ -98,11 +98,11 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
   };
 }
 
-/** Only those that the party may call. A module that it has no right to is not even started. */
-export async function listTools(catalog: Catalog, workspace: string, party: Party): Promise<Tool[]> {
-  const names = catalog.names(workspace).filter((name) => party.mayUse(name));
+/** Only the tools that the principal may call. A module that it has no right to is not even started. */
+export async function listTools(catalog: Catalog, workspace: string, principal: Principal): Promise<Tool[]> {
+  const names = catalog.names(workspace).filter((name) => principal.mayUse(name));
   const modules = await Promise.all(names.map((name) => viewOfModule(catalog, workspace, name)));
   return modules
     .flatMap(({ status, tools }) => (status === "ready" ? tools : []))
-    .filter(({ name }) => party.mayCall(name));
+    .filter(({ name }) => principal.mayCall(name));
 }

@@ -5,10 +5,10 @@ import { PcxError } from "../../../proto/failure.ts";
 import { parse } from "../../../proto/validation.ts";
 import { OWNER_NAME } from "../auth/identity.ts";
 import type { Transaction } from "../store/transaction.ts";
-import { editable, removeWithSwitch, standingOf, type Target, withPatch } from "./resource.ts";
+import { editable, type ResourceRef, removeWithSwitch, stateOf, withPatch } from "./resource.ts";
 
 export function viewOfCaller(documents: Documents, document: CallerDocument): Caller {
-  return { ...document, ...standingOf(documents, "caller", document) };
+  return { ...document, ...stateOf(documents, "caller", document) };
 }
 
 export function putCaller(transaction: Transaction, { workspace, name }: Named, spec: CallerSpec, owner: Owner): void {
@@ -17,13 +17,13 @@ export function putCaller(transaction: Transaction, { workspace, name }: Named, 
   transaction.put("caller", [workspace, name], { workspace, name, owner, ...spec });
 }
 
-export function updateCaller(transaction: Transaction, target: Target, patch: CallerPatch): void {
+export function updateCaller(transaction: Transaction, target: ResourceRef, patch: CallerPatch): void {
   const { workspace, name, owner, ...spec } = editable(transaction.documents, "caller", target);
   putCaller(transaction, { workspace, name }, parse(CallerSpec, withPatch(spec, patch)), owner);
 }
 
 /** Its tokens go too, or they would come back to life with a new caller of the same name. */
-export function deleteCaller(transaction: Transaction, target: Target): void {
+export function deleteCaller(transaction: Transaction, target: ResourceRef): void {
   removeWithSwitch(transaction, "caller", target);
   for (const { id, workspace, caller } of transaction.documents.list("token")) {
     if (workspace === target.workspace && caller === target.name) transaction.remove("token", id);

@@ -18,12 +18,12 @@ import { parse } from "../../../proto/validation.ts";
 import { sealedAt } from "../store/secrets.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
-import { editable, standingOf, type Target, withPatch } from "./resource.ts";
+import { editable, type ResourceRef, stateOf, withPatch } from "./resource.ts";
 import { extended, originsOf, putTemplate, storedTemplate } from "./templates.ts";
 
 export function viewOfConnection(documents: Documents, document: ConnectionDocument): Connection {
   const { secret: _, ...shown } = document;
-  return { ...shown, ...standingOf(documents, "connection", document) };
+  return { ...shown, ...stateOf(documents, "connection", document) };
 }
 
 /** For the API. */
@@ -122,7 +122,7 @@ function followingProvider({ provider, url }: ConnectionDocument, patch: Connect
   return follows ? { ...patch, url: patch.url ?? null } : patch;
 }
 
-export function updateConnection(transaction: Transaction, target: Target, asked: ConnectionPatch): void {
+export function updateConnection(transaction: Transaction, target: ResourceRef, asked: ConnectionPatch): void {
   const stored = editable(transaction.documents, "connection", target);
   const patch = followingProvider(stored, asked);
   if (stored.extends) {
@@ -163,7 +163,7 @@ function updateExtension(transaction: Transaction, stored: ConnectionDocument, p
 }
 
 /** Replaces the token or password, and keeps all else. */
-export function setSecret(transaction: Transaction, target: Target, value: string): void {
+export function setSecret(transaction: Transaction, target: ResourceRef, value: string): void {
   const stored = editable(transaction.documents, "connection", target);
   const { auth, own } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
   if (!auth)

@@ -1,13 +1,15 @@
+import type { Identity } from "../../../access/directory.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { isOperator, type Principal } from "../auth/identity.ts";
+import { isOperator } from "../auth/identity.ts";
 import type { Transaction } from "../store/transaction.ts";
 
 /**
- * The inside network is the operator's. What has `private` is theirs to write whole, since a new `url`, token URL, host
+ * The inside network is the operator's. Only they may write a document that has `private`, since a new `url`, token
+ * URL, host
  * or role would aim its ranges at something else. Judged on what is written, so that a template's ranges count too.
  */
-export function requireOperatorForInsideRanges(transaction: Transaction, principal: Principal, what: string): void {
-  if (isOperator(principal)) return;
+export function requireOperatorForInsideRanges(transaction: Transaction, identity: Identity, what: string): void {
+  if (isOperator(identity)) return;
   const ranges = transaction.changes().flatMap(({ after }) => (after?.value as { private?: string[] })?.private ?? []);
   if (ranges.length === 0) return;
   throw new PcxError(

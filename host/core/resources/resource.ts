@@ -6,10 +6,10 @@ import { stringifyJson } from "../../../proto/json.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { requireWorkspace } from "./workspaces.ts";
 
-export type Kind = "connection" | "caller";
+export type ResourceKind = "connection" | "caller";
 
-/** A document, and the revision of it that the asker last read, if they said. */
-export interface Target extends Named {
+/** A document, and the revision of it that the client last read, if it sent one. */
+export interface ResourceRef extends Named {
   readonly ifRevision?: string | undefined;
 }
 
@@ -17,12 +17,16 @@ function revisionOf(document: object): string {
   return hash("sha256", stringifyJson(document)).slice(0, 16);
 }
 
-export function standingOf(documents: Documents, kind: Kind, document: Named): { disabled: boolean; revision: string } {
+export function stateOf(
+  documents: Documents,
+  kind: ResourceKind,
+  document: Named,
+): { disabled: boolean; revision: string } {
   const disabled = documents.get(`disabled-${kind}`, document.workspace, document.name) !== undefined;
   return { disabled, revision: revisionOf(document) };
 }
 
-export function existing<K extends Kind>(
+export function existing<K extends ResourceKind>(
   documents: Documents,
   kind: K,
   { workspace, name }: Named,
@@ -35,7 +39,7 @@ export function existing<K extends Kind>(
   );
 }
 
-export function requireFreeName(documents: Documents, kind: Kind, { workspace, name }: Named): void {
+export function requireFreeName(documents: Documents, kind: ResourceKind, { workspace, name }: Named): void {
   requireWorkspace(documents, workspace);
   if (!documents.get(kind, workspace, name)) return;
   throw new PcxError(
@@ -45,7 +49,11 @@ export function requireFreeName(documents: Documents, kind: Kind, { workspace, n
 }
 
 /** The document, if the API may change it. */
-export function editable<K extends Kind>(documents: Documents, kind: K, target: Target): DocumentsByKind[K] {
+export function editable<K extends ResourceKind>(
+  documents: Documents,
+  kind: K,
+  target: ResourceRef,
+): DocumentsByKind[K] {
   const document = existing(documents, kind, target);
   if (document.owner === "file") {
     throw new PcxError(
@@ -65,13 +73,13 @@ export function withPatch(spec: object, patch: object): Record<string, unknown> 
   );
 }
 
-export function setDisabled(transaction: Transaction, kind: Kind, named: Named, disabled: boolean): void {
+export function setDisabled(transaction: Transaction, kind: ResourceKind, named: Named, disabled: boolean): void {
   const { workspace, name } = existing(transaction.documents, kind, named);
   if (disabled) transaction.put(`disabled-${kind}`, [workspace, name], { workspace });
   else transaction.remove(`disabled-${kind}`, workspace, name);
 }
 
-export function removeWithSwitch(transaction: Transaction, kind: Kind, target: Target): void {
+export function removeWithSwitch(transaction: Transaction, kind: ResourceKind, target: ResourceRef): void {
   const { workspace, name } = editable(transaction.documents, kind, target);
   transaction.remove(kind, workspace, name);
   transaction.remove(`disabled-${kind}`, workspace, name);

@@ -9,19 +9,19 @@ import type { Store } from "./store.ts";
 const PAGE = 10_000;
 
 /** Of the tokens that gateways have obtained, deletes those that no connection uses, and moves the rest to the key. */
-export async function tendTokens(state: State, store: Store): Promise<void> {
+export async function sweepTokens(state: State, store: Store): Promise<void> {
   for (let after: string | undefined; ; ) {
     const page = await state.list("tokens", { after, limit: PAGE });
     // After the listing, so that the connection of every value in it is known here.
     await store.replica.catchUp();
     // A store with values and no commit is being restored.
     if (page.length === 0 || store.replica.sequence === 0) return;
-    await concurrently(page, (stored) => tend(state, store, stored));
+    await concurrently(page, (stored) => sweepToken(state, store, stored));
     after = page.at(-1)?.key;
   }
 }
 
-async function tend(state: State, store: Store, { key, value, revision }: Versioned): Promise<void> {
+async function sweepToken(state: State, store: Store, { key, value, revision }: Versioned): Promise<void> {
   const { documents, keyring, replica } = store;
   const connection = documents.get("connection", ...key.split("/", 2));
   if (!connection || tokensKeyOf(connection, openConnectionSecret(connection, keyring, replica).auth) !== key)
@@ -34,6 +34,6 @@ async function tend(state: State, store: Store, { key, value, revision }: Versio
   } catch (error) {
     if (!hasCode(error, "conflict")) throw error;
     const newer = await state.get("tokens", key);
-    if (newer) await tend(state, store, newer);
+    if (newer) await sweepToken(state, store, newer);
   }
 }

@@ -53,7 +53,7 @@ export class Transaction {
     try {
       if (sealed && isDeepStrictEqual(this.keyring.open(binding, sealed), secret)) return storedId as string;
     } catch {
-      // Sealed for another origin, or damaged. Sealing it again mends both.
+      // Sealed for another origin, or damaged. Sealing it again fixes both.
     }
     return this.seal(binding, secret);
   }

@@ -3,18 +3,18 @@ import pMap from "p-map";
 import type { Dependency } from "../../../proto/module/runtimes.ts";
 import { isMachineCode, namesInTarball } from "./archives.ts";
 import { DENO_LOCK, type NpmPackage, nativeRefusal, parseDenoLock, registryOfPackage } from "./deno-lock.ts";
-import { AS_STORED, DOWNLOADS_AT_ONCE, type Fetching, hashMismatch } from "./registries.ts";
+import { AS_STORED, DOWNLOADS_AT_ONCE, type FetchDeps, hashMismatch } from "./registries.ts";
 
 /** Downloads, checks and stores each package of a `deno.lock`. None of their code runs, install scripts included. */
-export async function fetchNpmPackages(lockFile: Uint8Array, fetching: Fetching): Promise<Dependency[]> {
+export async function fetchNpmPackages(lockFile: Uint8Array, fetchDeps: FetchDeps): Promise<Dependency[]> {
   const { packages, mentions } = parseDenoLock(lockFile);
-  await fetching.registries.checkMentions(mentions);
-  return pMap(packages, (locked) => fetchPackage(locked, fetching), { concurrency: DOWNLOADS_AT_ONCE });
+  await fetchDeps.registries.checkMentions(mentions);
+  return pMap(packages, (locked) => fetchPackage(locked, fetchDeps), { concurrency: DOWNLOADS_AT_ONCE });
 }
 
 async function fetchPackage(
   { sha512, ...locked }: NpmPackage,
-  { registries, keep, progress }: Fetching,
+  { registries, keep, progress }: FetchDeps,
 ): Promise<Dependency> {
   const { name, version } = locked;
   const file = `${name.split("/").at(-1)}-${version}.tgz`;

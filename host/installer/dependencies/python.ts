@@ -6,23 +6,23 @@ import { bestWheel } from "../../../proto/module/wheels.ts";
 import { isMachineCode, namesInWheel } from "./archives.ts";
 import { checkCount } from "./lock-file.ts";
 import { isSameVersion } from "./markers.ts";
-import { AS_STORED, DOWNLOADS_AT_ONCE, type Fetching, hashMismatch } from "./registries.ts";
+import { AS_STORED, DOWNLOADS_AT_ONCE, type FetchDeps, hashMismatch } from "./registries.ts";
 import { normalName, parseRequirementsLock, REQUIREMENTS_LOCK, type Requirement } from "./requirements-lock.ts";
 import { filesInIndex, type IndexedFile } from "./simple-index.ts";
 
-export interface PythonFetching extends Fetching {
+export interface PythonFetchDeps extends FetchDeps {
   /** Of the nodes that may run the module. */
   readonly pythons: readonly PythonReport[];
   readonly pins: ReadonlyMap<string, string>;
 }
 
 /** Downloads, checks and stores a wheel of each package for each Python. Nothing is built, and no code runs. */
-export async function fetchWheels(lockFile: Uint8Array, fetching: PythonFetching): Promise<Dependency[]> {
+export async function fetchWheels(lockFile: Uint8Array, fetchDeps: PythonFetchDeps): Promise<Dependency[]> {
   const { packages, mentions } = parseRequirementsLock(lockFile);
-  const needed = packages.filter(({ appliesTo }) => fetching.pythons.some(({ markers }) => appliesTo(markers)));
-  checkVersions(needed, fetching.pins);
-  await fetching.registries.checkMentions(mentions);
-  const fetched = await pMap(needed, (each) => fetchRequirement(each, fetching), { concurrency: DOWNLOADS_AT_ONCE });
+  const needed = packages.filter(({ appliesTo }) => fetchDeps.pythons.some(({ markers }) => appliesTo(markers)));
+  checkVersions(needed, fetchDeps.pins);
+  await fetchDeps.registries.checkMentions(mentions);
+  const fetched = await pMap(needed, (each) => fetchRequirement(each, fetchDeps), { concurrency: DOWNLOADS_AT_ONCE });
   const wheels = [...new Map(fetched.flat().map((wheel) => [wheel.file, wheel])).values()];
   checkCount(REQUIREMENTS_LOCK, wheels.length);
   return wheels;
@@ -43,12 +43,12 @@ function checkVersions(needed: readonly Requirement[], pins: ReadonlyMap<string,
     );
 }
 
-async function fetchRequirement(requirement: Requirement, fetching: PythonFetching): Promise<Dependency[]> {
-  const { registries, keep, progress, pins } = fetching;
+async function fetchRequirement(requirement: Requirement, fetchDeps: PythonFetchDeps): Promise<Dependency[]> {
+  const { registries, keep, progress, pins } = fetchDeps;
   const { name, version, hashes } = requirement;
   progress(`downloading ${name} ${version}`);
   const dependencies: Dependency[] = [];
-  for (const { file, url } of chooseWheels(requirement, await filesInIndex(registries, name), fetching)) {
+  for (const { file, url } of chooseWheels(requirement, await filesInIndex(registries, name), fetchDeps)) {
     const { body } = await registries.get("pypi", url, file, AS_STORED);
     if (!hashes.has(hash("sha256", body))) throw hashMismatch(file, REQUIREMENTS_LOCK);
     if (!pins.has(name) && namesInWheel(file, body).some(isMachineCode)) throw unlisted(name);
@@ -60,7 +60,7 @@ async function fetchRequirement(requirement: Requirement, fetching: PythonFetchi
 function chooseWheels(
   requirement: Requirement,
   files: readonly IndexedFile[],
-  { pythons, pins }: PythonFetching,
+  { pythons, pins }: PythonFetchDeps,
 ): Set<IndexedFile> {
   const { name, version, hashes, appliesTo } = requirement;
   // By the file's own name, so that the hash of another version cannot pass for the pinned one.

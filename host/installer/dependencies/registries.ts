@@ -19,14 +19,14 @@ export interface Download extends Downloaded {
 }
 
 /** What fetching either kind of package needs. */
-export interface Fetching {
+export interface FetchDeps {
   readonly registries: Registries;
   /** Stores an archive, and gives its hash. */
   keep(archive: Uint8Array): Promise<string>;
   progress(message: string): void;
 }
 
-export interface Asker {
+export interface InstallRequest {
   readonly caller: string;
   readonly requestId: string;
   readonly signal: AbortSignal;
@@ -35,13 +35,13 @@ export interface Asker {
 /** The package registries as one install sees them, through a gateway. */
 export class Registries {
   readonly #requests: Pick<Requests, "send">;
-  readonly #asker: Asker;
+  readonly #install: InstallRequest;
   readonly #origins = new Map<RegistryName, string>();
   #bytes = 0;
 
-  constructor(requests: Pick<Requests, "send">, asker: Asker) {
+  constructor(requests: Pick<Requests, "send">, install: InstallRequest) {
     this.#requests = requests;
-    this.#asker = asker;
+    this.#install = install;
   }
 
   /** Refuses a lock file that expects its packages from somewhere else, so that nobody thinks it was obeyed. */
@@ -60,7 +60,7 @@ export class Registries {
 
   /** `what` names it in errors. */
   async get(registry: RegistryName, url: string, what: string, headers: Record<string, string>): Promise<Download> {
-    const { caller, requestId } = this.#asker;
+    const { caller, requestId } = this.#install;
     const reply = await this.#ask({ op: "download", registry, url, headers, caller, requestId }).catch((error) => {
       const { code, detail } = failureOf(error);
       const why = code === "too_large" ? `${detail.split(";")[0]}; use a smaller package` : detail;
@@ -78,7 +78,7 @@ export class Registries {
   }
 
   #ask(question: GatewayRequest): Promise<Uint8Array> {
-    const options = { timeoutMs: DOWNLOAD_TIMEOUT_MS, signal: this.#asker.signal };
+    const options = { timeoutMs: DOWNLOAD_TIMEOUT_MS, signal: this.#install.signal };
     return this.#requests.send({ tier: "gateway" }, encodeGatewayRequest(question), options);
   }
 }

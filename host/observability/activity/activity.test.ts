@@ -7,7 +7,7 @@ import { recordingLog, startEmbeddedMesh } from "../../../testkit/mesh.ts";
 import { clientOf, startPcx } from "../../../testkit/pcx.ts";
 import { startProvider } from "../../../testkit/providers.ts";
 import { startUpstream } from "../../../testkit/upstream.ts";
-import { ActivityBook } from "./activity.ts";
+import { ActivityRecorder } from "./activity.ts";
 
 test("charts count every request, logged or not, for those who may see it, and outlast a restart", async () => {
   const { connection } = await startUpstream((request, response) =>
@@ -40,9 +40,9 @@ test("hosts agree however late they start, percentiles are within a tenth, and o
   onTestFinished(() => void vi.useRealTimers());
   const mesh = await startEmbeddedMesh();
   function startBook() {
-    const book = new ActivityBook(mesh, recordingLog().log);
-    onTestFinished(() => book.close());
-    return book;
+    const recorder = new ActivityRecorder(mesh, recordingLog().log);
+    onTestFinished(() => recorder.close());
+    return recorder;
   }
   async function report(requests: number) {
     const meter = new ActivityMeter(mesh.broadcast);
@@ -51,8 +51,8 @@ test("hosts agree however late they start, percentiles are within a tenth, and o
     meter.close();
     await new Promise(setImmediate);
   }
-  const counts = (book: ActivityBook) =>
-    Promise.all(ACTIVITY_RANGES.map(async (range) => (await book.read(range, "shop")).total.requests));
+  const counts = (recorder: ActivityRecorder) =>
+    Promise.all(ACTIVITY_RANGES.map(async (range) => (await recorder.read(range, "shop")).total.requests));
 
   const early = startBook();
   await report(100_000);
@@ -71,7 +71,7 @@ test("hosts agree however late they start, percentiles are within a tenth, and o
   expect(await counts(late)).toEqual([100_003, 100_003, 100_003]);
   await early.save();
   await late.save();
-  for (const book of [early, late]) expect(await counts(book)).toEqual([100_023, 100_023, 100_023]);
+  for (const recorder of [early, late]) expect(await counts(recorder)).toEqual([100_023, 100_023, 100_023]);
 
   vi.setSystemTime(Date.now() + 10 * MINUTE);
   await report(1);

@@ -16,7 +16,7 @@ const LOAD_PAGE = 100;
  * Every host hears every gateway's sums, and keeps a timeline for each workspace and one for the fleet. They are saved
  * each minute, which is how a host learns of the time when it was not listening.
  */
-export class ActivityBook {
+export class ActivityRecorder {
   readonly #mesh: Mesh;
   readonly #timelines = new Map<string, Timeline>();
   readonly #unsaved = new Set<string>();
@@ -86,7 +86,7 @@ export class ActivityBook {
   }
 }
 
-/** Of two hosts' sums for the same time, that of the one which missed less. */
+/** Picks between two hosts' sums for the same time: the one that missed fewer reports wins. */
 function fuller(own: Sums, others: Sums): Sums {
   return others.requests > own.requests ? others : own;
 }

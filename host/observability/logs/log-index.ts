@@ -6,15 +6,15 @@ import { coalesce, logFailures, repeatEvery } from "../../../mesh/pacing.ts";
 import { Terms } from "../../../mesh/terms.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { LogFilter } from "./filter.ts";
-import { type Span, Spans } from "./segments.ts";
+import { type Segment, Segments } from "./segments.ts";
 
 const ROUND_MS = 5 * SECOND;
-/** A span ends at either bound, which is then the most that a search reads to find one record. */
-const SPAN_BATCHES = 256;
-const SPAN_TERMS = 16_000;
+/** A segment ends at whichever limit comes first. That bounds what a search reads to find one record. */
+const SEGMENT_BATCHES = 256;
+const SEGMENT_TERMS = 16_000;
 const BATCHES_A_READ = 32;
 
-interface Gathering extends Span {
+interface OpenSegment extends Segment {
   readonly terms: Terms;
   batches: number;
 }
@@ -25,9 +25,9 @@ export class LogIndex {
   readonly catchUp = coalesce(() => this.#indexAll());
   readonly #mesh: Mesh;
   readonly #folder: string;
-  readonly #gathering = new Map<LogName, Gathering>();
+  readonly #gathering = new Map<LogName, OpenSegment>();
   readonly #stop: Stop;
-  #opened: Promise<Spans> | undefined;
+  #opened: Promise<Segments> | undefined;
 
   constructor(mesh: Mesh, folder: string, log: Logger) {
     this.#mesh = mesh;
@@ -36,15 +36,15 @@ export class LogIndex {
     this.#stop = repeatEvery(this.catchUp, ROUND_MS, logFailures(log, words));
   }
 
-  /** The logs, with one empty batch in place of each span that holds no match. */
+  /** The logs, with one empty batch in place of each segment that holds no match. */
   async narrowedTo(filter: LogFilter): Promise<Pick<Logs, "read">> {
     const { logs } = this.#mesh;
     // A full disk is when the logs are wanted most.
-    const spans = await this.#spans().catch(() => undefined);
-    if (!spans || spans.storeId !== (await this.#mesh.storeId())) return logs;
+    const segments = await this.#segments().catch(() => undefined);
+    if (!segments || segments.storeId !== (await this.#mesh.storeId())) return logs;
     return {
       async read(log, page) {
-        const { standIns, limit } = spans.lookAhead(log, page, filter);
+        const { standIns, limit } = segments.lookAhead(log, page, filter);
         return standIns.length > 0 ? standIns : logs.read(log, { ...page, limit });
       },
     };
@@ -52,12 +52,12 @@ export class LogIndex {
 
   async close(): Promise<void> {
     this.#stop();
-    await this.#opened?.then((spans) => spans.close());
+    await this.#opened?.then((segments) => segments.close());
   }
 
-  #spans(): Promise<Spans> {
+  #segments(): Promise<Segments> {
     this.#opened ??= openEnvironment(this.#folder).then(
-      (environment) => new Spans(environment),
+      (environment) => new Segments(environment),
       (error: unknown) => {
         this.#opened = undefined;
         throw error;
@@ -67,36 +67,36 @@ export class LogIndex {
   }
 
   async #indexAll(): Promise<void> {
-    const spans = await this.#spans();
+    const segments = await this.#segments();
     const storeId = await this.#mesh.storeId();
     // A restored log has new positions.
-    if (spans.storeId !== storeId) {
+    if (segments.storeId !== storeId) {
       this.#gathering.clear();
-      await spans.startAfresh(storeId);
+      await segments.startAfresh(storeId);
     }
-    for (const log of LOG_NAMES) await this.#index(spans, log);
+    for (const log of LOG_NAMES) await this.#index(segments, log);
   }
 
-  async #index(spans: Spans, log: LogName): Promise<void> {
+  async #index(segments: Segments, log: LogName): Promise<void> {
     const { logs } = this.#mesh;
-    let after = this.#gathering.get(log)?.last ?? spans.lastPosition(log);
+    let after = this.#gathering.get(log)?.last ?? segments.lastPosition(log);
     const [newest] = await logs.read(log, { order: "newest", limit: 1 });
     if (newest?.position === after) return;
     // All has expired, or the store was put back to an earlier time.
     if (!newest || newest.position < after) {
       this.#gathering.delete(log);
-      return spans.forgetBefore(log, Infinity);
+      return segments.forgetBefore(log, Infinity);
     }
     while (after < newest.position) {
       const batches = await logs.read(log, { order: "oldest", after, limit: BATCHES_A_READ });
-      for (const batch of batches) await this.#add(spans, log, batch);
+      for (const batch of batches) await this.#add(segments, log, batch);
       after = batches.at(-1)?.position ?? Infinity;
     }
     const [oldest] = await logs.read(log, { order: "oldest", after: 0, limit: 1 });
-    await spans.forgetBefore(log, oldest?.position ?? 0);
+    await segments.forgetBefore(log, oldest?.position ?? 0);
   }
 
-  async #add(spans: Spans, log: LogName, { position, at, dropped, blocks }: StoredBatch): Promise<void> {
+  async #add(segments: Segments, log: LogName, { position, at, dropped, blocks }: StoredBatch): Promise<void> {
     const empty = { first: position, last: position, earliestAt: at, latestAt: at, dropped: 0, batches: 0 };
     const gathering = this.#gathering.get(log) ?? { ...empty, terms: new Terms() };
     this.#gathering.set(log, gathering);
@@ -105,10 +105,10 @@ export class LogIndex {
     gathering.latestAt = Math.max(gathering.latestAt, at);
     gathering.dropped += dropped;
     gathering.terms.addBytes(termsIn(blocks));
-    if (++gathering.batches < SPAN_BATCHES && gathering.terms.size < SPAN_TERMS) return;
-    // Should the write fail, the next round gathers the span again.
+    if (++gathering.batches < SEGMENT_BATCHES && gathering.terms.size < SEGMENT_TERMS) return;
+    // Should the write fail, the next round gathers the segment again.
     this.#gathering.delete(log);
-    const { terms, batches: _, ...span } = gathering;
-    await spans.add(log, span, terms.toBytes());
+    const { terms, batches: _, ...segment } = gathering;
+    await segments.add(log, segment, terms.toBytes());
   }
 }

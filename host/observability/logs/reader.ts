@@ -5,18 +5,18 @@ const BATCHES_A_READ = 32;
 export type Order = "newest" | "oldest";
 
 /** The next batch to read, or the nearest beyond it; and how many of that batch's lines were read already. */
-export type Place = [position: number, linesRead: number];
+export type ReadPosition = [position: number, linesRead: number];
 
 /** Walks one log's batches in one direction. */
 export class LogReader {
-  place: Place;
+  place: ReadPosition;
   readonly #logs: Pick<Logs, "read">;
   readonly #name: LogName;
   readonly #order: Order;
   #ahead: StoredBatch[] = [];
   #ended = false;
 
-  constructor(logs: Pick<Logs, "read">, name: LogName, order: Order, place: Place) {
+  constructor(logs: Pick<Logs, "read">, name: LogName, order: Order, place: ReadPosition) {
     this.#logs = logs;
     this.#name = name;
     this.#order = order;

@@ -6,7 +6,7 @@ import { PcxError } from "../../../proto/failure.ts";
 import { parseJson } from "../../../proto/json.ts";
 import { filterOf, type LogFilter } from "./filter.ts";
 import type { LogIndex } from "./log-index.ts";
-import { LogReader, type Order, type Place } from "./reader.ts";
+import { LogReader, type Order, type ReadPosition } from "./reader.ts";
 
 /** A search that finds little hands back a cursor, so that it cannot hold up the process that also proxies. */
 const MAX_BUSY_MS = 50;
@@ -25,7 +25,7 @@ export async function searchLogs(index: LogIndex, query: LogQuery, workspace: st
   const filter = filterOf(query, workspace);
   const logs = await index.narrowedTo(filter);
   const places = cursor === undefined ? await startOf(logs, filter, order) : placesIn(cursor, filter.logs.length);
-  const readers = filter.logs.map((name, at) => new LogReader(logs, name, order, places[at] as Place));
+  const readers = filter.logs.map((name, at) => new LogReader(logs, name, order, places[at] as ReadPosition));
   const live = cursor === undefined && order === "newest" ? cursorOf(places.map(([last]) => [last + 1, 0])) : undefined;
 
   const items: LogRecord[] = [];
@@ -51,9 +51,9 @@ export async function searchLogs(index: LogIndex, query: LogQuery, workspace: st
   return { items, dropped, more: next !== undefined, cursor: cursorOf(readers.map(({ place }) => place)), live };
 }
 
-function startOf(logs: Pick<Logs, "read">, filter: LogFilter, order: Order): Promise<Place[]> {
+function startOf(logs: Pick<Logs, "read">, filter: LogFilter, order: Order): Promise<ReadPosition[]> {
   return Promise.all(
-    filter.logs.map(async (name): Promise<Place> => {
+    filter.logs.map(async (name): Promise<ReadPosition> => {
       if (order === "oldest") return [1, 0];
       const [last] = await logs.read(name, { order, limit: 1 });
       return [last?.position ?? 0, 0];
@@ -61,11 +61,11 @@ function startOf(logs: Pick<Logs, "read">, filter: LogFilter, order: Order): Pro
   );
 }
 
-function cursorOf(places: readonly Place[]): string {
+function cursorOf(places: readonly ReadPosition[]): string {
   return places.map((place) => place.join(".")).join("-");
 }
 
-function placesIn(cursor: string, count: number): Place[] {
+function placesIn(cursor: string, count: number): ReadPosition[] {
   const places = Places.length(count).safeParse(cursor.split("-").map((place) => place.split(".")));
   if (places.success) return places.data;
   throw new PcxError("invalid", "cursor: is not from an earlier page of this search; start again without it");

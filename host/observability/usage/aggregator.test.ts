@@ -3,7 +3,7 @@ import type { Mesh } from "../../../mesh/mesh.ts";
 import { UsageQuery } from "../../../proto/models/usage.ts";
 import { check } from "../../../proto/validation.ts";
 import { batchOf, recordingLog, startEmbeddedMesh } from "../../../testkit/mesh.ts";
-import { Tally } from "./aggregator.ts";
+import { UsageAggregator } from "./aggregator.ts";
 import { sumUsage } from "./day-sums.ts";
 
 const tokens = { inputTokens: 1, cachedTokens: 2, cacheWriteTokens: 3, outputTokens: 4 };
@@ -28,16 +28,16 @@ function append(mesh: Mesh, meter: string, sequence: number, calls: object[]) {
   return mesh.logs.append("usage", { source: meter, sequence, dropped: 0, ...batchOf(records) });
 }
 
-function tallyOf(mesh: Mesh) {
-  const tally = new Tally(mesh, recordingLog().log);
-  onTestFinished(() => tally.close());
-  return tally;
+function aggregatorOf(mesh: Mesh) {
+  const aggregator = new UsageAggregator(mesh, recordingLog().log);
+  onTestFinished(() => aggregator.close());
+  return aggregator;
 }
 
 test("a record counts once, with two hosts at work, and when a restored log is read again", async () => {
   const [mesh, restored] = await Promise.all([startEmbeddedMesh(), startEmbeddedMesh()]);
   const at = new Date().toISOString();
-  const hosts = [tallyOf(mesh), tallyOf(mesh)];
+  const hosts = [aggregatorOf(mesh), aggregatorOf(mesh)];
   for (let batch = 1; batch <= 5; batch++) {
     for (const store of [mesh, restored])
       for (const meter of ["a", "b"]) await append(store, meter, batch, [{ at }, { at, caller: "app" }]);
@@ -48,7 +48,7 @@ test("a record counts once, with two hosts at work, and when a restored log is r
   for (const { key, value } of await mesh.state.list("usage", { limit: 100 }))
     await restored.state.put("usage", key, value);
   await append(restored, "a", 6, [{ at }]);
-  await tallyOf(restored).catchUp();
+  await aggregatorOf(restored).catchUp();
   expect(await sumUsage(restored.state, { by: "" }, undefined)).toMatchObject([{ calls: 21 }]);
 });
 
@@ -67,7 +67,7 @@ test("sums are by caller, workflow, model and day, within a workspace and a span
     { at: "2020-01-02T10:00:00.000Z", caller: "app" },
     { at: "2020-01-02T10:00:00.000Z", workspace: "shop" },
   ]);
-  await tallyOf(mesh).catchUp();
+  await aggregatorOf(mesh).catchUp();
   const sums = (query, scope = "default") => sumUsage(mesh.state, { since: "2020-01-01", ...query }, scope);
   expect(await sums({ by: "day" })).toMatchObject([
     { day: "2020-01-01", calls: 1 },

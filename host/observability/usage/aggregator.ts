@@ -11,14 +11,14 @@ import { accountsOf, addToSpend } from "./spend.ts";
 
 const ROUND_MS = 300;
 const BATCHES_A_READ = 100;
-/** So that a question is answered also while records come as fast as they are counted. */
+/** Ends a round even if records arrive as fast as they are counted, so that a query waiting on it is answered. */
 const MAX_READS_A_ROUND = 100;
 
 /**
  * Adds the usage log to the sums by day, and to what budgets have spent. A shard notes the last record of each meter
  * that it holds, so every host may do this at once, die half-way, or read a restored log again.
  */
-export class Tally {
+export class UsageAggregator {
   /** Counts what the log holds now. */
   readonly catchUp = coalesce(() => this.#countNew());
   readonly close: Stop;

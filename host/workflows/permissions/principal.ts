@@ -1,11 +1,11 @@
-/** A workflow as the sender of one step's call. */
+/** The principal of one workflow step's call. */
 
 import { isStronger } from "../../../access/rights.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import type { Reach, ToolPermission } from "../../../proto/workflow/documents.ts";
-import type { Party } from "../../core/auth/principal.ts";
+import type { Principal } from "../../core/auth/principal.ts";
 import { askOf, HTTP_TOOL, holdsValue, splitUrl } from "./coverage.ts";
 import { valuesOf, withDefaults } from "./reach.ts";
 
@@ -17,12 +17,12 @@ export interface StepCall {
   readonly input: JsonObject;
   /** What the step asked of this tool, if anything. */
   readonly permission: ToolPermission | undefined;
-  /** Why that is not approved now. */
-  bar(): PcxError | undefined;
+  /** Why the permission is no longer approved, if so. */
+  revocation(): PcxError | undefined;
 }
 
 /** It has the rights of this one step, which the gateway holds each of its requests and redirects to. */
-export function workflowParty(call: StepCall): Party {
+export function workflowPrincipal(call: StepCall): Principal {
   const { workflow, tool, permission } = call;
   const reach = permission?.reach ?? {};
   return {
@@ -32,22 +32,25 @@ export function workflowParty(call: StepCall): Party {
     mayUse: (module) => tool.startsWith(`${module}.`),
     mayCall: (name) => name === permission?.tool,
     refusal: () => unlisted(call),
-    objectionTo: (_, declaration) => call.bar() ?? excessOf(call, declaration),
+    checkTool: (_, declaration) => call.revocation() ?? excessOf(call, declaration),
   };
 }
 
-/** Reads are the asker's own. All else is only simulated, and so needs no right. */
-export function dryParty(call: StepCall, asker: Party): Party {
+/** A dry run reads with the rights of whoever started it. Other calls are only simulated, so they need no right. */
+export function dryRunPrincipal(call: StepCall, requester: Principal): Principal {
   const lacking = (): PcxError =>
-    new PcxError("denied", `denied: a dry run reads with the rights of ${asker.sender.name}, which lack ${call.tool}`);
+    new PcxError(
+      "denied",
+      `denied: a dry run reads with the rights of ${requester.sender.name}, which lack ${call.tool}`,
+    );
   return {
-    ...asker,
+    ...requester,
     mayCall: (name) => name === call.permission?.tool,
     refusal: () => unlisted(call),
-    objectionTo(module, declaration) {
-      const excess = call.bar() ?? excessOf(call, declaration);
+    checkTool(module, declaration) {
+      const excess = call.revocation() ?? excessOf(call, declaration);
       if (excess || declaration.effect !== Effect.READ) return excess;
-      return asker.mayCall(call.tool) ? asker.objectionTo?.(module, declaration) : lacking();
+      return requester.mayCall(call.tool) ? requester.checkTool?.(module, declaration) : lacking();
     },
   };
 }
@@ -90,7 +93,7 @@ function requestRights({
   connection = [],
   path = [],
   url = [],
-}: Reach): Pick<Party, "rights" | "hostPaths"> {
+}: Reach): Pick<Principal, "rights" | "hostPaths"> {
   const rules = (paths: readonly string[]): string[] =>
     method.flatMap((verb) => paths.map((each) => `${verb} ${each}`));
   const urls = url.flatMap((pattern) => splitUrl(pattern) ?? []);
@@ -107,7 +110,7 @@ function requestRights({
 function namedRights(
   tool: string,
   { connection = [], model, workflow = [], agent = [], members = [] }: Reach,
-): Party["rights"] {
+): Principal["rights"] {
   const providers = model?.map((name) => (name.includes("/") ? name.slice(0, name.indexOf("/")) : "*")) ?? [];
   return {
     tools: [tool],

@@ -11,7 +11,7 @@ import { documentKey, type Named } from "../../../proto/config/documents.ts";
 import { hasEnded } from "../../../proto/workflow/api.ts";
 import type { WorkflowDocument } from "../../../proto/workflow/documents.ts";
 import { entryKey, eventsOf } from "../runs/journal.ts";
-import { laneOf, openKey, type RunEvent, RunState } from "../runs/state.ts";
+import { openKey, type RunEvent, RunState, shardOf } from "../runs/state.ts";
 import { heldRunsPrefix, holdKey, newHold } from "./holds.ts";
 
 const FREE_LEASE = encodeJson({ host: "(restore)" });
@@ -40,7 +40,7 @@ export async function restoreAndHold(mesh: Mesh, backup: Backup): Promise<Restor
 /** Passes on the bucket of runs, which comes in key order, and ends each open run's journal with a hold. */
 class RestoredRuns {
   held = 0;
-  readonly #lanes = new Set<string>();
+  readonly #shards = new Set<string>();
   readonly #workflows = new Map<string, Named & { readonly runs: number }>();
   #journal: { readonly id: string; readonly state: RunState; entries: number } | undefined;
 
@@ -55,8 +55,9 @@ class RestoredRuns {
       for (const event of eventsOf(value)) journal.state.apply(event);
       journal.entries++;
     } else yield* this.#holdIfOpen();
-    // A host takes up a lane's runs once it sees the lease, so those come last. An earlier restore's holds are replaced.
-    if (folder === "lease") this.#lanes.add(id);
+    // A host takes up a shard's runs once it sees the lease, so those come last. An earlier restore's holds are
+    // replaced.
+    if (folder === "lease") this.#shards.add(id);
     else if (folder !== "hold" && folder !== "held") yield runsItem(key, value);
   }
 
@@ -64,7 +65,7 @@ class RestoredRuns {
     yield* this.#holdIfOpen();
     for (const workflow of this.#workflows.values())
       yield holdItem(workflow, "runs", askAboutRuns(workflow.runs, takenAt), takenAt);
-    for (const lane of this.#lanes) yield runsItem(`lease/${lane}`, FREE_LEASE);
+    for (const shard of this.#shards) yield runsItem(`lease/${shard}`, FREE_LEASE);
   }
 
   /** By the journal, and not the list of open runs: a run may have begun after the backup had read that list. */
@@ -81,7 +82,7 @@ class RestoredRuns {
     yield runsItem(openKey(id), Buffer.of());
     yield runsItem(prefix + id, Buffer.of());
     this.held++;
-    this.#lanes.add(laneOf(id));
+    this.#shards.add(shardOf(id));
     this.#workflows.set(prefix, { ...workflow, runs: (this.#workflows.get(prefix)?.runs ?? 0) + 1 });
   }
 }

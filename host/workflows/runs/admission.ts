@@ -1,7 +1,7 @@
-import type { World } from "./deps.ts";
+import type { RunDeps } from "./deps.ts";
 import type { RunHead } from "./state.ts";
 
-interface Line {
+interface Queue {
   readonly workflow: Pick<RunHead, "workspace" | "workflow">;
   readonly begun: Set<string>;
   /** First come first. */
@@ -10,15 +10,15 @@ interface Line {
 
 /** Holds runs back while their workflow is paused, or has as many under way as it may. */
 export class Admission {
-  readonly #world: World;
+  readonly #deps: RunDeps;
   readonly #begin: (runId: string) => void;
-  readonly #lines = new Map<string, Line>();
-  readonly #lineOf = new Map<string, string>();
-  /** Lanes that are being read, whose runs are not all counted yet. */
+  readonly #queues = new Map<string, Queue>();
+  readonly #queueOf = new Map<string, string>();
+  /** Shards that are being read, whose runs are not all counted yet. */
   #uncounted = 0;
 
-  constructor(world: World, begin: (runId: string) => void) {
-    this.#world = world;
+  constructor(deps: RunDeps, begin: (runId: string) => void) {
+    this.#deps = deps;
     this.#begin = begin;
   }
 
@@ -26,23 +26,23 @@ export class Admission {
   enter({ id, workspace, workflow, dry }: RunHead, hasBegun: boolean): boolean {
     if (dry) return true;
     const name = `${workspace}/${workflow}`;
-    const line = this.#lines.get(name) ?? { workflow: { workspace, workflow }, begun: new Set(), pending: new Set() };
-    this.#lines.set(name, line);
-    this.#lineOf.set(id, name);
-    const begins = hasBegun || line.begun.has(id) || (line.pending.size === 0 && this.#hasRoom(line));
-    (begins ? line.begun : line.pending).add(id);
+    const queue = this.#queues.get(name) ?? { workflow: { workspace, workflow }, begun: new Set(), pending: new Set() };
+    this.#queues.set(name, queue);
+    this.#queueOf.set(id, name);
+    const begins = hasBegun || queue.begun.has(id) || (queue.pending.size === 0 && this.#hasRoom(queue));
+    (begins ? queue.begun : queue.pending).add(id);
     return begins;
   }
 
   leave(runId: string): void {
-    const name = this.#lineOf.get(runId) ?? "";
-    const line = this.#lines.get(name);
-    if (!line) return;
-    this.#lineOf.delete(runId);
-    line.begun.delete(runId);
-    line.pending.delete(runId);
-    this.#advance(line);
-    if (line.begun.size + line.pending.size === 0) this.#lines.delete(name);
+    const name = this.#queueOf.get(runId) ?? "";
+    const queue = this.#queues.get(name);
+    if (!queue) return;
+    this.#queueOf.delete(runId);
+    queue.begun.delete(runId);
+    queue.pending.delete(runId);
+    this.#advance(queue);
+    if (queue.begun.size + queue.pending.size === 0) this.#queues.delete(name);
   }
 
   async whileCounting(count: () => Promise<void>): Promise<void> {
@@ -51,25 +51,25 @@ export class Admission {
       await count();
     } finally {
       this.#uncounted--;
-      for (const line of this.#lines.values()) line.pending = new Set([...line.pending].sort());
+      for (const queue of this.#queues.values()) queue.pending = new Set([...queue.pending].sort());
       this.reconsider();
     }
   }
 
   /** Call when the configuration has changed. */
   reconsider(): void {
-    for (const line of this.#lines.values()) this.#advance(line);
+    for (const queue of this.#queues.values()) this.#advance(queue);
   }
 
-  #hasRoom({ workflow, begun }: Line): boolean {
-    return this.#world.mayBegin(workflow, this.#uncounted > 0 ? Number.MAX_SAFE_INTEGER : begun.size);
+  #hasRoom({ workflow, begun }: Queue): boolean {
+    return this.#deps.mayBegin(workflow, this.#uncounted > 0 ? Number.MAX_SAFE_INTEGER : begun.size);
   }
 
-  #advance(line: Line): void {
-    for (const id of line.pending) {
-      if (!this.#hasRoom(line)) return;
-      line.pending.delete(id);
-      line.begun.add(id);
+  #advance(queue: Queue): void {
+    for (const id of queue.pending) {
+      if (!this.#hasRoom(queue)) return;
+      queue.pending.delete(id);
+      queue.begun.add(id);
       this.#begin(id);
     }
   }

@@ -1,4 +1,4 @@
-/** What is asked of the host that holds a run. Each does no harm if it is sent twice. */
+/** A command for the host that drives a run. Each is idempotent. */
 import type { Failure } from "../../../proto/failure.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import type { Verdict } from "../../core/approvals/requests.ts";

@@ -2,22 +2,22 @@ import type { Approval } from "../../../proto/api/approvals.ts";
 import type { PcxError } from "../../../proto/failure.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import type { Permission } from "../../../proto/workflow/documents.ts";
-import type { Party } from "../../core/auth/principal.ts";
-import type { Chain, Hop } from "../../core/calls/chain.ts";
+import type { Principal } from "../../core/auth/principal.ts";
+import type { Call, CallChain } from "../../core/calls/chain.ts";
 import type { Loaded } from "../versions/library.ts";
 import type { Command } from "./commands.ts";
 import type { Journal } from "./journal.ts";
 import type { RunHead } from "./state.ts";
 
-/** All that lies outside one run. */
-export interface World {
+/** What a run needs from the rest of the host. */
+export interface RunDeps {
   load(head: RunHead): Promise<Loaded>;
-  call(chain: Chain, hop: Hop): Promise<JsonObject>;
+  call(chain: CallChain, call: Call): Promise<JsonObject>;
   isRepeatable(workspace: string, tool: string): Promise<boolean>;
   /** Why the run may not use this permission now. */
-  barTo(head: RunHead, permission: Permission | undefined): PcxError | undefined;
+  whyRevoked(head: RunHead, permission: Permission | undefined): PcxError | undefined;
   /** Whoever asked for a dry run. */
-  askerOf(head: RunHead): Party;
+  dryRunPrincipalOf(head: RunHead): Principal;
   /** A run of another workflow, not yet started, if that one asks for no more than `asked`. */
   prepareChild(
     parent: RunHead,

@@ -6,8 +6,8 @@ import { outputShape, requireFit } from "../language/shapes.ts";
 import { render, renderMap } from "../language/template.ts";
 import type { Loaded } from "../versions/library.ts";
 import type { CommandTo } from "./commands.ts";
-import type { World } from "./deps.ts";
-import { Drive, shortFailure } from "./drive.ts";
+import { RunContext, shortFailure } from "./context.ts";
+import type { RunDeps } from "./deps.ts";
 import { Graph } from "./graph.ts";
 import type { Journal } from "./journal.ts";
 import { Scopes } from "./scope.ts";
@@ -15,8 +15,8 @@ import { isOpen, type RunFields, type StepRecord } from "./state.ts";
 import { ToolSteps } from "./tool-steps.ts";
 import { unlessEnded, WaitingSteps } from "./waiting-steps.ts";
 
-/** What an execution tells the host that holds it. */
-export interface Watcher {
+/** What an execution reports to the scheduler. */
+export interface ExecutionListener {
   /** It waits, or is pending, and all is stored. */
   idle(): void;
   /** It has ended, and all that follows from that is done. */
@@ -27,9 +27,9 @@ export interface Watcher {
 /** Drives one run, from wherever its journal stands. */
 export class Execution {
   readonly journal: Journal;
-  readonly #drive: Drive;
-  readonly #world: World;
-  readonly #watcher: Watcher;
+  readonly #context: RunContext;
+  readonly #deps: RunDeps;
+  readonly #listener: ExecutionListener;
   readonly #scopes: Scopes;
   readonly #graph: Graph;
   readonly #tools: ToolSteps;
@@ -37,21 +37,21 @@ export class Execution {
   /** Resolves once the list of runs shows what is stored. */
   readonly summarize: () => Promise<void>;
 
-  constructor(journal: Journal, version: Loaded, world: World, watcher: Watcher) {
+  constructor(journal: Journal, version: Loaded, deps: RunDeps, listener: ExecutionListener) {
     this.journal = journal;
-    this.#world = world;
-    this.#watcher = watcher;
-    this.#drive = new Drive(journal, version, {
+    this.#deps = deps;
+    this.#listener = listener;
+    this.#context = new RunContext(journal, version, {
       ended: (key) => this.#ended(key),
       woke: (key) => this.#woke(key),
       rested: () => this.#rested(),
-      broke: watcher.broke,
+      broke: listener.broke,
     });
-    this.#scopes = new Scopes(this.#drive);
-    this.#graph = new Graph(this.#drive, this.#scopes, (step, key) => this.#perform(step, key));
-    this.#tools = new ToolSteps(this.#drive, this.#scopes, world);
-    this.#waits = new WaitingSteps(this.#drive, this.#scopes, world);
-    this.summarize = coalesce(() => journal.flush().then(() => world.summarize(journal)));
+    this.#scopes = new Scopes(this.#context);
+    this.#graph = new Graph(this.#context, this.#scopes, (step, key) => this.#perform(step, key));
+    this.#tools = new ToolSteps(this.#context, this.#scopes, deps);
+    this.#waits = new WaitingSteps(this.#context, this.#scopes, deps);
+    this.summarize = coalesce(() => journal.flush().then(() => deps.summarize(journal)));
   }
 
   get status(): Status {
@@ -63,18 +63,18 @@ export class Execution {
   }
 
   get isBusy(): boolean {
-    return this.#drive.isBusy;
+    return this.#context.isBusy;
   }
 
   get isCalling(): boolean {
     return this.#tools.calling.size > 0;
   }
 
-  /** Call once. `inherited` says that the last holder may have left something half done. */
+  /** Call once. `inherited` says that the previous host may have left something half done. */
   start(inherited: boolean): void {
-    const drive = this.#drive;
-    drive.spawn(async () => {});
-    if (inherited) drive.effect("", this.summarize);
+    const context = this.#context;
+    context.spawn(async () => {});
+    if (inherited) context.effect("", this.summarize);
     if (hasEnded(this.status)) this.#close(inherited);
     else if (this.status !== "pending" && !this.isHeld) this.#goOn(inherited);
   }
@@ -91,7 +91,7 @@ export class Execution {
     this.#goOn(false);
   }
 
-  async obey(command: CommandTo<"cancel" | "signal" | "answer" | "childEnded">): Promise<void> {
+  async execute(command: CommandTo<"cancel" | "signal" | "answer" | "childEnded">): Promise<void> {
     const { id } = this.journal;
     if (command.do === "signal" && this.journal.state.signalIds.has(command.id)) return;
     if (command.do === "cancel" && (this.status === "cancelled" || (command.onlyIfHeld && !this.isHeld))) return;
@@ -103,46 +103,46 @@ export class Execution {
       );
     if (hasEnded(this.status) && (command.do === "cancel" || command.do === "signal"))
       throw new PcxError("conflict", `${id} has already ended as ${this.status}, so nothing was changed`);
-    const obeying = (async () => {
+    const executing = (async () => {
       if (command.do === "cancel")
         this.#end({ status: "cancelled", error: { code: "cancelled", detail: `cancelled by ${command.by}` } });
       else if (command.do === "signal") await this.#waits.signal(command);
       else if (command.do === "answer") await this.#waits.answer(command);
       else await this.#waits.childEnded(command);
     })();
-    this.#drive.spawn(() => obeying.then(this.journal.flush, () => {}));
-    return obeying;
+    this.#context.spawn(() => executing.then(this.journal.flush, () => {}));
+    return executing;
   }
 
   /** Ends the calls in flight, if the run's approval no longer holds one of them. */
   recheck(): void {
     for (const permission of new Set(this.#tools.calling.values())) {
-      const bar = this.#world.barTo(this.#drive.head, permission);
-      if (bar)
-        this.#drive.abortCalls(
-          new PcxError(bar.code, `${bar.message}. This call was in flight, and may have taken effect`),
+      const revocation = this.#deps.whyRevoked(this.#context.head, permission);
+      if (revocation)
+        this.#context.abortCalls(
+          new PcxError(revocation.code, `${revocation.message}. This call was in flight, and may have taken effect`),
         );
     }
   }
 
   /** Leaves the run as it is recorded. Returns when it next needs waking. */
   stop(): number | undefined {
-    return this.#drive.stop();
+    return this.#context.stop();
   }
 
   #goOn(inherited: boolean): void {
-    const drive = this.#drive;
+    const context = this.#context;
     const found = [...this.journal.state.steps];
     this.#graph.start();
     for (const [key, { status, wakeAt, tool }] of found) {
       if (status === "running" && tool) this.#tools.recover(this.#graph.stepOf(key), key);
-      if (status === "waiting" && wakeAt !== undefined) drive.arm(key, wakeAt);
-      if (inherited || (status === "waiting" && drive.step(key)?.signal)) this.#waits.follow(key);
+      if (status === "waiting" && wakeAt !== undefined) context.arm(key, wakeAt);
+      if (inherited || (status === "waiting" && context.step(key)?.signal)) this.#waits.follow(key);
     }
   }
 
   async #perform(step: ProgramStep, key: string): Promise<void> {
-    const drive = this.#drive;
+    const context = this.#context;
     if (step.kind === "tool") {
       this.#stir();
       return this.#tools.begin(step, key);
@@ -152,8 +152,8 @@ export class Execution {
       render(step.subject, evaluate),
     );
     const isSimulated = [...step.reads.keys()].some((id) => this.#scopes.isSimulated(id));
-    const output = await drive.keep(value, `the output of step ${key}`);
-    drive.set(key, { status: isSimulated ? "simulated" : "succeeded", output }, guesses);
+    const output = await context.keep(value, `the output of step ${key}`);
+    context.set(key, { status: isSimulated ? "simulated" : "succeeded", output }, guesses);
   }
 
   #ended(key: string): void {
@@ -174,42 +174,42 @@ export class Execution {
   }
 
   #rested(): void {
-    if (hasEnded(this.status)) this.#watcher.finished();
-    else if (this.isHeld) this.#watcher.idle();
-    else if (this.#drive.isLive && this.#graph.isDone) this.#finish();
-    else if (this.status === "running" && !this.#world.isDraining()) this.#become({ status: "waiting" });
-    else this.#watcher.idle();
+    if (hasEnded(this.status)) this.#listener.finished();
+    else if (this.isHeld) this.#listener.idle();
+    else if (this.#context.isLive && this.#graph.isDone) this.#finish();
+    else if (this.status === "running" && !this.#deps.isDraining()) this.#become({ status: "waiting" });
+    else this.#listener.idle();
   }
 
   #become(run: RunFields): void {
     this.journal.record({ at: Date.now(), run });
-    this.#drive.effect("", this.summarize);
+    this.#context.effect("", this.summarize);
   }
 
   #finish(): void {
-    const drive = this.#drive;
-    drive.spawn(async () => {
+    const context = this.#context;
+    context.spawn(async () => {
       const ending = await this.#ending().catch(
         (error): RunFields => ({ status: "failed", error: shortFailure(error) }),
       );
-      if (drive.isLive) this.#end(ending);
+      if (context.isLive) this.#end(ending);
     });
   }
 
   async #ending(): Promise<RunFields> {
-    const drive = this.#drive;
-    const { file, outputs, steps } = drive.version.program;
+    const context = this.#context;
+    const { file, outputs, steps } = context.version.program;
     const failed = [...steps.keys()].filter((id) => this.#graph.hasFailed(id));
-    const worst = failed.find((id) => drive.step(id)?.status === "outcome_unknown") ?? failed[0];
+    const worst = failed.find((id) => context.step(id)?.status === "outcome_unknown") ?? failed[0];
     if (worst) {
-      const { status, error } = drive.step(worst) as Required<StepRecord>;
+      const { status, error } = context.step(worst) as Required<StepRecord>;
       return { status, error: error && { code: error.code, detail: `step ${worst}: ${error.detail}` } };
     }
     const { value, guesses } = await this.#scopes.evaluate(outputs.reads, "", (evaluate) =>
       renderMap(outputs.values, (_, template) => render(template, evaluate)),
     );
     if (guesses.length === 0) requireFit(value, outputShape(file), ["outputs"]);
-    return { status: "succeeded", outputs: await drive.keep(value, "the outputs") };
+    return { status: "succeeded", outputs: await context.keep(value, "the outputs") };
   }
 
   #end(ending: RunFields): void {
@@ -219,10 +219,10 @@ export class Execution {
 
   /** What follows from the run's end. */
   #close(inherited: boolean): void {
-    const drive = this.#drive;
+    const context = this.#context;
     const { steps, run, head } = this.journal.state;
-    drive.disarm();
-    drive.abortCalls(new PcxError("cancelled", "the run was cancelled"));
+    context.disarm();
+    context.abortCalls(new PcxError("cancelled", "the run was cancelled"));
     for (const [key, { status, tool }] of steps) {
       const detail =
         status === "running" && tool ? "the call was in flight, and may have taken effect" : "the run was cancelled";
@@ -235,10 +235,10 @@ export class Execution {
       if (inherited || isOpen(status)) this.#waits.follow(key);
     }
     const { parent } = head;
-    drive.effect("", async () => {
+    context.effect("", async () => {
       if (!parent) return;
-      const outcome = { round: run.round ?? 0, outputs: await drive.read(run.outputs), error: run.error };
-      await this.#world.send({ do: "childEnded", ...parent, child: head.id, ...outcome }).catch(unlessEnded);
+      const outcome = { round: run.round ?? 0, outputs: await context.read(run.outputs), error: run.error };
+      await this.#deps.send({ do: "childEnded", ...parent, child: head.id, ...outcome }).catch(unlessEnded);
     });
   }
 }

@@ -4,7 +4,7 @@ import { hasEnded } from "../../../proto/workflow/api.ts";
 import { MAX_ITEMS } from "../../../proto/workflow/format.ts";
 import type { ProgramStep } from "../language/program.ts";
 import { render, type Template } from "../language/template.ts";
-import type { Drive } from "./drive.ts";
+import type { RunContext } from "./context.ts";
 import { note, type Scopes } from "./scope.ts";
 import { isFailure, isOpen, itemKey, type StepRecord, splitKey } from "./state.ts";
 
@@ -22,15 +22,15 @@ interface Loop {
 
 /** Decides which steps and items begin, and which are skipped. Each is looked at once, however large the run. */
 export class Graph {
-  readonly #drive: Drive;
+  readonly #context: RunContext;
   readonly #scopes: Scopes;
   readonly #perform: (step: ProgramStep, key: string) => Promise<void>;
   /** For each step that has not ended, how many of its needs have not. */
   readonly #unmet = new Map<string, number>();
   readonly #loops = new Map<string, Loop>();
 
-  constructor(drive: Drive, scopes: Scopes, perform: (step: ProgramStep, key: string) => Promise<void>) {
-    this.#drive = drive;
+  constructor(context: RunContext, scopes: Scopes, perform: (step: ProgramStep, key: string) => Promise<void>) {
+    this.#context = context;
     this.#scopes = scopes;
     this.#perform = perform;
   }
@@ -40,17 +40,17 @@ export class Graph {
   }
 
   stepOf(key: string): ProgramStep {
-    return this.#drive.version.program.steps.get(splitKey(key)[0]) as ProgramStep;
+    return this.#context.version.program.steps.get(splitKey(key)[0]) as ProgramStep;
   }
 
   /** Goes on from whatever the journal holds. */
   start(): void {
-    const isUnended = (id: string): boolean => !hasEnded(this.#drive.step(id)?.status ?? "pending");
-    const left = [...this.#drive.version.program.steps.values()].filter(({ id }) => isUnended(id));
+    const isUnended = (id: string): boolean => !hasEnded(this.#context.step(id)?.status ?? "pending");
+    const left = [...this.#context.version.program.steps.values()].filter(({ id }) => isUnended(id));
     for (const { id, needs } of left) this.#unmet.set(id, needs.filter(isUnended).length);
     const ready = left.filter(({ id }) => this.#unmet.get(id) === 0);
     for (const step of ready) {
-      const { status, items } = this.#drive.step(step.id) ?? {};
+      const { status, items } = this.#context.step(step.id) ?? {};
       if (!isOpen(status)) this.attempt(step.id, () => this.#begin(step));
       else if (items !== undefined) this.#startLoop(step, items);
     }
@@ -76,49 +76,53 @@ export class Graph {
 
   /** Whatever goes wrong in the work fails that step or item. */
   attempt(key: string, work: () => Promise<unknown>): void {
-    const drive = this.#drive;
-    drive.spawn(async () => drive.isLive && work().catch((error: unknown) => drive.fail(key, error)));
+    const context = this.#context;
+    context.spawn(async () => context.isLive && work().catch((error: unknown) => context.fail(key, error)));
   }
 
   /** Whether a step's failure is the run's. */
   hasFailed(id: string): boolean {
-    return isFailure(this.#drive.step(id)?.status) && this.stepOf(id).spec.onError !== "continue";
+    return isFailure(this.#context.step(id)?.status) && this.stepOf(id).spec.onError !== "continue";
   }
 
   async #begin(step: ProgramStep): Promise<void> {
-    const drive = this.#drive;
+    const context = this.#context;
     const { id, needs } = step;
-    const failed = needs.find((need) => this.hasFailed(need) || drive.step(need)?.blocked);
+    const failed = needs.find((need) => this.hasFailed(need) || context.step(need)?.blocked);
     if (failed)
-      return drive.set(id, { status: "skipped", blocked: true }, [note(`it needs ${failed}, which did not succeed`)]);
+      return context.set(id, { status: "skipped", blocked: true }, [note(`it needs ${failed}, which did not succeed`)]);
     const reason =
-      needs.map((need) => this.#objectionOf(need, step)).find(Boolean) ?? (await this.#objectionOfIf(step));
-    if (reason) return drive.set(id, { status: "skipped" }, [note(reason)]);
+      needs.map((need) => this.#whySkippedBy(need, step)).find(Boolean) ?? (await this.#whySkippedByIf(step));
+    if (reason) return context.set(id, { status: "skipped" }, [note(reason)]);
     if (!step.forEach) return this.#perform(step, id);
 
     const { value: list, guesses } = await this.#evaluate(step, step.forEach);
     const isGuess =
       guesses.length > 0 ||
       (!Array.isArray(list) && [...step.reads.keys()].some((read) => this.#scopes.isSimulated(read)));
-    if (isGuess) return drive.set(id, { status: "simulated", output: { value: [] } }, guesses);
+    if (isGuess) return context.set(id, { status: "simulated", output: { value: [] } }, guesses);
     if (!Array.isArray(list))
       throw new PcxError("invalid", `forEach must give a list, and \`${step.spec.forEach}\` does not`);
     if (list.length > MAX_ITEMS)
       throw new PcxError("too_large", `forEach takes up to ${MAX_ITEMS} items, and was given ${list.length}`);
-    drive.set(id, { status: "running", items: list.length, input: await drive.keep(list, `the list of step ${id}`) });
+    context.set(id, {
+      status: "running",
+      items: list.length,
+      input: await context.keep(list, `the list of step ${id}`),
+    });
     this.#startLoop(step, list.length);
   }
 
   /** A need that was skipped, rejected or left to expire skips the step, unless the step looks at that itself. */
-  #objectionOf(need: string, step: ProgramStep): string | undefined {
-    const { status, items } = this.#drive.step(need) as StepRecord;
+  #whySkippedBy(need: string, step: ProgramStep): string | undefined {
+    const { status, items } = this.#context.step(need) as StepRecord;
     if (status === "skipped")
       return step.reads.get(need)?.has("status") ? undefined : `it needs ${need}, which was skipped`;
     const { kind } = this.stepOf(need);
     if ((kind !== "decision" && kind !== "signal") || step.tests.has(need)) return undefined;
     const keys = items === undefined ? [need] : Array.from({ length: items }, (_, index) => itemKey(need, index));
     for (const key of keys) {
-      const { output } = this.#drive.step(key) ?? {};
+      const { output } = this.#context.step(key) ?? {};
       // Only a signal that came can be too large to be at hand.
       const outcome = (output && "value" in output ? (output.value ?? {}) : {}) as JsonObject;
       if (outcome.expired) return `it needs ${key}, which expired`;
@@ -127,7 +131,7 @@ export class Graph {
     return undefined;
   }
 
-  async #objectionOfIf(step: ProgramStep): Promise<string | undefined> {
+  async #whySkippedByIf(step: ProgramStep): Promise<string | undefined> {
     // A dry run cannot know, and shows what would be sent.
     if (!step.if || [...step.tests].some((id) => this.#scopes.isSimulated(id))) return undefined;
     const { value } = await this.#evaluate(step, step.if);
@@ -144,7 +148,7 @@ export class Graph {
     const loop: Loop = { items, next: 0, open: 0, simulated: false };
     for (let index = 0; index < items; index++) {
       const key = itemKey(step.id, index);
-      if (isOpen(this.#drive.step(key)?.status)) loop.open++;
+      if (isOpen(this.#context.step(key)?.status)) loop.open++;
       else this.#tally(loop, key);
     }
     this.#loops.set(step.id, loop);
@@ -152,25 +156,25 @@ export class Graph {
   }
 
   #tally(loop: Loop, key: string): void {
-    const status = this.#drive.step(key)?.status;
+    const status = this.#context.step(key)?.status;
     loop.simulated ||= status === "simulated";
     if (status === "outcome_unknown" || (status === "failed" && !loop.failed)) loop.failed = key;
   }
 
   #advance(step: ProgramStep, loop: Loop): void {
-    const drive = this.#drive;
+    const context = this.#context;
     const { concurrency = DEFAULT_CONCURRENCY, onError } = step.spec;
     const goesOn = !loop.failed || onError === "continue";
     while (goesOn && loop.open < concurrency && loop.next < loop.items) {
       const key = itemKey(step.id, loop.next++);
-      if ((drive.step(key)?.status ?? "pending") !== "pending") continue;
+      if ((context.step(key)?.status ?? "pending") !== "pending") continue;
       loop.open++;
       this.attempt(key, () => this.#perform(step, key));
     }
     if (loop.open > 0) return;
     this.#loops.delete(step.id);
-    const error = drive.step(loop.failed ?? "")?.error;
-    if (error) drive.fail(step.id, new PcxError(error.code, `${loop.failed}: ${error.detail}`));
-    else drive.set(step.id, { status: loop.simulated ? "simulated" : "succeeded" });
+    const error = context.step(loop.failed ?? "")?.error;
+    if (error) context.fail(step.id, new PcxError(error.code, `${loop.failed}: ${error.detail}`));
+    else context.set(step.id, { status: loop.simulated ? "simulated" : "succeeded" });
   }
 }

@@ -6,8 +6,8 @@ import type { RunSummary, RunsPage, RunsQuery } from "../../../proto/workflow/ap
 import type { Journal } from "./journal.ts";
 import { type RunState, timeOf } from "./state.ts";
 
-/** Summaries are filed by workflow within spans of time, so that no listing has to pass over them all. */
-const SPAN_MS = 10 * MINUTE;
+/** Summaries are filed by workflow within windows of time, so that no listing has to pass over them all. */
+const WINDOW_MS = 10 * MINUTE;
 const DEFAULT_PAGE = 50;
 /** What one page looks through before it hands back `next`. */
 const MAX_SCANNED = 20_000;
@@ -34,17 +34,17 @@ function inverted(text: string): string {
   return text.replace(/[\da-z]/g, (digit) => (35 - Number.parseInt(digit, 36)).toString(36));
 }
 
-function spanOf(time: number): string {
+function windowOf(time: number): string {
   return inverted(
-    Math.floor(time / SPAN_MS)
+    Math.floor(time / WINDOW_MS)
       .toString(36)
       .padStart(6, "0"),
   );
 }
 
-/** WORKSPACE/SPAN/WORKFLOW */
-function shelfOf({ id, workspace, workflow }: RunSummary): string {
-  return `${workspace}/${spanOf(timeOf(id))}/${workflow}`;
+/** WORKSPACE/WINDOW/WORKFLOW. Each group that has runs is listed under the stored prefix `shelf/`. */
+function groupOf({ id, workspace, workflow }: RunSummary): string {
+  return `${workspace}/${windowOf(timeOf(id))}/${workflow}`;
 }
 
 /** The list of runs. A run's journal is the truth, and its summary here follows just behind. */
@@ -52,7 +52,7 @@ export class History {
   readonly #store: State;
   /** Of the summary that was last saved from here, which spares a read before the next. */
   readonly #revisions = new WeakMap<RunState, number>();
-  #noted = { span: "", shelves: new Set<string>() };
+  #noted = { window: "", groups: new Set<string>() };
 
   constructor(store: State) {
     this.#store = store;
@@ -61,12 +61,12 @@ export class History {
   /** Never over a later summary: a host that was frozen may still be saving a run that another has since ended. */
   async save({ state, revision: entries }: Pick<Journal, "state" | "revision">): Promise<void> {
     const summary: Stored = { ...state.summary(), claim: state.head.claim, entries };
-    const shelf = shelfOf(summary);
-    const span = spanOf(Date.now());
-    if (this.#noted.span !== span) this.#noted = { span, shelves: new Set() };
-    if (!this.#noted.shelves.has(shelf)) await this.#store.put("runs", `shelf/${shelf}`, Buffer.of());
-    this.#noted.shelves.add(shelf);
-    const key = `summary/${shelf}/${inverted(summary.id)}`;
+    const group = groupOf(summary);
+    const window = windowOf(Date.now());
+    if (this.#noted.window !== window) this.#noted = { window, groups: new Set() };
+    if (!this.#noted.groups.has(group)) await this.#store.put("runs", `shelf/${group}`, Buffer.of());
+    this.#noted.groups.add(group);
+    const key = `summary/${group}/${inverted(summary.id)}`;
     for (let over = this.#revisions.get(state) ?? 0; ; ) {
       try {
         this.#revisions.set(state, await this.#store.put("runs", key, encodeJson(summary), over));
@@ -91,14 +91,14 @@ export class History {
       [run.status, undefined].includes(status) &&
       [run.dry, undefined].includes(dry) &&
       [run.held ?? false, undefined].includes(held);
-    for await (const shelves of this.#spans(workspace, before, isWanted)) {
-      for (let page = await this.#newest(shelves, before, reading); page.length > 0; ) {
+    for await (const groups of this.#windows(workspace, before, isWanted)) {
+      for (let page = await this.#newest(groups, before, reading); page.length > 0; ) {
         for (const { claim: _, entries: __, ...summary } of page) {
           if (items.length === limit || ++scanned > MAX_SCANNED) return { items, next: before };
           if (matches(summary)) items.push(summary);
           before = summary.id;
         }
-        page = page.length < reading ? [] : await this.#newest(shelves, before, reading);
+        page = page.length < reading ? [] : await this.#newest(groups, before, reading);
       }
     }
     return { items };
@@ -108,19 +108,19 @@ export class History {
   async earliestStart(): Promise<number> {
     let earliest = Infinity;
     for await (const { key } of everyUnder(this.#store, { prefix: "shelf/" }))
-      earliest = Math.min(earliest, Number.parseInt(inverted(key.split("/")[2] as string), 36) * SPAN_MS);
+      earliest = Math.min(earliest, Number.parseInt(inverted(key.split("/")[2] as string), 36) * WINDOW_MS);
     return earliest;
   }
 
   /** Removes the runs that ended before this time. One that has not ended stays, however old. */
   async removeEnded(cutoff: number, isWanted: () => boolean): Promise<void> {
     for await (const { key } of everyUnder(this.#store, { prefix: "shelf/" })) {
-      const shelf = key.slice("shelf/".length);
-      const span = shelf.split("/")[1] as string;
-      if (span < spanOf(cutoff)) continue;
+      const group = key.slice("shelf/".length);
+      const window = group.split("/")[1] as string;
+      if (window < windowOf(cutoff)) continue;
       let kept = 0;
       let removing: Promise<void>[] = [];
-      for await (const { key: place, value } of everyUnder(this.#store, { prefix: `summary/${shelf}/` })) {
+      for await (const { key: place, value } of everyUnder(this.#store, { prefix: `summary/${group}/` })) {
         if (!isWanted()) break;
         const summary = decodeJson<Stored>(value);
         if (summary.endedAt && Date.parse(summary.endedAt) < cutoff) removing.push(this.#remove(place, summary));
@@ -132,8 +132,8 @@ export class History {
       }
       await Promise.all(removing);
       if (!isWanted()) return;
-      // A span that is not long over may still get runs.
-      if (kept === 0 && span > spanOf(Date.now() - SPAN_MS)) await this.#store.delete("runs", key);
+      // A window that ended only recently may still get runs.
+      if (kept === 0 && window > windowOf(Date.now() - WINDOW_MS)) await this.#store.delete("runs", key);
     }
   }
 
@@ -144,33 +144,33 @@ export class History {
     await this.#store.delete("runs", place);
   }
 
-  /** The wanted shelves of each span, newest span first. */
-  async *#spans(
+  /** The wanted groups of each window, newest window first. */
+  async *#windows(
     workspace: string,
     before: string | undefined,
     isWanted: (workflow: string) => boolean,
   ): AsyncGenerator<string[]> {
     const prefix = `shelf/${workspace}/`;
-    let shelves: string[] = [];
+    let groups: string[] = [];
     for await (const { key } of everyUnder(
       this.#store,
-      { prefix, after: before && prefix + spanOf(timeOf(before)) },
+      { prefix, after: before && prefix + windowOf(timeOf(before)) },
       200,
     )) {
-      const [, , span, workflow = ""] = key.split("/");
-      if (shelves.length > 0 && shelves[0]?.split("/")[1] !== span) {
-        yield shelves;
-        shelves = [];
+      const [, , window, workflow = ""] = key.split("/");
+      if (groups.length > 0 && groups[0]?.split("/")[1] !== window) {
+        yield groups;
+        groups = [];
       }
-      if (isWanted(workflow)) shelves.push(key.slice("shelf/".length));
+      if (isWanted(workflow)) groups.push(key.slice("shelf/".length));
     }
-    yield shelves;
+    yield groups;
   }
 
-  async #newest(shelves: readonly string[], before: string | undefined, limit: number): Promise<Stored[]> {
+  async #newest(groups: readonly string[], before: string | undefined, limit: number): Promise<Stored[]> {
     const pages = await Promise.all(
-      shelves.map((shelf) => {
-        const prefix = `summary/${shelf}/`;
+      groups.map((group) => {
+        const prefix = `summary/${group}/`;
         return this.#store.list("runs", { prefix, after: before && prefix + inverted(before), limit });
       }),
     );

@@ -20,12 +20,12 @@ export function outlineOf({ state, revision }: Journal, program: Program): RunOu
   const steps = graphOf(program).map((step): OutlineStep => {
     const { status = notBegun, error, startedAt, endedAt, items } = state.steps.get(step.id) ?? {};
     const times = { startedAt: isoOf(startedAt), endedAt: isoOf(endedAt) };
-    return { ...step, status, error, ...times, items: items === undefined ? items : tally(state, step.id, items) };
+    return { ...step, status, error, ...times, items: items === undefined ? items : countItems(state, step.id, items) };
   });
   return { ...state.summary(), revision, steps };
 }
 
-function tally({ steps }: RunState, step: string, count: number): OutlineStep["items"] {
+function countItems({ steps }: RunState, step: string, count: number): OutlineStep["items"] {
   const items = { count, begun: 0, ended: 0, failed: [] as number[] };
   for (let item = steps.get(itemKey(step, 0)); item; item = steps.get(itemKey(step, ++items.begun))) {
     if (hasEnded(item.status)) items.ended++;

@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { Holder } from "./scheduler.ts";
+import { Scheduler } from "./scheduler.ts";
 
 const latest = vi.hoisted(() => ({}));
 
@@ -23,49 +23,49 @@ vi.mock("./journal.ts", () => ({
 vi.mock("./execution.ts", () => ({
   Execution: class {
     status = "waiting";
-    constructor(journal, _version, _world, watcher) {
+    constructor(journal, _version, _deps, listener) {
       this.journal = journal;
-      latest.watcher = watcher;
+      latest.listener = listener;
     }
     start() {}
     stop() {}
-    obey() {
+    execute() {
       latest.obeyed = this;
     }
     summarize() {}
   },
 }));
-vi.mock("./state.ts", async (original) => ({ ...(await original()), laneOf: () => "lane" }));
+vi.mock("./state.ts", async (original) => ({ ...(await original()), shardOf: () => "shard" }));
 
-function newHolder() {
+function newScheduler() {
   const state = { list: async () => [], put() {}, delete() {} };
-  const holder = new Holder({ state }, "h", { load() {}, isDraining: () => false }, {});
-  Object.assign(holder.lanes, { holds: () => true, confirm: () => true });
-  holder.gained("lane");
-  return holder;
+  const scheduler = new Scheduler({ state }, "h", { load() {}, isDraining: () => false }, {});
+  Object.assign(scheduler.shards, { holds: () => true, confirm: () => true });
+  scheduler.gained("shard");
+  return scheduler;
 }
 
 test("a host holds 200,000 open runs, and has room again when one ends", async () => {
-  const holder = newHolder();
-  const start = (run) => holder.obey({ do: "start", run, inputs: {}, trigger: {} });
+  const scheduler = newScheduler();
+  const start = (run) => scheduler.execute({ do: "start", run, inputs: {}, trigger: {} });
   // A signal has the host read a stored run, which is quicker than starting one.
-  for (let at = 1; at < 200_000; at++) await holder.obey({ do: "signal", run: `${at}` });
+  for (let at = 1; at < 200_000; at++) await scheduler.execute({ do: "signal", run: `${at}` });
 
   const together = await Promise.allSettled([start("last new"), start("rival new")]);
   expect(together).toMatchObject([{ status: "fulfilled" }, { reason: { code: "overloaded" } }]);
   await expect(start("another new")).rejects.toMatchObject({ code: "overloaded" });
-  latest.watcher.finished();
+  latest.listener.finished();
   await new Promise(setImmediate);
   await start("another new");
 });
 
 test("64 MB of waiting runs are kept, at 8 KB or more each, and one that was put away is read again", async () => {
-  const holder = newHolder();
-  const signal = (number) => holder.obey({ do: "signal", run: `${number}` }).then(() => latest.obeyed);
+  const scheduler = newScheduler();
+  const signal = (number) => scheduler.execute({ do: "signal", run: `${number}` }).then(() => latest.obeyed);
   const executions = [];
   for (let number = 0; number <= 8192; number++) {
     executions.push(await signal(number));
-    latest.watcher.idle();
+    latest.listener.idle();
   }
   expect(await signal(1)).toBe(executions[1]);
   expect(await signal(0)).not.toBe(executions[0]);

@@ -9,14 +9,14 @@ import { KiB, MiB, SECOND } from "../../../proto/units.ts";
 import { hasEnded } from "../../../proto/workflow/api.ts";
 import { Admission } from "./admission.ts";
 import type { Command, CommandTo } from "./commands.ts";
-import type { World } from "./deps.ts";
+import type { RunDeps } from "./deps.ts";
 import { Execution } from "./execution.ts";
 import { everyUnder } from "./history.ts";
 import { Journal } from "./journal.ts";
 import { resumption } from "./resume.ts";
-import { type Keeper, Lanes } from "./shards.ts";
-import { isFailure, laneOf, openKey } from "./state.ts";
-import { persist, setAlarm, Turns } from "./timing.ts";
+import { type ShardListener, Shards } from "./shards.ts";
+import { isFailure, openKey, shardOf } from "./state.ts";
+import { KeyedMutex, retryTransient, setAlarm } from "./timing.ts";
 import { textOfValue } from "./values.ts";
 
 const MAX_OPEN_RUNS = 200_000;
@@ -26,7 +26,7 @@ const EXECUTION_BYTES = 8 * KiB;
 const TAKEN_OVER_AT_ONCE = 32;
 
 /** An open run that this host holds. */
-interface Held {
+interface OpenRun {
   execution?: Execution | undefined;
   /** Set while it is out of memory. */
   stopAlarm?: Stop | undefined;
@@ -34,41 +34,41 @@ interface Held {
 
 const moving = (id: string): PcxError => new PcxError("unavailable", `${id} is moving to another host; try again`);
 
-/** The runs in this host's lanes. */
-export class Holder implements Keeper {
-  readonly lanes: Lanes;
+/** Drives the runs in this host's shards: it loads them, passes them commands, and evicts idle ones from memory. */
+export class Scheduler implements ShardListener {
+  readonly shards: Shards;
   readonly #store: State;
-  readonly #world: World;
+  readonly #deps: RunDeps;
   readonly #log: Logger;
   readonly #admission: Admission;
-  readonly #byLane = new Map<string, Map<string, Held>>();
-  readonly #turns = new Turns();
-  readonly #idle = new LRUCache<string, Held>({
+  readonly #byShard = new Map<string, Map<string, OpenRun>>();
+  readonly #mutex = new KeyedMutex();
+  readonly #idle = new LRUCache<string, OpenRun>({
     maxSize: IDLE_BYTES,
     sizeCalculation: ({ execution }) => Math.min(EXECUTION_BYTES + 2 * (execution?.journal.bytes ?? 0), IDLE_BYTES / 2),
-    disposeAfter: (_, id, reason) => reason === "evict" && this.#putAway(id),
+    disposeAfter: (_, id, reason) => reason === "evict" && this.#evict(id),
   });
   #count = 0;
   /** New runs that are being stored, and are not in the count yet. */
   #starting = 0;
 
-  constructor(mesh: Mesh, host: string, world: World, log: Logger) {
-    this.lanes = new Lanes(mesh, host, this);
+  constructor(mesh: Mesh, host: string, deps: RunDeps, log: Logger) {
+    this.shards = new Shards(mesh, host, this);
     this.#store = mesh.state;
-    this.#world = world;
+    this.#deps = deps;
     this.#log = log;
-    this.#admission = new Admission(world, (id) =>
+    this.#admission = new Admission(deps, (id) =>
       this.#revive(id, (execution) => execution.status === "pending" && execution.begin()),
     );
   }
 
-  gained(lane: string): void {
-    const runs = new Map<string, Held>();
-    this.#byLane.set(lane, runs);
-    const isWanted = (): boolean => this.#byLane.get(lane) === runs && !this.#world.isDraining();
+  gained(shard: string): void {
+    const runs = new Map<string, OpenRun>();
+    this.#byShard.set(shard, runs);
+    const isWanted = (): boolean => this.#byShard.get(shard) === runs && !this.#deps.isDraining();
     const takeOver = async (): Promise<void> => {
       const ids: string[] = [];
-      for await (const { key } of everyUnder(this.#store, { prefix: `open/${lane}/` }, MAX_OPEN_RUNS))
+      for await (const { key } of everyUnder(this.#store, { prefix: `open/${shard}/` }, MAX_OPEN_RUNS))
         ids.push(key.split("/")[2] as string);
       if (ids.length > 0) this.#log.info({ runs: ids.length }, "taking over open runs");
       const queue = ids.values();
@@ -77,42 +77,44 @@ export class Holder implements Keeper {
       };
       await Promise.all(Array.from({ length: TAKEN_OVER_AT_ONCE }, work));
     };
-    // So that the lane does not pass for empty while it is read.
+    // So that the shard does not pass for empty while it is read.
     runs.set("", {});
-    void this.#admission.whileCounting(() => persist(takeOver, isWanted).catch(() => {})).then(() => runs.delete(""));
+    void this.#admission
+      .whileCounting(() => retryTransient(takeOver, isWanted).catch(() => {}))
+      .then(() => runs.delete(""));
   }
 
-  lost(lane: string): void {
-    const ids = [...(this.#byLane.get(lane)?.keys() ?? [])].filter(Boolean);
+  lost(shard: string): void {
+    const ids = [...(this.#byShard.get(shard)?.keys() ?? [])].filter(Boolean);
     for (const id of ids) this.#forget(id);
-    this.#byLane.delete(lane);
+    this.#byShard.delete(shard);
     for (const id of ids) this.#admission.leave(id);
   }
 
-  hasRunsIn(lane: string): boolean {
-    return Boolean(this.#byLane.get(lane)?.size);
+  hasRunsIn(shard: string): boolean {
+    return Boolean(this.#byShard.get(shard)?.size);
   }
 
   handle(body: Uint8Array): Promise<void> {
-    return this.obey(parseJson(asBuffer(body).toString()));
+    return this.execute(parseJson(asBuffer(body).toString()));
   }
 
   /** Sends a command to the host that drives its run, which may be this one. */
   async route(command: Command): Promise<void> {
-    const address = await this.lanes.locate(laneOf(command.run));
-    await (address === undefined ? this.obey(command) : this.lanes.send(address, encodeJson(command)));
+    const address = await this.shards.locate(shardOf(command.run));
+    await (address === undefined ? this.execute(command) : this.shards.send(address, encodeJson(command)));
   }
 
   /** Resolves once what it did is on disk. */
-  async obey(command: Command): Promise<void> {
-    const { journal } = await this.#turns.take(command.run, async () => {
-      this.#requireLane(command.run);
+  async execute(command: Command): Promise<void> {
+    const { journal } = await this.#mutex.take(command.run, async () => {
+      this.#requireShard(command.run);
       const execution = await this.#open(command.run);
       if (command.do === "start") return execution ? this.#startAgain(execution, command) : this.#create(command);
       if (!execution) throw new PcxError("not_found", `there is no run ${command.run}`);
       if (command.do === "resume") return this.#resume(execution, command);
       if (command.do === "release") return this.#release(execution);
-      await execution.obey(command);
+      await execution.execute(command);
       return execution;
     });
     await journal.flush();
@@ -124,31 +126,33 @@ export class Holder implements Keeper {
     for (const execution of this.#executions()) execution.recheck();
   }
 
-  /** Lets calls in flight finish, and then hands the lanes over. Call once the world is draining. */
+  /** Lets calls in flight finish, and then hands the shards over. Call once the host is draining. */
   async close(drainMs: number): Promise<void> {
-    this.lanes.stopTaking();
+    this.shards.stopTaking();
     const deadline = Date.now() + drainMs;
     while (Date.now() < deadline && this.#executions().some(({ isCalling }) => isCalling)) await sleep(20);
     const storing = Promise.allSettled(this.#executions().map(({ journal }) => journal.flush()));
     await Promise.race([storing, sleep(SECOND, undefined, { ref: false })]);
-    for (const lane of this.#byLane.keys()) this.lost(lane);
-    await Promise.race([this.lanes.release(), sleep(SECOND, undefined, { ref: false })]);
+    for (const shard of this.#byShard.keys()) this.lost(shard);
+    await Promise.race([this.shards.release(), sleep(SECOND, undefined, { ref: false })]);
   }
 
   #executions(): Execution[] {
-    return [...this.#byLane.values()].flatMap((runs) => [...runs.values()].flatMap(({ execution }) => execution ?? []));
+    return [...this.#byShard.values()].flatMap((runs) =>
+      [...runs.values()].flatMap(({ execution }) => execution ?? []),
+    );
   }
 
-  #held(id: string): Held | undefined {
-    return this.#byLane.get(laneOf(id))?.get(id);
+  #held(id: string): OpenRun | undefined {
+    return this.#byShard.get(shardOf(id))?.get(id);
   }
 
-  #requireLane(id: string): void {
-    if (!this.lanes.holds(laneOf(id))) throw moving(id);
+  #requireShard(id: string): void {
+    if (!this.shards.holds(shardOf(id))) throw moving(id);
   }
 
-  async #confirmLane(id: string): Promise<void> {
-    if (!(await this.lanes.confirm(laneOf(id)))) throw moving(id);
+  async #confirmShard(id: string): Promise<void> {
+    if (!(await this.shards.confirm(shardOf(id)))) throw moving(id);
   }
 
   /** Call in the run's turn. */
@@ -161,16 +165,16 @@ export class Holder implements Keeper {
 
   async #drive(journal: Journal, inherited: boolean): Promise<Execution> {
     const { id, state } = journal;
-    const version = await this.#world.load(state.head);
-    this.#requireLane(id);
-    const execution: Execution = new Execution(journal, version, this.#world, {
+    const version = await this.#deps.load(state.head);
+    this.#requireShard(id);
+    const execution: Execution = new Execution(journal, version, this.#deps, {
       idle: () => this.#idle.set(id, held),
       finished: () => this.#finished(execution),
       broke: (error) => this.#broke(execution, error),
     });
-    const held: Held = { execution };
+    const held: OpenRun = { execution };
     this.#forget(id, journal);
-    this.#byLane.get(laneOf(id))?.set(id, held);
+    this.#byShard.get(shardOf(id))?.set(id, held);
     this.#count++;
     execution.start(inherited);
     this.#admit(execution);
@@ -205,7 +209,7 @@ export class Holder implements Keeper {
     const keep = (value: typeof inputs, what: string): ReturnType<Journal["values"]["keep"]> =>
       journal.values.keep(value, textOfValue(value, what));
     // A host that was frozen must not begin a call that it will have to abandon as soon as it learns of its loss.
-    await Promise.all([this.#store.put("runs", openKey(id), Buffer.of()), this.#confirmLane(id)]);
+    await Promise.all([this.#store.put("runs", openKey(id), Buffer.of()), this.#confirmShard(id)]);
     const at = Date.now();
     journal.record({ at, head, inputs: await keep(inputs, "the inputs"), trigger: await keep(trigger, "the trigger") });
     if (round) journal.record({ at, run: { status: "pending", round } });
@@ -236,8 +240,8 @@ export class Holder implements Keeper {
   async #resume(ended: Execution, command: CommandTo<"resume">): Promise<Execution> {
     const { journal } = ended;
     if (journal.state.resumptions.has(command.id)) return ended;
-    const version = await this.#world.load(journal.state.head);
-    const events = await resumption(journal, version, command, this.#world.retentionMs());
+    const version = await this.#deps.load(journal.state.head);
+    const events = await resumption(journal, version, command, this.#deps.retentionMs());
     await this.#store.put("runs", openKey(journal.id), Buffer.of());
     await ended.summarize();
     ended.stop();
@@ -245,25 +249,25 @@ export class Holder implements Keeper {
     return this.#launch(await this.#drive(journal, false));
   }
 
-  /** A host that took the lane a moment ago may not have seen this run, and must be sent it. */
+  /** A host that took the shard a moment ago may not have seen this run, and must be sent it. */
   async #launch(execution: Execution): Promise<Execution> {
     const { journal } = execution;
     await journal.flush();
-    await Promise.all([this.#confirmLane(journal.id), execution.summarize()]);
+    await Promise.all([this.#confirmShard(journal.id), execution.summarize()]);
     return execution;
   }
 
   /** Reads a run that is open, and lets it go on. */
   async #revive(id: string, then?: (execution: Execution) => unknown): Promise<void> {
-    const isWanted = (): boolean => this.lanes.holds(laneOf(id)) && !this.#world.isDraining();
+    const isWanted = (): boolean => this.shards.holds(shardOf(id)) && !this.#deps.isDraining();
     const revive = async (): Promise<void> => {
-      this.#requireLane(id);
+      this.#requireShard(id);
       const execution = await this.#open(id);
       // With no journal, its host was lost as it began, and told nobody that it had.
       if (execution) then?.(execution);
       else await this.#store.delete("runs", openKey(id));
     };
-    await persist(() => this.#turns.take(id, revive), isWanted).catch((error: unknown) => {
+    await retryTransient(() => this.#mutex.take(id, revive), isWanted).catch((error: unknown) => {
       if (isWanted()) this.#log.error({ err: error, run: id }, "a run cannot be read, and stays as it is");
     });
   }
@@ -277,7 +281,7 @@ export class Holder implements Keeper {
       await this.#store.delete("runs", openKey(id));
       this.#forget(id, execution.journal);
     };
-    persist(() => this.#turns.take(id, close), isCurrent).catch(() => {});
+    retryTransient(() => this.#mutex.take(id, close), isCurrent).catch(() => {});
   }
 
   /** Another host wrote to the journal, or there is a bug. Either way, what is stored is the truth. */
@@ -287,13 +291,13 @@ export class Holder implements Keeper {
       this.#log.error({ err: error, run: id }, "a run was interrupted, and will be read again");
     this.#forget(id);
     void sleep(SECOND, undefined, { ref: false })
-      .then(() => this.lanes.confirm(laneOf(id)))
+      .then(() => this.shards.confirm(shardOf(id)))
       .catch(() => {})
       .then(() => this.#revive(id));
   }
 
-  #putAway(id: string): void {
-    void this.#turns.take(id, async () => {
+  #evict(id: string): void {
+    void this.#mutex.take(id, async () => {
       const held = this.#held(id);
       if (!held?.execution || held.execution.isBusy || this.#idle.has(id) || hasEnded(held.execution.status)) return;
       const wakeAt = held.execution.stop();
@@ -309,7 +313,7 @@ export class Holder implements Keeper {
     held.stopAlarm?.();
     held.execution?.stop();
     if (held.execution?.journal !== spared) held.execution?.journal.close();
-    this.#byLane.get(laneOf(id))?.delete(id);
+    this.#byShard.get(shardOf(id))?.delete(id);
     this.#idle.delete(id);
     this.#count--;
   }

@@ -4,7 +4,7 @@ import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { Expression } from "../language/expression.ts";
 import type { Reads } from "../language/program.ts";
 import type { Evaluate } from "../language/template.ts";
-import type { Drive } from "./drive.ts";
+import type { RunContext } from "./context.ts";
 import { isoOf, itemKey, splitKey } from "./state.ts";
 import { inTurn } from "./timing.ts";
 
@@ -20,13 +20,13 @@ export interface Evaluated<T> {
 
 /** What a run's expressions see. A step's are given only the steps that they name. */
 export class Scopes {
-  readonly #drive: Drive;
+  readonly #context: RunContext;
   /** Of steps that have ended, so each stays the same and is converted for CEL once. */
   readonly #seen = new Map<string, Promise<JsonObject>>();
   #shared: Promise<JsonObject> | undefined;
 
-  constructor(drive: Drive) {
-    this.#drive = drive;
+  constructor(context: RunContext) {
+    this.#context = context;
   }
 
   /** `key` is that of the item, for a forEach. */
@@ -48,11 +48,11 @@ export class Scopes {
   }
 
   isSimulated(id: string | undefined): boolean {
-    return this.#drive.step(id ?? "")?.status === "simulated";
+    return this.#context.step(id ?? "")?.status === "simulated";
   }
 
   #needsRealReply({ references }: Expression, key: string): boolean {
-    const reads = this.#drive.version.program.steps.get(splitKey(key)[0])?.reads.keys() ?? [];
+    const reads = this.#context.version.program.steps.get(splitKey(key)[0])?.reads.keys() ?? [];
     const itemIsSimulated = [...reads].some((id) => this.isSimulated(id));
     return references.some(
       ([name, id]) => (name === "steps" && this.isSimulated(id)) || (name === "item" && itemIsSimulated),
@@ -60,10 +60,10 @@ export class Scopes {
   }
 
   async #readShared(): Promise<JsonObject> {
-    const { head, inputs, trigger } = this.#drive.journal.state;
+    const { head, inputs, trigger } = this.#context.journal.state;
     const { id, workflow, startedBy, dry } = head;
     const run = { id, workflow, startedBy, dry, startedAt: isoOf(head.startedAt) as string };
-    return { run, inputs: await this.#drive.read(inputs), trigger: await this.#drive.read(trigger) };
+    return { run, inputs: await this.#context.read(inputs), trigger: await this.#context.read(trigger) };
   }
 
   #step(id: string): Promise<JsonObject> {
@@ -73,14 +73,14 @@ export class Scopes {
   }
 
   async #readStep(id: string): Promise<JsonObject> {
-    const drive = this.#drive;
-    const { status = "pending", output, error, items } = drive.step(id) ?? {};
+    const context = this.#context;
+    const { status = "pending", output, error, items } = context.step(id) ?? {};
     const outputs: Json[] = [];
     for (let index = 0; !output && index < (items ?? 0); index++)
-      outputs.push(await drive.read(drive.step(itemKey(id, index))?.output));
+      outputs.push(await context.read(context.step(itemKey(id, index))?.output));
     return {
       status,
-      output: output || items === undefined ? await drive.read(output) : outputs,
+      output: output || items === undefined ? await context.read(output) : outputs,
       error: error ? { ...error } : null,
     };
   }
@@ -88,7 +88,7 @@ export class Scopes {
   async #item(key: string): Promise<JsonObject> {
     const [id, index] = splitKey(key);
     if (index === undefined) return {};
-    const list = (await this.#drive.read(this.#drive.step(id)?.input)) as Json[];
+    const list = (await this.#context.read(this.#context.step(id)?.input)) as Json[];
     return { item: list[index] ?? null, index };
   }
 }

@@ -7,51 +7,51 @@ import { stringifyJson } from "../../../proto/json.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import type { RunSummary } from "../../../proto/workflow/api.ts";
 import { MAX_NESTING } from "../../../proto/workflow/format.ts";
-import { standingOf } from "../../core/approvals/requests.ts";
+import { approvalStateOf } from "../../core/approvals/requests.ts";
 import type { Store } from "../../core/store/store.ts";
 import { inputsFor } from "../language/shapes.ts";
 import type { Library, Loaded } from "../versions/library.ts";
 import { type Candidate, existingWorkflow, subjectOf } from "../versions/versions.ts";
 import type { Command } from "./commands.ts";
 import { Journal } from "./journal.ts";
-import { type Lanes, laneOfWorkflow } from "./shards.ts";
+import { type Shards, shardOfWorkflow } from "./shards.ts";
 import { newRunId, type RunHead, summaryOf } from "./state.ts";
 import { Values } from "./values.ts";
 
-/** Which workflow is to run, and on whose word. */
-export type Origin = Named & Pick<RunHead, "dry" | "caller" | "author" | "startedBy" | "nesting" | "trace">;
+/** Which workflow is to run, and who asked for it. */
+export type RunOrigin = Named & Pick<RunHead, "dry" | "caller" | "author" | "startedBy" | "nesting" | "trace">;
 
 export interface Start {
   readonly inputs: JsonObject;
   readonly trigger: JsonObject;
-  /** Of the starts that have the same one, the first alone makes a run. */
+  /** An idempotency key: only the first start that has it creates a run. */
   readonly key?: string | undefined;
 }
 
-/** Makes runs. */
+/** Creates runs, and hands each to the host that will drive it. */
 export class Starter {
   readonly #store: Store;
   readonly #state: State;
   readonly #library: Library;
-  readonly #lanes: Pick<Lanes, "own">;
+  readonly #shards: Pick<Shards, "own">;
   readonly #send: (command: Command) => Promise<void>;
 
   constructor(
     store: Store,
     state: State,
     library: Library,
-    lanes: Pick<Lanes, "own">,
+    shards: Pick<Shards, "own">,
     send: (command: Command) => Promise<void>,
   ) {
     this.#store = store;
     this.#state = state;
     this.#library = library;
-    this.#lanes = lanes;
+    this.#shards = shards;
     this.#send = send;
   }
 
-  /** Of the approved version, or for a dry run the latest. */
-  async headFor(origin: Origin): Promise<RunHead> {
+  /** The head of a new run of the approved version or, for a dry run, of the latest. */
+  async headFor(origin: RunOrigin): Promise<RunHead> {
     const { documents, replica } = this.#store;
     const { workspace, name, dry } = origin;
     // So that a version which another host has just acknowledged is the one that runs.
@@ -62,9 +62,9 @@ export class Starter {
       return this.#head(
         origin,
         version,
-        version.concurrency && !dry ? laneOfWorkflow(workspace, name) : this.#lanes.own,
+        version.concurrency && !dry ? shardOfWorkflow(workspace, name) : this.#shards.own,
       );
-    const { pending } = standingOf(documents, subjectOf(origin));
+    const { pending } = approvalStateOf(documents, subjectOf(origin));
     const advice = pending
       ? `it waits for a person, who can say \`pcx approve ${pending}\``
       : "add it again to ask anew";
@@ -72,8 +72,8 @@ export class Starter {
   }
 
   /** For a dry run of a text that is kept with the run alone. */
-  async headForDraft(origin: Origin, { hash, compiled }: Candidate): Promise<RunHead> {
-    const head = this.#head(origin, { number: 0, hash }, this.#lanes.own);
+  async headForDraft(origin: RunOrigin, { hash, compiled }: Candidate): Promise<RunHead> {
+    const head = this.#head(origin, { number: 0, hash }, this.#shards.own);
     return {
       ...head,
       draft: await new Values(this.#state, head.id).keepApart(stringifyJson(stringifyJson(compiled))),
@@ -97,16 +97,16 @@ export class Starter {
     return summaryOf(head, { status: "pending" });
   }
 
-  #head(origin: Origin, { number, hash }: RunHead["version"], lane: string): RunHead {
+  #head(origin: RunOrigin, { number, hash }: RunHead["version"], shard: string): RunHead {
     const { workspace, name, dry, caller, author, startedBy, nesting, trace } = origin;
     if (nesting > MAX_NESTING)
       throw new PcxError(
         "denied",
         `denied: a run of ${name} would pass the limit of ${MAX_NESTING} runs that start each other; look for a loop`,
       );
-    const { withdrawals } = standingOf(this.#store.documents, subjectOf(origin));
+    const { withdrawals } = approvalStateOf(this.#store.documents, subjectOf(origin));
     const startedAt = Date.now();
-    const id = newRunId(lane, startedAt);
+    const id = newRunId(shard, startedAt);
     return {
       id,
       workspace,

@@ -7,7 +7,7 @@ import type { Trace } from "../../../proto/telemetry/trace.ts";
 import { hasEnded, type RunSummary, type Status, type StepLogLine } from "../../../proto/workflow/api.ts";
 
 /** A value as an event holds it: itself, or where its pieces are. */
-export type Kept = { readonly value: Json } | { readonly ref: string; readonly bytes: number };
+export type StoredValue = { readonly value: Json } | { readonly ref: string; readonly bytes: number };
 
 export interface RunHead {
   readonly id: string;
@@ -18,7 +18,7 @@ export interface RunHead {
   readonly withdrawals: number;
   readonly dry: boolean;
   /** A dry run's workflow, if that is not stored. */
-  readonly draft?: Kept;
+  readonly draft?: StoredValue;
   /** Who first asked, as logs name them, and as approvals do. */
   readonly caller: string;
   readonly author: string;
@@ -35,7 +35,7 @@ export interface RunHead {
 
 export interface RunFields {
   readonly status: Status;
-  readonly outputs?: Kept;
+  readonly outputs?: StoredValue;
   readonly error?: Failure;
   /** How often the parent had been resumed when it last asked for this run. */
   readonly round?: number;
@@ -44,7 +44,7 @@ export interface RunFields {
 export interface ReceivedSignal {
   readonly id: string;
   readonly name: string;
-  readonly payload: Kept;
+  readonly payload: StoredValue;
   readonly by: string;
 }
 
@@ -54,8 +54,8 @@ export interface StepFields {
   readonly tool?: string;
   /** Its call does no harm if it is sent again. */
   readonly repeatable?: boolean;
-  readonly input?: Kept;
-  readonly output?: Kept;
+  readonly input?: StoredValue;
+  readonly output?: StoredValue;
   readonly error?: Failure | undefined;
   /** While it waits: when it sleeps no more, is tried again, or gives up. */
   readonly wakeAt?: number | undefined;
@@ -87,7 +87,7 @@ export interface StepRecord extends StepFields {
 
 /** Any leading part of a run's events is a state that it can go on from. */
 export type RunEvent = { readonly at: number } & (
-  | { readonly head: RunHead; readonly inputs: Kept; readonly trigger: Kept }
+  | { readonly head: RunHead; readonly inputs: StoredValue; readonly trigger: StoredValue }
   | { readonly run: RunFields; readonly resumed?: string; readonly held?: boolean }
   | { readonly step: string; readonly set: StepFields; readonly log?: readonly StepLogLine[] }
   | { readonly signal: ReceivedSignal }
@@ -112,11 +112,11 @@ export function splitKey(key: string): [step: string, index: number | undefined]
 
 let lastOrder = 0;
 
-/** It sorts by time, and names the lane that the run is in. */
-export function newRunId(lane: string, at: number): string {
+/** It sorts by time, and names the shard that the run is in. */
+export function newRunId(shard: string, at: number): string {
   lastOrder = (lastOrder + 1) % 36 ** 2;
   const time = at.toString(36).padStart(9, "0") + lastOrder.toString(36).padStart(2, "0");
-  return `run_${time}${randomBytes(3).toString("hex")}_${lane}`;
+  return `run_${time}${randomBytes(3).toString("hex")}_${shard}`;
 }
 
 export function isRunId(id: string): boolean {
@@ -127,13 +127,13 @@ export function timeOf(runId: string): number {
   return Number.parseInt(runId.slice(4, 13), 36);
 }
 
-export function laneOf(runId: string): string {
+export function shardOf(runId: string): string {
   return runId.slice(runId.lastIndexOf("_") + 1);
 }
 
-/** Lists the run as open, for the host that takes its lane. */
+/** Lists the run as open, for the host that takes its shard. */
 export function openKey(runId: string): string {
-  return `open/${laneOf(runId)}/${runId}`;
+  return `open/${shardOf(runId)}/${runId}`;
 }
 
 export function isoOf(time: number | undefined): string | undefined {
@@ -159,8 +159,8 @@ export function summaryOf(head: RunHead, { status, error }: RunFields, endedAt?:
 
 export class RunState {
   head!: RunHead;
-  inputs!: Kept;
-  trigger!: Kept;
+  inputs!: StoredValue;
+  trigger!: StoredValue;
   run: RunFields = { status: "pending" };
   changedAt = 0;
   /** The ids of the commands that resumed it. */

@@ -18,17 +18,17 @@ export function setAlarm(at: number, ring: () => void): Stop {
   return () => clearTimeout(timer);
 }
 
-export function isPassing(error: unknown): boolean {
+export function isTransient(error: unknown): boolean {
   return (["unavailable", "outcome_unknown", "overloaded", "timeout"] as const).some((code) => hasCode(error, code));
 }
 
-/** Tries work that does no harm if it is done twice, until the store or the other host is back. */
-export async function persist<T>(work: () => Promise<T>, isWanted: (error: unknown) => boolean): Promise<T> {
+/** Retries idempotent work, with backoff, until the store or the other host is back. */
+export async function retryTransient<T>(work: () => Promise<T>, isWanted: (error: unknown) => boolean): Promise<T> {
   for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
     try {
       return await work();
     } catch (error) {
-      if (!isPassing(error) || !isWanted(error)) throw error;
+      if (!isTransient(error) || !isWanted(error)) throw error;
       await sleep(pauseMs);
       if (!isWanted(error)) throw error;
     }
@@ -49,8 +49,8 @@ export async function inTurn<T>(work: () => T): Promise<T> {
   return work();
 }
 
-/** One piece of work at a time for each key. */
-export class Turns {
+/** Runs one piece of work at a time for each key. */
+export class KeyedMutex {
   readonly #last = new Map<string, Promise<unknown>>();
 
   take<T>(key: string, work: () => Promise<T>): Promise<T> {

@@ -4,7 +4,7 @@ import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { parseJson } from "../../../proto/json.ts";
 import { type Json, toJsonText } from "../../../proto/module/json.ts";
 import { KiB } from "../../../proto/units.ts";
-import type { Kept } from "./state.ts";
+import type { StoredValue } from "./state.ts";
 
 const INLINE_CHARACTERS = 16 * KiB;
 
@@ -28,11 +28,11 @@ export class Values {
     this.#runId = runId;
   }
 
-  async keep(value: Json, text: string): Promise<Kept> {
+  async keep(value: Json, text: string): Promise<StoredValue> {
     return text.length <= INLINE_CHARACTERS ? { value } : this.keepApart(text);
   }
 
-  async keepApart(text: string): Promise<Kept> {
+  async keepApart(text: string): Promise<StoredValue> {
     const bytes = Buffer.from(text);
     const ref = randomUUID();
     const pieceAt = (at: number): Buffer =>
@@ -41,7 +41,7 @@ export class Values {
     return { ref, bytes: bytes.length };
   }
 
-  async read(kept: Kept | undefined): Promise<Json> {
+  async read(kept: StoredValue | undefined): Promise<Json> {
     if (!kept || "value" in kept) return kept?.value ?? null;
     const reading = this.#read.get(kept.ref) ?? this.#fetch(kept.ref, kept.bytes);
     this.#read.set(kept.ref, reading);

@@ -7,7 +7,7 @@ import { MiB, parseDuration } from "../../../proto/units.ts";
 import { type Changes, hasEnded, type Run, type RunStep, type RunValues } from "../../../proto/workflow/api.ts";
 import { adviceAmong } from "../language/shapes.ts";
 import { eventsOf, type Journal, readEntries } from "./journal.ts";
-import { isoOf, itemKey, type Kept } from "./state.ts";
+import { isoOf, itemKey, type StoredValue } from "./state.ts";
 
 /** Of the values that are kept by reference. */
 const REPLY_BYTES = 64 * MiB;
@@ -48,7 +48,7 @@ export async function viewOfRun(journal: Journal, stepIds: readonly string[], on
     const record = state.steps.get(key);
     if (!record) return { status: notBegun, log: [], attempts: [] };
     const omitted: string[] = [];
-    const read = async (name: string, kept: Kept | undefined): Promise<Json | undefined> => {
+    const read = async (name: string, kept: StoredValue | undefined): Promise<Json | undefined> => {
       room -= kept && "bytes" in kept ? kept.bytes : 0;
       if (kept && "bytes" in kept && room < 0) omitted.push(name);
       else if (kept) return values.read(kept);

@@ -9,7 +9,7 @@ import type { Trigger } from "../../../proto/workflow/format.ts";
 import type { Store } from "../../core/store/store.ts";
 import { latestTime, nextTime } from "../language/schedule.ts";
 import { Holds } from "../restore/holds.ts";
-import { isPassing, persist, setAlarm } from "../runs/timing.ts";
+import { isTransient, retryTransient, setAlarm } from "../runs/timing.ts";
 import { type FireDeps, fire } from "./fire.ts";
 
 /** A time that is met later than this was missed. */
@@ -25,22 +25,22 @@ function nameOf({ cron, timezone = "UTC" }: Trigger): string {
   return `${cron} ${timezone}`;
 }
 
-/** Every host keeps every schedule. The time is the run's idempotency key, so there is one run however many do. */
-export class Timetable {
-  readonly #parts: CronDeps;
+/** Every host fires every schedule. The due time is the run's idempotency key, so only one run starts. */
+export class CronTriggers {
+  readonly #deps: CronDeps;
   readonly #holds: Holds;
   /** By where each one's last time is stored. An edit that keeps a schedule keeps its timer. */
   readonly #kept = new Map<string, Stop>();
 
-  constructor(parts: CronDeps) {
-    this.#parts = parts;
-    this.#holds = new Holds(parts.mesh.state);
+  constructor(deps: CronDeps) {
+    this.#deps = deps;
+    this.#holds = new Holds(deps.mesh.state);
   }
 
   /** Call at first, and when a workflow has changed. */
   refresh(): void {
     const stale = new Set(this.#kept.keys());
-    for (const { workspace, name, active } of this.#parts.store.documents.list("workflow")) {
+    for (const { workspace, name, active } of this.#deps.store.documents.list("workflow")) {
       for (const trigger of active?.on?.filter(({ cron }) => cron) ?? []) {
         const mark = `schedule/${workspace}/${name}/${hash("sha256", nameOf(trigger)).slice(0, 16)}`;
         stale.delete(mark);
@@ -77,7 +77,7 @@ export class Timetable {
         now = Date.now();
         return this.#meet(workflow, schedule, mark, since, now);
       };
-      await persist(meet, () => !stopped).catch(() => {});
+      await retryTransient(meet, () => !stopped).catch(() => {});
       const next = nextTime(schedule, now);
       if (next !== undefined && !stopped) stopAlarm = setAlarm(next, tick);
     };
@@ -89,7 +89,7 @@ export class Timetable {
   }
 
   async #meet(workflow: Named, schedule: Trigger, mark: string, since: number, now: number): Promise<void> {
-    const { mesh, store, log } = this.#parts;
+    const { mesh, store, log } = this.#deps;
     const due = latestTime(schedule, now) ?? 0;
     if (due <= since) return;
     const last = await mesh.state.get("runs", mark);
@@ -101,13 +101,13 @@ export class Timetable {
     const matches = (trigger: Trigger): boolean =>
       nameOf(trigger) === nameOf(schedule) && (now - due < GRACE_MS || trigger.missed !== "skip");
     if (!store.documents.get("paused-workflow", workflow.workspace, workflow.name)) {
-      await fire(this.#parts, {
+      await fire(this.#deps, {
         ...workflow,
         matches,
         facts: { kind: "cron", time },
         key: `${nameOf(schedule)} ${time}`,
       }).catch((error) => {
-        if (isPassing(error)) throw error;
+        if (isTransient(error)) throw error;
         log.warn({ ...workflow, time }, `a scheduled run did not start: ${messageOf(error)}`);
       });
     }

@@ -14,19 +14,19 @@ export interface FireDeps {
 }
 
 /** One occurrence of a schedule, a webhook or an event. */
-export interface Occasion extends Named {
+export interface TriggerEvent extends Named {
   readonly matches: (trigger: Trigger) => boolean;
   /** What expressions see as `trigger`. */
   readonly facts: JsonObject & { readonly kind: "cron" | "webhook" | "event" };
-  /** The same occasion, met again or by another host, starts nothing more. */
+  /** An idempotency key, so that a repeat of the event, on any host, starts no second run. */
   readonly key?: string;
   readonly nesting?: number | undefined;
   readonly trace?: Trace | undefined;
 }
 
 /** Starts the approved version once for each of its triggers that matches, and whose `if` holds. */
-export async function fire({ starter, library }: FireDeps, occasion: Occasion): Promise<RunSummary[]> {
-  const { workspace, name, matches, facts, key, nesting = 0, trace } = occasion;
+export async function fire({ starter, library }: FireDeps, event: TriggerEvent): Promise<RunSummary[]> {
+  const { workspace, name, matches, facts, key, nesting = 0, trace } = event;
   const who = `(${facts.kind})`;
   const origin = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting, trace };
   const first = await starter.headFor(origin);

@@ -9,19 +9,19 @@ import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import { traceIn } from "../../../proto/telemetry/trace.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import type { Store } from "../../core/store/store.ts";
-import type { Occasion } from "./fire.ts";
+import type { TriggerEvent } from "./fire.ts";
 
 const TOLERANCE_MS = 5 * MINUTE;
 const GITHUB_FORM_FIELD = "payload";
 /** A run is read by more people than may see these. */
 const WITHHELD_HEADERS = /signature|authorization|cookie|token|key|secret/;
 
-export interface Delivery extends Named {
+export interface WebhookRequest extends Named {
   readonly headers: IncomingHttpHeaders;
   readonly body: Buffer;
 }
 
-/** Each gives what tells this delivery from others, if it is rightly signed. All of that is under the signature. */
+/** Verifies a signature, and returns the delivery's idempotency key. The key is taken only from signed data. */
 type Scheme = (secret: string, header: (name: string) => string, body: Buffer) => string | undefined;
 
 const SCHEMES: Readonly<Record<string, Scheme>> = {
@@ -45,7 +45,7 @@ const SCHEMES: Readonly<Record<string, Scheme>> = {
 };
 
 /** One refusal for every cause, so that a stranger cannot learn which workflows there are. */
-export function verify({ documents, replica, keyring }: Store, delivery: Delivery): Occasion {
+export function verify({ documents, replica, keyring }: Store, delivery: WebhookRequest): TriggerEvent {
   const { workspace, name, headers, body } = delivery;
   const scheme = documents.get("workflow", workspace, name)?.active?.on?.find(({ webhook }) => webhook)?.webhook ?? "";
   const sealed = replica.secret(documents.get("webhook", workspace, name)?.secret ?? "");

@@ -18,7 +18,7 @@ import { reachOf } from "../permissions/reach.ts";
 export interface Compiled {
   readonly source: string;
   readonly file: WorkflowFile;
-  /** By step. One that calls a workflow asks for all that that one does. */
+  /** By step. A step that calls another workflow includes that workflow's permissions. */
   readonly asked: Readonly<Record<string, readonly Permission[]>>;
   readonly permissions: readonly Permission[];
   /** How many levels of workflows lie below it. */
@@ -26,7 +26,7 @@ export interface Compiled {
 }
 
 /** What a workflow can call. */
-export interface Surroundings {
+export interface CompileScope {
   readonly modules: readonly string[];
   readonly workflows: readonly string[];
   module(name: string): Promise<Declaration>;
@@ -53,9 +53,9 @@ export function checkAlone({ yaml, file }: Draft): void {
   if (errors.length > 0) throw yaml.refusal(errors);
 }
 
-export async function compile({ source, yaml, file }: Draft, surroundings: Surroundings): Promise<Compiled> {
+export async function compile({ source, yaml, file }: Draft, scopeOf: CompileScope): Promise<Compiled> {
   const program = programOf(file);
-  const linker = new Linker(program, surroundings);
+  const linker = new Linker(program, scopeOf);
   const linked = new Map<string, Linked[]>();
   for (const step of program.steps.values()) linked.set(step.id, await linker.link(step));
   const events = await linker.events();
@@ -81,11 +81,11 @@ class Linker {
   readonly errors: ValidationError[] = [];
   nesting = 0;
   readonly #program: Program;
-  readonly #around: Surroundings;
+  readonly #around: CompileScope;
 
-  constructor(program: Program, surroundings: Surroundings) {
+  constructor(program: Program, scopeOf: CompileScope) {
     this.#program = program;
-    this.#around = surroundings;
+    this.#around = scopeOf;
   }
 
   async link(step: ProgramStep): Promise<Linked[]> {
@@ -204,7 +204,7 @@ class Linker {
 }
 
 /** Drafts that are added together may call each other. Each comes back by its name. */
-export async function compileTogether(drafts: readonly Draft[], around: Surroundings): Promise<Map<string, Compiled>> {
+export async function compileTogether(drafts: readonly Draft[], around: CompileScope): Promise<Map<string, Compiled>> {
   const byName = new Map<string, Draft>();
   for (const draft of drafts) {
     const other = byName.get(draft.file.name)?.yaml.path;
@@ -214,7 +214,7 @@ export async function compileTogether(drafts: readonly Draft[], around: Surround
   }
   const done = new Map<string, Compiled>();
   const begun = new Set<string>();
-  const surroundings: Surroundings = {
+  const scopeOf: CompileScope = {
     ...around,
     workflows: [...new Set([...around.workflows, ...byName.keys()])],
     async workflow(name) {
@@ -222,13 +222,13 @@ export async function compileTogether(drafts: readonly Draft[], around: Surround
       if (!draft) return around.workflow(name);
       if (!begun.has(name)) {
         begun.add(name);
-        done.set(name, await compile(draft, surroundings));
+        done.set(name, await compile(draft, scopeOf));
       }
       // One that has begun and is not done is calling this one.
       return [done.get(name) ?? []].flat();
     },
   };
-  for (const name of byName.keys()) await surroundings.workflow(name);
+  for (const name of byName.keys()) await scopeOf.workflow(name);
   return done;
 }
 

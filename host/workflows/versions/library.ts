@@ -13,7 +13,7 @@ import { KiB, MiB } from "../../../proto/units.ts";
 import type { Catalog } from "../../core/catalog/catalog.ts";
 import { type Entry, entryOf } from "../../core/catalog/entry.ts";
 import { type Program, programOf } from "../language/program.ts";
-import { type Compiled, compile, compileTogether, type Draft, readDraft, type Surroundings } from "./compile.ts";
+import { type Compiled, type CompileScope, compile, compileTogether, type Draft, readDraft } from "./compile.ts";
 import type { Candidate } from "./versions.ts";
 
 /** Each stored version has a note under this prefix, by which it is swept once nothing needs it. */
@@ -52,7 +52,7 @@ export class Library {
   }
 
   async compile(workspace: string, draft: Draft): Promise<Candidate> {
-    return candidateOf(workspace, await compile(draft, this.#surroundings(workspace)));
+    return candidateOf(workspace, await compile(draft, this.#scopeOf(workspace)));
   }
 
   /** Against the modules that the manifest declares, which are not in the catalog yet. */
@@ -66,7 +66,7 @@ export class Library {
           `workflows: a host reads no file; send the text of ${each}, as \`pcx apply\` does`,
         );
       });
-      const around = this.#surroundings(workspace, modules);
+      const around = this.#scopeOf(workspace, modules);
       const kept = around.workflows.filter((name) => this.#documents.get("workflow", workspace, name)?.owner === "api");
       const compiled = await compileTogether(drafts, { ...around, workflows: kept });
       candidates.push(...[...compiled.values()].map((each) => candidateOf(workspace, each)));
@@ -86,7 +86,7 @@ export class Library {
     throw new PcxError("internal", `the workflow version ${hash} is missing from the store; add it again`);
   }
 
-  #surroundings(workspace: string, declared: Readonly<Record<string, ModuleConfig>> = {}): Surroundings {
+  #scopeOf(workspace: string, declared: Readonly<Record<string, ModuleConfig>> = {}): CompileScope {
     const catalog = this.#catalog;
     const entries = new Map<string, Entry>();
     const entryNamed = (name: string): Entry => {

@@ -12,15 +12,20 @@ import { addVersion, permissionsOf, subjectOf } from "./versions.ts";
  * Asks again for each workflow that a custom module's new version has taken beyond its approval. Its steps are refused
  * whether or not this is done, so this only spares someone adding it again. Every host tries, and the first one counts.
  */
-export async function askAgain(store: Store, library: Library, log: Logger, workspace: string): Promise<void> {
+export async function requestReapprovals(
+  store: Store,
+  library: Library,
+  log: Logger,
+  workspace: string,
+): Promise<void> {
   for (const workflow of store.documents.list("workflow", workspace)) {
-    await askAgainFor(store, library, workflow).catch((error: unknown) =>
+    await requestReapproval(store, library, workflow).catch((error: unknown) =>
       log.warn({ workspace, name: workflow.name }, `a workflow no longer fits its modules: ${messageOf(error)}`),
     );
   }
 }
 
-async function askAgainFor(store: Store, library: Library, workflow: WorkflowDocument): Promise<void> {
+async function requestReapproval(store: Store, library: Library, workflow: WorkflowDocument): Promise<void> {
   const { workspace, name, owner, latest, active } = workflow;
   const approved = permissionsOf(approvalInForce(store.documents, subjectOf(workflow)));
   // A later version is waiting, or a person has refused it.

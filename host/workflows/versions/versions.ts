@@ -7,11 +7,11 @@ import type { CurrentVersion, Permission, WorkflowDocument } from "../../../prot
 import type { OnVerdict } from "../../core/approvals/approvals.ts";
 import {
   approvalInForce,
+  approvalStateOf,
   dropRequest,
   forgetSubject,
   requestApproval,
   type Subject,
-  standingOf,
 } from "../../core/approvals/requests.ts";
 import type { Transaction } from "../../core/store/transaction.ts";
 import { ownedByFile } from "../../core/store/transaction.ts";
@@ -93,7 +93,7 @@ export function addVersion(
     return { ...added, approval: null };
   }
   // The file is applied at each start, which must not ask again for what a person has refused.
-  if (isSame && owner === "file") return { ...added, approval: standingOf(documents, subject).pending ?? null };
+  if (isSame && owner === "file") return { ...added, approval: approvalStateOf(documents, subject).pending ?? null };
   return {
     ...added,
     approval: requestApproval(transaction, { ...subject, asks, detail: requested }, author).id,

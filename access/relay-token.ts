@@ -2,28 +2,29 @@ import type { Documents, Named } from "../proto/config/documents.ts";
 import { MINUTE } from "../proto/units.ts";
 import { type Keyring, keyIdOf } from "./keyring.ts";
 
-export const PASS_LIFE_MS = MINUTE;
+export const RELAY_TOKEN_LIFE_MS = MINUTE;
+/** Part of the seal, so hosts and gateways of every version must agree on it. */
 const BINDING = "pass of a relay";
 
 /** Lets one node send requests as one module, for a short time. It holds no rights: a gateway looks those up. */
-export interface Pass extends Named {
+export interface RelayToken extends Named {
   /** Left out for the node that is in the host's own process. */
   readonly node?: string | undefined;
   readonly expiresAt: number;
 }
 
 /** Sealed with the key that hosts and gateways have, and no node has. */
-export function sealPass(pass: Pass, keyring: Keyring, documents: Documents): string {
-  return keyring.seal(documents.get("secrets-key")?.id ?? keyring.newest, BINDING, pass).toString("hex");
+export function sealRelayToken(token: RelayToken, keyring: Keyring, documents: Documents): string {
+  return keyring.seal(documents.get("secrets-key")?.id ?? keyring.newest, BINDING, token).toString("hex");
 }
 
 /** Undefined for one that no host sealed. */
-export function openPass(text: string, keyring: Keyring, documents: Documents): Pass | undefined {
+export function openRelayToken(text: string, keyring: Keyring, documents: Documents): RelayToken | undefined {
   const sealed = Buffer.from(text, "hex");
-  // Any other id would have the key file read again, at a stranger's word.
+  // An unknown key id makes the keyring reread its file, which an unauthenticated request must not cause.
   if (![...keyring.ids, documents.get("secrets-key")?.id].includes(keyIdOf(sealed))) return undefined;
   try {
-    return keyring.open(BINDING, sealed) as Pass;
+    return keyring.open(BINDING, sealed) as RelayToken;
   } catch {
     return undefined;
   }

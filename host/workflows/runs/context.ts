@@ -6,14 +6,14 @@ import { MiB } from "../../../proto/units.ts";
 import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { Loaded } from "../versions/library.ts";
 import type { Journal } from "./journal.ts";
-import { isOpen, type Kept, type RunHead, type StepFields, type StepRecord } from "./state.ts";
-import { persist, setAlarm, Turns } from "./timing.ts";
+import { isOpen, type RunHead, type StepFields, type StepRecord, type StoredValue } from "./state.ts";
+import { KeyedMutex, retryTransient, setAlarm } from "./timing.ts";
 import { textOfValue } from "./values.ts";
 
 const MAX_RUN_BYTES = 512 * MiB;
 const MAX_DETAIL_LENGTH = 4000;
 
-export interface DriveHooks {
+export interface RunContextHooks {
   /** A step or item has ended. */
   ended(key: string): void;
   /** Its `wakeAt` has come. */
@@ -25,17 +25,17 @@ export interface DriveHooks {
 }
 
 /** What the parts of one execution share: its journal, its timers, and the count of the work under way. */
-export class Drive {
+export class RunContext {
   readonly journal: Journal;
   readonly version: Loaded;
-  readonly #hooks: DriveHooks;
+  readonly #hooks: RunContextHooks;
   readonly #alarms = new Map<string, { readonly at: number; readonly stop: Stop }>();
-  readonly #effects = new Turns();
+  readonly #effects = new KeyedMutex();
   #calls: AbortController | undefined;
   #tasks = 0;
   #stopped = false;
 
-  constructor(journal: Journal, version: Loaded, hooks: DriveHooks) {
+  constructor(journal: Journal, version: Loaded, hooks: RunContextHooks) {
     this.journal = journal;
     this.version = version;
     this.#hooks = hooks;
@@ -109,22 +109,22 @@ export class Drive {
     return first;
   }
 
-  async keep(value: Json, what: string): Promise<Kept> {
+  async keep(value: Json, what: string): Promise<StoredValue> {
     const text = textOfValue(value, what);
     if (this.journal.bytes + text.length > MAX_RUN_BYTES)
       throw new PcxError(
         "too_large",
         `${what} would take the run past ${MAX_RUN_BYTES / MiB} MB; split it into several`,
       );
-    return this.persist(() => this.journal.values.keep(value, text));
+    return this.retryTransient(() => this.journal.values.keep(value, text));
   }
 
-  read(kept: Kept | undefined): Promise<Json> {
-    return this.persist(() => this.journal.values.read(kept));
+  read(kept: StoredValue | undefined): Promise<Json> {
+    return this.retryTransient(() => this.journal.values.read(kept));
   }
 
-  persist<T>(work: () => Promise<T>): Promise<T> {
-    return persist(work, () => !this.#stopped);
+  retryTransient<T>(work: () => Promise<T>): Promise<T> {
+    return retryTransient(work, () => !this.#stopped);
   }
 
   /** Something outside the run that follows from what is recorded. It is done again after a take-over. */
@@ -132,7 +132,7 @@ export class Drive {
     this.spawn(() =>
       this.#effects.take(key, async () => {
         await this.journal.flush();
-        if (!this.#stopped) await this.persist(work);
+        if (!this.#stopped) await this.retryTransient(work);
       }),
     );
   }
