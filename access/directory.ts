@@ -3,7 +3,7 @@ import type { CallerSpec } from "../proto/config/caller.ts";
 import type { CallerDocument, Documents, Named, TokenDocument } from "../proto/config/documents.ts";
 import { digestToken } from "./tokens.ts";
 
-const MAX_CACHED_TOKENS = 100_000;
+export const MAX_CACHED_TOKENS = 100_000;
 
 /** An authenticated caller. */
 export interface Identity {

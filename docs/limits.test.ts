@@ -1,152 +1,450 @@
 import { readFileSync } from "node:fs";
-import { runInNewContext } from "node:vm";
+import { maxHeaderSize } from "node:http";
 import { expect, test } from "vitest";
-import { MAX_MESSAGE_BYTES } from "../proto/module/json.ts";
-import * as units from "../proto/units.ts";
+import * as directory from "../access/directory.ts";
+import * as generate from "../bindings/generate/index.ts";
+import * as typescriptMessages from "../bindings/typescript/messages.ts";
+import * as toolbox from "../bindings/typescript/toolbox.ts";
+import * as serve from "../cli/commands/serve.ts";
+import * as modulePackage from "../files/module-package.ts";
+import * as textFile from "../files/text-file.ts";
+import * as yamlOutline from "../files/yaml-outline.ts";
+import * as sigv4 from "../gateway/credentials/sigv4.ts";
+import * as tokenEndpoint from "../gateway/credentials/token-endpoint.ts";
+import * as breakers from "../gateway/limits/breakers.ts";
+import * as limit from "../gateway/limits/limit.ts";
+import * as limiter from "../gateway/limits/limiter.ts";
+import * as refusalPace from "../gateway/limits/refusal-pace.ts";
+import * as registry from "../gateway/limits/registry.ts";
+import * as socketBudget from "../gateway/limits/socket-budget.ts";
+import * as timeouts from "../gateway/limits/timeouts.ts";
+import * as http1Connection from "../gateway/listener/http1-connection.ts";
+import * as listener from "../gateway/listener/listener.ts";
+import * as queue from "../gateway/listener/queue.ts";
+import * as listenerRequestBody from "../gateway/listener/request-body.ts";
+import * as requestParser from "../gateway/listener/request-parser.ts";
+import * as delivery from "../gateway/mail/delivery.ts";
+import * as sessions from "../gateway/mail/sessions.ts";
+import * as codings from "../gateway/masking/codings.ts";
+import * as compressedReply from "../gateway/masking/compressed-reply.ts";
+import * as judge from "../gateway/models/judge.ts";
+import * as modelsRequestBody from "../gateway/models/request-body.ts";
+import * as listing from "../gateway/models/unified/listing.ts";
+import * as bodyBuffer from "../gateway/pipeline/body-buffer.ts";
+import * as pipelineFetch from "../gateway/pipeline/fetch.ts";
+import * as formToken from "../gateway/pipeline/form-token.ts";
+import * as policyConnection from "../gateway/policy/connection.ts";
+import * as relayTokens from "../gateway/policy/relay-tokens.ts";
+import * as downloads from "../gateway/rpc/registries/downloads.ts";
+import * as records from "../gateway/telemetry/records.ts";
+import * as pool from "../gateway/upstream/pool.ts";
+import * as pooledConnection from "../gateway/upstream/pooled-connection.ts";
+import * as conversation from "../host/agents/conversation.ts";
+import * as definitions from "../host/agents/definitions.ts";
+import * as agentsMessages from "../host/agents/messages.ts";
+import * as service from "../host/agents/service.ts";
+import * as turn from "../host/agents/turn.ts";
+import * as bodyBudget from "../host/api/body-budget.ts";
+import * as maintenance from "../host/api/routes/maintenance.ts";
+import * as routesTools from "../host/api/routes/tools.ts";
+import * as apiServer from "../host/api/server.ts";
+import * as sockets from "../host/api/sockets.ts";
+import * as webhookBodies from "../host/api/webhook-bodies.ts";
+import * as requests from "../host/core/approvals/requests.ts";
+import * as calls from "../host/core/calls/calls.ts";
+import * as check from "../host/core/calls/check.ts";
+import * as catalog from "../host/core/catalog/catalog.ts";
+import * as customVersions from "../host/core/catalog/custom-versions.ts";
+import * as store from "../host/core/store/store.ts";
+import * as dependenciesArchives from "../host/installer/dependencies/archives.ts";
+import * as lockFile from "../host/installer/dependencies/lock-file.ts";
+import * as markers from "../host/installer/dependencies/markers.ts";
+import * as registries from "../host/installer/dependencies/registries.ts";
+import * as installerPackage from "../host/installer/package.ts";
+import * as mcpServer from "../host/mcp/server.ts";
+import * as daySums from "../host/observability/usage/day-sums.ts";
+import * as people from "../host/sign-in/people.ts";
+import * as provider from "../host/sign-in/provider.ts";
+import * as tickets from "../host/sign-in/tickets.ts";
+import * as expression from "../host/workflows/language/expression.ts";
+import * as functions from "../host/workflows/language/functions.ts";
+import * as template from "../host/workflows/language/template.ts";
+import * as context from "../host/workflows/runs/context.ts";
+import * as graph from "../host/workflows/runs/graph.ts";
+import * as scheduler from "../host/workflows/runs/scheduler.ts";
+import * as toolSteps from "../host/workflows/runs/tool-steps.ts";
+import * as values from "../host/workflows/runs/values.ts";
+import * as view from "../host/workflows/runs/view.ts";
+import * as waitingSteps from "../host/workflows/runs/waiting-steps.ts";
+import * as library from "../host/workflows/versions/library.ts";
+import * as versions from "../host/workflows/versions/versions.ts";
+import * as workflows from "../host/workflows/workflows.ts";
+import * as blocks from "../mesh/blocks.ts";
+import * as mesh from "../mesh/mesh.ts";
+import * as rpcServer from "../mesh/nats/rpc-server.ts";
+import * as intake from "../mesh/outbox/intake.ts";
+import * as outbox from "../mesh/outbox.ts";
+import * as rules from "../mesh/rules.ts";
+import * as callLimiter from "../module-rpc/call-limiter.ts";
+import * as agent from "../modules-builtin/agent/index.ts";
+import * as beneath from "../modules-builtin/files/beneath.ts";
+import * as contents from "../modules-builtin/files/contents.ts";
+import * as folders from "../modules-builtin/files/folders.ts";
+import * as http from "../modules-builtin/http/index.ts";
+import * as request from "../modules-builtin/mail/request.ts";
+import * as memory from "../modules-builtin/memory/index.ts";
+import * as namespace from "../modules-builtin/memory/namespace.ts";
+import * as modules from "../modules-builtin/modules/index.ts";
+import * as folder from "../modules-builtin/skills/folder.ts";
+import * as team from "../modules-builtin/team/team.ts";
+import * as resolver from "../netguard/resolver.ts";
+import * as tls from "../netguard/tls.ts";
+import * as codeArchives from "../node-agent/code/archives.ts";
+import * as pipes from "../node-agent/mcp/pipes.ts";
+import * as serverProcess from "../node-agent/mcp/server-process.ts";
+import * as moduleLog from "../node-agent/module-log.ts";
+import * as moduleProcess from "../node-agent/module-process.ts";
+import * as relay from "../node-agent/network/relay.ts";
+import * as programs from "../node-agent/programs.ts";
+import * as supervisor from "../node-agent/supervisor.ts";
+import * as supervisors from "../node-agent/supervisors.ts";
+import * as trials from "../node-agent/trials.ts";
+import * as socketLimit from "../platform/socket-limit.ts";
+import * as agentSpec from "../proto/agent/spec.ts";
+import * as admin from "../proto/api/admin.ts";
+import * as approvals from "../proto/api/approvals.ts";
+import * as history from "../proto/api/history.ts";
+import * as paging from "../proto/api/paging.ts";
+import * as apiTools from "../proto/api/tools.ts";
+import * as caller from "../proto/config/caller.ts";
+import * as configConnection from "../proto/config/connection.ts";
+import * as credentials from "../proto/config/credentials.ts";
+import * as mail from "../proto/config/mail.ts";
+import * as manifest from "../proto/config/manifest.ts";
+import * as settings from "../proto/config/settings.ts";
+import * as fields from "../proto/fields.ts";
+import * as protoJson from "../proto/json.ts";
+import * as modelsSpec from "../proto/models/spec.ts";
+import * as frames from "../proto/module/frames.ts";
+import * as moduleJson from "../proto/module/json.ts";
+import * as parseDeclaration from "../proto/module/parse-declaration.ts";
+import * as progress from "../proto/module/progress.ts";
+import * as runtimes from "../proto/module/runtimes.ts";
+import * as moduleSpec from "../proto/module/spec.ts";
+import * as trial from "../proto/module/trial.ts";
+import * as wire from "../proto/module/wire.ts";
+import { DAY, GiB, HOUR, KiB, MINUTE, MiB, parseDuration as ms, parseSize, SECOND } from "../proto/units.ts";
+import * as format from "../proto/workflow/format.ts";
+import * as workers from "../server/gateway/workers.ts";
+import * as lifecycle from "../server/lifecycle.ts";
+import * as log from "../server/log.ts";
+import * as metricsListener from "../server/metrics-listener.ts";
+import * as tracer from "../tracing/tracer.ts";
 
-/** How a row of limits.md begins, and the constants whose values it must give. */
-const ROWS = `
-pcx.yaml, or a file: files/text-file MAX_FILE_BYTES, files/yaml-outline MAX_VALUES
-A list: proto/fields MAX_LIST_ITEMS
-A name: proto/models/spec MAX_MODEL_NAME_LENGTH
-A secret: proto/config/credentials MAX_SECRET_LENGTH
-A caller's: proto/config/manifest MAX_TOKENS_IN_FILE, proto/config/connection MAX_FIXED_HEADERS
-Budgets; an alias's: proto/models/spec MAX_BUDGETS MAX_FALLBACKS MAX_PRICES
-A request's: gateway/listener/request-parser MAX_HEADER_BYTES, gateway/listener/http1-connection HEAD_TIMEOUT_MS
-A chunk's: gateway/listener/request-parser MAX_FRAMING_BYTES
-Pipelined: gateway/listener/http1-connection MAX_PIPELINED
-Dials: gateway/upstream/pool MIN_DIALS MAX_DIALS
-Descriptors: gateway/limits/socket-budget MIN_RESERVE MAX_RESERVE
-Memory for: gateway/pipeline/body-buffer MAX_BUDGET_BYTES
-An upstream's: gateway/upstream/pooled-connection MAX_REPLY_HEADER_BYTES
-Concurrency or: gateway/limits/limit MAX_EXACT_CONCURRENCY MAX_EXACT_PER_SECOND
-Requests that wait: gateway/limits/limiter MAX_WAITING
-Requests queued: gateway/listener/queue MAX_WAITING
-[Refusals that: gateway/limits/refusal-pace MAX_HELD MAX_HOLD_MS
-Limits in use: gateway/limits/registry MAX_LIMITERS
-Callers' sockets: gateway/listener/listener MAX_SOCKETS, gateway/listener/http1-connection IDLE_TIMEOUT_MS
-Idle upstream: gateway/upstream/pool MAX_IDLE_PER_POOL MAX_IDLE, gateway/upstream/pooled-connection KEEP_ALIVE_MS
-The age: gateway/upstream/pooled-connection MAX_SOCKET_AGE_MS, gateway/mail/sessions MAX_AGE_MS
-DNS lookups: netguard/resolver MAX_LOOKUPS_IN_FLIGHT
-A body that can: gateway/listener/request-body MAX_WHOLE_BODY_BYTES
-A body that is: gateway/credentials/sigv4 MAX_HASHED_BYTES
-A form: gateway/pipeline/form-token MAX_EDITED_BYTES
-The start of a compressed: gateway/masking/compressed-reply MAX_GATHERED_BYTES MAX_HOLD_MS
-Compressed bytes that: gateway/masking/compressed-reply MAX_QUARANTINED_BYTES
-Codings on: gateway/masking/codings MAX_CODINGS
-The wait: gateway/credentials/token-endpoint MAX_WAIT_MS
-A model request: gateway/models/request-body MAX_BODY_BYTES
-Models that one request: gateway/models/judge MAX_NAMED_MODELS
-A model's: gateway/models/request-body MAX_BODY_BYTES
-Providers that /v1/models: gateway/models/unified/listing MAX_PROVIDERS_ASKED WAIT_MS
-A body; one: host/api/server MAX_BODY_BYTES MAX_OPEN_BODY_BYTES
-A body for tools: proto/module/json MAX_MESSAGE_BYTES, mesh/mesh MAX_COMMIT_BYTES
-A backup: host/api/routes/maintenance MAX_UPLOAD_BYTES
-A webhook's: host/api/webhook-bodies MAX_WEBHOOK_BYTES MAX_HELD_BYTES
-Bodies of over: host/api/body-budget MAX_BYTES_IN_FLIGHT MAX_WAITING MAX_WAIT_MS
-Sockets on the admin: host/api/sockets MAX_SOCKETS
-Sockets on the metrics: server/metrics-listener MAX_SOCKETS
-Changes that wait: host/core/store/store MAX_WAITING_CHANGES MAX_ATTEMPTS
-Sums of usage: host/observability/usage/day-sums MAX_SUMS
-People from OpenID: host/sign-in/people MAX_PEOPLE
-Sign-ins that wait: host/sign-in/provider MAX_OPEN_REQUESTS
-A person's: host/sign-in/tickets MAX_TICKETS_EACH
-A call's arguments: proto/module/json MAX_MESSAGE_BYTES
-Nesting in arguments: host/core/calls/calls MAX_INPUT_LEVELS, bindings/typescript/messages MAX_DEPTH
-An integer in JSON: proto/json MAX_BIGINT_DIGITS
-Calls within: host/core/calls/check MAX_DEPTH
-Open calls: host/core/calls/calls MAX_OPEN_CALLS, proto/module/wire MAX_OPEN_CALLBACKS
-Calls that wait: module-rpc/call-limiter MAX_WAITING_CALLS, node-agent/supervisor MAX_OPEN_INPUT_CHARACTERS
-Modules on a node: node-agent/supervisors MAX_MODULES
-A module's start: node-agent/module-process START_TIMEOUT_MS CANCEL_TIMEOUT_MS
-Reports of progress: proto/module/progress MAX_PROGRESS_REPORTS MAX_MESSAGE_LENGTH
-A message from a module: proto/module/frames MAX_FRAME_BYTES, node-agent/module-process MAX_UNREAD_BYTES, node-agent/mcp/pipes MAX_UNREAD_BYTES
-A module's log: node-agent/module-log BYTES_PER_SECOND BURST_BYTES
-A log line: node-agent/module-log MAX_LINE_CHARACTERS
-The log: proto/module/wire MAX_REPLY_LOG_LINES MAX_REPLY_LOG_CHARACTERS, host/workflows/runs/tool-steps MAX_LOG_LINES MAX_LOG_CHARACTERS
-A module's programs: node-agent/programs MAX_PROGRAMS_AT_ONCE MAX_OUTPUT_BYTES
-A module's network: node-agent/network/relay MAX_SOCKETS
-A declaration: proto/module/parse-declaration MAX_DECLARATION_BYTES MAX_LIST_LENGTH
-An MCP: node-agent/mcp/server-process MAX_LIST_CHARACTERS MAX_PAGES
-A module's folder: files/module-package MAX_PACKED_BYTES MAX_UNPACKED_BYTES MAX_PACKAGE_FILES
-Its proto/: bindings/generate/index MAX_PROTO_BYTES, host/installer/dependencies/lock-file MAX_LOCK_BYTES
-A path in it: host/installer/package MAX_PATH_CHARACTERS, host/installer/dependencies/markers MAX_MARKER_CHARACTERS
-Archives of its: proto/module/runtimes MAX_DEPENDENCIES, gateway/rpc/registries/downloads MAX_DOWNLOAD_BYTES, host/installer/dependencies/registries MAX_INSTALL_BYTES
-Its dependencies: node-agent/code/archives MAX_BYTES MAX_FILES MAX_HELD_BYTES
-Installs on a host: modules-builtin/modules/index RUNNING_AT_ONCE OPEN_AT_ONCE
-Trials on a node: node-agent/trials MAX_AT_ONCE, proto/module/trial TRIAL_MS
-A workspace's: host/core/catalog/custom-versions MAX_MODULES_IN_WORKSPACE
-Approved versions: host/core/catalog/custom-versions KEPT_APPROVED_VERSIONS
-A reply: gateway/pipeline/fetch MAX_REPLY_BYTES, modules-builtin/http/index MAX_REDIRECTS
-A mail's: modules-builtin/mail/request MAX_ADDRESSES MAX_ATTACHMENTS MAX_HEADERS
-A subject: modules-builtin/mail/request MAX_LINE_LENGTH MAX_FILENAME_LENGTH, proto/config/mail MAX_ADDRESS_BYTES
-A memory key: modules-builtin/memory/namespace MAX_KEY_BYTES, modules-builtin/memory/index MAX_WORDS
-A memory value: mesh/mesh MAX_STATE_VALUE_BYTES
-A page of memory: modules-builtin/memory/namespace MAX_PAGE MAX_PAGE_BYTES MAX_SCANNED
-A skill: modules-builtin/skills/folder MAX_FILES MAX_FILE_BYTES
-files.read; links: modules-builtin/files/contents MAX_READ_BYTES, modules-builtin/files/beneath MAX_LINKS
-files.list; files.search: modules-builtin/files/folders MAX_ENTRIES MAX_MATCHES
-A workflow's file: proto/workflow/format MAX_SOURCE_BYTES MAX_STEPS, host/workflows/language/template MAX_NODES
-An expression's text: host/workflows/language/expression MAX_LENGTH, proto/workflow/format MAX_CHOICES
-An expression's time: host/workflows/language/expression TIME_LIMIT_MS, host/workflows/language/functions MAX_LIST_LENGTH
-A forEach; a decision's: proto/workflow/format MAX_ITEMS, host/workflows/runs/waiting-steps MAX_QUESTION_LENGTH
-A step's input: proto/module/json MAX_MESSAGE_BYTES, host/workflows/runs/context MAX_RUN_BYTES
-Runs that start: proto/workflow/format MAX_NESTING
-A run's: host/workflows/runs/waiting-steps MAX_UNTAKEN_SIGNALS
-Starts by callers: host/workflows/workflows MAX_STARTING MAX_WAITING MAX_WAIT_MS
-Open runs: host/workflows/runs/scheduler MAX_OPEN_RUNS
-Values of over: host/workflows/runs/view REPLY_BYTES
-Earlier versions: host/workflows/versions/versions LISTED_VERSIONS, host/core/approvals/requests KEPT_REQUESTS
-Instructions; skills: proto/agent/spec MAX_INSTRUCTIONS_LENGTH MAX_SKILLS
-A message; a team's: modules-builtin/agent/index MAX_MESSAGE_LENGTH, modules-builtin/team/team MAX_MEMBERS
-A conversation: host/agents/conversation MAX_BYTES, host/agents/definitions MAX_AGENTS
-Turns on a host: host/agents/service MAX_OPEN_TURNS
-Calls in a step: host/agents/turn MAX_CALLS_IN_STEP MAX_SAME_CALLS
-A call that a person: host/agents/turn MAX_CONFIRMED_LENGTH
-Answers in a row: host/agents/turn MAX_CUT_ANSWERS
-A result: host/agents/messages MAX_RESULT_LENGTH
-Tasks in one: modules-builtin/team/team MAX_TASKS
-A commit: mesh/mesh MAX_COMMIT_BYTES MAX_REQUEST_BYTES MAX_BLOB_BYTES
-A state: mesh/rules MAX_KEY_BYTES, mesh/mesh MAX_STATE_VALUE_BYTES
-Open requests: mesh/nats/rpc-server MAX_OPEN_REQUESTS MAX_OPEN_BYTES
-An outbox: mesh/outbox DEFAULT_MAX_BYTES
-A log record: mesh/outbox/intake MAX_WAITING_BYTES
-A path in a record: gateway/telemetry/records MAX_LOGGED_PATH_LENGTH
-Spans that wait: tracing/tracer MAX_QUEUED_SPANS
-A process's: server/log MAX_UNWRITTEN_LOG_BYTES
-Files that pcx: server/lifecycle MAX_WATCHED_FILES
-Tokens; modules': access/directory MAX_CACHED_TOKENS, host/core/catalog/catalog MAX_CACHED_ENTRIES, gateway/policy/relay-tokens MAX_CACHED_TOKENS
-DNS answers: netguard/resolver MAX_CACHED_ADDRESSES, netguard/tls MAX_SESSION_BYTES
-Workflows; waiting: host/workflows/versions/library CACHED_BYTES, host/workflows/runs/scheduler IDLE_BYTES
-`;
-
-const SCALES = { KB: units.KiB, MB: units.MiB, GB: units.GiB, s: units.SECOND, min: units.MINUTE };
-const read = (path: string): string => readFileSync(new URL(path, import.meta.url), "utf8");
-const table = read("limits.md")
-  .split("## Ten times")[0]
-  .replaceAll("`", "")
-  .split("\n")
-  .map((line) => line.split("|").map((cell) => cell.trim()));
-
-/** From the source's text, since a file does not export its limits. */
-function constantIn(file: string, name: string): number {
-  const [, expression] = new RegExp(`const ${name} = (.*);`).exec(read(`../${file}.ts`)) ?? [];
-  expect(expression, `${name} in ${file}.ts`).toBeDefined();
-  return runInNewContext(expression, { ...units, MAX_MESSAGE_BYTES });
-}
-
-function figuresIn(cell: string): number[] {
-  const found = [...cell.matchAll(/(\d[\d,]*)(?: (KB|MB|GB|s|min)\b)?/g)];
-  return found.map(([, digits, unit]) => Number(digits.replaceAll(",", "")) * (SCALES[unit] ?? 1));
-}
-
-test("the page gives each limit as the code has it", () => {
-  for (const row of ROWS.trim().split("\n")) {
-    const [start, constants] = row.split(": ");
-    const limits = table.filter(([, what]) => what?.startsWith(start)).map(([, , limit]) => limit);
-    expect(limits, start).toHaveLength(1);
-    for (const [file, ...names] of constants.split(", ").map((each) => each.split(" ")))
-      for (const name of names)
-        expect.soft(figuresIn(limits[0]), `${start}: ${name}`).toContain(constantIn(file, name));
+/** The largest count for which the schema accepts `valueFor(count)`. */
+function most(schema, valueFor): number {
+  const accepts = (count: number): boolean => schema.safeParse(valueFor(count)).success;
+  let [accepted, refused] = [0, 2 ** 17];
+  while (refused - accepted > 1) {
+    const count = (accepted + refused) / 2;
+    if (accepts(count)) accepted = count;
+    else refused = count;
   }
+  return accepted;
+}
+
+/** For one figure that two constants must share. */
+const same = (one: number, other: number) => (one === other ? one : [one, other]);
+const text = (length: number): string => "x".repeat(length);
+const pageOf = (limit: number) => ({ limit });
+const workflowWith = (step: object) => ({ name: "w", steps: { a: step } });
+const defaults = settings.Settings.parse({});
+
+/** The figures of each row of limits.md in order, by its first cell, as the code has them. */
+const IN_CODE = {
+  "A KB is": [KiB, MiB],
+
+  // Limits that you set
+  "limits.queue": [limit.DEFAULT_QUEUE_MS],
+  "limits.connect": [timeouts.DEFAULT_CONNECT_MS],
+  "limits.timeout": [timeouts.DEFAULT_HEADERS_MS],
+  "limits.idle": [timeouts.DEFAULT_IDLE_MS],
+  "A mail connection's limits": [policyConnection.MAIL_LIMITS.concurrency, ms(policyConnection.MAIL_LIMITS.queue)],
+  breaker: [breakers.DEFAULT_FAILURES, breakers.DEFAULT_PAUSE_MS],
+  maxOpenRequests: [defaults.maxOpenRequests],
+  "maxWait, the wait for a gateway's CPU": [ms(defaults.maxWait)],
+  "maxStale, the time since the configuration was last checked": [ms(defaults.maxStale)],
+  "drain, the time to finish after SIGTERM": [ms(defaults.drain)],
+  "log.retention.age, for each log": [ms(defaults.log.retention.age)],
+  "log.retention.size, for each log": [parseSize(defaults.log.retention.size)],
+  "runs.retention, for ended runs and unused conversations": [ms(defaults.runs.retention)],
+  "sessions.life": [ms(defaults.sessions.life)],
+  "A tool call's timeout": [ms(routesTools.DEFAULT_TIMEOUT), ms(mcpServer.DEFAULT_TIMEOUT)],
+  "A module's concurrency, which the module declares": [toolbox.DEFAULT_CONCURRENCY],
+  "A module's limits.memory": [moduleSpec.DEFAULT_MODULE_LIMITS.memoryBytes],
+  "A module's limits.scratch": [moduleSpec.DEFAULT_MODULE_LIMITS.scratchBytes],
+  "A module's limits.processes": [moduleSpec.DEFAULT_MODULE_LIMITS.processes],
+  "A module's limits.openFiles": [moduleSpec.DEFAULT_MODULE_LIMITS.openFiles],
+  "A module's limits.idle": [moduleSpec.DEFAULT_MODULE_LIMITS.idleMs],
+  "mail.attempts": [delivery.DEFAULT_ATTEMPTS, most(mail.MailRules, (attempts) => ({ attempts }))],
+  "A tool step's timeout": [ms(toolSteps.DEFAULT_TIMEOUT)],
+  "A step's retry.attempts": [most(format.WorkflowFile, (attempts) => workflowWith({ retry: { attempts } }))],
+  "The concurrency of a forEach": [
+    graph.DEFAULT_CONCURRENCY,
+    most(format.WorkflowFile, (concurrency) => workflowWith({ concurrency })),
+  ],
+  "An agent's limits.steps, for one turn": [
+    agentSpec.DEFAULT_LIMITS.steps,
+    most(agentSpec.AgentSpec, (steps) => ({ model: "ai/small", limits: { steps } })),
+  ],
+  "An agent's limits.tokens, for one turn": [agentSpec.DEFAULT_LIMITS.tokens],
+  "An agent's limits.time, for one turn": [ms(agentSpec.DEFAULT_LIMITS.time)],
+  "--workers": [serve.DEFAULT_WORKERS, workers.MAX_WORKERS],
+
+  // Configuration
+  "pcx.yaml, or a file that it names": [textFile.MAX_FILE_BYTES, yamlOutline.MAX_VALUES],
+  "A list of rights, rules or ranges": [fields.MAX_LIST_ITEMS],
+  "A name": [most(fields.Name, text)],
+  "A model's name": [modelsSpec.MAX_MODEL_NAME_LENGTH],
+  "A URL": [most(fields.BaseUrl, (length) => "https://a.test/".padEnd(length, "x"))],
+  "A secret": [credentials.MAX_SECRET_LENGTH],
+  "A caller's token": [most(caller.Token, (length) => text(length).padEnd(20, "x"))],
+  "One caller's tokens in the file": [manifest.MAX_TOKENS_IN_FILE],
+  "A connection's headers": [configConnection.MAX_FIXED_HEADERS],
+  "Budgets in one list": [modelsSpec.MAX_BUDGETS],
+  "The models of one alias": [modelsSpec.MAX_FALLBACKS],
+  "A provider's prices": [modelsSpec.MAX_PRICES],
+  "Name servers": [most(settings.Settings, (count) => ({ dns: { servers: Array(count).fill("127.0.0.1") } }))],
+  "NATS servers": [most(settings.Settings, (count) => ({ nats: { servers: Array(count).fill("a.test") } }))],
+  "A timeout or other wait": [most(fields.Wait, (days) => `${days}d`) * DAY],
+  "Any other duration": [most(fields.Duration, (days) => `${days}d`) * DAY],
+
+  // Gateway
+  "A request's URL and headers": [requestParser.MAX_HEADER_BYTES],
+  "The time to send a request's headers": [http1Connection.HEAD_TIMEOUT_MS],
+  "A chunk's extensions, or a request's trailers": [requestParser.MAX_FRAMING_BYTES],
+  "Pipelined requests on one socket": [http1Connection.MAX_PIPELINED],
+  "The headers of an upstream's reply": [pooledConnection.MAX_REPLY_HEADER_BYTES],
+  "A limit that is exact across gateways": [limit.MAX_EXACT_CONCURRENCY, limit.MAX_EXACT_PER_SECOND],
+  "Requests that wait for one limit": [limiter.MAX_WAITING],
+  "Requests queued for the CPU": [queue.MAX_WAITING],
+  "Refusals that are held back": [refusalPace.MAX_HELD, refusalPace.MAX_HOLD_MS],
+  "Limits in use, counting each host under perHost": [registry.MAX_LIMITERS],
+  "Sockets from callers": [listener.MAX_SOCKETS],
+  "The time that a caller's socket may be idle": [http1Connection.IDLE_TIMEOUT_MS],
+  "Descriptors that are kept back from sockets": [
+    socketBudget.RESERVE_SHARE,
+    socketBudget.MIN_RESERVE,
+    socketBudget.MAX_RESERVE,
+  ],
+  "Open requests, whatever maxOpenRequests says": [socketBudget.REQUESTS_PER_SOCKET],
+  "Dials in progress to one upstream": [pool.MIN_DIALS, pool.MAX_DIALS],
+  "Idle upstream sockets": [pool.MAX_IDLE_PER_POOL, pool.MAX_IDLE],
+  "The time that an upstream socket may be idle": [pooledConnection.KEEP_ALIVE_MS],
+  "The age of an upstream socket or mail session": [same(pooledConnection.MAX_SOCKET_AGE_MS, sessions.MAX_AGE_MS)],
+  "DNS lookups in flight": [resolver.MAX_LOOKUPS_IN_FLIGHT],
+  "A request body that can be sent again": [listenerRequestBody.MAX_WHOLE_BODY_BYTES],
+  "Memory for all bodies that are held whole": [bodyBuffer.SHARE_OF_MEMORY, bodyBuffer.MAX_BUDGET_BYTES],
+  "A body that is hashed for AWS": [sigv4.MAX_HASHED_BYTES],
+  "A form from which the caller's token is removed": [formToken.MAX_EDITED_BYTES],
+  "The start of a compressed reply, in which a secret can be masked": [
+    compressedReply.MAX_GATHERED_BYTES,
+    compressedReply.MAX_HOLD_MS,
+  ],
+  "Compressed bytes that are held back because they end in part of a secret": [compressedReply.MAX_QUARANTINED_BYTES],
+  "Content codings on a reply that is scanned": [codings.MAX_CODINGS],
+  "The wait for a token endpoint": [tokenEndpoint.MAX_WAIT_MS],
+  "A request to a model": [modelsRequestBody.MAX_BODY_BYTES],
+  "Models that one request names, under a models list or a budget": [judge.MAX_NAMED_MODELS],
+  "A model's whole reply, or one event of a stream": [modelsRequestBody.MAX_BODY_BYTES],
+  "Providers that /v1/models asks": [listing.MAX_PROVIDERS_ASKED, listing.WAIT_MS],
+
+  // API and signing in
+  "An API request's URL and headers": [maxHeaderSize],
+  "The time to send a whole API request, including a backup": [apiServer.REQUEST_TIMEOUT_MS],
+  "An API request's body": [apiServer.MAX_BODY_BYTES, apiServer.MAX_OPEN_BODY_BYTES],
+  "A body for tools, workflows, modules or MCP": [moduleJson.MAX_MESSAGE_BYTES],
+  "A body for /apply": [mesh.MAX_COMMIT_BYTES],
+  "A backup that is sent to a host": [maintenance.MAX_UPLOAD_BYTES],
+  "A webhook's body": [webhookBodies.MAX_WEBHOOK_BYTES],
+  "All webhook bodies that are arriving": [webhookBodies.MAX_HELD_BYTES],
+  "Large bodies in open API requests": [bodyBudget.MAX_UNCOUNTED_BYTES, bodyBudget.MAX_BYTES_IN_FLIGHT],
+  "API requests that wait for that room": [bodyBudget.MAX_WAITING, bodyBudget.MAX_WAIT_MS],
+  "Sockets on the admin port": [sockets.SHARE_OF_DESCRIPTORS, sockets.MAX_SOCKETS],
+  "Sockets on the metrics port": [metricsListener.MAX_SOCKETS],
+  "Sockets with an open request, on either port": [socketLimit.BUSY_SHARE],
+  "A page of a list": [most(paging.PageQuery, pageOf)],
+  "A page of commits": [most(history.HistoryQuery, pageOf)],
+  "A page of log records": [most(admin.LogQuery, pageOf)],
+  "An idempotency key": [most(apiTools.CallQuery, (length) => ({ idempotencyKey: text(length) }))],
+  "A decision's comment": [most(approvals.Decision, (length) => ({ comment: text(length) }))],
+  "Changes to the configuration that wait their turn": [store.MAX_WAITING_CHANGES],
+  "Attempts at one change, while other hosts commit first": [store.MAX_ATTEMPTS],
+  "Sums of usage in one reply": [daySums.MAX_SUMS],
+  "People from OpenID Connect, in all": [people.MAX_PEOPLE],
+  "Sign-ins that wait for the identity provider": [provider.MAX_OPEN_REQUESTS],
+  "One person's sessions, or sign-in links": [tickets.MAX_TICKETS_EACH],
+
+  // Calls and modules
+  "A call's arguments, or its reply": [moduleJson.MAX_MESSAGE_BYTES, contents.MAX_READ_BYTES],
+  "Nesting in a call's arguments": [calls.MAX_INPUT_LEVELS],
+  "Nesting of protobuf messages": [typescriptMessages.MAX_DEPTH],
+  "An integer in JSON that becomes a bigint": [protoJson.MAX_BIGINT_DIGITS],
+  "Calls within calls": [check.MAX_DEPTH],
+  "Open calls on a host": [calls.MAX_OPEN_CALLS],
+  "Open calls that one call has made": [wire.MAX_OPEN_CALLBACKS],
+  "Calls that wait for one module": [callLimiter.MAX_WAITING_CALLS, supervisor.MAX_OPEN_INPUT_CHARACTERS],
+  "Modules on a node": [supervisors.MAX_MODULES],
+  "The time for a module to start": [moduleProcess.START_TIMEOUT_MS],
+  "The time for a module to answer a cancellation": [moduleProcess.CANCEL_TIMEOUT_MS],
+  "A message from a module or MCP server": [frames.MAX_FRAME_BYTES],
+  "Input that a module or MCP server leaves unread": [same(moduleProcess.MAX_UNREAD_BYTES, pipes.MAX_UNREAD_BYTES)],
+  "A module's log": [moduleLog.BYTES_PER_SECOND, moduleLog.BURST_BYTES, moduleLog.LINE_COST_BYTES],
+  "One line of a module's log": [moduleLog.MAX_LINE_CHARACTERS],
+  "The log of a call, or of one attempt at a step": [
+    same(wire.MAX_REPLY_LOG_LINES, toolSteps.MAX_LOG_LINES),
+    same(wire.MAX_REPLY_LOG_CHARACTERS, toolSteps.MAX_LOG_CHARACTERS),
+  ],
+  "Programs that a module runs at once": [programs.MAX_PROGRAMS_AT_ONCE],
+  "The output of one such program": [programs.MAX_OUTPUT_BYTES],
+  "A module's network connections": [relay.MAX_SOCKETS],
+  "A module's declaration": [
+    parseDeclaration.MAX_DECLARATION_BYTES,
+    parseDeclaration.MAX_LIST_LENGTH,
+    parseDeclaration.MAX_DESCRIPTION_LENGTH,
+  ],
+  "Progress reports in one MCP call": [progress.MAX_PROGRESS_REPORTS],
+  "The message of a progress report": [progress.MAX_MESSAGE_LENGTH],
+  "An MCP server's list of tools": [serverProcess.MAX_LIST_CHARACTERS, serverProcess.MAX_PAGES],
+
+  // Packages
+  "A module's folder": [
+    modulePackage.MAX_PACKED_BYTES,
+    modulePackage.MAX_UNPACKED_BYTES,
+    modulePackage.MAX_PACKAGE_FILES,
+  ],
+  "A module's proto/ folder": [generate.MAX_PROTO_BYTES],
+  "A lock file": [lockFile.MAX_LOCK_BYTES],
+  "A path in a module's folder": [installerPackage.MAX_PATH_CHARACTERS],
+  "An environment marker in a lock file": [markers.MAX_MARKER_CHARACTERS],
+  "The archives of a module's dependencies": [
+    runtimes.MAX_DEPENDENCIES,
+    downloads.MAX_DOWNLOAD_BYTES,
+    registries.MAX_INSTALL_BYTES,
+  ],
+  "A module's dependencies, unpacked": [codeArchives.MAX_BYTES, codeArchives.MAX_FILES],
+  "One npm package, or one file of a wheel, unpacked": [
+    same(codeArchives.MAX_HELD_BYTES, dependenciesArchives.MAX_TAR_BYTES),
+  ],
+  "Installs that run at once on a host": [modules.RUNNING_AT_ONCE],
+  "Installs that run or wait on a host": [modules.OPEN_AT_ONCE],
+  "Trial runs at once on a node": [trials.MAX_AT_ONCE],
+  "The time of one trial run": [trial.TRIAL_MS],
+  "A workspace's custom modules": [customVersions.MAX_MODULES_IN_WORKSPACE],
+  "Approved versions of one custom module": [customVersions.KEPT_APPROVED_VERSIONS],
+
+  // Built-in tools
+  "A reply to http.request or models.chat": [pipelineFetch.MAX_REPLY_BYTES],
+  "Redirects that http.request follows": [http.MAX_REDIRECTS],
+  "One mail": [request.MAX_ADDRESSES, request.MAX_ATTACHMENTS, request.MAX_HEADERS],
+  "A mail's subject, or one of its headers": [request.MAX_LINE_LENGTH],
+  "An attachment's name": [request.MAX_FILENAME_LENGTH],
+  "A mail address": [mail.MAX_ADDRESS_BYTES],
+  "A memory key": [namespace.MAX_KEY_BYTES],
+  "A search of memory": [memory.MAX_WORDS],
+  "A memory value, or a board's task or comment": [mesh.MAX_STATE_VALUE_BYTES],
+  "A page of memory or of a board": [namespace.MAX_PAGE, namespace.MAX_PAGE_BYTES, namespace.MAX_SCANNED],
+  "A skill": [folder.MAX_FILES, folder.MAX_FILE_BYTES],
+  "One files.read": [contents.MAX_READ_BYTES],
+  "Links in a file's path": [beneath.MAX_LINKS],
+  "One files.list": [folders.MAX_ENTRIES],
+  "One files.search": [folders.MAX_MATCHES],
+
+  // Workflows
+  "A workflow's file": [
+    format.MAX_SOURCE_BYTES,
+    format.MAX_STEPS,
+    template.MAX_NODES,
+    most(format.WorkflowFile, (count) => ({ ...workflowWith({}), on: Array(count).fill({}) })),
+  ],
+  "An expression's text": [expression.MAX_LENGTH],
+  "Choices in within": [format.MAX_CHOICES],
+  "The time to evaluate an expression": [expression.TIME_LIMIT_MS],
+  "A list in an expression": [functions.MAX_LIST_LENGTH],
+  "A forEach": [format.MAX_ITEMS],
+  "A decision's question": [waitingSteps.MAX_QUESTION_LENGTH],
+  "A step's input or output": [moduleJson.MAX_MESSAGE_BYTES],
+  "All that one run stores": [context.MAX_RUN_BYTES],
+  "Runs that start each other, in any way": [format.MAX_NESTING],
+  "Signals of one name that a run has not yet taken": [waitingSteps.MAX_UNTAKEN_SIGNALS],
+  "Runs that callers and webhooks are starting at once": [workflows.MAX_STARTING],
+  "Starts that wait": [workflows.MAX_WAITING, workflows.MAX_WAIT_MS],
+  "Open runs on a host": [scheduler.MAX_OPEN_RUNS],
+  "Large values in one reply about a run": [values.INLINE_CHARACTERS, view.REPLY_BYTES],
+  "Earlier versions of a workflow that are listed": [versions.LISTED_VERSIONS],
+  "Approval requests that are kept for one subject": [requests.KEPT_REQUESTS],
+
+  // Agents
+  "An agent's instructions": [agentSpec.MAX_INSTRUCTIONS_LENGTH],
+  "An agent's skills": [agentSpec.MAX_SKILLS],
+  "A message to an agent": [agent.MAX_MESSAGE_LENGTH],
+  "A team's members": [team.MAX_MEMBERS],
+  "A conversation": [conversation.MAX_BYTES],
+  "A workspace's agents": [definitions.MAX_AGENTS],
+  "Open turns on a host": [service.MAX_OPEN_TURNS],
+  "Tool calls in one step": [turn.MAX_CALLS_IN_STEP],
+  "Identical tool calls in a row": [turn.MAX_SAME_CALLS],
+  "A call that a person must confirm": [turn.MAX_CONFIRMED_LENGTH],
+  "Answers in a row that are cut short": [turn.MAX_CUT_ANSWERS],
+  "A tool's result that the model reads": [agentsMessages.MAX_RESULT_LENGTH],
+  "Tasks in one team.work": [team.MAX_TASKS],
+
+  // Storage and logs
+  "A commit": [mesh.MAX_COMMIT_BYTES],
+  "A message between processes": [mesh.MAX_REQUEST_BYTES],
+  "A blob": [mesh.MAX_BLOB_BYTES],
+  "A state key": [rules.MAX_KEY_BYTES],
+  "A state value": [mesh.MAX_STATE_VALUE_BYTES],
+  "Open requests from one sender, over NATS": [rpcServer.MAX_OPEN_REQUESTS, rpcServer.MAX_OPEN_BYTES],
+  "An outbox": [outbox.DEFAULT_MAX_BYTES],
+  "A log record": [blocks.MAX_TEXT_BYTES],
+  "Records of one log that wait for the disk": [intake.MAX_WAITING_BYTES],
+  "A path in a log record": [records.MAX_LOGGED_PATH_LENGTH],
+  "Spans that wait for a collector": [tracer.MAX_QUEUED_SPANS],
+  "A process's own log, while nothing reads it": [log.MAX_UNWRITTEN_LOG_BYTES],
+  "Files that pcx up watches": [lifecycle.MAX_WATCHED_FILES],
+
+  // Caches
+  "Callers' tokens": [directory.MAX_CACHED_TOKENS],
+  "Entries of the module catalog": [catalog.MAX_CACHED_ENTRIES],
+  "Modules' relay tokens, on a gateway": [relayTokens.MAX_CACHED_TOKENS],
+  "DNS answers": [resolver.MAX_CACHED_ADDRESSES],
+  "TLS sessions": [tls.MAX_SESSION_BYTES],
+  Workflows: [library.CACHED_BYTES],
+  "Waiting runs": [scheduler.IDLE_BYTES],
+};
+
+const UNITS = { KB: KiB, MB: MiB, GB: GiB, ms: 1, s: SECOND, min: MINUTE, h: HOUR, d: DAY, days: DAY };
+const FIGURE = /(?<![\w,.]|HTTP )(\d+(?:,\d{3})*(?:\.\d+)?)(?:(%)| ?(KB|MB|GB|ms|s|min|h|d|days)\b)?/g;
+
+/** Each line that has figures, by a row's first cell or by the words that lead up to the first figure. */
+function figuresIn(markdown: string): [string, number[]][] {
+  const lines = markdown.replace(/\]\([^)]*\)|[[`]/g, "").split("\n");
+  return lines.flatMap((line) => {
+    const found = [...line.matchAll(FIGURE)];
+    if (found.length === 0) return [];
+    const figures = found.map(([, digits, percent, unit]) => {
+      const amount = Number(digits.replaceAll(",", ""));
+      return percent ? amount / 100 : amount * (UNITS[unit] ?? 1);
+    });
+    return [[(line.split("|")[1] ?? line.slice(0, found[0].index)).trim(), figures]];
+  });
+}
+
+test("each figure of the limits page is the code's value for that place, and none goes unchecked", () => {
+  // The last section holds measurements.
+  const [limits] = readFileSync(new URL("limits.md", import.meta.url), "utf8").split("## Ten times");
+  const onPage = figuresIn(limits);
+  expect(Object.fromEntries(onPage)).toEqual(IN_CODE);
+  expect(onPage, "two rows have the same first cell").toHaveLength(Object.keys(IN_CODE).length);
 });

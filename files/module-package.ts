@@ -6,9 +6,9 @@ import { Header, Parser, Pax } from "tar";
 import { messageOf, PcxError } from "../proto/failure.ts";
 import { KiB, MiB } from "../proto/units.ts";
 
-const MAX_PACKED_BYTES = 16 * MiB;
-const MAX_UNPACKED_BYTES = 64 * MiB;
-const MAX_PACKAGE_FILES = 1000;
+export const MAX_PACKED_BYTES = 16 * MiB;
+export const MAX_UNPACKED_BYTES = 64 * MiB;
+export const MAX_PACKAGE_FILES = 1000;
 export const ENTRY_FILES = ["module.ts", "module.js", "module.py"];
 
 const LEFT_OUT = new Set([".git", "node_modules", ".DS_Store", "__pycache__", ".venv"]);

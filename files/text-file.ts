@@ -3,7 +3,7 @@ import { readFileSync, type Stats, statSync, unwatchFile, watchFile } from "node
 import { messageOf, PcxError } from "../proto/failure.ts";
 import { MiB } from "../proto/units.ts";
 
-const MAX_FILE_BYTES = 64 * MiB;
+export const MAX_FILE_BYTES = 64 * MiB;
 const POLL_MS = 250;
 
 /** A file that a person wrote, without its byte-order mark. */

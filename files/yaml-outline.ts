@@ -11,7 +11,7 @@ import {
 import type { Path } from "../proto/validation.ts";
 
 /** With each alias written out. A few lines of aliases of aliases can stand for billions. */
-const MAX_VALUES = 5_000_000;
+export const MAX_VALUES = 5_000_000;
 const MERGE_KEY = "<<";
 
 /** What word processors and web pages put in place of a quote or a space. */

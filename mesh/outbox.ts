@@ -7,7 +7,7 @@ import { Intake } from "./outbox/intake.ts";
 import { openSpool, type Records, type SpoolUpdate } from "./outbox/spool.ts";
 import { coalesce, logFailures, waitAtMost } from "./pacing.ts";
 
-const DEFAULT_MAX_BYTES = 256 * MiB;
+export const DEFAULT_MAX_BYTES = 256 * MiB;
 /** Leaves the disk a quarter of the 100 ms that a record may take to reach it. */
 const WRITE_AFTER_MS = 75;
 const RETRY_MS = 500;

@@ -5,7 +5,7 @@ import { DAY, formatDuration, MiB } from "../proto/units.ts";
 import { encodeJson } from "./format.ts";
 import { type Commit, type KeyPage, MAX_COMMIT_BYTES, type Retention } from "./mesh.ts";
 
-const MAX_KEY_BYTES = 1024;
+export const MAX_KEY_BYTES = 1024;
 
 /** A page of commits or batches ends once it is this large. */
 export const PAGE_BYTES = 8 * MiB;

@@ -6,9 +6,9 @@ import { dnsLookup, type Lookup, systemLookup } from "./lookup.ts";
 import { followFile, parseHosts } from "./system-files.ts";
 
 const MAX_NAME_LENGTH = 253;
-const MAX_CACHED_ADDRESSES = 50_000;
+export const MAX_CACHED_ADDRESSES = 50_000;
 const MAX_TTL_MS = 300_000;
-const MAX_LOOKUPS_IN_FLIGHT = 4096;
+export const MAX_LOOKUPS_IN_FLIGHT = 4096;
 const LOOPBACK = parseAddresses(["127.0.0.1", "::1"]);
 
 export interface DnsOptions {

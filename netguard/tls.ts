@@ -5,7 +5,7 @@ import { LRUCache } from "lru-cache";
 import { parseAddress, parseName } from "./address.ts";
 import { GuardError, systemCode } from "./error.ts";
 
-const MAX_SESSION_BYTES = 8 * 1024 * 1024;
+export const MAX_SESSION_BYTES = 8 * 1024 * 1024;
 const MAX_SESSION_AGE_MS = 60 * 60 * 1000;
 
 export interface TlsOptions {

@@ -5,11 +5,11 @@ import type { Frame } from "../proto/module/frames.ts";
 import { isObject, type JsonObject } from "../proto/module/json.ts";
 import { KiB, MiB, SECOND } from "../proto/units.ts";
 
-const MAX_LINE_CHARACTERS = 8 * KiB;
-const BURST_BYTES = 8 * MiB;
-const BYTES_PER_SECOND = 2 * MiB;
+export const MAX_LINE_CHARACTERS = 8 * KiB;
+export const BURST_BYTES = 8 * MiB;
+export const BYTES_PER_SECOND = 2 * MiB;
 /** About what a record adds to its line. */
-const LINE_COST_BYTES = 200;
+export const LINE_COST_BYTES = 200;
 const KEPT_ERROR_CHARACTERS = 8 * KiB;
 
 export const FLOODED = `was stopped for flooding its log, past ${BYTES_PER_SECOND / MiB} MB a second`;

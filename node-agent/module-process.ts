@@ -18,11 +18,11 @@ import type { Programs } from "./programs.ts";
 import { withAdvice } from "./sandbox/advice.ts";
 import type { Bounds, Confined, Ending } from "./sandbox/sandbox.ts";
 
-const START_TIMEOUT_MS = 20 * SECOND;
-const CANCEL_TIMEOUT_MS = 2 * SECOND;
+export const START_TIMEOUT_MS = 20 * SECOND;
+export const CANCEL_TIMEOUT_MS = 2 * SECOND;
 /** How long a process that has closed its stream gets to exit by itself, and so to say why. */
 const EXIT_TIMEOUT_MS = 500;
-const MAX_UNREAD_BYTES = 512 * MiB;
+export const MAX_UNREAD_BYTES = 512 * MiB;
 
 export interface Launched {
   readonly name: string;

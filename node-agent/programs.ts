@@ -10,8 +10,8 @@ import { isWithin, librariesOf, realPathOf } from "./paths.ts";
 import { NODE_ENVIRONMENT } from "./runtimes/node.ts";
 import { type Bounds, describeBound, type Job, type Sandbox } from "./sandbox/sandbox.ts";
 
-const MAX_OUTPUT_BYTES = 8 * MiB;
-const MAX_PROGRAMS_AT_ONCE = 16;
+export const MAX_OUTPUT_BYTES = 8 * MiB;
+export const MAX_PROGRAMS_AT_ONCE = 16;
 
 export interface ProgramGrants {
   readonly sandbox: Sandbox;

@@ -14,7 +14,7 @@ const FIRST_BACK_OFF_MS = 50;
 const MAX_BACK_OFF_MS = 30 * SECOND;
 /** A call waits out a back-off up to this long. During a longer one it is refused at once. */
 const MAX_WAIT_MS = SECOND;
-const MAX_OPEN_INPUT_CHARACTERS = 256 * MiB;
+export const MAX_OPEN_INPUT_CHARACTERS = 256 * MiB;
 
 export interface ModuleStatus {
   readonly workspace: string;

@@ -6,7 +6,7 @@ import { SECOND } from "../proto/units.ts";
 import { type LaunchSite, launch } from "./launch.ts";
 import { type ModuleStatus, Supervisor } from "./supervisor.ts";
 
-const MAX_MODULES = 256;
+export const MAX_MODULES = 256;
 /** A host starts a custom module's next version just before it sends that one calls. */
 const STANDBY_MS = 30 * SECOND;
 

@@ -9,7 +9,7 @@ import { type Launched, ModuleProcess } from "./module-process.ts";
 import { ranOutOfHeap } from "./runtimes/node.ts";
 import { type Bounds, type Confined, describeBound } from "./sandbox/sandbox.ts";
 
-const MAX_AT_ONCE = 8;
+export const MAX_AT_ONCE = 8;
 const MAX_LAST_WORDS_CHARACTERS = 8000;
 const CANCELLED = "was stopped, since the trial was cancelled";
 

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Server, Socket } from "node:net";
 
 /** The rest of the sockets stay free for newcomers, so that they can be told of the overload. */
-const BUSY_SHARE = 0.9;
+export const BUSY_SHARE = 0.9;
 
 /** The same for a TLS socket as for the plain one below it. */
 function keyOf({ remoteAddress, remotePort, localAddress }: Socket): string {

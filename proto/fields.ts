@@ -3,7 +3,7 @@ import { isJsonNumber } from "./json.ts";
 import { DAY, parseDuration, parseRate, parseSize } from "./units.ts";
 
 /** The longest list of rights, rules or ranges in one document. */
-const MAX_LIST_ITEMS = 10_000;
+export const MAX_LIST_ITEMS = 10_000;
 
 export const DEFAULT_WORKSPACE = "default";
 

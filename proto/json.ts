@@ -6,7 +6,7 @@ import { compareNumber, isInteger, isNumber, stringify } from "lossless-json";
 import { closingQuote, mayRound, type NeedsDigits } from "./json-scan.ts";
 
 /** Turning digits into a bigint costs more than linear time, so a longer integer stays a `Decimal`. */
-const MAX_BIGINT_DIGITS = 400;
+export const MAX_BIGINT_DIGITS = 400;
 
 /** A number that a double would round, as it was written. Arithmetic on it uses the nearest double. */
 export class Decimal {

@@ -9,7 +9,7 @@ import { openLog, type ProcessLog } from "./log.ts";
 
 /** An editor may save in several writes. */
 const SETTLE_MS = 100;
-const MAX_WATCHED_FILES = 1000;
+export const MAX_WATCHED_FILES = 1000;
 const SILENT_WAIT_MS = 2 * SECOND;
 const NEED_RESTART = ["listen", "admin", "metrics", "dns", "parentProxy", "nats", "denyFile"] as const;
 

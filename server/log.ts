@@ -1,7 +1,7 @@
 import { type DestinationStream, destination, type Logger, type LoggerOptions, pino } from "pino";
 import { MiB } from "../proto/units.ts";
 
-const MAX_UNWRITTEN_LOG_BYTES = 4 * MiB;
+export const MAX_UNWRITTEN_LOG_BYTES = 4 * MiB;
 const MAX_HELD_LINES = 1000;
 const RETRY_MS = 100;
 

@@ -7,7 +7,7 @@ import type { Endpoint } from "../proto/http.ts";
 import type { Lifecycle } from "./lifecycle.ts";
 import { explainListenError, urlOf } from "./listening.ts";
 
-const MAX_SOCKETS = 64;
+export const MAX_SOCKETS = 64;
 const OVERLOADED = "overloaded: too many scrapes are open; try again\n";
 
 /** Serves `/metrics` alone, with no token. Resolves with its URL. */

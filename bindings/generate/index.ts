@@ -7,7 +7,7 @@ import { pythonFile } from "./python.ts";
 import { typescriptFile } from "./typescript.ts";
 
 const FOLDER = "proto/";
-const MAX_PROTO_BYTES = 2 * MiB;
+export const MAX_PROTO_BYTES = 2 * MiB;
 
 /** Message code for each file in a package's `proto/`, by its path in the package. */
 export function generateMessages(files: PackageFiles, runtime: RuntimeName): Map<string, string> {

@@ -14,7 +14,7 @@ import {
   type Shape,
 } from "./shapes.ts";
 
-const MAX_DEPTH = 100;
+export const MAX_DEPTH = 100;
 
 interface Field {
   /** In JSON: lowerCamelCase, unless `json_name` says otherwise. */

@@ -11,7 +11,7 @@ import type { Handler, ModuleOptions, ToolOptions } from "./options.ts";
 import { loadProto, type Rpc, rpcsOf } from "./proto-files.ts";
 import { type Direction, Mismatch, type Shape } from "./shapes.ts";
 
-const DEFAULT_CONCURRENCY = 8;
+export const DEFAULT_CONCURRENCY = 8;
 
 interface Tool {
   readonly declaration: ToolDeclaration;

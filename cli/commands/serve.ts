@@ -3,10 +3,14 @@ import type { ServeOptions } from "../../server/options.ts";
 import { action, collect, count } from "../action.ts";
 import type { LocalMeshOptions } from "../local-mesh/local-mesh.ts";
 
+export const DEFAULT_WORKERS = 1;
+
 const listen = new Option("--listen <address>", "the gateway's address (default: 127.0.0.1:7400)");
 const admin = new Option("--admin <address>", "the API's address (default: 127.0.0.1:7401)");
 const metrics = new Option("--metrics <address>", "serve /metrics there, with no token");
-const workers = new Option("--workers <count>", "gateway processes on the one port").argParser(count).default(1);
+const workers = new Option("--workers <count>", "gateway processes on the one port")
+  .argParser(count)
+  .default(DEFAULT_WORKERS);
 const nats = new Option("--nats <url>", "a NATS server; repeatable, or a list with commas")
   .argParser(collect)
   .env("PCX_NATS");

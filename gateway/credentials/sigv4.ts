@@ -9,7 +9,7 @@ import { joinTarget, splitTarget } from "../http/query.ts";
 import { isStream } from "../http/request.ts";
 import type { UnsignedRequest } from "./credential.ts";
 
-const MAX_HASHED_BYTES = 32 * MiB;
+export const MAX_HASHED_BYTES = 32 * MiB;
 const PAYLOAD_HASH = "x-amz-content-sha256";
 /** A caller's SDK has signed with its pcx token, and these were part of that. */
 const CALLERS_OWN = new Set(["x-amz-date", "x-amz-security-token", PAYLOAD_HASH]);

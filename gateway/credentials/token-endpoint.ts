@@ -10,7 +10,7 @@ import type { CredentialHolder } from "./credential.ts";
 import type { Fields, Grant, Issued } from "./grant.ts";
 
 /** Whatever the connection's own timeout: a server that has rotated a refresh token must be heard to the end. */
-const MAX_WAIT_MS = 20 * SECOND;
+export const MAX_WAIT_MS = 20 * SECOND;
 const MAX_QUOTED_LENGTH = 300;
 
 /** Asks for a connection's tokens by the one way out, with its `private` ranges, and logs each request. */

@@ -5,8 +5,8 @@ import { parseDuration, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
 import type { ConnectionWarnings } from "../telemetry/warnings.ts";
 
-const DEFAULT_FAILURES = 5;
-const DEFAULT_PAUSE_MS = 10 * SECOND;
+export const DEFAULT_FAILURES = 5;
+export const DEFAULT_PAUSE_MS = 10 * SECOND;
 const UPSTREAMS_FAULT: ReadonlySet<FailureCode> = new Set([
   "dns_failed",
   "connect_failed",

@@ -1,8 +1,9 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import { parseDuration, parseRate, SECOND } from "../../proto/units.ts";
 
-const MAX_EXACT_CONCURRENCY = 64;
-const MAX_EXACT_PER_SECOND = 100;
+export const DEFAULT_QUEUE_MS = SECOND;
+export const MAX_EXACT_CONCURRENCY = 64;
+export const MAX_EXACT_PER_SECOND = 100;
 
 /** One rate and concurrency, and whose they are. */
 export interface Limit {
@@ -22,7 +23,9 @@ export function compileLimits(key: string, holder: string, limits: Limits | unde
   if (limits?.rate === undefined && limits?.concurrency === undefined) return [];
   const { rate, concurrency = Infinity } = limits;
   const perSecond = parseRate(rate ?? "") ?? Infinity;
-  return [{ key, holder, rate, perSecond, concurrency, queueMs: parseDuration(limits.queue ?? "") ?? SECOND }];
+  return [
+    { key, holder, rate, perSecond, concurrency, queueMs: parseDuration(limits.queue ?? "") ?? DEFAULT_QUEUE_MS },
+  ];
 }
 
 /** Too small to split among gateways, so one coordinator admits each of its requests. */

@@ -3,7 +3,7 @@ import type { Fault } from "../http/fault.ts";
 import { FairQueue } from "./fair-queue.ts";
 import type { Limit } from "./limit.ts";
 
-const MAX_WAITING = 10_000;
+export const MAX_WAITING = 10_000;
 
 export interface Waiter {
   /** The limiter has room, and this waiter was first in the queue. */

@@ -3,8 +3,8 @@ import { SECOND } from "../../proto/units.ts";
 
 const BURST = 1000;
 const INTERVAL_MS = 10;
-const MAX_HOLD_MS = SECOND;
-const MAX_HELD = 10_000;
+export const MAX_HOLD_MS = SECOND;
+export const MAX_HELD = 10_000;
 const MAX_SENDERS = 10_000;
 
 /** Slows the answers to a sender that is refused again and again, since a client in a loop asks as fast as it is told. */

@@ -3,7 +3,7 @@ import { SECOND } from "../../proto/units.ts";
 import type { Limit } from "./limit.ts";
 import { Limiter } from "./limiter.ts";
 
-const MAX_LIMITERS = 200_000;
+export const MAX_LIMITERS = 200_000;
 const SWEEP_MS = 10 * SECOND;
 
 export interface ShareSource {

@@ -2,10 +2,11 @@ import { Node, Yallist } from "yallist";
 import type { Fault } from "../http/fault.ts";
 
 /** Descriptors that no socket here may take, for the store, the log, NATS, DNS and loading code. */
-const MIN_RESERVE = 192;
-const MAX_RESERVE = 1024;
+export const RESERVE_SHARE = 1 / 8;
+export const MIN_RESERVE = 192;
+export const MAX_RESERVE = 1024;
 /** A request takes two sockets. The tenth that is left lets new callers be accepted, and told of the overload. */
-const REQUESTS_PER_SOCKET = 0.45;
+export const REQUESTS_PER_SOCKET = 0.45;
 
 /** One socket's place in the budget. */
 export interface SocketLease {
@@ -29,7 +30,7 @@ export class SocketBudget {
   readonly #usage: Usage = { open: 0, idle: new Yallist() };
 
   constructor(descriptorLimit: number) {
-    const reserve = Math.min(Math.max(MIN_RESERVE, descriptorLimit / 8), MAX_RESERVE, descriptorLimit / 2);
+    const reserve = Math.min(Math.max(MIN_RESERVE, descriptorLimit * RESERVE_SHARE), MAX_RESERVE, descriptorLimit / 2);
     this.maxSockets = Math.floor(descriptorLimit - reserve);
     this.maxRequests = Math.floor(this.maxSockets * REQUESTS_PER_SOCKET);
     const cause = `this gateway may have ${descriptorLimit} files and sockets open, and has none to spare`;

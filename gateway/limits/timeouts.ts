@@ -1,6 +1,10 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import { MINUTE, parseDuration, SECOND } from "../../proto/units.ts";
 
+export const DEFAULT_CONNECT_MS = 10 * SECOND;
+export const DEFAULT_HEADERS_MS = 10 * MINUTE;
+export const DEFAULT_IDLE_MS = 10 * MINUTE;
+
 export interface Timeouts {
   readonly connectMs: number;
   readonly headersMs: number;
@@ -14,8 +18,8 @@ export function timeoutsOf(...all: (Limits | undefined)[]): Timeouts {
     return named.length > 0 ? Math.min(...named) : otherwise;
   };
   return {
-    connectMs: shortest("connect", 10 * SECOND),
-    headersMs: shortest("timeout", 10 * MINUTE),
-    idleMs: shortest("idle", 10 * MINUTE),
+    connectMs: shortest("connect", DEFAULT_CONNECT_MS),
+    headersMs: shortest("timeout", DEFAULT_HEADERS_MS),
+    idleMs: shortest("idle", DEFAULT_IDLE_MS),
   };
 }

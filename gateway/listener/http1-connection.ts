@@ -11,10 +11,10 @@ import { malformed, type ParserEvents, type RequestHead, RequestParser } from ".
 import { closeGently, reset, type Sender, type WriteBatch, writeAll } from "./socket-writes.ts";
 
 /** Past this many unanswered requests, the socket is not read. */
-const MAX_PIPELINED = 1024;
+export const MAX_PIPELINED = 1024;
 export const HEAD_TIMEOUT_MS = 30 * SECOND;
 /** Above the usual load balancers' idle times, so that they close first. */
-const IDLE_TIMEOUT_MS = 620 * SECOND;
+export const IDLE_TIMEOUT_MS = 620 * SECOND;
 
 const NO_HOST = invalid("an HTTP/1.1 request needs a Host header; add one");
 const ODD_EXPECTATION: Fault = { ...invalid("Expect may only be 100-continue; remove it"), status: 417 };

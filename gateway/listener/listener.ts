@@ -15,7 +15,7 @@ import type { Http1Stream } from "./http1-stream.ts";
 import { RequestQueue } from "./queue.ts";
 import { WriteBatch } from "./socket-writes.ts";
 
-const MAX_SOCKETS = 100_000;
+export const MAX_SOCKETS = 100_000;
 /** The kernel may allow fewer. */
 const ACCEPT_BACKLOG = 65_535;
 const CHECK_TIMEOUTS_EVERY_MS = 5 * SECOND;

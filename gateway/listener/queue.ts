@@ -4,7 +4,7 @@ import type { Fault } from "../http/fault.ts";
 const PER_TURN = 64;
 /** Node accepts one socket a turn. While more may be waiting, this many turns in a row are left to that. */
 const MAX_ACCEPTING_TURNS = 16;
-const MAX_WAITING = 20_000;
+export const MAX_WAITING = 20_000;
 /** However slow the machine, so few are a busy gateway's ordinary load. */
 const ALWAYS_ROOM_FOR = 1000;
 /** The rate of serving is measured over periods of this length. */

@@ -3,7 +3,7 @@ import { KiB } from "../../proto/units.ts";
 import type { Body } from "../http/request.ts";
 
 /** Also how much of a longer body is read before its request has been admitted. */
-const MAX_WHOLE_BODY_BYTES = 64 * KiB;
+export const MAX_WHOLE_BODY_BYTES = 64 * KiB;
 
 /** A request's body, between the parser and whoever takes it. */
 export class RequestBody {

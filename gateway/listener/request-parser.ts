@@ -4,9 +4,9 @@ import { type Fault, invalid } from "../http/fault.ts";
 import type { RawHeaders } from "../http/headers.ts";
 import { type Callbacks, instantiate, OK, PAUSED, REQUEST, textAt } from "./llhttp.ts";
 
-const MAX_HEADER_BYTES = 32 * KiB;
+export const MAX_HEADER_BYTES = 32 * KiB;
 /** Between two pieces of a chunked body, or after the last: a chunk's extensions, or the trailers. */
-const MAX_FRAMING_BYTES = 16 * KiB;
+export const MAX_FRAMING_BYTES = 16 * KiB;
 /** The most that Node reads from a socket at once. */
 const INPUT_BYTES = 64 * KiB;
 /** Decoding costs more for each call than for each byte, so a head's fields are cut from one piece of text. */

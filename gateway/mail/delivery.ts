@@ -12,7 +12,7 @@ import { authorOf, domainOf } from "./rules.ts";
 import type { Session } from "./session.ts";
 import type { Sessions } from "./sessions.ts";
 
-const DEFAULT_ATTEMPTS = 3;
+export const DEFAULT_ATTEMPTS = 3;
 const FIRST_PAUSE_MS = SECOND / 2;
 const MAX_PAUSE_MS = 15 * SECOND;
 const TEMPORARY: ReadonlySet<FailureCode> = new Set([

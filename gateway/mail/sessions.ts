@@ -6,7 +6,7 @@ import { LoginRefused, Session } from "./session.ts";
 
 const IDLE_MS = 30 * SECOND;
 /** A busy session would otherwise never follow a change in DNS. */
-const MAX_AGE_MS = 5 * MINUTE;
+export const MAX_AGE_MS = 5 * MINUTE;
 
 const isTooOld = ({ openedAt }: Session): boolean => performance.now() - openedAt > MAX_AGE_MS;
 

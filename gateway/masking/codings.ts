@@ -9,7 +9,7 @@ export interface Coding {
 type Format = "gzip" | "zlib" | "raw deflate" | "brotli";
 
 /** As in `fetch`. Each costs a decoder and its window. */
-const MAX_CODINGS = 5;
+export const MAX_CODINGS = 5;
 
 /** Servers mix up gzip and zlib, and lenient clients read either under both names. */
 export function wrapperOf([first = 0, second = 0]: Buffer): "gzip" | "zlib" | undefined {

@@ -12,9 +12,9 @@ import { Quarantine, SecretFound } from "./quarantine.ts";
 import { StreamedBody, send, undecodable } from "./streamed-body.ts";
 
 /** The start of a body is gathered before the reply begins, so that a secret in it can still be masked. */
-const MAX_GATHERED_BYTES = 512 * KiB;
-const MAX_HOLD_MS = 250;
-const MAX_QUARANTINED_BYTES = 2 * MiB;
+export const MAX_GATHERED_BYTES = 512 * KiB;
+export const MAX_HOLD_MS = 250;
+export const MAX_QUARANTINED_BYTES = 2 * MiB;
 /** Up to here, decoding in one call is cheaper than the thread pool, and too short to delay other requests. */
 const MAX_DECODED_AT_ONCE_BYTES = 256 * KiB;
 

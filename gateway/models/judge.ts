@@ -12,7 +12,7 @@ import type { RequestBody } from "./request-body.ts";
 import { type Fields, fieldsOf, repeatedNameIn } from "./wire/json.ts";
 
 const MAX_QUOTED_LENGTH = 200;
-const MAX_NAMED_MODELS = 100;
+export const MAX_NAMED_MODELS = 100;
 
 /** The keys that say what a provider runs. */
 const DECISIVE =

@@ -9,8 +9,8 @@ import type { RequestContext } from "./context.ts";
 import type { Outcome } from "./stage.ts";
 
 /** The rest is for the process itself, its sockets, and garbage that has not been collected yet. */
-const SHARE_OF_MEMORY = 0.4;
-const MAX_BUDGET_BYTES = 4 * GiB;
+export const SHARE_OF_MEMORY = 0.4;
+export const MAX_BUDGET_BYTES = 4 * GiB;
 /** A reply this small is always taken: it may hold a token that cannot be had again. */
 const UNCOUNTED_REPLY_BYTES = 64 * KiB;
 const UNROUTED_IDLE_MS = MINUTE;

@@ -14,7 +14,7 @@ import { type BodyBudget, BodyBuffer } from "./body-buffer.ts";
 import type { RequestContext, RequestOptions } from "./context.ts";
 import type { Pipeline } from "./pipeline.ts";
 
-const MAX_REPLY_BYTES = 16 * MiB;
+export const MAX_REPLY_BYTES = 16 * MiB;
 const MAX_DIRECT_REPLY_BYTES = MiB;
 const ENCODING = new Set(["content-encoding"]);
 

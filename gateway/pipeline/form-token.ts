@@ -8,7 +8,7 @@ import { Scanner } from "../masking/scanner.ts";
 import { withWholeBody } from "./body-buffer.ts";
 import type { Stage } from "./stage.ts";
 
-const MAX_EDITED_BYTES = MiB;
+export const MAX_EDITED_BYTES = MiB;
 /** A longer part is content, and not a field that holds a key. */
 const MAX_FIELD_LENGTH = 2 * KiB;
 const FORM_TYPE = /^(application\/x-www-form-urlencoded|multipart\/form-data)/i;

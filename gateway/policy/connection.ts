@@ -38,7 +38,7 @@ export interface Connection extends CredentialHolder {
 }
 
 /** Mail servers allow a client few sessions. */
-const MAIL_LIMITS: Limits = { concurrency: 10, queue: "30s" };
+export const MAIL_LIMITS: Limits = { concurrency: 10, queue: "30s" };
 
 export function compileConnection(document: ConnectionDocument, secret: ConnectionSecret): Connection {
   const { workspace, name, limits, tls } = document;

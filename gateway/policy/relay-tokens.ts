@@ -9,7 +9,7 @@ import { callerNameOf, hasRelay } from "../../proto/module/relay.ts";
 import { denied, type Fault } from "../http/fault.ts";
 import type { Principal } from "./principal.ts";
 
-const MAX_CACHED_TOKENS = 10_000;
+export const MAX_CACHED_TOKENS = 10_000;
 /** Then a colon and the node's name, in a mesh. */
 const TOKEN_ID = "pass";
 

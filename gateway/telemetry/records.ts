@@ -5,7 +5,7 @@ import { joinTarget, withoutValues } from "../http/query.ts";
 import type { InboundRequest } from "../http/request.ts";
 import type { GatewayMetrics } from "./metrics.ts";
 
-const MAX_LOGGED_PATH_LENGTH = 2048;
+export const MAX_LOGGED_PATH_LENGTH = 2048;
 
 const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> = {
   denied: "denied",

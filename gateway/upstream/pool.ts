@@ -4,11 +4,11 @@ import type { Destination } from "./destination.ts";
 import type { Dialer } from "./dialer.ts";
 import { PooledConnection } from "./pooled-connection.ts";
 
-const MAX_IDLE_PER_POOL = 1024;
-const MAX_IDLE = 10_000;
+export const MAX_IDLE_PER_POOL = 1024;
+export const MAX_IDLE = 10_000;
 /** Dials in progress to one upstream. The limit moves between these two. */
-const MIN_DIALS = 16;
-const MAX_DIALS = 512;
+export const MIN_DIALS = 16;
+export const MAX_DIALS = 512;
 /** A dial counts as slowed by the others if it takes twice as long as the quickest, and this much more. */
 const DIAL_JITTER_MS = 20;
 

@@ -6,10 +6,10 @@ import type { SocketLease } from "../limits/socket-budget.ts";
 import type { Dialled } from "./dialer.ts";
 import { InterimReplies } from "./interim-replies.ts";
 
-const KEEP_ALIVE_MS = 15 * SECOND;
+export const KEEP_ALIVE_MS = 15 * SECOND;
 /** A busy socket would otherwise never follow a change in DNS. */
-const MAX_SOCKET_AGE_MS = 5 * MINUTE;
-const MAX_REPLY_HEADER_BYTES = 64 * KiB;
+export const MAX_SOCKET_AGE_MS = 5 * MINUTE;
+export const MAX_REPLY_HEADER_BYTES = 64 * KiB;
 
 /**
  * One upstream socket, carrying one request at a time. Each has an undici client of its own, since undici's pool

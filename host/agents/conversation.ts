@@ -7,7 +7,7 @@ import { MiB, SECOND } from "../../proto/units.ts";
 import type { Records } from "./records.ts";
 
 const LEASE_MS = 30 * SECOND;
-const MAX_BYTES = 8 * MiB;
+export const MAX_BYTES = 8 * MiB;
 const PAGE = { limit: 200, maxBytes: 2 * MiB };
 
 export type ConversationKey = ConversationName & { readonly workspace: string };

@@ -15,7 +15,7 @@ import { exceeds, type Maker, spelledOut } from "./excess.ts";
 import { withPreset } from "./presets.ts";
 import { targetsOf } from "./principal.ts";
 
-const MAX_AGENTS = 2000;
+export const MAX_AGENTS = 2000;
 
 /** Reads and changes agents' definitions. Each operation needs a right that names the agent. */
 export class Definitions {

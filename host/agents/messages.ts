@@ -3,7 +3,7 @@ import { failureOf, PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { isObject, type JsonObject, parseObject } from "../../proto/module/json.ts";
 
-const MAX_RESULT_LENGTH = 40_000;
+export const MAX_RESULT_LENGTH = 40_000;
 const QUOTED_LENGTH = 200;
 const NO_RESULT = "outcome_unknown: the turn ended before this call had a result; it may or may not have taken effect";
 

@@ -19,7 +19,7 @@ import type { Records } from "./records.ts";
 import { type ParentCall, Runner } from "./runner.ts";
 import { Turn } from "./turn.ts";
 
-const MAX_OPEN_TURNS = 1000;
+export const MAX_OPEN_TURNS = 1000;
 const CONVERSATIONS_IN_PAGE = 100;
 /** How soon a turn hears of a stop or a change, and a watcher of a new entry. */
 const POLL_MS = 250;

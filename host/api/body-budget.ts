@@ -4,11 +4,11 @@ import { KiB, MiB, SECOND } from "../../proto/units.ts";
 import { AdmissionQueue, type Ticket } from "../core/calls/admission-queue.ts";
 import { onLeave } from "./sockets.ts";
 
-const MAX_BYTES_IN_FLIGHT = 64 * MiB;
-const MAX_WAITING = 2000;
-const MAX_WAIT_MS = 10 * SECOND;
+export const MAX_BYTES_IN_FLIGHT = 64 * MiB;
+export const MAX_WAITING = 2000;
+export const MAX_WAIT_MS = 10 * SECOND;
 /** So that a revocation never waits behind large calls. */
-const MAX_UNCOUNTED_BYTES = 16 * KiB;
+export const MAX_UNCOUNTED_BYTES = 16 * KiB;
 
 /** Bounds the bodies of the requests that are open, each of which takes several times its size on its way to a tool. */
 export class BodyBudget {

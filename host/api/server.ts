@@ -24,8 +24,9 @@ import { API_ROOT, openApiDocument } from "./openapi.ts";
 import { BYTES_TYPE, Bytes, type OpenRoute, type Route, type RouteRequest } from "./route.ts";
 import { limitSockets, onLeave, waitOnlyForRequests } from "./sockets.ts";
 
-const MAX_BODY_BYTES = 4 * MiB;
-const MAX_OPEN_BODY_BYTES = 4 * KiB;
+export const REQUEST_TIMEOUT_MS = 5 * MINUTE;
+export const MAX_BODY_BYTES = 4 * MiB;
+export const MAX_OPEN_BODY_BYTES = 4 * KiB;
 const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
 const METRICS_NEED_TOKEN: Failure = {
   code: "unauthenticated",
@@ -55,7 +56,7 @@ export function createServer(deps: ServerDeps): FastifyInstance {
   const server = fastify({
     https: deps.tls ?? null,
     genReqId: () => randomUUID(),
-    requestTimeout: 5 * MINUTE,
+    requestTimeout: REQUEST_TIMEOUT_MS,
     forceCloseConnections: "idle",
     return503OnClosing: false,
     schemaController: { compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas } },

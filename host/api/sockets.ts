@@ -3,9 +3,9 @@ import { descriptorLimit } from "../../platform/descriptors.ts";
 import { SocketLimit } from "../../platform/socket-limit.ts";
 import { PcxError } from "../../proto/failure.ts";
 
-const MAX_SOCKETS = 100_000;
+export const MAX_SOCKETS = 100_000;
 /** The other half is for the store, the log, the mesh and the modules. */
-const SHARE_OF_DESCRIPTORS = 0.5;
+export const SHARE_OF_DESCRIPTORS = 0.5;
 const ALWAYS_ANSWERED = ["/healthz", "/readyz"];
 
 /**

@@ -2,8 +2,8 @@ import type { Readable } from "node:stream";
 import { PcxError } from "../../proto/failure.ts";
 import { MiB } from "../../proto/units.ts";
 
-const MAX_WEBHOOK_BYTES = 4 * MiB;
-const MAX_HELD_BYTES = 256 * MiB;
+export const MAX_WEBHOOK_BYTES = 4 * MiB;
+export const MAX_HELD_BYTES = 256 * MiB;
 
 /** A signature can be checked only once its body is whole, so anyone can make a host hold one. This bounds them all. */
 export class WebhookBodies {

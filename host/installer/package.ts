@@ -11,7 +11,7 @@ import { quoted, textOfLock } from "./dependencies/lock-file.ts";
 import { HOW_TO_COMPILE, REQUIREMENTS_LOCK, statementsOf } from "./dependencies/requirements-lock.ts";
 
 const LOCK_FILES = { deno: DENO_LOCK, python: REQUIREMENTS_LOCK } as const;
-const MAX_PATH_CHARACTERS = 1000;
+export const MAX_PATH_CHARACTERS = 1000;
 const SOURCE = /\.(ts|py|proto)$|^deno\.json$/;
 const GENERATED = /_pb2(_grpc)?\.pyi?$/;
 

@@ -12,7 +12,7 @@ import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 import { putCaller } from "../core/resources/callers.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 
-const MAX_PEOPLE = 10_000;
+export const MAX_PEOPLE = 10_000;
 const LISTS = ["connections", "hosts", "tools", "dirs", "workflows", "agents"] as const;
 
 /** What the provider says of someone. */

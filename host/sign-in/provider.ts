@@ -9,7 +9,7 @@ import { MINUTE, SECOND } from "../../proto/units.ts";
 import type { PersonClaims } from "./people.ts";
 
 /** Anyone can begin to sign in, and so make a gateway ask the provider. */
-const MAX_OPEN_REQUESTS = 100;
+export const MAX_OPEN_REQUESTS = 100;
 const TIMEOUT_MS = 15 * SECOND;
 const DISCOVERY_LIFE_MS = 10 * MINUTE;
 const MAX_QUOTED_LENGTH = 300;

@@ -18,9 +18,9 @@ import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/question
 import { verify, type WebhookRequest } from "./triggers/webhook.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts";
 
-const MAX_STARTING = 64;
-const MAX_WAITING = 2000;
-const MAX_WAIT_MS = 5 * SECOND;
+export const MAX_STARTING = 64;
+export const MAX_WAITING = 2000;
+export const MAX_WAIT_MS = 5 * SECOND;
 const LOOK_FOR_HOLDS_MS = 30 * SECOND;
 
 /** A host's workflows. A host that has none never loads the engine. */

@@ -11,8 +11,8 @@ import type { RpcClient } from "./rpc-client.ts";
 import { lineSubject, nameOf, type Peer } from "./subjects.ts";
 
 /** For each sender, so that one node cannot use up a host. Past either, a request fails as `overloaded`. */
-const MAX_OPEN_REQUESTS = 10_000;
-const MAX_OPEN_BYTES = 512 * MiB;
+export const MAX_OPEN_REQUESTS = 10_000;
+export const MAX_OPEN_BYTES = 512 * MiB;
 const NO_BODY = Buffer.of();
 
 export type Handler = (request: Incoming, sender: Peer) => Promise<Uint8Array>;

@@ -5,7 +5,7 @@ import { Terms } from "../terms.ts";
 import type { Records } from "./spool.ts";
 
 /** For each log, while the disk is slow. Past it, new records are counted as lost. */
-const MAX_WAITING_BYTES = 16 * MiB;
+export const MAX_WAITING_BYTES = 16 * MiB;
 const MAX_BYTES_A_CHARACTER = 3;
 const NEWLINE = 0x0a;
 

@@ -7,7 +7,7 @@ import { parseDuration } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
 
 const RPC = "/pcx.agent.v1.Agents";
-const MAX_MESSAGE_LENGTH = 60_000;
+export const MAX_MESSAGE_LENGTH = 60_000;
 /** The host bounds turns itself. A lower bound here would let turns that wait for others fill every place. */
 export const CONCURRENCY = 20_000;
 

@@ -2,7 +2,7 @@ import { closeSync, constants, mkdirSync, openSync, readlinkSync } from "node:fs
 import { ModuleError } from "../../bindings/typescript/index.ts";
 
 const { O_CREAT, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = constants;
-const MAX_LINKS = 40;
+export const MAX_LINKS = 40;
 const MAX_PATH_CHARACTERS = 4096;
 
 export const AS_FOLDER = O_RDONLY | O_DIRECTORY;

@@ -4,7 +4,7 @@ import { fstatSync, ftruncateSync, readSync, writeSync } from "node:fs";
 import { ModuleError } from "../../bindings/typescript/index.ts";
 import { MiB } from "../../proto/units.ts";
 
-const MAX_READ_BYTES = 16 * MiB;
+export const MAX_READ_BYTES = 16 * MiB;
 
 export interface Edit {
   readonly oldText: string;

@@ -4,8 +4,8 @@ import { setImmediate } from "node:timers/promises";
 import { AS_FOLDER, openWithin, within } from "./beneath.ts";
 import { isText, readBytes } from "./contents.ts";
 
-const MAX_ENTRIES = 10_000;
-const MAX_MATCHES = 1000;
+export const MAX_ENTRIES = 10_000;
+export const MAX_MATCHES = 1000;
 const MAX_LINE_CHARACTERS = 500;
 
 export interface Listing {

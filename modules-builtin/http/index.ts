@@ -5,7 +5,7 @@ import { askOf, type HttpRequest } from "./ask.ts";
 import { redirected } from "./redirect.ts";
 import { contentOf, headersOf } from "./response.ts";
 
-const MAX_REDIRECTS = 20;
+export const MAX_REDIRECTS = 20;
 const QUOTED_BYTES = 500;
 /** High enough that the gateway's own limits always apply first. */
 const CONCURRENCY = 20_000;

@@ -2,12 +2,12 @@ import { ModuleError } from "../../bindings/typescript/index.ts";
 import { MAILBOX_FORM, type Mailbox, parseMailbox } from "../../proto/config/mail.ts";
 import type { Attachment, Mail } from "../../proto/module/mail-port.ts";
 
-const MAX_ADDRESSES = 500;
-const MAX_ATTACHMENTS = 100;
-const MAX_HEADERS = 50;
+export const MAX_ADDRESSES = 500;
+export const MAX_ATTACHMENTS = 100;
+export const MAX_HEADERS = 50;
 /** A header's line holds 998 characters, and a long word cannot be folded. */
-const MAX_LINE_LENGTH = 900;
-const MAX_FILENAME_LENGTH = 255;
+export const MAX_LINE_LENGTH = 900;
+export const MAX_FILENAME_LENGTH = 255;
 
 const FREE_HEADERS = /^(in-reply-to|references|auto-submitted|importance|precedence|(list|x)-[a-z\d-]{1,60})$/i;
 /** Relays take orders from these, such as to send to other recipients than those that were checked. */

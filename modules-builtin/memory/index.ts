@@ -6,7 +6,7 @@ import { type MemoryState, Namespace, type PageRequest } from "./namespace.ts";
 const RPC = "/pcx.memory.v1.Memory";
 /** Writes that wait together share one flush. */
 const CONCURRENCY = 1024;
-const MAX_WORDS = 32;
+export const MAX_WORDS = 32;
 
 interface Keyed {
   readonly key: string;

@@ -4,12 +4,12 @@ import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { Json } from "../../proto/module/json.ts";
 import { MiB } from "../../proto/units.ts";
 
-const MAX_KEY_BYTES = 512;
+export const MAX_KEY_BYTES = 512;
 const DEFAULT_PAGE = 100;
-const MAX_PAGE = 1000;
-const MAX_PAGE_BYTES = 8 * MiB;
+export const MAX_PAGE = 1000;
+export const MAX_PAGE_BYTES = 8 * MiB;
 /** What one call looks through before it hands back `next`. */
-const MAX_SCANNED = 10_000;
+export const MAX_SCANNED = 10_000;
 const READ_AT_ONCE = 200;
 
 interface Stored {

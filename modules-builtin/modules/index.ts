@@ -4,8 +4,8 @@ import { type RunningModule, UndeliveredError } from "../../proto/module/call.ts
 
 const RPC = "/pcx.modules.v1.Modules";
 /** Each holds a package in memory, and one that is running holds some archives too. */
-const RUNNING_AT_ONCE = 4;
-const OPEN_AT_ONCE = 32;
+export const RUNNING_AT_ONCE = 4;
+export const OPEN_AT_ONCE = 32;
 
 export interface Installer {
   install(submission: Submission, job: InstallJob): Promise<Installed>;

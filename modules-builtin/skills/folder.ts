@@ -3,8 +3,8 @@ import { ModuleError } from "../../bindings/typescript/index.ts";
 import { KiB } from "../../proto/units.ts";
 
 export const INSTRUCTIONS = "SKILL.md";
-const MAX_FILES = 200;
-const MAX_FILE_BYTES = 256 * KiB;
+export const MAX_FILES = 200;
+export const MAX_FILE_BYTES = 256 * KiB;
 const MAX_PATH_LENGTH = 500;
 const MAX_DESCRIPTION_LENGTH = 1024;
 const NAME = /^(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*$/;

@@ -3,8 +3,8 @@ import { type AgentPort, newConversationName } from "../../proto/agent/port.ts";
 import { failureOf, hasCode } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
 
-const MAX_MEMBERS = 20;
-const MAX_TASKS = 100;
+export const MAX_MEMBERS = 20;
+export const MAX_TASKS = 100;
 const MAX_QUOTED_LENGTH = 40_000;
 
 export const Members = z.array(Name).min(1, "is empty; name at least one agent").max(MAX_MEMBERS);

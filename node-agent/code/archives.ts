@@ -14,10 +14,10 @@ import { GiB, MiB } from "../../proto/units.ts";
 import { place } from "./place.ts";
 
 /** Of all a module's dependencies together. */
-const MAX_BYTES = GiB;
-const MAX_FILES = 100_000;
+export const MAX_BYTES = GiB;
+export const MAX_FILES = 100_000;
 /** What is held in memory at once: one file of a wheel, or a whole tarball. */
-const MAX_HELD_BYTES = 256 * MiB;
+export const MAX_HELD_BYTES = 256 * MiB;
 
 /** Fetches and unpacks what one module is made of, believing neither the store nor the archives. */
 export class Archives {

@@ -5,7 +5,7 @@ import { MAX_FRAME_BYTES } from "../../proto/module/frames.ts";
 import { MiB } from "../../proto/units.ts";
 import type { Confined } from "../sandbox/sandbox.ts";
 
-const MAX_UNREAD_BYTES = 512 * MiB;
+export const MAX_UNREAD_BYTES = 512 * MiB;
 
 export interface PipeListener {
   /** A line that is no message. */

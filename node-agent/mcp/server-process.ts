@@ -29,8 +29,8 @@ import { ListedTool, ToolPage } from "./listed-tool.ts";
 import { Pipes } from "./pipes.ts";
 
 const REQUEST_OPTIONS = { timeout: 20 * SECOND };
-const MAX_LIST_CHARACTERS = MiB;
-const MAX_PAGES = 100;
+export const MAX_LIST_CHARACTERS = MiB;
+export const MAX_PAGES = 100;
 /** Leaves room for advice in a failure's detail. */
 const MAX_QUOTED_CHARACTERS = 15 * KiB;
 /** A call's own deadline comes as a cancellation. */

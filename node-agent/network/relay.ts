@@ -12,7 +12,7 @@ import { type GatewayAddress, RELAY_TOKEN_SCHEME } from "../../proto/module/rela
 import { KiB, SECOND } from "../../proto/units.ts";
 import type { RelayTokens } from "./relay-tokens.ts";
 
-const MAX_SOCKETS = 1024;
+export const MAX_SOCKETS = 1024;
 const MAX_LINE_BYTES = 32 * KiB;
 const DIAL_TIMEOUT_MS = 3 * SECOND;
 const LINGER_MS = 5 * SECOND;

@@ -5,8 +5,8 @@ import type { Named, Owner } from "../config/documents.ts";
 import { keyword, listOf, Name, NamePattern, numeric, PositiveWait } from "../fields.ts";
 import { ModelPattern, QUALIFIED_MODEL } from "../models/spec.ts";
 
-const MAX_INSTRUCTIONS_LENGTH = 64_000;
-const MAX_SKILLS = 20;
+export const MAX_INSTRUCTIONS_LENGTH = 64_000;
+export const MAX_SKILLS = 20;
 
 export const DEFAULT_LIMITS = { steps: 25, tokens: 1_000_000, time: "10min" } as const;
 

@@ -8,7 +8,7 @@ import { Breaker, Limits } from "./limits.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { parsePathRule } from "./rule-syntax.ts";
 
-const MAX_FIXED_HEADERS = 20;
+export const MAX_FIXED_HEADERS = 20;
 
 export const AllowRule = checkedText((text) =>
   parsePathRule(text) ? undefined : `"${text}" is not a rule; write a method and a path, such as "GET /repos/**"`,

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { checkedText, keyword, numeric } from "../fields.ts";
 import { KiB, MiB } from "../units.ts";
 
-const MAX_SECRET_LENGTH = 16 * KiB;
+export const MAX_SECRET_LENGTH = 16 * KiB;
 
 export const Text = z.string().max(MAX_SECRET_LENGTH);
 export const HeaderText = Text.regex(

@@ -9,7 +9,7 @@ export interface Mailbox {
   readonly address: string;
 }
 
-const MAX_ADDRESS_BYTES = 254;
+export const MAX_ADDRESS_BYTES = 254;
 const MAX_NAME_LENGTH = 200;
 // No quotes, `%` or `!`: by those a server may route to another domain than the one that the rules saw.
 const LOCAL_PART = /^[\p{L}\p{M}\p{N}#$&'*+/=?^_`{|}~.-]+$/u;

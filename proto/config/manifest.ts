@@ -10,7 +10,7 @@ import { CallerSpec, Token } from "./caller.ts";
 import { OidcSpec } from "./oidc.ts";
 import { DeclaredConnection, errorsInExtensions, Template } from "./templates.ts";
 
-const MAX_TOKENS_IN_FILE = 20;
+export const MAX_TOKENS_IN_FILE = 20;
 
 const DeclaredCaller = CallerSpec.safeExtend({
   token: z

@@ -2,9 +2,9 @@
 import { z } from "zod";
 import { keyword, lowerCased, numeric } from "../fields.ts";
 
-const MAX_FALLBACKS = 10;
-const MAX_BUDGETS = 10;
-const MAX_PRICES = 1000;
+export const MAX_FALLBACKS = 10;
+export const MAX_BUDGETS = 10;
+export const MAX_PRICES = 1000;
 export const MAX_MODEL_NAME_LENGTH = 200;
 
 export const PROVIDER_URLS = {

@@ -9,8 +9,9 @@ import { type Declaration, Effect } from "./declaration.ts";
 import type { Json } from "./json.ts";
 import { SETTING_TYPES } from "./settings.ts";
 
+export const MAX_DESCRIPTION_LENGTH = 16 * KiB;
 export const MAX_DECLARATION_BYTES = 4 * MiB;
-const MAX_LIST_LENGTH = 1000;
+export const MAX_LIST_LENGTH = 1000;
 const MAX_CONCURRENCY = 100_000;
 
 const name = z.string().regex(/^[a-zA-Z][\w-]{0,63}$/, "must be a letter, then up to 63 letters, digits, _ or -");
@@ -18,7 +19,7 @@ const id = z
   .string()
   .regex(/^(post-cortex\.)?[a-z][a-z0-9-]{0,63}$/, "must be a small letter, then up to 63 small letters, digits or -");
 const label = z.string().min(1).max(256);
-const description = z.string().max(16 * KiB);
+const description = z.string().max(MAX_DESCRIPTION_LENGTH);
 const rule = label.refine(parsePathRule, 'must be a method and a path, such as "GET /repos/**"');
 const json: z.ZodType<Json> = z.lazy(() =>
   z.union([z.string(), z.boolean(), z.null(), z.custom<JsonNumber>(isJsonNumber), z.array(json), jsonSchema]),

@@ -4,7 +4,7 @@ import { KiB } from "../units.ts";
 
 /** Of one call. Later reports are dropped, so a caller who reads slowly cannot make a host hold more. */
 export const MAX_PROGRESS_REPORTS = 10_000;
-const MAX_MESSAGE_LENGTH = 2 * KiB;
+export const MAX_MESSAGE_LENGTH = 2 * KiB;
 
 /** How far an open call has come, as MCP reports it. */
 export const Progress = z.object({

@@ -6,12 +6,12 @@ import { isJsonNumber } from "../json.ts";
 import { isObject, type Json } from "../module/json.ts";
 import { MiB } from "../units.ts";
 
-const MAX_SOURCE_BYTES = 2 * MiB;
-const MAX_STEPS = 5000;
+export const MAX_SOURCE_BYTES = 2 * MiB;
+export const MAX_STEPS = 5000;
 export const MAX_ITEMS = 100_000;
 /** Runs that start runs, as steps, through a tool or by an event. */
 export const MAX_NESTING = 8;
-const MAX_CHOICES = 100;
+export const MAX_CHOICES = 100;
 
 export const STEP_KINDS = ["tool", "workflow", "value", "sleep", "signal", "decision"] as const;
 export type StepKind = (typeof STEP_KINDS)[number];

@@ -14,7 +14,7 @@ import { SummedMetrics } from "./summed-metrics.ts";
 import type { WorkerPlan } from "./worker-messages.ts";
 import { WorkerProcess } from "./worker-process.ts";
 
-const MAX_WORKERS = 128;
+export const MAX_WORKERS = 128;
 const RESTART_AFTER_MS = SECOND;
 /** A worker that is stuck must not hold up a change. It catches up when it runs again. */
 const CONFIRM_WITHIN_MS = 2 * SECOND;

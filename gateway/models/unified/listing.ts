@@ -9,8 +9,8 @@ import { objectsIn, textOf } from "../wire/json.ts";
 import { answerWith, providerRequest, type UnifiedDeps } from "./provider-request.ts";
 import { targetsOf } from "./targets.ts";
 
-const MAX_PROVIDERS_ASKED = 50;
-const WAIT_MS = 10 * SECOND;
+export const MAX_PROVIDERS_ASKED = 50;
+export const WAIT_MS = 10 * SECOND;
 
 const isName = (pattern: string): boolean => !pattern.includes("*");
 

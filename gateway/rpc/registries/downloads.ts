@@ -13,7 +13,7 @@ import type { ToolTraffic } from "../tool-traffic.ts";
 import { type MachineRegistry, registryOn, thisMachine } from "./this-machine.ts";
 
 /** It goes to the host in one reply of the mesh. */
-const MAX_DOWNLOAD_BYTES = 63 * MiB;
+export const MAX_DOWNLOAD_BYTES = 63 * MiB;
 const MAX_REDIRECTS = 5;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const LIMITS = { timeout: "60s", idle: "60s" };

@@ -16,7 +16,7 @@ import type { Store } from "../../core/store/store.ts";
 import { sweepTokens } from "../../core/store/tokens.ts";
 import { Bytes, type Route, route } from "../route.ts";
 
-const MAX_UPLOAD_BYTES = 16 * GiB;
+export const MAX_UPLOAD_BYTES = 16 * GiB;
 
 /** Backing up, restoring, and rotating the key. An upload waits in `folder` until it is known to be whole. */
 export function maintenanceRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder: string): Route[] {

@@ -15,12 +15,14 @@ import type { Modules } from "../../core/modules.ts";
 import { Bytes, type Route, type RouteRequest, route } from "../route.ts";
 import { listOf } from "./resources.ts";
 
+export const DEFAULT_TIMEOUT = "60s";
+
 /** The tool checks its own arguments, so they are not walked or copied here. */
 const AnyObject = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });
 
 function callOf(request: RouteRequest<CallQuery, JsonObject>): CallerCall {
   const { identity, workspace, requestId, client, trace, onLeave, name: tool, body: input } = request;
-  const { timeout = "60s", idempotencyKey } = request.query;
+  const { timeout = DEFAULT_TIMEOUT, idempotencyKey } = request.query;
   const timeoutMs = parseDuration(timeout) as number;
   return { identity, workspace, requestId, client, trace, onLeave, tool, input, idempotencyKey, timeoutMs };
 }

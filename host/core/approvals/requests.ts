@@ -6,7 +6,7 @@ import { stringifyJson } from "../../../proto/json.ts";
 import type { Transaction } from "../store/transaction.ts";
 
 /** Older ones remain in the audit log. */
-const KEPT_REQUESTS = 20;
+export const KEPT_REQUESTS = 20;
 
 export type Subject = Pick<Approval, "workspace" | "kind" | "subject">;
 export type ApprovalRequest = Subject & Pick<Approval, "asks" | "detail">;

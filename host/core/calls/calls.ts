@@ -23,9 +23,9 @@ import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
 import { endSpan } from "./spans.ts";
 
-const MAX_OPEN_CALLS = 20_000;
+export const MAX_OPEN_CALLS = 20_000;
 /** Far below where code that recurses runs out of stack. A stored value that did so would fail each later reader. */
-const MAX_INPUT_LEVELS = 256;
+export const MAX_INPUT_LEVELS = 256;
 const MAX_LOGGED_NAME_LENGTH = 200;
 
 export interface ModuleEvent {

@@ -8,7 +8,7 @@ import type { DescribedEntry } from "../catalog/entry.ts";
 import type { Call, CallChain } from "./chain.ts";
 
 /** No more than a module's usual concurrency, so one that calls itself meets this limit and not its own queue. */
-const MAX_DEPTH = 8;
+export const MAX_DEPTH = 8;
 
 export type CheckResult =
   | { readonly allow: true; readonly module: DescribedEntry; readonly tool: ToolDeclaration }

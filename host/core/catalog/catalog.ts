@@ -8,7 +8,7 @@ import { customEntry } from "./custom-entry.ts";
 import type { BuiltIn, BuiltIns } from "./entry.ts";
 import { type DescribedEntry, type Entry, entryOf, withDeclaration } from "./entry.ts";
 
-const MAX_CACHED_ENTRIES = 100_000;
+export const MAX_CACHED_ENTRIES = 100_000;
 
 /** The modules of every workspace. Each is worked out on first use, and again after its configuration changes. */
 export class Catalog {

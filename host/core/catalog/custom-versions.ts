@@ -21,8 +21,8 @@ import {
 import { requireWorkspace } from "../resources/workspaces.ts";
 import type { Transaction } from "../store/transaction.ts";
 
-const KEPT_APPROVED_VERSIONS = 10;
-const MAX_MODULES_IN_WORKSPACE = 1000;
+export const KEPT_APPROVED_VERSIONS = 10;
+export const MAX_MODULES_IN_WORKSPACE = 1000;
 
 export type Candidate = Omit<VersionDocument, "number" | "request" | "approval">;
 

@@ -6,8 +6,8 @@ import { hasCode, PcxError } from "../../../proto/failure.ts";
 import { deleteSecrets, storeSecrets } from "./secrets.ts";
 import { Transaction } from "./transaction.ts";
 
-const MAX_WAITING_CHANGES = 1000;
-const MAX_ATTEMPTS = 50;
+export const MAX_WAITING_CHANGES = 1000;
+export const MAX_ATTEMPTS = 50;
 
 export interface Attribution {
   readonly author: string;

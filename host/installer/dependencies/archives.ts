@@ -4,7 +4,7 @@ import { Parser } from "tar";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { MiB } from "../../../proto/units.ts";
 
-const MAX_TAR_BYTES = 256 * MiB;
+export const MAX_TAR_BYTES = 256 * MiB;
 /** The first byte of gzip, and of zstd. */
 const COMPRESSED = [0x1f, 0x28];
 const END_OF_ZIP = Buffer.from("PK\x05\x06", "latin1");

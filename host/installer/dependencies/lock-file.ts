@@ -6,7 +6,7 @@ import type { RegistryName } from "../../../proto/gateway/download.ts";
 import { MAX_DEPENDENCIES } from "../../../proto/module/runtimes.ts";
 import { MiB } from "../../../proto/units.ts";
 
-const MAX_LOCK_BYTES = 8 * MiB;
+export const MAX_LOCK_BYTES = 8 * MiB;
 const MAX_QUOTED_CHARACTERS = 100;
 
 /** A place that the lock file says its packages came from. Nothing is ever fetched from it. */

@@ -4,7 +4,7 @@ import { quoted } from "./lock-file.ts";
 export type Marker = (environment: Readonly<Record<string, string>>) => boolean;
 type Operand = (environment: Readonly<Record<string, string>>) => string;
 
-const MAX_MARKER_CHARACTERS = 4000;
+export const MAX_MARKER_CHARACTERS = 4000;
 const TOKEN = /'[^']*'|"[^"]*"|[=!<>~]+|not in\b|\w+|\S/g;
 const VARIABLE =
   /^(os_name|sys_platform|extra|python_(full_)?version|implementation_(name|version)|platform_(machine|python_implementation|release|system|version))$/;

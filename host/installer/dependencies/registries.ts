@@ -7,7 +7,7 @@ import { MINUTE, MiB } from "../../../proto/units.ts";
 import { type Mention, quoted } from "./lock-file.ts";
 
 const DOWNLOAD_TIMEOUT_MS = 10 * MINUTE;
-const MAX_INSTALL_BYTES = 1024 * MiB;
+export const MAX_INSTALL_BYTES = 1024 * MiB;
 /** A lock file that was made away from the operator's mirror names these. */
 const PUBLIC_ORIGINS = ["https://registry.npmjs.org", "https://pypi.org"];
 export const DOWNLOADS_AT_ONCE = 4;

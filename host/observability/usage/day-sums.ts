@@ -13,7 +13,7 @@ import {
 import { DIMENSIONS, dimensionsIn } from "../../../proto/models/usage-dimensions.ts";
 import { DAY, MiB } from "../../../proto/units.ts";
 
-const MAX_SUMS = 100_000;
+export const MAX_SUMS = 100_000;
 /** The rest of a shard is room for its marks, and for its figures to grow. */
 const MAX_ROWS_BYTES = MAX_STATE_VALUE_BYTES * 0.7;
 const FIGURES_BYTES = 40;

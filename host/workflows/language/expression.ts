@@ -6,8 +6,8 @@ import { SECOND } from "../../../proto/units.ts";
 import { ENVIRONMENT } from "./functions.ts";
 import { fromCel, toCel } from "./values.ts";
 
-const MAX_LENGTH = 4000;
-const TIME_LIMIT_MS = SECOND;
+export const MAX_LENGTH = 4000;
+export const TIME_LIMIT_MS = SECOND;
 const STARVED_TIME_LIMIT_MS = 3 * SECOND;
 const QUOTED_LENGTH = 200;
 /** An expression made of these alone takes time by the size of its data, so it needs no watchdog. */

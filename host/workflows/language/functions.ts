@@ -8,7 +8,7 @@ import { STRING_FUNCTIONS } from "./strings.ts";
 import { TIME_FUNCTIONS } from "./time.ts";
 import { fromCel, toCel } from "./values.ts";
 
-const MAX_LIST_LENGTH = 1_000_000;
+export const MAX_LIST_LENGTH = 1_000_000;
 const { DOUBLE, DYN, INT, STRING } = CelScalar;
 const LIST = listType(DYN);
 

@@ -6,7 +6,7 @@ import type { Path, ValidationError } from "../../../proto/validation.ts";
 import { Expression } from "./expression.ts";
 
 /** Aliases can make a short file stand for a huge one. */
-const MAX_NODES = 500_000;
+export const MAX_NODES = 500_000;
 
 type Part = string | Expression;
 

@@ -10,7 +10,7 @@ import { isOpen, type RunHead, type StepFields, type StepRecord, type StoredValu
 import { KeyedMutex, retryTransient, setAlarm } from "./timing.ts";
 import { textOfValue } from "./values.ts";
 
-const MAX_RUN_BYTES = 512 * MiB;
+export const MAX_RUN_BYTES = 512 * MiB;
 const MAX_DETAIL_LENGTH = 4000;
 
 export interface RunContextHooks {

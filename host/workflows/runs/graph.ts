@@ -8,7 +8,7 @@ import type { RunContext } from "./context.ts";
 import { note, type Scopes } from "./scope.ts";
 import { isFailure, isOpen, itemKey, type StepRecord, splitKey } from "./state.ts";
 
-const DEFAULT_CONCURRENCY = 8;
+export const DEFAULT_CONCURRENCY = 8;
 
 /** A forEach that is under way. */
 interface Loop {

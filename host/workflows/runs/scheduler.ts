@@ -19,9 +19,9 @@ import { isFailure, openKey, shardOf } from "./state.ts";
 import { KeyedMutex, retryTransient, setAlarm } from "./timing.ts";
 import { textOfValue } from "./values.ts";
 
-const MAX_OPEN_RUNS = 200_000;
+export const MAX_OPEN_RUNS = 200_000;
 /** Waiting runs beyond this are kept as a timer alone, and read again when they are needed. */
-const IDLE_BYTES = 64 * MiB;
+export const IDLE_BYTES = 64 * MiB;
 const EXECUTION_BYTES = 8 * KiB;
 const TAKEN_OVER_AT_ONCE = 32;
 

@@ -17,9 +17,11 @@ import { retryDelay } from "./retry.ts";
 import { note, type Scopes } from "./scope.ts";
 import type { StepRecord, StoredValue } from "./state.ts";
 
+export const DEFAULT_TIMEOUT = "60s";
+
 /** Of one attempt. The module's own log has the rest. */
-const MAX_LOG_LINES = 100;
-const MAX_LOG_CHARACTERS = 64 * KiB;
+export const MAX_LOG_LINES = 100;
+export const MAX_LOG_CHARACTERS = 64 * KiB;
 
 interface RenderedCall {
   readonly tool: string;
@@ -101,7 +103,7 @@ export class ToolSteps {
     const { id: run, workspace, workflow, caller, dry, nesting } = head;
     const call = { workflow, tool, input, permission, revocation: () => this.#deps.whyRevoked(head, permission) };
     const principal = dry ? dryRunPrincipal(call, this.#deps.dryRunPrincipalOf(head)) : workflowPrincipal(call);
-    const deadline = Date.now() + (parseDuration(step.spec.timeout ?? "60s") as number);
+    const deadline = Date.now() + (parseDuration(step.spec.timeout ?? DEFAULT_TIMEOUT) as number);
     const chain = {
       requestId: run,
       trace: head.trace,

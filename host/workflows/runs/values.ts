@@ -6,7 +6,7 @@ import { type Json, toJsonText } from "../../../proto/module/json.ts";
 import { KiB } from "../../../proto/units.ts";
 import type { StoredValue } from "./state.ts";
 
-const INLINE_CHARACTERS = 16 * KiB;
+export const INLINE_CHARACTERS = 16 * KiB;
 
 /** `what` names the value in the error. */
 export function textOfValue(value: Json, what: string): string {

@@ -10,7 +10,7 @@ import { eventsOf, type Journal, readEntries } from "./journal.ts";
 import { isoOf, itemKey, type StoredValue } from "./state.ts";
 
 /** Of the values that are kept by reference. */
-const REPLY_BYTES = 64 * MiB;
+export const REPLY_BYTES = 64 * MiB;
 const FIRST_PAUSE_MS = 4;
 const LONGEST_PAUSE_MS = 200;
 

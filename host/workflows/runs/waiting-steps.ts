@@ -16,8 +16,8 @@ import { note, type Scopes } from "./scope.ts";
 import { isoOf, type StepFields, type StepRecord, splitKey } from "./state.ts";
 import { isTransient, KeyedMutex } from "./timing.ts";
 
-const MAX_QUESTION_LENGTH = 4000;
-const MAX_UNTAKEN_SIGNALS = 100_000;
+export const MAX_QUESTION_LENGTH = 4000;
+export const MAX_UNTAKEN_SIGNALS = 100_000;
 
 function outputOfDecision({
   status,

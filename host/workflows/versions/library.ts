@@ -19,7 +19,7 @@ import type { Candidate } from "./versions.ts";
 /** Each stored version has a note under this prefix, by which it is swept once nothing needs it. */
 export const VERSION_NOTES = "version/";
 /** Counted by the length of their source. */
-const CACHED_BYTES = 32 * MiB;
+export const CACHED_BYTES = 32 * MiB;
 
 export interface Loaded extends Compiled {
   readonly program: Program;

@@ -20,7 +20,7 @@ import type { Compiled } from "./compile.ts";
 import { requestedBy } from "./compile.ts";
 
 /** Older ones stay stored while a run may have them. */
-const LISTED_VERSIONS = 50;
+export const LISTED_VERSIONS = 50;
 
 export const APPROVAL_KIND = "workflow";
 
