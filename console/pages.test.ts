@@ -174,19 +174,55 @@ test("each kind of connection is stored as it was typed, and an edit keeps what 
   await link(page, "From a template").click();
   await page.getByText("Headers", { exact: true }).click();
   await button(page, "Add a header").click();
-  await add("acme", { "API key": "acme-key", "Header name": "x-tenant", Value: "7" });
+  await add("acme", {
+    "API key": "acme-key",
+    "Header name": "x-tenant",
+    Value: "7",
+    "Client headers to pass on": "X-Forwarded-For",
+  });
   await link(page, "Edit").click();
   await page.getByLabel("Allowed requests").fill("GET /orders");
   await button(page, "Save").click();
   await expect.poll(async () => (await pcx.ask("/c/acme/other")).status).toBe(403);
   await pcx.ask("/c/acme/orders");
   expect(upstream.seen.at(-1)?.headers).toMatchObject({ "x-key": "acme-key", "x-tenant": "7" });
+  expect(await fact(page, "Client headers passed on").innerText()).toBe("X-Forwarded-For");
+  expect(await pcx.owner.connections.get("acme")).toMatchObject({ passHeaders: ["X-Forwarded-For"] });
 
   await link(page, "Edit").click();
   await page.getByLabel("Allowed requests").fill("GET /**");
   await pcx.owner.connections.update("acme", { allow: ["GET /elsewhere"] });
   await button(page, "Save").click();
   expect(await page.getByRole("alert").innerText()).toContain("has changed since it was read");
+});
+
+test("a double click or a double submit creates one token, which stays on show", async () => {
+  const { pcx } = shared;
+  await pcx.owner.callers.create({ name: "hasty" });
+  const page = await openConsole(pcx, "/callers/hasty");
+  await button(page, "Create a token").click();
+  await page
+    .getByRole("dialog")
+    .locator("form")
+    .evaluate((form) => [form.requestSubmit(), form.requestSubmit()]);
+  // The second click of a double click, on the dialog that has opened since the first.
+  await button(page, "Done").dispatchEvent("click", { detail: 2 });
+  await button(page, "Done").click();
+  await page.getByText("active", { exact: true }).waitFor();
+  expect(await pcx.owner.tokens.list({ caller: "hasty" })).toHaveLength(1);
+});
+
+test("a caller's page gives the verdict on a model", async () => {
+  const { pcx, upstream } = shared;
+  await pcx.owner.connections.create({ name: "llm", provider: "openai", ...upstream.connection });
+  await pcx.owner.callers.create({ name: "frugal", connections: ["llm"], models: ["small"] });
+  const page = await openConsole(pcx, "/callers/frugal");
+  await page.getByLabel("Method").selectOption("POST");
+  for (const [model, verdict] of Object.entries({ small: "allowed", large: "denied" })) {
+    await fill(page, { "URL or gateway path": "/v1/chat/completions", Model: model });
+    await button(page, "Check").click();
+    await expect.poll(() => fact(page, "Verdict").innerText()).toBe(verdict);
+  }
 });
 
 test("lists page and filter by their URL, in the chosen workspace", async () => {

@@ -2,8 +2,9 @@ import "./agents.css";
 import { type KeyboardEvent, type ReactNode, useState } from "react";
 import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
+import { Form } from "../forms/form.tsx";
 import { Button } from "../ui/button.tsx";
-import { Form, TextArea } from "../ui/field.tsx";
+import { TextArea } from "../ui/field.tsx";
 import { Problem } from "../ui/states.tsx";
 
 interface ComposerProps {

@@ -7,6 +7,7 @@ import {
   useMutation,
   useQuery,
 } from "@tanstack/react-query";
+import { useCallback, useRef } from "react";
 import { useSearchParams } from "react-router";
 import { SECOND } from "../../proto/units.ts";
 
@@ -31,11 +32,29 @@ export function useRead<T>(key: QueryKey, read: () => Promise<T>, options: ReadO
   return useQuery({ queryKey: key, queryFn: read, refetchInterval: everyMs, enabled });
 }
 
-/** A change. When it has been made, all that is on the page is read again. */
+/** Makes a change, and then refetches all that the page shows. `mutate` does nothing while a change is in flight. */
 export function useAction<Input = void, Reply = unknown>(
   act: (input: Input) => Promise<Reply>,
 ): UseMutationResult<Reply, Error, Input> {
-  return useMutation({ mutationFn: act, onSettled: () => void cache.invalidateQueries() });
+  // `isPending` turns true only at the next render, which a second key press can beat.
+  const inFlight = useRef(false);
+  const mutation = useMutation({
+    mutationFn: act,
+    onSettled() {
+      inFlight.current = false;
+      void cache.invalidateQueries();
+    },
+  });
+  const { mutate } = mutation;
+  const mutateOnce = useCallback<typeof mutate>(
+    (...args) => {
+      if (inFlight.current) return;
+      inFlight.current = true;
+      mutate(...args);
+    },
+    [mutate],
+  );
+  return { ...mutation, mutate: mutateOnce };
 }
 
 export type Params = Readonly<Record<string, string | undefined>>;

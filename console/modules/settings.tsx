@@ -6,7 +6,7 @@ import type { SettingsSchema } from "../../proto/module/settings.ts";
 import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
 import { useSession } from "../data/session.ts";
-import { SchemaForm } from "../forms/schema-form.tsx";
+import { SchemaForm } from "../forms/form.tsx";
 import { Badge } from "../ui/badge.tsx";
 import { Button } from "../ui/button.tsx";
 import { Facts } from "../ui/page.tsx";

@@ -5,7 +5,7 @@ import type { JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
 import { useMay } from "../data/rights.ts";
-import { SchemaForm } from "../forms/schema-form.tsx";
+import { SchemaForm } from "../forms/form.tsx";
 import { Button } from "../ui/button.tsx";
 import { Json } from "../ui/code.tsx";
 import { EffectBadge } from "../ui/effect.tsx";

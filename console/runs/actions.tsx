@@ -4,9 +4,10 @@ import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
 import { useMay } from "../data/rights.ts";
 import { useSession } from "../data/session.ts";
-import { parseTyped } from "../forms/typed.ts";
+import type { FormValues } from "../forms/fields.ts";
+import { parseJsonInput } from "../forms/json-schema.ts";
 import { ActionButton } from "../ui/dialog.tsx";
-import { TextArea, type Values } from "../ui/field.tsx";
+import { TextArea } from "../ui/field.tsx";
 import { Notice } from "../ui/states.tsx";
 import { hasFailed } from "../workflows/steps.ts";
 
@@ -42,8 +43,8 @@ function Resume({ run: { id, steps, status } }: { run: RunOutline }): ReactNode 
   const failed = steps
     .filter(hasFailed)
     .flatMap((step) => step.items?.failed.map((index) => `${step.id}[${index}]`) ?? step.id);
-  async function resume(typed: Values): Promise<void> {
-    const outputs = Object.entries(typed).map(([step, text = ""]) => [step, parseTyped(text, false)]);
+  async function resume(typed: FormValues): Promise<void> {
+    const outputs = Object.entries(typed).map(([step, text = ""]) => [step, parseJsonInput(text, false)]);
     await api.runs.resume(id, { outputs: Object.fromEntries(outputs) as JsonObject });
   }
   return (
@@ -72,8 +73,8 @@ function Resume({ run: { id, steps, status } }: { run: RunOutline }): ReactNode 
 }
 
 export function SignalButton({ run, signal }: { run: RunOutline; signal: string }): ReactNode {
-  const send = async ({ payload = "" }: Values): Promise<void> =>
-    api.runs.signal(run.id, { signal, payload: parseTyped(payload, true) as Json });
+  const send = async ({ payload = "" }: FormValues): Promise<void> =>
+    api.runs.signal(run.id, { signal, payload: parseJsonInput(payload, true) as Json });
   return (
     useMay()("workflows", run.workflow) && (
       <ActionButton label="Send the signal" title={`Send the signal ${signal}`} confirm="Send" act={send}>

@@ -2,9 +2,10 @@ import { type ReactNode, useEffect } from "react";
 import type { SignInMethods } from "../../proto/api/session.ts";
 import { send } from "../data/api.ts";
 import { useAction, useFilters, useRead } from "../data/hooks.ts";
+import { Form } from "../forms/form.tsx";
 import mark from "../frame/mark.svg";
 import { Button } from "../ui/button.tsx";
-import { Form, TextField } from "../ui/field.tsx";
+import { TextField } from "../ui/field.tsx";
 import { Problem } from "../ui/states.tsx";
 
 /** Only a page of this console, so that a link cannot send someone elsewhere once they have signed in. */

@@ -1,4 +1,4 @@
-import { type ComponentProps, type ReactNode, useState } from "react";
+import { type ComponentProps, type MouseEvent, type ReactNode, useState } from "react";
 import { Link, type LinkProps } from "react-router";
 import { SECOND } from "../../proto/units.ts";
 
@@ -11,14 +11,14 @@ interface ButtonProps extends ComponentProps<"button"> {
 }
 
 export function Button({ kind = "plain", busy, onClick, ...rest }: ButtonProps): ReactNode {
+  function click(event: MouseEvent<HTMLButtonElement>): void {
+    // After a quick reply, the second click of a double click would act again, or on the dialog that came next.
+    const isDoubleClick = event.detail > 1 && (kind === "primary" || kind === "danger");
+    if (busy || isDoubleClick) event.preventDefault();
+    else onClick?.(event);
+  }
   return (
-    <button
-      type="button"
-      className={`button ${kind}`}
-      aria-disabled={busy || undefined}
-      onClick={busy ? (event) => event.preventDefault() : onClick}
-      {...rest}
-    />
+    <button type="button" className={`button ${kind}`} aria-disabled={busy || undefined} onClick={click} {...rest} />
   );
 }
 

@@ -1,7 +1,8 @@
 import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
 import { useAction } from "../data/hooks.ts";
+import type { FormValues } from "../forms/fields.ts";
+import { Form } from "../forms/form.tsx";
 import { Button, type ButtonKind } from "./button.tsx";
-import { Form, type Values } from "./field.tsx";
 import { Problem } from "./states.tsx";
 
 interface DialogProps {
@@ -37,7 +38,7 @@ interface ActionProps {
   readonly title: string;
   /** On the button that acts. Default: `label`. */
   readonly confirm?: string;
-  act(values: Values): Promise<unknown>;
+  act(values: FormValues): Promise<unknown>;
   /** What will happen, and any fields. */
   readonly children?: ReactNode;
 }

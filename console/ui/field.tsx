@@ -5,10 +5,10 @@ interface Labelled {
   readonly hint?: ReactNode;
 }
 
-type Wiring = { readonly id: string; readonly "aria-describedby": string | undefined };
+type AriaProps = { readonly id: string; readonly "aria-describedby": string | undefined };
 
-/** A label and a hint round any control. */
-function Field({ label, hint, children }: Labelled & { children(wiring: Wiring): ReactNode }): ReactNode {
+/** Adds a label and a hint to any control. */
+function LabelledControl({ label, hint, children }: Labelled & { children(aria: AriaProps): ReactNode }): ReactNode {
   const id = useId();
   return (
     <div className="field">
@@ -22,11 +22,17 @@ function Field({ label, hint, children }: Labelled & { children(wiring: Wiring):
 const AS_TYPED = { autoComplete: "off", autoCapitalize: "off", spellCheck: false } as const;
 
 export function TextField({ label, hint, ...rest }: Labelled & ComponentProps<"input">): ReactNode {
-  return <Field {...{ label, hint }}>{(wiring) => <input {...wiring} {...AS_TYPED} {...rest} />}</Field>;
+  return (
+    <LabelledControl {...{ label, hint }}>{(aria) => <input {...aria} {...AS_TYPED} {...rest} />}</LabelledControl>
+  );
 }
 
 export function TextArea({ label, hint, ...rest }: Labelled & ComponentProps<"textarea">): ReactNode {
-  return <Field {...{ label, hint }}>{(wiring) => <textarea rows={3} {...wiring} {...AS_TYPED} {...rest} />}</Field>;
+  return (
+    <LabelledControl {...{ label, hint }}>
+      {(aria) => <textarea rows={3} {...aria} {...AS_TYPED} {...rest} />}
+    </LabelledControl>
+  );
 }
 
 type SelectProps = Labelled & ComponentProps<"select"> & { readonly options: Readonly<Record<string, string>> };
@@ -34,9 +40,9 @@ type SelectProps = Labelled & ComponentProps<"select"> & { readonly options: Rea
 /** `options` holds each label by its value. */
 export function SelectField({ label, hint, options, ...rest }: SelectProps): ReactNode {
   return (
-    <Field {...{ label, hint }}>
-      {(wiring) => (
-        <select {...wiring} {...rest}>
+    <LabelledControl {...{ label, hint }}>
+      {(aria) => (
+        <select {...aria} {...rest}>
           {Object.entries(options).map(([value, text]) => (
             <option key={value} value={value}>
               {text}
@@ -44,7 +50,7 @@ export function SelectField({ label, hint, options, ...rest }: SelectProps): Rea
           ))}
         </select>
       )}
-    </Field>
+    </LabelledControl>
   );
 }
 
@@ -53,24 +59,5 @@ export function Checkbox({ label, ...rest }: { label: string } & ComponentProps<
     <label className="checkbox">
       <input type="checkbox" {...rest} /> {label}
     </label>
-  );
-}
-
-/** What was typed, by each control's `name`. An empty one is left out. */
-export type Values = Readonly<Record<string, string | undefined>>;
-
-export function Form({ onSubmit, children }: { onSubmit(values: Values): void; children: ReactNode }): ReactNode {
-  return (
-    <form
-      className="stack"
-      onSubmit={(event) => {
-        event.preventDefault();
-        event.stopPropagation();
-        const typed = [...new FormData(event.currentTarget)].filter(([, value]) => value !== "");
-        onSubmit(Object.fromEntries(typed) as Values);
-      }}
-    >
-      {children}
-    </form>
   );
 }

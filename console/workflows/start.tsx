@@ -5,7 +5,7 @@ import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
 import { useMay } from "../data/rights.ts";
 import { useSession } from "../data/session.ts";
-import { SchemaForm } from "../forms/schema-form.tsx";
+import { SchemaForm } from "../forms/form.tsx";
 import { Button } from "../ui/button.tsx";
 import { Dialog } from "../ui/dialog.tsx";
 import { Loaded, Problem } from "../ui/states.tsx";

@@ -3,9 +3,11 @@ import { useParams } from "react-router";
 import type { Caller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction, useRead } from "../../data/hooks.ts";
+import type { FormValues } from "../../forms/fields.ts";
+import { Form } from "../../forms/form.tsx";
 import { Status } from "../../ui/badge.tsx";
 import { Button } from "../../ui/button.tsx";
-import { Form, SelectField, TextField, type Values } from "../../ui/field.tsx";
+import { SelectField, TextField } from "../../ui/field.tsx";
 import { Facts, Page, Section } from "../../ui/page.tsx";
 import { Loaded, Problem } from "../../ui/states.tsx";
 import {
@@ -76,8 +78,8 @@ function Rights({ of }: { of: Caller }): ReactNode {
 const METHODS = Object.fromEntries(["GET", "POST", "PUT", "PATCH", "DELETE"].map((method) => [method, method]));
 
 function Explain({ caller }: { caller: string }): ReactNode {
-  const { mutate, data, error, isPending } = useAction(({ url = "", method }: Values) =>
-    api.explain({ url: url.trim(), method, caller }),
+  const { mutate, data, error, isPending } = useAction(({ url = "", method, model }: FormValues) =>
+    api.explain({ url: url.trim(), method, model: model?.trim() || undefined, caller }),
   );
   return (
     <Section title="Would it be allowed?" description="The gateway's verdict, with no connection made.">
@@ -85,6 +87,7 @@ function Explain({ caller }: { caller: string }): ReactNode {
         <div className="inline-form">
           <SelectField label="Method" name="method" options={METHODS} />
           <TextField label="URL or gateway path" name="url" placeholder="/c/github/user" required />
+          <TextField label="Model" name="model" placeholder="For a call to a model" />
           <Button type="submit" busy={isPending}>
             Check
           </Button>

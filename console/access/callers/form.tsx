@@ -3,10 +3,10 @@ import { useNavigate } from "react-router";
 import type { Caller, NewCaller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction, useFilters } from "../../data/hooks.ts";
-import { Form, SelectField, type Values } from "../../ui/field.tsx";
-import { FoldedParts, Parts, Submit } from "../forms/parts.tsx";
-import { BUDGET, limitsAt, NAME } from "../forms/shared.ts";
-import { patchOf, specOf } from "../forms/spec.ts";
+import { type FormValues, readForm, readPatch } from "../../forms/fields.ts";
+import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
+import { SelectField } from "../../ui/field.tsx";
+import { BUDGET, limitFields, NAME } from "../common-fields.ts";
 import { HOST_RIGHTS, MAIN_RIGHTS, OTHER_RIGHTS } from "./rights.ts";
 
 const KINDS = { service: "Service", agent: "Agent", person: "Person, who can sign in here" };
@@ -19,24 +19,24 @@ export function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
   const [{ connection }] = useFilters();
   const [kind, setKind] = useState<string>(stored?.kind ?? "service");
   const navigate = useNavigate();
-  const limits = [...limitsAt("limits"), BUDGET];
-  const hostLimits = limitsAt("perHost");
+  const limits = [...limitFields("limits"), BUDGET];
+  const hostLimits = limitFields("perHost");
   const who = [
     { path: "kind", label: "Kind" },
     { path: "role", label: "Role" },
   ];
-  const parts = [...who, ...MAIN_RIGHTS, ...HOST_RIGHTS, ...OTHER_RIGHTS, ...limits, ...hostLimits];
+  const fields = [...who, ...MAIN_RIGHTS, ...HOST_RIGHTS, ...OTHER_RIGHTS, ...limits, ...hostLimits];
 
-  const write = (values: Values): Promise<Caller> =>
+  const write = (values: FormValues): Promise<Caller> =>
     stored
-      ? api.callers.update(stored.name, patchOf(parts, values, stored), { ifRevision: stored.revision })
-      : api.callers.create(specOf([NAME, ...parts], values) as NewCaller);
-  const save = useAction((values: Values) => write(values).then(({ name }) => navigate(`/callers/${name}`)));
+      ? api.callers.update(stored.name, readPatch(fields, values, stored), { ifRevision: stored.revision })
+      : api.callers.create(readForm([NAME, ...fields], values) as NewCaller);
+  const save = useAction((values: FormValues) => write(values).then(({ name }) => navigate(`/callers/${name}`)));
 
   return (
     <div className="form">
       <Form onSubmit={save.mutate}>
-        {!stored && <Parts of={[NAME]} />}
+        {!stored && <Fields of={[NAME]} />}
         <div className="columns">
           <SelectField
             label="Kind"
@@ -48,12 +48,12 @@ export function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
           {kind === "person" && <SelectField label="Role" name="role" options={ROLES} defaultValue={stored?.role} />}
         </div>
         <hr />
-        <Parts of={MAIN_RIGHTS} stored={stored ?? { connections: connection && [connection] }} />
-        <FoldedParts title="Hosts with no connection" of={HOST_RIGHTS} stored={stored} />
-        <FoldedParts title="Workflows, agents, directories and models" of={OTHER_RIGHTS} stored={stored} />
-        <FoldedParts title="Limits and budgets" of={limits} stored={stored} />
-        <FoldedParts title="Limits for each host" of={hostLimits} stored={stored} />
-        <Submit
+        <Fields of={MAIN_RIGHTS} initial={stored ?? { connections: connection && [connection] }} />
+        <CollapsibleFields title="Hosts with no connection" of={HOST_RIGHTS} initial={stored} />
+        <CollapsibleFields title="Workflows, agents, directories and models" of={OTHER_RIGHTS} initial={stored} />
+        <CollapsibleFields title="Limits and budgets" of={limits} initial={stored} />
+        <CollapsibleFields title="Limits for each host" of={hostLimits} initial={stored} />
+        <FormActions
           label={stored ? "Save" : "Create caller"}
           back={`/callers/${stored?.name ?? ""}`}
           error={save.error}

@@ -1,5 +1,5 @@
 import type { Caller } from "../../../proto/api/admin.ts";
-import { type Input, LIST, linesOf } from "../forms/spec.ts";
+import { type InputField, ONE_PER_LINE, splitLines } from "../../forms/fields.ts";
 
 type ConnectionRights = NonNullable<Caller["connections"]>;
 
@@ -15,10 +15,10 @@ export function connectionLines(rights: ConnectionRights): string[] {
   });
 }
 
-function readConnectionLines(text: string): ConnectionRights {
+function parseConnectionLines(text: string): ConnectionRights {
   const whole: string[] = [];
   const rulesByName = new Map<string, string[]>();
-  for (const line of linesOf(text)) {
+  for (const line of splitLines(text)) {
     const [, name = line, rule] = /^(\S+)\s+(.+)$/.exec(line) ?? [];
     if (rule === undefined) whole.push(name);
     else rulesByName.set(name, (rulesByName.get(name) ?? []).concat(rule === NOTHING ? [] : rule));
@@ -26,34 +26,34 @@ function readConnectionLines(text: string): ConnectionRights {
   return [...whole, ...Array.from(rulesByName, ([name, allow]) => ({ name, allow }))];
 }
 
-export const MAIN_RIGHTS: Input[] = [
+export const MAIN_RIGHTS: InputField[] = [
   {
     path: "connections",
     label: "Connections",
     hint: "One a line. To narrow one, add a rule: github GET /repos/**",
     control: "lines",
-    codec: { show: (rights: ConnectionRights) => connectionLines(rights).join("\n"), read: readConnectionLines },
+    codec: { format: (rights: ConnectionRights) => connectionLines(rights).join("\n"), parse: parseConnectionLines },
   },
-  { path: "tools", label: "Tools", hint: "One a line, such as http.request or memory.*", ...LIST },
+  { path: "tools", label: "Tools", hint: "One a line, such as http.request or memory.*", ...ONE_PER_LINE },
 ];
 
-export const HOST_RIGHTS: Input[] = [
-  { path: "hosts", label: "Hosts", hint: "Reached with no connection, such as *.npmjs.org", ...LIST },
-  { path: "denyHosts", label: "Denied hosts", hint: "Refused even where a line of Hosts matches.", ...LIST },
-  { path: "private", label: "Inside addresses", hint: "Ranges that those hosts may resolve to.", ...LIST },
+export const HOST_RIGHTS: InputField[] = [
+  { path: "hosts", label: "Hosts", hint: "Reached with no connection, such as *.npmjs.org", ...ONE_PER_LINE },
+  { path: "denyHosts", label: "Denied hosts", hint: "Refused even where a line of Hosts matches.", ...ONE_PER_LINE },
+  { path: "private", label: "Inside addresses", hint: "Ranges that those hosts may resolve to.", ...ONE_PER_LINE },
   {
     path: "mode",
     label: "Any other host",
     control: { "": "Is refused", report: "Passes, and is reported" },
-    codec: { show: (mode: string) => (mode === "report" ? mode : ""), read: String },
+    codec: { format: (mode: string) => (mode === "report" ? mode : ""), parse: String },
   },
 ];
 
-export const OTHER_RIGHTS: Input[] = [
-  { path: "workflows", label: "Workflows", ...LIST },
-  { path: "agents", label: "Agents", ...LIST },
-  { path: "dirs", label: "Directories", ...LIST },
-  { path: "models", label: "Models", hint: "Default: all those of its provider connections.", ...LIST },
+export const OTHER_RIGHTS: InputField[] = [
+  { path: "workflows", label: "Workflows", ...ONE_PER_LINE },
+  { path: "agents", label: "Agents", ...ONE_PER_LINE },
+  { path: "dirs", label: "Directories", ...ONE_PER_LINE },
+  { path: "models", label: "Models", hint: "Default: all those of its provider connections.", ...ONE_PER_LINE },
 ];
 
 export function describeKind({ kind = "service", role = "viewer" }: Caller): string {

@@ -2,11 +2,12 @@ import { type ReactNode, useState } from "react";
 import type { Caller, TokenInfo } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useSession } from "../../data/session.ts";
+import type { FormValues } from "../../forms/fields.ts";
 import { Badge, Status } from "../../ui/badge.tsx";
 import { Button } from "../../ui/button.tsx";
 import { Code } from "../../ui/code.tsx";
 import { ActionButton, Dialog } from "../../ui/dialog.tsx";
-import { SelectField, type Values } from "../../ui/field.tsx";
+import { SelectField } from "../../ui/field.tsx";
 import { Section } from "../../ui/page.tsx";
 import { PagedTable } from "../../ui/paged-table.tsx";
 import { Empty, Notice } from "../../ui/states.tsx";
@@ -50,7 +51,7 @@ const REVOKE: Column<TokenInfo> = {
 export function Tokens({ of: caller }: { of: Caller }): ReactNode {
   const { can } = useSession();
   const [issued, setIssued] = useState<string>();
-  const issue = async ({ expiresIn }: Values): Promise<void> =>
+  const issue = async ({ expiresIn }: FormValues): Promise<void> =>
     setIssued((await api.tokens.create({ caller: caller.name, expiresIn })).token);
   const button = can.administer && (
     <ActionButton

@@ -4,13 +4,13 @@ import type { Connection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useRead } from "../../data/hooks.ts";
 import { useSession } from "../../data/session.ts";
+import type { FormValues } from "../../forms/fields.ts";
+import { type Field, type InputField, readForm } from "../../forms/fields.ts";
+import { Fields } from "../../forms/form.tsx";
 import { Code } from "../../ui/code.tsx";
 import { ActionButton } from "../../ui/dialog.tsx";
-import type { Values } from "../../ui/field.tsx";
 import { Facts, Page, Section } from "../../ui/page.tsx";
 import { Loaded } from "../../ui/states.tsx";
-import { Parts } from "../forms/parts.tsx";
-import { type Input, type Part, specOf, UNTRIMMED } from "../forms/spec.ts";
 import { curlLine, useGatewayUrl } from "../gateway-url.ts";
 import {
   describeBudget,
@@ -72,6 +72,7 @@ function Settings({ of }: { of: Connection }): ReactNode {
         Template: of.extends,
         Credential: describeCredential(of) + (of.auth?.name ? `: ${of.auth.name}` : ""),
         Headers: listed(of.headers),
+        "Client headers passed on": listed(of.passHeaders),
         "Allowed requests": !isMail && listed(of.allow, provider ? "Model calls" : "All"),
         "Inside addresses": listed(of.private, "None"),
         Sender: of.from,
@@ -101,26 +102,26 @@ function Usage({ of }: { of: Connection }): ReactNode {
   );
 }
 
-const NEW_SECRET: Readonly<Record<string, Partial<Input>>> = {
-  basic: { label: "New password", codec: UNTRIMMED },
+const NEW_SECRET: Readonly<Record<string, Partial<InputField>>> = {
+  basic: { label: "New password", verbatim: true },
   oauth2: { label: "New secret", hint: "The refresh token if it has one, or else the client secret." },
   "github-app": { label: "New private key", control: "lines" },
 };
 
 function SetSecret({ name, type }: { name: string; type: string }): ReactNode {
   // An AWS secret comes with a key id of its own, so the credential is replaced whole.
-  const parts: readonly Part[] =
+  const fields: readonly Field[] =
     type === "aws"
-      ? (CREDENTIALS.aws?.parts ?? [])
+      ? (CREDENTIALS.aws?.fields ?? [])
       : [{ path: "value", label: "New key", required: true, control: "secret", ...NEW_SECRET[type] }];
-  function set(values: Values): Promise<unknown> {
-    const { value, auth } = specOf(parts, values) as { value?: string; auth?: object };
+  function set(values: FormValues): Promise<unknown> {
+    const { value, auth } = readForm(fields, values) as { value?: string; auth?: object };
     return auth ? api.connections.update(name, { auth: { type, ...auth } }) : api.secrets.set(name, value ?? "");
   }
   return (
     <ActionButton label="Set secret" title={`Set the secret of ${name}`} confirm="Set" act={set}>
       <p>New requests use it at once. Callers keep their tokens.</p>
-      <Parts of={parts} />
+      <Fields of={fields} />
     </ActionButton>
   );
 }

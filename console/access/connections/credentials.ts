@@ -1,48 +1,48 @@
-import { type Input, LIST, type Part, type Rows, UNTRIMMED } from "../forms/spec.ts";
+import { type Field, type InputField, type ListField, ONE_PER_LINE } from "../../forms/fields.ts";
 
-const text = (key: string, label: string, more?: Partial<Input>): Input => ({
+const text = (key: string, label: string, more?: Partial<InputField>): InputField => ({
   path: `auth.${key}`,
   label,
   required: true,
   ...more,
 });
-const secret = (key: string, label: string, more?: Partial<Input>): Input =>
+const secret = (key: string, label: string, more?: Partial<InputField>): InputField =>
   text(key, label, { control: "secret", ...more });
 const OPTIONAL = { required: false };
 
-function pairs(key: string, label: string, add: string): Rows {
+function pairs(key: string, label: string, addLabel: string): ListField {
   return {
     path: `auth.${key}`,
     label,
-    add,
+    addLabel,
     columns: [
       { path: "name", label: "Name", required: true },
       { path: "value", label: "Value", required: true },
     ],
-    show: () => [],
-    read: (rows) => Object.fromEntries(rows.map(({ name, value }) => [name, value])),
+    toRows: () => [],
+    fromRows: (rows) => Object.fromEntries(rows.map(({ name, value }) => [name, value])),
   };
 }
 
 /** Each `auth.type`, and its other keys. */
-export const CREDENTIALS: Readonly<Record<string, { readonly label: string; readonly parts: readonly Part[] }>> = {
-  bearer: { label: "Bearer token", parts: [secret("token", "Token")] },
+export const CREDENTIALS: Readonly<Record<string, { readonly label: string; readonly fields: readonly Field[] }>> = {
+  bearer: { label: "Bearer token", fields: [secret("token", "Token")] },
   header: {
     label: "Key in a header",
-    parts: [
+    fields: [
       text("name", "Header", { placeholder: "X-API-Key" }),
       secret("token", "Key"),
-      text("prefix", "Text before the key", { ...OPTIONAL, codec: UNTRIMMED, hint: "Optional. Include any space." }),
+      text("prefix", "Text before the key", { ...OPTIONAL, verbatim: true, hint: "Optional. Include any space." }),
     ],
   },
-  query: { label: "Key in the query", parts: [text("name", "Parameter"), secret("token", "Key")] },
+  query: { label: "Key in the query", fields: [text("name", "Parameter"), secret("token", "Key")] },
   basic: {
     label: "User and password",
-    parts: [text("user", "User"), secret("password", "Password", { ...OPTIONAL, codec: UNTRIMMED })],
+    fields: [text("user", "User"), secret("password", "Password", { ...OPTIONAL, verbatim: true })],
   },
   oauth2: {
     label: "OAuth2",
-    parts: [
+    fields: [
       text("tokenUrl", "Token URL"),
       text("clientId", "Client id"),
       secret("clientSecret", "Client secret", OPTIONAL),
@@ -57,18 +57,22 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
   },
   "github-app": {
     label: "GitHub App",
-    parts: [
+    fields: [
       text("appId", "App id"),
       text("installationId", "Installation id"),
       text("privateKey", "Private key", { control: "lines", hint: "In PEM form." }),
-      text("repositories", "Repositories", { ...OPTIONAL, ...LIST, hint: "One a line. Default: all it is given." }),
+      text("repositories", "Repositories", {
+        ...OPTIONAL,
+        ...ONE_PER_LINE,
+        hint: "One a line. Default: all it is given.",
+      }),
       text("apiUrl", "API URL", { ...OPTIONAL, hint: "Default: worked out from the connection's URL." }),
       pairs("permissions", "Narrower permissions", "Add a permission"),
     ],
   },
   aws: {
     label: "AWS keys",
-    parts: [
+    fields: [
       text("accessKeyId", "Access key id"),
       secret("secretAccessKey", "Secret access key"),
       text("region", "Region", { hint: "Such as eu-west-1." }),

@@ -3,19 +3,19 @@ import { useNavigate } from "react-router";
 import type { Connection, NewConnection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction } from "../../data/hooks.ts";
-import { Checkbox, Form, SelectField, type Values } from "../../ui/field.tsx";
-import { FoldedParts, Parts, Submit } from "../forms/parts.tsx";
-import { NAME } from "../forms/shared.ts";
-import { type Part, patchOf, type Spec, specOf } from "../forms/spec.ts";
+import { type Doc, type Field, type FormValues, readForm, readPatch } from "../../forms/fields.ts";
+import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
+import { Checkbox, SelectField } from "../../ui/field.tsx";
+import { NAME } from "../common-fields.ts";
 import { BARE_KEY, CREDENTIALS, MAILBOX } from "./credentials.ts";
-import { HEADERS, KINDS, type Kind, LIMITS, TLS } from "./kinds.ts";
+import { HEADERS, KINDS, type Kind, LIMITS, PASS_HEADERS, TLS } from "./kinds.ts";
 
 const OTHER_CHOICES: Readonly<Record<string, string>> = { keep: "Keep the present one", key: "API key", none: "None" };
 
-function credentialParts(kind: Kind, choice: string): readonly Part[] {
+function credentialFields(kind: Kind, choice: string): readonly Field[] {
   if (choice === "key") return [BARE_KEY];
-  const { parts = [] } = CREDENTIALS[choice] ?? {};
-  return kind === KINDS.mail && choice === "oauth2" ? [MAILBOX, ...parts] : parts;
+  const { fields = [] } = CREDENTIALS[choice] ?? {};
+  return kind === KINDS.mail && choice === "oauth2" ? [MAILBOX, ...fields] : fields;
 }
 
 /** Makes a connection, or changes `stored`. */
@@ -26,32 +26,33 @@ export function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Co
   const [choice, setChoice] = useState(choices[0] as string);
   const [setsHeaders, setSetsHeaders] = useState(!stored?.headers);
   const navigate = useNavigate();
-  const where = stored ? kind.where : [NAME, ...kind.where];
-  const credential = credentialParts(kind, choice);
+  const endpoint = stored ? kind.endpoint : [NAME, ...kind.endpoint];
+  const isMail = kind === KINDS.mail;
+  const credential = credentialFields(kind, choice);
 
-  function authOf(values: Values): Spec | undefined {
-    const { auth } = specOf(credential, values) as { auth?: Spec };
+  function authOf(values: FormValues): Doc | undefined {
+    const { auth } = readForm(credential, values) as { auth?: Doc };
     return auth && choice !== "key" ? { type: choice, ...auth } : auth;
   }
 
-  function write(values: Values): Promise<Connection> {
-    const plain = [...where, ...kind.rules, ...LIMITS, ...TLS];
+  function write(values: FormValues): Promise<Connection> {
+    const plain = [...endpoint, ...kind.rules, ...(isMail ? [] : [PASS_HEADERS]), ...LIMITS, ...TLS];
     const auth = authOf(values);
-    const { headers } = specOf([HEADERS], values);
-    if (!stored) return api.connections.create({ ...specOf(plain, values), auth, headers } as NewConnection);
-    const patch = patchOf(plain, values, stored);
+    const { headers } = readForm([HEADERS], values);
+    if (!stored) return api.connections.create({ ...readForm(plain, values), auth, headers } as NewConnection);
+    const patch = readPatch(plain, values, stored);
     if (choice !== "keep") patch.auth = auth ?? null;
     if (setsHeaders && (headers || stored.headers)) patch.headers = headers ?? null;
     return api.connections.update(stored.name, patch, { ifRevision: stored.revision });
   }
-  const save = useAction((values: Values) => write(values).then(({ name }) => navigate(`/connections/${name}`)));
+  const save = useAction((values: FormValues) => write(values).then(({ name }) => navigate(`/connections/${name}`)));
 
   return (
     <div className="form">
       <Form onSubmit={save.mutate}>
-        <Parts of={where} stored={stored} />
+        <Fields of={endpoint} initial={stored} />
         <hr />
-        <Parts of={credential}>
+        <Fields of={credential}>
           <SelectField
             label="Credential"
             hint="pcx adds it on the way out. It is never shown again."
@@ -61,24 +62,23 @@ export function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Co
             value={choice}
             onChange={(event) => setChoice(event.target.value)}
           />
-        </Parts>
+        </Fields>
         <hr />
-        {kind.rules.length > 0 && <Parts of={kind.rules} stored={stored} />}
-        <FoldedParts title="Limits" of={LIMITS} stored={stored} />
-        {kind !== KINDS.mail && (
-          <details>
-            <summary>Headers</summary>
+        {kind.rules.length > 0 && <Fields of={kind.rules} initial={stored} />}
+        <CollapsibleFields title="Limits" of={LIMITS} initial={stored} />
+        {!isMail && (
+          <CollapsibleFields title="Headers" of={[PASS_HEADERS]} initial={stored}>
             {stored?.headers && (
               <Checkbox
                 label={`Replace ${stored.headers.join(", ")}`}
                 onChange={(e) => setSetsHeaders(e.target.checked)}
               />
             )}
-            {setsHeaders && <Parts of={[HEADERS]} />}
-          </details>
+            {setsHeaders && <Fields of={[HEADERS]} />}
+          </CollapsibleFields>
         )}
-        <FoldedParts title="TLS" of={TLS} stored={stored} />
-        <Submit
+        <CollapsibleFields title="TLS" of={TLS} initial={stored} />
+        <FormActions
           label={stored ? "Save" : "Create connection"}
           back={`/connections/${stored?.name ?? ""}`}
           error={save.error}

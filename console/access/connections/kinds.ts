@@ -1,8 +1,8 @@
 import type { Connection } from "../../../proto/api/admin.ts";
 import type { Price, Provider } from "../../../proto/models/spec.ts";
 import { parseObject } from "../../../proto/module/json.ts";
-import { BUDGET, limitsAt } from "../forms/shared.ts";
-import { type Input, LIST, NUMBER, type Part, type Rows } from "../forms/spec.ts";
+import { type Field, type InputField, type ListField, NUMBER, ONE_PER_LINE } from "../../forms/fields.ts";
+import { BUDGET, limitFields } from "../common-fields.ts";
 import { CREDENTIALS } from "./credentials.ts";
 
 export const PROVIDERS: Readonly<Record<Provider, string>> = {
@@ -12,67 +12,75 @@ export const PROVIDERS: Readonly<Record<Provider, string>> = {
   zai: "Z.ai",
 };
 
-const ALLOW: Input = {
+const ALLOW: InputField = {
   path: "allow",
   label: "Allowed requests",
   hint: "One rule a line, such as GET /repos/**. Default: all.",
-  ...LIST,
+  ...ONE_PER_LINE,
 };
-const INSIDE: Input = {
+const INSIDE: InputField = {
   path: "private",
   label: "Inside addresses it may reach",
   hint: "One range a line, such as 10.20.0.0/16. Default: none.",
-  ...LIST,
+  ...ONE_PER_LINE,
 };
 
-const PRICES: Rows = {
+const PRICES: ListField = {
   path: "prices",
   label: "Prices",
   hint: "In US dollars for a million tokens.",
-  add: "Add a price",
+  addLabel: "Add a price",
   columns: [
     { path: "model", label: "Model", required: true },
     { path: "input", label: "Input", required: true, codec: NUMBER },
     { path: "output", label: "Output", required: true, codec: NUMBER },
     { path: "cached", label: "Cache read", codec: NUMBER },
     { path: "cacheWrite", label: "Cache write", codec: NUMBER },
-    // Text that is no object goes as a key, so that the server names the mistake.
+    // Text that is not a JSON object is sent as a key, so that the server's error quotes it.
     {
       path: "others",
       label: "Others, as JSON",
-      codec: { show: JSON.stringify, read: (text) => parseObject(text) ?? { [text]: null } },
+      codec: { format: JSON.stringify, parse: (text) => parseObject(text) ?? { [text]: null } },
     },
   ],
-  show: (prices: Record<string, Price>) =>
+  toRows: (prices: Record<string, Price>) =>
     Object.entries(prices).map(([model, { input, output, cached, cacheWrite, ...others }]) => ({
       ...{ model, input, output, cached, cacheWrite },
       others: Object.keys(others).length > 0 ? others : undefined,
     })),
-  read: (rows) =>
+  fromRows: (rows) =>
     Object.fromEntries(rows.map(({ model, others, ...price }) => [model, { ...(others as object), ...price }])),
 };
 
-export const HEADERS: Rows = {
+export const HEADERS: ListField = {
   path: "headers",
   label: "Headers on every request",
   hint: "Their values are never shown again.",
-  add: "Add a header",
+  addLabel: "Add a header",
   columns: [
     { path: "name", label: "Header name", required: true },
     { path: "value", label: "Value", required: true },
     { path: "masked", label: "In replies", control: { "": "Left as it is", yes: "Masked" } },
   ],
-  show: () => [],
-  read: (rows) => Object.fromEntries(rows.map(({ name, value, masked }) => [name, masked ? { secret: value } : value])),
+  toRows: () => [],
+  fromRows: (rows) =>
+    Object.fromEntries(rows.map(({ name, value, masked }) => [name, masked ? { secret: value } : value])),
 };
 
-export const LIMITS: Part[] = [
-  ...limitsAt("limits"),
+export const PASS_HEADERS: InputField = {
+  path: "passHeaders",
+  label: "Client headers to pass on",
+  hint: "One a line, such as X-Forwarded-For. Default: none.",
+  ...ONE_PER_LINE,
+};
+
+export const LIMITS: Field[] = [
+  ...limitFields("limits"),
   { path: "breaker.failures", label: "Failures that open the breaker", codec: NUMBER },
   { path: "breaker.pause", label: "The breaker's pause", hint: "Such as 10s." },
 ];
 
-export const TLS: Part[] = [
+export const TLS: Field[] = [
   { path: "tls.ca", label: "Trusted authority", control: "lines", hint: "PEM, in place of the usual ones." },
   { path: "tls.cert", label: "Client certificate", control: "lines", hint: "PEM, with its chain." },
   { path: "tls.key", label: "Client key", control: "lines", hint: "Never shown. Give it with any change here." },
@@ -80,33 +88,33 @@ export const TLS: Part[] = [
 
 export interface Kind {
   readonly label: string;
-  readonly where: readonly Part[];
-  /** Its choices of credential, the usual one first. `key` is a key with no type. */
+  readonly endpoint: readonly Field[];
+  /** The credential types on offer, the usual one first. `key` is an API key with no `auth.type`. */
   readonly credentials: readonly string[];
-  readonly rules: readonly Part[];
+  readonly rules: readonly Field[];
 }
 
 export const KINDS = {
   api: {
     label: "HTTP API",
-    where: [{ path: "url", label: "URL", required: true, hint: "Every request goes below it." }],
+    endpoint: [{ path: "url", label: "URL", required: true, hint: "Every request goes below it." }],
     credentials: [...Object.keys(CREDENTIALS), "none"],
     rules: [ALLOW, INSIDE],
   },
   model: {
     label: "Model provider",
-    where: [
+    endpoint: [
       { path: "provider", label: "Provider", control: PROVIDERS },
       { path: "url", label: "URL", hint: "Default: the provider's own, which follows a change of provider." },
     ],
     credentials: ["key", ...Object.keys(CREDENTIALS), "none"],
     rules: [
-      { path: "models", label: "Models", hint: "One a line. Default: all.", ...LIST },
+      { path: "models", label: "Models", hint: "One a line. Default: all.", ...ONE_PER_LINE },
       {
         path: "features",
         label: "Features",
         hint: "The provider's own tools that may pass a list or budget.",
-        ...LIST,
+        ...ONE_PER_LINE,
       },
       { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
       INSIDE,
@@ -116,14 +124,19 @@ export const KINDS = {
   },
   mail: {
     label: "Mail server",
-    where: [
+    endpoint: [
       { path: "url", label: "URL", required: true, hint: "smtp://HOST:587 or smtps://HOST:465" },
       { path: "from", label: "Sender", hint: "Such as Ops <ops@example.com>." },
     ],
     credentials: ["basic", "oauth2", "none"],
     rules: [
-      { path: "mail.recipientDomains", label: "Recipients' domains", hint: "One a line. Default: all.", ...LIST },
-      { path: "mail.senders", label: "Other senders", hint: "One address a line.", ...LIST },
+      {
+        path: "mail.recipientDomains",
+        label: "Recipients' domains",
+        hint: "One a line. Default: all.",
+        ...ONE_PER_LINE,
+      },
+      { path: "mail.senders", label: "Other senders", hint: "One address a line.", ...ONE_PER_LINE },
       INSIDE,
       { path: "mail.attempts", label: "Attempts", placeholder: "3", codec: NUMBER },
       { path: "mail.ehlo", label: "EHLO name", hint: "Default: the machine's full name, or the sender's domain." },
@@ -131,7 +144,7 @@ export const KINDS = {
   },
   template: {
     label: "From a template",
-    where: [{ path: "url", label: "URL", hint: "Default: the template's." }],
+    endpoint: [{ path: "url", label: "URL", hint: "Default: the template's." }],
     credentials: ["key", ...Object.keys(CREDENTIALS), "none"],
     rules: [],
   },

@@ -11,7 +11,7 @@ export default function NewConnection(): ReactNode {
   const { data: templates = [] } = useRead(["templates"], () => api.templates.list(), { everyMs: false });
   const { template, ...plain } = KINDS;
   const control = Object.fromEntries(templates.map(({ name }) => [name, name]));
-  const extension = { ...template, where: [{ path: "extends", label: "Template", control }, ...template.where] };
+  const extension = { ...template, endpoint: [{ path: "extends", label: "Template", control }, ...template.endpoint] };
   const kinds: Record<string, Kind> = templates.length > 0 ? { ...plain, template: extension } : plain;
   const tab = useTab(kinds);
   return (

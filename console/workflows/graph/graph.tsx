@@ -13,13 +13,13 @@ import {
 } from "react";
 import { Button } from "../../ui/button.tsx";
 import { type ShownStep, toneOfStep } from "../steps.ts";
-import { type Layout, layOut, neighbourOf, type Point, pathOf, STEP_HEIGHT, STEP_WIDTH } from "./layout.ts";
+import { type Layout, layOut, neighbourOf, type Point, STEP_HEIGHT, STEP_WIDTH, svgPath } from "./layout.ts";
 import { nodeTypes, type StepNode } from "./step-node.tsx";
 
 const MARGIN = 24;
 const READABLE_ZOOM = 0.6;
 const CLOSE_ZOOM = 0.85;
-const STEPS_FOR_A_MAP = 20;
+const MAX_STEPS_WITHOUT_MINIMAP = 20;
 const SIZE = { width: STEP_WIDTH, height: STEP_HEIGHT };
 const ARROWS: Readonly<Record<string, readonly [across: number, down: number]>> = {
   ArrowLeft: [-1, 0],
@@ -27,8 +27,8 @@ const ARROWS: Readonly<Record<string, readonly [across: number, down: number]>> 
   ArrowUp: [0, -1],
   ArrowDown: [0, 1],
 };
-/** The graph is only looked at, and the wheel scrolls the page. */
-const STILL = {
+/** The graph cannot be edited, and the wheel scrolls the page. */
+const READ_ONLY = {
   nodesDraggable: false,
   nodesConnectable: false,
   nodesFocusable: false,
@@ -43,19 +43,19 @@ const STILL = {
 
 type Flow = ReactFlowInstance<StepNode>;
 
-function zoomToFit({ bounds }: Layout, { clientWidth, clientHeight }: HTMLElement): number {
-  return Math.min(1, (clientWidth - 2 * MARGIN) / bounds.width, (clientHeight - 2 * MARGIN) / bounds.height);
+function zoomToFit({ width, height }: Layout, { clientWidth, clientHeight }: HTMLElement): number {
+  return Math.min(1, (clientWidth - 2 * MARGIN) / width, (clientHeight - 2 * MARGIN) / height);
 }
 
-/** Brings a point as near to the middle as it can be with no room wasted. */
-function look(flow: Flow, { bounds }: Layout, frame: HTMLElement, at: Point, zoom: number): void {
-  const within = (wanted: number, start: number, length: number, room: number): number => {
+/** Centres the view on a point, as far as it can without showing empty space beyond the graph. */
+function centreOn(flow: Flow, { width, height }: Layout, frame: HTMLElement, at: Point, zoom: number): void {
+  const clamp = (wanted: number, length: number, room: number): number => {
     const half = Math.min(length, (room - 2 * MARGIN) / zoom) / 2;
-    return Math.min(Math.max(wanted, start + half), start + length - half);
+    return Math.min(Math.max(wanted, half), length - half);
   };
   const { clientWidth, clientHeight } = frame;
-  const x = clientWidth / 2 - zoom * within(at.x, bounds.x, bounds.width, clientWidth);
-  const y = clientHeight / 2 - zoom * within(at.y, bounds.y, bounds.height, clientHeight);
+  const x = clientWidth / 2 - zoom * clamp(at.x, width, clientWidth);
+  const y = clientHeight / 2 - zoom * clamp(at.y, height, clientHeight);
   void flow.setViewport({ x, y, zoom });
 }
 
@@ -66,29 +66,29 @@ interface GraphProps {
   onSelect(step: string): void;
 }
 
-/** One stop for Tab, in which the arrow keys go from step to step. */
+/** The graph is a single Tab stop. The arrow keys move between its steps. */
 export function Graph({ steps, selected, onSelect }: GraphProps): ReactNode {
   const [layout] = useState(() => layOut(steps));
   const [flow, setFlow] = useState<Flow>();
   const frame = useRef<HTMLDivElement>(null);
   const boxOf = (id: string): HTMLElement | null | undefined =>
     frame.current?.querySelector(`[data-step="${CSS.escape(id)}"]`);
-  const lookAt = (id: string, zoom: number): void =>
-    flow && look(flow, layout, frame.current as HTMLElement, layout.places.get(id) as Point, zoom);
-  const wholeZoom = (): number => zoomToFit(layout, frame.current as HTMLElement);
+  const centreStep = (id: string, zoom: number): void =>
+    flow && centreOn(flow, layout, frame.current as HTMLElement, layout.positions.get(id) as Point, zoom);
+  const fitZoom = (): number => zoomToFit(layout, frame.current as HTMLElement);
 
   function reveal(id: string): void {
     const [box, room] = [boxOf(id)?.getBoundingClientRect(), frame.current?.getBoundingClientRect()];
     if (!flow || !box || !room) return;
     if (box.left < room.left || box.right > room.right || box.top < room.top || box.bottom > room.bottom)
-      lookAt(id, flow.getZoom());
+      centreStep(id, flow.getZoom());
   }
-  const begin = useEffectEvent(() => lookAt(selected, wholeZoom() >= READABLE_ZOOM ? wholeZoom() : CLOSE_ZOOM));
+  const resetView = useEffectEvent(() => centreStep(selected, fitZoom() >= READABLE_ZOOM ? fitZoom() : CLOSE_ZOOM));
   const follow = useEffectEvent(reveal);
   useLayoutEffect(() => {
     let width = 0;
     const observer = new ResizeObserver(([entry]) => {
-      if (entry?.contentRect.width !== width) begin();
+      if (entry?.contentRect.width !== width) resetView();
       width = entry?.contentRect.width ?? 0;
     });
     if (flow) observer.observe(frame.current as HTMLElement);
@@ -96,7 +96,7 @@ export function Graph({ steps, selected, onSelect }: GraphProps): ReactNode {
   }, [flow]);
   useEffect(() => follow(selected), [selected]);
 
-  function walk(event: KeyboardEvent): void {
+  function moveByArrowKey(event: KeyboardEvent): void {
     const from = (event.target as HTMLElement).dataset.step;
     const arrow = ARROWS[event.key];
     if (!from || !arrow || event.altKey || event.metaKey) return;
@@ -109,31 +109,31 @@ export function Graph({ steps, selected, onSelect }: GraphProps): ReactNode {
   const nodes = useMemo(
     () =>
       steps.map((step): StepNode => {
-        const { x, y } = layout.places.get(step.id) as Point;
+        const { x, y } = layout.positions.get(step.id) as Point;
         const data = { step, isSelected: step.id === selected };
         return { id: step.id, type: "step", position: { x: x - STEP_WIDTH / 2, y }, ...SIZE, measured: SIZE, data };
       }),
     [layout, steps, selected],
   );
-  const allWires = useMemo(() => pathOf(layout.wires), [layout]);
-  const ownWires = pathOf(layout.wires.filter(({ from, to }) => from === selected || to === selected));
+  const allEdges = useMemo(() => svgPath(layout.edges), [layout]);
+  const selectedEdges = svgPath(layout.edges.filter(({ from, to }) => from === selected || to === selected));
 
   return (
     <div className="graph" ref={frame}>
       <ReactFlow
-        {...{ nodes, nodeTypes, ...STILL }}
+        {...{ nodes, nodeTypes, ...READ_ONLY }}
         aria-label="Steps. The arrow keys go from one to the next."
-        minZoom={Math.min(0.2, 300 / layout.bounds.height, 200 / layout.bounds.width)}
+        minZoom={Math.min(0.2, 300 / layout.height, 200 / layout.width)}
         maxZoom={1.5}
         onInit={setFlow}
         onNodeClick={(_, { id }) => onSelect(id)}
-        onKeyDown={walk}
+        onKeyDown={moveByArrowKey}
         onFocus={({ target }) => target.dataset.step && reveal(target.dataset.step)}
       >
         <ViewportPortal>
-          <svg className="wires" aria-hidden="true">
-            <path d={allWires} />
-            <path d={ownWires} className="own" />
+          <svg className="edges" aria-hidden="true">
+            <path d={allEdges} />
+            <path d={selectedEdges} className="selected" />
           </svg>
         </ViewportPortal>
         <Panel position="bottom-left" className="row">
@@ -143,9 +143,9 @@ export function Graph({ steps, selected, onSelect }: GraphProps): ReactNode {
           <Button aria-label="Zoom out" onClick={() => flow?.zoomOut()}>
             −
           </Button>
-          <Button onClick={() => lookAt(selected, wholeZoom())}>Fit</Button>
+          <Button onClick={() => centreStep(selected, fitZoom())}>Fit</Button>
         </Panel>
-        {steps.length > STEPS_FOR_A_MAP && (
+        {steps.length > MAX_STEPS_WITHOUT_MINIMAP && (
           <MiniMap<StepNode>
             pannable
             className="minor"

@@ -1,10 +1,15 @@
-/** The parts that a connection's form and a caller's both have. */
-import type { Budget } from "../../../proto/models/spec.ts";
-import { type Input, NUMBER, type Rows } from "./spec.ts";
+/** The fields that the forms for connections and callers share. */
+import type { Budget } from "../../proto/models/spec.ts";
+import { type InputField, type ListField, NUMBER } from "../forms/fields.ts";
 
-export const NAME: Input = { path: "name", label: "Name", required: true, hint: "Letters, digits, '.', '_' or '-'." };
+export const NAME: InputField = {
+  path: "name",
+  label: "Name",
+  required: true,
+  hint: "Letters, digits, '.', '_' or '-'.",
+};
 
-export function limitsAt(path: string): Input[] {
+export function limitFields(path: string): InputField[] {
   return [
     { path: `${path}.rate`, label: "Rate", hint: "Such as 80/s or 600/min." },
     { path: `${path}.concurrency`, label: "Requests open at once", codec: NUMBER },
@@ -15,16 +20,16 @@ export function limitsAt(path: string): Input[] {
   ];
 }
 
-export const BUDGET: Rows = {
+export const BUDGET: ListField = {
   path: "budget",
   label: "Budgets",
   hint: "What may be spent on models in a calendar period, in UTC. All must hold.",
-  add: "Add a budget",
+  addLabel: "Add a budget",
   columns: [
     { path: "usd", label: "US dollars", codec: NUMBER },
     { path: "tokens", label: "Tokens", codec: NUMBER },
     { path: "per", label: "Per", control: { month: "month", day: "day", hour: "hour" } },
   ],
-  show: (budget: Budget | Budget[]) => [budget].flat(),
-  read: (rows) => rows,
+  toRows: (budget: Budget | Budget[]) => [budget].flat(),
+  fromRows: (rows) => rows,
 };
