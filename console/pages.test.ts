@@ -215,10 +215,10 @@ test("a double click or a double submit creates one token, which stays on show",
 test("a caller's page gives the verdict on a model", async () => {
   const { pcx, upstream } = shared;
   await pcx.owner.connections.create({ name: "llm", provider: "openai", ...upstream.connection });
-  await pcx.owner.callers.create({ name: "frugal", connections: ["llm"], models: ["small"] });
+  await pcx.owner.callers.create({ name: "frugal", connections: ["llm"], models: ["llm/small"] });
   const page = await openConsole(pcx, "/callers/frugal");
   await page.getByLabel("Method").selectOption("POST");
-  for (const [model, verdict] of Object.entries({ small: "allowed", large: "denied" })) {
+  for (const [model, verdict] of Object.entries({ "llm/small": "allowed", "llm/large": "denied" })) {
     await fill(page, { "URL or gateway path": "/v1/chat/completions", Model: model });
     await button(page, "Check").click();
     await expect.poll(() => fact(page, "Verdict").innerText()).toBe(verdict);

@@ -1,9 +1,9 @@
 import type { ComponentType } from "react";
 import type { RouteObject } from "react-router";
-import { Broken, NotFound } from "./frame/dead-ends.tsx";
-import { Frame } from "./frame/frame.tsx";
+import { ErrorPage, NotFound } from "./shell/error-pages.tsx";
+import { Shell } from "./shell/shell.tsx";
 
-/** A page is its file's default export, and is fetched when it is first visited. */
+/** A page's code is fetched on its first visit. */
 function page(path: string, load: () => Promise<{ default: ComponentType }>): RouteObject {
   return { path, lazy: async () => ({ Component: (await load()).default }) };
 }
@@ -12,15 +12,21 @@ const pages: RouteObject[] = [
   page("", () => import("./overview/overview.tsx")),
   page("traffic", () => import("./traffic/traffic.tsx")),
   page("traffic/:id", () => import("./traffic/request.tsx")),
-  // No name starts with an underscore.
+  // `_new` cannot clash with a name, since no name starts with an underscore.
   page("connections", () => import("./access/connections/list.tsx")),
-  page("connections/_new", () => import("./access/connections/new.tsx")),
+  page("connections/_new", () =>
+    import("./access/connections/form.tsx").then((form) => ({ default: form.NewConnectionPage })),
+  ),
   page("connections/:name", () => import("./access/connections/connection.tsx")),
-  page("connections/:name/edit", () => import("./access/connections/edit.tsx")),
+  page("connections/:name/edit", () =>
+    import("./access/connections/form.tsx").then((form) => ({ default: form.EditConnectionPage })),
+  ),
   page("callers", () => import("./access/callers/list.tsx")),
-  page("callers/_new", () => import("./access/callers/new.tsx")),
+  page("callers/_new", () => import("./access/callers/form.tsx").then((form) => ({ default: form.NewCallerPage }))),
   page("callers/:name", () => import("./access/callers/caller.tsx")),
-  page("callers/:name/edit", () => import("./access/callers/edit.tsx")),
+  page("callers/:name/edit", () =>
+    import("./access/callers/form.tsx").then((form) => ({ default: form.EditCallerPage })),
+  ),
   page("audit", () => import("./audit/audit.tsx")),
   page("audit/:sequence", () => import("./audit/commit.tsx")),
 
@@ -42,11 +48,11 @@ const pages: RouteObject[] = [
 
 export const routes: RouteObject[] = [
   {
-    ErrorBoundary: Broken,
+    ErrorBoundary: ErrorPage,
     HydrateFallback: () => null,
     children: [
       page("sign-in", () => import("./sign-in/sign-in.tsx")),
-      { Component: Frame, children: [{ ErrorBoundary: Broken, children: pages }] },
+      { Component: Shell, children: [{ ErrorBoundary: ErrorPage, children: pages }] },
     ],
   },
 ];

@@ -5,8 +5,8 @@ import type { AgentSpec } from "../../proto/agent/spec.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
-import { useMay } from "../data/rights.ts";
-import { rightsInWords } from "../modules/rights.ts";
+import { useMay } from "../data/session.ts";
+import { describeRights } from "../modules/grants.ts";
 import { Status } from "../ui/badge.tsx";
 import { Code } from "../ui/code.tsx";
 import { Facts, Page, Section } from "../ui/page.tsx";
@@ -62,7 +62,7 @@ export default function AgentPage(): ReactNode {
             {mayUse("read") && tab === "conversations" ? (
               <>
                 {definition && mayUse("ask") && (
-                  <Composer agent={name} onBegun={(conversation) => navigate(`/agents/${name}/${conversation}`)} />
+                  <Composer agent={name} onStarted={(conversation) => navigate(`/agents/${name}/${conversation}`)} />
                 )}
                 {mayUse("conversations") && <Conversations agent={name} />}
               </>
@@ -105,7 +105,7 @@ function Definition({ of: spec }: { of: AgentSpec | undefined }): ReactNode {
       <Facts
         of={{
           Model: spec.model,
-          ...rightsInWords(spec),
+          ...describeRights(spec),
           "Asks a person before": spec.confirm?.join(", "),
           Skills: spec.skills?.join(", "),
           "Limits of a turn": limits.join(", "),

@@ -4,30 +4,30 @@ import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
 import { Form } from "../forms/form.tsx";
 import { Button } from "../ui/button.tsx";
-import { TextArea } from "../ui/field.tsx";
-import { Problem } from "../ui/states.tsx";
+import { TextArea } from "../ui/inputs.tsx";
+import { ErrorNotice } from "../ui/states.tsx";
 
 interface ComposerProps {
   readonly agent: string;
-  /** Default: a new one. */
+  /** Without it, the message starts a new conversation. */
   readonly conversation?: string;
   /** A turn is under way, so a message can be typed but not sent. */
   readonly isWaiting?: boolean;
-  onBegun?(conversation: string): unknown;
+  onStarted?(conversation: string): unknown;
   /** Further buttons. */
   readonly children?: ReactNode;
 }
 
-export function Composer({ agent, conversation, isWaiting, onBegun, children }: ComposerProps): ReactNode {
+export function Composer({ agent, conversation, isWaiting, onStarted, children }: ComposerProps): ReactNode {
   const [message, setMessage] = useState("");
-  const begin = useAction(() => api.agents.start(agent, { message, conversation }));
-  const isBusy = begin.isPending || isWaiting;
+  const start = useAction(() => api.agents.start(agent, { message, conversation }));
+  const isBusy = start.isPending || isWaiting;
   function send(): void {
     if (isBusy || !message.trim()) return;
-    begin.mutate(undefined, {
-      onSuccess(begun) {
+    start.mutate(undefined, {
+      onSuccess(started) {
         setMessage("");
-        onBegun?.(begun.conversation);
+        onStarted?.(started.conversation);
       },
     });
   }
@@ -38,7 +38,7 @@ export function Composer({ agent, conversation, isWaiting, onBegun, children }: 
   }
   return (
     <Form onSubmit={send}>
-      <Problem error={begin.error} />
+      <ErrorNotice error={start.error} />
       <div className="composer">
         <TextArea
           label={conversation ? "Message" : "Begin a conversation"}

@@ -3,47 +3,50 @@ import { useParams } from "react-router";
 import type { ConversationName, Transcript } from "../../proto/agent/port.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
-import { useFollow, WAIT } from "../data/follow.ts";
-import { useAction, useRead } from "../data/hooks.ts";
-import { useMay } from "../data/rights.ts";
+import { LONG_POLL_WAIT, useAction, useLongPoll, useRead } from "../data/hooks.ts";
+import { useMay } from "../data/session.ts";
 import { Status, toneOf } from "../ui/badge.tsx";
 import { Button } from "../ui/button.tsx";
 import { Page } from "../ui/page.tsx";
-import { Loaded, Notice, Problem } from "../ui/states.tsx";
+import { ErrorNotice, Loaded, Notice } from "../ui/states.tsx";
 import { Composer } from "./composer.tsx";
 import { Entries } from "./entries.tsx";
 
-const PAUSE_MS = { underWay: 50, ended: 5 * SECOND };
-/** Whoever is this near to the end is following along. */
-const FOLLOWING_PX = 160;
+const PAUSE_MS = { running: 50, ended: 5 * SECOND };
+/** The page scrolls to new entries only if the reader is this close to the end. */
+const AUTO_SCROLL_PX = 160;
 const LOST = "The host of this turn was lost. Its last call may have taken effect, and is not sent again.";
 
-async function readOn(name: ConversationName, known: Transcript | undefined, signal: AbortSignal): Promise<Transcript> {
-  const wait = known?.status === "running" ? WAIT : undefined;
+async function readNewEntries(
+  name: ConversationName,
+  known: Transcript | undefined,
+  signal: AbortSignal,
+): Promise<Transcript> {
+  const wait = known?.status === "running" ? LONG_POLL_WAIT : undefined;
   const fresh = await api.agents.read(name, { after: known?.entries.at(-1)?.number, wait, signal });
   return { ...fresh, entries: [...(known?.entries ?? []), ...fresh.entries] };
 }
 
 /** Keeps the end in view as it grows, unless the reader has scrolled up. */
-function useEndInView(length: number | undefined): void {
+function useAutoScroll(length: number | undefined): void {
   const lastHeight = useRef(0);
   useEffect(() => {
     if (length === undefined) return;
     const { scrollHeight } = document.documentElement;
-    if (scrollY + innerHeight >= lastHeight.current - FOLLOWING_PX) scrollTo({ top: scrollHeight });
+    if (scrollY + innerHeight >= lastHeight.current - AUTO_SCROLL_PX) scrollTo({ top: scrollHeight });
     lastHeight.current = scrollHeight;
   }, [length]);
 }
 
 export default function ConversationPage(): ReactNode {
   const { name: agent, conversation } = useParams() as { name: string; conversation: string };
-  const read = useFollow<Transcript>(
+  const read = useLongPoll<Transcript>(
     ["conversation", agent, conversation],
-    (known, signal) => readOn({ agent, conversation }, known, signal),
-    ({ status, more }) => (status === "running" || more ? PAUSE_MS.underWay : PAUSE_MS.ended),
+    (known, signal) => readNewEntries({ agent, conversation }, known, signal),
+    ({ status, more }) => (status === "running" || more ? PAUSE_MS.running : PAUSE_MS.ended),
   );
   const { data } = read;
-  useEndInView(data?.entries.length);
+  useAutoScroll(data?.entries.length);
   return (
     <div className="conversation">
       <Page
@@ -85,7 +88,7 @@ function Controls({ transcript }: { transcript: Transcript }): ReactNode {
         {isRunning && <p className="muted">{agent} is working…</p>}
         {ending && <Notice tone={toneOf(status)}>{ending}</Notice>}
       </div>
-      {isRunning && <Problem error={stop.error} />}
+      {isRunning && <ErrorNotice error={stop.error} />}
       {isMine && may("tools", "agent.ask") ? (
         <Composer {...{ agent, conversation }} isWaiting={isRunning}>
           {stopButton}

@@ -1,13 +1,42 @@
 import { type ReactNode, useState } from "react";
-import type { Transcript } from "../../proto/agent/port.ts";
+import type { Entry, Transcript } from "../../proto/agent/port.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { Badge, type Tone } from "../ui/badge.tsx";
 import { LinkButton } from "../ui/button.tsx";
 import { Code } from "../ui/code.tsx";
 import { Time } from "../ui/time.tsx";
-import { type ShownCall, withTheirCalls } from "./exchanges.ts";
 
 const QUOTED_LENGTH = 200;
+
+interface ToolCall {
+  readonly key: string;
+  readonly tool: string;
+  readonly arguments: string;
+  /** The id of the approval that the call needed, if any. */
+  approval?: string | undefined;
+  result?: Entry;
+}
+
+interface Message {
+  readonly entry: Entry;
+  readonly calls: readonly ToolCall[];
+}
+
+/** Attaches each result and approval to its call. Calls run in order, so that is the first with no result yet. */
+function groupCalls(entries: readonly Entry[]): Message[] {
+  const messages: Message[] = [];
+  for (const entry of entries) {
+    const open = messages.at(-1)?.calls.find(({ result }) => !result);
+    if (open && entry.role === "tool") open.result = entry;
+    else if (open && entry.approval) open.approval = entry.approval;
+    else
+      messages.push({
+        entry,
+        calls: entry.calls?.map((call, at) => ({ ...call, key: `${entry.number} ${at}` })) ?? [],
+      });
+  }
+  return messages;
+}
 
 /** A model's arguments and a tool's result are JSON, unless they are broken, cut short or an error. */
 function indented(text: string): string {
@@ -19,10 +48,10 @@ function indented(text: string): string {
 }
 
 export function Entries({ transcript: { entries, agent, startedBy, status } }: { transcript: Transcript }): ReactNode {
-  const said = withTheirCalls(entries);
+  const messages = groupCalls(entries);
   const isRunning = status === "running";
-  const current = said.at(-1)?.calls.find(({ result }) => !result);
-  function stateOf(call: ShownCall): readonly [Tone, string] {
+  const current = messages.at(-1)?.calls.find(({ result }) => !result);
+  function stateOf(call: ToolCall): readonly [Tone, string] {
     if (call.result) return call.result.failed ? ["bad", "failed"] : ["good", "answered"];
     if (!isRunning) return ["neutral", "no result"];
     if (call !== current) return ["neutral", "queued"];
@@ -30,9 +59,9 @@ export function Entries({ transcript: { entries, agent, startedBy, status } }: {
   }
   return (
     <div className="stack" role="log" aria-label="Conversation">
-      {said.map(({ entry: { number, role, text, at }, calls }, index) => (
-        <div key={number} className={`said from-${role}`}>
-          {role !== said[index - 1]?.entry.role && (
+      {messages.map(({ entry: { number, role, text, at }, calls }, index) => (
+        <div key={number} className={`message from-${role}`}>
+          {role !== messages[index - 1]?.entry.role && (
             <small>
               <strong>{role === "user" ? startedBy : role === "assistant" ? agent : "pcx"}</strong>{" "}
               <Time at={at} as="clock" />
@@ -48,7 +77,7 @@ export function Entries({ transcript: { entries, agent, startedBy, status } }: {
   );
 }
 
-function Call(props: { call: ShownCall; state: readonly [Tone, string]; isCurrent: boolean }): ReactNode {
+function Call(props: { call: ToolCall; state: readonly [Tone, string]; isCurrent: boolean }): ReactNode {
   const { call, state, isCurrent } = props;
   const [isOpen, setOpen] = useState(false);
   return (

@@ -8,13 +8,13 @@ import { Status } from "../ui/badge.tsx";
 import { Page, Section } from "../ui/page.tsx";
 import { Loaded } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
-import { Asks, Group, Lines } from "./asks.tsx";
-import { Decide, Verdict } from "./decide.tsx";
+import { AskGroup, AskList, Asks } from "./asks.tsx";
+import { Decision, DecisionButtons } from "./decide.tsx";
+import { askLines, isAmong, isQuestion, kindOf } from "./describe.ts";
 import { DryRun } from "./dry-run.tsx";
-import { Call, Hold, ModuleCode, Question, ToolList } from "./kinds.tsx";
-import { among, isQuestion, kindOf, linesOf } from "./words.ts";
+import { Call, HeldRuns, ModuleCode, Question, ToolList } from "./kinds.tsx";
 
-const HOMES: Readonly<Record<string, string>> = {
+const SECTION_BY_KIND: Readonly<Record<string, string>> = {
   workflow: "workflows",
   step: "workflows",
   restore: "workflows",
@@ -34,14 +34,14 @@ export default function ApprovalPage(): ReactNode {
         title={data ? kindOf(data).title(data.subject) : "Approval"}
         parent={{ label: "Board", to: "/board" }}
         badges={data && <Status of={data.status} />}
-        description={data && <Asker of={data} />}
+        description={data && <RequestedBy of={data} />}
       >
         <Loaded from={read}>
           {(approval) => (
             <>
-              <Verdict of={approval} />
-              <Request of={approval} />
-              <Decide approval={approval} />
+              <Decision of={approval} />
+              <ApprovalRequest of={approval} />
+              <DecisionButtons approval={approval} />
             </>
           )}
         </Loaded>
@@ -50,11 +50,11 @@ export default function ApprovalPage(): ReactNode {
   );
 }
 
-function Asker({ of: { askedBy, askedAt, expiresAt, status, kind, subject } }: { of: Approval }): ReactNode {
+function RequestedBy({ of: { askedBy, askedAt, expiresAt, status, kind, subject } }: { of: Approval }): ReactNode {
   return (
     <>
       Asked by <strong>{askedBy.join(", ")}</strong> <Time at={askedAt} />, for{" "}
-      <Link to={`/${HOMES[kind]}/${subject}`}>{subject}</Link>.{" "}
+      <Link to={`/${SECTION_BY_KIND[kind]}/${subject}`}>{subject}</Link>.{" "}
       {status === "pending" && expiresAt && (
         <>
           It expires <Time at={expiresAt} />.
@@ -64,38 +64,38 @@ function Asker({ of: { askedBy, askedAt, expiresAt, status, kind, subject } }: {
   );
 }
 
-function Request({ of: approval }: { of: Approval }): ReactNode {
+function ApprovalRequest({ of: approval }: { of: Approval }): ReactNode {
   const { kind, previous: id, added, removed, status } = approval;
   const isCompared = id !== undefined && !isQuestion(approval);
   const options = { enabled: isCompared, everyMs: false } as const;
   const previous = useRead(["approval", id], () => api.approvals.get(id as string), options).data;
   if (kind === "step") return <Question of={approval} />;
-  if (kind === "restore") return <Hold of={approval} />;
+  if (kind === "restore") return <HeldRuns of={approval} />;
   if (kind === "call") return <Call of={approval} />;
   if (kind === "tool-list") return <ToolList of={approval} previous={previous} />;
-  const lines = linesOf(approval);
+  const lines = askLines(approval);
   const triggers = lines.filter(({ isTrigger }) => isTrigger);
   return (
     <>
       {isCompared && (
         <Section title="What changed" description="Since it was last approved.">
           {added.length > 0 && (
-            <Group title="New" tone="warn">
-              <Lines withEffects lines={lines.filter(among(added))} />
-            </Group>
+            <AskGroup title="New" tone="warn">
+              <AskList withEffects lines={lines.filter(isAmong(added))} />
+            </AskGroup>
           )}
           {removed.length > 0 && (
-            <Group title="No longer asked for" tone="neutral">
-              <Lines withEffects lines={previous ? linesOf(previous).filter(among(removed)) : removed} />
-            </Group>
+            <AskGroup title="No longer asked for" tone="neutral">
+              <AskList withEffects lines={previous ? askLines(previous).filter(isAmong(removed)) : removed} />
+            </AskGroup>
           )}
         </Section>
       )}
       <Section title={isCompared ? "All that it may do" : "What it may do"}>
         {triggers.length > 0 && (
-          <Group title="Starts by itself" tone="warn" note="It runs with nobody asking.">
-            <Lines lines={triggers} />
-          </Group>
+          <AskGroup title="Starts by itself" tone="warn" note="It runs with nobody asking.">
+            <AskList lines={triggers} />
+          </AskGroup>
         )}
         <Asks lines={lines.filter(({ isTrigger }) => !isTrigger)} />
       </Section>

@@ -5,24 +5,24 @@ import { useSession } from "../data/session.ts";
 import { toneOf } from "../ui/badge.tsx";
 import type { ButtonKind } from "../ui/button.tsx";
 import { ActionButton } from "../ui/dialog.tsx";
-import { TextArea } from "../ui/field.tsx";
+import { TextArea } from "../ui/inputs.tsx";
 import { Notice } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
-import { asSentence, isQuestion, kindOf } from "./words.ts";
+import { capitalize, isQuestion, kindOf } from "./describe.ts";
 
 const CLOSED: Readonly<Record<string, string>> = {
   superseded: "This request no longer stands: a later one took its place, or what it was about has ended.",
   expired: "Nobody answered in time.",
 };
 
-export function Verdict({ of: { status, decidedBy, decidedAt, comment } }: { of: Approval }): ReactNode {
+export function Decision({ of: { status, decidedBy, decidedAt, comment } }: { of: Approval }): ReactNode {
   return (
     <div role="status" className="verdict">
       {status !== "pending" && (
         <Notice tone={toneOf(status)}>
           {CLOSED[status] ?? (
             <>
-              {asSentence(`${status} by ${decidedBy}`)} {decidedAt && <Time at={decidedAt} />}.
+              {capitalize(`${status} by ${decidedBy}`)} {decidedAt && <Time at={decidedAt} />}.
             </>
           )}
           {comment && `\n“${comment}”`}
@@ -32,8 +32,8 @@ export function Verdict({ of: { status, decidedBy, decidedAt, comment } }: { of:
   );
 }
 
-/** Each decision names the request's hash, so it holds only for what was read. */
-export function Decide({ approval }: { approval: Approval }): ReactNode {
+/** Each decision carries the request's hash, so it applies only to what the person saw. */
+export function DecisionButtons({ approval }: { approval: Approval }): ReactNode {
   const { id, hash, status, subject } = approval;
   const { can } = useSession();
   const button = (

@@ -6,14 +6,13 @@ import { isObject } from "../../proto/module/json.ts";
 import type { OutlineStep } from "../../proto/workflow/api.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
-import { useRun } from "../runs/use-run.ts";
+import { useRun, useWorkflow } from "../data/queries.ts";
 import { Badge, Status } from "../ui/badge.tsx";
 import { Section } from "../ui/page.tsx";
 import { Loaded } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
 import { StartButton } from "../workflows/start.tsx";
-import { hasFailed, runPath, toneOfStep, whatItDoes } from "../workflows/steps.ts";
-import { useWorkflow } from "../workflows/use-workflow.ts";
+import { describeStep, hasFailed, runPath, toneOfStep } from "../workflows/steps.ts";
 import { Arguments } from "./asks.tsx";
 
 const SHOWN_STEPS = 20;
@@ -36,34 +35,34 @@ export function DryRun({ name }: { name: string }): ReactNode {
 
 function Latest({ of: { name, latest, versions } }: { of: WorkflowDetail }): ReactNode {
   const runs = useRead(["dry runs", name], () => api.runs.list({ workflow: name, dry: true, limit: SEARCHED_RUNS }));
-  // A workflow of the same name that was removed had the same version numbers.
+  // Skips the runs of a deleted workflow of the same name, whose version numbers were the same.
   const since = versions.at(-1)?.addedAt ?? "";
   return (
     <Loaded from={runs}>
       {({ items }) => {
         const run = items.find(({ version, startedAt }) => version === latest && startedAt >= since);
-        return run ? <Rehearsal id={run.id} /> : <p className="muted">This version has had no dry run yet.</p>;
+        return run ? <DryRunResult id={run.id} /> : <p className="muted">This version has had no dry run yet.</p>;
       }}
     </Loaded>
   );
 }
 
-/** What a call would have carried. One that is too long is left to the step's own page. */
-function Unsent({ run, step }: { run: string; step: string }): ReactNode {
+/** The arguments that a simulated call would have sent. Long ones show only on the step's own page. */
+function SimulatedInput({ run, step }: { run: string; step: string }): ReactNode {
   const { data } = useRead(["unsent", run, step], () => api.runs.get(run, { step }), { everyMs: false });
   const input = data?.steps[step]?.input;
   return isObject(input) && stringifyJson(input).length <= SHOWN_INPUT_LENGTH && <Arguments of={input} />;
 }
 
-function Rehearsal({ id }: { id: string }): ReactNode {
+function DryRunResult({ id }: { id: string }): ReactNode {
   const outcome = (step: OutlineStep): ReactNode => (
     <li key={step.id}>
       <div className="row">
         <Link to={runPath(id, step.id)}>{step.id}</Link>
         <Badge tone={toneOfStep(step.status)}>{OUTCOMES[step.status] ?? step.status}</Badge>
       </div>
-      <p className="muted lines">{step.error?.detail ?? whatItDoes(step)}</p>
-      {step.kind === "tool" && step.status === "simulated" && !step.items && <Unsent run={id} step={step.id} />}
+      <p className="muted lines">{step.error?.detail ?? describeStep(step)}</p>
+      {step.kind === "tool" && step.status === "simulated" && !step.items && <SimulatedInput run={id} step={step.id} />}
     </li>
   );
   return (

@@ -1,30 +1,30 @@
-/** What only one kind of request shows. */
+/** The parts of an approval's page that are particular to one kind of request. */
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Approval } from "../../client/index.ts";
 import type { Ask } from "../../proto/api/approvals.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
+import { useModule } from "../data/queries.ts";
 import { CodeReview } from "../modules/code-review.tsx";
-import { useModule } from "../modules/use-module.ts";
+import { EffectBadge } from "../ui/badge.tsx";
 import { Code } from "../ui/code.tsx";
-import { EffectBadge } from "../ui/effect.tsx";
 import { Facts, Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { runPath } from "../workflows/steps.ts";
-import { Arguments, Group, ToolDescription } from "./asks.tsx";
-import { among, revealed } from "./words.ts";
+import { Arguments, AskGroup, ToolDescription } from "./asks.tsx";
+import { escapeInvisible, isAmong } from "./describe.ts";
 
 export function Question({ of: { asks, detail } }: { of: Approval }): ReactNode {
   const { run, step } = detail as { run: string; step: string };
   return (
     <>
-      <p className="card lines question">{revealed(asks[0]?.text ?? "")}</p>
+      <p className="card lines question">{escapeInvisible(asks[0]?.text ?? "")}</p>
       <Link to={runPath(run, step)}>See the run that asks</Link>
     </>
   );
 }
 
-export function Hold({ of: { asks, subject } }: { of: Approval }): ReactNode {
+export function HeldRuns({ of: { asks, subject } }: { of: Approval }): ReactNode {
   return (
     <>
       <p className="card lines question">{asks[0]?.text}</p>
@@ -54,22 +54,22 @@ export function Call({ of: { asks, detail, subject } }: { of: Approval }): React
   );
 }
 
-interface Offered {
+interface OfferedTool {
   readonly name: string;
   readonly description: string;
   readonly input: object;
   readonly output: object;
 }
 
-function toolsOf(approval: Approval | undefined): Offered[] {
-  return (approval?.detail as { tools: Offered[] } | undefined)?.tools ?? [];
+function toolsOf(approval: Approval | undefined): OfferedTool[] {
+  return (approval?.detail as { tools: OfferedTool[] } | undefined)?.tools ?? [];
 }
 
 /** An ask quotes only the start of a description, so the whole is taken from `detail`. */
 export function ToolList({ of: approval, previous }: { of: Approval; previous: Approval | undefined }): ReactNode {
   const tools = toolsOf(approval);
   const before = new Map(toolsOf(previous).map((tool) => [tool.name, tool]));
-  const isAdded = among(approval.added);
+  const isAdded = isAmong(approval.added);
   const changed = tools.filter((_, index) => isAdded(approval.asks[index] as Ask));
   const gone = [...before.keys()].filter((name) => !tools.some((tool) => tool.name === name));
   return (
@@ -80,22 +80,22 @@ export function ToolList({ of: approval, previous }: { of: Approval; previous: A
       {changed.map(({ name, description, input, output }) => {
         const old = before.get(name)?.description;
         return (
-          <Group key={name} tone="warn" title={name} note={old === undefined ? "is new" : "has changed"}>
+          <AskGroup key={name} tone="warn" title={name} note={old === undefined ? "is new" : "has changed"}>
             <div className="stack">
               <Facts
                 of={{
-                  "It says": <span className="lines">{revealed(description)}</span>,
+                  "It says": <span className="lines">{escapeInvisible(description)}</span>,
                   "It said": old !== undefined && (
-                    <span className="lines muted">{old === description ? "The same." : revealed(old)}</span>
+                    <span className="lines muted">{old === description ? "The same." : escapeInvisible(old)}</span>
                   ),
                 }}
               />
               <details open={old === description}>
                 <summary>What it takes and gives</summary>
-                <Code text={revealed(stringifyJson({ input, output }, 2))} />
+                <Code text={escapeInvisible(stringifyJson({ input, output }, 2))} />
               </details>
             </div>
-          </Group>
+          </AskGroup>
         );
       })}
       <Facts

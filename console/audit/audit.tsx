@@ -36,7 +36,7 @@ const COLUMNS: Column<CommitSummary>[] = [
 export default function Audit(): ReactNode {
   const [{ search, author, cursor }] = useFilters();
   const query = { search, author, before: cursor ? Number(cursor) : undefined };
-  // One commit can hold a whole file's worth of changes, so the host is not asked to read them over and over.
+  // One commit can hold a whole file's worth of changes, so the list is not polled.
   const page = useRead(["commits", query], () => api.commits.list(query), { everyMs: false });
   const nothing = search || author ? "Nothing matches" : "Nothing has been changed yet";
   return (

@@ -16,8 +16,8 @@ const ACTIONS = {
   update: <Badge tone="busy">changed</Badge>,
   delete: <Badge tone="bad">deleted</Badge>,
 };
-/** With fewer changes than this, there is nothing to search. */
-const MANY = 10;
+/** A commit with fewer changes gets no search box. */
+const MIN_CHANGES_FOR_SEARCH = 10;
 
 export default function Commit(): ReactNode {
   const { sequence = "" } = useParams();
@@ -28,7 +28,7 @@ export default function Commit(): ReactNode {
   });
   return (
     <Page title={`Commit ${sequence}`} parent={{ label: "Audit", to: "/audit" }}>
-      {(search || (commit.data?.total ?? MANY) >= MANY) && (
+      {(search || (commit.data?.total ?? MIN_CHANGES_FOR_SEARCH) >= MIN_CHANGES_FOR_SEARCH) && (
         <div className="filters">
           <TextFilter name="search" label="Search by name" />
         </div>

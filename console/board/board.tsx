@@ -2,7 +2,7 @@ import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Approval } from "../../client/index.ts";
 import { SECOND } from "../../proto/units.ts";
-import { isQuestion, kindOf } from "../approvals/words.ts";
+import { isQuestion, kindOf } from "../approvals/describe.ts";
 import { api } from "../data/api.ts";
 import { Badge, Status } from "../ui/badge.tsx";
 import { Page } from "../ui/page.tsx";
@@ -16,7 +16,7 @@ import { Boards, NewBoard } from "./boards.tsx";
 const TABS = { waiting: "Waiting", decided: "Decided", tasks: "Tasks" };
 const QUOTED_LENGTH = 140;
 
-function Request({ of: approval }: { of: Approval }): ReactNode {
+function RequestCell({ of: approval }: { of: Approval }): ReactNode {
   const { id, subject, asks } = approval;
   const text = isQuestion(approval) ? (asks[0]?.text ?? "") : "";
   return (
@@ -30,7 +30,7 @@ function Request({ of: approval }: { of: Approval }): ReactNode {
   );
 }
 
-const REQUEST: Column<Approval> = { title: "Request", cell: (approval) => <Request of={approval} /> };
+const REQUEST: Column<Approval> = { title: "Request", cell: (approval) => <RequestCell of={approval} /> };
 const WAITING: Column<Approval>[] = [
   REQUEST,
   { title: "Kind", shape: "fit", minor: true, cell: (approval) => kindOf(approval).label },

@@ -2,7 +2,7 @@ import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Board } from "../../proto/api/board.ts";
 import { api } from "../data/api.ts";
-import { TextField } from "../ui/field.tsx";
+import { TextField } from "../ui/inputs.tsx";
 import { PagedTable } from "../ui/paged-table.tsx";
 import { Empty } from "../ui/states.tsx";
 import type { Column } from "../ui/table.tsx";

@@ -4,7 +4,7 @@ import type { Task } from "../../proto/api/board.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";
-import { SelectField, TextArea, TextField } from "../ui/field.tsx";
+import { SelectField, TextArea, TextField } from "../ui/inputs.tsx";
 import { Facts, Page, Section } from "../ui/page.tsx";
 import { Pager } from "../ui/paging.tsx";
 import { Loaded } from "../ui/states.tsx";
@@ -30,7 +30,12 @@ export default function TaskPage(): ReactNode {
       badges={shown && <Badge tone={toneOf(shown.status)}>{STATUSES[shown.status]}</Badge>}
       actions={
         shown && (
-          <ToolButton tool="board.updateTask" given={given} blank={{ description: "", assignee: "" }} label="Edit task">
+          <ToolButton
+            tool="board.updateTask"
+            given={given}
+            whenEmpty={{ description: "", assignee: "" }}
+            label="Edit task"
+          >
             <TaskFields of={shown} />
           </ToolButton>
         )
@@ -66,7 +71,7 @@ export default function TaskPage(): ReactNode {
   );
 }
 
-/** They hold the task as it was when the dialog opened, so that saving never undoes what an agent did meanwhile. */
+/** Keeps the revision from when the dialog opened, so that saving cannot overwrite an agent's later change. */
 function TaskFields({ of }: { of: Task }): ReactNode {
   const [task] = useState(of);
   return (

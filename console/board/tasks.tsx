@@ -4,7 +4,7 @@ import type { Task } from "../../proto/api/board.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
-import { TextArea, TextField } from "../ui/field.tsx";
+import { TextArea, TextField } from "../ui/inputs.tsx";
 import { Page } from "../ui/page.tsx";
 import { Pager, SelectFilter, TextFilter } from "../ui/paging.tsx";
 import { Empty, Loaded } from "../ui/states.tsx";
@@ -14,7 +14,7 @@ import { ToolButton } from "./tool-button.tsx";
 
 const TABS = { tasks: "Tasks", decisions: "Decisions" };
 const ALWAYS_SHOWN = ["todo", "doing", "done"];
-/** A page is filtered after it has been read, so one with a filter reads more. */
+/** The filter is applied after a page is read, so a filtered page reads more tasks. */
 const READ_TASKS = { all: 200, filtered: 1000 };
 
 export default function TasksPage(): ReactNode {
@@ -62,7 +62,7 @@ function Tasks({ board }: { board: string }): ReactNode {
         {({ items, next }) => (
           <>
             {items.length > 0 ? (
-              <Lanes tasks={items} shown={status ? [] : ALWAYS_SHOWN} />
+              <StatusColumns tasks={items} shown={status ? [] : ALWAYS_SHOWN} />
             ) : (
               <Empty title={isFiltered ? "No task on this page matches" : "No tasks yet"} />
             )}
@@ -74,13 +74,13 @@ function Tasks({ board }: { board: string }): ReactNode {
   );
 }
 
-function Lanes({ tasks, shown }: { tasks: readonly Task[]; shown: readonly string[] }): ReactNode {
-  const lanes = Object.entries(STATUSES)
+function StatusColumns({ tasks, shown }: { tasks: readonly Task[]; shown: readonly string[] }): ReactNode {
+  const columns = Object.entries(STATUSES)
     .map(([status, title]) => ({ status, title, own: tasks.filter((task) => task.status === status) }))
     .filter(({ status, own }) => own.length > 0 || shown.includes(status));
   return (
-    <div className="lanes">
-      {lanes.map(({ status, title, own }) => (
+    <div className="status-columns">
+      {columns.map(({ status, title, own }) => (
         <div key={status}>
           <h2>
             {title} <span className="muted">{own.length}</span>

@@ -1,23 +1,23 @@
 import type { ReactNode } from "react";
 import { api } from "../data/api.ts";
-import { useMay } from "../data/rights.ts";
+import { useMay } from "../data/session.ts";
 import type { ButtonKind } from "../ui/button.tsx";
 import { ActionButton } from "../ui/dialog.tsx";
 
 interface ToolButtonProps {
   readonly tool: string;
-  /** The arguments beside those that are typed. */
+  /** Fixed arguments, sent along with those that are typed. */
   readonly given?: object;
-  /** What an empty field stands for. */
-  readonly blank?: object;
+  /** The values to send for fields that are left empty. */
+  readonly whenEmpty?: object;
   readonly label: string;
   readonly kind?: ButtonKind;
-  /** Fields, each named as an argument. */
+  /** The controls, each named after an argument of the tool. */
   readonly children: ReactNode;
 }
 
-/** Calls a tool with what is typed in its dialog. Nothing, for someone who lacks the tool. */
-export function ToolButton({ tool, given, blank, ...rest }: ToolButtonProps): ReactNode {
-  const act = (typed: object): Promise<unknown> => api.tools.call(tool, { ...blank, ...typed, ...given });
+/** Calls a tool with what is typed in its dialog. It is hidden from anyone who lacks the tool. */
+export function ToolButton({ tool, given, whenEmpty, ...rest }: ToolButtonProps): ReactNode {
+  const act = (typed: object): Promise<unknown> => api.tools.call(tool, { ...whenEmpty, ...typed, ...given });
   return useMay()("tools", tool) && <ActionButton {...rest} title={rest.label} confirm="Save" act={act} />;
 }

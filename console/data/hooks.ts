@@ -11,11 +11,11 @@ import { useCallback, useRef } from "react";
 import { useSearchParams } from "react-router";
 import { SECOND } from "../../proto/units.ts";
 
-export const cache = new QueryClient({
+export const queryClient = new QueryClient({
   defaultOptions: {
     // A refusal is shown at once. Only a read that a lost connection cut short is sent again.
     queries: { retry: () => !onlineManager.isOnline(), retryDelay: 0 },
-    // A change is never held back to be sent later, and its input, which may be a secret, is not kept.
+    // A change is never queued while offline, and its input, which may be a secret, is not cached.
     mutations: { networkMode: "always", gcTime: 0 },
   },
 });
@@ -42,7 +42,7 @@ export function useAction<Input = void, Reply = unknown>(
     mutationFn: act,
     onSettled() {
       inFlight.current = false;
-      void cache.invalidateQueries();
+      void queryClient.invalidateQueries();
     },
   });
   const { mutate } = mutation;
@@ -55,6 +55,23 @@ export function useAction<Input = void, Reply = unknown>(
     [mutate],
   );
   return { ...mutation, mutate: mutateOnce };
+}
+
+/** Shorter than a load balancer's usual idle timeout. */
+export const LONG_POLL_WAIT = "25s";
+const PAUSE_AFTER_ERROR_MS = 3 * SECOND;
+
+/** Long-polls: the server holds each read until it has something newer than `known`. Leaving the page aborts it. */
+export function useLongPoll<T>(
+  key: QueryKey,
+  read: (known: T | undefined, signal: AbortSignal) => Promise<T>,
+  pauseMs: (known: T) => number,
+): UseQueryResult<T> {
+  return useQuery({
+    queryKey: key,
+    queryFn: ({ signal }) => read(queryClient.getQueryData<T>(key), signal),
+    refetchInterval: ({ state: { data, error } }) => (data && !error ? pauseMs(data) : PAUSE_AFTER_ERROR_MS),
+  });
 }
 
 export type Params = Readonly<Record<string, string | undefined>>;

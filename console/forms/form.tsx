@@ -2,8 +2,8 @@ import { type ChangeEvent, type ReactNode, useState } from "react";
 import { messageOf } from "../../proto/failure.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { Button, LinkButton } from "../ui/button.tsx";
-import { SelectField, TextArea, TextField } from "../ui/field.tsx";
-import { Problem } from "../ui/states.tsx";
+import { SelectField, TextArea, TextField } from "../ui/inputs.tsx";
+import { ErrorNotice } from "../ui/states.tsx";
 import {
   type Field,
   type FormValues,
@@ -161,7 +161,7 @@ export function CollapsibleFields({ title, of, initial, children }: FieldsProps 
 export function FormActions(props: { label: string; back: string; error: Error | null; busy: boolean }): ReactNode {
   return (
     <>
-      <Problem error={props.error} />
+      <ErrorNotice error={props.error} />
       <div className="row">
         <Button type="submit" kind="primary" busy={props.busy}>
           {props.label}

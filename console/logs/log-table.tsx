@@ -21,14 +21,14 @@ export function summaryOf({ message, tool, model, method, host, connection, path
   return String(message ?? tool ?? model ?? `${method} ${host ?? connection ?? ""}${path ?? ""}`);
 }
 
-/** Tells a record from the others of its request. */
-export function placeOf({ at, call, model }: LogRecord): string {
+/** Identifies a record among those of its request. */
+export function recordKey({ at, call, model }: LogRecord): string {
   return String(call ?? `${model ? "model-" : ""}${Date.parse(at)}`);
 }
 
 function Summary({ record }: { record: LogRecord }): ReactNode {
   if (!record.requestId || "message" in record) return <span className="mono lines">{summaryOf(record)}</span>;
-  const to = `/traffic/${encodeURIComponent(record.requestId)}?${new URLSearchParams({ record: placeOf(record) })}`;
+  const to = `/traffic/${encodeURIComponent(record.requestId)}?${new URLSearchParams({ record: recordKey(record) })}`;
   return (
     <Link className="row-link mono" to={to} state={record}>
       {summaryOf(record)}
@@ -57,13 +57,13 @@ const COLUMNS: Column<Row>[] = [
   },
 ];
 
-/** Records have no id of their own. Counting alike ones from the oldest keeps each key as new ones arrive. */
+/** Records have no id. Duplicates are numbered from the oldest, so that keys stay stable as new records arrive. */
 function rowsOf(records: readonly LogRecord[]): Row[] {
   const seen = new Map<string, number>();
   const keyed = records.toReversed().map((record) => {
-    const likeness = `${record.at} ${record.requestId}`;
-    seen.set(likeness, (seen.get(likeness) ?? 0) + 1);
-    return { key: `${likeness} ${seen.get(likeness)}`, record };
+    const baseKey = `${record.at} ${record.requestId}`;
+    seen.set(baseKey, (seen.get(baseKey) ?? 0) + 1);
+    return { key: `${baseKey} ${seen.get(baseKey)}`, record };
   });
   return keyed.reverse();
 }
@@ -83,7 +83,7 @@ interface LogTableProps {
   readonly empty?: ReactNode;
 }
 
-/** The log, live. It holds still while the keyboard is in it. */
+/** The log, live. It pauses while it has the keyboard's focus. */
 export function LogTable({
   query,
   paused,

@@ -2,11 +2,11 @@ import type { UseQueryResult } from "@tanstack/react-query";
 import type { LogPage, LogQuery } from "../../proto/api/admin.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
-import { cache, useRead } from "../data/hooks.ts";
+import { queryClient, useRead } from "../data/hooks.ts";
 
 const PAGE_ROWS = 100;
 const MAX_ROWS = 200;
-/** The server searches for a moment at a time. After this many, the reader chooses whether to go on. */
+/** The server limits the time of each search. After this many searches, the reader chooses whether to go on. */
 const MAX_SEARCHES = 40;
 
 export async function searchLog(query: LogQuery): Promise<LogPage> {
@@ -19,7 +19,7 @@ export async function searchLog(query: LogQuery): Promise<LogPage> {
   return page;
 }
 
-/** Reads only what is new. When that is more than fits, the newest page takes the place of all. */
+/** Fetches only new records. If they do not fit, the newest page replaces all that is shown. */
 async function follow(query: LogQuery, shown: LogPage): Promise<LogPage> {
   const fresh = await api.logs({ ...query, order: "oldest", cursor: shown.live, limit: PAGE_ROWS });
   const items = [...fresh.items.toReversed(), ...shown.items];
@@ -31,9 +31,9 @@ async function follow(query: LogQuery, shown: LogPage): Promise<LogPage> {
 export function useLog(query: LogQuery, isLive: boolean): UseQueryResult<LogPage> {
   const key = ["log", query];
   async function read(): Promise<LogPage> {
-    const shown = cache.getQueryData<LogPage>(key);
+    const shown = queryClient.getQueryData<LogPage>(key);
     return shown?.live ? follow(query, shown) : (shown ?? searchLog(query));
   }
-  const isPaused = !isLive && cache.getQueryData(key) !== undefined;
+  const isPaused = !isLive && queryClient.getQueryData(key) !== undefined;
   return useRead(key, read, { everyMs: query.cursor === undefined && SECOND, enabled: !isPaused });
 }

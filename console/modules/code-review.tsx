@@ -1,7 +1,7 @@
 import "./code-review.css";
 import { type ReactNode, useState } from "react";
 import type { Review } from "../../client/index.ts";
-import { revealed } from "../approvals/words.ts";
+import { escapeInvisible } from "../approvals/describe.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
 import { Button } from "../ui/button.tsx";
@@ -9,7 +9,7 @@ import { Code } from "../ui/code.tsx";
 import { formatBytes, formatCount } from "../ui/format.ts";
 import { Section } from "../ui/page.tsx";
 import { Loaded } from "../ui/states.tsx";
-import { type FileDifference, filesOf } from "./difference.ts";
+import { type FileDiff, parseDiff } from "./diff.ts";
 
 const SHOWN_LINES = 400;
 const OPEN_FILES = 10;
@@ -17,10 +17,10 @@ const TAGS = { added: "ins", removed: "del", same: "div", gap: "small" } as cons
 
 export function CodeReview({ name, number }: { name: string; number: number }): ReactNode {
   const read = useRead(["review", name, number], () => api.modules.review(name, { number }), { everyMs: false });
-  return <Loaded from={read}>{(review) => <Reviewed key={number} review={review} />}</Loaded>;
+  return <Loaded from={read}>{(review) => <ReviewBody key={number} review={review} />}</Loaded>;
 }
 
-function Reviewed({
+function ReviewBody({
   review: { version, against, difference, files, tests, testOutput },
 }: {
   review: Review;
@@ -31,18 +31,18 @@ function Reviewed({
       title={`The code of version ${version}`}
       description={`${basis} ${tests === "none" ? "It has no tests." : `Its own tests ${tests}.`}`}
     >
-      {filesOf(difference).map((file, index) => (
-        <Fold key={file.path} title={<Title of={file} />} open={index < OPEN_FILES}>
+      {parseDiff(difference).map((file, index) => (
+        <Collapsible key={file.path} title={<Title of={file} />} open={index < OPEN_FILES}>
           <Changes of={file} />
-        </Fold>
+        </Collapsible>
       ))}
       <details>
         <summary>All {files.length} files, whole</summary>
         <div className="stack">
           {files.map(({ path, size, text }) => (
-            <Fold key={path} title={`${revealed(path)} · ${formatBytes(size)}`}>
-              <Code text={text === undefined ? "It is not text." : revealed(text)} />
-            </Fold>
+            <Collapsible key={path} title={`${escapeInvisible(path)} · ${formatBytes(size)}`}>
+              <Code text={text === undefined ? "It is not text." : escapeInvisible(text)} />
+            </Collapsible>
           ))}
         </div>
       </details>
@@ -56,8 +56,16 @@ function Reviewed({
   );
 }
 
-/** What it holds is drawn only while it is open, since a module may have thousands of files. */
-function Fold({ title, open = false, children }: { title: ReactNode; open?: boolean; children: ReactNode }): ReactNode {
+/** Renders its children only while open, since a module may have thousands of files. */
+function Collapsible({
+  title,
+  open = false,
+  children,
+}: {
+  title: ReactNode;
+  open?: boolean;
+  children: ReactNode;
+}): ReactNode {
   const [isOpen, setOpen] = useState(open);
   return (
     <details className="file" open={isOpen} onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
@@ -67,22 +75,22 @@ function Fold({ title, open = false, children }: { title: ReactNode; open?: bool
   );
 }
 
-function Title({ of: { path, lines } }: { of: FileDifference }): ReactNode {
+function Title({ of: { path, lines } }: { of: FileDiff }): ReactNode {
   const count = (wanted: string): number => lines.filter(({ kind }) => kind === wanted).length;
   return (
     <>
-      {revealed(path)} <span className="muted">{`+${count("added")} −${count("removed")}`}</span>
+      {escapeInvisible(path)} <span className="muted">{`+${count("added")} −${count("removed")}`}</span>
     </>
   );
 }
 
-function Changes({ of: { lines } }: { of: FileDifference }): ReactNode {
+function Changes({ of: { lines } }: { of: FileDiff }): ReactNode {
   const [shown, setShown] = useState(SHOWN_LINES);
   return (
     <div className="changes mono">
       {lines.slice(0, shown).map(({ kind, text }, index) => {
         const Tag = TAGS[kind];
-        return <Tag key={index}>{revealed(text)}</Tag>;
+        return <Tag key={index}>{escapeInvisible(text)}</Tag>;
       })}
       {lines.length > shown && (
         <Button onClick={() => setShown(shown * 4)}>Show more of {formatCount(lines.length)} lines</Button>

@@ -4,22 +4,20 @@ import type { ModuleInfo, Tool } from "../../client/index.ts";
 import type { RightsSpec } from "../../proto/config/caller.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import { api } from "../data/api.ts";
+import { useModule } from "../data/queries.ts";
 import { useSession } from "../data/session.ts";
 import { LogTable } from "../logs/log-table.tsx";
-import { Badge, Status } from "../ui/badge.tsx";
+import { Badge, EffectBadge, Status } from "../ui/badge.tsx";
 import { ActionButton } from "../ui/dialog.tsx";
-import { EffectBadge } from "../ui/effect.tsx";
 import { Facts, Page, Section } from "../ui/page.tsx";
 import { Empty, Loaded, Notice } from "../ui/states.tsx";
 import { type Column, Table } from "../ui/table.tsx";
 import { Tabs, useTab } from "../ui/tabs.tsx";
-import { type GrantRow, grantsOf, originOf } from "./grants.ts";
-import { rightsInWords } from "./rights.ts";
+import { describeRights, type GrantRow, grantsOf, originOf } from "./grants.ts";
 import { Settings } from "./settings.tsx";
-import { useModule } from "./use-module.ts";
 import { Versions } from "./versions.tsx";
 
-const PLACES = { host: "the host", gateway: "a gateway", node: "a node, in a sandbox" };
+const RUNS_ON = { host: "the host", gateway: "a gateway", node: "a node, in a sandbox" };
 
 const GRANTS: Column<GrantRow>[] = [
   { title: "Grant", shape: "fit", cell: ({ title }) => title },
@@ -53,12 +51,12 @@ export default function ModulePage(): ReactNode {
       parent={{ label: "Modules", to: "/modules" }}
       badges={data && <Status of={data.status} />}
       description={data?.description}
-      actions={data && <Switch of={data} />}
+      actions={data && <EnableButton of={data} />}
     >
       <Loaded from={read}>
         {(module) => (
           <>
-            <FailureLog of={module} />
+            <ModuleNotice of={module} />
             <Tabs label="About the module" tabs={tabs} />
             {tab === "overview" && <Overview of={module} />}
             {tab === "settings" && <Settings key={name} module={module} />}
@@ -72,7 +70,7 @@ export default function ModulePage(): ReactNode {
   );
 }
 
-function FailureLog({ of: { problem, status, versions } }: { of: ModuleInfo }): ReactNode {
+function ModuleNotice({ of: { problem, status, versions } }: { of: ModuleInfo }): ReactNode {
   const waiting = versions?.find((version) => version.status === "pending");
   if (!waiting) return problem && <Notice tone={status === "ready" ? "warn" : "bad"}>{problem}</Notice>;
   return (
@@ -83,8 +81,8 @@ function FailureLog({ of: { problem, status, versions } }: { of: ModuleInfo }): 
   );
 }
 
-/** Any module but a custom one is switched in pcx.yaml. */
-function Switch({ of: { name, status, versions } }: { of: ModuleInfo }): ReactNode {
+/** Only for custom modules. The others are enabled and disabled in pcx.yaml. */
+function EnableButton({ of: { name, status, versions } }: { of: ModuleInfo }): ReactNode {
   if (!useSession().can.approve || !versions || status === "unapproved") return null;
   return status === "disabled" ? (
     <ActionButton label="Enable" title={`Enable ${name}?`} act={() => api.modules.enable(name)}>
@@ -121,10 +119,10 @@ function Overview({ of: module }: { of: ModuleInfo }): ReactNode {
         of={{
           From: originOf(module),
           Version: version,
-          "Runs on": PLACES[runsOn],
+          "Runs on": RUNS_ON[runsOn],
           "Node labels": labels?.join(", "),
           "Uses modules": uses?.map(shortName).join(", "),
-          ...rightsInWords(rights as RightsSpec),
+          ...describeRights(rights as RightsSpec),
           Events: events.map((event) => `${name}.${event.name}`).join(", "),
         }}
       />

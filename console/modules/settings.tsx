@@ -10,7 +10,7 @@ import { SchemaForm } from "../forms/form.tsx";
 import { Badge } from "../ui/badge.tsx";
 import { Button } from "../ui/button.tsx";
 import { Facts } from "../ui/page.tsx";
-import { Problem } from "../ui/states.tsx";
+import { ErrorNotice } from "../ui/states.tsx";
 
 /** A form for the settings that the person may change, below the values of the others. */
 export function Settings({ module }: { module: ModuleInfo }): ReactNode {
@@ -37,7 +37,7 @@ export function Settings({ module }: { module: ModuleInfo }): ReactNode {
 
 function SettingsForm({ module, names }: { module: ModuleInfo; names: readonly string[] }): ReactNode {
   const { properties, required } = module.settingsSchema as SettingsSchema;
-  // Each save draws the form anew, which clears any secret that was typed.
+  // Each save remounts the form, which clears any secret that was typed.
   const [{ saves, settings }, setShown] = useState({ saves: 0, settings: module.settings });
   const save = useAction((patch: SettingsPatch) => api.modules.saveSettings(module.name, patch));
   const isSecret = (name: string): boolean => properties[name]?.writeOnly === true;
@@ -70,7 +70,7 @@ function SettingsForm({ module, names }: { module: ModuleInfo; names: readonly s
   return (
     <>
       <SchemaForm key={saves} schema={schema} initial={initial as JsonObject} onSubmit={submit}>
-        <Problem error={save.error} />
+        <ErrorNotice error={save.error} />
         <div>
           <Button type="submit" kind="primary" busy={save.isPending}>
             Save settings

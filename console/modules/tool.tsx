@@ -4,16 +4,16 @@ import type { Tool } from "../../client/index.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
-import { useMay } from "../data/rights.ts";
+import { useModule } from "../data/queries.ts";
+import { useMay } from "../data/session.ts";
 import { SchemaForm } from "../forms/form.tsx";
+import { EffectBadge } from "../ui/badge.tsx";
 import { Button } from "../ui/button.tsx";
 import { Json } from "../ui/code.tsx";
-import { EffectBadge } from "../ui/effect.tsx";
 import { formatMs } from "../ui/format.ts";
 import { Page, Section } from "../ui/page.tsx";
-import { Empty, Loaded, Notice, Problem } from "../ui/states.tsx";
+import { Empty, ErrorNotice, Loaded, Notice } from "../ui/states.tsx";
 import { Tabs, useTab } from "../ui/tabs.tsx";
-import { useModule } from "./use-module.ts";
 
 const TABS = { try: "Try it", schema: "Schema" };
 
@@ -38,7 +38,7 @@ export default function ToolPage(): ReactNode {
           return (
             <>
               <Tabs label="About the tool" tabs={TABS} />
-              {tab === "try" ? <Trial key={name} tool={tool} /> : <Schemas of={tool} />}
+              {tab === "try" ? <CallForm key={name} tool={tool} /> : <Schemas of={tool} />}
             </>
           );
         }}
@@ -60,7 +60,7 @@ function Schemas({ of: { input, output } }: { of: Tool }): ReactNode {
   );
 }
 
-function Trial({ tool: { name, effect, input } }: { tool: Tool }): ReactNode {
+function CallForm({ tool: { name, effect, input } }: { tool: Tool }): ReactNode {
   const call = useAction(async (values: JsonObject) => {
     const began = performance.now();
     return { reply: await api.tools.call(name, values), tookMs: performance.now() - began };
@@ -84,7 +84,7 @@ function Trial({ tool: { name, effect, input } }: { tool: Tool }): ReactNode {
             {call.isPending && "Calling…"}
             {call.data && `Answered in ${formatMs(call.data.tookMs)}.`}
           </p>
-          <Problem error={call.error} />
+          <ErrorNotice error={call.error} />
           {call.data && <Json value={call.data.reply} copy />}
         </Section>
       </div>

@@ -7,11 +7,11 @@ import { useRead } from "../data/hooks.ts";
 import { formatCount, formatDollars, formatMs } from "../ui/format.ts";
 import { Loaded } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
-import { Chart, type Look } from "./chart.tsx";
+import { Chart, type ChartStyle } from "./chart.tsx";
 
-interface Measure extends Look {
+interface Metric extends ChartStyle {
   readonly title: string;
-  /** The records behind it. */
+  /** The page that lists the records behind the chart. */
   readonly to: string;
   plotted(figures: Figures, stepMs: number): number | null;
   headline(figures: Figures): string;
@@ -20,7 +20,7 @@ interface Measure extends Look {
 
 const whole = (count: number): string => (Number.isInteger(count) ? formatCount(count) : "");
 
-const MEASURES: Measure[] = [
+const METRICS: Metric[] = [
   {
     title: "Requests",
     to: "/traffic",
@@ -82,8 +82,8 @@ export function ActivityCharts({ range }: { range: ActivityRange }): ReactNode {
     <Loaded from={activity}>
       {(data) => (
         <div className="tiles">
-          {MEASURES.map((measure) => (
-            <Tile key={measure.title} measure={measure} activity={data} />
+          {METRICS.map((metric) => (
+            <Tile key={metric.title} metric={metric} activity={data} />
           ))}
         </div>
       )}
@@ -91,26 +91,26 @@ export function ActivityCharts({ range }: { range: ActivityRange }): ReactNode {
   );
 }
 
-/** The whole span's figure, or that of the moment under the pointer. */
-function Tile({ measure, activity: { buckets, total, stepMs } }: { measure: Measure; activity: Activity }): ReactNode {
+/** A chart under its total, or under the value of the bucket that the pointer is on. */
+function Tile({ metric, activity: { buckets, total, stepMs } }: { metric: Metric; activity: Activity }): ReactNode {
   const [index, setIndex] = useState<number>();
   const pointed = index === undefined ? undefined : buckets[index];
   // The last bucket is still filling, so as a rate it would always look like a fall.
-  const shown = measure.shape === "area" ? buckets.slice(0, -1) : buckets;
+  const shown = metric.shape === "area" ? buckets.slice(0, -1) : buckets;
   return (
     <div className="card tile">
       <h2>
-        <Link to={measure.to}>{measure.title}</Link>
+        <Link to={metric.to}>{metric.title}</Link>
         {pointed && <Time at={pointed.at} as="clock" />}
       </h2>
       <p>
-        <strong>{measure.headline(pointed ?? total)}</strong> <small>{measure.aside?.(pointed ?? total)}</small>
+        <strong>{metric.headline(pointed ?? total)}</strong> <small>{metric.aside?.(pointed ?? total)}</small>
       </p>
       <Chart
-        look={measure}
-        label={`${measure.title} over time`}
+        style={metric}
+        label={`${metric.title} over time`}
         seconds={shown.map(({ at }) => Date.parse(at) / SECOND)}
-        values={shown.map((bucket) => measure.plotted(bucket, stepMs))}
+        values={shown.map((bucket) => metric.plotted(bucket, stepMs))}
         onPoint={setIndex}
       />
     </div>

@@ -1,15 +1,16 @@
 import type { ReactNode } from "react";
 import { SECOND } from "../../proto/units.ts";
-import { curlLine, useGatewayUrl } from "../access/gateway-url.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
+import { useGatewayUrl } from "../data/queries.ts";
 import { useSession } from "../data/session.ts";
 import { Badge } from "../ui/badge.tsx";
 import { LinkButton } from "../ui/button.tsx";
 import { Code } from "../ui/code.tsx";
+import { curlCommand } from "../ui/format.ts";
 import { Section } from "../ui/page.tsx";
 
-const LOOKED_AT = 50;
+const SAMPLE_SIZE = 50;
 
 interface Progress {
   readonly connection: string | undefined;
@@ -17,20 +18,20 @@ interface Progress {
   readonly hasToken: boolean;
 }
 
-/** Null once a caller has sent anything, or the workspace is plainly in use. */
+/** Returns null once a caller has sent a request, or the workspace is clearly in use. */
 async function readProgress(): Promise<Progress | null> {
-  const { items, more } = await api.logs({ limit: LOOKED_AT });
+  const { items, more } = await api.logs({ limit: SAMPLE_SIZE });
   if (more || items.some(({ tokenId }) => tokenId)) return null;
   const [[connection], callers] = await Promise.all([
     api.connections.list({ limit: 1 }),
-    api.callers.list({ limit: LOOKED_AT }),
+    api.callers.list({ limit: SAMPLE_SIZE }),
   ]);
   const caller = callers.find(({ kind }) => kind !== "person")?.name;
   const tokens = caller ? await api.tokens.list({ caller, limit: 1 }) : [];
   return { connection: connection?.name, caller, hasToken: tokens.length > 0 };
 }
 
-/** The way from an empty workspace to its first call. */
+/** The checklist that leads from an empty workspace to its first call. */
 export function FirstSteps(): ReactNode {
   const { can } = useSession();
   const gateway = useGatewayUrl();
@@ -61,7 +62,7 @@ export function FirstSteps(): ReactNode {
       title: "Make a call",
       why: "With that token, in place of the key. It shows under Traffic at once.",
       isDone: false,
-      action: <Code copy text={curlLine(gateway, connection ?? "")} />,
+      action: <Code copy text={curlCommand(gateway, connection ?? "")} />,
     },
   ];
   const current = steps.find(({ isDone }) => !isDone);

@@ -2,16 +2,15 @@ import type { ReactNode } from "react";
 import type { RunOutline } from "../../client/index.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
-import { useMay } from "../data/rights.ts";
-import { useSession } from "../data/session.ts";
+import { useMay, useSession } from "../data/session.ts";
 import type { FormValues } from "../forms/fields.ts";
 import { parseJsonInput } from "../forms/json-schema.ts";
 import { ActionButton } from "../ui/dialog.tsx";
-import { TextArea } from "../ui/field.tsx";
+import { TextArea } from "../ui/inputs.tsx";
 import { Notice } from "../ui/states.tsx";
 import { hasFailed } from "../workflows/steps.ts";
 
-const MAX_STEPS_TAKEN_AS_DONE = 20;
+const MAX_OUTPUT_FIELDS = 20;
 
 export function RunActions({ run }: { run: RunOutline }): ReactNode {
   const mayUse = useMay()("workflows", run.workflow);
@@ -58,7 +57,7 @@ function Resume({ run: { id, steps, status } }: { run: RunOutline }): ReactNode 
       <details open={status === "outcome_unknown"}>
         <summary>Take a step as done</summary>
         <div className="stack">
-          {failed.slice(0, MAX_STEPS_TAKEN_AS_DONE).map((step) => (
+          {failed.slice(0, MAX_OUTPUT_FIELDS).map((step) => (
             <TextArea
               key={step}
               name={step}

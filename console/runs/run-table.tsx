@@ -44,7 +44,7 @@ const COLUMNS: Column<RunSummary>[] = [
   { title: "Took", shape: "number", minor: true, cell: durationOf },
 ];
 
-/** Of one workflow, or of all. */
+/** The runs of one workflow, or of all. */
 export function RunTable({ workflow }: { workflow?: string }): ReactNode {
   const [{ status, dry, cursor: before }] = useFilters();
   const chosen = status === "held" ? { held: true } : { status: status as RunSummary["status"] };

@@ -5,6 +5,7 @@ import type { RunOutline } from "../../client/index.ts";
 import type { OutlineStep, Status as StepStatus } from "../../proto/workflow/api.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
+import { useRun } from "../data/queries.ts";
 import { Badge, Status } from "../ui/badge.tsx";
 import { Json } from "../ui/code.tsx";
 import { formatCount } from "../ui/format.ts";
@@ -12,13 +13,11 @@ import { Page, Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { Tabs, useTab } from "../ui/tabs.tsx";
 import { Time } from "../ui/time.tsx";
-import { Graph } from "../workflows/graph/graph.tsx";
-import { useChosenStep } from "../workflows/graph/selection.ts";
+import { Graph, useSelectedStep } from "../workflows/graph/graph.tsx";
 import { durationOf, hasFailed, runPath, toneOfStep } from "../workflows/steps.ts";
 import { RunActions } from "./actions.tsx";
 import { StepPanel } from "./step-panel.tsx";
 import { Timeline } from "./timeline.tsx";
-import { useRun } from "./use-run.ts";
 
 const TABS = { graph: "Graph", timeline: "Timeline", values: "Inputs and outputs" };
 
@@ -88,7 +87,7 @@ function Counts({ of: { steps } }: { of: RunOutline }): ReactNode {
 }
 
 function Steps({ of: run }: { of: RunOutline }): ReactNode {
-  const [chosen, choose] = useChosenStep();
+  const [chosen, choose] = useSelectedStep();
   const { steps } = run;
   // An item of a forEach is named as fetch[3].
   const [, name, index] = /^(.*?)(?:\[(\d+)\])?$/.exec(chosen ?? "") ?? [];

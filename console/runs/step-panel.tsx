@@ -9,12 +9,12 @@ import { api } from "../data/api.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { Button, LinkButton } from "../ui/button.tsx";
 import { Json } from "../ui/code.tsx";
-import { TextField } from "../ui/field.tsx";
 import { formatCount } from "../ui/format.ts";
+import { TextField } from "../ui/inputs.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
-import { durationOf, runPath, toneOfStep, whatItDoes } from "../workflows/steps.ts";
+import { describeStep, durationOf, runPath, toneOfStep } from "../workflows/steps.ts";
 import { SignalButton } from "./actions.tsx";
 
 const SHOWN_NEEDS = 12;
@@ -22,7 +22,7 @@ const SHOWN_NEEDS = 12;
 interface PanelProps {
   readonly run: RunOutline;
   readonly step: OutlineStep;
-  /** Of a forEach. Default: the first that failed, or else the first. */
+  /** The index of a forEach item. Default: the first that failed, or else the first. */
   readonly item: number | undefined;
   choose(step: string): void;
 }
@@ -63,7 +63,7 @@ export function StepPanel({ run, step, item, choose }: PanelProps): ReactNode {
       <Failure of={step} />
       <Facts
         of={{
-          Does: whatItDoes(step),
+          Does: describeStep(step),
           After: needs.length > 0 && [
             ...after,
             needs.length > SHOWN_NEEDS && ` and ${needs.length - SHOWN_NEEDS} more`,
@@ -74,7 +74,7 @@ export function StepPanel({ run, step, item, choose }: PanelProps): ReactNode {
         }}
       />
       {items && items.begun > 0 && <Items key={id} {...{ items, index }} choose={(at) => choose(`${id}[${at}]`)} />}
-      <Work key={key} {...{ run, step }} stepKey={key} />
+      <StepDetails key={key} {...{ run, step }} stepKey={key} />
     </section>
   );
 }
@@ -99,59 +99,59 @@ function Items(props: {
   );
 }
 
-/** What a step, or one of its items, was given, gave and logged. */
-function Work({ run, step, stepKey }: { run: RunOutline; step: OutlineStep; stepKey: string }): ReactNode {
+/** The input, output, attempts and log of a step, or of one of its items. */
+function StepDetails({ run, step, stepKey }: { run: RunOutline; step: OutlineStep; stepKey: string }): ReactNode {
   const read = async (): Promise<RunStep> => (await api.runs.get(run.id, { step: stepKey })).steps[stepKey] as RunStep;
   const isOpen = step.status === "running" || step.status === "waiting";
-  const work = useQuery({
+  const query = useQuery({
     queryKey: ["step", run.id, stepKey, step.status, step.endedAt],
     queryFn: read,
     refetchInterval: isOpen && 2 * SECOND,
     placeholderData: keepPreviousData,
   });
   return (
-    <Loaded from={work}>
-      {(done) => (
+    <Loaded from={query}>
+      {(detail) => (
         <>
           {stepKey !== step.id && (
             <>
               <div className="row">
                 <h3>{stepKey}</h3>
-                <StepStatus of={done} />
+                <StepStatus of={detail} />
               </div>
-              <Failure of={done} />
+              <Failure of={detail} />
             </>
           )}
-          <Waiting {...{ run, step, done }} />
-          {done.status === "simulated" && <Notice tone="busy">This call was checked, and not sent.</Notice>}
-          <Part title="Input">{done.input !== undefined && <Json value={done.input} />}</Part>
-          <Part title="Output">{done.output !== undefined && <Json value={done.output} />}</Part>
-          <Part title="Attempts">{done.attempts.length > 1 && <Attempts of={done} />}</Part>
-          <Part title="Log">{done.log.length > 0 && <Log lines={done.log} />}</Part>
+          <Waiting {...{ run, step, detail }} />
+          {detail.status === "simulated" && <Notice tone="busy">This call was checked, and not sent.</Notice>}
+          <Subsection title="Input">{detail.input !== undefined && <Json value={detail.input} />}</Subsection>
+          <Subsection title="Output">{detail.output !== undefined && <Json value={detail.output} />}</Subsection>
+          <Subsection title="Attempts">{detail.attempts.length > 1 && <Attempts of={detail} />}</Subsection>
+          <Subsection title="Log">{detail.log.length > 0 && <Log lines={detail.log} />}</Subsection>
         </>
       )}
     </Loaded>
   );
 }
 
-function Waiting({ run, step, done }: { run: RunOutline; step: OutlineStep; done: RunStep }): ReactNode {
-  const isWaiting = done.status === "waiting";
-  if (!isWaiting && !done.approval && !done.run) return null;
+function Waiting({ run, step, detail }: { run: RunOutline; step: OutlineStep; detail: RunStep }): ReactNode {
+  const isWaiting = detail.status === "waiting";
+  if (!isWaiting && !detail.approval && !detail.run) return null;
   return (
     <div className="row">
-      {done.approval && <LinkButton to={`/approvals/${done.approval}`}>Open the question</LinkButton>}
-      {done.run && <LinkButton to={runPath(done.run)}>Open the run that it called</LinkButton>}
+      {detail.approval && <LinkButton to={`/approvals/${detail.approval}`}>Open the question</LinkButton>}
+      {detail.run && <LinkButton to={runPath(detail.run)}>Open the run that it called</LinkButton>}
       {isWaiting && step.kind === "signal" && <SignalButton run={run} signal={step.does} />}
-      {isWaiting && done.wakesAt && (
+      {isWaiting && detail.wakesAt && (
         <span className="muted">
-          Waits until <Time at={done.wakesAt} as="clock" />
+          Waits until <Time at={detail.wakesAt} as="clock" />
         </span>
       )}
     </div>
   );
 }
 
-function Part({ title, children }: { title: string; children: ReactNode }): ReactNode {
+function Subsection({ title, children }: { title: string; children: ReactNode }): ReactNode {
   return (
     children && (
       <div className="field">

@@ -3,12 +3,12 @@ import type { SignInMethods } from "../../proto/api/session.ts";
 import { send } from "../data/api.ts";
 import { useAction, useFilters, useRead } from "../data/hooks.ts";
 import { Form } from "../forms/form.tsx";
-import mark from "../frame/mark.svg";
+import logo from "../shell/logo.svg";
 import { Button } from "../ui/button.tsx";
-import { TextField } from "../ui/field.tsx";
-import { Problem } from "../ui/states.tsx";
+import { TextField } from "../ui/inputs.tsx";
+import { ErrorNotice } from "../ui/states.tsx";
 
-/** Only a page of this console, so that a link cannot send someone elsewhere once they have signed in. */
+/** Allows only pages of this console, so that `next` cannot be used as an open redirect. */
 function destinationOf(next = ""): string {
   return next.startsWith("/console/") ? next : "/console/";
 }
@@ -38,9 +38,9 @@ export default function SignIn(): ReactNode {
   return (
     <main className="sign-in stack">
       <title>Sign in · pcx</title>
-      <img src={mark} alt="" width={36} height={36} />
+      <img src={logo} alt="" width={36} height={36} />
       <h1>Sign in to pcx</h1>
-      <Problem error={error ?? (refusal ? { message: refusal } : null)} />
+      <ErrorNotice error={error ?? (refusal ? { message: refusal } : null)} />
       {methods.data?.oidc && (
         <a className="button primary" href={`/api/v1/session/oidc?${new URLSearchParams({ next })}`}>
           Sign in with your organization

@@ -3,7 +3,7 @@ import { Link, useLocation, useParams } from "react-router";
 import type { LogRecord } from "../../proto/api/admin.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
-import { Outcome, placeOf, Records, summaryOf } from "../logs/log-table.tsx";
+import { Outcome, Records, recordKey, summaryOf } from "../logs/log-table.tsx";
 import { searchLog } from "../logs/use-log.ts";
 import { Json } from "../ui/code.tsx";
 import { formatBytes, formatCount, formatDollars, formatMs } from "../ui/format.ts";
@@ -24,10 +24,10 @@ export default function Request(): ReactNode {
   const { id = "" } = useParams();
   const [{ record: place }] = useFilters();
   const all = useRead(["request", id], () => recordsOf(id), { everyMs: false });
-  // The link that led here brings its record along, so the page need not wait for the search.
+  // The link that led here passes its record as router state, so the page need not wait for the search.
   const record: LogRecord | undefined =
     useLocation().state ??
-    all.data?.find((each) => placeOf(each) === place) ??
+    all.data?.find((each) => recordKey(each) === place) ??
     all.data?.findLast(({ verdict }) => verdict === "denied") ??
     all.data?.[0];
   return (
@@ -79,7 +79,7 @@ function Details({ of }: { of: LogRecord }): ReactNode {
       <div className="columns">
         <Facts
           of={{
-            // With no token it is the owner, a module or a workflow, and has no page among the callers.
+            // A caller with no token is the owner, a module or a workflow, and has no page to link to.
             Caller: tokenId ? linkTo("callers", caller) : caller,
             "Sent by": of.sender,
             Connection: linkTo("connections", of.connection),

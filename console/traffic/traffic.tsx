@@ -1,8 +1,8 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { LogQuery } from "../../proto/api/admin.ts";
-import { useIsConnected } from "../data/connection.ts";
 import { useFilters } from "../data/hooks.ts";
+import { useIsConnected } from "../data/online.ts";
 import { LogTable } from "../logs/log-table.tsx";
 import { Button } from "../ui/button.tsx";
 import { Page } from "../ui/page.tsx";

@@ -1,4 +1,5 @@
 import type { ReactNode } from "react";
+import type { Effect } from "../../proto/module/declaration.ts";
 
 export type Tone = "good" | "bad" | "warn" | "busy" | "neutral";
 
@@ -20,4 +21,15 @@ export function Badge({ tone = "neutral", children }: { tone?: Tone; children: R
 /** Any status that the API gives, in its colour. */
 export function Status({ of }: { of: string }): ReactNode {
   return <Badge tone={toneOf(of)}>{of.replaceAll("_", " ")}</Badge>;
+}
+
+const EFFECT_BADGES = {
+  read: ["neutral", "only reads"],
+  write: ["busy", "changes data"],
+  external: ["warn", "acts outside"],
+} as const;
+
+export function EffectBadge({ of }: { of: Effect }): ReactNode {
+  const [tone, words] = EFFECT_BADGES[of];
+  return <Badge tone={tone}>{words}</Badge>;
 }

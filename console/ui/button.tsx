@@ -6,7 +6,7 @@ export type ButtonKind = "plain" | "primary" | "danger" | "quiet";
 
 interface ButtonProps extends ComponentProps<"button"> {
   readonly kind?: ButtonKind;
-  /** It ignores presses, but keeps the keyboard's focus, which a disabled button would lose. */
+  /** A busy button ignores presses, but keeps the keyboard's focus, which a disabled button would lose. */
   readonly busy?: boolean;
 }
 

@@ -3,7 +3,7 @@ import { useAction } from "../data/hooks.ts";
 import type { FormValues } from "../forms/fields.ts";
 import { Form } from "../forms/form.tsx";
 import { Button, type ButtonKind } from "./button.tsx";
-import { Problem } from "./states.tsx";
+import { ErrorNotice } from "./states.tsx";
 
 interface DialogProps {
   readonly title: string;
@@ -11,7 +11,7 @@ interface DialogProps {
   readonly children?: ReactNode;
 }
 
-/** Open for as long as it is drawn. The browser holds the focus inside it, and Escape closes it. */
+/** A modal that is open while it is mounted. The browser traps the focus in it, and Escape closes it. */
 export function Dialog({ title, onClose, children }: DialogProps): ReactNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const id = useId();
@@ -32,11 +32,11 @@ export function Dialog({ title, onClose, children }: DialogProps): ReactNode {
 }
 
 interface ActionProps {
-  /** On the button that opens the dialog. */
+  /** The label of the button that opens the dialog. */
   readonly label: string;
   readonly kind?: ButtonKind;
   readonly title: string;
-  /** On the button that acts. Default: `label`. */
+  /** The label of the submit button. Default: `label`. */
   readonly confirm?: string;
   act(values: FormValues): Promise<unknown>;
   /** What will happen, and any fields. */
@@ -70,7 +70,7 @@ function ActionDialog({
     <Dialog title={title} onClose={onClose}>
       <Form onSubmit={(values) => action.mutate(values, { onSuccess: onClose })}>
         {children}
-        <Problem error={action.error} />
+        <ErrorNotice error={action.error} />
         <div className="row end">
           <Button onClick={onClose}>Cancel</Button>
           <Button type="submit" kind={kind === "danger" ? "danger" : "primary"} busy={action.isPending}>

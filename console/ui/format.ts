@@ -24,3 +24,7 @@ export function formatDollars(dollars: number): string {
   const maximumFractionDigits = dollars < 0.1 ? 4 : 2;
   return dollars.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits });
 }
+
+export function curlCommand(gateway: string, connection: string, token = "$PCX_TOKEN"): string {
+  return `curl -H "Authorization: Bearer ${token}" ${gateway}/c/${connection}/`;
+}

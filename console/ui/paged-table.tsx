@@ -10,7 +10,7 @@ const PAGE_ROWS = 50;
 
 interface PagedTableProps<Row> {
   readonly label: string;
-  /** All that `read` depends on, beside the URL's `?cursor=` and `?search=`. */
+  /** The query key: all that `read` depends on, besides the URL's `?cursor=` and `?search=`. */
   readonly source: QueryKey;
   read(query: NamesQuery): Promise<Row[]>;
   readonly columns: readonly Column<Row>[];

@@ -8,7 +8,7 @@ interface PagerProps {
   readonly labels?: readonly [first: string, next: string];
 }
 
-/** Steps through a list that the server pages. The page's place is the URL's `?cursor=`, so Back goes back one. */
+/** Steps through a list that the server pages. The cursor is in the URL, so Back returns to the page before. */
 export function Pager({ next, labels = ["First page", "Next page"] }: PagerProps): ReactNode {
   const [{ cursor }, change] = useFilters();
   if (cursor === undefined && next === undefined) return null;

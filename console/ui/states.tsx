@@ -15,8 +15,8 @@ export function Notice({ tone = "neutral", children }: { tone?: Tone; children: 
   return <div className={`notice ${tone}`}>{children}</div>;
 }
 
-/** Nothing, if there is no error. */
-export function Problem({ error }: { error: { readonly message: string } | null | undefined }): ReactNode {
+/** Renders nothing if there is no error. */
+export function ErrorNotice({ error }: { error: { readonly message: string } | null | undefined }): ReactNode {
   return (
     error && (
       <div className="notice bad" role="alert">
@@ -31,11 +31,11 @@ interface LoadedProps<T> {
   children(data: T): ReactNode;
 }
 
-/** What was read, once it is there. If reading it again fails, the error stands above the last that was known. */
+/** Renders a query's data once it has loaded. If a refetch fails, the error shows above the stale data. */
 export function Loaded<T>({ from: { data, error }, children }: LoadedProps<T>): ReactNode {
   return (
     <>
-      <Problem error={error} />
+      <ErrorNotice error={error} />
       {data !== undefined ? children(data) : !error && <p className="loading muted">Loading…</p>}
     </>
   );

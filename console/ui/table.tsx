@@ -5,7 +5,7 @@ export interface Column<Row> {
   cell(row: Row): ReactNode;
   /** `number` is set to the right, `fit` does not wrap, and `fill` takes the spare room and is cut to one line. */
   readonly shape?: "number" | "fit" | "fill";
-  /** Left out on a phone. */
+  /** Whether the column is hidden on a phone. */
   readonly minor?: boolean;
 }
 

@@ -13,7 +13,7 @@ interface TabsProps {
   readonly label: string;
   /** Each label, by its name in the URL. */
   readonly tabs: Readonly<Record<string, ReactNode>>;
-  /** Filters that hold in every tab. */
+  /** Filters that are kept when the tab changes. */
   readonly keep?: Params;
 }
 

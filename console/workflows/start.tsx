@@ -3,13 +3,12 @@ import type { RunSummary, Workflow } from "../../client/index.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
-import { useMay } from "../data/rights.ts";
-import { useSession } from "../data/session.ts";
+import { useWorkflow } from "../data/queries.ts";
+import { useMay, useSession } from "../data/session.ts";
 import { SchemaForm } from "../forms/form.tsx";
 import { Button } from "../ui/button.tsx";
 import { Dialog } from "../ui/dialog.tsx";
-import { Loaded, Problem } from "../ui/states.tsx";
-import { useWorkflow } from "./use-workflow.ts";
+import { ErrorNotice, Loaded } from "../ui/states.tsx";
 
 interface StartProps {
   readonly workflow: Workflow;
@@ -17,7 +16,7 @@ interface StartProps {
   onStarted?(run: RunSummary): void;
 }
 
-/** Nothing, for someone who may not start such a run. */
+/** Hidden from anyone who may not start such a run. */
 export function StartButton(props: StartProps): ReactNode {
   const { workflow, dry } = props;
   const [isOpen, setOpen] = useState(false);
@@ -37,7 +36,7 @@ export function StartButton(props: StartProps): ReactNode {
 function StartDialog({ workflow, dry, onStarted, onClose }: StartProps & { onClose(): void }): ReactNode {
   const { name, active, latest } = workflow;
   const version = useWorkflow(name, dry ? latest : active);
-  // If the reply is lost, sending the same again gives the same run.
+  // The idempotency key: if the reply is lost, a retry returns the same run.
   const [attempt] = useState(() => crypto.getRandomValues(new Uint32Array(4)).join("-"));
   const start = useAction((inputs: JsonObject) => api.runs.start(name, { inputs, dry, idempotencyKey: attempt }));
   function started(run: RunSummary): void {
@@ -54,7 +53,7 @@ function StartDialog({ workflow, dry, onStarted, onClose }: StartProps & { onClo
       <Loaded from={version}>
         {({ inputs }) => (
           <SchemaForm schema={inputs} onSubmit={(values) => start.mutate(values, { onSuccess: started })}>
-            <Problem error={start.error} />
+            <ErrorNotice error={start.error} />
             <div className="row end">
               <Button onClick={onClose}>Cancel</Button>
               <Button type="submit" kind="primary" busy={start.isPending}>

@@ -1,10 +1,10 @@
-/** Steps in words and colours. */
+/** How steps are labelled and coloured. */
 import type { GraphStep, OutlineStep, RunSummary, Status } from "../../proto/workflow/api.ts";
 import { type Tone, toneOf } from "../ui/badge.tsx";
 import { formatMs } from "../ui/format.ts";
 
-/** A step of a workflow, with how it stands if it is a run's. */
-export type ShownStep = GraphStep & Partial<OutlineStep>;
+/** A step of a workflow. In a run, it also has a status and times. */
+export type StepView = GraphStep & Partial<OutlineStep>;
 
 const VERBS = {
   tool: "",
@@ -15,11 +15,11 @@ const VERBS = {
   decision: "ask: ",
 };
 
-export function whatItDoes({ kind, does }: GraphStep): string {
+export function describeStep({ kind, does }: GraphStep): string {
   return VERBS[kind] + does;
 }
 
-/** A step that has not begun needs nobody's attention. */
+/** A pending step is neutral, since it needs no attention yet. */
 export function toneOfStep(status: Status | undefined): Tone {
   return status === undefined || status === "pending" ? "neutral" : toneOf(status);
 }

@@ -4,21 +4,20 @@ import type { RunSummary, WorkflowDetail } from "../../client/index.ts";
 import { Asks } from "../approvals/asks.tsx";
 import { api } from "../data/api.ts";
 import { useAction, useFilters } from "../data/hooks.ts";
-import { useMay } from "../data/rights.ts";
+import { useWorkflow } from "../data/queries.ts";
+import { useMay } from "../data/session.ts";
 import { RunTable } from "../runs/run-table.tsx";
 import { Badge, Status } from "../ui/badge.tsx";
 import { Button } from "../ui/button.tsx";
 import { Code } from "../ui/code.tsx";
 import { Facts, Page } from "../ui/page.tsx";
-import { Loaded, Notice, Problem } from "../ui/states.tsx";
+import { ErrorNotice, Loaded, Notice } from "../ui/states.tsx";
 import { type Column, Table } from "../ui/table.tsx";
 import { Tabs, useTab } from "../ui/tabs.tsx";
 import { Time } from "../ui/time.tsx";
-import { Graph } from "./graph/graph.tsx";
-import { useChosenStep } from "./graph/selection.ts";
+import { Graph, useSelectedStep } from "./graph/graph.tsx";
 import { StartButton } from "./start.tsx";
-import { runPath, type ShownStep, whatItDoes } from "./steps.ts";
-import { useWorkflow } from "./use-workflow.ts";
+import { describeStep, runPath, type StepView } from "./steps.ts";
 
 const TABS = { graph: "Graph", runs: "Runs", asks: "What it may do", source: "Source", versions: "Versions" };
 
@@ -51,11 +50,11 @@ export default function WorkflowPage(): ReactNode {
       description={data?.description}
       actions={actions}
     >
-      <Problem error={pause.error} />
+      <ErrorNotice error={pause.error} />
       <Loaded from={workflow}>
         {(detail) => (
           <>
-            <Standing of={detail} />
+            <InactiveVersionNotice of={detail} />
             <Tabs label="About the workflow" tabs={TABS} />
             {tab === "graph" && <Steps key={`${name} ${detail.version}`} of={detail} />}
             {tab === "runs" && <RunTable workflow={name} />}
@@ -69,7 +68,7 @@ export default function WorkflowPage(): ReactNode {
   );
 }
 
-function Standing({ of: { active, latest, approval } }: { of: WorkflowDetail }): ReactNode {
+function InactiveVersionNotice({ of: { active, latest, approval } }: { of: WorkflowDetail }): ReactNode {
   if (active === latest) return null;
   return (
     <Notice tone="warn">
@@ -82,15 +81,15 @@ function Standing({ of: { active, latest, approval } }: { of: WorkflowDetail }):
 
 function Steps({ of: workflow }: { of: WorkflowDetail }): ReactNode {
   const { steps, version, owner, triggers, nextRunAt, approved } = workflow;
-  const [chosen, choose] = useChosenStep();
-  const step = steps.find(({ id }) => id === chosen) ?? (steps[0] as ShownStep);
+  const [chosen, choose] = useSelectedStep();
+  const step = steps.find(({ id }) => id === chosen) ?? (steps[0] as StepView);
   return (
     <div className="beside-graph">
       <Graph steps={steps} selected={step.id} onSelect={choose} />
       <div className="stack">
         <section className="card stack" aria-label="Step">
           <h2>{step.id}</h2>
-          <Facts of={{ Does: whatItDoes(step), After: step.needs.join(", ") }} />
+          <Facts of={{ Does: describeStep(step), After: step.needs.join(", ") }} />
         </section>
         <div className="card">
           <Facts

@@ -7,18 +7,18 @@ import type { FormValues } from "../../forms/fields.ts";
 import { Form } from "../../forms/form.tsx";
 import { Status } from "../../ui/badge.tsx";
 import { Button } from "../../ui/button.tsx";
-import { SelectField, TextField } from "../../ui/field.tsx";
+import { SelectField, TextField } from "../../ui/inputs.tsx";
 import { Facts, Page, Section } from "../../ui/page.tsx";
-import { Loaded, Problem } from "../../ui/states.tsx";
+import { ErrorNotice, Loaded } from "../../ui/states.tsx";
 import {
   describeBudget,
   describeLimits,
   listed,
   OwnerNotice,
   RecentTraffic,
-  StandingActions,
-  StandingBadges,
-} from "../standing.tsx";
+  ResourceActions,
+  ResourceBadges,
+} from "../resource.tsx";
 import { connectionLines, describeKind } from "./rights.ts";
 import { Tokens } from "./tokens.tsx";
 
@@ -30,8 +30,8 @@ export default function CallerPage(): ReactNode {
     <Page
       title={name}
       parent={{ label: "Callers", to: "/callers" }}
-      badges={data && <StandingBadges of={data} />}
-      actions={data && <StandingActions kind="caller" of={data} />}
+      badges={data && <ResourceBadges of={data} />}
+      actions={data && <ResourceActions kind="caller" of={data} />}
     >
       <Loaded from={read}>
         {(caller) => (
@@ -93,7 +93,7 @@ function Explain({ caller }: { caller: string }): ReactNode {
           </Button>
         </div>
       </Form>
-      <Problem error={error} />
+      <ErrorNotice error={error} />
       <div aria-live="polite">
         {data && (
           <Facts

@@ -1,20 +1,23 @@
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
+import { useState } from "react";
 import { useNavigate } from "react-router";
 import type { Caller, NewCaller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction, useFilters } from "../../data/hooks.ts";
 import { type FormValues, readForm, readPatch } from "../../forms/fields.ts";
 import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
-import { SelectField } from "../../ui/field.tsx";
+import { SelectField } from "../../ui/inputs.tsx";
+import { Page } from "../../ui/page.tsx";
 import { BUDGET, limitFields, NAME } from "../common-fields.ts";
+import { AdminsOnly, EditPage } from "../resource.tsx";
 import { HOST_RIGHTS, MAIN_RIGHTS, OTHER_RIGHTS } from "./rights.ts";
 
 const KINDS = { service: "Service", agent: "Agent", person: "Person, who can sign in here" };
 const ROLES = { viewer: "Viewer: reads", approver: "Approver: also decides", admin: "Admin: has every right" };
 
 /** Makes a caller, or changes `stored`. A new one starts with the URL's `?connection=`. */
-export function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
-  // As it was when the form was drawn, so that saving cannot undo what someone else has changed since.
+function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
+  // Keeps the revision from when the form opened, so that saving cannot overwrite someone else's later change.
   const [stored] = useState(read);
   const [{ connection }] = useFilters();
   const [kind, setKind] = useState<string>(stored?.kind ?? "service");
@@ -61,5 +64,27 @@ export function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
         />
       </Form>
     </div>
+  );
+}
+
+export function NewCallerPage(): ReactNode {
+  return (
+    <Page
+      title="Create a caller"
+      parent={{ label: "Callers", to: "/callers" }}
+      description="It may use only what is listed."
+    >
+      <AdminsOnly>
+        <CallerForm />
+      </AdminsOnly>
+    </Page>
+  );
+}
+
+export function EditCallerPage(): ReactNode {
+  return (
+    <EditPage kind="caller" get={api.callers.get}>
+      {(caller) => <CallerForm stored={caller} />}
+    </EditPage>
   );
 }

@@ -6,16 +6,16 @@ import { LinkButton } from "../../ui/button.tsx";
 import { Page } from "../../ui/page.tsx";
 import { Empty } from "../../ui/states.tsx";
 import type { Column } from "../../ui/table.tsx";
-import { describeLimits, NamedList } from "../standing.tsx";
+import { describeLimits, ResourceList } from "../resource.tsx";
 import { describeKind } from "./rights.ts";
 
-const RIGHTS_NAMED = 20;
+const MAX_RIGHTS_SHOWN = 20;
 
 function reachOf({ role, connections = [], hosts = [], tools = [], workflows = [], agents = [] }: Caller): string {
   if (role === "admin") return "Everything";
   const names = connections.map((right) => (typeof right === "string" ? right : right.name));
   const everyConnection = names.includes("*") ? ["every connection"] : names;
-  return [everyConnection, hosts, tools, workflows, agents].flat().slice(0, RIGHTS_NAMED).join(", ") || "Nothing";
+  return [everyConnection, hosts, tools, workflows, agents].flat().slice(0, MAX_RIGHTS_SHOWN).join(", ") || "Nothing";
 }
 
 const COLUMNS: Column<Caller>[] = [
@@ -37,7 +37,7 @@ export default function Callers(): ReactNode {
   );
   return (
     <Page title="Callers" description="Who may send requests, and what each may use." actions={add}>
-      <NamedList kind="caller" list={api.callers.list} columns={COLUMNS} empty={empty} />
+      <ResourceList kind="caller" list={api.callers.list} columns={COLUMNS} empty={empty} />
     </Page>
   );
 }

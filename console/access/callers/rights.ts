@@ -3,7 +3,7 @@ import { type InputField, ONE_PER_LINE, splitLines } from "../../forms/fields.ts
 
 type ConnectionRights = NonNullable<Caller["connections"]>;
 
-/** Stands for an empty list of rules, which a bare name would turn into all. */
+/** Stands for an empty list of rules. The name alone would mean that everything is allowed. */
 const NOTHING = "(nothing)";
 
 /** A name alone gives the whole connection. A name and a rule give only what the rule allows. */

@@ -1,19 +1,20 @@
 import { type ReactNode, useState } from "react";
 import type { Caller, TokenInfo } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
+import { useGatewayUrl } from "../../data/queries.ts";
 import { useSession } from "../../data/session.ts";
 import type { FormValues } from "../../forms/fields.ts";
 import { Badge, Status } from "../../ui/badge.tsx";
 import { Button } from "../../ui/button.tsx";
 import { Code } from "../../ui/code.tsx";
 import { ActionButton, Dialog } from "../../ui/dialog.tsx";
-import { SelectField } from "../../ui/field.tsx";
+import { curlCommand } from "../../ui/format.ts";
+import { SelectField } from "../../ui/inputs.tsx";
 import { Section } from "../../ui/page.tsx";
 import { PagedTable } from "../../ui/paged-table.tsx";
 import { Empty, Notice } from "../../ui/states.tsx";
 import type { Column } from "../../ui/table.tsx";
 import { Time } from "../../ui/time.tsx";
-import { curlLine, useGatewayUrl } from "../gateway-url.ts";
 
 const LIFETIMES = { "90d": "In 90 days", "30d": "In 30 days", "1d": "In a day", "365d": "In a year", "": "Never" };
 
@@ -87,7 +88,7 @@ function Issued({ token, caller, onClose }: { token: string; caller: Caller; onC
       <Notice tone="warn">Copy it now. pcx keeps only its hash, and cannot show it again.</Notice>
       <Code copy text={token} />
       {connection && <p>To make a call with it:</p>}
-      {connection && <Code copy text={curlLine(gateway, connection as string, token)} />}
+      {connection && <Code copy text={curlCommand(gateway, connection as string, token)} />}
       <div className="row end">
         <Button kind="primary" onClick={onClose}>
           Done

@@ -3,27 +3,28 @@ import { useParams } from "react-router";
 import type { Connection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useRead } from "../../data/hooks.ts";
+import { useGatewayUrl } from "../../data/queries.ts";
 import { useSession } from "../../data/session.ts";
 import type { FormValues } from "../../forms/fields.ts";
 import { type Field, type InputField, readForm } from "../../forms/fields.ts";
 import { Fields } from "../../forms/form.tsx";
 import { Code } from "../../ui/code.tsx";
 import { ActionButton } from "../../ui/dialog.tsx";
+import { curlCommand } from "../../ui/format.ts";
 import { Facts, Page, Section } from "../../ui/page.tsx";
 import { Loaded } from "../../ui/states.tsx";
-import { curlLine, useGatewayUrl } from "../gateway-url.ts";
 import {
   describeBudget,
   describeLimits,
   listed,
   OwnerNotice,
   RecentTraffic,
-  StandingActions,
-  StandingBadges,
-} from "../standing.tsx";
+  ResourceActions,
+  ResourceBadges,
+} from "../resource.tsx";
 import { CREDENTIALS } from "./credentials.ts";
 import { describeCredential, KINDS, kindOf, PROVIDERS } from "./kinds.ts";
-import { Trial } from "./trial.tsx";
+import { ConnectionTester } from "./tester.tsx";
 
 export default function ConnectionPage(): ReactNode {
   const { name = "" } = useParams();
@@ -34,12 +35,12 @@ export default function ConnectionPage(): ReactNode {
     <Page
       title={name}
       parent={{ label: "Connections", to: "/connections" }}
-      badges={data && <StandingBadges of={data} />}
+      badges={data && <ResourceBadges of={data} />}
       actions={
         data && (
-          <StandingActions kind="connection" of={data}>
+          <ResourceActions kind="connection" of={data}>
             {data.auth && <SetSecret name={name} type={data.auth.type} />}
-          </StandingActions>
+          </ResourceActions>
         )
       }
     >
@@ -48,7 +49,7 @@ export default function ConnectionPage(): ReactNode {
           <>
             <OwnerNotice of={connection} />
             <Settings of={connection} />
-            {can.administer && <Trial key={name} name={name} isMail={kindOf(connection) === "mail"} />}
+            {can.administer && <ConnectionTester key={name} name={name} isMail={kindOf(connection) === "mail"} />}
             <Usage of={connection} />
             <RecentTraffic kind="connection" name={name} />
           </>
@@ -97,7 +98,7 @@ function Usage({ of }: { of: Connection }): ReactNode {
   const mail = JSON.stringify({ connection: of.name, to: ["ada@example.com"], subject: "Hello", text: "Hello" });
   return (
     <Section title="Use it" description="With the token of a caller that has been given this connection.">
-      <Code copy text={kindOf(of) === "mail" ? `pcx call mail.send '${mail}'` : curlLine(gateway, of.name)} />
+      <Code copy text={kindOf(of) === "mail" ? `pcx call mail.send '${mail}'` : curlCommand(gateway, of.name)} />
     </Section>
   );
 }

@@ -82,6 +82,6 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
   },
 };
 
-/** With no type: the provider, or the template, says where it goes. */
-export const BARE_KEY = secret("token", "API key");
+/** A key with no `auth.type`. The provider or the template says how it is sent. */
+export const API_KEY = secret("token", "API key");
 export const MAILBOX = text("user", "Mailbox", { ...OPTIONAL, hint: "Default: the sender's address." });

@@ -1,26 +1,30 @@
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
+import { useState } from "react";
 import { useNavigate } from "react-router";
 import type { Connection, NewConnection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
-import { useAction } from "../../data/hooks.ts";
+import { useAction, useRead } from "../../data/hooks.ts";
 import { type Doc, type Field, type FormValues, readForm, readPatch } from "../../forms/fields.ts";
 import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
-import { Checkbox, SelectField } from "../../ui/field.tsx";
+import { Checkbox, SelectField } from "../../ui/inputs.tsx";
+import { Page } from "../../ui/page.tsx";
+import { Tabs, useTab } from "../../ui/tabs.tsx";
 import { NAME } from "../common-fields.ts";
-import { BARE_KEY, CREDENTIALS, MAILBOX } from "./credentials.ts";
-import { HEADERS, KINDS, type Kind, LIMITS, PASS_HEADERS, TLS } from "./kinds.ts";
+import { AdminsOnly, EditPage } from "../resource.tsx";
+import { API_KEY, CREDENTIALS, MAILBOX } from "./credentials.ts";
+import { HEADERS, KINDS, type Kind, kindOf, LIMITS, PASS_HEADERS, TLS } from "./kinds.ts";
 
 const OTHER_CHOICES: Readonly<Record<string, string>> = { keep: "Keep the present one", key: "API key", none: "None" };
 
 function credentialFields(kind: Kind, choice: string): readonly Field[] {
-  if (choice === "key") return [BARE_KEY];
+  if (choice === "key") return [API_KEY];
   const { fields = [] } = CREDENTIALS[choice] ?? {};
   return kind === KINDS.mail && choice === "oauth2" ? [MAILBOX, ...fields] : fields;
 }
 
 /** Makes a connection, or changes `stored`. */
-export function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connection }): ReactNode {
-  // As it was when the form was drawn, so that saving cannot undo what someone else has changed since.
+function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connection }): ReactNode {
+  // Keeps the revision from when the form opened, so that saving cannot overwrite someone else's later change.
   const [stored] = useState(read);
   const choices = stored ? ["keep", ...kind.credentials] : kind.credentials;
   const [choice, setChoice] = useState(choices[0] as string);
@@ -86,5 +90,30 @@ export function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Co
         />
       </Form>
     </div>
+  );
+}
+
+export function NewConnectionPage(): ReactNode {
+  const { data: templates = [] } = useRead(["templates"], () => api.templates.list(), { everyMs: false });
+  const { template, ...plain } = KINDS;
+  const control = Object.fromEntries(templates.map(({ name }) => [name, name]));
+  const extension = { ...template, endpoint: [{ path: "extends", label: "Template", control }, ...template.endpoint] };
+  const kinds: Record<string, Kind> = templates.length > 0 ? { ...plain, template: extension } : plain;
+  const tab = useTab(kinds);
+  return (
+    <Page title="Create a connection" parent={{ label: "Connections", to: "/connections" }}>
+      <AdminsOnly>
+        <Tabs label="Kind" tabs={Object.fromEntries(Object.entries(kinds).map(([name, { label }]) => [name, label]))} />
+        <ConnectionForm key={tab} kind={kinds[tab] as Kind} />
+      </AdminsOnly>
+    </Page>
+  );
+}
+
+export function EditConnectionPage(): ReactNode {
+  return (
+    <EditPage kind="connection" get={api.connections.get}>
+      {(connection) => <ConnectionForm kind={KINDS[kindOf(connection)]} stored={connection} />}
+    </EditPage>
   );
 }

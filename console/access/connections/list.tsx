@@ -6,7 +6,7 @@ import { LinkButton } from "../../ui/button.tsx";
 import { Page } from "../../ui/page.tsx";
 import { Empty } from "../../ui/states.tsx";
 import type { Column } from "../../ui/table.tsx";
-import { describeLimits, NamedList } from "../standing.tsx";
+import { describeLimits, ResourceList } from "../resource.tsx";
 import { describeCredential, KINDS, kindOf } from "./kinds.ts";
 
 const COLUMNS: Column<Connection>[] = [
@@ -29,7 +29,7 @@ export default function Connections(): ReactNode {
   );
   return (
     <Page title="Connections" description="Where requests may go, and the keys that pcx holds for them." actions={add}>
-      <NamedList kind="connection" list={api.connections.list} columns={COLUMNS} empty={empty} />
+      <ResourceList kind="connection" list={api.connections.list} columns={COLUMNS} empty={empty} />
     </Page>
   );
 }

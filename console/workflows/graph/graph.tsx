@@ -1,3 +1,4 @@
+import { useSearchParams } from "react-router";
 import "@xyflow/react/dist/base.css";
 import "./graph.css";
 import { MiniMap, Panel, ReactFlow, type ReactFlowInstance, ViewportPortal } from "@xyflow/react";
@@ -12,7 +13,7 @@ import {
   useState,
 } from "react";
 import { Button } from "../../ui/button.tsx";
-import { type ShownStep, toneOfStep } from "../steps.ts";
+import { type StepView, toneOfStep } from "../steps.ts";
 import { type Layout, layOut, neighbourOf, type Point, STEP_HEIGHT, STEP_WIDTH, svgPath } from "./layout.ts";
 import { nodeTypes, type StepNode } from "./step-node.tsx";
 
@@ -59,9 +60,17 @@ function centreOn(flow: Flow, { width, height }: Layout, frame: HTMLElement, at:
   void flow.setViewport({ x, y, zoom });
 }
 
+/** The URL's `?step=`. Choosing another replaces it, so that Back leaves the page and does not retrace each step. */
+export function useSelectedStep(): [string | undefined, (step: string) => void] {
+  const [search, setSearch] = useSearchParams();
+  const choose = (step: string): void =>
+    setSearch({ ...Object.fromEntries(search), step }, { replace: true, preventScrollReset: true });
+  return [search.get("step") ?? undefined, choose];
+}
+
 interface GraphProps {
   /** Only their statuses may change. For other steps, give the graph another `key`. */
-  readonly steps: readonly ShownStep[];
+  readonly steps: readonly StepView[];
   readonly selected: string;
   onSelect(step: string): void;
 }

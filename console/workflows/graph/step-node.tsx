@@ -2,9 +2,9 @@ import type { Node, NodeProps } from "@xyflow/react";
 import { memo, type ReactNode } from "react";
 import type { Status } from "../../../proto/workflow/api.ts";
 import { formatCount } from "../../ui/format.ts";
-import { durationOf, type ShownStep, toneOfStep, whatItDoes } from "../steps.ts";
+import { describeStep, durationOf, type StepView, toneOfStep } from "../steps.ts";
 
-/** So that colour is never the only sign. */
+/** A symbol for each status, so that it is never told by colour alone. */
 const MARKS: Readonly<Record<Status, string>> = {
   pending: "",
   running: "",
@@ -17,7 +17,7 @@ const MARKS: Readonly<Record<Status, string>> = {
   outcome_unknown: "?",
 };
 
-export type StepNode = Node<{ step: ShownStep; isSelected: boolean }, "step">;
+export type StepNode = Node<{ step: StepView; isSelected: boolean }, "step">;
 
 const StepBox = memo(function StepBox({ step, isSelected }: StepNode["data"]): ReactNode {
   const { id, status, items } = step;
@@ -26,7 +26,7 @@ const StepBox = memo(function StepBox({ step, isSelected }: StepNode["data"]): R
       type="button"
       className={`step ${toneOfStep(status)} is-${status}`}
       data-step={id}
-      title={`${id}: ${whatItDoes(step)}`}
+      title={`${id}: ${describeStep(step)}`}
       aria-current={isSelected}
       tabIndex={isSelected ? 0 : -1}
     >
@@ -34,7 +34,7 @@ const StepBox = memo(function StepBox({ step, isSelected }: StepNode["data"]): R
       <strong>{id}</strong>
       <span className="unseen">{status?.replace("_", " ")}</span>
       <small>{items ? `${formatCount(items.ended)}/${formatCount(items.count)}` : durationOf(step)}</small>
-      <small className="does">{whatItDoes(step)}</small>
+      <small className="does">{describeStep(step)}</small>
     </button>
   );
 });

@@ -19,18 +19,20 @@ function LabelledControl({ label, hint, children }: Labelled & { children(aria: 
   );
 }
 
-const AS_TYPED = { autoComplete: "off", autoCapitalize: "off", spellCheck: false } as const;
+const NO_AUTOCORRECT = { autoComplete: "off", autoCapitalize: "off", spellCheck: false } as const;
 
 export function TextField({ label, hint, ...rest }: Labelled & ComponentProps<"input">): ReactNode {
   return (
-    <LabelledControl {...{ label, hint }}>{(aria) => <input {...aria} {...AS_TYPED} {...rest} />}</LabelledControl>
+    <LabelledControl {...{ label, hint }}>
+      {(aria) => <input {...aria} {...NO_AUTOCORRECT} {...rest} />}
+    </LabelledControl>
   );
 }
 
 export function TextArea({ label, hint, ...rest }: Labelled & ComponentProps<"textarea">): ReactNode {
   return (
     <LabelledControl {...{ label, hint }}>
-      {(aria) => <textarea rows={3} {...aria} {...AS_TYPED} {...rest} />}
+      {(aria) => <textarea rows={3} {...aria} {...NO_AUTOCORRECT} {...rest} />}
     </LabelledControl>
   );
 }

@@ -3,28 +3,28 @@ import { Outlet, ScrollRestoration, useLocation } from "react-router";
 import type { Session } from "../../proto/api/session.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
-import { enterWorkspace, namedWorkspace, send } from "../data/api.ts";
-import { useIsConnected } from "../data/connection.ts";
+import { selectWorkspace, send, workspaceInUrl } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
+import { useIsConnected } from "../data/online.ts";
 import { SessionContext } from "../data/session.ts";
-import { Problem } from "../ui/states.tsx";
+import { ErrorNotice } from "../ui/states.tsx";
 import { Header } from "./header.tsx";
 
 const HEARTBEAT_MS = 5 * SECOND;
 const HEARTBEAT_TIMEOUT_MS = 10 * SECOND;
 
-/** Read again and again, so that every page learns of a silent host, a changed role or an ended session. */
+/** Polled, so that every page notices an unreachable host, a changed role or an ended session. */
 async function readSession(): Promise<Session> {
   const signal = AbortSignal.timeout(HEARTBEAT_TIMEOUT_MS);
-  const session = await send<Session>("GET", "/session", { query: { workspace: namedWorkspace }, signal });
-  // Never another in its place: a change meant for one workspace must not land in the next.
-  const workspace = namedWorkspace ?? session.workspace;
-  enterWorkspace(workspace);
+  const session = await send<Session>("GET", "/session", { query: { workspace: workspaceInUrl }, signal });
+  // The URL's workspace always wins, so that a change meant for one workspace is never made in another.
+  const workspace = workspaceInUrl ?? session.workspace;
+  selectWorkspace(workspace);
   return { ...session, workspace };
 }
 
-/** What surrounds every page of someone who is signed in. */
-export function Frame(): ReactNode {
+/** The header, banner and session around every signed-in page. */
+export function Shell(): ReactNode {
   const { data: session, error } = useRead(["session"], readSession, { everyMs: HEARTBEAT_MS });
   const isSignedOut = hasCode(error, "unauthenticated") || hasCode(error, "denied");
   useEffect(() => {
@@ -32,7 +32,7 @@ export function Frame(): ReactNode {
     if (isSignedOut) location.replace(`/console/sign-in?${new URLSearchParams({ next })}`);
   }, [isSignedOut]);
 
-  // A new page is read from its top, as it would be after a full load.
+  // Moves the focus to the top of each new page, as a full load would.
   const main = useRef<HTMLElement>(null);
   const { pathname } = useLocation();
   useEffect(() => {
@@ -47,7 +47,7 @@ export function Frame(): ReactNode {
       <ConnectionBanner />
       {session && <Header />}
       <main id="main" ref={main} tabIndex={-1}>
-        {session ? <Outlet /> : !isSignedOut && <Problem error={error} />}
+        {session ? <Outlet /> : !isSignedOut && <ErrorNotice error={error} />}
       </main>
       <ScrollRestoration />
     </SessionContext>

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { differenceOf } from "../../host/installer/review.ts";
-import { filesOf } from "./difference.ts";
+import { parseDiff } from "./diff.ts";
 
 const folder = (files: Record<string, string>) =>
   new Map(Object.entries(files).map(([path, text]) => [path, Buffer.from(text)]));
@@ -8,7 +8,7 @@ const folder = (files: Record<string, string>) =>
 test("a difference is split into its files, even where code looks like a header", () => {
   const before = folder({ "a.ts": "same\n-- a/other.ts\nend", "gone.ts": "old\n" });
   const after = folder({ "a.ts": "same\n++ b/other.ts\nend\n", "logo.png": "\0" });
-  const shown = filesOf(differenceOf(before, after)).map(({ path, lines }) => [
+  const shown = parseDiff(differenceOf(before, after)).map(({ path, lines }) => [
     path,
     ...lines.map(({ kind, text }) => `${kind} ${text}`),
   ]);

@@ -13,8 +13,8 @@ export function NotFound(): ReactNode {
   );
 }
 
-/** Most often a page's code could not be fetched: the host was away, or has been upgraded. */
-export function Broken(): ReactNode {
+/** The usual cause is that a page's code could not be fetched, because the host was down or has been upgraded. */
+export function ErrorPage(): ReactNode {
   const error = useRouteError();
   useEffect(() => reportError(error), [error]);
   return (

@@ -1,22 +1,22 @@
-/** A request in words for someone who is no engineer. */
+/** Describes an approval request in words that need no technical knowledge. */
 import type { Approval, Ask } from "../../proto/api/approvals.ts";
 import type { Permission, ToolPermission } from "../../proto/workflow/documents.ts";
 
-interface Gist {
-  /** What an ask's exact text comes to. */
-  readonly gist?: string;
-  /** One whose own description helps. */
+interface Summary {
+  /** The permission in plain words. */
+  readonly summary?: string;
+  /** A tool whose description is shown with the permission. */
   readonly tool?: string;
   /** It says what starts a workflow, and not what the workflow does. */
   readonly isTrigger?: boolean;
 }
 
-export type Line = Ask & Gist;
+export type AskLine = Ask & Summary;
 
 interface Kind {
   readonly label: string;
   title(subject: string): string;
-  /** What a yes does. */
+  /** What approving does. */
   readonly yes: string;
 }
 
@@ -77,50 +77,55 @@ const VERBS: Readonly<Record<string, string>> = {
 };
 const all = new Intl.ListFormat("en");
 
-function gistOf({ tool, reach: { method = [], connection, url = [] } }: Pick<ToolPermission, "tool" | "reach">): Gist {
-  if (tool === "mail.send") return { gist: "send email" };
-  if (tool !== "http.request") return { gist: `use the tool ${tool}`, tool };
+function summarizePermission({
+  tool,
+  reach: { method = [], connection, url = [] },
+}: Pick<ToolPermission, "tool" | "reach">): Summary {
+  if (tool === "mail.send") return { summary: "send email" };
+  if (tool !== "http.request") return { summary: `use the tool ${tool}`, tool };
   const verbs = new Set(method.map((each) => VERBS[each.toUpperCase()] ?? "send any request to"));
   const places = new Set(connection ?? url.map((each) => each.split("/")[2] ?? each));
   const named = [...places].map((place) => (place.includes("*") ? `anything named like ${place}` : place));
-  return { gist: `${all.format(verbs)} ${all.format(named)}` };
+  return { summary: `${all.format(verbs)} ${all.format(named)}` };
 }
 
-/** Of a module's or an agent's ask. Most are plain already. */
-function gistOfText(text: string): Gist {
+/** For a permission of a module or an agent. Most are already plain, and get no summary. */
+function summarizeText(text: string): Summary {
   const [, method, connection] = /^send (\S+) \/\S* on the connection (\S+)$/.exec(text) ?? [];
   if (method && connection)
-    return gistOf({ tool: "http.request", reach: { method: [method], connection: [connection] } });
+    return summarizePermission({ tool: "http.request", reach: { method: [method], connection: [connection] } });
   const [, tool] = /^call (\S+)$/.exec(text) ?? [];
   if (!tool) return {};
-  if (tool === "*") return { gist: "use every tool that there is" };
-  if (tool === "http.request") return { gist: "send web requests, to the connections and hosts that it is given" };
-  if (/^[^*]+\.\*$/.test(tool)) return { gist: `use every tool of ${tool.slice(0, -2)}` };
-  return tool.includes("*") ? { gist: `use every tool named like ${tool}` } : gistOf({ tool, reach: {} });
+  if (tool === "*") return { summary: "use every tool that there is" };
+  if (tool === "http.request") return { summary: "send web requests, to the connections and hosts that it is given" };
+  if (/^[^*]+\.\*$/.test(tool)) return { summary: `use every tool of ${tool.slice(0, -2)}` };
+  return tool.includes("*")
+    ? { summary: `use every tool named like ${tool}` }
+    : summarizePermission({ tool, reach: {} });
 }
 
 /** A workflow's `detail` has one permission for each of its `asks`. */
-export function linesOf({ kind, asks, detail }: Approval): Line[] {
+export function askLines({ kind, asks, detail }: Approval): AskLine[] {
   return asks.map((ask, index) => {
-    if (kind !== "workflow") return { ...ask, ...gistOfText(ask.text) };
+    if (kind !== "workflow") return { ...ask, ...summarizeText(ask.text) };
     const permission = (detail as Permission[])[index] as Permission;
     return "tool" in permission
-      ? { ...ask, ...gistOf(permission) }
+      ? { ...ask, ...summarizePermission(permission) }
       : { ...ask, isTrigger: !("workflow" in permission) };
   });
 }
 
-export function among(asks: readonly Ask[]): (ask: Ask) => boolean {
+export function isAmong(asks: readonly Ask[]): (ask: Ask) => boolean {
   const known = new Set(asks.map(({ text, effect }) => `${effect} ${text}`));
   return ({ text, effect }) => known.has(`${effect} ${text}`);
 }
 
-/** A tool's name keeps its small letter. */
-export function asSentence(text: string): string {
+/** Text that starts with a tool's name stays in lower case. */
+export function capitalize(text: string): string {
   return text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
 }
 
 /** Spells out characters that hide or reorder text, so that what a person reads is what they approve. */
-export function revealed(text: string): string {
+export function escapeInvisible(text: string): string {
   return text.replace(/[\p{Cf}\u2028\u2029]|\r(?!\n|$)/gu, (char) => `\\u{${char.codePointAt(0)?.toString(16)}}`);
 }

@@ -6,10 +6,10 @@ import { Form } from "../../forms/form.tsx";
 import { Badge, Status } from "../../ui/badge.tsx";
 import { Button } from "../../ui/button.tsx";
 import { Code, Json } from "../../ui/code.tsx";
-import { TextField } from "../../ui/field.tsx";
 import { formatMs } from "../../ui/format.ts";
+import { TextField } from "../../ui/inputs.tsx";
 import { Section } from "../../ui/page.tsx";
-import { Notice, Problem } from "../../ui/states.tsx";
+import { ErrorNotice, Notice } from "../../ui/states.tsx";
 import { type Column, Table } from "../../ui/table.tsx";
 
 interface Reply {
@@ -18,8 +18,8 @@ interface Reply {
   readonly bytes?: string;
 }
 
-/** So that the upstream's own words for an error are shown, as a reply. */
-const EVERY_ERROR = Array.from({ length: 200 }, (_, index) => 400 + index);
+/** These are accepted as replies, so that the upstream's own error body is shown. */
+const ERROR_STATUSES = Array.from({ length: 200 }, (_, index) => 400 + index);
 
 const STAGES: Column<Stage>[] = [
   { title: "Stage", shape: "fit", cell: ({ stage }) => stage },
@@ -28,22 +28,22 @@ const STAGES: Column<Stage>[] = [
   { title: "Took", shape: "number", minor: true, cell: ({ ms }) => formatMs(ms) },
 ];
 
-function pathOf(typed: string | undefined): string | undefined {
+function normalizePath(typed: string | undefined): string | undefined {
   return typed?.trim() ? typed.trim().replace(/^\/?/, "/") : undefined;
 }
 
-export function Trial({ name, isMail }: { name: string; isMail: boolean }): ReactNode {
-  const trial = useAction(({ path, only }: { path?: string; only?: "test" }): Promise<ConnectionTest | Reply> => {
+export function ConnectionTester({ name, isMail }: { name: string; isMail: boolean }): ReactNode {
+  const request = useAction(({ path, only }: { path?: string; only?: "test" }): Promise<ConnectionTest | Reply> => {
     if (only || isMail) return api.connections.test(name, { path });
-    return api.tools.call<Reply>("http.request", { connection: name, path: path ?? "/", accept: EVERY_ERROR });
+    return api.tools.call<Reply>("http.request", { connection: name, path: path ?? "/", accept: ERROR_STATUSES });
   });
-  const { data, isPending } = trial;
+  const { data, isPending } = request;
   const description = isMail
     ? "A gateway connects and signs in, and sends no mail."
     : "Send a GET with its key, or have a gateway test each stage of the way.";
   return (
     <Section title="Try it" description={description}>
-      <Form onSubmit={({ path }) => trial.mutate({ path: pathOf(path) })}>
+      <Form onSubmit={({ path }) => request.mutate({ path: normalizePath(path) })}>
         <div className="inline-form">
           {!isMail && <TextField label="Path" name="path" placeholder="/" />}
           {!isMail && (
@@ -54,16 +54,16 @@ export function Trial({ name, isMail }: { name: string; isMail: boolean }): Reac
           <Button
             busy={isPending}
             onClick={({ currentTarget }) =>
-              trial.mutate({ path: pathOf(currentTarget.form?.path?.value), only: "test" })
+              request.mutate({ path: normalizePath(currentTarget.form?.path?.value), only: "test" })
             }
           >
             Test
           </Button>
         </div>
       </Form>
-      <Problem error={trial.error} />
+      <ErrorNotice error={request.error} />
       <div className="stack" aria-live="polite">
-        {data && ("stages" in data ? <Stages of={data} /> : <Answer of={data} />)}
+        {data && ("stages" in data ? <Stages of={data} /> : <UpstreamReply of={data} />)}
       </div>
     </Section>
   );
@@ -80,7 +80,7 @@ function Stages({ of: { ok, failed, gateway, stages } }: { of: ConnectionTest })
   );
 }
 
-function Answer({ of: { status, body, bytes } }: { of: Reply }): ReactNode {
+function UpstreamReply({ of: { status, body, bytes } }: { of: Reply }): ReactNode {
   return (
     <>
       <p>

@@ -5,11 +5,11 @@ import { SECOND } from "../../proto/units.ts";
 const PROBE_EVERY_MS = SECOND;
 const PROBE_TIMEOUT_MS = 5 * SECOND;
 
-// The browser's own idea of being offline says nothing of a host on this machine.
+// Ignores the browser's offline events: a host on this machine is reachable with no network.
 onlineManager.setEventListener(() => undefined);
 
-/** Pauses every read until the host answers again. They then start afresh by themselves. */
-async function awaitHost(): Promise<void> {
+/** Pauses every read until the host answers again. They then resume by themselves. */
+async function waitForHost(): Promise<void> {
   if (!onlineManager.isOnline()) return;
   onlineManager.setOnline(false);
   for (let answers = false; !answers; ) {
@@ -21,14 +21,14 @@ async function awaitHost(): Promise<void> {
 }
 
 /** Sends a request as the console, and notices when the host is lost. */
-export const watchedFetch: typeof fetch = async (url, init) => {
+export const consoleFetch: typeof fetch = async (url, init) => {
   try {
     const response = await fetch(url, { ...init, headers: { ...init?.headers, "pcx-console": "1" } });
     const isFromBalancer = response.status >= 502 && !response.headers.get("content-type")?.includes("problem+json");
-    if (isFromBalancer) void awaitHost();
+    if (isFromBalancer) void waitForHost();
     return response;
   } catch (error) {
-    if ((error as Error).name !== "AbortError") void awaitHost();
+    if ((error as Error).name !== "AbortError") void waitForHost();
     throw error;
   }
 };

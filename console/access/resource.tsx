@@ -18,15 +18,15 @@ import { TextFilter } from "../ui/paging.tsx";
 import { Empty, Loaded, Notice } from "../ui/states.tsx";
 import type { Column } from "../ui/table.tsx";
 
-type Kind = "connection" | "caller";
+type ResourceKind = "connection" | "caller";
 
-export interface Standing {
+export interface Resource {
   readonly name: string;
   readonly owner: "file" | "api";
   readonly disabled: boolean;
 }
 
-export function StandingBadges({ of: { owner, disabled } }: { of: Standing }): ReactNode {
+export function ResourceBadges({ of: { owner, disabled } }: { of: Resource }): ReactNode {
   return (
     <>
       {disabled && <Badge tone="bad">disabled</Badge>} {owner === "file" && <Badge>pcx.yaml</Badge>}
@@ -35,19 +35,19 @@ export function StandingBadges({ of: { owner, disabled } }: { of: Standing }): R
 }
 
 interface ListProps<View> {
-  readonly kind: Kind;
+  readonly kind: ResourceKind;
   list(query: NamesQuery): Promise<View[]>;
   readonly columns: readonly Column<View>[];
   readonly empty: ReactNode;
 }
 
-export function NamedList<View extends Standing>({ kind, list, columns, empty }: ListProps<View>): ReactNode {
+export function ResourceList<View extends Resource>({ kind, list, columns, empty }: ListProps<View>): ReactNode {
   const named = (view: View): ReactNode => (
     <>
       <Link className="row-link" to={`/${kind}s/${view.name}`}>
         {view.name}
       </Link>{" "}
-      <StandingBadges of={view} />
+      <ResourceBadges of={view} />
     </>
   );
   return (
@@ -67,8 +67,8 @@ export function NamedList<View extends Standing>({ kind, list, columns, empty }:
   );
 }
 
-/** What the file owns can still be switched off, for an incident. */
-export function StandingActions(props: { kind: Kind; of: Standing; children?: ReactNode }): ReactNode {
+/** A resource that pcx.yaml owns cannot be edited here, but it can be disabled, as in an incident. */
+export function ResourceActions(props: { kind: ResourceKind; of: Resource; children?: ReactNode }): ReactNode {
   const { kind, of } = props;
   const { name } = of;
   const navigate = useNavigate();
@@ -97,11 +97,11 @@ export function StandingActions(props: { kind: Kind; of: Standing; children?: Re
   );
 }
 
-export function OwnerNotice({ of }: { of: Standing }): ReactNode {
+export function OwnerNotice({ of }: { of: Resource }): ReactNode {
   return of.owner === "file" && <Notice>This is declared in pcx.yaml, and only that file can change it.</Notice>;
 }
 
-export function RecentTraffic({ kind, name }: { kind: Kind; name: string }): ReactNode {
+export function RecentTraffic({ kind, name }: { kind: ResourceKind; name: string }): ReactNode {
   const links = (
     <>
       <LinkButton to={`/audit?search=${name}`}>History</LinkButton>
@@ -115,7 +115,7 @@ export function RecentTraffic({ kind, name }: { kind: Kind; name: string }): Rea
   );
 }
 
-/** Rules or patterns, one a line. With no list, `otherwise`. */
+/** Shows rules or patterns one a line, or `otherwise` if there is no list. */
 export function listed(items: readonly string[] | undefined, otherwise?: string): ReactNode {
   if (!items) return otherwise;
   return items.length === 0 ? "None" : <span className="mono lines">{items.join("\n")}</span>;
@@ -142,14 +142,14 @@ export function AdminsOnly({ children }: { children: ReactNode }): ReactNode {
 }
 
 interface EditProps<View> {
-  readonly kind: Kind;
+  readonly kind: ResourceKind;
   get(name: string): Promise<View>;
   children(stored: View): ReactNode;
 }
 
-export function EditPage<View extends Standing>({ kind, get, children }: EditProps<View>): ReactNode {
+export function EditPage<View extends Resource>({ kind, get, children }: EditProps<View>): ReactNode {
   const { name = "" } = useParams();
-  // Under a key of this visit's own, so that the form never starts from what an earlier one read.
+  // The query key is unique to this visit, so that the form never starts from cached data.
   const stored = useRead([kind, name, useLocation().key], () => get(name), { everyMs: false });
   return (
     <Page title={`Edit ${name}`} parent={{ label: name, to: `/${kind}s/${name}` }}>

@@ -1,13 +1,13 @@
 import type { ReactNode } from "react";
 import { Link, useLocation } from "react-router";
-import { rootOf, send } from "../data/api.ts";
+import { send, workspaceRoot } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
 import { useSession } from "../data/session.ts";
 import { Button } from "../ui/button.tsx";
-import { Problem } from "../ui/states.tsx";
-import mark from "./mark.svg";
+import { ErrorNotice } from "../ui/states.tsx";
+import logo from "./logo.svg";
 
-/** Each section, with the first pieces of the paths that belong to it. */
+/** Each section, with the first path segments of its pages. */
 const SECTIONS = {
   Overview: [""],
   Traffic: ["traffic"],
@@ -30,7 +30,7 @@ export function Header(): ReactNode {
     <header className="top">
       <div className="top-row">
         <Link className="brand" to="/">
-          <img src={mark} alt="" width={22} height={22} />
+          <img src={logo} alt="" width={22} height={22} />
           pcx
         </Link>
         <WorkspaceSwitcher section={home ?? ""} />
@@ -41,7 +41,7 @@ export function Header(): ReactNode {
           Sign out
         </Button>
       </div>
-      <Problem error={signOut.error} />
+      <ErrorNotice error={signOut.error} />
       <nav className="tabs" aria-label="Sections">
         {Object.entries(SECTIONS).map(([label, [path]]) => (
           <Link key={label} to={`/${path}`} aria-current={path === home && "page"}>
@@ -57,7 +57,7 @@ function WorkspaceSwitcher({ section }: { section: string }): ReactNode {
   const { workspace, workspaces } = useSession();
   const names = new Set([...workspaces, workspace]);
   if (names.size === 1) return <span className="workspace muted">{workspace}</span>;
-  const enter = (name: string): void => location.assign(`${rootOf(name)}/${section}`);
+  const enter = (name: string): void => location.assign(`${workspaceRoot(name)}/${section}`);
   return (
     <select className="workspace" aria-label="Workspace" value={workspace} onChange={(e) => enter(e.target.value)}>
       {[...names].map((name) => (
