@@ -72,7 +72,7 @@ test("a module is held to its uses, its grants and its tool's effect, and cannot
   ]);
 });
 
-test("each hop has its sender's own reach, and a deadline, a depth and events are bounded by the calls above", async () => {
+test("each call has its sender's own reach, and a deadline, a depth and events are bounded by the calls above", async () => {
   const upstream = await startUpstream((request, response) => request.url === "/hang" || response.end("ok"));
   const publish = '(ctx) => ctx.publish("seen", {})';
   const path = moduleWith('uses: ["*"], events: { seen: "google.protobuf.Struct" }', {
