@@ -2,7 +2,7 @@
  * Carries a `bigint` or `Decimal` through a library that knows only plain JSON, as a string with a random mark. No
  * input can hold the mark, since it is taken off before anything leaves the process.
  */
-import { isJsonNumber, parseJson } from "./json.ts";
+import { isJsonNumber } from "./json.ts";
 
 export const MARK = `number-${crypto.getRandomValues(new Uint32Array(4)).join("-")}:`;
 /** Also within a string that itself holds JSON. */
@@ -29,8 +29,4 @@ export function markNumbers<T>(value: T): T {
 /** Takes what the library wrote. */
 export function unmarkText(json: string): string {
   return json.replace(MARKED, "$1");
-}
-
-export function unmarkNumbers<T>(value: T): T {
-  return value === undefined ? value : parseJson(unmarkText(JSON.stringify(value)));
 }
