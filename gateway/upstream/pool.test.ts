@@ -40,12 +40,12 @@ async function startPools(header = "") {
   });
   const destination = { origin: url, host: "127.0.0.1", port, granted: [parseRange("127.0.0.1/32")], poolKey: "a" };
 
-  function send(target = "/") {
+  function send(target = "/", method = "GET") {
     let transfer: Transfer;
     const done = new Promise((end, fail) => {
       const sinkFor = () => ({ head() {}, end });
       const observer = { watchdog: new Watchdog(), onSending() {}, onBodySent() {}, sinkFor, fail };
-      const request = { destination, timeouts: timeoutsOf(), method: "GET", target, headers: [], body: null };
+      const request = { destination, timeouts: timeoutsOf(), method, target, headers: [], body: null };
       transfer = new Transfer(pools, request, observer);
       transfer.start();
     }).then(() => new Promise(setImmediate));
@@ -64,16 +64,30 @@ test("a dial whose request has left finishes into the pool, and the request is n
   expect([dials.sockets.length, asked.map(({ path }) => path)]).toEqual([1, ["/next"]]);
 });
 
-test("a request that leaves before it is written keeps its socket, and one that was written does not", async () => {
+test("a request that leaves before it is written keeps its socket, and so does a read that is answered in 100 ms", async () => {
   const { send, asked, dials, pools } = await startPools();
+  const settle = async (condition) => {
+    while (!condition()) await new Promise(setImmediate);
+  };
+  stopClock();
   await send("/first").done;
   send("/left").cancel();
-  await until(() => pools.idleCount === 1);
-  const written = send("/hold");
-  await until(() => asked.length === 2);
-  expect(dials.sockets.map(({ destroyed }) => destroyed)).toEqual([false]);
-  written.cancel();
-  expect([dials.sockets[0].destroyed, asked.map(({ path }) => path)]).toEqual([true, ["/first", "/hold"]]);
+  await settle(() => pools.idleCount === 1);
+
+  async function abandon(method: string) {
+    const [before, { cancel }] = [asked.length, send("/hold", method)];
+    await settle(() => asked.length > before);
+    cancel();
+    return dials.sockets.at(-1);
+  }
+  const kept = await abandon("GET");
+  asked.at(-1).answer();
+  await settle(() => pools.idleCount === 1);
+  vi.advanceTimersByTime(100);
+  expect([kept.destroyed, await abandon("GET")]).toEqual([false, kept]);
+  vi.advanceTimersByTime(100);
+  expect([kept.destroyed, (await abandon("POST")).destroyed]).toEqual([true, true]);
+  expect(asked.map(({ path }) => path)).not.toContain("/left");
 });
 
 test("16 dials start at once, and waiting requests take the first free socket, newest first while many wait", async () => {

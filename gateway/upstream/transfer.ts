@@ -1,3 +1,4 @@
+import { KiB } from "../../proto/units.ts";
 import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Node } from "yallist";
@@ -19,6 +20,8 @@ const SOCKET_LOST: ReadonlySet<unknown> = new Set(["UND_ERR_SOCKET", "ECONNRESET
 const MAX_UNUSED_CONNECTIONS = 3;
 /** Lets a dial that runs out of time fail first, since it can say which step was slow. */
 const DIAL_GRACE_MS = 50;
+const ABANDONED_GRACE_MS = 100;
+const MAX_DISCARDED_BYTES = 64 * KiB;
 const CANCELLED = new Error("the request was cancelled before it was written");
 
 /** A request as it leaves, credential included. */
@@ -76,11 +79,18 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
     else this.#waitForConnection();
   }
 
-  /** A request that has been written costs its socket, which is how the upstream learns that nobody waits. */
+  /**
+   * Closing the socket is how the upstream learns that nobody waits, and costs the next request a handshake. So a
+   * request that only reads first gets a moment to finish, if the rest of its reply may be short.
+   */
   cancel(): void {
     this.#isCancelled = true;
     this.#waiting?.list?.removeNode(this.#waiting);
-    if (this.#isWritten) this.#connection?.destroy();
+    if (!this.#isWritten || !this.#connection) return;
+    const { method, body, wantsWebSocket } = this.#request;
+    const onlyReads = (method === "GET" || method === "HEAD") && body === null && !wantsWebSocket;
+    if (onlyReads && !this.#sink) setTimeout(() => this.#connection?.destroy(), ABANDONED_GRACE_MS).unref();
+    else this.#connection.destroy();
   }
 
   onConnection(connection: PooledConnection): void {
@@ -119,6 +129,10 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
     const head = replyHeadOf(method, status, statusText, received);
     if (head.length === undefined) this.#endsAtClose = firstHeaderValue(received, "transfer-encoding") === undefined;
     else this.#bytesDue = Number(head.length);
+    if (this.#isCancelled) {
+      if (head.hasBody && this.#bytesDue > MAX_DISCARDED_BYTES) this.#connection?.destroy();
+      return;
+    }
     const sink = this.#observer.sinkFor(head);
     this.#sink = sink;
     this.#observer.watchdog.expect("traffic", timeouts.idleMs);
@@ -128,6 +142,7 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
   }
 
   onResponseData(controller: Controller, chunk: Buffer): void {
+    if (this.#isCancelled) return;
     const sink = this.#sink as ReplySink;
     this.#bytesDue -= chunk.length;
     noteSpent(chunk.length);
@@ -139,14 +154,13 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
   }
 
   onResponseEnd(controller: Controller): void {
-    if (this.#isCancelled) return;
     // undici takes a reset for the end of a reply that has neither a length nor chunks.
     if (this.#endsAtClose && this.#connection?.wasReset) {
       this.onResponseError(controller, new Error("it reset the connection"));
       return;
     }
     this.#giveBack();
-    this.#sink?.end(textOf(controller.rawTrailers));
+    if (!this.#isCancelled) this.#sink?.end(textOf(controller.rawTrailers));
   }
 
   onRequestUpgrade(controller: Controller, status: number, _: unknown, socket: Duplex): void {
