@@ -21,15 +21,39 @@ const PROXY_ERROR_BY_CODE: Partial<Record<Fault["code"], string>> = {
   timeout: "http_response_timeout",
 };
 
-/** One of pcx's own errors, as the reply to a request. */
-export function problemReply(
+interface ProblemReply {
+  readonly head: ReplyHead;
+  readonly body: Buffer;
+}
+
+/** In an overload the same fault is given thousands of times a second, and only its request's id differs. */
+let last: (ProblemReply & { readonly fault: Fault; readonly id: string; readonly idAt: number }) | undefined;
+
+/** One of pcx's own errors, as the reply to a request. Its head may be shared, so it must not be changed. */
+export function problemReply(fault: Fault, request: Pick<InboundRequest, "id" | "headers">): ProblemReply {
+  const { id, headers } = request;
+  const service = fault.awsService ?? signedService(headers);
+  if (service !== undefined) return compose(fault, request, service);
+  if (last?.fault !== fault || last.id.length !== id.length) {
+    const reply = compose(fault, request, undefined);
+    last = { ...reply, fault, id, idAt: reply.body.indexOf(id) };
+    return reply;
+  }
+  const body = Buffer.from(last.body);
+  body.write(id, last.idAt);
+  return { head: last.head, body };
+}
+
+function compose(
   fault: Fault,
   request: Pick<InboundRequest, "id" | "headers">,
-): { head: ReplyHead; body: Buffer } {
+  service: string | undefined,
+): ProblemReply {
   const status = statusOfFault(fault);
   // Stripe's SDK takes any reply that has no `error` for a success, whatever its status.
-  const problem = { ...problemOf(fault, request.id, status), error: { code: fault.code, message: fault.detail } };
-  const service = fault.awsService ?? signedService(request.headers);
+  const problem = Object.assign(problemOf(fault, request.id, status), {
+    error: { code: fault.code, message: fault.detail },
+  });
   const aws = service === undefined ? undefined : awsError(problem, service, request.headers);
   const body = Buffer.from(aws?.body ?? `${JSON.stringify(problem)}\n`);
 

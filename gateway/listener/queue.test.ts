@@ -56,7 +56,7 @@ test("from the start of an overload the excess is refused and no wait is long, u
   const { queue, offer } = gateway();
   expect(offer(16_000, 3).longestWait).toBeLessThan(1.1 * MAX_WAIT_MS);
 
-  const { served, refused, longestWait } = offer(9600, 5);
+  const { served, refused, longestWait } = offer(9600, 60);
   expect([served / 8000, refused / 8000]).toEqual([expect.closeTo(1, 1), expect.closeTo(0.2, 1)]);
   expect(longestWait).toBeLessThan(1.1 * MAX_WAIT_MS);
   expect(queue.hasShedWithin(1000)).toBe(true);
@@ -75,6 +75,14 @@ test("a gateway that is merely busy refuses nothing, nor does one with under 1,0
     expect(keepBusy(1000, 0.01).refused).toBe(0);
   }
   expect(keepBusy(6000, 10).refused).toBeGreaterThan(0);
+});
+
+test("clients that were refused after a stall, but fit, are all served again", () => {
+  const { keepBusy } = gateway();
+  keepBusy(2000, 1);
+  now += 1000;
+  expect(keepBusy(2000, 10).refused).toBeGreaterThan(0);
+  expect(keepBusy(2000, 5).refused).toBe(0);
 });
 
 test("clients that ask again as soon as they are refused leave two fifths of the CPU for serving", () => {
@@ -105,12 +113,12 @@ test("requests begin in order, after some sockets have been accepted, and no mor
   for (let number = 0; number <= 20_000; number++) queue.add({ number, arrivedAt: now });
   expect(refusals).toMatchObject([{ code: "overloaded" }]);
 
-  const begunByTurn = Array.from({ length: 34 }, () => {
+  const begunByTurn = Array.from({ length: 258 }, () => {
     queue.noteAccepted();
     turns.shift()?.();
     return begun.length;
   });
-  expect(begunByTurn).toEqual([...Array(16).fill(0), ...Array(17).fill(64), 128]);
+  expect(begunByTurn).toEqual([...Array(128).fill(0), ...Array(129).fill(64), 128]);
   while (turns.length > 0) turns.shift()?.();
   expect(begun).toEqual([...Array(20_000).keys()]);
 });

@@ -1,14 +1,19 @@
+import { SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
 
 /** A turn of the event loop begins this many, so that replies are read between one batch and the next. */
 const PER_TURN = 64;
 /** Node accepts one socket a turn. While more may be waiting, this many turns in a row are left to that. */
-const MAX_ACCEPTING_TURNS = 16;
-export const MAX_WAITING = 20_000;
+const MAX_ACCEPTING_TURNS = 128;
+const MAX_WAITING = 20_000;
 /** However slow the machine, so few are a busy gateway's ordinary load. */
-const ALWAYS_ROOM_FOR = 1000;
-/** The rate of serving is measured over periods of this length. */
-const PERIOD_MS = 100;
+const NO_OVERLOAD_BELOW = 1000;
+/** Enough to keep the CPU busy. Each request more that waits makes its caller open another socket. */
+const ROOM_IN_OVERLOAD = 256;
+/** Each second. It lets clients with a fixed number of connections fit again, after a stall that they only sat out. */
+const ROOM_GROWTH = 1.5;
+/** An overload is over when nothing has been refused for this long. */
+const CALM_MS = SECOND;
 /** Clients that ask again as soon as they are refused could otherwise take nearly all the CPU. */
 const REFUSALS_PER_SERVED = 4;
 
@@ -25,17 +30,17 @@ export interface QueueDeps<Request> {
 
 /**
  * Requests that have been read, and wait for the CPU. In the kernel's buffers they could not be counted or refused.
- * The queue holds as many as the gateway has lately served in `maxWait`, and sheds the rest at once.
+ * A burst is waited out. Once the oldest has waited too long, the queue is cut short, and sheds what does not fit.
  */
 export class RequestQueue<Request extends { readonly arrivedAt: number }> {
   readonly #deps: QueueDeps<Request>;
   readonly #waiting: Request[] = [];
   #room = MAX_WAITING;
-  #period = { startedAt: 0, begun: 0 };
-  /** Requests a millisecond, in the period before this one. */
-  #lastRate = 0;
-  #refusedThisTurn = 0;
-  #lastRefusalAt = -Infinity;
+  #cutAt = -Infinity;
+  #refusedAt = -Infinity;
+  #refusedSinceBatch = 0;
+  /** What the last batch had to serve, to keep up with the refusals before it. */
+  #owed = 0;
   #hasAccepted = false;
   #acceptingTurns = 0;
 
@@ -45,15 +50,12 @@ export class RequestQueue<Request extends { readonly arrivedAt: number }> {
 
   /** Whether it has refused a request in the last `ms`. */
   hasShedWithin(ms: number): boolean {
-    return performance.now() - this.#lastRefusalAt < ms;
+    return performance.now() - this.#refusedAt < ms;
   }
 
   add(request: Request): void {
-    if (this.#waiting.length >= this.#room) this.#refuse(request);
-    else if (this.#waiting.push(request) === 1) {
-      this.#period = { startedAt: request.arrivedAt, begun: 0 };
-      setImmediate(this.#takeTurn);
-    }
+    if (this.#waiting.length >= this.#room) this.#refuse(request, request.arrivedAt);
+    else if (this.#waiting.push(request) === 1) setImmediate(this.#takeTurn);
   }
 
   noteAccepted(): void {
@@ -61,50 +63,37 @@ export class RequestQueue<Request extends { readonly arrivedAt: number }> {
   }
 
   readonly #takeTurn = (): void => {
-    const now = performance.now();
-    const size = this.#batchSize();
-    this.#shedLate(now);
-    const batch = this.#waiting.splice(0, size);
-    this.#measure(now, batch.length);
+    this.#adjustRoom(performance.now());
+    const batch = this.#waiting.splice(0, this.#batchSize());
     if (this.#waiting.length > 0) setImmediate(this.#takeTurn);
-    else this.#room = MAX_WAITING;
     for (const request of batch) this.#deps.begin(request);
   };
+
+  #adjustRoom(now: number): void {
+    const waiting = this.#waiting;
+    // New sockets show that more requests wait in the kernel, where their time is not counted.
+    const maxWaitMs = this.#deps.maxWaitMs() / (this.#hasAccepted ? 4 : 1);
+    if (waiting.length > NO_OVERLOAD_BELOW && now - (waiting[0] as Request).arrivedAt > maxWaitMs) {
+      this.#cutAt = now;
+      for (const request of waiting.splice(0, waiting.length - ROOM_IN_OVERLOAD)) this.#refuse(request, now);
+    }
+    if (now - this.#refusedAt > CALM_MS) this.#cutAt = -Infinity;
+    const grown = ROOM_IN_OVERLOAD * ROOM_GROWTH ** ((now - this.#cutAt) / SECOND);
+    this.#room = Math.min(Math.max(grown, this.#owed), MAX_WAITING);
+  }
 
   #batchSize(): number {
     const leavesTurnToAccepting = this.#hasAccepted && this.#acceptingTurns++ < MAX_ACCEPTING_TURNS;
     this.#hasAccepted = false;
     if (leavesTurnToAccepting) return 0;
-    const size = Math.max(PER_TURN, Math.floor(this.#refusedThisTurn / REFUSALS_PER_SERVED));
-    this.#acceptingTurns = this.#refusedThisTurn = 0;
-    return size;
+    this.#owed = this.#acceptingTurns > 0 ? 0 : Math.floor(this.#refusedSinceBatch / REFUSALS_PER_SERVED);
+    this.#acceptingTurns = this.#refusedSinceBatch = 0;
+    return Math.max(PER_TURN, this.#owed);
   }
 
-  /** Those that were let in before the rate was known, or before it fell. */
-  #shedLate(now: number): void {
-    const waiting = this.#waiting;
-    if (waiting.length <= ALWAYS_ROOM_FOR) return;
-    const lateBefore = now - this.#deps.maxWaitMs();
-    let late = 0;
-    while (late < waiting.length - ALWAYS_ROOM_FOR && (waiting[late] as Request).arrivedAt < lateBefore) late++;
-    if (late > 0) for (const request of waiting.splice(0, late)) this.#refuse(request);
-  }
-
-  #measure(now: number, begun: number): void {
-    const period = this.#period;
-    period.begun += begun;
-    if (now - period.startedAt < PERIOD_MS) return;
-    const rate = period.begun / (now - period.startedAt);
-    // The better of two periods, since one stall says nothing of what the gateway can do.
-    const room = Math.max(rate, this.#lastRate) * this.#deps.maxWaitMs();
-    this.#room = Math.min(Math.max(ALWAYS_ROOM_FOR, room), MAX_WAITING);
-    this.#lastRate = rate;
-    this.#period = { startedAt: now, begun: 0 };
-  }
-
-  #refuse(request: Request): void {
-    this.#refusedThisTurn++;
-    this.#lastRefusalAt = performance.now();
+  #refuse(request: Request, now: number): void {
+    this.#refusedSinceBatch++;
+    this.#refusedAt = now;
     this.#deps.refuse(request, OVERLOADED);
   }
 }

@@ -103,7 +103,7 @@ test("16 dials start at once, and waiting requests take the first free socket, n
   expect(dials.sockets).toHaveLength(1);
 });
 
-test("more dials start at once while they stay as quick as the first", async () => {
+test("more dials start at once while they stay as quick as the first, and fewer when they slow down", async () => {
   stopClock();
   const { send, dials } = await startPools();
   dials.held = [];
@@ -116,7 +116,7 @@ test("more dials start at once while they stay as quick as the first", async () 
     await new Promise(setImmediate);
     return dials.held.length;
   }
-  expect([await finishDials(100), await finishDials(500)]).toEqual([32, 16]);
+  expect([await finishDials(100), await finishDials(500)]).toEqual([32, 4]);
 });
 
 test("an idle upstream socket is closed after 15 s, whether or not it was ever used", async () => {

@@ -6,8 +6,9 @@ import { PooledConnection } from "./pooled-connection.ts";
 
 export const MAX_IDLE_PER_POOL = 1024;
 export const MAX_IDLE = 10_000;
-/** Dials in progress to one upstream. The limit moves between these two. */
-export const MIN_DIALS = 16;
+/** Dials in progress to one upstream. The limit starts at the first, and moves between the other two. */
+const FIRST_DIALS = 16;
+export const MIN_DIALS = 4;
 export const MAX_DIALS = 512;
 /** A dial counts as slowed by the others if it takes twice as long as the quickest, and this much more. */
 const DIAL_JITTER_MS = 20;
@@ -38,7 +39,7 @@ export class Pool {
   readonly #waiting = new Yallist<Waiter>();
   #open = 0;
   #dialling = 0;
-  #dialLimit = MIN_DIALS;
+  #dialLimit = FIRST_DIALS;
   #quickestDialMs = Infinity;
 
   constructor(destination: Destination, owner: PoolOwner) {

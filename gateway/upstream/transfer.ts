@@ -1,7 +1,7 @@
-import { KiB } from "../../proto/units.ts";
 import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Node } from "yallist";
+import { KiB } from "../../proto/units.ts";
 import { type Fault, faultOf } from "../http/fault.ts";
 import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
