@@ -61,7 +61,7 @@ export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void>
     lifecycle.onStop(() => instance.tracer.flush());
     const admin = await listen();
     if (reportsToPrimary) includeSoleWorker(instance, workers);
-    const url = await workers.listen(metrics ? [admin, metrics] : [admin]);
+    const url = await workers.listen({ hostUrls: metrics ? [admin, metrics] : [admin] });
 
     const files = file?.files ?? new Set([DEFAULT_CONFIG_FILE]);
     lifecycle.reloadOnChange(files, async () => {

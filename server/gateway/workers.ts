@@ -10,6 +10,7 @@ import type { ProcessReport } from "../../proto/fleet/report.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Lifecycle } from "../lifecycle.ts";
 import type { InstanceId } from "../options.ts";
+import type { ListenOptions } from "./start.ts";
 import { SummedMetrics } from "./summed-metrics.ts";
 import type { WorkerPlan } from "./worker-messages.ts";
 import { WorkerProcess } from "./worker-process.ts";
@@ -64,9 +65,9 @@ export class Workers {
   }
 
   /** Resolves with their URL once all take requests. */
-  async listen(otherUrls: readonly string[]): Promise<string> {
-    const [url = ""] = await Promise.all(this.#processes.map((worker) => worker.ask("listen", otherUrls)));
-    for (const index of this.#processes.keys()) void this.#supervise(index, url, otherUrls);
+  async listen(options: ListenOptions = {}): Promise<string> {
+    const [url = ""] = await Promise.all(this.#processes.map((worker) => worker.ask("listen", options)));
+    for (const index of this.#processes.keys()) void this.#supervise(index, url, options);
     return url;
   }
 
@@ -105,7 +106,7 @@ export class Workers {
     });
   }
 
-  async #supervise(index: number, url: string, otherUrls: readonly string[]): Promise<void> {
+  async #supervise(index: number, url: string, options: ListenOptions): Promise<void> {
     const { log } = this.#lifecycle;
     for (;;) {
       const cause = await this.#processes[index]?.ended;
@@ -114,11 +115,11 @@ export class Workers {
       log.error(`worker ${index + 1} ended (${cause}), and is started again`);
       await sleep(RESTART_AFTER_MS);
       if (this.#stopping) return;
-      await this.#replace(index, url, otherUrls).catch((error) => log.error(messageOf(error)));
+      await this.#replace(index, url, options).catch((error) => log.error(messageOf(error)));
     }
   }
 
-  async #replace(index: number, url: string, otherUrls: readonly string[]): Promise<void> {
+  async #replace(index: number, url: string, options: ListenOptions): Promise<void> {
     const worker = this.#fork(index);
     this.#processes[index] = worker;
     // The port closed with a sole worker, and port 0 would now give another.
@@ -127,7 +128,7 @@ export class Workers {
       await this.#start(index);
       // The settings may have changed while it started.
       await worker.ask("configure", this.#lifecycle.settings);
-      await worker.ask("listen", otherUrls, port);
+      await worker.ask("listen", { ...options, port });
     } catch (error) {
       await worker.stop();
       throw error;
