@@ -1,7 +1,7 @@
 import type { InstallEvent, Installed, Review, Tested } from "../proto/api/custom-modules.ts";
 import type { NamesQuery } from "../proto/api/paging.ts";
 import type { ModuleInfo, SettingsPatch } from "../proto/api/tools.ts";
-import { PcxError } from "../proto/failure.ts";
+import { PcxError, errorOf } from "../proto/failure.ts";
 import type { Transport } from "./transport.ts";
 
 /** A granted directory and a path below it; text and base64 by path; or a gzipped tar in base64. */
@@ -36,7 +36,7 @@ export function modulesOver({ send, list, follow }: Transport): Modules {
     let cause: unknown;
     try {
       for await (const { progress, result, failure } of follow<InstallEvent<Result>>(path, { body: folder })) {
-        if (failure) throw new PcxError(failure.code, failure.detail);
+        if (failure) throw errorOf(failure);
         if (result) return result;
         if (progress) options.onProgress?.(progress);
       }

@@ -29,7 +29,7 @@ export function toolsClient({ send, list, follow }: Transport): ToolsClient {
       let cause: unknown;
       try {
         for await (const { progress, result, failure } of events) {
-          if (failure) throw errorOf(failure);
+          if (failure) throw errorOf(failure, failure.result);
           if (result) return result;
           if (progress) onProgress(progress);
         }

@@ -1,4 +1,4 @@
-/** Every way that pcx says no, with the HTTP status that carries it. */
+/** Every kind of failure, with its HTTP status. */
 const STATUS_BY_CODE = {
   invalid: 400,
   unauthenticated: 401,
@@ -23,43 +23,34 @@ export type FailureCode = keyof typeof STATUS_BY_CODE;
 
 export const FAILURE_CODES = Object.keys(STATUS_BY_CODE) as [FailureCode, ...FailureCode[]];
 
-/** Plain data, so that it crosses processes unchanged. */
+/** An error as plain data, so that it crosses processes unchanged. `errorOf` and `failureOf` convert. */
 export interface Failure {
   readonly code: FailureCode;
   /** What happened, to what, and what to do next. Never holds a secret. */
   readonly detail: string;
 }
 
-/** A failure that pcx expects and can explain. Any other exception is a bug, and is reported as `internal`. */
+/** A `Failure` that is thrown. Any other exception is a bug, and is reported as `internal`. */
 export class PcxError extends Error {
   override readonly name = "PcxError";
   readonly code: FailureCode;
+  /** What an MCP server's tool answered along with its error. It is for the caller alone, and is never logged. */
+  declare readonly result?: object;
 
-  constructor(code: FailureCode, detail: string, options?: ErrorOptions) {
+  constructor(code: FailureCode, detail: string, options?: ErrorOptions & { result?: object | undefined }) {
     super(detail, options);
     this.code = code;
+    // Not enumerable, so that a logger that is handed the error leaves it out.
+    if (options?.result) Object.defineProperty(this, "result", { value: options.result });
   }
 }
 
-/** An MCP server's tool reported an error. `result` is what it answered, for the caller alone: it is never logged. */
-export class ToolError extends PcxError {
-  readonly result: object;
-
-  constructor({ code, detail }: Failure, result: object) {
-    super(code, detail);
-    this.result = result;
-  }
+export function errorOf({ code, detail }: Failure, result?: object): PcxError {
+  return new PcxError(code, detail, { result });
 }
-
-/** What a caller is told of an error. */
-export type CallFailure = Failure & { readonly result?: object | undefined };
 
 export function resultOfError(error: unknown): object | undefined {
-  return error instanceof ToolError ? error.result : undefined;
-}
-
-export function errorOf(failure: CallFailure): PcxError {
-  return failure.result ? new ToolError(failure, failure.result) : new PcxError(failure.code, failure.detail);
+  return error instanceof PcxError ? error.result : undefined;
 }
 
 export function statusOf(code: FailureCode): number {

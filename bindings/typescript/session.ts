@@ -1,5 +1,5 @@
 import type { StartedCall } from "../../module-rpc/call-limiter.ts";
-import { failureOf, PcxError } from "../../proto/failure.ts";
+import { failureOf, errorOf } from "../../proto/failure.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { CallContext } from "../../proto/module/call.ts";
 import type { Frame, ProgramResult } from "../../proto/module/frames.ts";
@@ -25,7 +25,7 @@ export class Session {
   receive(frame: Frame): void {
     const { id, call, cancel } = frame;
     if (call) void this.#answer(id, call);
-    else if (cancel) this.#calls.get(id)?.cancel(new PcxError(cancel.code, cancel.detail));
+    else if (cancel) this.#calls.get(id)?.cancel(errorOf(cancel));
     else this.#requests.get(id)?.(frame);
   }
 
@@ -61,7 +61,7 @@ export class Session {
     this.#send({ id, ...request });
     const { output = "null", failure } = await new Promise<Frame>((resolve) => this.#requests.set(id, resolve));
     this.#requests.delete(id);
-    if (failure) throw new PcxError(failure.code, failure.detail);
+    if (failure) throw errorOf(failure);
     return parseJson(output);
   }
 }

@@ -1,5 +1,5 @@
 import { Aborter, type Signal } from "../../platform/signal.ts";
-import { type Failure, failureOf, hasCode, PcxError } from "../../proto/failure.ts";
+import { type Failure, failureOf, hasCode, errorOf } from "../../proto/failure.ts";
 import type { Address, Incoming, Requests } from "../mesh.ts";
 import { cancelled, stoppedMidway } from "../rules.ts";
 
@@ -42,7 +42,7 @@ export class RequestChannel {
     const { id } = frame;
     if (frame.kind === "reply") this.#asked.get(id)?.resolve(frame.body);
     else if (frame.kind === "failure")
-      this.#asked.get(id)?.reject(new PcxError(frame.failure.code, frame.failure.detail));
+      this.#asked.get(id)?.reject(errorOf(frame.failure));
     else if (frame.kind === "cancel") this.#answering.get(id)?.abort();
     else void this.#answer(frame);
   }

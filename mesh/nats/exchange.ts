@@ -1,4 +1,4 @@
-import { PcxError } from "../../proto/failure.ts";
+import { PcxError, errorOf } from "../../proto/failure.ts";
 import { KiB } from "../../proto/units.ts";
 import { cancelled } from "../rules.ts";
 import type { Frame, FrameContent, Side } from "./frames.ts";
@@ -66,7 +66,7 @@ export class Exchange {
     this.#silentBeats = 0;
     if (frame.kind === "pull") this.#sendPiece({ kind: "piece", to: this.#other, offset: frame.offset }, frame.offset);
     if (frame.kind === "piece") this.#takePiece(frame.offset, body);
-    if (frame.kind === "end") this.end(new PcxError(frame.failure.code, frame.failure.detail));
+    if (frame.kind === "end") this.end(errorOf(frame.failure));
   }
 
   /** Once a second. An exchange that is over sooner costs no message but its ask and its answer. */

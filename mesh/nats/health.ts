@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { NatsConnection } from "nats";
 import type { Logger } from "pino";
-import { type Failure, failureOf, PcxError } from "../../proto/failure.ts";
+import { type Failure, failureOf, PcxError, errorOf } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Stop } from "../mesh.ts";
 import { coalesce, logFailures } from "../pacing.ts";
@@ -107,7 +107,7 @@ export function watchHealth(connection: Connection, role: Role, log: Logger): He
   return {
     async reached(timeoutMs = REACH_WITHIN_MS) {
       await waitWhile(() => problem?.code === "unavailable", timeoutMs);
-      if (problem) throw new PcxError(problem.code, problem.detail);
+      if (problem) throw errorOf(problem);
     },
     async ready() {
       if (problem) await waitWhile(() => verdictIsDue, VERDICT_WAIT_MS);

@@ -9,7 +9,7 @@ import {
 } from "@modelcontextprotocol/client";
 import type { StartedCall } from "../../module-rpc/call-limiter.ts";
 import { VERSION } from "../../platform/version.ts";
-import { messageOf, PcxError, ToolError } from "../../proto/failure.ts";
+import { messageOf, PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { type Call, type CallHooks, UndeliveredError } from "../../proto/module/call.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
@@ -219,12 +219,12 @@ export class ServerProcess implements SupervisedProcess {
     return advice ?? (this.#mark().denials > mark.denials ? NETWORK_ADVICE : undefined);
   }
 
-  async #toolErrorOf(tool: string, result: CallToolResult, mark: Mark): Promise<ToolError> {
+  async #toolErrorOf(tool: string, result: CallToolResult, mark: Mark): Promise<PcxError> {
     const text = textOf(result);
     const advice = await this.#adviceOn(text, mark);
     const content = advice ? [...result.content, { type: "text", text: advice }] : result.content;
     const detail = withAdvice(`${tool} failed: ${text.slice(0, MAX_QUOTED_CHARACTERS)}`, advice);
-    return new ToolError({ code: "upstream_failed", detail }, { ...replyOf(result), content, isError: true });
+    return new PcxError("upstream_failed", detail, { result: { ...replyOf(result), content, isError: true } });
   }
 
   async #failureOf(tool: string, error: unknown, mark: Mark): Promise<PcxError> {

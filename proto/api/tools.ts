@@ -1,6 +1,6 @@
 /** What the HTTP API says of modules and their tools. */
 import { z } from "zod";
-import type { CallFailure } from "../failure.ts";
+import type { Failure } from "../failure.ts";
 import { PositiveWait } from "../fields.ts";
 import { Effect } from "../module/declaration.ts";
 import type { Progress } from "../module/progress.ts";
@@ -35,7 +35,7 @@ export type CallQuery = z.infer<typeof CallQuery>;
 export type CallEvent<Reply> = {
   readonly progress?: Progress;
   readonly result?: Reply;
-  readonly failure?: CallFailure;
+  readonly failure?: Failure & { readonly result?: object | undefined };
 };
 
 export const ModuleInfo = z.object({
