@@ -1,7 +1,7 @@
 import type { InstallEvent, Installed, Review, Tested } from "../proto/api/custom-modules.ts";
 import type { NamesQuery } from "../proto/api/paging.ts";
 import type { ModuleInfo, SettingsPatch } from "../proto/api/tools.ts";
-import { PcxError, errorOf } from "../proto/failure.ts";
+import { errorOf, PcxError } from "../proto/failure.ts";
 import type { Transport } from "./transport.ts";
 
 /** A granted directory and a path below it; text and base64 by path; or a gzipped tar in base64. */

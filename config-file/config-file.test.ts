@@ -126,7 +126,7 @@ test("check needs no secret, and still finds the mistakes beside one", () => {
   const contents = withToken("${PCX_UNSET}");
   expect(new ConfigFile(saved(contents)).check()).toMatchObject([{ path: ["connections", "api", "auth", "token"] }]);
   expect(() => new ConfigFile(saved(`${contents}    allow: [nonsense]`)).check()).toThrow("pcx.yaml:7:");
-  expect(new ConfigFile(saved(contents)).settings()).toMatchObject({ maxStale: "24h" });
+  expect(new ConfigFile(saved(contents)).settings()).toMatchObject({ maxStale: 86_400_000 });
 });
 
 const SHOP = {

@@ -13,7 +13,7 @@ import { createGuard, type Guard } from "../netguard/guard.ts";
 import { descriptorLimit } from "../platform/descriptors.ts";
 import type { Settings, TlsIdentity } from "../proto/config/settings.ts";
 import type { Endpoint } from "../proto/http.ts";
-import { parseDuration, SECOND } from "../proto/units.ts";
+import { SECOND } from "../proto/units.ts";
 import type { SpanExporter, Tracer } from "../tracing/tracer.ts";
 import { TokenSources } from "./credentials/token-sources.ts";
 import { TokenStore } from "./credentials/token-store.ts";
@@ -158,8 +158,8 @@ export class Gateway {
 
   configure(settings: Settings): void {
     this.#settings = settings;
-    this.#maxStaleMs = parseDuration(settings.maxStale) as number;
-    this.#maxWaitMs = parseDuration(settings.maxWait) as number;
+    this.#maxStaleMs = settings.maxStale;
+    this.#maxWaitMs = settings.maxWait;
     this.#traffic.sample = settings.log.sample;
   }
 
@@ -208,7 +208,7 @@ export class Gateway {
     const drained = Promise.all([this.#listener?.drain()])
       .then(() => this.#requests.whenIdle())
       .then(() => this.#services.tokens.whenIdle());
-    await waitAtMost(parseDuration(this.#settings.drain) as number, drained);
+    await waitAtMost(this.#settings.drain, drained);
     this.#requests.failEach(() => STOPPING);
     await waitAtMost(SECOND, drained);
     this.#listener?.closeSockets();

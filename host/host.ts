@@ -18,7 +18,7 @@ import type { Manifest } from "../proto/config/manifest.ts";
 import type { Settings, TlsIdentity } from "../proto/config/settings.ts";
 import { type Failure, hasCode } from "../proto/failure.ts";
 import type { Endpoint } from "../proto/http.ts";
-import { HOUR, parseDuration, parseSize, SECOND } from "../proto/units.ts";
+import { HOUR, SECOND } from "../proto/units.ts";
 import type { Tracer } from "../tracing/tracer.ts";
 import { Agents } from "./agents/agents.ts";
 import { accessRoutes } from "./api/routes/access.ts";
@@ -110,7 +110,7 @@ export class Host {
       this.#modules.callerCalls.endRevoked();
     });
     this.#authenticator = new Authenticator(this.#store.documents, this.denyFile, deps.ownerToken);
-    const sessionLifeMs = (): number => parseDuration(this.#settings.sessions.life) as number;
+    const sessionLifeMs = (): number => this.#settings.sessions.life;
     this.#sessions = new Sessions(mesh.state, this.#authenticator, sessionLifeMs);
     this.#modules = new Modules(deps, this.#store, this.#authenticator.directory);
     this.approvals = new Approvals(this.#store);
@@ -119,7 +119,7 @@ export class Host {
     );
     // Nothing else changes: the catalog reads the verdict itself.
     this.approvals.addKind(TOOL_LIST, () => {});
-    const retentionMs = (): number => parseDuration(this.#settings.runs.retention) as number;
+    const retentionMs = (): number => this.#settings.runs.retention;
     const inner = { store: this.#store, modules: this.#modules, directory: this.#authenticator.directory };
     this.workflows = new Workflows({ ...deps, ...inner, retentionMs }, this.approvals);
     this.#deferredWorkflows = new DeferredWorkflows(this.workflows, this.#store, log);
@@ -171,7 +171,7 @@ export class Host {
   async configure(settings: Settings): Promise<void> {
     this.#settings = settings;
     const { age, size } = settings.log.retention;
-    const retention = { maxAgeMs: parseDuration(age) as number, maxBytes: parseSize(size) as number };
+    const retention = { maxAgeMs: age, maxBytes: size };
     await Promise.all(LOG_NAMES.map((name) => this.#deps.mesh.logs.retain(name, retention)));
   }
 
@@ -256,7 +256,7 @@ export class Host {
   }
 
   staleness(): Failure | undefined {
-    return staleness(this.#deps.replica, parseDuration(this.#settings.maxStale) as number);
+    return staleness(this.#deps.replica, this.#settings.maxStale);
   }
 
   renewCertificate(identity: TlsIdentity): void {
@@ -265,7 +265,7 @@ export class Host {
 
   /** Lets open requests finish for up to `drain`. */
   async close(): Promise<void> {
-    const drainMs = parseDuration(this.#settings.drain) as number;
+    const drainMs = this.#settings.drain;
     await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();

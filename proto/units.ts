@@ -40,6 +40,13 @@ export function parseDuration(text: string): number | undefined {
   return parseQuantity(text, MS_BY_UNIT);
 }
 
+/** For a duration that a schema has accepted. Stored documents keep it as text, as the user wrote it. */
+export function durationMs(text: string): number {
+  const ms = parseDuration(text);
+  if (ms === undefined) throw new RangeError(`"${text}" is not a duration`);
+  return ms;
+}
+
 /** In the largest unit that keeps it whole, as a user would write it: `90 s`, `10 min`. */
 export function formatDuration(ms: number): string {
   const unit = ["d", "h", "min", "s"].find((name) => ms > 0 && ms % (MS_BY_UNIT.get(name) as number) === 0) ?? "ms";

@@ -3,7 +3,6 @@ import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config-file/config-file.ts";
 import type { NodeAgent } from "../node-agent/agent.ts";
 import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { messageOf } from "../proto/failure.ts";
-import { parseDuration } from "../proto/units.ts";
 import { followNodeFirewall } from "./firewall.ts";
 import { Instance } from "./instance.ts";
 import { Lifecycle } from "./lifecycle.ts";
@@ -76,7 +75,7 @@ export function addNode(instance: Instance, options: ServeOptions, file: ConfigF
   lifecycle.onStop(async () => {
     starting ??= Promise.resolve();
     await starting.catch(() => {});
-    await agent?.drain(parseDuration(lifecycle.settings.drain));
+    await agent?.drain(lifecycle.settings.drain);
   });
   return () => (starting ??= start());
 }

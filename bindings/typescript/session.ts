@@ -1,5 +1,5 @@
 import type { StartedCall } from "../../module-rpc/call-limiter.ts";
-import { failureOf, errorOf } from "../../proto/failure.ts";
+import { errorOf, failureOf } from "../../proto/failure.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { CallContext } from "../../proto/module/call.ts";
 import type { Frame, ProgramResult } from "../../proto/module/frames.ts";

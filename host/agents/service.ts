@@ -7,7 +7,7 @@ import { DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import { failureOf, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import { parseDuration } from "../../proto/units.ts";
+import { durationMs } from "../../proto/units.ts";
 import { type Actor, isPerson, nameOf, requireRight } from "../core/auth/principal.ts";
 import { workflowOf } from "../core/calls/calls.ts";
 import type { Modules } from "../core/modules.ts";
@@ -92,7 +92,7 @@ export class AgentService implements port.AgentPort {
     await conversation.claim(this.#initiator);
 
     const time = spec.limits?.time ?? DEFAULT_LIMITS.time;
-    const timeMs = parseDuration(time) as number;
+    const timeMs = durationMs(time);
     const ending = new AbortController();
     const signal = AbortSignal.any([ending.signal, this.#call.signal]);
     // A little past the turn's own timer, so that the error names the turn's bound and not one call's.

@@ -13,7 +13,7 @@ import { CallQuery } from "../../proto/api/tools.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MARK, unmarkText } from "../../proto/json-marks.ts";
 import { traceIn } from "../../proto/telemetry/trace.ts";
-import { parseDuration } from "../../proto/units.ts";
+import { durationMs } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
 import { callerPrincipal } from "../core/auth/principal.ts";
 import { ownSchemaOf } from "../core/catalog/mcp-output-schema.ts";
@@ -84,7 +84,7 @@ export class McpEndpoint {
   #toolsOf(identity: Identity, { id, ip: client, query, headers }: FastifyRequest): ToolSource {
     const { catalog, callerCalls } = this.#modules;
     const { workspace } = identity.caller;
-    const timeoutMs = parseDuration(parse(Query, query).timeout ?? DEFAULT_TIMEOUT) as number;
+    const timeoutMs = durationMs(parse(Query, query).timeout ?? DEFAULT_TIMEOUT);
     let calls = 0;
     return {
       list: () => listTools(catalog, workspace, callerPrincipal(identity.caller)),

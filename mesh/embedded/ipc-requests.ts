@@ -1,5 +1,5 @@
 import { Aborter, type Signal } from "../../platform/signal.ts";
-import { type Failure, failureOf, hasCode, errorOf } from "../../proto/failure.ts";
+import { errorOf, type Failure, failureOf, hasCode } from "../../proto/failure.ts";
 import type { Address, Incoming, Requests } from "../mesh.ts";
 import { cancelled, stoppedMidway } from "../rules.ts";
 
@@ -41,8 +41,7 @@ export class RequestChannel {
   receive(frame: RequestFrame): void {
     const { id } = frame;
     if (frame.kind === "reply") this.#asked.get(id)?.resolve(frame.body);
-    else if (frame.kind === "failure")
-      this.#asked.get(id)?.reject(errorOf(frame.failure));
+    else if (frame.kind === "failure") this.#asked.get(id)?.reject(errorOf(frame.failure));
     else if (frame.kind === "cancel") this.#answering.get(id)?.abort();
     else void this.#answer(frame);
   }

@@ -1,4 +1,4 @@
-import { PcxError, errorOf } from "../../proto/failure.ts";
+import { errorOf, type PcxError } from "../../proto/failure.ts";
 import { KiB } from "../../proto/units.ts";
 import { cancelled } from "../rules.ts";
 import type { Frame, FrameContent, Side } from "./frames.ts";

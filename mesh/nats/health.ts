@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { NatsConnection } from "nats";
 import type { Logger } from "pino";
-import { type Failure, failureOf, PcxError, errorOf } from "../../proto/failure.ts";
+import { errorOf, type Failure, failureOf, PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Stop } from "../mesh.ts";
 import { coalesce, logFailures } from "../pacing.ts";

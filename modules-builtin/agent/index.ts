@@ -3,7 +3,7 @@ import { type Context, Effect, Module } from "../../bindings/typescript/index.ts
 import type { AgentPort } from "../../proto/agent/port.ts";
 import { AgentSpec } from "../../proto/agent/spec.ts";
 import { Name, Wait } from "../../proto/fields.ts";
-import { parseDuration } from "../../proto/units.ts";
+import { durationMs } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
 
 const RPC = "/pcx.agent.v1.Agents";
@@ -56,7 +56,7 @@ export function createAgentModule(portFor: PortFor): Module {
     "Read",
     READ,
     OfConversation.extend({ after: z.int().default(0), wait: Wait.default("0s") }),
-    (port, { after, wait, ...name }) => port.read(name, after, parseDuration(wait) as number),
+    (port, { after, wait, ...name }) => port.read(name, after, durationMs(wait)),
   );
   tool("Stop", WRITE, OfConversation, (port, name) => port.stop(name));
   return module;

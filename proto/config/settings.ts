@@ -15,6 +15,7 @@ import {
   Wait,
 } from "../fields.ts";
 import { type Endpoint, parseEndpoint } from "../http.ts";
+import { durationMs, parseSize } from "../units.ts";
 import { FirewallSettings } from "./firewall.ts";
 
 const ENDPOINT_FORM = "an address and a port, such as 127.0.0.1:7400";
@@ -63,10 +64,14 @@ export interface TlsIdentity {
   readonly key: string;
 }
 
+const Bytes = Size.transform((text) => parseSize(text) as number);
+
 const Log = z.strictObject({
   level: keyword(["debug", "info", "warn", "error"]).default("info"),
   sample: numeric(z.number().min(0).max(1)).default(1),
-  retention: z.strictObject({ age: Duration.default("7d"), size: Size.default("512MB") }).prefault({}),
+  retention: z
+    .strictObject({ age: Duration.transform(durationMs).prefault("7d"), size: Bytes.prefault("512MB") })
+    .prefault({}),
 });
 
 const Tracing = z.strictObject({
@@ -87,14 +92,17 @@ const Nats = z
     error: "give both user and password, or neither",
   });
 
-/** The part of `pcx.yaml` that is about one process, and so is never stored or shared. */
+/**
+ * The part of `pcx.yaml` that is about one process, and so is never stored or shared. Once parsed, its durations are
+ * milliseconds and its sizes are bytes.
+ */
 export const Settings = z.strictObject({
   listen: ListenAddress.prefault("127.0.0.1:7400"),
   admin: ListenAddress.prefault("127.0.0.1:7401"),
   metrics: ListenAddress.optional(),
   publicUrl: BaseUrl.transform((url) => new URL(url).href.replace(/\/$/, "")).optional(),
   adminUrl: AdminUrl.optional(),
-  sessions: z.strictObject({ life: PositiveWait.default("12h") }).prefault({}),
+  sessions: z.strictObject({ life: PositiveWait.transform(durationMs).prefault("12h") }).prefault({}),
   dns: Dns.optional(),
   parentProxy: ParentProxy.optional(),
   tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
@@ -102,11 +110,11 @@ export const Settings = z.strictObject({
   firewall: FirewallSettings.optional(),
   log: Log.prefault({}),
   tracing: Tracing.optional(),
-  runs: z.strictObject({ retention: Duration.default("30d") }).prefault({}),
+  runs: z.strictObject({ retention: Duration.transform(durationMs).prefault("30d") }).prefault({}),
   denyFile: Path.optional(),
-  maxStale: Duration.default("24h"),
+  maxStale: Duration.transform(durationMs).prefault("24h"),
   maxOpenRequests: numeric(z.int().min(1)).default(20_000),
-  maxWait: Duration.default("500ms"),
-  drain: Wait.default("25s"),
+  maxWait: Duration.transform(durationMs).prefault("500ms"),
+  drain: Wait.transform(durationMs).prefault("25s"),
 });
 export type Settings = z.infer<typeof Settings>;

@@ -1,6 +1,6 @@
 import type { ChildProcess } from "node:child_process";
 import cluster from "node:cluster";
-import { messageOf, PcxError, errorOf } from "../../proto/failure.ts";
+import { errorOf, messageOf, PcxError } from "../../proto/failure.ts";
 import type { ProcessReport } from "../../proto/fleet/report.ts";
 import type { WorkerCommands, WorkerMessage } from "./worker-messages.ts";
 
@@ -40,8 +40,7 @@ export class WorkerProcess {
         if (message.kind === "hello") loaded();
         else if (message.kind === "report") onReport(message.report);
         else if (message.kind === "done") this.#pending.get(message.id)?.resolve(message.result);
-        else if (message.kind === "failed")
-          this.#pending.get(message.id)?.reject(errorOf(message.failure));
+        else if (message.kind === "failed") this.#pending.get(message.id)?.reject(errorOf(message.failure));
       });
     });
   }

@@ -6,7 +6,7 @@ import { failureOf, PcxError, resultOfError } from "../../../proto/failure.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { isObject, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
-import { parseDuration } from "../../../proto/units.ts";
+import { durationMs } from "../../../proto/units.ts";
 import { callerPrincipal } from "../../core/auth/principal.ts";
 import type { CallerCall } from "../../core/calls/caller-calls.ts";
 import { saveSettings } from "../../core/catalog/saved-settings.ts";
@@ -23,7 +23,7 @@ const AnyObject = z.custom<JsonObject>(isObject, "the body must be a JSON object
 function callOf(request: RouteRequest<CallQuery, JsonObject>): CallerCall {
   const { identity, workspace, requestId, client, trace, onLeave, name: tool, body: input } = request;
   const { timeout = DEFAULT_TIMEOUT, idempotencyKey } = request.query;
-  const timeoutMs = parseDuration(timeout) as number;
+  const timeoutMs = durationMs(timeout);
   return { identity, workspace, requestId, client, trace, onLeave, tool, input, idempotencyKey, timeoutMs };
 }
 

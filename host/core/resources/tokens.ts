@@ -2,7 +2,7 @@ import { digestToken, newToken } from "../../../access/tokens.ts";
 import type { IssuedToken, NewToken, TokenInfo } from "../../../proto/api/admin.ts";
 import type { Documents, TokenDocument } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { parseDuration } from "../../../proto/units.ts";
+import { durationMs } from "../../../proto/units.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { existing } from "./resource.ts";
 
@@ -21,7 +21,7 @@ export function createToken(transaction: Transaction, workspace: string, { calle
     caller,
     owner: "api",
     createdAt: new Date(now).toISOString(),
-    expiresAt: expiresIn && new Date(now + (parseDuration(expiresIn) as number)).toISOString(),
+    expiresAt: expiresIn && new Date(now + durationMs(expiresIn)).toISOString(),
   };
   transaction.put("token", [document.id], document);
   return { ...viewOfToken(transaction.documents, document), token };

@@ -1,6 +1,6 @@
 /** Mistakes that show in the file alone: keys that do not go together, unknown steps, and cycles. */
 import { z } from "zod";
-import { DAY, parseDuration } from "../../../proto/units.ts";
+import { DAY, durationMs, parseDuration } from "../../../proto/units.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
 import { STEP_KINDS, type Step, type StepKind, type Trigger } from "../../../proto/workflow/format.ts";
 import type { Program, ProgramStep } from "./program.ts";
@@ -63,7 +63,7 @@ function* checkStep({ id, kind, spec, subject }: ProgramStep, { steps }: Program
   }
   if (spec.concurrency && spec.forEach === undefined)
     yield { path: at("concurrency"), message: "goes only with forEach" };
-  const timeoutMs = parseDuration(spec.timeout ?? "1s") as number;
+  const timeoutMs = durationMs(spec.timeout ?? "1s");
   if (timeoutMs === 0 || (kind === "tool" && timeoutMs > MAX_CALL_MS))
     yield { path: at("timeout"), message: "must be above zero, and for a tool at most 24d" };
   if (kind === "sleep" && subject.kind === "constant" && endOfSleep(subject.value as string) === undefined)

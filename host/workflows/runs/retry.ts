@@ -1,6 +1,6 @@
 import type { FailureCode, PcxError } from "../../../proto/failure.ts";
 import { UndeliveredError } from "../../../proto/module/call.ts";
-import { parseDuration, SECOND } from "../../../proto/units.ts";
+import { durationMs, SECOND } from "../../../proto/units.ts";
 import type { Retry } from "../../../proto/workflow/format.ts";
 
 /** For a call that cannot have had an effect, whatever the step says: about a minute in all. */
@@ -34,7 +34,7 @@ export function retryDelay(attempt: FailedAttempt, retry: Retry | undefined): nu
   const { error, number, repeatable } = attempt;
   if (retry && number < retry.attempts && (retry.on?.includes(error.code) ?? mayPass(attempt))) {
     const { delay = "1s", backoff = 2, maxDelay = "10min" } = retry;
-    return Math.min((parseDuration(delay) as number) * backoff ** (number - 1), parseDuration(maxDelay) as number);
+    return Math.min(durationMs(delay) * backoff ** (number - 1), durationMs(maxDelay));
   }
   const neverArrived =
     error instanceof UndeliveredError && (error.code === "unavailable" || error.code === "overloaded");

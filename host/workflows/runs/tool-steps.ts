@@ -3,7 +3,7 @@ import { stringifyJson } from "../../../proto/json.ts";
 import { type LogLine, UndeliveredError } from "../../../proto/module/call.ts";
 import { Effect, shortName } from "../../../proto/module/declaration.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
-import { KiB, parseDuration } from "../../../proto/units.ts";
+import { KiB, durationMs } from "../../../proto/units.ts";
 import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { ToolPermission } from "../../../proto/workflow/documents.ts";
 import type { ProgramStep } from "../language/program.ts";
@@ -103,7 +103,7 @@ export class ToolSteps {
     const { id: run, workspace, workflow, caller, dry, nesting } = head;
     const call = { workflow, tool, input, permission, revocation: () => this.#deps.whyRevoked(head, permission) };
     const principal = dry ? dryRunPrincipal(call, this.#deps.dryRunPrincipalOf(head)) : workflowPrincipal(call);
-    const deadline = Date.now() + (parseDuration(step.spec.timeout ?? DEFAULT_TIMEOUT) as number);
+    const deadline = Date.now() + durationMs(step.spec.timeout ?? DEFAULT_TIMEOUT);
     const chain = {
       requestId: run,
       trace: head.trace,

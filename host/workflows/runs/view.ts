@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { State } from "../../../mesh/mesh.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
-import { MiB, parseDuration } from "../../../proto/units.ts";
+import { durationMs, MiB } from "../../../proto/units.ts";
 import { type Changes, hasEnded, type Run, type RunStep, type RunValues } from "../../../proto/workflow/api.ts";
 import { adviceAmong } from "../language/shapes.ts";
 import { eventsOf, type Journal, readEntries } from "./journal.ts";
@@ -20,7 +20,7 @@ export async function pollUntil(
   wait = "0s",
   isWanted = (): boolean => true,
 ): Promise<void> {
-  const deadline = Date.now() + (parseDuration(wait) as number);
+  const deadline = Date.now() + durationMs(wait);
   for (let pauseMs = FIRST_PAUSE_MS; !(await isDone()) && Date.now() < deadline && isWanted(); ) {
     await sleep(Math.min(pauseMs, deadline - Date.now()));
     pauseMs = Math.min(pauseMs * 1.3, LONGEST_PAUSE_MS);

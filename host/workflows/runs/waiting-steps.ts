@@ -1,7 +1,7 @@
 import type { Approval } from "../../../proto/api/approvals.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
-import { parseDuration } from "../../../proto/units.ts";
+import { durationMs } from "../../../proto/units.ts";
 import { notOpen } from "../../core/approvals/approvals.ts";
 import { hashOfRequest } from "../../core/approvals/requests.ts";
 import { endOfSleep, SLEEP_FORM } from "../language/check-layout.ts";
@@ -34,7 +34,7 @@ function outputOfDecision({
 }
 
 function deadlineOf(duration: string | undefined): number | undefined {
-  return duration === undefined ? undefined : Date.now() + (parseDuration(duration) as number);
+  return duration === undefined ? undefined : Date.now() + durationMs(duration);
 }
 
 /** The steps that wait: for a time, a signal, a person, or another run. */
