@@ -12,9 +12,9 @@ const PROBE_MS = 250;
 const NOTHING = new Uint8Array(0);
 
 export interface Announcer {
-  /** Reports now, without waiting for the next round. */
+  /** Reports now, without waiting for the next heartbeat. */
   announce(): void;
-  /** Says goodbye, so that nobody takes the silence for a fault. */
+  /** Announces a clean exit, so that the missing heartbeats are not taken for a crash. */
   leave: Stop;
 }
 

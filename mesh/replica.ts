@@ -86,7 +86,7 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
     return storeId !== saved.storeId || sequence !== saved.sequence || currentAt - saved.currentAt > SAVE_CURRENT_AT_MS;
   }
 
-  /** A NATS leader that has been replaced answers from its past for a while, which must not undo a revocation. */
+  /** A NATS leader that has been replaced gives stale answers for a while, which must not undo a revocation. */
   function doubtStepBack({ storeId, sequence }: Position): void {
     const known = copy.position;
     if (known !== opened && storeId === known.storeId && sequence < known.sequence) {

@@ -1,4 +1,4 @@
-// What every implementation of the mesh checks, and the words it refuses in.
+// The checks and errors that both implementations of the mesh share.
 import { hash } from "node:crypto";
 import { PcxError } from "../proto/failure.ts";
 import { DAY, formatDuration, MiB } from "../proto/units.ts";

@@ -25,7 +25,7 @@ const DESCRIBE_TIMEOUT_MS = 60 * SECOND;
 /** With time to fetch and unpack dependencies, and to wait behind other trials. */
 const TRIAL_TIMEOUT_MS = 5 * TRIAL_MS;
 const RETIRE_TIMEOUT_MS = 5 * SECOND;
-/** Lets the server's own word on a missed deadline arrive, which says whether the tool had started. */
+/** Leaves time for the server's own timeout error to arrive, which says whether the tool had started. */
 const GRACE_MS = 200;
 const MAX_DETAIL_CHARACTERS = 16 * KiB;
 /** Leaves room for escapes in the log and the failure. */

@@ -52,7 +52,7 @@ interface OpenCall {
   hangTimer?: NodeJS.Timeout;
 }
 
-/** One process of a module, believed in nothing. Whatever it does wrong ends it, and fails its calls with the cause. */
+/** One module process. All that it sends is untrusted: a protocol error ends it, and fails its calls with the cause. */
 export class ModuleProcess {
   /** Undefined if it ended first. */
   readonly declared: Promise<Declaration | undefined>;

@@ -38,7 +38,7 @@ function follow(instance: Instance, as: StatusQuery["as"], usedRanges: () => str
   if (process.platform !== "linux") return;
   const { lifecycle, mesh } = instance;
   let report: FirewallReport | undefined;
-  // Where nobody has asked for rules, their absence is a fact and not a fault.
+  // Missing rules are no cause for a warning unless the settings ask for a firewall.
   const warning = (): string | undefined =>
     lifecycle.settings.firewall || report?.status !== "missing" || report.checkedAt ? report?.detail : undefined;
 

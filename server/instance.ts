@@ -15,7 +15,7 @@ import type { InstanceId } from "./options.ts";
 const MAX_WARNING_LENGTH = 2000;
 const MAX_LISTED = 100;
 
-/** Something that runs in this process and has a say in its report. */
+/** Something that runs in this process and contributes to its heartbeat. */
 export interface Component {
   readonly tier?: Tier;
   readonly url?: string;
@@ -23,7 +23,7 @@ export interface Component {
   warnings?(): readonly string[];
   whyNotReady?(): Failure | undefined;
   details?(): Partial<ProcessReport>;
-  /** Has the last word on the report. */
+  /** Changes the report once all components have contributed. */
   amend?(report: ProcessReport): ProcessReport;
 }
 
@@ -48,7 +48,7 @@ const machineAddresses = orLastKnown(() => {
   return assigned.flatMap(({ address, internal }) => (internal ? [] : address)).slice(0, MAX_LISTED);
 }, []);
 
-/** This process as one of the fleet: its mesh, its outbox, and what it says of itself. */
+/** This process as one of the fleet: its mesh, its outbox, and its heartbeat. */
 export class Instance implements InstanceId {
   readonly name: string;
   readonly folder: string;
@@ -94,7 +94,7 @@ export class Instance implements InstanceId {
     this.#components.push(component);
   }
 
-  /** Call when every part has started. From then on the fleet hears of this process, or `relay` does. */
+  /** Call when every component has started. From then on the fleet hears of this process, or `relay` does. */
   ready(relay?: (report: ProcessReport) => void): void {
     this.#starting = false;
     this.#announcer = announcePresence(this.mesh, () => this.#report(), relay);
@@ -104,7 +104,7 @@ export class Instance implements InstanceId {
     });
   }
 
-  /** Tells the fleet of a change now, without waiting for the next round. */
+  /** Tells the fleet of a change now, without waiting for the next heartbeat. */
   announce(): void {
     this.#announcer?.announce();
   }
@@ -144,7 +144,7 @@ export class Instance implements InstanceId {
     const loads = this.#components.flatMap((component) => component.load?.() ?? []);
     const finished = loads.reduce((sum, load) => sum + load.finished, 0);
     const seconds = (performance.now() - this.#measured.at) / SECOND;
-    // A roll call can come just after a round, and so short a span would say nothing.
+    // A presence probe can come just after a heartbeat, and a rate over so short a time would be noise.
     if (seconds > 0.5) {
       const { user, system } = process.cpuUsage(this.#measured.cpu);
       const rates = { cpu: (user + system) / 1e6 / seconds, perSecond: (finished - this.#measured.finished) / seconds };

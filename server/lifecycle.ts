@@ -70,7 +70,7 @@ export class Lifecycle {
     this.#followers.push(follower);
   }
 
-  /** For a step of the start that may be slow: says what it is, once it has been. */
+  /** Logs what the start is waiting for, if the step is slow. */
   waitFor<T>(what: string, step: Promise<T>): Promise<T> {
     const timer = setTimeout(() => this.#processLog.tell(`waiting for ${what}`), SILENT_WAIT_MS);
     return step.finally(() => clearTimeout(timer));

@@ -40,7 +40,7 @@ export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void>
     const keyFile = options.key ?? join(data, "key");
     if (!options.key && !existsSync(keyFile) && !documents.get("secrets-key")) createKeyFile(keyFile);
     const configuration = unlockConfiguration(instance, replica, keyFile);
-    // That has sent a roll call, which must pass before one can wake the node.
+    // That has sent a presence probe. Let it be delivered first, or it would wake the node.
     await nextTurn();
 
     const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(lifecycle);

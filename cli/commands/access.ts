@@ -89,7 +89,7 @@ function addTokenCommands(token: Command): void {
     );
   token
     .command("revoke <token>")
-    .description("refuse a token for good; give its id, the token itself, or - to read that from standard input")
+    .description("revoke a token; give its id, the token itself, or - to read that from standard input")
     .action(
       hostAction(async ({ client, output }, operand) => {
         const { digestToken } = await import("../../access/tokens.ts");

@@ -40,7 +40,9 @@ export function addCustomModuleCommands(module: Command): void {
 
   module
     .command("test [dir]")
-    .description("do all that install does, but keep nothing; starts a pcx of its own if none is running")
+    .description(
+      "check and test a module as install does, without installing it; starts a pcx of its own if none is running",
+    )
     .action(
       action(async ({ options, output }, dir = ".") => {
         const { withAnyHost } = await import("../modules/any-host.ts");

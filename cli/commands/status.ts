@@ -41,7 +41,7 @@ export function addStatusCommands(program: Command): void {
 
   program
     .command("explain <url>")
-    .description("give the verdict on a URL or a /c/… path, and why, with no connection made")
+    .description("say whether a URL or a /c/… path is allowed, and why, without connecting")
     .option("--caller <name>", "as this caller (default: whoever asks)")
     .option("-X, --method <method>", "the request's method", "GET")
     .option("--model <name>", "for a call to a model: the one that it would name")

@@ -18,7 +18,9 @@ export function addWorkflowCommands(program: Command): void {
   const workflow = program.command("workflow").description("graphs of steps over tools, which a person approves");
   workflow
     .command("check <file...>")
-    .description("find mistakes, and show what each would ask for; with no host running, against the built-in tools")
+    .description(
+      "validate workflows, and show the permissions that each needs; with no host running, against the built-in tools",
+    )
     .action(
       action(async ({ options, output }, ...files) =>
         output.many(await check(files.map(sourceOf), options), ({ name, asks }) => [

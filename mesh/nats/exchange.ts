@@ -6,7 +6,7 @@ import type { Peer } from "./subjects.ts";
 
 /** A longer body is pulled piece by piece, so that no receiver is sent more than it has asked for. */
 const PIECE_BYTES = 256 * KiB;
-/** The other side is lost after this many beats with no word from it. */
+/** The other side is lost after this many heartbeats are missed. */
 const SILENT_BEATS = 5;
 /** A failure must fit in one message. */
 const MAX_DETAIL_CHARACTERS = 32 * KiB;
@@ -20,9 +20,9 @@ export interface ExchangeEvents {
   lost(): PcxError;
 }
 
-/** One side of one question and its answer: the bodies in both directions, the deadline, and signs of life. */
+/** One side of one request and its reply: the bodies in both directions, the deadline, and heartbeats. */
 export class Exchange {
-  /** Unknown to an asker until the process that took the question first speaks. */
+  /** Unknown to the client until the process that took the request sends its first frame. */
   peer: Peer | undefined;
   readonly #other: Side;
   readonly #events: ExchangeEvents;

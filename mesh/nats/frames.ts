@@ -24,7 +24,7 @@ const frameSchema = z.discriminatedUnion("kind", [
   z.object({ ...common, kind: z.literal("pull"), to: side, offset: bytes }),
   z.object({ ...common, kind: z.literal("piece"), to: side, offset: bytes }),
   z.object({ ...common, kind: z.literal("alive"), to: side }),
-  // The handler failed, or the asker gave up.
+  // The handler failed, or the client gave up.
   z.object({ ...common, kind: z.literal("end"), to: side, failure }),
 ]);
 

@@ -24,7 +24,7 @@ interface PendingRequest {
   readonly options: RpcOptions;
 }
 
-/** The asking side of this process's requests and callbacks. */
+/** The client side of this process's requests and callbacks. */
 export class RpcClient {
   readonly #pending = new Map<string, PendingRequest>();
   readonly #connection: Connection;
@@ -36,7 +36,7 @@ export class RpcClient {
     this.#connection = connection;
     this.#self = self;
     this.#inbox = `${inboxPrefix(self)}.${self.instance}`;
-    // Only the server writes here, to say that nobody is subscribed.
+    // Only the NATS server writes here, to say that nobody is subscribed.
     connection.subscribe(`${this.#inbox}.*`, ({ subject, headers }) => {
       const request = this.#pending.get(subject.slice(this.#inbox.length + 1));
       if (headers?.code === NO_RESPONDERS) request?.exchange.end(nobodyServes(request.to));
@@ -70,7 +70,7 @@ export class RpcClient {
           const data = encodeFramed({ ...frame, id, instance: self.instance }, piece);
           if (frame.kind === "ask") client.publish(subject, data, { reply: `${this.#inbox}.${id}` });
           else if (exchange.peer) this.#connection.publish(lineSubject(exchange.peer, self), data);
-          // With no word yet from whoever took it, all who might have are told.
+          // Until a server has acknowledged the request, the cancellation goes to all that might have taken it.
           else this.#connection.publish(callSubject(servedAs(to), "cancel", self), data);
         },
         received(reply) {
@@ -98,7 +98,7 @@ export class RpcClient {
     });
   }
 
-  /** The open question with this id, if `from` is the process that took it. */
+  /** The open request with this id, if `from` is the process that took it. */
   find(id: string, from: Peer): PendingRequest | undefined {
     const request = this.#pending.get(id);
     if (!request) return undefined;

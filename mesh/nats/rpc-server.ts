@@ -22,7 +22,7 @@ interface Load {
   bytes: number;
 }
 
-/** The answering side of this process's requests and callbacks. */
+/** The server side of this process's requests and callbacks. */
 export class RpcServer {
   /** By the sender's identity, so that none can reach another's by its id. */
   readonly #loads = new Map<string, Load>();

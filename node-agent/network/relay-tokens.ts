@@ -11,7 +11,7 @@ function keyOf({ workspace, name }: Named): string {
   return `${workspace}/${name}`;
 }
 
-/** The passes of a node's modules. One can be renewed only while a call is open, and no module ever sees it. */
+/** The relay tokens of a node's modules. One can be renewed only while a call is open, and no module ever sees it. */
 export class RelayTokens {
   readonly #openRequests = new Map<string, Set<WireRequest>>();
   readonly #held = new LRUCache<string, RelayTokenResponse>({ max: MAX_CACHED_TOKENS });
@@ -21,7 +21,7 @@ export class RelayTokens {
     return spec.relay ? this.#attend(spec, request, work) : work();
   }
 
-  /** Renewed at half its life. `renew` is for when none of its gateways answered. */
+  /** Renewed halfway to its expiry. `renew` is for when none of its gateways answered. */
   async current(module: Named, { renew = false } = {}): Promise<RelayTokenResponse | undefined> {
     const key = keyOf(module);
     const held = this.#held.get(key);
@@ -42,7 +42,7 @@ export class RelayTokens {
     const open = this.#openRequests.get(key) ?? new Set();
     this.#openRequests.set(key, open.add(request));
     try {
-      // Now, so that what the module sends just after its reply still passes.
+      // Now, so that what the module sends just after its reply is still let through.
       await this.current(module);
       return await work();
     } finally {

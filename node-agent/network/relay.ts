@@ -1,4 +1,4 @@
-// Carries a module's connections to a gateway. It adds the pass after the first line and reads no further, so that
+// Carries a module's connections to a gateway. It adds the token after the first line and reads no further, so that
 // the gateway alone parses and judges what a module sends. Each connection therefore brings one request or tunnel.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
@@ -17,7 +17,7 @@ const MAX_LINE_BYTES = 32 * KiB;
 const DIAL_TIMEOUT_MS = 3 * SECOND;
 const LINGER_MS = 5 * SECOND;
 const QUIET_AFTER_WARNING_MS = 10 * SECOND;
-/** Only after a whole request line is the pass sure to be read as a header of its own. */
+/** Only after a whole request line is the token sure to be read as a header of its own. */
 const REQUEST_LINE = /^[A-Z-]+ [^\s\0]+ HTTP\/1\.[01]\r\n$/;
 const DENIAL = /^HTTP\/1\.1 403 .*\r\nProxy-Status: pcx;/is;
 

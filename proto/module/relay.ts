@@ -1,4 +1,4 @@
-/** A module's one way out: its node's relay, which shows a gateway the pass that a host issued. */
+/** A module's one way out: its node's relay, which shows a gateway the relay token that a host issued. */
 import { z } from "zod";
 import { formatEndpoint } from "../http.ts";
 import type { ModuleShape } from "./config.ts";
@@ -7,10 +7,10 @@ import type { ModuleShape } from "./config.ts";
 export const RELAY = { host: "127.0.0.74", port: 7400 } as const;
 export const RELAY_URL = `http://${formatEndpoint(RELAY)}`;
 
-/** Begins a `Proxy-Authorization` that holds a pass. */
+/** Begins a `Proxy-Authorization` that holds a relay token. */
 export const RELAY_TOKEN_SCHEME = "Pass ";
 
-/** What a node asks back, on the channel of a call that is open for the module. */
+/** A node's request for a relay token, sent as a callback on one of the module's open calls. */
 export const RELAY_TOKEN_REQUEST = '{"op":"pass"}';
 
 export const GatewayAddress = z.object({

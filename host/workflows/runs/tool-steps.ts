@@ -3,7 +3,7 @@ import { stringifyJson } from "../../../proto/json.ts";
 import { type LogLine, UndeliveredError } from "../../../proto/module/call.ts";
 import { Effect, shortName } from "../../../proto/module/declaration.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
-import { KiB, durationMs } from "../../../proto/units.ts";
+import { durationMs, KiB } from "../../../proto/units.ts";
 import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { ToolPermission } from "../../../proto/workflow/documents.ts";
 import type { ProgramStep } from "../language/program.ts";
