@@ -1,4 +1,5 @@
 /** Requests by tools and by pcx itself, whose replies are taken whole. */
+
 import type { HttpOutcome } from "../../proto/module/http-port.ts";
 import { MiB } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
@@ -13,6 +14,7 @@ import type { DirectRequest } from "../upstream/direct-request.ts";
 import { type BodyBudget, BodyBuffer } from "./body-buffer.ts";
 import type { RequestContext, RequestOptions } from "./context.ts";
 import type { Pipeline } from "./pipeline.ts";
+import { ReadPacer } from "./read-pacer.ts";
 
 export const MAX_REPLY_BYTES = 16 * MiB;
 const MAX_DIRECT_REPLY_BYTES = MiB;
@@ -86,6 +88,9 @@ export class Fetcher {
   }
 }
 
+/** One for the process, as the event loop is. */
+const pacer = new ReadPacer();
+
 class CollectedReply implements Downstream {
   context!: RequestContext;
   readonly #budget: BodyBudget;
@@ -109,10 +114,12 @@ class CollectedReply implements Downstream {
   write(chunk: Buffer): boolean {
     const fault = this.#buffer.add(chunk);
     if (fault) this.context.fail(fault);
-    return true;
+    return pacer.count(chunk.length);
   }
 
-  onDrain(): void {}
+  onDrain(resume: () => void): void {
+    pacer.onTurn(resume);
+  }
 
   end(): void {
     const { record } = this.context;
