@@ -110,6 +110,8 @@ pcx key add fleet.key
 pcx key rotate
 pcx backup nightly.backup --logs
 pcx restore nightly.backup
+pcx move --nats nats://127.0.0.1:4222
+pcx move --local
 pcx firewall print
 sudo pcx firewall apply -c /etc/pcx/pcx.yaml
 sudo pcx firewall verify -c /etc/pcx/pcx.yaml

@@ -133,7 +133,7 @@ import * as runtimes from "../proto/module/runtimes.ts";
 import * as moduleSpec from "../proto/module/spec.ts";
 import * as trial from "../proto/module/trial.ts";
 import * as wire from "../proto/module/wire.ts";
-import { DAY, GiB, HOUR, KiB, MINUTE, MiB, parseDuration as ms, parseSize, SECOND } from "../proto/units.ts";
+import { DAY, GiB, HOUR, KiB, MINUTE, MiB, parseDuration as ms, SECOND } from "../proto/units.ts";
 import * as format from "../proto/workflow/format.ts";
 import * as workers from "../server/gateway/workers.ts";
 import * as lifecycle from "../server/lifecycle.ts";
@@ -172,13 +172,13 @@ const IN_CODE = {
   "A mail connection's limits": [policyConnection.MAIL_LIMITS.concurrency, ms(policyConnection.MAIL_LIMITS.queue)],
   breaker: [breakers.DEFAULT_FAILURES, breakers.DEFAULT_PAUSE_MS],
   maxOpenRequests: [defaults.maxOpenRequests],
-  "maxWait, the wait for a gateway's CPU": [ms(defaults.maxWait)],
-  "maxStale, the time since the configuration was last checked": [ms(defaults.maxStale)],
-  "drain, the time to finish after SIGTERM": [ms(defaults.drain)],
-  "log.retention.age, for each log": [ms(defaults.log.retention.age)],
-  "log.retention.size, for each log": [parseSize(defaults.log.retention.size)],
-  "runs.retention, for ended runs and unused conversations": [ms(defaults.runs.retention)],
-  "sessions.life": [ms(defaults.sessions.life)],
+  "maxWait, the wait for a gateway's CPU": [defaults.maxWait],
+  "maxStale, the time since the configuration was last checked": [defaults.maxStale],
+  "drain, the time to finish after SIGTERM": [defaults.drain],
+  "log.retention.age, for each log": [defaults.log.retention.age],
+  "log.retention.size, for each log": [defaults.log.retention.size],
+  "runs.retention, for ended runs and unused conversations": [defaults.runs.retention],
+  "sessions.life": [defaults.sessions.life],
   "A tool call's timeout": [ms(routesTools.DEFAULT_TIMEOUT), ms(mcpServer.DEFAULT_TIMEOUT)],
   "A module's concurrency, which the module declares": [toolbox.DEFAULT_CONCURRENCY],
   "A module's limits.memory": [moduleSpec.DEFAULT_MODULE_LIMITS.memoryBytes],
