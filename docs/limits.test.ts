@@ -238,7 +238,7 @@ const IN_CODE = {
     socketBudget.MAX_RESERVE,
   ],
   "Open requests, whatever maxOpenRequests says": [socketBudget.REQUESTS_PER_SOCKET],
-  "Dials in progress to one upstream": [pool.MIN_DIALS, pool.MAX_DIALS],
+  "Dials in progress to one upstream": [pool.FIRST_DIALS, pool.MIN_DIALS, pool.MAX_DIALS],
   "Idle upstream sockets": [pool.MAX_IDLE_PER_POOL, pool.MAX_IDLE],
   "The time that an upstream socket may be idle": [pooledConnection.KEEP_ALIVE_MS],
   "The age of an upstream socket or mail session": [same(pooledConnection.MAX_SOCKET_AGE_MS, sessions.MAX_AGE_MS)],

@@ -129,7 +129,7 @@ export class Gateway {
       breakers: new Breakers(this.#warnings),
       models: this.#models,
       metrics: this.#metrics,
-      whyUnavailable: () => this.#whyFull() ?? this.unfitness(),
+      whyUnavailable: () => this.#whyFull() ?? this.whyCannotDecide(),
       ...{ policy, limiters, bodies, tokens, dialer, pools, log, publicUrl },
     });
     const fetcher: Fetcher = new Fetcher({ pipeline, policy, bodies });
@@ -198,7 +198,7 @@ export class Gateway {
   }
 
   /** Why it cannot decide on any request. */
-  unfitness(): Fault | undefined {
+  whyCannotDecide(): Fault | undefined {
     return staleness(this.#deps.replica, this.#maxStaleMs) ?? this.#denyFile.unreadable;
   }
 

@@ -57,7 +57,7 @@ test("it also shows a rate limit, a bad token and an unknown connection", async 
   await expect(getObject("slow", "open")).rejects.toMatchObject({ name: "Throttling" });
   await expect(getObject("s3", "open", "wrong")).rejects.toMatchObject({
     name: "unauthenticated",
-    message: expect.stringContaining("no good pcx token"),
+    message: expect.stringContaining("no valid pcx token"),
   });
   await expect(getObject("nowhere", "open")).rejects.toMatchObject({ message: expect.stringContaining("nowhere") });
 });

@@ -5,7 +5,7 @@ import type { Fault } from "../http/fault.ts";
 const PER_TURN = 64;
 /** Node accepts one socket a turn. While more may be waiting, this many turns in a row are left to that. */
 const MAX_ACCEPTING_TURNS = 128;
-const MAX_WAITING = 20_000;
+export const MAX_WAITING = 20_000;
 /** However slow the machine, so few are a busy gateway's ordinary load. */
 const NO_OVERLOAD_BELOW = 1000;
 /** Enough to keep the CPU busy. Each request more that waits makes its caller open another socket. */

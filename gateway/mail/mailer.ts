@@ -9,7 +9,7 @@ import type { Connection } from "../policy/connection.ts";
 import { type Decision, overrule, type Permit } from "../policy/decision.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 import { Delivery } from "./delivery.ts";
-import { objectionTo } from "./rules.ts";
+import { whyRefused } from "./rules.ts";
 import { Sessions } from "./sessions.ts";
 
 export interface MailerDeps {
@@ -47,7 +47,7 @@ export class Mailer {
       timeout: { ms: timeoutMs, detail },
       narrow(permit: Permit, asked: RequestContext): Decision {
         const decision = options.narrow?.(permit, asked) ?? permit;
-        const fault = decision.allow && objectionTo((permit.connection as Connection).document, mail);
+        const fault = decision.allow && whyRefused((permit.connection as Connection).document, mail);
         return fault ? overrule(permit, fault) : decision;
       },
       transport: (admitted) => {

@@ -26,7 +26,7 @@ export function ehloNameOf({ from = "", mail }: ConnectionDocument, machine: str
 }
 
 /** Why the connection's rules refuse this mail. One recipient outside them refuses it whole. */
-export function objectionTo(document: ConnectionDocument, mail: Mail): Fault | undefined {
+export function whyRefused(document: ConnectionDocument, mail: Mail): Fault | undefined {
   const { name, from = "", mail: { senders = [], recipientDomains } = {} } = document;
   const author = authorOf(document, mail)?.address.toLowerCase();
   if (!author) return invalid(`connection ${name} has no from; give it one, or give the mail one of its senders`);

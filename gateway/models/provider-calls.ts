@@ -14,7 +14,7 @@ import { countInput } from "./input-count.ts";
 import { judgeEndpoint, judgeRequest, type Terms } from "./judge.ts";
 import { MeteredReply, type Rendering } from "./metered-reply.ts";
 import { type RequestBody, withRequestBody } from "./request-body.ts";
-import { type Account, accountsFor, objectionOfBudgets } from "./spending/budgets.ts";
+import { type Account, accountsFor, whyOverBudget } from "./spending/budgets.ts";
 import { Meter, type MeteredCall, type Turn } from "./spending/meter.ts";
 import { unpricedIn } from "./spending/prices.ts";
 import type { SpendCopy } from "./spending/spend-copy.ts";
@@ -75,7 +75,7 @@ export class ProviderCalls {
   #meterUnread(context: RequestContext, endpoint: Endpoint): Fault | undefined {
     const accounts = this.#accountsFor(context, endpoint);
     const terms = termsOf(context, accounts);
-    const fault = judgeEndpoint(terms, endpoint) ?? objectionOfBudgets(this.#deps.spend, accounts);
+    const fault = judgeEndpoint(terms, endpoint) ?? whyOverBudget(this.#deps.spend, accounts);
     if (fault || !endpoint.costs || context.options.isDryRun) return fault;
     const { record } = context;
     this.#startMeter(context, {
@@ -96,7 +96,7 @@ export class ProviderCalls {
     const { provider } = terms;
     const fault =
       judgeRequest(terms, endpoint, body, asked) ??
-      (terms.hasBudget ? objectionOfBudgets(spend, accounts, unpricedIn(provider.prices, asked)) : undefined);
+      (terms.hasBudget ? whyOverBudget(spend, accounts, unpricedIn(provider.prices, asked)) : undefined);
     if (fault || context.options.isDryRun) return fault;
 
     context.headers = [...withoutHeaders(context.headers, SET_ANEW), "Accept-Encoding", "identity"];

@@ -12,12 +12,12 @@ import type { GatewayMetrics } from "../telemetry/metrics.ts";
 const NO_TOKEN: Fault = {
   code: "unauthenticated",
   detail:
-    "the request has no good pcx token; send one as `Authorization: Bearer TOKEN`. It may have expired or been revoked",
+    "the request has no valid pcx token; send one as `Authorization: Bearer TOKEN`. It may have expired or been revoked",
 };
 const NO_PROXY_TOKEN: Fault = {
   code: "unauthenticated",
   status: 407,
-  detail: "the request has no good pcx token; give one as the proxy's password, as in http://pcx:TOKEN@HOST:PORT",
+  detail: "the request has no valid pcx token; give one as the proxy's password, as in http://pcx:TOKEN@HOST:PORT",
 };
 
 export interface PresentedKey {

@@ -7,7 +7,7 @@ import { PooledConnection } from "./pooled-connection.ts";
 export const MAX_IDLE_PER_POOL = 1024;
 export const MAX_IDLE = 10_000;
 /** Dials in progress to one upstream. The limit starts at the first, and moves between the other two. */
-const FIRST_DIALS = 16;
+export const FIRST_DIALS = 16;
 export const MIN_DIALS = 4;
 export const MAX_DIALS = 512;
 /** A dial counts as slowed by the others if it takes twice as long as the quickest, and this much more. */

@@ -114,7 +114,7 @@ function createGateway(instance: Instance, configuration: Configuration, workerC
     tier: "gateway",
     load: () => gateway.load,
     warnings: () => gateway.warnings,
-    whyNotReady: () => gateway.unfitness(),
+    whyNotReady: () => gateway.whyCannotDecide(),
   });
   followGatewayFirewall(instance, configuration.replica);
   return gateway;

@@ -28,11 +28,7 @@ export function accountsFor(documents: Documents, { workspace, caller }: Princip
 }
 
 /** Why one of these accounts lets no more calls through. `unpriced` is what the call asks for and has no price. */
-export function objectionOfBudgets(
-  spend: SpendCopy,
-  accounts: readonly Account[],
-  unpriced?: string,
-): Fault | undefined {
+export function whyOverBudget(spend: SpendCopy, accounts: readonly Account[], unpriced?: string): Fault | undefined {
   for (const { key, holder, budgets } of accounts) {
     const now = new Date().toISOString();
     for (const { tokens = Infinity, usd = Infinity, per } of budgets) {

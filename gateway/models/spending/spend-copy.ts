@@ -39,7 +39,7 @@ interface Saved {
   readonly charges: Record<string, Charge[]>;
 }
 
-export interface SpendCopyParts {
+export interface SpendCopyDeps {
   readonly file: string;
   readonly state: State;
   readonly log: Logger;
@@ -48,7 +48,7 @@ export interface SpendCopyParts {
 
 /** What accounts have spent, as far as this gateway knows: the hosts' count, read in the background, and its own. */
 export class SpendCopy {
-  readonly #parts: SpendCopyParts;
+  readonly #deps: SpendCopyDeps;
   readonly #known: Saved;
   readonly #reader: NodeJS.Timeout;
   readonly #saver = setInterval(() => this.#save(), SAVE_EVERY_MS).unref();
@@ -56,20 +56,20 @@ export class SpendCopy {
   readonly #firstRead: Promise<unknown>;
   #unsaved = false;
 
-  static async open(parts: SpendCopyParts): Promise<SpendCopy> {
+  static async open(deps: SpendCopyDeps): Promise<SpendCopy> {
     // Without its file, it lets no budgeted call through until it has read the count.
-    const saved = await readFile(parts.file)
+    const saved = await readFile(deps.file)
       .then(decodeJson<Saved>)
       .catch(() => ({ charges: {} }));
-    const copy = new SpendCopy(parts, saved);
+    const copy = new SpendCopy(deps, saved);
     await waitAtMost(SECOND, copy.#firstRead);
     return copy;
   }
 
-  private constructor(parts: SpendCopyParts, saved: Saved) {
-    this.#parts = parts;
+  private constructor(deps: SpendCopyDeps, saved: Saved) {
+    this.#deps = deps;
     this.#known = saved;
-    const failures = logFailures(parts.log, {
+    const failures = logFailures(deps.log, {
       failing: "cannot read what budgets have spent, so this gateway keeps to its share of them",
       recovered: "what budgets have spent is read again",
     });
@@ -89,7 +89,7 @@ export class SpendCopy {
     let [tokens, usd] = shards[spendKeyOf(account)]?.accounts[account]?.[period] ?? [0, 0];
     const own = charges[account] ?? [];
     // Cut off, it takes every gateway to be spending as it does, and so uses only its share of what was left.
-    const times = own[0] && Date.now() - own[0].atMs > OVERDUE_MS ? this.#parts.fleetSize() : 1;
+    const times = own[0] && Date.now() - own[0].atMs > OVERDUE_MS ? this.#deps.fleetSize() : 1;
     for (const charge of own) {
       if (!charge.at.startsWith(period)) continue;
       tokens += times * charge.tokens;
@@ -137,7 +137,7 @@ export class SpendCopy {
   }
 
   async #get<T extends object>(key: string): Promise<T | undefined> {
-    const stored = await this.#parts.state.get("usage", key);
+    const stored = await this.#deps.state.get("usage", key);
     return stored && decodeJson<T>(stored.value);
   }
 
@@ -154,7 +154,7 @@ export class SpendCopy {
   async #write(): Promise<void> {
     if (!this.#unsaved) return;
     this.#unsaved = false;
-    const { file } = this.#parts;
+    const { file } = this.#deps;
     try {
       await writeFile(`${file}.new`, JSON.stringify(this.#known));
       await rename(`${file}.new`, file);

@@ -66,7 +66,7 @@ export class Authenticator {
     if (identity) return identity;
     throw new PcxError(
       "unauthenticated",
-      "the request has no good pcx token; send one as `Authorization: Bearer TOKEN`",
+      "the request has no valid pcx token; send one as `Authorization: Bearer TOKEN`",
     );
   }
 
