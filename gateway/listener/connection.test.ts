@@ -124,3 +124,17 @@ test("a new socket takes the place of the one that has been idle longest, and ne
   expect(await send(rawHead("GET /a")).closed).toBe("");
   expect([turnedAway, busy.socket.destroyed]).toEqual([["overloaded"], false]);
 });
+
+test("a socket whose caller is still taking a reply is not closed to make room", async () => {
+  const { send, held } = await startHolding(4);
+  const slow = send(rawHead("GET /hold", "Connection: close"));
+  slow.socket.pause();
+  const body = "x".repeat(32 * 1024 * 1024);
+  answer(await until(() => held[0]), body);
+  for (const path of ["/a", "/b", "/c"]) {
+    const other = send(rawHead(`GET ${path}`));
+    await expect.poll(() => bodiesIn(other.received())).toEqual([path]);
+  }
+  slow.socket.resume();
+  expect((await slow.closed).length).toBeGreaterThan(body.length);
+});

@@ -20,6 +20,8 @@ const NO_HOST = invalid("an HTTP/1.1 request needs a Host header; add one");
 const ODD_EXPECTATION: Fault = { ...invalid("Expect may only be 100-continue; remove it"), status: 417 };
 const UNREAD: RequestHead = { method: "", target: "", headers: [], isHttp10: false, keepAlive: false, upgrade: false };
 
+const isLineEnd = (bytes: Buffer): boolean => bytes.length === 2 && bytes.toString() === "\r\n";
+
 /** What a connection needs of its listener. */
 export interface ConnectionOwner {
   readonly isDraining: boolean;
@@ -107,7 +109,9 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
   }
 
   onBody(chunk: Buffer): void {
-    if (this.#reading?.body?.push(chunk) === false) this.#socket.pause();
+    const body = this.#reading?.body;
+    body?.push(chunk);
+    if (body?.isFull) this.#socket.pause();
   }
 
   onRequestEnd(): boolean {
@@ -194,12 +198,14 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
   }
 
   readonly #resumeReading = (): void => {
-    if (this.#socket.isPaused() && (this.#reading || this.#hasRoomForRequest)) this.#socket.resume();
+    if (!this.#socket.isPaused()) return;
+    if (this.#reading ? !this.#reading.body?.isFull : this.#hasRoomForRequest) this.#socket.resume();
   };
 
   readonly #onData = (bytes: Buffer): void => {
     if (this.#state !== "open") return;
-    if (!this.#reading && !this.#awaitsHead) [this.#awaitsHead, this.#quietMs] = [true, 0];
+    // Some clients send a line end after a body. It begins no request.
+    if (!this.#reading && !this.#awaitsHead && !isLineEnd(bytes)) [this.#awaitsHead, this.#quietMs] = [true, 0];
     const read = this.#parser.parse(bytes);
     if (read < bytes.length && this.#socket.isPaused()) this.#socket.unshift(bytes.subarray(read));
   };
@@ -231,7 +237,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
     const next = this.#streams[0];
     if (!next) {
       this.#quietMs = 0;
-      this.#lease.markIdle();
+      this.#markIdleWhenSent();
     } else if (next === this.#deferred) {
       this.#deferred = undefined;
       this.#owner.onRequest(next);
@@ -244,9 +250,21 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
     this.#state = "closing";
     this.#quietMs = 0;
     this.#leaveAll();
-    this.#lease.markIdle();
+    this.#markIdleWhenSent();
     if (ending === "reset") reset(this.#socket);
     else closeGently(this.#socket);
+  }
+
+  /** An idle socket may be closed to make room, which would cut a reply that its caller is still taking. */
+  #markIdleWhenSent(): void {
+    const socket = this.#socket;
+    if (socket.writableLength === 0 || !socket.writable) this.#lease.markIdle();
+    else
+      socket.write("", (error) => {
+        if (error || this.#streams.length > 0) return;
+        this.#quietMs = 0;
+        this.#lease.markIdle();
+      });
   }
 
   #leaveAll(): void {

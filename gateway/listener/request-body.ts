@@ -14,6 +14,7 @@ export class RequestBody {
   #stream: Readable | undefined;
   #hasEnded = false;
   #isDiscarded = false;
+  #isFull = false;
 
   constructor(isChunked: boolean, resumeReading: () => void) {
     this.#isChunked = isChunked;
@@ -24,13 +25,19 @@ export class RequestBody {
     return this.#hasEnded;
   }
 
-  /** False asks for no more until `resumeReading` is called. */
-  push(chunk: Buffer): boolean {
-    if (this.#isDiscarded) return true;
-    if (this.#stream) return this.#stream.push(chunk);
-    this.#held.push(chunk);
-    this.#heldBytes += chunk.length;
-    return this.#heldBytes <= MAX_WHOLE_BODY_BYTES;
+  /** It wants no more until it calls `resumeReading`. */
+  get isFull(): boolean {
+    return this.#isFull;
+  }
+
+  push(chunk: Buffer): void {
+    if (this.#isDiscarded) return;
+    if (this.#stream) this.#isFull = !this.#stream.push(chunk);
+    else {
+      this.#held.push(chunk);
+      this.#heldBytes += chunk.length;
+      this.#isFull = this.#heldBytes > MAX_WHOLE_BODY_BYTES;
+    }
   }
 
   end(): void {
@@ -43,7 +50,7 @@ export class RequestBody {
     const held = this.#held.splice(0);
     if (this.#hasEnded && !this.#isChunked && this.#heldBytes <= MAX_WHOLE_BODY_BYTES)
       return held.length === 1 ? (held[0] as Buffer) : Buffer.concat(held);
-    const stream = new Readable({ highWaterMark: MAX_WHOLE_BODY_BYTES, read: this.#resumeReading });
+    const stream = new Readable({ highWaterMark: MAX_WHOLE_BODY_BYTES, read: () => this.#askForMore() });
     // undici destroys a body when its request fails, and the caller must still be told why.
     this.#stream = stream.on("error", () => {}).on("close", () => this.discard());
     for (const chunk of held) stream.push(chunk);
@@ -57,6 +64,11 @@ export class RequestBody {
     this.#isDiscarded = true;
     this.#held.length = 0;
     this.#stream?.destroy();
-    if (!this.#hasEnded) this.#resumeReading();
+    if (!this.#hasEnded) this.#askForMore();
+  }
+
+  #askForMore(): void {
+    this.#isFull = false;
+    this.#resumeReading();
   }
 }

@@ -127,7 +127,9 @@ function candidatesIn(value: string): string[] {
     // git and proxies put a key in the password; Stripe and others, in the user name.
     return colon < 0 ? [pair] : [pair.slice(colon + 1), pair.slice(0, colon)];
   }
-  if (scheme.startsWith("aws4-")) return /Credential=([^,\s]+?)\/\d{8}\//.exec(rest)?.slice(1) ?? [];
+  // Anchored, so that a header full of `Credential=` is searched once.
+  if (scheme.startsWith("aws4-"))
+    return /^Credential=([^,\s]+?)\/\d{8}\//.exec(rest.slice(rest.indexOf("Credential=")))?.slice(1) ?? [];
   const equals = rest.indexOf("=");
   // As in `key=KEY` and `Token token="KEY"`.
   return equals < 0 ? [rest] : [rest, rest.slice(equals + 1).replaceAll('"', "")];

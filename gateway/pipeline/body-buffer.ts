@@ -157,6 +157,8 @@ export function readWholeBody(context: RequestContext, budget: BodyBudget, limit
       reject(new FaultError(fault));
     };
     stream.on("data", onData).once("end", () => {
+      // A refusal may still be on its way, as when the caller's token was revoked meanwhile.
+      if (context.finished) return;
       watchdog.expect("body", Infinity);
       context.body = buffer.take();
       resolve(context.body);

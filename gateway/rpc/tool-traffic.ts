@@ -27,7 +27,7 @@ export interface OpenCall {
 /** Puts the requests of tool calls into the pipeline, with the rights of each call's sender. */
 export class ToolTraffic implements HttpPort, MailPort {
   readonly #deps: ToolTrafficDeps;
-  readonly #open = new Map<string, OpenCall & { requests: RequestContext[] }>();
+  readonly #open = new Map<string, OpenCall & { requests: Set<RequestContext> }>();
   #mailer: Promise<Mailer> | undefined;
 
   constructor(deps: ToolTrafficDeps) {
@@ -36,7 +36,7 @@ export class ToolTraffic implements HttpPort, MailPort {
 
   /** The call may send for as long as `work` runs. What it leaves open is then cut. */
   async during<T>(call: OpenCall, work: () => Promise<T>): Promise<T> {
-    const requests: RequestContext[] = [];
+    const requests = new Set<RequestContext>();
     this.#open.set(call.context.id, { ...call, requests });
     try {
       return await work();
@@ -74,7 +74,10 @@ export class ToolTraffic implements HttpPort, MailPort {
           const fault = outsideApproval(context, permit, request) ?? outsideGrant(spec, permit);
           return fault ? overrule(permit, fault) : permit;
         },
-        onBegin: (request) => void requests.push(request),
+        onBegin(request) {
+          requests.add(request);
+          request.onFinish(() => requests.delete(request));
+        },
       },
     };
   }

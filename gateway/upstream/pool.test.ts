@@ -1,3 +1,4 @@
+import { PassThrough } from "node:stream";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { createGuard } from "../../netguard/guard.ts";
@@ -12,6 +13,7 @@ import { Watchdog } from "../limits/watchdog.ts";
 import { Dialer } from "./dialer.ts";
 import { InterimReplies } from "./interim-replies.ts";
 import { Pools } from "./pool.ts";
+import { PooledConnection } from "./pooled-connection.ts";
 import { Transfer } from "./transfer.ts";
 
 /** Real pools, to an upstream that holds requests for /hold. While `dials.held` is a list, each dial waits in it. */
@@ -62,6 +64,15 @@ test("a dial whose request has left finishes into the pool, and the request is n
   await until(() => pools.idleCount === 1);
   await send("/next").done;
   expect([dials.sockets.length, asked.map(({ path }) => path)]).toEqual([1, ["/next"]]);
+});
+
+test("a socket on which the upstream spoke before it was asked carries no request", async () => {
+  const socket = Object.assign(new PassThrough(), { remoteAddress: "127.0.0.1" });
+  const connection = new PooledConnection("http://127.0.0.1", { socket }, () => {});
+  onTestFinished(() => connection.destroy());
+  expect(connection.isReusable).toBe(true);
+  socket.push("HTTP/1.1 408 Request Timeout\r\n\r\n");
+  expect(connection.isReusable).toBe(false);
 });
 
 test("a request that leaves before it is written keeps its socket, and so does a read that is answered in 100 ms", async () => {

@@ -53,7 +53,9 @@ export class PooledConnection {
   }
 
   get isReusable(): boolean {
-    return !this.#socket.destroyed && performance.now() - this.#openedAt < MAX_SOCKET_AGE_MS;
+    // What an upstream says before it is asked, such as 408, would pass for the next request's reply.
+    const hasSpoken = !this.#isWithUndici && this.#socket.readableLength > 0;
+    return !this.#socket.destroyed && !hasSpoken && performance.now() - this.#openedAt < MAX_SOCKET_AGE_MS;
   }
 
   get wasReset(): boolean {
