@@ -39,7 +39,11 @@ export function askedIn(request: Fields, { api, deployment }: Partial<Endpoint> 
   const { nodes, tools } = outlineOf(request);
   // OpenRouter takes `models`, and Anthropic `fallbacks`.
   const others = [request.models, request.fallbacks === "default" ? [] : request.fallbacks].flat();
-  const limit = amountOf(request.max_completion_tokens ?? request.max_tokens ?? request.max_output_tokens);
+  // Providers differ in which of these they obey.
+  const limits = [request.max_completion_tokens, request.max_tokens, request.max_output_tokens].flatMap(
+    (each) => amountOf(each) ?? [],
+  );
+  const limit = limits.length > 0 ? Math.max(...limits) : Infinity;
   return {
     models: namesIn([deployment, request.model, ...others.map((each) => fieldsOf(each).model ?? each)]),
     toolModels: namesIn(
@@ -52,7 +56,7 @@ export function askedIn(request: Fields, { api, deployment }: Partial<Endpoint> 
     wantsUsage: fieldsOf(request.stream_options).include_usage === true,
     background: Boolean(request.background) && api === "responses",
     choices: Math.max(1, amountOf(request.n) ?? 1, amountOf(request.best_of) ?? 1),
-    maxOutput: api === "embeddings" ? 0 : (limit ?? Infinity),
+    maxOutput: api === "embeddings" ? 0 : limit,
     modes: [request, ...objectsIn(request.fallbacks)].map(modesIn),
     audioInput: nodes.some(({ type }) => type === "input_audio"),
     audioOutput: [request.modalities].flat().includes("audio"),

@@ -170,3 +170,17 @@ test("a stream that is left once its advisor has been asked still pays for the a
   const cost = (...events) => billFor("messages", [started(used(M, 0)), ...events], { request: ADVISED }).cost;
   expect([cost(), cost(asks)]).toEqual([1, 6]);
 });
+
+test("an estimate takes the highest output limit, and never less than was seen", () => {
+  const outputOf = (reply, request) => billFor("chat", reply, { request }).tokens.outputTokens;
+  expect(outputOf(undefined, {})).toBe(4096);
+  expect(outputOf(undefined, { max_completion_tokens: 1, max_tokens: 30_000 })).toBe(30_000);
+  const seen = [{ choices: [{ delta: { content: "x".repeat(4000) } }] }];
+  expect(outputOf(seen, { max_tokens: 1 })).toBeGreaterThanOrEqual(1000);
+});
+
+test("an estimate prices the input of a request with audio as audio", () => {
+  const costOf = (type) =>
+    billFor("chat", [], { request: { messages: [{ content: [{ type }] }] }, price: { audioInput: 100 } }).cost;
+  expect(costOf("input_audio")).toBeGreaterThan(50 * costOf("input_words"));
+});

@@ -8,6 +8,7 @@ import type { Count } from "../wire/usage.ts";
 
 /** English has about four. Digits, code and other scripts come near two. */
 const BYTES_A_TOKEN = 2;
+const MOST_BYTES_A_TOKEN = 4;
 const TOKENS_AN_ATTACHMENT = 5000;
 const PDF_BYTES_A_TOKEN = 10;
 const TOKENS_A_REFERENCE = 100_000;
@@ -16,7 +17,7 @@ const TOKENS_A_SEARCH = 20_000;
 const CONTEXT_WINDOW = 1_000_000;
 /** Reasoning is billed and not shown. */
 const UNSEEN_TOKENS_A_SECOND = 250;
-/** A provider finishes an answer that is not streamed, whether or not anyone still waits for it. */
+/** A provider finishes an unstreamed answer though no one waits for it. This is the guess when it has no limit. */
 const UNSTREAMED_TOKENS = 4096;
 const MAX_CHOICES = 128;
 const MAX_HANDOVER_MODELS = 10;
@@ -45,10 +46,13 @@ function inputTokensOf(body: Buffer, { continues, references }: Asked): number {
 
 function outputTokensOf({ asked, reading, unseenMs }: UncountedCall): number {
   const choices = Math.min(asked.choices, MAX_CHOICES);
-  const least = asked.streamed || reading.generated > 0 ? 0 : UNSTREAMED_TOKENS;
+  const whole = Number.isFinite(asked.maxOutput) ? asked.maxOutput : UNSTREAMED_TOKENS;
+  const least = asked.streamed || reading.generated > 0 ? 0 : whole;
   const unseen = Math.max((unseenMs / SECOND) * UNSEEN_TOKENS_A_SECOND, least);
   const guess = Math.ceil(reading.generated / BYTES_A_TOKEN + unseen * choices);
-  return Math.max(reading.tokens?.outputTokens ?? 0, Math.min(guess, asked.maxOutput * choices));
+  // A provider may ignore the limit, so what was seen counts whatever it says.
+  const seen = Math.max(reading.tokens?.outputTokens ?? 0, Math.floor(reading.generated / MOST_BYTES_A_TOKEN));
+  return Math.max(seen, Math.min(guess, asked.maxOutput * choices));
 }
 
 export function estimateRuns(call: UncountedCall): Count[] {
@@ -63,6 +67,7 @@ export function estimateRuns(call: UncountedCall): Count[] {
   const own: Count = {
     ...known,
     inputTokens: known.inputTokens + (reading.toolUses.web_search ?? 0) * TOKENS_A_SEARCH,
+    ...(asked.audioInput && !reading.tokens && { audioInputTokens: known.inputTokens }),
     outputTokens,
     audioOutputTokens: asked.audioOutput ? outputTokens : 0,
   };
