@@ -21,6 +21,8 @@ export const PROXY_HEADERS: readonly string[] = [
   ...["true-client-ip", "x-cluster-client-ip", "cf-connecting-ip", "cf-connecting-ipv6", "fastly-client-ip"],
   ...["x-azure-clientip", "x-azure-socketip", "cloudfront-viewer-address", "x-appengine-user-ip"],
   ...["x-envoy-external-address", "x-envoy-peer-metadata", "x-envoy-peer-metadata-id", "x-envoy-original-dst-host"],
+  ...["x-envoy-decorator-operation", "x-originating-ip", "x-remote-ip", "x-remote-addr", "fly-client-ip"],
+  ...["x-forwarded-user", "x-forwarded-email", "x-forwarded-groups", "x-forwarded-access-token"],
 ];
 
 /** Set to 1 on a request that is to count as the session in its cookie. */

@@ -120,6 +120,7 @@ test("headers that name what lies inside reach no upstream, unless its connectio
   };
   const pcx = await startPcx(config);
   const names = ["X-Forwarded-For", "X_Real_IP", "True-Client-IP", "Forwarded", "Via", "X-Envoy-External-Address"];
+  names.push("X-Originating-IP", "X-Forwarded-Access-Token");
   const headers = { ...Object.fromEntries(names.map((name) => [name, "10.1.2.3"])), "X-Other": "10.1.2.3" };
   const passed = () => upstream.seen.at(-1).rawHeaders.filter((_, at, all) => all[at + 1] === "10.1.2.3");
 
