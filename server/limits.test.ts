@@ -43,7 +43,7 @@ test.for([
   expect(labels()).toEqual([...many(64, String), "next"]);
 });
 
-test("1,000 files are watched, and SIGHUP reloads whatever changed", () => {
+test("1,000 files are watched, and SIGHUP reloads whatever changed", async () => {
   stopClock();
   const listening = vi.spyOn(process, "on").mockReturnThis();
   const reload = vi.fn();
@@ -52,12 +52,10 @@ test("1,000 files are watched, and SIGHUP reloads whatever changed", () => {
   const watches = onFileChange.mock.calls;
   expect(watches.map(([file]) => file)).toEqual(files.slice(0, 1000));
 
-  const reloadsAfter = ([, listener]) => {
+  const hangUp = listening.mock.calls.find(([signal]) => signal === "SIGHUP");
+  for (const [at, [, listener]] of [watches.at(-1), hangUp].entries()) {
     listener();
-    vi.advanceTimersByTime(SECOND);
-    return reload.mock.calls.length;
-  };
-  expect([watches.at(-1), listening.mock.calls.find(([signal]) => signal === "SIGHUP")].map(reloadsAfter)).toEqual([
-    1, 2,
-  ]);
+    await vi.advanceTimersByTimeAsync(SECOND);
+    await vi.waitFor(() => expect(reload).toHaveBeenCalledTimes(at + 1));
+  }
 });

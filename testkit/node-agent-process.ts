@@ -37,6 +37,18 @@ export interface Installation {
   remove(): void;
 }
 
+/** Some builds, such as conda-forge's, load libraries from the `lib` folder beside their `bin`. */
+function copyNodeTo(home: string): string {
+  const node = join(home, "bin/node");
+  for (const folder of ["bin", "lib"]) mkdirSync(join(home, folder));
+  copyFileSync(process.execPath, node);
+  chmodSync(node, 0o755);
+  const linked = execFileSync("ldd", [process.execPath], { encoding: "utf8" });
+  for (const [, name = "", path = ""] of linked.matchAll(/(\S+) => (\S+\/bin\/\.\.\/lib\/\S+)/g))
+    copyFileSync(path, join(home, "lib", name));
+  return node;
+}
+
 export function installNodeAgent(account: Account): Installation {
   const home = realpathSync(mkdtempSync(join(tmpdir(), "pcx-test-home-")));
   const uid = IS_ROOT && account !== "root" ? PLAIN_UID : undefined;
@@ -47,9 +59,7 @@ export function installNodeAgent(account: Account): Installation {
   for (const entry of ["node-agent/runtimes/deno/bindings", "bindings/typescript/testing"]) code.add(entry);
   for (const folder of ["node-agent/runtimes/python", "bindings/python"]) code.addPython(folder);
   code.addPackage("sucrase");
-  const node = join(home, "node");
-  copyFileSync(process.execPath, node);
-  chmodSync(node, 0o755);
+  const node = copyNodeTo(home);
   mkdirSync(join(home, "data"));
   const own = (): void => void (uid && execFileSync("chown", ["-hR", `${uid}:${uid}`, home]));
   own();

@@ -65,11 +65,16 @@ test("one client visits more hosts in turn than there are descriptors", async ()
 async function expectExcessRefused(started, count: number, fit: number) {
   const { pcx, upstream } = started;
   const before = upstream.seen.length;
-  const clients = await openMany(pcx.gateway, count, rawHead("GET /c/api/hold"));
+  const clients = [];
   const refused = () => clients.filter((client) => client.received() !== "");
-  await expect
-    .poll(() => [upstream.seen.length - before, refused().length], { timeout: 60_000 })
-    .toEqual([fit, count - fit]);
+  const outcomes = () => [upstream.seen.length - before, refused().length];
+  // Each burst fits the sockets that are kept for refusals. One that does not has some closed unanswered.
+  const burst = Math.min(500, Math.floor(fit / 8));
+  while (clients.length < count) {
+    clients.push(...(await openMany(pcx.gateway, Math.min(burst, count - clients.length), rawHead("GET /c/api/hold"))));
+    const served = Math.min(fit, clients.length);
+    await expect.poll(outcomes, { timeout: 30_000 }).toEqual([served, clients.length - served]);
+  }
   for (const client of refused()) expect(client.received()).toMatch(/^HTTP\/1.1 503 .*"overloaded".*ulimit -n/s);
   expect((await ask(pcx.gateway, "/readyz")).status).toBe(200);
   for (const { socket } of clients) socket.destroy();

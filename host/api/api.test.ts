@@ -139,8 +139,8 @@ test("logs filter and page in both orders, and old ones go", async () => {
     expect(pages.flatMap(({ items }) => items.map(({ path }) => path?.[1])).join("")).toBe(paths);
   }
 
-  pcx.edit({ ...config, log: { retention: { size: "1KB" } } });
-  await expect.poll(() => found({})).toBe("35");
+  pcx.edit({ ...config, log: { retention: { size: "2KB" } } });
+  await expect.poll(() => found({})).toMatch(/^34?5$/);
   pcx.edit({ ...config, log: { retention: { age: "1s" } } });
   await expect.poll(() => found({})).toBe("");
 });

@@ -26,7 +26,7 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
   const at = (path) => join(installation.home, path);
   const attempt = (action, target = "", other = "") => callTool(hostile, "attempt", { action, target, other }, DIRS);
   const sh = (script, limits, node = agent) => {
-    const processes = ["sh", "sleep", "cat", "ls", "setsid", join(installation.home, "node")];
+    const processes = ["sh", "sleep", "cat", "ls", "setsid", join(installation.home, "bin/node")];
     const runner = node.module({ name: "process", grants: { files, processes }, limits });
     return callTool(runner, "run", { program: "sh", args: ["-c", script], dir: "work" }, DIRS);
   };
@@ -185,7 +185,7 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
         namespace: ["unshare", 0],
       };
       for (const [name, args] of Object.entries(calls)) try { call(...args); console.log(name) } catch {}`;
-    const grants = { files: [{ name: "pcx", path: at("pcx") }], processes: [at("node")] };
+    const grants = { files: [{ name: "pcx", path: at("pcx") }], processes: [at("bin/node")] };
     const request = { program: "node", args: ["--input-type=module", "-e", script], dir: "pcx" };
     expect(
       await callTool(agent.module({ name: "process", workspace: "native", grants }), "run", request, DIRS),
