@@ -57,7 +57,9 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
     const bare = agent.module({ name: "bare", source });
     const { result } = await callTool(bare, "attempt", { action: "identity" });
     expect(result.uid).not.toBe(0);
-    expect(fs.readFileSync(`/proc/${result.pid}/status`, "utf8")).toMatch(/CapPrm:\s0+\n/);
+    // Only CAP_DAC_OVERRIDE lets another user load libraries that Node has below that home.
+    const kept = account === "root" && fs.readdirSync(at("lib")).length > 0 ? 2 : 0;
+    expect(fs.readFileSync(`/proc/${result.pid}/status`, "utf8")).toMatch(new RegExp(`CapPrm:\\s0+${kept}\\n`));
   });
 
   test("a module reads and lists its directories, and nothing else", async () => {
