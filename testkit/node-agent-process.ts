@@ -40,12 +40,14 @@ export interface Installation {
 /** Some builds, such as conda-forge's, load libraries from the `lib` folder beside their `bin`. */
 function copyNodeTo(home: string): string {
   const node = join(home, "bin/node");
-  for (const folder of ["bin", "lib"]) mkdirSync(join(home, folder));
+  mkdirSync(join(home, "bin"));
   copyFileSync(process.execPath, node);
   chmodSync(node, 0o755);
   const linked = execFileSync("ldd", [process.execPath], { encoding: "utf8" });
-  for (const [, name = "", path = ""] of linked.matchAll(/(\S+) => (\S+\/bin\/\.\.\/lib\/\S+)/g))
+  for (const [, name = "", path = ""] of linked.matchAll(/(\S+) => (\S+\/bin\/\.\.\/lib\/\S+)/g)) {
+    mkdirSync(join(home, "lib"), { recursive: true });
     copyFileSync(path, join(home, "lib", name));
+  }
   return node;
 }
 

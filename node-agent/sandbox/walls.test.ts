@@ -58,7 +58,7 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
     const { result } = await callTool(bare, "attempt", { action: "identity" });
     expect(result.uid).not.toBe(0);
     // Only CAP_DAC_OVERRIDE lets another user load libraries that Node has below that home.
-    const kept = account === "root" && fs.readdirSync(at("lib")).length > 0 ? 2 : 0;
+    const kept = account === "root" && fs.existsSync(at("lib")) ? 2 : 0;
     expect(fs.readFileSync(`/proc/${result.pid}/status`, "utf8")).toMatch(new RegExp(`CapPrm:\\s0+${kept}\\n`));
   });
 
