@@ -4,6 +4,16 @@ import type { RawHeaders } from "./headers.ts";
 /** Whole, still arriving, or absent. */
 export type Body = Buffer | Readable | null;
 
+/** A CONNECT whose TLS the gateway has ended, so that it reads the requests inside. */
+export interface InterceptedTunnel {
+  /** What the CONNECT named. Every request in the tunnel goes there, whatever it names itself. */
+  readonly origin: URL;
+  /** The CONNECT's own, which stands for every request in the tunnel. */
+  readonly proxyAuthorization: string;
+  /** Its token is about to expire, so it should close between requests, as when the gateway drains. */
+  readonly isDraining: boolean;
+}
+
 /** A request as it was made, by whatever protocol, or by a tool or pcx itself. */
 export interface InboundRequest {
   readonly id: string;
@@ -16,6 +26,8 @@ export interface InboundRequest {
   /** By `performance.now()`. Default: now. */
   readonly arrivedAt?: number;
   readonly wantsWebSocket?: boolean;
+  /** The tunnel that it came in. */
+  readonly tunnel?: InterceptedTunnel | undefined;
   /** Called once, when the request has been admitted. A caller that waits for 100 Continue then gets it. */
   takeBody(): Body;
 }

@@ -4,6 +4,7 @@ import { formatEndpoint } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
 import { type Fault, invalid } from "../http/fault.ts";
 import { firstHeaderValue, headerValue } from "../http/headers.ts";
+import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import { type Carrier, type Ending, Http1Stream, type Output } from "./http1-stream.ts";
 import { RequestBody } from "./request-body.ts";
@@ -38,6 +39,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
   slot = 0;
   isBatched = false;
   readonly client: string | undefined;
+  readonly tunnel: InterceptedTunnel | undefined;
   readonly #socket: Socket;
   readonly #lease: SocketLease;
   readonly #owner: ConnectionOwner;
@@ -53,18 +55,19 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
   #quietMs = 0;
   #awaitsHead = true;
 
-  constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner) {
+  constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner, tunnel?: InterceptedTunnel) {
     this.#socket = socket;
     this.#lease = lease;
     this.#owner = owner;
     this.client = socket.remoteAddress;
+    this.tunnel = tunnel;
     lease.markIdle();
     socket.on("data", this.#onData).on("end", this.#onEnd).on("drain", this.#onRoom).on("close", this.#onClose);
     socket.on("error", () => socket.destroy());
   }
 
   get isDraining(): boolean {
-    return this.#owner.isDraining;
+    return this.#owner.isDraining || this.tunnel?.isDraining === true;
   }
 
   /** Nothing is owed to the caller. */
@@ -80,7 +83,8 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
   checkTimeouts(elapsedMs: number): void {
     if (this.#streams.length > 0) return;
     this.#quietMs += elapsedMs;
-    if (this.#quietMs > IDLE_TIMEOUT_MS) this.destroy();
+    const isSpent = this.tunnel?.isDraining && this.isIdle && !this.#awaitsHead;
+    if (isSpent || this.#quietMs > IDLE_TIMEOUT_MS) this.destroy();
     else if (this.#awaitsHead && this.#state === "open" && this.#quietMs > HEAD_TIMEOUT_MS)
       this.onMalformed(malformed(`its headers did not arrive within ${HEAD_TIMEOUT_MS / SECOND} s`));
   }

@@ -5,7 +5,7 @@ import type { Fault } from "../http/fault.ts";
 import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
 import { problemReply } from "../http/problem.ts";
 import type { CallerDownstream, ReplyHead } from "../http/reply.ts";
-import type { Body, CallerRequest } from "../http/request.ts";
+import type { Body, CallerRequest, InterceptedTunnel } from "../http/request.ts";
 import { newRequestId } from "../http/request-id.ts";
 import type { RequestBody } from "./request-body.ts";
 import type { RequestHead } from "./request-parser.ts";
@@ -22,6 +22,7 @@ export type Ending = "keep-alive" | "close" | "reset";
 /** What a stream needs of the connection that carries it. */
 export interface Carrier {
   readonly client: string | undefined;
+  readonly tunnel: InterceptedTunnel | undefined;
   readonly isDraining: boolean;
   /** Whether this stream's turn has come, and the socket has room. */
   takesOutputOf(stream: Http1Stream): boolean;
@@ -82,6 +83,10 @@ export class Http1Stream implements CallerRequest, CallerDownstream {
 
   get client(): string | undefined {
     return this.#carrier.client;
+  }
+
+  get tunnel(): InterceptedTunnel | undefined {
+    return this.#carrier.tunnel;
   }
 
   /** If it is accepted, the socket carries its own bytes from then on. */

@@ -7,6 +7,7 @@ import type { TlsIdentity } from "../../proto/config/settings.ts";
 import type { Endpoint } from "../../proto/http.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
+import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketBudget, SocketLease } from "../limits/socket-budget.ts";
 import type { Pipeline } from "../pipeline/pipeline.ts";
 import type { GatewayMetrics } from "../telemetry/metrics.ts";
@@ -16,6 +17,8 @@ import { RequestQueue } from "./queue.ts";
 import { WriteBatch } from "./socket-writes.ts";
 
 export const MAX_SOCKETS = 100_000;
+/** What TLS offers, on the gateway's port and in intercepted tunnels. */
+export const ALPN_PROTOCOLS = ["http/1.1"];
 /** The kernel may allow fewer. */
 const ACCEPT_BACKLOG = 65_535;
 const CHECK_TIMEOUTS_EVERY_MS = 5 * SECOND;
@@ -99,6 +102,11 @@ export class Listener implements ConnectionOwner {
     for (const connection of this.#connections) connection.destroy();
   }
 
+  /** Reads requests from a socket that is ready for them: a plain one, or one whose TLS handshake is done. */
+  serveSocket(socket: Socket, lease: SocketLease, tunnel?: InterceptedTunnel): void {
+    this.#connections.add(new Http1Connection(socket, lease, this, tunnel));
+  }
+
   /** Probes skip the queue, so that a load balancer does not move the load of a busy gateway to the others. */
   onRequest(stream: Http1Stream): void {
     const { target } = stream;
@@ -119,19 +127,24 @@ export class Listener implements ConnectionOwner {
   #createPlainServer(): net.Server {
     return net.createServer(SOCKET_OPTIONS, (socket) => {
       const lease = this.#accept(socket);
-      if (lease) this.#connections.add(new Http1Connection(socket, lease, this));
+      if (lease) this.serveSocket(socket, lease);
     });
   }
 
   #createTlsServer(identity: TlsIdentity): tls.Server {
-    const options = { ...SOCKET_OPTIONS, ...identity, ALPNProtocols: ["http/1.1"], handshakeTimeout: HEAD_TIMEOUT_MS };
+    const options = {
+      ...SOCKET_OPTIONS,
+      ...identity,
+      ALPNProtocols: ALPN_PROTOCOLS,
+      handshakeTimeout: HEAD_TIMEOUT_MS,
+    };
     // Only their addresses say which TLS socket was made from which accepted one.
     const handshaking = new Map<string, SocketLease>();
     const keyOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;
     const server = tls.createServer(options, (socket) => {
       const lease = handshaking.get(keyOf(socket));
       handshaking.delete(keyOf(socket));
-      if (lease) this.#connections.add(new Http1Connection(socket, lease, this));
+      if (lease) this.serveSocket(socket, lease);
       else socket.destroy();
     });
     server.on("tlsClientError", (_, socket) => socket.destroy());

@@ -103,8 +103,8 @@ export class Pipeline {
     runStages(REQUEST_STAGES, context, this.#deps);
   }
 
-  /** Whether the request's key names a connection, which then has every path. */
+  /** Whether the request's key or tunnel names an upstream, which then has every path. */
   namesConnection(request: InboundRequest): boolean {
-    return this.#authenticator.keyOf(request)?.connection !== undefined;
+    return request.tunnel !== undefined || this.#authenticator.keyOf(request)?.connection !== undefined;
   }
 }
