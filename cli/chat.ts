@@ -2,11 +2,11 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../client/index.ts";
 import {
-  type Answer,
   type ConversationName,
   type Entry,
   newConversationName,
   type Transcript,
+  type TurnReply,
 } from "../proto/agent/port.ts";
 import { messageOf } from "../proto/failure.ts";
 import type { GlobalOptions } from "./action.ts";
@@ -57,7 +57,7 @@ class Chat {
 
   async say(message: string, signal?: AbortSignal): Promise<void> {
     await this.#catchUp(() => {});
-    const asking = this.#client.tools.call<Answer>(
+    const asking = this.#client.tools.call<TurnReply>(
       "agent.ask",
       { ...this.#name, message },
       { timeout: NO_HURRY, signal },

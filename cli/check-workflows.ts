@@ -24,6 +24,7 @@ export async function checkWithoutHost(sources: readonly WorkflowSource[]): Prom
   const compiled = await compileTogether(sources.map(readDraft), {
     modules: [...builtIns.keys()],
     workflows: [],
+    caveat: "no host is running, so only the built-in modules and the files given are known",
     async module(name) {
       const loading = declarations.get(name) ?? (builtIns.get(name) as BuiltIn).load();
       declarations.set(name, loading);

@@ -29,6 +29,8 @@ export function describeRun({ id, workflow, version, status, dry, held, error, o
   const rows = table(
     entries.map(([name, step]) => [`${MARKS[step.status]} ${name}`, step.status, durationOf(step), step.tool ?? ""]),
   );
+  // A run that a step failed repeats that step's error, which is shown under the step.
+  const isRepeated = entries.some(([, step]) => step.error && error?.detail.endsWith(`: ${step.error.detail}`));
   const hasOutputs = Object.keys(outputs ?? {}).length > 0;
   return [
     ...entries.flatMap(([, step], at) => [rows[at] as string, ...detailsOf(step).map((line) => `    ${line}`)]),
@@ -37,7 +39,7 @@ export function describeRun({ id, workflow, version, status, dry, held, error, o
     ...(held
       ? ["It was restored from a backup, and is held. `pcx runs resume` releases it; `pcx runs cancel` ends it."]
       : []),
-    ...(error && !error.detail.startsWith("step ") ? [error.detail] : []),
+    ...(error && !isRepeated ? [error.detail] : []),
     ...(hasOutputs ? stringifyJson(outputs, 2).split("\n") : []),
   ];
 }

@@ -3,17 +3,17 @@ import { errorOf, PcxError } from "../proto/failure.ts";
 import type { OnProgress } from "../proto/module/progress.ts";
 import type { Transport } from "./transport.ts";
 
-type CallOptions = CallQuery & { signal?: AbortSignal; traceHeaders?: Readonly<Record<string, string>> };
+type ToolCallOptions = CallQuery & { signal?: AbortSignal; traceHeaders?: Readonly<Record<string, string>> };
 
 export interface ToolsClient {
   list(): Promise<Tool[]>;
-  call<Reply = Record<string, unknown>>(tool: string, input?: object, options?: CallOptions): Promise<Reply>;
+  call<Reply = Record<string, unknown>>(tool: string, input?: object, options?: ToolCallOptions): Promise<Reply>;
   /** As `call`, and tells of the progress that an MCP server's tool reports. */
   follow<Reply = Record<string, unknown>>(
     tool: string,
     input: object,
     onProgress: OnProgress,
-    options?: CallOptions,
+    options?: ToolCallOptions,
   ): Promise<Reply>;
 }
 
@@ -23,7 +23,7 @@ export function toolsClient({ send, list, follow }: Transport): ToolsClient {
     list: () => list("/tools"),
     call: (tool, body, { signal, traceHeaders, ...query } = {}) =>
       send("POST", pathOf(tool), { body, query, traceHeaders, signal }),
-    async follow<Reply>(tool: string, body: object, onProgress: OnProgress, options: CallOptions = {}) {
+    async follow<Reply>(tool: string, body: object, onProgress: OnProgress, options: ToolCallOptions = {}) {
       const { signal, traceHeaders, ...query } = options;
       const events = follow<CallEvent<Reply>>(`${pathOf(tool)}/follow`, { body, query, traceHeaders, signal });
       let cause: unknown;

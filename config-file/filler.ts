@@ -1,5 +1,5 @@
 import { dirname, resolve } from "node:path";
-import { readTextFile, withoutBlankLines } from "../files/text-file.ts";
+import { isUnreadable, readTextFile, withoutBlankLines } from "../files/text-file.ts";
 import { hasCode, messageOf, PcxError } from "../proto/failure.ts";
 import { isJsonNumber } from "../proto/json.ts";
 import type { Path, ValidationError } from "../proto/validation.ts";
@@ -42,7 +42,7 @@ export class Filler {
     try {
       return this.#fillText(value, path.join(" "));
     } catch (error) {
-      const unavailable = hasCode(error, "not_found") || /EACCES/.test(messageOf(error));
+      const unavailable = hasCode(error, "not_found") || isUnreadable(error);
       (unavailable ? this.missing : this.errors).push({ path, message: messageOf(error) });
       return value;
     }

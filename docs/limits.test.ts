@@ -187,7 +187,7 @@ const IN_CODE = {
   "A module's limits.openFiles": [moduleSpec.DEFAULT_MODULE_LIMITS.openFiles],
   "A module's limits.idle": [moduleSpec.DEFAULT_MODULE_LIMITS.idleMs],
   "mail.attempts": [delivery.DEFAULT_ATTEMPTS, most(mail.MailRules, (attempts) => ({ attempts }))],
-  "A tool step's timeout": [ms(toolSteps.DEFAULT_TIMEOUT)],
+  "A tool step's timeout": [toolSteps.DEFAULT_TIMEOUT_MS],
   "A step's retry.attempts": [most(format.WorkflowFile, (attempts) => workflowWith({ retry: { attempts } }))],
   "The concurrency of a forEach": [
     graph.DEFAULT_CONCURRENCY,

@@ -15,9 +15,14 @@ export function readTextFile(path: string): string {
   } catch (error) {
     const missing = (error as NodeJS.ErrnoException).code === "ENOENT";
     if (missing) throw new PcxError("not_found", `${path} does not exist; check the path`);
-    throw new PcxError("invalid", `cannot read ${path} (${messageOf(error)})`);
+    throw new PcxError("invalid", `cannot read ${path} (${messageOf(error)})`, { cause: error });
   }
   return textOf(path, bytes);
+}
+
+/** Whether `readTextFile` failed because this user may not read the file. */
+export function isUnreadable(error: unknown): boolean {
+  return error instanceof PcxError && (error.cause as NodeJS.ErrnoException | undefined)?.code === "EACCES";
 }
 
 /** What a person wrote, without its byte-order mark. `name` is for the refusal. */

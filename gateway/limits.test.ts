@@ -7,7 +7,7 @@ import { many, stopClock, text } from "../testkit/limits.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { TokenEndpoint } from "./credentials/token-endpoint.ts";
 import { LimiterRegistry } from "./limits/registry.ts";
-import { Sessions } from "./mail/sessions.ts";
+import { SmtpSessions } from "./mail/sessions.ts";
 import { listModels } from "./models/unified/listing.ts";
 import { BodyBudget } from "./pipeline/body-buffer.ts";
 import { Fetcher, inbound } from "./pipeline/fetch.ts";
@@ -36,7 +36,7 @@ test.for([
 ])("a mail session that passes 5 min of age while %s takes nothing new", ([, idleMs]) => {
   stopClock();
   function fateAt(ageMs) {
-    const [sessions, connection] = [new Sessions(), {}];
+    const [sessions, connection] = [new SmtpSessions(), {}];
     const session = { isOpen: true, openedAt: performance.now(), quit: vi.fn() };
     vi.advanceTimersByTime(ageMs - idleMs);
     sessions.giveBack(connection, session);

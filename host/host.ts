@@ -39,7 +39,7 @@ import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply/apply.ts";
 import { DeferredWorkflows } from "./apply/deferred-workflows.ts";
 import { Approvals } from "./core/approvals/approvals.ts";
-import { Authenticator, OWNER } from "./core/auth/identity.ts";
+import { ApiAuthenticator, OWNER } from "./core/auth/identity.ts";
 import { onVerdict, versionAskedFor } from "./core/catalog/custom-versions.ts";
 import type { BuiltIns } from "./core/catalog/entry.ts";
 import { TOOL_LIST } from "./core/catalog/mcp-tool-lists.ts";
@@ -89,7 +89,7 @@ export class Host {
   readonly denyFile: DenyFile;
   readonly #deps: HostDeps;
   readonly #store: Store;
-  readonly #authenticator: Authenticator;
+  readonly #authenticator: ApiAuthenticator;
   readonly #sessions: Sessions;
   readonly #modules: Modules;
   readonly #activity: ActivityRecorder;
@@ -109,7 +109,7 @@ export class Host {
       this.#authenticator.directory.forget();
       this.#modules.callerCalls.endRevoked();
     });
-    this.#authenticator = new Authenticator(this.#store.documents, this.denyFile, deps.ownerToken);
+    this.#authenticator = new ApiAuthenticator(this.#store.documents, this.denyFile, deps.ownerToken);
     const sessionLifeMs = (): number => this.#settings.sessions.life;
     this.#sessions = new Sessions(mesh.state, this.#authenticator, sessionLifeMs);
     this.#modules = new Modules(deps, this.#store, this.#authenticator.directory);

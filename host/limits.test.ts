@@ -11,9 +11,9 @@ import { many, testLimits, text } from "../testkit/limits.ts";
 import { startEmbeddedMesh, startReplica } from "../testkit/mesh.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { Conversation } from "./agents/conversation.ts";
-import { Definitions } from "./agents/definitions.ts";
+import { AgentDefinitions } from "./agents/definitions.ts";
 import { shortened } from "./agents/messages.ts";
-import { Records } from "./agents/records.ts";
+import { ConversationStore } from "./agents/records.ts";
 import { AgentService } from "./agents/service.ts";
 import { WebhookBodies } from "./api/webhook-bodies.ts";
 import { Calls } from "./core/calls/calls.ts";
@@ -26,7 +26,7 @@ import { Registries } from "./installer/dependencies/registries.ts";
 import { openSubmission } from "./installer/package.ts";
 import { sumUsage } from "./observability/usage/day-sums.ts";
 import { admit } from "./sign-in/people.ts";
-import { Provider } from "./sign-in/provider.ts";
+import { IdentityProvider } from "./sign-in/provider.ts";
 import { Expression } from "./workflows/language/expression.ts";
 import { TemplateReader } from "./workflows/language/template.ts";
 import { RunContext } from "./workflows/runs/context.ts";
@@ -78,7 +78,7 @@ async function addModule(count) {
 async function addAgent(count) {
   const store = await storeShortOf(count, putOfKind("agent"));
   const principal = { sender: { kind: "caller", name: "ci" }, rights: { agents: ["*"] } };
-  await new Definitions(store).put({ workspace, author: "ci", principal }, "new", { model: "ai/small" });
+  await new AgentDefinitions(store).put({ workspace, author: "ci", principal }, "new", { model: "ai/small" });
 }
 
 async function changeAtOnce(count) {
@@ -98,7 +98,7 @@ async function signInAtOnce(count) {
     await new Promise((resolve) => asked.push(resolve));
     return Buffer.from(JSON.stringify({ status: 400, type: "application/json", body: '{"error":"invalid_grant"}' }));
   });
-  const provider = new Provider(requests);
+  const provider = new IdentityProvider(requests);
   const oidc = { issuer, clientId: "pcx" };
   const { checks } = await provider.begin(oidc, "https://pcx.test/back");
   const back = new URL(`https://pcx.test/back?code=1&state=${checks.expectedState}`);
@@ -110,7 +110,7 @@ async function signInAtOnce(count) {
 
 /** Adds to a conversation that holds this many bytes. */
 async function converse(bytes) {
-  const records = new Records((await startEmbeddedMesh()).state);
+  const records = new ConversationStore((await startEmbeddedMesh()).state);
   const conversation = new Conversation(records, { workspace, agent: "a", conversation: "c" });
   const piece = 256 * KiB;
   for (const size of [...Array(31).fill(piece), bytes - 31 * piece, 10])

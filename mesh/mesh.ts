@@ -29,7 +29,7 @@ export const MAX_REQUEST_BYTES = 64 * MiB;
 export const MAX_BROADCAST_BYTES = MiB / 2;
 
 /** One configuration document: JSON, and the ids of the sealed secrets that must travel with it. */
-export interface Entry {
+export interface ConfigEntry {
   readonly value: unknown;
   readonly secrets?: readonly string[];
 }
@@ -37,9 +37,9 @@ export interface Entry {
 export interface Change {
   readonly key: string;
   /** Null when the change creates the document. */
-  readonly before: Entry | null;
+  readonly before: ConfigEntry | null;
   /** Null when the change removes it. */
-  readonly after: Entry | null;
+  readonly after: ConfigEntry | null;
 }
 
 interface Draft {
@@ -57,7 +57,7 @@ export interface Commit extends Draft {
 
 export interface Snapshot {
   readonly sequence: number;
-  readonly entries: readonly (readonly [key: string, entry: Entry])[];
+  readonly entries: readonly (readonly [key: string, entry: ConfigEntry])[];
 }
 
 /** The configuration, its audit log and its change feed are this one log. It is never trimmed. */
@@ -159,12 +159,12 @@ export interface Blobs {
 }
 
 /** Any one gateway or host that serves it, or one named process. */
-export interface Address {
+export interface ProcessAddress {
   readonly tier: "gateway" | "host" | "node";
   readonly name?: string;
 }
 
-export interface RequestOptions {
+export interface SendOptions {
   readonly timeoutMs: number;
   readonly signal?: Signal;
   /** Answers what the handler asks back while this request is open. */
@@ -186,9 +186,9 @@ export interface Requests {
    * Sent at most once. Fails as `unavailable` only if no handler can have seen it, and as `outcome_unknown` if the
    * handler's process was lost; else as `timeout`, `cancelled`, or with the `PcxError` that the handler threw.
    */
-  send(to: Address, body: Uint8Array, options: RequestOptions): Promise<Uint8Array>;
+  send(to: ProcessAddress, body: Uint8Array, options: SendOptions): Promise<Uint8Array>;
   /** Stopping takes no new requests and lets open ones finish. */
-  serve(at: Address, handler: (request: Incoming) => Promise<Uint8Array>): Promise<Stop>;
+  serve(at: ProcessAddress, handler: (request: Incoming) => Promise<Uint8Array>): Promise<Stop>;
 }
 
 export type Topic = "presence" | "roll-call" | "shares" | "activity" | "cancel" | "limits" | `limits-${string}`;

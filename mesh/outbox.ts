@@ -4,7 +4,7 @@ import { openEnvironment } from "./environment.ts";
 import { lockFolder } from "./folder-lock.ts";
 import { type Batch, LOG_NAMES, type LogName, type Mesh } from "./mesh.ts";
 import { Intake } from "./outbox/intake.ts";
-import { openSpool, type Records, type SpoolUpdate } from "./outbox/spool.ts";
+import { type EncodedRecords, openSpool, type SpoolUpdate } from "./outbox/spool.ts";
 import { coalesce, logFailures, waitAtMost } from "./pacing.ts";
 
 export const DEFAULT_MAX_BYTES = 256 * MiB;
@@ -96,7 +96,7 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
     return closed || spool.first(name) === queues[name].shipped ? undefined : spool.oldest(name);
   }
 
-  async function store(records: Map<LogName, Records[]>): Promise<void> {
+  async function store(records: Map<LogName, EncodedRecords[]>): Promise<void> {
     const updates = new Map<LogName, SpoolUpdate>();
     for (const [name, some] of records) {
       const { intake, shipped } = queues[name];
@@ -107,7 +107,7 @@ export async function openOutbox({ folder, mesh, log, maxBytes = DEFAULT_MAX_BYT
     for (const [name, { lost }] of updates) queues[name].intake.lost -= lost;
   }
 
-  function drop(records: Map<LogName, Records[]>, name: LogName): void {
+  function drop(records: Map<LogName, EncodedRecords[]>, name: LogName): void {
     for (const { count } of records.get(name) ?? []) queues[name].intake.lost += count;
     records.set(name, []);
   }

@@ -4,7 +4,7 @@ import { SECOND } from "../proto/units.ts";
 import { openEnvironment } from "./environment.ts";
 import { lockFolder } from "./folder-lock.ts";
 import { createListeners } from "./listeners.ts";
-import type { Entry, Mesh, Stop } from "./mesh.ts";
+import type { ConfigEntry, Mesh, Stop } from "./mesh.ts";
 import { coalesce, logFailures, repeatEvery } from "./pacing.ts";
 import { loadCopy, type Position } from "./replica/copy.ts";
 import { fetchLacking, fetchUpdate } from "./replica/fetch-update.ts";
@@ -22,9 +22,9 @@ export interface Replica {
   readonly sequence: number;
   /** When it last knew that it was current, or 0 if it never did. Survives a restart. */
   readonly currentAt: number;
-  get(key: string): Entry | undefined;
+  get(key: string): ConfigEntry | undefined;
   /** In key order. */
-  entries(prefix: string): Iterable<[string, Entry]>;
+  entries(prefix: string): Iterable<[string, ConfigEntry]>;
   /** The sealed bytes of a secret that an entry names. */
   secret(id: string): Uint8Array | undefined;
   /** Called once `get` shows the changes, removals included. */

@@ -38,7 +38,7 @@ export function checkPrefix(prefix: string): void {
 }
 
 export function checkRetention({ maxAgeMs, maxBytes }: Retention): void {
-  if (!(maxAgeMs > 0 && maxBytes > 0)) throw new PcxError("invalid", "a log's age and size bounds must be above 0");
+  if (!(maxAgeMs > 0 && maxBytes > 0)) throw new PcxError("invalid", "a log's age and size limits must be above 0");
 }
 
 export function encodeCommit(commit: Commit): Buffer {
@@ -69,24 +69,27 @@ export function revisionMoved(key: string): PcxError {
 }
 
 /** An `Address`, or a service of the mesh's own. */
-export interface Target {
+export interface ServiceAddress {
   readonly tier: string;
   readonly name?: string;
 }
 
-export function describeAddress({ tier, name }: Target): string {
+export function describeAddress({ tier, name }: ServiceAddress): string {
   return name === undefined ? `a ${tier}` : `the ${tier} ${name}`;
 }
 
-/** No process serves the address. An `unavailable` that the other side answered with is a plain `PcxError`. */
+/**
+ * No process serves the address. An `unavailable` that the other side answered with is a plain `PcxError`.
+ * It is not an `UndeliveredError`: a tool that has already acted can meet it, and must not be sent again for that.
+ */
 export class NoResponderError extends PcxError {}
 
-export function nobodyServes({ tier, name }: Target): PcxError {
+export function nobodyServes({ tier, name }: ServiceAddress): PcxError {
   const subject = name === undefined ? `no ${tier} is` : `the ${tier} ${name} is not`;
   return new NoResponderError("unavailable", `${subject} taking requests; see pcx status`);
 }
 
-export function timedOut(to: Target, timeoutMs: number): PcxError {
+export function timedOut(to: ServiceAddress, timeoutMs: number): PcxError {
   return new PcxError("timeout", `${describeAddress(to)} did not answer within ${formatDuration(timeoutMs)}`);
 }
 

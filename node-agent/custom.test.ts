@@ -227,7 +227,7 @@ Deno.test("asks memory", async () => {
     const greedy = "import time\nkept = b'x' * 400 * 2**20\ntime.sleep(9)";
     expect(await testsOf("python", { ...GREET, "tests/test_it.py": greedy })).toEqual({
       status: "failed",
-      output: expect.stringContaining("stopped at its bound of 256 MB of memory"),
+      output: expect.stringContaining("stopped at its limit of 256 MB of memory"),
     });
     const hasty = await startSharedNode({ trialMs: 4000 });
     const endless = { ...GREET, "tests/test_it.py": "import time\ntime.sleep(600)" };

@@ -16,7 +16,7 @@ import { FrameStream } from "./frame-stream.ts";
 import { FLOODED, lineOf, ModuleLog } from "./module-log.ts";
 import type { Programs } from "./programs.ts";
 import { withAdvice } from "./sandbox/advice.ts";
-import type { Bounds, Confined, Ending } from "./sandbox/sandbox.ts";
+import type { Bounds, Confined, ExitStatus } from "./sandbox/sandbox.ts";
 
 export const START_TIMEOUT_MS = 20 * SECOND;
 export const CANCEL_TIMEOUT_MS = 2 * SECOND;
@@ -219,7 +219,7 @@ export class ModuleProcess {
     );
   }
 
-  async #finish(ending: Ending): Promise<string> {
+  async #finish(ending: ExitStatus): Promise<string> {
     const { name, programs, release } = this.#launched;
     const cause = this.#cause ?? this.#explain(ending);
     this.stop(cause);
@@ -232,7 +232,7 @@ export class ModuleProcess {
     return cause;
   }
 
-  #explain(ending: Ending): string {
+  #explain(ending: ExitStatus): string {
     const { lastErrors } = this.#log;
     const forced = forcedEnding(ending, lastErrors, this.#launched.bounds);
     if (forced) return forced;

@@ -50,14 +50,14 @@ export class Programs {
         printedBytes += chunk.length;
         if (printedBytes <= MAX_OUTPUT_BYTES) chunks.push(chunk);
         else
-          stop(new PcxError("too_large", `${name} was stopped at its bound of ${MAX_OUTPUT_BYTES / MiB} MB of output`));
+          stop(new PcxError("too_large", `${name} was stopped at its limit of ${MAX_OUTPUT_BYTES / MiB} MB of output`));
       });
       return chunks;
     };
     const [stdout, stderr] = [collect(program.stdout), collect(program.stderr)];
     const onAbort = (): void => stop(new PcxError("cancelled", `${name} was stopped, since its call has ended`));
     const onTimeout = (): void =>
-      stop(new PcxError("timeout", `${name} was stopped at its bound of ${formatDuration(timeoutMs)}`));
+      stop(new PcxError("timeout", `${name} was stopped at its limit of ${formatDuration(timeoutMs)}`));
     const timer = setTimeout(onTimeout, Math.min(timeoutMs, MAX_TIMER_MS));
     signal.addEventListener("abort", onAbort);
     program.stdin.end(request.stdin);
@@ -116,14 +116,14 @@ export class Programs {
   }
 }
 
-export interface Program {
+export interface Executable {
   readonly path: string;
   /** Free of links. */
   readonly real: string;
 }
 
 /** On the agent's PATH, unless granted by its path. */
-export function findProgram(grant: string, { directories, offLimits }: ProgramGrants): Program | undefined {
+export function findProgram(grant: string, { directories, offLimits }: ProgramGrants): Executable | undefined {
   const folders = (process.env.PATH ?? "").split(delimiter).filter(isAbsolute);
   const path = (isAbsolute(grant) ? [resolve(grant)] : folders.map((folder) => join(folder, grant))).find(isProgram);
   if (!path) return undefined;

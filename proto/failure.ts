@@ -65,6 +65,12 @@ export function failureOf(error: unknown): Failure {
   return { code: error instanceof PcxError ? error.code : "internal", detail: messageOf(error) };
 }
 
+/** `CODE: DETAIL`, for a reader that gets only text. A denial's detail begins with its code already. */
+export function textOfError(error: unknown): string {
+  const { code, detail } = failureOf(error);
+  return detail.startsWith(`${code}: `) ? detail : `${code}: ${detail}`;
+}
+
 export function hasCode(error: unknown, code: FailureCode): error is PcxError {
   return error instanceof PcxError && error.code === code;
 }

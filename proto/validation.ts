@@ -87,12 +87,13 @@ function errorsIn(issue: z.core.$ZodIssue, above: Path): ValidationError[] {
   return [{ path, message: issue.message }];
 }
 
-export type Checked<T> = { readonly value: T; readonly errors?: never } | { readonly errors: ValidationError[] };
+export type ValidationResult<T> =
+  { readonly value: T; readonly errors?: never } | { readonly errors: ValidationError[] };
 
 /** zod adds `async` to a copy of this, which costs ten times as much when the key is new. */
 const IN_PLAIN_WORDS = { error: plainWords, async: false };
 
-export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
+export function check<T>(schema: z.ZodType<T>, input: unknown): ValidationResult<T> {
   const result = schema.safeParse(input, IN_PLAIN_WORDS);
   return result.success
     ? { value: result.data }

@@ -2,7 +2,7 @@
 import { json } from "node:stream/consumers";
 import { expect } from "vitest";
 import type { Client } from "../client/index.ts";
-import type { Answer, Transcript } from "../proto/agent/port.ts";
+import type { Transcript, TurnReply } from "../proto/agent/port.ts";
 import { type Pcx, startPcx } from "./pcx.ts";
 import { startUpstream } from "./upstream.ts";
 
@@ -43,7 +43,7 @@ const obedient: Script = ({ message, results }) => {
 
 /** What an agent with the model `script/obedient` is told when it makes these calls. */
 export async function resultsOf(client: Client, agent: string, calls: readonly Call[], more = {}): Promise<string[]> {
-  const answer = await client.tools.call<Answer>("agent.ask", { agent, message: JSON.stringify(calls), ...more });
+  const answer = await client.tools.call<TurnReply>("agent.ask", { agent, message: JSON.stringify(calls), ...more });
   return JSON.parse(answer.text);
 }
 

@@ -4,9 +4,9 @@ import { type Logger, pino } from "pino";
 import { onTestFinished } from "vitest";
 import { linesIn } from "../mesh/blocks.ts";
 import { type EmbeddedOptions, openEmbeddedMesh } from "../mesh/embedded/open.ts";
-import type { Commit, Entry, LogName, Mesh, StoredBatch } from "../mesh/mesh.ts";
+import type { Commit, ConfigEntry, LogName, Mesh, StoredBatch } from "../mesh/mesh.ts";
 import { Intake } from "../mesh/outbox/intake.ts";
-import type { Records } from "../mesh/outbox/spool.ts";
+import type { EncodedRecords } from "../mesh/outbox/spool.ts";
 import { type Outbox, type OutboxOptions, openOutbox } from "../mesh/outbox.ts";
 import { openReplica, type Replica, type ReplicaOptions } from "../mesh/replica.ts";
 import { scratchFolder } from "./scratch.ts";
@@ -49,16 +49,16 @@ export function recordingLog(): { log: Logger; lines: string[] } {
 }
 
 /** Sets entries, or removes those given as null, in one commit. */
-export async function commit(mesh: Mesh, entries: Record<string, Entry | null>): Promise<Commit> {
+export async function commit(mesh: Mesh, entries: Record<string, ConfigEntry | null>): Promise<Commit> {
   const changes = Object.entries(entries).map(([key, after]) => ({ key, before: null, after }));
   return mesh.config.append({ at: Date.now(), author: "test", reason: "test", changes }, await mesh.config.head());
 }
 
 /** As much of a batch as its records decide. They must fit one. */
-export function batchOf(records: readonly object[]): Records {
+export function batchOf(records: readonly object[]): EncodedRecords {
   const intake = new Intake();
   for (const record of records) intake.add(record);
-  return intake.take()[0] as Records;
+  return intake.take()[0] as EncodedRecords;
 }
 
 export async function readLog(mesh: Mesh, log: LogName): Promise<{ records: unknown[]; dropped: number }> {

@@ -1,6 +1,6 @@
 import { randomBytes, randomInt } from "node:crypto";
 import { Intake } from "../../mesh/outbox/intake.ts";
-import type { Records } from "../../mesh/outbox/spool.ts";
+import type { EncodedRecords } from "../../mesh/outbox/spool.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 
 const CALLERS = 50;
@@ -35,8 +35,8 @@ export function trafficRecord(): TrafficRecord {
 }
 
 /** As an outbox would pack them. They must fit one batch. */
-export function packed(records: readonly TrafficRecord[]): Records {
+export function packed(records: readonly TrafficRecord[]): EncodedRecords {
   const intake = new Intake();
   for (const record of records) intake.add(record);
-  return intake.take()[0] as Records;
+  return intake.take()[0] as EncodedRecords;
 }

@@ -5,7 +5,7 @@ import type { ProtoFile } from "../typescript/proto-files.ts";
 export type Definition = protobuf.Type | protobuf.Enum;
 
 const OWN_FORMS = ["Value", "Struct", "ListValue", "Timestamp", "Duration", "Empty"] as const;
-export type Kind = "string" | "bool" | "bytes" | "float" | "int32" | "int64" | (typeof OWN_FORMS)[number];
+export type ScalarKind = "string" | "bool" | "bytes" | "float" | "int32" | "int64" | (typeof OWN_FORMS)[number];
 
 const WELL_KNOWN = "google.protobuf.";
 
@@ -37,7 +37,7 @@ export function namesOf({ parent, name }: Definition): string[] {
 }
 
 /** A wrapper, such as `Int32Value`, is of its scalar's kind. */
-export function kindOf(field: protobuf.Field): Kind | Definition {
+export function kindOf(field: protobuf.Field): ScalarKind | Definition {
   const type = field.resolvedType;
   if (type && !fullNameOf(type).startsWith(WELL_KNOWN)) return type;
   const name = type?.name ?? field.type;

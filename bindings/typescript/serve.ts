@@ -16,9 +16,9 @@ import {
 } from "../../proto/module/frames.ts";
 import { MiB } from "../../proto/units.ts";
 import { collectGarbage, isLarge, noteLargeSend, tidyAround } from "./large-messages.ts";
-import { Session } from "./session.ts";
+import { FrameServer } from "./session.ts";
 import type { Toolbox } from "./toolbox.ts";
-import { Workers } from "./workers.ts";
+import { ThreadPool } from "./workers.ts";
 
 type Stream = ServerDuplexStream<Frame, Buffer>;
 type Printer = { readonly _handle?: { setBlocking?(blocking: boolean): void } };
@@ -38,7 +38,7 @@ export function serve(toolbox: Toolbox, program: string, workers: number): void 
   });
   const onStream = (stream: Stream): void => {
     const send = (frame: Frame): void => write(call, frame);
-    const handlers = workers > 0 ? new Workers(program, workers, send) : new Session(toolbox, send);
+    const handlers = workers > 0 ? new ThreadPool(program, workers, send) : new FrameServer(toolbox, send);
     stream.on("end", () => process.exit());
     stream.on("data", (frame: Frame) => handlers.receive(tidyAround(frame)));
     send({ id: 0, declaration: JSON.stringify(toolbox.declare()) });

@@ -10,7 +10,7 @@ import type { Toolbox } from "./toolbox.ts";
 export type SendFrame = (frame: Frame) => void;
 
 /** Answers the node agent's frames on this thread. */
-export class Session {
+export class FrameServer {
   readonly #toolbox: Toolbox;
   readonly #send: SendFrame;
   readonly #calls = new Map<number, StartedCall>();

@@ -2,16 +2,16 @@
 import { type MessagePort, Worker } from "node:worker_threads";
 import { decodeFrame, encodeFrame, type Frame } from "../../proto/module/frames.ts";
 import { tidyAround } from "./large-messages.ts";
-import { type SendFrame, Session } from "./session.ts";
+import { FrameServer, type SendFrame } from "./session.ts";
 import type { Toolbox } from "./toolbox.ts";
 
-interface Hand {
+interface Thread {
   readonly worker: Worker;
   calls: number;
 }
 
 export function serveAsWorker(toolbox: Toolbox, port: MessagePort): void {
-  const session = new Session(toolbox, (frame) => post(port, frame));
+  const session = new FrameServer(toolbox, (frame) => post(port, frame));
   port.on("message", (bytes: ArrayBuffer) => session.receive(frameIn(bytes)));
 }
 
@@ -28,10 +28,10 @@ function frameIn(bytes: ArrayBuffer): Frame {
 }
 
 /** Gives each call to the worker that has the fewest. */
-export class Workers {
-  readonly #hands: readonly Hand[];
+export class ThreadPool {
+  readonly #hands: readonly Thread[];
   readonly #send: SendFrame;
-  readonly #calls = new Map<number, Hand>();
+  readonly #calls = new Map<number, Thread>();
   /** Each worker numbers its own requests, so they get new numbers on the stream. */
   readonly #requests = new Map<number, { readonly worker: Worker; readonly id: number }>();
   #lastRequest = 0;
@@ -63,7 +63,7 @@ export class Workers {
     post(request.worker, { ...frame, id: request.id });
   }
 
-  #pass(hand: Hand, frame: Frame): void {
+  #pass(hand: Thread, frame: Frame): void {
     let { id } = frame;
     if (frame.toolCall || frame.event || frame.program) {
       id = this.#lastRequest = (this.#lastRequest + 1) >>> 0;

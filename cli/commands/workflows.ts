@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import type { WorkflowDetail } from "../../client/index.ts";
 import { readTextFile } from "../../files/text-file.ts";
 import type { Ask } from "../../proto/api/approvals.ts";
-import { hasCode, messageOf, PcxError } from "../../proto/failure.ts";
+import { hasCode } from "../../proto/failure.ts";
 import type { Checked } from "../../proto/workflow/api.ts";
 import type { WorkflowSource } from "../../proto/workflow/format.ts";
 import { action, count, type GlobalOptions, hostAction, readSecret } from "../action.ts";
@@ -116,11 +116,7 @@ async function check(sources: readonly WorkflowSource[], options: GlobalOptions)
   } catch (error) {
     if (process.env.PCX_URL || !hasCode(error, "unavailable")) throw error;
     const { checkWithoutHost } = await import("../check-workflows.ts");
-    return checkWithoutHost(sources).catch((errors: unknown) => {
-      if (!/there is no (module|workflow) /.test(messageOf(errors))) throw errors;
-      const caveat = "no host is running, so only the built-in modules and the files given are known";
-      throw new PcxError("invalid", `${messageOf(errors)}\n${caveat}`);
-    });
+    return checkWithoutHost(sources);
   }
 }
 

@@ -6,7 +6,7 @@ import { createInterface } from "node:readline";
 import { newToken } from "../../access/tokens.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { localNatsStoreOf } from "../../server/stores.ts";
-import { type Supervisor, supervise } from "./supervise.ts";
+import { type SuperviseDeps, supervise } from "./supervise.ts";
 
 export interface LocalNats {
   readonly pid: number | undefined;
@@ -14,7 +14,7 @@ export interface LocalNats {
   readonly urlWithToken: string;
 }
 
-export async function startLocalNats(program: string, data: string, supervisor: Supervisor): Promise<LocalNats> {
+export async function startLocalNats(program: string, data: string, supervisor: SuperviseDeps): Promise<LocalNats> {
   // Without it, any user of this machine could change the configuration.
   const token = newToken();
   const file = join(data, "nats.conf");

@@ -3,14 +3,14 @@ import { once } from "node:events";
 import type { Logger } from "pino";
 import { PcxError } from "../../proto/failure.ts";
 
-export interface Supervisor {
+export interface SuperviseDeps {
   readonly log: Logger;
   onStop(stop: () => Promise<void>): unknown;
 }
 
 /** Stops the child with its supervisor. One that ends sooner is not replaced, so that its loss can be watched. */
 export async function supervise<T>(
-  supervisor: Supervisor,
+  supervisor: SuperviseDeps,
   name: string,
   child: ChildProcess,
   ready: Promise<T>,

@@ -20,13 +20,13 @@ import type { Column } from "../ui/table.tsx";
 
 type ResourceKind = "connection" | "caller";
 
-export interface Resource {
+export interface ResourceView {
   readonly name: string;
   readonly owner: "file" | "api";
   readonly disabled: boolean;
 }
 
-export function ResourceBadges({ of: { owner, disabled } }: { of: Resource }): ReactNode {
+export function ResourceBadges({ of: { owner, disabled } }: { of: ResourceView }): ReactNode {
   return (
     <>
       {disabled && <Badge tone="bad">disabled</Badge>} {owner === "file" && <Badge>pcx.yaml</Badge>}
@@ -41,7 +41,7 @@ interface ListProps<View> {
   readonly empty: ReactNode;
 }
 
-export function ResourceList<View extends Resource>({ kind, list, columns, empty }: ListProps<View>): ReactNode {
+export function ResourceList<View extends ResourceView>({ kind, list, columns, empty }: ListProps<View>): ReactNode {
   const named = (view: View): ReactNode => (
     <>
       <Link className="row-link" to={`/${kind}s/${view.name}`}>
@@ -68,7 +68,7 @@ export function ResourceList<View extends Resource>({ kind, list, columns, empty
 }
 
 /** A resource that pcx.yaml owns cannot be edited here, but it can be disabled, as in an incident. */
-export function ResourceActions(props: { kind: ResourceKind; of: Resource; children?: ReactNode }): ReactNode {
+export function ResourceActions(props: { kind: ResourceKind; of: ResourceView; children?: ReactNode }): ReactNode {
   const { kind, of } = props;
   const { name } = of;
   const navigate = useNavigate();
@@ -97,7 +97,7 @@ export function ResourceActions(props: { kind: ResourceKind; of: Resource; child
   );
 }
 
-export function OwnerNotice({ of }: { of: Resource }): ReactNode {
+export function OwnerNotice({ of }: { of: ResourceView }): ReactNode {
   return of.owner === "file" && <Notice>This is declared in pcx.yaml, and only that file can change it.</Notice>;
 }
 
@@ -147,7 +147,7 @@ interface EditProps<View> {
   children(stored: View): ReactNode;
 }
 
-export function EditPage<View extends Resource>({ kind, get, children }: EditProps<View>): ReactNode {
+export function EditPage<View extends ResourceView>({ kind, get, children }: EditProps<View>): ReactNode {
   const { name = "" } = useParams();
   // The query key is unique to this visit, so that the form never starts from cached data.
   const stored = useRead([kind, name, useLocation().key], () => get(name), { everyMs: false });

@@ -6,14 +6,14 @@ import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
 import { FaultError } from "../http/fault.ts";
 import type { CredentialHolder } from "./credential.ts";
 import type { TokenEndpoint } from "./token-endpoint.ts";
-import type { AccessToken, Kept, TokenStore } from "./token-store.ts";
+import type { AccessToken, StoredTokens, TokenStore } from "./token-store.ts";
 
 const POLL_MS = 50;
 /** Beyond the token request's own deadline: for storing the answer, and for clocks that differ. */
 const LEASE_MARGIN_MS = 15 * SECOND;
 const UNSTATED_LIFE_MS = HOUR;
 
-export type Tokens = Kept & { readonly access: AccessToken };
+export type ValidTokens = StoredTokens & { readonly access: AccessToken };
 
 /** Gets a connection's next token once across the fleet: the gateway that wins a lease asks, and the others read. */
 export class Renewal {
@@ -22,7 +22,7 @@ export class Renewal {
   readonly #name: string;
   readonly #key: string;
   readonly #terms: string;
-  #unsaved: { readonly tokens: Tokens; readonly after: Kept } | undefined;
+  #unsaved: { readonly tokens: ValidTokens; readonly after: StoredTokens } | undefined;
 
   constructor(store: TokenStore, endpoint: TokenEndpoint, { document, secret }: CredentialHolder) {
     this.#store = store;
@@ -38,7 +38,7 @@ export class Renewal {
   }
 
   /** One call at a time. `refused` is an access token that the API would not take. */
-  async next(refused: string | undefined): Promise<Tokens> {
+  async next(refused: string | undefined): Promise<ValidTokens> {
     try {
       await this.#save();
       const kept = await this.#freshOrLeased(refused);
@@ -51,12 +51,12 @@ export class Renewal {
     }
   }
 
-  #isFresh(kept: Kept, refused: string | undefined): kept is Tokens {
+  #isFresh(kept: StoredTokens, refused: string | undefined): kept is ValidTokens {
     const { access, leasedUntil } = kept;
     return !leasedUntil && access?.terms === this.#terms && access.value !== refused && Date.now() < access.renewAt;
   }
 
-  async #freshOrLeased(refused: string | undefined): Promise<Kept> {
+  async #freshOrLeased(refused: string | undefined): Promise<StoredTokens> {
     for (let waited = false; ; waited = true) {
       const { kept, revision } = await this.#store.read(this.#key);
       if (this.#isFresh(kept, refused)) return kept;
@@ -69,7 +69,7 @@ export class Renewal {
     }
   }
 
-  async #renew(leased: Kept): Promise<Tokens> {
+  async #renew(leased: StoredTokens): Promise<ValidTokens> {
     const tokens = await this.#obtain(leased).catch(async (error: FaultError) => {
       const released = { ...leased, leasedUntil: undefined, fault: error.fault };
       // If this fails, the lease runs out by itself.
@@ -84,7 +84,7 @@ export class Renewal {
     return tokens;
   }
 
-  async #obtain({ refreshToken }: Kept): Promise<Tokens> {
+  async #obtain({ refreshToken }: StoredTokens): Promise<ValidTokens> {
     const askedAt = Date.now();
     const issued = await this.#endpoint.ask(refreshToken ?? this.#endpoint.grant.firstRefreshToken);
     const { accessToken: value, lifeMs = UNSTATED_LIFE_MS } = issued;
@@ -102,7 +102,7 @@ export class Renewal {
     this.#unsaved = undefined;
   }
 
-  async #replace(next: Kept, isReplaceable: (kept: Kept) => boolean): Promise<void> {
+  async #replace(next: StoredTokens, isReplaceable: (kept: StoredTokens) => boolean): Promise<void> {
     for (;;) {
       const { kept, revision } = await this.#store.read(this.#key);
       if (!isReplaceable(kept) || (await this.#store.write(this.#key, next, revision))) return;

@@ -1,7 +1,7 @@
 import { hasCode, messageOf } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import { Masker } from "../masking/masker.ts";
-import type { Renewal, Tokens } from "./renewal.ts";
+import type { Renewal, ValidTokens } from "./renewal.ts";
 import type { AccessToken } from "./token-store.ts";
 
 /** After a failure, so that a busy connection does not flood its token endpoint. */
@@ -72,7 +72,7 @@ export class TokenSource {
     return this.#renewing;
   }
 
-  #adopt({ access, refreshToken = "" }: Tokens): Token {
+  #adopt({ access, refreshToken = "" }: ValidTokens): Token {
     const secrets = [...this.#secrets, access.value, refreshToken, this.#token?.value ?? ""];
     this.#token = { ...access, masker: Masker.of(secrets) };
     this.#watcher.onWarning(undefined);

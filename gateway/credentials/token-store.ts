@@ -15,7 +15,7 @@ export interface AccessToken {
 }
 
 /** What the fleet shares about one connection's tokens. */
-export interface Kept {
+export interface StoredTokens {
   readonly access?: AccessToken | undefined;
   /** The latest, once the server has rotated the one in the configuration. */
   readonly refreshToken?: string | undefined;
@@ -37,14 +37,14 @@ export class TokenStore {
     this.#keyring = keyring;
   }
 
-  async read(key: string): Promise<{ kept: Kept; revision: number }> {
+  async read(key: string): Promise<{ kept: StoredTokens; revision: number }> {
     const stored = await this.#state.get("tokens", key);
-    const kept = stored ? (this.#keyring.open(tokensBinding(key), stored.value) as Kept) : {};
+    const kept = stored ? (this.#keyring.open(tokensBinding(key), stored.value) as StoredTokens) : {};
     return { kept, revision: stored?.revision ?? 0 };
   }
 
   /** False if another has written since that revision. */
-  async write(key: string, kept: Kept, revision: number): Promise<boolean> {
+  async write(key: string, kept: StoredTokens, revision: number): Promise<boolean> {
     // So that nothing is sealed with a key that a rotation has just retired.
     await this.#replica.catchUp();
     const keyId = new Documents(this.#replica).get("secrets-key")?.id ?? this.#keyring.newest;

@@ -1,7 +1,13 @@
 import { SECOND } from "../../proto/units.ts";
 import { Ledger } from "./ledger.ts";
 import type { Membership } from "./membership.ts";
-import { type Frame, type FromCoordinator, type PermitRequest, Session, type ToCoordinator } from "./session.ts";
+import {
+  CoordinatorSession,
+  type FromCoordinator,
+  type PermitRequest,
+  type SessionFrame,
+  type ToCoordinator,
+} from "./session.ts";
 
 /** A silent gateway may be frozen with its requests still open, so their places are kept for this long. */
 const RESERVE_MS = 30 * SECOND;
@@ -14,13 +20,13 @@ const DEAD_IF_GONE = { fromMs: SECOND, toMs: 3 * SECOND };
 export interface CoordinatorDeps {
   readonly name: string;
   readonly membership: Membership;
-  transmit(gateway: string, frame: Frame<FromCoordinator>): void;
+  transmit(gateway: string, frame: SessionFrame<FromCoordinator>): void;
   /** True only if the gateway is known to have no connection to the mesh. */
   isGone(gateway: string): Promise<boolean>;
 }
 
 interface Client {
-  readonly session: Session<FromCoordinator, ToCoordinator>;
+  readonly session: CoordinatorSession<FromCoordinator, ToCoordinator>;
   /** It has sent its first batch, which lists all its requests. */
   reported: boolean;
   /** Asked before the takeover was complete. */
@@ -44,11 +50,13 @@ export class Coordinator {
     this.#deps = deps;
   }
 
-  receive(gateway: string, frame: Frame<ToCoordinator>): void {
+  receive(gateway: string, frame: SessionFrame<ToCoordinator>): void {
     const { name, membership, transmit } = this.#deps;
     if (frame.sequence === 0 && membership.members[0] === name && membership.hasLease) {
       this.#disconnect(gateway);
-      const session: Client["session"] = new Session(frame.session, gateway === name, (out) => transmit(gateway, out));
+      const session: Client["session"] = new CoordinatorSession(frame.session, gateway === name, (out) =>
+        transmit(gateway, out),
+      );
       this.#clients.set(gateway, { session, reported: false, parked: new Map() });
     }
     const client = this.#clients.get(gateway);

@@ -2,7 +2,7 @@ import { failureOf } from "../../proto/failure.ts";
 import type { Limit } from "./limit.ts";
 import type { Limiter } from "./limiter.ts";
 import { LimiterRegistry } from "./registry.ts";
-import type { Answer, Copy, Tokens } from "./session.ts";
+import type { Answer, LedgerUpdate, TokensLeft } from "./session.ts";
 import { Ticket, type TicketHolder } from "./ticket.ts";
 
 interface Entry {
@@ -19,9 +19,9 @@ export class Ledger {
       if (limitEdited) limiter.share = limiter.limit;
     },
   });
-  readonly #onChange: (change: Copy) => void;
+  readonly #onChange: (change: LedgerUpdate) => void;
 
-  constructor(onChange: (change: Copy) => void) {
+  constructor(onChange: (change: LedgerUpdate) => void) {
     this.#onChange = onChange;
   }
 
@@ -87,11 +87,11 @@ export class Ledger {
   }
 
   /** The rates whose buckets are not full. */
-  *spentTokens(): Iterable<Tokens> {
+  *spentTokens(): Iterable<TokensLeft> {
     for (const limiter of this.#limiters.values()) if (!limiter.isFull) yield tokensOf(limiter);
   }
 
-  *snapshot(): Iterable<Copy> {
+  *snapshot(): Iterable<LedgerUpdate> {
     yield { op: "clear" };
     yield* this.spentTokens();
     for (const [gateway, entries] of this.#entries) {
@@ -100,7 +100,7 @@ export class Ledger {
     }
   }
 
-  apply(change: Copy): void {
+  apply(change: LedgerUpdate): void {
     if (change.op === "opened") this.hold(change.gateway, change.id, change.limits);
     else if (change.op === "closed") this.release(change.gateway, change.id);
     else if (change.op === "clear") for (const gateway of this.gateways) this.releaseAll(gateway);
@@ -135,6 +135,6 @@ function revive(limit: Limit): Limit {
   return { ...limit, perSecond: limit.perSecond ?? Infinity, concurrency: limit.concurrency ?? Infinity };
 }
 
-function tokensOf({ limit, tokens }: Limiter): Tokens {
+function tokensOf({ limit, tokens }: Limiter): TokensLeft {
   return { op: "tokens", limit, tokens };
 }

@@ -6,7 +6,13 @@ import type { Fault } from "../http/fault.ts";
 import { Coordinator } from "./coordinator.ts";
 import type { Limiter, PermitListener, Permits } from "./limiter.ts";
 import { Membership } from "./membership.ts";
-import { type Frame, type FromCoordinator, type PermitRequest, Session, type ToCoordinator } from "./session.ts";
+import {
+  CoordinatorSession,
+  type FromCoordinator,
+  type PermitRequest,
+  type SessionFrame,
+  type ToCoordinator,
+} from "./session.ts";
 
 /** The coordinator times a request's wait. This much more is allowed for a change of coordinator. */
 const TAKEOVER_MS = 3 * SECOND;
@@ -17,7 +23,7 @@ const NO_ANSWER: Fault = {
   retryAfterSeconds: 1,
 };
 
-type Envelope = { readonly request: Frame<ToCoordinator> } | { readonly reply: Frame<FromCoordinator> };
+type Envelope = { readonly request: SessionFrame<ToCoordinator> } | { readonly reply: SessionFrame<FromCoordinator> };
 
 interface Waiting {
   readonly limiters: readonly Limiter[];
@@ -43,7 +49,7 @@ export class FleetPermits implements Permits {
   readonly #requests = new Map<number, PermitRequest>();
   readonly #waiting = new Map<number, Waiting>();
   readonly #stopListening: Stop;
-  #session: Session<ToCoordinator, FromCoordinator> | undefined;
+  #session: CoordinatorSession<ToCoordinator, FromCoordinator> | undefined;
   #following: string | undefined;
   #nextId = 0;
 
@@ -140,7 +146,7 @@ export class FleetPermits implements Permits {
     // Those that came too early try again as soon as they hear this.
     if (local && leader !== this.#following) this.#membership.announce();
     this.#following = leader;
-    const session = new Session<ToCoordinator, FromCoordinator>(randomInt(2 ** 47), local, (request) => {
+    const session = new CoordinatorSession<ToCoordinator, FromCoordinator>(randomInt(2 ** 47), local, (request) => {
       if (this.#session === session) this.#transmit(leader, { request });
     });
     this.#session = session;

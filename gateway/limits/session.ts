@@ -10,15 +10,15 @@ export type PermitRequest =
   | { readonly op: "hold"; readonly id: number; readonly limits: readonly Limit[] };
 
 /** A rate has at most this many tokens left. */
-export interface Tokens {
+export interface TokensLeft {
   readonly op: "tokens";
   readonly limit: Limit;
   readonly tokens: number;
 }
 
 /** Keeps the next coordinator's ledger up to date. */
-export type Copy =
-  | Tokens
+export type LedgerUpdate =
+  | TokensLeft
   | { readonly op: "clear" }
   | { readonly op: "opened"; readonly gateway: string; readonly id: number; readonly limits: readonly Limit[] }
   | { readonly op: "closed"; readonly gateway: string; readonly id: number };
@@ -27,10 +27,10 @@ export type Answer =
   | { readonly op: "grant"; readonly id: number; readonly waitedMs: number }
   | { readonly op: "refuse"; readonly id: number; readonly fault: Fault };
 
-export type ToCoordinator = PermitRequest | Tokens | { readonly op: "release"; readonly id: number };
-export type FromCoordinator = Answer | Copy;
+export type ToCoordinator = PermitRequest | TokensLeft | { readonly op: "release"; readonly id: number };
+export type FromCoordinator = Answer | LedgerUpdate;
 
-export interface Frame<Message> {
+export interface SessionFrame<Message> {
   readonly session: number;
   /** From 0, in each direction. */
   readonly sequence: number;
@@ -40,9 +40,9 @@ export interface Frame<Message> {
 }
 
 /** One end of the link between a gateway and the coordinator. It sends in batches, and notices a frame that was lost. */
-export class Session<Out, In> {
+export class CoordinatorSession<Out, In> {
   readonly id: number;
-  readonly #transmit: (frame: Frame<Out>) => void;
+  readonly #transmit: (frame: SessionFrame<Out>) => void;
   readonly #defer: (flush: () => void) => void;
   #outgoing: Out[] | undefined;
   #incoming: In[] = [];
@@ -50,7 +50,7 @@ export class Session<Out, In> {
   #received = 0;
 
   /** A `local` session has both ends in this process, and gains nothing by waiting for a batch to fill. */
-  constructor(id: number, local: boolean, transmit: (frame: Frame<Out>) => void) {
+  constructor(id: number, local: boolean, transmit: (frame: SessionFrame<Out>) => void) {
     this.id = id;
     this.#transmit = transmit;
     this.#defer = local ? queueMicrotask : setImmediate;
@@ -77,7 +77,7 @@ export class Session<Out, In> {
   }
 
   /** Passes on each batch once it is whole. False if a frame was lost, which ends the session. */
-  receive({ sequence, more, messages }: Frame<In>, onBatch: (batch: readonly In[]) => void): boolean {
+  receive({ sequence, more, messages }: SessionFrame<In>, onBatch: (batch: readonly In[]) => void): boolean {
     if (sequence !== this.#received++) return false;
     this.#incoming.push(...messages);
     if (!more) onBatch(this.#incoming.splice(0));

@@ -9,8 +9,8 @@ import type { RequestContext } from "../pipeline/context.ts";
 import type { Connection } from "../policy/connection.ts";
 import { compose } from "./compose.ts";
 import { authorOf, domainOf } from "./rules.ts";
-import type { Session } from "./session.ts";
-import type { Sessions } from "./sessions.ts";
+import type { SmtpSession } from "./session.ts";
+import type { SmtpSessions } from "./sessions.ts";
 
 export const DEFAULT_ATTEMPTS = 3;
 const FIRST_PAUSE_MS = SECOND / 2;
@@ -25,7 +25,7 @@ const TEMPORARY: ReadonlySet<FailureCode> = new Set([
 
 /** One permitted mail, until every recipient has an answer or the attempts run out. It ends its request. */
 export class Delivery {
-  readonly #sessions: Sessions;
+  readonly #sessions: SmtpSessions;
   readonly #connection: Connection;
   readonly #context: RequestContext;
   readonly #mail: Mail;
@@ -33,9 +33,9 @@ export class Delivery {
   readonly #messageId: string;
   readonly #receipts = new Map<string, Receipt>();
   readonly #ended = new AbortController();
-  #session: Session | undefined;
+  #session: SmtpSession | undefined;
 
-  constructor(sessions: Sessions, connection: Connection, context: RequestContext, mail: Mail) {
+  constructor(sessions: SmtpSessions, connection: Connection, context: RequestContext, mail: Mail) {
     this.#sessions = sessions;
     this.#connection = connection;
     this.#context = context;
@@ -86,7 +86,7 @@ export class Delivery {
     return undefined;
   }
 
-  async #attempt(idle: Session | undefined): Promise<void> {
+  async #attempt(idle: SmtpSession | undefined): Promise<void> {
     const session = idle ?? (await this.#sessions.open(this.#connection, this.#ended.signal));
     // What the server offers decides how addresses and attached mails are written.
     const message = await compose(this.#mail, this.#author, this.#messageId, session.extensions).catch((error) => {

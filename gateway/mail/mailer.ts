@@ -10,7 +10,7 @@ import { type Decision, overrule, type Permit } from "../policy/decision.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 import { Delivery } from "./delivery.ts";
 import { whyRefused } from "./rules.ts";
-import { Sessions } from "./sessions.ts";
+import { SmtpSessions } from "./sessions.ts";
 
 export interface MailerDeps {
   readonly pipeline: Pipeline;
@@ -21,11 +21,11 @@ export interface MailerDeps {
 /** Sends mail through the pipeline, for its rules, limits and log, with SMTP as the transport. */
 export class Mailer {
   readonly #pipeline: Pipeline;
-  readonly #sessions: Sessions;
+  readonly #sessions: SmtpSessions;
 
   constructor({ pipeline, dialer, tokens }: MailerDeps) {
     this.#pipeline = pipeline;
-    this.#sessions = new Sessions(dialer, tokens);
+    this.#sessions = new SmtpSessions(dialer, tokens);
   }
 
   async send(

@@ -9,7 +9,6 @@ import { withoutBrackets } from "../../proto/http.ts";
 import type { Receipt } from "../../proto/module/mail-port.ts";
 import { KiB } from "../../proto/units.ts";
 import type { Token } from "../credentials/token-source.ts";
-import { timeoutsOf } from "../limits/timeouts.ts";
 import type { Masker } from "../masking/masker.ts";
 import type { Connection } from "../policy/connection.ts";
 import type { Dialer } from "../upstream/dialer.ts";
@@ -44,7 +43,7 @@ class SmtpClient extends SMTPConnection {
 }
 
 /** One conversation with a mail server, on a socket that the guard dialled. It fails with `PcxError`s. */
-export class Session {
+export class SmtpSession {
   readonly address: string | undefined;
   readonly openedAt = performance.now();
   readonly #connection: Connection;
@@ -53,16 +52,16 @@ export class Session {
   #masker: Masker | undefined;
   #extensions: Extensions = { utf8: false, eightBit: false };
 
-  static async dial(dialer: Dialer, connection: Connection, signal: AbortSignal): Promise<Session> {
-    const { destination, declaredLimits } = connection;
+  static async dial(dialer: Dialer, connection: Connection, signal: AbortSignal): Promise<SmtpSession> {
+    const { destination, timeouts } = connection;
     const tls = destination.secure ? { secureContext: destination.secureContext } : undefined;
-    const { socket } = await dialer.dial(destination, { timeoutMs: timeoutsOf(declaredLimits).connectMs, tls, signal });
-    return new Session(connection, socket);
+    const { socket } = await dialer.dial(destination, { timeoutMs: timeouts.connectMs, tls, signal });
+    return new SmtpSession(connection, socket);
   }
 
   private constructor(connection: Connection, socket: Socket) {
     const { host, port, secure, secureContext } = connection.destination;
-    const { connectMs, headersMs, idleMs } = timeoutsOf(connection.declaredLimits);
+    const { connectMs, headersMs, idleMs } = connection.timeouts;
     this.#connection = connection;
     this.#masker = connection.masker;
     // An idle session must not keep a stopping process alive.

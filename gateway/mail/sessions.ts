@@ -2,26 +2,26 @@ import { MINUTE, SECOND } from "../../proto/units.ts";
 import type { TokenSources } from "../credentials/token-sources.ts";
 import type { Connection } from "../policy/connection.ts";
 import type { Dialer } from "../upstream/dialer.ts";
-import { LoginRefused, Session } from "./session.ts";
+import { LoginRefused, SmtpSession } from "./session.ts";
 
 const IDLE_MS = 30 * SECOND;
 /** A busy session would otherwise never follow a change in DNS. */
 export const MAX_AGE_MS = 5 * MINUTE;
 
-const isTooOld = ({ openedAt }: Session): boolean => performance.now() - openedAt > MAX_AGE_MS;
+const isTooOld = ({ openedAt }: SmtpSession): boolean => performance.now() - openedAt > MAX_AGE_MS;
 
 /** Signed-in sessions, kept between mails. A connection's limits bound how many there are. */
-export class Sessions {
+export class SmtpSessions {
   readonly #dialer: Dialer;
   readonly #tokens: TokenSources;
-  readonly #idle = new WeakMap<Connection, Map<Session, NodeJS.Timeout>>();
+  readonly #idle = new WeakMap<Connection, Map<SmtpSession, NodeJS.Timeout>>();
 
   constructor(dialer: Dialer, tokens: TokenSources) {
     this.#dialer = dialer;
     this.#tokens = tokens;
   }
 
-  takeIdle(connection: Connection): Session | undefined {
+  takeIdle(connection: Connection): SmtpSession | undefined {
     const idle = this.#idle.get(connection);
     for (const [session, timer] of idle ?? []) {
       idle?.delete(session);
@@ -33,10 +33,10 @@ export class Sessions {
     return undefined;
   }
 
-  async open(connection: Connection, signal: AbortSignal, mayRepeat = true): Promise<Session> {
+  async open(connection: Connection, signal: AbortSignal, mayRepeat = true): Promise<SmtpSession> {
     const tokens = this.#tokens.of(connection);
     const token = await tokens?.get();
-    const session = await Session.dial(this.#dialer, connection, signal);
+    const session = await SmtpSession.dial(this.#dialer, connection, signal);
     const close = (): void => session.close();
     signal.addEventListener("abort", close);
     try {
@@ -53,7 +53,7 @@ export class Sessions {
     }
   }
 
-  giveBack(connection: Connection, session: Session): void {
+  giveBack(connection: Connection, session: SmtpSession): void {
     if (!session.isOpen) return;
     if (isTooOld(session)) {
       session.quit();

@@ -10,7 +10,7 @@ const HASH_B = 0x297a2d39;
 /** A longer stride would put more groups in the filter, and save little. */
 const MAX_STRIDE = 128;
 
-export type Span = readonly [start: number, end: number];
+export type ByteRange = readonly [start: number, end: number];
 
 /** Finds one connection's secrets. A mask is as long as what it hides, so lengths and framing stay true. */
 export class Masker {
@@ -53,8 +53,8 @@ export class Masker {
    * One pass for all the needles, which samples the bytes and looks closer only where the filter says so. The stride is
    * fixed so that no read waits for the one before, as it does in a search that skips by what it has read.
    */
-  find(bytes: Buffer): Span[] {
-    const spans: Span[] = [];
+  find(bytes: Buffer): ByteRange[] {
+    const spans: ByteRange[] = [];
     const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
     const stride = this.#stride;
     for (let at = this.#nextSuspect(view, stride - 1); at >= 0; at = this.#nextSuspect(view, at + stride))
@@ -73,7 +73,7 @@ export class Masker {
     return -1;
   }
 
-  #findStarting(bytes: Buffer, first: number, last: number, spans: Span[]): void {
+  #findStarting(bytes: Buffer, first: number, last: number, spans: ByteRange[]): void {
     const isFirstByte = this.#isFirstByte;
     for (let start = first; start <= last; start++) {
       if (!isFirstByte[bytes[start] as number]) continue;

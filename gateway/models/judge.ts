@@ -8,7 +8,7 @@ import type { Endpoint } from "../policy/provider-endpoints.ts";
 import { type Asked, isOffered } from "./asked.ts";
 import { featuresIn } from "./features.ts";
 import { type Outline, outlineOf } from "./outline.ts";
-import type { RequestBody } from "./request-body.ts";
+import type { ModelRequestBody } from "./request-body.ts";
 import { type Fields, fieldsOf, repeatedNameIn } from "./wire/json.ts";
 
 const MAX_QUOTED_LENGTH = 200;
@@ -19,7 +19,7 @@ const DECISIVE =
   /^(models?|fallbacks|tools?|type|definition|parameters|environment|messages|input|content|stream|stream_options|include_usage|background|speed|service_tier)$/;
 
 /** What one request is held to. */
-export interface Terms {
+export interface ModelConstraints {
   /** As a refusal names them: `POST /batches`, `caller ci`. */
   readonly request: string;
   readonly sender: string;
@@ -34,25 +34,30 @@ type Rule = "models" | "budget";
 const quoted = (text: string): string => text.slice(0, MAX_QUOTED_LENGTH);
 
 /** The kind of rule, if any, that makes pcx need to understand a request. */
-function ruleOver({ sendersModels, provider, hasBudget }: Terms): Rule | undefined {
+function ruleOver({ sendersModels, provider, hasBudget }: ModelConstraints): Rule | undefined {
   if (sendersModels || provider.models) return "models";
   return hasBudget ? "budget" : undefined;
 }
 
-function cannotHold(terms: Terms, rule: Rule, why: string, step = "use a caller and connection with none"): Fault {
+function cannotHold(
+  terms: ModelConstraints,
+  rule: Rule,
+  why: string,
+  step = "use a caller and connection with none",
+): Fault {
   const what = rule === "models" ? "a list of models" : "a budget";
   return denied(rule, `${what} applies, and ${quoted(terms.request)} cannot be held to it: ${why}; ${step}`);
 }
 
 /** The part of the verdict that needs no body. */
-export function judgeEndpoint(terms: Terms, { costs, namesModel, api }: Endpoint): Fault | undefined {
+export function judgeEndpoint(terms: ModelConstraints, { costs, namesModel, api }: Endpoint): Fault | undefined {
   const rule = ruleOver(terms);
   if (!rule || !costs) return undefined;
   if (!namesModel) return cannotHold(terms, rule, "pcx cannot read this endpoint");
   return terms.hasBudget && !api ? uncountable(terms) : undefined;
 }
 
-function uncountable(terms: Terms): Fault {
+function uncountable(terms: ModelConstraints): Fault {
   return cannotHold(terms, "budget", "its reply will not say how many tokens it used");
 }
 
@@ -76,7 +81,12 @@ function doubtAbout(request: Fields, json: Buffer, { nodes, tools }: Outline, en
 }
 
 /** Whether a budget has room is asked after this. */
-export function judgeRequest(terms: Terms, endpoint: Endpoint, body: RequestBody, asked: Asked): Fault | undefined {
+export function judgeRequest(
+  terms: ModelConstraints,
+  endpoint: Endpoint,
+  body: ModelRequestBody,
+  asked: Asked,
+): Fault | undefined {
   const rule = ruleOver(terms);
   if (!rule) return undefined;
   const { connection, provider, sender, sendersModels } = terms;

@@ -12,7 +12,7 @@ import type { Meter } from "./spending/meter.ts";
 import type { Dialect } from "./wire/dialects.ts";
 import { EventSplitter, type ServerEvent } from "./wire/events.ts";
 import { type Fields, parseRounded } from "./wire/json.ts";
-import { type Problem, problemOf } from "./wire/problems.ts";
+import { type ProviderProblem, problemOf } from "./wire/problems.ts";
 
 const WHOLE_REPLY = { maxBytes: MAX_BODY_BYTES, weight: 2 };
 const SHOULD_RETRY = new Set(["x-should-retry"]);
@@ -165,7 +165,7 @@ export class MeteredReply implements Downstream {
     return rendering.verbatim ? shown : `${shown}${rendering.ending(meter)}`;
   }
 
-  #showProblem(problem: Problem, event: ServerEvent, data: Fields | undefined): Buffer | string {
+  #showProblem(problem: ProviderProblem, event: ServerEvent, data: Fields | undefined): Buffer | string {
     if (!this.#opened) return "";
     const rendering = this.#rendering;
     this.#noteFailure(problem);
@@ -217,7 +217,7 @@ export class MeteredReply implements Downstream {
   }
 
   /** The provider's words may quote the prompt, so they stay out of the log. */
-  #noteFailure({ kind }: Problem): void {
+  #noteFailure({ kind }: ProviderProblem): void {
     const { record } = this.#context;
     record.code = "upstream_failed";
     record.detail = `${record.host} sent an error after its 200 (${kind})`;

@@ -9,7 +9,7 @@ import type { ModelStages } from "../pipeline/stage.ts";
 import type { ActivityMeter } from "../telemetry/activity.ts";
 import { ProviderCalls } from "./provider-calls.ts";
 import { SpendCopy } from "./spending/spend-copy.ts";
-import { UsageBook } from "./spending/usage-book.ts";
+import { UsageRecorder } from "./spending/usage-recorder.ts";
 import { serveUnifiedApi } from "./unified/api.ts";
 import type { UnifiedDeps } from "./unified/provider-request.ts";
 
@@ -32,12 +32,12 @@ export async function openModels(deps: ModelsDeps): Promise<Models> {
   const { folder, mesh, replica, outbox, registry, activity, log, fetcher, bodies, fleetSize } = deps;
   const documents = new Documents(replica);
   const spend = await SpendCopy.open({ file: join(folder, "spend.json"), state: mesh.state, log, fleetSize });
-  const book = new UsageBook(outbox, spend, registry, activity);
-  const calls = new ProviderCalls({ documents, fetcher, spend, bodies, book });
+  const recorder = new UsageRecorder(outbox, spend, registry, activity);
+  const calls = new ProviderCalls({ documents, fetcher, spend, bodies, recorder });
   const unified = { ...deps, documents };
   return {
     serveApi: (context) => serveUnifiedApi(context, unified),
     meter: (context) => calls.meter(context),
-    close: () => book.whenIdle().then(() => spend.close()),
+    close: () => recorder.whenIdle().then(() => spend.close()),
   };
 }

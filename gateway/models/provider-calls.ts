@@ -11,14 +11,14 @@ import type { Connection, ProviderTerms } from "../policy/connection.ts";
 import { type Endpoint, endpointOf } from "../policy/provider-endpoints.ts";
 import { askedIn } from "./asked.ts";
 import { countInput } from "./input-count.ts";
-import { judgeEndpoint, judgeRequest, type Terms } from "./judge.ts";
+import { judgeEndpoint, judgeRequest, type ModelConstraints } from "./judge.ts";
 import { MeteredReply, type Rendering } from "./metered-reply.ts";
-import { type RequestBody, withRequestBody } from "./request-body.ts";
+import { type ModelRequestBody, withRequestBody } from "./request-body.ts";
 import { type Account, accountsFor, whyOverBudget } from "./spending/budgets.ts";
-import { Meter, type MeteredCall, type Turn } from "./spending/meter.ts";
+import { type FallbackPosition, Meter, type MeteredCall } from "./spending/meter.ts";
 import { unpricedIn } from "./spending/prices.ts";
 import type { SpendCopy } from "./spending/spend-copy.ts";
-import type { UsageBook } from "./spending/usage-book.ts";
+import type { UsageRecorder } from "./spending/usage-recorder.ts";
 import { addsUsageOption, mayRefuseOption, withUsageOption } from "./usage-option.ts";
 import { DIALECTS, type Dialect } from "./wire/dialects.ts";
 import { objectsIn } from "./wire/json.ts";
@@ -32,23 +32,23 @@ export interface ProviderCallsDeps {
   readonly documents: Documents;
   readonly fetcher: Fetcher;
   readonly spend: SpendCopy;
-  readonly book: UsageBook;
+  readonly recorder: UsageRecorder;
   readonly bodies: BodyBudget;
 }
 
 /** A request whose body has been read. */
-export interface Call {
+export interface ModelCall {
   readonly endpoint: Endpoint;
-  readonly body: RequestBody;
+  readonly body: ModelRequestBody;
   /** Default: the reply as it came. */
   readonly rendering?: Rendering;
-  readonly turn?: Turn;
+  readonly turn?: FallbackPosition;
   readonly onMeter?: (meter: Meter) => void;
 }
 
 /** A request of the one API's making, whose body is written only once its provider has admitted it. */
 export interface TranslatedRequest extends InboundRequest {
-  translate(connection: Connection): Call;
+  translate(connection: Connection): ModelCall;
 }
 
 /** The pipeline's stage for every request to a provider, by whatever route it came: lists, budgets, and the meter. */
@@ -88,7 +88,7 @@ export class ProviderCalls {
     return undefined;
   }
 
-  #meterCall(context: RequestContext, { endpoint, body, rendering, turn, onMeter }: Call): Fault | undefined {
+  #meterCall(context: RequestContext, { endpoint, body, rendering, turn, onMeter }: ModelCall): Fault | undefined {
     const { spend, fetcher, bodies } = this.#deps;
     const asked = askedIn(body.fields ?? {}, endpoint);
     const accounts = this.#accountsFor(context, endpoint);
@@ -122,13 +122,16 @@ export class ProviderCalls {
   }
 
   #startMeter(context: RequestContext, call: MeteredCall): Meter {
-    const meter = new Meter(this.#deps.book, call);
+    const meter = new Meter(this.#deps.recorder, call);
     context.onFinish(() => meter.close());
     return meter;
   }
 }
 
-function termsOf({ request, route, principal, permit }: RequestContext, accounts: readonly Account[]): Terms {
+function termsOf(
+  { request, route, principal, permit }: RequestContext,
+  accounts: readonly Account[],
+): ModelConstraints {
   const { name, provider } = permit.connection as Connection;
   return {
     request: `${request.method} ${route.path || "/"}`,

@@ -13,7 +13,7 @@ import type { Fields } from "./wire/json.ts";
 export const MAX_BODY_BYTES = 64 * MiB;
 const TOO_LARGE = `a model request may be up to ${MAX_BODY_BYTES / MiB} MB; send less, or link to its files`;
 
-export interface RequestBody {
+export interface ModelRequestBody {
   readonly sent: Buffer;
   /** Decoded, where it can be. */
   readonly json: Buffer;
@@ -36,7 +36,7 @@ export function withRequestBody(
   context: RequestContext,
   budget: BodyBudget,
   weight: number,
-  use: (body: RequestBody) => Outcome,
+  use: (body: ModelRequestBody) => Outcome,
 ): Outcome | Promise<Outcome> {
   return withWholeBody(context, budget, { maxBytes: MAX_BODY_BYTES, tooLarge: TOO_LARGE, weight }, (sent) => {
     const body = readRequestBody(sent, headerValue(context.request.headers, "content-encoding"));
@@ -46,9 +46,9 @@ export function withRequestBody(
 }
 
 /** Throws `too_large` if it decodes to more than a request may be. */
-export function readRequestBody(sent: Buffer, contentEncoding = ""): RequestBody {
+export function readRequestBody(sent: Buffer, contentEncoding = ""): ModelRequestBody {
   const coding = contentEncoding.trim().toLowerCase().slice(0, 100);
-  const unread = (unreadable: string): RequestBody => ({ sent, json: sent, fields: undefined, unreadable });
+  const unread = (unreadable: string): ModelRequestBody => ({ sent, json: sent, fields: undefined, unreadable });
   const decode = decoderOf(coding);
   if (!decode) return unread(`pcx on Node ${process.versions.node} cannot decode ${coding}; send it plain or in gzip`);
   let json: Buffer;

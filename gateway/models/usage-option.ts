@@ -2,14 +2,14 @@
 import type { ProviderTerms } from "../policy/connection.ts";
 import type { Endpoint } from "../policy/provider-endpoints.ts";
 import type { Asked } from "./asked.ts";
-import type { RequestBody } from "./request-body.ts";
+import type { ModelRequestBody } from "./request-body.ts";
 import { fieldsOf, withMember } from "./wire/json.ts";
 
 export function addsUsageOption(provider: ProviderTerms, { api }: Endpoint, asked: Asked): boolean {
   return api === "chat" && provider.name === "openai" && asked.streamed && !asked.wantsUsage;
 }
 
-export function withUsageOption({ json, fields }: RequestBody): Buffer {
+export function withUsageOption({ json, fields }: ModelRequestBody): Buffer {
   return withMember(json, "stream_options", { ...fieldsOf(fields?.stream_options), include_usage: true });
 }
 

@@ -10,6 +10,7 @@ import type { CredentialHolder } from "../credentials/credential.ts";
 import { credentialOf } from "../credentials/types.ts";
 import { comparableName, pairsOf, type RawHeaders } from "../http/headers.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
+import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";
 import { Masker } from "../masking/masker.ts";
 import { endpointOf } from "../upstream/destination.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
@@ -34,6 +35,8 @@ export interface Connection extends CredentialHolder {
   readonly masker: Masker | undefined;
   readonly declaredLimits: Limits | undefined;
   readonly limits: readonly Limit[];
+  /** Its own. A sender's limits may shorten them. */
+  readonly timeouts: Timeouts;
   readonly provider: ProviderTerms | undefined;
 }
 
@@ -81,6 +84,7 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
       prices: document.prices,
     },
     declaredLimits: limits,
+    timeouts: timeoutsOf(limits),
     limits: compileLimits(documentKey("connection", workspace, name), `connection ${name}`, paced),
   };
 }

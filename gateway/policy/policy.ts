@@ -11,7 +11,7 @@ import { denied, type Fault } from "../http/fault.ts";
 import { Connections } from "./connections.ts";
 import type { Principal } from "./principal.ts";
 import { grantEnded, RelayTokens } from "./relay-tokens.ts";
-import { Sender } from "./sender.ts";
+import { SenderRules } from "./sender.ts";
 
 const MAX_REMEMBERED_RIGHTS_CHARACTERS = 8_000_000;
 
@@ -28,7 +28,7 @@ export class Policy {
   readonly #denyFile: DenyFile;
   // The directory makes new identities after each change, which retires the principals that were built on the old.
   readonly #principals = new WeakMap<TokenIdentity, Principal>();
-  readonly #sendersOfCalls = new LRUCache<string, Sender>({
+  readonly #sendersOfCalls = new LRUCache<string, SenderRules>({
     maxSize: MAX_REMEMBERED_RIGHTS_CHARACTERS,
     sizeCalculation: (_, key) => key.length,
   });
@@ -56,7 +56,7 @@ export class Policy {
     const { kind, name } = call.sender;
     const holder = { ...origin?.rights, workspace, name };
     const key = kind + JSON.stringify(holder);
-    const rules = this.#sendersOfCalls.get(key) ?? new Sender(holder, this.connections, kind);
+    const rules = this.#sendersOfCalls.get(key) ?? new SenderRules(holder, this.connections, kind);
     this.#sendersOfCalls.set(key, rules);
     const sender = kind === "caller" ? undefined : `${kind} ${name}`;
     const attribution = { workspace, caller, tokenId: origin?.tokenId, module, sender, workflow, run, step };
@@ -66,13 +66,13 @@ export class Policy {
   /** A caller as a host describes it, with no token. */
   principalOfCaller(caller: Named & CallerSpec): Principal {
     const { workspace, name } = caller;
-    const rules = new Sender(caller, this.connections);
+    const rules = new SenderRules(caller, this.connections);
     return { workspace, caller: name, rules, isDisabled: this.#isDisabled(workspace, name), isInternal: false };
   }
 
   /** pcx itself, which the log calls `caller`. The connections' own rules hold for it too. */
   internalPrincipal(workspace: string, caller: string, connections: string[]): Principal {
-    const rules = new Sender({ workspace, name: caller, connections }, this.connections);
+    const rules = new SenderRules({ workspace, name: caller, connections }, this.connections);
     return { workspace, caller, rules, isDisabled: false, isInternal: true };
   }
 
@@ -115,8 +115,8 @@ export class Policy {
     if (known || !identity) return known;
     const { caller, module, tokenId, disabled } = identity;
     const rules = module
-      ? new Sender({ ...caller, name: module }, this.connections, "module", "network hosts")
-      : new Sender(caller, this.connections);
+      ? new SenderRules({ ...caller, name: module }, this.connections, "module", "network hosts")
+      : new SenderRules(caller, this.connections);
     const attribution = { workspace: caller.workspace, caller: caller.name, tokenId, module };
     const principal = { ...attribution, rules, isDisabled: disabled, isInternal: false };
     this.#principals.set(identity, principal);

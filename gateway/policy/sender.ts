@@ -16,7 +16,7 @@ import { endpointOf as providerEndpointOf } from "./provider-endpoints.ts";
 const MAX_REMEMBERED_CONNECTIONS = 10_000;
 const MAX_QUOTED_LENGTH = 500;
 
-/** One sender's standing on one connection. */
+/** What one sender may do on one connection. */
 interface Access {
   readonly connection: Connection;
   readonly paths: PathRules;
@@ -29,7 +29,7 @@ function refuse(rule: string, why: string, where?: Pick<Refusal, "destination" |
 }
 
 /** Decides what one sender may reach. It remembers what it works out, so it lasts only until the next change. */
-export class Sender {
+export class SenderRules {
   readonly models: readonly string[] | undefined;
   readonly #workspace: string;
   /** As a refusal names it: `caller ci`. */
@@ -44,6 +44,9 @@ export class Sender {
   readonly #limits: Limits | undefined;
   readonly #perHost: Limits | undefined;
   readonly #ownLimits: readonly Limit[];
+  /** Its `perHost`, which each host gets a copy of under a key of its own. */
+  readonly #perHostLimits: readonly Limit[];
+  readonly #hostTimeouts: Timeouts;
   readonly #accesses = new Map<string, Access>();
 
   constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller", hostList = "hosts") {
@@ -60,6 +63,8 @@ export class Sender {
     this.#limits = limits;
     this.#perHost = caller.perHost;
     this.#ownLimits = compileLimits(this.#key, this.#who, limits);
+    this.#perHostLimits = compileLimits(`host/${this.#key}`, this.#who, caller.perHost);
+    this.#hostTimeouts = timeoutsOf(limits, caller.perHost);
   }
 
   has(connection: string): boolean {
@@ -129,7 +134,7 @@ export class Sender {
       wouldRefuse: unlisted,
       destination,
       limits: this.#limitsToward(host),
-      timeouts: timeoutsOf(this.#limits, this.#perHost),
+      timeouts: this.#hostTimeouts,
     };
   }
 
@@ -162,8 +167,8 @@ export class Sender {
   }
 
   #limitsToward(host: string): readonly Limit[] {
-    if (!this.#perHost) return this.#ownLimits;
-    const key = `host/${this.#key}/${host}`;
-    return [...compileLimits(key, `${this.#who} toward ${host}`, this.#perHost), ...this.#ownLimits];
+    const [limit] = this.#perHostLimits;
+    if (!limit) return this.#ownLimits;
+    return [{ ...limit, key: `${limit.key}/${host}`, holder: `${limit.holder} toward ${host}` }, ...this.#ownLimits];
   }
 }

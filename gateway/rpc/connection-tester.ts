@@ -1,6 +1,6 @@
 import type { Guard } from "../../netguard/guard.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
-import type { ConnectionTest, Stage } from "../../proto/gateway/connection-test.ts";
+import type { ConnectionTest, TestStage } from "../../proto/gateway/connection-test.ts";
 import type { ConnectionTestRequest } from "../../proto/gateway/rpc.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { Token } from "../credentials/token-source.ts";
@@ -8,8 +8,7 @@ import type { TokenSources } from "../credentials/token-sources.ts";
 import { FaultError, faultOf } from "../http/fault.ts";
 import { methodsOf } from "../http/methods.ts";
 import { splitTarget } from "../http/query.ts";
-import { timeoutsOf } from "../limits/timeouts.ts";
-import { Session } from "../mail/session.ts";
+import { SmtpSession } from "../mail/session.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";
 import { toConnection } from "../pipeline/route.ts";
 import type { Connection } from "../policy/connection.ts";
@@ -32,8 +31,8 @@ export class ConnectionTester {
   readonly #deps: TesterDeps;
   readonly #request: ConnectionTestRequest;
   readonly #signal: AbortSignal;
-  readonly #stages: Stage[] = [];
-  #stage: Stage["stage"] = "configuration";
+  readonly #stages: TestStage[] = [];
+  #stage: TestStage["stage"] = "configuration";
   #since = performance.now();
 
   constructor(deps: TesterDeps, request: ConnectionTestRequest, signal: AbortSignal) {
@@ -64,7 +63,7 @@ export class ConnectionTester {
         "denied",
         `denied: connection ${name} is disabled; \`pcx connection enable ${name}\` turns it on`,
       );
-    const { destination, declaredLimits, document } = connection;
+    const { destination, timeouts, document } = connection;
     this.#pass(`${document.url}, with ${document.auth ? `${document.auth.type} auth` : "no auth"}`);
 
     this.#stage = "dns";
@@ -75,7 +74,7 @@ export class ConnectionTester {
     if (!verdict.allow) throw new PcxError("denied", verdict.detail);
     this.#pass(verdict.reason === "public" ? "public" : "within the connection's private ranges");
 
-    const dialling = { timeoutMs: timeoutsOf(declaredLimits).connectMs, signal: this.#signal };
+    const dialling = { timeoutMs: timeouts.connectMs, signal: this.#signal };
     this.#stage = "connect";
     const { socket } = await dialer.dial(destination, dialling);
     this.#pass(`${socket.remoteAddress}, port ${destination.port}`);
@@ -99,7 +98,7 @@ export class ConnectionTester {
 
   async #tryMail(connection: Connection): Promise<void> {
     this.#stage = "greeting";
-    const session = await Session.dial(this.#deps.dialer, connection, this.#signal);
+    const session = await SmtpSession.dial(this.#deps.dialer, connection, this.#signal);
     this.#signal.addEventListener("abort", () => session.close());
     try {
       await session.greet().catch((error: unknown) => {
@@ -148,7 +147,7 @@ export class ConnectionTester {
     this.#note({ ok: true, detail });
   }
 
-  #note({ ok, detail, code }: Omit<Stage, "stage" | "ms">): void {
+  #note({ ok, detail, code }: Omit<TestStage, "stage" | "ms">): void {
     const now = performance.now();
     this.#stages.push({ stage: this.#stage, ok, ms: Math.round(now - this.#since), detail, code });
     this.#since = now;

@@ -50,15 +50,15 @@ export class TrafficLog {
     this.#metrics = metrics;
   }
 
-  newRecord({ id, client, method }: InboundRequest, asker: Attribution, arrivedAt: number): TrafficRecord {
+  newRecord({ id, client, method }: InboundRequest, who: Attribution, arrivedAt: number): TrafficRecord {
     // Every usual field is named here so that all records share one shape, which keeps them quick to write.
     const record: TrafficRecord = {
       requestId: id,
       at: this.#timeOf(arrivedAt),
       gateway: this.#gateway,
-      workspace: asker.workspace,
-      caller: asker.caller,
-      tokenId: asker.tokenId,
+      workspace: who.workspace,
+      caller: who.caller,
+      tokenId: who.tokenId,
       client,
       connection: undefined,
       method,
@@ -74,7 +74,7 @@ export class TrafficLog {
       headersMs: undefined,
       totalMs: 0,
     };
-    const { module, sender, workflow, run, step } = asker;
+    const { module, sender, workflow, run, step } = who;
     return module === undefined ? record : Object.assign(record, { module, sender, workflow, run, step });
   }
 

@@ -8,7 +8,7 @@ import type { Store } from "../core/store/store.ts";
 import { Confirmations } from "./confirmations.ts";
 import { Conversation, type Head } from "./conversation.ts";
 import { APPROVAL_KIND, onVerdict } from "./documents.ts";
-import { Records } from "./records.ts";
+import { ConversationStore } from "./records.ts";
 import type { AgentServiceDeps } from "./service.ts";
 import { Waiters } from "./waiters.ts";
 
@@ -18,7 +18,7 @@ export class Agents {
   readonly #waiters: Waiters;
 
   constructor({ state, requests }: Mesh, store: Store, modules: Modules, approvals: Approvals) {
-    const records = new Records(state);
+    const records = new ConversationStore(state);
     this.#waiters = new Waiters(requests);
     this.#deps = { store, modules, records, confirmations: new Confirmations(records, this.#waiters) };
     approvals.addKind(APPROVAL_KIND, onVerdict);

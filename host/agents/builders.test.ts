@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { Answer } from "../../proto/agent/port.ts";
+import type { TurnReply } from "../../proto/agent/port.ts";
 import { type Call, having, type Script, startAgents, transcriptOf } from "../../testkit/agents.ts";
 import { folderWith } from "../../testkit/module-calls.ts";
 import { needs } from "../../testkit/needs.ts";
@@ -94,7 +94,7 @@ test("given them, it makes the workflow, checks it, runs it dry, and cannot appr
   await owner.connections.create({ name: "self", url: admin, private: LOOPBACK });
   await owner.tools.call("board.create", { name: "plans" });
 
-  const { text } = await owner.tools.call<Answer>("agent.ask", { agent: "builder", message: REQUEST });
+  const { text } = await owner.tools.call<TurnReply>("agent.ask", { agent: "builder", message: REQUEST });
   expect(pcx.asked[0]?.messages[0]?.content).toContain("# Building a workflow");
   expect(seen).toEqual(
     having(
@@ -139,7 +139,7 @@ test("the module builder tests and installs the module that its skill shows, whi
     { copier },
   );
 
-  const { text } = await owner.tools.call<Answer>("agent.ask", { agent: "builder", message: "Greet people." });
+  const { text } = await owner.tools.call<TurnReply>("agent.ask", { agent: "builder", message: "Greet people." });
   expect(text).toContain('"status":"passed"');
   const greet = (): Promise<object> => owner.tools.call("hello.greet", { name: "Ada" });
   await expect(greet()).rejects.toMatchObject({ code: "denied" });

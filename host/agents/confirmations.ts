@@ -9,7 +9,7 @@ import { notOpen, type Questions } from "../core/approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../core/approvals/requests.ts";
 import type { CallChain } from "../core/calls/chain.ts";
 import type { ConversationKey } from "./conversation.ts";
-import type { Records } from "./records.ts";
+import type { ConversationStore } from "./records.ts";
 import type { Waiters } from "./waiters.ts";
 
 const POLL_MS = 250;
@@ -30,10 +30,10 @@ function withCurrentStatus({ waiter: _, ...question }: Stored, waiting?: Readonl
 
 export class Confirmations implements Questions {
   readonly prefix = "call_";
-  readonly #records: Records;
+  readonly #records: ConversationStore;
   readonly #waiters: Waiters;
 
-  constructor(records: Records, waiters: Waiters) {
+  constructor(records: ConversationStore, waiters: Waiters) {
     this.#records = records;
     this.#waiters = waiters;
   }

@@ -4,13 +4,13 @@ import { startFleet } from "../../testkit/fleet.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { refusal } from "../../testkit/workflows.ts";
 import { Conversation, type Head, statusOf } from "./conversation.ts";
-import { Records } from "./records.ts";
+import { ConversationStore } from "./records.ts";
 
 const place = { workspace: "default", agent: "a", conversation: "c" };
 const initiator = { startedBy: "ci", author: "ci" };
 
 test("a lost host's conversation is taken over once its lease ends, and an unused one is deleted", async () => {
-  const records = new Records((await startEmbeddedMesh()).state);
+  const records = new ConversationStore((await startEmbeddedMesh()).state);
   const open = (): Conversation => new Conversation(records, place);
   const [lost, next] = [open(), open()];
   const message = { role: "user", content: "hi" };

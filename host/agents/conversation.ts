@@ -4,19 +4,14 @@ import { type Failure, PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
-import type { Records } from "./records.ts";
+import type { Initiator } from "../core/auth/principal.ts";
+import type { ConversationStore } from "./records.ts";
 
 const LEASE_MS = 30 * SECOND;
 export const MAX_BYTES = 8 * MiB;
 const PAGE = { limit: 200, maxBytes: 2 * MiB };
 
 export type ConversationKey = ConversationName & { readonly workspace: string };
-
-/** Who began a conversation: the sender, and the caller for whom it was acting. */
-export interface Initiator {
-  readonly startedBy: string;
-  readonly author: string;
-}
 
 export interface Head extends ConversationKey, Initiator, ConversationView {
   /** Its last turn, which holds it while `status` is running and the lease lasts. */
@@ -45,14 +40,14 @@ export function isInitiator(head: Head, { startedBy, author }: Initiator): boole
 /** One stored conversation. Any host may read it or ask for a stop; only the turn that holds it adds to it. */
 export class Conversation {
   readonly place: ConversationKey;
-  readonly #records: Records;
+  readonly #records: ConversationStore;
   readonly #headKey: string;
   readonly #entriesKey: string;
   readonly #turn = randomUUID();
   #count = 0;
   #bytes = 0;
 
-  constructor(records: Records, { workspace, agent, conversation }: ConversationKey) {
+  constructor(records: ConversationStore, { workspace, agent, conversation }: ConversationKey) {
     this.place = { workspace, agent, conversation };
     this.#records = records;
     this.#headKey = `head/${workspace}/${agent}/${conversation}`;

@@ -11,14 +11,14 @@ import type { Store } from "../core/store/store.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 import { ownedByFile } from "../core/store/transaction.ts";
 import { endApprovals, existingAgent, putAgent, subjectOf, viewOfAgent } from "./documents.ts";
-import { exceeds, type Maker, spelledOut } from "./excess.ts";
+import { type CreatorRights, exceeds, spelledOut } from "./excess.ts";
 import { withPreset } from "./presets.ts";
 import { targetsOf } from "./principal.ts";
 
 export const MAX_AGENTS = 2000;
 
 /** Reads and changes agents' definitions. Each operation needs a right that names the agent. */
-export class Definitions {
+export class AgentDefinitions {
   readonly #store: Store;
 
   constructor(store: Store) {
@@ -91,7 +91,7 @@ export class Definitions {
   }
 }
 
-function makerOf({ workspace, principal: { sender, rights } }: Actor, documents: Documents): Maker {
+function makerOf({ workspace, principal: { sender, rights } }: Actor, documents: Documents): CreatorRights {
   if (sender.kind !== "agent") return rights;
   const own = documents.get("agent", workspace, sender.name)?.active;
   return { ...rights, confirm: own ? own.confirm : ["*"] };

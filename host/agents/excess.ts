@@ -13,10 +13,10 @@ import { connectionOf } from "./principal.ts";
 type ConnectionRight = NonNullable<RightsSpec["connections"]>[number];
 
 /** An agent that makes another is also held to its own `confirm`. */
-export type Maker = CallerSpec & Pick<AgentSpec, "confirm">;
+export type CreatorRights = CallerSpec & Pick<AgentSpec, "confirm">;
 
 /** `targets` are the CONNECTION/MODEL names that the agent's model stands for. */
-export function exceeds(spec: AgentSpec, targets: readonly string[], maker: Maker): boolean {
+export function exceeds(spec: AgentSpec, targets: readonly string[], maker: CreatorRights): boolean {
   const has = rightsOfCaller(maker);
   const { connections = [], hosts = [], skills = [] } = spec;
   const tools = [...(spec.tools ?? []), ...(skills.length > 0 ? ["skills.read"] : [])];

@@ -5,11 +5,11 @@ import type { AgentView } from "../../proto/agent/port.ts";
 import { having, resultsOf, startAgents } from "../../testkit/agents.ts";
 import { clientOf, TOKEN } from "../../testkit/pcx.ts";
 import { refusal } from "../../testkit/workflows.ts";
-import { exceeds, type Maker } from "./excess.ts";
+import { type CreatorRights, exceeds } from "./excess.ts";
 
 const model = "script/obedient";
 
-test.each<[object, Maker, Maker]>([
+test.each<[object, CreatorRights, CreatorRights]>([
   [{ tools: ["board.*"] }, { tools: ["board.list*"] }, { tools: ["post-cortex.board.*"] }],
   [{ tools: ["*"] }, { tools: ["*.*"] }, { role: "admin" }],
   [{ skills: ["a"] }, {}, { tools: ["skills.read"] }],
@@ -36,7 +36,8 @@ test.each<[object, Maker, Maker]>([
   [{ confirm: ["mail.send"] }, { confirm: ["mail.*"] }, { confirm: ["mail.send"] }],
   [{}, { limits: { rate: "1/s" } }, {}],
 ])("%j is more than %j has, and within %j", (spec, lacking, holding) => {
-  const by = (maker: Maker): boolean => exceeds({ model, ...spec }, [model], { connections: ["script"], ...maker });
+  const by = (maker: CreatorRights): boolean =>
+    exceeds({ model, ...spec }, [model], { connections: ["script"], ...maker });
   expect([by(lacking), by(holding)]).toEqual([true, false]);
 });
 

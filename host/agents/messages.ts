@@ -1,5 +1,5 @@
 /** What a model is sent, and what it sends back, in the shape of OpenAI's chat API. */
-import { failureOf, PcxError } from "../../proto/failure.ts";
+import { PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { isObject, type JsonObject, parseObject } from "../../proto/module/json.ts";
 
@@ -47,11 +47,6 @@ export function repeatable(message: JsonObject, calls: readonly ToolCall[]): Jso
 
 export function resultMessage({ id }: ToolCall, content: string): JsonObject {
   return { role: "tool", tool_call_id: id, content };
-}
-
-export function textOfError(error: unknown): string {
-  const { code, detail } = failureOf(error);
-  return detail.startsWith(`${code}: `) ? detail : `${code}: ${detail}`;
 }
 
 export function shortened(text: string): string {

@@ -6,7 +6,7 @@ import { hasCode } from "../../proto/failure.ts";
 const BUCKET = "conversations";
 const PAGE = 500;
 
-export class Records {
+export class ConversationStore {
   readonly #state: State;
 
   constructor(state: State) {

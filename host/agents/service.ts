@@ -8,14 +8,14 @@ import { failureOf, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { durationMs } from "../../proto/units.ts";
-import { type Actor, isPerson, nameOf, requireRight } from "../core/auth/principal.ts";
+import { type Actor, type Initiator, initiatorOf, isPerson, requireRight } from "../core/auth/principal.ts";
 import { workflowOf } from "../core/calls/calls.ts";
 import type { Modules } from "../core/modules.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Confirmations } from "./confirmations.ts";
-import { Conversation, type Head, type Initiator, isInitiator, type StoredEntry, statusOf } from "./conversation.ts";
-import { Definitions } from "./definitions.ts";
-import type { Records } from "./records.ts";
+import { Conversation, type Head, isInitiator, type StoredEntry, statusOf } from "./conversation.ts";
+import { AgentDefinitions } from "./definitions.ts";
+import type { ConversationStore } from "./records.ts";
 import { type ParentCall, Runner } from "./runner.ts";
 import { Turn } from "./turn.ts";
 
@@ -27,7 +27,7 @@ const POLL_MS = 250;
 export interface AgentServiceDeps {
   readonly store: Store;
   readonly modules: Modules;
-  readonly records: Records;
+  readonly records: ConversationStore;
   readonly confirmations: Confirmations;
 }
 
@@ -40,7 +40,7 @@ export class AgentService implements port.AgentPort {
   readonly #actor: Actor;
   readonly #initiator: Initiator;
   readonly #above: ParentCall;
-  readonly #definitions: Definitions;
+  readonly #definitions: AgentDefinitions;
 
   constructor(deps: AgentServiceDeps, call: Context) {
     const {
@@ -52,8 +52,8 @@ export class AgentService implements port.AgentPort {
     this.#deps = deps;
     this.#call = call;
     this.#actor = actor;
-    this.#initiator = { startedBy: nameOf(this.#actor), author: this.#actor.author };
-    this.#definitions = new Definitions(deps.store);
+    this.#initiator = initiatorOf(actor);
+    this.#definitions = new AgentDefinitions(deps.store);
     this.#above = {
       principal,
       nextId: () => `${id}.${++sent}`,
@@ -78,14 +78,18 @@ export class AgentService implements port.AgentPort {
     return new Runner(this.#deps.modules, agent, spec, this.#above).call(tool, input);
   }
 
-  async ask(ask: port.Ask): Promise<port.Answer> {
+  async ask(ask: port.TurnRequest): Promise<port.TurnReply> {
     if (turns.open >= MAX_OPEN_TURNS)
       throw new PcxError("overloaded", `this host has ${MAX_OPEN_TURNS} turns under way; try again, or add hosts`);
     turns.open++;
     return this.#takeTurn(ask).finally(() => turns.open--);
   }
 
-  async #takeTurn({ agent, message, conversation: name = newConversationName() }: port.Ask): Promise<port.Answer> {
+  async #takeTurn({
+    agent,
+    message,
+    conversation: name = newConversationName(),
+  }: port.TurnRequest): Promise<port.TurnReply> {
     const { modules, confirmations } = this.#deps;
     const spec = await this.#definitions.inForce(this.#actor, agent);
     const conversation = this.#conversation({ agent, conversation: name });

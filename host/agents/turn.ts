@@ -1,8 +1,8 @@
 import { hash } from "node:crypto";
-import type { Answer } from "../../proto/agent/port.ts";
+import type { TurnReply } from "../../proto/agent/port.ts";
 import { DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import type { Tool } from "../../proto/api/tools.ts";
-import { PcxError } from "../../proto/failure.ts";
+import { PcxError, textOfError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { endingOf, failureOfEnding } from "../../proto/models/finish-reasons.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
@@ -43,7 +43,7 @@ export interface TurnDeps {
   log(message: string): void;
 }
 
-/** Asks the model, makes the calls that it wants, and asks again, until it answers or meets a bound. */
+/** Asks the model, makes the calls that it wants, and asks again, until it answers or reaches a limit. */
 export class Turn {
   readonly #deps: TurnDeps;
   /** By the name that the model knows. */
@@ -55,7 +55,7 @@ export class Turn {
     this.#deps = deps;
   }
 
-  async run(text: string): Promise<Answer> {
+  async run(text: string): Promise<TurnReply> {
     const { runner, conversation } = this.#deps;
     const { model, maxTokens, limits } = runner.spec;
     this.#tools = new Map((await runner.tools()).map((tool) => [mcpNameOf(tool.name), tool]));
@@ -91,7 +91,7 @@ export class Turn {
       // The arguments of an answer that broke off can be valid JSON, and still lack half of what was meant.
       const whyNot = ending === "cut_short" ? CUT_SHORT : (failure ?? bound);
       for (const [at, call] of calls.entries()) {
-        if (whyNot) await this.#addResult(call, `${messages.textOfError(whyNot)}. This call was not made`, true);
+        if (whyNot) await this.#addResult(call, `${textOfError(whyNot)}. This call was not made`, true);
         else await this.#serve(call, at);
       }
       cutInARow = ending === "cut_short" ? cutInARow + 1 : 0;
@@ -121,7 +121,7 @@ export class Turn {
     return [instructions, ...read, GROUND_RULES].filter(Boolean).join("\n\n");
   }
 
-  /** Counts against this turn and each that led to it, and says if one of them is now at its bound. */
+  /** Counts against this turn and each that led to it, and says if one of them is now at its limit. */
   #spend(reply?: ChatReply): PcxError | undefined {
     const { inputTokens = 0, cachedTokens = 0, cacheWriteTokens = 0, outputTokens = 0 } = reply?.usage ?? {};
     let bound: PcxError | undefined;
@@ -139,7 +139,7 @@ export class Turn {
     if (chain.signal.aborted) throw chain.signal.reason;
     const outcome = await this.#make(call, at).then(
       (reply) => ({ text: stringifyJson(reply), failed: false }),
-      (error: unknown) => ({ text: messages.textOfError(error), failed: true }),
+      (error: unknown) => ({ text: textOfError(error), failed: true }),
     );
     if (outcome.failed && chain.signal.aborted) throw chain.signal.reason;
     log(`${this.#tools.get(call.name)?.name ?? "an unknown tool"} ${outcome.failed ? "failed" : "answered"}`);

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { Answer } from "../../proto/agent/port.ts";
+import type { TurnReply } from "../../proto/agent/port.ts";
 import { having, resultsOf, startAgents, TOKENS_PER_STEP, transcriptOf } from "../../testkit/agents.ts";
 import { moduleWith } from "../../testkit/modules.ts";
 import { clientOf, jsonLines, launchPcx, startPcx, TOKEN } from "../../testkit/pcx.ts";
@@ -132,8 +132,8 @@ test("a model that loops is told so, and then meets a bound", async () => {
       slow: ({ message }) => (message === "go" ? new Promise(() => {}) : "In time."),
     },
   );
-  const ask = (agent: string, message: string): Promise<Answer> =>
-    pcx.owner.tools.call<Answer>("agent.ask", { agent, message, conversation: "c" });
+  const ask = (agent: string, message: string): Promise<TurnReply> =>
+    pcx.owner.tools.call<TurnReply>("agent.ask", { agent, message, conversation: "c" });
 
   await expect(ask("looper", "go")).rejects.toMatchObject(refusal("denied", "limit of 6 steps"));
   const { entries, status } = await transcriptOf(pcx.owner, "looper", "c");
@@ -187,7 +187,7 @@ test("a person says yes or no to each call, watches a turn, and stops it", async
   await owner.approvals.approve(first);
   await owner.approvals.reject(await waiting("/b"), { comment: "Not today" });
   const { stdout, stderr } = await chat.exited;
-  expect(JSON.parse((jsonLines(stdout)[0] as Answer).text)).toEqual(
+  expect(JSON.parse((jsonLines(stdout)[0] as TurnReply).text)).toEqual(
     having("sent", "owner said no to this call: Not today"),
   );
   expect(stderr).toContain(`pcx approve ${first}`);

@@ -11,7 +11,7 @@ export const MAX_WAIT_MS = 10 * SECOND;
 export const MAX_UNCOUNTED_BYTES = 16 * KiB;
 
 /** Bounds the bodies of the requests that are open, each of which takes several times its size on its way to a tool. */
-export class BodyBudget {
+export class ApiBodyBudget {
   readonly #tickets = new WeakMap<FastifyRequest, Ticket>();
   readonly #queue = new AdmissionQueue({
     capacity: MAX_BYTES_IN_FLIGHT,

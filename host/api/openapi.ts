@@ -4,7 +4,7 @@ import { FAILURE_CODES } from "../../proto/failure.ts";
 import { PROBLEM_TYPE } from "../../proto/http.ts";
 import { describeAccess } from "../core/auth/identity.ts";
 import { BYTES_TYPE, Bytes, type OpenRoute, type Route } from "./route.ts";
-import { Schemas, type Side } from "./schemas.ts";
+import { type SchemaSide, Schemas } from "./schemas.ts";
 
 export const API_ROOT = "/api/v1";
 
@@ -19,7 +19,7 @@ const Problem = z.object({
 const PARAMETER = /:(\w+)/g;
 const TEXT = { type: "string" };
 
-function contentOf(schemas: Schemas, schema: z.ZodType, io: Side): object {
+function contentOf(schemas: Schemas, schema: z.ZodType, io: SchemaSide): object {
   return schema === Bytes ? { [BYTES_TYPE]: {} } : { "application/json": { schema: schemas.of(schema, io) } };
 }
 

@@ -10,7 +10,7 @@ import { ModuleConfig } from "../../proto/module/config.ts";
 import { Run, RunSummary, Workflow } from "../../proto/workflow/api.ts";
 
 type Schema = z.core.JSONSchema.BaseSchema;
-export type Side = "input" | "output";
+export type SchemaSide = "input" | "output";
 
 /** Those that stand in several places. A generated client gets a type of this name. */
 const NAMES = new Map<unknown, string>(
@@ -24,7 +24,7 @@ const NAMES = new Map<unknown, string>(
 export class Schemas {
   readonly named: Record<string, Schema> = {};
 
-  of(schema: z.ZodType, io: Side): Schema {
+  of(schema: z.ZodType, io: SchemaSide): Schema {
     const { $schema: _, ...rest } = z.toJSONSchema(schema, {
       io,
       unrepresentable: "any",

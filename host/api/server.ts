@@ -11,13 +11,13 @@ import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { traceIn } from "../../proto/telemetry/trace.ts";
 import { KiB, MINUTE, MiB } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
-import { type Authenticator, authorOf, isOperator, requireAccess } from "../core/auth/identity.ts";
+import { type ApiAuthenticator, authorOf, isOperator, requireAccess } from "../core/auth/identity.ts";
 import { requireWorkspace } from "../core/resources/workspaces.ts";
 import type { Store } from "../core/store/store.ts";
-import type { Mount, Reserve } from "../mcp/route.ts";
+import type { MountRoute, Reserve } from "../mcp/route.ts";
 import type { Sessions } from "../sign-in/sessions.ts";
 import type { Ticket } from "../sign-in/tickets.ts";
-import { BodyBudget } from "./body-budget.ts";
+import { ApiBodyBudget } from "./body-budget.ts";
 import { Browser } from "./browser.ts";
 import { serveConsole } from "./console.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
@@ -36,9 +36,9 @@ const UTF8 = new TextDecoder();
 
 export interface ServerDeps {
   readonly routes: readonly (Route | OpenRoute)[];
-  readonly mcp: Mount;
+  readonly mcp: MountRoute;
   readonly store: Store;
-  readonly authenticator: Authenticator;
+  readonly authenticator: ApiAuthenticator;
   readonly sessions: Sessions;
   readonly consoleFolder: string;
   readonly tls: TlsIdentity | undefined;
@@ -64,7 +64,7 @@ export function createServer(deps: ServerDeps): FastifyInstance {
     frameworkErrors: (error, _, reply) => refuse(reply, { code: "invalid", detail: error.message }),
   }) as unknown as FastifyInstance;
   const admit = limitSockets(server);
-  const bodies = new BodyBudget();
+  const bodies = new ApiBodyBudget();
   const reserve: Reserve = async (request, reply) => {
     admit(request, reply);
     await bodies.reserve(request, reply);

@@ -16,7 +16,7 @@ import { RelayTokenIssuer } from "./calls/relay-token-issuer.ts";
 import { Catalog } from "./catalog/catalog.ts";
 import { recordedDeclaration } from "./catalog/custom-entry.ts";
 import { checkModules, reuseStoredPackages, storePackages } from "./catalog/declare.ts";
-import type { BuiltIns, Entry } from "./catalog/entry.ts";
+import type { BuiltIns, CatalogEntry } from "./catalog/entry.ts";
 import { ToolLists } from "./catalog/mcp-tool-lists.ts";
 import { viewOfModule } from "./catalog/views.ts";
 import type { Store } from "./store/store.ts";
@@ -43,7 +43,7 @@ export class Modules {
 
   constructor({ name, mesh, outbox, tracer, fleet, builtIns }: ModulesDeps, store: Store, directory: Directory) {
     const placement = new Placement(mesh.requests, fleet, store.documents, new RelayTokenIssuer(store, fleet));
-    const askAbout = async (entry: Entry): Promise<Declaration> => {
+    const askAbout = async (entry: CatalogEntry): Promise<Declaration> => {
       if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
       const declared = await placement.deliver(entry, {
         repeatable: true,

@@ -11,7 +11,7 @@ import type { Placement } from "../core/calls/placement.ts";
 import { bareEntry } from "../core/catalog/custom-entry.ts";
 import { requestFor } from "../core/catalog/custom-request.ts";
 import { addVersion, checkNameIsFree, currentPackages, packagesOf } from "../core/catalog/custom-versions.ts";
-import type { BuiltIns, Entry } from "../core/catalog/entry.ts";
+import type { BuiltIns, CatalogEntry } from "../core/catalog/entry.ts";
 import { keepBlob, preferStored } from "../core/catalog/stored-blobs.ts";
 import type { Store } from "../core/store/store.ts";
 import { nativePins } from "./dependencies/native.ts";
@@ -86,7 +86,8 @@ export class Installer {
     progress("checking the package");
     const { packed, runtime, lockFile } = await openSubmission(submission, () => this.#packOnNode(submission, job));
     const bare = { custom: await keepBlob(mesh, packed), runtime, dependencies: [] };
-    const entryFor = (source: CustomSource): Entry => bareEntry(store.documents, { workspace, name: ON_TRIAL }, source);
+    const entryFor = (source: CustomSource): CatalogEntry =>
+      bareEntry(store.documents, { workspace, name: ON_TRIAL }, source);
     const pythons = await this.#findRuntime(entryFor(bare), runtime, signal);
     const source = { ...bare, dependencies: lockFile ? await this.#fetch(runtime, lockFile, pythons, job) : [] };
 
@@ -125,7 +126,7 @@ export class Installer {
   }
 
   /** Fails with how to get the runtime if no node has it. Gives the Pythons that wheels are needed for. */
-  async #findRuntime(entry: Entry, runtime: RuntimeName, signal: AbortSignal): Promise<PythonReport[]> {
+  async #findRuntime(entry: CatalogEntry, runtime: RuntimeName, signal: AbortSignal): Promise<PythonReport[]> {
     const reports = await this.#deps.placement.runtimesFor(entry, signal);
     const advice = reports.flatMap(({ [runtime]: found }) => ("missing" in found ? found.missing : []));
     if (advice.length === reports.length)

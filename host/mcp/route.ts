@@ -8,14 +8,14 @@ import type { McpEndpoint } from "./endpoint.ts";
 
 /** Waits until the host has room for a request's body. */
 export type Reserve = (request: FastifyRequest, reply: FastifyReply) => Promise<void>;
-export type Mount = (
+export type MountRoute = (
   server: FastifyInstance,
   identify: (request: FastifyRequest) => Identity,
   reserve: Reserve,
 ) => void;
 
 /** The SDK is loaded when a caller first comes. */
-export function mcpRoute(modules: Modules, broadcast: Broadcast): Mount {
+export function mcpRoute(modules: Modules, broadcast: Broadcast): MountRoute {
   return (server, identify, reserve) => {
     let endpoint: Promise<McpEndpoint> | undefined;
     server.addHook("onClose", async () => (await endpoint)?.close());

@@ -11,7 +11,7 @@ import { errorResultOf, mcpToolOf, resultOf, toolNamed } from "./tools.ts";
 /** Clients cancel what they no longer wait for. This is below the 5 minutes for which `fetch` awaits a reply. */
 export const DEFAULT_TIMEOUT = "4min";
 
-interface CallOptions {
+interface McpCallContext {
   readonly signal: AbortSignal;
   readonly trace: Trace | undefined;
   readonly onProgress?: OnProgress | undefined;
@@ -23,7 +23,7 @@ export interface ToolSource {
   isFromServer(tool: string): boolean | Promise<boolean>;
   /** Of an MCP server's tool. Older clients need a result that is no object wrapped in one. */
   outputSchemaOf(tool: string): Promise<Tool["mcpOutputSchema"]>;
-  call(tool: string, input: JsonObject, options: CallOptions): Promise<JsonObject>;
+  call(tool: string, input: JsonObject, options: McpCallContext): Promise<JsonObject>;
 }
 
 /**

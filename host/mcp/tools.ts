@@ -2,7 +2,7 @@
 import { hash } from "node:crypto";
 import type { CallToolResult, Tool as McpTool, ToolAnnotations } from "@modelcontextprotocol/server";
 import type { Tool } from "../../proto/api/tools.ts";
-import { failureOf } from "../../proto/failure.ts";
+import { textOfError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
@@ -50,7 +50,5 @@ export function resultOf(reply: JsonObject): CallToolResult {
 
 /** Text alone, since a client checks any structured content against the tool's output schema. */
 export function errorResultOf(error: unknown): CallToolResult {
-  const { code, detail } = failureOf(error);
-  const text = detail.startsWith(`${code}: `) ? detail : `${code}: ${detail}`;
-  return { content: [{ type: "text", text }], isError: true };
+  return { content: [{ type: "text", text: textOfError(error) }], isError: true };
 }

@@ -22,7 +22,7 @@ export interface Checks {
 }
 
 /** The OpenID Connect provider, by the code flow. A gateway makes every request. */
-export class Provider {
+export class IdentityProvider {
   readonly #requests: Requests;
   readonly #discovered = new LRUCache<string, openid.Configuration, OidcDocument>({
     max: 2,

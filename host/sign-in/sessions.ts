@@ -1,15 +1,15 @@
 import type { Identity } from "../../access/directory.ts";
 import type { State } from "../../mesh/mesh.ts";
-import type { Credential } from "../../proto/api/session.ts";
+import type { SignInProof } from "../../proto/api/session.ts";
 import { documentKey } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MINUTE } from "../../proto/units.ts";
-import { type Authenticator, authorOf, isOperator } from "../core/auth/identity.ts";
+import { type ApiAuthenticator, authorOf, isOperator } from "../core/auth/identity.ts";
 import { type SessionSubject, type Ticket, Tickets } from "./tickets.ts";
 
 const LINK_LIFE_MS = 15 * MINUTE;
 
-export interface Issued {
+export interface IssuedTicket {
   readonly secret: string;
   readonly ticket: Ticket;
 }
@@ -21,21 +21,21 @@ export interface Issued {
 export class Sessions {
   readonly #sessions: Tickets;
   readonly #links: Tickets;
-  readonly #authenticator: Authenticator;
+  readonly #authenticator: ApiAuthenticator;
   readonly #lifeMs: () => number;
 
-  constructor(state: State, authenticator: Authenticator, lifeMs: () => number) {
+  constructor(state: State, authenticator: ApiAuthenticator, lifeMs: () => number) {
     this.#sessions = new Tickets(state, "session");
     this.#links = new Tickets(state, "link");
     this.#authenticator = authenticator;
     this.#lifeMs = lifeMs;
   }
 
-  link(identity: Identity): Promise<Issued> {
+  link(identity: Identity): Promise<IssuedTicket> {
     return issue(this.#links, subjectOf(identity), LINK_LIFE_MS);
   }
 
-  async signIn(credential: Credential): Promise<Issued> {
+  async signIn(credential: SignInProof): Promise<IssuedTicket> {
     if ("token" in credential) {
       const identity = this.#authenticator.byToken(credential.token);
       if (identity) return this.begin(subjectOf(identity));
@@ -46,7 +46,7 @@ export class Sessions {
     throw new PcxError("unauthenticated", "that link was used already, or has expired; `pcx console` makes another");
   }
 
-  begin(subject: SessionSubject): Promise<Issued> {
+  begin(subject: SessionSubject): Promise<IssuedTicket> {
     return issue(this.#sessions, subject, this.#lifeMs());
   }
 
@@ -93,7 +93,7 @@ export class Sessions {
   }
 }
 
-async function issue(tickets: Tickets, { name, tokenIds }: SessionSubject, lifeMs: number): Promise<Issued> {
+async function issue(tickets: Tickets, { name, tokenIds }: SessionSubject, lifeMs: number): Promise<IssuedTicket> {
   const ticket = { name, tokenIds, expiresAt: Date.now() + lifeMs };
   return { ticket, secret: await tickets.issue(ticket) };
 }

@@ -17,10 +17,16 @@ import { graphOf } from "./runs/outline.ts";
 import { isoOf } from "./runs/state.ts";
 import { type Draft, readDraft, requestedBy } from "./versions/compile.ts";
 import type { Library } from "./versions/library.ts";
-import { addVersion, type Candidate, existingWorkflow, removeWorkflow, subjectOf } from "./versions/versions.ts";
+import {
+  addVersion,
+  existingWorkflow,
+  type NewWorkflowVersion,
+  removeWorkflow,
+  subjectOf,
+} from "./versions/versions.ts";
 
 /** The operations on workflows' definitions, each with its check of the actor's rights. */
-export class Definitions {
+export class WorkflowDefinitions {
   readonly #store: Store;
   readonly #library: Library;
 
@@ -46,7 +52,7 @@ export class Definitions {
     );
   }
 
-  async compile({ workspace }: Actor, draft: Draft): Promise<Candidate> {
+  async compile({ workspace }: Actor, draft: Draft): Promise<NewWorkflowVersion> {
     await this.#catchUp();
     return this.#library.compile(workspace, draft);
   }

@@ -12,14 +12,14 @@ import type { Permission } from "../../proto/workflow/documents.ts";
 import type { Verdict } from "../core/approvals/requests.ts";
 import { approvalInForce, approvalStateOf } from "../core/approvals/requests.ts";
 import type { Actor, Principal } from "../core/auth/principal.ts";
-import type { Call, CallChain } from "../core/calls/chain.ts";
+import type { CallChain, ChainedCall } from "../core/calls/chain.ts";
 import type { Modules } from "../core/modules.ts";
 import type { Store } from "../core/store/store.ts";
-import { Definitions } from "./definitions.ts";
+import { WorkflowDefinitions } from "./definitions.ts";
 import { askOf, beyond } from "./permissions/coverage.ts";
 import { Holds } from "./restore/holds.ts";
 import { RunService } from "./run-service.ts";
-import type { Command } from "./runs/commands.ts";
+import type { RunCommand } from "./runs/commands.ts";
 import type { RunDeps } from "./runs/deps.ts";
 import { History } from "./runs/history.ts";
 import type { Journal } from "./runs/journal.ts";
@@ -31,7 +31,7 @@ import { retryTransient } from "./runs/timing.ts";
 import { sweepVersions } from "./stored-versions.ts";
 import { CronTriggers } from "./triggers/cron.ts";
 import { fire, type TriggerEvent } from "./triggers/fire.ts";
-import { Library, type Loaded } from "./versions/library.ts";
+import { Library, type LoadedWorkflow } from "./versions/library.ts";
 import { requestReapprovals } from "./versions/reapproval.ts";
 import { permissionsOf, subjectOf } from "./versions/versions.ts";
 
@@ -55,7 +55,7 @@ export class Engine implements RunDeps {
   readonly library: Library;
   readonly history: History;
   readonly starter: Starter;
-  readonly definitions: Definitions;
+  readonly definitions: WorkflowDefinitions;
   readonly runs: RunService;
   /** Who started each dry run, by its id. Rights are not stored, so a dry run does not outlive its host. */
   readonly dryRunActors = new LRUCache<string, Actor>({ max: MAX_DRY_RUNS });
@@ -75,7 +75,7 @@ export class Engine implements RunDeps {
     this.starter = new Starter(store, mesh.state, this.library, this.#scheduler.shards, (command) =>
       this.send(command),
     );
-    this.definitions = new Definitions(store, this.library);
+    this.definitions = new WorkflowDefinitions(store, this.library);
     this.runs = new RunService(this, store.documents, mesh.state);
     this.#cron = new CronTriggers({ mesh, store, log, starter: this.starter, library: this.library });
   }
@@ -120,11 +120,11 @@ export class Engine implements RunDeps {
     this.#cron.restart({ workspace: hold.workspace, name: hold.subject });
   }
 
-  load(head: RunHead): Promise<Loaded> {
+  load(head: RunHead): Promise<LoadedWorkflow> {
     return this.starter.versionOf(head);
   }
 
-  call(chain: CallChain, call: Call): Promise<JsonObject> {
+  call(chain: CallChain, call: ChainedCall): Promise<JsonObject> {
     return this.#deps.modules.calls.call(chain, call);
   }
 
@@ -167,7 +167,7 @@ export class Engine implements RunDeps {
     parent: RunHead,
     workflow: string,
     asked: readonly Permission[],
-  ): Promise<{ head: RunHead; version: Loaded }> {
+  ): Promise<{ head: RunHead; version: LoadedWorkflow }> {
     const refuse = (why: string): PcxError => new PcxError("denied", `denied: ${why}`);
     const permission = asked.find((each) => "workflow" in each && each.workflow === workflow);
     if (!permission)
@@ -204,7 +204,7 @@ export class Engine implements RunDeps {
     return begun < cap && !documents.get("paused-workflow", workspace, workflow);
   }
 
-  send(command: Command): Promise<void> {
+  send(command: RunCommand): Promise<void> {
     const deadline = Date.now() + SEND_TIMEOUT_MS;
     return retryTransient(
       () => this.#scheduler.route(command),

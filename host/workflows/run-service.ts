@@ -4,7 +4,7 @@ import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type * as api from "../../proto/workflow/api.ts";
 import { hasEnded } from "../../proto/workflow/api.ts";
-import { type Actor, isPerson, maySee, nameOf, requireRight } from "../core/auth/principal.ts";
+import { type Actor, initiatorOf, isPerson, maySee, nameOf, requireRight } from "../core/auth/principal.ts";
 import type { Engine } from "./engine.ts";
 import { Journal, readHead } from "./runs/journal.ts";
 import { outlineOf } from "./runs/outline.ts";
@@ -30,18 +30,18 @@ export class RunService {
     { inputs = {}, dry = false, source, idempotencyKey }: api.NewRun,
   ): Promise<api.RunSummary> {
     const { starter, dryRunActors } = this.#engine;
-    const { workspace, caller, author, nesting = 0, trace } = actor;
+    const { workspace, caller, nesting = 0, trace } = actor;
     // Whoever decides on a workflow may see what it would do.
     if (!dry || actor.principal.rights.role !== "approver") requireRight(actor, "workflows", name);
     if (source !== undefined && !dry)
       throw new PcxError("invalid", "only a dry run takes a source; add the workflow to run it");
-    const origin = { workspace, name, dry, caller, author, nesting, trace, startedBy: nameOf(actor) };
+    const request = { workspace, name, dry, caller, nesting, trace, ...initiatorOf(actor) };
     const draft = source === undefined ? undefined : readDraft({ source });
     if (draft && draft.file.name !== name)
       throw new PcxError("invalid", `the source is that of ${draft.file.name}, and not of ${name}`);
     const head = draft
-      ? await starter.headForDraft(origin, await this.#engine.definitions.compile(actor, draft))
-      : await starter.headFor(origin);
+      ? await starter.headForDraft(request, await this.#engine.definitions.compile(actor, draft))
+      : await starter.headFor(request);
     if (dry) dryRunActors.set(head.id, actor);
     else if (this.#documents.get("paused-workflow", workspace, name))
       throw new PcxError("conflict", `workflow ${name} is paused; \`pcx workflow unpause ${name}\` lets it run`);

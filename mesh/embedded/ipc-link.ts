@@ -2,7 +2,7 @@
 // Requests hold bytes, so the channel needs `serialization: "advanced"`.
 import type { ChildProcess } from "node:child_process";
 import { createListeners } from "../listeners.ts";
-import type { Address, Stop } from "../mesh.ts";
+import type { ProcessAddress, Stop } from "../mesh.ts";
 import { RequestChannel, type RequestFrame } from "./ipc-requests.ts";
 import type { Link, LinkMessage } from "./link.ts";
 import { createRequests } from "./requests.ts";
@@ -12,7 +12,7 @@ interface Envelope {
   readonly meshLink?: LinkMessage;
   readonly meshRequest?: RequestFrame;
   /** A worker has begun or ceased to serve an address. */
-  readonly meshServer?: { readonly id: number; readonly at?: Address };
+  readonly meshServer?: { readonly id: number; readonly at?: ProcessAddress };
 }
 
 export interface WorkerHub extends Link {

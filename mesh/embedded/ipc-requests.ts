@@ -1,6 +1,6 @@
 import { Aborter, type Signal } from "../../platform/signal.ts";
 import { errorOf, type Failure, failureOf, hasCode } from "../../proto/failure.ts";
-import type { Address, Incoming, Requests } from "../mesh.ts";
+import type { Incoming, ProcessAddress, Requests } from "../mesh.ts";
 import { cancelled, stoppedMidway } from "../rules.ts";
 
 /** Each side numbers what it asks. `parent` is the number of the request that a callback belongs to. */
@@ -11,7 +11,7 @@ export type RequestFrame =
   | { readonly kind: "failure"; readonly id: number; readonly failure: Failure };
 
 type RequestHeader =
-  | { readonly kind: "request"; readonly to: Address; readonly deadline: number }
+  | { readonly kind: "request"; readonly to: ProcessAddress; readonly deadline: number }
   | { readonly kind: "callback"; readonly parent: number };
 
 interface PendingRequest {
@@ -34,7 +34,7 @@ export class RequestChannel {
   }
 
   /** Has the other process answer a request. */
-  forward(to: Address, { body, deadline, signal, callback }: Incoming): Promise<Uint8Array> {
+  forward(to: ProcessAddress, { body, deadline, signal, callback }: Incoming): Promise<Uint8Array> {
     return this.#ask({ kind: "request", to, deadline }, body, signal, callback);
   }
 

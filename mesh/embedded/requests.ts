@@ -1,7 +1,7 @@
 import { type Enrolled, Roster } from "../../platform/roster.ts";
 import { Aborter, type Signal } from "../../platform/signal.ts";
 import { failureOf, PcxError } from "../../proto/failure.ts";
-import { type Address, type Incoming, MAX_REQUEST_BYTES, type Requests, type Stop } from "../mesh.ts";
+import { type Incoming, MAX_REQUEST_BYTES, type ProcessAddress, type Requests, type Stop } from "../mesh.ts";
 import {
   cancelled,
   checkSize,
@@ -16,21 +16,23 @@ type Handler = (request: Incoming) => Promise<Uint8Array>;
 
 export interface LocalRequests extends Requests {
   /** `serve`, in force at once. */
-  add(at: Address, handler: Handler): Stop;
+  add(at: ProcessAddress, handler: Handler): Stop;
   close: Stop;
 }
 
 /** Requests between the tiers of one process. Those that nothing here serves go `elsewhere`, if that is given. */
-export function createRequests(elsewhere?: (to: Address, request: Incoming) => Promise<Uint8Array>): LocalRequests {
+export function createRequests(
+  elsewhere?: (to: ProcessAddress, request: Incoming) => Promise<Uint8Array>,
+): LocalRequests {
   const servers = new Map<string, { handler: Handler }[]>();
   const open = new Roster<Enrolled & { request: Aborter }>();
   let turn = 0;
 
-  function serversAt(address: Address): { handler: Handler }[] {
+  function serversAt(address: ProcessAddress): { handler: Handler }[] {
     return servers.get(describeAddress(address)) ?? [];
   }
 
-  function add(at: Address, handler: Handler): Stop {
+  function add(at: ProcessAddress, handler: Handler): Stop {
     const server = { handler };
     servers.set(describeAddress(at), [...serversAt(at), server]);
     return () => {

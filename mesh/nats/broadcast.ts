@@ -3,10 +3,10 @@ import { SECOND } from "../../proto/units.ts";
 import { encodeJson } from "../format.ts";
 import { type Broadcast, MAX_BROADCAST_BYTES } from "../mesh.ts";
 import { checkSize } from "../rules.ts";
-import type { Connection } from "./connection.ts";
-import { broadcastSubject, EVERYONE, type Identity, nameOf, senderOf } from "./subjects.ts";
+import type { ClusterConnection } from "./connection.ts";
+import { broadcastSubject, EVERYONE, type NatsIdentity, nameOf, senderOf } from "./subjects.ts";
 
-export function createBroadcast(connection: Connection, self: Identity): Broadcast {
+export function createBroadcast(connection: ClusterConnection, self: NatsIdentity): Broadcast {
   return {
     publish(topic, body) {
       checkSize("the broadcast", body, MAX_BROADCAST_BYTES);

@@ -2,31 +2,31 @@ import { randomBytes } from "node:crypto";
 import type { Msg } from "nats";
 import { SECOND } from "../../proto/units.ts";
 import type { Stop } from "../mesh.ts";
-import { cancelled, stoppedMidway, type Target, takesNoCallbacks } from "../rules.ts";
-import type { Connection } from "./connection.ts";
-import { type Frame, readFrame } from "./frames.ts";
+import { cancelled, type ServiceAddress, stoppedMidway, takesNoCallbacks } from "../rules.ts";
+import type { ClusterConnection } from "./connection.ts";
+import { type RpcFrame, readFrame } from "./frames.ts";
 import { RpcClient, type RpcOptions } from "./rpc-client.ts";
-import { type Handler, RpcServer } from "./rpc-server.ts";
-import { callSubject, EVERYONE, type Identity, lineSubject, type Peer, senderOf, servedAs } from "./subjects.ts";
+import { type RpcHandler, RpcServer } from "./rpc-server.ts";
+import { callSubject, EVERYONE, lineSubject, type NatsIdentity, type Peer, senderOf, servedAs } from "./subjects.ts";
 
 /**
  * Requests over core NATS. The first message goes to an address; all others go on the line between the two processes.
  * Who sent a message is read from its subject, which the server has checked, and no reply subject is ever followed.
  */
-export interface Calls {
-  ask(to: Target, body: Uint8Array, options: RpcOptions): Promise<Uint8Array>;
-  serve(at: Target, handler: Handler): Stop;
+export interface NatsRpc {
+  ask(to: ServiceAddress, body: Uint8Array, options: RpcOptions): Promise<Uint8Array>;
+  serve(at: ServiceAddress, handler: RpcHandler): Stop;
   close(): void;
 }
 
-export function createCalls(connection: Connection, identity: Identity): Calls {
+export function createCalls(connection: ClusterConnection, identity: NatsIdentity): NatsRpc {
   const self = { ...identity, instance: randomBytes(9).toString("base64url") };
   const client = new RpcClient(connection, self);
   const server = new RpcServer(connection, self, client);
   const cancelSubjects = new Set<string>();
   const servings = new Set<Stop>();
 
-  function listen(subject: string, onFrame: (frame: Frame, body: Buffer, from: Peer) => void, queue?: string): Stop {
+  function listen(subject: string, onFrame: (frame: RpcFrame, body: Buffer, from: Peer) => void, queue?: string): Stop {
     const onMessage = (message: Msg): void => {
       const read = readFrame(message.data);
       if (read) onFrame(...read, { ...senderOf(message.subject), instance: read[0].instance });
@@ -34,9 +34,9 @@ export function createCalls(connection: Connection, identity: Identity): Calls {
     return connection.subscribe(subject, onMessage, queue);
   }
 
-  function takeCallback(ask: Frame & { kind: "ask" }, first: Buffer, from: Peer): void {
+  function takeCallback(ask: RpcFrame & { kind: "ask" }, first: Buffer, from: Peer): void {
     const parent = client.find(ask.parent ?? "", from);
-    const handler: Handler = async ({ body, signal }) => {
+    const handler: RpcHandler = async ({ body, signal }) => {
       if (!parent) throw cancelled();
       if (!parent.options.onCallback) throw takesNoCallbacks();
       return parent.options.onCallback(body, signal);

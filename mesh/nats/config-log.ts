@@ -6,7 +6,7 @@ import { decodeFramed, decodeJson, encodeFramed, encodeJson } from "../format.ts
 import type { Commit, ConfigLog, Snapshot } from "../mesh.ts";
 import { encodeCommit, headMoved, PAGE_BYTES } from "../rules.ts";
 import { createBlobs } from "./blobs.ts";
-import type { Connection } from "./connection.ts";
+import type { ClusterConnection } from "./connection.ts";
 import { inDoubt, type JetStream, type Stored } from "./jetstream.ts";
 import { APPEND_HINT, CONFIG, PARTS } from "./subjects.ts";
 
@@ -23,7 +23,7 @@ interface Label {
   readonly part?: string;
 }
 
-export function createConfigLog(jetStream: JetStream, connection: Connection): ConfigLog {
+export function createConfigLog(jetStream: JetStream, connection: ClusterConnection): ConfigLog {
   const parts = createBlobs(jetStream, PARTS);
 
   /** The id makes each part unlike any other, so that removing a loser's never removes the winner's. */

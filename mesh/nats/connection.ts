@@ -8,7 +8,7 @@ import type { Stop } from "../mesh.ts";
 import { waitAtMost } from "../pacing.ts";
 import { dial } from "./dial.ts";
 import { parseServer, type Server, type ServerAddress } from "./servers.ts";
-import type { Identity } from "./subjects.ts";
+import type { NatsIdentity } from "./subjects.ts";
 
 const REDIAL_MS = 400;
 /** Where servers come back under new addresses, the oldest are forgotten. */
@@ -22,7 +22,7 @@ interface Subscriber {
 }
 
 /** A connection to any one server of the cluster, made again for as long as it takes. */
-export class Connection {
+export class ClusterConnection {
   /** After each attempt to connect, and each loss. */
   readonly changes = createListeners();
   /** With the subject that the server would not let this identity use. */
@@ -32,12 +32,12 @@ export class Connection {
   readonly #discovered = new Map<string, Server>();
   readonly #interests = new Set<Subscriber>();
   readonly #closing = new AbortController();
-  readonly #self: Identity;
+  readonly #self: NatsIdentity;
   readonly #log: Logger;
   #state: NatsConnection | PcxError;
   #lastUsed: Server | undefined;
 
-  constructor(servers: readonly Server[], self: Identity, log: Logger) {
+  constructor(servers: readonly Server[], self: NatsIdentity, log: Logger) {
     this.#given = servers;
     this.#self = self;
     this.#log = log;

@@ -5,7 +5,7 @@ import { messageOf, PcxError } from "../../proto/failure.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
 import { MAX_BATCH_BYTES } from "../mesh.ts";
 import type { NatsCredentials, Server } from "./servers.ts";
-import { type Identity, inboxPrefix, nameOf } from "./subjects.ts";
+import { inboxPrefix, type NatsIdentity, nameOf } from "./subjects.ts";
 
 const DIAL_TIMEOUT_MS = 3 * SECOND;
 /** With two unanswered, a silent server is given up within three of these. */
@@ -16,7 +16,7 @@ const NEEDED_PAYLOAD_BYTES = MAX_BATCH_BYTES + 16 * KiB;
 const silent = new WeakSet<Server>();
 
 /** One attempt on one server. Each way to fail says what to do about it. */
-export async function dial(server: Server, self: Identity): Promise<NatsConnection> {
+export async function dial(server: Server, self: NatsIdentity): Promise<NatsConnection> {
   let client: NatsConnection | undefined;
   try {
     if (silent.has(server)) await awaitGreeting(server);
@@ -71,7 +71,7 @@ function checkServer({ info }: NatsConnection, { label }: Server): void {
 }
 
 /** Another tier's or another node's credential connects, and would then hear nothing. */
-async function checkIdentity(client: NatsConnection, { label }: Server, self: Identity): Promise<void> {
+async function checkIdentity(client: NatsConnection, { label }: Server, self: NatsIdentity): Promise<void> {
   const probe = client.subscribe(`${inboxPrefix(self)}.probe`, { callback: () => {} });
   await Promise.race([client.flush(), client.closed()]);
   if (client.isClosed()) throw new Error("it closed the connection");

@@ -1,7 +1,7 @@
 import { errorOf, type PcxError } from "../../proto/failure.ts";
 import { KiB } from "../../proto/units.ts";
 import { cancelled } from "../rules.ts";
-import type { Frame, FrameContent, Side } from "./frames.ts";
+import type { FrameContent, RpcFrame, Side } from "./frames.ts";
 import type { Peer } from "./subjects.ts";
 
 /** A longer body is pulled piece by piece, so that no receiver is sent more than it has asked for. */
@@ -62,7 +62,7 @@ export class Exchange {
     this.#takePiece(0, first);
   }
 
-  hear(frame: Frame, body: Uint8Array): void {
+  hear(frame: RpcFrame, body: Uint8Array): void {
     this.#silentBeats = 0;
     if (frame.kind === "pull") this.#sendPiece({ kind: "piece", to: this.#other, offset: frame.offset }, frame.offset);
     if (frame.kind === "piece") this.#takePiece(frame.offset, body);

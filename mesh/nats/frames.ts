@@ -28,14 +28,14 @@ const frameSchema = z.discriminatedUnion("kind", [
   z.object({ ...common, kind: z.literal("end"), to: side, failure }),
 ]);
 
-export type Frame = z.infer<typeof frameSchema>;
+export type RpcFrame = z.infer<typeof frameSchema>;
 export type Side = z.infer<typeof side>;
 
 type Without<T, Keys extends string> = T extends unknown ? Omit<T, Keys> : never;
-export type FrameContent = Without<Frame, keyof typeof common>;
+export type FrameContent = Without<RpcFrame, keyof typeof common>;
 
 /** A node may send anything, so nothing is taken on trust. */
-export function readFrame(data: Uint8Array): [Frame, Buffer] | undefined {
+export function readFrame(data: Uint8Array): [RpcFrame, Buffer] | undefined {
   try {
     const [head, body] = decodeFramed(data);
     return [frameSchema.parse(head), body];

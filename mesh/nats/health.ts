@@ -5,7 +5,7 @@ import { errorOf, type Failure, failureOf, PcxError } from "../../proto/failure.
 import { SECOND } from "../../proto/units.ts";
 import type { Stop } from "../mesh.ts";
 import { coalesce, logFailures } from "../pacing.ts";
-import { type Connection, notPermitted } from "./connection.ts";
+import { type ClusterConnection, notPermitted } from "./connection.ts";
 import { JetStream } from "./jetstream.ts";
 import { findStoreId, identifyStore, makeStreams } from "./streams.ts";
 import type { Role } from "./subjects.ts";
@@ -32,7 +32,7 @@ export interface Health {
   stop: Stop;
 }
 
-export function watchHealth(connection: Connection, role: Role, log: Logger): Health {
+export function watchHealth(connection: ClusterConnection, role: Role, log: Logger): Health {
   const jetStream = new JetStream(connection);
   const logged = new Set<string>();
   const refused = new Set<string>();

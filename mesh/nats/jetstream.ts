@@ -4,7 +4,7 @@ import { type ApiError, ErrorCode, headers, type MsgHdrs, type NatsError, type S
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import { decodeFramed, decodeJson, encodeJson } from "../format.ts";
-import { type Connection, notPermitted } from "./connection.ts";
+import { type ClusterConnection, notPermitted } from "./connection.ts";
 import type { Stream } from "./subjects.ts";
 
 const ATTEMPT_MS = 2 * SECOND;
@@ -27,7 +27,7 @@ const PASSING = [10008, 10158, 10164, 10163, 10167];
 /** The server pages subjects by their place in order, which falls with each one that is removed meanwhile. */
 const SUBJECTS_OVERLAP = 10_000;
 
-export type Reply<T> = Partial<T> & { readonly error?: ApiError };
+export type JetStreamReply<T> = Partial<T> & { readonly error?: ApiError };
 
 /** `head` is missing from a message that pcx did not write. */
 export interface Stored<Head> {
@@ -51,17 +51,17 @@ export interface Published {
  * leader, so none comes from a copy that lags and none falls silent after a reconnection.
  */
 export class JetStream {
-  readonly #connection: Connection;
+  readonly #connection: ClusterConnection;
   readonly #ready: () => Promise<void>;
 
   /** `ready` fails while the store must not be used. */
-  constructor(connection: Connection, ready: () => Promise<void> = async () => {}) {
+  constructor(connection: ClusterConnection, ready: () => Promise<void> = async () => {}) {
     this.#connection = connection;
     this.#ready = ready;
   }
 
   /** For calls that are safe to repeat. Any error but an `expected` one is thrown. */
-  async call<T>(operation: string, stream: Stream, request: object, expected?: number): Promise<Reply<T>> {
+  async call<T>(operation: string, stream: Stream, request: object, expected?: number): Promise<JetStreamReply<T>> {
     await this.#ready();
     const deadline = performance.now() + TIMEOUT_MS;
     do {
@@ -158,11 +158,15 @@ export class JetStream {
   }
 
   /** "unheard" had no effect; "unanswered" may have had. */
-  async #attempt<T>(subject: string, data: Uint8Array, extra?: MsgHdrs): Promise<Reply<T> | "unheard" | "unanswered"> {
+  async #attempt<T>(
+    subject: string,
+    data: Uint8Array,
+    extra?: MsgHdrs,
+  ): Promise<JetStreamReply<T> | "unheard" | "unanswered"> {
     const client = this.#connection.client();
     try {
       const message = await client.request(subject, data, { timeout: ATTEMPT_MS, headers: extra });
-      const reply = decodeJson<Reply<T>>(message.data);
+      const reply = decodeJson<JetStreamReply<T>>(message.data);
       const code = reply.error?.err_code ?? 0;
       // In a cluster, the others have agreed to a write before its leader tries to store it.
       if (code === STORE_FAILED && client.info?.cluster) return "unanswered";
@@ -176,7 +180,10 @@ export class JetStream {
 }
 
 /** While a stream has no leader, any of its servers describes it, from a copy that may be behind. */
-function isFromFollower(operation: string, { cluster }: Reply<object> & Pick<Partial<StreamInfo>, "cluster">): boolean {
+function isFromFollower(
+  operation: string,
+  { cluster }: JetStreamReply<object> & Pick<Partial<StreamInfo>, "cluster">,
+): boolean {
   return operation === "INFO" && cluster?.name !== undefined && !cluster.leader;
 }
 

@@ -6,7 +6,7 @@ import { MINUTE, SECOND } from "../../proto/units.ts";
 import { decodeFramed, encodeFramed } from "../format.ts";
 import { MAX_BATCH_BYTES, MAX_BLOB_BYTES, type Mesh } from "../mesh.ts";
 import { checkedBlob, checkSize } from "../rules.ts";
-import type { Calls } from "./calls.ts";
+import type { NatsRpc } from "./calls.ts";
 import { nameOf } from "./subjects.ts";
 
 const STORE = { tier: "store" };
@@ -26,7 +26,7 @@ const errandSchema = z.discriminatedUnion("want", [
 
 type Store = Pick<Mesh, "storeId" | "blobs" | "logs">;
 
-export function serveNodes(calls: Calls, store: Store): void {
+export function serveNodes(calls: NatsRpc, store: Store): void {
   calls.serve(STORE, async ({ body }, sender) => {
     const [head, blocks] = decodeFramed(body);
     const errand = errandSchema.safeParse(head).data;
@@ -45,7 +45,7 @@ export function serveNodes(calls: Calls, store: Store): void {
 }
 
 /** Sends what a node may do through a host. All else is left to the server to refuse. */
-export function throughHosts(calls: Calls, direct: Store): Store {
+export function throughHosts(calls: NatsRpc, direct: Store): Store {
   async function run(errand: object, body: Uint8Array = Buffer.of(), timeoutMs = TIMEOUT_MS): Promise<Uint8Array> {
     try {
       return await calls.ask(STORE, encodeFramed(errand, body), { timeoutMs, maxReplyBytes: MAX_BLOB_BYTES });

@@ -4,9 +4,9 @@ import type { Mesh, Requests, Stop } from "../mesh.ts";
 import { describeAddress } from "../rules.ts";
 import { createBlobs } from "./blobs.ts";
 import { createBroadcast } from "./broadcast.ts";
-import { type Calls, createCalls } from "./calls.ts";
+import { createCalls, type NatsRpc } from "./calls.ts";
 import { createConfigLog } from "./config-log.ts";
-import { Connection } from "./connection.ts";
+import { ClusterConnection } from "./connection.ts";
 import { watchHealth } from "./health.ts";
 import { JetStream } from "./jetstream.ts";
 import { createLogs } from "./logs.ts";
@@ -53,7 +53,7 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
   }
   const parsed = servers.flatMap((list) => list.split(",")).map((url) => parseServer(url, { credentials, tls }));
   const self = { role, name: nameToken(name) };
-  const connection = new Connection(parsed, self, log);
+  const connection = new ClusterConnection(parsed, self, log);
   const health = watchHealth(connection, role, log);
   const jetStream = new JetStream(connection, health.ready);
   const calls = createCalls(connection, self);
@@ -81,7 +81,7 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
   };
 }
 
-function createRequests(calls: Calls, connection: Connection, role: Role, name: string): Requests {
+function createRequests(calls: NatsRpc, connection: ClusterConnection, role: Role, name: string): Requests {
   return {
     send: calls.ask,
     async serve(at, handler) {

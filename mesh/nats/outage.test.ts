@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { commit, readLog, recordingLog, startOutbox, startReplica, startScript } from "../../testkit/mesh.ts";
 import { joinNats, natsOptions, natsUrl, openTestMesh, startNats } from "../../testkit/nats.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
-import { Connection } from "./connection.ts";
+import { ClusterConnection } from "./connection.ts";
 import { parseServer } from "./servers.ts";
 
 const GATEWAY = { tier: "gateway" };
@@ -147,7 +147,7 @@ test("a host that connects again uses its store without waiting for every stream
 test("the server that was just lost is the last to be tried again", async () => {
   const urls = (await Promise.all([startNats(), startNats()])).flatMap((nats) => nats.urls);
   const servers = urls.map((url) => parseServer(url, {}));
-  const connection = new Connection(servers, { role: "node", name: "node-1" }, recordingLog().log);
+  const connection = new ClusterConnection(servers, { role: "node", name: "node-1" }, recordingLog().log);
   onTestFinished(() => connection.close());
   for (let losses = 0, last: number; losses < 8; losses++) {
     const client = await vi.waitFor(() => connection.client(), RECOVERY);

@@ -1,17 +1,25 @@
 import { PcxError } from "../../proto/failure.ts";
 import { MAX_TIMER_MS } from "../../proto/units.ts";
 import { encodeFramed } from "../format.ts";
-import { MAX_REQUEST_BYTES, type RequestOptions } from "../mesh.ts";
-import { cancelled, checkSize, describeAddress, nobodyServes, type Target, timedOut, tooLarge } from "../rules.ts";
-import { type Connection, notPermitted } from "./connection.ts";
+import { MAX_REQUEST_BYTES, type SendOptions } from "../mesh.ts";
+import {
+  cancelled,
+  checkSize,
+  describeAddress,
+  nobodyServes,
+  type ServiceAddress,
+  timedOut,
+  tooLarge,
+} from "../rules.ts";
+import { type ClusterConnection, notPermitted } from "./connection.ts";
 import { Exchange } from "./exchange.ts";
-import type { Frame } from "./frames.ts";
+import type { RpcFrame } from "./frames.ts";
 import { callSubject, inboxPrefix, lineSubject, type Peer, servedAs } from "./subjects.ts";
 
 const NO_RESPONDERS = 503;
 const NO_BODY = Buffer.of();
 
-export interface RpcOptions extends RequestOptions {
+export interface RpcOptions extends SendOptions {
   readonly maxReplyBytes?: number;
   /** For a callback: the request being answered, whose sender is the one asked. */
   readonly parent?: { readonly id: string; readonly exchange: Exchange };
@@ -19,7 +27,7 @@ export interface RpcOptions extends RequestOptions {
 
 interface PendingRequest {
   readonly exchange: Exchange;
-  readonly to: Target;
+  readonly to: ServiceAddress;
   readonly subject: string;
   readonly options: RpcOptions;
 }
@@ -27,12 +35,12 @@ interface PendingRequest {
 /** The client side of this process's requests and callbacks. */
 export class RpcClient {
   readonly #pending = new Map<string, PendingRequest>();
-  readonly #connection: Connection;
+  readonly #connection: ClusterConnection;
   readonly #self: Peer;
   readonly #inbox: string;
   #count = 0;
 
-  constructor(connection: Connection, self: Peer) {
+  constructor(connection: ClusterConnection, self: Peer) {
     this.#connection = connection;
     this.#self = self;
     this.#inbox = `${inboxPrefix(self)}.${self.instance}`;
@@ -52,7 +60,7 @@ export class RpcClient {
     return Array.from(this.#pending.values(), ({ exchange }) => exchange);
   }
 
-  ask(to: Target, body: Uint8Array, options: RpcOptions): Promise<Uint8Array> {
+  ask(to: ServiceAddress, body: Uint8Array, options: RpcOptions): Promise<Uint8Array> {
     return new Promise((resolve, reject) => {
       const { signal, parent } = options;
       checkSize("the request", body, MAX_REQUEST_BYTES);
@@ -107,7 +115,7 @@ export class RpcClient {
     return peer?.instance === from.instance && peer.role === from.role && peer.name === from.name ? request : undefined;
   }
 
-  hear(frame: Frame, body: Uint8Array, from: Peer): void {
+  hear(frame: RpcFrame, body: Uint8Array, from: Peer): void {
     const request = this.find(frame.id, from);
     if (!request) return;
     const { exchange, options } = request;
@@ -120,7 +128,7 @@ export class RpcClient {
 }
 
 /** Hosts share one identity, as do gateways, so only a node's name proves anything. */
-function mayServe(peer: Peer, to: Target): boolean {
+function mayServe(peer: Peer, to: ServiceAddress): boolean {
   if (to.tier === "node") return peer.role === "node" && peer.name === servedAs(to).name;
   return peer.role === (to.tier === "gateway" ? "gateway" : "host");
 }

@@ -4,9 +4,9 @@ import { MiB } from "../../proto/units.ts";
 import { encodeFramed } from "../format.ts";
 import { type Incoming, MAX_REQUEST_BYTES } from "../mesh.ts";
 import { timedOut, tooLarge } from "../rules.ts";
-import type { Connection } from "./connection.ts";
+import type { ClusterConnection } from "./connection.ts";
 import { Exchange } from "./exchange.ts";
-import type { Frame } from "./frames.ts";
+import type { RpcFrame } from "./frames.ts";
 import type { RpcClient } from "./rpc-client.ts";
 import { lineSubject, nameOf, type Peer } from "./subjects.ts";
 
@@ -15,7 +15,7 @@ export const MAX_OPEN_REQUESTS = 10_000;
 export const MAX_OPEN_BYTES = 512 * MiB;
 const NO_BODY = Buffer.of();
 
-export type Handler = (request: Incoming, sender: Peer) => Promise<Uint8Array>;
+export type RpcHandler = (request: Incoming, sender: Peer) => Promise<Uint8Array>;
 
 interface Load {
   readonly exchanges: Map<string, Exchange>;
@@ -26,11 +26,11 @@ interface Load {
 export class RpcServer {
   /** By the sender's identity, so that none can reach another's by its id. */
   readonly #loads = new Map<string, Load>();
-  readonly #connection: Connection;
+  readonly #connection: ClusterConnection;
   readonly #self: Peer;
   readonly #client: RpcClient;
 
-  constructor(connection: Connection, self: Peer, client: RpcClient) {
+  constructor(connection: ClusterConnection, self: Peer, client: RpcClient) {
     this.#connection = connection;
     this.#self = self;
     this.#client = client;
@@ -40,12 +40,12 @@ export class RpcServer {
     return [...this.#loads.values()].flatMap(({ exchanges }) => [...exchanges.values()]);
   }
 
-  hear(frame: Frame, body: Uint8Array, from: Peer): void {
+  hear(frame: RpcFrame, body: Uint8Array, from: Peer): void {
     this.#loads.get(`${from.role}.${from.name}`)?.exchanges.get(frame.id)?.hear(frame, body);
   }
 
   /** With a `parent`, this is a callback, and ends when that request does. */
-  take(ask: Frame & { kind: "ask" }, first: Uint8Array, from: Peer, handler: Handler, parent?: Exchange): void {
+  take(ask: RpcFrame & { kind: "ask" }, first: Uint8Array, from: Peer, handler: RpcHandler, parent?: Exchange): void {
     const { id, size, timeoutMs } = ask;
     const self = this.#self;
     const sender = `${from.role}.${from.name}`;

@@ -1,18 +1,18 @@
 // Every subject and stream name. deploy/nats/identities.conf grants by these, so the two change together.
 import { unescape as unescapeQuery } from "node:querystring";
 import type { Bucket, LogName, Topic } from "../mesh.ts";
-import type { Target } from "../rules.ts";
+import type { ServiceAddress } from "../rules.ts";
 
 export type Role = "host" | "gateway" | "node";
 
 /** Who a process is to the server, which lets a node use no name but its own. `name` is a subject token. */
-export interface Identity {
+export interface NatsIdentity {
   readonly role: string;
   readonly name: string;
 }
 
 /** One process among those that may share an identity. */
-export interface Peer extends Identity {
+export interface Peer extends NatsIdentity {
   readonly instance: string;
 }
 
@@ -29,32 +29,32 @@ export function nameOf(token: string): string {
 }
 
 /** Subjects that carry a message from one process to another end in the sender's identity. */
-export function senderOf(subject: string): Identity {
+export function senderOf(subject: string): NatsIdentity {
   const [role = "", name = ""] = subject.split(".").slice(-2);
   return { role, name };
 }
 
-export const EVERYONE: Identity = { role: "*", name: "*" };
+export const EVERYONE: NatsIdentity = { role: "*", name: "*" };
 
-export function servedAs({ tier, name }: Target): Identity {
+export function servedAs({ tier, name }: ServiceAddress): NatsIdentity {
   return { role: tier, name: name ? nameToken(name) : ANYONE };
 }
 
-export function callSubject(to: Identity, step: "open" | "cancel", from: Identity): string {
+export function callSubject(to: NatsIdentity, step: "open" | "cancel", from: NatsIdentity): string {
   return `pcx.to.${to.role}.${to.name}.calls.${step}.${from.role}.${from.name}`;
 }
 
 /** All of a request after its first message. */
-export function lineSubject(to: Peer, from: Identity): string {
+export function lineSubject(to: Peer, from: NatsIdentity): string {
   return `pcx.to.${to.role}.${to.name}.line.${to.instance}.${from.role}.${from.name}`;
 }
 
 /** Where the server's own answers go. */
-export function inboxPrefix({ role, name }: Identity): string {
+export function inboxPrefix({ role, name }: NatsIdentity): string {
   return `pcx.to.${role}.${name}.inbox`;
 }
 
-export function broadcastSubject(topic: Topic, from: Identity): string {
+export function broadcastSubject(topic: Topic, from: NatsIdentity): string {
   return `pcx.broadcast.${topic}.${from.role}.${from.name}`;
 }
 

@@ -2,7 +2,7 @@ import { stringifyJson } from "../../proto/json.ts";
 import { MiB } from "../../proto/units.ts";
 import { encodeBlock, MAX_TERMS, MAX_TEXT_BYTES } from "../blocks.ts";
 import { Terms } from "../terms.ts";
-import type { Records } from "./spool.ts";
+import type { EncodedRecords } from "./spool.ts";
 
 /** For each log, while the disk is slow. Past it, new records are counted as lost. */
 export const MAX_WAITING_BYTES = 16 * MiB;
@@ -13,7 +13,7 @@ const NEWLINE = 0x0a;
 export class Intake {
   /** Records lost, and not yet counted on disk. */
   lost = 0;
-  readonly #full: Records[] = [];
+  readonly #full: EncodedRecords[] = [];
   #fullBytes = 0;
   #filling: Buffer | undefined;
   #terms = new Terms();
@@ -37,7 +37,7 @@ export class Intake {
   }
 
   /** Empties it, into pieces that each fit a batch. */
-  take(): Records[] {
+  take(): EncodedRecords[] {
     this.#closeBlock();
     this.#fullBytes = 0;
     return this.#full.splice(0);

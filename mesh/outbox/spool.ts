@@ -11,10 +11,10 @@ const LEAST_VALUED_FIRST: readonly LogName[] = ["traffic", "modules", "calls", "
 /** A waiting batch takes in later records up to this size, so that a backlog ships in few steps. */
 const MERGE_UP_TO_BYTES = 64 * KiB;
 
-export type Records = Pick<Batch, "at" | "count" | "blocks">;
+export type EncodedRecords = Pick<Batch, "at" | "count" | "blocks">;
 
 export interface SpoolUpdate {
-  readonly records: readonly Records[];
+  readonly records: readonly EncodedRecords[];
   /** Records that never got as far as the spool. */
   readonly lost: number;
   /** The last batch that the mesh has taken. */
@@ -35,7 +35,7 @@ interface Ledger {
   dropped: number;
 }
 
-type Waiting = Records & Pick<Batch, "dropped">;
+type Waiting = EncodedRecords & Pick<Batch, "dropped">;
 
 /**
  * The outbox's queues on disk. Only the oldest batch of a log is ever offered to the mesh, which may then hold it
@@ -86,7 +86,7 @@ export function openSpool(environment: Environment): Spool {
     return bytesIn(ledger) <= mayHoldBytes;
   }
 
-  function enqueue(log: LogName, queue: Queue, records: Records): void {
+  function enqueue(log: LogName, queue: Queue, records: EncodedRecords): void {
     const newest = lengthOf(queue) > 1 && queue.gap === 0 ? load(log, queue.next - 1) : undefined;
     if (newest && fitTogether(newest.blocks, records.blocks)) {
       const { count, dropped, blocks } = take(log, queue, "newest");

@@ -1,6 +1,6 @@
 import type { Environment } from "../environment.ts";
 import { asBuffer } from "../format.ts";
-import type { Entry } from "../mesh.ts";
+import type { ConfigEntry } from "../mesh.ts";
 import { inSlices } from "../pacing.ts";
 import { hashOf } from "../rules.ts";
 
@@ -13,16 +13,16 @@ export interface Position {
 /** What brings a copy from one position to another. A null entry is a removal. */
 export interface Update {
   readonly position: Position;
-  readonly entries: ReadonlyMap<string, Entry | null>;
+  readonly entries: ReadonlyMap<string, ConfigEntry | null>;
   readonly secrets: ReadonlyMap<string, Uint8Array>;
 }
 
 /** The configuration in memory, where it takes effect, with LMDB trailing behind for the next start. */
-export interface Copy {
+export interface LocalCopy {
   readonly position: Position;
-  readonly entries: ReadonlyMap<string, Entry>;
+  readonly entries: ReadonlyMap<string, ConfigEntry>;
   readonly secrets: ReadonlyMap<string, Uint8Array>;
-  withPrefix(prefix: string): [string, Entry][];
+  withPrefix(prefix: string): [string, ConfigEntry][];
   /** The secrets that entries name and that it does not hold. */
   lacking(): string[];
   apply(update: Update): void;
@@ -30,9 +30,9 @@ export interface Copy {
   save(): Promise<void>;
 }
 
-export function loadCopy(environment: Environment): Copy {
+export function loadCopy(environment: Environment): LocalCopy {
   // By the hash of the key, since LMDB bounds a key's length and the log does not.
-  const storedEntries = environment.json<[string, Entry]>("entries");
+  const storedEntries = environment.json<[string, ConfigEntry]>("entries");
   const storedSecrets = environment.bytes<Buffer>("secrets", "binary");
   const storedPosition = environment.json<Position>("position");
 
@@ -43,7 +43,7 @@ export function loadCopy(environment: Environment): Copy {
   let sortedKeys: string[] | undefined;
   let unsaved = { keys: new Set<string>(), secrets: new Set<string>() };
 
-  function countUses(entry: Entry | null | undefined, step: 1 | -1): void {
+  function countUses(entry: ConfigEntry | null | undefined, step: 1 | -1): void {
     for (const id of entry?.secrets ?? []) uses.set(id, (uses.get(id) ?? 0) + step);
   }
   for (const entry of entries.values()) countUses(entry, 1);
@@ -98,13 +98,13 @@ export function loadCopy(environment: Environment): Copy {
     }
   }
 
-  function withPrefix(prefix: string): [string, Entry][] {
+  function withPrefix(prefix: string): [string, ConfigEntry][] {
     sortedKeys ??= [...entries.keys()].sort();
-    const found: [string, Entry][] = [];
+    const found: [string, ConfigEntry][] = [];
     for (let index = firstAtOrAfter(sortedKeys, prefix); ; index++) {
       const key = sortedKeys[index];
       if (key === undefined || !key.startsWith(prefix)) return found;
-      found.push([key, entries.get(key) as Entry]);
+      found.push([key, entries.get(key) as ConfigEntry]);
     }
   }
 

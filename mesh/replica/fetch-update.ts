@@ -1,9 +1,9 @@
 import { randomInt } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { PcxError } from "../../proto/failure.ts";
-import type { Entry, Mesh } from "../mesh.ts";
+import type { ConfigEntry, Mesh } from "../mesh.ts";
 import { inSlices } from "../pacing.ts";
-import type { Copy, Update } from "./copy.ts";
+import type { LocalCopy, Update } from "./copy.ts";
 
 /** Further behind than this, the snapshot is the shorter way. */
 const FAR_BEHIND_COMMITS = 500;
@@ -14,11 +14,11 @@ const SECRETS_AT_ONCE = 64;
  * Everything between a copy and the head of the log, as one step, so that no state of the past comes into force.
  * It is gathered in slices, and the copy does not change until it is applied. `mayDiffer` says that the log may no longer begin with the copy's commits.
  */
-export async function fetchUpdate(mesh: Mesh, copy: Copy, mayDiffer: boolean): Promise<Update> {
+export async function fetchUpdate(mesh: Mesh, copy: LocalCopy, mayDiffer: boolean): Promise<Update> {
   const currentAt = Date.now();
   const [storeId, firstHead] = await Promise.all([mesh.storeId(), mesh.config.head()]);
   const known = copy.position;
-  const entries = new Map<string, Entry | null>();
+  const entries = new Map<string, ConfigEntry | null>();
   const secrets = new Map<string, Uint8Array>();
   let head = firstHead;
   let sequence = known.sequence;

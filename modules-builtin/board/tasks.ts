@@ -1,7 +1,7 @@
 import { type Context, ModuleError } from "../../bindings/typescript/index.ts";
 import { TASK_STATUSES } from "../../proto/api/task-statuses.ts";
 import { hasCode } from "../../proto/failure.ts";
-import { Collection, type Kept, type Paging } from "../memory/client.ts";
+import { Collection, type MemoryItem, type Paging } from "../memory/client.ts";
 import { checkName, checkText, newId, onBoard, type Signed, signedBy } from "./boards.ts";
 
 const MAX_ATTEMPTS = 50;
@@ -37,7 +37,7 @@ function checked<Some extends Partial<Fields>>(fields: Some): Some {
   return status === undefined ? fields : { ...fields, status };
 }
 
-function taskOf({ value, revision }: Kept<Task>): Task & { revision: number } {
+function taskOf({ value, revision }: MemoryItem<Task>): Task & { revision: number } {
   return { ...value, revision };
 }
 

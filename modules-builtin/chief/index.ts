@@ -5,14 +5,14 @@ import { hasCode } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
 import { parse } from "../../proto/validation.ts";
 import { CONCURRENCY, Message, type PortFor } from "../agent/index.ts";
-import { Members, type Outcome, Team } from "../team/team.ts";
+import { Members, type TaskOutcome, Team } from "../team/team.ts";
 
 /** For all the results of one round together. */
 const MAX_RESULTS_LENGTH = 50_000;
 
 const RunRequest = z.object({ agent: Name, members: Members, board: Name, goal: Message });
 
-function resultsOf(ended: readonly Outcome[]): string {
+function resultsOf(ended: readonly TaskOutcome[]): string {
   const share = MAX_RESULTS_LENGTH / ended.length;
   const lines = ended.map(({ task, member, status, title, result }) =>
     JSON.stringify({ task, member, status, title, result }).slice(0, share),

@@ -3,8 +3,8 @@ import { type Context, Effect, Module, ModuleError } from "../../bindings/typesc
 import { type Failure, messageOf } from "../../proto/failure.ts";
 import type { Mail, MailOutcome, MailPort, Receipt } from "../../proto/module/mail-port.ts";
 import { SECOND } from "../../proto/units.ts";
-import { Journal, type Sent } from "./journal.ts";
 import { mailOf, type SendRequest } from "./request.ts";
+import { SendLog, type Sent } from "./send-log.ts";
 
 const RPC = "/pcx.mail.v1.Mail";
 const Day = z.iso.date();
@@ -37,23 +37,23 @@ export function createMailModule(port: MailPort): Module {
   }
 
   /** Each cleanup deletes more records than were added since the last one. */
-  async function clearNowAndThen(ctx: Context, journal: Journal): Promise<void> {
+  async function clearNowAndThen(ctx: Context, sendLog: SendLog): Promise<void> {
     const sends = sendsByWorkspace.get(ctx.workspace) ?? 0;
     sendsByWorkspace.set(ctx.workspace, sends + 1);
-    if (sends % SENDS_BETWEEN_CLEARINGS === 0) await journal.clear(3 * SENDS_BETWEEN_CLEARINGS);
+    if (sends % SENDS_BETWEEN_CLEARINGS === 0) await sendLog.clear(3 * SENDS_BETWEEN_CLEARINGS);
   }
 
   async function send(ctx: Context, request: SendRequest): Promise<object> {
     const mail = mailOf(request);
-    const journal = new Journal(ctx);
-    const entry = await journal.open(mail, request.idempotencyKey || ctx.idempotencyKey);
+    const sendLog = new SendLog(ctx);
+    const entry = await sendLog.open(mail, request.idempotencyKey || ctx.idempotencyKey);
     if (entry.sent.status === "outcome_unknown") throw new ModuleError("outcome_unknown", `${entry.sent.detail}`);
     if (entry.sent.status === "sent") return { ...resultOf(entry.sent), repeated: true };
 
     const warn = (error: unknown): void => ctx.log.warn(`the record of mail was not updated: ${messageOf(error)}`);
-    const clearing = clearNowAndThen(ctx, journal).catch(warn);
+    const clearing = clearNowAndThen(ctx, sendLog).catch(warn);
     const { sent, failure } = await deliver(ctx, mail, entry.sent);
-    await Promise.all([journal.close({ ...entry, sent }).catch(warn), clearing]);
+    await Promise.all([sendLog.close({ ...entry, sent }).catch(warn), clearing]);
     if (failure) throw new ModuleError(failure.code, failure.detail);
     return resultOf(sent);
   }
@@ -81,7 +81,7 @@ export function createMailModule(port: MailPort): Module {
       const day = request.day || new Date().toISOString().replace(/T.*/, "");
       if (!Day.safeParse(day).success)
         throw new ModuleError("invalid", 'mail.list: "day" is a date, such as 2027-03-28');
-      return new Journal(ctx).list(day, request);
+      return new SendLog(ctx).list(day, request);
     });
 }
 

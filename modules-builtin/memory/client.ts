@@ -1,6 +1,6 @@
 import type { Context } from "../../bindings/typescript/index.ts";
 
-export interface Kept<T> {
+export interface MemoryItem<T> {
   readonly key: string;
   readonly value: T;
   readonly revision: number;
@@ -11,8 +11,8 @@ export interface Paging {
   readonly limit?: number;
 }
 
-export interface Page<T> {
-  readonly items: Kept<T>[];
+export interface MemoryPage<T> {
+  readonly items: MemoryItem<T>[];
   readonly next?: string | undefined;
 }
 
@@ -26,8 +26,8 @@ export class Collection<T> {
     this.#prefix = `${prefix.join("/")}/`;
   }
 
-  async get(key: string): Promise<Kept<T> | undefined> {
-    const { found, value, revision } = await this.#ctx.host.call<Kept<T> & { found: boolean }>("memory.get", {
+  async get(key: string): Promise<MemoryItem<T> | undefined> {
+    const { found, value, revision } = await this.#ctx.host.call<MemoryItem<T> & { found: boolean }>("memory.get", {
       key: this.#prefix + key,
     });
     return found ? { key, value, revision } : undefined;
@@ -44,10 +44,10 @@ export class Collection<T> {
   }
 
   /** With a query, only those that hold all its words. */
-  async page({ after, limit }: Paging, query?: string): Promise<Page<T>> {
+  async page({ after, limit }: Paging, query?: string): Promise<MemoryPage<T>> {
     const prefix = this.#prefix;
     const request = { prefix, after: after && prefix + after, limit, query };
-    const { documents, next } = await this.#ctx.host.call<{ documents: Kept<T>[]; next?: string }>(
+    const { documents, next } = await this.#ctx.host.call<{ documents: MemoryItem<T>[]; next?: string }>(
       query === undefined ? "memory.list" : "memory.search",
       request,
     );

@@ -7,12 +7,12 @@ const RPC = "/pcx.modules.v1.Modules";
 export const RUNNING_AT_ONCE = 4;
 export const OPEN_AT_ONCE = 32;
 
-export interface Installer {
+export interface InstallerPort {
   install(submission: Submission, job: InstallJob): Promise<Installed>;
   test(submission: Submission, job: InstallJob): Promise<Tested>;
 }
 
-export function createModulesModule(installer: Installer): RunningModule {
+export function createModulesModule(installer: InstallerPort): RunningModule {
   const jobOf = ({ id, signal, log }: Context): InstallJob => ({ callId: id, signal, progress: log.info });
   // Downloads leave the machine.
   const options = { effect: Effect.EXTERNAL, reach: ["dir"] };

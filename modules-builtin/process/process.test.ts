@@ -46,9 +46,9 @@ test("it sees one directory, and only granted programs run", async () => {
   await expect(run("alias")).rejects.toThrow("out of a writable directory");
 });
 
-test("it is stopped at its bounds of time and output, and when its call ends", async () => {
+test("it is stopped at its limits of time and output, and when its call ends", async () => {
   const { at, run } = await start(() => ["sh", "sleep", "head"]);
-  await expect(run("sleep", ["20"], { timeoutMs: 200 })).rejects.toThrow("stopped at its bound of 200 ms");
+  await expect(run("sleep", ["20"], { timeoutMs: 200 })).rejects.toThrow("stopped at its limit of 200 ms");
   await expect(run("head", ["-c", "9M", "/dev/zero"])).rejects.toThrow("8 MB of output");
   expect((await run("head", ["-c", "1M", "/dev/zero"])).stdout.length).toBe(2 ** 20);
 

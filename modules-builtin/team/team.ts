@@ -18,7 +18,7 @@ interface Task {
   readonly revision: number;
 }
 
-export interface Outcome {
+export interface TaskOutcome {
   readonly task: string;
   readonly title: string;
   readonly member: string;
@@ -31,7 +31,7 @@ export interface Outcome {
  * Members at work on one board. Every call, task updates included, is made as a member, so the team needs no rights.
  */
 export class Team {
-  readonly tasks: Outcome[] = [];
+  readonly tasks: TaskOutcome[] = [];
   unfinished = false;
   /** One line for each member, for a model to read. */
   readonly roster: string;
@@ -60,7 +60,7 @@ export class Team {
   }
 
   /** Members work side by side, each on one task at a time. Resolves with the tasks that this call ended. */
-  async work(): Promise<Outcome[]> {
+  async work(): Promise<TaskOutcome[]> {
     const before = this.tasks.length;
     for (let ended = -1; ended < this.tasks.length; ) {
       ended = this.tasks.length;

@@ -4,7 +4,7 @@ import { PcxError } from "../../proto/failure.ts";
 import type { ServerSource } from "../../proto/module/mcp-server.ts";
 import { checkDirectory } from "../grants.ts";
 import { isWithin, librariesOf, realPathOf } from "../paths.ts";
-import { findProgram, type Program, type ProgramGrants } from "../programs.ts";
+import { type Executable, findProgram, type ProgramGrants } from "../programs.ts";
 import { heapFlags, NODE, NODE_ENVIRONMENT } from "../runtimes/node.ts";
 import type { Job } from "../sandbox/sandbox.ts";
 
@@ -49,13 +49,13 @@ export function serverJob({ command, args, env, code }: ServerSource, grants: Pr
 }
 
 /** A program may lie behind a link, as in a `current` release. A link that the module can replace is not followed. */
-function installedAt({ path }: Program, { directories }: ProgramGrants): string {
+function installedAt({ path }: Executable, { directories }: ProgramGrants): string {
   const folder = realPathOf(dirname(path));
   const isReplaceable = directories.some((dir) => dir.write && [path, folder].some((each) => isWithin(each, dir.path)));
   return isReplaceable ? path : join(folder, basename(path));
 }
 
-function find(name: string, grants: ProgramGrants): Program {
+function find(name: string, grants: ProgramGrants): Executable {
   const program = findProgram(name === "node" ? NODE : name, grants);
   if (program) return program;
   throw new PcxError("unavailable", `this node has no program ${name}; install it there, and make it executable`);

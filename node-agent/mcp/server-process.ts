@@ -22,7 +22,7 @@ import { forcedEnding } from "../forced-ending.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";
 import { NETWORK_ADVICE, withAdvice } from "../sandbox/advice.ts";
-import type { Ending } from "../sandbox/sandbox.ts";
+import type { ExitStatus } from "../sandbox/sandbox.ts";
 import type { SupervisedProcess } from "../supervisor.ts";
 import { declareServer, type ServerTools } from "./declaration.ts";
 import { ListedTool, ToolPage } from "./listed-tool.ts";
@@ -235,14 +235,14 @@ export class ServerProcess implements SupervisedProcess {
     return new PcxError(isInvalid ? "invalid" : "upstream_failed", detail);
   }
 
-  async #finish(ending: Ending): Promise<string> {
+  async #finish(ending: ExitStatus): Promise<string> {
     const cause = this.#cause ?? this.#explain(ending);
     this.stop(cause);
     await Promise.all([this.#pipes.close(), this.#launched.release()]);
     return cause;
   }
 
-  #explain(ending: Ending): string {
+  #explain(ending: ExitStatus): string {
     const { lastErrors } = this.#log;
     const forced = forcedEnding(ending, lastErrors, this.#launched.bounds);
     if (forced) return forced;

@@ -6,7 +6,7 @@ import type { RuntimeName, RuntimesReport } from "../../proto/module/runtimes.ts
 import { SECOND } from "../../proto/units.ts";
 import { deno } from "./deno/deno.ts";
 import { python } from "./python/python.ts";
-import type { Runtime, Search } from "./runtime.ts";
+import type { Runtime, RuntimeSearch } from "./runtime.ts";
 
 const LOOK_EVERY_MS = 2 * SECOND;
 const MAX_REASON_CHARACTERS = 500;
@@ -45,12 +45,12 @@ export class Runtimes {
 class Finder<Report> {
   found: Runtime<Report> | undefined;
   missing = "";
-  readonly #search: Search<Report>;
+  readonly #search: RuntimeSearch<Report>;
   readonly #environment: Environment;
   #last: { readonly candidates: string; readonly done: Promise<void> } | undefined;
   #lookedAt = 0;
 
-  constructor(search: Search<Report>, environment: Environment) {
+  constructor(search: RuntimeSearch<Report>, environment: Environment) {
     this.#search = search;
     this.#environment = environment;
   }

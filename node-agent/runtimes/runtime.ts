@@ -17,10 +17,10 @@ export interface Runtime<Report = unknown> {
   /** What the program reads to run. */
   readonly libraries: readonly string[];
   /** Adds a module's dependencies and the bindings. */
-  prepare(layout: Layout): Promise<Commands>;
+  prepare(layout: ModuleLayout): Promise<Commands>;
 }
 
-export interface Layout {
+export interface ModuleLayout {
   /** For this module alone. */
   readonly root: string;
   /** Below the root. It already holds `files`. */
@@ -39,7 +39,7 @@ export interface Commands extends Pick<Job, "env"> {
 }
 
 /** Where a runtime may be, and how to tell that it is. */
-export interface Search<Report> {
+export interface RuntimeSearch<Report> {
   /** The environment variable that names the one program to use. */
   readonly variable: string;
   /** On the PATH, best first. */

@@ -100,7 +100,7 @@ describe.each(ACCOUNTS)("as %s", (account) => {
 
     expect(await evaluate(module, "len(b'x' * 100 * 2**20)")).toBe(100 * 2 ** 20);
     expect(await evaluate(module, "[[b'x' * 2**20 * n for n in [1] * 400], threading.Event().wait(9)][1]")).toMatch(
-      /^outcome_unknown: .* stopped at its bound of 256 MB of memory/,
+      /^outcome_unknown: .* stopped at its limit of 256 MB of memory/,
     );
   });
 
@@ -141,7 +141,7 @@ describe.each(ACCOUNTS)("as %s", (account) => {
     expect([connections, readdirSync(folder)]).toEqual([0, ["secret.json"]]);
 
     expect(await evaluate(module, "new Uint8Array(100 * 2 ** 20).fill(1).length")).toBe(100 * 2 ** 20);
-    const stopped = /^outcome_unknown: .* stopped at its bound of 256 MB of memory/;
+    const stopped = /^outcome_unknown: .* stopped at its limit of 256 MB of memory/;
     const inBuffers = "globalThis.kept = new Uint8Array(400 * 2 ** 20).fill(1); new Promise(() => {})";
     expect(await evaluate(module, inBuffers)).toMatch(stopped);
     expect(await evaluate(module, "for (const kept = []; ; ) kept.push(Array(1e5).fill(0.5))")).toMatch(stopped);

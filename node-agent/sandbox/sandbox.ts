@@ -5,7 +5,7 @@ import { MiB } from "../../proto/units.ts";
 
 /** What one operating system does to confine a process. */
 export interface Sandbox {
-  /** What stops a process at its bound of memory or processes. */
+  /** What stops a process at its limit of memory or processes. */
   readonly boundedBy: "cgroup v1" | "cgroup v2" | "polling" | "nothing";
   /** Such as `Landlock ABI 6 and seccomp, as user 65534`. */
   readonly mechanism: string;
@@ -56,10 +56,10 @@ export interface Confined {
   /** Ends it, with every process that it started. */
   kill(): void;
   /** Resolves once they are all gone, with their scratch directory, and their output is read. Never rejects. */
-  readonly ended: Promise<Ending>;
+  readonly ended: Promise<ExitStatus>;
 }
 
-export interface Ending {
+export interface ExitStatus {
   /** After a signal, 128 plus its number. */
   readonly exitCode: number;
   /** The bound that it was stopped at. */
@@ -75,5 +75,5 @@ export function describeBound(bound: keyof Bounds, bounds: Bounds): string {
     processes: `${bounds.processes} processes and threads`,
     scratchBytes: `${bounds.scratchBytes / MiB} MB of scratch space`,
   };
-  return `was stopped at its bound of ${amounts[bound]}`;
+  return `was stopped at its limit of ${amounts[bound]}`;
 }

@@ -67,5 +67,5 @@ async function runProbe(sandbox: Sandbox, code: CodeStore, order: ProbeOrder): P
     const cause = ending.launchError ?? /^\w*Error.*/m.exec(errors)?.[0] ?? `it ended with code ${ending.exitCode}`;
     throw new Error(`a process cannot run in the sandbox: ${cause}`);
   }
-  return { ...JSON.parse(printed), memory: ending.bound === "memoryBytes" ? [] : ["could pass its bound of memory"] };
+  return { ...JSON.parse(printed), memory: ending.bound === "memoryBytes" ? [] : ["could pass its limit of memory"] };
 }

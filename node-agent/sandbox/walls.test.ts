@@ -221,14 +221,14 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
     const greedy = agent.module({ name: resource, source, limits });
     expect(await callTool(greedy, "consume", { resource, amount: some, holdMs: 250 })).toMatchObject({ ok: true });
     await expect(callTool(greedy, "consume", { resource, amount: tooMuch, holdMs: 15_000 })).rejects.toThrow(
-      `was stopped at its bound of ${bound}`,
+      `was stopped at its limit of ${bound}`,
     );
   });
 
   test("a program may start some processes, and is stopped past the bound", async () => {
     const many = (count, seconds) => sh(`${`sleep ${seconds} & `.repeat(count)} wait`, { processes: 24 });
     expect(await many(10, 0.2)).toMatchObject({ exitCode: 0 });
-    await expect(many(40, 20)).rejects.toThrow("sh was stopped at its bound of 24 processes and threads");
+    await expect(many(40, 20)).rejects.toThrow("sh was stopped at its limit of 24 processes and threads");
   });
 
   test("no process outlives its program, nor an agent that is killed", async () => {

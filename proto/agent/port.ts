@@ -15,13 +15,13 @@ export interface AgentView {
   readonly approval?: string | undefined;
 }
 
-export interface Ask {
+export interface TurnRequest {
   readonly agent: string;
   readonly message: string;
   readonly conversation?: string | undefined;
 }
 
-export interface Answer {
+export interface TurnReply {
   readonly conversation: string;
   readonly text: string;
   readonly steps: number;
@@ -65,7 +65,7 @@ export interface AgentPort {
   get(agent: string): Promise<AgentView>;
   list(): Promise<AgentView[]>;
   remove(agent: string): Promise<void>;
-  ask(ask: Ask): Promise<Answer>;
+  ask(ask: TurnRequest): Promise<TurnReply>;
   /** One call as an agent that the sender may start, checked against that agent's own rights. */
   callAs<Reply = JsonObject>(agent: string, tool: string, input: JsonObject): Promise<Reply>;
   conversations(agent: string, after: string | undefined): Promise<{ items: ConversationView[]; next?: string }>;

@@ -2,14 +2,14 @@
 import { z } from "zod";
 import { ROLES } from "../config/caller.ts";
 
-export const Credential = z.union(
+export const SignInProof = z.union(
   [
     z.strictObject({ token: z.string().trim().max(512).describe("A person's token.") }),
     z.strictObject({ code: z.string().trim().max(512).describe("From a one-time link.") }),
   ],
   { error: 'send { "token": … } or { "code": … }' },
 );
-export type Credential = z.infer<typeof Credential>;
+export type SignInProof = z.infer<typeof SignInProof>;
 
 export const Session = z.object({
   name: z.string(),

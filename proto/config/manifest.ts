@@ -8,7 +8,7 @@ import { ModuleConfig, ModuleName, NodeConfig } from "../module/config.ts";
 import { WorkflowSource } from "../workflow/format.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { OidcSpec } from "./oidc.ts";
-import { DeclaredConnection, errorsInExtensions, Template } from "./templates.ts";
+import { ConnectionTemplate, DeclaredConnection, errorsInExtensions } from "./templates.ts";
 
 export const MAX_TOKENS_IN_FILE = 20;
 
@@ -21,7 +21,7 @@ const DeclaredCaller = CallerSpec.safeExtend({
 
 const WorkspaceManifest = z.strictObject({
   connections: z.record(Name, DeclaredConnection).optional(),
-  templates: z.record(Name, Template).optional().describe("What the connections that extend them share."),
+  templates: z.record(Name, ConnectionTemplate).optional().describe("What the connections that extend them share."),
   aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
   callers: z.record(Name, DeclaredCaller).optional(),
   modules: z.record(ModuleName, ModuleConfig).optional(),

@@ -9,15 +9,15 @@ import { ConnectionSpec } from "./connection.ts";
 const Part = z.record(z.string(), z.unknown()).optional();
 
 /** Any of a connection's keys. They are checked in full once joined with a connection's own. */
-export const Template = z.strictObject({
+export const ConnectionTemplate = z.strictObject({
   ...ConnectionSpec.shape,
   url: ConnectionSpec.shape.url.optional(),
   auth: Part.describe("Any of the keys of `auth`. Write-only."),
   tls: Part,
 });
-export type Template = z.infer<typeof Template>;
+export type ConnectionTemplate = z.infer<typeof ConnectionTemplate>;
 
-export const Extension = Template.extend({ extends: Name.describe("A template of pcx.yaml.") });
+export const Extension = ConnectionTemplate.extend({ extends: Name.describe("A template of pcx.yaml.") });
 export type Extension = z.infer<typeof Extension>;
 
 export const WholeConnection = asWritten(ConnectionSpec);
@@ -25,7 +25,7 @@ export const DeclaredConnection = z.union([WholeConnection, Extension]);
 export type DeclaredConnection = ConnectionSpec | Extension;
 
 /** Mappings are joined key by key. Lists and all else are replaced, and so is an `auth` of another type. */
-export function joined(template: Template, { extends: _, ...own }: Extension): Record<string, unknown> {
+export function joined(template: ConnectionTemplate, { extends: _, ...own }: Extension): Record<string, unknown> {
   const whole: Record<string, unknown> = { ...template };
   for (const [key, value] of Object.entries(own)) {
     const shared = whole[key];
@@ -50,7 +50,7 @@ export function noSuchTemplate(name: string): string {
 
 /** Each is placed where the value was written: in the template, or in the connection. */
 export function errorsInExtensions(workspace: {
-  readonly templates?: Record<string, Template> | undefined;
+  readonly templates?: Record<string, ConnectionTemplate> | undefined;
   readonly connections?: Record<string, DeclaredConnection> | undefined;
 }): ValidationError[] {
   const { templates = {}, connections = {} } = workspace;

@@ -10,21 +10,21 @@ export const ConnectionTestOptions = z.strictObject({
 });
 export type ConnectionTestOptions = z.infer<typeof ConnectionTestOptions>;
 
-const Stage = z.object({
+const TestStage = z.object({
   stage: z.enum(["configuration", "dns", "address", "connect", "tls", "greeting", "token", "login", "request"]),
   ok: z.boolean(),
   ms: z.number(),
   detail: z.string(),
   code: z.enum(FAILURE_CODES).optional(),
 });
-export type Stage = z.infer<typeof Stage>;
+export type TestStage = z.infer<typeof TestStage>;
 
 /** One try of a connection, from a gateway. It stops at the first stage that fails. */
 export const ConnectionTest = z.object({
   connection: z.string(),
   gateway: z.string(),
   ok: z.boolean(),
-  failed: Stage.shape.stage.optional(),
-  stages: z.array(Stage),
+  failed: TestStage.shape.stage.optional(),
+  stages: z.array(TestStage),
 });
 export type ConnectionTest = z.infer<typeof ConnectionTest>;

@@ -7,10 +7,10 @@ const CUT_SHORT = /^(length|model_length|max_tokens|max_output_tokens|model_cont
 const REFUSED = /^(content_filter|refusal|safety|guardrail_intervened)/i;
 const QUOTED_LENGTH = 300;
 
-export type Ending = "normal" | "cut_short" | "refused" | "unfinished";
+export type FinishKind = "normal" | "cut_short" | "refused" | "unfinished";
 
 /** A reason that is not known to be normal is not taken for it. */
-export function endingOf(finishReason: string): Ending {
+export function endingOf(finishReason: string): FinishKind {
   if (CUT_SHORT.test(finishReason)) return "cut_short";
   if (REFUSED.test(finishReason)) return "refused";
   return NORMAL.test(finishReason) ? "normal" : "unfinished";

@@ -99,3 +99,8 @@ export interface RunningModule {
 
 /** The one failure after which any call may be sent again. The code cannot tell that: a module may use any code. */
 export class UndeliveredError extends PcxError {}
+
+/** The call found no process ready to take it, so another process, or a later try, may do better. */
+export function foundNoCapacity(error: unknown): boolean {
+  return error instanceof UndeliveredError && (error.code === "unavailable" || error.code === "overloaded");
+}

@@ -1,6 +1,6 @@
 /** The work of that company's people and agents: workflows, a board, a custom module and a conversation. */
 import type { Client } from "../../client/index.ts";
-import type { Answer } from "../../proto/agent/port.ts";
+import type { TurnReply } from "../../proto/agent/port.ts";
 import type { Script } from "../agents.ts";
 import { installApproved, typescriptProbe } from "../custom-modules.ts";
 import { add, install, runToEnd } from "../workflows.ts";
@@ -70,6 +70,6 @@ export async function fillOffice(owner: Client): Promise<Record<string, string>>
     module: "modules/http",
     tool: "modules/http/tools/request",
     agent: "agents/support",
-    conversation: `agents/support/${(await owner.tools.call<Answer>("agent.ask", question)).conversation}`,
+    conversation: `agents/support/${(await owner.tools.call<TurnReply>("agent.ask", question)).conversation}`,
   };
 }

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { ConnectionTest, Stage } from "../../../proto/gateway/connection-test.ts";
+import type { ConnectionTest, TestStage } from "../../../proto/gateway/connection-test.ts";
 import { api } from "../../data/api.ts";
 import { useAction } from "../../data/hooks.ts";
 import { Form } from "../../forms/form.tsx";
@@ -21,7 +21,7 @@ interface Reply {
 /** These are accepted as replies, so that the upstream's own error body is shown. */
 const ERROR_STATUSES = Array.from({ length: 200 }, (_, index) => 400 + index);
 
-const STAGES: Column<Stage>[] = [
+const STAGES: Column<TestStage>[] = [
   { title: "Stage", shape: "fit", cell: ({ stage }) => stage },
   { title: "Result", shape: "fit", cell: ({ ok }) => <Status of={ok ? "succeeded" : "failed"} /> },
   { title: "Detail", cell: ({ detail }) => <span className="lines">{detail}</span> },

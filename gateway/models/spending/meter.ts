@@ -6,10 +6,10 @@ import { newReading } from "../wire/dialects.ts";
 import { type Bill, billOf, emptyBill } from "./bill.ts";
 import type { Account } from "./budgets.ts";
 import { estimateRuns } from "./estimate.ts";
-import type { UsageBook } from "./usage-book.ts";
+import type { UsageRecorder } from "./usage-recorder.ts";
 
 /** A call's place among its alias's models. */
-export interface Turn {
+export interface FallbackPosition {
   readonly alias: string | undefined;
   readonly tried: readonly string[];
   /** Whether another model will be asked, now that this one has failed. */
@@ -23,7 +23,7 @@ export interface MeteredCall {
   /** Decoded. Undefined at an endpoint whose replies pcx cannot count. */
   readonly body: Buffer | undefined;
   readonly accounts: readonly Account[];
-  readonly turn?: Turn | undefined;
+  readonly turn?: FallbackPosition | undefined;
   /** Asks the provider how many tokens the request has. Undefined if it does not say. */
   readonly countInput?: (() => Promise<number | undefined>) | undefined;
 }
@@ -33,14 +33,14 @@ export class Meter {
   readonly reading = newReading();
   /** The status of the provider's reply. */
   status: number | undefined;
-  readonly #book: UsageBook;
+  readonly #recorder: UsageRecorder;
   readonly #call: MeteredCall;
   readonly #startedAt = performance.now();
   #firstTokenMs: number | undefined;
   #closed = false;
 
-  constructor(book: UsageBook, call: MeteredCall) {
-    this.#book = book;
+  constructor(recorder: UsageRecorder, call: MeteredCall) {
+    this.#recorder = recorder;
     this.#call = call;
   }
 
@@ -70,26 +70,26 @@ export class Meter {
     const { countInput } = this.#call;
     const totalMs = this.#elapsedMs();
     const bill = this.bill(totalMs);
-    if (!countInput || !bill.estimated || this.reading.tokens) this.#enter(bill, totalMs);
+    if (!countInput || !bill.estimated || this.reading.tokens) this.#record(bill, totalMs);
     else {
       const counting = countInput().catch(() => undefined);
-      this.#book.waitFor(counting.then((input) => this.#enter(this.bill(totalMs, input), totalMs)));
+      this.#recorder.waitFor(counting.then((input) => this.#record(this.bill(totalMs, input), totalMs)));
     }
   }
 
-  #enter({ model, tokens, estimated, cost, unpriced, parts }: Bill, totalMs: number): void {
+  #record({ model, tokens, estimated, cost, unpriced, parts }: Bill, totalMs: number): void {
     const { record, provider, asked, accounts, turn } = this.#call;
     const { requestId, workspace, caller, sender, workflow, run, step, connection = "", status, code } = record;
     const error = this.reading.problem?.kind ?? code ?? (status >= 400 ? "provider_error" : undefined);
     // The call's record is that of the model that answers, unless this one may have cost something too.
     if (error && totalOf(tokens) === 0 && turn?.isPassedOn()) return;
-    const book = this.#book;
-    book.enter(
+    const recorder = this.#recorder;
+    recorder.record(
       {
         requestId,
         at: new Date().toISOString(),
-        meter: book.meter,
-        serial: book.nextSerial(),
+        meter: recorder.meter,
+        serial: recorder.nextSerial(),
         workspace,
         caller,
         sender,

@@ -7,7 +7,7 @@ import { withRequestBody } from "../request-body.ts";
 import { Attempt } from "./attempt.ts";
 import { listModels, providersOf } from "./listing.ts";
 import type { UnifiedDeps } from "./provider-request.ts";
-import { type Target, targetsOf } from "./targets.ts";
+import { type ModelTarget, targetsOf } from "./targets.ts";
 import type { Operation } from "./translate.ts";
 
 /** Its bytes, what is parsed from them, and the text and bytes of its translation. */
@@ -41,7 +41,7 @@ function targetsFor(
   name: unknown,
   { principal }: RequestContext,
   { documents }: UnifiedDeps,
-): { alias: string | undefined; targets: Target[] } {
+): { alias: string | undefined; targets: ModelTarget[] } {
   if (typeof name !== "string")
     throw new PcxError("invalid", "the request has no model; give CONNECTION/MODEL or an alias");
   const alias = name.includes("/") ? undefined : documents.get("alias", principal.workspace, name);

@@ -7,53 +7,53 @@ import type { RequestContext } from "../../pipeline/context.ts";
 import { inbound, type WholeRequest } from "../../pipeline/fetch.ts";
 import type { Connection } from "../../policy/connection.ts";
 import { type Decision, overrule } from "../../policy/decision.ts";
-import type { Call, TranslatedRequest } from "../provider-calls.ts";
-import type { Meter, Turn } from "../spending/meter.ts";
+import type { ModelCall, TranslatedRequest } from "../provider-calls.ts";
+import type { FallbackPosition, Meter } from "../spending/meter.ts";
 import type { Fields } from "../wire/json.ts";
-import type { Problem } from "../wire/problems.ts";
+import type { ProviderProblem } from "../wire/problems.ts";
 import { answerWith, providerRequest, type UnifiedDeps } from "./provider-request.ts";
-import type { Target } from "./targets.ts";
+import type { ModelTarget } from "./targets.ts";
 import { type Operation, translate } from "./translate.ts";
 
 /** Another model would find the same fault in the request. */
 const REQUEST_AT_FAULT: ReadonlySet<unknown> = new Set([400, 413, 422]);
 const PASSED_BACK = /^(retry-after(-ms)?|x-should-retry|(x-)?request-id|(x-|anthropic-)ratelimit-.*)$/i;
 
-export interface Route {
+export interface AttemptPlan {
   readonly parent: RequestContext;
   readonly operation: Operation;
   readonly alias: string | undefined;
-  readonly targets: readonly Target[];
+  readonly targets: readonly ModelTarget[];
 }
 
 /** Why one target gave no answer. */
 interface Miss {
   readonly target: string;
   readonly fault: Fault | undefined;
-  readonly problem: Problem | undefined;
+  readonly problem: ProviderProblem | undefined;
   readonly head: ReplyHead | undefined;
   /** The request left the gateway. */
   readonly wasSent: boolean;
 }
 
 /** Asks one target, once, in a request of its own. If that fails before its first byte, it starts the next. */
-export class Attempt implements Downstream, Turn {
+export class Attempt implements Downstream, FallbackPosition {
   readonly #deps: UnifiedDeps;
-  readonly #route: Route;
+  readonly #route: AttemptPlan;
   readonly #misses: readonly Miss[];
-  readonly #target: Target;
+  readonly #target: ModelTarget;
   readonly #context: RequestContext;
   /** Let go once the reply has begun. */
   #request: Fields | undefined;
   #meter: Meter | undefined;
   #rejection: ReplyHead | undefined;
 
-  constructor(deps: UnifiedDeps, route: Route, fields: Fields, misses: readonly Miss[]) {
+  constructor(deps: UnifiedDeps, route: AttemptPlan, fields: Fields, misses: readonly Miss[]) {
     this.#deps = deps;
     this.#route = route;
     this.#request = fields;
     this.#misses = misses;
-    this.#target = route.targets[misses.length] as Target;
+    this.#target = route.targets[misses.length] as ModelTarget;
     const { request, options } = providerRequest(route.parent, this.#target.connection, route.operation, deps);
     this.#context = deps.pipeline.begin(this.#withBody(request), this, {
       ...options,
@@ -147,7 +147,7 @@ export class Attempt implements Downstream, Turn {
     return { ...inbound(request), translate: (connection: Connection) => this.#translate(connection) };
   }
 
-  #translate(connection: Connection): Call {
+  #translate(connection: Connection): ModelCall {
     const asked = { ...this.#request, model: this.#target.model };
     const { fields, endpoint, rendering } = translate(connection, this.#route.operation, asked);
     const json = Buffer.from(stringifyJson(fields));

@@ -2,7 +2,7 @@
 import type { Api } from "../../policy/provider-endpoints.ts";
 import { eventText } from "./events.ts";
 import { amountOf, type Fields, fieldsOf, objectsIn, textOf } from "./json.ts";
-import { type Problem, problemOf } from "./problems.ts";
+import { type ProviderProblem, problemOf } from "./problems.ts";
 import {
   anthropicCount,
   anthropicRuns,
@@ -32,7 +32,7 @@ export interface Reading {
   generated: number;
   /** At `answered` the stream may end. At `over`, its last event has come. */
   stage: "open" | "answered" | "over";
-  problem: Problem | undefined;
+  problem: ProviderProblem | undefined;
 }
 
 export function newReading(): Reading {

@@ -3,7 +3,7 @@ import { type Fields, fieldsOf, textOf } from "./json.ts";
 const MAX_MESSAGE_LENGTH = 1000;
 
 /** What a provider said was wrong. */
-export interface Problem {
+export interface ProviderProblem {
   readonly kind: "rate_limited" | "no_credit" | "provider_error";
   readonly message: string;
   /** The provider's own error object, which has its codes. */
@@ -19,7 +19,7 @@ const NO_CREDIT_WORDS = /^your credit balance is too low|^you have reached your 
 const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceeded"]);
 
 /** `said` is an error object, or a message alone. */
-export function problemOf(said: unknown, status?: number): Problem {
+export function problemOf(said: unknown, status?: number): ProviderProblem {
   const error = fieldsOf(said);
   // OpenRouter says only that a provider gave an error, and keeps that provider's words apart.
   const words = [textOf(error.message) || textOf(said), textOf(fieldsOf(error.metadata).raw)].filter(Boolean);

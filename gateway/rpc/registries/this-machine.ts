@@ -100,7 +100,7 @@ function readSettings(file: string, parse: (text: string) => object): object {
     return parse(text);
   } catch {
     // The parser's own message quotes the file, which may hold a key.
-    throw new PcxError("unavailable", `${file} is not valid; mend it, or set customModules.registries`);
+    throw new PcxError("unavailable", `${file} is not valid; fix it, or set customModules.registries`);
   }
 }
 

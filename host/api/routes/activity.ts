@@ -2,7 +2,7 @@ import { Activity, ActivityQuery } from "../../../proto/telemetry/activity.ts";
 import type { ActivityRecorder } from "../../observability/activity/activity.ts";
 import { type Route, route } from "../route.ts";
 
-export function activityRoutes(book: ActivityRecorder): Route[] {
+export function activityRoutes(recorder: ActivityRecorder): Route[] {
   return [
     route({
       id: "activity",
@@ -12,7 +12,7 @@ export function activityRoutes(book: ActivityRecorder): Route[] {
       needs: "person",
       query: ActivityQuery,
       reply: Activity,
-      answer: ({ query: { range = "1h" }, scope }) => book.read(range, scope),
+      answer: ({ query: { range = "1h" }, scope }) => recorder.read(range, scope),
     }),
   ];
 }

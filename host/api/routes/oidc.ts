@@ -7,7 +7,7 @@ import { PcxError } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { Store } from "../../core/store/store.ts";
 import { admit, forgetPerson, type PersonClaims } from "../../sign-in/people.ts";
-import type { Checks, Provider } from "../../sign-in/provider.ts";
+import type { Checks, IdentityProvider } from "../../sign-in/provider.ts";
 import type { SessionSubject } from "../../sign-in/tickets.ts";
 import { Browser } from "../browser.ts";
 import { CONSOLE_ROOT } from "../console.ts";
@@ -29,11 +29,11 @@ interface Attempt {
 }
 
 export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInDeps): (Route | OpenRoute)[] {
-  let loading: Promise<Provider> | undefined;
-  function provider(): Promise<Provider> {
+  let loading: Promise<IdentityProvider> | undefined;
+  function provider(): Promise<IdentityProvider> {
     loading ??= whenDescriptorsAreFree()
       .then(() => import("../../sign-in/provider.ts"))
-      .then(({ Provider }) => new Provider(requests));
+      .then(({ IdentityProvider }) => new IdentityProvider(requests));
     return loading;
   }
 

@@ -12,7 +12,7 @@ export function listOf<T>(item: z.ZodType<T>): z.ZodType<{ items: T[] }> {
   return z.object({ items: z.array(item) });
 }
 
-export interface Resource<K extends ResourceKind, View, New extends { name: string }, Patch> {
+export interface ResourceRoutes<K extends ResourceKind, View, New extends { name: string }, Patch> {
   readonly kind: K;
   readonly schemas: { view: z.ZodType<View>; create: z.ZodType<New>; patch: z.ZodType<Patch> };
   view(documents: Documents, document: DocumentsByKind[K]): View;
@@ -24,7 +24,7 @@ export interface Resource<K extends ResourceKind, View, New extends { name: stri
 /** Connections and callers are read, made, changed, deleted and switched off in the same way. */
 export function resourceRoutes<K extends ResourceKind, View, New extends { name: string }, Patch>(
   { documents, replica }: Store,
-  resource: Resource<K, View, New, Patch>,
+  resource: ResourceRoutes<K, View, New, Patch>,
 ): Route[] {
   const { kind, schemas } = resource;
   const all = `/${kind}s`;

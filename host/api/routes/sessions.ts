@@ -1,13 +1,13 @@
 import type { FastifyReply } from "fastify";
 import type { Logger } from "pino";
 import type { Requests } from "../../../mesh/mesh.ts";
-import { Credential, Session, SignInLink, SignInMethods } from "../../../proto/api/session.ts";
+import { Session, SignInLink, SignInMethods, SignInProof } from "../../../proto/api/session.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { CONSOLE_HEADER } from "../../../proto/http.ts";
 import { isOperator } from "../../core/auth/identity.ts";
 import { listWorkspaces } from "../../core/resources/workspaces.ts";
 import type { Store } from "../../core/store/store.ts";
-import type { Issued, Sessions } from "../../sign-in/sessions.ts";
+import type { IssuedTicket, Sessions } from "../../sign-in/sessions.ts";
 import type { Ticket } from "../../sign-in/tickets.ts";
 import { Browser } from "../browser.ts";
 import { CONSOLE_ROOT } from "../console.ts";
@@ -21,7 +21,7 @@ export interface SignInDeps {
   adminUrl(): string | undefined;
 }
 
-export function linkTo(origin: string, { secret, ticket }: Issued): SignInLink {
+export function linkTo(origin: string, { secret, ticket }: IssuedTicket): SignInLink {
   // A fragment is never sent, so no proxy logs it and no preview of the link uses it up.
   return { url: `${origin}${CONSOLE_ROOT}sign-in#code=${secret}`, expiresAt: new Date(ticket.expiresAt).toISOString() };
 }
@@ -60,7 +60,7 @@ export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }:
       method: "POST",
       path: "/session",
       summary: "Sign a person in, and set the session's cookie",
-      body: Credential,
+      body: SignInProof,
       reply: Session,
       async answer({ body }, reply) {
         const browser = consoleOf(reply);

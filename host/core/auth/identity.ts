@@ -48,7 +48,7 @@ export function authorOf({ caller }: Identity): string {
     : `${caller.workspace}/${caller.name}`;
 }
 
-export class Authenticator {
+export class ApiAuthenticator {
   readonly directory: Directory;
   readonly #documents: Documents;
   readonly #denyFile: DenyFile;

@@ -2,9 +2,8 @@ import type { Identity } from "../../../access/directory.ts";
 import { hasRight } from "../../../access/name-rules.ts";
 import { rightsOfCaller } from "../../../access/rights.ts";
 import type { CallerSpec } from "../../../proto/config/caller.ts";
-import type { Documents, Named } from "../../../proto/config/documents.ts";
+import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
 import type { CallOrigin, Sender } from "../../../proto/module/call.ts";
 import { shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import type { Trace } from "../../../proto/telemetry/trace.ts";
@@ -50,22 +49,24 @@ function couldMatchBelow(pattern: string, prefix: string): boolean {
   return fixed.startsWith(prefix) || (pattern !== fixed && prefix.startsWith(fixed));
 }
 
-/** Where a piece of work came from. It stays the same through every nested call. */
-export interface Origin {
+/** A principal at work through the API or a tool, with the caller whose request led to that work. */
+export interface Actor {
+  readonly principal: Principal;
   readonly workspace: string;
-  /** The caller who began it, as logs name them. */
+  /** The original caller, as logs name them. */
   readonly caller: string;
+  /** The same caller, as the audit log and approvals name them. */
+  readonly author: string;
   readonly tokenId?: string | undefined;
   /** How many workflow runs led to it. */
   readonly nesting?: number | undefined;
   readonly trace?: Trace | undefined;
 }
 
-/** A principal that acts on a workflow or an agent, through the API or through a tool. */
-export interface Actor extends Origin {
-  readonly principal: Principal;
-  /** The original caller, as the audit log and approvals name them. */
-  readonly author: string;
+/** What a run or a conversation stores of the actor that began it. */
+export interface Initiator extends Pick<Actor, "author"> {
+  /** The author, or the trigger, run, module or agent that acted for them. */
+  readonly startedBy: string;
 }
 
 export function actorOfRequest({
@@ -84,25 +85,12 @@ export function actorOfRequest({
   };
 }
 
-export function actorOfCall(
-  { workspace, caller, tokenId, nesting, trace }: Origin,
-  principal: Principal,
-  documents: Documents,
-): Actor {
-  const home = documents.get("token", tokenId ?? "")?.workspace ?? DEFAULT_WORKSPACE;
-  return {
-    workspace,
-    principal,
-    caller,
-    author: authorOf({ caller: { workspace: home, name: caller } }),
-    tokenId,
-    nesting,
-    trace,
-  };
-}
-
 export function nameOf({ principal: { sender }, author }: Actor): string {
   return sender.kind === "caller" ? author : `${sender.kind} ${sender.name}`;
+}
+
+export function initiatorOf(actor: Actor): Initiator {
+  return { startedBy: nameOf(actor), author: actor.author };
 }
 
 export function isPerson({ principal }: Actor): boolean {

@@ -5,7 +5,7 @@ import { PcxError } from "../../../proto/failure.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import { callerPrincipal } from "../auth/principal.ts";
 import type { Calls } from "./calls.ts";
-import type { Call, CallChain } from "./chain.ts";
+import type { CallChain, ChainedCall } from "./chain.ts";
 
 export interface CallerCall {
   readonly identity: Identity;
@@ -18,7 +18,7 @@ export interface CallerCall {
   readonly timeoutMs: number;
   readonly idempotencyKey?: string | undefined;
   readonly onLog?: CallChain["onLog"];
-  readonly onProgress?: Call["onProgress"];
+  readonly onProgress?: ChainedCall["onProgress"];
   /** Calls back if whoever asked goes away. */
   onLeave(listener: () => void): void;
 }

@@ -13,11 +13,10 @@ import {
 import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import { isNestedPast, isObject, type Json, type JsonObject } from "../../../proto/module/json.ts";
 import type { Tracer } from "../../../tracing/tracer.ts";
-import type { Principal } from "../auth/principal.ts";
-import { type Actor, actorOfCall } from "../auth/principal.ts";
+import type { Actor, Principal } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
-import type { Call, CallChain } from "./chain.ts";
+import { actorOfCall, type CallChain, type ChainedCall } from "./chain.ts";
 import { type CheckResult, checkCall, modulePrincipal } from "./check.ts";
 import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
@@ -52,7 +51,7 @@ export interface CallsDeps {
 /** A call that a module inside the host is serving. */
 export interface HostCall {
   readonly chain: CallChain;
-  readonly call: Call;
+  readonly call: ChainedCall;
   readonly actor: Actor;
 }
 
@@ -61,14 +60,14 @@ export class Calls {
   readonly load = { open: 0, finished: 0, succeeded: 0, failures: new Map<string, number>() };
   readonly events = createListeners<[ModuleEvent]>();
   readonly #deps: CallsDeps;
-  readonly #inHost = new Map<string, { readonly chain: CallChain; readonly call: Call }>();
+  readonly #inHost = new Map<string, { readonly chain: CallChain; readonly call: ChainedCall }>();
 
   constructor(deps: CallsDeps) {
     this.#deps = deps;
   }
 
   /** Fails with a `PcxError`, which is an `UndeliveredError` if the tool never saw the call. */
-  async call(inherited: CallChain, call: Call): Promise<JsonObject> {
+  async call(inherited: CallChain, call: ChainedCall): Promise<JsonObject> {
     const startedAt = performance.now();
     const span = this.#deps.tracer.begin(inherited.trace, inherited.depth === 0);
     const chain = span ? { ...inherited, trace: span } : inherited;
@@ -100,10 +99,10 @@ export class Calls {
   openInHost(id: string): HostCall {
     const open = this.#inHost.get(id);
     if (!open) throw new PcxError("cancelled", "the call has ended");
-    return { ...open, actor: actorOfCall(open.chain, open.call.principal, this.#deps.catalog.documents) };
+    return { ...open, actor: actorOfCall(open.chain, open.call, this.#deps.catalog.documents) };
   }
 
-  async #admit(chain: CallChain, call: Call, record: CallRecord): Promise<CheckResult & { allow: true }> {
+  async #admit(chain: CallChain, call: ChainedCall, record: CallRecord): Promise<CheckResult & { allow: true }> {
     try {
       if (this.load.open > MAX_OPEN_CALLS)
         throw new PcxError("overloaded", `this host has ${MAX_OPEN_CALLS} calls open; try again, or add hosts`);
@@ -130,7 +129,7 @@ export class Calls {
 
   async #deliver(
     chain: CallChain,
-    call: Call,
+    call: ChainedCall,
     module: DescribedEntry,
     tool: ToolDeclaration,
     record: CallRecord,
@@ -170,7 +169,7 @@ export class Calls {
    */
   #hooksFor(
     chain: CallChain,
-    call: Call,
+    call: ChainedCall,
     module: DescribedEntry,
     tool: ToolDeclaration,
     record: CallRecord,
@@ -248,7 +247,7 @@ export class Calls {
 
 function openRecord(
   { requestId, workspace, caller, tokenId, client, run, step, trace }: CallChain,
-  { id, principal, tool }: Call,
+  { id, principal, tool }: ChainedCall,
 ): CallRecord {
   const { kind, name } = principal.sender;
   const sender = kind === "caller" ? undefined : `${kind} ${name}`;
@@ -276,7 +275,7 @@ export function workflowOf({ workflow }: CallChain, { sender }: Principal): stri
 
 function contextOf(
   chain: CallChain,
-  { id, principal, idempotencyKey }: Call,
+  { id, principal, idempotencyKey }: ChainedCall,
   { runsOn, settings }: DescribedEntry,
   { digest }: ToolDeclaration,
 ): CallContext {

@@ -1,12 +1,15 @@
 import type { Signal } from "../../../platform/signal.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
+import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
 import type { LogLine } from "../../../proto/module/call.ts";
 import type { Effect } from "../../../proto/module/declaration.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import type { OnProgress } from "../../../proto/module/progress.ts";
-import type { Origin, Principal } from "../auth/principal.ts";
+import { authorOf } from "../auth/identity.ts";
+import type { Actor, Principal } from "../auth/principal.ts";
 
 /** The context that nested calls inherit. Only the host writes it, so a module cannot forge it. */
-export interface CallChain extends Origin {
+export interface CallChain extends Omit<Actor, "principal" | "author"> {
   readonly requestId: string;
   /** The address that the original request came from. */
   readonly client?: string | undefined;
@@ -26,7 +29,7 @@ export interface CallChain extends Origin {
 }
 
 /** One tool call in a chain. */
-export interface Call {
+export interface ChainedCall {
   readonly id: string;
   readonly principal: Principal;
   /** MODULE.TOOL, or a tool's RPC path. */
@@ -34,4 +37,11 @@ export interface Call {
   readonly input: Json;
   readonly idempotencyKey?: string | undefined;
   readonly onProgress?: OnProgress | undefined;
+}
+
+export function actorOfCall(chain: CallChain, { principal }: ChainedCall, documents: Documents): Actor {
+  const { workspace, caller, tokenId, nesting, trace } = chain;
+  const home = documents.get("token", tokenId ?? "")?.workspace ?? DEFAULT_WORKSPACE;
+  const author = authorOf({ caller: { workspace: home, name: caller } });
+  return { principal, workspace, caller, author, tokenId, nesting, trace };
 }

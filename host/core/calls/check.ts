@@ -5,7 +5,7 @@ import { noSuchTool, type Principal } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import { whyUnapproved } from "../catalog/custom-versions.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
-import type { Call, CallChain } from "./chain.ts";
+import type { CallChain, ChainedCall } from "./chain.ts";
 
 /** No more than a module's usual concurrency, so one that calls itself meets this limit and not its own queue. */
 export const MAX_DEPTH = 8;
@@ -19,7 +19,7 @@ function refuse(refusal: PcxError): CheckResult {
 }
 
 /** The one check of every tool call. Throws if the tool does not exist, or its module cannot be asked what it has. */
-export async function checkCall(catalog: Catalog, chain: CallChain, call: Call): Promise<CheckResult> {
+export async function checkCall(catalog: Catalog, chain: CallChain, call: ChainedCall): Promise<CheckResult> {
   const { principal } = call;
   const name = call.tool.startsWith("/")
     ? await inTime(nameOfRpc(catalog, chain.workspace, call), chain, call)
@@ -66,7 +66,7 @@ export async function checkCall(catalog: Catalog, chain: CallChain, call: Call):
 async function nameOfRpc(
   catalog: Catalog,
   workspace: string,
-  { principal, tool: rpc }: Call,
+  { principal, tool: rpc }: ChainedCall,
 ): Promise<string | undefined> {
   for (const name of catalog.names(workspace).filter(principal.mayUse)) {
     const entry = catalog.find(workspace, name);
@@ -78,7 +78,7 @@ async function nameOfRpc(
 }
 
 /** The check waits only when it has to start a module to ask for its tools. */
-function inTime<T>(work: Promise<T>, { deadline, signal }: CallChain, { tool }: Call): Promise<T> {
+function inTime<T>(work: Promise<T>, { deadline, signal }: CallChain, { tool }: ChainedCall): Promise<T> {
   return new Promise((resolve, reject) => {
     const cancel = (): void => reject(new PcxError("cancelled", `${tool} was cancelled, and had not started`));
     const timer = setTimeout(

@@ -5,11 +5,11 @@ import type { Send } from "../../../module-rpc/client.ts";
 import type { Signal } from "../../../platform/signal.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
 import { hasCode } from "../../../proto/failure.ts";
-import { UndeliveredError } from "../../../proto/module/call.ts";
+import { foundNoCapacity, UndeliveredError } from "../../../proto/module/call.ts";
 import type { RuntimesReport } from "../../../proto/module/runtimes.ts";
 import { runsWithoutSandbox } from "../../../proto/module/spec.ts";
 import { SECOND } from "../../../proto/units.ts";
-import type { Entry } from "../catalog/entry.ts";
+import type { CatalogEntry } from "../catalog/entry.ts";
 import type { RelayTokenIssuer } from "./relay-token-issuer.ts";
 
 const MAX_ATTEMPTS = 3;
@@ -46,7 +46,7 @@ export class Placement {
     this.#documents = documents;
   }
 
-  async deliver<T>(entry: Entry, { repeatable, signal, work }: DeliveryOptions<T>): Promise<T> {
+  async deliver<T>(entry: CatalogEntry, { repeatable, signal, work }: DeliveryOptions<T>): Promise<T> {
     const tried: string[] = [];
     let lost: unknown;
     for (let attempt = 1; ; attempt++) {
@@ -63,8 +63,7 @@ export class Placement {
           );
         return await work(send, name);
       } catch (error) {
-        const refused =
-          error instanceof UndeliveredError && (error.code === "unavailable" || error.code === "overloaded");
+        const refused = foundNoCapacity(error);
         const unknown = hasCode(error, "outcome_unknown");
         if (node && (refused || unknown)) this.#suspect.add(node);
         if (name) tried.push(name);
@@ -80,7 +79,7 @@ export class Placement {
     }
   }
 
-  toEveryNode(work: (send: Send, mayHold: (entry: Entry) => boolean) => Promise<unknown>): Promise<unknown> {
+  toEveryNode(work: (send: Send, mayHold: (entry: CatalogEntry) => boolean) => Promise<unknown>): Promise<unknown> {
     const nodes = this.#fleet.live().filter(({ report }) => report.node);
     return Promise.allSettled(
       nodes.map((node) =>
@@ -93,7 +92,7 @@ export class Placement {
   }
 
   /** What each node that may hold a custom module has to run it on. A node that has just started is still looking. */
-  async runtimesFor(entry: Entry, signal: Signal): Promise<RuntimesReport[]> {
+  async runtimesFor(entry: CatalogEntry, signal: Signal): Promise<RuntimesReport[]> {
     if (!this.#choose(entry, [])) await this.#awaitNode(entry, signal);
     const reports = (): (RuntimesReport | undefined)[] =>
       this.#fleet
@@ -106,7 +105,7 @@ export class Placement {
   }
 
   /** Prefers nodes that can run the module, then the least busy. One that cannot is a last resort, for its error. */
-  #choose(entry: Entry, tried: readonly string[]): Heartbeat | undefined {
+  #choose(entry: CatalogEntry, tried: readonly string[]): Heartbeat | undefined {
     const nodes = this.#fleet.live().filter((node) => node.report.node && this.#mayHold(node, entry));
     const needsSandbox = !runsWithoutSandbox(entry.spec);
     const rank = (node: Heartbeat): number[] => [
@@ -121,12 +120,12 @@ export class Placement {
   }
 
   /** Labels come from the configuration, so a node cannot draw a module and its settings to itself. */
-  #mayHold({ name, report }: Heartbeat, { labels }: Entry): boolean {
+  #mayHold({ name, report }: Heartbeat, { labels }: CatalogEntry): boolean {
     const isEverything = report.tiers.includes("host");
     return isEverything || labels.every((label) => this.#documents.get("node", name)?.labels?.includes(label));
   }
 
-  async #awaitNode(entry: Entry, signal: Signal | undefined): Promise<Heartbeat> {
+  async #awaitNode(entry: CatalogEntry, signal: Signal | undefined): Promise<Heartbeat> {
     const deadline = Date.now() + WAIT_FOR_STARTING_NODE_MS;
     const isStarting = ({ report }: Heartbeat): boolean => report.tiers.includes("node") && !report.node;
     await this.#fleet.probe();
@@ -147,7 +146,7 @@ export class Placement {
   }
 }
 
-function lacksRuntime({ report }: Heartbeat, { spec: { source } }: Entry): boolean {
+function lacksRuntime({ report }: Heartbeat, { spec: { source } }: CatalogEntry): boolean {
   return "custom" in source && "missing" in (report.node?.runtimes?.[source.runtime] ?? {});
 }
 

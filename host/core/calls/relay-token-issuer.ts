@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { RELAY_TOKEN_LIFE_MS, sealRelayToken } from "../../../access/relay-token.ts";
 import { encodeJson } from "../../../mesh/format.ts";
-import type { RequestOptions } from "../../../mesh/mesh.ts";
+import type { SendOptions } from "../../../mesh/mesh.ts";
 import type { Fleet, Heartbeat } from "../../../mesh/presence.ts";
 import { classify } from "../../../netguard/classify.ts";
 import type { Named } from "../../../proto/config/documents.ts";
@@ -24,7 +24,7 @@ export class RelayTokenIssuer {
   }
 
   /** The same options, for a request on which the node may also ask for a relay token. */
-  withTokenRequests(module: Named, node: Heartbeat, options: RequestOptions): RequestOptions {
+  withTokenRequests(module: Named, node: Heartbeat, options: SendOptions): SendOptions {
     return {
       ...options,
       onCallback: async (body, signal) => {

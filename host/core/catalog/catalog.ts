@@ -6,7 +6,7 @@ import type { Declaration } from "../../../proto/module/declaration.ts";
 import type { Store } from "../store/store.ts";
 import { customEntry } from "./custom-entry.ts";
 import type { BuiltIn, BuiltIns } from "./entry.ts";
-import { type DescribedEntry, type Entry, entryOf, withDeclaration } from "./entry.ts";
+import { type CatalogEntry, type DescribedEntry, entryOf, withDeclaration } from "./entry.ts";
 
 export const MAX_CACHED_ENTRIES = 100_000;
 
@@ -15,13 +15,13 @@ export class Catalog {
   readonly builtIns: BuiltIns;
   readonly documents: Documents;
   readonly #store: Store;
-  readonly #askAbout: (entry: Entry) => Promise<Declaration>;
-  readonly #entries = new LRUCache<string, Entry>({ maxSize: MAX_CACHED_ENTRIES, sizeCalculation: () => 1 });
-  readonly #described = new WeakMap<Entry, Promise<DescribedEntry>>();
-  readonly #known = new WeakMap<Entry, DescribedEntry>();
+  readonly #askAbout: (entry: CatalogEntry) => Promise<Declaration>;
+  readonly #entries = new LRUCache<string, CatalogEntry>({ maxSize: MAX_CACHED_ENTRIES, sizeCalculation: () => 1 });
+  readonly #described = new WeakMap<CatalogEntry, Promise<DescribedEntry>>();
+  readonly #known = new WeakMap<CatalogEntry, DescribedEntry>();
   readonly #loaded = new Map<string, Promise<RunningModule>>();
 
-  constructor(store: Store, builtIns: BuiltIns, askAbout: (entry: Entry) => Promise<Declaration>) {
+  constructor(store: Store, builtIns: BuiltIns, askAbout: (entry: CatalogEntry) => Promise<Declaration>) {
     this.#store = store;
     this.documents = store.documents;
     this.builtIns = builtIns;
@@ -36,7 +36,7 @@ export class Catalog {
     return [...new Set([...this.builtIns.keys(), ...configured])].sort();
   }
 
-  find(workspace: string, name: string): Entry | undefined {
+  find(workspace: string, name: string): CatalogEntry | undefined {
     const key = documentKey("module", workspace, name);
     const known = this.#entries.get(key);
     if (known) return known;
@@ -46,7 +46,7 @@ export class Catalog {
     return entry;
   }
 
-  #configured(workspace: string, name: string): Entry | undefined {
+  #configured(workspace: string, name: string): CatalogEntry | undefined {
     const { documents, keyring, replica } = this.#store;
     const document = documents.get("module", workspace, name);
     // A module of the operator's own keeps its name, even if a later pcx ships a built-in that has it too.
@@ -58,7 +58,7 @@ export class Catalog {
   }
 
   /** An operator's module is started on a node to be asked, since a host runs no code that it did not ship with. */
-  describe(entry: Entry): Promise<DescribedEntry> {
+  describe(entry: CatalogEntry): Promise<DescribedEntry> {
     let described = this.#described.get(entry);
     if (!described) {
       const { source, name } = entry.spec;
@@ -75,7 +75,7 @@ export class Catalog {
   }
 
   /** What `describe` has already given. */
-  known(entry: Entry): DescribedEntry | undefined {
+  known(entry: CatalogEntry): DescribedEntry | undefined {
     return this.#known.get(entry);
   }
 

@@ -12,22 +12,22 @@ import type { CustomSource } from "../../../proto/module/runtimes.ts";
 import type { Trial } from "../../../proto/module/trial.ts";
 import { reachOf } from "./custom-request.ts";
 import { currentVersion } from "./custom-versions.ts";
-import { type CustomFacts, type Entry, entryOf } from "./entry.ts";
+import { type CatalogEntry, type CustomFacts, entryOf } from "./entry.ts";
 
 /** An entry with no grants and no rights, as used for a trial. */
-export function bareEntry(documents: Documents, named: Named, source: CustomSource): Entry {
+export function bareEntry(documents: Documents, named: Named, source: CustomSource): CatalogEntry {
   const { labels, limits } = documents.get("custom-policy") ?? {};
   const entry = entryOf(named, undefined, { ...named, owner: "api", labels, limits }, undefined);
   return { ...entry, spec: { ...entry.spec, source } };
 }
 
 /** With no approved version it is the last that was installed, switched off: a workflow can be checked against that. */
-export function customEntry(documents: Documents, module: CustomModuleDocument): Entry {
+export function customEntry(documents: Documents, module: CustomModuleDocument): CatalogEntry {
   const enabled = module.serving !== undefined && !module.disabled;
   return { ...entryOfVersion(documents, currentVersion(documents, module)), enabled };
 }
 
-export function entryOfVersion(documents: Documents, version: VersionDocument): Entry {
+export function entryOfVersion(documents: Documents, version: VersionDocument): CatalogEntry {
   const { workspace, name, source, trial, connections = [], dirs = [] } = version;
   const bare = bareEntry(documents, { workspace, name }, source);
   return {

@@ -3,12 +3,12 @@ import type { Ask } from "../../../proto/api/approvals.ts";
 import type { VersionDocument } from "../../../proto/api/custom-modules.ts";
 import { type Declaration, Effect, shortName } from "../../../proto/module/declaration.ts";
 import type { ApprovalRequest } from "../approvals/requests.ts";
-import { type Candidate, packagesOf, subjectOf } from "./custom-versions.ts";
+import { type NewModuleVersion, packagesOf, subjectOf } from "./custom-versions.ts";
 
 const LANGUAGES = { deno: "TypeScript", python: "Python" } as const;
 
 /** Its hash covers the code, the declaration and every archive, through `source`. */
-export function requestFor(candidate: Candidate, { tools, events }: Declaration): ApprovalRequest {
+export function requestFor(candidate: NewModuleVersion, { tools, events }: Declaration): ApprovalRequest {
   const { version, source, tests, uses, connections = [], dirs = [] } = candidate;
   const asks: Ask[] = [
     { text: `run its ${LANGUAGES[source.runtime]} code of version ${version}, package ${source.custom.slice(0, 12)}` },

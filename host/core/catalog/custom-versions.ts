@@ -24,7 +24,7 @@ import type { Transaction } from "../store/transaction.ts";
 export const KEPT_APPROVED_VERSIONS = 10;
 export const MAX_MODULES_IN_WORKSPACE = 1000;
 
-export type Candidate = Omit<VersionDocument, "number" | "request" | "approval">;
+export type NewModuleVersion = Omit<VersionDocument, "number" | "request" | "approval">;
 
 export function subjectOf({ workspace, name }: Named): Subject {
   return { workspace, kind: APPROVAL_KIND, subject: name };
@@ -91,7 +91,7 @@ export function checkNameIsFree(documents: Documents, { workspace, name }: Named
 /** It takes the place of a version that still waits. Installing what already serves needs no approval. */
 export function addVersion(
   transaction: Transaction,
-  candidate: Candidate,
+  candidate: NewModuleVersion,
   request: ApprovalRequest,
 ): { number: number; approval: string | null } {
   const { documents } = transaction;

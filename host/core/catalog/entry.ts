@@ -17,7 +17,7 @@ import { serverSourceOf } from "./mcp-config.ts";
 import { stillDeclared } from "./saved-settings.ts";
 
 /** One module as one workspace has it: what it is, and what it was given. */
-export interface Entry {
+export interface CatalogEntry {
   readonly spec: ModuleSpec;
   readonly runsOn: Tier;
   readonly enabled: boolean;
@@ -40,7 +40,7 @@ export interface CustomFacts {
 }
 
 /** An entry, with what the module says of itself. */
-export interface DescribedEntry extends Entry {
+export interface DescribedEntry extends CatalogEntry {
   readonly declaration: Declaration;
   /** Why none of its tools may be called. */
   readonly refusal: PcxError | undefined;
@@ -51,7 +51,7 @@ export function entryOf(
   builtIn: BuiltIn | undefined,
   document: ModuleDocument | undefined,
   settings: JsonObject | undefined,
-): Entry {
+): CatalogEntry {
   const {
     grants,
     uses,
@@ -86,7 +86,7 @@ export function entryOf(
   };
 }
 
-export function withDeclaration(entry: Entry, declared: Declaration): DescribedEntry {
+export function withDeclaration(entry: CatalogEntry, declared: Declaration): DescribedEntry {
   // Any tool of a process that has the network may dial out, whatever it declares.
   const tools = entry.spec.relay
     ? declared.tools.map((tool) => ({ ...tool, effect: Effect.EXTERNAL }))
@@ -109,7 +109,7 @@ function asDeclared(settings: JsonObject, { settings: { properties } }: Declarat
   return Object.fromEntries(typed);
 }
 
-function whyRefused({ spec, mayUse, settings }: Entry, declaration: Declaration): PcxError | undefined {
+function whyRefused({ spec, mayUse, settings }: CatalogEntry, declaration: Declaration): PcxError | undefined {
   const { name } = spec;
   const unlisted = declaration.uses.map(shortName).filter((used) => mayUse && !mayUse.includes(used));
   const missing = [...missingGrants(declaration.grants, spec.grants), ...unlisted.map((used) => `uses: ${used}`)];

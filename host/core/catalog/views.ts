@@ -6,7 +6,7 @@ import { SECOND } from "../../../proto/units.ts";
 import type { Principal } from "../auth/principal.ts";
 import type { Catalog } from "./catalog.ts";
 import { currentVersion, versionsOf, viewOfVersion, whyUnapproved } from "./custom-versions.ts";
-import type { DescribedEntry, Entry } from "./entry.ts";
+import type { CatalogEntry, DescribedEntry } from "./entry.ts";
 import { ownSchemaOf, replySchemaOf } from "./mcp-output-schema.ts";
 
 /** One module that hangs as it starts must not hold up the list of all. */
@@ -28,7 +28,7 @@ function toolOf(
   };
 }
 
-async function tryToDescribe(catalog: Catalog, entry: Entry): Promise<DescribedEntry | string> {
+async function tryToDescribe(catalog: Catalog, entry: CatalogEntry): Promise<DescribedEntry | string> {
   let outcome: DescribedEntry | string = "it is still starting";
   const describing = catalog.describe(entry).catch(messageOf);
   await waitAtMost(

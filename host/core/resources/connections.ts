@@ -6,10 +6,10 @@ import { type Auth, type ConnectionSpec, providerAt } from "../../../proto/confi
 import type { ConnectionDocument, Documents, Named, Owner } from "../../../proto/config/documents.ts";
 import type { WorkspaceManifest } from "../../../proto/config/manifest.ts";
 import {
+  type ConnectionTemplate,
   type DeclaredConnection,
   Extension,
   joined,
-  type Template,
   WholeConnection,
 } from "../../../proto/config/templates.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
@@ -43,7 +43,7 @@ export function declareConnections(transaction: Transaction, workspace: string, 
   }
   for (const [name, declared] of Object.entries(connections)) {
     if ("extends" in declared) {
-      const spec = parse(WholeConnection, joined(templates[declared.extends] as Template, declared));
+      const spec = parse(WholeConnection, joined(templates[declared.extends] as ConnectionTemplate, declared));
       write(transaction, { workspace, name }, spec, "file", declared);
     } else write(transaction, { workspace, name }, declared, "file");
   }
@@ -58,7 +58,11 @@ export function declareConnections(transaction: Transaction, workspace: string, 
   }
 }
 
-function followTemplate(transaction: Transaction, stored: ConnectionDocument, template: Template | undefined): void {
+function followTemplate(
+  transaction: Transaction,
+  stored: ConnectionDocument,
+  template: ConnectionTemplate | undefined,
+): void {
   const { own, auth } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
   try {
     if (!template) throw new Error("the file no longer has that template");

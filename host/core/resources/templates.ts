@@ -2,10 +2,10 @@ import { templateBinding } from "../../../access/secret-bindings.ts";
 import { type ConnectionSpec, originOf } from "../../../proto/config/connection.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import {
+  type ConnectionTemplate,
   type Extension,
   joined,
   noSuchTemplate,
-  type Template,
   valueAt,
   WholeConnection,
 } from "../../../proto/config/templates.ts";
@@ -25,7 +25,7 @@ const SECRET_AUTH_KEYS = [
 ];
 
 /** A template is sealed whole. What it changes shows in the connections that extend it. True if it changed. */
-export function putTemplate(transaction: Transaction, named: Named, template: Template): boolean {
+export function putTemplate(transaction: Transaction, named: Named, template: ConnectionTemplate): boolean {
   const { workspace, name } = named;
   const storedId = transaction.documents.get("template", workspace, name)?.secret;
   const secret = transaction.sealUnlessSame(templateBinding(named), template, storedId);
@@ -33,16 +33,16 @@ export function putTemplate(transaction: Transaction, named: Named, template: Te
   return secret !== storedId;
 }
 
-export function storedTemplate({ documents, replica, keyring }: Transaction, named: Named): Template {
+export function storedTemplate({ documents, replica, keyring }: Transaction, named: Named): ConnectionTemplate {
   const id = documents.get("template", named.workspace, named.name)?.secret;
   const sealed = id && replica.secret(id);
   if (!sealed) throw new PcxError("invalid", noSuchTemplate(named.name));
-  return keyring.open(templateBinding(named), sealed) as Template;
+  return keyring.open(templateBinding(named), sealed) as ConnectionTemplate;
 }
 
 /** Every origin that a connection's secrets go to. */
 export function originsOf(
-  spec: Pick<Template, "url" | "provider"> & { auth?: object | undefined },
+  spec: Pick<ConnectionTemplate, "url" | "provider"> & { auth?: object | undefined },
 ): [api?: string, tokens?: string] {
   const tokenUrl = valueAt(spec, ["auth", "tokenUrl"]) ?? valueAt(spec, ["auth", "apiUrl"]);
   const url = spec.url ?? (spec.provider && PROVIDER_URLS[spec.provider]);
@@ -50,7 +50,7 @@ export function originsOf(
 }
 
 /** For a connection made through the API, whose maker has not seen the template's secrets and may not redirect them. */
-export function extended(template: Template, own: Extension): ConnectionSpec {
+export function extended(template: ConnectionTemplate, own: Extension): ConnectionSpec {
   const spec = parse(WholeConnection, joined(template, own));
   const [api, tokens] = originsOf(spec);
   const [templatesApi, templatesTokens] = originsOf(template);

@@ -9,7 +9,7 @@ import { Transaction } from "./transaction.ts";
 export const MAX_WAITING_CHANGES = 1000;
 export const MAX_ATTEMPTS = 50;
 
-export interface Attribution {
+export interface ChangeNote {
   readonly author: string;
   readonly reason: string;
 }
@@ -34,7 +34,7 @@ export class Store {
    * Resolves once the commit is on disk and in force here. If another host commits first, `edit` runs again on the
    * configuration as it then stands, and so is the one that finds a conflict.
    */
-  change<T>(attribution: Attribution, edit: (transaction: Transaction) => T): Promise<T> {
+  change<T>(attribution: ChangeNote, edit: (transaction: Transaction) => T): Promise<T> {
     if (this.#waiting >= MAX_WAITING_CHANGES) {
       throw new PcxError("overloaded", `${MAX_WAITING_CHANGES} changes are waiting on this host; send this one again`);
     }
@@ -50,7 +50,7 @@ export class Store {
     return edit(new Transaction(this.replica, this.keyring));
   }
 
-  async #commit<T>(attribution: Attribution, edit: (transaction: Transaction) => T): Promise<T> {
+  async #commit<T>(attribution: ChangeNote, edit: (transaction: Transaction) => T): Promise<T> {
     for (let attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
       await this.replica.catchUp();
       const head = this.replica.sequence;

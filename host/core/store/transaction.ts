@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Keyring } from "../../../access/keyring.ts";
-import type { Change, Entry } from "../../../mesh/mesh.ts";
+import type { Change, ConfigEntry } from "../../../mesh/mesh.ts";
 import type { Replica } from "../../../mesh/replica.ts";
 import { type DocumentKind, Documents, type DocumentsByKind, documentKey } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
@@ -14,7 +14,7 @@ export class Transaction {
   readonly keyring: Keyring;
   /** By id. They are stored before the commit that names them. */
   readonly sealed = new Map<string, Uint8Array>();
-  readonly #after = new Map<string, Entry | null>();
+  readonly #after = new Map<string, ConfigEntry | null>();
 
   constructor(replica: Replica, keyring: Keyring) {
     this.documents = new Documents(replica);
@@ -65,7 +65,7 @@ export class Transaction {
   }
 }
 
-function isSame(one: Entry | null, other: Entry | null): boolean {
+function isSame(one: ConfigEntry | null, other: ConfigEntry | null): boolean {
   return one?.secrets?.join() === other?.secrets?.join() && isDeepStrictEqual(one?.value, other?.value);
 }
 

@@ -1,6 +1,6 @@
 /** Mistakes that show in the file alone: keys that do not go together, unknown steps, and cycles. */
 import { z } from "zod";
-import { DAY, durationMs, parseDuration } from "../../../proto/units.ts";
+import { DAY, parseDuration } from "../../../proto/units.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
 import { STEP_KINDS, type Step, type StepKind, type Trigger } from "../../../proto/workflow/format.ts";
 import type { Program, ProgramStep } from "./program.ts";
@@ -53,7 +53,10 @@ function* checkOneOf(keys: readonly string[], spec: Record<string, unknown>, pat
   if (second) yield { path: [...path, second], message: `cannot stand beside ${first}; keep one` };
 }
 
-function* checkStep({ id, kind, spec, subject }: ProgramStep, { steps }: Program): Generator<ValidationError> {
+function* checkStep(
+  { id, kind, spec, subject, timeoutMs }: ProgramStep,
+  { steps }: Program,
+): Generator<ValidationError> {
   const at = (...below: PropertyKey[]): Path => ["steps", id, ...below];
   yield* checkOneOf(STEP_KINDS, spec, at());
   for (const [key, kinds] of Object.entries(KINDS_BY_KEY)) {
@@ -63,8 +66,7 @@ function* checkStep({ id, kind, spec, subject }: ProgramStep, { steps }: Program
   }
   if (spec.concurrency && spec.forEach === undefined)
     yield { path: at("concurrency"), message: "goes only with forEach" };
-  const timeoutMs = durationMs(spec.timeout ?? "1s");
-  if (timeoutMs === 0 || (kind === "tool" && timeoutMs > MAX_CALL_MS))
+  if (timeoutMs === 0 || (kind === "tool" && (timeoutMs ?? 0) > MAX_CALL_MS))
     yield { path: at("timeout"), message: "must be above zero, and for a tool at most 24d" };
   if (kind === "sleep" && subject.kind === "constant" && endOfSleep(subject.value as string) === undefined)
     yield { path: at("sleep"), message: `must be ${SLEEP_FORM}` };

@@ -1,6 +1,8 @@
 /** A workflow file, made ready to run: its templates read, and its graph worked out. */
+import { durationMs } from "../../../proto/units.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
 import {
+  type Retry,
   STEP_KINDS,
   type Step,
   type StepKind,
@@ -13,6 +15,13 @@ import { type Template, TemplateReader } from "./template.ts";
 /** By the name of a step, the fields of it that are read. */
 export type Reads = ReadonlyMap<string, ReadonlySet<string | undefined>>;
 
+/** A step's `retry`, with its defaults filled in. */
+export interface RetryPolicy extends Pick<Retry, "attempts" | "on"> {
+  readonly delayMs: number;
+  readonly backoff: number;
+  readonly maxDelayMs: number;
+}
+
 export interface ProgramStep {
   readonly id: string;
   readonly index: number;
@@ -23,6 +32,9 @@ export interface ProgramStep {
   readonly with: ReadonlyMap<string, Template>;
   readonly if: Template | undefined;
   readonly forEach: Template | undefined;
+  readonly timeoutMs: number | undefined;
+  readonly expiresMs: number | undefined;
+  readonly retry: RetryPolicy | undefined;
   readonly reads: Reads;
   /** Of those, the steps that its `if` reads. */
   readonly tests: ReadonlySet<string>;
@@ -70,7 +82,18 @@ export function programOf(file: WorkflowFile): Program {
     };
     const reads = readsSince(mark);
     const needs = [...new Set([...(spec.needs ?? []), ...reads.keys()])];
-    steps.set(id, { id, index: steps.size, kind, spec, ...templates, reads, tests, needs, neededBy: [] });
+    steps.set(id, {
+      id,
+      index: steps.size,
+      kind,
+      spec,
+      ...templates,
+      ...timingOf(spec),
+      reads,
+      tests,
+      needs,
+      neededBy: [],
+    });
   }
   for (const { id, needs } of steps.values()) for (const need of needs) steps.get(need)?.neededBy.push(id);
 
@@ -85,6 +108,18 @@ export function programOf(file: WorkflowFile): Program {
     with: readArguments(spec.with, ["on", at]),
   }));
   return { file, steps, outputs, triggers, expressions: reader.found, errors: reader.errors };
+}
+
+function timingOf({ timeout, expires, retry }: Step): Pick<ProgramStep, "timeoutMs" | "expiresMs" | "retry"> {
+  return {
+    timeoutMs: timeout === undefined ? undefined : durationMs(timeout),
+    expiresMs: expires === undefined ? undefined : durationMs(expires),
+    retry: retry && retryPolicyOf(retry),
+  };
+}
+
+function retryPolicyOf({ attempts, on, delay = "1s", backoff = 2, maxDelay = "10min" }: Retry): RetryPolicy {
+  return { attempts, on, delayMs: durationMs(delay), backoff, maxDelayMs: durationMs(maxDelay) };
 }
 
 function readsOf(expressions: readonly Expression[]): Reads {

@@ -8,7 +8,7 @@ import { hasCode } from "../../../proto/failure.ts";
 import { notOpen } from "../../core/approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../../core/approvals/requests.ts";
 import { concurrently } from "../../core/store/concurrently.ts";
-import type { Command } from "../runs/commands.ts";
+import type { RunCommand } from "../runs/commands.ts";
 import { everyUnder } from "../runs/history.ts";
 
 export const HOLD_PREFIX = "hold_";
@@ -83,7 +83,7 @@ export class Holds {
     hold: Approval,
     status: Answer,
     verdict: Verdict,
-    send: (command: Command) => Promise<void>,
+    send: (command: RunCommand) => Promise<void>,
   ): Promise<void> {
     const key = holdKey(hold);
     const stored = await this.#state.get("runs", key);

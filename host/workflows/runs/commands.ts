@@ -4,7 +4,7 @@ import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import type { Verdict } from "../../core/approvals/requests.ts";
 import type { RunHead } from "./state.ts";
 
-export type Command = { readonly run: string } & (
+export type RunCommand = { readonly run: string } & (
   | {
       readonly do: "start";
       readonly head: RunHead;
@@ -39,4 +39,4 @@ export type Command = { readonly run: string } & (
     }
 );
 
-export type CommandTo<Action extends Command["do"]> = Extract<Command, { do: Action }>;
+export type CommandTo<Action extends RunCommand["do"]> = Extract<RunCommand, { do: Action }>;

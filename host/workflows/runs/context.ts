@@ -4,7 +4,7 @@ import { type Failure, failureOf, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import { MiB } from "../../../proto/units.ts";
 import type { StepLogLine } from "../../../proto/workflow/api.ts";
-import type { Loaded } from "../versions/library.ts";
+import type { LoadedWorkflow } from "../versions/library.ts";
 import type { Journal } from "./journal.ts";
 import { isOpen, type RunHead, type StepFields, type StepRecord, type StoredValue } from "./state.ts";
 import { KeyedMutex, retryTransient, setAlarm } from "./timing.ts";
@@ -27,7 +27,7 @@ export interface RunContextHooks {
 /** What the parts of one execution share: its journal, its timers, and the count of the work under way. */
 export class RunContext {
   readonly journal: Journal;
-  readonly version: Loaded;
+  readonly version: LoadedWorkflow;
   readonly #hooks: RunContextHooks;
   readonly #alarms = new Map<string, { readonly at: number; readonly stop: Stop }>();
   readonly #effects = new KeyedMutex();
@@ -35,7 +35,7 @@ export class RunContext {
   #tasks = 0;
   #stopped = false;
 
-  constructor(journal: Journal, version: Loaded, hooks: RunContextHooks) {
+  constructor(journal: Journal, version: LoadedWorkflow, hooks: RunContextHooks) {
     this.journal = journal;
     this.version = version;
     this.#hooks = hooks;

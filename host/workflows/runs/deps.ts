@@ -3,16 +3,16 @@ import type { PcxError } from "../../../proto/failure.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
 import type { Permission } from "../../../proto/workflow/documents.ts";
 import type { Principal } from "../../core/auth/principal.ts";
-import type { Call, CallChain } from "../../core/calls/chain.ts";
-import type { Loaded } from "../versions/library.ts";
-import type { Command } from "./commands.ts";
+import type { CallChain, ChainedCall } from "../../core/calls/chain.ts";
+import type { LoadedWorkflow } from "../versions/library.ts";
+import type { RunCommand } from "./commands.ts";
 import type { Journal } from "./journal.ts";
 import type { RunHead } from "./state.ts";
 
 /** What a run needs from the rest of the host. */
 export interface RunDeps {
-  load(head: RunHead): Promise<Loaded>;
-  call(chain: CallChain, call: Call): Promise<JsonObject>;
+  load(head: RunHead): Promise<LoadedWorkflow>;
+  call(chain: CallChain, call: ChainedCall): Promise<JsonObject>;
   isRepeatable(workspace: string, tool: string): Promise<boolean>;
   /** Why the run may not use this permission now. */
   whyRevoked(head: RunHead, permission: Permission | undefined): PcxError | undefined;
@@ -23,10 +23,10 @@ export interface RunDeps {
     parent: RunHead,
     workflow: string,
     asked: readonly Permission[],
-  ): Promise<{ head: RunHead; version: Loaded }>;
+  ): Promise<{ head: RunHead; version: LoadedWorkflow }>;
   /** Whether a pending run may begin, when this many others of its workflow have. */
   mayBegin(head: Pick<RunHead, "workspace" | "workflow">, begun: number): boolean;
-  send(command: Command): Promise<void>;
+  send(command: RunCommand): Promise<void>;
   /** Lists a question while it is pending, and no longer. */
   post(question: Approval): Promise<void>;
   summarize(journal: Journal): Promise<void>;

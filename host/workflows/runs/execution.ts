@@ -4,7 +4,7 @@ import { hasEnded, type Status } from "../../../proto/workflow/api.ts";
 import type { ProgramStep } from "../language/program.ts";
 import { outputShape, requireFit } from "../language/shapes.ts";
 import { render, renderMap } from "../language/template.ts";
-import type { Loaded } from "../versions/library.ts";
+import type { LoadedWorkflow } from "../versions/library.ts";
 import type { CommandTo } from "./commands.ts";
 import { RunContext, shortFailure } from "./context.ts";
 import type { RunDeps } from "./deps.ts";
@@ -37,7 +37,7 @@ export class Execution {
   /** Resolves once the list of runs shows what is stored. */
   readonly summarize: () => Promise<void>;
 
-  constructor(journal: Journal, version: Loaded, deps: RunDeps, listener: ExecutionListener) {
+  constructor(journal: Journal, version: LoadedWorkflow, deps: RunDeps, listener: ExecutionListener) {
     this.journal = journal;
     this.#deps = deps;
     this.#listener = listener;

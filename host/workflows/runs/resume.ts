@@ -1,6 +1,6 @@
 import { PcxError } from "../../../proto/failure.ts";
 import { adviceAmong } from "../language/shapes.ts";
-import type { Loaded } from "../versions/library.ts";
+import type { LoadedWorkflow } from "../versions/library.ts";
 import type { CommandTo } from "./commands.ts";
 import type { Journal } from "./journal.ts";
 import { note } from "./scope.ts";
@@ -10,7 +10,7 @@ import { textOfValue } from "./values.ts";
 /** The events that make a failed run pending again. What succeeded stays as it is. */
 export async function resumption(
   journal: Journal,
-  { file }: Loaded,
+  { file }: LoadedWorkflow,
   command: CommandTo<"resume">,
   retentionMs: number,
 ): Promise<RunEvent[]> {

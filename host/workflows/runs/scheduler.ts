@@ -8,7 +8,7 @@ import { parseJson } from "../../../proto/json.ts";
 import { KiB, MiB, SECOND } from "../../../proto/units.ts";
 import { hasEnded } from "../../../proto/workflow/api.ts";
 import { Admission } from "./admission.ts";
-import type { Command, CommandTo } from "./commands.ts";
+import type { CommandTo, RunCommand } from "./commands.ts";
 import type { RunDeps } from "./deps.ts";
 import { Execution } from "./execution.ts";
 import { everyUnder } from "./history.ts";
@@ -100,13 +100,13 @@ export class Scheduler implements ShardListener {
   }
 
   /** Sends a command to the host that drives its run, which may be this one. */
-  async route(command: Command): Promise<void> {
+  async route(command: RunCommand): Promise<void> {
     const address = await this.shards.locate(shardOf(command.run));
     await (address === undefined ? this.execute(command) : this.shards.send(address, encodeJson(command)));
   }
 
   /** Resolves once what it did is on disk. */
-  async execute(command: Command): Promise<void> {
+  async execute(command: RunCommand): Promise<void> {
     const { journal } = await this.#mutex.take(command.run, async () => {
       this.#requireShard(command.run);
       const execution = await this.#open(command.run);

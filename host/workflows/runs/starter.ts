@@ -8,18 +8,19 @@ import type { JsonObject } from "../../../proto/module/json.ts";
 import type { RunSummary } from "../../../proto/workflow/api.ts";
 import { MAX_NESTING } from "../../../proto/workflow/format.ts";
 import { approvalStateOf } from "../../core/approvals/requests.ts";
+import type { Initiator } from "../../core/auth/principal.ts";
 import type { Store } from "../../core/store/store.ts";
 import { inputsFor } from "../language/shapes.ts";
-import type { Library, Loaded } from "../versions/library.ts";
-import { type Candidate, existingWorkflow, subjectOf } from "../versions/versions.ts";
-import type { Command } from "./commands.ts";
+import type { Library, LoadedWorkflow } from "../versions/library.ts";
+import { existingWorkflow, type NewWorkflowVersion, subjectOf } from "../versions/versions.ts";
+import type { RunCommand } from "./commands.ts";
 import { Journal } from "./journal.ts";
 import { type Shards, shardOfWorkflow } from "./shards.ts";
 import { newRunId, type RunHead, summaryOf } from "./state.ts";
 import { Values } from "./values.ts";
 
 /** Which workflow is to run, and who asked for it. */
-export type RunOrigin = Named & Pick<RunHead, "dry" | "caller" | "author" | "startedBy" | "nesting" | "trace">;
+export type RunRequest = Named & Initiator & Pick<RunHead, "dry" | "caller" | "nesting" | "trace">;
 
 export interface Start {
   readonly inputs: JsonObject;
@@ -34,14 +35,14 @@ export class Starter {
   readonly #state: State;
   readonly #library: Library;
   readonly #shards: Pick<Shards, "own">;
-  readonly #send: (command: Command) => Promise<void>;
+  readonly #send: (command: RunCommand) => Promise<void>;
 
   constructor(
     store: Store,
     state: State,
     library: Library,
     shards: Pick<Shards, "own">,
-    send: (command: Command) => Promise<void>,
+    send: (command: RunCommand) => Promise<void>,
   ) {
     this.#store = store;
     this.#state = state;
@@ -51,20 +52,20 @@ export class Starter {
   }
 
   /** The head of a new run of the approved version or, for a dry run, of the latest. */
-  async headFor(origin: RunOrigin): Promise<RunHead> {
+  async headFor(request: RunRequest): Promise<RunHead> {
     const { documents, replica } = this.#store;
-    const { workspace, name, dry } = origin;
+    const { workspace, name, dry } = request;
     // So that a version which another host has just acknowledged is the one that runs.
     await replica.catchUp();
-    const { latest, active } = existingWorkflow(documents, origin);
+    const { latest, active } = existingWorkflow(documents, request);
     const version = dry ? latest : active;
     if (version)
       return this.#head(
-        origin,
+        request,
         version,
         version.concurrency && !dry ? shardOfWorkflow(workspace, name) : this.#shards.own,
       );
-    const { pending } = approvalStateOf(documents, subjectOf(origin));
+    const { pending } = approvalStateOf(documents, subjectOf(request));
     const advice = pending
       ? `it waits for a person, who can say \`pcx approve ${pending}\``
       : "add it again to ask anew";
@@ -72,15 +73,15 @@ export class Starter {
   }
 
   /** For a dry run of a text that is kept with the run alone. */
-  async headForDraft(origin: RunOrigin, { hash, compiled }: Candidate): Promise<RunHead> {
-    const head = this.#head(origin, { number: 0, hash }, this.#shards.own);
+  async headForDraft(request: RunRequest, { hash, compiled }: NewWorkflowVersion): Promise<RunHead> {
+    const head = this.#head(request, { number: 0, hash }, this.#shards.own);
     return {
       ...head,
       draft: await new Values(this.#state, head.id).keepApart(stringifyJson(stringifyJson(compiled))),
     };
   }
 
-  versionOf({ id, version, draft }: RunHead): Promise<Loaded> {
+  versionOf({ id, version, draft }: RunHead): Promise<LoadedWorkflow> {
     return this.#library.load(version, draft && (() => new Values(this.#state, id).read(draft) as Promise<string>));
   }
 
@@ -97,14 +98,14 @@ export class Starter {
     return summaryOf(head, { status: "pending" });
   }
 
-  #head(origin: RunOrigin, { number, hash }: RunHead["version"], shard: string): RunHead {
-    const { workspace, name, dry, caller, author, startedBy, nesting, trace } = origin;
+  #head(request: RunRequest, { number, hash }: RunHead["version"], shard: string): RunHead {
+    const { workspace, name, dry, caller, author, startedBy, nesting, trace } = request;
     if (nesting > MAX_NESTING)
       throw new PcxError(
         "denied",
         `denied: a run of ${name} would pass the limit of ${MAX_NESTING} runs that start each other; look for a loop`,
       );
-    const { withdrawals } = approvalStateOf(this.#store.documents, subjectOf(origin));
+    const { withdrawals } = approvalStateOf(this.#store.documents, subjectOf(request));
     const startedAt = Date.now();
     const id = newRunId(shard, startedAt);
     return {

@@ -1,15 +1,17 @@
 /** A run is a list of events. This is their stored form, and what they add up to. */
+
 import { randomBytes } from "node:crypto";
 import type { Approval } from "../../../proto/api/approvals.ts";
 import type { Failure } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import type { Trace } from "../../../proto/telemetry/trace.ts";
 import { hasEnded, type RunSummary, type Status, type StepLogLine } from "../../../proto/workflow/api.ts";
+import type { Initiator } from "../../core/auth/principal.ts";
 
 /** A value as an event holds it: itself, or where its pieces are. */
 export type StoredValue = { readonly value: Json } | { readonly ref: string; readonly bytes: number };
 
-export interface RunHead {
+export interface RunHead extends Initiator {
   readonly id: string;
   readonly workspace: string;
   readonly workflow: string;
@@ -19,11 +21,8 @@ export interface RunHead {
   readonly dry: boolean;
   /** A dry run's workflow, if that is not stored. */
   readonly draft?: StoredValue;
-  /** Who first asked, as logs name them, and as approvals do. */
+  /** Who first asked, as logs name them. */
   readonly caller: string;
-  readonly author: string;
-  /** That caller, or the trigger, run, module or agent that started this one. */
-  readonly startedBy: string;
   readonly startedAt: number;
   /** How many runs led to it. */
   readonly nesting: number;

@@ -3,7 +3,7 @@ import { stringifyJson } from "../../../proto/json.ts";
 import { type LogLine, UndeliveredError } from "../../../proto/module/call.ts";
 import { Effect, shortName } from "../../../proto/module/declaration.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
-import { durationMs, KiB } from "../../../proto/units.ts";
+import { KiB, MINUTE } from "../../../proto/units.ts";
 import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { ToolPermission } from "../../../proto/workflow/documents.ts";
 import type { ProgramStep } from "../language/program.ts";
@@ -17,7 +17,7 @@ import { retryDelay } from "./retry.ts";
 import { note, type Scopes } from "./scope.ts";
 import type { StepRecord, StoredValue } from "./state.ts";
 
-export const DEFAULT_TIMEOUT = "60s";
+export const DEFAULT_TIMEOUT_MS = MINUTE;
 
 /** Of one attempt. The module's own log has the rest. */
 export const MAX_LOG_LINES = 100;
@@ -103,7 +103,7 @@ export class ToolSteps {
     const { id: run, workspace, workflow, caller, dry, nesting } = head;
     const call = { workflow, tool, input, permission, revocation: () => this.#deps.whyRevoked(head, permission) };
     const principal = dry ? dryRunPrincipal(call, this.#deps.dryRunPrincipalOf(head)) : workflowPrincipal(call);
-    const deadline = Date.now() + durationMs(step.spec.timeout ?? DEFAULT_TIMEOUT);
+    const deadline = Date.now() + (step.timeoutMs ?? DEFAULT_TIMEOUT_MS);
     const chain = {
       requestId: run,
       trace: head.trace,
@@ -132,7 +132,7 @@ export class ToolSteps {
     const number = attempts.length - earlierAttempts;
     const delayMs = context.head.dry
       ? undefined
-      : retryDelay({ error, number, repeatable, onlyFetches, status }, step.spec.retry);
+      : retryDelay({ error, number, repeatable, onlyFetches, status }, step.retry);
     // What the host refuses never reaches a module, which would have logged it.
     const lines = error instanceof UndeliveredError ? [...log, note(shortFailure(error).detail, "warn")] : log;
     if (delayMs === undefined) context.fail(key, error, {}, lines);

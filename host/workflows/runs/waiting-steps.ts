@@ -1,7 +1,6 @@
 import type { Approval } from "../../../proto/api/approvals.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
-import { durationMs } from "../../../proto/units.ts";
 import { notOpen } from "../../core/approvals/approvals.ts";
 import { hashOfRequest } from "../../core/approvals/requests.ts";
 import { endOfSleep, SLEEP_FORM } from "../language/check-layout.ts";
@@ -33,8 +32,8 @@ function outputOfDecision({
   };
 }
 
-function deadlineOf(duration: string | undefined): number | undefined {
-  return duration === undefined ? undefined : Date.now() + durationMs(duration);
+function deadlineOf(waitMs: number | undefined): number | undefined {
+  return waitMs === undefined ? undefined : Date.now() + waitMs;
 }
 
 /** The steps that wait: for a time, a signal, a person, or another run. */
@@ -69,7 +68,7 @@ export class WaitingSteps {
       const input = await context.keep({ [step.kind]: subject, ...given }, `the input of step ${key}`);
       return context.set(key, { status: "simulated", input, output }, guesses);
     }
-    const wakeAt = step.kind === "sleep" ? endOfSleep(subject) : deadlineOf(step.spec.expires ?? step.spec.timeout);
+    const wakeAt = step.kind === "sleep" ? endOfSleep(subject) : deadlineOf(step.expiresMs ?? step.timeoutMs);
     if (step.kind === "sleep" && wakeAt === undefined)
       throw new PcxError("invalid", `sleep must be ${SLEEP_FORM}, and is ${JSON.stringify(subject.slice(0, 100))}`);
     if (step.kind === "workflow") {

@@ -28,8 +28,8 @@ export interface TriggerEvent extends Named {
 export async function fire({ starter, library }: FireDeps, event: TriggerEvent): Promise<RunSummary[]> {
   const { workspace, name, matches, facts, key, nesting = 0, trace } = event;
   const who = `(${facts.kind})`;
-  const origin = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting, trace };
-  const first = await starter.headFor(origin);
+  const request = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting, trace };
+  const first = await starter.headFor(request);
   const { program } = await library.load(first.version);
   const evaluate: Evaluate = (expression) => expression.evaluate({ trigger: facts });
 
@@ -40,7 +40,7 @@ export async function fire({ starter, library }: FireDeps, event: TriggerEvent):
       throw new PcxError("invalid", `if must give true or false, and \`${trigger.spec.if}\` does not`);
     if (!holds) continue;
     const inputs = renderMap(trigger.with, (_, template) => render(template, evaluate));
-    const head = at === 0 ? first : await starter.headFor(origin);
+    const head = at === 0 ? first : await starter.headFor(request);
     runs.push(await starter.start(head, { inputs, trigger: facts, key: key && `${facts.kind} ${at} ${key}` }));
   }
   return runs;

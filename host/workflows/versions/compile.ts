@@ -2,6 +2,7 @@
 
 import { matchesName } from "../../../access/wildcards.ts";
 import { YamlFile } from "../../../files/yaml-file.ts";
+import { PcxError } from "../../../proto/failure.ts";
 import { type Declaration, shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
 import type { Permission } from "../../../proto/workflow/documents.ts";
@@ -29,6 +30,8 @@ export interface Compiled {
 export interface CompileScope {
   readonly modules: readonly string[];
   readonly workflows: readonly string[];
+  /** Set if those lists may be incomplete. It follows the errors of a workflow that names something not in them. */
+  readonly caveat?: string;
   module(name: string): Promise<Declaration>;
   /** Its latest version, then the one that runs now if that is another. */
   workflow(name: string): Promise<readonly Compiled[]>;
@@ -65,6 +68,8 @@ export async function compile({ source, yaml, file }: Draft, scopeOf: CompileSco
     ...linker.errors,
     ...checkTypes(program, ({ id }) => linked.get(id) ?? []),
   ];
+  if (linker.metUnknownName && scopeOf.caveat)
+    throw new PcxError("invalid", `${yaml.refusal(errors).message}\n${scopeOf.caveat}`);
   if (errors.length > 0) throw yaml.refusal(errors);
 
   const asked = [...linked].map(([id, callees]) => [id, callees.flatMap(({ permissions }) => permissions)] as const);
@@ -80,6 +85,7 @@ interface Linked extends Callee {
 class Linker {
   readonly errors: ValidationError[] = [];
   nesting = 0;
+  metUnknownName = false;
   readonly #program: Program;
   readonly #around: CompileScope;
 
@@ -143,10 +149,7 @@ class Linker {
       const matching = [...known].filter(([name]) => matchesName(pattern, name));
       for (const [name, each] of matching) found.set(name, each);
       if (modules.length === 0)
-        this.#note(
-          path,
-          `there is no module ${modulePattern}; ${adviceAmong(modulePattern, this.#around.modules, "modules")}`,
-        );
+        this.#noteUnknown(path, `module ${modulePattern}`, adviceAmong(modulePattern, this.#around.modules, "modules"));
       else if (matching.length === 0) {
         const advice =
           known.size > 0
@@ -172,7 +175,7 @@ class Linker {
     const named = (pattern: string): string[] => others.filter((name) => matchesName(pattern, name));
     for (const pattern of patterns.filter((each) => named(each).length === 0)) {
       if (pattern === own) this.#note(path, "a workflow cannot call itself");
-      else this.#note(path, `there is no workflow ${pattern}; ${adviceAmong(pattern, others, "other workflows")}`);
+      else this.#noteUnknown(path, `workflow ${pattern}`, adviceAmong(pattern, others, "other workflows"));
     }
     const linked: Linked[] = [];
     for (const workflow of new Set(patterns.flatMap(named))) {
@@ -196,6 +199,11 @@ class Linker {
     const known = [kind, ...new Set(tools.flatMap(({ reach }) => reach))];
     for (const key of Object.keys(spec.within ?? {}).filter((each) => !known.includes(each)))
       this.#note(["steps", id, "within", key], `needs no approval here; ${adviceAmong(key, known, "keys that do")}`);
+  }
+
+  #noteUnknown(path: Path, what: string, advice: string): void {
+    this.metUnknownName = true;
+    this.#note(path, `there is no ${what}; ${advice}`);
   }
 
   #note(path: Path, message: string): void {

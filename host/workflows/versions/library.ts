@@ -11,17 +11,17 @@ import type { ModuleConfig } from "../../../proto/module/config.ts";
 import { type Declaration, shortName } from "../../../proto/module/declaration.ts";
 import { KiB, MiB } from "../../../proto/units.ts";
 import type { Catalog } from "../../core/catalog/catalog.ts";
-import { type Entry, entryOf } from "../../core/catalog/entry.ts";
+import { type CatalogEntry, entryOf } from "../../core/catalog/entry.ts";
 import { type Program, programOf } from "../language/program.ts";
 import { type Compiled, type CompileScope, compile, compileTogether, type Draft, readDraft } from "./compile.ts";
-import type { Candidate } from "./versions.ts";
+import type { NewWorkflowVersion } from "./versions.ts";
 
 /** Each stored version has a note under this prefix, by which it is swept once nothing needs it. */
 export const VERSION_NOTES = "version/";
 /** Counted by the length of their source. */
 export const CACHED_BYTES = 32 * MiB;
 
-export interface Loaded extends Compiled {
+export interface LoadedWorkflow extends Compiled {
   readonly program: Program;
 }
 
@@ -30,7 +30,7 @@ export class Library {
   readonly #mesh: Mesh;
   readonly #documents: Documents;
   readonly #catalog: Catalog;
-  readonly #loaded = new LRUCache<string, Loaded, () => Promise<string>>({
+  readonly #loaded = new LRUCache<string, LoadedWorkflow, () => Promise<string>>({
     maxSize: CACHED_BYTES,
     sizeCalculation: ({ source }) => source.length + KiB,
     ignoreFetchAbort: true,
@@ -47,17 +47,20 @@ export class Library {
   }
 
   /** `read` gives the compiled JSON of a version that is not in the blob store. */
-  load({ hash }: { readonly hash: string }, read = (): Promise<string> => this.#readBlob(hash)): Promise<Loaded> {
+  load(
+    { hash }: { readonly hash: string },
+    read = (): Promise<string> => this.#readBlob(hash),
+  ): Promise<LoadedWorkflow> {
     return this.#loaded.forceFetch(hash, { context: read });
   }
 
-  async compile(workspace: string, draft: Draft): Promise<Candidate> {
+  async compile(workspace: string, draft: Draft): Promise<NewWorkflowVersion> {
     return candidateOf(workspace, await compile(draft, this.#scopeOf(workspace)));
   }
 
   /** Against the modules that the manifest declares, which are not in the catalog yet. */
-  async compileManifest(manifest: Manifest): Promise<Candidate[]> {
-    const candidates: Candidate[] = [];
+  async compileManifest(manifest: Manifest): Promise<NewWorkflowVersion[]> {
+    const candidates: NewWorkflowVersion[] = [];
     for (const [workspace, { workflows = [], modules = {} }] of workspacesOf(manifest)) {
       const drafts = workflows.map((each) => {
         if (typeof each !== "string") return readDraft(each);
@@ -75,7 +78,7 @@ export class Library {
   }
 
   /** Before the commit that names it. */
-  async store({ workspace, hash, compiled }: Candidate): Promise<void> {
+  async store({ workspace, hash, compiled }: NewWorkflowVersion): Promise<void> {
     if (this.#documents.get("workflow", workspace, compiled.file.name)?.latest.hash !== hash)
       await keepVersion(this.#mesh, encodeJson(compiled));
   }
@@ -88,13 +91,13 @@ export class Library {
 
   #scopeOf(workspace: string, declared: Readonly<Record<string, ModuleConfig>> = {}): CompileScope {
     const catalog = this.#catalog;
-    const entries = new Map<string, Entry>();
-    const entryNamed = (name: string): Entry => {
+    const entries = new Map<string, CatalogEntry>();
+    const entryNamed = (name: string): CatalogEntry => {
       const stored = catalog.find(workspace, name);
       const { path: _, package: packed, settings, ...shape } = declared[name] ?? {};
       const source = packed && { package: hash("sha256", Buffer.from(packed, "base64")) };
       if (!source || (stored && "package" in stored.spec.source && stored.spec.source.package === source.package))
-        return stored as Entry;
+        return stored as CatalogEntry;
       return entryOf({ workspace, name }, undefined, { workspace, name, owner: "file", ...shape, ...source }, settings);
     };
     return {
@@ -113,7 +116,7 @@ export class Library {
   }
 }
 
-function candidateOf(workspace: string, compiled: Compiled): Candidate {
+function candidateOf(workspace: string, compiled: Compiled): NewWorkflowVersion {
   return { workspace, compiled, hash: hash("sha256", encodeJson(compiled)) };
 }
 

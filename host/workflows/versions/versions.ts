@@ -25,7 +25,7 @@ export const LISTED_VERSIONS = 50;
 export const APPROVAL_KIND = "workflow";
 
 /** A version whose blob is stored. */
-export interface Candidate {
+export interface NewWorkflowVersion {
   readonly workspace: string;
   readonly hash: string;
   readonly compiled: Compiled;
@@ -55,7 +55,7 @@ export function existingWorkflow(documents: Documents, { workspace, name }: Name
 
 export function addVersion(
   transaction: Transaction,
-  { workspace, hash, compiled }: Candidate,
+  { workspace, hash, compiled }: NewWorkflowVersion,
   owner: Owner,
   author: string,
 ): Added {
@@ -108,7 +108,11 @@ export function removeWorkflow(transaction: Transaction, named: Named, owner: Ow
 }
 
 /** Makes the workflows that the file owns be exactly these. */
-export function applyWorkflows(transaction: Transaction, candidates: readonly Candidate[], author: string): void {
+export function applyWorkflows(
+  transaction: Transaction,
+  candidates: readonly NewWorkflowVersion[],
+  author: string,
+): void {
   const declared = new Set(candidates.map(({ workspace, compiled }) => `${workspace}/${compiled.file.name}`));
   for (const document of transaction.documents.list("workflow")) {
     if (document.owner === "file" && !declared.has(`${document.workspace}/${document.name}`))

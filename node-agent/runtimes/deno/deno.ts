@@ -7,7 +7,7 @@ import type { DenoReport, Dependency } from "../../../proto/module/runtimes.ts";
 import { makeFolder, place } from "../../code/place.ts";
 import { librariesOf } from "../../paths.ts";
 import { heapFlags } from "../node.ts";
-import { ask, type Commands, isAtLeast, type Layout, type Search } from "../runtime.ts";
+import { ask, type Commands, isAtLeast, type ModuleLayout, type RuntimeSearch } from "../runtime.ts";
 import { importMap } from "./import-map.ts";
 
 /** Older ones cannot serve on an inherited socket. */
@@ -19,7 +19,7 @@ const TEST_FILE = /^tests\/(.*\/)?[^/]*test[^/]*\.m?[jt]s$/;
 
 const Described = z.object({ version: z.string(), program: z.string() });
 
-export const deno: Search<DenoReport> = {
+export const deno: RuntimeSearch<DenoReport> = {
   variable: "PCX_DENO",
   names: ["deno"],
   needed: `Deno ${OLDEST} or later`,
@@ -34,7 +34,7 @@ export const deno: Search<DenoReport> = {
   },
 };
 
-async function prepare(layout: Layout): Promise<Commands> {
+async function prepare(layout: ModuleLayout): Promise<Commands> {
   const { root, folder, files, code, bounds } = layout;
   await placePackages(layout);
   const url = (name: string): string => pathToFileURL(code.own(name)).href;
@@ -56,7 +56,7 @@ async function prepare(layout: Layout): Promise<Commands> {
 }
 
 /** As `deno install` lays them out: each package once, beside links to the ones that it needs. */
-async function placePackages({ folder, dependencies, archives }: Layout): Promise<void> {
+async function placePackages({ folder, dependencies, archives }: ModuleLayout): Promise<void> {
   const top = join(folder, "node_modules");
   const keyOf = ({ name, version }: Dependency): string => `${name}@${version}`;
   const packages = new Map(dependencies.map((dependency) => [keyOf(dependency), dependency]));

@@ -6,7 +6,7 @@ import { PcxError } from "../../../proto/failure.ts";
 import { PythonReport } from "../../../proto/module/runtimes.ts";
 import { bestWheel } from "../../../proto/module/wheels.ts";
 import { librariesOf } from "../../paths.ts";
-import { ask, type Commands, isAtLeast, type Layout, type Search } from "../runtime.ts";
+import { ask, type Commands, isAtLeast, type ModuleLayout, type RuntimeSearch } from "../runtime.ts";
 
 const OLDEST = "3.11";
 /** No settings from the environment, no packages of the machine's, and nothing written. */
@@ -15,7 +15,7 @@ const DESCRIBE = fileURLToPath(new URL("describe.py", import.meta.url));
 
 const Described = z.object({ report: PythonReport, program: z.string(), code: z.array(z.string()) });
 
-export const python: Search<PythonReport> = {
+export const python: RuntimeSearch<PythonReport> = {
   variable: "PCX_PYTHON",
   names: [...["3.15t", "3.14t", "3.13t"], ...["3", "3.15", "3.14", "3.13", "3.12", "3.11"]].map(
     (version) => `python${version}`,
@@ -34,7 +34,7 @@ export const python: Search<PythonReport> = {
   },
 };
 
-async function prepare(layout: Layout, report: PythonReport): Promise<Commands> {
+async function prepare(layout: ModuleLayout, report: PythonReport): Promise<Commands> {
   const { root, folder, files, dependencies, archives, code } = layout;
   const packages = join(root, "packages");
   for (const name of new Set(dependencies.map((dependency) => dependency.name))) {

@@ -11,7 +11,7 @@ import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { MiB, SECOND } from "../../../proto/units.ts";
 import { OwnCode } from "../../code/own-code.ts";
 import { exitCodeOf, outputRead, streamsOf } from "../child.ts";
-import type { Bounds, Confined, Ending, Job, Sandbox, SandboxFolders } from "../sandbox.ts";
+import type { Bounds, Confined, ExitStatus, Job, Sandbox, SandboxFolders } from "../sandbox.ts";
 import { removeTree, spaceBelow } from "../scratch.ts";
 import { Census } from "./census.ts";
 import type { Entrance, Plan } from "./launcher.ts";
@@ -84,7 +84,7 @@ function start(job: Job, scratch: string, { confiner, census, launcher, become }
   const planPipe = child.stdio[4] as Duplex;
   let running = true;
   let enclosure: Enclosure | undefined;
-  let bound: Ending["bound"];
+  let bound: ExitStatus["bound"];
 
   function kill(): void {
     try {
@@ -126,7 +126,7 @@ function start(job: Job, scratch: string, { confiner, census, launcher, become }
     kill();
   }
 
-  async function supervise(): Promise<Ending> {
+  async function supervise(): Promise<ExitStatus> {
     const exited = exitCodeOf(child).finally(() => {
       kill();
       running = false;
@@ -148,7 +148,7 @@ export async function exceededBound(
   group: number,
   scratch: string,
   bounds: Bounds,
-): Promise<Ending["bound"]> {
+): Promise<ExitStatus["bound"]> {
   const { processes, residentBytes } = await census.read(group);
   if (processes > bounds.processes) return "processes";
   if (residentBytes - SHARED_BYTES > bounds.memoryBytes) return "memoryBytes";

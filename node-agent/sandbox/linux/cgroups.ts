@@ -4,7 +4,7 @@ import { rmdir, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { call } from "../libc.ts";
 import type { Bounds } from "../sandbox.ts";
-import type { Meter, Metering } from "./meter.ts";
+import type { Metering, ResourceMeter } from "./meter.ts";
 import { fieldOf, readOrEmpty } from "./proc.ts";
 
 const MOUNT = "/sys/fs/cgroup";
@@ -73,7 +73,7 @@ function removeAbandoned(parent: string): void {
   }
 }
 
-function startMeter({ version, ...parents }: Parents, leader: number, bounds: Bounds): Meter {
+function startMeter({ version, ...parents }: Parents, leader: number, bounds: Bounds): ResourceMeter {
   const name = `pcx-${process.pid}-${randomBytes(4).toString("hex")}`;
   const [memory, pids] = [join(parents.memory, name), join(parents.pids, name)];
   const folders = [...new Set([memory, pids])];

@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, openSync, readlinkSync } from "node:fs";
 import { call, words } from "../libc.ts";
 
-export interface PathRule {
+export interface LandlockRule {
   /** Free of links. */
   readonly path: string;
   readonly access: keyof typeof RIGHTS;
@@ -40,7 +40,7 @@ export function landlockAbi(): number {
 }
 
 /** Returns a ruleset's descriptor. Whatever no rule allows, it refuses, and TCP to any but `port`. */
-export function createRuleset(rules: readonly PathRule[], port?: number): number {
+export function createRuleset(rules: readonly LandlockRule[], port?: number): number {
   const abi = landlockAbi();
   const known = (1 << (abi >= 5 ? 16 : abi >= 3 ? 15 : 12 + abi)) - 1;
   const attributes = words(known, abi >= 4 ? 0b11 : 0, abi >= SIGNALS_SCOPED_FROM_ABI ? 0b11 : 0);

@@ -3,7 +3,7 @@
 import { once } from "node:events";
 import { closeSync, readFileSync, writeSync } from "node:fs";
 import { call, words } from "../libc.ts";
-import { createRuleset, enforceRuleset, type PathRule } from "./landlock.ts";
+import { createRuleset, enforceRuleset, type LandlockRule } from "./landlock.ts";
 
 export interface Plan {
   readonly argv: readonly [program: string, ...args: string[]];
@@ -16,7 +16,7 @@ export interface Plan {
   readonly become?: number;
   /** From root: lets that user past files' owners and modes, within what Landlock allows. */
   readonly overrideModes: boolean;
-  readonly paths: readonly PathRule[];
+  readonly paths: readonly LandlockRule[];
   /** It was started in a network namespace of its own. Here it listens for the agent, and only here may it connect. */
   readonly relay?: { readonly host: string; readonly port: number } | undefined;
   /** In base64. */

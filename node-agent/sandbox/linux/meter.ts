@@ -2,8 +2,8 @@ import { KiB } from "../../../proto/units.ts";
 import type { Bounds, Sandbox } from "../sandbox.ts";
 import { fieldOf, statusOf } from "./proc.ts";
 
-/** Keeps one job to its bounds of memory and processes. */
-export interface Meter {
+/** Keeps one job to its limits of memory and processes. */
+export interface ResourceMeter {
   /** Resolves once the job may start. */
   readonly ready: Promise<unknown>;
   /** The bound that the job has passed, now or earlier. */
@@ -15,7 +15,7 @@ export interface Meter {
 export interface Metering {
   readonly name: Sandbox["boundedBy"];
   readonly everyMs: number;
-  start(leader: number, members: () => number[], bounds: Bounds): Meter;
+  start(leader: number, members: () => number[], bounds: Bounds): ResourceMeter;
 }
 
 /** Where no cgroup is writable. A job can overshoot by what it takes between two readings. */

@@ -2,7 +2,7 @@ import { existsSync, realpathSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { RELAY } from "../../../proto/module/relay.ts";
 import type { Job } from "../sandbox.ts";
-import { type PathRule, SIGNALS_SCOPED_FROM_ABI } from "./landlock.ts";
+import { type LandlockRule, SIGNALS_SCOPED_FROM_ABI } from "./landlock.ts";
 import type { Plan } from "./launcher.ts";
 import { readOrEmpty } from "./proc.ts";
 import { seccompFilter } from "./seccomp.ts";
@@ -10,7 +10,7 @@ import { seccompFilter } from "./seccomp.ts";
 const [RLIMIT_CORE, RLIMIT_NPROC, RLIMIT_NOFILE] = [4, 6, 7];
 
 /** What any program needs to start. No folder of programs is here, and nothing of /etc but these files. */
-const SYSTEM_PATHS: Readonly<Record<PathRule["access"], readonly string[]>> = {
+const SYSTEM_PATHS: Readonly<Record<LandlockRule["access"], readonly string[]>> = {
   read: [
     ...["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share"],
     ...["/etc/ld.so.cache", "/etc/localtime", "/dev/random", "/dev/urandom", "/dev/zero"],
@@ -25,22 +25,22 @@ const SYSTEM_PATHS: Readonly<Record<PathRule["access"], readonly string[]>> = {
   ],
 };
 
-export interface Machine {
+export interface KernelSupport {
   readonly landlockAbi: number;
-  readonly systemRules: readonly PathRule[];
+  readonly systemRules: readonly LandlockRule[];
   /** Set when the agent is root. */
   readonly become: number | undefined;
 }
 
-export function systemRules(): PathRule[] {
+export function systemRules(): LandlockRule[] {
   return (["read", "write", "execute"] as const).flatMap((access) =>
     SYSTEM_PATHS[access].filter(existsSync).map((path) => ({ path: realpathSync(path), access })),
   );
 }
 
-export function planFor(job: Job, pid: number, scratch: string, machine: Machine): Plan {
+export function planFor(job: Job, pid: number, scratch: string, machine: KernelSupport): Plan {
   const { kind, bounds, directories } = job;
-  const rules = (access: PathRule["access"], paths: readonly string[]): PathRule[] =>
+  const rules = (access: LandlockRule["access"], paths: readonly string[]): LandlockRule[] =>
     paths.map((path) => ({ path, access }));
   return {
     argv: [job.program, ...job.args],
@@ -62,7 +62,7 @@ export function planFor(job: Job, pid: number, scratch: string, machine: Machine
       ...rules("read", [...job.code, `/proc/${pid}/stat`, `/proc/${pid}/maps`]),
       ...rules("execute", job.programs),
       ...rules(job.readOnly ? "read" : "write", [scratch]),
-      ...directories.map(({ path, write }): PathRule => ({ path, access: write ? "write" : "read" })),
+      ...directories.map(({ path, write }): LandlockRule => ({ path, access: write ? "write" : "read" })),
     ],
     relay: job.onConnection && RELAY,
     filter: seccompFilter(job, pid, machine.landlockAbi >= SIGNALS_SCOPED_FROM_ABI).toString("base64"),

@@ -8,21 +8,21 @@ import { SANDBOX_UID } from "../../../proto/config/firewall.ts";
 import { messageOf } from "../../../proto/failure.ts";
 import { OwnCode } from "../../code/own-code.ts";
 import { exitCodeOf, outputRead, streamsOf } from "../child.ts";
-import type { Confined, Ending, Job, Sandbox, SandboxFolders } from "../sandbox.ts";
+import type { Confined, ExitStatus, Job, Sandbox, SandboxFolders } from "../sandbox.ts";
 import { removeTree } from "../scratch.ts";
 import { cgroupMetering } from "./cgroups.ts";
 import { landlockAbi } from "./landlock.ts";
 import { tieLifeline } from "./lifeline.ts";
 import { type Metering, polling } from "./meter.ts";
 import { adoptListener, unshareCommand } from "./namespace.ts";
-import { type Machine, planFor, systemRules } from "./plan.ts";
+import { type KernelSupport, planFor, systemRules } from "./plan.ts";
 import { ProcessTable, statusOf } from "./proc.ts";
 import { watchBounds } from "./watch.ts";
 
 /** A killed process can linger in the kernel, as on a stalled disk. */
 const MAX_WAITS_FOR_THE_DEAD = 500;
 
-interface Setup extends Machine {
+interface Setup extends KernelSupport {
   readonly launcher: string;
   readonly scratchFolder: string;
   readonly metering: Metering;
@@ -91,8 +91,8 @@ function start(job: Job, scratch: string, setup: Setup): Confined {
     }
   }
 
-  async function supervise(): Promise<Ending> {
-    let bound: Ending["bound"];
+  async function supervise(): Promise<ExitStatus> {
+    let bound: ExitStatus["bound"];
     const watched = { meter, meterEveryMs: setup.metering.everyMs, members, scratch, bounds: job.bounds };
     const stopWatching = watchBounds(watched, (exceeded) => {
       bound ??= exceeded;

@@ -1,6 +1,6 @@
 import type { Bounds } from "../sandbox.ts";
 import { spaceBelow } from "../scratch.ts";
-import type { Meter } from "./meter.ts";
+import type { ResourceMeter } from "./meter.ts";
 import { openFilesOf, workDoneBy } from "./proc.ts";
 
 const FILES_EVERY_MS = 200;
@@ -8,7 +8,7 @@ const FILES_EVERY_MS = 200;
 const IDLE_FILES_EVERY_MS = 5000;
 
 export interface Watched {
-  readonly meter: Meter;
+  readonly meter: ResourceMeter;
   readonly meterEveryMs: number;
   readonly members: () => number[];
   readonly scratch: string;

@@ -23,7 +23,7 @@ export interface Sent {
   readonly step?: string | undefined;
 }
 
-export interface Entry {
+export interface SendRecord {
   readonly sent: Sent;
   /** When its call must have ended. */
   readonly deadline: number;
@@ -32,9 +32,9 @@ export interface Entry {
 }
 
 /** One sender's record of each send, in `memory`. A send is written down before it begins. */
-export class Journal {
+export class SendLog {
   readonly #ctx: Context;
-  readonly #claims: Collection<Entry>;
+  readonly #claims: Collection<SendRecord>;
 
   constructor(ctx: Context) {
     this.#ctx = ctx;
@@ -42,7 +42,7 @@ export class Journal {
   }
 
   /** A new entry, which is `sending`; or that of an earlier call with this key, unless that one sent nothing. */
-  async open(mail: Mail, idempotencyKey: string | undefined): Promise<Entry> {
+  async open(mail: Mail, idempotencyKey: string | undefined): Promise<SendRecord> {
     const { sender, run, step, timeLeftMs } = this.#ctx;
     const sent: Sent = {
       id: `${new Date().toISOString()}-${randomBytes(6).toString("hex")}`,
@@ -61,7 +61,7 @@ export class Journal {
     return entry;
   }
 
-  async close(entry: Entry): Promise<void> {
+  async close(entry: SendRecord): Promise<void> {
     const { sent, claim } = entry;
     await Promise.all([this.#dayOf(sent.id).put(sent.id, entry), claim && this.#claims.put(claim.key, entry)]);
   }
@@ -77,7 +77,7 @@ export class Journal {
 
   /** Deletes some of the whole workspace's oldest records, which lie in tomorrow's folder. */
   async clear(limit: number): Promise<void> {
-    const oldest = new Collection<Entry>(this.#ctx, "sent", folderOf(Date.now() + DAY));
+    const oldest = new Collection<SendRecord>(this.#ctx, "sent", folderOf(Date.now() + DAY));
     const { items } = await oldest.page({ limit });
     // By a clock that is ahead, tomorrow has begun.
     const old = items.filter(({ value }) => value.deadline < Date.now() - DAY);
@@ -90,7 +90,7 @@ export class Journal {
     );
   }
 
-  async #claim(entry: Entry, { key, mail }: NonNullable<Entry["claim"]>): Promise<Entry | undefined> {
+  async #claim(entry: SendRecord, { key, mail }: NonNullable<SendRecord["claim"]>): Promise<SendRecord | undefined> {
     for (;;) {
       const kept = await this.#claims.get(key);
       const earlier = kept && settled(kept.value);
@@ -111,7 +111,7 @@ export class Journal {
     }
   }
 
-  #dayOf(id: string): Collection<Entry> {
+  #dayOf(id: string): Collection<SendRecord> {
     const { kind, name } = this.#ctx.sender;
     return new Collection(this.#ctx, "sent", folderOf(Date.parse(id.slice(0, "2027-03-28".length))), kind, name);
   }
@@ -122,7 +122,7 @@ function folderOf(time: number): string {
 }
 
 /** An entry that outlived its call was never closed: the call was cancelled, or its gateway died. */
-function settled(entry: Entry): Entry {
+function settled(entry: SendRecord): SendRecord {
   if (entry.sent.status !== "sending" || Date.now() < entry.deadline) return entry;
   const detail = "the call that was sending this mail never ended, so it may be delivered; it was not sent again";
   return { ...entry, sent: { ...entry.sent, status: "outcome_unknown", detail } };

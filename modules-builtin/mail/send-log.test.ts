@@ -3,7 +3,7 @@ import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { DAY } from "../../proto/units.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { createMemoryModule } from "../memory/index.ts";
-import { Journal } from "./journal.ts";
+import { SendLog } from "./send-log.ts";
 
 const MAIL = {
   connection: "outbox",
@@ -27,21 +27,21 @@ test("records and their keys are kept for 30 days, and then cleared", async () =
       { signal },
     );
   };
-  const journal = new Journal({ sender, signal, timeLeftMs: 1000, host: { call } });
+  const sendLog = new SendLog({ sender, signal, timeLeftMs: 1000, host: { call } });
   const start = Date.parse("2027-03-28T12:00Z");
   vi.useFakeTimers({ now: start, toFake: ["Date"] });
   onTestFinished(() => void vi.useRealTimers());
 
-  const entry = await journal.open(MAIL, "key");
-  await journal.close({ ...entry, sent: { ...entry.sent, status: "sent" } });
+  const entry = await sendLog.open(MAIL, "key");
+  await sendLog.close({ ...entry, sent: { ...entry.sent, status: "sent" } });
   for (let day = 0; day <= 30; day++) {
     vi.setSystemTime(start + day * DAY);
-    await journal.clear(10);
+    await sendLog.clear(10);
   }
-  expect((await journal.list("2027-03-28", {})).mails).toMatchObject([{ id: entry.sent.id }]);
-  expect((await journal.open(MAIL, "key")).sent.status).toBe("sent");
+  expect((await sendLog.list("2027-03-28", {})).mails).toMatchObject([{ id: entry.sent.id }]);
+  expect((await sendLog.open(MAIL, "key")).sent.status).toBe("sent");
 
   vi.setSystemTime(start + 31 * DAY);
-  await journal.clear(10);
+  await sendLog.clear(10);
   expect(await mesh.state.list("memory", { limit: 10 })).toEqual([]);
 });

@@ -7,6 +7,8 @@ import { globSync } from "tinyglobby";
 import ts from "typescript";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { fullNameOf } from "../cli/examples.ts";
+import { createProgram } from "../cli/program.ts";
 import { createClient } from "../client/index.ts";
 import { editorSchema as configSchema } from "../config-file/editor-schema.ts";
 import { TEMPLATE } from "../config-file/template.ts";
@@ -15,13 +17,11 @@ import { editorSchema as workflowSchema } from "../proto/workflow/format.ts";
 import { commandsIn } from "../testkit/commands.ts";
 import { ask } from "../testkit/http.ts";
 import { startPcx } from "../testkit/pcx.ts";
-import { fullNameOf } from "./examples.ts";
-import { createProgram } from "./program.ts";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const ADVICE =
   "an interface has changed. It may only grow; if it did, record that with " +
-  "`npm run build && npx vitest run cli/interfaces.test.ts --update`";
+  "`npm run build && npx vitest run e2e/interfaces.test.ts --update`";
 
 const read = (path: string) => readFileSync(ROOT + path, "utf8");
 const expectKept = (file: string, text: string) => expect(`${text}\n`, ADVICE).toMatchFileSnapshot(`../docs/${file}`);

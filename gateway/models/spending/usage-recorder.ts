@@ -14,7 +14,7 @@ const KINDS = [
 ] as const;
 
 /** Where each call's usage goes: to the log, to its budgets, and to the metrics. */
-export class UsageBook {
+export class UsageRecorder {
   readonly meter = randomBytes(8).toString("hex");
   readonly #outbox: Outbox;
   readonly #spend: SpendCopy;
@@ -38,9 +38,9 @@ export class UsageBook {
     return ++this.#serial;
   }
 
-  /** For a record that is entered only after its call has ended. */
-  waitFor(entering: Promise<void>): void {
-    const settled = entering.finally(() => this.#pending.delete(settled));
+  /** For a record that is written only after its call has ended. */
+  waitFor(recording: Promise<void>): void {
+    const settled = recording.finally(() => this.#pending.delete(settled));
     this.#pending.add(settled);
   }
 
@@ -48,7 +48,7 @@ export class UsageBook {
     await Promise.all(this.#pending);
   }
 
-  enter(record: UsageRecord, accounts: readonly Account[]): void {
+  record(record: UsageRecord, accounts: readonly Account[]): void {
     const { workspace, connection, cost } = record;
     this.#outbox.add("usage", record);
     for (const { key } of accounts) this.#spend.charge(key, record);
