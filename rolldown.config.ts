@@ -2,10 +2,10 @@
  * `dist/` holds a file for each source, for the library exports and the sandbox. Finding and opening files is most of
  * what a start costs, so the programs in it are bundles, which load their chunks from `dist/bundle/`.
  */
-import { readdirSync, readFileSync } from "node:fs";
-import { dirname, join, relative } from "node:path";
+import { dirname, relative } from "node:path";
 import { defineConfig, type Plugin } from "rolldown";
 import { globSync } from "tinyglobby";
+import { licences } from "./rolldown.licences.ts";
 
 const PROGRAMS = ["cli/main.ts", "server/gateway/worker.ts"];
 const NOT_BUILT = ["**/node_modules", "dist", "console", "examples", "testkit", "**/*.test.ts", "**/*.d.ts"];
@@ -43,21 +43,6 @@ const requiredWasm: Plugin = {
   },
 };
 
-const licences: Plugin = {
-  name: "licences",
-  generateBundle() {
-    const folders = [...this.getModuleIds()].flatMap((id) => /^.*\/node_modules\/(?:@[^/]+\/)?[^/]+/.exec(id) ?? []);
-    const notices = [...new Set(folders)].sort().map((folder) => {
-      const { name, version, license } = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
-      const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice)/i.test(file));
-      return [`# ${name} ${version} (${license})`, ...files.map((file) => readFileSync(join(folder, file)))].join(
-        "\n\n",
-      );
-    });
-    this.emitFile({ type: "asset", fileName: "bundle/LICENCES.md", source: notices.join("\n\n") });
-  },
-};
-
 export default defineConfig([
   {
     input: globSync("*/**/*.ts", { ignore: [...NOT_BUILT, ...PROGRAMS] }),
@@ -70,7 +55,7 @@ export default defineConfig([
     platform: "node",
     external: (id, importer) =>
       importer?.endsWith(".ts") ? isPackage(id) && !isIn(BUNDLED, id) : isIn(NEVER_LOADED, id),
-    plugins: [ownUrls, requiredWasm, licences],
+    plugins: [ownUrls, requiredWasm, licences("bundle/LICENCES.md")],
     output: { dir: "dist", chunkFileNames: "bundle/[name]-[hash].js", comments: false },
   },
 ]);

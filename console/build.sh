@@ -4,6 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 built=dist/console/index.html
-if [ ! -e $built ] || [ -n "$(find console client proto package-lock.json -newer $built ! -name '*.test.ts')" ]; then
+if [ ! -e $built ] || [ -n "$(find console client proto package-lock.json rolldown.licences.ts -newer $built ! -name '*.test.ts')" ]; then
   vite build console --logLevel warn
 fi
