@@ -24,12 +24,10 @@ async function startWholeFleet() {
   return { fleet, upstream, config, hosts, gateways, statuses };
 }
 
-test("two hosts and two gateways act as one", { retry: 1 }, async () => {
-  const { fleet, upstream, config, hosts, gateways, statuses } = await startWholeFleet();
+test("a change through either host, or to the deny file, is in force within a second", { retry: 1 }, async () => {
+  const { upstream, hosts, gateways, statuses } = await startWholeFleet();
   const [first, second] = hosts;
-  expect((await first.owner.audit()).items).toMatchObject([{ reason: "apply to an empty store" }]);
 
-  // A change through either host is in force on both gateways within a second.
   expect(await statuses("/c/new/")).toEqual([403, 403]);
   await first.owner.connections.create({
     name: "new",
@@ -42,6 +40,21 @@ test("two hosts and two gateways act as one", { retry: 1 }, async () => {
   await expect.poll(() => statuses("/c/api/", issued.token), WITHIN_A_SECOND).toEqual([200, 200]);
   await second.owner.tokens.revoke(issued.id);
   await expect.poll(() => statuses("/c/api/", issued.token), WITHIN_A_SECOND).toEqual([401, 401]);
+
+  const denyFile = join(gateways[0].folder, ".pcx/deny.txt");
+  writeFileSync(denyFile, "caller ci\n");
+  await expect.poll(() => statuses("/c/api/"), WITHIN_A_SECOND).toEqual([403, 200]);
+  writeFileSync(denyFile, "");
+  await expect.poll(() => statuses("/c/api/"), WITHIN_A_SECOND).toEqual([200, 200]);
+});
+
+test("two hosts and two gateways act as one", async () => {
+  const { fleet, upstream, config, hosts, gateways, statuses } = await startWholeFleet();
+  const [first, second] = hosts;
+  expect((await first.owner.audit()).items).toMatchObject([{ reason: "apply to an empty store" }]);
+
+  await first.owner.connections.create({ name: "new", ...upstream.connection });
+  await expect.poll(() => statuses("/c/new/")).toEqual([200, 200]);
 
   // Of two conflicting changes exactly one wins, and two that do not conflict both do.
   for (let round = 0; round < 5; round++) {
@@ -93,9 +106,7 @@ test("two hosts and two gateways act as one", { retry: 1 }, async () => {
   expect([await statuses("/c/api/"), await statuses("/c/moved/")].flat()).toEqual([403, 403, 200, 200]);
 });
 
-test("with all of NATS stopped no request fails, and afterwards each refusal is in the log once", {
-  retry: 1,
-}, async () => {
+test("with all of NATS stopped no request fails, and afterwards each refusal is in the log once", async () => {
   const { fleet, hosts, gateways, statuses } = await startWholeFleet();
   const [steady, restarting] = gateways;
   const leaked = await hosts[0].owner.tokens.create({ caller: "ci" });
@@ -126,12 +137,12 @@ test("with all of NATS stopped no request fails, and afterwards each refusal is 
   // The deny file stops a leak meanwhile, as a person on Windows would save it.
   const denyFile = join(restarted.folder, ".pcx/deny.txt");
   writeFileSync(denyFile, `\ufeff# leaked\r\n\r\nToken ${leaked.id}\r\n`);
-  await expect.poll(() => refuse(restarted.gateway, "/c/api/", leaked.token), WITHIN_A_SECOND).toBe(403);
+  await expect.poll(() => refuse(restarted.gateway, "/c/api/", leaked.token)).toBe(403);
   expect(await statusAt(restarted.gateway, "/c/api/")).toBe(200);
   writeFileSync(denyFile, "caller ci\n");
-  await expect.poll(() => refuse(restarted.gateway, "/c/api/"), WITHIN_A_SECOND).toBe(403);
+  await expect.poll(() => refuse(restarted.gateway, "/c/api/")).toBe(403);
   writeFileSync(denyFile, "");
-  await expect.poll(() => refuse(restarted.gateway, "/c/api/", leaked.token), WITHIN_A_SECOND).toBe(200);
+  await expect.poll(() => refuse(restarted.gateway, "/c/api/", leaked.token)).toBe(200);
 
   await fleet.nats.start();
   const waiting = async () => {

@@ -183,7 +183,7 @@ test("on a terminal, pcx up prints a link, and the session lasts as long as the 
   await expect.poll(() => visitor.statusOf("GET /session")).toBe(401);
 });
 
-test("a session holds on every host of a mesh, and ends on all with its token, its caller or signing out", {
+test("a session holds on every host of a mesh, and ends on all within a second of revoking, disabling or signing out", {
   retry: 1,
 }, async () => {
   const fleet = await startFleet();

@@ -78,7 +78,7 @@ test("under load, a cluster loses its leader and then every server; all resumes,
   }
 }, 120_000);
 
-test("NATS restarts while all is idle; a gateway started meanwhile serves its copy, and then follows", {
+test("NATS restarts while all is idle; a gateway started meanwhile serves its copy, and then follows within a second", {
   retry: 1,
 }, async () => {
   const nats = await startNats();
