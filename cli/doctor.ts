@@ -32,7 +32,7 @@ export async function examine(data: string, config: string | undefined): Promise
 async function sandboxFindings(data: string): Promise<Finding[]> {
   const { holds, problem, mechanism, boundedBy, walls } = await checkSandbox([data]);
   const detail = holds
-    ? `${mechanism}; memory and processes are bounded by ${boundedBy}`
+    ? `${mechanism}; memory and processes are limited by ${boundedBy}`
     : `${problem}. Only the gateway, and built-ins with no file, process or network grant, will run here`;
   return [
     { check: "sandbox", ok: holds, detail },

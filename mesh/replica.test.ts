@@ -112,13 +112,13 @@ test("an answer from the store's past undoes nothing, unless the store stays the
   await replica.catchUp();
 
   mesh.config = past.config;
-  await expect(replica.catchUp()).rejects.toThrow(/answers from an earlier time/);
+  await expect(replica.catchUp()).rejects.toThrow(/is behind this process's copy/);
   expect(values(replica)).toEqual({});
   mesh.config = present.config;
   await replica.catchUp();
 
   mesh.config = past.config;
-  await expect(replica.catchUp()).rejects.toThrow(/answers from an earlier time/);
+  await expect(replica.catchUp()).rejects.toThrow(/is behind this process's copy/);
   const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now() + 26_000);
   await replica.catchUp().finally(() => clock.mockRestore());
   expect(values(replica)).toEqual({ token: "valid" });

@@ -92,7 +92,10 @@ export async function openReplica({ folder, mesh, log }: ReplicaOptions): Promis
     if (known !== opened && storeId === known.storeId && sequence < known.sequence) {
       behindSince ??= performance.now();
       if (performance.now() - behindSince < BELIEVE_STEP_BACK_MS)
-        throw new PcxError("unavailable", "the store answers from an earlier time, and is followed only if that lasts");
+        throw new PcxError(
+          "unavailable",
+          "the store is behind this process's copy; if it stays behind, the process will follow it",
+        );
     }
     behindSince = undefined;
   }

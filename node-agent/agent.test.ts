@@ -176,8 +176,8 @@ describe("a module's process", () => {
       crash: "crashed with exit code 1: RangeError: out of luck",
       floodLog: "flooding its log",
       floodOutput: "flooding its log",
-      garbageBytes: "sending garbage",
-      garbageReply: "sending garbage",
+      garbageBytes: "sending malformed data",
+      garbageReply: "sending malformed data",
     };
     for (const [how, cause] of Object.entries(causes)) {
       const error = await failure(callTool(node.hostile(), "misbehave", { how }));

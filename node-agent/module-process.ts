@@ -87,7 +87,7 @@ export class ModuleProcess {
     this.#stream = new FrameStream(confined.channel, {
       onFrame: (frame, bytes) => this.#receive(frame, bytes),
       onClose: (garbage) => {
-        if (garbage) this.stop(`was stopped for sending garbage: ${garbage}`);
+        if (garbage) this.stop(`was stopped for sending malformed data: ${garbage}`);
         this.#onEnding();
         setTimeout(confined.kill, EXIT_TIMEOUT_MS).unref();
       },
@@ -194,7 +194,7 @@ export class ModuleProcess {
     const call = this.#liveCall(parent);
     this.#openRequests++;
     try {
-      if (!call) throw new PcxError("cancelled", "the call has ended, and its context with it");
+      if (!call) throw new PcxError("cancelled", "the call has ended, so its context can no longer be used");
       if (this.#openRequests > MAX_OPEN_CALLBACKS) {
         throw new PcxError("overloaded", `the module has ${MAX_OPEN_CALLBACKS} requests open; wait for some to end`);
       }
@@ -240,7 +240,7 @@ export class ModuleProcess {
     const lastWords = lastErrors.match(/^(error: |[\w.]*Error\b).*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1);
     if (exitCode === 0 && !this.#declaration) return "exited without calling module.run()";
     // After garbage, HTTP/2 hangs up by itself, and the bindings exit.
-    if (exitCode === 0) return "broke off its stream, by exiting or by sending garbage";
+    if (exitCode === 0) return "closed its channel, by exiting or by sending malformed data";
     const crash = `crashed with exit code ${exitCode}${lastWords ? `: ${lastWords.slice(0, 1000)}` : ""}`;
     return withAdvice(crash, this.#launched.adviceOn?.(crash));
   }

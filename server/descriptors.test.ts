@@ -78,7 +78,7 @@ test("with no descriptor free, pcx stays up, and then takes in what changed mean
   // The code of workflows is loaded on first use.
   const listing = listWorkflows();
   await expect.poll(report).toContain("cannot read its deny file");
-  await expect.poll(report).toContain("the firewall rules cannot be judged");
+  await expect.poll(report).toContain("the firewall rules cannot be checked");
 
   allow(1024);
   expect(JSON.parse(await listing)).toEqual({ items: [] });

@@ -51,7 +51,7 @@ function follow(instance: Instance, as: StatusQuery["as"], usedRanges: () => str
     }).catch(
       (error): FirewallReport => ({
         status: "unverified",
-        detail: `the firewall rules cannot be judged: ${messageOf(error)}`,
+        detail: `the firewall rules cannot be checked: ${messageOf(error)}`,
       }),
     );
     if (warning() && warning() !== warnedOf) lifecycle.log.warn(warning());

@@ -28,6 +28,6 @@ export function generateMessages(files: PackageFiles, runtime: RuntimeName): Map
     const parsed = parseProtos([...protos.keys()], read);
     return new Map(parsed.files.map(runtime === "python" ? pythonFile : typescriptFile));
   } catch (error) {
-    throw new PcxError("invalid", `its proto/ has a mistake: ${messageOf(error)}`);
+    throw new PcxError("invalid", `its proto/ does not compile: ${messageOf(error)}`);
   }
 }

@@ -1,3 +1,4 @@
+import { FAILURE_CODES, type FailureCode, PcxError } from "../../proto/failure.ts";
 import type { LogLevel, Sender } from "../../proto/module/call.ts";
 import type { ProgramResult } from "../../proto/module/frames.ts";
 import type { DirectoryGrant } from "../../proto/module/grants.ts";
@@ -61,4 +62,14 @@ export interface Context {
   /** Emits a declared event. */
   readonly publish: (event: string, payload?: object) => Promise<void>;
   readonly log: Log;
+}
+
+/** Fails a call with a kind that the caller can act on. Any other exception fails it as `internal`. */
+export class ModuleError extends PcxError {
+  readonly kind: FailureCode;
+
+  constructor(kind: FailureCode, message: string) {
+    super(FAILURE_CODES.includes(kind) ? kind : "internal", message);
+    this.kind = this.code;
+  }
 }

@@ -1,6 +1,5 @@
 export { Decimal, parseJson, stringifyJson } from "../../proto/json.ts";
 export { Effect } from "../../proto/module/declaration.ts";
-export type { Context } from "./context.ts";
+export { type Context, ModuleError } from "./context.ts";
 export { Module } from "./module.ts";
-export { ModuleError } from "./module-error.ts";
 export type { ModuleOptions, ToolOptions } from "./options.ts";

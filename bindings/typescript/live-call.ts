@@ -5,8 +5,7 @@ import type { DirectoryGrant } from "../../proto/module/grants.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import type { Settings } from "../../proto/module/settings.ts";
 import { headersOfTrace } from "../../proto/telemetry/trace.ts";
-import type { CallOptions, Context, Host, Log } from "./context.ts";
-import { ModuleError } from "./module-error.ts";
+import { type CallOptions, type Context, type Host, type Log, ModuleError } from "./context.ts";
 
 /** What is on the far side of a call's context: the host itself, or the stream to the node agent. */
 export interface Outside extends Omit<CallHooks, "signal"> {
@@ -109,7 +108,7 @@ export class LiveCall implements Context {
   }
 
   async #ask<Answer>(request: () => Promise<Answer>): Promise<Answer> {
-    if (this.#ended) throw new ModuleError("cancelled", "the call has ended, and its context with it");
+    if (this.#ended) throw new ModuleError("cancelled", "the call has ended, so its context can no longer be used");
     try {
       return await request();
     } catch (error) {

@@ -3,9 +3,8 @@ import { parseJson, stringifyJson } from "../../proto/json.ts";
 import type { CallHooks, LogLine, RunningModule } from "../../proto/module/call.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { SECOND } from "../../proto/units.ts";
-import type { Context } from "./context.ts";
+import { type Context, ModuleError } from "./context.ts";
 import type { Module } from "./module.ts";
-import { ModuleError } from "./module-error.ts";
 
 const CALL_MS = 30 * SECOND;
 

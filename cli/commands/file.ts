@@ -27,7 +27,7 @@ export function addFileCommands(program: Command): void {
     }),
   );
 
-  onFile("check", "validate pcx.yaml, with no secret at hand").action(
+  onFile("check", "validate pcx.yaml; its secrets need not be available").action(
     action<FileOptions>(async ({ options: { config }, output }) => {
       const { ConfigFile } = await import("../../config-file/config-file.ts");
       const file = new ConfigFile(config);
@@ -36,7 +36,7 @@ export function addFileCommands(program: Command): void {
       if (manifest) await (await import("../check-workflows.ts")).checkDeclaredWorkflows(manifest);
       const warnings = file.warnings();
       if (!output.json) for (const warning of warnings) output.note(`warning: ${warning}`);
-      const caveat = unchecked.length > 0 ? ` Not at hand here, so not checked: ${unchecked.join(", ")}` : "";
+      const caveat = unchecked.length > 0 ? ` Not available here, so not checked: ${unchecked.join(", ")}` : "";
       await output.one({ file: config, valid: true, unchecked, warnings }, `${config} is valid.${caveat}`);
     }),
   );

@@ -84,7 +84,7 @@ export function addResourceCommands<View extends Shown, Flags>(
   );
   for (const [verb, description] of [
     ["delete", `delete a ${kind}`],
-    ["disable", `refuse all use of a ${kind}, open streams included; outlasts apply`],
+    ["disable", `refuse all use of a ${kind}, open streams included; pcx apply does not undo it`],
     ["enable", "undo disable"],
   ] as const) {
     group

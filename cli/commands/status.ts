@@ -72,7 +72,7 @@ async function explain({ options, output }: Invocation<ExplainOptions>, url: str
     if (!hasCode(error, "unavailable") || caller !== undefined || url.startsWith("/") || process.env.PCX_URL)
       throw error;
   }
-  output.note("No gateway was reached, so only the address is judged, as this machine resolves it.");
+  output.note("No gateway was reached, so only the address is checked, as this machine resolves it.");
   const [{ explainUrl }, { ConfigFile }] = await Promise.all([
     import("../../gateway/rpc/explain-address.ts"),
     import("../../config-file/config-file.ts"),

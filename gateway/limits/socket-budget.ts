@@ -33,7 +33,7 @@ export class SocketBudget {
     const reserve = Math.min(Math.max(MIN_RESERVE, descriptorLimit * RESERVE_SHARE), MAX_RESERVE, descriptorLimit / 2);
     this.maxSockets = Math.floor(descriptorLimit - reserve);
     this.maxRequests = Math.floor(this.maxSockets * REQUESTS_PER_SOCKET);
-    const cause = `this gateway may have ${descriptorLimit} files and sockets open, and has none to spare`;
+    const cause = `this gateway is at its limit of ${descriptorLimit} open files and sockets`;
     this.exhausted = { code: "overloaded", detail: `${cause}; try again, add gateways, or raise its ulimit -n` };
   }
 

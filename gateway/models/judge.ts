@@ -46,7 +46,7 @@ function cannotHold(
   step = "use a caller and connection with none",
 ): Fault {
   const what = rule === "models" ? "a list of models" : "a budget";
-  return denied(rule, `${what} applies, and ${quoted(terms.request)} cannot be held to it: ${why}; ${step}`);
+  return denied(rule, `${what} applies, and ${quoted(terms.request)} cannot be checked against it: ${why}; ${step}`);
 }
 
 /** The part of the verdict that needs no body. */
@@ -103,7 +103,7 @@ export function judgeRequest(
     (name) => !provider.features?.some((pattern) => matchesName(pattern, name)),
   );
   if (feature !== undefined) {
-    const why = `pcx cannot judge what ${quoted(feature)} runs or costs`;
+    const why = `pcx cannot tell what ${quoted(feature)} runs or costs`;
     return cannotHold(terms, rule, why, `leave it out, or add it to the features of connection ${connection}`);
   }
   for (const model of models) {

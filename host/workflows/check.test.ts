@@ -50,6 +50,16 @@ test("pcx workflow check tells each mistake with its line and a suggestion, howe
   expect(await runPcx(["check"], { cwd })).toMatchObject({ code: 1, stderr: expect.stringContaining("w.yaml:7: ") });
 });
 
+test("with no host, only an unknown module or workflow is said to need one", async () => {
+  const errorOf = (a) =>
+    checkWithoutHost([{ source: JSON.stringify({ name: "w", steps: { a } }) }]).catch(({ message }) => message);
+  const caveat = /\nno host is running, so only the built-in modules and the files given are known$/;
+
+  expect(await errorOf({ tool: "crm.find" })).toMatch(caveat);
+  expect(await errorOf({ workflow: "other" })).toMatch(caveat);
+  expect(await errorOf({ tool: "http.find" })).toMatch(/^[^\n]*there is no tool http.find[^\n]*$/);
+});
+
 test("a list of what there is, is whole or says that it is not", async () => {
   const check = (more) =>
     checkWithoutHost([{ source: JSON.stringify({ name: "w", steps: { a: { value: 1 } }, ...more }) }]);

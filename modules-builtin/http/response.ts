@@ -1,4 +1,5 @@
-import { charsetOf, decodeText } from "../../platform/charset.ts";
+// Node's own decoder differs by version: Node 20 reads windows-1252 as Latin-1.
+import { TextDecoder } from "@exodus/bytes/encoding.js";
 import { parseJson } from "../../proto/json.ts";
 import type { HeaderPairs } from "../../proto/module/http-port.ts";
 
@@ -22,5 +23,18 @@ export function contentOf(bytes: Buffer, type = ""): { body: unknown } | { bytes
     return { body: /[/+]json\b/i.test(type) ? parseJson(text) : text };
   } catch {
     return { body: text };
+  }
+}
+
+function charsetOf(contentType = ""): string | undefined {
+  return /charset="?([\w-]+)/i.exec(contentType)?.[1];
+}
+
+/** Undefined if the charset is unknown, or the bytes are not text in it. */
+function decodeText(bytes: Uint8Array, charset = "utf-8"): string | undefined {
+  try {
+    return new TextDecoder(charset, { fatal: true }).decode(bytes);
+  } catch {
+    return undefined;
   }
 }

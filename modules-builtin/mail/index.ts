@@ -99,7 +99,7 @@ function failureIn({ record: { code, detail = "", host }, recipients }: MailOutc
   if (code) return { code, detail };
   const isTemporary = recipients.some(({ status }) => status === "deferred");
   return isTemporary
-    ? { code: "unavailable", detail: `${host} put the mail off for ${describe(recipients)}; send it again later` }
+    ? { code: "unavailable", detail: `${host} deferred the mail for ${describe(recipients)}; send it again later` }
     : { code: "upstream_failed", detail: `${host} refused the mail for ${describe(recipients)}` };
 }
 

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
+import { readFile } from "node:fs/promises";
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
 import { Collection, type Paging } from "../memory/client.ts";
 import { type File, INSTRUCTIONS, isInstructions, isSkillName, readFolder } from "./folder.ts";
-import { readShipped } from "./shipped.ts";
 
 const RPC = "/pcx.skills.v1.Skills";
+const SHIPPED = ["module-builder", "workflow-builder"];
 
 interface Skill {
   readonly name: string;
@@ -92,4 +93,9 @@ async function remove(ctx: Context, { name }: { name: string }): Promise<void> {
 
 function deleteFiles(ctx: Context, skill: Skill): Promise<unknown> {
   return Promise.all(skill.paths.map((_, index) => filesOf(ctx, skill).delete(String(index))));
+}
+
+/** The instructions of a skill that comes with pcx. One of the same name in the library takes its place. */
+async function readShipped(name: string): Promise<string | undefined> {
+  return SHIPPED.includes(name) ? readFile(new URL(`${name}.skill.md`, import.meta.url), "utf8") : undefined;
 }

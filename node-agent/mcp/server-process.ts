@@ -248,8 +248,8 @@ export class ServerProcess implements SupervisedProcess {
     if (forced) return forced;
     const { exitCode } = ending;
     const lastWords = lastErrors.match(/^\w*Error\b.*/gm)?.at(-1) ?? lastErrors.trim().split("\n").at(-1) ?? "";
-    const isWalledOut = /EACCES|permission denied|cannot find|no module named/i.test(lastWords);
-    const advice = isWalledOut ? "; if that is its own code, name the folder under `code`" : "";
+    const wasRefusedAFile = /EACCES|permission denied|cannot find|no module named/i.test(lastWords);
+    const advice = wasRefusedAFile ? "; if that is its own code, name the folder under `code`" : "";
     const exit = `exited with code ${exitCode}${lastWords && `: ${lastWords.slice(0, 1000)}`}`;
     return withAdvice(exit, this.#launched.adviceOn?.(exit)) + advice;
   }

@@ -82,7 +82,7 @@ class Context:
 
     def _live(self) -> Outside:
         if self._outside is None:
-            raise ModuleError("cancelled", "the call has ended, and its context with it")
+            raise ModuleError("cancelled", "the call has ended, so its context can no longer be used")
         return self._outside
 
 
