@@ -1,4 +1,5 @@
 import type { DocumentKind, DocumentsByKind, Named } from "../proto/config/documents.ts";
+import { caBinding } from "./ca.ts";
 import { bindingOf } from "./connection-secret.ts";
 import { moduleBinding } from "./module-settings.ts";
 
@@ -17,6 +18,7 @@ export const BINDING_BY_KIND: { readonly [K in SealedKind]: (document: Documents
   "module-settings": moduleBinding,
   webhook: webhookBinding,
   oidc: oidcBinding,
+  ca: caBinding,
 };
 
 export function oidcBinding({ issuer }: { readonly issuer: string }): string {

@@ -105,6 +105,11 @@ pcx doctor
 pcx bench --seconds 30
 PCX_TOKEN="$SHOP_TOKEN" pcx bench http://127.0.0.1:7400/c/staging/ping --rate 500/s
 
+pcx env --caller shop
+pcx ca export > pcx-ca.pem
+pcx ca rotate
+pcx ca retire
+
 pcx key new fleet.key
 pcx key add fleet.key
 pcx key rotate

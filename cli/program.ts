@@ -10,6 +10,7 @@ import { addConsoleCommand } from "./commands/console.ts";
 import { addDoctorCommand } from "./commands/doctor.ts";
 import { addFileCommands } from "./commands/file.ts";
 import { addFirewallCommands } from "./commands/firewall.ts";
+import { addInterceptionCommands } from "./commands/interception.ts";
 import { addKeyCommands } from "./commands/keys.ts";
 import { addLogCommands } from "./commands/logs.ts";
 import { addMcpCommand } from "./commands/mcp.ts";
@@ -37,6 +38,7 @@ export function createProgram(): Command {
   addFileCommands(program.commandsGroup("Configure:"));
   addConnectionCommands(program);
   addAccessCommands(program);
+  addInterceptionCommands(program);
   addToolCommands(program.commandsGroup("Tools:"));
   addMcpCommand(program);
   addWorkflowCommands(program.commandsGroup("Workflows:"));

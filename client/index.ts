@@ -23,6 +23,7 @@ export type {
   AuditPage,
   AuditQuery,
   BackupSummary,
+  Ca,
   Caller,
   CallerPatch,
   Connection,
@@ -67,6 +68,8 @@ export interface Client {
     list(): Promise<api.SecretInfo[]>;
     set(connection: string, value: string): Promise<void>;
   };
+  /** The certificate authority of intercepted tunnels. */
+  readonly ca: { get(): Promise<api.Ca>; rotate(): Promise<api.Ca>; retire(): Promise<api.Ca> };
   readonly workspaces: {
     list(): Promise<api.Workspace[]>;
     create(name: string): Promise<api.Workspace>;
@@ -131,6 +134,11 @@ export function createClient(options: ClientOptions): Client {
     secrets: {
       list: () => list("/secrets"),
       set: (connection, value) => send("PUT", `/connections/${piece(connection)}/secret`, { body: { value } }),
+    },
+    ca: {
+      get: () => send("GET", "/ca"),
+      rotate: () => send("POST", "/ca/rotate"),
+      retire: () => send("POST", "/ca/retire"),
     },
     workspaces: {
       list: () => list("/workspaces"),

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { maxHeaderSize } from "node:http";
 import { expect, test } from "vitest";
+import * as certificates from "../access/certificates.ts";
 import * as directory from "../access/directory.ts";
 import * as generate from "../bindings/generate/index.ts";
 import * as typescriptMessages from "../bindings/typescript/messages.ts";
@@ -9,6 +10,7 @@ import * as serve from "../cli/commands/serve.ts";
 import * as modulePackage from "../files/module-package.ts";
 import * as textFile from "../files/text-file.ts";
 import * as yamlOutline from "../files/yaml-outline.ts";
+import * as hostCertificates from "../gateway/credentials/host-certificates.ts";
 import * as sigv4 from "../gateway/credentials/sigv4.ts";
 import * as tokenEndpoint from "../gateway/credentials/token-endpoint.ts";
 import * as breakers from "../gateway/limits/breakers.ts";
@@ -33,6 +35,7 @@ import * as listing from "../gateway/models/unified/listing.ts";
 import * as bodyBuffer from "../gateway/pipeline/body-buffer.ts";
 import * as pipelineFetch from "../gateway/pipeline/fetch.ts";
 import * as formToken from "../gateway/pipeline/form-token.ts";
+import * as intercept from "../gateway/pipeline/intercept.ts";
 import * as policyConnection from "../gateway/policy/connection.ts";
 import * as relayTokens from "../gateway/policy/relay-tokens.ts";
 import * as downloads from "../gateway/rpc/registries/downloads.ts";
@@ -116,6 +119,7 @@ import * as approvals from "../proto/api/approvals.ts";
 import * as history from "../proto/api/history.ts";
 import * as paging from "../proto/api/paging.ts";
 import * as apiTools from "../proto/api/tools.ts";
+import * as ca from "../proto/config/ca.ts";
 import * as caller from "../proto/config/caller.ts";
 import * as configConnection from "../proto/config/connection.ts";
 import * as credentials from "../proto/config/credentials.ts";
@@ -208,6 +212,7 @@ const IN_CODE = {
   "A model's name": [modelsSpec.MAX_MODEL_NAME_LENGTH],
   "A URL": [most(fields.BaseUrl, (length) => "https://a.test/".padEnd(length, "x"))],
   "A secret": [credentials.MAX_SECRET_LENGTH],
+  "The certificates of your own CA": [ca.MAX_CA_LENGTH],
   "A caller's token": [most(caller.Token, (length) => text(length).padEnd(20, "x"))],
   "One caller's tokens in the file": [manifest.MAX_TOKENS_IN_FILE],
   "A connection's headers": [configConnection.MAX_FIXED_HEADERS],
@@ -253,6 +258,10 @@ const IN_CODE = {
   ],
   "Compressed bytes that are held back because they end in part of a secret": [compressedReply.MAX_QUARANTINED_BYTES],
   "Content codings on a reply that is scanned": [codings.MAX_CODINGS],
+  "The TLS handshake in an intercepted tunnel": [http1Connection.HEAD_TIMEOUT_MS],
+  "The life of an intercepted tunnel": [intercept.CLOSE_BEFORE_EXPIRY_MS],
+  "The wait for a host to make the CA": [hostCertificates.WAIT_FOR_CA_MS],
+  "The life of the CA that pcx makes": [certificates.CA_LIFE_MS],
   "The wait for a token endpoint": [tokenEndpoint.MAX_WAIT_MS],
   "A request to a model": [modelsRequestBody.MAX_BODY_BYTES],
   "Models that one request names, under a models list or a budget": [judge.MAX_NAMED_MODELS],
@@ -418,6 +427,10 @@ const IN_CODE = {
   "Callers' tokens": [directory.MAX_CACHED_TOKENS],
   "Entries of the module catalog": [catalog.MAX_CACHED_ENTRIES],
   "Modules' relay tokens, on a gateway": [relayTokens.MAX_CACHED_TOKENS],
+  "Certificates of intercepted hosts": [
+    hostCertificates.MAX_CACHED_CERTIFICATES,
+    certificates.HOST_CERTIFICATE_LIFE_MS,
+  ],
   "DNS answers": [resolver.MAX_CACHED_ADDRESSES],
   "TLS sessions": [tls.MAX_SESSION_BYTES],
   Workflows: [library.CACHED_BYTES],

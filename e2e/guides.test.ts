@@ -1,4 +1,4 @@
-import { existsSync, symlinkSync, writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { load } from "js-yaml";
 import { beforeEach, expect } from "vitest";
@@ -148,6 +148,33 @@ async function putAServiceBehindPcx(reader) {
   ]);
 }
 
+async function keepAProgramUnchanged(reader) {
+  const { cwd, shell, take, arrived } = reader;
+  await switchTo(reader, "unchanged-program", "Describe what it may reach");
+  const [print, toGitHub, toNpm] = take("unchanged-program", "Run it with the variables");
+  const own = { ...shell, env: { ...shell.env, XDG_CACHE_HOME: cwd } };
+  expect(await follow([print], own)).toMatchObject([{ code: 0 }]);
+  // The real npm's authority would be among the system's roots.
+  const bundle = /CURL_CA_BUNDLE='(.*)'/.exec(readFileSync(join(cwd, "script.env"), "utf8"))[1];
+  appendFileSync(bundle, readFileSync(shell.env.CURL_CA_BUNDLE));
+  expect(await follow([toGitHub, toNpm], own)).toMatchObject([
+    said(0, '"asked":"/user"'),
+    said(0, '"asked":"/undici"'),
+  ]);
+
+  const [refused, ...looks] = take("unchanged-program", "See the rules at work");
+  expect(await follow([refused], own)).toMatchObject([said(0, '"status":403')]);
+  await isLogged(cwd, { caller: "script", connection: "github" }, 2);
+  expect(await follow(looks, own)).toMatchObject([
+    said(0, "/repos/acme/shop"),
+    said(0, "intercepted, on connection github"),
+  ]);
+  expect(arrived()).toEqual([
+    ["GET", "/user", `Bearer ${KEY}`],
+    ["GET", "/undici", undefined],
+  ]);
+}
+
 async function growToAMesh({ cwd, shell, run, take, arrived }, up) {
   expect(await run("mesh", "Take a backup")).toMatchObject([{ code: 0 }]);
   expect(existsSync(join(cwd, "before-move.backup"))).toBe(true);
@@ -182,6 +209,7 @@ testInNamespace("every command of the guides does what its page says", [PUBLIC],
   await loadTest(reader);
   await giveAnAgentTools(reader);
   await approveAWorkflow(reader);
+  await keepAProgramUnchanged(reader);
   await putAServiceBehindPcx(reader);
   await growToAMesh(reader, up);
 

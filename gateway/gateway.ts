@@ -15,6 +15,7 @@ import type { Settings, TlsIdentity } from "../proto/config/settings.ts";
 import type { Endpoint } from "../proto/http.ts";
 import { SECOND } from "../proto/units.ts";
 import type { SpanExporter, Tracer } from "../tracing/tracer.ts";
+import { HostCertificates } from "./credentials/host-certificates.ts";
 import { TokenSources } from "./credentials/token-sources.ts";
 import { TokenStore } from "./credentials/token-store.ts";
 import type { Fault } from "./http/fault.ts";
@@ -27,6 +28,7 @@ import { Listener } from "./listener/listener.ts";
 import { LazyModels } from "./models/loader.ts";
 import { BodyBudget, memoryFor } from "./pipeline/body-buffer.ts";
 import { Fetcher } from "./pipeline/fetch.ts";
+import { Interceptor } from "./pipeline/intercept.ts";
 import { OpenRequests } from "./pipeline/open-requests.ts";
 import { Pipeline } from "./pipeline/pipeline.ts";
 import { Policy } from "./policy/policy.ts";
@@ -72,6 +74,8 @@ export class Gateway {
   readonly #metrics: GatewayMetrics;
   readonly #traffic: TrafficLog;
   readonly #requests: OpenRequests;
+  readonly #certificates: HostCertificates;
+  readonly #interceptor: Interceptor;
   readonly #models: LazyModels;
   readonly #services: RpcDeps;
   readonly #stops: Stop[];
@@ -104,11 +108,14 @@ export class Gateway {
     this.#metrics = new GatewayMetrics(registry, activity, {
       openRequests: () => this.#requests.size,
       openSockets: () => this.#sockets.open,
+      interceptedTunnels: () => this.#interceptor.size,
       maxSockets: this.#sockets.maxSockets,
       heldBytes: () => bodies.heldBytes,
     });
     this.#traffic = new TrafficLog(name, outbox, this.#metrics);
     this.#requests = new OpenRequests(this.#traffic, tracer);
+    this.#certificates = new HostCertificates(replica, keyring, mesh.broadcast);
+    this.#interceptor = new Interceptor({ policy, certificates: this.#certificates, metrics: this.#metrics });
 
     // These two are stages of the pipeline, and also make requests through it.
     const tokens = new TokenSources({
@@ -128,6 +135,7 @@ export class Gateway {
       requests: this.#requests,
       breakers: new Breakers(this.#warnings),
       models: this.#models,
+      interceptor: this.#interceptor,
       metrics: this.#metrics,
       whyUnavailable: () => this.#whyFull() ?? this.whyCannotDecide(),
       ...{ policy, limiters, bodies, tokens, dialer, pools, log, publicUrl },
@@ -140,6 +148,7 @@ export class Gateway {
       replica.onChange((keys) => {
         policy.forget(keys);
         this.#warnings.forget(keys);
+        this.#certificates.forget(keys);
         void this.#models.prepare(keys);
         this.#endRevoked();
       }),
@@ -153,7 +162,8 @@ export class Gateway {
   }
 
   get warnings(): string[] {
-    return [...this.#denyFile.warnings, ...(this.#listener?.warnings ?? []), ...this.#warnings.all];
+    const parts = [this.#denyFile, this.#listener, this.#certificates];
+    return [...parts.flatMap((part) => part?.warnings ?? []), ...this.#warnings.all];
   }
 
   configure(settings: Settings): void {
@@ -231,8 +241,10 @@ export class Gateway {
 
   #endRevoked(): void {
     const { policy } = this.#services;
-    this.#requests.failEach((request) =>
-      policy.whyRevoked(request.principal, request.connectionName, request.destination),
+    this.#requests.failEach(({ route, principal, connectionName, destination }) =>
+      // The interceptor judges a CONNECT of its own, by all the connections on that origin.
+      route?.kind === "intercept" ? undefined : policy.whyRevoked(principal, connectionName, destination),
     );
+    this.#interceptor.endRevoked();
   }
 }

@@ -26,6 +26,7 @@ import { activityRoutes } from "./api/routes/activity.ts";
 import { agentRoutes } from "./api/routes/agents.ts";
 import { approvalRoutes } from "./api/routes/approvals.ts";
 import { boardRoutes } from "./api/routes/board.ts";
+import { caRoutes } from "./api/routes/ca.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
 import { customModuleRoutes } from "./api/routes/custom-modules.ts";
 import { maintenanceRoutes } from "./api/routes/maintenance.ts";
@@ -45,6 +46,7 @@ import type { BuiltIns } from "./core/catalog/entry.ts";
 import { TOOL_LIST } from "./core/catalog/mcp-tool-lists.ts";
 import { sweepBlobs } from "./core/catalog/stored-blobs.ts";
 import { Modules } from "./core/modules.ts";
+import { FleetCa } from "./core/store/ca.ts";
 import { sweepSecrets } from "./core/store/secrets.ts";
 import { Store } from "./core/store/store.ts";
 import { sweepTokens } from "./core/store/tokens.ts";
@@ -89,6 +91,7 @@ export class Host {
   readonly denyFile: DenyFile;
   readonly #deps: HostDeps;
   readonly #store: Store;
+  readonly #ca: FleetCa;
   readonly #authenticator: ApiAuthenticator;
   readonly #sessions: Sessions;
   readonly #modules: Modules;
@@ -105,6 +108,7 @@ export class Host {
     this.#deps = deps;
     this.#settings = settings;
     this.#store = new Store(mesh, replica, keyring);
+    this.#ca = new FleetCa(this.#store);
     this.denyFile = new DenyFile(deps.denyFile, log, () => {
       this.#authenticator.directory.forget();
       this.#modules.callerCalls.endRevoked();
@@ -112,7 +116,7 @@ export class Host {
     this.#authenticator = new ApiAuthenticator(this.#store.documents, this.denyFile, deps.ownerToken);
     const sessionLifeMs = (): number => this.#settings.sessions.life;
     this.#sessions = new Sessions(mesh.state, this.#authenticator, sessionLifeMs);
-    this.#modules = new Modules(deps, this.#store, this.#authenticator.directory);
+    this.#modules = new Modules(deps, this.#store, this.#authenticator.directory, this.#ca);
     this.approvals = new Approvals(this.#store);
     this.approvals.addKind(APPROVAL_KIND, onVerdict, (approval) =>
       this.#modules.startAhead(versionAskedFor(this.#store.documents, approval)),
@@ -140,7 +144,9 @@ export class Host {
         this.agents.sweep(Date.now() - retentionMs()),
       ]);
     const sweeper = setInterval(() => sweep().then(sweeping.succeeded, sweeping.failed), HOUR).unref();
+    const makingCa = logFailures(log, { failing: "cannot make the CA", recovered: "the CA is made" });
     this.#stops = [
+      mesh.broadcast.subscribe("ca-needed", () => this.#ca.get().then(makingCa.succeeded, makingCa.failed)),
       replica.onChange(() => this.#authenticator.directory.forget()),
       replica.onChange((keys) => this.#modules.follow(keys)),
       replica.onChange((keys) => this.#sessions.endDisabled(keys).catch(sweeping.failed)),
@@ -220,6 +226,7 @@ export class Host {
       ...agentRoutes(store, this.#modules.callerCalls),
       ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store),
+      ...caRoutes(this.#ca),
       ...observabilityRoutes(store, mesh, fleet, this.#logIndex),
       ...activityRoutes(this.#activity),
       ...usageRoutes(this.#aggregator, mesh.state),

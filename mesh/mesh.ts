@@ -191,7 +191,8 @@ export interface Requests {
   serve(at: ProcessAddress, handler: (request: Incoming) => Promise<Uint8Array>): Promise<Stop>;
 }
 
-export type Topic = "presence" | "roll-call" | "shares" | "activity" | "cancel" | "limits" | `limits-${string}`;
+export type Topic =
+  "presence" | "roll-call" | "shares" | "activity" | "cancel" | "ca-needed" | "limits" | `limits-${string}`;
 
 /** Best effort and not stored. Listeners hear their own process too, so silence means being cut off. */
 export interface Broadcast {

@@ -8,6 +8,8 @@ export interface Asking {
   readonly method?: string;
   readonly headers?: OutgoingHttpHeaders;
   readonly body?: string | Buffer;
+  /** Default: a socket of its own. */
+  readonly agent?: http.Agent;
 }
 
 export interface Answer {
@@ -22,7 +24,7 @@ export interface Answer {
 
 /** Sends the path byte for byte, which `fetch` would not, and resolves with the reply's head. */
 export async function open(origin: string, path: string, { body, ...options }: Asking = {}): Promise<IncomingMessage> {
-  const request = http.request(origin, { ...options, path, agent: false });
+  const request = http.request(origin, { agent: false, ...options, path });
   const [response] = await once(request.end(body), "response");
   request.on("error", () => {});
   return response;

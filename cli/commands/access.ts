@@ -5,7 +5,10 @@ import { addResourceCommands } from "./resource.ts";
 
 type CallerFlags = Partial<
   Record<"kind" | "role" | "mode", string> &
-    Record<"connection" | "host" | "denyHost" | "private" | "tool" | "dir" | "workflow" | "agent" | "model", string[]>
+    Record<
+      "connection" | "host" | "denyHost" | "private" | "tool" | "dir" | "workflow" | "agent" | "model",
+      string[]
+    > & { intercept: boolean }
 >;
 
 export function addAccessCommands(program: Command): void {
@@ -28,6 +31,8 @@ export function addAccessCommands(program: Command): void {
         .option("--host <pattern>", "a host that it may reach with no connection; repeatable", collect)
         .option("--deny-host <pattern>", "a host that it may not; repeatable", collect)
         .option("--private <range>", "an inside range that its hosts may resolve to; repeatable", collect)
+        .option("--intercept", "intercept its connections' origins even where its hosts allow them")
+        .option("--no-intercept", "leave tunnels to its hosts opaque, as is the default")
         .option("--tool <name>", "a tool that it may call; repeatable", collect)
         .option("--dir <name>", "a granted directory that it may see; repeatable", collect)
         .option("--workflow <name>", "a workflow that it may add and run; repeatable", collect)
@@ -41,6 +46,7 @@ export function addAccessCommands(program: Command): void {
       hosts: flags.host,
       denyHosts: flags.denyHost,
       private: flags.private,
+      intercept: flags.intercept,
       tools: flags.tool,
       dirs: flags.dir,
       workflows: flags.workflow,

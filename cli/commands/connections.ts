@@ -14,6 +14,7 @@ interface ConnectionFlags {
   readonly allow?: string[];
   readonly private?: string[];
   readonly ca?: string;
+  readonly intercept?: boolean;
 }
 
 async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object | undefined> {
@@ -43,7 +44,9 @@ export function addConnectionCommands(program: Command): void {
         .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
         .option("--allow <rule>", 'such as "GET /repos/**"; repeatable', collect)
         .option("--private <range>", "an inside range that it may reach; repeatable", collect)
-        .option("--ca <file>", "trust this authority in place of the usual ones"),
+        .option("--ca <file>", "trust this authority in place of the usual ones")
+        .option("--intercept", "give its key to requests through the proxy to its URL, as is the default")
+        .option("--no-intercept", "never decrypt a tunnel for its sake"),
     specOf: async (flags) => ({
       url: flags.url,
       provider: flags.provider,
@@ -51,6 +54,7 @@ export function addConnectionCommands(program: Command): void {
       auth: await authOf(flags),
       allow: flags.allow,
       private: flags.private,
+      intercept: flags.intercept,
       tls: flags.ca && { ca: readTextFile(flags.ca) },
     }),
   });

@@ -49,8 +49,10 @@ export function addStatusCommands(program: Command): void {
     .action(
       action<ExplainOptions>(async (invocation, url) => {
         const explanation = await explain(invocation, url);
-        const { verdict, detail, caller, connection, addresses, rule } = explanation;
-        const facts = Object.entries(given({ caller, connection, addresses: addresses?.join(", "), rule }) ?? {});
+        const { verdict, detail, caller, connection, addresses, rule, proxy } = explanation;
+        const facts = Object.entries(
+          given({ caller, connection, addresses: addresses?.join(", "), rule, proxy }) ?? {},
+        );
         const headline = detail.startsWith(verdict) ? detail : `${verdict}: ${detail}`;
         await invocation.output.one(explanation, [headline, ...table(facts).map((line) => `  ${line}`)]);
         if (verdict === "denied" || verdict === "failed") process.exitCode = 1;

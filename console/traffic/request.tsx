@@ -86,6 +86,7 @@ function Details({ of }: { of: LogRecord }): ReactNode {
             Name: mono(host && port ? `${host}:${port}` : host),
             Addresses: mono(of.addresses?.join("\n") ?? of.address),
             "Decided by": mono(of.rule),
+            Tunnel: of.tunnel && <Link to={`/traffic/${encodeURIComponent(of.tunnel)}`}>Intercepted</Link>,
             Failure: mono(of.code ?? of.error),
             Module: linkTo("modules", of.module),
             Workflow: linkTo("workflows", of.workflow),

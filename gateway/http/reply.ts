@@ -1,6 +1,8 @@
 import type { Duplex } from "node:stream";
+import type { TlsIdentity } from "../../proto/config/settings.ts";
 import type { Fault } from "./fault.ts";
 import type { RawHeaders } from "./headers.ts";
+import type { InterceptedTunnel } from "./request.ts";
 
 export interface ReplyHead {
   readonly status: number;
@@ -29,6 +31,16 @@ export interface Downstream extends ReplySink {
   cut(fault: Fault): void;
   /** Accepts a CONNECT or a WebSocket, and gives the stream of its bytes. */
   upgrade?(status: number, statusText: string, headers: RawHeaders): Duplex;
+  /** Accepts a CONNECT, and serves the requests in it. With an identity, it first answers their TLS handshake. */
+  intercept?(tunnel: InterceptedTunnel, identity: TlsIdentity | undefined): Interception;
+}
+
+/** The socket of an intercepted tunnel. */
+export interface Interception {
+  /** Rejects if the handshake fails. */
+  readonly ready: Promise<void>;
+  readonly closed: Promise<void>;
+  destroy(): void;
 }
 
 /** The downstream of a request that came through the gateway's port. */

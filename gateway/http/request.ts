@@ -6,11 +6,14 @@ export type Body = Buffer | Readable | null;
 
 /** A CONNECT whose TLS the gateway has ended, so that it reads the requests inside. */
 export interface InterceptedTunnel {
+  /** The CONNECT's. */
+  readonly id: string;
   /** What the CONNECT named. Every request in the tunnel goes there, whatever it names itself. */
   readonly origin: URL;
   /** The CONNECT's own, which stands for every request in the tunnel. */
   readonly proxyAuthorization: string;
-  /** Its token is about to expire, so it should close between requests, as when the gateway drains. */
+  readonly proxyUser: string | undefined;
+  /** Its token is about to expire, or it would no longer be intercepted. It should close between requests, as when the gateway drains. */
   readonly isDraining: boolean;
 }
 

@@ -1,7 +1,7 @@
 import { PcxError } from "../../proto/failure.ts";
 import { splitTarget } from "./query.ts";
 
-function parseOrigin(scheme: string, authority: string): URL | null {
+export function parseOrigin(scheme: string, authority: string): URL | null {
   // With a user name or a backslash, two parsers can disagree on which part is the host.
   return /^[^@\\/?#]{1,260}$/.test(authority) ? URL.parse(`${scheme}://${authority}`) : null;
 }

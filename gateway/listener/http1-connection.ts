@@ -1,9 +1,11 @@
 import type { Socket } from "node:net";
 import type { Enrolled } from "../../platform/roster.ts";
+import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { formatEndpoint } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
 import { type Fault, invalid } from "../http/fault.ts";
 import { firstHeaderValue, headerValue } from "../http/headers.ts";
+import type { Interception } from "../http/reply.ts";
 import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import { type Carrier, type Ending, Http1Stream, type Output } from "./http1-stream.ts";
@@ -30,6 +32,7 @@ export interface ConnectionOwner {
   onRequest(stream: Http1Stream): void;
   /** Refuses a request whose caller is not known. */
   turnAway(stream: Http1Stream, fault: Fault): void;
+  intercept(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel, identity?: TlsIdentity): Interception;
   /** The socket has closed, or no longer carries HTTP. */
   forget(connection: Http1Connection): void;
 }
@@ -186,6 +189,13 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
     this.#state = "detached";
     this.#owner.forget(this);
     return socket.off("data", this.#onData).off("end", this.#onEnd).off("drain", this.#onRoom);
+  }
+
+  intercept(tunnel: InterceptedTunnel, identity: TlsIdentity | undefined): Interception {
+    const socket = this.detach();
+    // The CONNECT learns how the handshake went from the result, and has no further hold on the socket.
+    this.#streams.length = 0;
+    return this.#owner.intercept(socket, this.#lease, tunnel, identity);
   }
 
   originFor(host: string | undefined): string {

@@ -1,10 +1,11 @@
 import type { Socket } from "node:net";
+import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { REQUEST_ID_HEADER } from "../../proto/http.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
 import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
 import { problemReply } from "../http/problem.ts";
-import type { CallerDownstream, ReplyHead } from "../http/reply.ts";
+import type { CallerDownstream, Interception, ReplyHead } from "../http/reply.ts";
 import type { Body, CallerRequest, InterceptedTunnel } from "../http/request.ts";
 import { newRequestId } from "../http/request-id.ts";
 import type { RequestBody } from "./request-body.ts";
@@ -30,6 +31,8 @@ export interface Carrier {
   sendNow(): void;
   /** Sends what is due, and gives up the socket. */
   detach(): Socket;
+  /** Sends what is due, and has the listener serve the requests that follow in the tunnel. */
+  intercept(tunnel: InterceptedTunnel, identity: TlsIdentity | undefined): Interception;
   originFor(host: string | undefined): string;
 }
 
@@ -166,6 +169,11 @@ export class Http1Stream implements CallerRequest, CallerDownstream {
   upgrade(status: number, statusText: string, headers: RawHeaders): Socket {
     this.#putHead(status, statusText, headers, "");
     return this.#carrier.detach();
+  }
+
+  intercept(tunnel: InterceptedTunnel, identity: TlsIdentity | undefined): Interception {
+    this.#putHead(200, "Connection Established", [], "");
+    return this.#carrier.intercept(tunnel, identity);
   }
 
   /** For the connection: the caller has gone. */

@@ -7,12 +7,14 @@ import type { TlsIdentity } from "../../proto/config/settings.ts";
 import type { Endpoint } from "../../proto/http.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
+import type { Interception } from "../http/reply.ts";
 import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketBudget, SocketLease } from "../limits/socket-budget.ts";
 import type { Pipeline } from "../pipeline/pipeline.ts";
 import type { GatewayMetrics } from "../telemetry/metrics.ts";
 import { type ConnectionOwner, HEAD_TIMEOUT_MS, Http1Connection } from "./http1-connection.ts";
 import type { Http1Stream } from "./http1-stream.ts";
+import { Decrypter } from "./interception.ts";
 import { RequestQueue } from "./queue.ts";
 import { WriteBatch } from "./socket-writes.ts";
 
@@ -35,6 +37,7 @@ const SOCKET_OPTIONS = {
   keepAliveInitialDelay: 60 * SECOND,
   highWaterMark: 64 * KiB,
 };
+const TLS_OPTIONS = { ...SOCKET_OPTIONS, ALPNProtocols: ALPN_PROTOCOLS, handshakeTimeout: HEAD_TIMEOUT_MS };
 
 export interface ListenerDeps {
   readonly pipeline: Pick<Pipeline, "serve" | "namesConnection">;
@@ -53,6 +56,7 @@ export class Listener implements ConnectionOwner {
   readonly writes = new WriteBatch();
   readonly #deps: ListenerDeps;
   readonly #server: net.Server;
+  readonly #decrypter = new Decrypter(TLS_OPTIONS);
   readonly #queue: RequestQueue<Http1Stream>;
   readonly #connections = new Roster<Http1Connection>();
 
@@ -107,6 +111,13 @@ export class Listener implements ConnectionOwner {
     this.#connections.add(new Http1Connection(socket, lease, this, tunnel));
   }
 
+  intercept(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel, identity?: TlsIdentity): Interception {
+    lease.markIdle();
+    return this.#decrypter.intercept(socket, tunnel.origin, identity, (inner) =>
+      this.serveSocket(inner, lease, tunnel),
+    );
+  }
+
   /** Probes skip the queue, so that a load balancer does not move the load of a busy gateway to the others. */
   onRequest(stream: Http1Stream): void {
     const { target } = stream;
@@ -132,12 +143,7 @@ export class Listener implements ConnectionOwner {
   }
 
   #createTlsServer(identity: TlsIdentity): tls.Server {
-    const options = {
-      ...SOCKET_OPTIONS,
-      ...identity,
-      ALPNProtocols: ALPN_PROTOCOLS,
-      handshakeTimeout: HEAD_TIMEOUT_MS,
-    };
+    const options = { ...TLS_OPTIONS, ...identity };
     // Only their addresses say which TLS socket was made from which accepted one.
     const handshaking = new Map<string, SocketLease>();
     const keyOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;

@@ -1,6 +1,6 @@
 import { RELAY_TOKEN_SCHEME } from "../../proto/module/relay.ts";
 import type { Fault } from "../http/fault.ts";
-import { firstHeaderValue } from "../http/headers.ts";
+import { firstHeaderValue, headerValue } from "../http/headers.ts";
 import { nameOfPair, splitTarget, valueOfPair } from "../http/query.ts";
 import type { Downstream } from "../http/reply.ts";
 import type { InboundRequest } from "../http/request.ts";
@@ -57,57 +57,67 @@ export class Authenticator {
 
   /** The first good one. */
   keyOf(request: InboundRequest): PresentedKey | undefined {
-    const { headers } = request;
-    const forProxy = firstHeaderValue(headers, "proxy-authorization");
-    // A relay's token stands alone: one that its module adds counts for nothing, even when the relay's is bad.
-    if (forProxy?.startsWith(RELAY_TOKEN_SCHEME)) {
-      const token = forProxy.slice(RELAY_TOKEN_SCHEME.length);
-      const principal = this.#deps.policy.identifyRelay(token);
-      return principal && { token, principal };
-    }
-    if (isForProxy(request)) return this.#keyInHeader(forProxy);
-    return (
-      this.#keyInHeader(firstHeaderValue(headers, "authorization")) ??
-      this.#keyInHeader(firstHeaderValue(headers, "x-api-key")) ??
-      this.#keyWhereConnectionsTakeIt(request)
-    );
-  }
-
-  #keyInHeader(value: string | undefined): PresentedKey | undefined {
-    if (value === undefined) return undefined;
-    for (const candidate of candidatesIn(value)) {
-      const key = this.#recognise(candidate);
-      if (key) return key;
-    }
-    return undefined;
-  }
-
-  #keyWhereConnectionsTakeIt({ headers, target }: InboundRequest): PresentedKey | undefined {
-    const places = this.#deps.policy.connections.keyPlaces;
-    for (let at = 0; at < headers.length; at += 2) {
-      const key = places.headers.has((headers[at] as string).toLowerCase()) && this.#keyInHeader(headers[at + 1]);
-      if (key) return key;
-    }
-    for (const pair of splitTarget(target)[1]?.split("&") ?? []) {
-      const key = places.parameters.has(nameOfPair(pair)) && this.#recognise(valueOfPair(pair));
-      if (key) return key;
-    }
-    return undefined;
-  }
-
-  #recognise(key: string): PresentedKey | undefined {
     const { policy } = this.#deps;
-    const at = key.lastIndexOf("@");
-    const bare = at > 0 ? key.slice(0, at) : undefined;
-    const ofBare = bare && policy.identify(bare);
-    if (bare && ofBare) return { token: bare, principal: ofBare, connection: key.slice(at + 1) };
-    const principal = policy.identify(key);
-    return principal && { token: key, principal };
+    const { headers, tunnel } = request;
+    const forProxy = tunnel ? tunnel.proxyAuthorization : firstHeaderValue(headers, "proxy-authorization");
+    // A relay's token stands alone: one that its module adds counts for nothing, even when the relay's is bad.
+    if (isForProxy(request) || forProxy?.startsWith(RELAY_TOKEN_SCHEME)) return keyForProxy(policy, forProxy);
+    return (
+      keyInHeader(policy, firstHeaderValue(headers, "authorization")) ??
+      keyInHeader(policy, firstHeaderValue(headers, "x-api-key")) ??
+      keyWhereConnectionsTakeIt(policy, request)
+    );
   }
 }
 
-function isForProxy({ method, target }: InboundRequest): boolean {
-  return target[0] !== "/" || method === "CONNECT";
+/** Reads the value of `Proxy-Authorization`. */
+export function keyForProxy(policy: Policy, value: string | undefined): PresentedKey | undefined {
+  if (!value?.startsWith(RELAY_TOKEN_SCHEME)) return keyInHeader(policy, value);
+  const token = value.slice(RELAY_TOKEN_SCHEME.length);
+  const principal = policy.identifyRelay(token);
+  return principal && { token, principal };
+}
+
+function keyInHeader(policy: Policy, value: string | undefined): PresentedKey | undefined {
+  if (value === undefined) return undefined;
+  for (const candidate of candidatesIn(value)) {
+    const key = recognise(policy, candidate);
+    if (key) return key;
+  }
+  return undefined;
+}
+
+function keyWhereConnectionsTakeIt(policy: Policy, { headers, target }: InboundRequest): PresentedKey | undefined {
+  const places = policy.connections.keyPlaces;
+  for (let at = 0; at < headers.length; at += 2) {
+    const key = places.headers.has((headers[at] as string).toLowerCase()) && keyInHeader(policy, headers[at + 1]);
+    if (key) return key;
+  }
+  for (const pair of splitTarget(target)[1]?.split("&") ?? []) {
+    const key = places.parameters.has(nameOfPair(pair)) && recognise(policy, valueOfPair(pair));
+    if (key) return key;
+  }
+  return undefined;
+}
+
+function recognise(policy: Policy, key: string): PresentedKey | undefined {
+  const at = key.lastIndexOf("@");
+  const bare = at > 0 ? key.slice(0, at) : undefined;
+  const ofBare = bare && policy.identify(bare);
+  if (bare && ofBare) return { token: bare, principal: ofBare, connection: key.slice(at + 1) };
+  const principal = policy.identify(key);
+  return principal && { token: key, principal };
+}
+
+export function isForProxy({ method, target, tunnel }: InboundRequest): boolean {
+  return target[0] !== "/" || method === "CONNECT" || tunnel !== undefined;
+}
+
+/** The user in the proxy's URL. Behind a relay, the client's header comes after the relay's own. */
+export function proxyUserOf({ headers, tunnel }: InboundRequest): string | undefined {
+  if (tunnel) return tunnel.proxyUser;
+  const encoded = /(?:^|, )basic +([^\s,]+)/i.exec(headerValue(headers, "proxy-authorization") ?? "")?.[1];
+  return encoded && Buffer.from(encoded, "base64").toString().split(":", 1)[0];
 }
 
 /** Whether there is anything, good or bad, in a usual place for a key. */

@@ -39,6 +39,10 @@ function decide({ route, request, principal: { rules } }: RequestContext): Decis
     case "host":
     case "tunnel":
       return rules.toHost(route.origin);
+    case "intercept":
+      return rules.toIntercepted(route.intercepted);
+    case "refused":
+      return { allow: false, fault: route.fault, destination: rules.toHost(route.origin).destination };
     case "direct":
       return route.permit;
     case "models":

@@ -1,12 +1,13 @@
 import type { Duplex } from "node:stream";
 import type { Enrolled } from "../../platform/roster.ts";
+import type { TlsIdentity } from "../../proto/config/settings.ts";
 import type { Trace } from "../../proto/telemetry/trace.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import type { Token } from "../credentials/token-source.ts";
 import type { Fault } from "../http/fault.ts";
 import type { RawHeaders } from "../http/headers.ts";
-import type { Downstream, ReplyHead, ReplySink } from "../http/reply.ts";
-import type { Body, InboundRequest } from "../http/request.ts";
+import type { Downstream, Interception, ReplyHead, ReplySink } from "../http/reply.ts";
+import type { Body, InboundRequest, InterceptedTunnel } from "../http/request.ts";
 import { Watchdog } from "../limits/watchdog.ts";
 import type { Masker } from "../masking/masker.ts";
 import type { Decision, Permit } from "../policy/decision.ts";
@@ -149,6 +150,13 @@ export class RequestContext implements ReplySink, Enrolled {
     if (!this.#downstream.upgrade) throw new Error("only a request to the gateway's port can be upgraded");
     this.noteAnswer(status);
     return this.#downstream.upgrade(status, statusText, headers);
+  }
+
+  /** Accepts a CONNECT, whose requests the listener then serves. Undefined if its protocol does not allow that. */
+  intercept(tunnel: InterceptedTunnel, identity: TlsIdentity | undefined): Interception | undefined {
+    const interception = this.#downstream.intercept?.(tunnel, identity);
+    if (interception) this.noteAnswer(200);
+    return interception;
   }
 
   head(head: ReplyHead): void {

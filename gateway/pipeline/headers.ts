@@ -4,6 +4,7 @@ import { comparableName, headerValue, hopHeadersNamedIn, type RawHeaders } from 
 import { holdsToken } from "../http/token.ts";
 import { readableOffers } from "../masking/codings.ts";
 import type { Connection } from "../policy/connection.ts";
+import { dropClientCredentials } from "./client-credentials.ts";
 import type { RequestContext } from "./context.ts";
 
 /** undici sets `Host`: a caller's would choose the name that TLS verifies. The request's own trace is added afresh. */
@@ -41,13 +42,13 @@ function isDropped(name: string, connection: Connection | undefined): boolean {
 
 /** Stage: keeps the caller's end-to-end headers, less any that holds its token, and adds the connection's fixed ones. */
 export function filterHeaders(context: RequestContext): undefined {
-  const { request, trace, options } = context;
+  const { request, route, trace, options } = context;
   const { connection } = context.permit;
   const { token } = options;
   const received = request.headers;
   const hopHeaders = hopHeadersNamedIn(headerValue(received, "connection"));
   const isScanned = connection?.masker ?? connection?.credential.grant;
-  const headers: RawHeaders = [];
+  let headers: RawHeaders = [];
   for (let at = 0; at < received.length; at += 2) {
     const name = received[at] as string;
     const value = received[at + 1] as string;
@@ -59,6 +60,8 @@ export function filterHeaders(context: RequestContext): undefined {
     if (isScanned && comparable === "sec-websocket-extensions") continue;
     headers.push(name, isScanned && comparable === "accept-encoding" ? readableOffers(value) : value);
   }
+  if (connection && route.kind === "connection" && route.isIntercepted)
+    headers = dropClientCredentials(context, headers, connection);
   headers.push("Via", "1.1 pcx");
   if (connection) for (const text of connection.fixedHeaders) headers.push(text);
   if (trace) headers.push(...Object.entries(headersOfTrace(trace)).flat());

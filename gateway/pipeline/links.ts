@@ -31,7 +31,7 @@ const REWRITERS: ReadonlyMap<string, typeof rewriteUrl> = new Map([
 ]);
 
 function linkContextOf({ route, permit: { connection }, options }: RequestContext): LinkContext | undefined {
-  if (!connection || route.kind !== "connection") return undefined;
+  if (!connection || route.kind !== "connection" || route.isIntercepted) return undefined;
   const gatewayBase = (options.linkOrigin?.() ?? "") + route.prefix;
   return { connection, upstreamPath: connection.basePath + route.path, gatewayBase };
 }

@@ -3,7 +3,7 @@ import type { CallerDownstream, Downstream } from "../http/reply.ts";
 import type { CallerRequest, InboundRequest } from "../http/request.ts";
 import { maskedReply } from "../masking/masked-reply.ts";
 import { admit, checkBreaker } from "./admit.ts";
-import { Authenticator, type AuthenticatorDeps } from "./authenticate.ts";
+import { Authenticator, type AuthenticatorDeps, isForProxy, type PresentedKey, proxyUserOf } from "./authenticate.ts";
 import { authorize } from "./authorize.ts";
 import type { RequestContext, RequestOptions } from "./context.ts";
 import { addCredential } from "./credential.ts";
@@ -11,7 +11,8 @@ import { removeTokenFromForm } from "./form-token.ts";
 import { filterHeaders } from "./headers.ts";
 import { rewriteLinks } from "./links.ts";
 import type { OpenRequests } from "./open-requests.ts";
-import { byTarget, route } from "./route.ts";
+import { byOrigin } from "./proxy-route.ts";
+import { byTarget, type Router, route } from "./route.ts";
 import { resend, sendUpstream } from "./send.ts";
 import { type ReplyStage, runStages, type Stage, type StageDeps, TAKEN } from "./stage.ts";
 import { openTunnel } from "./tunnel.ts";
@@ -51,7 +52,7 @@ const REQUEST_STAGES: readonly Stage[] = [
   serveModelsApi,
   checkBreaker,
   admit, // It waits here for room in its rate and concurrency limits.
-  openTunnel, // A CONNECT goes no further.
+  openTunnel, // A CONNECT goes no further. If it is intercepted, each request in it starts from the top.
   filterHeaders,
   takeBody, // Only now is a caller that waits for 100 Continue asked for it.
   removeTokenFromForm,
@@ -60,6 +61,11 @@ const REQUEST_STAGES: readonly Stage[] = [
   addCredential,
   send, // On a pooled socket, or one that the address guard has dialled.
 ];
+
+function routerFor(request: InboundRequest, { principal, connection }: PresentedKey): Router | undefined {
+  if (isForProxy(request)) return (asked) => byOrigin(asked, principal.rules, connection ?? proxyUserOf(asked));
+  return connection === undefined ? undefined : (asked) => byTarget(asked, connection);
+}
 
 export interface PipelineDeps extends StageDeps, AuthenticatorDeps {
   readonly requests: OpenRequests;
@@ -81,11 +87,11 @@ export class Pipeline {
     const deps = this.#deps;
     const key = this.#authenticator.authenticate(request, downstream);
     if (!key) return;
-    const { principal, token, connection } = key;
+    const { principal, token } = key;
     const context = deps.requests.begin(request, downstream, {
       principal,
       token,
-      router: connection === undefined ? undefined : (asked) => byTarget(asked, connection),
+      router: routerFor(request, key),
       linkOrigin: () => (principal.module ? RELAY_URL : (deps.publicUrl() ?? request.origin())),
     });
     downstream.onLeave(context);

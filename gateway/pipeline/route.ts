@@ -3,9 +3,10 @@ import { type Fault, invalid } from "../http/fault.ts";
 import { headerValue } from "../http/headers.ts";
 import { splitTarget } from "../http/query.ts";
 import type { InboundRequest } from "../http/request.ts";
-import { parseAbsoluteTarget, parseAuthority } from "../http/target.ts";
+import { parseAbsoluteTarget } from "../http/target.ts";
 import { holdsToken, withoutToken } from "../http/token.ts";
 import type { Permit } from "../policy/decision.ts";
+import type { InterceptedOrigin } from "../policy/intercepted-origin.ts";
 import { loggedPath } from "../telemetry/records.ts";
 import type { RequestContext } from "./context.ts";
 
@@ -19,8 +20,14 @@ export type Route = { readonly path: string; query: string | undefined } & (
       readonly connection: string;
       /** What stands for the connection's URL in the caller's path: `/c/NAME`, or nothing. */
       readonly prefix: string;
+      /** The caller used the upstream's own URL, and may know nothing of pcx. */
+      readonly isIntercepted?: true;
     }
   | { readonly kind: "host" | "tunnel"; readonly origin: URL }
+  /** A CONNECT whose requests the gateway will read. */
+  | { readonly kind: "intercept"; readonly intercepted: InterceptedOrigin }
+  /** One to an intercepted origin that can be given neither to a connection nor to its host. */
+  | { readonly kind: "refused"; readonly origin: URL; readonly fault: Fault }
   /** The one API over all model providers. */
   | { readonly kind: "models" }
   /** One of pcx's own requests that no rule decides. `onBehalfOf` names a connection, for the log alone. */
@@ -42,11 +49,9 @@ export const toHost: Router = ({ target }) => ({ kind: "host", ...parseAbsoluteT
 
 export const toModels: Router = ({ target }) => ({ kind: "models", path: splitTarget(target)[0], query: undefined });
 
-/** The routes of the gateway's port. `namedByKey` is the NAME of a key `TOKEN@NAME`, which has every path. */
+/** The routes of the gateway's port, other than the proxy's. `namedByKey` is the NAME of a key `TOKEN@NAME`, which has every path. */
 export function byTarget(request: InboundRequest, namedByKey?: string): Route {
-  const { method, target } = request;
-  if (method === "CONNECT") return { kind: "tunnel", path: "", query: undefined, origin: parseAuthority(target) };
-  if (target[0] !== "/") return toHost(request);
+  const { target } = request;
   if (namedByKey === undefined && target.startsWith("/v1/")) return toModels(request);
 
   const [fullPath, query] = splitTarget(target);
@@ -72,7 +77,8 @@ export function route(context: RequestContext): Fault | undefined {
   if (token !== undefined) found.query = withoutToken(found.query, token);
   context.route = found;
   record.connection = found.kind === "direct" ? found.onBehalfOf : context.connectionName;
-  if (found.kind !== "tunnel" && found.kind !== "mail") record.path = loggedPath(found.path, found.query);
+  if (found.kind === "intercept" || (found.kind === "connection" && found.isIntercepted)) record.intercepted = true;
+  if (request.method !== "CONNECT" && found.kind !== "mail") record.path = loggedPath(found.path, found.query);
   return undefined;
 }
 

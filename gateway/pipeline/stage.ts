@@ -10,6 +10,7 @@ import type { Dialer } from "../upstream/dialer.ts";
 import type { Pools } from "../upstream/pool.ts";
 import type { BodyBudget } from "./body-buffer.ts";
 import type { RequestContext } from "./context.ts";
+import type { Interceptor } from "./intercept.ts";
 
 /** The stage now has the request, and will end it. No later stage runs. */
 export const TAKEN = Symbol("taken");
@@ -37,6 +38,7 @@ export interface StageDeps {
   readonly models: ModelStages;
   readonly tokens: TokenSources;
   readonly dialer: Dialer;
+  readonly interceptor: Interceptor;
   readonly pools: Pools;
   readonly log: Logger;
   /** Why the gateway can take no request now, though it may be allowed. */

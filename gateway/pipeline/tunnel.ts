@@ -8,8 +8,11 @@ import { noteSpent } from "../upstream/spent-bytes.ts";
 import type { RequestContext } from "./context.ts";
 import { type Outcome, type Stage, TAKEN } from "./stage.ts";
 
-export const openTunnel: Stage = (context, { dialer }) =>
-  context.route.kind === "tunnel" ? connect(context, dialer) : undefined;
+export const openTunnel: Stage = (context, { dialer, interceptor }) => {
+  const { route } = context;
+  if (route.kind === "intercept") return interceptor.open(context, route.intercepted);
+  return route.kind === "tunnel" ? connect(context, dialer) : undefined;
+};
 
 async function connect(context: RequestContext, dialer: Dialer): Promise<Outcome> {
   const { destination, timeouts } = context.permit;

@@ -2,11 +2,19 @@ import { openUsableSecret } from "../../access/connection-secret.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { type ConnectionDocument, Documents, documentKey } from "../../proto/config/documents.ts";
+import { isMailUrl } from "../../proto/config/mail.ts";
+import { endpointOf } from "../upstream/destination.ts";
 import { basePathOf, type Connection, compileConnection, pathBelow } from "./connection.ts";
+import type { Mount } from "./intercepted-origin.ts";
 
 export interface KeyPlaces {
   readonly headers: ReadonlySet<string>;
   readonly parameters: ReadonlySet<string>;
+}
+
+function originKey(url: URL): string {
+  const { host, port } = endpointOf(url);
+  return `${url.protocol}${host}:${port}`;
 }
 
 /** The configured connections, each compiled on first use and again after it changes. */
@@ -15,6 +23,8 @@ export class Connections {
   readonly #documents: Documents;
   readonly #keyring: Keyring;
   readonly #compiled = new Map<string, Connection>();
+  /** By workspace, then by `originKey`. */
+  readonly #mounts = new Map<string, Map<string, Mount[]>>();
   readonly #keyPlaces = { headers: new Set<string>(), parameters: new Set<string>() };
 
   constructor(replica: Replica, keyring: Keyring) {
@@ -50,6 +60,11 @@ export class Connections {
     });
   }
 
+  /** Those on an origin that have not opted out of interception. It is the same list until a connection changes. */
+  mountedAt(workspace: string, origin: URL): readonly Mount[] | undefined {
+    return (this.#mounts.get(workspace) ?? this.#findMounts(workspace)).get(originKey(origin));
+  }
+
   isDisabled(workspace: string, name: string): boolean {
     return this.#documents.get("disabled-connection", workspace, name) !== undefined;
   }
@@ -58,9 +73,23 @@ export class Connections {
     for (const key of changedKeys) {
       if (!key.startsWith(documentKey("connection", ""))) continue;
       this.#compiled.delete(key);
+      this.#mounts.delete(key.split("/")[1] as string);
       const document = this.#replica.get(key)?.value as ConnectionDocument | undefined;
       if (document) this.#noteKeyPlace(document);
     }
+  }
+
+  #findMounts(workspace: string): Map<string, Mount[]> {
+    const byOrigin = new Map<string, Mount[]>();
+    for (const { name, url: written, intercept = true } of this.#documents.list("connection", workspace)) {
+      if (!intercept || isMailUrl(written)) continue;
+      const url = new URL(written);
+      const mounts = byOrigin.get(originKey(url)) ?? [];
+      mounts.push({ name, origin: url.origin, basePath: basePathOf(url) });
+      byOrigin.set(originKey(url), mounts);
+    }
+    this.#mounts.set(workspace, byOrigin);
+    return byOrigin;
   }
 
   #noteKeyPlace({ auth }: ConnectionDocument): void {

@@ -113,12 +113,12 @@ export class Policy {
   #principalOf(identity: TokenIdentity | undefined): Principal | undefined {
     const known = identity && this.#principals.get(identity);
     if (known || !identity) return known;
-    const { caller, module, tokenId, disabled } = identity;
+    const { caller, module, tokenId, expiresAt, disabled } = identity;
     const rules = module
       ? new SenderRules({ ...caller, name: module }, this.connections, "module", "network hosts")
       : new SenderRules(caller, this.connections);
     const attribution = { workspace: caller.workspace, caller: caller.name, tokenId, module };
-    const principal = { ...attribution, rules, isDisabled: disabled, isInternal: false };
+    const principal = { ...attribution, rules, expiresAt, isDisabled: disabled, isInternal: false };
     this.#principals.set(identity, principal);
     return principal;
   }

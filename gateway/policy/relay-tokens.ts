@@ -74,7 +74,7 @@ export class RelayTokens {
       node === undefined || labels.every((label) => this.#documents.get("node", node)?.labels?.includes(label));
     const rights = { hosts: grants?.network, connections, denyHosts, private: module?.private, models: module?.models };
     return {
-      caller: { workspace, name: callerNameOf(name), owner: "file", ...rights },
+      caller: { workspace, name: callerNameOf(name), owner: "file", intercept: module?.intercept, ...rights },
       module: name,
       tokenId: node === undefined ? TOKEN_ID : `${TOKEN_ID}:${node}`,
       expiresAt,

@@ -11,6 +11,7 @@ import { endpointOf } from "../upstream/destination.ts";
 import type { Connection } from "./connection.ts";
 import type { Connections } from "./connections.ts";
 import type { Decision, Refusal } from "./decision.ts";
+import { InterceptedOrigin, type Mount } from "./intercepted-origin.ts";
 import { endpointOf as providerEndpointOf } from "./provider-endpoints.ts";
 
 const MAX_REMEMBERED_CONNECTIONS = 10_000;
@@ -41,6 +42,7 @@ export class SenderRules {
   readonly #rights: Rights;
   readonly #granted: readonly Range[];
   readonly #reportsOnly: boolean;
+  readonly #alwaysIntercepts: boolean;
   readonly #limits: Limits | undefined;
   readonly #perHost: Limits | undefined;
   readonly #ownLimits: readonly Limit[];
@@ -48,6 +50,7 @@ export class SenderRules {
   readonly #perHostLimits: readonly Limit[];
   readonly #hostTimeouts: Timeouts;
   readonly #accesses = new Map<string, Access>();
+  readonly #intercepted = new Map<readonly Mount[], InterceptedOrigin | undefined>();
 
   constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller", hostList = "hosts") {
     const { workspace, name, limits } = caller;
@@ -60,6 +63,7 @@ export class SenderRules {
     this.#rights = new Rights(rightsOfCaller(caller));
     this.#granted = (caller.private ?? []).map(parseRange);
     this.#reportsOnly = caller.mode === "report";
+    this.#alwaysIntercepts = caller.intercept === true;
     this.#limits = limits;
     this.#perHost = caller.perHost;
     this.#ownLimits = compileLimits(this.#key, this.#who, limits);
@@ -136,6 +140,28 @@ export class SenderRules {
       limits: this.#limitsToward(host),
       timeouts: this.#hostTimeouts,
     };
+  }
+
+  /** Undefined where the proxy leaves its requests as they are. */
+  interceptedAt(origin: URL): InterceptedOrigin | undefined {
+    const mounts = this.#connections.mountedAt(this.#workspace, origin);
+    if (!mounts) return undefined;
+    if (!this.#intercepted.has(mounts)) {
+      // A client of an allowed host may bring its own key, and may not trust the CA.
+      const staysOpaque = !this.#alwaysIntercepts && this.toHost(origin).allow;
+      const own = staysOpaque ? [] : mounts.filter(({ name }) => this.has(name));
+      if (this.#intercepted.size >= MAX_REMEMBERED_CONNECTIONS) this.#intercepted.clear();
+      this.#intercepted.set(mounts, own.length > 0 ? new InterceptedOrigin(own) : undefined);
+    }
+    return this.#intercepted.get(mounts);
+  }
+
+  /** The CONNECT itself dials nothing and takes no place in a limit. The requests in it do. */
+  toIntercepted({ origin, connections }: InterceptedOrigin): Decision {
+    if (connections.every((name) => this.#connections.isDisabled(this.#workspace, name)))
+      return this.toConnection(connections[0] as string, [], "");
+    const destination = { ...endpointOf(origin), granted: [], poolKey: "" };
+    return { allow: true, rule: "intercept", destination, limits: [], timeouts: timeoutsOf() };
   }
 
   #workOutAccess(name: string): Access | Refusal {

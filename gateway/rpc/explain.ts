@@ -6,7 +6,8 @@ import type { ExplainRequest } from "../../proto/gateway/rpc.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { joinTarget } from "../http/query.ts";
 import type { RequestContext } from "../pipeline/context.ts";
-import type { Fetcher } from "../pipeline/fetch.ts";
+import { type Fetcher, inbound } from "../pipeline/fetch.ts";
+import { byOrigin, quoteNames } from "../pipeline/proxy-route.ts";
 import { byTarget, type Router, toConnection, toHost } from "../pipeline/route.ts";
 import { basePathOf, pathBelow } from "../policy/connection.ts";
 import type { Policy } from "../policy/policy.ts";
@@ -25,6 +26,8 @@ export interface ExplainDeps {
   publicUrl(): string | undefined;
 }
 
+type ByProxy = Pick<Explanation, "intercepted" | "proxy">;
+
 /** One way in which the caller could make the request. */
 interface Way {
   readonly router: Router;
@@ -35,25 +38,63 @@ interface Way {
 export async function explain(question: ExplainRequest, deps: ExplainDeps): Promise<Explanation> {
   const principal = deps.policy.principalOfCaller(question.caller);
   let first: Explanation | undefined;
-  for (const way of await waysTo(question.url, principal, deps)) {
-    const explanation = await dryRun(question, way, principal, deps);
+  const { ways, byProxy } = await waysTo(question.url, principal, deps);
+  for (const way of ways) {
+    const explanation = { ...(await dryRun(question, way, principal, deps)), ...byProxy };
     if (explanation.verdict === "allowed" || explanation.verdict === "reported") return explanation;
     first ??= explanation;
   }
   return first as Explanation;
 }
 
-async function waysTo(url: string, { workspace, rules }: Principal, deps: ExplainDeps): Promise<Way[]> {
-  if (url.startsWith("/")) return [{ router: byTarget, target: url.replace(/#.*/, "") }];
+async function waysTo(
+  url: string,
+  principal: Principal,
+  deps: ExplainDeps,
+): Promise<{ ways: Way[]; byProxy?: ByProxy }> {
+  const { workspace, rules } = principal;
+  if (url.startsWith("/")) return { ways: [{ router: byTarget, target: url.replace(/#.*/, "") }] };
   const { origin, path, query } = parseTyped(url);
   const onGateway = await pathOnGateway(origin, path, deps);
-  if (onGateway !== undefined) return [{ router: byTarget, target: joinTarget(onGateway || "/", query) }];
+  if (onGateway !== undefined) return { ways: [{ router: byTarget, target: joinTarget(onGateway || "/", query) }] };
   // A URL below a connection that the caller has is read as a request on that connection.
-  const onConnections = deps.policy.connections
+  const covering = deps.policy.connections
     .covering(workspace, origin.origin, path)
-    .filter(({ name }) => rules.has(name))
-    .map(({ name, below }) => ({ router: toConnection(name), target: joinTarget(below, query) }));
-  return [...onConnections, { router: toHost, target: origin.origin + joinTarget(path, query) }];
+    .filter(({ name }) => rules.has(name));
+  const onConnections = covering.map(({ name, below }) => ({
+    router: toConnection(name),
+    target: joinTarget(below, query),
+  }));
+  const target = origin.origin + joinTarget(path, query);
+  const ways = [...onConnections, { router: toHost, target }];
+  if (!rules.interceptedAt(origin)) {
+    const names = covering.map(({ name }) => name);
+    return { ways, byProxy: { intercepted: false, proxy: whyNotIntercepted(names, origin, principal, deps) } };
+  }
+
+  const router: Router = (request) => byOrigin(request, rules, undefined);
+  const route = router(inbound({ method: "GET", target }));
+  if (route.kind === "connection")
+    return {
+      ways: [{ router, target }],
+      byProxy: { intercepted: true, proxy: `intercepted, on connection ${route.connection}` },
+    };
+  const outcome =
+    route.kind === "refused" ? route.fault.detail : "passed on with no key, since the path is below no connection";
+  return { ways, byProxy: { intercepted: true, proxy: `intercepted, and ${outcome}` } };
+}
+
+function whyNotIntercepted(
+  names: string[],
+  origin: URL,
+  { workspace }: Principal,
+  { policy }: ExplainDeps,
+): string | undefined {
+  if (names.length === 0) return undefined;
+  const isOffered = policy.connections.mountedAt(workspace, origin)?.some(({ name }) => names.includes(name));
+  return isOffered
+    ? "not intercepted, so no key is added: the caller's hosts allow this host. Give the caller intercept: true to change that"
+    : `not intercepted, so no key is added: ${quoteNames(names)} has intercept: false`;
 }
 
 /** Undefined unless the URL is `publicUrl`'s, or that of a gateway's own port. */

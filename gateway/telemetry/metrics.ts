@@ -8,6 +8,7 @@ const LATENCY_BOUNDS_MS = [1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 500
 export interface Gauges {
   openRequests(): number;
   openSockets(): number;
+  interceptedTunnels(): number;
   readonly maxSockets: number;
   heldBytes(): number;
 }
@@ -28,6 +29,7 @@ export class GatewayMetrics {
   /** By workspace and connection. */
   readonly #counts = new Map<string, Map<string, Count[]>>();
   readonly #unidentified = new Map<string, number>();
+  readonly #interceptions = { opened: 0, failed: 0 };
   readonly #bytes = { request: 0, reply: 0 };
   readonly #latency = { counts: LATENCY_BOUNDS_MS.map(() => 0), sumMs: 0 };
 
@@ -62,6 +64,18 @@ export class GatewayMetrics {
         this.#unidentified.clear();
       },
     );
+    counter(
+      "pcx_gateway_intercepted_tunnels_total",
+      "Tunnels that were intercepted. One fails in its TLS handshake, most often because the client lacks the CA.",
+      ["outcome"],
+      (metric) => {
+        for (const outcome of ["opened", "failed"] as const) {
+          metric.inc({ outcome }, this.#interceptions[outcome]);
+          this.#interceptions[outcome] = 0;
+        }
+      },
+    );
+    gauge("pcx_gateway_open_intercepted_tunnels", "Intercepted tunnels that are open.", gauges.interceptedTunnels);
     gauge("pcx_gateway_open_requests", "Requests, streams and tunnels that are open.", gauges.openRequests);
     gauge("pcx_gateway_open_sockets", "Callers' and upstreams' sockets that are open.", gauges.openSockets);
     gauge("pcx_gateway_max_sockets", "The sockets that the limit on descriptors allows.", () => gauges.maxSockets);
@@ -89,6 +103,10 @@ export class GatewayMetrics {
 
   countUnidentified(code: string): void {
     this.#unidentified.set(code, (this.#unidentified.get(code) ?? 0) + 1);
+  }
+
+  countInterception(opened: boolean): void {
+    this.#interceptions[opened ? "opened" : "failed"]++;
   }
 
   #handOverCounts(metric: Counter): void {

@@ -50,7 +50,7 @@ export class TrafficLog {
     this.#metrics = metrics;
   }
 
-  newRecord({ id, client, method }: InboundRequest, who: Attribution, arrivedAt: number): TrafficRecord {
+  newRecord({ id, client, method, tunnel }: InboundRequest, who: Attribution, arrivedAt: number): TrafficRecord {
     // Every usual field is named here so that all records share one shape, which keeps them quick to write.
     const record: TrafficRecord = {
       requestId: id,
@@ -74,6 +74,7 @@ export class TrafficLog {
       headersMs: undefined,
       totalMs: 0,
     };
+    if (tunnel) record.tunnel = tunnel.id;
     const { module, sender, workflow, run, step } = who;
     return module === undefined ? record : Object.assign(record, { module, sender, workflow, run, step });
   }

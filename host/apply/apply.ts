@@ -10,6 +10,7 @@ import { forgetToolList } from "../core/catalog/mcp-tool-lists.ts";
 import { putCaller } from "../core/resources/callers.ts";
 import { declareConnections } from "../core/resources/connections.ts";
 import { holdsApiDocuments } from "../core/resources/workspaces.ts";
+import { declareCa } from "../core/store/ca.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 import { declareProvider } from "../sign-in/people.ts";
 
@@ -35,6 +36,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
     if (module.command) forgetToolList(transaction, module);
   }
   declareProvider(transaction, manifest.oidc);
+  declareCa(transaction, manifest.ca);
   if (manifest.approvals) transaction.put("approval-policy", [], manifest.approvals);
   else transaction.remove("approval-policy");
   if (manifest.customModules) transaction.put("custom-policy", [], manifest.customModules);

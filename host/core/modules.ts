@@ -19,6 +19,7 @@ import { checkModules, reuseStoredPackages, storePackages } from "./catalog/decl
 import type { BuiltIns, CatalogEntry } from "./catalog/entry.ts";
 import { ToolLists } from "./catalog/mcp-tool-lists.ts";
 import { viewOfModule } from "./catalog/views.ts";
+import type { FleetCa } from "./store/ca.ts";
 import type { Store } from "./store/store.ts";
 
 export interface ModulesDeps {
@@ -41,8 +42,13 @@ export class Modules {
   readonly #fleet: Fleet;
   readonly #store: Store;
 
-  constructor({ name, mesh, outbox, tracer, fleet, builtIns }: ModulesDeps, store: Store, directory: Directory) {
-    const placement = new Placement(mesh.requests, fleet, store.documents, new RelayTokenIssuer(store, fleet));
+  constructor(
+    { name, mesh, outbox, tracer, fleet, builtIns }: ModulesDeps,
+    store: Store,
+    directory: Directory,
+    ca: FleetCa,
+  ) {
+    const placement = new Placement(mesh.requests, fleet, store.documents, new RelayTokenIssuer(store, fleet, ca));
     const askAbout = async (entry: CatalogEntry): Promise<Declaration> => {
       if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
       const declared = await placement.deliver(entry, {

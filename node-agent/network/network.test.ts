@@ -200,6 +200,39 @@ test("the guard holds for any kind of module, and taking a host away ends its op
   await expect.poll(() => pcx.records({ denied: true, module: "server" })).toMatchObject([{ rule: "network grant" }]);
 });
 
+test("a module uses its connection's real address, and holds no key", async () => {
+  needs("network namespaces");
+  const tls = makeCertificate(["named.test"]);
+  const [upstream, dns] = await Promise.all([
+    startUpstream(undefined, { tls }),
+    startDns({ "named.test": ["127.0.0.1"] }),
+  ]);
+  const url = `https://named.test:${upstream.port}/`;
+  const api = { url, private: LOOPBACK, tls: { ca: tls.ca }, auth: { type: "bearer", token: "sk-of-the-api" } };
+  const granted = {
+    ...testServer,
+    connections: ["api"],
+    grants: { network: [`named.test:${upstream.port}`] },
+    private: LOOPBACK,
+  };
+  const modules = {
+    server: { ...testServer, connections: ["api"] },
+    opaque: granted,
+    eager: { ...granted, intercept: true },
+  };
+  const config = { dns: { servers: [dns.address] }, connections: { api }, modules };
+  const pcx = await startPcx(config);
+
+  for (const tool of ["server.fetch", "server.get", "eager.fetch"])
+    expect(await textOf(pcx.owner, tool, { url, headers: { authorization: "Bearer none" } })).toBe("200 ok");
+  expect(upstream.seen.map(({ headers }) => headers.authorization)).toEqual(Array(3).fill("Bearer sk-of-the-api"));
+  // It meets the upstream's own certificate, which it was not told to trust.
+  await expect(textOf(pcx.owner, "opaque.get", { url })).rejects.toThrow("certificate");
+  await expect
+    .poll(() => pcx.records({ module: "server" }))
+    .toContainEqual(expect.objectContaining({ caller: "module:server", connection: "api", intercepted: true }));
+});
+
 test("where no network namespace can be made, a module with the grant does not start, and one without does", async () => {
   needs("user namespaces");
   // The limit is that of the user namespace made here, not the machine's.

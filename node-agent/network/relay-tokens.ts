@@ -13,6 +13,8 @@ function keyOf({ workspace, name }: Named): string {
 
 /** The relay tokens of a node's modules. One can be renewed only while a call is open, and no module ever sees it. */
 export class RelayTokens {
+  /** The fleet's CA, as a host last gave it. */
+  ca: string | undefined;
   readonly #openRequests = new Map<string, Set<WireRequest>>();
   readonly #held = new LRUCache<string, RelayTokenResponse>({ max: MAX_CACHED_TOKENS });
 
@@ -31,19 +33,20 @@ export class RelayTokens {
       const bytes = await request.callback(Buffer.from(RELAY_TOKEN_REQUEST)).catch(() => undefined);
       if (!bytes) continue;
       const answer = decodeJson(bytes) as RelayTokenResponse;
+      this.ca = answer.ca ?? this.ca;
       this.#held.set(key, answer, { ttl: answer.validForMs });
       break;
     }
     return this.#held.get(key);
   }
 
-  async #attend<T>(module: Named, request: WireRequest, work: () => Promise<T>): Promise<T> {
+  async #attend<T>(module: ModuleSpec, request: WireRequest, work: () => Promise<T>): Promise<T> {
     const key = keyOf(module);
     const open = this.#openRequests.get(key) ?? new Set();
     this.#openRequests.set(key, open.add(request));
     try {
       // Now, so that what the module sends just after its reply is still let through.
-      await this.current(module);
+      await this.current(module, { renew: module.trustsCa && this.ca === undefined });
       return await work();
     } finally {
       open.delete(request);

@@ -1,8 +1,11 @@
 import { existsSync, realpathSync } from "node:fs";
 import { pathToFileURL } from "node:url";
+import { writeTrustBundle } from "../../platform/trust-bundle.ts";
 import type { Named } from "../../proto/config/documents.ts";
 import type { LogLine } from "../../proto/module/call.ts";
 import { RELAY, RELAY_URL } from "../../proto/module/relay.ts";
+import type { ModuleSpec } from "../../proto/module/spec.ts";
+import { caVariables } from "../../proto/proxy-variables.ts";
 import type { CodeStore } from "../code/store.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
 import { Relay } from "./relay.ts";
@@ -28,17 +31,23 @@ export interface RelaySite {
 }
 
 /** The same sandbox, in which the module and each program that it runs have a relay, and know of it. */
-export function withRelay(sandbox: Sandbox, module: Named, { code, relayTokens, log }: RelaySite): Sandbox {
+export function withRelay(sandbox: Sandbox, module: ModuleSpec, { code, relayTokens, log }: RelaySite): Sandbox {
   const preload = `--import=${pathToFileURL(code.own("node-agent/network/use-proxy"))}`;
   const authorities = AUTHORITIES.filter(existsSync).map((path) => realpathSync(path));
   return {
     ...sandbox,
     start(job) {
       const relay = new Relay(module, relayTokens, (line) => log(module, line));
+      const caFile = module.trustsCa && relayTokens.ca && writeTrustBundle(code.folder, relayTokens.ca);
       const confined = sandbox.start({
         ...job,
-        env: { ...PROXY_VARIABLES, ...job.env, NODE_OPTIONS: `${preload} ${job.env.NODE_OPTIONS ?? ""}` },
-        code: [...job.code, ...code.shared, ...authorities],
+        env: {
+          ...PROXY_VARIABLES,
+          ...caVariables(caFile),
+          ...job.env,
+          NODE_OPTIONS: `${preload} ${job.env.NODE_OPTIONS ?? ""}`,
+        },
+        code: [...job.code, ...code.shared, ...authorities, ...(caFile ? [caFile] : [])],
         onConnection: (socket) => relay.accept(socket),
       });
       void confined.ended.then(() => relay.close());

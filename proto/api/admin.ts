@@ -176,6 +176,11 @@ export const Rotation = z.object({
 });
 export type Rotation = z.infer<typeof Rotation>;
 
+export const Ca = z.object({
+  certificate: z.string().describe("In PEM form: the CA's, then any others that clients should trust with it."),
+});
+export type Ca = z.infer<typeof Ca>;
+
 export const Status = z.object({
   sequence: z.number().describe("The last commit."),
   processes: z.array(ProcessStatus),

@@ -33,12 +33,18 @@ const CallerLimits = z.preprocess((limits, context) => {
   return limits;
 }, Limits) as z.ZodType<Limits, Limits>;
 
+export const Intercept = z
+  .boolean()
+  .optional()
+  .describe("Intercept its connections' origins even where its hosts allow them. Default: false.");
+
 export const CallerSpec = RightsSpec.extend({
   kind: keyword(["service", "agent", "person"]).optional().describe("Default: service."),
   role: keyword(ROLES).optional().describe("For a person only. Default: viewer."),
   mode: keyword(["enforce", "report"])
     .optional()
     .describe("`report` logs what `hosts` would refuse, and lets it pass."),
+  intercept: Intercept,
   limits: CallerLimits.optional(),
   perHost: Limits.optional().describe("Limits for each target host."),
   budget: Budgets.optional(),

@@ -81,6 +81,7 @@ const ConnectionKeys = z.strictObject({
     "Headers that name a client, such as X-Forwarded-For, to pass on. Default: none.",
   ),
   allow: listOf(AllowRule).describe("Methods and paths below `url`. Default: all, or for a provider its model calls."),
+  intercept: z.boolean().optional().describe("Whether requests through the proxy to `url` get its key. Default: true."),
   limits: Limits.optional(),
   private: listOf(AddressRange).describe("Inside ranges that this connection alone may reach."),
   tls: Tls.optional(),

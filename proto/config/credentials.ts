@@ -30,14 +30,14 @@ function attempt<T>(read: () => T): T | undefined {
   }
 }
 
-const keyIn = (pem: string): KeyObject | undefined => attempt(() => createPrivateKey(pem));
-const certificateIn = (pem: string): X509Certificate | undefined => attempt(() => new X509Certificate(pem));
+export const keyIn = (pem: string): KeyObject | undefined => attempt(() => createPrivateKey(pem));
+export const certificateIn = (pem: string): X509Certificate | undefined => attempt(() => new X509Certificate(pem));
 
 const NO_KEY = "holds no private key in PEM form; one with a passphrase must be decrypted first";
 export const Certificates = checkedText((pem) =>
   certificateIn(pem) ? undefined : "holds no certificate in PEM form",
 ).max(MiB);
-const PrivateKey = checkedText((pem) => (keyIn(pem) ? undefined : NO_KEY)).max(MAX_SECRET_LENGTH);
+export const PrivateKey = checkedText((pem) => (keyIn(pem) ? undefined : NO_KEY)).max(MAX_SECRET_LENGTH);
 const RsaKey = PrivateKey.refine((pem) => (keyIn(pem)?.asymmetricKeyType ?? "rsa") === "rsa", "must be an RSA key");
 
 export const OAuth2 = z.strictObject({

@@ -3,6 +3,7 @@ import type { Approval, ApprovalPolicy, SubjectDocument } from "../api/approvals
 import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "../api/custom-modules.ts";
 import type { ModuleShape, NodeConfig } from "../module/config.ts";
 import type { WebhookDocument, WorkflowDocument } from "../workflow/documents.ts";
+import type { CaDocument } from "./ca.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
 import type { Limits } from "./limits.ts";
@@ -64,6 +65,8 @@ export interface DocumentsByKind {
   /** One document. */
   oidc: OidcDocument;
   person: PersonDocument;
+  /** One document. */
+  ca: CaDocument;
   "disabled-connection": SwitchDocument;
   "disabled-caller": SwitchDocument;
   "revoked-token": SwitchDocument;

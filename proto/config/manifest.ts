@@ -6,6 +6,7 @@ import { DEFAULT_WORKSPACE, listOf, Name } from "../fields.ts";
 import { AliasTargets } from "../models/spec.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "../module/config.ts";
 import { WorkflowSource } from "../workflow/format.ts";
+import { CaSpec } from "./ca.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { OidcSpec } from "./oidc.ts";
 import { ConnectionTemplate, DeclaredConnection, errorsInExtensions } from "./templates.ts";
@@ -38,6 +39,7 @@ export const Manifest = WorkspaceManifest.extend({
   nodes: z.record(Name, NodeConfig).optional(),
   approvals: ApprovalPolicy.optional(),
   oidc: OidcSpec.optional(),
+  ca: CaSpec.optional().describe("Your own CA for intercepted tunnels. Default: one that pcx makes."),
   customModules: CustomPolicy.optional(),
 }).superRefine((manifest, context) => {
   const complain = (path: PropertyKey[], message: string): void => context.addIssue({ code: "custom", path, message });

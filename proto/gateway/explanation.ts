@@ -30,5 +30,13 @@ export const Explanation = z.object({
   rule: z.string().optional().describe("What decided."),
   code: z.enum(FAILURE_CODES).optional(),
   detail: z.string(),
+  intercepted: z
+    .boolean()
+    .optional()
+    .describe("For an upstream's URL: whether the proxy reads requests to its origin."),
+  proxy: z
+    .string()
+    .optional()
+    .describe("What the proxy does with it, where the caller has a connection on its origin."),
 });
 export type Explanation = z.infer<typeof Explanation>;

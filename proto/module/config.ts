@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { HostPattern, RightsSpec } from "../config/caller.ts";
+import { HostPattern, Intercept, RightsSpec } from "../config/caller.ts";
 import { checkedText, listOf, Name, NamePattern, numeric, PositiveWait, Size } from "../fields.ts";
 import { isJsonNumber } from "../json.ts";
 import { Effect } from "./declaration.ts";
@@ -72,6 +72,7 @@ export const ModuleShape = OwnRights.extend({
   ...ServerShape.shape,
   enabled: z.boolean().optional().describe("Default: true."),
   grants: GivenGrants.optional().describe("For a built-in, these replace the catalog's, kind by kind."),
+  intercept: Intercept,
   uses: listOf(ModuleName).describe("If given, the module is refused when it declares that it uses any other."),
   labels: listOf(Name).describe("It runs only on nodes that have all of these."),
   limits: Bounds.optional(),

@@ -24,6 +24,8 @@ export interface RelayTokenResponse {
   readonly validForMs: number;
   /** Those that this node should be able to reach, in the order to try them. */
   readonly gateways: readonly GatewayAddress[];
+  /** For a module that has connections: the certificates to trust in intercepted tunnels. */
+  readonly ca?: string | undefined;
 }
 
 /** An MCP server cannot call `http`, so its connections need no network grant beside them. */

@@ -37,6 +37,8 @@ export interface ModuleSpec {
   readonly limits?: Partial<ModuleLimits>;
   /** It reaches the gateway through its node. */
   readonly relay?: true | undefined;
+  /** Its tunnels may be intercepted, so its process must trust the CA. */
+  readonly trustsCa?: true | undefined;
 }
 
 /** Our own code, given no way to touch the machine. */
@@ -70,6 +72,7 @@ const spec: z.ZodType<ModuleSpec> = z.object({
     .object({ memoryBytes: bound, openFiles: bound, processes: bound, scratchBytes: bound, idleMs: bound })
     .optional(),
   relay: z.literal(true).optional(),
+  trustsCa: z.literal(true).optional(),
 });
 
 export function parseSpec(value: unknown): ModuleSpec {

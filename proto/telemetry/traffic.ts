@@ -17,6 +17,8 @@ export const TrafficRecord = z.object({
   run: z.string().optional(),
   step: z.string().optional(),
   connection: z.string().optional(),
+  intercepted: z.boolean().optional().describe("The proxy gave it a connection, or decrypted this CONNECT."),
+  tunnel: z.string().optional().describe("The requestId of the intercepted CONNECT that it came in."),
   method: z.string(),
   host: z.string().optional(),
   port: z.number().optional(),

@@ -101,6 +101,7 @@ function Explain({ caller }: { caller: string }): ReactNode {
               Verdict: <Status of={data.verdict} />,
               Why: data.detail,
               Rule: data.rule,
+              "Through the proxy": data.proxy,
               Addresses: listed(data.addresses),
             }}
           />

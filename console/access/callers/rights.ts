@@ -47,6 +47,12 @@ export const HOST_RIGHTS: InputField[] = [
     control: { "": "Is refused", report: "Passes, and is reported" },
     codec: { format: (mode: string) => (mode === "report" ? mode : ""), parse: String },
   },
+  {
+    path: "intercept",
+    label: "Tunnels to those hosts",
+    control: { "": "Stay opaque", yes: "Are intercepted where it has an API" },
+    codec: { format: (intercept: boolean) => (intercept ? "yes" : ""), parse: () => true },
+  },
 ];
 
 export const OTHER_RIGHTS: InputField[] = [

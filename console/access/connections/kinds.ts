@@ -24,6 +24,12 @@ const INSIDE: InputField = {
   hint: "One range a line, such as 10.20.0.0/16. Default: none.",
   ...ONE_PER_LINE,
 };
+const INTERCEPT: InputField = {
+  path: "intercept",
+  label: "Interception",
+  control: { "": "On: proxied requests use it too", no: "Off" },
+  codec: { format: (intercept: boolean) => (intercept ? "" : "no"), parse: () => false },
+};
 
 const PRICES: ListField = {
   path: "prices",
@@ -99,7 +105,7 @@ export const KINDS = {
     label: "HTTP API",
     endpoint: [{ path: "url", label: "URL", required: true, hint: "Every request goes below it." }],
     credentials: [...Object.keys(CREDENTIALS), "none"],
-    rules: [ALLOW, INSIDE],
+    rules: [ALLOW, INSIDE, INTERCEPT],
   },
   model: {
     label: "Model provider",
@@ -118,6 +124,7 @@ export const KINDS = {
       },
       { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
       INSIDE,
+      INTERCEPT,
       PRICES,
       BUDGET,
     ],

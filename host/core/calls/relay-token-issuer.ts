@@ -4,10 +4,12 @@ import { encodeJson } from "../../../mesh/format.ts";
 import type { SendOptions } from "../../../mesh/mesh.ts";
 import type { Fleet, Heartbeat } from "../../../mesh/presence.ts";
 import { classify } from "../../../netguard/classify.ts";
+import { trustedCertificates } from "../../../proto/config/ca.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { formatEndpoint, withoutBrackets } from "../../../proto/http.ts";
 import { type GatewayAddress, RELAY_TOKEN_REQUEST, type RelayTokenResponse } from "../../../proto/module/relay.ts";
+import type { FleetCa } from "../store/ca.ts";
 import type { Store } from "../store/store.ts";
 
 const QUESTION = Buffer.from(RELAY_TOKEN_REQUEST);
@@ -17,10 +19,12 @@ const MAX_OFFERED_ADDRESSES = 16;
 export class RelayTokenIssuer {
   readonly #store: Store;
   readonly #fleet: Fleet;
+  readonly #ca: FleetCa;
 
-  constructor(store: Store, fleet: Fleet) {
+  constructor(store: Store, fleet: Fleet, ca: FleetCa) {
     this.#store = store;
     this.#fleet = fleet;
+    this.#ca = ca;
   }
 
   /** The same options, for a request on which the node may also ask for a relay token. */
@@ -28,15 +32,17 @@ export class RelayTokenIssuer {
     return {
       ...options,
       onCallback: async (body, signal) => {
-        if (QUESTION.equals(body)) return encodeJson(this.#issue(module, node));
+        if (QUESTION.equals(body)) return encodeJson(await this.#issue(module, node));
         if (options.onCallback) return options.onCallback(body, signal);
         throw new PcxError("invalid", "a node may ask only for a relay token during this request");
       },
     };
   }
 
-  #issue({ workspace, name }: Named, node: Heartbeat): RelayTokenResponse {
+  async #issue({ workspace, name }: Named, node: Heartbeat): Promise<RelayTokenResponse> {
     const { keyring, documents } = this.#store;
+    const hasConnections = Boolean(documents.get("module", workspace, name)?.connections?.length);
+    const ca = hasConnections ? trustedCertificates(await this.#ca.get()) : undefined;
     const boundTo = node.report.tiers.includes("host") ? undefined : node.name;
     const pass = sealRelayToken(
       { workspace, name, node: boundTo, expiresAt: Date.now() + RELAY_TOKEN_LIFE_MS },
@@ -48,7 +54,7 @@ export class RelayTokenIssuer {
       .map((gateway) => ({ gateway, order: Math.random() }))
       .sort((a, b) => a.order - b.order)
       .flatMap(({ gateway }) => addressesOf(gateway, node));
-    return { pass, validForMs: RELAY_TOKEN_LIFE_MS, gateways: gateways.slice(0, MAX_OFFERED_ADDRESSES) };
+    return { pass, validForMs: RELAY_TOKEN_LIFE_MS, gateways: gateways.slice(0, MAX_OFFERED_ADDRESSES), ca };
   }
 }
 

@@ -75,8 +75,9 @@ export function entryOf(
   const source = server ?? (document?.package === undefined ? { builtIn: name } : { package: document.package });
   const runsOn = builtIn?.runsOn ?? "node";
   const relay = (runsOn === "node" && document && hasRelay(document)) || undefined;
+  const trustsCa = connections?.length ? relay : undefined;
   return {
-    spec: { workspace, name, source, grants: { ...builtIn?.grants, ...grants }, limits: bounds, relay },
+    spec: { workspace, name, source, grants: { ...builtIn?.grants, ...grants }, limits: bounds, relay, trustsCa },
     runsOn,
     enabled,
     labels,
