@@ -50,7 +50,7 @@ test("uv's settings are read in uv's order", () => {
 
 test("settings that cannot be used are refused, and not passed over for the public registry", () => {
   expect(() => find("pypi", { "cwd/uv.toml": 'index-url = "https://u:secret@' })).toThrow(
-    /^[^@]*uv.toml is not valid; mend it, or set customModules.registries$/,
+    /^[^@]*uv.toml is not valid; fix it, or set customModules.registries$/,
   );
   expect(() => find("pypi", {}, { UV_INDEX_URL: "/srv/wheels" })).toThrow("is not an http:// or https:// URL");
 });
