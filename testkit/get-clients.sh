@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(seaweedfs boto3 mcp_fetch)
+ALL=(seaweedfs boto3 stock_clients go_client node_lts mcp_fetch)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -34,6 +34,26 @@ get_boto3() {
   [ ! -x .tools/boto3/bin/python ] || ! .tools/boto3/bin/python -c 'import boto3' 2>/dev/null || return 0
   echo "Fetching boto3 $BOTO3_VERSION into .tools/" >&2
   from_pypi boto3 "boto3==$BOTO3_VERSION"
+}
+
+# Python 3.13 is the first that verifies certificates strictly.
+STOCK_CLIENTS=(gh=2.102.0 python=3.13 pip=26.2.1 requests=2.34.2)
+get_stock_clients() {
+  [ ! -x .tools/stock-clients/bin/gh ] || return 0
+  echo "Fetching ${STOCK_CLIENTS[*]} into .tools/" >&2
+  from_conda stock-clients "${STOCK_CLIENTS[@]}"
+}
+
+get_go_client() {
+  [ ! .tools/go-client -nt testkit/go-client/main.go ] || return 0
+  echo "Building testkit/go-client into .tools/" >&2
+  command -v go >/dev/null || from_conda go go-nocgo
+  PATH="$PATH:$PWD/.tools/go/bin" CGO_ENABLED=0 go build -o .tools/go-client testkit/go-client/main.go
+}
+
+# Its fetch reads the proxy variables.
+get_node_lts() {
+  bash bench/compare/get-tools.sh node
 }
 
 MCP_FETCH_VERSION=2026.10.24

@@ -9,6 +9,7 @@ import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
 import { bodies } from "./suites/bodies.ts";
 import { flood } from "./suites/flood.ts";
+import { interception } from "./suites/interception.ts";
 import { json } from "./suites/json.ts";
 import { languages } from "./suites/languages.ts";
 import { latency } from "./suites/latency.ts";
@@ -37,6 +38,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   latency,
   bodies,
   tunnels,
+  interception,
   flood,
   overload,
   stalls,
