@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import type { IncomingMessage } from "node:http";
+import type { Agent, IncomingMessage } from "node:http";
 import type { RequestOptions } from "node:https";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
@@ -7,15 +7,19 @@ import type { Fetch } from "../client/transport.ts";
 import { SECOND } from "../proto/units.ts";
 
 const CONNECT_TIMEOUT_MS = 10 * SECOND;
+const IDLE_TIMEOUT_MS = 5 * SECOND;
 
 /**
  * On node:http, since the global `fetch` takes longer to load than a command takes to run, and gives up on a reply
  * after five minutes. A call ends by its own deadline, which may be far off.
  */
 export function fetchWith(tls: RequestOptions = {}): Fetch {
+  let agent: Agent | undefined;
   return async (url, { body, ...init }) => {
-    const { request } = await (/^https:/i.test(url) ? import("node:https") : import("node:http"));
-    const sent = request(url, { ...init, ...tls, timeout: CONNECT_TIMEOUT_MS });
+    const { request, Agent } = await (/^https:/i.test(url) ? import("node:https") : import("node:http"));
+    // After `pcx env`, Node's global agent would ask the gateway, which never reaches a host's port.
+    agent ??= new Agent({ keepAlive: true, timeout: IDLE_TIMEOUT_MS });
+    const sent = request(url, { ...init, ...tls, agent, timeout: CONNECT_TIMEOUT_MS });
     sent.on("timeout", () => sent.socket?.connecting && sent.destroy(new Error("connecting timed out")));
     if (body instanceof Blob) {
       sent.setHeader("content-length", body.size);

@@ -20,6 +20,9 @@ export interface TlsLoad {
 
 /** GETs over TLS, in tunnels or not. wrk cannot tunnel, and both sides of a comparison need the same driver. */
 export function tlsDriver({ secureContext, tunnel, keepAlive }: TlsLoad): Driver {
+  /** By URL. They outlast a round, so that only the warm-up pays for their handshakes. */
+  const kept = new Map<string, TLSSocket[]>();
+
   async function open({ url, headers }: Load): Promise<TLSSocket> {
     const { origin, host } = new URL(url);
     const isTunnelled = origin === tunnel.origin;
@@ -32,7 +35,7 @@ export function tlsDriver({ secureContext, tunnel, keepAlive }: TlsLoad): Driver
       await readReply(socket, "\r\n\r\n");
     }
     const secure = tls.connect({ socket, host: "127.0.0.1", secureContext }).on("error", () => {});
-    secure.setTimeout(PATIENCE_MS, () => secure.destroy(new Error("no reply")));
+    secure.setTimeout(PATIENCE_MS).on("timeout", () => secure.destroy(new Error("no reply")));
     await once(secure, "secureConnect");
     return secure;
   }
@@ -42,9 +45,11 @@ export function tlsDriver({ secureContext, tunnel, keepAlive }: TlsLoad): Driver
     const get = getRequest(isTunnelled ? { ...load, headers: { authorization: "Bearer placeholder" } } : load);
     const microseconds = createHistogram();
     const failures: Record<string, number> = {};
+    const idle = kept.get(load.url) ?? [];
+    kept.set(load.url, idle);
     const startedAt = performance.now();
     async function keepAsking(): Promise<void> {
-      let socket: TLSSocket | undefined;
+      let socket = idle.pop()?.setTimeout(PATIENCE_MS);
       try {
         for (let at = startedAt; at < startedAt + load.seconds * SECOND; at = performance.now()) {
           if (!keepAlive) socket?.end();
@@ -57,7 +62,8 @@ export function tlsDriver({ secureContext, tunnel, keepAlive }: TlsLoad): Driver
         const { message } = error as Error;
         failures[message] = (failures[message] ?? 0) + 1;
       }
-      socket?.end();
+      if (keepAlive && socket) idle.push(socket.setTimeout(0));
+      else socket?.end();
     }
     await Promise.all(Array.from({ length: load.connections }, keepAsking));
     return {

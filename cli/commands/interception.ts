@@ -37,11 +37,8 @@ export function addInterceptionCommands(program: Command): void {
         const caFile = writeTrustBundle(await cacheFolder(), (await client.ca.get()).certificate);
         const token = caller === undefined ? ownToken : (await client.tokens.create({ caller, expiresIn })).token;
         const login = [connection, token as string].map(encodeURIComponent).join(":");
-        const variables = proxyVariables({
-          proxyUrl: `${gateway.protocol}//${login}@${withPort(gateway)}`,
-          caFile,
-          noProxy,
-        });
+        const proxyUrl = `${gateway.protocol}//${login}@${withPort(gateway)}`;
+        const variables = { ...proxyVariables({ proxyUrl, caFile, noProxy }), ...forOlderNode() };
         await output.one(
           variables,
           Object.entries(variables).map(([name, value]) => `export ${name}='${value.replaceAll("'", `'\\''`)}'`),
@@ -75,6 +72,14 @@ export function addInterceptionCommands(program: Command): void {
         output.one(await client.ca.retire(), "The previous CA is retired. Remove it wherever clients still trust it."),
       ),
     );
+}
+
+/** Before 22.21, Node has no `NODE_USE_ENV_PROXY`. The Node that runs pcx is taken to be the one that programs use. */
+function forOlderNode(): Record<string, string> {
+  if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) return {};
+  const preload = `--import=${new URL("../../platform/use-env-proxy.js", import.meta.url)}`;
+  const others = (process.env.NODE_OPTIONS ?? "").replace(preload, "");
+  return { NODE_OPTIONS: `${preload} ${others.trim()}`.trim() };
 }
 
 /** curl takes a proxy with no port to be on 1080. */

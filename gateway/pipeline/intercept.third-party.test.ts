@@ -9,7 +9,7 @@ import { makeCertificate } from "../../testkit/certificates.ts";
 import { startDns } from "../../testkit/dns.ts";
 import { basic } from "../../testkit/gateway.ts";
 import { testInNamespace } from "../../testkit/namespaces.ts";
-import { launch, startPcx } from "../../testkit/pcx.ts";
+import { launch, PCX, startPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { type Handler, LOOPBACK, startUpstream } from "../../testkit/upstream.ts";
 
@@ -57,10 +57,14 @@ print(requests.get("${url}", auth=("me", "unused")).text)`;
       expect(await run("curl", "-sS", url)).toBe("welcome");
       expect(await run(PYTHON, "-c", python)).toBe("welcome");
       const script = `fetch("${url}").then((reply) => reply.text()).then(console.log)`;
-      expect(await run(tool("node-lts/bin/node"), "-e", script)).toBe("welcome");
+      expect(await run(process.execPath, "-e", script)).toBe("welcome");
+      expect(await run("NODE_OPTIONS=", tool("node-lts/bin/node"), "-e", script)).toBe("welcome");
       expect(await run(tool("go-client"), url)).toMatch(/ 200 welcome$/);
     }
     await expectAllWelcome();
+
+    // pcx's own commands still reach their host.
+    expect(await run(tool("node-lts/bin/node"), PCX, "--data", join(pcx.folder, ".pcx"), "status")).toContain("ready");
 
     // They still trust only the first CA.
     await pcx.owner.ca.rotate();

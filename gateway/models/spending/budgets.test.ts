@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { startFleet } from "../../../testkit/fleet.ts";
 import { askAsCi, clientOf, startPcx, TOKEN } from "../../../testkit/pcx.ts";
 import { openAiAt, startProvider } from "../../../testkit/providers.ts";
+import { tunnelTo } from "../../../testkit/tunnels.ts";
 
 const A_CALL = 3050;
 const tokenOf = (name: string) => `${name}-${TOKEN}`;
@@ -39,6 +40,21 @@ async function inTurn(asks: (() => Promise<unknown>)[]) {
   for (const ask of asks) outcomes.push(await ask());
   return outcomes;
 }
+
+test("an intercepted call is held to its caller's models and budget", async () => {
+  const { connection } = await startProvider("openai");
+  const limited = caller("agent", { models: ["ai/small"], budget: { tokens: A_CALL, per: "day" } });
+  const { gateway } = await startPcx({ connections: { ai: connection }, callers: limited });
+  const { host, pathname } = new URL(connection.url);
+  const tunnel = await tunnelTo(gateway, host, { token: tokenOf("agent") });
+  const ask = (model: string) => () =>
+    tunnel.ask(join(pathname, "chat/completions"), { method: "POST", body: JSON.stringify({ model, messages: [] }) });
+  expect(await inTurn([ask("large"), ask("small"), ask("small")])).toMatchObject([
+    { status: 403, text: expect.stringContaining("models") },
+    { status: 200 },
+    { status: 403, text: expect.stringContaining("budget") },
+  ]);
+});
 
 test("a list of models holds on every route, and what cannot be read does not get past it", async () => {
   const { connection, requests } = await startProvider("openai");

@@ -160,6 +160,8 @@ test("pcx env prints what a shell needs to get the key, for a named caller or fo
     (await pcx.cli(["env", "--caller", "ci", "--connection", "api", "--json"], { env })).stdout,
   );
   expect(variables.https_proxy).toMatch(/^http:\/\/api:pcx_\w+@127\.0\.0\.1:\d+$/);
+  const script = `fetch("${upstream.url}").then((reply) => reply.text()).then(console.log)`;
+  expect(await launch(process.execPath, ["-e", script], { env: variables }).exited).toMatchObject({ stdout: "ok\n" });
   expect(certificatesIn(readFileSync(variables.SSL_CERT_FILE, "utf8")).length).toBeGreaterThan(50);
   expect(await pcx.cli(["env"], { env })).toMatchObject({ code: 2, stderr: expect.stringContaining("--caller") });
 });
