@@ -21,6 +21,13 @@ import * as registry from "../gateway/limits/registry.ts";
 import * as socketBudget from "../gateway/limits/socket-budget.ts";
 import * as timeouts from "../gateway/limits/timeouts.ts";
 import * as http1Connection from "../gateway/listener/http1-connection.ts";
+import * as http2Options from "../gateway/http/http2-options.ts";
+import * as listenerConnection from "../gateway/listener/connection.ts";
+import * as http2Connection from "../gateway/listener/http2-connection.ts";
+import * as grpcMessages from "../gateway/masking/grpc-messages.ts";
+import * as http2Session from "../gateway/upstream/http2-session.ts";
+import * as http2Transfer from "../gateway/upstream/http2-transfer.ts";
+import * as http2Upload from "../gateway/upstream/http2-upload.ts";
 import * as listener from "../gateway/listener/listener.ts";
 import * as queue from "../gateway/listener/queue.ts";
 import * as listenerRequestBody from "../gateway/listener/request-body.ts";
@@ -236,7 +243,7 @@ const IN_CODE = {
   "Refusals that are held back": [refusalPace.MAX_HELD, refusalPace.MAX_HOLD_MS],
   "Limits in use, counting each host under perHost": [registry.MAX_LIMITERS],
   "Sockets from callers": [listener.MAX_SOCKETS],
-  "The time that a caller's socket may be idle": [http1Connection.IDLE_TIMEOUT_MS],
+  "The time that a caller's socket may be idle": [listenerConnection.IDLE_TIMEOUT_MS],
   "Descriptors that are kept back from sockets": [
     socketBudget.RESERVE_SHARE,
     socketBudget.MIN_RESERVE,
@@ -267,6 +274,20 @@ const IN_CODE = {
   "Models that one request names, under a models list or a budget": [judge.MAX_NAMED_MODELS],
   "A model's whole reply, or one event of a stream": [modelsRequestBody.MAX_BODY_BYTES],
   "Providers that /v1/models asks": [listing.MAX_PROVIDERS_ASKED, listing.WAIT_MS],
+
+  // HTTP/2
+  "Open streams on a caller's socket": [http2Connection.MAX_STREAMS],
+  "Streams that a caller resets, on one socket": [http2Connection.MAX_RESETS],
+  "Refused streams in a row, or malformed frames in all, on a caller's socket": [http2Connection.MAX_VIOLATIONS],
+  "Header fields in a request or a reply": [http2Options.MAX_HEADER_FIELDS],
+  "Bytes of one stream that wait for its reader": [http2Options.STREAM_WINDOW_BYTES],
+  "Open streams on an upstream socket": [http2Session.MAX_STREAMS_PER_SESSION],
+  "Streams that pcx resets, on one upstream socket": [http2Session.MAX_RESETS_PER_SESSION],
+  "The time that an upstream socket may leave all its new streams unanswered": [http2Session.MAX_SILENCE_MS],
+  "The time that an upstream socket may have no stream": [http2Session.SESSION_IDLE_MS],
+  "Times that an upstream may refuse one request's stream": [http2Transfer.MAX_REFUSALS],
+  "The start of a streamed body, which is kept for sending again": [http2Upload.MAX_KEPT_BYTES],
+  "A compressed gRPC message that is scanned, before or after decoding": [grpcMessages.MAX_COMPRESSED_MESSAGE_BYTES],
 
   // API and signing in
   "An API request's URL and headers": [maxHeaderSize],
@@ -438,7 +459,7 @@ const IN_CODE = {
 };
 
 const UNITS = { KB: KiB, MB: MiB, GB: GiB, ms: 1, s: SECOND, min: MINUTE, h: HOUR, d: DAY, days: DAY };
-const FIGURE = /(?<![\w,.]|HTTP )(\d+(?:,\d{3})*(?:\.\d+)?)(?:(%)| ?(KB|MB|GB|ms|s|min|h|d|days)\b)?/g;
+const FIGURE = /(?<![\w,.]|HTTP[ /])(\d+(?:,\d{3})*(?:\.\d+)?)(?:(%)| ?(KB|MB|GB|ms|s|min|h|d|days)\b)?/g;
 
 /** Each line that has figures, by a row's first cell or by the words that lead up to the first figure. */
 function figuresIn(markdown: string): [string, number[]][] {

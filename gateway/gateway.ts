@@ -41,6 +41,7 @@ import { TrafficLog } from "./telemetry/records.ts";
 import { ConnectionWarnings } from "./telemetry/warnings.ts";
 import { Dialer } from "./upstream/dialer.ts";
 import { forbidFleet, listenerAt } from "./upstream/fleet-listeners.ts";
+import { Http2Pools } from "./upstream/http2-pool.ts";
 import { Pools } from "./upstream/pool.ts";
 
 const STOPPING: Fault = { code: "unavailable", detail: "this gateway is stopping; send the request again" };
@@ -94,6 +95,7 @@ export class Gateway {
     const guard = createGuard({ dns: settings.dns, parentProxy: settings.parentProxy });
     const dialer = new Dialer(guard, this.#sockets);
     const pools = new Pools(dialer);
+    const http2Pools = new Http2Pools(dialer);
     this.guard = guard;
 
     this.#denyFile = new DenyFile(deps.denyFile, log, () => this.#endRevoked());
@@ -138,7 +140,7 @@ export class Gateway {
       interceptor: this.#interceptor,
       metrics: this.#metrics,
       whyUnavailable: () => this.#whyFull() ?? this.whyCannotDecide(),
-      ...{ policy, limiters, bodies, tokens, dialer, pools, log, publicUrl },
+      ...{ policy, limiters, bodies, tokens, dialer, pools, http2Pools, log, publicUrl },
     });
     const fetcher: Fetcher = new Fetcher({ pipeline, policy, bodies });
     this.#services = { ...deps, guard, dialer, policy, tokens, pipeline, fetcher, publicUrl };
@@ -152,7 +154,7 @@ export class Gateway {
         void this.#models.prepare(keys);
         this.#endRevoked();
       }),
-      ...[activity, this.#denyFile, shares, limiters, pools, guard].map((part) => () => part.close()),
+      ...[activity, this.#denyFile, shares, limiters, pools, http2Pools, guard].map((part) => () => part.close()),
     ];
     this.configure(settings);
   }

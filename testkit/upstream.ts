@@ -38,7 +38,7 @@ async function echo(request: IncomingMessage, response: ServerResponse): Promise
   response.end(body.length > 0 ? body : "ok");
 }
 
-async function listenOnLoopback(
+export async function listenOnLoopback(
   server: net.Server,
   scheme: string,
   at: { host?: string; port?: number } = {},

@@ -10,6 +10,7 @@ import type { Suite } from "./suite.ts";
 import { bodies } from "./suites/bodies.ts";
 import { flood } from "./suites/flood.ts";
 import { interception } from "./suites/interception.ts";
+import { grpc } from "./suites/grpc.ts";
 import { json } from "./suites/json.ts";
 import { languages } from "./suites/languages.ts";
 import { latency } from "./suites/latency.ts";
@@ -39,6 +40,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   bodies,
   tunnels,
   interception,
+  grpc,
   flood,
   overload,
   stalls,

@@ -10,6 +10,7 @@ import type { Contender } from "./rounds.ts";
 import type { Setting } from "./suite.ts";
 
 export const FASTIFY = "@fastify/http-proxy";
+export const NGINX_GRPC = "nginx, with grpc_pass";
 export const BARE = "node:http and undici";
 
 /** The command that runs it on this port; undefined if it is not installed. */
@@ -30,32 +31,49 @@ const fastify: Peer = (_, port, upstream) => {
   return onNode("fastify-proxy.js", port, upstream);
 };
 
-const nginx: Peer = (stage, port, upstream) => {
-  const program = findProgram("nginx");
-  const scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((use) => `${use}_temp_path nginx-${use};`);
-  const config = `
-    daemon off; master_process off; pid nginx.pid; error_log stderr;
-    events { worker_connections 1024; }
-    http {
-      ${scratch.join(" ")}
-      access_log nginx.log combined buffer=64k flush=100ms;
-      keepalive_requests 100000000;
-      upstream api { server 127.0.0.1:${upstream.port}; keepalive 128; keepalive_requests 100000000; }
-      server {
-        listen 127.0.0.1:${port};
-        proxy_http_version 1.1;
-        proxy_set_header Connection "";
-        proxy_set_header Authorization "Bearer ${upstream.key}";
-        proxy_ssl_protocols TLSv1.3;
-        proxy_ssl_verify on;
-        proxy_ssl_name localhost;
-        proxy_ssl_trusted_certificate "${upstream.ca}";
-        location / { proxy_pass https://api; }
-        location = ${LARGE_PATH} { proxy_pass https://api; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; }
-      }
-    }`;
-  return program ? [program, "-e", "stderr", "-p", stage.folder, "-c", stage.write("nginx.conf", config)] : undefined;
-};
+/** `serverOf` gives the body of its `server` block. */
+function nginxWith(serverOf: (port: number, upstream: Upstream) => string): Peer {
+  return (stage, port, upstream) => {
+    const program = findProgram("nginx");
+    const scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((use) => `${use}_temp_path nginx-${use};`);
+    const config = `
+      daemon off; master_process off; pid nginx.pid; error_log stderr;
+      events { worker_connections 1024; }
+      http {
+        ${scratch.join(" ")}
+        access_log nginx.log combined buffer=64k flush=100ms;
+        keepalive_requests 100000000;
+        upstream api { server 127.0.0.1:${upstream.port}; keepalive 128; keepalive_requests 100000000; }
+        server { ${serverOf(port, upstream)} }
+      }`;
+    return program ? [program, "-e", "stderr", "-p", stage.folder, "-c", stage.write("nginx.conf", config)] : undefined;
+  };
+}
+
+const nginx = nginxWith(
+  (port, upstream) => `
+    listen 127.0.0.1:${port};
+    proxy_http_version 1.1;
+    proxy_set_header Connection "";
+    proxy_set_header Authorization "Bearer ${upstream.key}";
+    proxy_ssl_protocols TLSv1.3;
+    proxy_ssl_verify on;
+    proxy_ssl_name localhost;
+    proxy_ssl_trusted_certificate "${upstream.ca}";
+    location / { proxy_pass https://api; }
+    location = ${LARGE_PATH} { proxy_pass https://api; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; }`,
+);
+
+const nginxGrpc = nginxWith(
+  (port, upstream) => `
+    listen 127.0.0.1:${port} http2;
+    grpc_set_header Authorization "Bearer ${upstream.key}";
+    grpc_ssl_protocols TLSv1.3;
+    grpc_ssl_verify on;
+    grpc_ssl_name localhost;
+    grpc_ssl_trusted_certificate "${upstream.ca}";
+    location / { grpc_pass grpcs://api; }`,
+);
 
 const haproxy: Peer = (stage, port, upstream) => {
   const program = findProgram("haproxy");
@@ -95,7 +113,7 @@ const squid: Peer = (stage, port, upstream) => {
   return program ? [program, "-N", "-d1", "-f", stage.write("squid.conf", config)] : undefined;
 };
 
-const PEERS = { [BARE]: bare, [FASTIFY]: fastify, nginx, HAProxy: haproxy, Squid: squid };
+const PEERS = { [BARE]: bare, [FASTIFY]: fastify, nginx, [NGINX_GRPC]: nginxGrpc, HAProxy: haproxy, Squid: squid };
 
 /** Those of them that are installed. The others are named. */
 export async function startPeers(

@@ -15,6 +15,7 @@ interface ConnectionFlags {
   readonly private?: string[];
   readonly ca?: string;
   readonly intercept?: boolean;
+  readonly http2?: boolean;
 }
 
 async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object | undefined> {
@@ -46,7 +47,9 @@ export function addConnectionCommands(program: Command): void {
         .option("--private <range>", "an inside range that it may reach; repeatable", collect)
         .option("--ca <file>", "trust this authority in place of the usual ones")
         .option("--intercept", "give its key to requests through the proxy to its URL, as is the default")
-        .option("--no-intercept", "never decrypt a tunnel for its sake"),
+        .option("--no-intercept", "never decrypt a tunnel for its sake")
+        .option("--http2", "send every request in HTTP/2, as gRPC always is")
+        .option("--no-http2", "undo --http2"),
     specOf: async (flags) => ({
       url: flags.url,
       provider: flags.provider,
@@ -55,6 +58,7 @@ export function addConnectionCommands(program: Command): void {
       allow: flags.allow,
       private: flags.private,
       intercept: flags.intercept,
+      http2: flags.http2,
       tls: flags.ca && { ca: readTextFile(flags.ca) },
     }),
   });

@@ -87,6 +87,7 @@ function Details({ of }: { of: LogRecord }): ReactNode {
             Addresses: mono(of.addresses?.join("\n") ?? of.address),
             "Decided by": mono(of.rule),
             Tunnel: of.tunnel && <Link to={`/traffic/${encodeURIComponent(of.tunnel)}`}>Intercepted</Link>,
+            "gRPC status": mono(of.grpcStatus),
             Failure: mono(of.code ?? of.error),
             Module: linkTo("modules", of.module),
             Workflow: linkTo("workflows", of.workflow),

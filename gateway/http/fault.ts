@@ -1,5 +1,6 @@
 import { GuardError } from "../../netguard/error.ts";
 import { type Failure, failureOf, messageOf, PcxError, statusOf } from "../../proto/failure.ts";
+import type { GrpcStatus } from "../../proto/telemetry/grpc.ts";
 
 /** Why the gateway ended a request itself. */
 export interface Fault extends Failure {
@@ -12,6 +13,8 @@ export interface Fault extends Failure {
   readonly isFinal?: boolean;
   /** Where HTTP has a more exact status than the code's own. */
   readonly status?: number;
+  /** Where gRPC has. */
+  readonly grpcStatus?: GrpcStatus;
   /** On an `aws` connection: the service whose form of error the caller can read. */
   readonly awsService?: string;
 }

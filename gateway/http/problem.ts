@@ -2,6 +2,7 @@ import { STATUS_CODES } from "node:http";
 import { PROBLEM_TYPE, problemOf } from "../../proto/http.ts";
 import { awsError, signedService } from "./aws-error.ts";
 import { type Fault, statusOfFault } from "./fault.ts";
+import { grpcTrailersOf } from "./grpc.ts";
 import type { ReplyHead } from "./reply.ts";
 import type { InboundRequest } from "./request.ts";
 
@@ -44,6 +45,17 @@ export function problemReply(fault: Fault, request: Pick<InboundRequest, "id" | 
   return { head: last.head, body };
 }
 
+/** The same, for a gRPC client. It reads no body of an error, so this head is the whole reply. */
+export function grpcProblemHead(fault: Fault): ReplyHead {
+  const headers = ["Content-Type", "application/grpc", "Proxy-Status", proxyStatusOf(fault), ...grpcTrailersOf(fault)];
+  return { status: 200, statusText: "OK", headers, length: "0", hasBody: true };
+}
+
+function proxyStatusOf({ addresses, code }: Fault): string {
+  const error = addresses ? "destination_ip_prohibited" : PROXY_ERROR_BY_CODE[code];
+  return `pcx; error=${error ?? "proxy_internal_error"}`;
+}
+
 function compose(
   fault: Fault,
   request: Pick<InboundRequest, "id" | "headers">,
@@ -58,8 +70,7 @@ function compose(
   const body = Buffer.from(aws?.body ?? `${JSON.stringify(problem)}\n`);
 
   const headers = aws?.headers ?? ["Content-Type", PROBLEM_TYPE];
-  const proxyError = fault.addresses ? "destination_ip_prohibited" : PROXY_ERROR_BY_CODE[fault.code];
-  headers.push("Proxy-Status", `pcx; error=${proxyError ?? "proxy_internal_error"}`);
+  headers.push("Proxy-Status", proxyStatusOf(fault));
   if (status === 429 || status === 503) headers.push("Retry-After", String(fault.retryAfterSeconds ?? 1));
   if (fault.isFinal) headers.push("x-should-retry", "false");
   // git, and many proxy clients, send their token only after a challenge.

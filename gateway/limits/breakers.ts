@@ -1,5 +1,6 @@
 import type { ConnectionDocument } from "../../proto/config/documents.ts";
 import type { FailureCode } from "../../proto/failure.ts";
+import { isServerError } from "../../proto/telemetry/grpc.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { parseDuration, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
@@ -63,11 +64,11 @@ export class Breakers {
     request.onFinish(() => this.#judge(connection, request.record));
   }
 
-  #judge(connection: ConnectionDocument, { code, status, method }: TrafficRecord): void {
+  #judge(connection: ConnectionDocument, { code, status, grpcStatus, method }: TrafficRecord): void {
     const circuit = this.#circuitOf(connection);
     // A mail server's 5xx is about one mail.
-    if (code ? UPSTREAMS_FAULT.has(code) : status >= 500 && method !== "SMTP") {
-      circuit.last = code ?? `status ${status}`;
+    if (code ? UPSTREAMS_FAULT.has(code) : (status >= 500 && method !== "SMTP") || isServerError(grpcStatus)) {
+      circuit.last = code ?? `status ${grpcStatus ?? status}`;
       circuit.nextTrialAt = Date.now() + circuit.pauseMs;
       if (++circuit.failures >= circuit.maxFailures)
         this.#warnings.set(connection, "breaker", describe(connection, circuit));

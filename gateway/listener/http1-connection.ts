@@ -1,5 +1,4 @@
 import type { Socket } from "node:net";
-import type { Enrolled } from "../../platform/roster.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { formatEndpoint } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -8,37 +7,26 @@ import { firstHeaderValue, headerValue } from "../http/headers.ts";
 import type { Interception } from "../http/reply.ts";
 import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
+import { type Connection, type ConnectionOwner, IDLE_TIMEOUT_MS, ODD_EXPECTATION } from "./connection.ts";
 import { type Carrier, type Ending, Http1Stream, type Output } from "./http1-stream.ts";
+import { beginsHttp2 } from "./preface.ts";
 import { RequestBody } from "./request-body.ts";
 import { malformed, type ParserEvents, type RequestHead, RequestParser } from "./request-parser.ts";
-import { closeGently, reset, type Sender, type WriteBatch, writeAll } from "./socket-writes.ts";
+import { closeGently, reset, type Sender, writeAll } from "./socket-writes.ts";
 
 /** Past this many unanswered requests, the socket is not read. */
 export const MAX_PIPELINED = 1024;
 export const HEAD_TIMEOUT_MS = 30 * SECOND;
-/** Above the usual load balancers' idle times, so that they close first. */
-export const IDLE_TIMEOUT_MS = 620 * SECOND;
 
 const NO_HOST = invalid("an HTTP/1.1 request needs a Host header; add one");
-const ODD_EXPECTATION: Fault = { ...invalid("Expect may only be 100-continue; remove it"), status: 417 };
 const UNREAD: RequestHead = { method: "", target: "", headers: [], isHttp10: false, keepAlive: false, upgrade: false };
+
+const NO_BYTES: Buffer = Buffer.alloc(0);
 
 const isLineEnd = (bytes: Buffer): boolean => bytes.length === 2 && bytes.toString() === "\r\n";
 
-/** What a connection needs of its listener. */
-export interface ConnectionOwner {
-  readonly isDraining: boolean;
-  readonly writes: WriteBatch;
-  onRequest(stream: Http1Stream): void;
-  /** Refuses a request whose caller is not known. */
-  turnAway(stream: Http1Stream, fault: Fault): void;
-  intercept(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel, identity?: TlsIdentity): Interception;
-  /** The socket has closed, or no longer carries HTTP. */
-  forget(connection: Http1Connection): void;
-}
-
 /** One caller's socket. Its requests run side by side, and their replies are sent in order. */
-export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled {
+export class Http1Connection implements ParserEvents, Carrier, Sender, Connection {
   slot = 0;
   isBatched = false;
   readonly client: string | undefined;
@@ -57,6 +45,8 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
   /** Since the last reply was sent, or a head began to arrive. The sweep adds it up, so no request reads the clock. */
   #quietMs = 0;
   #awaitsHead = true;
+  /** Its first bytes, until they show which HTTP it speaks. */
+  #opening: Buffer | undefined = NO_BYTES;
 
   constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner, tunnel?: InterceptedTunnel) {
     this.#socket = socket;
@@ -82,7 +72,10 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
     this.#socket.destroy();
   }
 
-  /** Called at intervals of `elapsedMs`. */
+  drain(): void {
+    if (this.isIdle) this.destroy();
+  }
+
   checkTimeouts(elapsedMs: number): void {
     if (this.#streams.length > 0) return;
     this.#quietMs += elapsedMs;
@@ -216,13 +209,30 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Enrolled 
     if (this.#reading ? !this.#reading.body?.isFull : this.#hasRoomForRequest) this.#socket.resume();
   };
 
-  readonly #onData = (bytes: Buffer): void => {
+  readonly #onData = (chunk: Buffer): void => {
     if (this.#state !== "open") return;
+    const bytes = this.#opening ? this.#readOpening(this.#opening, chunk) : chunk;
+    if (!bytes) return;
     // Some clients send a line end after a body. It begins no request.
     if (!this.#reading && !this.#awaitsHead && !isLineEnd(bytes)) [this.#awaitsHead, this.#quietMs] = [true, 0];
     const read = this.#parser.parse(bytes);
     if (read < bytes.length && this.#socket.isPaused()) this.#socket.unshift(bytes.subarray(read));
   };
+
+  /** Gives the bytes so far, once they are known not to be HTTP/2. */
+  #readOpening(earlier: Buffer, chunk: Buffer): Buffer | undefined {
+    const bytes = earlier.length > 0 ? Buffer.concat([earlier, chunk]) : chunk;
+    const isHttp2 = beginsHttp2(bytes);
+    this.#opening = isHttp2 === undefined ? bytes : undefined;
+    if (!isHttp2) return this.#opening ? undefined : bytes;
+    const socket = this.#socket.pause();
+    socket.off("data", this.#onData).off("end", this.#onEnd).off("drain", this.#onRoom).off("close", this.#onClose);
+    socket.unshift(bytes);
+    this.#parser.free();
+    this.#owner.forget(this);
+    this.#owner.serveHttp2(socket, this.#lease, this.tunnel);
+    return undefined;
+  }
 
   /** A tunnel's caller may finish sending at any time. Any other that does so has left. */
   readonly #onEnd = (): void => {

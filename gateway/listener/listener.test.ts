@@ -18,7 +18,7 @@ test("a malformed or oversized request gets a 4xx that says why, and the gateway
 
   const cases: [bytes: string, status: number][] = [
     ["\x16\x03\x01\x02\x00\x01\r\n\r\n", 400],
-    ["PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400],
+    ["PRI * HTTP/2.0\r\n\r\nMS\r\n\r\n", 400],
     [rawHead("GET /c/api/a b"), 400],
     [rawHead("GET /c/api/caf\xe9"), 400],
     [post("Content-Length: 1", "Content-Length: 2"), 400],

@@ -12,15 +12,16 @@ import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketBudget, SocketLease } from "../limits/socket-budget.ts";
 import type { Pipeline } from "../pipeline/pipeline.ts";
 import type { GatewayMetrics } from "../telemetry/metrics.ts";
-import { type ConnectionOwner, HEAD_TIMEOUT_MS, Http1Connection } from "./http1-connection.ts";
-import type { Http1Stream } from "./http1-stream.ts";
 import { Decrypter } from "./interception.ts";
+import type { CallerStream, Connection, ConnectionOwner } from "./connection.ts";
+import { HEAD_TIMEOUT_MS, Http1Connection } from "./http1-connection.ts";
+import { Http2Connection } from "./http2-connection.ts";
 import { RequestQueue } from "./queue.ts";
 import { WriteBatch } from "./socket-writes.ts";
 
 export const MAX_SOCKETS = 100_000;
 /** What TLS offers, on the gateway's port and in intercepted tunnels. */
-export const ALPN_PROTOCOLS = ["http/1.1"];
+export const ALPN_PROTOCOLS = ["h2", "http/1.1"];
 /** The kernel may allow fewer. */
 const ACCEPT_BACKLOG = 65_535;
 const CHECK_TIMEOUTS_EVERY_MS = 5 * SECOND;
@@ -57,8 +58,8 @@ export class Listener implements ConnectionOwner {
   readonly #deps: ListenerDeps;
   readonly #server: net.Server;
   readonly #decrypter = new Decrypter(TLS_OPTIONS);
-  readonly #queue: RequestQueue<Http1Stream>;
-  readonly #connections = new Roster<Http1Connection>();
+  readonly #queue: RequestQueue<CallerStream>;
+  readonly #connections = new Roster<Connection>();
 
   constructor(deps: ListenerDeps) {
     this.#deps = deps;
@@ -96,7 +97,7 @@ export class Listener implements ConnectionOwner {
     this.isDraining = true;
     if (!this.#server.listening) return;
     const closer = setInterval(() => {
-      for (const connection of this.#connections) if (connection.isIdle) connection.destroy();
+      for (const connection of this.#connections) connection.drain();
     }, IDLE_GRACE_MS);
     await new Promise((resolve) => this.#server.close(resolve));
     clearInterval(closer);
@@ -106,7 +107,10 @@ export class Listener implements ConnectionOwner {
     for (const connection of this.#connections) connection.destroy();
   }
 
-  /** Reads requests from a socket that is ready for them: a plain one, or one whose TLS handshake is done. */
+  /**
+   * Reads requests from a socket that is ready for them: a plain one, or one whose TLS handshake is done. It is taken
+   * for HTTP/1.1 unless its first bytes are HTTP/2's.
+   */
   serveSocket(socket: Socket, lease: SocketLease, tunnel?: InterceptedTunnel): void {
     this.#connections.add(new Http1Connection(socket, lease, this, tunnel));
   }
@@ -118,20 +122,28 @@ export class Listener implements ConnectionOwner {
     );
   }
 
+  serveHttp2(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel | undefined): void {
+    // TLS may be about to yield more of the same read, which must not reach nghttp2 before the bytes that were put back.
+    process.nextTick(() => {
+      if (socket.destroyed) lease.release();
+      else this.#connections.add(new Http2Connection(socket, lease, this, tunnel));
+    });
+  }
+
   /** Probes skip the queue, so that a load balancer does not move the load of a busy gateway to the others. */
-  onRequest(stream: Http1Stream): void {
+  onRequest(stream: CallerStream): void {
     const { target } = stream;
     const isProbe = (target === "/healthz" || target === "/readyz") && !this.#deps.pipeline.namesConnection(stream);
     if (isProbe) answerProbe(stream, target === "/readyz" ? this.#deps.whyNotReady() : undefined);
     else this.#queue.add(stream);
   }
 
-  turnAway(stream: Http1Stream, fault: Fault): void {
+  turnAway(stream: CallerStream, fault: Fault): void {
     this.#deps.metrics.countUnidentified(fault.code);
     stream.refuse(fault);
   }
 
-  forget(connection: Http1Connection): void {
+  forget(connection: Connection): void {
     this.#connections.delete(connection);
   }
 
@@ -177,7 +189,7 @@ export class Listener implements ConnectionOwner {
   }
 }
 
-function answerProbe(stream: Http1Stream, fault: Fault | undefined): void {
+function answerProbe(stream: CallerStream, fault: Fault | undefined): void {
   if (fault) {
     stream.refuse(fault);
     return;

@@ -14,7 +14,7 @@ const DECODED_AT_ONCE = KiB;
 const STOP = -1;
 const NO_BYTES: Buffer = Buffer.alloc(0);
 
-const HEAD_TOO_LARGE: Fault = {
+export const HEAD_TOO_LARGE: Fault = {
   code: "too_large",
   status: 431,
   detail: `the request's URL and headers are over ${MAX_HEADER_BYTES} bytes; send less in them`,

@@ -5,6 +5,7 @@ import type { Trace } from "../../proto/telemetry/trace.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import type { Token } from "../credentials/token-source.ts";
 import type { Fault } from "../http/fault.ts";
+import { grpcStatusIn, grpcStatusOf, isGrpcCall } from "../http/grpc.ts";
 import type { RawHeaders } from "../http/headers.ts";
 import type { Downstream, Interception, ReplyHead, ReplySink } from "../http/reply.ts";
 import type { Body, InboundRequest, InterceptedTunnel } from "../http/request.ts";
@@ -55,6 +56,7 @@ export class RequestContext implements ReplySink, Enrolled {
   /** For the log. Nothing is decided by it. */
   readonly record: TrafficRecord;
   readonly watchdog = new Watchdog();
+  readonly isGrpc: boolean;
   /** What the upstream is told is its parent. */
   trace: Trace | undefined;
 
@@ -63,6 +65,8 @@ export class RequestContext implements ReplySink, Enrolled {
   /** Set on an `aws` connection, whose callers read errors only in that service's form. */
   awsService: string | undefined;
   permit!: Permit;
+  /** A gRPC call's, by `performance.now()`. */
+  deadline: number | undefined;
   headers!: RawHeaders;
   body: Body = null;
   /** The meter will read the reply's events, so a compressed stream must reach it decoded. */
@@ -92,6 +96,7 @@ export class RequestContext implements ReplySink, Enrolled {
     this.options = options;
     this.principal = options.principal;
     this.record = record;
+    this.isGrpc = isGrpcCall(request);
     this.#owner = owner;
     this.#arrivedAt = arrivedAt;
   }
@@ -109,6 +114,11 @@ export class RequestContext implements ReplySink, Enrolled {
   /** Undefined until it has been authorized. */
   get destination(): Destination | undefined {
     return (this.permit as Permit | undefined)?.destination;
+  }
+
+  /** Toward the upstream, whatever the caller speaks. */
+  get usesHttp2(): boolean {
+    return this.isGrpc || (this.permit.connection?.document.http2 === true && !this.request.wantsWebSocket);
   }
 
   /** Knows the secrets that this request carries. */
@@ -163,6 +173,7 @@ export class RequestContext implements ReplySink, Enrolled {
     if (this.#finished) return;
     this.#downstream.head(head);
     this.noteAnswer(head.status);
+    if (this.isGrpc) this.record.grpcStatus = grpcStatusIn(head.headers);
   }
 
   write(chunk: Buffer): boolean {
@@ -177,6 +188,7 @@ export class RequestContext implements ReplySink, Enrolled {
 
   end(trailers: RawHeaders): void {
     if (this.#finished) return;
+    if (this.isGrpc) this.record.grpcStatus ??= grpcStatusIn(trailers);
     this.#downstream.end(trailers);
     // A stage may have failed it, on finding that the reply is not whole.
     if (!this.#finished) this.#finish();
@@ -185,6 +197,7 @@ export class RequestContext implements ReplySink, Enrolled {
   fail(fault: Fault): void {
     if (this.#finished) return;
     noteFault(this.record, fault);
+    if (this.isGrpc) this.record.grpcStatus = grpcStatusOf(fault);
     if (this.#isAnswered) {
       this.#downstream.cut(fault);
       this.#finish();

@@ -58,7 +58,8 @@ export function filterHeaders(context: RequestContext): undefined {
     if (token !== undefined && holdsToken(value, token)) continue;
     // Compression, in a body or in WebSocket frames, would hide an echoed credential from the scan.
     if (isScanned && comparable === "sec-websocket-extensions") continue;
-    headers.push(name, isScanned && comparable === "accept-encoding" ? readableOffers(value) : value);
+    const isOffer = comparable === "accept-encoding" || comparable === "grpc-accept-encoding";
+    headers.push(name, isScanned && isOffer ? readableOffers(value) : value);
   }
   if (connection && route.kind === "connection" && route.isIntercepted)
     headers = dropClientCredentials(context, headers, connection);

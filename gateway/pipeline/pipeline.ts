@@ -1,15 +1,16 @@
 import { RELAY_URL } from "../../proto/module/relay.ts";
 import type { CallerDownstream, Downstream } from "../http/reply.ts";
 import type { CallerRequest, InboundRequest } from "../http/request.ts";
-import { maskedReply } from "../masking/masked-reply.ts";
 import { admit, checkBreaker } from "./admit.ts";
 import { Authenticator, type AuthenticatorDeps, isForProxy, type PresentedKey, proxyUserOf } from "./authenticate.ts";
 import { authorize } from "./authorize.ts";
 import type { RequestContext, RequestOptions } from "./context.ts";
 import { addCredential } from "./credential.ts";
+import { keepDeadline } from "./deadline.ts";
 import { removeTokenFromForm } from "./form-token.ts";
 import { filterHeaders } from "./headers.ts";
 import { rewriteLinks } from "./links.ts";
+import { mask } from "./mask.ts";
 import type { OpenRequests } from "./open-requests.ts";
 import { byOrigin } from "./proxy-route.ts";
 import { byTarget, type Router, route } from "./route.ts";
@@ -30,9 +31,6 @@ const meter: Stage = (context, { models }) => (context.permit.connection?.provid
 
 const useOwnTransport: Stage = (context) => context.options.transport?.(context).then(() => TAKEN);
 
-const mask: ReplyStage = (context, head) =>
-  context.masker && maskedReply(context, context.masker, head, context.readsEvents);
-
 /** A reply takes these on its way back. A metered one is then read for its usage, and goes to the downstream. */
 const REPLY_STAGES: readonly ReplyStage[] = [
   resend(() => [addCredential, send]), // Such as after a 401, with a new token.
@@ -49,6 +47,7 @@ const send = sendUpstream(REPLY_STAGES);
 const REQUEST_STAGES: readonly Stage[] = [
   route, // To a connection, a host, a tunnel or the models API.
   authorize, // By the principal's rules and the connection's.
+  keepDeadline, // A gRPC call's own.
   serveModelsApi,
   checkBreaker,
   admit, // It waits here for room in its rate and concurrency limits.
@@ -59,7 +58,7 @@ const REQUEST_STAGES: readonly Stage[] = [
   meter, // A provider's list of models, and budgets.
   useOwnTransport, // Mail and dry runs go no further.
   addCredential,
-  send, // On a pooled socket, or one that the address guard has dialled.
+  send, // On a pooled socket or HTTP/2 session, or one that the address guard has dialled.
 ];
 
 function routerFor(request: InboundRequest, { principal, connection }: PresentedKey): Router | undefined {

@@ -1,8 +1,11 @@
 import type { Duplex } from "node:stream";
 import type { Fault } from "../http/fault.ts";
+import { grpcStatusIn } from "../http/grpc.ts";
+import { comparableName } from "../http/headers.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
 import type { Watchdog } from "../limits/watchdog.ts";
-import { Transfer, type TransferObserver } from "../upstream/transfer.ts";
+import { type Http2Request, Http2Transfer } from "../upstream/http2-transfer.ts";
+import { Transfer, type TransferObserver, type UpstreamRequest } from "../upstream/transfer.ts";
 import type { RequestContext } from "./context.ts";
 import { type ReplyStage, runStages, type Stage, type StageDeps, TAKEN } from "./stage.ts";
 import { joinWebSocket } from "./tunnel.ts";
@@ -20,17 +23,27 @@ export function sendUpstream(replyStages: readonly ReplyStage[]): Stage {
       body,
       wantsWebSocket: request.wantsWebSocket === true,
     };
-    const transfer = new Transfer(deps.pools, leaving, new Progress(context, deps, replyStages));
+    const progress = new Progress(context, deps, replyStages);
+    const transfer = context.usesHttp2
+      ? new Http2Transfer(deps.http2Pools, forHttp2(leaving, context), progress)
+      : new Transfer(deps.pools, leaving, progress);
     context.onFinish(() => transfer.cancel());
     transfer.start();
     return TAKEN;
   };
 }
 
+function forHttp2(request: UpstreamRequest, { isGrpc, deadline, permit }: RequestContext): Http2Request {
+  const isSecret = (name: string): boolean => name === "x-amz-security-token" || permit.connection?.ownHeaders.has(name) === true;
+  const secretHeaders = request.headers.filter((name, at) => at % 2 === 0 && isSecret(comparableName(name)));
+  return { ...request, isGrpc, deadline, secretHeaders };
+}
+
 /** Drops a reply that a stage has asked to be spared, and then runs `stagesAgain`. */
 export function resend(stagesAgain: () => readonly Stage[]): ReplyStage {
-  return (context, { status }, deps) => {
-    if (!context.shouldResend(status)) return undefined;
+  return (context, { status, headers }, deps) => {
+    const isGrpc401 = context.isGrpc && grpcStatusIn(headers) === "UNAUTHENTICATED";
+    if (!context.shouldResend(isGrpc401 ? 401 : status)) return undefined;
     return { head() {}, write: () => true, onDrain() {}, end: () => runStages(stagesAgain(), context, deps) };
   };
 }

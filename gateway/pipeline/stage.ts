@@ -7,6 +7,7 @@ import type { Breakers } from "../limits/breakers.ts";
 import type { LimiterRegistry } from "../limits/registry.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Dialer } from "../upstream/dialer.ts";
+import type { Http2Pools } from "../upstream/http2-pool.ts";
 import type { Pools } from "../upstream/pool.ts";
 import type { BodyBudget } from "./body-buffer.ts";
 import type { RequestContext } from "./context.ts";
@@ -40,6 +41,7 @@ export interface StageDeps {
   readonly dialer: Dialer;
   readonly interceptor: Interceptor;
   readonly pools: Pools;
+  readonly http2Pools: Http2Pools;
   readonly log: Logger;
   /** Why the gateway can take no request now, though it may be allowed. */
   whyUnavailable(): Fault | undefined;

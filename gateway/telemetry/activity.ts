@@ -1,6 +1,7 @@
 import { encodeJson } from "../../mesh/format.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import { type ActivityReport, latencyBandOf, noSums, type Sums } from "../../proto/telemetry/activity.ts";
+import { isServerError } from "../../proto/telemetry/grpc.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { SECOND } from "../../proto/units.ts";
 
@@ -17,12 +18,13 @@ export class ActivityMeter {
     this.#broadcast = broadcast;
   }
 
-  count({ workspace, verdict, status, code, headersMs }: TrafficRecord): void {
+  count({ workspace, verdict, status, grpcStatus, code, headersMs }: TrafficRecord): void {
+    const hasFailed = code !== undefined || status >= 500 || isServerError(grpcStatus);
     const sums = this.#sumsOf(workspace);
     sums.requests++;
     if (verdict === "denied") sums.refusals++;
     else if (verdict === "limited") sums.limited++;
-    else if (verdict !== "invalid" && code !== "cancelled" && (code !== undefined || status >= 500)) sums.errors++;
+    else if (verdict !== "invalid" && code !== "cancelled" && hasFailed) sums.errors++;
     if (code !== undefined || headersMs === undefined) return;
     const band = latencyBandOf(headersMs);
     sums.latencies[band] = (sums.latencies[band] ?? 0) + 1;

@@ -30,6 +30,7 @@ export class GatewayMetrics {
   readonly #counts = new Map<string, Map<string, Count[]>>();
   readonly #unidentified = new Map<string, number>();
   readonly #interceptions = { opened: 0, failed: 0 };
+  readonly #grpcCalls: Counter;
   readonly #bytes = { request: 0, reply: 0 };
   readonly #latency = { counts: LATENCY_BOUNDS_MS.map(() => 0), sumMs: 0 };
 
@@ -76,6 +77,12 @@ export class GatewayMetrics {
       },
     );
     gauge("pcx_gateway_open_intercepted_tunnels", "Intercepted tunnels that are open.", gauges.interceptedTunnels);
+    this.#grpcCalls = new Counter({
+      name: "pcx_gateway_grpc_calls_total",
+      help: "gRPC calls by known callers, by the status that they ended with.",
+      labelNames: ["workspace", "connection", "status"],
+      registers,
+    });
     gauge("pcx_gateway_open_requests", "Requests, streams and tunnels that are open.", gauges.openRequests);
     gauge("pcx_gateway_open_sockets", "Callers' and upstreams' sockets that are open.", gauges.openSockets);
     gauge("pcx_gateway_max_sockets", "The sockets that the limit on descriptors allows.", () => gauges.maxSockets);
@@ -93,6 +100,7 @@ export class GatewayMetrics {
     // A caller can make up connection names without end; only one that led to a host is a label.
     const connection = record.host === undefined ? "" : (record.connection ?? "");
     const { workspace, verdict, code = "" } = record;
+    if (record.grpcStatus) this.#grpcCalls.inc({ workspace, connection, status: record.grpcStatus });
     const status = Math.trunc(record.status / 100);
     const byConnection = this.#counts.get(workspace) ?? new Map<string, Count[]>();
     const counts = byConnection.get(connection) ?? [];

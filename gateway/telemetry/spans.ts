@@ -1,4 +1,5 @@
 /** A request's part in a trace. */
+import { GRPC_STATUSES } from "../../proto/telemetry/grpc.ts";
 import { parseTrace, type Trace } from "../../proto/telemetry/trace.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import type { SpanFacts } from "../../tracing/otlp.ts";
@@ -15,7 +16,7 @@ export function traceOfRequest(headers: RawHeaders, token?: string): Trace | und
 
 /** With no path, since some APIs keep their secret there. The request's id leads to the log, which has it. */
 export function factsOfRequest(record: TrafficRecord): SpanFacts {
-  const { method, host, status, code, at, totalMs } = record;
+  const { method, host, status, grpcStatus, code, at, totalMs } = record;
   // A caller can make up any name; only one that led to a host is a connection's.
   const connection = host && record.connection;
   return {
@@ -23,10 +24,11 @@ export function factsOfRequest(record: TrafficRecord): SpanFacts {
     kind: host ? "client" : "server",
     at,
     totalMs,
-    error: code ?? (status >= 400 ? String(status) : undefined),
+    error: code ?? (status >= 400 ? String(status) : grpcStatus === "OK" ? undefined : grpcStatus),
     attributes: {
       "http.request.method": method,
       "http.response.status_code": status,
+      "rpc.grpc.status_code": grpcStatus && GRPC_STATUSES.indexOf(grpcStatus),
       "server.address": host,
       "server.port": record.port,
       "network.peer.address": record.address,

@@ -1,4 +1,4 @@
-import type { Duplex, Readable } from "node:stream";
+import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Node } from "yallist";
 import { KiB } from "../../proto/units.ts";
@@ -13,13 +13,14 @@ import type { Pool, Pools, Waiter } from "./pool.ts";
 import type { PooledConnection } from "./pooled-connection.ts";
 import { replyHeadOf, textOf } from "./reply-head.ts";
 import { noteSpent } from "./spent-bytes.ts";
+import { watchUpload } from "./upload.ts";
 
-const IDEMPOTENT_METHODS: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]);
+export const IDEMPOTENT_METHODS: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]);
 const SOCKET_LOST: ReadonlySet<unknown> = new Set(["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"]);
 /** Connections that may close under a request before any of it is written. */
 const MAX_UNUSED_CONNECTIONS = 3;
 /** Lets a dial that runs out of time fail first, since it can say which step was slow. */
-const DIAL_GRACE_MS = 50;
+export const DIAL_GRACE_MS = 50;
 const ABANDONED_GRACE_MS = 100;
 const MAX_DISCARDED_BYTES = 64 * KiB;
 const CANCELLED = new Error("the request was cancelled before it was written");
@@ -115,7 +116,7 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
     const observer = this.#observer;
     this.#isWritten = true;
     observer.onSending(this.#connection?.address);
-    if (isStream(body)) this.#watchUpload(body);
+    if (isStream(body)) watchUpload(body, timeouts, observer, () => this.#sink !== undefined);
     else {
       observer.onBodySent(body?.length ?? 0);
       observer.watchdog.expect("reply", timeouts.headersMs);
@@ -206,24 +207,6 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
     this.#connection = undefined;
     connection.mayBeStale = true;
     queueMicrotask(() => pool.giveBack(connection));
-  }
-
-  /** A slow caller is held to `idle` alone. An upstream that takes no more is as late as one that does not answer. */
-  #watchUpload(body: Readable): void {
-    const { headersMs, idleMs } = this.#request.timeouts;
-    const observer = this.#observer;
-    const { watchdog } = observer;
-    const isWaiting = (): boolean => !this.#sink && !body.readableEnded;
-    watchdog.expect("traffic", idleMs);
-    body.on("data", ({ length }: Buffer) => {
-      observer.onBodySent(length);
-      watchdog.progress();
-      noteSpent(length);
-    });
-    body.on("end", () => this.#sink || watchdog.expect("reply", headersMs));
-    if (idleMs <= headersMs) return;
-    body.on("pause", () => isWaiting() && watchdog.expect("reply", headersMs));
-    body.on("resume", () => isWaiting() && watchdog.expect("traffic", idleMs));
   }
 
   /** The upstream closed a kept-alive socket just as this request went out, and sending it again can do no harm. */

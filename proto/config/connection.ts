@@ -85,6 +85,7 @@ const ConnectionKeys = z.strictObject({
   limits: Limits.optional(),
   private: listOf(AddressRange).describe("Inside ranges that this connection alone may reach."),
   tls: Tls.optional(),
+  http2: z.boolean().optional().describe("Sends every request in HTTP/2, as gRPC always is. Default: HTTP/1.1."),
   breaker: Breaker.optional(),
   from: From.optional().describe("For mail: the sender, unless a mail names another."),
   mail: MailRules.optional(),

@@ -75,6 +75,7 @@ interface MailKeys {
   readonly mail?: unknown;
   readonly allow?: unknown;
   readonly headers?: unknown;
+  readonly http2?: unknown;
 }
 
 /** Keeps the keys for mail and those for HTTP apart. */
@@ -84,7 +85,7 @@ export function checkMailKeys(spec: MailKeys, context: z.RefinementCtx): void {
   // `pcx check` leaves a URL that it cannot fill in as it is written.
   if (url.startsWith("${")) return;
   const isMail = isMailUrl(url);
-  for (const key of isMail ? (["allow", "headers"] as const) : (["from", "mail"] as const)) {
+  for (const key of isMail ? (["allow", "headers", "http2"] as const) : (["from", "mail"] as const)) {
     if (spec[key] !== undefined) complain([key], `goes only with ${isMail ? "an http" : "an smtp"} url; remove it`);
   }
   if (isMail && auth && auth.type !== "basic" && auth.type !== "oauth2")

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { FAILURE_CODES } from "../failure.ts";
+import { GRPC_STATUSES } from "./grpc.ts";
 
 /** One request or tunnel through a gateway. */
 export const TrafficRecord = z.object({
@@ -28,6 +29,7 @@ export const TrafficRecord = z.object({
   verdict: z.enum(["allowed", "denied", "reported", "limited", "invalid"]),
   rule: z.string().optional().describe("What decided."),
   status: z.number(),
+  grpcStatus: z.enum(GRPC_STATUSES).optional().describe("How a gRPC call ended."),
   code: z.enum(FAILURE_CODES).optional().describe("Set when pcx, not the upstream, ended the request."),
   detail: z.string().optional(),
   masked: z.boolean().optional().describe("The reply held the credential."),

@@ -74,6 +74,7 @@ function Settings({ of }: { of: Connection }): ReactNode {
         Credential: describeCredential(of) + (of.auth?.name ? `: ${of.auth.name}` : ""),
         Headers: listed(of.headers),
         "Client headers passed on": listed(of.passHeaders),
+        Protocol: of.http2 && "HTTP/2",
         "Allowed requests": !isMail && listed(of.allow, provider ? "Model calls" : "All"),
         "Inside addresses": listed(of.private, "None"),
         Sender: of.from,

@@ -30,6 +30,13 @@ const INTERCEPT: InputField = {
   control: { "": "On: proxied requests use it too", no: "Off" },
   codec: { format: (intercept: boolean) => (intercept ? "" : "no"), parse: () => false },
 };
+const PROTOCOL: InputField = {
+  path: "http2",
+  label: "Protocol",
+  hint: "Toward the API. gRPC always goes in HTTP/2.",
+  control: { "": "HTTP/1.1", yes: "HTTP/2" },
+  codec: { format: (http2: boolean) => (http2 ? "yes" : ""), parse: Boolean },
+};
 
 const PRICES: ListField = {
   path: "prices",
@@ -105,7 +112,7 @@ export const KINDS = {
     label: "HTTP API",
     endpoint: [{ path: "url", label: "URL", required: true, hint: "Every request goes below it." }],
     credentials: [...Object.keys(CREDENTIALS), "none"],
-    rules: [ALLOW, INSIDE, INTERCEPT],
+    rules: [ALLOW, INSIDE, INTERCEPT, PROTOCOL],
   },
   model: {
     label: "Model provider",
@@ -125,6 +132,7 @@ export const KINDS = {
       { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
       INSIDE,
       INTERCEPT,
+      PROTOCOL,
       PRICES,
       BUDGET,
     ],

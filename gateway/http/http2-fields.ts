@@ -1,0 +1,38 @@
+import { constants } from "node:http2";
+import { HOP_BY_HOP_HEADERS } from "../../proto/http.ts";
+import type { RawHeaders } from "./headers.ts";
+
+/** Headers as `node:http2` takes them. */
+export type Http2Fields = Record<string, string | string[]>;
+
+/** HTTP/2 forbids most of these. Whoever frames the message sets its length. */
+const LEFT_OUT: ReadonlySet<string> = new Set([...HOP_BY_HOP_HEADERS, "http2-settings", "content-length"]);
+
+/** Node refuses to repeat many of the headers that it knows by name. HTTP allows joining any but `Set-Cookie`. */
+const JOINED: ReadonlySet<unknown> = new Set(
+  Object.entries(constants).flatMap(([key, name]) =>
+    key.startsWith("HTTP2_HEADER_") && name !== "set-cookie" ? name : [],
+  ),
+);
+
+/** Other repeats stay apart, since gRPC's metadata is not split at commas. */
+export function http2FieldsOf(headers: RawHeaders): Http2Fields {
+  const fields: Http2Fields = Object.create(null);
+  for (let at = 0; at < headers.length; at += 2) {
+    const name = (headers[at] as string).toLowerCase();
+    if (LEFT_OUT.has(name)) continue;
+    const value = headers[at + 1] as string;
+    const earlier = fields[name];
+    if (earlier === undefined) fields[name] = value;
+    else if (Array.isArray(earlier)) earlier.push(value);
+    else fields[name] = JOINED.has(name) ? `${earlier}${name === "cookie" ? ";" : ","} ${value}` : [earlier, value];
+  }
+  return fields;
+}
+
+/** nghttp2 has checked that the pseudo-headers come first. */
+export function withoutPseudoHeaders(received: RawHeaders): RawHeaders {
+  let at = 0;
+  while (received[at]?.[0] === ":") at += 2;
+  return received.slice(at);
+}

@@ -1,0 +1,119 @@
+/** HTTP/2 servers and clients: Node's own, and one that writes whatever frames a test wants. */
+import http2, {
+  type ClientHttp2Session,
+  type ClientHttp2Stream,
+  type IncomingHttpHeaders,
+  type OutgoingHttpHeaders,
+  type ServerHttp2Stream,
+} from "node:http2";
+import net from "node:net";
+import type { Certificate } from "./certificates.ts";
+import { atEnd } from "./lifetime.ts";
+import { type Listening, listenOnLoopback } from "./upstream.ts";
+
+export const PREFACE = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+export const FRAME = { data: 0, headers: 1, reset: 3, settings: 4, goAway: 7 };
+export const END_STREAM = 1;
+const END_HEADERS = 4;
+const FRAME_HEAD_BYTES = 9;
+/** In MB. By default Node resets streams while more than 10 wait to be sent. */
+const ROOMY = { maxSessionMemory: 1000 };
+
+export interface Http2Upstream extends Listening {
+  readonly seen: IncomingHttpHeaders[];
+}
+
+export async function startHttp2Upstream(
+  handler: (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) => unknown,
+  { tls, ...options }: http2.ServerOptions & { tls?: Certificate } = {},
+): Promise<Http2Upstream> {
+  const seen: IncomingHttpHeaders[] = [];
+  const server = tls
+    ? http2.createSecureServer({ cert: tls.cert, key: tls.key, ...ROOMY, ...options })
+    : http2.createServer({ ...ROOMY, ...options });
+  server.on("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) => {
+    seen.push(headers);
+    handler(stream.on("error", () => {}), headers);
+  });
+  return { ...(await listenOnLoopback(server, tls ? "https" : "http")), seen };
+}
+
+export function connectHttp2(url: string, options?: http2.SecureClientSessionOptions): ClientHttp2Session {
+  const session = http2.connect(url, { ...ROOMY, ...options }).on("error", () => {});
+  atEnd(() => session.destroy());
+  return session;
+}
+
+export interface Http2Answer {
+  readonly status: number | undefined;
+  readonly headers: IncomingHttpHeaders;
+  readonly trailers: IncomingHttpHeaders;
+  readonly bytes: Buffer;
+  readonly text: string;
+  /** 0 unless the stream was reset with an error. */
+  readonly resetCode: number;
+}
+
+/** Resolves when the stream has closed, however it does. */
+export function answerOn(stream: ClientHttp2Stream): Promise<Http2Answer> {
+  const chunks: Buffer[] = [];
+  const fields = { headers: {} as IncomingHttpHeaders, trailers: {} };
+  stream.on("response", (headers) => (fields.headers = headers)).on("trailers", (last) => (fields.trailers = last));
+  stream.on("data", (chunk: Buffer) => chunks.push(chunk)).on("error", () => {});
+  return new Promise((resolve) =>
+    stream.on("close", () => {
+      const bytes = Buffer.concat(chunks);
+      const status = fields.headers[":status"] as number | undefined;
+      resolve({ ...fields, status, bytes, text: bytes.toString(), resetCode: stream.rstCode });
+    }),
+  );
+}
+
+export function askHttp2(
+  session: ClientHttp2Session,
+  headers: OutgoingHttpHeaders,
+  body?: string | Buffer,
+): Promise<Http2Answer> {
+  const stream = session.request(body === undefined ? headers : { ":method": "POST", ...headers });
+  if (body !== undefined) stream.end(body);
+  return answerOn(stream);
+}
+
+export interface Frame {
+  readonly type: number;
+  readonly id: number;
+  readonly payload: Buffer;
+}
+
+export function frame(type: number, flags: number, id: number, payload: Buffer = Buffer.alloc(0)): Buffer {
+  const head = Buffer.from([0, 0, 0, type, flags, 0, 0, 0, 0]);
+  head.writeUIntBE(payload.length, 0, 3);
+  head.writeUInt32BE(id, 5);
+  return Buffer.concat([head, payload]);
+}
+
+/** Each field as a plain literal of HPACK's, which takes any bytes, and up to 126 of them. */
+export function headersFrame(id: number, fields: readonly (readonly [string, string])[], flags = END_STREAM): Buffer {
+  const literal = (text: string): string => String.fromCharCode(text.length) + text;
+  const block = fields.map(([name, value]) => `\0${literal(name)}${literal(value)}`).join("");
+  return frame(FRAME.headers, flags | END_HEADERS, id, Buffer.from(block, "latin1"));
+}
+
+/** Sends the preface, and then these frames. `received` fills with the server's. */
+export function sendFrames(url: string, frames: readonly Buffer[]): { socket: net.Socket; received: Frame[] } {
+  const socket = net.connect(Number(new URL(url).port), "127.0.0.1").on("error", () => {});
+  atEnd(() => socket.destroy());
+  socket.write(Buffer.concat([Buffer.from(PREFACE), frame(FRAME.settings, 0, 0), ...frames]));
+  const received: Frame[] = [];
+  let unread = Buffer.alloc(0);
+  socket.on("data", (chunk) => {
+    unread = Buffer.concat([unread, chunk]);
+    while (unread.length >= FRAME_HEAD_BYTES && unread.length >= FRAME_HEAD_BYTES + unread.readUIntBE(0, 3)) {
+      const end = FRAME_HEAD_BYTES + unread.readUIntBE(0, 3);
+      const payload = unread.subarray(FRAME_HEAD_BYTES, end);
+      received.push({ type: unread.readUInt8(3), id: unread.readUInt32BE(5), payload });
+      unread = unread.subarray(end);
+    }
+  });
+  return { socket, received };
+}
