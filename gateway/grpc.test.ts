@@ -28,7 +28,10 @@ const shared = forThisFile(async () => {
   const orders = { ...upstream.connection, auth: BEARER };
   const pcx = await startPcx({
     connections: {
-      orders: { ...orders, allow: ["Get", "List", "Upload", "Chat", "Hold"].map((name) => `POST /shop.Orders/${name}`) },
+      orders: {
+        ...orders,
+        allow: ["Get", "List", "Upload", "Chat", "Hold"].map((name) => `POST /shop.Orders/${name}`),
+      },
       single: { ...orders, limits: { concurrency: 1, queue: "0s" } },
       queued: { ...orders, limits: { concurrency: 1, queue: "20s" } },
       quiet: { ...orders, limits: { idle: "200ms" } },
@@ -91,7 +94,13 @@ test("all four kinds of call pass, with the key in place of the token, their met
   expect((await chat.ended).status).toBe("OK");
 
   const record = await until(async () => (await pcx.records()).find(({ path }) => path === "/shop.Orders/Chat"));
-  expect(record).toMatchObject({ connection: "orders", status: 200, grpcStatus: "OK", requestBytes: 18, replyBytes: 20 });
+  expect(record).toMatchObject({
+    connection: "orders",
+    status: 200,
+    grpcStatus: "OK",
+    requestBytes: 18,
+    replyBytes: 20,
+  });
   expect((await pcx.cli(["logs", "--request-id", record.requestId])).stdout).toMatch(/ OK +allowed +ci +POST/);
   await expect
     .poll(async () => (await ask(pcx.metrics, "/metrics")).text)
@@ -125,7 +134,9 @@ test("pcx's refusals arrive as a status with the reason", async () => {
     refused("INVALID_ARGUMENT", /names no connection.*…/),
   );
   // A session to this address is open already, under another connection's `private`.
-  expect(await clientOf("inside").call("get", "7")).toMatchObject(refused("PERMISSION_DENIED", /resolves to 127.0.0.1/));
+  expect(await clientOf("inside").call("get", "7")).toMatchObject(
+    refused("PERMISSION_DENIED", /resolves to 127.0.0.1/),
+  );
   expect(await clientOf("http1").call("get", "7")).toMatchObject(refused("UNAVAILABLE", /did not answer in HTTP\/2/));
   expect([upstream.seen.length, http1.seen]).toEqual([calls, []]);
   const denied = (await pcx.records()).find(({ path }) => path === "/shop.Orders/Delete");
@@ -200,7 +211,10 @@ test("a stream that pcx cuts ends with the reason: when it is silent for too lon
     await once(stream, "data");
   }
   await shared.pcx.owner.callers.disable("leaver");
-  expect(await leaving.ended).toMatchObject({ status: "PERMISSION_DENIED", details: expect.stringMatching(/disabled/) });
+  expect(await leaving.ended).toMatchObject({
+    status: "PERMISSION_DENIED",
+    details: expect.stringMatching(/disabled/),
+  });
   staying.stream.end("b");
   expect(await staying.ended).toMatchObject({ status: "OK", messages: ["a!", "b!"] });
 });
@@ -213,7 +227,10 @@ test("an upstream that resets a stream in the middle gives UNAVAILABLE, whatever
     stream.write(message("first"));
     await once(call.stream, "data");
     stream.destroy(error);
-    expect(await call.ended).toMatchObject({ status: "UNAVAILABLE", details: expect.stringMatching(/reset the stream/) });
+    expect(await call.ended).toMatchObject({
+      status: "UNAVAILABLE",
+      details: expect.stringMatching(/reset the stream/),
+    });
   }
 });
 

@@ -33,7 +33,10 @@ export async function startHttp2Upstream(
     : http2.createServer({ ...ROOMY, ...options });
   server.on("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) => {
     seen.push(headers);
-    handler(stream.on("error", () => {}), headers);
+    handler(
+      stream.on("error", () => {}),
+      headers,
+    );
   });
   return { ...(await listenOnLoopback(server, tls ? "https" : "http")), seen };
 }
@@ -99,7 +102,7 @@ export function headersFrame(id: number, fields: readonly (readonly [string, str
   return frame(FRAME.headers, flags | END_HEADERS, id, Buffer.from(block, "latin1"));
 }
 
-/** Sends the preface, and then these frames. `received` fills with the server's. */
+/** Sends the preface, and then these frames. `received` fills with the server's. Like any client, it hangs up at an error. */
 export function sendFrames(url: string, frames: readonly Buffer[]): { socket: net.Socket; received: Frame[] } {
   const socket = net.connect(Number(new URL(url).port), "127.0.0.1").on("error", () => {});
   atEnd(() => socket.destroy());
@@ -112,6 +115,7 @@ export function sendFrames(url: string, frames: readonly Buffer[]): { socket: ne
       const end = FRAME_HEAD_BYTES + unread.readUIntBE(0, 3);
       const payload = unread.subarray(FRAME_HEAD_BYTES, end);
       received.push({ type: unread.readUInt8(3), id: unread.readUInt32BE(5), payload });
+      if (unread[3] === FRAME.goAway && payload.readUInt32BE(4) !== 0) socket.end();
       unread = unread.subarray(end);
     }
   });

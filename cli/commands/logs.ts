@@ -100,7 +100,15 @@ function describeRecord(record: LogRecord): string {
   const place = connection === undefined ? host && `${host}:${port}${path}` : `/c/${connection}${path}`;
   const words = record.message
     ? [record.level, record.module, record.message, record.fields && stringifyJson(record.fields)]
-    : [record.grpcStatus ?? record.status, record.verdict, who, record.tool ?? record.method, place, `${totalMs}ms`, record.detail];
+    : [
+        record.grpcStatus ?? record.status,
+        record.verdict,
+        who,
+        record.tool ?? record.method,
+        place,
+        `${totalMs}ms`,
+        record.detail,
+      ];
   return [at, ...words].filter((word) => word !== undefined).join("  ");
 }
 

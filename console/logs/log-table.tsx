@@ -1,6 +1,7 @@
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
 import type { LogQuery, LogRecord } from "../../proto/api/admin.ts";
+import { isServerError } from "../../proto/telemetry/grpc.ts";
 import { useFilters } from "../data/hooks.ts";
 import { Badge, Status, toneOf } from "../ui/badge.tsx";
 import { formatCount, formatMs } from "../ui/format.ts";
@@ -10,9 +11,11 @@ import { type Column, Table } from "../ui/table.tsx";
 import { Time } from "../ui/time.tsx";
 import { useLog } from "./use-log.ts";
 
-export function Outcome({ of: { verdict, status, level } }: { of: LogRecord }): ReactNode {
+export function Outcome({ of: { verdict, status, grpcStatus, level } }: { of: LogRecord }): ReactNode {
   if (status === undefined) return <Status of={String(level ?? "log")} />;
   if (verdict && verdict !== "allowed") return <Badge tone={toneOf(verdict)}>{`${status} ${verdict}`}</Badge>;
+  if (grpcStatus && grpcStatus !== "OK")
+    return <Badge tone={isServerError(grpcStatus) ? "bad" : "warn"}>{grpcStatus}</Badge>;
   return <Badge tone={status >= 500 ? "bad" : status >= 400 ? "warn" : "neutral"}>{String(status)}</Badge>;
 }
 

@@ -21,13 +21,21 @@ export function http2FieldsOf(headers: RawHeaders): Http2Fields {
   for (let at = 0; at < headers.length; at += 2) {
     const name = (headers[at] as string).toLowerCase();
     if (LEFT_OUT.has(name)) continue;
-    const value = headers[at + 1] as string;
+    const value = withoutOuterBlanks(headers[at + 1] as string);
     const earlier = fields[name];
     if (earlier === undefined) fields[name] = value;
     else if (Array.isArray(earlier)) earlier.push(value);
     else fields[name] = JOINED.has(name) ? `${earlier}${name === "cookie" ? ";" : ","} ${value}` : [earlier, value];
   }
   return fields;
+}
+
+/** HTTP/1.1 ignores them, and in HTTP/2 they are an error. `trim` would also take 0xA0, which may end a UTF-8 character. */
+function withoutOuterBlanks(value: string): string {
+  let [start, end] = [0, value.length];
+  while (start < end && value.charCodeAt(start) <= 0x20) start++;
+  while (start < end && value.charCodeAt(end - 1) <= 0x20) end--;
+  return value.slice(start, end);
 }
 
 /** nghttp2 has checked that the pseudo-headers come first. */

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import tls from "node:tls";
 import { describe, expect, test } from "vitest";
+import { WebSocketServer } from "ws";
 import { KiB, MiB } from "../../proto/units.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { AS_CI, BEARER, basic, KEY, openWebSocket, recordOf, until } from "../../testkit/gateway.ts";
@@ -27,11 +28,9 @@ import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
 import { STREAM_WINDOW_BYTES } from "../http/http2-options.ts";
 import { MAX_RESETS, MAX_STREAMS } from "./http2-connection.ts";
-import { WebSocketServer } from "ws";
 
 const GET = { ":method": "GET", ":scheme": "http", ":authority": "pcx", ":path": "/" };
-const request = (id, fields = {}, flags = END_STREAM) =>
-  headersFrame(id, Object.entries({ ...GET, ...fields }), flags);
+const request = (id, fields = {}, flags = END_STREAM) => headersFrame(id, Object.entries({ ...GET, ...fields }), flags);
 const reset = (id) => frame(FRAME.reset, 0, id, Buffer.from([0, 0, 0, 8]));
 const streamIds = (count) => Array.from({ length: count }, (_, at) => 2 * at + 1);
 
@@ -99,7 +98,10 @@ describe("the listener", () => {
   test("streams past the limit are refused, and the others are served", async () => {
     const held = [];
     const { url } = await startListener((_, downstream) => held.push(downstream));
-    const { received } = sendFrames(url, streamIds(MAX_STREAMS + 20).map((id) => request(id)));
+    const { received } = sendFrames(
+      url,
+      streamIds(MAX_STREAMS + 20).map((id) => request(id)),
+    );
     await until(() => received.filter(({ type }) => type === FRAME.reset).length === 20 && held.length === MAX_STREAMS);
     for (const downstream of held) answer(downstream, "ok");
     await until(() => received.filter(({ payload }) => String(payload) === "ok").length === MAX_STREAMS);
@@ -160,13 +162,13 @@ describe("to an HTTP/1.1 upstream", () => {
     expect([asked.url, String(await buffer(asked))]).toEqual(["/x?y=1", "sent"]);
     expect(asked.headers).toMatchObject({ host: `127.0.0.1:${upstream.port}`, authorization: `Bearer ${KEY}` });
     expect(asked.rawHeaders).toContain("a=1; b=2");
-    const repeats = ["Set-Cookie", "a=1", "Set-Cookie", "b=2", "ETag", "1", "ETag", "2", "HTTP2-Settings", "x"];
+    const repeats = ["Set-Cookie", "a=1", "Set-Cookie", "b=2", "ETag", "1", "ETag", "2", "HTTP2-Settings", "x", "Pad", " 1 "];
     response.writeHead(201, [...repeats, "Location", `${upstream.url}/new`, "Keep-Alive", "timeout=5"]).write(KEY);
     response.addTrailers({ Checksum: "9" });
     response.end();
     expect(await answered).toMatchObject({
       status: 201,
-      headers: { "set-cookie": ["a=1", "b=2"], etag: "1, 2", location: `${pcx.gateway}/c/api/new` },
+      headers: { "set-cookie": ["a=1", "b=2"], etag: "1, 2", pad: "1", location: `${pcx.gateway}/c/api/new` },
       text: "*".repeat(KEY.length),
       trailers: { checksum: "9" },
       resetCode: 0,
@@ -254,13 +256,26 @@ test("the TLS port serves HTTP/2, and proxies and WebSockets work whichever prot
   const upstream = await startUpstream();
   new WebSocketServer({ server: upstream.server }).on("connection", (socket) => socket.send("hello"));
   const echo = await startRawUpstream((socket) => socket.pipe(socket));
-  const ci = { token: TOKEN, connections: ["*"], hosts: [`127.0.0.1:${echo.port}`, "localhost:*"], private: [...LOOPBACK, "::1/128"] };
+  const ci = {
+    token: TOKEN,
+    connections: ["*"],
+    hosts: [`127.0.0.1:${echo.port}`, "localhost:*"],
+    private: [...LOOPBACK, "::1/128"],
+  };
   const config = { connections: { api: upstream.connection }, callers: { ci } };
   const pcx = await startPcx({ ...config, tls: { gateway: { cert: "cert", key: "key" } } }, { folder });
   const { ca } = certificate;
 
   for (const version of ["2", "1.1"]) {
-    const args = [`--http${version}`, "--cacert", "ca", "-H", `Authorization: Bearer ${TOKEN}`, "-w", " %{http_version}"];
+    const args = [
+      `--http${version}`,
+      "--cacert",
+      "ca",
+      "-H",
+      `Authorization: Bearer ${TOKEN}`,
+      "-w",
+      " %{http_version}",
+    ];
     const curl = launch("curl", ["-s", ...args, `${pcx.gateway}/c/api/`], { cwd: folder });
     expect((await curl.exited).stdout).toBe(`ok ${version}`);
   }
@@ -272,7 +287,9 @@ test("the TLS port serves HTTP/2, and proxies and WebSockets work whichever prot
   expect(tunnelled).toMatchObject({ status: 200, text: "through", resetCode: 0 });
   expect(await recordOf(pcx, tunnelled)).toMatchObject({ method: "CONNECT", requestBytes: 7, replyBytes: 7 });
   expect((await answerOn(session.request(connect).end())).status).toBe(407);
-  expect((await answerOn(session.request({ ...connect, ...asProxy, ":authority": "127.0.0.1:1" }).end())).status).toBe(403);
+  expect((await answerOn(session.request({ ...connect, ...asProxy, ":authority": "127.0.0.1:1" }).end())).status).toBe(
+    403,
+  );
 
   const plain = { ":scheme": "http", ":authority": `localhost:${upstream.port}`, ":path": "/page" };
   expect((await askHttp2(session, plain)).status).toBe(407);

@@ -77,7 +77,9 @@ export class GrpcReply implements ReplySink {
   async #passDecoding({ chunks, signal }: StreamedBody, coding: Coding): Promise<void> {
     for await (const chunk of chunks) {
       for (const piece of this.#scan(chunk))
-        await send(this.#context, [Buffer.isBuffer(piece) ? piece : await this.#check(piece.compressed, coding, signal)]);
+        await send(this.#context, [
+          Buffer.isBuffer(piece) ? piece : await this.#check(piece.compressed, coding, signal),
+        ]);
     }
     this.#finish();
   }
@@ -99,7 +101,8 @@ export class GrpcReply implements ReplySink {
 
   /** One message is held at a time, so only the largest counts. */
   #makeRoom(bytes: number): void {
-    if (!this.#body) throw unscannable(`its grpc-encoding is ${this.#encoding.slice(0, 40)}; use gzip, deflate or none`);
+    if (!this.#body)
+      throw unscannable(`its grpc-encoding is ${this.#encoding.slice(0, 40)}; use gzip, deflate or none`);
     if (bytes <= this.#reservedBytes) return;
     const fault = this.#reserve(bytes - this.#reservedBytes);
     if (fault) throw new FaultError(fault);

@@ -34,7 +34,8 @@ export function sendUpstream(replyStages: readonly ReplyStage[]): Stage {
 }
 
 function forHttp2(request: UpstreamRequest, { isGrpc, deadline, permit }: RequestContext): Http2Request {
-  const isSecret = (name: string): boolean => name === "x-amz-security-token" || permit.connection?.ownHeaders.has(name) === true;
+  const isSecret = (name: string): boolean =>
+    name === "x-amz-security-token" || permit.connection?.ownHeaders.has(name) === true;
   const secretHeaders = request.headers.filter((name, at) => at % 2 === 0 && isSecret(comparableName(name)));
   return { ...request, isGrpc, deadline, secretHeaders };
 }

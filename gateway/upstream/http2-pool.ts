@@ -119,7 +119,11 @@ export class Http2Pools {
     const { poolKey } = destination;
     let pool = this.#byKey.get(poolKey);
     if (!pool) {
-      pool = new Http2Pool(this.#dialer, destination, () => this.#byKey.get(poolKey) === pool && this.#byKey.delete(poolKey));
+      pool = new Http2Pool(
+        this.#dialer,
+        destination,
+        () => this.#byKey.get(poolKey) === pool && this.#byKey.delete(poolKey),
+      );
       this.#byKey.set(poolKey, pool);
     }
     return pool.wait(waiter);

@@ -72,11 +72,14 @@ export class Http2Session {
     const { socket } = dialled;
     const opened = new Http2Session(destination, dialled, owner);
     let failure: Error | undefined;
-    const timer = setTimeout(() => {
-      const detail = `${host} did not begin HTTP/2 in time, so nothing was sent; check that it speaks HTTP/2, or raise limits.connect`;
-      failure = new GuardError("timeout", detail, { host });
-      socket.destroy();
-    }, Math.max(1, deadline - performance.now()));
+    const timer = setTimeout(
+      () => {
+        const detail = `${host} did not begin HTTP/2 in time, so nothing was sent; check that it speaks HTTP/2, or raise limits.connect`;
+        failure = new GuardError("timeout", detail, { host });
+        socket.destroy();
+      },
+      Math.max(1, deadline - performance.now()),
+    );
     const session = opened.#session;
     await Promise.race([once(session, "remoteSettings"), once(session, "close")]).catch(() => {});
     clearTimeout(timer);

@@ -1,7 +1,8 @@
 import { STATUS_CODES, validateHeaderName, validateHeaderValue } from "node:http";
 import { type ClientHttp2Stream, constants, type OutgoingHttpHeaders, sensitiveHeaders } from "node:http2";
 import type { Node } from "yallist";
-import { faultOf } from "../http/fault.ts";
+import { messageOf } from "../../proto/failure.ts";
+import { FaultError, faultOf, invalid } from "../http/fault.ts";
 import { formatGrpcTimeout, hasGrpcType } from "../http/grpc.ts";
 import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
 import { http2FieldsOf, withoutPseudoHeaders } from "../http/http2-fields.ts";
@@ -82,18 +83,14 @@ export class Http2Transfer implements SessionWaiter {
 
   #fields(): OutgoingHttpHeaders {
     const { destination, method, target, headers, body, isGrpc, deadline, secretHeaders } = this.#request;
-    // A tool's request has passed no parser, and Node ends the whole session at a bad name.
-    validateHeaderValue(":path", method + target);
-    for (let at = 0; at < headers.length; at += 2) {
-      validateHeaderName(headers[at] as string);
-      validateHeaderValue(headers[at] as string, headers[at + 1] as string);
-    }
+    checkHead(this.#request);
     const fields: OutgoingHttpHeaders = http2FieldsOf(headers);
     fields[":method"] = method;
     fields[":authority"] = destination.origin.slice(destination.origin.indexOf("//") + 2);
     fields[":path"] = target;
     if (isGrpc) fields.te = "trailers";
-    else fields["content-length"] = isStream(body) ? firstHeaderValue(headers, "content-length") : lengthOf(method, body);
+    else
+      fields["content-length"] = isStream(body) ? firstHeaderValue(headers, "content-length") : lengthOf(method, body);
     if (deadline !== undefined) fields["grpc-timeout"] = formatGrpcTimeout(deadline - performance.now());
     return Object.assign(fields, { [sensitiveHeaders]: secretHeaders });
   }
@@ -190,7 +187,8 @@ export class Http2Transfer implements SessionWaiter {
     } else if (wasRefused && !this.#sink) {
       const detail = `${this.#request.destination.host} refused the request's stream, and did not act on it; try again`;
       this.#observer.fail({ code: "upstream_failed", detail });
-    } else this.#fail(new Error(wasLost ? "it closed the connection" : `it reset the stream with code ${stream.rstCode}`));
+    } else
+      this.#fail(new Error(wasLost ? "it closed the connection" : `it reset the stream with code ${stream.rstCode}`));
   }
 
   #release(resets: boolean): void {
@@ -206,6 +204,20 @@ export class Http2Transfer implements SessionWaiter {
 
   #fail(error: unknown): void {
     this.#observer.fail(faultOf(error, this.#request.destination.host));
+  }
+}
+
+/** A tool's request has passed no parser, and one bad field could end the session for all who share it. */
+function checkHead({ method, target, headers }: UpstreamRequest): void {
+  try {
+    validateHeaderName(method);
+    if (!/^\/[\x21-\x7e\x80-\xff]*$/.test(target)) throw new Error("its path is not percent-encoded");
+    for (let at = 0; at < headers.length; at += 2) {
+      validateHeaderName(headers[at] as string);
+      validateHeaderValue(headers[at] as string, headers[at + 1] as string);
+    }
+  } catch (error) {
+    throw new FaultError(invalid(`the request cannot be sent in HTTP/2 (${messageOf(error)}); correct it`));
   }
 }
 

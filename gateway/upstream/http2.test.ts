@@ -49,7 +49,11 @@ test("an HTTP/1.1 caller's requests share one socket, with the key kept out of i
   expect(answers.map(({ text }) => text)).toEqual(bodies);
   expect(answers[1]).toMatchObject({ status: 201, headers: { "set-cookie": ["a=1", "b=2"] } });
   expect(upstream.sockets).toHaveLength(1);
-  expect(upstream.seen[0]).toMatchObject({ ":path": "/x?y=1", ":authority": `127.0.0.1:${upstream.port}`, "x-key": KEY });
+  expect(upstream.seen[0]).toMatchObject({
+    ":path": "/x?y=1",
+    ":authority": `127.0.0.1:${upstream.port}`,
+    "x-key": KEY,
+  });
   expect(upstream.seen[0][sensitiveHeaders]).toContain("x-key");
 
   const raw = sendRaw(pcx.gateway, rawHead(`GET ${path}`, "User-Agent: a", "User-Agent: b", "HTTP2-Settings: x"));
@@ -188,7 +192,10 @@ test("each direction goes at its reader's pace", async () => {
   expect((await other).bytes.length).toBe(total);
   expect([stream.writableFinished, held.writableFinished]).toEqual([false, false]);
   let taken = 0;
-  await once(held.on("data", ({ length }) => (taken += length)), "end");
+  await once(
+    held.on("data", ({ length }) => (taken += length)),
+    "end",
+  );
   expect([taken, (await answerOn(stream)).bytes.length]).toEqual([total, total]);
 });
 
