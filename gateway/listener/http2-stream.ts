@@ -13,6 +13,7 @@ import type { Http2Head } from "./http2-request.ts";
 import { RequestBody } from "./request-body.ts";
 
 const CUT = new Error("the reply was cut");
+const VERSION_NOT_SUPPORTED = 505;
 const MAX_STATUS = 599;
 
 /** What a stream needs of the connection that carries it. */
@@ -108,6 +109,12 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
 
   refuse(fault: Fault): void {
     if (this.hasLeft) return;
+    if (fault.status === VERSION_NOT_SUPPORTED) {
+      // A browser then asks again in HTTP/1.1.
+      this.#finish();
+      this.#stream.close(constants.NGHTTP2_HTTP_1_1_REQUIRED);
+      return;
+    }
     if (isGrpcCall(this)) this.head(grpcProblemHead(fault));
     else {
       const isChallenge = this.mayBeForProxy && fault.code === "unauthenticated";

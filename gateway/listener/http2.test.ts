@@ -162,7 +162,20 @@ describe("to an HTTP/1.1 upstream", () => {
     expect([asked.url, String(await buffer(asked))]).toEqual(["/x?y=1", "sent"]);
     expect(asked.headers).toMatchObject({ host: `127.0.0.1:${upstream.port}`, authorization: `Bearer ${KEY}` });
     expect(asked.rawHeaders).toContain("a=1; b=2");
-    const repeats = ["Set-Cookie", "a=1", "Set-Cookie", "b=2", "ETag", "1", "ETag", "2", "HTTP2-Settings", "x", "Pad", " 1 "];
+    const repeats = [
+      "Set-Cookie",
+      "a=1",
+      "Set-Cookie",
+      "b=2",
+      "ETag",
+      "1",
+      "ETag",
+      "2",
+      "HTTP2-Settings",
+      "x",
+      "Pad",
+      " 1 ",
+    ];
     response.writeHead(201, [...repeats, "Location", `${upstream.url}/new`, "Keep-Alive", "timeout=5"]).write(KEY);
     response.addTrailers({ Checksum: "9" });
     response.end();

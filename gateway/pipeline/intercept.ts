@@ -16,7 +16,10 @@ import { type Outcome, TAKEN } from "./stage.ts";
 /** Several of the listener's sweeps, so that an idle tunnel has closed before a request in it would be refused. */
 export const CLOSE_BEFORE_EXPIRY_MS = 15 * SECOND;
 
-const NOT_HTTP1 = invalid("a tunnel to a connection's origin is intercepted, which needs a CONNECT in HTTP/1.1");
+const NOT_HTTP1: Fault = {
+  ...invalid("a tunnel to a connection's origin is intercepted, which needs a CONNECT in HTTP/1.1"),
+  status: 505,
+};
 
 export interface InterceptorDeps {
   readonly policy: Policy;
