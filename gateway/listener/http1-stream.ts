@@ -70,7 +70,7 @@ export class Http1Stream implements CallerRequest, CallerDownstream {
   #keepAlive: boolean;
   #framing: "length" | "chunks" | "close" | "none" = "none";
   #bytesDue = 0;
-  #output: Output[] = [];
+  readonly #output: Output[] = [];
   #unsentBytes = 0;
   #request: { abandon(): void } | undefined;
   #resume: (() => void) | undefined;
@@ -186,10 +186,9 @@ export class Http1Stream implements CallerRequest, CallerDownstream {
 
   /** For the connection: takes what is ready to be sent. */
   takeOutput(): Output[] {
-    const output = this.#output;
-    this.#output = [];
     this.#unsentBytes = 0;
-    return output;
+    // An array that has waited is in V8's old generation. Dropped full, it would keep its chunks until a full collection.
+    return this.#output.splice(0);
   }
 
   /** For the connection: there is room for more of the reply. */
