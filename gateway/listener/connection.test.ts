@@ -93,6 +93,22 @@ test("headers have 30 s to arrive, and a request whose headers came may take lon
   expect([held[0].hasLeft, whole.received()]).toEqual([false, ""]);
 });
 
+test("the 30 s also run for a later request, but not for a stray line end after a body", async () => {
+  stopClock();
+  const { send } = await startHolding();
+  const upload = `${rawHead("PUT /a", "Content-Length: 1")}x`;
+  const [stray, slow, pipelined] = [send(upload), send(upload), send(`${upload}GET /b`)];
+  await settle(() => stray.received() && slow.received() && pipelined.received());
+  stray.socket.write("\r\n\r\n");
+  slow.socket.write("\r\nG");
+  // The listener reads those bytes before it accepts this socket.
+  await send(rawHead("GET /other", "Connection: close")).closed;
+  vi.advanceTimersByTime(35 * SECOND);
+  for (const { closed } of [slow, pipelined]) expect(await closed).toMatch(/HTTP\/1.1 400 .*within 30 s/s);
+  stray.socket.write(rawHead("GET /b", "Connection: close"));
+  expect(bodiesIn(await stray.closed)).toEqual(["/a", "/b"]);
+});
+
 test("a caller's socket is closed after 620 s of idleness, but not while it waits for a reply", async () => {
   stopClock();
   const { send, held } = await startHolding();

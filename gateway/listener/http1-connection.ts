@@ -20,10 +20,7 @@ export const HEAD_TIMEOUT_MS = 30 * SECOND;
 
 const NO_HOST = invalid("an HTTP/1.1 request needs a Host header; add one");
 const UNREAD: RequestHead = { method: "", target: "", headers: [], isHttp10: false, keepAlive: false, upgrade: false };
-
 const NO_BYTES: Buffer = Buffer.alloc(0);
-
-const isLineEnd = (bytes: Buffer): boolean => bytes.length === 2 && bytes.toString() === "\r\n";
 
 /** One caller's socket. Its requests run side by side, and their replies are sent in order. */
 export class Http1Connection implements ParserEvents, Carrier, Sender, Connection {
@@ -213,9 +210,8 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
     if (this.#state !== "open") return;
     const bytes = this.#opening ? this.#readOpening(this.#opening, chunk) : chunk;
     if (!bytes) return;
-    // Some clients send a line end after a body. It begins no request.
-    if (!this.#reading && !this.#awaitsHead && !isLineEnd(bytes)) [this.#awaitsHead, this.#quietMs] = [true, 0];
     const read = this.#parser.parse(bytes);
+    if (this.#parser.isInHead && !this.#awaitsHead) [this.#awaitsHead, this.#quietMs] = [true, 0];
     if (read < bytes.length && this.#socket.isPaused()) this.#socket.unshift(bytes.subarray(read));
   };
 

@@ -15,6 +15,7 @@ type Pointer = number;
 
 /** Each returns OK, or something else to stop the parser. */
 export interface Callbacks {
+  onMessageBegin(): number;
   onUrl(at: Pointer, length: number): number;
   onHeaderName(at: Pointer, length: number): number;
   onHeaderValue(at: Pointer, length: number): number;
@@ -43,7 +44,7 @@ export function instantiate(current: () => Callbacks): Llhttp {
   // Where undici takes the same build, V8 compiles it once for both.
   const binary = process.arch === "x64" || process.arch === "arm64" ? simd : portable;
   const env = {
-    wasm_on_message_begin: () => OK,
+    wasm_on_message_begin: () => current().onMessageBegin(),
     wasm_on_status: () => OK,
     wasm_on_url: (_: Pointer, at: Pointer, length: number) => current().onUrl(at, length),
     wasm_on_header_field: (_: Pointer, at: Pointer, length: number) => current().onHeaderName(at, length),

@@ -13,6 +13,7 @@ const INPUT_BYTES = 64 * KiB;
 const DECODED_AT_ONCE = KiB;
 const STOP = -1;
 const NO_BYTES: Buffer = Buffer.alloc(0);
+const NO_HEADERS: RawHeaders = [];
 
 export const HEAD_TOO_LARGE: Fault = {
   code: "too_large",
@@ -93,7 +94,7 @@ export class RequestParser implements Callbacks {
   readonly #parser = llhttp.llhttp_alloc(REQUEST);
   readonly #events: ParserEvents;
   #target = "";
-  #headers: RawHeaders = [];
+  #headers = NO_HEADERS;
   #lastWasName = false;
   #headerBytes = 0;
   /** Where the last piece of the head ended. */
@@ -108,6 +109,11 @@ export class RequestParser implements Callbacks {
 
   constructor(events: ParserEvents) {
     this.#events = events;
+  }
+
+  /** A request has begun, and its head is not whole. Line ends between requests begin none. */
+  get isInHead(): boolean {
+    return this.#headers !== NO_HEADERS && !this.#isPastHead;
   }
 
   /** Returns how many of the bytes it has read. */
@@ -128,6 +134,11 @@ export class RequestParser implements Callbacks {
 
   free(): void {
     llhttp.llhttp_free(this.#parser);
+  }
+
+  onMessageBegin(): number {
+    this.#headers = [];
+    return OK;
   }
 
   onUrl(at: number, length: number): number {
@@ -195,7 +206,7 @@ export class RequestParser implements Callbacks {
   #reset(): void {
     llhttp.llhttp_reset(this.#parser);
     this.#target = "";
-    this.#headers = [];
+    this.#headers = NO_HEADERS;
     this.#lastWasName = this.#isPastHead = false;
     this.#headerBytes = 0;
     this.#framingFrom = undefined;
