@@ -24,11 +24,9 @@ export function maskedReply(context: MaskingContext, masker: Masker, head: Reply
 }
 
 export function maskHeaders(context: MaskingContext, masker: Masker, headers: RawHeaders): RawHeaders {
-  return headers.map((text) => {
-    const masked = masker.maskText(text);
-    if (masked !== text) context.noteMasked();
-    return masked;
-  });
+  if (headers.every((text) => masker.maskText(text) === text)) return headers;
+  context.noteMasked();
+  return headers.map((text) => masker.maskText(text));
 }
 
 /** Writes masks into the bytes as they pass. */
@@ -43,9 +41,9 @@ class MaskedReply implements ReplySink {
     this.#scanner = new Scanner(masker);
   }
 
-  head(head: ReplyHead): void {
-    const headers = maskHeaders(this.#context, this.#masker, head.headers);
-    this.#context.head({ ...head, statusText: this.#masker.maskText(head.statusText), headers });
+  head({ status, statusText, headers, length, hasBody }: ReplyHead): void {
+    const safe = maskHeaders(this.#context, this.#masker, headers);
+    this.#context.head({ status, statusText: this.#masker.maskText(statusText), headers: safe, length, hasBody });
   }
 
   write(chunk: Buffer): boolean {

@@ -69,6 +69,8 @@ export class TrafficLog {
       verdict: "allowed",
       rule: undefined,
       status: 0,
+      code: undefined,
+      detail: undefined,
       requestBytes: 0,
       replyBytes: 0,
       headersMs: undefined,

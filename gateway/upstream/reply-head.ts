@@ -7,7 +7,10 @@ const NOT_PASSED_BACK: ReadonlySet<string> = new Set([...HOP_BY_HOP_HEADERS, "al
 
 /** Over HTTP/1.1, undici gives raw headers and trailers as a list of buffers. */
 export function textOf(fields: unknown): RawHeaders {
-  return (fields as Buffer[]).map((field) => field.toString("latin1"));
+  // Not `map`: once compiled, it makes another kind of array, and V8 must compile all that reads headers again.
+  const texts: RawHeaders = [];
+  for (const field of fields as Buffer[]) texts.push(field.toString("latin1"));
+  return texts;
 }
 
 /** Throws if the reply is framed in a way that cannot be passed on. */
