@@ -19,6 +19,11 @@ export const MAX_WORKERS = 128;
 const RESTART_AFTER_MS = SECOND;
 /** A worker that is stuck must not hold up a change. It catches up when it runs again. */
 const CONFIRM_WITHIN_MS = 2 * SECOND;
+/**
+ * In MB. V8 starts a full collection when the old generation has less room left than the young one could fill. With a
+ * gateway's small heap and the default sizes, that is several times a second under load.
+ */
+const HEAP_SIZES = ["--max-semi-space-size=8", "--initial-old-space-size=64"];
 
 export function requireWorkerCount(count: number): void {
   if (count > MAX_WORKERS)
@@ -47,7 +52,8 @@ export class Workers {
     // The primary deals sockets out evenly, which the kernel does not. A sole worker need not wait for it.
     cluster.schedulingPolicy = count > 1 ? cluster.SCHED_RR : cluster.SCHED_NONE;
     const exec = fileURLToPath(new URL("worker.js", import.meta.url));
-    cluster.setupPrimary({ exec, args: [], serialization: "advanced" });
+    const execArgv = [...HEAP_SIZES, ...process.execArgv];
+    cluster.setupPrimary({ exec, execArgv, args: [], serialization: "advanced" });
     this.#processes = Array.from({ length: count }, (_, index) => this.#fork(index));
     lifecycle.onStop(() => this.#stop());
   }
