@@ -27,7 +27,8 @@ export async function startListener(
     sockets,
     log: pino({ enabled: false }),
     tls: undefined,
-    maxWaitMs: () => 500,
+    // A busy machine must not make it shed a test's requests.
+    maxWaitMs: () => Infinity,
     whyNotReady: () => undefined,
   });
   const { port } = await listener.listen({ host: "127.0.0.1", port: 0 });

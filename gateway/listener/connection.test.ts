@@ -1,6 +1,7 @@
 import { once } from "node:events";
+import { buffer } from "node:stream/consumers";
 import { expect, test, vi } from "vitest";
-import { MINUTE, SECOND } from "../../proto/units.ts";
+import { KiB, MINUTE, MiB, SECOND } from "../../proto/units.ts";
 import { rawHead, until } from "../../testkit/gateway.ts";
 import { sendRaw } from "../../testkit/http.ts";
 import { stopClock } from "../../testkit/limits.ts";
@@ -47,6 +48,22 @@ test("a body that nobody takes is skipped, and a reply to HEAD has none", async 
   const upload = rawHead("PUT /a", "Content-Length: 300000") + rawHead("GET /no").padEnd(300_000, "x");
   const replies = await send(upload + rawHead("HEAD /b") + rawHead("GET /c", "Connection: close")).closed;
   expect([bodiesIn(replies), replies.match(/Content-Length: 2\r/g).length]).toEqual([["/a", "/c"], 3]);
+});
+
+test("an upload that nobody has taken stays unread when an earlier reply is sent", async () => {
+  const requests = [];
+  const { url } = await startListener((request) => void requests.push(request));
+  const earlier = 200;
+  const client = sendRaw(url, rawHead("GET /a").repeat(earlier) + rawHead("PUT /b", `Content-Length: ${4 * MiB}`));
+  client.socket.write(Buffer.alloc(4 * MiB));
+  const upload = await until(() => requests[earlier]?.body.isFull && requests[earlier]);
+  for (const [at, request] of requests.slice(0, earlier).entries()) {
+    answer(request, "/a");
+    await settle(() => bodiesIn(client.received()).length > at);
+  }
+  const body = upload.takeBody();
+  expect(body.readableLength).toBeLessThanOrEqual(128 * KiB);
+  expect(await buffer(body)).toHaveLength(4 * MiB);
 });
 
 test("a socket is closed after refusing a caller that waits to send its body, and after HTTP/1.0 unless it asks", async () => {

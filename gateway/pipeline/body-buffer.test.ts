@@ -1,7 +1,10 @@
+import { once } from "node:events";
+import { PassThrough } from "node:stream";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { GiB, KiB, MiB } from "../../proto/units.ts";
-import { BodyBudget, BodyBuffer } from "./body-buffer.ts";
+import { Watchdog } from "../limits/watchdog.ts";
+import { BodyBudget, BodyBuffer, withWholeBody } from "./body-buffer.ts";
 
 function openRequest() {
   const cleanUps = [];
@@ -37,4 +40,16 @@ test("bodies may take two fifths of the memory, and there is room again when a r
   first.finish();
   expect(add(1)).toBeUndefined();
   expect(new BodyBudget(100 * GiB).maxBytes).toBe(4 * GiB);
+});
+
+test("a body is not used if its request was refused while it arrived", async () => {
+  const used = [];
+  for (const isRefused of [true, false]) {
+    const body = new PassThrough();
+    const context = { ...openRequest(), request: { headers: [] }, watchdog: new Watchdog(), body, finished: false };
+    void withWholeBody(context, new BodyBudget(GiB), { maxBytes: MiB }, (whole) => void used.push(String(whole)));
+    context.finished = isRefused;
+    await once(body.end(isRefused ? "refused" : "allowed"), "close");
+  }
+  expect(used).toEqual(["allowed"]);
 });
