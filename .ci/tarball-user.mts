@@ -1,12 +1,13 @@
 /** A program of someone who has installed the package. `.ci/tarball` checks its types and runs it. */
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { resolve } from "node:path";
 import { createInterface } from "node:readline";
+import { promisify } from "node:util";
 import { createClient } from "pcx-mesh/client";
 import { Module } from "pcx-mesh/module";
 import { FakeHost } from "pcx-mesh/module/testing";
@@ -24,7 +25,7 @@ const config = {
   listen: "127.0.0.1:0",
   admin: "127.0.0.1:0",
   connections: { api: { url, auth: { type: "bearer", token: "the-key" }, private: ["127.0.0.1/32"] }, inside: { url } },
-  callers: { app: { token, connections: ["*"], tools: ["*"], dirs: ["open"] } },
+  callers: { one: { connections: ["api"] }, app: { token, connections: ["*"], tools: ["*"], dirs: ["open"] } },
   modules: { greet: { path: "./greet" }, files: { grants: { files: [{ name: "open", path: "./open" }] } } },
 };
 mkdirSync("open");
@@ -45,6 +46,10 @@ try {
   assert.deepEqual(await call("greet.greet", { name: "/dev/null" }), { text: "" });
   assert.deepEqual(await call("greet.greet", { name: resolve("user.mts") }), { text: "EACCES" });
   assert.equal((await call("files.read", { dir: "open", path: "note" })).content, "granted");
+
+  const program = `fetch("${url}").then((reply) => reply.text()).then((text) => console.log(text, fs.readdirSync(".pcx")))`;
+  const { stdout } = await promisify(execFile)("pcx", ["exec", "--caller", "one", "--", "node", "-e", program]);
+  assert.equal(stdout, "true []\n", "a confined program gets the key added, and does not see the data folder");
 
   const page = await (await get(`${admin}/console/`)).text();
   const script = /<script[^>]* src="([^"]+)"/.exec(page)?.[1];

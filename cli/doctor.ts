@@ -7,6 +7,7 @@ import { firewallStatus } from "../firewall/status.ts";
 import { kindOf } from "../netguard/classify.ts";
 import { createResolver, type DnsOptions } from "../netguard/resolver.ts";
 import { checkSandbox } from "../node-agent/agent.ts";
+import { checkExec } from "../node-agent/exec/check.ts";
 import { unshareCommand } from "../node-agent/sandbox/linux/namespace.ts";
 import { messageOf } from "../proto/failure.ts";
 
@@ -25,7 +26,8 @@ export async function examine(data: string, config: string | undefined): Promise
   const file = ConfigFile.find(config);
   const firewall = firewallConfigOf(file);
   const [sandbox, dns] = await Promise.all([sandboxFindings(data), dnsFinding(firewall.dns)]);
-  const ofLinux = process.platform === "linux" ? [namespaceFinding(), await firewallFinding(firewall)] : [];
+  const ofLinux =
+    process.platform === "linux" ? [namespaceFinding(), await execFinding(), await firewallFinding(firewall)] : [];
   return [...sandbox, ...ofLinux, dns];
 }
 
@@ -45,6 +47,15 @@ function namespaceFinding(): Finding {
   try {
     unshareCommand();
     return { check, ok: true, detail: "can be made, as a module with a network grant needs" };
+  } catch (error) {
+    return { check, ok: false, optional: true, detail: messageOf(error) };
+  }
+}
+
+async function execFinding(): Promise<Finding> {
+  const check = "pcx exec";
+  try {
+    return { check, ok: true, detail: await checkExec() };
   } catch (error) {
     return { check, ok: false, optional: true, detail: messageOf(error) };
   }

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import type { Agent, IncomingMessage } from "node:http";
+import type { Agent, IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { RequestOptions } from "node:https";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
@@ -9,11 +9,16 @@ import { SECOND } from "../proto/units.ts";
 const CONNECT_TIMEOUT_MS = 10 * SECOND;
 const IDLE_TIMEOUT_MS = 5 * SECOND;
 
+/** As the client needs it, and with the reply's headers. */
+export type NodeFetch = (
+  ...request: Parameters<Fetch>
+) => Promise<Awaited<ReturnType<Fetch>> & { readonly headers: IncomingHttpHeaders }>;
+
 /**
  * On node:http, since the global `fetch` takes longer to load than a command takes to run, and gives up on a reply
  * after five minutes. A call ends by its own deadline, which may be far off.
  */
-export function fetchWith(tls: RequestOptions = {}): Fetch {
+export function fetchWith(tls: RequestOptions = {}): NodeFetch {
   let agent: Agent | undefined;
   return async (url, { body, ...init }) => {
     const { request, Agent } = await (/^https:/i.test(url) ? import("node:https") : import("node:http"));
@@ -36,6 +41,7 @@ export function fetchWith(tls: RequestOptions = {}): Fetch {
     if (status === 204) reply.resume();
     return {
       status,
+      headers: reply.headers,
       ok: status < 300,
       text: () => text(reply),
       get body() {

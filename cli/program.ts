@@ -8,6 +8,7 @@ import { addBenchCommand } from "./commands/bench.ts";
 import { addConnectionCommands } from "./commands/connections.ts";
 import { addConsoleCommand } from "./commands/console.ts";
 import { addDoctorCommand } from "./commands/doctor.ts";
+import { addExecCommand } from "./commands/exec.ts";
 import { addFileCommands } from "./commands/file.ts";
 import { addFirewallCommands } from "./commands/firewall.ts";
 import { addInterceptionCommands } from "./commands/interception.ts";
@@ -46,6 +47,7 @@ export function createProgram(): Command {
   addApprovalCommands(program);
   addAgentCommands(program.commandsGroup("Agents:"));
   addServeCommands(program.commandsGroup("Run:"));
+  addExecCommand(program);
   addStatusCommands(program.commandsGroup("Look:"));
   addConsoleCommand(program);
   addLogCommands(program);

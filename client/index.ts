@@ -11,6 +11,7 @@ import type { UsageQuery, UsageSum } from "../proto/models/usage.ts";
 import type { Activity, ActivityQuery } from "../proto/telemetry/activity.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
 import { type BoardsClient, boardsClient } from "./boards.ts";
+import { type ExecClient, execClient } from "./exec.ts";
 import { type Modules, modulesOver } from "./modules.ts";
 import { type Resource, resource } from "./resource.ts";
 import { type ToolsClient, toolsClient } from "./tools.ts";
@@ -81,6 +82,7 @@ export interface Client {
   readonly runs: RunsClient;
   readonly agents: AgentsClient;
   readonly boards: BoardsClient;
+  readonly exec: ExecClient;
   readonly approvals: {
     list(query?: ApprovalQuery): Promise<Approval[]>;
     get(id: string): Promise<Approval>;
@@ -151,6 +153,7 @@ export function createClient(options: ClientOptions): Client {
     runs: runsClient(transport),
     agents: agentsClient(transport),
     boards: boardsClient(transport),
+    exec: execClient(transport),
     approvals: {
       list: (query) => list("/approvals", query),
       get: (id) => send("GET", `/approvals/${piece(id)}`),

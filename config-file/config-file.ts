@@ -56,6 +56,18 @@ export class ConfigFile {
     return dead.length > 0 ? this.#file.refusal(dead).message.split("\n") : [];
   }
 
+  /** The other files that it names: those that may hold a secret, and the modules and workflows that pcx runs. */
+  namedPaths(): { secrets: string[]; code: string[] } {
+    const filler = new Filler(this.#file.path);
+    filler.fill(Object.fromEntries(this.#sections));
+    const under = (keys: RegExp): string[] => filler.paths.flatMap(([at, path]) => (keys.test(at) ? path : []));
+    const code = under(/^(workspaces \S+ )?(modules \S+ (path|code|command)|workflows)/);
+    return {
+      secrets: [...filler.files.keys(), ...under(/^(tls|nats|denyFile)/)],
+      code: code.map((path) => path.replace(/\/[^/]*\*.*/, "")),
+    };
+  }
+
   /** The manifest with nothing but its workflows, which needs no secret. Undefined if it names none. */
   workflowsAlone(): Manifest | undefined {
     const { workflows, workspaces } = Object.fromEntries(this.#sections) as Manifest;

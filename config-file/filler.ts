@@ -27,6 +27,8 @@ export class Filler {
   readonly missing: ValidationError[] = [];
   /** Every other file that the result depends on, with its text once it has been read. */
   readonly files = new Map<string, string | undefined>();
+  /** The values that are paths, each with its keys joined by spaces. */
+  readonly paths: [keys: string, path: string][] = [];
   readonly #folder: string;
 
   constructor(file: string) {
@@ -54,7 +56,11 @@ export class Filler {
     );
     const looksRelative =
       (COMMAND.test(keys) && /^\S+\/\S+$/.test(text)) || (ARGUMENT.test(keys) && /^\.\.?\//.test(text));
-    if (PATHS.test(keys) || looksRelative) return resolve(this.#folder, text);
+    if (PATHS.test(keys) || looksRelative) {
+      const path = resolve(this.#folder, text);
+      this.paths.push([keys, path]);
+      return path;
+    }
     return INCLUDED.test(keys) && !text.includes("-----BEGIN") ? this.#read(text) : text;
   }
 

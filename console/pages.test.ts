@@ -174,7 +174,9 @@ test("each kind of connection is stored as it was typed, and an edit keeps what 
   await link(page, "From a template").click();
   await page.getByText("Headers", { exact: true }).click();
   await button(page, "Add a header").click();
+  await page.getByText("pcx exec", { exact: true }).click();
   await add("acme", {
+    "Placeholder variables": "ACME_KEY",
     "API key": "acme-key",
     "Header name": "x-tenant",
     Value: "7",
@@ -187,7 +189,10 @@ test("each kind of connection is stored as it was typed, and an edit keeps what 
   await pcx.ask("/c/acme/orders");
   expect(upstream.seen.at(-1)?.headers).toMatchObject({ "x-key": "acme-key", "x-tenant": "7" });
   expect(await fact(page, "Client headers passed on").innerText()).toBe("X-Forwarded-For");
-  expect(await pcx.owner.connections.get("acme")).toMatchObject({ passHeaders: ["X-Forwarded-For"] });
+  expect(await pcx.owner.connections.get("acme")).toMatchObject({
+    passHeaders: ["X-Forwarded-For"],
+    env: ["ACME_KEY"],
+  });
 
   await link(page, "Edit").click();
   await page.getByLabel("Allowed requests").fill("GET /**");

@@ -7,6 +7,8 @@ import * as generate from "../bindings/generate/index.ts";
 import * as typescriptMessages from "../bindings/typescript/messages.ts";
 import * as toolbox from "../bindings/typescript/toolbox.ts";
 import * as serve from "../cli/commands/serve.ts";
+import * as mcpForwarder from "../cli/exec/mcp-forwarder.ts";
+import * as execSession from "../cli/exec/session.ts";
 import * as modulePackage from "../files/module-package.ts";
 import * as textFile from "../files/text-file.ts";
 import * as yamlOutline from "../files/yaml-outline.ts";
@@ -65,6 +67,7 @@ import * as calls from "../host/core/calls/calls.ts";
 import * as check from "../host/core/calls/check.ts";
 import * as catalog from "../host/core/catalog/catalog.ts";
 import * as customVersions from "../host/core/catalog/custom-versions.ts";
+import * as execTokens from "../host/core/resources/exec-tokens.ts";
 import * as store from "../host/core/store/store.ts";
 import * as dependenciesArchives from "../host/installer/dependencies/archives.ts";
 import * as lockFile from "../host/installer/dependencies/lock-file.ts";
@@ -72,6 +75,7 @@ import * as markers from "../host/installer/dependencies/markers.ts";
 import * as registries from "../host/installer/dependencies/registries.ts";
 import * as installerPackage from "../host/installer/package.ts";
 import * as mcpServer from "../host/mcp/server.ts";
+import * as refusals from "../host/observability/logs/refusals.ts";
 import * as daySums from "../host/observability/usage/day-sums.ts";
 import * as people from "../host/sign-in/people.ts";
 import * as provider from "../host/sign-in/provider.ts";
@@ -110,6 +114,8 @@ import * as team from "../modules-builtin/team/team.ts";
 import * as resolver from "../netguard/resolver.ts";
 import * as tls from "../netguard/tls.ts";
 import * as codeArchives from "../node-agent/code/archives.ts";
+import * as survey from "../node-agent/exec/survey.ts";
+import * as execView from "../node-agent/exec/view.ts";
 import * as pipes from "../node-agent/mcp/pipes.ts";
 import * as serverProcess from "../node-agent/mcp/server-process.ts";
 import * as moduleLog from "../node-agent/module-log.ts";
@@ -133,6 +139,7 @@ import * as credentials from "../proto/config/credentials.ts";
 import * as mail from "../proto/config/mail.ts";
 import * as manifest from "../proto/config/manifest.ts";
 import * as settings from "../proto/config/settings.ts";
+import * as execApi from "../proto/exec/api.ts";
 import * as fields from "../proto/fields.ts";
 import * as protoJson from "../proto/json.ts";
 import * as modelsSpec from "../proto/models/spec.ts";
@@ -428,6 +435,16 @@ const IN_CODE = {
   "Answers in a row that are cut short": [turn.MAX_CUT_ANSWERS],
   "A tool's result that the model reads": [agentsMessages.MAX_RESULT_LENGTH],
   "Tasks in one team.work": [team.MAX_TASKS],
+
+  // pcx exec
+  "Folders that are searched for keys": [survey.MAX_SURVEYED_FOLDERS],
+  "Hidden files and folders": [execView.MAX_HIDDEN_PATHS],
+  "Origins that are reached without the proxy variables": [execApi.MAX_EXEC_ORIGINS],
+  "A program's open connections to the relay, and again to MCP": [relay.MAX_SOCKETS],
+  "Bodies of a program's open MCP calls": [mcpForwarder.MAX_HELD_BYTES],
+  "The life of a run's token": [execSession.TOKEN_LIFE_MS, execTokens.MAX_EXEC_TOKEN_LIFE_MS],
+  "An expired token of a run": [execTokens.KEEP_EXPIRED_MS],
+  "Refusals that are listed at the end": [execApi.MAX_LISTED_REFUSALS, refusals.MAX_READ_REFUSALS],
 
   // Storage and logs
   "A commit": [mesh.MAX_COMMIT_BYTES],

@@ -1,4 +1,4 @@
-import { appendFileSync, existsSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { load } from "js-yaml";
 import { beforeEach, expect } from "vitest";
@@ -15,6 +15,7 @@ import { startUpstream } from "../testkit/upstream.ts";
 const PUBLIC = "11.0.0.1";
 const OUTSIDE = ["api.github.com", "registry.npmjs.org"];
 const KEY = "the-real-key";
+const EXEC_GUIDE = "docs/guides/coding-agent.md";
 
 const said = (code, words) => ({ code, stdout: expect.stringMatching(words) });
 const complained = (code, words) => ({ code, stderr: expect.stringMatching(words) });
@@ -31,7 +32,8 @@ async function setUp() {
   const dns = await startDns(Object.fromEntries(OUTSIDE.map((name) => [name, [PUBLIC]])));
   const ca = join(cwd, "ca.pem");
   writeFileSync(ca, tls.ca);
-  const env = { GITHUB_TOKEN: KEY, NODE_EXTRA_CA_CERTS: ca, CURL_CA_BUNDLE: ca };
+  const keys = { GITHUB_TOKEN: KEY, ANTHROPIC_API_KEY: KEY, OPENAI_API_KEY: KEY };
+  const env = { ...keys, XDG_STATE_HOME: scratchFolder(), NODE_EXTRA_CA_CERTS: ca, CURL_CA_BUNDLE: ca };
   const shell = { cwd, env };
   const followed = [];
   const take = (guide, heading) => {
@@ -86,6 +88,22 @@ async function loadTest(reader) {
   await isLogged(cwd, { status: "429" }, 3);
   expect(await follow(looks, reader.shell)).toMatchObject([said(0, "100/s"), said(0, "gateway")]);
   await upstream.stop();
+}
+
+async function confineAnAgent(reader) {
+  const { take, arrived } = reader;
+  const shell = { ...reader.shell, cwd: join(reader.cwd, "project") };
+  mkdirSync(shell.cwd);
+  expect(await follow(take("coding-agent", "Look around as the agent"), shell)).toMatchObject([
+    said(0, /^pcx-placeholder$/m),
+    said(0, '"asked":"/user"'),
+    complained(1, "No such file"),
+  ]);
+  expect(arrived()).toEqual([["GET", "/user", `Bearer ${KEY}`]]);
+  const stderr = blockIn(EXEC_GUIDE, "See what is refused", "text");
+  expect(await follow(take("coding-agent", "See what is refused"), shell)).toMatchObject([{ stderr }]);
+  // cli/exec/coding-agents.third-party.test.ts runs these, with the real programs.
+  take("coding-agent", "Start the agent");
 }
 
 async function giveAnAgentTools(reader) {
@@ -213,6 +231,15 @@ testInNamespace("every command of the guides does what its page says", [PUBLIC],
   await putAServiceBehindPcx(reader);
   await growToAMesh(reader, up);
 
-  const guides = PAGES.filter((page) => page.startsWith("docs/guides/"));
+  const guides = PAGES.filter((page) => page.startsWith("docs/guides/") && page !== EXEC_GUIDE);
   expect(reader.followed.sort()).toEqual(guides.flatMap((page) => blocksIn(readPage(page), "sh")).sort());
+});
+
+testInNamespace("and so does every command of the guide to pcx exec", [PUBLIC], async () => {
+  needs("the namespaces of pcx exec");
+  const reader = await setUp();
+  reader.configure("coding-agent", "Describe what it may reach");
+  await whenReady(launchPcx(["up", "--json"], reader.shell));
+  await confineAnAgent(reader);
+  expect(reader.followed).toEqual(blocksIn(readPage(EXEC_GUIDE), "sh"));
 });

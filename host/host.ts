@@ -29,6 +29,7 @@ import { boardRoutes } from "./api/routes/board.ts";
 import { caRoutes } from "./api/routes/ca.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
 import { customModuleRoutes } from "./api/routes/custom-modules.ts";
+import { execRoutes } from "./api/routes/exec.ts";
 import { maintenanceRoutes } from "./api/routes/maintenance.ts";
 import { observabilityRoutes } from "./api/routes/observability.ts";
 import { oidcRoutes } from "./api/routes/oidc.ts";
@@ -228,6 +229,7 @@ export class Host {
       ...accessRoutes(store),
       ...caRoutes(this.#ca),
       ...observabilityRoutes(store, mesh, fleet, this.#logIndex),
+      ...execRoutes(store, fleet, this.#logIndex, () => this.#settings.publicUrl),
       ...activityRoutes(this.#activity),
       ...usageRoutes(this.#aggregator, mesh.state),
       ...maintenanceRoutes(store, mesh, fleet, this.#deps.folder),

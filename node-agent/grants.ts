@@ -9,6 +9,11 @@ import { NODE } from "./runtimes/node.ts";
 /** They lead to other processes, devices and cgroups. */
 const KERNEL_FOLDERS = ["/proc", "/sys", "/dev"];
 
+/** pcx's code, its packages and its Node. */
+export function ownCodePaths(): string[] {
+  return [CODE_ROOT, NODE, dirname(findPackage("koffi", CODE_ROOT) ?? NODE)];
+}
+
 /** What no grant may cover on this machine. */
 export class OffLimits {
   readonly #hidden: readonly string[];
@@ -17,7 +22,7 @@ export class OffLimits {
 
   constructor(protectedPaths: readonly string[], runtimePaths: () => readonly string[] = () => []) {
     this.#hidden = [...protectedPaths, ...KERNEL_FOLDERS].flatMap(placesOf);
-    const own = [CODE_ROOT, NODE, dirname(findPackage("koffi", CODE_ROOT) ?? NODE)];
+    const own = ownCodePaths();
     this.#readOnly = () => [...own, ...runtimePaths()];
   }
 

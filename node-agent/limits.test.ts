@@ -47,7 +47,7 @@ function logAtOnce(bytes: number): void {
 
 function connectAtOnce(count: number): void {
   const warnings = [];
-  const relay = new Relay(specOf("a"), {}, ({ message }) => warnings.push(message));
+  const relay = new Relay({}, ({ message }) => warnings.push(message));
   for (let at = 0; at < count; at++) relay.accept(new Socket());
   relay.close();
   if (warnings.length > 0) throw new Error(warnings[0]);

@@ -11,13 +11,18 @@ const SYSTEM_BUNDLES = [
   "/etc/ssl/cert.pem",
 ];
 
+/** The system's roots, and then these certificates. */
+export function trustBundle(certificates: string): string {
+  const system = SYSTEM_BUNDLES.find((path) => existsSync(path));
+  return `${system ? readFileSync(system, "utf8") : rootCertificates.join("\n")}\n${certificates}`;
+}
+
 /**
  * Writes the system's roots and these certificates to one file that anyone may read, and returns its path. The file is
  * named by its content, so that a program which is using an earlier one is not disturbed.
  */
 export function writeTrustBundle(folder: string, certificates: string): string {
-  const system = SYSTEM_BUNDLES.find((path) => existsSync(path));
-  const bundle = `${system ? readFileSync(system, "utf8") : rootCertificates.join("\n")}\n${certificates}`;
+  const bundle = trustBundle(certificates);
   const path = resolve(folder, `ca-bundle-${hash("sha256", bundle).slice(0, 16)}.pem`);
   const draft = `${path}.${randomUUID()}`;
   mkdirSync(folder, { recursive: true });

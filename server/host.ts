@@ -1,6 +1,7 @@
+import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { newToken } from "../access/tokens.ts";
-import { ConfigFile } from "../config-file/config-file.ts";
+import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config-file/config-file.ts";
 import { withPackages } from "../config-file/packages.ts";
 import { exporterViaGateway } from "../host/core/calls/spans.ts";
 import { Host } from "../host/host.ts";
@@ -11,7 +12,14 @@ import { Instance } from "./instance.ts";
 import { Lifecycle } from "./lifecycle.ts";
 import { explainListenError, localUrl, readIdentity, urlOf } from "./listening.ts";
 import { serveMetrics } from "./metrics-listener.ts";
-import { followSettings, instanceIdOf, type ReadyOutput, type ServeOptions, settingsOf } from "./options.ts";
+import {
+  followSettings,
+  instanceIdOf,
+  protectedPathsOf,
+  type ReadyOutput,
+  type ServeOptions,
+  settingsOf,
+} from "./options.ts";
 import { removeOwnerFile, writeOwnerFile } from "./owner-file.ts";
 import { checkUpDataMoved } from "./stores.ts";
 
@@ -26,11 +34,13 @@ export interface RunningHost {
 export async function startHost(
   instance: Instance,
   configuration: Configuration,
-  data: string,
+  { options, file }: { options: ServeOptions; file: ConfigFile | undefined },
   readMetrics: () => Promise<string>,
 ): Promise<RunningHost> {
   const { name, lifecycle, mesh, outbox, tracer } = instance;
+  const { data, config = DEFAULT_CONFIG_FILE } = options;
   const token = newToken();
+  const protectedPaths = protectedPathsOf(options, lifecycle, file).map((path) => resolve(path));
   const parts = {
     ...configuration,
     name,
@@ -60,13 +70,14 @@ export async function startHost(
     const { admin, tls } = lifecycle.settings;
     const identity = readIdentity(tls.admin);
     const url = urlOf(await host.listen(admin, identity).catch(explainListenError("admin", admin)), identity);
-    writeOwnerFile(data, { url: localUrl(url), token, cert: identity?.cert });
+    const access = { url: localUrl(url), token, config: resolve(config), protectedPaths };
+    writeOwnerFile(data, { ...access, cert: identity?.cert });
     lifecycle.onStop(() => removeOwnerFile(data));
     lifecycle.onSettings((settings) => {
       const renewed = identity && readIdentity(settings.tls.admin);
       if (!renewed) return;
       host.renewCertificate(renewed);
-      writeOwnerFile(data, { url: localUrl(url), token, cert: renewed.cert });
+      writeOwnerFile(data, { ...access, cert: renewed.cert });
     });
     instance.add({
       tier: "host",
@@ -94,7 +105,7 @@ export function runHost(options: ServeOptions, output: ReadyOutput): Promise<voi
     await checkUpDataMoved(options.data, replica.sequence === 0, "--nats URL", lifecycle.log);
     const configuration = unlockConfiguration(instance, replica, options.key as string);
 
-    const { host, metrics, listen } = await startHost(instance, configuration, options.data, () =>
+    const { host, metrics, listen } = await startHost(instance, configuration, { options, file }, () =>
       instance.registry.metrics(),
     );
     const seeded = file && (await host.seed(() => withPackages(file.manifest())));

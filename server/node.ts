@@ -1,25 +1,21 @@
 import { join } from "node:path";
-import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config-file/config-file.ts";
+import { ConfigFile } from "../config-file/config-file.ts";
 import type { NodeAgent } from "../node-agent/agent.ts";
 import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { messageOf } from "../proto/failure.ts";
 import { followNodeFirewall } from "./firewall.ts";
 import { Instance } from "./instance.ts";
 import { Lifecycle } from "./lifecycle.ts";
-import { followSettings, instanceIdOf, type ReadyOutput, type ServeOptions, settingsOf } from "./options.ts";
+import {
+  followSettings,
+  instanceIdOf,
+  protectedPathsOf,
+  type ReadyOutput,
+  type ServeOptions,
+  settingsOf,
+} from "./options.ts";
 
 const MAX_REPORTED_MODULES = 200;
-
-/** What no file grant may cover: the data folder, the key, the file, and the other files that it names. */
-function protectedPathsOf(
-  { data, key, config = DEFAULT_CONFIG_FILE }: ServeOptions,
-  lifecycle: Lifecycle,
-  file: ConfigFile | undefined,
-): string[] {
-  const { tls, nats, denyFile } = lifecycle.settings;
-  const named = [key, tls.gateway?.key, tls.admin?.key, nats.creds, nats.tls?.key, denyFile];
-  return [data, config, ...named.flatMap((path) => path ?? []), ...(file?.files ?? [])];
-}
 
 /**
  * Adds a node agent to this process, which the fleet sees as starting. The function returned starts it, once, and

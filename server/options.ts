@@ -2,7 +2,7 @@ import { hash } from "node:crypto";
 import { hostname } from "node:os";
 import { join, resolve } from "node:path";
 import { z } from "zod";
-import { ConfigFile } from "../config-file/config-file.ts";
+import { ConfigFile, DEFAULT_CONFIG_FILE } from "../config-file/config-file.ts";
 import { ListenAddress, Settings } from "../proto/config/settings.ts";
 import { Name } from "../proto/fields.ts";
 import { parse } from "../proto/validation.ts";
@@ -42,6 +42,17 @@ export function settingsOf(options: ServeOptions, file: ConfigFile | undefined):
     ...Object.fromEntries(flags),
     nats: { ...settings.nats, servers: options.nats ?? settings.nats.servers },
   };
+}
+
+/** What no sandbox may see: the data folder, the key, the file, and the other files that it names. */
+export function protectedPathsOf(
+  { data, key, config = DEFAULT_CONFIG_FILE }: ServeOptions,
+  lifecycle: Lifecycle,
+  file: ConfigFile | undefined,
+): string[] {
+  const { tls, nats, denyFile } = lifecycle.settings;
+  const named = [key, tls.gateway?.key, tls.admin?.key, nats.creds, nats.tls?.key, denyFile];
+  return [data, config, ...named.flatMap((path) => path ?? []), ...(file?.files ?? [])];
 }
 
 /** Where a process keeps what is its alone, and what the fleet calls it. */

@@ -8,6 +8,9 @@ export interface OwnerAccess {
   readonly token: string;
   /** The admin listener's certificate, if it has one. */
   readonly cert?: string | undefined;
+  /** The file that the host was started on or would follow, and all else of its own that `pcx exec` must hide. */
+  readonly config?: string;
+  readonly protectedPaths?: readonly string[];
 }
 
 function pathIn(data: string): string {

@@ -10,6 +10,7 @@ import type { Mesh } from "../mesh/mesh.ts";
 import { Documents } from "../proto/config/documents.ts";
 import { followConfiguration, unlockConfiguration } from "./configuration.ts";
 import { demoWouldHarm, startDemo } from "./demo.ts";
+import { refuseExposedFiles } from "./exposed-files.ts";
 import { includeSoleWorker } from "./gateway/sole-worker.ts";
 import { Workers } from "./gateway/workers.ts";
 import { startHost } from "./host.ts";
@@ -44,9 +45,13 @@ export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void>
     await nextTurn();
 
     const demo = file || demoWouldHarm(documents) ? undefined : await startDemo(lifecycle);
-    const { host, metrics, listen } = await startHost(instance, configuration, data, () => workers.metrics());
+    const { host, metrics, listen } = await startHost(instance, configuration, { options, file }, () =>
+      workers.metrics(),
+    );
     const declared = manifest ?? demo?.manifest;
-    if (declared) await host.apply(await withPackages(declared, file?.files));
+    const whole = declared && (await withPackages(declared, file?.files));
+    refuseExposedFiles(data, file?.files ?? []);
+    if (whole) await host.apply(whole);
     else lifecycle.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
     // What an earlier run left in the outbox is in the log before anyone can ask.
     await instance.outbox.flush();
@@ -69,7 +74,9 @@ export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void>
       try {
         const settings = settingsOf(options, changed);
         for (const pair of Object.values(settings.tls)) readIdentity(pair);
-        const changes = await host.apply(await withPackages(changed.manifest(), changed.files));
+        const whole = await withPackages(changed.manifest(), changed.files);
+        refuseExposedFiles(data, changed.files);
+        const changes = await host.apply(whole);
         await lifecycle.adopt(settings);
         lifecycle.log.info({ changes: changes.length }, "applied the changed file");
       } finally {

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(seaweedfs boto3 stock_clients go_client node_lts mcp_fetch)
+ALL=(seaweedfs boto3 stock_clients go_client node_lts mcp_fetch coding_agents)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -61,6 +61,15 @@ get_mcp_fetch() {
   [ ! -x .tools/mcp-fetch/bin/mcp-server-fetch ] || return 0
   echo "Fetching mcp-server-fetch $MCP_FETCH_VERSION into .tools/" >&2
   from_pypi mcp-fetch "mcp-server-fetch==$MCP_FETCH_VERSION"
+}
+
+CLAUDE_CODE_VERSION=2.1.358
+CODEX_VERSION=0.177.4
+get_coding_agents() {
+  [ ! -x .tools/coding-agents/bin/claude ] || [ ! -x .tools/coding-agents/bin/codex ] || return 0
+  echo "Fetching Claude Code $CLAUDE_CODE_VERSION and Codex $CODEX_VERSION into .tools/" >&2
+  npm install --global --silent --prefix "$(realpath .tools)/coding-agents" \
+    "@anthropic-ai/claude-code@$CLAUDE_CODE_VERSION" "@openai/codex@$CODEX_VERSION"
 }
 
 mkdir -p .tools

@@ -11,6 +11,8 @@ const PROBES = {
   "cgroup v1": '[ -w "/sys/fs/cgroup/memory$(sed -n "s/^[0-9]*:memory://p" /proc/self/cgroup)" ]',
   "user namespaces": "unshare --user --map-current-user --net true",
   "network namespaces": "unshare --net true || unshare --user --map-root-user --net true",
+  "the namespaces of pcx exec":
+    'unshare $([ "$(id -u)" = 0 ] || echo --user --map-current-user) --mount --net --pid --fork --mount-proc true',
   "nats-server": `${NATS} --version | grep -E 'v(2\\.[1-9][0-9]|[3-9])\\.'`,
   chromium: 'command -v "${PCX_TEST_CHROMIUM:-chromium}"',
   deno: "command -v deno",
@@ -19,6 +21,7 @@ const PROBES = {
   curl: "command -v curl",
   git: "command -v git",
   openssl: "command -v openssl",
+  perl: "command -v perl",
   script: "command -v script",
   ip: "PATH=$PATH:/usr/sbin:/sbin command -v ip",
   nft: "PATH=$PATH:/usr/sbin:/sbin command -v nft",

@@ -11,6 +11,7 @@ interface ConnectionFlags {
   readonly extends?: string;
   readonly auth?: string;
   readonly authName?: string;
+  readonly env?: string[];
   readonly allow?: string[];
   readonly private?: string[];
   readonly ca?: string;
@@ -43,6 +44,7 @@ export function addConnectionCommands(program: Command): void {
           "bearer, basic, header, query, or key for a provider; the secret is read from standard input",
         )
         .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
+        .option("--env <name>", "a variable that holds a placeholder under `pcx exec`; repeatable", collect)
         .option("--allow <rule>", 'such as "GET /repos/**"; repeatable', collect)
         .option("--private <range>", "an inside range that it may reach; repeatable", collect)
         .option("--ca <file>", "trust this authority in place of the usual ones")
@@ -55,6 +57,7 @@ export function addConnectionCommands(program: Command): void {
       provider: flags.provider,
       extends: flags.extends,
       auth: await authOf(flags),
+      env: flags.env,
       allow: flags.allow,
       private: flags.private,
       intercept: flags.intercept,

@@ -6,7 +6,7 @@ import { initialText, readForm, readPatch } from "../forms/fields.ts";
 import { MAIN_RIGHTS } from "./callers/rights.ts";
 import { limitFields } from "./common-fields.ts";
 import { CREDENTIALS, MAILBOX } from "./connections/credentials.ts";
-import { HEADERS, KINDS, LIMITS, PASS_HEADERS, TLS } from "./connections/kinds.ts";
+import { ENV, HEADERS, KINDS, LIMITS, PASS_HEADERS, TLS } from "./connections/kinds.ts";
 
 test("text is read as it is really typed, and what is left empty is left out", () => {
   const typed = {
@@ -55,7 +55,7 @@ test("editing a caller's connections widens none of the others", () => {
 
 test("every key of a connection has a field", () => {
   const ofKinds = Object.values(KINDS).flatMap(({ endpoint, rules }) => [...endpoint, ...rules]);
-  const fields = [...ofKinds, ...LIMITS, ...TLS, HEADERS, PASS_HEADERS, MAILBOX];
+  const fields = [...ofKinds, ...LIMITS, ...TLS, HEADERS, PASS_HEADERS, ENV, MAILBOX];
   const { properties } = z.toJSONSchema(ConnectionSpec, { unrepresentable: "any" });
   expect(new Set(fields.map(({ path }) => path.split(".")[0]))).toEqual(new Set(Object.keys(properties)));
 });

@@ -46,8 +46,9 @@ export class Policy {
     return this.#principalOf(this.#directory.identify(token));
   }
 
+  /** A module's relay shows a sealed token, and that of `pcx exec` shows a caller's. */
   identifyRelay(token: string): Principal | undefined {
-    return this.#principalOf(this.#relayTokens.identify(token));
+    return this.#principalOf(this.#relayTokens.identify(token) ?? this.#directory.identify(token));
   }
 
   /** The host has said whose call it is, and what rights they have. */

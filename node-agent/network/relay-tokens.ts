@@ -2,8 +2,10 @@ import { LRUCache } from "lru-cache";
 import { decodeJson } from "../../mesh/format.ts";
 import type { WireRequest } from "../../module-rpc/server.ts";
 import type { Named } from "../../proto/config/documents.ts";
+import { PcxError } from "../../proto/failure.ts";
 import { RELAY_TOKEN_REQUEST, type RelayTokenResponse } from "../../proto/module/relay.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
+import type { RelaySource } from "./relay.ts";
 
 const MAX_CACHED_TOKENS = 4096;
 
@@ -21,6 +23,17 @@ export class RelayTokens {
   /** Runs a request's work, during which its channel leads to a host. */
   during<T>(spec: ModuleSpec, request: WireRequest, work: () => Promise<T>): Promise<T> {
     return spec.relay ? this.#attend(spec, request, work) : work();
+  }
+
+  sourceFor(module: Named): RelaySource {
+    return {
+      name: `the node of module ${module.name}`,
+      current: async (renew) => {
+        const answer = await this.current(module, { renew });
+        if (answer) return answer;
+        throw new PcxError("denied", `denied: module ${module.name} has the network only while it is being called`);
+      },
+    };
   }
 
   /** Renewed halfway to its expiry. `renew` is for when none of its gateways answered. */

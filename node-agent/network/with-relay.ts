@@ -37,7 +37,7 @@ export function withRelay(sandbox: Sandbox, module: ModuleSpec, { code, relayTok
   return {
     ...sandbox,
     start(job) {
-      const relay = new Relay(module, relayTokens, (line) => log(module, line));
+      const relay = new Relay(relayTokens.sourceFor(module), (line) => log(module, line));
       const caFile = module.trustsCa && relayTokens.ca && writeTrustBundle(code.folder, relayTokens.ca);
       const confined = sandbox.start({
         ...job,

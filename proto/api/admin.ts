@@ -52,6 +52,7 @@ export const TokenInfo = z.object({
   status: z.enum(["active", "expired", "revoked"]),
   createdAt: z.string(),
   expiresAt: z.string().optional(),
+  exec: z.boolean().optional().describe("It belongs to one run of `pcx exec`."),
 });
 export type TokenInfo = z.infer<typeof TokenInfo>;
 export const NewToken = z.strictObject({ caller: Name, expiresIn: Duration.optional().describe("Default: never.") });

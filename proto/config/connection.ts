@@ -65,6 +65,10 @@ const ProxyHeader = checkedText((name) =>
     : `"${name}" is none of the headers that this can let through, which are ${PROXY_HEADERS.join(", ")}`,
 );
 
+const VariableName = checkedText((name) =>
+  /^[A-Za-z_]\w{0,99}$/.test(name) ? undefined : "is not a variable's name; write only the name, such as GH_TOKEN",
+);
+
 const ConnectionUrl = checkedText((text) => {
   if (!isMailUrl(text)) return check(BaseUrl, text).errors?.[0]?.message;
   const valid = URL.canParse(text) && /^\s*smtps?:\/\/([\w.-]+|\[[\da-f:.]+\])(:\d+)?\/?\s*$/i.test(text);
@@ -79,6 +83,9 @@ const ConnectionKeys = z.strictObject({
   ),
   passHeaders: listOf(ProxyHeader).describe(
     "Headers that name a client, such as X-Forwarded-For, to pass on. Default: none.",
+  ),
+  env: listOf(VariableName).describe(
+    "Variables that hold a placeholder for the key under `pcx exec`. Default: those of a provider's SDKs, or of AWS's.",
   ),
   allow: listOf(AllowRule).describe("Methods and paths below `url`. Default: all, or for a provider its model calls."),
   intercept: z.boolean().optional().describe("Whether requests through the proxy to `url` get its key. Default: true."),

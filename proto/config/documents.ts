@@ -31,6 +31,8 @@ export interface TokenDocument {
   readonly owner: Owner;
   readonly createdAt: string;
   readonly expiresAt?: string;
+  /** It belongs to one run of `pcx exec`. */
+  readonly exec?: boolean;
 }
 
 /** A document apart from the one it switches off, so that it outlasts any change to that one. */

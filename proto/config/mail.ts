@@ -69,6 +69,7 @@ export function isMailUrl(url: string): boolean {
 }
 
 interface MailKeys {
+  readonly env?: unknown;
   readonly url?: string | undefined;
   readonly auth?: { readonly type?: string } | undefined;
   readonly from?: unknown;
@@ -85,7 +86,7 @@ export function checkMailKeys(spec: MailKeys, context: z.RefinementCtx): void {
   // `pcx check` leaves a URL that it cannot fill in as it is written.
   if (url.startsWith("${")) return;
   const isMail = isMailUrl(url);
-  for (const key of isMail ? (["allow", "headers", "http2"] as const) : (["from", "mail"] as const)) {
+  for (const key of isMail ? (["allow", "headers", "http2", "env"] as const) : (["from", "mail"] as const)) {
     if (spec[key] !== undefined) complain([key], `goes only with ${isMail ? "an http" : "an smtp"} url; remove it`);
   }
   if (isMail && auth && auth.type !== "basic" && auth.type !== "oauth2")

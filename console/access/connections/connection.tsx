@@ -75,6 +75,7 @@ function Settings({ of }: { of: Connection }): ReactNode {
         Headers: listed(of.headers),
         "Client headers passed on": listed(of.passHeaders),
         Protocol: of.http2 && "HTTP/2",
+        "Placeholder variables": listed(of.env),
         "Allowed requests": !isMail && listed(of.allow, provider ? "Model calls" : "All"),
         "Inside addresses": listed(of.private, "None"),
         Sender: of.from,

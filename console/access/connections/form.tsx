@@ -12,7 +12,7 @@ import { Tabs, useTab } from "../../ui/tabs.tsx";
 import { NAME } from "../common-fields.ts";
 import { AdminsOnly, EditPage } from "../resource.tsx";
 import { API_KEY, CREDENTIALS, MAILBOX } from "./credentials.ts";
-import { HEADERS, KINDS, type Kind, kindOf, LIMITS, PASS_HEADERS, TLS } from "./kinds.ts";
+import { ENV, HEADERS, KINDS, type Kind, kindOf, LIMITS, PASS_HEADERS, TLS } from "./kinds.ts";
 
 const OTHER_CHOICES: Readonly<Record<string, string>> = { keep: "Keep the present one", key: "API key", none: "None" };
 
@@ -40,7 +40,7 @@ function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connectio
   }
 
   function write(values: FormValues): Promise<Connection> {
-    const plain = [...endpoint, ...kind.rules, ...(isMail ? [] : [PASS_HEADERS]), ...LIMITS, ...TLS];
+    const plain = [...endpoint, ...kind.rules, ...(isMail ? [] : [PASS_HEADERS, ENV]), ...LIMITS, ...TLS];
     const auth = authOf(values);
     const { headers } = readForm([HEADERS], values);
     if (!stored) return api.connections.create({ ...readForm(plain, values), auth, headers } as NewConnection);
@@ -70,6 +70,7 @@ function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connectio
         <hr />
         {kind.rules.length > 0 && <Fields of={kind.rules} initial={stored} />}
         <CollapsibleFields title="Limits" of={LIMITS} initial={stored} />
+        {!isMail && <CollapsibleFields title="pcx exec" of={[ENV]} initial={stored} />}
         {!isMail && (
           <CollapsibleFields title="Headers" of={[PASS_HEADERS]} initial={stored}>
             {stored?.headers && (

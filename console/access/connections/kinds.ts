@@ -87,6 +87,13 @@ export const PASS_HEADERS: InputField = {
   ...ONE_PER_LINE,
 };
 
+export const ENV: InputField = {
+  path: "env",
+  label: "Placeholder variables",
+  hint: "One a line, such as GH_TOKEN. A program under pcx exec finds a placeholder in each. Default: a provider's own.",
+  ...ONE_PER_LINE,
+};
+
 export const LIMITS: Field[] = [
   ...limitFields("limits"),
   { path: "breaker.failures", label: "Failures that open the breaker", codec: NUMBER },

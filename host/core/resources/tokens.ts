@@ -11,7 +11,12 @@ export function viewOfToken(documents: Documents, { hash: _, ...token }: TokenDo
   return { ...token, status: token.expiresAt && Date.parse(token.expiresAt) <= Date.now() ? "expired" : "active" };
 }
 
-export function createToken(transaction: Transaction, workspace: string, { caller, expiresIn }: NewToken): IssuedToken {
+export function createToken(
+  transaction: Transaction,
+  workspace: string,
+  { caller, expiresIn }: NewToken,
+  marks: Pick<TokenDocument, "exec"> = {},
+): IssuedToken {
   existing(transaction.documents, "caller", { workspace, name: caller });
   const token = newToken();
   const now = Date.now();
@@ -22,6 +27,7 @@ export function createToken(transaction: Transaction, workspace: string, { calle
     owner: "api",
     createdAt: new Date(now).toISOString(),
     expiresAt: expiresIn && new Date(now + durationMs(expiresIn)).toISOString(),
+    ...marks,
   };
   transaction.put("token", [document.id], document);
   return { ...viewOfToken(transaction.documents, document), token };

@@ -1,3 +1,4 @@
+import { constants } from "node:os";
 import type { Numbers } from "./syscalls.ts";
 
 /** The low 32 bits of an argument, under a mask, are this value. */
@@ -27,7 +28,9 @@ const ARCHITECTURES: Readonly<Record<string, { readonly audit: number; readonly 
   arm64: { audit: 0xc000_00b7, column: 1 },
 };
 
-const [LOAD, AND, JUMP_IF_EQUAL, RETURN] = [0x20, 0x54, 0x15, 0x06];
+const [LOAD, AND, JUMP_IF_EQUAL, JUMP_IF_AT_LEAST, RETURN] = [0x20, 0x54, 0x15, 0x35, 0x06];
+/** x32 has the architecture of x64, and this bit in the number of each call. */
+const X32 = 0x4000_0000;
 /** Offsets in the kernel's struct seccomp_data. */
 const [CALL, ARCHITECTURE, ARGS] = [0, 4, 16];
 
@@ -42,6 +45,9 @@ export function compileFilter(rules: readonly Rule[], otherwise: number): Buffer
     [LOAD, 0, 0, ARCHITECTURE],
     [JUMP_IF_EQUAL, 1, 0, architecture.audit],
     [RETURN, 0, 0, KILL_PROCESS],
+    [LOAD, 0, 0, CALL],
+    [JUMP_IF_AT_LEAST, 0, 1, X32],
+    [RETURN, 0, 0, failWith(constants.errno.ENOSYS)],
     ...rules.flatMap((rule) => compileRule(rule, rule.call[architecture.column])),
     [RETURN, 0, 0, otherwise],
   ];

@@ -8,6 +8,7 @@ export interface LandlockRule {
 }
 
 export const SIGNALS_SCOPED_FROM_ABI = 6;
+const UNIX_SOCKETS_JUDGED_FROM_ABI = 9;
 
 const [CREATE_RULESET, ADD_RULE, RESTRICT_SELF] = [444, 445, 446];
 const [ASK_VERSION, PATH_BENEATH, O_PATH] = [1, 1, 0o10000000];
@@ -22,6 +23,7 @@ const [REMOVE_DIR, REMOVE_FILE, MAKE_DIR, MAKE_FILE, MAKE_LINK, MOVE] = [
   1 << 12,
   1 << 13,
 ];
+const RESOLVE_UNIX = 1 << 16;
 const FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE;
 const RIGHTS = {
   read: READ_FILE | READ_DIR,
@@ -54,6 +56,28 @@ export function createRuleset(rules: readonly LandlockRule[], port?: number): nu
     closeSync(opened);
   }
   if (port !== undefined && abi >= 4) call("syscall", ADD_RULE, ruleset, NET_PORT, words(CONNECT_TCP, port), 0);
+  return ruleset;
+}
+
+/** From Linux 7.1. */
+export function judgesUnixSockets(): boolean {
+  try {
+    return landlockAbi() >= UNIX_SOCKETS_JUDGED_FROM_ABI;
+  } catch {
+    return false;
+  }
+}
+
+/** A ruleset that refuses only one thing: to connect by path to a Unix socket that was made outside it, bar these. */
+export function createSocketRuleset(allowed: readonly string[]): number {
+  // Every ruleset refuses moves between folders, unless a rule allows them.
+  const attributes = words(RESOLVE_UNIX | MOVE, 0, 0);
+  const ruleset = call("syscall", CREATE_RULESET, attributes, attributes.byteLength, 0);
+  for (const [path, rights] of [["/", MOVE] as const, ...allowed.map((socket) => [socket, RESOLVE_UNIX] as const)]) {
+    const opened = openSync(path, O_PATH);
+    call("syscall", ADD_RULE, ruleset, PATH_BENEATH, words(rights, opened), 0);
+    closeSync(opened);
+  }
   return ruleset;
 }
 

@@ -1,8 +1,9 @@
 // A short-lived process that confines itself and then becomes the job's program. Landlock, seccomp and capabilities
 // bind one thread, so everything from there on is synchronous, and `execve` ends the other threads.
 import { once } from "node:events";
-import { closeSync, readFileSync, writeSync } from "node:fs";
+import { readFileSync, writeSync } from "node:fs";
 import { call, words } from "../libc.ts";
+import { closeOnExecFrom, enforceFilter, raiseLoopback } from "./confine.ts";
 import { createRuleset, enforceRuleset, type LandlockRule } from "./landlock.ts";
 
 export interface Plan {
@@ -26,22 +27,14 @@ export interface Plan {
 /** The plan comes in here, and an error goes back. It closes when the program starts. */
 const PLAN_FD = 4;
 
-const [PR_SET_SECCOMP, PR_SET_SECUREBITS, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT] = [22, 28, 38, 47];
-const [SECCOMP_MODE_FILTER, SECBIT_NO_SETUID_FIXUP, AMBIENT_RAISE] = [2, 4, 2];
+const [PR_SET_SECUREBITS, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT] = [28, 38, 47];
+const [SECBIT_NO_SETUID_FIXUP, AMBIENT_RAISE] = [4, 2];
 const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE] = [0x2008_0522, 1];
-const [CLOSE_RANGE, CLOSE_RANGE_CLOEXEC, F_SETFD] = [436, 4, 2];
 const [SIGPIPE, SIGXFSZ, SIG_DFL] = [13, 25, 0];
-const [AF_INET, SOCK_DGRAM, SIOCSIFFLAGS, IFF_UP] = [2, 2, 0x8914, 1];
 
-/** A new namespace has only loopback, which is down. The listener stays in it, whichever process holds it. */
+/** The listener stays in the namespace, whichever process holds it. */
 async function handOverListener(relay: NonNullable<Plan["relay"]>): Promise<void> {
-  // A `struct ifreq`: a name of 16 bytes, then the flags.
-  const request = Buffer.alloc(40);
-  request.write("lo");
-  request.writeUInt16LE(IFF_UP, 16);
-  const socket = call("socket", AF_INET, SOCK_DGRAM, 0);
-  call("ioctl", socket, SIOCSIFFLAGS, request);
-  closeSync(socket);
+  raiseLoopback();
   const listener = (await import("node:net")).createServer().listen(relay);
   await once(listener, "listening");
   await new Promise((resolve, reject) =>
@@ -68,8 +61,7 @@ function launch(plan: Plan): void {
   const ruleset = createRuleset(plan.paths, plan.relay?.port);
   process.chdir(plan.cwd);
   // The agent's own descriptors, LMDB's among them, are not all marked to close.
-  call("syscall", CLOSE_RANGE, plan.descriptors, 0xffff_ffff, CLOSE_RANGE_CLOEXEC);
-  for (let descriptor = 0; descriptor < plan.descriptors; descriptor++) call("fcntl", descriptor, F_SETFD, 0);
+  closeOnExecFrom(plan.descriptors);
   // Node ignores these, and a program would inherit that.
   for (const signal of [SIGPIPE, SIGXFSZ]) call("signal", signal, SIG_DFL);
   dropPrivileges(plan);
@@ -80,8 +72,7 @@ function launch(plan: Plan): void {
     call("setrlimit", resource, words(lowered, lowered));
   }
   enforceRuleset(ruleset);
-  const filter = Buffer.from(plan.filter, "base64");
-  call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, words(filter.length / 8, filter), 0, 0);
+  enforceFilter(Buffer.from(plan.filter, "base64"));
   call("execve", plan.argv[0], [...plan.argv, null], [...plan.env, null]);
 }
 

@@ -3,7 +3,7 @@ import { Server, type Socket } from "node:net";
 import { PcxError } from "../../../proto/failure.ts";
 
 /** Node has threads from its start, and so cannot enter a new user namespace by itself. */
-const UNSHARE = "/usr/bin/unshare";
+export const UNSHARE = "/usr/bin/unshare";
 const AS_ROOT = ["--net"];
 /** The launcher needs the capabilities to raise loopback, and then drops them. */
 const AS_USER = ["--user", "--map-current-user", "--keep-caps", "--net"];

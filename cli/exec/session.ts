@@ -1,0 +1,114 @@
+import { networkInterfaces } from "node:os";
+import { type Client, type ClientOptions, createClient } from "../../client/index.ts";
+import type { RelaySource } from "../../node-agent/network/relay.ts";
+import type { ExecProfile, ExecRefusals } from "../../proto/exec/api.ts";
+import { hasCode, PcxError } from "../../proto/failure.ts";
+import type { GatewayAddress } from "../../proto/module/relay.ts";
+import { MINUTE } from "../../proto/units.ts";
+
+export const TOKEN_LIFE_MS = 30 * MINUTE;
+const MAX_ADDRESSES = 100;
+
+/** Asked each time, since a host that restarts has a new token for its owner. */
+export type HostAccess = () => Promise<ClientOptions>;
+
+export interface SessionOptions {
+  readonly caller?: string | undefined;
+  readonly gateway?: string | undefined;
+  readonly lifeMs?: number;
+}
+
+/** One run's dealings with a host. It holds the token, which only the relay and the MCP forwarder ever ask for. */
+export class Session implements RelaySource {
+  readonly name = "pcx exec";
+  readonly profile: ExecProfile;
+  readonly #access: HostAccess;
+  /** `PCX_TOKEN`, where that is the caller's own. */
+  readonly #ownToken: string;
+  readonly #options: SessionOptions;
+  readonly #lifeMs: number;
+  #gateways: readonly GatewayAddress[];
+  #issued: { readonly id: string; readonly token: string } | undefined;
+  #renewedAt = Date.now();
+  #renewing: Promise<unknown> | undefined;
+  #timer: NodeJS.Timeout | undefined;
+
+  static async open(access: HostAccess, options: SessionOptions): Promise<Session> {
+    const asker = await access();
+    const client = createClient(asker);
+    const [profile, { kind }] = await Promise.all([profileFor(client, options), client.whoami()]);
+    const session = new Session(access, kind === "person" ? "" : (asker.token as string), profile, options);
+    if (kind === "person") await session.#issue(client);
+    return session;
+  }
+
+  private constructor(access: HostAccess, ownToken: string, profile: ExecProfile, options: SessionOptions) {
+    this.profile = profile;
+    this.#access = access;
+    this.#ownToken = ownToken;
+    this.#options = options;
+    this.#lifeMs = options.lifeMs ?? TOKEN_LIFE_MS;
+    this.#gateways = profile.gateways;
+  }
+
+  async current(renew: boolean): Promise<{ pass: string; gateways: readonly GatewayAddress[] }> {
+    // Gateways come and go, and renew their certificates. While no host answers, the known ones are tried again.
+    if (renew) await this.#findGateways().catch(() => {});
+    return { pass: await this.token(), gateways: this.#gateways };
+  }
+
+  async token(): Promise<string> {
+    // Timers stand still while a laptop sleeps.
+    if (this.#issued && Date.now() - this.#renewedAt > 0.9 * this.#lifeMs) await this.#renew();
+    return this.#issued?.token ?? this.#ownToken;
+  }
+
+  async accessAsCaller(): Promise<ClientOptions> {
+    return { ...(await this.#access()), token: await this.token() };
+  }
+
+  async refusals(): Promise<ExecRefusals> {
+    return (await this.#asCaller()).exec.refusals({ cursor: this.profile.cursor });
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#timer);
+    if (this.#issued) await createClient(await this.#access()).exec.deleteToken(this.#issued.id);
+  }
+
+  async #findGateways(): Promise<void> {
+    this.#gateways = (await profileFor(await this.#asCaller(), this.#options)).gateways;
+  }
+
+  async #asCaller(): Promise<Client> {
+    return createClient(await this.accessAsCaller());
+  }
+
+  async #issue(client: Client): Promise<void> {
+    this.#issued = await client.exec.createToken({ caller: this.profile.caller, expiresIn: `${this.#lifeMs}ms` });
+    const renewIfDue = (): unknown => Date.now() - this.#renewedAt > this.#lifeMs / 3 && this.#renew();
+    this.#timer = setInterval(renewIfDue, this.#lifeMs / 30).unref();
+  }
+
+  /** A failure is tried again at the next tick. The gateway refuses the token if it has run out, and says why. */
+  #renew(): Promise<unknown> {
+    const [askedAt, id] = [Date.now(), this.#issued?.id as string];
+    this.#renewing ??= this.#access()
+      .then((access) => createClient(access).exec.renewToken(id, { expiresIn: `${this.#lifeMs}ms` }))
+      .then(() => (this.#renewedAt = askedAt))
+      .catch((error) => hasCode(error, "denied") && clearInterval(this.#timer))
+      .finally(() => (this.#renewing = undefined));
+    return this.#renewing;
+  }
+}
+
+async function profileFor(client: Client, { caller, gateway }: SessionOptions): Promise<ExecProfile> {
+  const assigned = Object.values(networkInterfaces()).flatMap((entries = []) => entries);
+  const addresses = assigned.flatMap(({ address, internal }) => (internal ? [] : address)).slice(0, MAX_ADDRESSES);
+  const profile = await client.exec.profile({ caller, addresses });
+  if (gateway === undefined) return profile;
+  const url = URL.parse(gateway);
+  if (!url || !/^https?:$/.test(url.protocol) || url.href !== `${url.origin}/`)
+    throw new PcxError("invalid", "--gateway takes http://HOST:PORT or https://HOST:PORT, with no user and no path");
+  return { ...profile, gateways: [{ url: url.origin }] };
+}

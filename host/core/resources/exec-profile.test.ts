@@ -1,0 +1,45 @@
+import { expect, test } from "vitest";
+import { MAX_EXEC_ORIGINS } from "../../../proto/exec/api.ts";
+import { gatewaysFor, surroundingsOf } from "./exec-profile.ts";
+
+// No address here is dialled.
+const gateway = (url: string, fingerprint?: string) => ({
+  ready: true,
+  addresses: ["10.0.0.5"],
+  proxy: { url, fingerprint },
+});
+const urlsFor = (report, addresses: string[], publicUrl?: string) =>
+  gatewaysFor([report], { addresses, hostname: "pcx.test", publicUrl }).map(({ url }) => url);
+
+test("another machine is sent to an inside address only with a certificate to expect", () => {
+  const [plain, secure] = [gateway("http://0.0.0.0:7400"), gateway("https://0.0.0.0:7400", "AB")];
+  expect(urlsFor(plain, ["10.0.0.5"])).toEqual(["http://127.0.0.1:7400"]);
+  expect(urlsFor(plain, ["192.168.1.9"])).toEqual(["http://pcx.test:7400"]);
+  expect(urlsFor(secure, [], "https://egress.test")).toEqual([
+    "https://egress.test",
+    "https://pcx.test:7400",
+    "https://10.0.0.5:7400",
+  ]);
+  expect(urlsFor({ ...plain, ready: false }, [], "https://egress.test/below")).toEqual([]);
+});
+
+test("only the caller's own connections give variables and origins", () => {
+  const connections = [
+    { name: "local", provider: "openai", url: "http://localhost:11434/v1" },
+    { name: "claude", provider: "anthropic", url: "https://api.anthropic.com", env: ["ANTHROPIC_AUTH_TOKEN"] },
+    { name: "mail", url: "smtp://mail.test:25" },
+    { name: "other", url: "https://other.test", env: ["OTHER"] },
+  ];
+  const surroundings = (caller) => surroundingsOf({ list: () => connections }, { workspace: "default", ...caller });
+  expect(surroundings({ connections: ["local", "claude", "mail"], hosts: ["*.a.test", "b.test:8443"] })).toEqual({
+    env: {
+      OPENAI_API_KEY: "pcx-placeholder",
+      CODEX_API_KEY: "pcx-placeholder",
+      OPENAI_BASE_URL: "http://localhost:11434/v1",
+      ANTHROPIC_AUTH_TOKEN: "pcx-placeholder",
+    },
+    origins: ["http://localhost:11434", "https://api.anthropic.com", "https://b.test:8443"],
+  });
+  const hosts = Array.from({ length: MAX_EXEC_ORIGINS + 1 }, (_, at) => `h${at}.test:1`);
+  expect(surroundings({ hosts }).origins).toHaveLength(MAX_EXEC_ORIGINS);
+});

@@ -1,0 +1,101 @@
+import {
+  chmodSync,
+  closeSync,
+  constants,
+  type FSWatcher,
+  fstatSync,
+  lstatSync,
+  openSync,
+  renameSync,
+  statSync,
+  watch,
+} from "node:fs";
+import { dirname } from "node:path";
+import { SECOND } from "../../proto/units.ts";
+import type { Guarded } from "./view.ts";
+
+const O_PATH = 0o10000000;
+/** For file systems that report no changes, and for a folder further up that is replaced. */
+const LOOK_AGAIN_MS = SECOND / 4;
+
+export interface Breach {
+  readonly path: string;
+  /** It was not there at the start. */
+  readonly isNew: boolean;
+  /** Where it has been moved. */
+  readonly setAside?: string;
+}
+
+/**
+ * A mount covers an entry, and not a name. It is lost when someone outside replaces the file, as many editors do, and
+ * there can be none on a name that is still free. This notices both, so that the program can be ended.
+ */
+export class Tripwire {
+  /** Each is held open, so that no new file can be given its number. */
+  readonly #entries: (Guarded & { readonly held: number | undefined })[];
+  readonly #watchers: FSWatcher[] = [];
+  readonly #appeared = new Set<string>();
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(guarded: readonly Guarded[]) {
+    this.#entries = guarded.map((entry) => ({
+      ...entry,
+      held: inodeAt(entry.path) === undefined ? undefined : openSync(entry.path, O_PATH | constants.O_NOFOLLOW),
+    }));
+  }
+
+  get isBreached(): boolean {
+    return this.#breached().length > 0;
+  }
+
+  watch(onBreach: () => void): void {
+    const look = (): void => void (this.isBreached && onBreach());
+    this.#timer = setInterval(look, LOOK_AGAIN_MS);
+    const byPath = new Map(this.#entries.map((entry) => [entry.path, entry]));
+    for (const folder of new Set(this.#entries.map(({ path }) => dirname(path)))) {
+      const watcher = watch(folder, (_, name) => {
+        const entry = byPath.get(`${folder}/${name}`);
+        // It may have gone again by now, and have been read meanwhile.
+        if (entry && entry.held === undefined) this.#appeared.add(entry.path);
+        if (entry) look();
+      });
+      this.#watchers.push(watcher.on("error", look));
+    }
+  }
+
+  /** Call once no process of the program is left. What it may have planted is moved to where nothing reads it. */
+  close(): Breach[] {
+    clearInterval(this.#timer);
+    for (const watcher of this.#watchers) watcher.close();
+    // The program owns the folder, and may have closed it over what it planted.
+    for (const folder of Array.from(this.#appeared, (path) => dirname(path))) reopen(folder);
+    const breaches = this.#breached().map(({ path, held }): Breach => {
+      if (held !== undefined || inodeAt(path) === undefined) return { path, isNew: held === undefined };
+      const setAside = `${path}.untrusted-${Date.now()}`;
+      renameSync(path, setAside);
+      return { path, isNew: true, setAside };
+    });
+    for (const { held } of this.#entries.splice(0)) if (held !== undefined) closeSync(held);
+    return breaches;
+  }
+
+  #breached(): { path: string; held: number | undefined }[] {
+    return this.#entries.filter(({ path, isOwn, held }) => {
+      const [now, before] = [inodeAt(path), held === undefined ? undefined : fstatSync(held, { bigint: true }).ino];
+      return this.#appeared.has(path) || (now !== before && (isOwn || now !== undefined));
+    });
+  }
+}
+
+function reopen(folder: string): void {
+  const { mode } = statSync(folder);
+  if ((mode & 0o700) !== 0o700) chmodSync(folder, mode | 0o700);
+}
+
+function inodeAt(path: string): bigint | undefined {
+  try {
+    return lstatSync(path, { bigint: true }).ino;
+  } catch {
+    return undefined;
+  }
+}

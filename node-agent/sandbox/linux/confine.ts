@@ -1,0 +1,29 @@
+/** Steps by which a process confines itself, before it starts a module or the program of `pcx exec`. */
+import { closeSync } from "node:fs";
+import { call, words } from "../libc.ts";
+
+const [AF_INET, SOCK_DGRAM, SIOCSIFFLAGS, IFF_UP] = [2, 2, 0x8914, 1];
+const [CLOSE_RANGE, CLOSE_RANGE_CLOEXEC, F_SETFD] = [436, 4, 2];
+const [PR_SET_SECCOMP, SECCOMP_MODE_FILTER] = [22, 2];
+
+/** A new network namespace has only loopback, which is down. */
+export function raiseLoopback(): void {
+  // A `struct ifreq`: a name of 16 bytes, then the flags.
+  const request = Buffer.alloc(40);
+  request.write("lo");
+  request.writeUInt16LE(IFF_UP, 16);
+  const socket = call("socket", AF_INET, SOCK_DGRAM, 0);
+  call("ioctl", socket, SIOCSIFFLAGS, request);
+  closeSync(socket);
+}
+
+/** The next program inherits the descriptors below this one, and no other. */
+export function closeOnExecFrom(first: number): void {
+  call("syscall", CLOSE_RANGE, first, 0xffff_ffff, CLOSE_RANGE_CLOEXEC);
+  for (let descriptor = 0; descriptor < first; descriptor++) call("fcntl", descriptor, F_SETFD, 0);
+}
+
+/** Binds the calling thread, and what it goes on to start. */
+export function enforceFilter(filter: Buffer): void {
+  call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, words(filter.length / 8, filter), 0, 0);
+}
