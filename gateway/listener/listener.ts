@@ -21,7 +21,7 @@ import { WriteBatch } from "./socket-writes.ts";
 
 export const MAX_SOCKETS = 100_000;
 /** What TLS offers, on the gateway's port and in intercepted tunnels. */
-export const ALPN_PROTOCOLS = ["h2", "http/1.1"];
+const ALPN_PROTOCOLS = ["h2", "http/1.1"];
 /** The kernel may allow fewer. */
 const ACCEPT_BACKLOG = 65_535;
 const CHECK_TIMEOUTS_EVERY_MS = 5 * SECOND;

@@ -59,7 +59,7 @@ print(requests.get("${url}", auth=("me", "unused")).text)`;
       const script = `fetch("${url}").then((reply) => reply.text()).then(console.log)`;
       expect(await run(process.execPath, "-e", script)).toBe("welcome");
       expect(await run("NODE_OPTIONS=", tool("node-lts/bin/node"), "-e", script)).toBe("welcome");
-      expect(await run(tool("go-client"), url)).toMatch(/ 200 welcome$/);
+      expect(await run(tool("go-client"), url)).toBe("HTTP/2.0 200 welcome");
     }
     await expectAllWelcome();
 
