@@ -96,6 +96,7 @@ class CollectedReply implements Downstream {
   readonly #budget: BodyBudget;
   readonly #maxBytes: number;
   readonly #settle: (outcome: HttpOutcome) => void;
+  readonly #beganAt = performance.now();
   #head!: ReplyHead;
   #buffer!: BodyBuffer;
 
@@ -118,7 +119,7 @@ class CollectedReply implements Downstream {
   }
 
   onDrain(resume: () => void): void {
-    pacer.onTurn(resume);
+    pacer.onTurn(this.#beganAt, resume);
   }
 
   end(): void {

@@ -5,10 +5,12 @@ const RESUMED_PER_TURN = 2;
 
 /**
  * A reply that is taken into memory has no slow reader to hold it back, so many large ones would be read in one turn of
- * the event loop, while proxied requests wait. This shares a turn's worth of bytes among them, oldest first.
+ * the event loop, while proxied requests wait. This gives a turn's worth of bytes to the oldest. Taking turns, all
+ * would be in memory at once, and would end together.
  */
 export class ReadPacer {
-  readonly #paused: (() => void)[] = [];
+  /** Oldest first. */
+  readonly #paused: { readonly beganAt: number; resume(): void }[] = [];
   #bytes = 0;
   #isScheduled = false;
 
@@ -19,8 +21,9 @@ export class ReadPacer {
     return this.#bytes < BYTES_PER_TURN;
   }
 
-  onTurn(resume: () => void): void {
-    this.#paused.push(resume);
+  onTurn(beganAt: number, resume: () => void): void {
+    const younger = this.#paused.findIndex((other) => other.beganAt > beganAt);
+    this.#paused.splice(younger < 0 ? this.#paused.length : younger, 0, { beganAt, resume });
     this.#schedule();
   }
 
@@ -32,7 +35,7 @@ export class ReadPacer {
   readonly #nextTurn = (): void => {
     this.#isScheduled = false;
     this.#bytes = 0;
-    for (const resume of this.#paused.splice(0, RESUMED_PER_TURN)) resume();
+    for (const { resume } of this.#paused.splice(0, RESUMED_PER_TURN)) resume();
     if (this.#paused.length > 0) this.#schedule();
   };
 }
