@@ -15,7 +15,7 @@ import * as yamlOutline from "../files/yaml-outline.ts";
 import * as hostCertificates from "../gateway/credentials/host-certificates.ts";
 import * as sigv4 from "../gateway/credentials/sigv4.ts";
 import * as tokenEndpoint from "../gateway/credentials/token-endpoint.ts";
-import * as http2Options from "../gateway/http/http2-options.ts";
+import * as http2Transport from "../gateway/http/http2-transport.ts";
 import * as breakers from "../gateway/limits/breakers.ts";
 import * as limit from "../gateway/limits/limit.ts";
 import * as limiter from "../gateway/limits/limiter.ts";
@@ -286,8 +286,8 @@ const IN_CODE = {
   "Open streams on a caller's socket": [http2Connection.MAX_STREAMS],
   "Streams that a caller resets, on one socket": [http2Connection.MAX_RESETS],
   "Refused streams in a row, or malformed frames in all, on a caller's socket": [http2Connection.MAX_VIOLATIONS],
-  "Header fields in a request or a reply": [http2Options.MAX_HEADER_FIELDS],
-  "Bytes of one stream that wait for its reader": [http2Options.STREAM_WINDOW_BYTES],
+  "Header fields in a request or a reply": [http2Transport.MAX_HEADER_FIELDS],
+  "Bytes of one stream that wait for its reader": [http2Transport.STREAM_WINDOW_BYTES],
   "Open streams on an upstream socket": [http2Session.MAX_STREAMS_PER_SESSION],
   "Streams that pcx resets, on one upstream socket": [http2Session.MAX_RESETS_PER_SESSION],
   "The time that an upstream socket may leave all its new streams unanswered": [http2Session.MAX_SILENCE_MS],

@@ -1,4 +1,5 @@
 import {
+  constants,
   type IncomingHttpHeaders,
   performServerHandshake,
   type ServerHttp2Session,
@@ -6,7 +7,13 @@ import {
 } from "node:http2";
 import type { Socket } from "node:net";
 import { headerValue, type RawHeaders } from "../http/headers.ts";
-import { SESSION_OPTIONS, SESSION_WINDOW_BYTES, STREAM_WINDOW_BYTES } from "../http/http2-options.ts";
+import {
+  outsideNghttp2,
+  SESSION_OPTIONS,
+  SESSION_WINDOW_BYTES,
+  STREAM_WINDOW_BYTES,
+  transportOver,
+} from "../http/http2-transport.ts";
 import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import { type Connection, type ConnectionOwner, IDLE_TIMEOUT_MS, ODD_EXPECTATION } from "./connection.ts";
@@ -50,6 +57,8 @@ export class Http2Connection implements Connection, Http2Carrier {
   readonly #session: ServerHttp2Session;
   readonly #streams = new Map<ServerHttp2Stream, OpenStream>();
   #resets = 0;
+  #lastServedId = 0;
+  #hasSentGoAway = false;
   /** Since it last had a stream. */
   #quietMs = 0;
 
@@ -60,9 +69,11 @@ export class Http2Connection implements Connection, Http2Carrier {
     this.client = socket.remoteAddress;
     this.tunnel = tunnel;
     this.scheme = "encrypted" in socket ? "https" : "http";
-    this.#session = performServerHandshake(socket, OPTIONS).on("stream", this.#onStream).on("error", ignore);
+    this.#session = performServerHandshake(transportOver(socket), OPTIONS);
+    this.#session.on("stream", this.#onStream).on("error", ignore);
+    // Node calls this at a caller's GOAWAY. Its own would reset each later stream from inside nghttp2.
+    this.#session.close = () => outsideNghttp2(() => this.#goAway());
     this.#session.setLocalWindowSize(SESSION_WINDOW_BYTES);
-    socket.on("end", () => socket.destroy());
     socket.on("close", () => {
       lease.release();
       owner.forget(this);
@@ -73,33 +84,33 @@ export class Http2Connection implements Connection, Http2Carrier {
     this.#socket.destroy();
   }
 
-  /** GOAWAY lets the open streams finish, and tells the caller which ones it may send again elsewhere. */
   drain(): void {
     this.#closeAnswered(0);
-    if (this.#session.destroyed) this.destroy();
-    else this.#session.close();
+    this.#goAway();
   }
 
   checkTimeouts(elapsedMs: number): void {
     if (this.#streams.size > 0) this.#closeAnswered(elapsedMs);
     else this.#quietMs += elapsedMs;
-    // A caller that has been sent GOAWAY has had time to read it, and should have closed the socket.
-    const isSpent = this.#session.destroyed || this.#session.closed;
-    if (isSpent && this.#quietMs > elapsedMs) this.destroy();
-    else if (this.#quietMs > IDLE_TIMEOUT_MS || this.tunnel?.isDraining) this.#session.close();
+    // A session that has ended keeps its socket for as long as its caller does not take the last bytes.
+    if (this.#session.destroyed && this.#quietMs > IDLE_TIMEOUT_MS) this.destroy();
+    else if (this.#quietMs > IDLE_TIMEOUT_MS || this.tunnel?.isDraining) this.#goAway();
   }
 
   onReset(): void {
-    if (++this.#resets === MAX_RESETS) this.#session.close();
+    if (++this.#resets === MAX_RESETS) this.#goAway();
   }
 
   readonly #onStream = (stream: ServerHttp2Stream, fields: IncomingHttpHeaders, _: number, raw?: RawHeaders): void => {
     stream.on("error", ignore);
+    // nghttp2 refuses it as the GOAWAY leaves.
+    if (this.#hasSentGoAway) return;
+    this.#lastServedId = stream.id ?? this.#lastServedId;
     const head = readHead(fields, raw as RawHeaders, this.tunnel !== undefined);
     const request = new Http2Stream(this, stream, head);
     request.mayBeForProxy = fields[":scheme"] === "http" && this.scheme === "https" && !this.tunnel;
     if (!stream.destroyed) this.#keep(stream, request);
-    if (this.#owner.isDraining || this.tunnel?.isDraining) this.#session.close();
+    if (this.#owner.isDraining || this.tunnel?.isDraining) this.#goAway();
 
     const expectation = headerValue(head.headers, "expect")?.toLowerCase() ?? "100-continue";
     const fault = head.fault ?? (expectation === "100-continue" ? undefined : ODD_EXPECTATION);
@@ -113,8 +124,22 @@ export class Http2Connection implements Connection, Http2Carrier {
     this.#lease.markBusy();
     stream.on("close", () => {
       this.#streams.delete(stream);
-      if (this.#streams.size === 0) this.#lease.markIdle();
+      if (this.#streams.size > 0) return;
+      this.#lease.markIdle();
+      if (this.#hasSentGoAway) this.#endSession();
     });
+  }
+
+  /** The open streams finish, and the caller learns which others it may send again elsewhere. */
+  #goAway(): void {
+    if (this.#hasSentGoAway || this.#session.destroyed) return;
+    this.#hasSentGoAway = true;
+    this.#session.goaway(constants.NGHTTP2_NO_ERROR, this.#lastServedId);
+    if (this.#streams.size === 0) this.#endSession();
+  }
+
+  #endSession(): void {
+    outsideNghttp2(() => this.#session.destroy());
   }
 
   /** A stream stays open after its reply if its caller goes on sending, or does not take the last of it. */

@@ -5,6 +5,7 @@ import type { Fault } from "../http/fault.ts";
 import { grpcTrailersOf, hasGrpcType, isGrpcCall } from "../http/grpc.ts";
 import { firstHeaderValue, headerValue, type RawHeaders } from "../http/headers.ts";
 import { http2FieldsOf } from "../http/http2-fields.ts";
+import { outsideNghttp2 } from "../http/http2-transport.ts";
 import { grpcProblemHead, problemReply } from "../http/problem.ts";
 import type { CallerDownstream, ReplyHead } from "../http/reply.ts";
 import type { Body, CallerRequest, InterceptedTunnel } from "../http/request.ts";
@@ -112,7 +113,7 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
     if (fault.status === VERSION_NOT_SUPPORTED) {
       // A browser then asks again in HTTP/1.1.
       this.#finish();
-      this.#stream.close(constants.NGHTTP2_HTTP_1_1_REQUIRED);
+      outsideNghttp2(() => this.#stream.close(constants.NGHTTP2_HTTP_1_1_REQUIRED));
       return;
     }
     if (isGrpcCall(this)) this.head(grpcProblemHead(fault));
@@ -130,7 +131,7 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
     else {
       this.#finish();
       // `close` would first end the stream in order, and the reply would look whole.
-      this.#stream.destroy(CUT);
+      outsideNghttp2(() => this.#stream.destroy(CUT));
     }
   }
 

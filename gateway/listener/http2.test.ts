@@ -26,7 +26,7 @@ import { needs } from "../../testkit/needs.ts";
 import { launch, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
-import { STREAM_WINDOW_BYTES } from "../http/http2-options.ts";
+import { STREAM_WINDOW_BYTES } from "../http/http2-transport.ts";
 import { MAX_RESETS, MAX_STREAMS } from "./http2-connection.ts";
 
 const GET = { ":method": "GET", ":scheme": "http", ":authority": "pcx", ":path": "/" };
@@ -126,6 +126,13 @@ describe("the listener", () => {
     await until(() => socket.closed || received.some(({ type }) => type === FRAME.goAway));
     expect((await askHttp2(connectHttp2(url), {})).text).toBe("ok");
     expect(served).toBeLessThan(1100);
+  });
+
+  test("a caller's GOAWAY lets its streams finish, even one that follows it, and then the socket closes", async () => {
+    const { url, sockets } = await startListener((_, downstream) => answer(downstream, "ok"));
+    const { socket, received } = sendFrames(url, [request(1), frame(FRAME.goAway, 0, 0, Buffer.alloc(8)), request(3)]);
+    await until(() => socket.closed && sockets.open === 0);
+    expect(received.filter(({ payload }) => String(payload) === "ok").map(({ id }) => id)).toEqual([1, 3]);
   });
 
   test("a socket with no stream makes room for a new one, and one with a stream does not", async () => {

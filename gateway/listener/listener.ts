@@ -123,11 +123,7 @@ export class Listener implements ConnectionOwner {
   }
 
   serveHttp2(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel | undefined): void {
-    // TLS may be about to yield more of the same read, which must not reach nghttp2 before the bytes that were put back.
-    process.nextTick(() => {
-      if (socket.destroyed) lease.release();
-      else this.#connections.add(new Http2Connection(socket, lease, this, tunnel));
-    });
+    this.#connections.add(new Http2Connection(socket, lease, this, tunnel));
   }
 
   /** Probes skip the queue, so that a load balancer does not move the load of a busy gateway to the others. */

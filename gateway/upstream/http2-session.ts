@@ -11,7 +11,14 @@ import type { Socket } from "node:net";
 import { GuardError } from "../../netguard/error.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
 import { FaultError } from "../http/fault.ts";
-import { SESSION_OPTIONS, SESSION_WINDOW_BYTES, STREAM_WINDOW_BYTES } from "../http/http2-options.ts";
+import {
+  LINGER_MS,
+  outsideNghttp2,
+  SESSION_OPTIONS,
+  SESSION_WINDOW_BYTES,
+  STREAM_WINDOW_BYTES,
+  transportOver,
+} from "../http/http2-transport.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import type { Destination } from "./destination.ts";
 import type { Dialer, Dialled } from "./dialer.ts";
@@ -24,8 +31,6 @@ export const SESSION_IDLE_MS = MINUTE;
 export const MAX_RESETS_PER_SESSION = 100;
 /** A socket that has said nothing for this long since it was asked may be dead, so it gets no new streams. */
 export const MAX_SILENCE_MS = 10 * SECOND;
-/** How long the last frames get to leave. */
-const LINGER_MS = 2 * SECOND;
 
 const OPTIONS = { ...SESSION_OPTIONS, settings: { enablePush: false, initialWindowSize: STREAM_WINDOW_BYTES } };
 
@@ -93,7 +98,7 @@ export class Http2Session {
     this.#socket = socket;
     this.#lease = lease;
     this.#owner = owner;
-    this.#session = connect(origin, { ...OPTIONS, createConnection: () => socket });
+    this.#session = connect(origin, { ...OPTIONS, createConnection: () => transportOver(socket) });
     this.#session.setLocalWindowSize(SESSION_WINDOW_BYTES);
     this.#session.on("remoteSettings", ({ maxConcurrentStreams = Infinity }) => {
       this.#maxStreams = Math.min(maxConcurrentStreams, MAX_STREAMS_PER_SESSION);
@@ -104,7 +109,7 @@ export class Http2Session {
       this.retire();
     });
     this.#session.on("error", () => {});
-    socket.once("close", () => this.retire());
+    socket.once("end", () => this.retire()).once("close", () => this.retire());
   }
 
   get hasRoom(): boolean {
@@ -167,7 +172,8 @@ export class Http2Session {
 
   #close(): void {
     if (this.#socket.destroyed) return;
-    this.#session.close();
+    outsideNghttp2(() => this.#session.destroy());
+    // The upstream may not be reading.
     setTimeout(() => this.#socket.destroy(), LINGER_MS).unref();
   }
 }

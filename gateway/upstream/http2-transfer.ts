@@ -6,6 +6,7 @@ import { FaultError, faultOf, invalid } from "../http/fault.ts";
 import { formatGrpcTimeout, hasGrpcType } from "../http/grpc.ts";
 import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
 import { http2FieldsOf, withoutPseudoHeaders } from "../http/http2-fields.ts";
+import { outsideNghttp2 } from "../http/http2-transport.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
 import { isStream } from "../http/request.ts";
 import type { Http2Pools, SessionWaiter } from "./http2-pool.ts";
@@ -182,7 +183,6 @@ export class Http2Transfer implements SessionWaiter {
     if (canStartOver && (wasRefused ? ++this.#refusals < MAX_REFUSALS : wasLost && this.#mayResend)) {
       this.#hasResent ||= !wasRefused;
       this.#hasWholeReply = false;
-      this.#upload?.pause();
       this.start();
     } else if (wasRefused && !this.#sink) {
       const detail = `${this.#request.destination.host} refused the request's stream, and did not act on it; try again`;
@@ -196,7 +196,8 @@ export class Http2Transfer implements SessionWaiter {
     const { session, stream } = this.#open;
     const isReset = resets && !stream.closed;
     this.#open = undefined;
-    if (isReset) stream.close(constants.NGHTTP2_CANCEL);
+    this.#upload?.pause();
+    if (isReset) outsideNghttp2(() => stream.close(constants.NGHTTP2_CANCEL));
     // Node keeps a stream until it has been read.
     stream.resume();
     session.release(isReset);

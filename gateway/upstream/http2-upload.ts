@@ -25,7 +25,7 @@ export class Http2Upload {
   /** Sends the body from its start. Returns how many bytes that sends again. */
   sendOn(stream: ClientHttp2Stream): number {
     const body = this.#body;
-    this.#stream = stream.on("drain", () => body.resume());
+    this.#stream = stream.on("drain", () => this.#stream === stream && body.resume());
     for (const chunk of this.#kept ?? []) stream.write(chunk);
     if (body.readableEnded) stream.end();
     else body.resume();

@@ -30,7 +30,10 @@ async function startHolding(options?, more?) {
   return { ...upstream, held, path: await connectTo(upstream, more), next: () => until(() => held.shift()) };
 }
 
-const upload = (path) => connectHttp2(shared.pcx.gateway).request({ ":method": "POST", ":path": path, ...AS_CI });
+const upload = (path) =>
+  connectHttp2(shared.pcx.gateway)
+    .request({ ":method": "POST", ":path": path, ...AS_CI })
+    .on("error", () => {});
 
 test("an HTTP/1.1 caller's requests share one socket, with the key kept out of its table of headers", async () => {
   const { pcx } = shared;
@@ -214,4 +217,26 @@ test("one caller's cancelling does not spend the upstream's patience with a sock
   expect(sockets).toHaveLength(2);
   kept.end("ok");
   expect((await patient).text).toBe("ok");
+});
+
+test("every request hears of it when a TLS upstream resets its socket under their uploads", async () => {
+  const tls = makeCertificate(["127.0.0.1"]);
+  const roomy = { initialWindowSize: 8 * MiB };
+  const upstream = await startHttp2Upstream(
+    (stream) => {
+      stream.session?.setLocalWindowSize(8 * MiB);
+      let taken = 0;
+      stream.on("data", ({ length }) => {
+        taken += length;
+        if (taken > 200_000) upstream.sockets.at(-1).destroy();
+      });
+    },
+    { tls, settings: roomy },
+  );
+  const path = await connectTo(upstream, { tls: { ca: tls.ca } });
+  const body = Buffer.alloc(MiB);
+  for (let round = 0; round < 10; round++) {
+    const heads = Array.from({ length: 4 }, () => once(upload(path).end(body), "response"));
+    for (const [head] of await Promise.all(heads)) expect(head[":status"]).toBe(502);
+  }
 });

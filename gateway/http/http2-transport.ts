@@ -1,0 +1,57 @@
+/** What HTTP/2 sessions have in common, with callers and with upstreams. */
+import type { SessionOptions } from "node:http2";
+import type { Socket } from "node:net";
+import { Duplex } from "node:stream";
+import { KiB, MiB, SECOND } from "../../proto/units.ts";
+
+/** What a peer may send on one stream ahead of its reader, and so the memory that a slow reader can take. */
+export const STREAM_WINDOW_BYTES = 256 * KiB;
+/** Node opens this window again as bytes arrive, read or not, so one slow stream never holds up the others. */
+export const SESSION_WINDOW_BYTES = 16 * MiB;
+export const MAX_HEADER_FIELDS = 1000;
+/** How long the last frames get to reach the peer. */
+export const LINGER_MS = 2 * SECOND;
+/** How long a session gets to read what came before its peer hung up. One that has failed reads no more. */
+const LAST_READ_MS = 250;
+
+export const SESSION_OPTIONS: SessionOptions = {
+  maxHeaderListPairs: MAX_HEADER_FIELDS,
+  // Above any head that the gateway accepts. Failing to send one would end the whole session.
+  maxSendHeaderBlockLength: MiB,
+  // In MB. It counts bodies that wait to be sent, which have limits of their own, and past it other streams are reset.
+  maxSessionMemory: 4096,
+};
+
+/**
+ * What a session reads and writes in place of its socket. Given a TLS socket itself, Node takes over the handle, and
+ * after a failed write it stops reading for good: the peer is gone, and no stream is ever told.
+ */
+export function transportOver(socket: Socket): Duplex {
+  const transport = new Duplex({
+    read: () => void socket.resume(),
+    // A write that fails closes the socket.
+    writev: (pieces, done) => void socket.write(Buffer.concat(pieces.map(({ chunk }) => chunk)), () => done()),
+    destroy(_, done) {
+      // Closing a socket with unread bytes resets it, and the peer could lose what was last sent.
+      socket.off("data", onData).resume().end();
+      setTimeout(() => socket.destroy(), LINGER_MS).unref();
+      done(null);
+    },
+  });
+  const onData = (chunk: Buffer): void => void (transport.push(chunk) || socket.pause());
+  const onGone = (): void => {
+    transport.push(null);
+    setTimeout(() => transport.destroy(), LAST_READ_MS).unref();
+  };
+  socket.on("data", onData).on("end", onGone).on("close", onGone);
+  socket.on("error", () => socket.destroy());
+  return transport.on("end", () => transport.destroy());
+}
+
+/**
+ * For resetting a stream or ending a session. Node sends at once when it does either, and if nghttp2 is in the middle of
+ * reading a frame, that frees memory which it still uses, and crashes the process. Any event may come from there.
+ */
+export function outsideNghttp2(action: () => void): void {
+  setImmediate(action);
+}
