@@ -68,7 +68,9 @@ export class Fetcher {
       const reply = new CollectedReply(bodies, options.maxReplyBytes ?? MAX_REPLY_BYTES, resolve);
       reply.context = pipeline.begin(inbound(request), reply, options);
       options.onBegin?.(reply.context);
-      pipeline.run(reply.context);
+      // A token's renewal must not wait behind tools' large replies.
+      if (options.principal.isInternal) pipeline.run(reply.context);
+      else pacer.start(reply.beganAt, () => pipeline.run(reply.context));
     });
   }
 
@@ -93,10 +95,10 @@ const pacer = new ReadPacer();
 
 class CollectedReply implements Downstream {
   context!: RequestContext;
+  readonly beganAt = performance.now();
   readonly #budget: BodyBudget;
   readonly #maxBytes: number;
   readonly #settle: (outcome: HttpOutcome) => void;
-  readonly #beganAt = performance.now();
   #head!: ReplyHead;
   #buffer!: BodyBuffer;
 
@@ -119,7 +121,7 @@ class CollectedReply implements Downstream {
   }
 
   onDrain(resume: () => void): void {
-    pacer.onTurn(this.#beganAt, resume);
+    pacer.onTurn(this.beganAt, resume);
   }
 
   end(): void {

@@ -1,18 +1,25 @@
 import { KiB } from "../../proto/units.ts";
 
 const BYTES_PER_TURN = 512 * KiB;
-const RESUMED_PER_TURN = 2;
+/** What a socket takes in before its reply can be paused. */
+const FIRST_READ_BYTES = 64 * KiB;
 
 /**
  * A reply that is taken into memory has no slow reader to hold it back, so many large ones would be read in one turn of
- * the event loop, while proxied requests wait. This gives a turn's worth of bytes to the oldest. Taking turns, all
- * would be in memory at once, and would end together.
+ * the event loop, while proxied requests wait. This gives a turn's worth of bytes to the oldest requests. Taking turns,
+ * all would be in memory at once, and would end together.
  */
 export class ReadPacer {
   /** Oldest first. */
   readonly #paused: { readonly beganAt: number; resume(): void }[] = [];
   #bytes = 0;
   #isScheduled = false;
+
+  /** Sends a request now, or when the older ones leave room for its reply. */
+  start(beganAt: number, send: () => void): void {
+    if (this.#paused.length > 0 || this.#bytes >= BYTES_PER_TURN) this.onTurn(beganAt, send);
+    else this.#run(send);
+  }
 
   /** False asks for a pause until `onTurn`. */
   count(bytes: number): boolean {
@@ -22,9 +29,14 @@ export class ReadPacer {
   }
 
   onTurn(beganAt: number, resume: () => void): void {
-    const younger = this.#paused.findIndex((other) => other.beganAt > beganAt);
-    this.#paused.splice(younger < 0 ? this.#paused.length : younger, 0, { beganAt, resume });
+    const older = this.#paused.findLastIndex((other) => other.beganAt <= beganAt);
+    this.#paused.splice(older + 1, 0, { beganAt, resume });
     this.#schedule();
+  }
+
+  #run(read: () => void): void {
+    this.count(FIRST_READ_BYTES);
+    read();
   }
 
   #schedule(): void {
@@ -35,7 +47,10 @@ export class ReadPacer {
   readonly #nextTurn = (): void => {
     this.#isScheduled = false;
     this.#bytes = 0;
-    for (const { resume } of this.#paused.splice(0, RESUMED_PER_TURN)) resume();
-    if (this.#paused.length > 0) this.#schedule();
+    while (this.#bytes < BYTES_PER_TURN) {
+      const oldest = this.#paused.shift();
+      if (!oldest) return;
+      this.#run(oldest.resume);
+    }
   };
 }
