@@ -415,6 +415,7 @@ const IN_CODE = {
   "Runs that start each other, in any way": [format.MAX_NESTING],
   "Signals of one name that a run has not yet taken": [waitingSteps.MAX_UNTAKEN_SIGNALS],
   "Runs that callers and webhooks are starting at once": [workflows.MAX_STARTING],
+  "The wait for which those starts keep their order": [workflows.IN_ORDER_FOR_MS],
   "Starts that wait": [workflows.MAX_WAITING, workflows.MAX_WAIT_MS],
   "Open runs on a host": [scheduler.MAX_OPEN_RUNS],
   "Large values in one reply about a run": [values.INLINE_CHARACTERS, view.REPLY_BYTES],

@@ -21,6 +21,7 @@ import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts
 export const MAX_STARTING = 64;
 export const MAX_WAITING = 2000;
 export const MAX_WAIT_MS = 5 * SECOND;
+export const IN_ORDER_FOR_MS = 250;
 const LOOK_FOR_HOLDS_MS = 30 * SECOND;
 
 /** A host's workflows. A host that has none never loads the engine. */
@@ -176,6 +177,7 @@ export function createStartQueue(): AdmissionQueue {
     capacity: MAX_STARTING,
     maxWaiting: MAX_WAITING,
     maxWaitMs: MAX_WAIT_MS,
+    inOrderForMs: IN_ORDER_FOR_MS,
     refusal:
       "runs are asked for faster than this host can start them, and this one did not start; try again, or add hosts",
   });

@@ -34,6 +34,20 @@ test("work whose caller has left is never done, and holds up nobody", async () =
   await expect(queue.enter(1, left)).rejects.toMatchObject({ code: "cancelled" });
 });
 
+test("waiting starts keep their order for 250 ms, and then the newest goes first", async () => {
+  stopClock();
+  const queue = createStartQueue();
+  const tickets = await Promise.all(Array.from({ length: 64 }, () => queue.enter(1)));
+  const admitted = [];
+  for (const start of [1, 2, 3]) void queue.enter(1).then(() => admitted.push(start));
+  for (const ms of [250, 1, 1]) {
+    await vi.advanceTimersByTimeAsync(ms);
+    tickets.pop().lowerTo(0);
+  }
+  await vi.advanceTimersByTimeAsync(0);
+  expect(admitted).toEqual([1, 3, 2]);
+});
+
 test("a deferred queue waits for a quiet turn, but not for ever", async () => {
   const queue = new AdmissionQueue(limits);
   let turns = 0;
@@ -49,11 +63,11 @@ test("64 runs start at once and 2,000 wait, for 5 s at most", async () => {
   stopClock();
   const queue = createStartQueue();
   const tickets = await Promise.all(many(64, () => queue.enter(1)));
-  const [first, ...rest] = many(2000, () => queue.enter(1).catch(({ code }) => code));
+  const waiting = many(2000, () => queue.enter(1).catch(({ code }) => code));
   await expect(queue.enter(1)).rejects.toMatchObject({ code: "overloaded" });
   vi.advanceTimersByTime(4999);
   tickets[0].lowerTo(0);
-  expect(await first).toHaveProperty("lowerTo");
+  expect(await waiting.pop()).toHaveProperty("lowerTo");
   vi.advanceTimersByTime(1);
-  expect(new Set(await Promise.all(rest))).toEqual(new Set(["overloaded"]));
+  expect(new Set(await Promise.all(waiting))).toEqual(new Set(["overloaded"]));
 });

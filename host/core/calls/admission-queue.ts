@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { Node, Yallist } from "yallist";
 import type { Signal } from "../../../platform/signal.ts";
 import { PcxError } from "../../../proto/failure.ts";
 
@@ -10,6 +11,8 @@ export interface AdmissionLimits {
   readonly capacity: number;
   readonly maxWaiting: number;
   readonly maxWaitMs: number;
+  /** Once the oldest has waited this long, its caller may be about to leave, and the newest goes first. */
+  readonly inOrderForMs?: number;
   /** The detail of an `overloaded` refusal. */
   readonly refusal: string;
 }
@@ -21,13 +24,14 @@ export interface Ticket {
 
 interface Waiter {
   readonly weight: number;
+  readonly since: number;
   admit(): void;
 }
 
 /** Admits work in order as there is room. What waits too long is refused, and what its caller has left is dropped. */
 export class AdmissionQueue {
   readonly #limits: AdmissionLimits;
-  readonly #waiting = new Set<Waiter>();
+  readonly #waiting = new Yallist<Waiter>();
   #used = 0;
   #deferredTurns = 0;
 
@@ -39,11 +43,11 @@ export class AdmissionQueue {
     const { capacity, maxWaiting, maxWaitMs, refusal } = this.#limits;
     const weight = Math.min(wanted, capacity);
     if (left?.aborted) throw callerLeft();
-    if (this.#waiting.size === 0 && this.#deferredTurns === 0 && this.#fits(weight)) return this.#take(weight);
-    if (this.#waiting.size >= maxWaiting) throw new PcxError("overloaded", refusal);
+    if (this.#waiting.length === 0 && this.#deferredTurns === 0 && this.#fits(weight)) return this.#take(weight);
+    if (this.#waiting.length >= maxWaiting) throw new PcxError("overloaded", refusal);
     return new Promise((resolve, reject) => {
       const stopWaiting = (): void => {
-        this.#waiting.delete(waiter);
+        this.#waiting.removeNode(node);
         clearTimeout(timer);
         left?.removeEventListener("abort", onLeave);
       };
@@ -56,11 +60,11 @@ export class AdmissionQueue {
         stopWaiting();
         resolve(this.#take(weight));
       };
-      const waiter = { weight, admit };
+      const node = new Node({ weight, since: performance.now(), admit });
       const onLeave = (): void => giveUp(callerLeft());
       const timer = setTimeout(() => giveUp(new PcxError("overloaded", refusal)), maxWaitMs);
       left?.addEventListener("abort", onLeave);
-      this.#waiting.add(waiter);
+      this.#waiting.pushNode(node);
     });
   }
 
@@ -111,10 +115,13 @@ export class AdmissionQueue {
   }
 
   #advance(): void {
-    for (const { weight, admit } of this.#waiting) {
-      if (!this.#fits(weight)) return;
-      admit();
-    }
+    for (let next = this.#next; next && this.#fits(next.weight); next = this.#next) next.admit();
+  }
+
+  get #next(): Waiter | undefined {
+    const { head, tail } = this.#waiting;
+    const isStale = head && performance.now() - head.value.since > (this.#limits.inOrderForMs ?? Infinity);
+    return (isStale ? tail : head)?.value;
   }
 }
 
