@@ -13,6 +13,7 @@ export interface TestListener {
   readonly sockets: SocketBudget;
   /** The code of each request that it refused by itself. */
   readonly turnedAway: string[];
+  drain(): Promise<void>;
 }
 
 export async function startListener(
@@ -36,7 +37,7 @@ export async function startListener(
     void listener.drain();
     listener.closeSockets();
   });
-  return { port, url: `http://127.0.0.1:${port}`, sockets, turnedAway };
+  return { port, url: `http://127.0.0.1:${port}`, sockets, turnedAway, drain: () => listener.drain() };
 }
 
 export function answer(downstream: CallerDownstream, text: string): void {

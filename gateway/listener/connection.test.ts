@@ -43,6 +43,27 @@ test("a socket has 1,024 requests open, and its others are read as those are ans
   await expect.poll(() => bodiesIn(client.received()).at(-1)).toBe("/1099");
 });
 
+test("a draining socket answers every request that it has begun, and begins none that it will not answer", async () => {
+  const { send, held, drain } = await startHolding();
+  const [early, late] = [send(rawHead("GET /hold").repeat(3)), send("")];
+  await until(() => held.length === 3);
+  late.socket.write(rawHead("GET /hold"));
+  await until(() => held.length === 4);
+  const drained = drain();
+  answer(held[0], "/a");
+  answer(held[2], "/c");
+  early.socket.write(rawHead("GET /hold"));
+  late.socket.write(rawHead("GET /hold").repeat(2));
+  await until(() => held.length >= 5);
+  for (const at of [1, 3, 4]) answer(held[at], `/${at}`);
+  expect([bodiesIn(await early.closed), bodiesIn(await late.closed)]).toEqual([
+    ["/a", "/1", "/c"],
+    ["/3", "/4"],
+  ]);
+  await drained;
+  expect(held).toHaveLength(5);
+});
+
 test("a body that nobody takes is skipped, and a reply to HEAD has none", async () => {
   const { send } = await startHolding();
   const upload = rawHead("PUT /a", "Content-Length: 300000") + rawHead("GET /no").padEnd(300_000, "x");

@@ -56,7 +56,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
     socket.on("error", () => socket.destroy());
   }
 
-  get isDraining(): boolean {
+  get #isDraining(): boolean {
     return this.#owner.isDraining || this.tunnel?.isDraining === true;
   }
 
@@ -83,7 +83,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
   }
 
   onHead(head: RequestHead): void {
-    const stream = new Http1Stream(this, head);
+    const stream = new Http1Stream(this, this.#isDraining ? { ...head, keepAlive: false } : head);
     const { headers, method, isHttp10 } = head;
     const isChunked = firstHeaderValue(headers, "transfer-encoding") !== undefined;
     if (method !== "CONNECT" && (isChunked || Number(firstHeaderValue(headers, "content-length")) > 0))
@@ -137,6 +137,10 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
     this.#streams.push(stream);
     this.#state = "read-last";
     this.#owner.turnAway(stream, fault);
+  }
+
+  closesAfter(stream: Http1Stream): boolean {
+    return this.#isDraining && this.#streams.at(-1) === stream;
   }
 
   takesOutputOf(stream: Http1Stream): boolean {
@@ -207,7 +211,8 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
   };
 
   readonly #onData = (chunk: Buffer): void => {
-    if (this.#state !== "open") return;
+    // A request that follows a reply's `Connection: close` could never be answered.
+    if (this.#state !== "open" || (!this.#reading && this.#streams.at(-1)?.isLast)) return;
     const bytes = this.#opening ? this.#readOpening(this.#opening, chunk) : chunk;
     if (!bytes) return;
     const read = this.#parser.parse(bytes);

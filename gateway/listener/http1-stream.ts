@@ -24,7 +24,8 @@ export type Ending = "keep-alive" | "close" | "reset";
 export interface Carrier {
   readonly client: string | undefined;
   readonly tunnel: InterceptedTunnel | undefined;
-  readonly isDraining: boolean;
+  /** Whether the connection is draining, and no request follows this one. */
+  closesAfter(stream: Http1Stream): boolean;
   /** Whether this stream's turn has come, and the socket has room. */
   takesOutputOf(stream: Http1Stream): boolean;
   sendSoon(bytes: number): void;
@@ -120,7 +121,7 @@ export class Http1Stream implements CallerRequest, CallerDownstream {
     else if (length !== undefined) [this.#framing, this.#bytesDue] = ["length", Number(length)];
     else this.#framing = this.#isHttp10 ? "close" : "chunks";
     // A caller that got no 100 Continue may or may not send its body, so what follows could be either.
-    if (this.isLast || this.expectsContinue || this.#framing === "close" || this.#carrier.isDraining)
+    if (this.isLast || this.expectsContinue || this.#framing === "close" || this.#carrier.closesAfter(this))
       this.#keepAlive = false;
 
     let own = firstHeaderValue(headers, "date") === undefined ? dateLine() : "";
