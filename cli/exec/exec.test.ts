@@ -3,6 +3,8 @@ import { chmodSync, chownSync, existsSync, readFileSync, writeFileSync } from "n
 import { join } from "node:path";
 import { load } from "js-yaml";
 import { beforeEach, describe, expect, test } from "vitest";
+import { MAX_LISTED_REFUSALS } from "../../proto/exec/api.ts";
+import { MAX_MESSAGE_BYTES } from "../../proto/module/json.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { startDns } from "../../testkit/dns.ts";
 import { needsExec, SYSTEM_PATH, writeFiles } from "../../testkit/exec.ts";
@@ -119,6 +121,17 @@ test("it gets the key at a connection's real URL, with or without the proxy vari
     connections: { secure: { allow: ["PUT /a"] } },
     callers: { direct: { hosts: [`secure.test:${secure.port}`], intercept: true } },
   });
+});
+
+test("too many refusals are cut short, and too large an MCP call is refused", async () => {
+  const script = [
+    `curl -s -o /dev/null "https://h[0-${MAX_LISTED_REFUSALS}].test"`,
+    `head -c ${MAX_MESSAGE_BYTES + 1} /dev/zero | curl -s --data-binary @- $PCX_MCP_URL`,
+  ];
+  const { stdout, stderr } = await exec(script.join("\n")).exited;
+  expect(stderr.match(/not among the hosts/g)).toHaveLength(MAX_LISTED_REFUSALS);
+  expect(stderr).toContain("and maybe more");
+  expect(JSON.parse(stdout)).toMatchObject({ code: "too_large" });
 });
 
 test("its token is one of its own, which can be revoked, and ends with it", async () => {

@@ -11,7 +11,7 @@ import { runInForeground } from "../../node-agent/exec/run.ts";
 import { requireNamespaces } from "../../node-agent/exec/sandbox.ts";
 import { etcFiles, findProgram } from "../../node-agent/exec/system.ts";
 import { type Breach, Tripwire } from "../../node-agent/exec/tripwire.ts";
-import { type Guarded, planView } from "../../node-agent/exec/view.ts";
+import { type PlannedView, planView } from "../../node-agent/exec/view.ts";
 import { Relay } from "../../node-agent/network/relay.ts";
 import { trustBundle } from "../../platform/trust-bundle.ts";
 import type { ExecProfile } from "../../proto/exec/api.ts";
@@ -78,7 +78,13 @@ async function run(session: Session, options: Options, argv: readonly string[], 
   });
   const { certificate } = await createClient(await session.accessAsCaller()).ca.get();
   const standIns = standInsFor(profile.origins);
-  const { plan, guarded } = planRun(options, argv, environmentOf(process.env, profile.env, named), profile, standIns);
+  const { plan, guarded, findNewOwnFiles } = planRun(
+    options,
+    argv,
+    environmentOf(process.env, profile.env, named),
+    profile,
+    standIns,
+  );
 
   const mcp = createMcpForwarder(session);
   let hasConnected = false;
@@ -99,6 +105,7 @@ async function run(session: Session, options: Options, argv: readonly string[], 
     const breaches = tripwire.close();
     endExposure?.(breaches.map(({ path }) => path));
     say([...breaches.map(describeBreach), ...warnings].map((line) => `pcx exec: ${line}`));
+    await orSay("the granted folders cannot be searched for a new pcx.yaml", warnOfNew(findNewOwnFiles));
     if (hasConnected) await orSay("what was refused cannot be listed", listRefusals(session));
   }
 }
@@ -109,7 +116,7 @@ function planRun(
   env: Plan["env"],
   { workspace, caller }: ExecProfile,
   standIns: StandIns,
-): { plan: Plan; guarded: Guarded[] } {
+): PlannedView & { plan: Plan } {
   const [cwd, userHome, searchPath] = [process.cwd(), homedir(), env.PATH as string];
   const homes = homesFolder(userHome);
   const fleet = process.env.PCX_URL?.trim() || resolve(data);
@@ -122,10 +129,11 @@ function planRun(
   }
   const program = findProgram(argv[0] as string, searchPath);
   const grants = { cwd, read, write, home, userHome, searchPath, program };
-  const { view, guarded } = planView({ ...grants, ownPaths: (found) => ownPathsOf(data, homes, found) });
+  const planned = planView({ ...grants, ownPaths: (found) => ownPathsOf(data, homes, found) });
   const user = process.getuid?.() === 0 ? "root" : (/^[\w.-]+$/.exec(env.USER ?? "")?.[0] ?? "user");
   const listeners = [...standIns.listeners.map(({ host, port }) => ({ host, port })), RELAY, MCP];
-  return { plan: { argv, env, cwd, view, listeners, files: etcFiles(user, standIns.addresses) }, guarded };
+  const files = etcFiles(user, standIns.addresses);
+  return { ...planned, plan: { argv, env, cwd, view: planned.view, listeners, files } };
 }
 
 function describeBreach({ path, isNew, setAside }: Breach): string {
@@ -135,6 +143,10 @@ function describeBreach({ path, isNew, setAside }: Breach): string {
   }
   const advice = "Check the file before you use it again, and keep it outside the folders that you grant";
   return `the program was ended, since ${path} was replaced from outside, which lays it open. ${advice}.`;
+}
+
+async function warnOfNew(find: PlannedView["findNewOwnFiles"]): Promise<void> {
+  say(find().map((path) => `pcx exec: ${path} appeared during the run; read it before you run pcx in its folder`));
 }
 
 async function listRefusals(session: Session): Promise<void> {

@@ -1,3 +1,4 @@
+import { statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { ConfigFile, DEFAULT_CONFIG_FILE } from "../../config-file/config-file.ts";
 import type { Survey } from "../../node-agent/exec/survey.ts";
@@ -38,7 +39,8 @@ function ownerIn(data: string): Partial<OwnerAccess> {
 
 function namedBy(config: string): OwnPaths {
   try {
-    return trace(config).missing ? NOTHING : new ConfigFile(config).namedPaths();
+    // Reading a named pipe would never end.
+    return !statSync(config, { throwIfNoEntry: false })?.isFile() ? NOTHING : new ConfigFile(config).namedPaths();
   } catch (error) {
     throw new PcxError("invalid", `${messageOf(error)}\npcx exec must read that file, to hide the files that it names`);
   }

@@ -201,7 +201,8 @@ describe.for(USERS)("as %s", (user) => {
     expect(fs.readdirSync(other)).toEqual(["notes", expect.stringMatching(/^pcx\.yaml\.untrusted-/)]);
 
     // Nor can one run widen the next, by a link or by a folder that cannot be searched.
-    await exec("ln -s ../other docs; chmod 0 app").exited;
+    const { stderr } = await exec("ln -s ../other docs; chmod 0 app; touch deploy/pcx.yaml").exited;
+    expect(stderr).toMatch(/^pcx exec: \S+deploy\/pcx\.yaml appeared .*\n$/);
     expect(await exec("true", ["--read", "docs"]).exited).toMatchObject({
       code: 1,
       stderr: expect.stringContaining("is a link"),

@@ -47,7 +47,7 @@ export function survey(roots: readonly string[], skipped: ReadonlySet<string>, m
 function sort(folder: string, entry: Dirent, found: Survey): boolean {
   const { name } = entry;
   const path = join(folder, name);
-  if (name === "pcx.yaml" && entry.isFile()) found.configs.push(path);
+  if (name === "pcx.yaml" && (entry.isFile() || entry.isSymbolicLink())) found.configs.push(path);
   if (name === ".git" && entry.isDirectory()) (entriesOf(path) ? found.repositories : found.keys).push(path);
   if (name === ".pcx") found.dataFolders.push(path);
   else if (entry.isSocket() || entry.isFIFO()) found.channels.push(path);

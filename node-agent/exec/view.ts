@@ -60,7 +60,14 @@ type Reason = keyof typeof ACCESS_BY_REASON;
 /** By path, outermost first. */
 type Mounts = Map<string, Mount["access"]>;
 
-export function planView(grants: Grants): { view: View; guarded: Guarded[] } {
+export interface PlannedView {
+  readonly view: View;
+  readonly guarded: readonly Guarded[];
+  /** Searches the granted folders again, for each pcx.yaml and data folder that was not there before. */
+  findNewOwnFiles(): string[];
+}
+
+export function planView(grants: Grants): PlannedView {
   const userHome = trace(grants.userHome).real;
   const write = [grants.cwd, ...grants.write].map(traceGrant);
   const read = grants.read.map(traceGrant);
@@ -123,6 +130,11 @@ export function planView(grants: Grants): { view: View; guarded: Guarded[] } {
       overrideModes: roots.some((root) => lstatSync(root).uid !== 0),
     },
     guarded: Array.from(guarded, ([path, isOwn]) => ({ path, isOwn })),
+    findNewOwnFiles() {
+      const before = new Set([...found.configs, ...found.dataFolders]);
+      const { configs, dataFolders } = survey(roots, new Set(inHome));
+      return [...configs, ...dataFolders].filter((path) => !before.has(path) && isWritable(path));
+    },
   };
 }
 
