@@ -27,7 +27,7 @@ export async function examine(data: string, config: string | undefined): Promise
   const firewall = firewallConfigOf(file);
   const [sandbox, dns] = await Promise.all([sandboxFindings(data), dnsFinding(firewall.dns)]);
   const ofLinux =
-    process.platform === "linux" ? [namespaceFinding(), await execFinding(), await firewallFinding(firewall)] : [];
+    process.platform === "linux" ? [await execFinding(), namespaceFinding(), await firewallFinding(firewall)] : [];
   return [...sandbox, ...ofLinux, dns];
 }
 
