@@ -286,6 +286,10 @@ const IN_CODE = {
   "Open streams on a caller's socket": [http2Connection.MAX_STREAMS],
   "Streams that a caller resets, on one socket": [http2Connection.MAX_RESETS],
   "Refused streams in a row, or malformed frames in all, on a caller's socket": [http2Connection.MAX_VIOLATIONS],
+  "The time for a caller to take the end of a reply": [
+    listenerConnection.IDLE_TIMEOUT_MS,
+    http2Connection.UNTAKEN_REFUSAL_MS,
+  ],
   "Header fields in a request or a reply": [http2Transport.MAX_HEADER_FIELDS],
   "Bytes of one stream that wait for its reader": [http2Transport.STREAM_WINDOW_BYTES],
   "Open streams on an upstream socket": [http2Session.MAX_STREAMS_PER_SESSION],

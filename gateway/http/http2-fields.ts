@@ -1,12 +1,14 @@
 import { constants } from "node:http2";
-import { HOP_BY_HOP_HEADERS } from "../../proto/http.ts";
 import type { RawHeaders } from "./headers.ts";
 
 /** Headers as `node:http2` takes them. */
 export type Http2Fields = Record<string, string | string[]>;
 
-/** HTTP/2 forbids most of these. Whoever frames the message sets its length. */
-const LEFT_OUT: ReadonlySet<string> = new Set([...HOP_BY_HOP_HEADERS, "http2-settings", "content-length"]);
+/** Those that HTTP/2 forbids, and the length, which whoever frames the message sets. */
+const LEFT_OUT: ReadonlySet<string> = new Set([
+  ...["connection", "http2-settings", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"],
+  "content-length",
+]);
 
 /** Node refuses to repeat many of the headers that it knows by name. HTTP allows joining any but `Set-Cookie`. */
 const JOINED: ReadonlySet<unknown> = new Set(

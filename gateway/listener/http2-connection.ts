@@ -6,6 +6,7 @@ import {
   type ServerHttp2Stream,
 } from "node:http2";
 import type { Socket } from "node:net";
+import { SECOND } from "../../proto/units.ts";
 import { headerValue, type RawHeaders } from "../http/headers.ts";
 import {
   outsideNghttp2,
@@ -29,6 +30,8 @@ export const MAX_STREAMS = 500;
 export const MAX_RESETS = 400;
 /** Streams past `MAX_STREAMS` in a row, or malformed streams and frames in all. Then the socket is closed. */
 export const MAX_VIOLATIONS = 100;
+/** Anyone can have a request refused, and no other limit counts its stream. */
+export const UNTAKEN_REFUSAL_MS = 5 * SECOND;
 
 const OPTIONS = {
   ...SESSION_OPTIONS,
@@ -147,8 +150,9 @@ export class Http2Connection implements Connection, Http2Carrier {
     for (const [stream, open] of this.#streams) {
       if (!open.request.hasEnded) continue;
       open.lingeredMs += elapsedMs;
+      const maxMs = open.request.wasRefused ? UNTAKEN_REFUSAL_MS : IDLE_TIMEOUT_MS;
       if (stream.state.localClose) stream.close();
-      else if (open.lingeredMs > IDLE_TIMEOUT_MS) stream.destroy(new Error("its caller did not take the reply"));
+      else if (open.lingeredMs > maxMs) stream.destroy(new Error("its caller did not take the reply"));
     }
   }
 }

@@ -10,6 +10,7 @@ import { grpcProblemHead, problemReply } from "../http/problem.ts";
 import type { CallerDownstream, ReplyHead } from "../http/reply.ts";
 import type { Body, CallerRequest, InterceptedTunnel } from "../http/request.ts";
 import { newRequestId } from "../http/request-id.ts";
+import { NO_PROXY_TOKEN } from "../pipeline/authenticate.ts";
 import type { Http2Head } from "./http2-request.ts";
 import { RequestBody } from "./request-body.ts";
 
@@ -36,6 +37,7 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
   hasLeft = false;
   /** The reply has all its output, though the caller may not have taken it yet. */
   hasEnded = false;
+  wasRefused = false;
   /** It asks for an `http://` URL over TLS, as a browser asks its proxy before it has been challenged. */
   mayBeForProxy = false;
   readonly #carrier: Http2Carrier;
@@ -110,6 +112,7 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
 
   refuse(fault: Fault): void {
     if (this.hasLeft) return;
+    this.wasRefused = true;
     if (fault.status === VERSION_NOT_SUPPORTED) {
       // A browser then asks again in HTTP/1.1.
       this.#finish();
@@ -119,7 +122,7 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
     if (isGrpcCall(this)) this.head(grpcProblemHead(fault));
     else {
       const isChallenge = this.mayBeForProxy && fault.code === "unauthenticated";
-      const { head, body } = problemReply(isChallenge ? { ...fault, status: 407 } : fault, this);
+      const { head, body } = problemReply(isChallenge ? NO_PROXY_TOKEN : fault, this);
       this.head(head);
       this.write(body);
     }

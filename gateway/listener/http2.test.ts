@@ -306,13 +306,14 @@ test("the TLS port serves HTTP/2, and proxies and WebSockets work whichever prot
   const tunnelled = await answerOn(session.request({ ...connect, ...asProxy }).end("through"));
   expect(tunnelled).toMatchObject({ status: 200, text: "through", resetCode: 0 });
   expect(await recordOf(pcx, tunnelled)).toMatchObject({ method: "CONNECT", requestBytes: 7, replyBytes: 7 });
-  expect((await answerOn(session.request(connect).end())).status).toBe(407);
+  const challenge = { status: 407, headers: { "proxy-authenticate": 'Basic realm="pcx"' } };
+  expect(await answerOn(session.request(connect).end())).toMatchObject(challenge);
   expect((await answerOn(session.request({ ...connect, ...asProxy, ":authority": "127.0.0.1:1" }).end())).status).toBe(
     403,
   );
 
   const plain = { ":scheme": "http", ":authority": `localhost:${upstream.port}`, ":path": "/page" };
-  expect((await askHttp2(session, plain)).status).toBe(407);
+  expect(await askHttp2(session, plain)).toMatchObject(challenge);
   expect(await askHttp2(session, { ...plain, ...asProxy })).toMatchObject({ status: 200, text: "ok" });
 
   // As Go does.

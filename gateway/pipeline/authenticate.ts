@@ -14,7 +14,7 @@ const NO_TOKEN: Fault = {
   detail:
     "the request has no valid pcx token; send one as `Authorization: Bearer TOKEN`. It may have expired or been revoked",
 };
-const NO_PROXY_TOKEN: Fault = {
+export const NO_PROXY_TOKEN: Fault = {
   code: "unauthenticated",
   status: 407,
   detail: "the request has no valid pcx token; give one as the proxy's password, as in http://pcx:TOKEN@HOST:PORT",

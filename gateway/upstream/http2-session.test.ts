@@ -1,0 +1,55 @@
+import { once } from "node:events";
+import { expect, onTestFinished, test } from "vitest";
+import { createGuard } from "../../netguard/guard.ts";
+import { parseRange } from "../../netguard/ranges.ts";
+import { until } from "../../testkit/gateway.ts";
+import { answerOn, startHttp2Upstream } from "../../testkit/http2.ts";
+import { LOOPBACK } from "../../testkit/upstream.ts";
+import { SocketBudget } from "../limits/socket-budget.ts";
+import { endpointOf } from "./destination.ts";
+import { Dialer } from "./dialer.ts";
+import { Http2Session, MAX_SILENCE_MS } from "./http2-session.ts";
+import { MAX_SOCKET_AGE_MS } from "./pooled-connection.ts";
+
+/** With room for one socket. */
+async function setUp() {
+  const upstream = await startHttp2Upstream((stream) => stream.pipe(stream));
+  const guard = createGuard();
+  onTestFinished(() => guard.close());
+  const budget = new SocketBudget(2);
+  const destination = { ...endpointOf(new URL(upstream.url)), granted: LOOPBACK.map(parseRange), poolKey: "one" };
+  const open = () => Http2Session.open(new Dialer(guard, budget), destination, 5000, { onRoom() {}, onRetired() {} });
+  return { budget, open };
+}
+
+test("a session counts in the budget of sockets, and gives up its place only while it has no stream", async () => {
+  const { budget, open } = await setUp();
+  const session = await open();
+  const stream = session.request({ ":method": "POST" }, {});
+  await expect(open()).rejects.toMatchObject({ code: "overloaded" });
+  await answerOn(stream.end("done"));
+  session.release(false);
+  expect((await open()).hasRoom).toBe(true);
+  expect([session.hasRoom, budget.open]).toEqual([false, 1]);
+});
+
+test("an old session, or one that has gone silent, takes no new stream, and closes after its last", async () => {
+  const { budget, open } = await setUp();
+  for (const answers of [true, false]) {
+    const session = await open();
+    const stream = session.request({ ":method": "POST" }, {});
+    if (answers) {
+      stream.write("early");
+      await once(stream, "data");
+      session.noteAnswer();
+    }
+    session.checkFitness(performance.now() + MAX_SILENCE_MS + 1);
+    expect(session.hasRoom).toBe(answers);
+    session.checkFitness(performance.now() + MAX_SOCKET_AGE_MS + 1);
+    expect(session.hasRoom).toBe(false);
+
+    expect((await answerOn(stream.end("late"))).text).toBe("late");
+    session.release(false);
+    await until(() => budget.open === 0);
+  }
+});
