@@ -76,14 +76,14 @@ export async function startGrpcUpstream(tls?: Certificate, options: grpc.ServerO
   return { port, seen, held, connection: { url: `${tls ? "https" : "http"}://127.0.0.1:${port}`, private: LOOPBACK } };
 }
 
-export interface Ended {
+interface Ended {
   readonly status: string;
   readonly details: string;
   readonly trailers: grpc.Metadata;
   readonly messages: string[];
 }
 
-export interface Call {
+interface Call {
   readonly stream: grpc.ClientDuplexStream<string, string>;
   readonly messages: string[];
   readonly ended: Promise<Ended>;
