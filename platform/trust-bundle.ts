@@ -24,6 +24,8 @@ export function trustBundle(certificates: string): string {
 export function writeTrustBundle(folder: string, certificates: string): string {
   const bundle = trustBundle(certificates);
   const path = resolve(folder, `ca-bundle-${hash("sha256", bundle).slice(0, 16)}.pem`);
+  // Landlock grants a file and not its name, so a sandbox could not read one that had taken its place.
+  if (existsSync(path) && readFileSync(path, "utf8") === bundle) return path;
   const draft = `${path}.${randomUUID()}`;
   mkdirSync(folder, { recursive: true });
   writeFileSync(draft, bundle);

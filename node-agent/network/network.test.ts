@@ -228,6 +228,9 @@ test("a module uses its connection's real address, and holds no key", async () =
   expect(upstream.seen.map(({ headers }) => headers.authorization)).toEqual(Array(3).fill("Bearer sk-of-the-api"));
   // It meets the upstream's own certificate, which it was not told to trust.
   await expect(textOf(pcx.owner, "opaque.get", { url })).rejects.toThrow("certificate");
+  // Python and curl read the file for each request, by when other modules have started.
+  const path = await textOf(pcx.owner, "server.env", { name: "SSL_CERT_FILE" });
+  expect(await textOf(pcx.owner, "server.read", { path })).toContain((await pcx.owner.ca.get()).certificate);
   await expect
     .poll(() => pcx.records({ module: "server" }))
     .toContainEqual(expect.objectContaining({ caller: "module:server", connection: "api", intercepted: true }));
