@@ -39,7 +39,8 @@ const shared = forThisFile(async () => {
       inside: { url: upstream.connection.url },
       bare: { ...bare.connection, auth: BEARER },
       renewed: { ...bare.connection, auth: issuer.auth },
-      http1: { ...http1.connection, auth: BEARER },
+      http1: { ...http1.connection, auth: BEARER, breaker: { failures: 1, pause: "1min" } },
+      mistaken: { ...http1.connection, http2: true, breaker: { failures: 1, pause: "1min" } },
     },
     callers: { ci: { token: TOKEN, connections: ["*"] }, ...withTokens({ leaver: { connections: ["orders"] } }) },
   });
@@ -192,6 +193,14 @@ test("a breaker counts UNAVAILABLE, and no caller can open it with short deadlin
     await ended;
   }
   expect((await client.call("get", "7")).details).toMatch(/circuit of connection fragile is open.*UNAVAILABLE/);
+});
+
+test("calls to an upstream that has no HTTP/2 open its breaker only if the connection says that it has", async () => {
+  const { pcx } = shared;
+  for (const name of ["http1", "mistaken"])
+    expect((await clientOf(name).call("get", "7")).details).toMatch(/did not answer in HTTP\/2/);
+  expect((await pcx.ask("/c/http1/")).text).toBe("ok");
+  expect((await pcx.ask("/c/mistaken/")).text).toMatch(/circuit of connection mistaken is open/);
 });
 
 test("a stream that pcx cuts ends with the reason: when it is silent for too long, or its caller is disabled", async () => {

@@ -8,6 +8,8 @@ import type { ConnectionWarnings } from "../telemetry/warnings.ts";
 
 export const DEFAULT_FAILURES = 5;
 export const DEFAULT_PAUSE_MS = 10 * SECOND;
+/** The `rule` of a request that needed HTTP/2, and met an upstream that does not speak it. */
+export const NEEDS_HTTP2 = "http2";
 const UPSTREAMS_FAULT: ReadonlySet<FailureCode> = new Set([
   "dns_failed",
   "connect_failed",
@@ -64,7 +66,9 @@ export class Breakers {
     request.onFinish(() => this.#judge(connection, request.record));
   }
 
-  #judge(connection: ConnectionDocument, { code, status, grpcStatus, method }: TrafficRecord): void {
+  #judge(connection: ConnectionDocument, { code, rule, status, grpcStatus, method }: TrafficRecord): void {
+    // One caller's gRPC call to an API that has none says nothing of that API's health.
+    if (rule === NEEDS_HTTP2 && !connection.http2) return;
     const circuit = this.#circuitOf(connection);
     // A mail server's 5xx is about one mail.
     if (code ? UPSTREAMS_FAULT.has(code) : (status >= 500 && method !== "SMTP") || isServerError(grpcStatus)) {

@@ -19,6 +19,7 @@ import {
   STREAM_WINDOW_BYTES,
   transportOver,
 } from "../http/http2-transport.ts";
+import { NEEDS_HTTP2 } from "../limits/breakers.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import type { Destination } from "./destination.ts";
 import type { Dialer, Dialled } from "./dialer.ts";
@@ -181,7 +182,7 @@ export class Http2Session {
 function noHttp2({ host, port }: Destination): FaultError {
   const advice = "gRPC and `http2: true` need it, so check the port and whether it wants TLS, or remove `http2`";
   const detail = `${host} did not answer in HTTP/2 on port ${port}, so nothing was sent; ${advice}`;
-  return new FaultError({ code: "connect_failed", detail });
+  return new FaultError({ code: "connect_failed", rule: NEEDS_HTTP2, detail });
 }
 
 function takesNoStreams({ host }: Destination): FaultError {
