@@ -26,8 +26,8 @@ import { needs } from "../../testkit/needs.ts";
 import { launch, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
-import { STREAM_WINDOW_BYTES } from "../http/http2-transport.ts";
-import { MAX_RESETS, MAX_STREAMS } from "./http2-connection.ts";
+import { MAX_HEADER_FIELDS, STREAM_WINDOW_BYTES } from "../http/http2-transport.ts";
+import { MAX_RESETS, MAX_STREAMS, MAX_VIOLATIONS } from "./http2-connection.ts";
 
 const GET = { ":method": "GET", ":scheme": "http", ":authority": "pcx", ":path": "/" };
 const request = (id, fields = {}, flags = END_STREAM) => headersFrame(id, Object.entries({ ...GET, ...fields }), flags);
@@ -80,6 +80,13 @@ describe("the listener", () => {
     expect((await askHttp2(session, { large: "x".repeat(31 * KiB) })).status).toBe(200);
   });
 
+  test("a head with too many fields is reset", async () => {
+    const session = connectHttp2((await startListener((_, downstream) => answer(downstream, "ok"))).url);
+    const withFields = (count) => askHttp2(session, { ...GET, x: Array(count - Object.keys(GET).length).fill("1") });
+    expect((await withFields(MAX_HEADER_FIELDS + 1)).resetCode).not.toBe(0);
+    expect((await withFields(MAX_HEADER_FIELDS)).text).toBe("ok");
+  });
+
   test("a preface may come in pieces, and a POST that begins like one is HTTP/1.1", async () => {
     const { url } = await startListener((_, downstream) => answer(downstream, "ok"));
     const rests = {
@@ -105,6 +112,22 @@ describe("the listener", () => {
     await until(() => received.filter(({ type }) => type === FRAME.reset).length === 20 && held.length === MAX_STREAMS);
     for (const downstream of held) answer(downstream, "ok");
     await until(() => received.filter(({ payload }) => String(payload) === "ok").length === MAX_STREAMS);
+  });
+
+  test("a flood of streams past the limit, or of malformed ones, loses its socket, and fewer do not", async () => {
+    const { url } = await startListener(() => {});
+    const floods = [
+      (count) => streamIds(MAX_STREAMS + count).map((id) => request(id)),
+      (count) => streamIds(count).map((id) => request(id, { connection: "close" })),
+    ];
+    for (const flood of floods) {
+      const modest = sendFrames(url, flood(MAX_VIOLATIONS));
+      // Node lets one more pass than it is told to.
+      const { socket } = sendFrames(url, flood(MAX_VIOLATIONS + 2));
+      await until(() => socket.closed);
+      await until(() => modest.received.filter(({ type }) => type === FRAME.reset).length === MAX_VIOLATIONS);
+      expect(modest.socket.closed).toBe(false);
+    }
   });
 
   test("a flood of resets is sent away, and a caller that resets fewer streams is not", async () => {

@@ -18,7 +18,7 @@ import { type TunnelOptions, tunnelTo } from "../../testkit/tunnels.ts";
 import { LOOPBACK, startUpstream } from "../../testkit/upstream.ts";
 
 const NAMES = ["api.test", "paths.test", "pinned.test", "keys.test", "other.test"];
-const certificate = sharedCertificate([...NAMES, "127.0.0.1"]);
+const certificate = sharedCertificate([...NAMES, "127.0.0.1", "::1"]);
 const keyed = (token: string) => ({ type: "bearer", token });
 
 function answer(request, response) {
@@ -127,6 +127,19 @@ describe("a tunnel to a connection's origin", () => {
     await opened.ask("/");
     expect(lastSeen().headers.authorization).toBe("Bearer sk-by-address");
     for (const host of ["API.test", "api.test."]) expect((await (await tunnel(host)).ask("/")).text).toBe("ok");
+  });
+
+  test("works for an IPv6 address, however it is spelled", async () => {
+    const { pcx, ca } = shared;
+    const upstream = await startUpstream(answer, { tls: certificate, host: "::1" });
+    const reach = { url: `https://[::1]:${upstream.port}`, private: ["::1/128"], tls: { ca: certificate.ca } };
+    await pcx.owner.connections.create({ name: "ipv6", ...reach, auth: keyed("sk-of-ipv6") } as never);
+    const open = (host) => tunnelTo(pcx.gateway, `${host}:${upstream.port}`, { token: tokenOf("ci"), tls: { ca } });
+    for (const address of ["[::1]", "[0:0::1]"]) {
+      const opened = await until(() => open(address).catch(() => undefined));
+      expect((await opened.ask("/")).text).toBe("ok");
+    }
+    expect(upstream.seen.map(({ headers }) => headers.authorization)).toEqual(Array(2).fill("Bearer sk-of-ipv6"));
   });
 
   test("carries a WebSocket", async () => {

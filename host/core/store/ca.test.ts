@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { addKey } from "../../../access/keyring.ts";
@@ -8,6 +8,7 @@ import { parse } from "../../../proto/validation.ts";
 import { sharedCertificate } from "../../../testkit/certificates.ts";
 import { keyLines, startFleet } from "../../../testkit/fleet.ts";
 import { BEARER, KEY, until } from "../../../testkit/gateway.ts";
+import { natsUrl } from "../../../testkit/nats.ts";
 import { needs } from "../../../testkit/needs.ts";
 import { clientOf, launch, runPcx, startPcx, TOKEN } from "../../../testkit/pcx.ts";
 import { scratchFolder } from "../../../testkit/scratch.ts";
@@ -138,6 +139,16 @@ test("on a mesh, gateways that need the CA at once get the same one, and keep it
   await Promise.all(hosts.map((host) => host.stop()));
   const late = await fleet.gateway();
   for (const gateway of [...gateways, late.gateway]) expect(await works(gateway, one.certificate)).toBe(true);
+});
+
+test("pcx move takes the CA to a mesh", async () => {
+  const [{ config, works }, fleet] = await Promise.all([setUp(), startFleet()]);
+  const pcx = await startPcx(config);
+  const { certificate: ca } = await pcx.owner.ca.get();
+  await pcx.stop();
+  expect(await pcx.cli(["move", "--nats", natsUrl(fleet.nats)])).toMatchObject({ code: 0 });
+  copyFileSync(join(pcx.folder, ".pcx/key"), fleet.keyFile);
+  expect(await works((await fleet.gateway()).gateway, ca)).toBe(true);
 });
 
 test("pcx env prints what a shell needs to get the key, for a named caller or for PCX_TOKEN", async () => {
