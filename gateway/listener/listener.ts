@@ -13,9 +13,9 @@ import type { SocketBudget, SocketLease } from "../limits/socket-budget.ts";
 import type { Pipeline } from "../pipeline/pipeline.ts";
 import type { GatewayMetrics } from "../telemetry/metrics.ts";
 import type { CallerStream, Connection, ConnectionOwner } from "./connection.ts";
+import { Decrypter } from "./decrypter.ts";
 import { HEAD_TIMEOUT_MS, Http1Connection } from "./http1-connection.ts";
 import { Http2Connection } from "./http2-connection.ts";
-import { Decrypter } from "./interception.ts";
 import { RequestQueue } from "./queue.ts";
 import { WriteBatch } from "./socket-writes.ts";
 

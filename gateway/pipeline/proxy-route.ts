@@ -5,13 +5,13 @@ import { splitTarget } from "../http/query.ts";
 import type { InboundRequest } from "../http/request.ts";
 import { parseAbsoluteTarget, parseAuthority, parseOrigin } from "../http/target.ts";
 import type { SenderRules } from "../policy/sender.ts";
-import { endpointOf } from "../upstream/destination.ts";
+import { originKey } from "../upstream/destination.ts";
 import type { Route } from "./route.ts";
 
 const MAX_QUOTED_NAMES = 5;
 const NESTED = invalid("a CONNECT inside an intercepted tunnel is not served; open a second tunnel from the proxy");
 
-type Asked = ReturnType<typeof parseAbsoluteTarget>;
+type AbsoluteTarget = ReturnType<typeof parseAbsoluteTarget>;
 
 /** `chosen` is the connection that the client has named, which settles a tie. */
 export function byOrigin(request: InboundRequest, rules: SenderRules, chosen: string | undefined): Route {
@@ -42,7 +42,7 @@ function routeConnect(target: string, rules: SenderRules): Route {
     : { kind: "tunnel", path: "", query: undefined, origin };
 }
 
-function routeRequest(asked: Asked, rules: SenderRules, chosen: string | undefined): Route {
+function routeRequest(asked: AbsoluteTarget, rules: SenderRules, chosen: string | undefined): Route {
   const { origin, path, query } = asked;
   const intercepted = rules.interceptedAt(origin);
   if (!intercepted) return { kind: "host", ...asked };
@@ -61,9 +61,7 @@ function routeRequest(asked: Asked, rules: SenderRules, chosen: string | undefin
 }
 
 function isSameOrigin(one: URL | null, other: URL): boolean {
-  if (one === null || one === other) return one === other;
-  const [a, b] = [endpointOf(one), endpointOf(other)];
-  return a.secure === b.secure && a.host === b.host && a.port === b.port;
+  return one === other || (one !== null && originKey(one) === originKey(other));
 }
 
 export function quoteNames(names: readonly string[]): string {

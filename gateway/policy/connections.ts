@@ -3,18 +3,13 @@ import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { type ConnectionDocument, Documents, documentKey } from "../../proto/config/documents.ts";
 import { isMailUrl } from "../../proto/config/mail.ts";
-import { endpointOf } from "../upstream/destination.ts";
+import { originKey } from "../upstream/destination.ts";
 import { basePathOf, type Connection, compileConnection, pathBelow } from "./connection.ts";
 import type { Mount } from "./intercepted-origin.ts";
 
 export interface KeyPlaces {
   readonly headers: ReadonlySet<string>;
   readonly parameters: ReadonlySet<string>;
-}
-
-function originKey(url: URL): string {
-  const { host, port } = endpointOf(url);
-  return `${url.protocol}${host}:${port}`;
 }
 
 /** The configured connections, each compiled on first use and again after it changes. */

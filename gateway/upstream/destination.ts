@@ -26,3 +26,9 @@ export function endpointOf(url: URL): Pick<Destination, "origin" | "secure" | "h
   const port = url.port ? Number(url.port) : (DEFAULT_PORTS[url.protocol] ?? 80);
   return { origin: url.origin, secure, host: url.hostname.replace(/\.$/, ""), port };
 }
+
+/** The same for every spelling of one origin. */
+export function originKey(url: URL): string {
+  const { host, port } = endpointOf(url);
+  return `${url.protocol}${host}:${port}`;
+}
