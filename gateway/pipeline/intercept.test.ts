@@ -61,6 +61,7 @@ const shared = forThisFile(async () => {
       narrow: { connections: ["v1", "red"] },
       browser: { connections: ["*"], ...anyHost },
       eager: { connections: ["*"], ...anyHost, intercept: true },
+      fenced: { connections: ["v1"], ...anyHost, denyHosts: ["paths.test"] },
     }),
     workspaces: { other: { callers: withTokens({ stranger: { connections: ["*"] } }) } },
   };
@@ -315,6 +316,12 @@ describe("among connections on one origin", () => {
     expect(refused).toMatchObject({ status: 403, body: { detail: expect.stringContaining("below the url of no") } });
     await (await tunnel("paths.test", "eager")).ask("/public", { headers: { authorization: "Bearer mine" } });
     expect(lastSeen()).toMatchObject({ url: "/public", headers: { authorization: "Bearer mine" } });
+  });
+
+  test("denyHosts refuses a path below none, and leaves the connection open", async () => {
+    const opened = await tunnel("paths.test", "fenced");
+    expect(await keyFor(opened, "/public")).toBe(403);
+    expect(await keyFor(opened, "/v1/x")).toEqual(["/v1/x", "Bearer sk-of-v1"]);
   });
 
   test("the proxy's user settles a tie, and nothing else", async () => {
