@@ -12,7 +12,7 @@ import { atEnd } from "./lifetime.ts";
 import { type Listening, listenOnLoopback } from "./upstream.ts";
 
 export const PREFACE = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-export const FRAME = { data: 0, headers: 1, reset: 3, settings: 4, goAway: 7 };
+export const FRAME = { data: 0, headers: 1, reset: 3, settings: 4, goAway: 7, windowUpdate: 8 };
 export const END_STREAM = 1;
 const END_HEADERS = 4;
 const FRAME_HEAD_BYTES = 9;

@@ -25,8 +25,10 @@ export const SESSION_OPTIONS: SessionOptions = {
 /**
  * What a session reads and writes in place of its socket. Given a TLS socket itself, Node takes over the handle, and
  * after a failed write it stops reading for good: the peer is gone, and no stream is ever told.
+ *
+ * When the session ends, so does the socket, unless its owner then says that it `waitsForPeer` to hang up first.
  */
-export function transportOver(socket: Socket): Duplex {
+export function transportOver(socket: Socket, waitsForPeer?: () => boolean): Duplex {
   const transport = new Duplex({
     read: () => void socket.resume(),
     // A write that fails closes the socket.
@@ -34,7 +36,7 @@ export function transportOver(socket: Socket): Duplex {
     destroy(_, done) {
       // Closing a socket with unread bytes resets it, and the peer could lose what was last sent.
       socket.off("data", onData).resume().end();
-      setTimeout(() => socket.destroy(), LINGER_MS).unref();
+      if (!waitsForPeer?.()) setTimeout(() => socket.destroy(), LINGER_MS).unref();
       done(null);
     },
   });

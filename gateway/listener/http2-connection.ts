@@ -9,6 +9,7 @@ import type { Socket } from "node:net";
 import { SECOND } from "../../proto/units.ts";
 import { headerValue, type RawHeaders } from "../http/headers.ts";
 import {
+  LINGER_MS,
   outsideNghttp2,
   SESSION_OPTIONS,
   SESSION_WINDOW_BYTES,
@@ -64,6 +65,7 @@ export class Http2Connection implements Connection, Http2Carrier {
   #hasSentGoAway = false;
   /** Since it last had a stream. */
   #quietMs = 0;
+  #closer: NodeJS.Timeout | undefined;
 
   constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner, tunnel: InterceptedTunnel | undefined) {
     this.#socket = socket;
@@ -72,7 +74,10 @@ export class Http2Connection implements Connection, Http2Carrier {
     this.client = socket.remoteAddress;
     this.tunnel = tunnel;
     this.scheme = "encrypted" in socket ? "https" : "http";
-    this.#session = performServerHandshake(transportOver(socket), OPTIONS);
+    // The kernel may still hold megabytes for a slow caller, whose next frame would reset a closed socket and lose them.
+    // One that floods is not waited for.
+    const transport = transportOver(socket, () => this.#hasSentGoAway && this.#resets < MAX_RESETS);
+    this.#session = performServerHandshake(transport, OPTIONS);
     this.#session.on("stream", this.#onStream).on("error", ignore);
     // Node calls this at a caller's GOAWAY. Its own would reset each later stream from inside nghttp2.
     this.#session.close = () => outsideNghttp2(() => this.#goAway());
@@ -90,6 +95,7 @@ export class Http2Connection implements Connection, Http2Carrier {
   drain(): void {
     this.#closeAnswered(0);
     this.#goAway();
+    if (this.#socket.writableEnded) this.#closer ??= setTimeout(() => this.destroy(), LINGER_MS).unref();
   }
 
   checkTimeouts(elapsedMs: number): void {

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import tls from "node:tls";
 import { describe, expect, test } from "vitest";
 import { WebSocketServer } from "ws";
@@ -26,7 +27,7 @@ import { needs } from "../../testkit/needs.ts";
 import { launch, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
-import { MAX_HEADER_FIELDS, STREAM_WINDOW_BYTES } from "../http/http2-transport.ts";
+import { LINGER_MS, MAX_HEADER_FIELDS, STREAM_WINDOW_BYTES } from "../http/http2-transport.ts";
 import { MAX_RESETS, MAX_STREAMS, MAX_VIOLATIONS } from "./http2-connection.ts";
 
 const GET = { ":method": "GET", ":scheme": "http", ":authority": "pcx", ":path": "/" };
@@ -156,6 +157,31 @@ describe("the listener", () => {
     const { socket, received } = sendFrames(url, [request(1), frame(FRAME.goAway, 0, 0, Buffer.alloc(8)), request(3)]);
     await until(() => socket.closed && sockets.open === 0);
     expect(received.filter(({ payload }) => String(payload) === "ok").map(({ id }) => id)).toEqual([1, 3]);
+  });
+
+  test("after GOAWAY, a slow caller gets the end of its reply, though it sends frames as it reads", async () => {
+    const held = [];
+    const { url } = await startListener((_, downstream) => held.push(downstream));
+    const size = MiB;
+    const widen = (id) => frame(FRAME.windowUpdate, 0, id, Buffer.from([0, 0x20, 0, 0]));
+    const goAway = frame(FRAME.goAway, 0, 0, Buffer.alloc(8));
+    const { socket, received } = sendFrames(url, [request(1), widen(0), widen(1), goAway]);
+    socket.pause();
+    answer(await until(() => held[0]), "x".repeat(size));
+    await sleep(LINGER_MS + 500);
+    socket.write(widen(0));
+    await until(() => socket.resume().closed);
+    const data = received.filter(({ type }) => type === FRAME.data);
+    expect(Buffer.concat(data.map(({ payload }) => payload)).length).toBe(size);
+  });
+
+  test("a caller that never hangs up after GOAWAY does not hold up a drain", async () => {
+    const { url, drain } = await startListener((_, downstream) => answer(downstream, "ok"));
+    const { socket } = sendFrames(url, [request(1), frame(FRAME.goAway, 0, 0, Buffer.alloc(8))]);
+    socket.allowHalfOpen = true;
+    await once(socket, "end");
+    await drain();
+    expect(socket.writableEnded).toBe(false);
   });
 
   test("a socket with no stream makes room for a new one, and one with a stream does not", async () => {
