@@ -117,18 +117,17 @@ describe("the listener", () => {
 
   test("a flood of streams past the limit, or of malformed ones, loses its socket, and fewer do not", async () => {
     const { url } = await startListener(() => {});
-    const floods = [
-      (count) => streamIds(MAX_STREAMS + count).map((id) => request(id)),
-      (count) => streamIds(count).map((id) => request(id, { connection: "close" })),
-    ];
-    for (const flood of floods) {
-      const modest = sendFrames(url, flood(MAX_VIOLATIONS));
-      // Node lets one more pass than it is told to.
-      const { socket } = sendFrames(url, flood(MAX_VIOLATIONS + 2));
-      await until(() => socket.closed);
-      await until(() => modest.received.filter(({ type }) => type === FRAME.reset).length === MAX_VIOLATIONS);
-      expect(modest.socket.closed).toBe(false);
-    }
+    const flood = (count, fields = {}) =>
+      sendFrames(
+        url,
+        streamIds(count).map((id) => request(id, fields)),
+      );
+    const modest = flood(MAX_STREAMS + MAX_VIOLATIONS);
+    // Node lets one more pass than it is told to. Newer ones close the socket at the first malformed stream.
+    const floods = [flood(MAX_STREAMS + MAX_VIOLATIONS + 2), flood(MAX_VIOLATIONS + 2, { connection: "close" })];
+    await until(() => floods.every(({ socket }) => socket.closed));
+    await until(() => modest.received.filter(({ type }) => type === FRAME.reset).length === MAX_VIOLATIONS);
+    expect(modest.socket.closed).toBe(false);
   });
 
   test("a flood of resets is sent away, and a caller that resets fewer streams is not", async () => {
