@@ -91,6 +91,8 @@ async function finishesTheTask(agent: string, keyHeader: Record<string, string>)
   const outcome = await run();
   expect(outcome, outcome.stderr).toMatchObject({ code: 0, stdout: expect.stringContaining(DONE) });
   expect(readFileSync(join(cwd, "hello.txt"), "utf8")).toBe(`${RESULT}\n`);
+  // A WebSocket is given up at the first refusal.
+  expect(outcome.stderr).not.toContain("Reconnecting");
   const calls = () => provider.seen.filter(({ method }) => method === "POST");
   expect(calls().length).toBeGreaterThanOrEqual(2);
   for (const { headers } of calls()) expect(headers).toMatchObject(keyHeader);

@@ -27,6 +27,8 @@ import { objectsIn } from "./wire/json.ts";
 const BODY_WEIGHT = 2;
 const SET_ANEW = new Set(["content-length", "accept-encoding"]);
 const CODING = new Set(["content-encoding"]);
+/** Upgrade Required. On any other status, Codex retries its WebSocket for seconds before it falls back. */
+const USE_HTTP_INSTEAD = 426;
 
 export interface ProviderCallsDeps {
   readonly documents: Documents;
@@ -75,7 +77,10 @@ export class ProviderCalls {
   #meterUnread(context: RequestContext, endpoint: Endpoint): Fault | undefined {
     const accounts = this.#accountsFor(context, endpoint);
     const terms = termsOf(context, accounts);
-    const fault = judgeEndpoint(terms, endpoint) ?? whyOverBudget(this.#deps.spend, accounts);
+    const unheld = judgeEndpoint(terms, endpoint);
+    if (unheld && context.request.wantsWebSocket && context.route.path.endsWith("/responses"))
+      return { ...unheld, status: USE_HTTP_INSTEAD };
+    const fault = unheld ?? whyOverBudget(this.#deps.spend, accounts);
     if (fault || !endpoint.costs || context.options.isDryRun) return fault;
     const { record } = context;
     this.#startMeter(context, {

@@ -90,6 +90,10 @@ test("a list of models holds on every route, and what cannot be read does not ge
       ),
     );
   expect(new Set(await statuses("narrow"))).toEqual(new Set([403]));
+  const upgrade = { authorization: `Bearer ${tokenOf("narrow")}`, connection: "Upgrade", upgrade: "websocket" };
+  // Codex falls back to HTTP at once on 426 alone.
+  expect((await pcx.ask("/c/ai/responses", { headers: upgrade })).status).toBe(426);
+  expect((await pcx.ask("/c/ai/realtime", { headers: upgrade })).status).toBe(403);
   expect(requests).toEqual([]);
   expect(new Set(await statuses("free"))).toEqual(new Set([200]));
   const onFew = (model) => post(pcx.gateway, "free", "/c/few/chat/completions", { model });
