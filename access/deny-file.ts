@@ -2,6 +2,7 @@ import type { Logger } from "pino";
 import { onFileChange, readTextFile } from "../files/text-file.ts";
 import type { Named } from "../proto/config/documents.ts";
 import { type Failure, hasCode, messageOf } from "../proto/failure.ts";
+import type { Directory } from "./directory.ts";
 import { digestToken } from "./tokens.ts";
 
 const RETRY_MS = 500;
@@ -37,12 +38,17 @@ export class DenyFile {
     };
   }
 
-  refusalFor({ workspace, name }: Named, tokenId?: string): (Failure & { readonly rule: string }) | undefined {
+  refusalFor(
+    { workspace, name }: Named,
+    tokenId?: string,
+    directory?: Pick<Directory, "parentOf">,
+  ): (Failure & { readonly rule: string }) | undefined {
     if (this.#callers.size === 0 && this.#tokenIds.size === 0) return undefined;
     const caller = name.toLowerCase();
     const namesCaller = this.#callers.has(caller) || this.#callers.has(`${workspace.toLowerCase()}/${caller}`);
-    if (!namesCaller && !(tokenId && this.#tokenIds.has(tokenId))) return undefined;
-    const subject = namesCaller ? `caller ${name}` : `token ${tokenId}`;
+    const listed = tokenId && [tokenId, directory?.parentOf(tokenId)].find((id) => id && this.#tokenIds.has(id));
+    if (!namesCaller && !listed) return undefined;
+    const subject = namesCaller ? `caller ${name}` : `token ${listed}`;
     const detail = `denied: ${subject} is in the deny file; an operator can take it out`;
     return { code: "denied", rule: "deny file", detail };
   }

@@ -49,6 +49,11 @@ export class Directory {
     return token && this.#identityOf(token);
   }
 
+  /** The token that asked for this one, for a run of `pcx exec`. */
+  parentOf(tokenId: string): string | undefined {
+    return this.#documents.get("token", tokenId)?.parent;
+  }
+
   /** Call when the configuration, or the deny file, has changed. */
   forget(): void {
     this.#known.clear();
@@ -65,10 +70,14 @@ export class Directory {
   #identityOf(token: TokenDocument): TokenIdentity | undefined {
     const caller = this.#documents.get("caller", token.workspace, token.caller);
     if (!caller || this.#documents.get("revoked-token", token.id)) return undefined;
+    const parent = token.parent === undefined ? undefined : this.recheck(token.parent);
+    // pcx.yaml may have given the parent to another caller since.
+    const isKin = parent && parent.caller.workspace === token.workspace && parent.caller.name === token.caller;
+    if (token.parent !== undefined && !isKin) return undefined;
     return {
       caller,
       tokenId: token.id,
-      expiresAt: token.expiresAt ? Date.parse(token.expiresAt) : Infinity,
+      expiresAt: Math.min(token.expiresAt ? Date.parse(token.expiresAt) : Infinity, parent?.expiresAt ?? Infinity),
       disabled:
         this.#documents.get("disabled-caller", token.workspace, token.caller) !== undefined ||
         this.#isDenied(caller, token.id),

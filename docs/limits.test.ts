@@ -448,6 +448,8 @@ const IN_CODE = {
   "A program's open connections to the relay, and again to MCP": [relay.MAX_SOCKETS],
   "Bodies of a program's open MCP calls": [mcpForwarder.MAX_HELD_BYTES],
   "The life of a run's token": [execSession.TOKEN_LIFE_MS, execTokens.MAX_EXEC_TOKEN_LIFE_MS],
+  "Live runs that one caller's token has started": [execTokens.MAX_RUNS_PER_TOKEN],
+  "Tokens of runs that one caller makes, renews or ends, on each host": [execTokens.MAX_CHANGES_PER_MINUTE],
   "An expired token of a run": [execTokens.KEEP_EXPIRED_MS],
   "Refusals that are listed at the end": [execApi.MAX_LISTED_REFUSALS, refusals.MAX_READ_REFUSALS],
 

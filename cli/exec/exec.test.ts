@@ -168,8 +168,46 @@ test("PCX_TOKEN needs no --caller, and gives nobody else's rights; no program ru
   expect(await runPcx(["exec", "--env", "PCX_TOKEN", "true"], remote)).toMatchObject(failure("leave it out"));
   expect(await exec("true", place(), "--caller", "ada").exited).toMatchObject(failure("who is a person"));
   expect(await runPcx(["exec", "true"], place())).toMatchObject(failure("give --caller"));
-  const created = clientOf(shared.pcx, TOKEN).exec.createToken({ caller: "ci", expiresIn: "1h" });
-  await expect(created).rejects.toThrow("only an admin");
+  expect(await execTokens()).toEqual([]);
+});
+
+test("with PCX_TOKEN too, the relay holds a short-lived token, which only its parent renews and which ends with that", async () => {
+  const { owner, admin } = shared.pcx;
+  const parent = await owner.tokens.create({ caller: "ci" });
+  const session = await Session.open(async () => ({ url: admin, token: parent.token }), {});
+  const [run] = await execTokens();
+  expect(run).toMatchObject({ caller: "ci", parent: parent.id, expiresAt: expect.any(String) });
+  const { pass } = await session.current(false);
+  const [asParent, asRun, asSibling] = [parent.token, pass, TOKEN].map((token) => clientOf(shared.pcx, token).exec);
+  const life = { expiresIn: "1h" };
+
+  await asParent.renewToken(run.id, life);
+  for (const other of [asRun, asSibling]) {
+    await expect(other.renewToken(run.id, life)).rejects.toThrow(/no run|cannot/);
+    await expect(other.deleteToken(run.id)).rejects.toThrow(/no run|cannot/);
+  }
+  await expect(asRun.createToken({ caller: "ci", ...life })).rejects.toThrow("a run's token cannot");
+  await expect(asParent.createToken({ caller: "coder", ...life })).rejects.toThrow("only an admin");
+  await expect(owner.exec.createToken({ caller: "ada", ...life })).rejects.toThrow("who is a person");
+
+  const status = async (path: string, token = pass) =>
+    (await shared.pcx.ask(path, { headers: { authorization: `Bearer ${token}` } })).status;
+  await expect.poll(() => status("/c/api/user")).toBe(200);
+  await status("/c/the-parents", parent.token);
+  await status("/c/unused/models");
+  await expect.poll(async () => (await session.refusals()).items).toMatchObject([{ connection: "unused" }]);
+
+  writeFileSync(join(shared.data, "deny.txt"), `token ${parent.id}\n`);
+  await expect.poll(() => status("/c/api/user")).toBe(403);
+  await expect.poll(() => asRun.profile().catch(String)).toContain(`token ${parent.id} is in the deny file`);
+  writeFileSync(join(shared.data, "deny.txt"), "");
+  await expect.poll(() => status("/c/api/user")).toBe(200);
+
+  await owner.tokens.revoke(parent.id);
+  await expect.poll(() => status("/c/api/user")).toBe(401);
+  expect(await execTokens()).toMatchObject([{ status: "revoked" }]);
+  await expect(session.close()).rejects.toThrow("no valid pcx token");
+  await owner.exec.deleteToken(run.id);
 });
 
 test("a remote gateway is known by its certificate, or checked by its name", async () => {

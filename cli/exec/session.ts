@@ -1,6 +1,7 @@
 import { networkInterfaces } from "node:os";
 import { type Client, type ClientOptions, createClient } from "../../client/index.ts";
 import type { RelaySource } from "../../node-agent/network/relay.ts";
+import type { IssuedToken } from "../../proto/api/admin.ts";
 import type { ExecProfile, ExecRefusals } from "../../proto/exec/api.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import type { GatewayAddress } from "../../proto/module/relay.ts";
@@ -23,32 +24,30 @@ export class Session implements RelaySource {
   readonly name = "pcx exec";
   readonly profile: ExecProfile;
   readonly #access: HostAccess;
-  /** `PCX_TOKEN`, where that is the caller's own. */
-  readonly #ownToken: string;
   readonly #options: SessionOptions;
   readonly #lifeMs: number;
+  readonly #issued: IssuedToken;
+  readonly #timer: NodeJS.Timeout;
   #gateways: readonly GatewayAddress[];
-  #issued: { readonly id: string; readonly token: string } | undefined;
   #renewedAt = Date.now();
   #renewing: Promise<unknown> | undefined;
-  #timer: NodeJS.Timeout | undefined;
 
   static async open(access: HostAccess, options: SessionOptions): Promise<Session> {
-    const asker = await access();
-    const client = createClient(asker);
-    const [profile, { kind }] = await Promise.all([profileFor(client, options), client.whoami()]);
-    const session = new Session(access, kind === "person" ? "" : (asker.token as string), profile, options);
-    if (kind === "person") await session.#issue(client);
-    return session;
+    const client = createClient(await access());
+    const profile = await profileFor(client, options);
+    const expiresIn = `${options.lifeMs ?? TOKEN_LIFE_MS}ms`;
+    return new Session(access, await client.exec.createToken({ caller: profile.caller, expiresIn }), profile, options);
   }
 
-  private constructor(access: HostAccess, ownToken: string, profile: ExecProfile, options: SessionOptions) {
+  private constructor(access: HostAccess, issued: IssuedToken, profile: ExecProfile, options: SessionOptions) {
     this.profile = profile;
     this.#access = access;
-    this.#ownToken = ownToken;
+    this.#issued = issued;
     this.#options = options;
     this.#lifeMs = options.lifeMs ?? TOKEN_LIFE_MS;
     this.#gateways = profile.gateways;
+    const renewIfDue = (): unknown => Date.now() - this.#renewedAt > this.#lifeMs / 3 && this.#renew();
+    this.#timer = setInterval(renewIfDue, this.#lifeMs / 30).unref();
   }
 
   async current(renew: boolean): Promise<{ pass: string; gateways: readonly GatewayAddress[] }> {
@@ -59,8 +58,8 @@ export class Session implements RelaySource {
 
   async token(): Promise<string> {
     // Timers stand still while a laptop sleeps.
-    if (this.#issued && Date.now() - this.#renewedAt > 0.9 * this.#lifeMs) await this.#renew();
-    return this.#issued?.token ?? this.#ownToken;
+    if (Date.now() - this.#renewedAt > 0.9 * this.#lifeMs) await this.#renew();
+    return this.#issued.token;
   }
 
   async accessAsCaller(): Promise<ClientOptions> {
@@ -73,7 +72,7 @@ export class Session implements RelaySource {
 
   async close(): Promise<void> {
     clearInterval(this.#timer);
-    if (this.#issued) await createClient(await this.#access()).exec.deleteToken(this.#issued.id);
+    await createClient(await this.#access()).exec.deleteToken(this.#issued.id);
   }
 
   async #findGateways(): Promise<void> {
@@ -84,15 +83,9 @@ export class Session implements RelaySource {
     return createClient(await this.accessAsCaller());
   }
 
-  async #issue(client: Client): Promise<void> {
-    this.#issued = await client.exec.createToken({ caller: this.profile.caller, expiresIn: `${this.#lifeMs}ms` });
-    const renewIfDue = (): unknown => Date.now() - this.#renewedAt > this.#lifeMs / 3 && this.#renew();
-    this.#timer = setInterval(renewIfDue, this.#lifeMs / 30).unref();
-  }
-
   /** A failure is tried again at the next tick. The gateway refuses the token if it has run out, and says why. */
   #renew(): Promise<unknown> {
-    const [askedAt, id] = [Date.now(), this.#issued?.id as string];
+    const [askedAt, id] = [Date.now(), this.#issued.id];
     this.#renewing ??= this.#access()
       .then((access) => createClient(access).exec.renewToken(id, { expiresIn: `${this.#lifeMs}ms` }))
       .then(() => (this.#renewedAt = askedAt))

@@ -80,7 +80,7 @@ export class Policy {
   /** Why the principal may send nothing at all. */
   whySuspended(principal: Principal): Fault | undefined {
     const { workspace, caller, module, tokenId, isDisabled } = principal;
-    if (!isDisabled) return this.#denyFile.refusalFor({ workspace, name: caller }, tokenId);
+    if (!isDisabled) return this.#denyFile.refusalFor({ workspace, name: caller }, tokenId, this.#directory);
     return RelayTokens.isRelay(principal) ? grantEnded(module as string) : callerDisabled(caller);
   }
 
@@ -97,7 +97,7 @@ export class Policy {
       return denied("token revoked", `token ${tokenId} was revoked or removed while this request was open`);
     return identity.disabled
       ? callerDisabled(identity.caller.name)
-      : this.#denyFile.refusalFor(identity.caller, tokenId);
+      : this.#denyFile.refusalFor(identity.caller, tokenId, this.#directory);
   }
 
   forget(changedKeys: readonly string[]): void {

@@ -53,6 +53,7 @@ export const TokenInfo = z.object({
   createdAt: z.string(),
   expiresAt: z.string().optional(),
   exec: z.boolean().optional().describe("It belongs to one run of `pcx exec`."),
+  parent: z.string().optional().describe("The caller's own token that started that run. This one ends with it."),
 });
 export type TokenInfo = z.infer<typeof TokenInfo>;
 export const NewToken = z.strictObject({ caller: Name, expiresIn: Duration.optional().describe("Default: never.") });

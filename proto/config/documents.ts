@@ -33,6 +33,8 @@ export interface TokenDocument {
   readonly expiresAt?: string;
   /** It belongs to one run of `pcx exec`. */
   readonly exec?: boolean;
+  /** The id of the caller's own token that asked for this one, and without which this one is not valid. */
+  readonly parent?: string;
 }
 
 /** A document apart from the one it switches off, so that it outlasts any change to that one. */

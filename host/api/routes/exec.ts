@@ -3,7 +3,7 @@ import { IssuedToken, TokenInfo } from "../../../proto/api/admin.ts";
 import * as api from "../../../proto/exec/api.ts";
 import { requireAccess } from "../../core/auth/identity.ts";
 import { gatewaysFor, requireNoPerson, surroundingsOf } from "../../core/resources/exec-profile.ts";
-import { createExecToken, deleteExecToken, renewExecToken } from "../../core/resources/exec-tokens.ts";
+import { ExecTokens } from "../../core/resources/exec-tokens.ts";
 import { existing } from "../../core/resources/resource.ts";
 import type { Store } from "../../core/store/store.ts";
 import type { LogIndex } from "../../observability/logs/log-index.ts";
@@ -17,6 +17,7 @@ export function execRoutes(
   logIndex: LogIndex,
   publicUrl: () => string | undefined,
 ): Route[] {
+  const tokens = new ExecTokens(documents);
   return [
     route({
       id: "exec.profile",
@@ -42,33 +43,33 @@ export function execRoutes(
       id: "exec.createToken",
       method: "POST",
       path: "/exec/tokens",
-      summary: "Create a short-lived token for one run, which is shown only this once",
-      needs: "admin",
+      summary: "Create a short-lived token for one run, shown only this once. Only an admin may name another caller",
+      needs: "caller",
       body: api.NewExecToken,
       reply: IssuedToken,
       creates: true,
-      answer: ({ workspace, body, change }) =>
-        change(`start pcx exec as ${body.caller}`, (transaction) => createExecToken(transaction, workspace, body)),
+      answer: ({ identity, workspace, body, change }) =>
+        change(`start pcx exec as ${body.caller}`, tokens.creation(identity, workspace, body)),
     }),
     route({
       id: "exec.renewToken",
       method: "POST",
       path: "/exec/tokens/:id/renew",
-      summary: "Move the expiry of a run's token",
-      needs: "admin",
+      summary: "Move the expiry of a run's token. It needs an admin, or the token that started the run",
+      needs: "caller",
       body: api.ExecTokenLife,
       reply: TokenInfo,
-      answer: ({ workspace, name, body, change }) =>
-        change(`renew token ${name}`, (transaction) => renewExecToken(transaction, workspace, name, body)),
+      answer: ({ identity, workspace, name, body, change }) =>
+        change(`renew token ${name}`, tokens.renewal(identity, workspace, name, body)),
     }),
     route({
       id: "exec.deleteToken",
       method: "DELETE",
       path: "/exec/tokens/:id",
-      summary: "End a run's token, open streams included",
-      needs: "admin",
-      answer: ({ workspace, name, change }) =>
-        change(`end pcx exec with token ${name}`, (transaction) => deleteExecToken(transaction, workspace, name)),
+      summary: "End a run's token, open streams included. It needs an admin, or the token that started the run",
+      needs: "caller",
+      answer: ({ identity, workspace, name, change }) =>
+        change(`end pcx exec with token ${name}`, tokens.deletion(identity, workspace, name)),
     }),
     route({
       id: "exec.refusals",

@@ -96,6 +96,6 @@ export class ApiAuthenticator {
   }
 
   #refusalFor(caller: Named, tokenId: string): Failure | undefined {
-    return this.#denyFile.unreadable ?? this.#denyFile.refusalFor(caller, tokenId);
+    return this.#denyFile.unreadable ?? this.#denyFile.refusalFor(caller, tokenId, this.directory);
   }
 }

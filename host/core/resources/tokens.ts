@@ -7,7 +7,8 @@ import type { Transaction } from "../store/transaction.ts";
 import { existing } from "./resource.ts";
 
 export function viewOfToken(documents: Documents, { hash: _, ...token }: TokenDocument): TokenInfo {
-  if (documents.get("revoked-token", token.id)) return { ...token, status: "revoked" };
+  if ([token.id, token.parent].some((id) => id && documents.get("revoked-token", id)))
+    return { ...token, status: "revoked" };
   return { ...token, status: token.expiresAt && Date.parse(token.expiresAt) <= Date.now() ? "expired" : "active" };
 }
 
@@ -15,7 +16,7 @@ export function createToken(
   transaction: Transaction,
   workspace: string,
   { caller, expiresIn }: NewToken,
-  marks: Pick<TokenDocument, "exec"> = {},
+  marks: Pick<TokenDocument, "exec" | "parent"> = {},
 ): IssuedToken {
   existing(transaction.documents, "caller", { workspace, name: caller });
   const token = newToken();
