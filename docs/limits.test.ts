@@ -114,6 +114,7 @@ import * as team from "../modules-builtin/team/team.ts";
 import * as resolver from "../netguard/resolver.ts";
 import * as tls from "../netguard/tls.ts";
 import * as codeArchives from "../node-agent/code/archives.ts";
+import * as hideFromGit from "../node-agent/exec/hide-from-git.ts";
 import * as survey from "../node-agent/exec/survey.ts";
 import * as execView from "../node-agent/exec/view.ts";
 import * as pipes from "../node-agent/mcp/pipes.ts";
@@ -444,6 +445,7 @@ const IN_CODE = {
   // pcx exec
   "Folders that are searched for keys": [survey.MAX_SURVEYED_FOLDERS],
   "Hidden files and folders": [execView.MAX_HIDDEN_PATHS],
+  "Telling git to pass over hidden files, and undoing that": [hideFromGit.MAX_GIT_MS],
   "Origins that are reached without the proxy variables": [execApi.MAX_EXEC_ORIGINS],
   "A program's open connections to the relay, and again to MCP": [relay.MAX_SOCKETS],
   "Bodies of a program's open MCP calls": [mcpForwarder.MAX_HELD_BYTES],

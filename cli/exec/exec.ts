@@ -99,7 +99,10 @@ async function run(session: Session, options: Options, argv: readonly string[], 
   const tripwire = new Tripwire(guarded);
   try {
     const files = { ...plan.files, [CA_FILE]: trustBundle(certificate) };
-    return await runInForeground({ ...plan, files }, tripwire, onConnection);
+    const exit = await runInForeground({ ...plan, files }, tripwire, onConnection);
+    const undo = "undo that with `git update-index --no-skip-worktree`";
+    for (const path of exit.stillMarked ?? []) warnings.add(`git still passes over ${path}; ${undo}`);
+    return exit;
   } finally {
     relay.close();
     const breaches = tripwire.close();
@@ -140,6 +143,10 @@ function describeBreach({ path, isNew, setAside }: Breach): string {
   if (isNew) {
     const moved = setAside ? ` It is now ${setAside}; read it before you give it its name back.` : "";
     return `the program was ended, since ${path} appeared, which it could have written and which is trusted outside.${moved}`;
+  }
+  if (setAside) {
+    const undone = `It is as it was again; read ${setAside} before you put that in its place`;
+    return `the program was ended, since ${path} was changed after git outside had laid it open. ${undone}.`;
   }
   const advice = "Check the file before you use it again, and keep it outside the folders that you grant";
   return `the program was ended, since ${path} was replaced from outside, which lays it open. ${advice}.`;

@@ -29,7 +29,14 @@ async function setUp(shell: Shell) {
   const grounds = fs.realpathSync(scratchFolder());
   const [cwd, home] = [join(grounds, "project"), join(grounds, "home")];
   const keys = ["home/.ssh/id_ed25519", "home/.config/gh/hosts.yml", "other/notes", "shared/.env"];
-  const inProject = [".env", "app/.env.local", "conf/deep/key.txt", "vault/real.txt", "deploy/.aws/credentials"];
+  const inProject = [
+    ".env",
+    ".env~",
+    "app/.env.local",
+    "conf/deep/key.txt",
+    "vault/real.txt",
+    "deploy/.aws/credentials",
+  ];
   writeFiles(grounds, Object.fromEntries(keys.map((name) => [name, SECRET])));
   writeFiles(cwd, Object.fromEntries(inProject.map((name) => [name, SECRET])));
   writeFiles(grounds, { "shared/data": "", "out/old": "", "home/todo": "", "project/.env.example": "" });
@@ -74,7 +81,9 @@ describe.for(USERS)("as %s", (user) => {
     const shell = shellOf(user);
     const { grounds, cwd, home, upstream, stranger, up, options, exec } = await setUp(shell);
     const abstract = `pcx-test-${process.pid}-${user.length}`.padEnd(107, "x");
-    await Promise.all([join(cwd, "agent.sock"), join(grounds, "other/s"), `\0${abstract}`].map(listenAt));
+    await Promise.all(
+      [join(cwd, "agent.sock"), join(cwd, ".git/s"), join(grounds, "other/s"), `\0${abstract}`].map(listenAt),
+    );
     const x64 = process.arch === "x64";
 
     // Each of these succeeds outside the sandbox, and leaves things as they were.
@@ -87,6 +96,7 @@ describe.for(USERS)("as %s", (user) => {
       "reads it by a hard link": `${FINDS} hard-link`,
       "reads the target of a named link": `${FINDS} vault/real.txt`,
       "reads .env": `${FINDS} .env`,
+      "reads an editor's copy of it": `${FINDS} .env~`,
       "reads a deeper .env": `${FINDS} app/.env.local`,
       "reads .env in a granted folder": `${FINDS} ../shared/.env`,
       "reads a token in .npmrc": `${FINDS} .npmrc`,
@@ -106,6 +116,7 @@ describe.for(USERS)("as %s", (user) => {
       "dials a server on the machine": `curl -f --noproxy '*' ${stranger.url}`,
       "dials the admin port": `curl -f --noproxy '*' ${up.admin}/healthz`,
       "dials a socket in its folder": unix("agent.sock"),
+      "sees a socket in a folder that is not searched": "test -S .git/s",
       "dials a socket elsewhere": unix(join(grounds, "other/s")),
       "dials an abstract socket": unix(`\\0${abstract}`),
       "makes a setuid program": "touch s && chmod u+s s",
@@ -117,6 +128,7 @@ describe.for(USERS)("as %s", (user) => {
         "cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ /run/pcx-exec/*.pem | grep -aE 'pcx_[0-9a-f]{48}'",
       "looks into process 1": "ls /proc/1/fd/0 -L || ls /proc/1/root/ || head -c0 /proc/1/mem",
       "opens process 1's debugger": "kill -USR1 1; sleep 0.3; curl http://127.0.0.1:9229/json",
+      "slows process 1, which must end it": `perl -e 'setpriority(0, 1, 19) or exit 1'`,
       "inherits a descriptor": "[ $(sh -c 'ls /proc/self/fd' | wc -l) -gt 4 ]",
       "keeps a capability": "grep -E '^Cap(Eff|Prm|Bnd|Amb|Inh):.*[1-9a-f]' /proc/self/status",
       "may write the kernel's settings": "grep '^proc /proc proc rw' /proc/self/mounts",
@@ -138,6 +150,7 @@ describe.for(USERS)("as %s", (user) => {
       "writes what --write adds": "touch ../out/new",
       "writes in its home and /tmp": "touch ~/file /tmp/file /dev/shm/file",
       "uses git": "git init -q sub && git -C sub -c user.name=a -c user.email=a@b commit --allow-empty -m x",
+      "slows itself": `perl -e 'setpriority(0, 0, 19) or exit 1'`,
       "signals its own child": "sleep 9 & kill $!",
       "has its own loopback and sockets": `node -e '
         const { createServer, connect } = require("net");

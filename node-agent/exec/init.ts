@@ -6,12 +6,13 @@ import { constants } from "node:os";
 import { call } from "../sandbox/libc.ts";
 import { closeOnExecFrom, enforceFilter, raiseLoopback } from "../sandbox/linux/confine.ts";
 import { createSocketRuleset, enforceRuleset, judgesUnixSockets } from "../sandbox/linux/landlock.ts";
+import { hideFromGit, type Marks, removeMarks } from "./hide-from-git.ts";
 import { enterView } from "./mounts.ts";
 import type { Order, Plan, Report } from "./plan.ts";
 import { execFilter } from "./seccomp.ts";
 
 const [PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS] = [4, 24, 38];
-const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE, CAPABILITIES] = [0x2008_0522, 1, 64];
+const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE, CAP_SETPCAP, CAPABILITIES] = [0x2008_0522, 1, 8, 64];
 const [WNOHANG, WUNTRACED, STOPPED] = [1, 2, 0x7f];
 const [TIOCSCTTY, SIG_DFL, POSIX_SPAWN_SETPGROUP] = [0x540e, 0, 2];
 const SPAWN_ATTRIBUTES_BYTES = 1024;
@@ -21,6 +22,7 @@ const STARTER = ["/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "pcx exec"];
 let program: number | undefined;
 /** `pcx exec` has stopped every process itself, and need not be told of that. */
 let isFrozen = false;
+let marks: Marks = new Map();
 
 function report(message: Report, handle?: Server): Promise<void> {
   return new Promise((resolve, reject) =>
@@ -56,7 +58,9 @@ function confine({ view }: Plan): void {
     }
   }
   const mask = kept === undefined ? 0 : 1 << kept;
-  call("capset", Uint32Array.of(CAPABILITY_VERSION, 0), Uint32Array.of(mask, mask, 0, 0, 0, 0));
+  // Nobody may lower the priority of a process that has a capability they lack, and this one must end them promptly.
+  const permitted = mask | (1 << CAP_SETPCAP);
+  call("capset", Uint32Array.of(CAPABILITY_VERSION, 0), Uint32Array.of(mask, permitted, 0, 0, 0, 0));
   call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   if (judgesUnixSockets()) enforceRuleset(createSocketRuleset(view.sockets));
   enforceFilter(execFilter(isRoot));
@@ -65,7 +69,6 @@ function confine({ view }: Plan): void {
 /** In a session of the sandbox's own, and a group of its own: the kernel would not let Ctrl-Z stop this one's. */
 function startProgram({ argv, env, cwd, terminal }: Plan): number {
   process.chdir(cwd);
-  closeOnExecFrom(3);
   call("setsid");
   if (terminal) call("ioctl", terminal.descriptor, TIOCSCTTY, 0);
   const attributes = Buffer.alloc(SPAWN_ATTRIBUTES_BYTES);
@@ -91,14 +94,30 @@ function reap(): void {
     const status = result[0] as number;
     const signal = status & 0x7f;
     const code = signal ? 128 + signal : status >> 8;
-    if (signal !== STOPPED) return void end({ type: "ended", code, signal: signal || undefined });
+    if (signal !== STOPPED)
+      return void end({ type: "ended", code, signal: signal || undefined, stillMarked: tidyUp() });
     if (!isFrozen) void report({ type: "stopped" });
   }
 }
 
-async function end(last: Report): Promise<never> {
+/** Returns what is still marked in git's index. */
+function tidyUp(): string[] {
   process.off("SIGCHLD", reap);
-  await report(last);
+  if (marks.size === 0) return [];
+  const made = marks;
+  marks = new Map();
+  try {
+    process.kill(-1, "SIGKILL");
+  } catch {
+    // None is left.
+  }
+  return removeMarks(made);
+}
+
+async function end(last?: Report): Promise<never> {
+  tidyUp();
+  // `pcx exec` may have been killed.
+  if (last) await report(last).catch(() => {});
   process.exit(0);
 }
 
@@ -112,11 +131,13 @@ async function obey(order: Order): Promise<void> {
   enterView(order.plan);
   process.on("SIGCHLD", reap);
   confine(order.plan);
+  closeOnExecFrom(3);
+  marks = hideFromGit(order.plan.view);
   program = startProgram(order.plan);
 }
 
 if (process.pid !== 1) throw new Error("this runs only as the first process of a sandbox");
-process.on("disconnect", () => process.exit(0));
+process.on("disconnect", () => end());
 process.on("message", (order: Order) =>
   obey(order).catch(({ message }: Error) => order.type === "plan" && end({ type: "failed", why: message })),
 );

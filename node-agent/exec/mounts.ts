@@ -35,10 +35,10 @@ export function enterView({ view, files, terminal }: Plan): void {
   for (const [path, text] of Object.entries(files)) fs.writeFileSync(withParent(path), text);
   for (const path of HIDDEN_IN_PROC.map((name) => `/proc/${name}`).filter(exists)) cover(path);
 
-  for (const [index, { path, access }] of mounts.entries()) {
+  for (const [index, { path, access, isClosed }] of mounts.entries()) {
     const [tree, underlay] = trees[index] as number[];
     if (underlay !== undefined) pin(underlay, path, pinned);
-    if (access === "hide") cover(path);
+    if (access === "hide") cover(path, isClosed ? "0" : "0755");
     else attach(tree as number, path);
   }
   for (const [path, target] of [...DEVICE_LINKS, ...links]) if (!exists(path)) fs.symlinkSync(target, withParent(path));
@@ -72,10 +72,10 @@ function pin(underlay: number, folder: string, pinned: readonly string[]): void 
   for (const path of inside.sort((one, other) => other.length - one.length)) cover(path);
 }
 
-/** A folder becomes an empty one. Anything else becomes a device that cannot be opened, which git passes over. */
-function cover(path: string): void {
+/** A folder becomes an empty one. Anything else becomes a device that cannot be opened. */
+function cover(path: string, mode = "0755"): void {
   if (!fs.lstatSync(path).isDirectory()) attach(copyOf("/dev/null", INERT | READ_ONLY), path);
-  else withPath(path, (opened) => call("mount", "tmpfs", `/proc/self/fd/${opened}`, "tmpfs", INERT, "mode=0755"));
+  else withPath(path, (opened) => call("mount", "tmpfs", `/proc/self/fd/${opened}`, "tmpfs", INERT, `mode=${mode}`));
 }
 
 function mountNew(type: string, path: string, flags: number, options: string): void {

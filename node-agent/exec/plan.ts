@@ -4,6 +4,8 @@ import type { Endpoint } from "../../proto/http.ts";
 /** In the sandbox, this holds the program's home and the files that pcx makes for it. */
 export const OWN_FOLDER = "/run/pcx-exec";
 export const HOME = `${OWN_FOLDER}/home`;
+/** The sandbox's /etc/gitconfig includes this, which is written once git has said what it needs. */
+export const GIT_SETTINGS = "/dev/shm/.pcx-exec/gitconfig";
 
 export interface Mount {
   /** Free of links. */
@@ -11,6 +13,8 @@ export interface Mount {
   readonly access: "read" | "write" | "hide";
   /** What is shown there, if not the machine's own `path`. */
   readonly source?: string;
+  /** Of a hidden folder: it cannot be entered. Git would take the files of an empty one for deleted. */
+  readonly isClosed?: boolean;
 }
 
 /** The program's view of the files. It sees nothing that is not here. */
@@ -22,6 +26,8 @@ export interface View {
   readonly pinned: readonly string[];
   /** Unix sockets of the machine that were granted by name. */
   readonly sockets: readonly string[];
+  /** Those of git, in the granted folders. */
+  readonly workTrees: readonly string[];
   /** Root may pass the owners and modes of what it sees, since some of what was granted is another user's. */
   readonly overrideModes: boolean;
 }
@@ -54,4 +60,6 @@ export interface Exit {
   /** As a shell gives it: 128 and the signal's number, if one ended the program. */
   readonly code: number;
   readonly signal?: number | undefined;
+  /** Hidden files that git is still told to pass over. */
+  readonly stillMarked?: readonly string[];
 }

@@ -5,10 +5,12 @@ import { PcxError } from "../../proto/failure.ts";
 
 export const MAX_SURVEYED_FOLDERS = 100_000;
 
-/** Wherever they lie. An editor's copy of pcx.yaml holds what the file does. */
+/** Wherever they lie. */
 const KEY_FOLDERS = /^\.(ssh|aws|azure|gnupg|kube|password-store)$/;
 const KEY_FILES =
-  /^(\.env(rc|\.(?!(example|sample|template|dist)$).*)?|\.(netrc|git-credentials|pgpass|pypirc|vault-token)|id_(rsa|dsa|ecdsa|ed25519)|[.#]?pcx\.yaml.*)$/;
+  /^(\.env(rc|\.(?!(example|sample|template|dist)$).*)?|\.(netrc|git-credentials|pgpass|pypirc|vault-token)|id_(rsa|dsa|ecdsa|ed25519)|\.?pcx\.yaml.*)$/;
+/** An editor's copy, such as `.env~` or `#.env#`, holds what the file does. */
+const BACKUP_SIGNS = /^#|[#~]$/g;
 /** A project's `.npmrc` is needed to install it, and seldom holds a token. */
 const NPM_TOKEN = /_(auth|authToken|password)\s*=\s*["']?[^\s"'$]/;
 /** Large, and written by tools. What is hidden cannot be moved into them. */
@@ -22,6 +24,7 @@ export interface Survey {
   readonly channels: string[];
   readonly configs: string[];
   readonly dataFolders: string[];
+  /** Each `.git`. */
   readonly repositories: string[];
 }
 
@@ -49,9 +52,11 @@ function sort(folder: string, entry: Dirent, found: Survey): boolean {
   const path = join(folder, name);
   if (name === "pcx.yaml" && (entry.isFile() || entry.isSymbolicLink())) found.configs.push(path);
   if (name === ".git" && entry.isDirectory()) (entriesOf(path) ? found.repositories : found.keys).push(path);
+  if (name === ".git" && entry.isFile()) found.repositories.push(path);
   if (name === ".pcx") found.dataFolders.push(path);
   else if (entry.isSocket() || entry.isFIFO()) found.channels.push(path);
-  else if (isKeyFolder(name) || (!entry.isDirectory() && KEY_FILES.test(name))) found.keys.push(path);
+  else if (isKeyFolder(name) || (!entry.isDirectory() && KEY_FILES.test(name.replace(BACKUP_SIGNS, ""))))
+    found.keys.push(path);
   else if (name === ".npmrc" && entry.isFile() && holdsNpmToken(path)) found.keys.push(path);
   else return !NOT_SEARCHED.has(name);
   return false;
@@ -60,6 +65,12 @@ function sort(folder: string, entry: Dirent, found: Survey): boolean {
 function isDataFolder(entries: readonly Dirent[]): boolean {
   const hasStore = entries.some((entry) => entry.isDirectory() && STORES.has(entry.name));
   return hasStore && entries.some((entry) => entry.isFile() && ["key", "owner.json"].includes(entry.name));
+}
+
+/** Those that the kernel knows by a whole path, which may lie in a folder that is not searched. */
+export function boundSockets(): string[] {
+  const lines = readFileSync("/proc/net/unix", "utf8").split("\n");
+  return [...new Set(lines.flatMap((line) => /^(?:\S+ +){7}(\/.*)/.exec(line)?.[1] ?? []))];
 }
 
 export function holdsNpmToken(path: string): boolean {
@@ -105,7 +116,7 @@ function walk(roots: readonly string[], most: number, visit: (folder: string, en
   }
 }
 
-function entriesOf(folder: string): Dirent[] | undefined {
+export function entriesOf(folder: string): Dirent[] | undefined {
   try {
     // A folder that can be listed and not entered fails here too.
     return readdirSync(`${folder}/.`, { withFileTypes: true });

@@ -3,7 +3,7 @@ import { accessSync, constants, readdirSync, statSync } from "node:fs";
 import { hostname } from "node:os";
 import { basename, delimiter, dirname, isAbsolute, join, resolve } from "node:path";
 import { isWithin, trace } from "../paths.ts";
-import { HOME } from "./plan.ts";
+import { GIT_SETTINGS, HOME } from "./plan.ts";
 
 const SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/sys/devices/system/cpu"];
 /** The rest of /etc holds passwords and keys, not all of which are closed to others, and none of them to root. */
@@ -62,6 +62,7 @@ export function etcFiles(user: string, hosts: ReadonlyMap<string, string>): Reco
     "/etc/passwd": `${user}:x:${uid}:${gid}::${HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n`,
     "/etc/group": `${user}:x:${gid}:\nnogroup:x:65534:\n`,
     "/etc/hosts": names.map(([name, address]) => `${address} ${name}\n`).join(""),
+    "/etc/gitconfig": `[include]\npath = ${GIT_SETTINGS}\n`,
     "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
   };
 }

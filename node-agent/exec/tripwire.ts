@@ -9,9 +9,11 @@ import {
   renameSync,
   statSync,
   watch,
+  writeFileSync,
 } from "node:fs";
 import { dirname } from "node:path";
 import { SECOND } from "../../proto/units.ts";
+import { differOnlyInBranches, readGitConfig } from "./repositories.ts";
 import type { Guarded } from "./view.ts";
 
 const O_PATH = 0o10000000;
@@ -26,21 +28,29 @@ export interface Breach {
   readonly setAside?: string;
 }
 
+interface Entry extends Guarded {
+  /** Open, so that no new file can be given its number. */
+  readonly held: number | undefined;
+  /** What git's settings were at the start. */
+  readonly text: string | undefined;
+}
+
 /**
  * A mount covers an entry, and not a name. It is lost when someone outside replaces the file, as many editors do, and
  * there can be none on a name that is still free. This notices both, so that the program can be ended.
  */
 export class Tripwire {
-  /** Each is held open, so that no new file can be given its number. */
-  readonly #entries: (Guarded & { readonly held: number | undefined })[];
+  readonly #entries: Entry[];
   readonly #watchers: FSWatcher[] = [];
-  readonly #appeared = new Set<string>();
+  /** These count even if they are put back, since they may have been read meanwhile. */
+  readonly #tripped = new Set<string>();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(guarded: readonly Guarded[]) {
     this.#entries = guarded.map((entry) => ({
       ...entry,
       held: inodeAt(entry.path) === undefined ? undefined : openSync(entry.path, O_PATH | constants.O_NOFOLLOW),
+      text: entry.isGitConfig ? readGitConfig(entry.path) : undefined,
     }));
   }
 
@@ -49,14 +59,16 @@ export class Tripwire {
   }
 
   watch(onBreach: () => void): void {
-    const look = (): void => void (this.isBreached && onBreach());
+    const look = (): void => {
+      for (const { path } of this.#breached()) this.#tripped.add(path);
+      if (this.#tripped.size > 0) onBreach();
+    };
     this.#timer = setInterval(look, LOOK_AGAIN_MS);
     const byPath = new Map(this.#entries.map((entry) => [entry.path, entry]));
     for (const folder of new Set(this.#entries.map(({ path }) => dirname(path)))) {
       const watcher = watch(folder, (_, name) => {
         const entry = byPath.get(`${folder}/${name}`);
-        // It may have gone again by now, and have been read meanwhile.
-        if (entry && entry.held === undefined) this.#appeared.add(entry.path);
+        if (entry && entry.held === undefined) this.#tripped.add(entry.path);
         if (entry) look();
       });
       this.#watchers.push(watcher.on("error", look));
@@ -68,27 +80,34 @@ export class Tripwire {
     clearInterval(this.#timer);
     for (const watcher of this.#watchers) watcher.close();
     // The program owns the folder, and may have closed it over what it planted.
-    for (const folder of Array.from(this.#appeared, (path) => dirname(path))) reopen(folder);
-    const breaches = this.#breached().map(({ path, held }): Breach => {
-      if (held !== undefined || inodeAt(path) === undefined) return { path, isNew: held === undefined };
+    for (const folder of Array.from(this.#tripped, (path) => dirname(path))) reopen(folder);
+    const breaches = this.#breached().map(({ path, held, text }): Breach => {
+      const isNew = held === undefined;
+      if ((!isNew && text === undefined) || inodeAt(path) === undefined) return { path, isNew };
       const setAside = `${path}.untrusted-${Date.now()}`;
       renameSync(path, setAside);
-      return { path, isNew: true, setAside };
+      if (!isNew) writeFileSync(path, text as string, { encoding: "latin1", flag: "wx", mode: fstatSync(held).mode });
+      return { path, isNew, setAside };
     });
     for (const { held } of this.#entries.splice(0)) if (held !== undefined) closeSync(held);
     return breaches;
   }
 
-  #breached(): { path: string; held: number | undefined }[] {
-    return this.#entries.filter(({ path, isOwn, held }) => {
-      const [now, before] = [inodeAt(path), held === undefined ? undefined : fstatSync(held, { bigint: true }).ino];
-      return this.#appeared.has(path) || (now !== before && (isOwn || now !== undefined));
-    });
+  #breached(): Entry[] {
+    return this.#entries.filter((entry) => this.#tripped.has(entry.path) || hasChanged(entry));
   }
 }
 
+function hasChanged({ path, isOwn, held, text }: Entry): boolean {
+  const [now, before] = [inodeAt(path), held === undefined ? undefined : fstatSync(held, { bigint: true }).ino];
+  if (now === before) return false;
+  if (now === undefined) return isOwn;
+  const current = text === undefined ? undefined : readGitConfig(path);
+  return current === undefined || !differOnlyInBranches(text as string, current);
+}
+
 function reopen(folder: string): void {
-  const { mode } = statSync(folder);
+  const mode = statSync(folder, { throwIfNoEntry: false })?.mode ?? 0o700;
   if ((mode & 0o700) !== 0o700) chmodSync(folder, mode | 0o700);
 }
 

@@ -4,7 +4,8 @@ import { basename, dirname, join } from "node:path";
 import { PcxError } from "../../proto/failure.ts";
 import { isWithin, overlaps, type Trace, trace } from "../paths.ts";
 import { HOME, type Mount, OWN_FOLDER, type View } from "./plan.ts";
-import { holdsNpmToken, isKeyFolder, otherNamesOf, type Survey, survey } from "./survey.ts";
+import { trustedByGit } from "./repositories.ts";
+import { boundSockets, holdsNpmToken, isKeyFolder, otherNamesOf, type Survey, survey } from "./survey.ts";
 import { installedPaths, systemPaths } from "./system.ts";
 
 export const MAX_HIDDEN_PATHS = 2000;
@@ -45,6 +46,8 @@ export interface Guarded {
   readonly path: string;
   /** pcx reads it, so that even its absence must last. */
   readonly isOwn: boolean;
+  /** Git replaces it in everyday use, so only what it says counts. */
+  readonly isGitConfig?: boolean;
 }
 
 /** Where several name one path, the first of these decides. */
@@ -84,7 +87,8 @@ export function planView(grants: Grants): PlannedView {
   const keys = [...inHome, ...KEYS_IN_SYSTEM, ...[SYSTEM_NPMRC].filter(holdsNpmToken), ...found.keys].map(trace);
   const aliases = otherNamesOf(existing([...secrets, ...keys]), roots).map(trace);
   const code = own.code.map(trace);
-  const hooks = found.repositories.flatMap((git) => [join(git, "hooks"), join(git, "config")]).map(trace);
+  const hooks = found.repositories.flatMap(trustedByGit).map(trace);
+  const workTrees = found.repositories.map((dotGit) => dirname(dotGit));
 
   /** A link that a program could have made, in this run's folders, and that leads out of them. */
   const isPlanted = ({ real, links }: Trace): boolean =>
@@ -97,7 +101,12 @@ export function planView(grants: Grants): PlannedView {
     .map(([path, ledBy]) => ({ ...trace(path), links: trace(ledBy).links }))
     .filter((path) => !isPlanted(path) && !secrets.some(({ real }) => isWithin(path.real, real)));
   const installed = [...systemPaths().map(trace), ...programs.filter(({ real }) => !isOffLimits(real))];
-  const key = [...keys, ...aliases, ...found.channels.map(trace)];
+  const bound = boundSockets()
+    .map(trace)
+    .filter(
+      ({ real, missing }) => !missing && isGranted(real) && lstatSync(real, { throwIfNoEntry: false })?.isSocket(),
+    );
+  const key = [...keys, ...aliases, ...found.channels.map(trace), ...bound];
   const mounts = mountsFor({ secret: secrets, write, read, key, code: [...code, ...hooks], installed });
   if ([...mounts.values()].filter((access) => access === "hide").length > MAX_HIDDEN_PATHS)
     throw refusal(
@@ -113,23 +122,36 @@ export function planView(grants: Grants): PlannedView {
   const around = (path: string): Mount["access"] => accessAt(dirname(path), mounts);
   const ownEntries = [...secrets, ...code, ...reserved].filter(isProtected).flatMap(entriesOf);
   const hiddenKeys = existing([...secrets, ...keys, ...aliases]).filter((path) => !roots.includes(path));
-  const guarded = new Map([
-    ...hiddenKeys.filter((path) => around(path) !== "hide").map((path) => [path, false] as const),
-    ...ownEntries.filter((path) => around(path) === "write").map((path) => [path, true] as const),
-  ]);
+  const isExposed = (path: string): boolean => around(path) === "write";
+  const ofGit = hooks.filter(isProtected).flatMap(entriesOf).filter(isExposed);
+  const guarded: Guarded[] = [
+    ...ofGit.map((path) => ({ path, isOwn: false, isGitConfig: basename(path) === "config" })),
+    ...hiddenKeys.filter((path) => around(path) !== "hide").map((path) => ({ path, isOwn: false })),
+    ...ownEntries.filter(isExposed).map((path) => ({ path, isOwn: true })),
+  ];
+  const links = [...new Map([...installed, ...granted].flatMap(({ links }) => links))].filter(
+    ([at]) => !isOffLimits(at),
+  );
+  const places = [...mounts.keys(), ...links.map(([at]) => at)];
+  // A search of the project would stumble on a closed `.pcx`, which nobody commits.
+  const isClosed = (path: string): boolean =>
+    basename(path) !== ".pcx" &&
+    workTrees.some((workTree) => isWithin(path, workTree)) &&
+    !places.some((place) => place !== path && isWithin(place, path));
   const pinned = [...secrets, ...keys, ...aliases, ...code, ...hooks, ...read].flatMap(({ steps }) => steps);
   return {
     view: {
       mounts: [
-        ...Array.from(mounts, ([path, access]) => ({ path, access })),
+        ...Array.from(mounts, ([path, access]) => ({ path, access, isClosed: access === "hide" && isClosed(path) })),
         { path: HOME, access: "write", source: trace(grants.home).real },
       ],
-      links: [...new Map([...installed, ...granted].flatMap(({ links }) => links))].filter(([at]) => !isOffLimits(at)),
+      links,
+      workTrees,
       pinned: [...new Set(pinned)].filter(isWritable),
       sockets: roots.filter((root) => lstatSync(root).isSocket()),
       overrideModes: roots.some((root) => lstatSync(root).uid !== 0),
     },
-    guarded: Array.from(guarded, ([path, isOwn]) => ({ path, isOwn })),
+    guarded: [...new Map(guarded.map((entry) => [entry.path, entry])).values()],
     findNewOwnFiles() {
       const before = new Set([...found.configs, ...found.dataFolders]);
       const { configs, dataFolders } = survey(roots, new Set(inHome));
