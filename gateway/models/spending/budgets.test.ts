@@ -98,7 +98,7 @@ test("a list of models holds on every route, and what cannot be read does not ge
   expect(new Set(await statuses("free"))).toEqual(new Set([200]));
   const onFew = (model) => post(pcx.gateway, "free", "/c/few/chat/completions", { model });
   expect([await onFew("small"), await onFew("large")]).toEqual([403, 200]);
-  expect((await pcx.records({ denied: true })).map(({ rule }) => rule)).toEqual(Array(13).fill("models"));
+  expect((await pcx.records({ denied: true })).map(({ rule }) => rule)).toEqual(Array(15).fill("models"));
 });
 
 test("budgets hold on every route and across a crash, and sums outlive the log", async () => {
