@@ -195,7 +195,9 @@ test("with PCX_TOKEN too, the relay holds a short-lived token, which only its pa
   await expect.poll(() => status("/c/api/user")).toBe(200);
   await status("/c/the-parents", parent.token);
   await status("/c/unused/models");
-  await expect.poll(async () => (await session.refusals()).items).toMatchObject([{ connection: "unused" }]);
+  await expect.poll(() => session.refusals(1)).toMatchObject({ items: [{ connection: "unused" }], more: false });
+  // One that the relay saw and the log lacks is waited for, and then owned up to.
+  expect((await session.refusals(2)).more).toBe(true);
 
   writeFileSync(join(shared.data, "deny.txt"), `token ${parent.id}\n`);
   await expect.poll(() => status("/c/api/user")).toBe(403);

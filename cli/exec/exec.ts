@@ -30,8 +30,6 @@ import { homesFolder, ownPathsOf } from "./own-paths.ts";
 import { describeRefusals } from "./refusals.ts";
 import { Session } from "./session.ts";
 
-/** A refusal is on a gateway's disk before the program hears of it, and in the fleet's log a moment later. */
-const SHIPPING_MS = 300;
 const FAREWELL_MS = 5 * SECOND;
 
 export interface ExecOptions {
@@ -109,7 +107,7 @@ async function run(session: Session, options: Options, argv: readonly string[], 
     endExposure?.(breaches.map(({ path }) => path));
     say([...breaches.map(describeBreach), ...warnings].map((line) => `pcx exec: ${line}`));
     await orSay("the granted folders cannot be searched for a new pcx.yaml", warnOfNew(findNewOwnFiles));
-    if (hasConnected) await orSay("what was refused cannot be listed", listRefusals(session));
+    if (hasConnected) await orSay("what was refused cannot be listed", listRefusals(session, relay.denials));
   }
 }
 
@@ -156,9 +154,8 @@ async function warnOfNew(find: PlannedView["findNewOwnFiles"]): Promise<void> {
   say(find().map((path) => `pcx exec: ${path} appeared during the run; read it before you run pcx in its folder`));
 }
 
-async function listRefusals(session: Session): Promise<void> {
-  await sleep(SHIPPING_MS);
-  say(describeRefusals(await session.refusals(), session.profile));
+async function listRefusals(session: Session, expected: number): Promise<void> {
+  say(describeRefusals(await session.refusals(expected), session.profile));
 }
 
 /** The program has ended, so a host that is slow or gone must cost neither its exit status nor much time. */

@@ -1,14 +1,17 @@
 import { networkInterfaces } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Client, type ClientOptions, createClient } from "../../client/index.ts";
 import type { RelaySource } from "../../node-agent/network/relay.ts";
 import type { IssuedToken } from "../../proto/api/admin.ts";
 import type { ExecProfile, ExecRefusals } from "../../proto/exec/api.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import type { GatewayAddress } from "../../proto/module/relay.ts";
-import { MINUTE } from "../../proto/units.ts";
+import { MINUTE, SECOND } from "../../proto/units.ts";
 
 export const TOKEN_LIFE_MS = 30 * MINUTE;
 const MAX_ADDRESSES = 100;
+/** A refusal is on a gateway's disk before the program hears of it, and in the fleet's log a moment later. */
+const [SHIPPING_MS, MAX_SHIPPING_MS] = [300, 3 * SECOND];
 
 /** Asked each time, since a host that restarts has a new token for its owner. */
 export type HostAccess = () => Promise<ClientOptions>;
@@ -66,8 +69,15 @@ export class Session implements RelaySource {
     return { ...(await this.#access()), token: await this.token() };
   }
 
-  async refusals(): Promise<ExecRefusals> {
-    return (await this.#asCaller()).exec.refusals({ cursor: this.profile.cursor });
+  /** Waits for as many as the relay saw. It sees none inside a tunnel. */
+  async refusals(expected: number): Promise<ExecRefusals> {
+    const deadline = performance.now() + MAX_SHIPPING_MS;
+    for (;;) {
+      await sleep(SHIPPING_MS);
+      const { items, more } = await (await this.#asCaller()).exec.refusals({ cursor: this.profile.cursor });
+      if (more || items.reduce((sum, { count }) => sum + count, 0) >= expected) return { items, more };
+      if (performance.now() > deadline) return { items, more: true };
+    }
   }
 
   async close(): Promise<void> {
