@@ -18,9 +18,12 @@ export const latency: Suite = async (setting) => {
   await offerLoad({ ...pcx, perSecond: firstPeak / 2, seconds: 2 * seconds });
 
   const rounds: Record<"direct" | "proxied", Replies>[] = [];
+  let unserved = 0;
   while (rounds.length < setting.rounds) {
     const pace = { perSecond: (await peakOf(pcx, setting)) / 2, warmUpSeconds: 1, seconds };
-    rounds.push({ proxied: await latencyOf({ ...pcx, ...pace }), direct: await latencyOf({ ...straight, ...pace }) });
+    const { served, refused, unanswered } = await offerLoad({ ...pcx, ...pace });
+    unserved += Math.round(refused.perSecond * seconds) + unanswered;
+    rounds.push({ proxied: served, direct: await latencyOf({ ...straight, ...pace }) });
   }
   requireWholeLog(stage, up);
 
@@ -30,6 +33,7 @@ export const latency: Suite = async (setting) => {
     "p50 ms": (route) => spread(rounds.map((round) => round[route].p50)),
     "p99 ms": (route) => spread(rounds.map((round) => round[route].p99)),
   });
+  judge("every request served at half the peak", `${whole(unserved)} were not`, unserved === 0);
   for (const at of ["p50", "p99"] as const) {
     const added = rounds.map(({ direct, proxied }) => proxied[at] - direct[at]);
     judge(`under ${MAX_ADDED_MS[at]} ms added at ${at}`, `${spread(added)} ms`, median(added) < MAX_ADDED_MS[at]);
