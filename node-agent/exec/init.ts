@@ -1,6 +1,7 @@
 // Process 1 of the sandbox. It builds the walls, starts the program, passes signals on and reaps orphans. When it ends,
 // the kernel ends every process that is left. It never holds a token: connections go straight to `pcx exec`.
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { createServer, type Server } from "node:net";
 import { constants } from "node:os";
 import { call } from "../sandbox/libc.ts";
@@ -12,7 +13,7 @@ import type { Order, Plan, Report } from "./plan.ts";
 import { execFilter } from "./seccomp.ts";
 
 const [PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS] = [4, 24, 38];
-const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE, CAP_SETPCAP, CAPABILITIES] = [0x2008_0522, 1, 8, 64];
+const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE, CAP_SETPCAP] = [0x2008_0522, 1, 8];
 const [WNOHANG, WUNTRACED, STOPPED] = [1, 2, 0x7f];
 const [TIOCSCTTY, SIG_DFL, POSIX_SPAWN_SETPGROUP] = [0x540e, 0, 2];
 const SPAWN_ATTRIBUTES_BYTES = 1024;
@@ -49,14 +50,9 @@ function confine({ view }: Plan): void {
   for (const signal of ["SIGUSR1", "SIGINT", "SIGTERM", "SIGPIPE", "SIGXFSZ"] as const)
     call("signal", constants.signals[signal], SIG_DFL);
   const kept = isRoot && view.overrideModes ? CAP_DAC_OVERRIDE : undefined;
-  for (let capability = 0; capability < CAPABILITIES; capability++) {
-    try {
-      if (capability !== kept) call("prctl", PR_CAPBSET_DROP, capability, 0, 0, 0);
-    } catch (error) {
-      // EINVAL is for one past the last that this kernel has.
-      if ((error as NodeJS.ErrnoException).code !== "EINVAL") throw error;
-    }
-  }
+  const last = Number(readFileSync("/proc/sys/kernel/cap_last_cap", "utf8"));
+  for (let capability = 0; capability <= last; capability++)
+    if (capability !== kept) call("prctl", PR_CAPBSET_DROP, capability, 0, 0, 0);
   const mask = kept === undefined ? 0 : 1 << kept;
   // Nobody may lower the priority of a process that has a capability they lack, and this one must end them promptly.
   const permitted = mask | (1 << CAP_SETPCAP);

@@ -9,7 +9,9 @@ type Argument = number | string | ArrayBufferView | readonly (string | null)[];
 export function call(name: string, ...args: Argument[]): number {
   const result = Number(libc.func(name, "int", args.map(typeOf))(...args));
   if (result !== -1) return result;
-  const [code, meaning] = getSystemErrorMap().get(-koffi.errno()) ?? ["unknown", "error"];
+  // First, since whatever allocates memory may change it.
+  const errno = koffi.errno();
+  const [code, meaning] = getSystemErrorMap().get(-errno) ?? ["unknown", "error"];
   throw Object.assign(new Error(`${name} failed: ${meaning} (${code})`), { code });
 }
 
