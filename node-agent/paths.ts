@@ -1,4 +1,4 @@
-import { existsSync, lstatSync, readlinkSync, realpathSync } from "node:fs";
+import { accessSync, constants, existsSync, lstatSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 
 /** Whether `path` is `folder`, or lies below it. Both are absolute and normal. */
@@ -57,6 +57,15 @@ export function trace(path: string): Trace {
     }
   }
   return { real, steps, links };
+}
+
+export function isProgram(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return statSync(path).isFile();
+  } catch {
+    return false;
+  }
 }
 
 /** A program at PREFIX/bin/NAME keeps what it loads in PREFIX/lib. */

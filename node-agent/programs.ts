@@ -1,4 +1,4 @@
-import { accessSync, constants, existsSync, realpathSync, statSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import { delimiter, dirname, isAbsolute, join, resolve } from "node:path";
 import type { Readable } from "node:stream";
 import { PcxError } from "../proto/failure.ts";
@@ -6,7 +6,7 @@ import type { ProgramRequest, ProgramResult } from "../proto/module/frames.ts";
 import { type DirectoryGrant, programName } from "../proto/module/grants.ts";
 import { formatDuration, MAX_TIMER_MS, MiB } from "../proto/units.ts";
 import type { OffLimits } from "./grants.ts";
-import { isWithin, librariesOf, realPathOf } from "./paths.ts";
+import { isProgram, isWithin, librariesOf, realPathOf } from "./paths.ts";
 import { NODE_ENVIRONMENT } from "./runtimes/node.ts";
 import { type Bounds, describeBound, type Job, type Sandbox } from "./sandbox/sandbox.ts";
 
@@ -136,15 +136,6 @@ export function findProgram(grant: string, { directories, offLimits }: ProgramGr
 
 function isBadName(variable: string): boolean {
   return variable === "" || variable.includes("=");
-}
-
-function isProgram(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
 }
 
 /** Only for a clear message: a program that started elsewhere could still open nothing there. */

@@ -1,8 +1,8 @@
 /** What a program sees of the machine without being granted it. */
-import { accessSync, constants, readdirSync, statSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { hostname } from "node:os";
 import { basename, delimiter, dirname, isAbsolute, join, resolve } from "node:path";
-import { isWithin, trace } from "../paths.ts";
+import { isProgram, isWithin, trace } from "../paths.ts";
 import { GIT_SETTINGS, HOME } from "./plan.ts";
 
 const SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/sys/devices/system/cpu"];
@@ -22,15 +22,6 @@ export function systemPaths(): string[] {
 export function findProgram(name: string, searchPath: string): string | undefined {
   const candidates = name.includes("/") ? [name] : searchPath.split(delimiter).map((folder) => join(folder, name));
   return candidates.map((path) => resolve(path)).find(isProgram);
-}
-
-function isProgram(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
 }
 
 /** What the folders of `PATH`, and this program, need in order to run. Each comes with the path that led to it. */
