@@ -124,10 +124,15 @@ export async function offerLoad(offer: Offer): Promise<Uptake> {
   };
 }
 
+/** How many of the requests in `seconds` were refused or left unanswered. */
+export function countUnserved({ refused, unanswered }: Uptake, seconds: number): number {
+  return Math.round(refused.perSecond * seconds) + unanswered;
+}
+
 /** For load that must all be served. */
 export async function latencyOf(offer: Offer): Promise<Replies> {
-  const { served, refused, unanswered } = await offerLoad(offer);
-  if (refused.perSecond === 0 && unanswered === 0) return served;
-  const failed = Math.round(refused.perSecond * offer.seconds) + unanswered;
+  const uptake = await offerLoad(offer);
+  const failed = countUnserved(uptake, offer.seconds);
+  if (failed === 0) return uptake.served;
   throw new PcxError("upstream_failed", `${offer.url} did not serve ${failed} requests, so it has no figure`);
 }

@@ -1,7 +1,7 @@
 import { PATH } from "../../pcx.ts";
 import { startUpstream } from "../../upstream.ts";
 import { peakOf, requireWholeLog, startProxying } from "../gateways.ts";
-import { latencyOf, offerLoad, type Replies } from "../open-load.ts";
+import { countUnserved, latencyOf, offerLoad, type Replies } from "../open-load.ts";
 import { judge, median, printTable, spread, whole } from "../report.ts";
 import type { Suite } from "../suite.ts";
 
@@ -21,9 +21,9 @@ export const latency: Suite = async (setting) => {
   let unserved = 0;
   while (rounds.length < setting.rounds) {
     const pace = { perSecond: (await peakOf(pcx, setting)) / 2, warmUpSeconds: 1, seconds };
-    const { served, refused, unanswered } = await offerLoad({ ...pcx, ...pace });
-    unserved += Math.round(refused.perSecond * seconds) + unanswered;
-    rounds.push({ proxied: served, direct: await latencyOf({ ...straight, ...pace }) });
+    const uptake = await offerLoad({ ...pcx, ...pace });
+    unserved += countUnserved(uptake, seconds);
+    rounds.push({ proxied: uptake.served, direct: await latencyOf({ ...straight, ...pace }) });
   }
   requireWholeLog(stage, up);
 
