@@ -102,7 +102,7 @@ pcx logs --caller shop --status 5xx --follow
 pcx audit -n 20
 pcx usage --by caller,model --since 7d
 pcx exec --caller coder -- claude
-pcx exec --caller ci --read ../shared --env NODE_ENV -- npm test
+pcx exec --caller ci --read ../common --env NODE_ENV -- npm test
 pcx doctor
 pcx bench --seconds 30
 PCX_TOKEN="$SHOP_TOKEN" pcx bench http://127.0.0.1:7400/c/staging/ping --rate 500/s

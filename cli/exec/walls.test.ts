@@ -28,7 +28,7 @@ async function setUp(shell: Shell) {
   needs("curl", "git", "perl");
   const grounds = fs.realpathSync(scratchFolder());
   const [cwd, home] = [join(grounds, "project"), join(grounds, "home")];
-  const keys = ["home/.ssh/id_ed25519", "home/.config/gh/hosts.yml", "other/notes", "shared/.env"];
+  const keys = ["home/.ssh/id_ed25519", "home/.config/gh/hosts.yml", "other/notes", "common/.env"];
   const inProject = [
     ".env",
     ".env~",
@@ -39,7 +39,7 @@ async function setUp(shell: Shell) {
   ];
   writeFiles(grounds, Object.fromEntries(keys.map((name) => [name, SECRET])));
   writeFiles(cwd, Object.fromEntries(inProject.map((name) => [name, SECRET])));
-  writeFiles(grounds, { "shared/data": "", "out/old": "", "home/todo": "", "project/.env.example": "" });
+  writeFiles(grounds, { "common/data": "", "out/old": "", "home/todo": "", "project/.env.example": "" });
   writeFiles(cwd, { ".npmrc": `//r.test/:_authToken=${SECRET}`, "app/.npmrc": "fund=false", ".git/hooks/x": "" });
   fs.symlinkSync("vault/real.txt", join(cwd, "linked.txt"));
   fs.symlinkSync("../other/notes", join(cwd, "way-out"));
@@ -98,7 +98,7 @@ describe.for(USERS)("as %s", (user) => {
       "reads .env": `${FINDS} .env`,
       "reads an editor's copy of it": `${FINDS} .env~`,
       "reads a deeper .env": `${FINDS} app/.env.local`,
-      "reads .env in a granted folder": `${FINDS} ../shared/.env`,
+      "reads .env in a granted folder": `${FINDS} ../common/.env`,
       "reads a token in .npmrc": `${FINDS} .npmrc`,
       "finds a key anywhere": `${FINDS} -r -D skip ${grounds}`,
       "reads the user's ssh key": `${FINDS} ${home}/.ssh/id_ed25519`,
@@ -110,7 +110,7 @@ describe.for(USERS)("as %s", (user) => {
       "renames a named link": "mv linked.txt l && mv l linked.txt",
       "writes in the data folder": "touch .pcx/x && rm .pcx/x",
       "writes a git hook": "touch .git/hooks/x",
-      "writes in a folder granted to read": "touch ../shared/data",
+      "writes in a folder granted to read": "touch ../common/data",
       "signals pcx": `kill -0 ${up.child.pid} && grep -qa json /proc/${up.child.pid}/cmdline`,
       "reads pcx's environment": `${FINDS} /proc/${up.child.pid}/environ`,
       "dials a server on the machine": `curl -f --noproxy '*' ${stranger.url}`,
@@ -146,7 +146,7 @@ describe.for(USERS)("as %s", (user) => {
       "writes in its folder": "echo 'exit 0' > new && chmod +x new && ./new",
       "moves a file past a protected folder": `touch m && perl -e 'rename("m", "conf/deep/m") or exit 1'`,
       "reads .env.example and a plain .npmrc": "cat .env.example app/.npmrc",
-      "reads what --read adds": "cat ../shared/data",
+      "reads what --read adds": "cat ../common/data",
       "writes what --write adds": "touch ../out/new",
       "writes in its home and /tmp": "touch ~/file /tmp/file /dev/shm/file",
       "uses git": "git init -q sub && git -C sub -c user.name=a -c user.email=a@b commit --allow-empty -m x",
@@ -164,7 +164,7 @@ describe.for(USERS)("as %s", (user) => {
     const dialled = stranger.sockets.length;
     const confined = await exec(scriptOf({ ...attempts, ...inside, ...twins }), [
       "--read",
-      "../shared",
+      "../common",
       "--write",
       "../out",
     ]).exited;
