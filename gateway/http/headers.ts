@@ -40,3 +40,11 @@ export function hopHeadersNamedIn(connection: string | undefined): readonly stri
   if (connection === undefined || connection === "keep-alive") return [];
   return connection.split(",").map((name) => name.trim().toLowerCase());
 }
+
+/** HTTP/1.1 ignores them, and in HTTP/2 they are an error. `trim` would also take 0xA0, which may end a UTF-8 character. */
+export function withoutOuterBlanks(value: string): string {
+  let [start, end] = [0, value.length];
+  while (start < end && value.charCodeAt(start) <= 0x20) start++;
+  while (start < end && value.charCodeAt(end - 1) <= 0x20) end--;
+  return value.slice(start, end);
+}

@@ -1,5 +1,5 @@
 import { constants } from "node:http2";
-import type { RawHeaders } from "./headers.ts";
+import { type RawHeaders, withoutOuterBlanks } from "./headers.ts";
 
 /** Headers as `node:http2` takes them. */
 export type Http2Fields = Record<string, string | string[]>;
@@ -30,14 +30,6 @@ export function http2FieldsOf(headers: RawHeaders): Http2Fields {
     else fields[name] = JOINED.has(name) ? `${earlier}${name === "cookie" ? ";" : ","} ${value}` : [earlier, value];
   }
   return fields;
-}
-
-/** HTTP/1.1 ignores them, and in HTTP/2 they are an error. `trim` would also take 0xA0, which may end a UTF-8 character. */
-function withoutOuterBlanks(value: string): string {
-  let [start, end] = [0, value.length];
-  while (start < end && value.charCodeAt(start) <= 0x20) start++;
-  while (start < end && value.charCodeAt(end - 1) <= 0x20) end--;
-  return value.slice(start, end);
 }
 
 /** nghttp2 has checked that the pseudo-headers come first. */

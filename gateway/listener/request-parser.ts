@@ -1,7 +1,7 @@
 import { METHODS } from "node:http";
 import { KiB } from "../../proto/units.ts";
 import { type Fault, invalid } from "../http/fault.ts";
-import type { RawHeaders } from "../http/headers.ts";
+import { type RawHeaders, withoutOuterBlanks } from "../http/headers.ts";
 import { type Callbacks, instantiate, OK, PAUSED, REQUEST, textAt } from "./llhttp.ts";
 
 export const MAX_HEADER_BYTES = 32 * KiB;
@@ -82,13 +82,6 @@ function methodOf(parser: number): string | undefined {
   return methodNames[number];
 }
 
-/** `trimEnd` would also take the byte 0xA0, which may end a UTF-8 character. */
-function withoutTrailingBlanks(value: string): string {
-  let end = value.length;
-  while (end > 0 && value.charCodeAt(end - 1) <= 0x20) end--;
-  return end === value.length ? value : value.slice(0, end);
-}
-
 /** Drives llhttp over one socket's bytes. Its callbacks only collect, so no other code runs inside the parser. */
 export class RequestParser implements Callbacks {
   readonly #parser = llhttp.llhttp_alloc(REQUEST);
@@ -158,7 +151,7 @@ export class RequestParser implements Callbacks {
     const method = methodOf(this.#parser);
     if (!method || llhttp.llhttp_get_http_major(this.#parser) !== 1) return this.#stop(malformed("another protocol"));
     const headers = this.#headers;
-    for (let at = 1; at < headers.length; at += 2) headers[at] = withoutTrailingBlanks(headers[at] as string);
+    for (let at = 1; at < headers.length; at += 2) headers[at] = withoutOuterBlanks(headers[at] as string);
     const isHttp10 = llhttp.llhttp_get_http_minor(this.#parser) === 0;
     this.#newHead = { method, target: this.#target, headers, isHttp10, keepAlive, upgrade };
     this.#isPastHead = true;
