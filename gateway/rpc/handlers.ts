@@ -1,5 +1,5 @@
 import type { Keyring } from "../../access/keyring.ts";
-import { encodeJson } from "../../mesh/format.ts";
+import { encodeFramed, encodeJson } from "../../mesh/format.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import type { WireRequest } from "../../module-rpc/server.ts";
@@ -8,6 +8,7 @@ import { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { DownloadRequest, RegistryRequest } from "../../proto/gateway/download.ts";
 import { decodeGatewayRequest, type GatewayRequest } from "../../proto/gateway/rpc.ts";
+import { fetchOnConnection } from "./connection-fetch.ts";
 import type { TesterDeps } from "./connection-tester.ts";
 import { type ExplainDeps, explain } from "./explain.ts";
 import { postSpans } from "./spans.ts";
@@ -34,6 +35,11 @@ const askRegistry: Handler<RegistryRequest | DownloadRequest> = async (question,
 const HANDLERS: { readonly [Question in GatewayRequest as Question["op"]]: Handler<Question> } = {
   explain: async (question, deps) => encodeJson(await explain(question, deps)),
   spans: async (question, deps) => encodeJson(await postSpans(question, deps)),
+  fetch: async (question, deps) => {
+    const { record, reply } = await fetchOnConnection(question, deps);
+    const head = reply && { status: reply.status, headers: reply.headers };
+    return encodeFramed({ record, head }, reply?.body ?? Buffer.alloc(0));
+  },
   test: async (question, deps) => {
     const { ConnectionTester } = await import("./connection-tester.ts");
     return encodeJson(await new ConnectionTester(deps, question, deps.signal).run());

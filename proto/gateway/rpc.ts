@@ -1,6 +1,7 @@
 import type { CallerSpec } from "../config/caller.ts";
 import type { Named } from "../config/documents.ts";
 import type { ProviderRequest } from "../config/oidc.ts";
+import type { HeaderPairs } from "../module/http-port.ts";
 import type { ConnectionTestOptions } from "./connection-test.ts";
 import type { DownloadRequest, RegistryRequest } from "./download.ts";
 import type { ExplainQuery } from "./explanation.ts";
@@ -32,11 +33,27 @@ export interface SpansResponse {
   readonly why: string;
 }
 
+/** A request of pcx's own on a connection. The answer is the head of an `HttpOutcome`, framed with the reply's body. */
+export interface FetchRequest {
+  readonly op: "fetch";
+  readonly workspace: string;
+  readonly connection: string;
+  /** The part of pcx that asks. The log names it as the caller, in brackets. */
+  readonly purpose: string;
+  readonly method: string;
+  /** A path and query below the connection's URL. */
+  readonly target: string;
+  readonly headers?: HeaderPairs;
+  readonly body?: string;
+  readonly timeoutMs: number;
+}
+
 /** What a host asks of a gateway over the mesh, besides tool calls. */
 export type GatewayRequest =
   | ({ readonly op: "explain" } & ExplainRequest)
   | ({ readonly op: "test" } & ConnectionTestRequest)
   | SpansRequest
+  | FetchRequest
   | ProviderRequest
   | RegistryRequest
   | DownloadRequest;
