@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../proto/failure.ts";
 
@@ -41,6 +41,11 @@ export function waitAtMost(timeoutMs: number, work: Promise<unknown>): Promise<v
     const timer = setTimeout(done, timeoutMs);
     work.then(done, done);
   });
+}
+
+/** Resolves when the time is up, or as soon as the signal aborts. It keeps no process alive. */
+export function pause(ms: number, signal: AbortSignal): Promise<void> {
+  return sleep(ms, undefined, { signal, ref: false }).catch(() => {});
 }
 
 export interface FailureLog {
