@@ -7,6 +7,10 @@ export function webhookBinding({ workspace, name }: Named): string {
   return `webhook ${workspace}/${name}`;
 }
 
+export function notifyBinding({ workspace }: { readonly workspace: string }): string {
+  return `the notify rules of ${workspace}`;
+}
+
 /** The kinds of document that name a sealed secret, which they do in a field called `secret`. */
 export type SealedKind = { [K in DocumentKind]: "secret" extends keyof DocumentsByKind[K] ? K : never }[DocumentKind];
 
@@ -17,6 +21,7 @@ export const BINDING_BY_KIND: { readonly [K in SealedKind]: (document: Documents
   module: moduleBinding,
   "module-settings": moduleBinding,
   webhook: webhookBinding,
+  notify: notifyBinding,
   oidc: oidcBinding,
   ca: caBinding,
 };

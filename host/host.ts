@@ -5,6 +5,7 @@ import type { FastifyInstance } from "fastify";
 import type { Logger } from "pino";
 import { DenyFile } from "../access/deny-file.ts";
 import type { Keyring } from "../access/keyring.ts";
+import { EventQueue } from "../mesh/events.ts";
 import { type Change, LOG_NAMES, type Mesh, type Stop } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
 import { logFailures, waitAtMost } from "../mesh/pacing.ts";
@@ -92,6 +93,7 @@ export class Host {
   readonly denyFile: DenyFile;
   readonly #deps: HostDeps;
   readonly #store: Store;
+  readonly #events: EventQueue;
   readonly #ca: FleetCa;
   readonly #authenticator: ApiAuthenticator;
   readonly #sessions: Sessions;
@@ -109,6 +111,7 @@ export class Host {
     this.#deps = deps;
     this.#settings = settings;
     this.#store = new Store(mesh, replica, keyring);
+    this.#events = new EventQueue(mesh.state, this.#store.documents);
     this.#ca = new FleetCa(this.#store);
     this.denyFile = new DenyFile(deps.denyFile, log, () => {
       this.#authenticator.directory.forget();
@@ -118,7 +121,7 @@ export class Host {
     const sessionLifeMs = (): number => this.#settings.sessions.life;
     this.#sessions = new Sessions(mesh.state, this.#authenticator, sessionLifeMs);
     this.#modules = new Modules(deps, this.#store, this.#authenticator.directory, this.#ca);
-    this.approvals = new Approvals(this.#store);
+    this.approvals = new Approvals(this.#store, this.#events);
     this.approvals.addKind(APPROVAL_KIND, onVerdict, (approval) =>
       this.#modules.startAhead(versionAskedFor(this.#store.documents, approval)),
     );

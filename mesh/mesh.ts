@@ -75,8 +75,8 @@ export interface ConfigLog {
 }
 
 export const BUCKETS = ["secrets", "tokens", "memory", "usage", "installed", "runs", "conversations"] as const;
-/** Sessions are in no backup, or restoring one would bring back those that had ended. */
-export const ALL_BUCKETS = [...BUCKETS, "sessions"] as const;
+/** These are in no backup, or restoring one would bring back sessions that had ended, and events that were handled. */
+export const ALL_BUCKETS = [...BUCKETS, "events", "sessions"] as const;
 export type Bucket = (typeof ALL_BUCKETS)[number];
 
 export interface Versioned {

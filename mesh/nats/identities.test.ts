@@ -13,6 +13,7 @@ const RIGHTS = {
     "pcx.parts.other": ["host"],
     "pcx.state.secrets.kYQ": ["host"],
     "pcx.state.tokens.kYQ": ["host", "gateway"],
+    "pcx.state.events.kYQ": ["host", "gateway"],
     "pcx.state.memory.kYQ": ["host"],
     "pcx.blobs.other": ["host"],
     "pcx.hints.config": ["host"],

@@ -7,6 +7,7 @@ import type { CaDocument } from "./ca.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
 import type { Limits } from "./limits.ts";
+import type { NotifyDocument } from "./notify.ts";
 import type { OidcDocument, PersonDocument } from "./oidc.ts";
 
 /** Who may change a document: what the file declares, only the file changes or removes. */
@@ -62,6 +63,8 @@ export interface DocumentsByKind {
   webhook: WebhookDocument;
   "paused-workflow": SwitchDocument;
   agent: AgentDocument;
+  /** One for each workspace. */
+  notify: NotifyDocument;
   approval: Approval;
   "approval-subject": SubjectDocument;
   /** One document. */

@@ -1,5 +1,7 @@
 import type { Identity } from "../../../access/directory.ts";
+import type { EventQueue } from "../../../mesh/events.ts";
 import type { Approval, ApprovalQuery, Decision } from "../../../proto/api/approvals.ts";
+import { approvalDecided } from "../../../proto/events.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { authorOf, requireAccess } from "../auth/identity.ts";
 import type { Store } from "../store/store.ts";
@@ -43,11 +45,13 @@ function lastClosed(approvals: readonly Approval[], after: string): Approval[] {
 /** Everything that waits for a person. Only `decide` records a decision, and no tool can reach it. */
 export class Approvals {
   readonly #store: Store;
+  readonly #events: EventQueue;
   readonly #kinds = new Map<string, { onVerdict: OnVerdict; prepare: Prepare | undefined }>();
   readonly #questions: Questions[] = [];
 
-  constructor(store: Store) {
+  constructor(store: Store, events: EventQueue) {
     this.#store = store;
+    this.#events = events;
   }
 
   /** `prepare` runs after a person approves, just before the approval takes effect. */
@@ -97,8 +101,9 @@ export class Approvals {
       const question = await this.get(workspace, id);
       if (status === "withdrawn") throw new PcxError("conflict", `${id} is a question, and its answer is final`);
       this.#requireOpen(question, verb, author, decision);
-      await source.answer(question, status, verdict);
-      return { ...question, status, ...verdict };
+      const answered = { ...question, status, ...verdict };
+      await this.#events.publishAround(approvalDecided(answered), () => source.answer(question, status, verdict));
+      return answered;
     }
     if (verb === "approve") {
       const approval = await this.get(workspace, id);
