@@ -57,6 +57,7 @@ export function describeApproval(approval: Approval): string[] {
     `${id}  ${kind} ${subject}  ${state}  (asked by ${askedBy.join(", ")})`,
     ...asks.map((ask) => line(isNew.has(ask.text) ? "+" : " ", ask)),
     ...removed.map((ask) => line("-", ask)),
+    ...(approval.approvers && status === "pending" ? [`  only ${approval.approvers.join(" or ")} may decide`] : []),
     ...(comment ? [`  "${comment}"`] : []),
   ];
 }

@@ -1,5 +1,6 @@
 /** What a person is asked to decide, as the API shows it. */
 import { z } from "zod";
+import { Approvers } from "../config/approvers.ts";
 import { numeric } from "../fields.ts";
 import { Effect } from "../module/declaration.ts";
 
@@ -9,6 +10,7 @@ export const Ask = z.object({
 });
 export type Ask = z.infer<typeof Ask>;
 
+const KINDS = ["workflow", "module", "tool-list", "agent", "step", "call", "restore"] as const;
 const STATUSES = ["pending", "approved", "rejected", "withdrawn", "superseded", "expired"] as const;
 
 export const Approval = z.object({
@@ -30,6 +32,7 @@ export const Approval = z.object({
     .string()
     .optional()
     .describe("The approval in force: now if this one is pending, or else when it was decided."),
+  approvers: z.array(z.string()).optional().describe("If only these people or groups may decide."),
   askedBy: z.array(z.string()).describe("The callers whose changes led to it."),
   askedAt: z.string(),
   expiresAt: z.string().optional(),
@@ -59,6 +62,10 @@ export type Decision = z.infer<typeof Decision>;
 
 export const ApprovalPolicy = z.strictObject({
   secondPerson: z.boolean().optional().describe("Nobody may approve what they themselves asked for."),
+  approvers: z
+    .partialRecord(z.enum(KINDS), Approvers)
+    .optional()
+    .describe("By kind of approval: who may decide one that names no approvers of its own."),
 });
 export type ApprovalPolicy = z.infer<typeof ApprovalPolicy>;
 

@@ -1,5 +1,6 @@
 /** The workflow file. The JSON Schema for editors is made from this. */
 import { z } from "zod";
+import { Approvers } from "../config/approvers.ts";
 import { FAILURE_CODES } from "../failure.ts";
 import { checkedText, Duration, keyword, Name, numeric, Wait } from "../fields.ts";
 import { isJsonNumber } from "../json.ts";
@@ -72,6 +73,7 @@ const Step = z.strictObject({
   sleep: Text.optional().describe("Waits for a duration such as 10min, or until a time."),
   signal: Name.optional().describe("Waits for a signal of this name."),
   decision: Text.optional().describe("Asks a person this question."),
+  approvers: Approvers.optional(),
   with: Arguments.optional().describe("The tool's arguments, or the workflow's inputs."),
   within: z
     .record(z.string(), oneOrMany(z.string().max(2000), MAX_CHOICES))

@@ -6,6 +6,7 @@ import { PcxError } from "../../../proto/failure.ts";
 import { authorOf, requireAccess } from "../auth/identity.ts";
 import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
+import { requireApprover, withApprovers } from "./approvers.ts";
 import { recordVerdict, type Verdict, withCurrentDifference } from "./requests.ts";
 
 const DEFAULT_PAGE = 200;
@@ -82,13 +83,12 @@ export class Approvals {
         from = page.at(-1)?.id;
       }
     }
-    return found.sort((a, b) => (a.id < b.id ? -1 : 1)).slice(0, limit);
+    found.sort((a, b) => (a.id < b.id ? -1 : 1));
+    return found.slice(0, limit).map((approval) => withApprovers(this.#store.documents, approval));
   }
 
   async get(workspace: string, id: string): Promise<Approval> {
-    await this.#catchUp();
-    const found = await this.#sourceOf(id)?.find(workspace, id);
-    return found ?? this.#stored(workspace, id);
+    return withApprovers(this.#store.documents, await this.#find(workspace, id));
   }
 
   async decide(identity: Identity, workspace: string, id: string, verb: Verb, decision: Decision): Promise<Approval> {
@@ -98,21 +98,21 @@ export class Approvals {
     const verdict = { decidedBy: author, decidedAt: new Date().toISOString(), comment: decision.comment };
     const source = this.#sourceOf(id);
     if (source) {
-      const question = await this.get(workspace, id);
+      const question = await this.#find(workspace, id);
       if (status === "withdrawn") throw new PcxError("conflict", `${id} is a question, and its answer is final`);
-      this.#requireOpen(question, verb, author, decision);
+      this.#requireOpen(question, verb, identity, decision);
       const answered = { ...question, status, ...verdict };
       await this.#events.publishAround(approvalDecided(answered), () => source.answer(question, status, verdict));
       return answered;
     }
     if (verb === "approve") {
-      const approval = await this.get(workspace, id);
-      this.#requireOpen(approval, verb, author, decision);
+      const approval = await this.#find(workspace, id);
+      this.#requireOpen(approval, verb, identity, decision);
       await this.#kinds.get(approval.kind)?.prepare?.(approval);
     }
     return this.#store.change({ author, reason: `${verb} ${id}` }, (transaction) => {
       const approval = this.#stored(workspace, id);
-      this.#requireOpen(approval, verb, author, decision);
+      this.#requireOpen(approval, verb, identity, decision);
       const onVerdict = this.#kinds.get(approval.kind)?.onVerdict;
       if (!onVerdict) throw new PcxError("unavailable", `this host knows no ${approval.kind} approvals; upgrade it`);
       const decided = recordVerdict(transaction, approval, status, verdict);
@@ -121,15 +121,23 @@ export class Approvals {
     });
   }
 
-  #requireOpen(approval: Approval, verb: Verb, author: string, { hash = approval.hash }: Decision): void {
+  #requireOpen(approval: Approval, verb: Verb, identity: Identity, { hash = approval.hash }: Decision): void {
     const { id, status, askedBy } = approval;
+    const author = authorOf(identity);
     if (verb === "withdraw" && status === "pending")
       throw new PcxError("conflict", `${id} is not approved, so there is nothing to withdraw; reject it instead`);
     if (status !== (verb === "withdraw" ? "approved" : "pending")) throw notOpen(approval);
     if (hash !== approval.hash)
       throw new PcxError("conflict", `${id} is not the request with that hash; read it again`);
+    // Withdrawing only takes rights away, and may be urgent.
+    if (verb !== "withdraw") requireApprover(this.#store.documents, identity, approval);
     if (verb === "approve" && askedBy.includes(author) && this.#store.documents.get("approval-policy")?.secondPerson)
       throw new PcxError("denied", `denied: ${author} asked for ${id}, so another person must approve it`);
+  }
+
+  async #find(workspace: string, id: string): Promise<Approval> {
+    await this.#catchUp();
+    return (await this.#sourceOf(id)?.find(workspace, id)) ?? this.#stored(workspace, id);
   }
 
   #stored(workspace: string, id: string): Approval {

@@ -17,6 +17,7 @@ const KINDS_BY_KEY: Partial<Record<keyof Step, readonly StepKind[]>> = {
   timeout: ["tool", "workflow"],
   retry: ["tool"],
   expires: ["signal", "decision"],
+  approvers: ["decision"],
 };
 
 const WRITTEN_TIME = /^([\d-]{10})[T ](\d\d:\d\d)(:[\d.]+)?(?:Z|([+-]\d\d):?(\d\d))$/;

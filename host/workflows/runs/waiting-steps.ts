@@ -226,6 +226,7 @@ export class WaitingSteps {
       hash: hashOfRequest(request),
       added: request.asks,
       removed: [],
+      approvers: step.spec.approvers,
       askedBy: [author],
       askedAt: new Date().toISOString(),
       expiresAt: isoOf(expiresAt),
