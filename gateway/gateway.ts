@@ -2,7 +2,10 @@ import { join } from "node:path";
 import type { Logger } from "pino";
 import type { Registry } from "prom-client";
 import { DenyFile } from "../access/deny-file.ts";
+import { EndedTokens } from "../access/ended-tokens.ts";
 import type { Keyring } from "../access/keyring.ts";
+import { TokenUseMeter } from "../access/token-use.ts";
+import { encodeJson } from "../mesh/format.ts";
 import type { Mesh, Stop } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
 import { waitAtMost } from "../mesh/pacing.ts";
@@ -11,6 +14,7 @@ import { staleness } from "../mesh/replica/staleness.ts";
 import type { Replica } from "../mesh/replica.ts";
 import { createGuard, type Guard } from "../netguard/guard.ts";
 import { descriptorLimit } from "../platform/descriptors.ts";
+import { Documents } from "../proto/config/documents.ts";
 import type { Settings, TlsIdentity } from "../proto/config/settings.ts";
 import type { Endpoint } from "../proto/http.ts";
 import { SECOND } from "../proto/units.ts";
@@ -101,6 +105,10 @@ export class Gateway {
     this.#denyFile = new DenyFile(deps.denyFile, log, () => this.#endRevoked());
     const policy = new Policy(replica, keyring, this.#denyFile);
 
+    const documents = new Documents(replica);
+    const tokenUse = new TokenUseMeter(documents, (uses) => mesh.broadcast.publish("token-use", encodeJson(uses)));
+    const endedTokens = new EndedTokens(documents, (record) => outbox.add("refusals", { ...record, gateway: name }));
+
     const bodies = new BodyBudget(memoryFor(deps.workerCount));
     const fleetSize = fleetSizeIn(join(folder, "fleet-size"));
     const shares = new Shares(name, mesh.broadcast, fleetSize);
@@ -139,6 +147,8 @@ export class Gateway {
       models: this.#models,
       interceptor: this.#interceptor,
       metrics: this.#metrics,
+      tokenUse,
+      endedTokens,
       whyUnavailable: () => this.#whyFull() ?? this.whyCannotDecide(),
       ...{ policy, limiters, bodies, tokens, dialer, pools, http2Pools, log, publicUrl },
     });
@@ -154,7 +164,9 @@ export class Gateway {
         void this.#models.prepare(keys);
         this.#endRevoked();
       }),
-      ...[activity, this.#denyFile, shares, limiters, pools, http2Pools, guard].map((part) => () => part.close()),
+      ...[activity, tokenUse, this.#denyFile, shares, limiters, pools, http2Pools, guard].map(
+        (part) => () => part.close(),
+      ),
     ];
     this.configure(settings);
   }

@@ -4,8 +4,11 @@ import { join } from "node:path";
 import type { FastifyInstance } from "fastify";
 import type { Logger } from "pino";
 import { DenyFile } from "../access/deny-file.ts";
+import { EndedTokens } from "../access/ended-tokens.ts";
 import type { Keyring } from "../access/keyring.ts";
+import { TokenUseMeter } from "../access/token-use.ts";
 import { EventQueue } from "../mesh/events.ts";
+import { encodeJson } from "../mesh/format.ts";
 import { type Change, LOG_NAMES, type Mesh, type Stop } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
 import { logFailures, waitAtMost } from "../mesh/pacing.ts";
@@ -56,6 +59,7 @@ import type { Transaction } from "./core/store/transaction.ts";
 import type { Installer } from "./installer/installer.ts";
 import { mcpRoute } from "./mcp/route.ts";
 import { ActivityRecorder } from "./observability/activity/activity.ts";
+import { LastUses } from "./observability/last-use.ts";
 import { LogIndex } from "./observability/logs/log-index.ts";
 import { UsageAggregator } from "./observability/usage/aggregator.ts";
 import { Sessions } from "./sign-in/sessions.ts";
@@ -100,6 +104,8 @@ export class Host {
   readonly #modules: Modules;
   readonly #activity: ActivityRecorder;
   readonly #aggregator: UsageAggregator;
+  readonly #tokenUse: TokenUseMeter;
+  readonly #lastUses: LastUses;
   readonly #logIndex: LogIndex;
   readonly #deferredWorkflows: DeferredWorkflows;
   readonly #stops: Stop[];
@@ -133,6 +139,10 @@ export class Host {
     this.#deferredWorkflows = new DeferredWorkflows(this.workflows, this.#store, log);
     this.#activity = new ActivityRecorder(mesh, log);
     this.#aggregator = new UsageAggregator(mesh, log);
+    this.#tokenUse = new TokenUseMeter(this.#store.documents, (uses) =>
+      mesh.broadcast.publish("token-use", encodeJson(uses)),
+    );
+    this.#lastUses = new LastUses(mesh, this.#store, log);
     this.#logIndex = new LogIndex(mesh, join(deps.folder, "log-index"), log);
     this.agents = new Agents(mesh, this.#store, this.#modules, this.approvals);
     const sweeping = logFailures(log, {
@@ -162,6 +172,8 @@ export class Host {
       () => this.agents.close(),
       () => this.#aggregator.close(),
       () => this.#activity.close(),
+      () => this.#tokenUse.close(),
+      () => this.#lastUses.close(),
     ];
   }
 
@@ -229,7 +241,7 @@ export class Host {
       ...approvalRoutes(this.approvals),
       ...agentRoutes(store, this.#modules.callerCalls),
       ...boardRoutes(this.#modules.callerCalls),
-      ...accessRoutes(store),
+      ...accessRoutes(store, this.#lastUses),
       ...caRoutes(this.#ca),
       ...observabilityRoutes(store, mesh, fleet, this.#logIndex),
       ...execRoutes(store, fleet, this.#logIndex, () => this.#settings.publicUrl),
@@ -243,6 +255,8 @@ export class Host {
       mcp: mcpRoute(this.#modules, mesh.broadcast),
       store,
       authenticator: this.#authenticator,
+      tokenUse: this.#tokenUse,
+      endedTokens: new EndedTokens(store.documents, (record) => this.#deps.outbox.add("refusals", record)),
       sessions,
       consoleFolder: this.#deps.consoleFolder,
       adminUrl,
@@ -281,7 +295,7 @@ export class Host {
     await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();
-    await waitAtMost(SECOND, this.#activity.save());
+    await waitAtMost(SECOND, Promise.allSettled([this.#activity.save(), this.#lastUses.save()]));
     await this.#logIndex.close();
   }
 }

@@ -192,7 +192,15 @@ export interface Requests {
 }
 
 export type Topic =
-  "presence" | "roll-call" | "shares" | "activity" | "cancel" | "ca-needed" | "limits" | `limits-${string}`;
+  | "presence"
+  | "roll-call"
+  | "shares"
+  | "activity"
+  | "token-use"
+  | "cancel"
+  | "ca-needed"
+  | "limits"
+  | `limits-${string}`;
 
 /** Best effort and not stored. Listeners hear their own process too, so silence means being cut off. */
 export interface Broadcast {

@@ -80,6 +80,7 @@ function addTokenCommands(token: Command): void {
           OWNER: ({ owner }) => owner,
           CREATED: ({ createdAt }) => createdAt,
           EXPIRES: ({ expiresAt }) => expiresAt,
+          "LAST USED": ({ lastUsedAt }) => lastUsedAt,
         }),
       ),
     );

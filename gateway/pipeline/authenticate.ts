@@ -1,5 +1,7 @@
+import type { EndedTokens } from "../../access/ended-tokens.ts";
+import type { TokenUseMeter } from "../../access/token-use.ts";
 import { RELAY_TOKEN_SCHEME } from "../../proto/module/relay.ts";
-import type { Fault } from "../http/fault.ts";
+import { type Fault, statusOfFault } from "../http/fault.ts";
 import { firstHeaderValue, headerValue } from "../http/headers.ts";
 import { nameOfPair, splitTarget, valueOfPair } from "../http/query.ts";
 import type { Downstream } from "../http/reply.ts";
@@ -8,6 +10,7 @@ import { RefusalPace } from "../limits/refusal-pace.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Principal } from "../policy/principal.ts";
 import type { GatewayMetrics } from "../telemetry/metrics.ts";
+import { refusedRequestOf } from "../telemetry/records.ts";
 
 const NO_TOKEN: Fault = {
   code: "unauthenticated",
@@ -27,9 +30,13 @@ export interface PresentedKey {
   readonly connection?: string;
 }
 
+type KeyLookup = Pick<Policy, "identify" | "identifyRelay" | "connections">;
+
 export interface AuthenticatorDeps {
   readonly policy: Policy;
   readonly metrics: GatewayMetrics;
+  readonly tokenUse: TokenUseMeter;
+  readonly endedTokens: EndedTokens;
   whyUnavailable(): Fault | undefined;
 }
 
@@ -42,12 +49,16 @@ export class Authenticator {
     this.#deps = deps;
   }
 
-  /** With no good token, it refuses the request, which is then counted but leaves no record. */
+  /** With no good token, it refuses the request, which is counted, and has a record only if its token was once good. */
   authenticate(request: InboundRequest, downstream: Downstream): PresentedKey | undefined {
     const key = this.keyOf(request);
-    if (key) return key;
+    if (key) {
+      this.#deps.tokenUse.note(key.principal.tokenId);
+      return key;
+    }
     const fault = this.#deps.whyUnavailable() ?? (isForProxy(request) ? NO_PROXY_TOKEN : NO_TOKEN);
     this.#deps.metrics.countUnidentified(fault.code);
+    if (fault.code === "unauthenticated") this.#recordEndedTokens(request, fault);
     // Many clients send their token only after a challenge, which is no mistake of theirs.
     const held = fault.code === "unauthenticated" && showsKey(request) && this.#badTokens.hold(request.client ?? "");
     if (held) held.then(() => downstream.refuse(fault));
@@ -56,8 +67,7 @@ export class Authenticator {
   }
 
   /** The first good one. */
-  keyOf(request: InboundRequest): PresentedKey | undefined {
-    const { policy } = this.#deps;
+  keyOf(request: InboundRequest, policy: KeyLookup = this.#deps.policy): PresentedKey | undefined {
     const { headers, tunnel } = request;
     const forProxy = tunnel ? tunnel.proxyAuthorization : firstHeaderValue(headers, "proxy-authorization");
     // A relay's token stands alone: one that its module adds counts for nothing, even when the relay's is bad.
@@ -68,17 +78,25 @@ export class Authenticator {
       keyWhereConnectionsTakeIt(policy, request)
     );
   }
+
+  /** Looks in every place again, with a lookup that accepts nothing. */
+  #recordEndedTokens(request: InboundRequest, fault: Fault): void {
+    const { policy, endedTokens } = this.#deps;
+    const note = (token: string): undefined =>
+      void endedTokens.note(token, () => refusedRequestOf(request, statusOfFault(fault)));
+    this.keyOf(request, { identify: note, identifyRelay: note, connections: policy.connections });
+  }
 }
 
 /** Reads the value of `Proxy-Authorization`. */
-export function keyForProxy(policy: Policy, value: string | undefined): PresentedKey | undefined {
+export function keyForProxy(policy: KeyLookup, value: string | undefined): PresentedKey | undefined {
   if (!value?.startsWith(RELAY_TOKEN_SCHEME)) return keyInHeader(policy, value);
   const token = value.slice(RELAY_TOKEN_SCHEME.length);
   const principal = policy.identifyRelay(token);
   return principal && { token, principal };
 }
 
-function keyInHeader(policy: Policy, value: string | undefined): PresentedKey | undefined {
+function keyInHeader(policy: KeyLookup, value: string | undefined): PresentedKey | undefined {
   if (value === undefined) return undefined;
   for (const candidate of candidatesIn(value)) {
     const key = recognise(policy, candidate);
@@ -87,7 +105,7 @@ function keyInHeader(policy: Policy, value: string | undefined): PresentedKey | 
   return undefined;
 }
 
-function keyWhereConnectionsTakeIt(policy: Policy, { headers, target }: InboundRequest): PresentedKey | undefined {
+function keyWhereConnectionsTakeIt(policy: KeyLookup, { headers, target }: InboundRequest): PresentedKey | undefined {
   const places = policy.connections.keyPlaces;
   for (let at = 0; at < headers.length; at += 2) {
     const key = places.headers.has((headers[at] as string).toLowerCase()) && keyInHeader(policy, headers[at + 1]);
@@ -100,7 +118,7 @@ function keyWhereConnectionsTakeIt(policy: Policy, { headers, target }: InboundR
   return undefined;
 }
 
-function recognise(policy: Policy, key: string): PresentedKey | undefined {
+function recognise(policy: KeyLookup, key: string): PresentedKey | undefined {
   const at = key.lastIndexOf("@");
   const bare = at > 0 ? key.slice(0, at) : undefined;
   const ofBare = bare && policy.identify(bare);

@@ -58,7 +58,7 @@ export class GatewayMetrics {
     });
     counter(
       "pcx_gateway_unidentified_requests_total",
-      "Requests refused before a caller was known: bad tokens, malformed requests and overload. None is logged.",
+      "Requests refused before a caller was known: bad tokens, malformed requests and overload.",
       ["code"],
       (metric) => {
         for (const [code, requests] of this.#unidentified) metric.inc({ code }, requests);

@@ -1,7 +1,8 @@
+import type { RefusedRequest } from "../../access/ended-tokens.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { type Fault, statusOfFault } from "../http/fault.ts";
-import { joinTarget, withoutValues } from "../http/query.ts";
+import { joinTarget, splitTarget, withoutValues } from "../http/query.ts";
 import type { InboundRequest } from "../http/request.ts";
 import type { GatewayMetrics } from "./metrics.ts";
 
@@ -22,6 +23,16 @@ export type Attribution = Readonly<
 
 export function loggedPath(path: string, query: string | undefined): string {
   return joinTarget(path || "/", query && withoutValues(query)).slice(0, MAX_LOGGED_PATH_LENGTH);
+}
+
+/** Of a request that was refused before it was routed. */
+export function refusedRequestOf({ id, client, method, target }: InboundRequest, status: number): RefusedRequest {
+  const asked = { requestId: id, client, method, status };
+  if (target.startsWith("/")) return { ...asked, path: loggedPath(...splitTarget(target)) };
+  const url = URL.parse(method === "CONNECT" ? `https://${target}` : target);
+  if (!url) return asked;
+  const port = Number(url.port || (url.protocol === "https:" ? 443 : 80));
+  return { ...asked, host: url.hostname.slice(0, MAX_LOGGED_PATH_LENGTH), port };
 }
 
 /** A reply that had begun keeps its status. */

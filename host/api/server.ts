@@ -3,6 +3,8 @@ import { Readable } from "node:stream";
 import { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import type { Logger } from "pino";
 import type { Identity } from "../../access/directory.ts";
+import type { EndedTokens } from "../../access/ended-tokens.ts";
+import type { TokenUseMeter } from "../../access/token-use.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { type Failure, failureOf, PcxError, resultOfError } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
@@ -20,6 +22,7 @@ import type { Ticket } from "../sign-in/tickets.ts";
 import { ApiBodyBudget } from "./body-budget.ts";
 import { Browser } from "./browser.ts";
 import { serveConsole } from "./console.ts";
+import { recordEndedTokens } from "./ended-tokens.ts";
 import { API_ROOT, openApiDocument } from "./openapi.ts";
 import { BYTES_TYPE, Bytes, type OpenRoute, type Route, type RouteRequest } from "./route.ts";
 import { limitSockets, onLeave, waitOnlyForRequests } from "./sockets.ts";
@@ -39,6 +42,8 @@ export interface ServerDeps {
   readonly mcp: MountRoute;
   readonly store: Store;
   readonly authenticator: ApiAuthenticator;
+  readonly tokenUse: TokenUseMeter;
+  readonly endedTokens: EndedTokens;
   readonly sessions: Sessions;
   readonly consoleFolder: string;
   readonly tls: TlsIdentity | undefined;
@@ -70,6 +75,7 @@ export function createServer(deps: ServerDeps): FastifyInstance {
     await bodies.reserve(request, reply);
   };
   waitOnlyForRequests(server);
+  recordEndedTokens(server, deps.endedTokens);
 
   // `curl -d` labels its body as a form, so every body is read as JSON.
   server.removeAllContentTypeParsers();
@@ -106,9 +112,11 @@ export function createServer(deps: ServerDeps): FastifyInstance {
   const identify = (request: FastifyRequest): Identity => {
     requireCurrent();
     const ticket = tickets.get(request);
-    return ticket
+    const identity = ticket
       ? deps.sessions.identityOf(ticket, (request.query as { workspace?: unknown }).workspace)
       : deps.authenticator.identify(request.headers.authorization);
+    deps.tokenUse.note(identity.tokenId);
+    return identity;
   };
   server.get("/healthz", async () => ({ status: "ok" }));
   server.get("/readyz", async (_, reply) => {

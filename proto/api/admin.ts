@@ -52,6 +52,7 @@ export const TokenInfo = z.object({
   status: z.enum(["active", "expired", "revoked"]),
   createdAt: z.string(),
   expiresAt: z.string().optional(),
+  lastUsedAt: z.string().optional().describe("In a list: when a gateway or a host last took it, to within a minute."),
   exec: z.boolean().optional().describe("It belongs to one run of `pcx exec`."),
   parent: z.string().optional().describe("The caller's own token that started that run. This one ends with it."),
 });

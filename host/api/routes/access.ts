@@ -8,11 +8,12 @@ import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../core/
 import { createToken, revokeToken, viewOfToken } from "../../core/resources/tokens.ts";
 import { createWorkspace, deleteWorkspace, listWorkspaces } from "../../core/resources/workspaces.ts";
 import type { Store } from "../../core/store/store.ts";
+import type { LastUses } from "../../observability/last-use.ts";
 import { type Route, route } from "../route.ts";
 import { listOf, resourceRoutes } from "./resources.ts";
 
 /** Callers, their tokens, and workspaces. */
-export function accessRoutes(store: Store): Route[] {
+export function accessRoutes(store: Store, lastUses: LastUses): Route[] {
   const { documents } = store;
   return [
     route({
@@ -44,11 +45,12 @@ export function accessRoutes(store: Store): Route[] {
       needs: "person",
       query: PageQuery.extend({ caller: CallerName.optional() }),
       reply: listOf(api.TokenInfo),
-      answer({ workspace, query }) {
+      async answer({ workspace, query }) {
         const tokens = documents
           .list("token")
           .filter((token) => token.workspace === workspace && token.caller === (query.caller ?? token.caller));
-        return { items: pickPage(tokens, ({ id }) => id, query).map((token) => viewOfToken(documents, token)) };
+        const page = pickPage(tokens, ({ id }) => id, query).map((token) => viewOfToken(documents, token));
+        return { items: await lastUses.addTo(page) };
       },
     }),
     route({

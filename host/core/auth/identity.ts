@@ -48,6 +48,10 @@ export function authorOf({ caller }: Identity): string {
     : `${caller.workspace}/${caller.name}`;
 }
 
+export function tokenIn(authorization: string | undefined): string {
+  return /^(?:bearer|token) +(\S+)$/i.exec(authorization ?? "")?.[1] ?? "";
+}
+
 export class ApiAuthenticator {
   readonly directory: Directory;
   readonly #documents: Documents;
@@ -62,7 +66,7 @@ export class ApiAuthenticator {
   }
 
   identify(authorization: string | undefined): Identity {
-    const identity = this.byToken(/^(?:bearer|token) +(\S+)$/i.exec(authorization ?? "")?.[1] ?? "");
+    const identity = this.byToken(tokenIn(authorization));
     if (identity) return identity;
     throw new PcxError(
       "unauthenticated",
