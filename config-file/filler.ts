@@ -14,6 +14,7 @@ const COMMAND = /^(workspaces \S+ )?modules \S+ command$/;
 const ARGUMENT = /^(workspaces \S+ )?modules \S+ (args \d+|env \S+)$/;
 const INCLUDED =
   /^(workspaces \S+ )?(((connections|templates) \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca|oidc tls ca)$/;
+const INCLUDED_JSON = /^(workspaces \S+ )?(connections|templates) \S+ auth key$/;
 
 /** An MCP server's argument or variable, which is text whatever it looks like. */
 export function isServerArgument(path: Path): boolean {
@@ -61,7 +62,10 @@ export class Filler {
       this.paths.push([keys, path]);
       return path;
     }
-    return INCLUDED.test(keys) && !text.includes("-----BEGIN") ? this.#read(text) : text;
+    const namesFile = INCLUDED_JSON.test(keys)
+      ? /\.json$/i.test(text)
+      : INCLUDED.test(keys) && !text.includes("-----BEGIN");
+    return namesFile ? this.#read(text) : text;
   }
 
   #valueOf(whole: string, name: string): string {

@@ -132,6 +132,7 @@ export class Gateway {
       store: new TokenStore(mesh.state, replica, keyring),
       warnings: this.#warnings,
       fetch: (request) => fetcher.fetchDirect(request),
+      tokenFiles: () => this.#settings.tokenFiles,
     });
     this.#models = new LazyModels(() => ({
       ...this.#services,

@@ -5,14 +5,17 @@ import { nameOfPair, withoutPairs } from "../http/query.ts";
 import type { Body } from "../http/request.ts";
 import type { Destination } from "../upstream/destination.ts";
 import type { Grant } from "./grant.ts";
+import type { AccessToken } from "./token-store.ts";
 
 /** What a connection's `auth` adds to each request. */
 export interface Credential {
   readonly headers: RawHeaders;
   readonly query?: { readonly name: string; readonly pair: string };
-  /** How it obtains bearer tokens. Renewing, sharing and masking them come with this. */
-  readonly grant?: Grant;
+  /** How it obtains tokens, which are bearer tokens unless it signs. Renewing, sharing and masking come with this. */
+  readonly grant?: Grant | undefined;
   readonly sign?: Signer;
+  /** What its upstream answers to a credential that is out of date, besides 401. */
+  readonly refusalStatus?: number;
   /** The service whose form of error its callers read. */
   readonly awsService?: string;
   /** What must never come back. A key that only signs is never sent, so no upstream can echo it. */
@@ -39,7 +42,15 @@ export interface UnsignedRequest {
   readBody(maxBytes: number): Promise<Buffer>;
 }
 
-export type Signer = (request: UnsignedRequest) => Promise<Pick<UnsignedRequest, "target" | "headers">>;
+export type Signer = (
+  request: UnsignedRequest,
+  token?: AccessToken,
+) => Promise<Pick<UnsignedRequest, "target" | "headers">>;
+
+/** A request that was refused for its credential was not acted on, whatever its method. */
+export function isRefusal({ refusalStatus }: Credential, status: number): boolean {
+  return status === 401 || status === refusalStatus;
+}
 
 /** The query with the credential's key, in place of any pair of that name. */
 export function withKey(credential: Credential, query: string | undefined): string | undefined {

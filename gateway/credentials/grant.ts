@@ -8,10 +8,17 @@ interface TokenRequest {
   readonly secrets: readonly string[];
 }
 
+export interface SigningKeys {
+  readonly accessKeyId: string;
+  readonly secretAccessKey: string;
+}
+
 export interface Issued {
   readonly accessToken: string;
   readonly lifeMs: number | undefined;
   readonly refreshToken?: string | undefined;
+  /** AWS's, whose session token is the access token. */
+  readonly signingKeys?: SigningKeys | undefined;
 }
 
 export type Fields = Readonly<Record<string, unknown>>;
@@ -21,7 +28,10 @@ export interface Grant {
   readonly url: URL;
   /** The refresh token in the configuration. A grant that has one is never used without the store. */
   readonly firstRefreshToken?: string | undefined;
-  request(refreshToken: string | undefined): TokenRequest;
+  /** A file of the gateway's machine. It is read for each request, since whoever projects it also replaces it. */
+  readonly tokenFile?: string | undefined;
+  /** `fileToken` is what `tokenFile` holds, or empty. */
+  request(refreshToken: string | undefined, fileToken: string): TokenRequest;
   /** Undefined if the reply holds no token. */
   read(reply: Fields): Issued | undefined;
 }

@@ -87,10 +87,10 @@ export class Renewal {
   async #obtain({ refreshToken }: StoredTokens): Promise<ValidTokens> {
     const askedAt = Date.now();
     const issued = await this.#endpoint.ask(refreshToken ?? this.#endpoint.grant.firstRefreshToken);
-    const { accessToken: value, lifeMs = UNSTATED_LIFE_MS } = issued;
+    const { accessToken: value, signingKeys, lifeMs = UNSTATED_LIFE_MS } = issued;
     const renewAt = askedAt + lifeMs - Math.min(lifeMs / 3, 5 * MINUTE);
     const usableUntil = askedAt + lifeMs - Math.min(lifeMs / 5, 30 * SECOND);
-    const access = { value, terms: this.#terms, renewAt, usableUntil };
+    const access = { value, signingKeys, terms: this.#terms, renewAt, usableUntil };
     return { access, refreshToken: issued.refreshToken ?? refreshToken };
   }
 

@@ -1,13 +1,13 @@
 import { createHash, createHmac, type Hash, type Hmac, hash } from "node:crypto";
 import { parse as parseQuery } from "node:querystring";
 import { SignatureV4 } from "@smithy/signature-v4";
-import type { AwsKeys } from "../../proto/config/credentials.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MiB } from "../../proto/units.ts";
 import { headerValue, pairsOf, withoutHeaders } from "../http/headers.ts";
 import { joinTarget, splitTarget } from "../http/query.ts";
 import { isStream } from "../http/request.ts";
 import type { UnsignedRequest } from "./credential.ts";
+import type { SigningKeys } from "./grant.ts";
 
 export const MAX_HASHED_BYTES = 32 * MiB;
 const PAYLOAD_HASH = "x-amz-content-sha256";
@@ -31,8 +31,14 @@ class Sha256 {
   }
 }
 
+interface SigningTerms {
+  readonly region: string;
+  readonly service: string;
+  readonly credentials: SigningKeys & { readonly sessionToken?: string | undefined };
+}
+
 export async function sign(
-  { region, service, accessKeyId, secretAccessKey, sessionToken }: AwsKeys,
+  { region, service, credentials }: SigningTerms,
   request: UnsignedRequest,
 ): Promise<Pick<UnsignedRequest, "target" | "headers">> {
   const isS3 = /^s3($|-(outposts|object-lambda)$|express$)/.test(service);
@@ -56,7 +62,6 @@ export async function sign(
     if (SIGNED.test(name)) covered[name] = name in covered ? `${covered[name]},${value}` : value;
   }
 
-  const credentials = { accessKeyId, secretAccessKey, sessionToken };
   const signer = new SignatureV4({ credentials, region, service, sha256: Sha256, uriEscapePath: !isS3 });
   const { headers } = await signer.sign({
     method: request.method,

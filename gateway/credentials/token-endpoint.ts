@@ -1,38 +1,44 @@
-import { isObject } from "../../proto/module/json.ts";
+import type { Settings } from "../../proto/config/settings.ts";
+import { type FailureCode, messageOf } from "../../proto/failure.ts";
 import { formatDuration, SECOND } from "../../proto/units.ts";
 import { FaultError } from "../http/fault.ts";
 import { timeoutsOf } from "../limits/timeouts.ts";
-import { Masker } from "../masking/masker.ts";
 import { type Destination, singleUse } from "../upstream/destination.ts";
 import type { FetchDirect } from "../upstream/direct-request.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
 import type { CredentialHolder } from "./credential.ts";
 import type { Fields, Grant, Issued } from "./grant.ts";
+import { fieldsOf, quoteError } from "./reply-fields.ts";
+import { readTokenFile } from "./token-file.ts";
 
 /** Whatever the connection's own timeout: a server that has rotated a refresh token must be heard to the end. */
 export const MAX_WAIT_MS = 20 * SECOND;
-const MAX_QUOTED_LENGTH = 300;
+
+export interface TokenEndpointDeps {
+  readonly fetch: FetchDirect;
+  tokenFiles(): Settings["tokenFiles"];
+}
 
 /** Asks for a connection's tokens by the one way out, with its `private` ranges, and logs each request. */
 export class TokenEndpoint {
   /** For the whole of one request. */
   readonly waitMs = MAX_WAIT_MS;
   readonly grant: Grant;
-  readonly #fetch: FetchDirect;
+  readonly #deps: TokenEndpointDeps;
   readonly #connection: CredentialHolder;
 
-  constructor(fetch: FetchDirect, connection: CredentialHolder, grant: Grant) {
-    this.#fetch = fetch;
+  constructor(deps: TokenEndpointDeps, connection: CredentialHolder, grant: Grant) {
+    this.#deps = deps;
     this.#connection = connection;
     this.grant = grant;
   }
 
   async ask(refreshToken: string | undefined): Promise<Issued> {
-    const { url, headers, body, secrets } = this.grant.request(refreshToken);
+    const { url, headers, body, secrets } = this.grant.request(refreshToken, this.#fileToken());
     const { workspace, name, limits } = this.#connection.document;
     const destination = this.#destinationOf(url);
     const { host } = destination;
-    const { record, reply } = await this.#fetch({
+    const { record, reply } = await this.#deps.fetch({
       logAs: { workspace, caller: "pcx", rule: "token request", connection: name },
       destination,
       timeouts: timeoutsOf({ connect: limits?.connect }),
@@ -46,7 +52,9 @@ export class TokenEndpoint {
     const issued = reply && reply.status < 300 && this.grant.read(fields);
     if (issued) return issued;
     const { code = "upstream_failed", detail, address } = record;
-    const why = reply ? `${host} answered ${reply.status}${quote(fields, secrets)}; ${adviceOn(fields)}` : detail;
+    const why = reply
+      ? `${host} answered ${reply.status}${quoteError(fields, secrets) ?? " with no token"}; ${adviceOn(fields)}`
+      : detail;
     if (code === "denied")
       throw new FaultError({
         code,
@@ -54,11 +62,22 @@ export class TokenEndpoint {
         address,
         detail: `${why}; it is the token URL of connection ${name}`,
       });
-    throw new FaultError({
-      // `upstream_failed` would say that the caller's own request may have been acted on.
-      code: code === "upstream_failed" || code === "too_large" ? "unavailable" : code,
-      detail: `connection ${name} has no token, so nothing was sent: ${why}`,
-    });
+    // `upstream_failed` would say that the caller's own request may have been acted on.
+    throw this.#noToken(code === "upstream_failed" || code === "too_large" ? "unavailable" : code, why);
+  }
+
+  #fileToken(): string {
+    const { tokenFile, url } = this.grant;
+    try {
+      return tokenFile === undefined ? "" : readTokenFile(tokenFile, url, this.#deps.tokenFiles());
+    } catch (error) {
+      throw this.#noToken("unavailable", messageOf(error));
+    }
+  }
+
+  #noToken(code: FailureCode, why: string | undefined): FaultError {
+    const detail = `connection ${this.#connection.document.name} has no token, so nothing was sent: ${why}`;
+    return new FaultError({ code, detail });
   }
 
   #destinationOf(url: URL): Destination {
@@ -68,22 +87,6 @@ export class TokenEndpoint {
     const secureContext = document.tls && secureContextOf({ ...document.tls, key: secret.tlsKey }, trust);
     return singleUse(url, destination.granted, secureContext);
   }
-}
-
-/** Some servers answer with a form. */
-function fieldsOf(text: string): Fields {
-  try {
-    const parsed: unknown = JSON.parse(text);
-    return isObject(parsed) ? parsed : {};
-  } catch {
-    return Object.fromEntries(new URLSearchParams(text.trim()));
-  }
-}
-
-function quote({ error, error_description: description, message }: Fields, secrets: readonly string[]): string {
-  const words = [error, description, message].filter((each) => typeof each === "string").join(": ");
-  const plain = words.replace(/[^\x20-\x7e]+/g, " ");
-  return words ? ` (${(Masker.of(secrets)?.maskText(plain) ?? plain).slice(0, MAX_QUOTED_LENGTH)})` : " with no token";
 }
 
 function adviceOn({ error }: Fields): string {

@@ -1,15 +1,13 @@
 import type { ConnectionWarnings } from "../telemetry/warnings.ts";
-import type { FetchDirect } from "../upstream/direct-request.ts";
 import type { CredentialHolder } from "./credential.ts";
 import { Renewal } from "./renewal.ts";
-import { TokenEndpoint } from "./token-endpoint.ts";
+import { TokenEndpoint, type TokenEndpointDeps } from "./token-endpoint.ts";
 import { TokenSource } from "./token-source.ts";
 import type { TokenStore } from "./token-store.ts";
 
-export interface TokenSourcesDeps {
+export interface TokenSourcesDeps extends TokenEndpointDeps {
   readonly store: TokenStore;
   readonly warnings: ConnectionWarnings;
-  readonly fetch: FetchDirect;
 }
 
 /** The tokens of the connections that obtain them. What it holds goes with a changed connection. */
@@ -27,8 +25,8 @@ export class TokenSources {
     const { grant } = connection.credential;
     const known = this.#sources.get(connection);
     if (known || !grant) return known;
-    const { store, warnings, fetch } = this.#deps;
-    const renewal = new Renewal(store, new TokenEndpoint(fetch, connection, grant), connection);
+    const { store, warnings } = this.#deps;
+    const renewal = new Renewal(store, new TokenEndpoint(this.#deps, connection, grant), connection);
     const source = new TokenSource(connection.secrets, renewal, {
       onRenewing: (renewing) => {
         const forget = (): boolean => this.#renewals.delete(renewing);

@@ -5,9 +5,11 @@ import type { Replica } from "../../mesh/replica.ts";
 import { Documents } from "../../proto/config/documents.ts";
 import { hasCode } from "../../proto/failure.ts";
 import type { Fault } from "../http/fault.ts";
+import type { SigningKeys } from "./grant.ts";
 
 export interface AccessToken {
   readonly value: string;
+  readonly signingKeys?: SigningKeys | undefined;
   /** A hash of the auth that it was issued for: a token for another scope is not used. */
   readonly terms: string;
   readonly renewAt: number;

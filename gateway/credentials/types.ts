@@ -4,6 +4,7 @@ import { aws } from "./types/aws.ts";
 import { basic } from "./types/basic.ts";
 import { bearer } from "./types/bearer.ts";
 import { gitHubApp } from "./types/github-app.ts";
+import { google } from "./types/google.ts";
 import { header } from "./types/header.ts";
 import { oauth2 } from "./types/oauth2.ts";
 import { query } from "./types/query.ts";
@@ -19,6 +20,7 @@ const CREDENTIAL_TYPES: { readonly [Type in Auth["type"]]: Compile<Type> } = {
   oauth2,
   "github-app": gitHubApp,
   aws,
+  google,
 };
 
 export function credentialOf(auth: Auth | undefined, connectionUrl: URL): Credential {

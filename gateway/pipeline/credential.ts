@@ -1,4 +1,4 @@
-import { type Signer, withKey } from "../credentials/credential.ts";
+import { type Credential, isRefusal, type Signer, withKey } from "../credentials/credential.ts";
 import type { Token, TokenSource } from "../credentials/token-source.ts";
 import { joinTarget } from "../http/query.ts";
 import { isStream } from "../http/request.ts";
@@ -17,25 +17,33 @@ export const addCredential: Stage = (context, { tokens, bodies }) => {
   const { credential, ownPath, basePath } = connection;
   const target = joinTarget(route.path === "" ? ownPath : basePath + route.path, withKey(credential, route.query));
   context.outgoing = { target, headers: headers.concat(credential.headers) };
-  if (credential.sign) return sign(context, credential.sign, bodies);
   const source = credential.grant && tokens.of(connection);
-  return source && addToken(context, source);
+  if (source) return addToken(context, credential, source, bodies);
+  return credential.sign && sign(context, credential.sign, bodies);
 };
 
 async function sign(context: RequestContext, signer: Signer, bodies: BodyBudget): Promise<undefined> {
-  const { request, permit, outgoing, body } = context;
+  const { request, permit, outgoing, body, accessToken } = context;
   const readBody = (maxBytes: number): Promise<Buffer> => readWholeBody(context, bodies, { maxBytes });
   const { origin } = permit.destination;
-  context.outgoing = await signer({ ...outgoing, method: request.method, origin, body, readBody });
+  context.outgoing = await signer({ ...outgoing, method: request.method, origin, body, readBody }, accessToken);
   return undefined;
 }
 
 /** The caller waits no longer than its own timeout. The renewal goes on without it, and is stored. */
-function addToken(context: RequestContext, source: TokenSource): Promise<undefined> | undefined {
-  if (!context.accessToken) resendOnceAfter401(context, source);
-  const use = (token: Token): undefined => {
+function addToken(
+  context: RequestContext,
+  credential: Credential,
+  source: TokenSource,
+  bodies: BodyBudget,
+): Promise<undefined> | undefined {
+  if (!context.accessToken) resendOnceIfRefused(context, credential, source);
+  const use = (token: Token): Promise<undefined> | undefined => {
+    if (context.finished) return undefined;
     context.accessToken = token;
+    if (credential.sign) return sign(context, credential.sign, bodies);
     context.outgoing.headers.push("Authorization", `Bearer ${token.value}`);
+    return undefined;
   };
   const token = source.get();
   if (!(token instanceof Promise)) return use(token);
@@ -43,11 +51,13 @@ function addToken(context: RequestContext, source: TokenSource): Promise<undefin
   return token.then(use);
 }
 
-/** A request that met a 401 was not acted on, whatever its method. */
-function resendOnceAfter401(context: RequestContext, source: TokenSource): void {
+function resendOnceIfRefused(context: RequestContext, credential: Credential, source: TokenSource): void {
   let resends = 0;
   context.resendIf(
     (status) =>
-      status === 401 && source.discard(context.accessToken as Token) && !isStream(context.body) && resends++ === 0,
+      isRefusal(credential, status) &&
+      source.discard(context.accessToken as Token) &&
+      !isStream(context.body) &&
+      resends++ === 0,
   );
 }

@@ -3,7 +3,18 @@ import { AddressRange, BaseUrl, checkedText, listOf, lowerCased } from "../field
 import { HOP_BY_HOP_HEADERS, PROXY_HEADERS } from "../http.ts";
 import { Budgets, ModelPattern, PROVIDER_URLS, Prices, Provider } from "../models/spec.ts";
 import { check } from "../validation.ts";
-import { AwsKeys, EMPTY_SCOPE, emptyScopesOf, GitHubApp, HeaderText, Key, OAuth2, Text, Tls } from "./credentials.ts";
+import {
+  AwsKeys,
+  EMPTY_SCOPE,
+  emptyScopesOf,
+  GitHubApp,
+  Google,
+  HeaderText,
+  Key,
+  OAuth2,
+  Text,
+  Tls,
+} from "./credentials.ts";
 import { Breaker, Limits } from "./limits.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { parsePathRule } from "./rule-syntax.ts";
@@ -43,6 +54,7 @@ const AuthByType = z
     OAuth2,
     GitHubApp,
     AwsKeys,
+    Google,
   ])
   .superRefine((auth, context) => {
     for (const key of emptyScopesOf(auth)) context.addIssue({ code: "custom", path: [key], message: EMPTY_SCOPE });

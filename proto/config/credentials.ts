@@ -3,6 +3,7 @@ import { createPrivateKey, type KeyObject, X509Certificate } from "node:crypto";
 import { z } from "zod";
 import { checkedText, keyword, numeric } from "../fields.ts";
 import { KiB, MiB } from "../units.ts";
+import { check, describeValidationError } from "../validation.ts";
 
 export const MAX_SECRET_LENGTH = 16 * KiB;
 
@@ -40,13 +41,18 @@ export const Certificates = checkedText((pem) =>
 export const PrivateKey = checkedText((pem) => (keyIn(pem) ? undefined : NO_KEY)).max(MAX_SECRET_LENGTH);
 const RsaKey = PrivateKey.refine((pem) => (keyIn(pem)?.asymmetricKeyType ?? "rsa") === "rsa", "must be an RSA key");
 
+const Scope = z.union([Text, z.array(Text).max(100)]);
+
+/** On each gateway's machine, whose `tokenFiles` setting must list it. */
+export const TokenFile = z.string().regex(/^\/.{1,1000}$/, "write the file's whole path, starting with /");
+
 export const OAuth2 = z.strictObject({
   type: z.literal("oauth2"),
   tokenUrl: TokenUrl,
   clientId: Id,
   clientSecret: Key.optional(),
   refreshToken: Key.optional().describe("Without one, the grant is client_credentials."),
-  scope: z.union([Text, z.array(Text).max(100)]).optional(),
+  scope: Scope.optional(),
   params: z.record(z.string().max(100), Text).optional().describe("More fields for the token request."),
   clientAuth: keyword(["basic", "body"]).optional().describe("Where the client's id and secret go. Default: basic."),
   user: Key.optional().describe("For mail: the mailbox to sign in as. Default: the address in `from`."),
@@ -76,15 +82,70 @@ export const EMPTY_SCOPE =
 
 const AwsWord = z.string().regex(/^[\w-]{1,64}$/, "write it as AWS does, such as eu-west-1 or s3");
 
-export const AwsKeys = z.strictObject({
-  type: z.literal("aws"),
-  accessKeyId: Key,
-  secretAccessKey: Key,
-  sessionToken: Key.optional(),
-  region: AwsWord,
-  service: AwsWord.toLowerCase(),
+const AWS_KEY_FIELDS = ["accessKeyId", "secretAccessKey", "sessionToken"] as const;
+const AWS_ROLE_FIELDS = ["tokenFile", "sessionName", "stsUrl"] as const;
+
+export const AwsKeys = z
+  .strictObject({
+    type: z.literal("aws"),
+    accessKeyId: Key.optional(),
+    secretAccessKey: Key.optional(),
+    sessionToken: Key.optional(),
+    roleArn: z
+      .string()
+      .regex(/^arn:[\w-]+:iam:[!-~]{1,2000}$/, "write a role's ARN, such as arn:aws:iam::123456789012:role/pcx")
+      .optional()
+      .describe("In place of keys: a role to assume with the token in `tokenFile`."),
+    tokenFile: TokenFile.optional(),
+    sessionName: z
+      .string()
+      .regex(/^[\w+=,.@-]{2,64}$/, "write 2 to 64 letters, digits or any of _+=,.@-")
+      .optional()
+      .describe("What CloudTrail calls the role's session. Default: pcx."),
+    stsUrl: TokenUrl.optional().describe("Default: AWS's own, in `region`."),
+    region: AwsWord,
+    service: AwsWord.toLowerCase(),
+  })
+  .superRefine((auth, context) => {
+    const complain = (key: string, message: string): void => context.addIssue({ code: "custom", path: [key], message });
+    const hasRole = auth.roleArn !== undefined;
+    for (const key of hasRole ? (["tokenFile"] as const) : (["accessKeyId", "secretAccessKey"] as const)) {
+      if (auth[key] === undefined)
+        complain(key, "is missing; give accessKeyId and secretAccessKey, or roleArn and tokenFile");
+    }
+    for (const key of hasRole ? AWS_KEY_FIELDS : AWS_ROLE_FIELDS) {
+      if (auth[key] !== undefined) complain(key, `${hasRole ? "does not go" : "goes only"} with roleArn; remove it`);
+    }
+  });
+
+const GOOGLE_TOKEN_URL = "https://oauth2.googleapis.com/token";
+
+/** What pcx reads of the JSON file that Google Cloud gives for a service account. */
+const ServiceAccount = z.object({
+  client_email: Key,
+  private_key: RsaKey,
+  private_key_id: Key.optional(),
+  project_id: Key.optional(),
+  token_uri: TokenUrl.default(GOOGLE_TOKEN_URL),
 });
-export type AwsKeys = z.infer<typeof AwsKeys>;
+
+export function serviceAccountIn(json: string): z.infer<typeof ServiceAccount> {
+  return ServiceAccount.parse(JSON.parse(json));
+}
+
+const ServiceAccountKey = checkedText((json) => {
+  const parsed: unknown = attempt(() => JSON.parse(json));
+  if (parsed === undefined) return "is not JSON; give a service account's key, or the path of its .json file";
+  const [error] = check(ServiceAccount, parsed).errors ?? [];
+  return error && `is not a service account's key (${describeValidationError(error)})`;
+}).max(MAX_SECRET_LENGTH);
+
+export const Google = z.strictObject({
+  type: z.literal("google"),
+  key: ServiceAccountKey.describe("A service account's key, in JSON."),
+  scope: Scope.optional().describe("Default: https://www.googleapis.com/auth/cloud-platform."),
+  subject: Key.optional().describe("The user to act as, under domain-wide delegation."),
+});
 
 export const Tls = z
   .strictObject({

@@ -8,6 +8,7 @@ import {
   Duration,
   keyword,
   listOf,
+  MAX_LIST_ITEMS,
   Name,
   numeric,
   PositiveWait,
@@ -16,6 +17,7 @@ import {
 } from "../fields.ts";
 import { type Endpoint, parseEndpoint } from "../http.ts";
 import { durationMs, parseSize } from "../units.ts";
+import { TokenFile } from "./credentials.ts";
 import { FirewallSettings } from "./firewall.ts";
 
 const ENDPOINT_FORM = "an address and a port, such as 127.0.0.1:7400";
@@ -105,6 +107,10 @@ export const Settings = z.strictObject({
   sessions: z.strictObject({ life: PositiveWait.transform(durationMs).prefault("12h") }).prefault({}),
   dns: Dns.optional(),
   parentProxy: ParentProxy.optional(),
+  tokenFiles: z
+    .record(TokenFile, z.array(BaseUrl.transform((url) => new URL(url).origin)).max(MAX_LIST_ITEMS))
+    .optional()
+    .describe("The files of this machine that a credential may name, each with the origins that it may be sent to."),
   tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
   nats: Nats.prefault({}),
   firewall: FirewallSettings.optional(),

@@ -80,6 +80,14 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
       secret("sessionToken", "Session token", OPTIONAL),
     ],
   },
+  google: {
+    label: "Google service account",
+    fields: [
+      text("key", "Key", { control: "lines", hint: "The text of its JSON file." }),
+      text("scope", "Scope", { ...OPTIONAL, hint: "Default: all of Google Cloud that the account may use." }),
+      text("subject", "User to act as", { ...OPTIONAL, hint: "Optional. For domain-wide delegation." }),
+    ],
+  },
 };
 
 /** A key with no `auth.type`. The provider or the template says how it is sent. */

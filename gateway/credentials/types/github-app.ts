@@ -1,8 +1,8 @@
-import { sign } from "node:crypto";
 import type { GitHubApp } from "../../../proto/config/credentials.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Credential } from "../credential.ts";
 import { type Grant, isToken, positive } from "../grant.ts";
+import { signJwt } from "../jwt.ts";
 
 /** GitHub takes a JWT of up to ten minutes, and advises dating it a minute back for clocks that differ. */
 const JWT_BACKDATED_SECONDS = 60;
@@ -21,10 +21,7 @@ function grantOf(auth: GitHubApp, { origin, pathname }: URL): Grant {
     request() {
       const now = Math.floor(Date.now() / SECOND);
       const claims = { iss: appId, iat: now - JWT_BACKDATED_SECONDS, exp: now + JWT_LIFE_SECONDS };
-      const signed = [{ alg: "RS256", typ: "JWT" }, claims]
-        .map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"))
-        .join(".");
-      const jwt = `${signed}.${sign("sha256", Buffer.from(signed), privateKey).toString("base64url")}`;
+      const jwt = signJwt(claims, privateKey);
       const headers = ["Content-Type", "application/json", "Accept", "application/vnd.github+json"];
       headers.push("Authorization", `Bearer ${jwt}`);
       return { url, headers, body: JSON.stringify({ repositories, permissions }), secrets: [jwt] };

@@ -10,6 +10,7 @@ import {
   type DeclaredConnection,
   Extension,
   joined,
+  valueAt,
   WholeConnection,
 } from "../../../proto/config/templates.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
@@ -88,6 +89,7 @@ function secretPartsOf(own: Extension): ("auth" | "headers" | "tls")[] {
 function write(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner, own?: Extension): void {
   const { workspace, name } = named;
   const { auth, headers, tls, ...plain } = spec;
+  if (owner === "api") refuseWhatOnlyTheFileMayName(own ?? spec);
   const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, own });
   const stored = transaction.documents.get("connection", workspace, name);
   const storedId = stored?.secret;
@@ -106,6 +108,16 @@ function write(transaction: Transaction, named: Named, spec: ConnectionSpec, own
     secret,
   };
   transaction.put("connection", [workspace, name], document, secret);
+}
+
+/** It would lend the gateways' own identity to whoever wrote the connection. */
+function refuseWhatOnlyTheFileMayName(written: ConnectionSpec | Extension): void {
+  if (valueAt(written, ["auth", "tokenFile"]) === undefined) return;
+  const advice = "declare the connection there, or extend a template that has it";
+  throw new PcxError(
+    "denied",
+    `denied: auth.tokenFile names a file of the gateways, which only pcx.yaml may do; ${advice}`,
+  );
 }
 
 /** A new provider with a new key, at a `url` that is still the old provider's, is a line that someone forgot. */
@@ -178,7 +190,12 @@ export function setSecret(transaction: Transaction, target: ResourceRef, value: 
 
 function mainSecretOf(auth: Auth): string {
   if (auth.type === "oauth2") return auth.refreshToken === undefined ? "clientSecret" : "refreshToken";
-  const byType: Record<string, string> = { basic: "password", aws: "secretAccessKey", "github-app": "privateKey" };
+  const byType: Record<string, string> = {
+    basic: "password",
+    aws: "secretAccessKey",
+    "github-app": "privateKey",
+    google: "key",
+  };
   return byType[auth.type] ?? "token";
 }
 

@@ -22,7 +22,11 @@ const SECRET_AUTH_KEYS = [
   "privateKey",
   "refreshToken",
   "clientSecret",
+  "key",
+  "tokenFile",
 ];
+/** With one of these, the other keys of `auth` choose whom to act as: a role, a user, a scope. */
+const IDENTITY_KEYS = ["key", "tokenFile"];
 
 /** A template is sealed whole. What it changes shows in the connections that extend it. True if it changed. */
 export function putTemplate(transaction: Transaction, named: Named, template: ConnectionTemplate): boolean {
@@ -59,7 +63,13 @@ export function extended(template: ConnectionTemplate, own: Extension): Connecti
     ...Object.keys(spec.headers ?? {}).map((name) => ["headers", name, "secret"]),
     ["tls", "key"],
   ];
-  for (const path of paths.filter((each) => valueAt(spec, each) && valueAt(own, each) === undefined)) {
+  const isInherited = (path: Path): boolean => Boolean(valueAt(spec, path)) && valueAt(own, path) === undefined;
+  const identity = IDENTITY_KEYS.find((key) => isInherited(["auth", key]));
+  if (identity && Object.keys(own.auth ?? {}).some((key) => key !== "type")) {
+    const why = `auth.${identity} of template ${own.extends} goes only with the rest of the template's auth`;
+    throw new PcxError("invalid", `${why}; leave out auth, or give this connection its own ${identity}`);
+  }
+  for (const path of paths.filter(isInherited)) {
     // With a tenant's own refresh token, the client's secret goes only to the token URL, and buys only the tenant's tokens.
     const staysWithIssuer = path[1] === "clientSecret" && own.auth?.refreshToken !== undefined;
     if (tokens === templatesTokens && (api === templatesApi || staysWithIssuer)) continue;
