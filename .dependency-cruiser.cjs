@@ -22,7 +22,7 @@ const gatewayFloors = [
   ["credentials"],
   ["policy"],
   ["pipeline"],
-  ["listener", "models", "mail"],
+  ["listener", "models", "mail", "mcp"],
   ["rpc"],
 ].map((floor) => floor.map((folder) => `gateway/${folder}`));
 // And inside the host. Each list orders all the subfolders of one folder.

@@ -100,6 +100,7 @@ import * as intake from "../mesh/outbox/intake.ts";
 import * as outbox from "../mesh/outbox.ts";
 import * as rules from "../mesh/rules.ts";
 import * as callLimiter from "../module-rpc/call-limiter.ts";
+import * as toolList from "../module-rpc/mcp/tool-list.ts";
 import * as agent from "../modules-builtin/agent/index.ts";
 import * as beneath from "../modules-builtin/files/beneath.ts";
 import * as contents from "../modules-builtin/files/contents.ts";
@@ -118,7 +119,6 @@ import * as hideFromGit from "../node-agent/exec/hide-from-git.ts";
 import * as survey from "../node-agent/exec/survey.ts";
 import * as execView from "../node-agent/exec/view.ts";
 import * as pipes from "../node-agent/mcp/pipes.ts";
-import * as serverProcess from "../node-agent/mcp/server-process.ts";
 import * as moduleLog from "../node-agent/module-log.ts";
 import * as moduleProcess from "../node-agent/module-process.ts";
 import * as relay from "../node-agent/network/relay.ts";
@@ -357,7 +357,7 @@ const IN_CODE = {
   ],
   "Progress reports in one MCP call": [progress.MAX_PROGRESS_REPORTS],
   "The message of a progress report": [progress.MAX_MESSAGE_LENGTH],
-  "An MCP server's list of tools": [serverProcess.MAX_LIST_CHARACTERS, serverProcess.MAX_PAGES],
+  "An MCP server's list of tools": [toolList.MAX_LIST_CHARACTERS, toolList.MAX_PAGES],
 
   // Packages
   "A module's folder": [

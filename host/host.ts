@@ -43,11 +43,12 @@ import { usageRoutes } from "./api/routes/usage.ts";
 import { serveWebhooks, workflowRoutes } from "./api/routes/workflows.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply/apply.ts";
-import { DeferredWorkflows } from "./apply/deferred-workflows.ts";
+import { DeferredWorkflows, whyDeferred } from "./apply/deferred-workflows.ts";
 import { Approvals } from "./core/approvals/approvals.ts";
 import { ApiAuthenticator, OWNER } from "./core/auth/identity.ts";
 import { onVerdict, versionAskedFor } from "./core/catalog/custom-versions.ts";
 import type { BuiltIns } from "./core/catalog/entry.ts";
+import { UnlistedError } from "./core/catalog/mcp-remote-lists.ts";
 import { TOOL_LIST } from "./core/catalog/mcp-tool-lists.ts";
 import { sweepBlobs } from "./core/catalog/stored-blobs.ts";
 import { Modules } from "./core/modules.ts";
@@ -214,8 +215,8 @@ export class Host {
     this.#deferredWorkflows.cancel();
     await this.#modules.prepare(manifest);
     const applyWorkflows = await this.workflows.prepare(manifest, FILE_AUTHOR).catch((error: unknown) => {
-      if (this.#server || !hasCode(error, "unavailable")) throw error;
-      this.#deps.log.info(`the file's workflows are applied once their modules can be asked: ${error.message}`);
+      if (!(error instanceof UnlistedError) && (this.#server || !hasCode(error, "unavailable"))) throw error;
+      this.#deps.log.info(whyDeferred(error));
       this.#deferredWorkflows.apply(manifest, FILE_AUTHOR);
     });
     return (transaction) => {

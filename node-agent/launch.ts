@@ -79,6 +79,7 @@ async function jobsFor(site: LaunchSite, source: ModuleSource, given: ProgramGra
   const { directories, bounds } = given;
   // Loaded on first use, for the sake of those who run no custom module.
   if ("custom" in source) return (await import("./custom.ts")).prepareCustom(site, source, bounds);
+  if ("connection" in source) throw new PcxError("invalid", "this module runs in a gateway, and not on a node");
   if ("command" in source) return { serve: serverJob(source, given), test: undefined, release: async () => {} };
   return onNode(await site.code.prepare(source, site.blobs), { directories, bounds });
 }

@@ -2,7 +2,7 @@
  * Carries a `bigint` or `Decimal` through a library that knows only plain JSON, as a string with a random mark. No
  * input can hold the mark, since it is taken off before anything leaves the process.
  */
-import { isJsonNumber } from "./json.ts";
+import { isJsonNumber, parseJson } from "./json.ts";
 
 export const MARK = `number-${crypto.getRandomValues(new Uint32Array(4)).join("-")}:`;
 /** Also within a string that itself holds JSON. */
@@ -24,6 +24,16 @@ function copyMarked(value: unknown): unknown {
 /** The same value if it holds no such number, and otherwise a copy. */
 export function markNumbers<T>(value: T): T {
   return holdsExact(value) ? (copyMarked(value) as T) : value;
+}
+
+/** For the library to read. Text that is no JSON is left for it to refuse. */
+export function markText(json: string): string {
+  try {
+    const value: unknown = parseJson(json);
+    return holdsExact(value) ? JSON.stringify(copyMarked(value)) : json;
+  } catch {
+    return json;
+  }
 }
 
 /** Takes what the library wrote. */

@@ -18,7 +18,7 @@ const GROWTH = 4;
 const NO_BYTES = Buffer.alloc(0);
 
 /** Not `overloaded`, which would say that nothing was sent. */
-const REPLY_LOST: Fault = {
+export const REPLY_LOST: Fault = {
   code: "upstream_failed",
   detail:
     "this gateway had no memory left to hold the reply; the upstream has acted, so check before sending the request again",

@@ -1,4 +1,4 @@
-/** Requests by tools and by pcx itself, whose replies are taken whole. */
+/** Requests by tools and by pcx itself. */
 
 import type { HttpOutcome } from "../../proto/module/http-port.ts";
 import { MiB } from "../../proto/units.ts";
@@ -15,6 +15,7 @@ import { type BodyBudget, BodyBuffer } from "./body-buffer.ts";
 import type { RequestContext, RequestOptions } from "./context.ts";
 import type { Pipeline } from "./pipeline.ts";
 import { ReadPacer } from "./read-pacer.ts";
+import { StreamedReply, type StreamOutcome } from "./streamed-reply.ts";
 
 export const MAX_REPLY_BYTES = 16 * MiB;
 const MAX_DIRECT_REPLY_BYTES = MiB;
@@ -71,6 +72,22 @@ export class Fetcher {
       // A token's renewal must not wait behind tools' large replies.
       if (options.principal.isInternal) pipeline.run(reply.context);
       else pacer.start(reply.beganAt, () => pipeline.run(reply.context));
+    });
+  }
+
+  /** Resolves as the reply begins. `signal` abandons the request. */
+  stream(request: WholeRequest, options: FetchOptions, signal?: AbortSignal): Promise<StreamOutcome> {
+    const { pipeline, bodies } = this.#deps;
+    return new Promise((resolve) => {
+      const reply = new StreamedReply(bodies, options.maxReplyBytes ?? MAX_REPLY_BYTES, resolve);
+      const context = pipeline.begin(inbound(request), reply, options);
+      const abandon = (): void => context.abandon();
+      reply.context = context;
+      options.onBegin?.(context);
+      signal?.addEventListener("abort", abandon);
+      context.onFinish(() => signal?.removeEventListener("abort", abandon));
+      if (signal?.aborted) abandon();
+      else pipeline.run(context);
     });
   }
 

@@ -55,7 +55,7 @@ const HANDLERS: { readonly [Question in GatewayRequest as Question["op"]]: Handl
 /** Answers what hosts send over the mesh. */
 export function rpcHandler(deps: RpcDeps, modules: GatewayModules): (request: WireRequest) => Promise<Uint8Array> {
   const traffic = new ToolTraffic(deps);
-  const callTool = toolHandler(deps.name, modules, traffic, deps.outbox);
+  const callTool = toolHandler({ ...deps, traffic }, modules);
   return async (request) => {
     const question = decodeGatewayRequest(request.body);
     if (!question) return callTool(request);

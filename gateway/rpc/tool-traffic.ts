@@ -11,6 +11,7 @@ import type { Mailer, MailerDeps } from "../mail/mailer.ts";
 import type { RequestContext } from "../pipeline/context.ts";
 import type { Fetcher, FetchOptions, WholeRequest } from "../pipeline/fetch.ts";
 import { toConnection, toHost, toModels } from "../pipeline/route.ts";
+import type { StreamOutcome } from "../pipeline/streamed-reply.ts";
 import { overrule, type Permit } from "../policy/decision.ts";
 import type { Policy } from "../policy/policy.ts";
 
@@ -47,11 +48,12 @@ export class ToolTraffic implements HttpPort, MailPort {
   }
 
   async send({ id }: { id: string }, ask: HttpAsk): Promise<HttpOutcome> {
-    const { method, target, body, api, connection, maxReplyBytes } = ask;
-    const { origin, options } = this.#termsOf(id);
-    const router = api === "models" ? toModels : connection === undefined ? toHost : toConnection(connection);
-    const request = { ...origin, method, target, headers: ask.headers.flat(), body };
-    return this.#deps.fetcher.fetch(request, { ...options, router, maxReplyBytes });
+    return this.#deps.fetcher.fetch(...this.#requestOf(id, ask));
+  }
+
+  /** As `send`, but resolves as the reply begins. */
+  async stream({ id }: { id: string }, ask: HttpAsk, signal?: AbortSignal): Promise<StreamOutcome> {
+    return this.#deps.fetcher.stream(...this.#requestOf(id, ask), signal);
   }
 
   async sendMail({ id }: { id: string }, mail: Mail, timeoutMs: number): Promise<MailOutcome> {
@@ -61,6 +63,16 @@ export class ToolTraffic implements HttpPort, MailPort {
     return mailer.send(mail, timeoutMs, origin, options);
   }
 
+  #requestOf(id: string, ask: HttpAsk): [WholeRequest, FetchOptions] {
+    const { method, target, body, api, connection, maxReplyBytes } = ask;
+    const { origin, options } = this.#termsOf(id);
+    const router = api === "models" ? toModels : connection === undefined ? toHost : toConnection(connection);
+    return [
+      { ...origin, method, target, headers: ask.headers.flat(), body },
+      { ...options, router, maxReplyBytes },
+    ];
+  }
+
   #termsOf(id: string): { origin: Pick<WholeRequest, "id" | "client">; options: FetchOptions } {
     const call = this.#open.get(id);
     if (!call?.context.origin) throw new PcxError("cancelled", "the call has ended");
@@ -68,7 +80,7 @@ export class ToolTraffic implements HttpPort, MailPort {
     return {
       origin: { id: call.context.origin.requestId, client: call.context.origin.client },
       options: {
-        principal: this.#deps.policy.principalOfCall(context, spec.name),
+        principal: this.#deps.policy.principalOfCall(withRightsFor(spec, context), spec.name),
         trace: context.trace,
         narrow(permit, request) {
           const fault = outsideApproval(context, permit, request) ?? outsideGrant(spec, permit);
@@ -81,6 +93,14 @@ export class ToolTraffic implements HttpPort, MailPort {
       },
     };
   }
+}
+
+/** A module on a connection lends its sender that connection, and no other. The sender's limits still hold. */
+function withRightsFor({ source }: ModuleSpec, context: CallContext): CallContext {
+  if (!("connection" in source) || !context.origin) return context;
+  const { limits, perHost, models } = context.origin.rights;
+  const rights = { limits, perHost, models, connections: [source.connection] };
+  return { ...context, origin: { ...context.origin, rights } };
 }
 
 /** A workflow is approved for methods and paths on a host, which hold for its redirects too. */
@@ -103,8 +123,11 @@ function outsideApproval(
 }
 
 /** The module's own network grant narrows whatever its sender may reach. */
-function outsideGrant({ name, grants }: ModuleSpec, { destination: { host, port } }: Permit): Fault | undefined {
-  if (new HostRules(grants.network ?? [], "web").match(host, port)) return undefined;
+function outsideGrant(
+  { name, source, grants }: ModuleSpec,
+  { destination: { host, port } }: Permit,
+): Fault | undefined {
+  if ("connection" in source || new HostRules(grants.network ?? [], "web").match(host, port)) return undefined;
   return denied(
     "network grant",
     `${host}:${port} is not in the network grant of module ${name}; add it there to let it pass`,

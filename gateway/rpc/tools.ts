@@ -1,36 +1,67 @@
 import type { Outbox } from "../../mesh/outbox.ts";
+import type { Replica } from "../../mesh/replica.ts";
 import { moduleHandler, type WireRequest } from "../../module-rpc/server.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { RunningModule } from "../../proto/module/call.ts";
+import type { Call, CallHooks, RunningModule } from "../../proto/module/call.ts";
+import type { Declaration } from "../../proto/module/declaration.ts";
 import type { HttpPort } from "../../proto/module/http-port.ts";
+import type { JsonObject } from "../../proto/module/json.ts";
 import type { MailPort } from "../../proto/module/mail-port.ts";
+import type { ConnectionSource } from "../../proto/module/on-connection.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
-import type { ToolTraffic } from "./tool-traffic.ts";
+import type { ToolTraffic, ToolTrafficDeps } from "./tool-traffic.ts";
 
 /** The built-ins that run in a gateway, by name. Each is loaded on first use. */
 export type GatewayModules = ReadonlyMap<string, (port: HttpPort & MailPort) => Promise<RunningModule>>;
 
-/** Answers hosts' calls of the modules that dial out. */
-export function toolHandler(
-  node: string,
-  modules: GatewayModules,
-  traffic: ToolTraffic,
-  outbox: Outbox,
-): (request: WireRequest) => Promise<Uint8Array> {
-  const loaded = new Map<string, Promise<RunningModule>>();
+export interface ToolDeps extends ToolTrafficDeps {
+  /** This gateway's. */
+  readonly name: string;
+  readonly replica: Replica;
+  readonly outbox: Outbox;
+  readonly traffic: ToolTraffic;
+}
 
-  function moduleFor({ name }: ModuleSpec): Promise<RunningModule> {
-    const module = loaded.get(name) ?? modules.get(name)?.(traffic);
+/** Runs every module of one kind that works on a connection. */
+export interface ConnectionModules {
+  describe(spec: ModuleSpec): Promise<Declaration>;
+  /** Behaves as `RunningModule.call`. Meanwhile it may send through `traffic`, on the module's connection. */
+  call(spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject>;
+}
+
+/** Each is loaded on first use. */
+const KINDS: Readonly<Record<ConnectionSource["kind"], (deps: ToolDeps) => Promise<ConnectionModules>>> = {
+  mcp: async (deps) => (await import("./remote-servers.ts")).remoteServers(deps),
+};
+
+/** Answers hosts' calls of the modules that dial out. */
+export function toolHandler(deps: ToolDeps, modules: GatewayModules): (request: WireRequest) => Promise<Uint8Array> {
+  const { name: node, traffic, outbox } = deps;
+  const builtIns = new Map<string, Promise<RunningModule>>();
+  const kinds: Partial<Record<ConnectionSource["kind"], Promise<ConnectionModules>>> = {};
+
+  function builtIn({ name }: ModuleSpec): Promise<RunningModule> {
+    const module = builtIns.get(name) ?? modules.get(name)?.(traffic);
     if (!module) throw new PcxError("unavailable", `the gateway ${node} has no module ${name}; upgrade it`);
-    loaded.set(name, module);
+    builtIns.set(name, module);
     return module;
+  }
+
+  function runnerOf({ kind }: ConnectionSource): Promise<ConnectionModules> {
+    kinds[kind] ??= KINDS[kind](deps);
+    return kinds[kind];
   }
 
   return moduleHandler({
     node,
     record: (record) => outbox.add("modules", record),
-    describe: async (spec) => (await moduleFor(spec)).declaration,
+    describe: async (spec) =>
+      "connection" in spec.source ? (await runnerOf(spec.source)).describe(spec) : (await builtIn(spec)).declaration,
     call: (spec, call, hooks) =>
-      traffic.during({ spec, context: call.context }, async () => (await moduleFor(spec)).call(call, hooks)),
+      traffic.during({ spec, context: call.context }, async () =>
+        "connection" in spec.source
+          ? (await runnerOf(spec.source)).call(spec, call, hooks)
+          : (await builtIn(spec)).call(call, hooks),
+      ),
   });
 }

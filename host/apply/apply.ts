@@ -33,7 +33,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
   for (const module of transaction.documents.list("module")) {
     if (!transaction.removes("module", module.workspace, module.name)) continue;
     transaction.remove("module-settings", module.workspace, module.name);
-    if (module.command) forgetToolList(transaction, module);
+    if (module.command || module.mcp) forgetToolList(transaction, module);
   }
   declareProvider(transaction, manifest.oidc);
   declareCa(transaction, manifest.ca);

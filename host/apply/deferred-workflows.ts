@@ -5,9 +5,13 @@ import { SECOND } from "../../proto/units.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Workflows } from "../workflows/workflows.ts";
 
+export function whyDeferred(error: unknown): string {
+  return `the file's workflows are applied once their modules can be asked: ${messageOf(error)}`;
+}
+
 /**
- * The workflows of the file that a host starts on. Only a node can say what an operator's module declares, and at that
- * time there may be none, so they are tried again until one answers or a newer file comes.
+ * The workflows of a file whose modules cannot be asked yet: a host that starts may have no node, and an MCP server
+ * may be new. They are tried again until the modules answer or a newer file comes.
  */
 export class DeferredWorkflows {
   readonly #workflows: Workflows;

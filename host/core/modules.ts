@@ -7,6 +7,7 @@ import type { VersionDocument } from "../../proto/api/custom-modules.ts";
 import type { ModuleInfo } from "../../proto/api/tools.ts";
 import type { Manifest } from "../../proto/config/manifest.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
+import { isRemoteServer } from "../../proto/module/spec.ts";
 import type { Tracer } from "../../tracing/tracer.ts";
 import { CallerCalls } from "./calls/caller-calls.ts";
 import { Calls } from "./calls/calls.ts";
@@ -17,6 +18,7 @@ import { Catalog } from "./catalog/catalog.ts";
 import { recordedDeclaration } from "./catalog/custom-entry.ts";
 import { checkModules, reuseStoredPackages, storePackages } from "./catalog/declare.ts";
 import type { BuiltIns, CatalogEntry } from "./catalog/entry.ts";
+import { RemoteLists } from "./catalog/mcp-remote-lists.ts";
 import { ToolLists } from "./catalog/mcp-tool-lists.ts";
 import { viewOfModule } from "./catalog/views.ts";
 import type { FleetCa } from "./store/ca.ts";
@@ -38,6 +40,7 @@ export class Modules {
   readonly placement: Placement;
   readonly calls: Calls;
   readonly callerCalls: CallerCalls;
+  readonly #remoteLists: RemoteLists;
   readonly #mesh: Mesh;
   readonly #fleet: Fleet;
   readonly #store: Store;
@@ -49,18 +52,21 @@ export class Modules {
     ca: FleetCa,
   ) {
     const placement = new Placement(mesh.requests, fleet, store.documents, new RelayTokenIssuer(store, fleet, ca));
+    const askRunner = (entry: CatalogEntry): Promise<Declaration> =>
+      placement.deliver(entry, { repeatable: true, work: (send) => describeOnNode(send, entry.spec) });
     const askAbout = async (entry: CatalogEntry): Promise<Declaration> => {
       if (entry.custom) return recordedDeclaration(mesh.blobs, entry.custom);
-      const declared = await placement.deliver(entry, {
-        repeatable: true,
-        work: (send) => describeOnNode(send, entry.spec),
-      });
+      if (isRemoteServer(entry.spec.source)) return remoteLists.describe(entry);
+      const declared = await askRunner(entry);
       return "command" in entry.spec.source ? this.toolLists.review(entry.spec, declared) : declared;
     };
-    this.toolLists = new ToolLists(store, fleet, () => this.catalog);
+    const catalog = (): Catalog => this.catalog;
+    this.toolLists = new ToolLists(store, fleet, catalog);
+    const remoteLists = new RemoteLists({ lists: this.toolLists, catalog, askGateway: askRunner });
     this.catalog = new Catalog(store, builtIns, askAbout);
-    this.calls = new Calls({ name, catalog: this.catalog, placement, outbox, tracer });
+    this.calls = new Calls({ name, catalog: this.catalog, remoteLists, placement, outbox, tracer });
     this.callerCalls = new CallerCalls(this.calls, directory);
+    this.#remoteLists = remoteLists;
     this.#mesh = mesh;
     this.#fleet = fleet;
     this.#store = store;
@@ -89,13 +95,15 @@ export class Modules {
 
   follow(changedKeys: readonly string[]): void {
     this.catalog.forget(changedKeys);
+    this.#remoteLists.follow(changedKeys);
     this.callerCalls.endRevoked();
     for (const [kind, workspace = "", name = ""] of changedKeys.map((key) => key.split("/"))) {
       if (kind !== "module" && kind !== "custom-module") continue;
       void this.placement.toEveryNode(async (send, mayHold) => {
         const entry = this.catalog.find(workspace, name);
         // A spec may hold an MCP server's variables, which are for its own nodes alone.
-        await retireOnNode(send, { workspace, name }, entry?.enabled && mayHold(entry) ? entry.spec : undefined);
+        const stays = entry?.enabled && entry.runsOn === "node" && mayHold(entry);
+        await retireOnNode(send, { workspace, name }, stays ? entry.spec : undefined);
       });
     }
   }

@@ -12,6 +12,7 @@ import type { Broadcast } from "../../mesh/mesh.ts";
 import { CallQuery } from "../../proto/api/tools.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { MARK, unmarkText } from "../../proto/json-marks.ts";
+import { isMcpServer } from "../../proto/module/spec.ts";
 import { traceIn } from "../../proto/telemetry/trace.ts";
 import { durationMs } from "../../proto/units.ts";
 import { parse } from "../../proto/validation.ts";
@@ -88,7 +89,10 @@ export class McpEndpoint {
     let calls = 0;
     return {
       list: () => listTools(catalog, workspace, callerPrincipal(identity.caller)),
-      isFromServer: (tool) => "command" in (catalog.find(workspace, tool.split(".")[0] as string)?.spec.source ?? {}),
+      isFromServer(tool) {
+        const entry = catalog.find(workspace, tool.split(".")[0] as string);
+        return entry !== undefined && isMcpServer(entry.spec.source);
+      },
       async outputSchemaOf(tool) {
         const [module = "", name] = tool.split(".");
         const entry = catalog.find(workspace, module);

@@ -6,6 +6,7 @@ import { readPackage } from "../../files/module-package.ts";
 import type { Blobs } from "../../mesh/mesh.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { ServerSource } from "../../proto/module/mcp-server.ts";
+import type { ConnectionSource } from "../../proto/module/on-connection.ts";
 import type { CustomSource } from "../../proto/module/runtimes.ts";
 import type { ModuleSource } from "../../proto/module/spec.ts";
 import { DAY } from "../../proto/units.ts";
@@ -71,7 +72,10 @@ export class CodeStore {
   }
 
   /** For a module that runs on Node. */
-  async prepare(source: Exclude<ModuleSource, CustomSource | ServerSource>, blobs: Pick<Blobs, "get">): Promise<Code> {
+  async prepare(
+    source: Exclude<ModuleSource, CustomSource | ServerSource | ConnectionSource>,
+    blobs: Pick<Blobs, "get">,
+  ): Promise<Code> {
     this.#checkFolder();
     this.addBindings();
     if ("builtIn" in source) {

@@ -4,37 +4,35 @@ import {
   Client,
   type ClientOptions,
   ProtocolError,
-  ProtocolErrorCode,
   specTypeSchemas,
 } from "@modelcontextprotocol/client";
 import type { StartedCall } from "../../module-rpc/call-limiter.ts";
+import { declareServer, type ServerTools } from "../../module-rpc/mcp/declaration.ts";
+import {
+  codeOf,
+  MAX_QUOTED_CHARACTERS,
+  NO_TIMEOUT,
+  paramsOf,
+  replyOf,
+  textOf,
+} from "../../module-rpc/mcp/tool-call.ts";
+import { listServerTools } from "../../module-rpc/mcp/tool-list.ts";
 import { VERSION } from "../../platform/version.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
-import { stringifyJson } from "../../proto/json.ts";
-import { type Call, type CallHooks, UndeliveredError } from "../../proto/module/call.ts";
+import type { Call, CallHooks } from "../../proto/module/call.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { type OnProgress, Progress } from "../../proto/module/progress.ts";
-import { headersOfTrace } from "../../proto/telemetry/trace.ts";
-import { KiB, MAX_TIMER_MS, MiB, SECOND } from "../../proto/units.ts";
-import { check, describeValidationError } from "../../proto/validation.ts";
+import { SECOND } from "../../proto/units.ts";
 import { forcedEnding } from "../forced-ending.ts";
 import { FLOODED, lineOf, ModuleLog } from "../module-log.ts";
 import type { Launched } from "../module-process.ts";
 import { NETWORK_ADVICE, withAdvice } from "../sandbox/advice.ts";
 import type { ExitStatus } from "../sandbox/sandbox.ts";
 import type { SupervisedProcess } from "../supervisor.ts";
-import { declareServer, type ServerTools } from "./declaration.ts";
-import { ListedTool, ToolPage } from "./listed-tool.ts";
 import { Pipes } from "./pipes.ts";
 
 const REQUEST_OPTIONS = { timeout: 20 * SECOND };
-export const MAX_LIST_CHARACTERS = MiB;
-export const MAX_PAGES = 100;
-/** Leaves room for advice in a failure's detail. */
-const MAX_QUOTED_CHARACTERS = 15 * KiB;
-/** A call's own deadline comes as a cancellation. */
-const NO_TIMEOUT = MAX_TIMER_MS;
 const LIST_AGAIN_AFTER_MS = 100;
 
 /** Where a process's counters stood as a call began. */
@@ -90,29 +88,17 @@ export class ServerProcess implements SupervisedProcess {
     return this.#tools?.declaration;
   }
 
-  start({ tool, input, context }: Call, _input: string, hooks: CallHooks): StartedCall {
-    const name = `${this.#launched.name}.${tool}`;
-    const known = this.#tools?.byName.get(tool);
-    if (!known || known.digest !== context.toolDigest) {
-      const why = `the server has changed or dropped ${name} since it was approved; see \`pcx approvals\``;
-      throw new UndeliveredError("denied", `denied: ${why}`);
-    }
-    const leaving = new AbortController();
+  start(call: Call, _input: string, hooks: CallHooks): StartedCall {
+    const name = `${this.#launched.name}.${call.tool}`;
     const progressToken = hooks.progress && ++this.#lastToken;
+    const params = paramsOf(name, call, this.#tools, progressToken);
+    const leaving = new AbortController();
     if (hooks.progress) this.#listeners.set(progressToken, hooks.progress);
-    const _meta = (context.trace || progressToken) && { ...headersOfTrace(context.trace), progressToken };
     const mark = this.#mark();
     // `callTool` would compile the server's schema here, outside the sandbox.
     const done = this.#client
       .request(
-        {
-          method: "tools/call",
-          params: {
-            name: known.ownName,
-            arguments: input as JsonObject,
-            ...(_meta && { _meta }),
-          },
-        },
+        { method: "tools/call", params },
         // Of no one revision, so that a result is not lost for `structuredContent` that is no object.
         specTypeSchemas.CallToolResult,
         { signal: leaving.signal, timeout: NO_TIMEOUT },
@@ -167,43 +153,15 @@ export class ServerProcess implements SupervisedProcess {
     try {
       while (this.#listIsStale) {
         this.#listIsStale = false;
-        const listed = await this.#list();
+        const listed = await listServerTools(this.#client, REQUEST_OPTIONS, (message) => {
+          if (this.#log.admit(message.length)) this.#launched.log({ level: "warn", message });
+        });
         this.#tools = declareServer(this.#launched.name, this.#client.getServerVersion(), listed);
       }
     } catch (error) {
       this.stop(`was stopped, since it hung or gave no usable list of tools: ${messageOf(error)}`);
     }
     this.#listing = undefined;
-  }
-
-  async #list(): Promise<ListedTool[]> {
-    const tools = new Map<string, ListedTool>();
-    const asked = new Set<string | undefined>();
-    let characters = 0;
-    for (let cursor: string | undefined; asked.size < MAX_PAGES; ) {
-      const listed = await this.#client.request(
-        { method: "tools/list", params: { cursor } },
-        ToolPage,
-        REQUEST_OPTIONS,
-      );
-      characters += stringifyJson(listed.tools).length;
-      if (characters > MAX_LIST_CHARACTERS) break;
-      for (const tool of listed.tools.flatMap((each) => this.#usable(each))) tools.set(tool.name, tool);
-      asked.add(cursor);
-      cursor = listed.nextCursor ?? undefined;
-      // An empty cursor is one like any other. A server that means the end by it starts again, and so repeats itself.
-      if (asked.has(cursor)) return [...tools.values()];
-    }
-    throw new Error(`its list is past ${MAX_LIST_CHARACTERS / MiB} MB or ${MAX_PAGES} pages`);
-  }
-
-  #usable(listed: unknown): ListedTool[] {
-    const checked = check(ListedTool, listed);
-    if (!checked.errors) return [checked.value];
-    const name = stringifyJson((listed as { name?: unknown } | null)?.name ?? null).slice(0, 200);
-    const message = `the tool ${name} is left out: ${checked.errors.slice(0, 3).map(describeValidationError).join("; ")}`;
-    if (this.#log.admit(message.length)) this.#launched.log({ level: "warn", message });
-    return [];
   }
 
   #mark(): Mark {
@@ -229,10 +187,9 @@ export class ServerProcess implements SupervisedProcess {
 
   async #failureOf(tool: string, error: unknown, mark: Mark): Promise<PcxError> {
     if (this.#cause) return new PcxError("outcome_unknown", `${tool} did not finish: the module ${this.#cause}`);
-    const isInvalid = error instanceof ProtocolError && error.code === ProtocolErrorCode.InvalidParams;
     const text = messageOf(error).slice(0, MAX_QUOTED_CHARACTERS);
     const detail = withAdvice(`${tool} failed: ${text}`, await this.#adviceOn(text, mark));
-    return new PcxError(isInvalid ? "invalid" : "upstream_failed", detail);
+    return new PcxError(codeOf(error), detail);
   }
 
   async #finish(ending: ExitStatus): Promise<string> {
@@ -253,19 +210,4 @@ export class ServerProcess implements SupervisedProcess {
     const exit = `exited with code ${exitCode}${lastWords && `: ${lastWords.slice(0, 1000)}`}`;
     return withAdvice(exit, this.#launched.adviceOn?.(exit)) + advice;
   }
-}
-
-/** Keys under MCP's own prefix are about one connection, and not for the next. */
-function replyOf({ content, structuredContent, _meta = {} }: CallToolResult): CallToolResult {
-  const own = Object.entries(_meta).filter(([key]) => !key.startsWith("io.modelcontextprotocol/"));
-  return {
-    content,
-    structuredContent: structuredContent ?? undefined,
-    _meta: own.length > 0 ? Object.fromEntries(own) : undefined,
-  };
-}
-
-function textOf({ content, structuredContent }: CallToolResult): string {
-  const texts = content.flatMap((block) => (block.type === "text" ? block.text : []));
-  return texts.join("\n") || stringifyJson(structuredContent ?? "it gave no reason");
 }

@@ -101,7 +101,11 @@ export const Difference = z.object({
 });
 export type Difference = z.infer<typeof Difference>;
 
-export const Applied = z.object({ dry: z.boolean(), changes: z.array(Difference) });
+export const Applied = z.object({
+  dry: z.boolean(),
+  changes: z.array(Difference),
+  deferred: z.string().optional().describe("Why the workflows were left for later."),
+});
 export type Applied = z.infer<typeof Applied>;
 
 export const AuditEntry = z.object({

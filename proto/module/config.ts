@@ -3,6 +3,7 @@ import { HostPattern, Intercept, RightsSpec } from "../config/caller.ts";
 import { checkedText, listOf, Name, NamePattern, numeric, PositiveWait, Size } from "../fields.ts";
 import { isJsonNumber } from "../json.ts";
 import { Effect } from "./declaration.ts";
+import { RemoteServer } from "./on-connection.ts";
 
 export const ModuleName = z
   .string()
@@ -70,6 +71,7 @@ const ServerShape = z.strictObject({
 /** The part of a module's configuration that is stored as it is written. */
 export const ModuleShape = OwnRights.extend({
   ...ServerShape.shape,
+  mcp: RemoteServer.optional().describe("A remote MCP server, which a gateway reaches on a connection."),
   enabled: z.boolean().optional().describe("Default: true."),
   grants: GivenGrants.optional().describe("For a built-in, these replace the catalog's, kind by kind."),
   intercept: Intercept,
@@ -78,6 +80,11 @@ export const ModuleShape = OwnRights.extend({
   limits: Bounds.optional(),
 });
 export type ModuleShape = z.infer<typeof ModuleShape>;
+
+/** For each kind of module that runs in a gateway, by its own key: the others that it takes. */
+const KEYS_BY_KIND: Readonly<Record<string, readonly string[]>> = {
+  mcp: ["effect", "enabled"],
+};
 
 export const ModuleConfig = ModuleShape.extend({
   path: z.string().min(1).optional().describe("The folder of a module of your own. The command line packs it."),
@@ -89,6 +96,13 @@ export const ModuleConfig = ModuleShape.extend({
     .describe("The server's variables. Stored sealed."),
 }).superRefine((config, context) => {
   const refuse = (key: string, message: string): void => context.addIssue({ code: "custom", path: [key], message });
+  const keys = Object.entries(config).flatMap(([key, value]) => (value === undefined ? [] : key));
+  const kind = keys.find((key) => Object.hasOwn(KEYS_BY_KIND, key));
+  if (kind) {
+    for (const key of keys.filter((each) => each !== kind && !KEYS_BY_KIND[kind]?.includes(each)))
+      refuse(key, `does not go with ${kind}, which runs in a gateway on its one connection; remove it`);
+    return;
+  }
   const isServer = config.command !== undefined;
   for (const key of isServer ? ["path", "package", "settings", "uses"] : ["args", "code", "effect", "env"]) {
     if (config[key as keyof typeof config] === undefined) continue;

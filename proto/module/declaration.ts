@@ -54,6 +54,8 @@ export interface Declaration {
   readonly settings: SettingsSchema;
   /** Added by a host: an MCP server's tools that are not approved, and so are not in `tools`. */
   readonly withheld?: { readonly tools: readonly string[]; readonly why: string } | undefined;
+  /** Added by a host: why a remote MCP server gave no list when it was last asked. This is its earlier one. */
+  readonly outage?: string | undefined;
 }
 
 const BUILT_IN_PREFIX = "post-cortex.";

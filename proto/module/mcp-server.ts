@@ -2,9 +2,12 @@
 import { hash } from "node:crypto";
 import { z } from "zod";
 import { stringifyJson } from "../json.ts";
+import { MINUTE } from "../units.ts";
 import type { ToolDeclaration } from "./declaration.ts";
 
 const DIGEST_LENGTH = 32;
+/** A remote server that is in use is asked for its tools again after this long. */
+export const LIST_LIFE_MS = MINUTE;
 
 export const ServerSource = z.object({
   /** A name on the node's PATH, or an absolute path. */
@@ -16,8 +19,10 @@ export const ServerSource = z.object({
 });
 export type ServerSource = z.infer<typeof ServerSource>;
 
-/** Of all that the server says of the tool, and so of all that a model reads. */
-export function digestOfTool({ name, rpc, description, input, output }: ToolDeclaration): string {
+/** All that the server says of a tool, and so all that a model reads and a person approves. */
+export type ShownTool = Pick<ToolDeclaration, "name" | "rpc" | "description" | "input" | "output">;
+
+export function digestOfTool({ name, rpc, description, input, output }: ShownTool): string {
   // In doubles, as stored approvals have it. A bound that moves by less than a double shows changes no meaning.
   const rounded: unknown = JSON.parse(stringifyJson([name, rpc, description, input, output]));
   const text = JSON.stringify(rounded, (_, value: unknown) =>

@@ -3,6 +3,7 @@ import { PcxError } from "../failure.ts";
 import { MINUTE, MiB } from "../units.ts";
 import type { Grants } from "./grants.ts";
 import { ServerSource } from "./mcp-server.ts";
+import { ConnectionSource } from "./on-connection.ts";
 import { CustomSource, Sha256 } from "./runtimes.ts";
 
 /** Bounds on a module's process, and on each program that it runs. */
@@ -24,8 +25,18 @@ export const DEFAULT_MODULE_LIMITS: ModuleLimits = {
   idleMs: 5 * MINUTE,
 };
 
-/** A built-in's name, the blob hash of what `packFolder` made of an operator's own module, a custom module or an MCP server. */
-export type ModuleSource = { readonly builtIn: string } | { readonly package: string } | CustomSource | ServerSource;
+/** `package` is the blob hash of what `packFolder` made of an operator's own module. */
+export type ModuleSource =
+  { readonly builtIn: string } | { readonly package: string } | CustomSource | ServerSource | ConnectionSource;
+
+/** Local or remote. */
+export function isMcpServer(source: ModuleSource): boolean {
+  return "command" in source || isRemoteServer(source);
+}
+
+export function isRemoteServer(source: ModuleSource): boolean {
+  return "connection" in source && source.kind === "mcp";
+}
 
 /** All that a node needs to run a module. It comes with every request, since a node holds no configuration. */
 export interface ModuleSpec {
@@ -59,6 +70,7 @@ const spec: z.ZodType<ModuleSpec> = z.object({
     z.object({ package: Sha256 }),
     CustomSource,
     ServerSource,
+    ConnectionSource,
   ]),
   grants: z.object({
     memory: z.boolean().optional(),

@@ -4,8 +4,9 @@ import * as api from "../../../proto/api/admin.ts";
 import { Manifest } from "../../../proto/config/manifest.ts";
 import type { DeclaredConnection } from "../../../proto/config/templates.ts";
 import { applyManifest } from "../../apply/apply.ts";
-import type { DeferredWorkflows } from "../../apply/deferred-workflows.ts";
+import { type DeferredWorkflows, whyDeferred } from "../../apply/deferred-workflows.ts";
 import { authorOf } from "../../core/auth/identity.ts";
+import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
 import type { Modules } from "../../core/modules.ts";
 import {
   listSecrets,
@@ -42,16 +43,23 @@ export function configurationRoutes(
       reply: api.Applied,
       async answer({ query: { dry = false }, body, change, identity }) {
         await modules.prepare(body, dry);
-        const applyWorkflows = await workflows.prepare(body, authorOf(identity), dry);
+        const author = authorOf(identity);
+        let deferred: string | undefined;
+        const applyWorkflows = await workflows.prepare(body, author, dry).catch((error: unknown) => {
+          if (!(error instanceof UnlistedError)) throw error;
+          deferred = whyDeferred(error);
+        });
         const edit = (transaction: Transaction): Change[] => {
-          applyWorkflows(transaction);
+          applyWorkflows?.(transaction);
           const changes = applyManifest(transaction, body);
           if (!dry) deferredWorkflows.cancel();
           return changes;
         };
         const changes = await (dry ? store.preview(edit) : change("apply", edit));
+        if (deferred && !dry) deferredWorkflows.apply(body, author);
         return {
           dry,
+          deferred,
           changes: changes.filter(({ key }) => !/^(secrets-key|approval-subject)/.test(key)).map(differenceOf),
         };
       },

@@ -16,6 +16,7 @@ import type { Tracer } from "../../../tracing/tracer.ts";
 import type { Actor, Principal } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
+import type { RemoteLists } from "../catalog/mcp-remote-lists.ts";
 import { actorOfCall, type CallChain, type ChainedCall } from "./chain.ts";
 import { type CheckResult, checkCall, modulePrincipal } from "./check.ts";
 import type { Placement } from "./placement.ts";
@@ -43,6 +44,7 @@ export interface CallsDeps {
   /** This host's name. */
   readonly name: string;
   readonly catalog: Catalog;
+  readonly remoteLists: Pick<RemoteLists, "recheck">;
   readonly placement: Placement;
   readonly outbox: Outbox;
   readonly tracer: Tracer;
@@ -140,6 +142,9 @@ export class Calls {
       const hooks = this.#hooksFor(chain, call, module, tool, record);
       try {
         return await run(hooks);
+      } catch (error) {
+        if (hasCode(error, "denied")) this.#deps.remoteLists.recheck(module);
+        throw error;
       } finally {
         hooks.end();
       }

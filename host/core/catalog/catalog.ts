@@ -6,7 +6,7 @@ import type { Declaration } from "../../../proto/module/declaration.ts";
 import type { Store } from "../store/store.ts";
 import { customEntry } from "./custom-entry.ts";
 import type { BuiltIn, BuiltIns } from "./entry.ts";
-import { type CatalogEntry, type DescribedEntry, entryOf, withDeclaration } from "./entry.ts";
+import { type CatalogEntry, type DescribedEntry, entryOf, isOwnModule, withDeclaration } from "./entry.ts";
 
 export const MAX_CACHED_ENTRIES = 100_000;
 
@@ -50,14 +50,14 @@ export class Catalog {
     const { documents, keyring, replica } = this.#store;
     const document = documents.get("module", workspace, name);
     // A module of the operator's own keeps its name, even if a later pcx ships a built-in that has it too.
-    const isOwn = document?.package !== undefined || document?.command !== undefined;
+    const isOwn = document !== undefined && isOwnModule(document);
     const builtIn = isOwn ? undefined : this.builtIns.get(name);
     if (!builtIn && !isOwn) return undefined;
     const entry = entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
     return { ...entry, saved: openModuleSettings(documents.get("module-settings", workspace, name), keyring, replica) };
   }
 
-  /** An operator's module is started on a node to be asked, since a host runs no code that it did not ship with. */
+  /** An operator's module is asked on the node or gateway that runs it, since a host runs no code that it did not ship with. */
   describe(entry: CatalogEntry): Promise<DescribedEntry> {
     let described = this.#described.get(entry);
     if (!described) {

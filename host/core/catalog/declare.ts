@@ -8,7 +8,7 @@ import type { ModuleConfig } from "../../../proto/module/config.ts";
 import { shortName } from "../../../proto/module/declaration.ts";
 import { suggestion } from "../../../proto/validation.ts";
 import type { Transaction } from "../store/transaction.ts";
-import type { BuiltIns } from "./entry.ts";
+import { type BuiltIns, isOwnModule } from "./entry.ts";
 import { keepBlob, preferStored } from "./stored-blobs.ts";
 
 function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {
@@ -17,11 +17,11 @@ function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {
 
 /** The checks that need no stored configuration. */
 export function checkModules(manifest: Manifest, builtIns: BuiltIns): void {
-  for (const [id, { path, package: packed, command }] of modulesOf(manifest)) {
-    const isOwn = packed !== undefined || command !== undefined;
+  for (const [id, config] of modulesOf(manifest)) {
+    const isOwn = isOwnModule(config);
     const name = shortName(id);
     const refuse = (problem: string): PcxError => new PcxError("invalid", `modules.${id}: ${problem}`);
-    if (path !== undefined) throw refuse("a host reads no folder; send it packed, as `pcx apply` does");
+    if (config.path !== undefined) throw refuse("a host reads no folder; send it packed, as `pcx apply` does");
     if (isOwn && (builtIns.has(name) || name !== id)) throw refuse("that is a built-in's name; choose another");
     if (isOwn || builtIns.has(name)) continue;
     const meant = suggestion(name, [...builtIns.keys()]);

@@ -5,10 +5,12 @@ import { messageOf, PcxError } from "../../../proto/failure.ts";
 import type { Tier } from "../../../proto/fleet/report.ts";
 import { parseJson } from "../../../proto/json.ts";
 import type { RunningModule } from "../../../proto/module/call.ts";
+import type { ModuleShape } from "../../../proto/module/config.ts";
 import { type Declaration, Effect, shortName } from "../../../proto/module/declaration.ts";
 import type { Grants } from "../../../proto/module/grants.ts";
 import { missingGrants } from "../../../proto/module/grants.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
+import { connectionSourceOf } from "../../../proto/module/on-connection.ts";
 import { hasRelay } from "../../../proto/module/relay.ts";
 import { resolveSettings } from "../../../proto/module/settings.ts";
 import type { ModuleSpec } from "../../../proto/module/spec.ts";
@@ -46,6 +48,11 @@ export interface DescribedEntry extends CatalogEntry {
   readonly refusal: PcxError | undefined;
 }
 
+/** Whether the configuration says what the module is. If not, it only sets up a built-in. */
+export function isOwnModule(config: ModuleShape & { readonly package?: string | undefined }): boolean {
+  return config.package !== undefined || config.command !== undefined || connectionSourceOf(config) !== undefined;
+}
+
 export function entryOf(
   { workspace, name }: Named,
   builtIn: BuiltIn | undefined,
@@ -72,8 +79,10 @@ export function entryOf(
     processes: limits.processes,
   };
   const server = document?.command === undefined ? undefined : serverSourceOf(document, settings);
-  const source = server ?? (document?.package === undefined ? { builtIn: name } : { package: document.package });
-  const runsOn = builtIn?.runsOn ?? "node";
+  const onConnection = document && connectionSourceOf(document);
+  const source =
+    server ?? onConnection ?? (document?.package === undefined ? { builtIn: name } : { package: document.package });
+  const runsOn = onConnection ? "gateway" : (builtIn?.runsOn ?? "node");
   const relay = (runsOn === "node" && document && hasRelay(document)) || undefined;
   const trustsCa = connections?.length ? relay : undefined;
   return {

@@ -1,9 +1,10 @@
 import type { Stop } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
+import { declarationOf } from "../../../module-rpc/mcp/declaration.ts";
 import type { Approval } from "../../../proto/api/approvals.ts";
 import { type Documents, documentKey, type Named } from "../../../proto/config/documents.ts";
 import type { Declaration, ToolDeclaration } from "../../../proto/module/declaration.ts";
-import { digestOfTool } from "../../../proto/module/mcp-server.ts";
+import { digestOfTool, type ShownTool } from "../../../proto/module/mcp-server.ts";
 import { SECOND } from "../../../proto/units.ts";
 import {
   type ApprovalRequest,
@@ -44,17 +45,34 @@ export class ToolLists {
     };
   }
 
-  /** Asks for approval if the list has changed, and returns the tools that may be used meanwhile. */
-  async review({ workspace, name }: Named, declared: Declaration): Promise<Declaration> {
-    const { documents } = this.#store;
-    const tools = declared.tools.map((tool) => ({ ...tool, digest: digestOfTool(tool) }));
-    const request = requestFor({ workspace, name }, tools);
-    if (!isSettled(documents, request))
-      await this.#store.change({ author: `module ${name}`, reason: "list its tools" }, (change) =>
-        ask(change, request),
-      );
-    this.#reviewed.set(documentKey("module", workspace, name), declared.version);
+  /** For a server on a node: asks for approval if its list has changed, and returns what may be used meanwhile. */
+  async review(module: Named, declared: Declaration): Promise<Declaration> {
+    await this.submit(module, declared);
+    this.#reviewed.set(documentKey("module", module.workspace, module.name), declared.version);
+    return this.usable(module, declared);
+  }
 
+  /** Asks for approval if the list has changed. */
+  async submit(module: Named, declared: Declaration): Promise<void> {
+    const request = requestFor(module, withDigests(declared));
+    if (isSettled(this.#store.documents, request)) return;
+    const attribution = { author: `module ${module.name}`, reason: "list its tools" };
+    await this.#store.change(attribution, (change) => ask(change, request));
+  }
+
+  /** The list that is approved, for when the server has not been heard from. */
+  approved({ workspace, name }: Named): Declaration | undefined {
+    const approval = approvalInForce(this.#store.documents, { workspace, kind: TOOL_LIST, subject: name });
+    const tools = (approval?.detail as { tools: ShownTool[] } | undefined)?.tools;
+    // Format 1 kept no `rpc`.
+    return tools?.every(({ rpc }) => rpc) ? declarationOf(name, undefined, tools) : undefined;
+  }
+
+  /** Without the tools that are not approved, and with the effects that the configuration gives. */
+  usable({ workspace, name }: Named, declared: Declaration): Declaration {
+    const { documents } = this.#store;
+    const tools = withDigests(declared);
+    const request = { workspace, kind: TOOL_LIST, subject: name };
     const approved = new Set(approvalInForce(documents, request)?.asks.map(({ text }) => text));
     const config = documents.get("module", workspace, name) ?? {};
     const withheld = tools.filter((tool) => !approved.has(askFor(tool))).map((tool) => tool.name);
@@ -103,6 +121,10 @@ function moduleOfSubject(key: string): string[] {
   return document === "approval-subject" && kind === TOOL_LIST ? [documentKey("module", workspace, name)] : [];
 }
 
+function withDigests({ tools }: Declaration): ToolDeclaration[] {
+  return tools.map((tool) => ({ ...tool, digest: digestOfTool(tool) }));
+}
+
 function askFor({ name, digest, description }: ToolDeclaration): string {
   const words = description.replace(/\s+/g, " ");
   const rest = words.length > QUOTED_LENGTH ? `… and ${words.length - QUOTED_LENGTH} more characters` : "";
@@ -115,7 +137,9 @@ function requestFor({ workspace, name }: Named, tools: readonly ToolDeclaration[
     kind: TOOL_LIST,
     subject: name,
     asks: tools.map((tool) => ({ text: askFor(tool) })),
-    detail: { tools: tools.map(({ name, description, input, output }) => ({ name, description, input, output })) },
+    detail: {
+      tools: tools.map(({ name, rpc, description, input, output }) => ({ name, rpc, description, input, output })),
+    },
   };
 }
 
@@ -137,7 +161,8 @@ function isSettled(documents: Documents, request: ApprovalRequest): boolean {
 function ask(transaction: Transaction, request: ApprovalRequest): void {
   const { documents } = transaction;
   const { workspace, subject } = request;
-  if (isSettled(documents, request) || documents.get("module", workspace, subject)?.command === undefined) return;
+  const { command, mcp } = documents.get("module", workspace, subject) ?? {};
+  if (isSettled(documents, request) || !(command || mcp)) return;
   if (asksTheSame(approvalInForce(documents, request), request)) {
     dropRequest(transaction, request);
     return;

@@ -2,6 +2,7 @@ import { waitAtMost } from "../../../mesh/pacing.ts";
 import type { ModuleInfo, Tool } from "../../../proto/api/tools.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import type { ToolDeclaration } from "../../../proto/module/declaration.ts";
+import { isRemoteServer } from "../../../proto/module/spec.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Principal } from "../auth/principal.ts";
 import type { Catalog } from "./catalog.ts";
@@ -11,6 +12,8 @@ import { ownSchemaOf, replySchemaOf } from "./mcp-output-schema.ts";
 
 /** One module that hangs as it starts must not hold up the list of all. */
 const DESCRIBE_TIMEOUT_MS = 10 * SECOND;
+/** A remote server is waited for only until its first list, and may be down for long. */
+const REMOTE_TIMEOUT_MS = 3 * SECOND;
 const HIDDEN = "(set)";
 
 function toolOf(
@@ -32,7 +35,7 @@ async function tryToDescribe(catalog: Catalog, entry: CatalogEntry): Promise<Des
   let outcome: DescribedEntry | string = "it is still starting";
   const describing = catalog.describe(entry).catch(messageOf);
   await waitAtMost(
-    DESCRIBE_TIMEOUT_MS,
+    isRemoteServer(entry.spec.source) ? REMOTE_TIMEOUT_MS : DESCRIBE_TIMEOUT_MS,
     describing.then((result) => (outcome = result)),
   );
   return outcome;
@@ -66,7 +69,7 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
     runsOn,
     labels: [...labels],
     given: { ...spec.grants },
-    rights,
+    rights: "connection" in spec.source ? { connections: [spec.source.connection] } : rights,
     tools: [],
     events: [],
     settings: {},
@@ -76,7 +79,17 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
   const described = await tryToDescribe(catalog, entry);
   if (typeof described === "string") return { ...about, status: "unavailable", problem: described };
 
-  const { version, description, grants, uses, tools, events, settings: schema } = described.declaration;
+  const {
+    version,
+    description,
+    grants,
+    uses,
+    tools,
+    events,
+    settings: schema,
+    outage,
+    withheld,
+  } = described.declaration;
   const isPlain = (setting: string): boolean =>
     Object.hasOwn(schema.properties, setting) && !schema.properties[setting]?.writeOnly;
   const settings = Object.entries(described.settings ?? {}).map(([setting, value]) => [
@@ -85,8 +98,8 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
   ]);
   return {
     ...about,
-    status: described.refusal ? "refused" : "ready",
-    problem: described.refusal?.message ?? described.declaration.withheld?.why,
+    status: described.refusal ? "refused" : outage ? "unavailable" : "ready",
+    problem: described.refusal?.message ?? outage ?? withheld?.why,
     version,
     description,
     asked: { ...grants },
@@ -102,7 +115,8 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
 export async function listTools(catalog: Catalog, workspace: string, principal: Principal): Promise<Tool[]> {
   const names = catalog.names(workspace).filter((name) => principal.mayUse(name));
   const modules = await Promise.all(names.map((name) => viewOfModule(catalog, workspace, name)));
+  // A remote server's tools stay listed through an outage, since many clients list only once.
   return modules
-    .flatMap(({ status, tools }) => (status === "ready" ? tools : []))
+    .flatMap(({ status, tools }) => (status === "ready" || status === "unavailable" ? tools : []))
     .filter(({ name }) => principal.mayCall(name));
 }

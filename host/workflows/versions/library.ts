@@ -12,6 +12,7 @@ import { type Declaration, shortName } from "../../../proto/module/declaration.t
 import { KiB, MiB } from "../../../proto/units.ts";
 import type { Catalog } from "../../core/catalog/catalog.ts";
 import { type CatalogEntry, entryOf } from "../../core/catalog/entry.ts";
+import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
 import { type Program, programOf } from "../language/program.ts";
 import { type Compiled, type CompileScope, compile, compileTogether, type Draft, readDraft } from "./compile.ts";
 import type { NewWorkflowVersion } from "./versions.ts";
@@ -95,6 +96,8 @@ export class Library {
     const entryNamed = (name: string): CatalogEntry => {
       const stored = catalog.find(workspace, name);
       const { path: _, package: packed, settings, ...shape } = declared[name] ?? {};
+      const isNew = shape.mcp ? !this.#documents.get("module", workspace, name)?.mcp : shape.command && !stored;
+      if (isNew) throw new UnlistedError(name, "it is asked once it has been applied");
       const source = packed && { package: hash("sha256", Buffer.from(packed, "base64")) };
       if (!source || (stored && "package" in stored.spec.source && stored.spec.source.package === source.package))
         return stored as CatalogEntry;

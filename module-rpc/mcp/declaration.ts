@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
-import { type Declaration, Effect, type ToolDeclaration } from "../../proto/module/declaration.ts";
+import { type Declaration, Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import { digestOfTool } from "../../proto/module/mcp-server.ts";
+import { digestOfTool, type ShownTool } from "../../proto/module/mcp-server.ts";
 import { parseDeclaration } from "../../proto/module/parse-declaration.ts";
 import { KiB } from "../../proto/units.ts";
 import type { ListedTool } from "./listed-tool.ts";
@@ -19,44 +19,44 @@ export interface ServerTools {
   readonly byName: ReadonlyMap<string, { readonly ownName: string; readonly digest: string }>;
 }
 
-/** What the server says that its tools do is not believed: each is external. */
-export function declareServer(
-  id: string,
-  about: { name: string; version: string } | undefined,
-  listed: readonly ListedTool[],
-): ServerTools {
+type About = { readonly name: string; readonly version: string } | undefined;
+
+export function declareServer(id: string, about: About, listed: readonly ListedTool[]): ServerTools {
   const sorted = listed.toSorted((a, b) => (a.name < b.name ? -1 : 1));
   const ownNames = sorted.map(({ name }) => name);
-  const tools = sorted.map((tool) => declareTool(tool, nameFor(tool.name, ownNames)));
+  const tools = sorted.map((tool) => shownTool(tool, nameFor(tool.name, ownNames)));
   const entries = tools.map(
     (tool, index) => [tool.name, { ownName: ownNames[index] as string, digest: digestOfTool(tool) }] as const,
   );
-  const declaration = parseDeclaration({
+  const declaration = declarationOf(id, about, tools);
+  const version = `${declaration.version}+${shortDigest(JSON.stringify(entries))}`;
+  return { declaration: { ...declaration, version }, byName: new Map(entries) };
+}
+
+/** What the server says that its tools do is not believed: each is external. */
+export function declarationOf(id: string, about: About, tools: readonly ShownTool[]): Declaration {
+  return parseDeclaration({
     id,
-    version: `${/\w[\w.-]{0,40}/.exec(about?.version ?? "")?.[0] ?? "0"}+${shortDigest(JSON.stringify(entries))}`,
+    version: /\w[\w.-]{0,40}/.exec(about?.version ?? "")?.[0] ?? "0",
     description: `The MCP server ${about?.name.slice(0, 200) ?? id}.`,
     concurrency: CONCURRENCY,
-    tools,
+    tools: tools.map((tool) => ({ ...tool, effect: Effect.EXTERNAL, idempotent: false, reach: [] })),
     events: [],
     grants: {},
     uses: [],
     settings: { type: "object", properties: {}, required: [], additionalProperties: false },
   });
-  return { declaration, byName: new Map(entries) };
 }
 
-function declareTool(
+function shownTool(
   { name: ownName, description = "", inputSchema, outputSchema }: ListedTool,
   name: string,
-): ToolDeclaration {
+): ShownTool {
   const properties = { content: CONTENT, ...(outputSchema && { structuredContent: outputSchema as JsonObject }) };
   return {
     name,
     rpc: `/mcp.Tools/${hash("sha256", ownName)}`,
     description: description.slice(0, MAX_DESCRIPTION_LENGTH),
-    effect: Effect.EXTERNAL,
-    idempotent: false,
-    reach: [],
     input: inputSchema as JsonObject,
     output: { type: "object", properties, required: ["content"] },
   };

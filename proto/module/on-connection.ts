@@ -1,0 +1,15 @@
+/** Modules that run in a gateway, and reach one connection. The right to such a tool is enough to send on it. */
+import { z } from "zod";
+import { Name } from "../fields.ts";
+
+export const RemoteServer = z.strictObject({
+  connection: Name.describe("Its `url` is the server's streamable HTTP endpoint."),
+});
+
+export const ConnectionSource = z.discriminatedUnion("kind", [z.object({ kind: z.literal("mcp"), connection: Name })]);
+export type ConnectionSource = z.infer<typeof ConnectionSource>;
+
+/** Undefined for the configuration of any other module. */
+export function connectionSourceOf({ mcp }: { mcp?: z.infer<typeof RemoteServer> }): ConnectionSource | undefined {
+  return mcp && { kind: "mcp", connection: mcp.connection };
+}
