@@ -8,7 +8,7 @@ import { connectMcp, textOf } from "../../testkit/mcp.ts";
 import { clientOf, startPcx } from "../../testkit/pcx.ts";
 import { startModernServer, startSessionServer } from "../../testkit/remote-mcp.ts";
 import { startRawUpstream } from "../../testkit/upstream.ts";
-import { failure, install, runToEnd } from "../../testkit/workflows.ts";
+import { install, refusal, runToEnd } from "../../testkit/workflows.ts";
 
 const on = (connection, more) => ({ mcp: { connection }, ...more });
 const isCallOf = (tool, body) => body.includes('"tools/call"') && body.includes(`"${tool}"`);
@@ -36,7 +36,7 @@ describe("a remote server", () => {
       },
       callers: withTokens({
         ann: { tools: ["tracker.count", "tracker.key", "tracker.fail", "tracker.steps"] },
-        bob: { tools: ["tracker.count"], limits: { rate: "2/h" } },
+        bob: { tools: ["tracker.count"], limits: { rate: "1/h" } },
         eve: { connections: ["tracker"] },
       }),
     });
@@ -85,7 +85,7 @@ describe("a remote server", () => {
     const { pcx, as } = shared;
     const count = (caller) => textOf(as(caller), "tracker.count");
     expect((await Promise.all([count("ann"), count("ann"), count("ann")])).sort()).toEqual(["1", "2", "3"]);
-    expect([await count("bob"), await count("bob")]).toEqual(["1", "2"]);
+    expect(await count("bob")).toBe("1");
     await expect(count("bob")).rejects.toMatchObject({ code: "rate_limited" });
 
     await install(pcx.owner, { name: "counts", steps: { count: { tool: "tracker.count" } } });
@@ -114,7 +114,7 @@ describe("a remote server", () => {
     ]) {
       let arrived = 0;
       server.before = (_, response, body) => isCallOf("steps", body) && ++arrived && drop(response);
-      await expect(pcx.owner.tools.call("tracker.steps")).rejects.toMatchObject(failure("outcome_unknown", words));
+      await expect(pcx.owner.tools.call("tracker.steps")).rejects.toMatchObject(refusal("outcome_unknown", words));
       expect(arrived).toBe(1);
     }
     server.before = undefined;
@@ -138,7 +138,7 @@ describe("a remote server", () => {
       expect((await ask(pcx.admin, "/api/v1/tools/tracker.steps", asking)).text).toContain(`{"id":${number}}`);
     }
     server.before = undefined;
-    await expect(pcx.owner.tools.call("tracker.large")).rejects.toMatchObject(failure("too_large", "16 MB"));
+    await expect(pcx.owner.tools.call("tracker.large")).rejects.toMatchObject(refusal("too_large", "16 MB"));
   });
 
   test("may speak only the revision of 2026", async () => {
@@ -152,8 +152,8 @@ describe("a remote server", () => {
 
   test("is behind the address guard, and needs its connection", async () => {
     const call = (tool) => expect(shared.pcx.owner.tools.call(tool)).rejects;
-    await call("inside.count").toMatchObject(failure("unavailable", "127.0.0.1"));
-    await call("lost.count").toMatchObject(failure("unavailable", "names the connection absent"));
+    await call("inside.count").toMatchObject(refusal("unavailable", "127.0.0.1"));
+    await call("lost.count").toMatchObject(refusal("unavailable", "names the connection absent"));
   });
 
   test("waits for a person when its tools change, and the unchanged ones go on working", async () => {
@@ -165,7 +165,7 @@ describe("a remote server", () => {
     await expect(call("count")).rejects.toMatchObject({ code: "denied" });
     const change = await until(async () => (await pcx.owner.approvals.list())[0]);
     expect(change).toMatchObject({ kind: "tool-list", subject: "changing", added: { length: 2 } });
-    await expect(call("extra")).rejects.toMatchObject(failure("denied", change.id));
+    await expect(call("extra")).rejects.toMatchObject(refusal("denied", change.id));
     expect(JSON.stringify(await pcx.owner.tools.list())).not.toMatch(/changing\.(count|extra)/);
     expect(await call("steps")).toBe("ran steps");
     await pcx.owner.approvals.approve(change.id);

@@ -25,6 +25,8 @@ interface Listing {
   declared?: Declaration;
   failure?: { readonly why: string; readonly inARow: number; readonly wasSlow: boolean } | undefined;
   asking?: Promise<void> | undefined;
+  /** A new list's approval can be seen a moment before this ends. */
+  storing?: Promise<unknown>;
   /** Set while it is too soon to ask again. */
   pause?: NodeJS.Timeout | undefined;
 }
@@ -50,6 +52,7 @@ export class RemoteLists {
     const { spec } = entry;
     const listing = this.#listingOf(spec);
     if (!listing.pause) this.#ask(entry, listing);
+    await listing.storing;
     const approved = listing.declared ? undefined : lists.approved(spec);
     if (!listing.declared && !approved && !listing.failure?.wasSlow) await listing.asking;
     const declared = listing.declared ?? approved;
@@ -110,8 +113,11 @@ export class RemoteLists {
     try {
       const declared = await this.#deps.askGateway(entry);
       // The module may name another server by now.
-      if (this.#listings.get(keyOf(entry.spec)) === listing) await this.#deps.lists.submit(entry.spec, declared);
-      Object.assign(listing, { declared, failure: undefined });
+      const isCurrent = this.#listings.get(keyOf(entry.spec)) === listing;
+      const submitted = isCurrent ? this.#deps.lists.submit(entry.spec, declared) : Promise.resolve();
+      const stored = submitted.then(() => Object.assign(listing, { declared, failure: undefined }));
+      listing.storing = stored.catch(() => {});
+      await stored;
       return LIST_LIFE_MS;
     } catch (error) {
       const inARow = (listing.failure?.inARow ?? 0) + 1;
