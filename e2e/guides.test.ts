@@ -1,7 +1,8 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { load } from "js-yaml";
-import { beforeEach, expect } from "vitest";
+import { globSync } from "tinyglobby";
+import { beforeEach, expect, test } from "vitest";
 import { makeCertificate } from "../testkit/certificates.ts";
 import { startDns } from "../testkit/dns.ts";
 import { blockIn, blocksIn, commandsIn, follow, PAGES, ROOT, readPage, startInShell } from "../testkit/manual.ts";
@@ -16,6 +17,9 @@ const PUBLIC = "11.0.0.1";
 const OUTSIDE = ["api.github.com", "registry.npmjs.org"];
 const KEY = "the-real-key";
 const EXEC_GUIDE = "docs/guides/coding-agent.md";
+const FIRST_GUIDES = ["load-test", "agent-tools", "workflow", "unchanged-program", "service", "mesh"].map(
+  (name) => `docs/guides/${name}.md`,
+);
 
 const said = (code, words) => ({ code, stdout: expect.stringMatching(words) });
 const complained = (code, words) => ({ code, stderr: expect.stringMatching(words) });
@@ -218,6 +222,12 @@ async function growToAMesh({ cwd, shell, run, take, arrived }, up) {
 
 beforeEach(() => needs("curl", "openssl", "nats-server"));
 
+test("each other guide is read by a test beside its feature", () => {
+  const tests = globSync("**/*.test.ts", { cwd: ROOT, ignore: ["**/node_modules", "dist"] }).map(readPage);
+  const guides = PAGES.filter((page) => page.startsWith("docs/guides/") && !FIRST_GUIDES.includes(page));
+  expect(guides.filter((page) => !tests.some((text) => text.includes(page)))).toEqual([]);
+});
+
 // In a network of their own, the commands keep their ports and hosts.
 testInNamespace("every command of the guides does what its page says", [PUBLIC], async () => {
   const reader = await setUp();
@@ -231,8 +241,7 @@ testInNamespace("every command of the guides does what its page says", [PUBLIC],
   await putAServiceBehindPcx(reader);
   await growToAMesh(reader, up);
 
-  const guides = PAGES.filter((page) => page.startsWith("docs/guides/") && page !== EXEC_GUIDE);
-  expect(reader.followed.sort()).toEqual(guides.flatMap((page) => blocksIn(readPage(page), "sh")).sort());
+  expect(reader.followed.sort()).toEqual(FIRST_GUIDES.flatMap((page) => blocksIn(readPage(page), "sh")).sort());
 });
 
 testInNamespace("and so does every command of the guide to pcx exec", [PUBLIC], async () => {
