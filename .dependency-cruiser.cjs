@@ -28,7 +28,7 @@ const gatewayFloors = [
 // And inside the host. Each list orders all the subfolders of one folder.
 const hostFloors = {
   host: [["core"], ["installer", "mcp", "observability", "sign-in"], ["workflows", "agents"], ["apply"], ["api"]],
-  "host/core": [["store", "outbound"], ["auth"], ["resources", "approvals"], ["catalog"], ["calls"]],
+  "host/core": [["store", "outbound", "openapi"], ["auth"], ["resources", "approvals"], ["catalog"], ["calls"]],
   "host/workflows": [["language"], ["permissions"], ["versions"], ["runs"], ["restore"], ["triggers"]],
   "host/installer": [["dependencies"]],
   "host/observability": [["activity", "logs", "usage"]],

@@ -49,10 +49,14 @@ export class ConfigFile {
     return missing;
   }
 
+  /** The manifest, filled in as far as it can be here. Call it once `check` has passed. */
+  unchecked(): Manifest {
+    return new Filler(this.#file.path).fill(this.#half(Manifest)) as Manifest;
+  }
+
   /** A line for each rule that can never match. Call it once `check` has passed. */
   warnings(): string[] {
-    const manifest = new Filler(this.#file.path).fill(this.#half(Manifest)) as Manifest;
-    const dead = deadRulesIn(manifest);
+    const dead = deadRulesIn(this.unchecked());
     return dead.length > 0 ? this.#file.refusal(dead).message.split("\n") : [];
   }
 
@@ -61,7 +65,7 @@ export class ConfigFile {
     const filler = new Filler(this.#file.path);
     filler.fill(Object.fromEntries(this.#sections));
     const under = (keys: RegExp): string[] => filler.paths.flatMap(([at, path]) => (keys.test(at) ? path : []));
-    const code = under(/^(workspaces \S+ )?(modules \S+ (path|code|command)|workflows)/);
+    const code = under(/^(workspaces \S+ )?(modules \S+ (path|code|command|openapi file)|workflows)/);
     return {
       secrets: [...filler.files.keys(), ...under(/^(tls|nats|denyFile)/)],
       code: code.map((path) => path.replace(/\/[^/]*\*.*/, "")),

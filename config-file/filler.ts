@@ -8,7 +8,7 @@ const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
 
 /** By their keys, joined with spaces: the values that are paths, and those whose file's text takes their place. */
 const PATHS =
-  /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile|firewall record|(workspaces \S+ )?modules \S+ ((grants files \d+ )?path|code \d+)|(workspaces \S+ )?workflows \d+)$/;
+  /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile|firewall record|(workspaces \S+ )?modules \S+ ((grants files \d+ )?path|code \d+|openapi file)|(workspaces \S+ )?workflows \d+)$/;
 /** These are paths only when they look so. */
 const COMMAND = /^(workspaces \S+ )?modules \S+ command$/;
 const ARGUMENT = /^(workspaces \S+ )?modules \S+ (args \d+|env \S+)$/;

@@ -67,6 +67,7 @@ import * as calls from "../host/core/calls/calls.ts";
 import * as check from "../host/core/calls/check.ts";
 import * as catalog from "../host/core/catalog/catalog.ts";
 import * as customVersions from "../host/core/catalog/custom-versions.ts";
+import * as openApiSchemas from "../host/core/openapi/schemas.ts";
 import * as execTokens from "../host/core/resources/exec-tokens.ts";
 import * as store from "../host/core/store/store.ts";
 import * as dependenciesArchives from "../host/installer/dependencies/archives.ts";
@@ -146,6 +147,7 @@ import * as protoJson from "../proto/json.ts";
 import * as modelsSpec from "../proto/models/spec.ts";
 import * as frames from "../proto/module/frames.ts";
 import * as moduleJson from "../proto/module/json.ts";
+import * as openapi from "../proto/module/openapi.ts";
 import * as parseDeclaration from "../proto/module/parse-declaration.ts";
 import * as progress from "../proto/module/progress.ts";
 import * as runtimes from "../proto/module/runtimes.ts";
@@ -355,6 +357,8 @@ const IN_CODE = {
     parseDeclaration.MAX_LIST_LENGTH,
     parseDeclaration.MAX_DESCRIPTION_LENGTH,
   ],
+  "The tools of an OpenAPI module": [openapi.MAX_OPERATIONS, parseDeclaration.MAX_DECLARATION_BYTES],
+  "One schema of such a tool": [openApiSchemas.MAX_SCHEMA_NODES],
   "Progress reports in one MCP call": [progress.MAX_PROGRESS_REPORTS],
   "The message of a progress report": [progress.MAX_MESSAGE_LENGTH],
   "An MCP server's list of tools": [toolList.MAX_LIST_CHARACTERS, toolList.MAX_PAGES],

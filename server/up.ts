@@ -48,8 +48,9 @@ export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void>
     const { host, metrics, listen } = await startHost(instance, configuration, { options, file }, () =>
       workers.metrics(),
     );
+    const warn = (warning: string): void => lifecycle.log.warn(warning);
     const declared = manifest ?? demo?.manifest;
-    const whole = declared && (await withPackages(declared, file?.files));
+    const whole = declared && (await withPackages(declared, file?.files, warn));
     refuseExposedFiles(data, file?.files ?? []);
     if (whole) await host.apply(whole);
     else lifecycle.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
@@ -74,7 +75,7 @@ export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void>
       try {
         const settings = settingsOf(options, changed);
         for (const pair of Object.values(settings.tls)) readIdentity(pair);
-        const whole = await withPackages(changed.manifest(), changed.files);
+        const whole = await withPackages(changed.manifest(), changed.files, warn);
         refuseExposedFiles(data, changed.files);
         const changes = await host.apply(whole);
         await lifecycle.adopt(settings);

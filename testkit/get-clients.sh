@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(seaweedfs boto3 stock_clients go_client node_lts mcp_fetch coding_agents)
+ALL=(github_api seaweedfs boto3 stock_clients go_client node_lts mcp_fetch coding_agents)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -20,6 +20,15 @@ from_conda() {
 from_pypi() {
   python3 -m venv --clear ".tools/$1"
   ".tools/$1/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: "${@:2}"
+}
+
+GITHUB_API_VERSION=24.0.0
+get_github_api() {
+  [ ! -f .tools/api.github.com.json ] || return 0
+  echo "Fetching GitHub's API description $GITHUB_API_VERSION into .tools/" >&2
+  packed=.tools/$(npm pack --silent --pack-destination .tools "@octokit/openapi@$GITHUB_API_VERSION")
+  tar -xzf "$packed" -C .tools --strip-components 2 package/generated/api.github.com.json
+  rm "$packed"
 }
 
 SEAWEEDFS_VERSION=4.18

@@ -34,7 +34,8 @@ export function addFileCommands(program: Command): void {
       const unchecked = file.check().map(({ path }) => path.join("."));
       const manifest = file.workflowsAlone();
       if (manifest) await (await import("../check-workflows.ts")).checkDeclaredWorkflows(manifest);
-      const warnings = file.warnings();
+      const { readOpenApiFiles } = await import("../../config-file/openapi-files.ts");
+      const warnings = [...file.warnings(), ...(await readOpenApiFiles(file.unchecked()))];
       if (!output.json) for (const warning of warnings) output.note(`warning: ${warning}`);
       const caveat = unchecked.length > 0 ? ` Not available here, so not checked: ${unchecked.join(", ")}` : "";
       await output.one({ file: config, valid: true, unchecked, warnings }, `${config} is valid.${caveat}`);
@@ -47,7 +48,9 @@ export function addFileCommands(program: Command): void {
       hostAction<FileOptions>(async ({ options: { config, dry }, output, client }) => {
         const { ConfigFile } = await import("../../config-file/config-file.ts");
         const { withPackages } = await import("../../config-file/packages.ts");
-        const applied = await client.apply(await withPackages(new ConfigFile(config).manifest()), { dry });
+        const warn = (warning: string): void => void output.note(`warning: ${warning}`);
+        const manifest = await withPackages(new ConfigFile(config).manifest(), undefined, warn);
+        const applied = await client.apply(manifest, { dry });
         const { length } = applied.changes;
         const summary = `${length || "No"} change${length === 1 ? "" : "s"}${length === 0 ? "" : dry ? " would be made" : " made"}.`;
         await output.one(applied, [...applied.changes.flatMap(describeDifference), summary]);

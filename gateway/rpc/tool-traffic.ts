@@ -7,6 +7,7 @@ import type { Mail, MailOutcome, MailPort } from "../../proto/module/mail-port.t
 import type { ModuleSpec } from "../../proto/module/spec.ts";
 import { denied, type Fault } from "../http/fault.ts";
 import { methodsOf } from "../http/methods.ts";
+import { splitTarget } from "../http/query.ts";
 import type { Mailer, MailerDeps } from "../mail/mailer.ts";
 import type { RequestContext } from "../pipeline/context.ts";
 import type { Fetcher, FetchOptions, WholeRequest } from "../pipeline/fetch.ts";
@@ -83,7 +84,8 @@ export class ToolTraffic implements HttpPort, MailPort {
         principal: this.#deps.policy.principalOfCall(withRightsFor(spec, context), spec.name),
         trace: context.trace,
         narrow(permit, request) {
-          const fault = outsideApproval(context, permit, request) ?? outsideGrant(spec, permit);
+          const fault =
+            outsideApproval(context, permit, request) ?? outsideOperation(spec, request) ?? outsideGrant(spec, permit);
           return fault ? overrule(permit, fault) : permit;
         },
         onBegin(request) {
@@ -120,6 +122,16 @@ function outsideApproval(
   if (stray === undefined) return undefined;
   const why = `${stray} ${path} on ${destination.host} is outside what ${sender.kind} ${sender.name} was approved for`;
   return denied("approval", why);
+}
+
+/** A tool of an OpenAPI module stands for one method, and some servers let a query or a header name another. */
+function outsideOperation({ name, source }: ModuleSpec, { request }: RequestContext): Fault | undefined {
+  if (!("kind" in source) || source.kind !== "openapi") return undefined;
+  const { method, headers, target } = request;
+  const other = methodsOf(method, headers, splitTarget(target)[1]).find((each) => each !== method);
+  return other === undefined
+    ? undefined
+    : denied("operation", `this tool of ${name} is a ${method}, and its arguments ask for ${other}`);
 }
 
 /** The module's own network grant narrows whatever its sender may reach. */

@@ -29,8 +29,20 @@ export interface ConnectionModules {
   call(spec: ModuleSpec, call: Call, hooks: CallHooks): Promise<JsonObject>;
 }
 
+type BuiltIn = (name: string) => Promise<RunningModule>;
+
 /** Each is loaded on first use. */
-const KINDS: Readonly<Record<ConnectionSource["kind"], (deps: ToolDeps) => Promise<ConnectionModules>>> = {
+const KINDS: Readonly<
+  Record<ConnectionSource["kind"], (deps: ToolDeps, builtIn: BuiltIn) => Promise<ConnectionModules>>
+> = {
+  // The host has turned the call's arguments into those of `http.request`.
+  openapi: async (_, builtIn) => {
+    const http = await builtIn("http");
+    return {
+      describe: async () => http.declaration,
+      call: (_, call, hooks) => http.call({ ...call, tool: "request" }, hooks),
+    };
+  },
   mcp: async (deps) => (await import("./remote-servers.ts")).remoteServers(deps),
 };
 
@@ -40,7 +52,7 @@ export function toolHandler(deps: ToolDeps, modules: GatewayModules): (request: 
   const builtIns = new Map<string, Promise<RunningModule>>();
   const kinds: Partial<Record<ConnectionSource["kind"], Promise<ConnectionModules>>> = {};
 
-  function builtIn({ name }: ModuleSpec): Promise<RunningModule> {
+  function builtIn(name: string): Promise<RunningModule> {
     const module = builtIns.get(name) ?? modules.get(name)?.(traffic);
     if (!module) throw new PcxError("unavailable", `the gateway ${node} has no module ${name}; upgrade it`);
     builtIns.set(name, module);
@@ -48,7 +60,7 @@ export function toolHandler(deps: ToolDeps, modules: GatewayModules): (request: 
   }
 
   function runnerOf({ kind }: ConnectionSource): Promise<ConnectionModules> {
-    kinds[kind] ??= KINDS[kind](deps);
+    kinds[kind] ??= KINDS[kind](deps, builtIn);
     return kinds[kind];
   }
 
@@ -56,12 +68,14 @@ export function toolHandler(deps: ToolDeps, modules: GatewayModules): (request: 
     node,
     record: (record) => outbox.add("modules", record),
     describe: async (spec) =>
-      "connection" in spec.source ? (await runnerOf(spec.source)).describe(spec) : (await builtIn(spec)).declaration,
+      "connection" in spec.source
+        ? (await runnerOf(spec.source)).describe(spec)
+        : (await builtIn(spec.name)).declaration,
     call: (spec, call, hooks) =>
       traffic.during({ spec, context: call.context }, async () =>
         "connection" in spec.source
           ? (await runnerOf(spec.source)).call(spec, call, hooks)
-          : (await builtIn(spec)).call(call, hooks),
+          : (await builtIn(spec.name)).call(call, hooks),
       ),
   });
 }

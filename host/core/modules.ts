@@ -16,7 +16,7 @@ import { Placement } from "./calls/placement.ts";
 import { RelayTokenIssuer } from "./calls/relay-token-issuer.ts";
 import { Catalog } from "./catalog/catalog.ts";
 import { recordedDeclaration } from "./catalog/custom-entry.ts";
-import { checkModules, reuseStoredPackages, storePackages } from "./catalog/declare.ts";
+import { checkModules, excerptDescriptions, reuseStoredPackages, storePackages } from "./catalog/declare.ts";
 import type { BuiltIns, CatalogEntry } from "./catalog/entry.ts";
 import { RemoteLists } from "./catalog/mcp-remote-lists.ts";
 import { ToolLists } from "./catalog/mcp-tool-lists.ts";
@@ -90,6 +90,7 @@ export class Modules {
   async prepare(manifest: Manifest, dry = false): Promise<void> {
     checkModules(manifest, this.catalog.builtIns);
     await reuseStoredPackages(manifest, this.#store.documents, this.#mesh);
+    await excerptDescriptions(manifest);
     if (!dry) await storePackages(manifest, this.#mesh);
   }
 

@@ -32,13 +32,24 @@ export async function toolNamed(mcpName: string, list: () => Promise<readonly To
   return (await list()).find(({ name }) => mcpNameOf(name) === mcpName)?.name ?? mcpName;
 }
 
-export function mcpToolOf({ name, description, effect, input, output, mcp, mcpOutputSchema }: Tool): McpTool {
+export function mcpToolOf({
+  name,
+  description,
+  effect,
+  input,
+  output,
+  operation,
+  mcp,
+  mcpOutputSchema,
+}: Tool): McpTool {
+  // A client would fail a call that took effect, only because the API's reply strays from its description.
+  const isPromised = output.type === "object" && operation === undefined;
   return {
     name: mcpNameOf(name),
     title: name,
     description,
     inputSchema: { ...input, type: "object" },
-    outputSchema: mcp ? mcpOutputSchema : output.type === "object" ? output : undefined,
+    outputSchema: mcp ? mcpOutputSchema : isPromised ? output : undefined,
     annotations: HINTS[effect],
   };
 }

@@ -3,13 +3,12 @@ import { type Declaration, Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { digestOfTool, type ShownTool } from "../../proto/module/mcp-server.ts";
 import { parseDeclaration } from "../../proto/module/parse-declaration.ts";
+import { shortDigest, toolNamesFor } from "../../proto/module/tool-names.ts";
 import { KiB } from "../../proto/units.ts";
 import type { ListedTool } from "./listed-tool.ts";
 
 const CONCURRENCY = 256;
 const MAX_DESCRIPTION_LENGTH = 16 * KiB;
-const MAX_NAME_LENGTH = 64;
-const SUFFIX_LENGTH = 8;
 const CONTENT = { type: "array", items: { type: "object" }, description: "MCP content blocks, such as text." };
 
 export interface ServerTools {
@@ -24,7 +23,7 @@ type About = { readonly name: string; readonly version: string } | undefined;
 export function declareServer(id: string, about: About, listed: readonly ListedTool[]): ServerTools {
   const sorted = listed.toSorted((a, b) => (a.name < b.name ? -1 : 1));
   const ownNames = sorted.map(({ name }) => name);
-  const tools = sorted.map((tool) => shownTool(tool, nameFor(tool.name, ownNames)));
+  const tools = toolNamesFor(ownNames).map((name, index) => shownTool(sorted[index] as ListedTool, name));
   const entries = tools.map(
     (tool, index) => [tool.name, { ownName: ownNames[index] as string, digest: digestOfTool(tool) }] as const,
   );
@@ -60,20 +59,4 @@ function shownTool(
     input: inputSchema as JsonObject,
     output: { type: "object", properties, required: ["content"] },
   };
-}
-
-/** MCP allows names that pcx and many clients do not. One that has to change never takes another's. */
-function nameFor(ownName: string, all: readonly string[]): string {
-  const name = plain(ownName);
-  const isFree = name === ownName || all.every((other) => other === ownName || plain(other) !== name);
-  if (isFree && name.length <= MAX_NAME_LENGTH) return name;
-  return `${name.slice(0, MAX_NAME_LENGTH - SUFFIX_LENGTH - 1)}_${shortDigest(ownName)}`;
-}
-
-function plain(name: string): string {
-  return name.replace(/[^\w-]/g, "_").replace(/^(?![a-z])/i, "tool_");
-}
-
-function shortDigest(text: string): string {
-  return hash("sha256", text).slice(0, SUFFIX_LENGTH);
 }

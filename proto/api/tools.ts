@@ -17,6 +17,10 @@ export const Tool = z.object({
   reach: z.array(z.string()).readonly().describe("The arguments that say what it acts on."),
   input: Described.describe("A JSON Schema."),
   output: Described.describe("A JSON Schema."),
+  operation: z
+    .string()
+    .optional()
+    .describe("Of an OpenAPI module's tool: its method and path. A real reply may differ from `output`."),
   mcp: z
     .literal(true)
     .optional()

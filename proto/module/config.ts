@@ -4,6 +4,7 @@ import { checkedText, listOf, Name, NamePattern, numeric, PositiveWait, Size } f
 import { isJsonNumber } from "../json.ts";
 import { Effect } from "./declaration.ts";
 import { RemoteServer } from "./on-connection.ts";
+import { OpenApiConfig, OpenApiShape } from "./openapi.ts";
 
 export const ModuleName = z
   .string()
@@ -72,6 +73,7 @@ const ServerShape = z.strictObject({
 export const ModuleShape = OwnRights.extend({
   ...ServerShape.shape,
   mcp: RemoteServer.optional().describe("A remote MCP server, which a gateway reaches on a connection."),
+  openapi: OpenApiShape.optional(),
   enabled: z.boolean().optional().describe("Default: true."),
   grants: GivenGrants.optional().describe("For a built-in, these replace the catalog's, kind by kind."),
   intercept: Intercept,
@@ -84,11 +86,13 @@ export type ModuleShape = z.infer<typeof ModuleShape>;
 /** For each kind of module that runs in a gateway, by its own key: the others that it takes. */
 const KEYS_BY_KIND: Readonly<Record<string, readonly string[]>> = {
   mcp: ["effect", "enabled"],
+  openapi: ["effect", "enabled"],
 };
 
 export const ModuleConfig = ModuleShape.extend({
   path: z.string().min(1).optional().describe("The folder of a module of your own. The command line packs it."),
   package: z.base64().optional().describe("That folder as a gzipped tar."),
+  openapi: OpenApiConfig.optional().describe("Operations of an API, as tools on a connection."),
   settings: z.record(z.string(), Scalar).optional(),
   env: z
     .record(z.string().regex(/^[A-Za-z_]\w*$/), z.union([Argument, ConnectionAddress]))
@@ -98,6 +102,10 @@ export const ModuleConfig = ModuleShape.extend({
   const refuse = (key: string, message: string): void => context.addIssue({ code: "custom", path: [key], message });
   const keys = Object.entries(config).flatMap(([key, value]) => (value === undefined ? [] : key));
   const kind = keys.find((key) => Object.hasOwn(KEYS_BY_KIND, key));
+  const { effect = {}, grants, connections } = config;
+  const effects = typeof effect === "string" ? [effect] : Object.values(effect);
+  if (config.openapi && effects.includes(Effect.WRITE))
+    refuse("effect", "an operation of an API is a read or external; write one of those");
   if (kind) {
     for (const key of keys.filter((each) => each !== kind && !KEYS_BY_KIND[kind]?.includes(each)))
       refuse(key, `does not go with ${kind}, which runs in a gateway on its one connection; remove it`);
@@ -108,7 +116,6 @@ export const ModuleConfig = ModuleShape.extend({
     if (config[key as keyof typeof config] === undefined) continue;
     refuse(key, isServer ? "is not for an MCP server; remove it" : "is only for an MCP server; add its command");
   }
-  const { effect = {}, grants, connections } = config;
   const given = connections?.map((right) => (typeof right === "string" ? right : right.name)) ?? [];
   for (const key of ["args", "env"] as const) {
     for (const value of Object.values(config[key] ?? {})) {
@@ -116,7 +123,6 @@ export const ModuleConfig = ModuleShape.extend({
         refuse(key, `names the connection ${value.connection}; add that to the module's connections`);
     }
   }
-  const effects = typeof effect === "string" ? [effect] : Object.values(effect);
   if ((grants?.network?.length || connections?.length) && effects.some((each) => each !== Effect.EXTERNAL))
     refuse("effect", "a server with a network grant or a connection is always external; remove one or the other");
 });

@@ -22,6 +22,8 @@ export interface ToolDeclaration {
   /** JSON Schemas. */
   readonly input: JsonObject;
   readonly output: JsonObject;
+  /** Of an OpenAPI module's tool: its method and path. */
+  readonly operation?: string;
   /** Added by a host, to an MCP server's tool: its `digestOfTool`, as approved. */
   readonly digest?: string;
 }

@@ -137,7 +137,13 @@ export class Calls {
     record: CallRecord,
   ): Promise<JsonObject> {
     const { catalog, placement } = this.#deps;
-    const request = { tool: tool.name, input: call.input, context: contextOf(chain, call, module, tool) };
+    // A gateway is given the finished request, and so needs no description.
+    const { source } = module.spec;
+    const input =
+      module.api && "connection" in source
+        ? { ...(await module.api()).requestFor(tool.name, call.input), connection: source.connection }
+        : call.input;
+    const request = { tool: tool.name, input, context: contextOf(chain, call, module, tool) };
     const attempt = async (run: (hooks: CallHooks) => Promise<JsonObject>): Promise<JsonObject> => {
       const hooks = this.#hooksFor(chain, call, module, tool, record);
       try {
@@ -311,7 +317,8 @@ function contextOf(
 const EMPTY: Readonly<Record<string, Json>> = { string: "", number: 0, integer: 0, boolean: false, array: [] };
 
 /** The reply that stands for a real one in a dry run: each field of the tool's reply type, empty. */
-function emptyOf({ type, properties, enum: choices }: JsonObject): Json {
+function emptyOf({ type: types, properties, enum: choices }: JsonObject): Json {
+  const [type] = [types].flat();
   if (Array.isArray(choices)) return choices[0] ?? null;
   if (type !== "object") return typeof type === "string" && Object.hasOwn(EMPTY, type) ? (EMPTY[type] as Json) : null;
   const fields = Object.entries(isObject(properties) ? properties : {});

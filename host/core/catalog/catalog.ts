@@ -7,6 +7,7 @@ import type { Store } from "../store/store.ts";
 import { customEntry } from "./custom-entry.ts";
 import type { BuiltIn, BuiltIns } from "./entry.ts";
 import { type CatalogEntry, type DescribedEntry, entryOf, isOwnModule, withDeclaration } from "./entry.ts";
+import { storedApiToolsOf } from "./openapi-entry.ts";
 
 export const MAX_CACHED_ENTRIES = 100_000;
 
@@ -54,7 +55,12 @@ export class Catalog {
     const builtIn = isOwn ? undefined : this.builtIns.get(name);
     if (!builtIn && !isOwn) return undefined;
     const entry = entryOf({ workspace, name }, builtIn, document, openModuleSettings(document, keyring, replica));
-    return { ...entry, saved: openModuleSettings(documents.get("module-settings", workspace, name), keyring, replica) };
+    const api = document && storedApiToolsOf(this.#store.blobs, document);
+    return {
+      ...entry,
+      api,
+      saved: openModuleSettings(documents.get("module-settings", workspace, name), keyring, replica),
+    };
   }
 
   /** An operator's module is asked on the node or gateway that runs it, since a host runs no code that it did not ship with. */
@@ -62,8 +68,8 @@ export class Catalog {
     let described = this.#described.get(entry);
     if (!described) {
       const { source, name } = entry.spec;
-      const declared =
-        "builtIn" in source ? this.load(name).then(({ declaration }) => declaration) : this.#askAbout(entry);
+      const here = entry.api?.() ?? ("builtIn" in source ? this.load(name) : undefined);
+      const declared = here?.then(({ declaration }) => declaration) ?? this.#askAbout(entry);
       described = declared.then((declaration) => withDeclaration(entry, declaration));
       described.then(
         (known) => this.#known.set(entry, known),

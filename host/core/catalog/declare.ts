@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import { moduleBinding } from "../../../access/module-settings.ts";
+import { encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Documents, Named } from "../../../proto/config/documents.ts";
 import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
@@ -22,6 +23,7 @@ export function checkModules(manifest: Manifest, builtIns: BuiltIns): void {
     const name = shortName(id);
     const refuse = (problem: string): PcxError => new PcxError("invalid", `modules.${id}: ${problem}`);
     if (config.path !== undefined) throw refuse("a host reads no folder; send it packed, as `pcx apply` does");
+    if (config.openapi?.file !== undefined) throw refuse("a host reads no file; send the description as document");
     if (isOwn && (builtIns.has(name) || name !== id)) throw refuse("that is a built-in's name; choose another");
     if (isOwn || builtIns.has(name)) continue;
     const meant = suggestion(name, [...builtIns.keys()]);
@@ -43,9 +45,21 @@ export async function reuseStoredPackages(manifest: Manifest, documents: Documen
   }
 }
 
+/** Checks each OpenAPI description, and keeps only its chosen part. */
+export async function excerptDescriptions(manifest: Manifest): Promise<void> {
+  for (const [, { modules = {} }] of workspacesOf(manifest)) {
+    for (const [name, config] of Object.entries(modules)) {
+      if (!config.openapi) continue;
+      const { prepareOpenApi } = await import("../openapi/prepare.ts");
+      modules[name] = (await prepareOpenApi(name, config, config.openapi.document)).config;
+    }
+  }
+}
+
 /** Before the commit that names them. */
 export async function storePackages(manifest: Manifest, mesh: Mesh): Promise<void> {
-  for (const [, { package: packed }] of modulesOf(manifest)) {
+  for (const [, { package: packed, openapi }] of modulesOf(manifest)) {
+    if (openapi) await keepBlob(mesh, encodeJson(openapi.document));
     if (packed === undefined) continue;
     const bytes = Buffer.from(packed, "base64");
     await (await import("../../../files/module-package.ts")).readPackage(bytes);
@@ -56,7 +70,7 @@ export async function storePackages(manifest: Manifest, mesh: Mesh): Promise<voi
 /** All settings are sealed, since only the running module says which are secrets. */
 export function putModule(transaction: Transaction, { workspace, name: id }: Named, config: ModuleConfig): void {
   const named = { workspace, name: shortName(id) };
-  const { path: _, package: packed, env, settings = env, ...shape } = config;
+  const { path: _, package: packed, env, settings = env, openapi, ...shape } = config;
   if (transaction.documents.get("custom-module", workspace, named.name))
     throw new PcxError("conflict", `modules.${id}: a custom module has that name; remove it, or choose another`);
   const stored = transaction.documents.get("module", workspace, named.name);
@@ -66,6 +80,11 @@ export function putModule(transaction: Transaction, { workspace, name: id }: Nam
     owner: "file",
     ...shape,
     package: packed && hash("sha256", Buffer.from(packed, "base64")),
+    openapi: openapi && {
+      connection: openapi.connection,
+      operations: openapi.operations,
+      blob: hash("sha256", encodeJson(openapi.document)),
+    },
     secret,
   } as const;
   transaction.put("module", [workspace, named.name], document, secret);

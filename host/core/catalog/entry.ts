@@ -5,7 +5,7 @@ import { messageOf, PcxError } from "../../../proto/failure.ts";
 import type { Tier } from "../../../proto/fleet/report.ts";
 import { parseJson } from "../../../proto/json.ts";
 import type { RunningModule } from "../../../proto/module/call.ts";
-import type { ModuleShape } from "../../../proto/module/config.ts";
+import type { ModuleConfig } from "../../../proto/module/config.ts";
 import { type Declaration, Effect, shortName } from "../../../proto/module/declaration.ts";
 import type { Grants } from "../../../proto/module/grants.ts";
 import { missingGrants } from "../../../proto/module/grants.ts";
@@ -16,6 +16,7 @@ import { resolveSettings } from "../../../proto/module/settings.ts";
 import type { ModuleSpec } from "../../../proto/module/spec.ts";
 import { parseDuration, parseSize } from "../../../proto/units.ts";
 import { serverSourceOf } from "./mcp-config.ts";
+import type { LoadApiTools } from "./openapi-entry.ts";
 import { stillDeclared } from "./saved-settings.ts";
 
 /** One module as one workspace has it: what it is, and what it was given. */
@@ -32,6 +33,8 @@ export interface CatalogEntry {
   /** The settings that were saved through the API. */
   readonly saved?: JsonObject | undefined;
   readonly custom?: CustomFacts;
+  /** Of an OpenAPI module. */
+  readonly api?: LoadApiTools | undefined;
 }
 
 export interface CustomFacts {
@@ -49,7 +52,7 @@ export interface DescribedEntry extends CatalogEntry {
 }
 
 /** Whether the configuration says what the module is. If not, it only sets up a built-in. */
-export function isOwnModule(config: ModuleShape & { readonly package?: string | undefined }): boolean {
+export function isOwnModule(config: ModuleConfig | ModuleDocument): boolean {
   return config.package !== undefined || config.command !== undefined || connectionSourceOf(config) !== undefined;
 }
 

@@ -39,7 +39,7 @@ export async function sweepBlobs(mesh: Mesh, { replica, documents }: Store, now 
   // A store with blobs and no commit is being restored.
   if (replica.sequence === 0) return;
   const needed = new Set([
-    ...documents.list("module").map((module) => module.package),
+    ...documents.list("module").flatMap((module) => [module.package, module.openapi?.blob]),
     ...documents
       .list("module-version")
       .flatMap(({ source, trial }) => [source.custom, trial, ...source.dependencies.map(({ blob }) => blob)]),

@@ -18,7 +18,7 @@ const HIDDEN = "(set)";
 
 function toolOf(
   module: string,
-  { name, description, effect, idempotent, reach, input, output, digest }: ToolDeclaration,
+  { name, description, effect, idempotent, reach, input, output, operation, digest }: ToolDeclaration,
 ): Tool {
   return {
     name: `${module}.${name}`,
@@ -27,6 +27,7 @@ function toolOf(
     idempotent,
     reach,
     input,
+    operation,
     ...(digest ? { output: replySchemaOf(output), mcp: true, mcpOutputSchema: ownSchemaOf(output) } : { output }),
   };
 }

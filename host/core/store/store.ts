@@ -1,5 +1,5 @@
 import type { Keyring } from "../../../access/keyring.ts";
-import type { Change, Mesh } from "../../../mesh/mesh.ts";
+import type { Blobs, Change, Mesh } from "../../../mesh/mesh.ts";
 import type { Replica } from "../../../mesh/replica.ts";
 import { Documents } from "../../../proto/config/documents.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
@@ -19,6 +19,7 @@ export class Store {
   readonly documents: Documents;
   readonly replica: Replica;
   readonly keyring: Keyring;
+  readonly blobs: Blobs;
   readonly #mesh: Mesh;
   #last: Promise<unknown> = Promise.resolve();
   #waiting = 0;
@@ -28,6 +29,7 @@ export class Store {
     this.replica = replica;
     this.keyring = keyring;
     this.#mesh = mesh;
+    this.blobs = mesh.blobs;
   }
 
   /**

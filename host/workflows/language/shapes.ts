@@ -1,6 +1,6 @@
 /** Types, as the part of JSON Schema that tools and workflows use. */
 import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
-import type { Json, JsonObject } from "../../../proto/module/json.ts";
+import { isObject, type Json, type JsonObject } from "../../../proto/module/json.ts";
 import {
   describeValidationError,
   type Path,
@@ -14,6 +14,7 @@ import { loneExpression, type Template } from "./template.ts";
 
 export interface Shape {
   readonly type?: string | undefined;
+  readonly isNullable?: boolean;
   readonly enum?: readonly Json[] | undefined;
   readonly items?: Shape;
   readonly properties?: Readonly<Record<string, Shape>>;
@@ -36,6 +37,21 @@ const WORDS: Readonly<Record<string, string>> = {
   array: "a list",
   object: "a mapping",
 };
+
+/** Of a tool's schema, where `type` may be a list. With `null` left aside, a list of several says nothing here. */
+export function shapeOfSchema({ type, items, properties, additionalProperties: others, ...rest }: JsonObject): Shape {
+  const inner = (schema: unknown): Shape => (isObject(schema) ? shapeOfSchema(schema as JsonObject) : ANY);
+  const types = [type ?? []].flat().filter((each) => each !== "null");
+  const fields = isObject(properties) ? Object.entries(properties) : undefined;
+  return {
+    ...rest,
+    type: types.length === 1 ? (types[0] as string) : undefined,
+    isNullable: Array.isArray(type) && type.includes("null"),
+    items: inner(items),
+    properties: fields && Object.fromEntries(fields.map(([name, field]) => [name, inner(field)])),
+    additionalProperties: others === false ? false : inner(others),
+  };
+}
 
 export function closed(properties: Readonly<Record<string, Shape>>, required?: readonly string[]): Shape {
   return { type: "object", properties, required, additionalProperties: false };
@@ -128,7 +144,8 @@ export function misfits(
   const isMissing = (name: string): boolean => {
     const given = entries.get(name);
     const isNull = given?.kind === "constant" && given.value === null;
-    return !given || (isNull && fieldOf(shape, name)?.type !== undefined);
+    const { type, isNullable } = fieldOf(shape, name) ?? ANY;
+    return !given || (isNull && type !== undefined && !isNullable);
   };
   const missing = (shape.required ?? []).filter(isMissing);
   return [...wrong, ...missing.map((name) => ({ path: [...path, name], message: "is required, and missing" }))];

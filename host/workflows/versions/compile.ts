@@ -11,7 +11,7 @@ import { checkLayout } from "../language/check-layout.ts";
 import { type Callee, checkTypes } from "../language/check-types.ts";
 import { readLiterals } from "../language/literals.ts";
 import { type Program, type ProgramStep, programOf } from "../language/program.ts";
-import { adviceAmong, inputShape, outputShape } from "../language/shapes.ts";
+import { adviceAmong, inputShape, outputShape, shapeOfSchema } from "../language/shapes.ts";
 import { distinct, triggerPermissions } from "../permissions/coverage.ts";
 import { reachOf } from "../permissions/reach.ts";
 
@@ -118,8 +118,8 @@ class Linker {
     const tools = await this.#declared("tools", patterns.map(shortName), path);
     if (tools.size > 0) this.#checkWithin(step, [...tools.values()]);
     return [...tools].map(([tool, { input, output, effect, reach, through }]) => ({
-      input,
-      output,
+      input: shapeOfSchema(input),
+      output: shapeOfSchema(output),
       permissions: [{ tool, effect, reach: reachOf(step, tool, reach, this.errors), ...(through && { through }) }],
     }));
   }

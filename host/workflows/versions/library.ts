@@ -13,6 +13,7 @@ import { KiB, MiB } from "../../../proto/units.ts";
 import type { Catalog } from "../../core/catalog/catalog.ts";
 import { type CatalogEntry, entryOf } from "../../core/catalog/entry.ts";
 import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
+import { apiToolsOf } from "../../core/catalog/openapi-entry.ts";
 import { type Program, programOf } from "../language/program.ts";
 import { type Compiled, type CompileScope, compile, compileTogether, type Draft, readDraft } from "./compile.ts";
 import type { NewWorkflowVersion } from "./versions.ts";
@@ -95,7 +96,11 @@ export class Library {
     const entries = new Map<string, CatalogEntry>();
     const entryNamed = (name: string): CatalogEntry => {
       const stored = catalog.find(workspace, name);
-      const { path: _, package: packed, settings, ...shape } = declared[name] ?? {};
+      const { path: _, package: packed, settings, openapi, ...shape } = declared[name] ?? {};
+      if (openapi) {
+        const api = apiToolsOf(async () => openapi.document, { name, ...openapi, effect: shape.effect });
+        return { ...entryOf({ workspace, name }, undefined, undefined, undefined), api };
+      }
       const isNew = shape.mcp ? !this.#documents.get("module", workspace, name)?.mcp : shape.command && !stored;
       if (isNew) throw new UnlistedError(name, "it is asked once it has been applied");
       const source = packed && { package: hash("sha256", Buffer.from(packed, "base64")) };

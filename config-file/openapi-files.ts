@@ -1,0 +1,33 @@
+import { readTextFile } from "../files/text-file.ts";
+import { YamlFile } from "../files/yaml-file.ts";
+import { type Manifest, workspacesOf } from "../proto/config/manifest.ts";
+
+/**
+ * Puts the chosen part of each OpenAPI description in place of its path. Adds what it read to `files`.
+ * Resolves with a line for each operation that is left out.
+ */
+export async function readOpenApiFiles(manifest: Manifest, files?: Set<string>): Promise<string[]> {
+  const leftOut: string[] = [];
+  for (const [, { modules = {} }] of workspacesOf(manifest)) {
+    for (const [name, config] of Object.entries(modules)) {
+      const file = config.openapi?.file;
+      if (file === undefined) continue;
+      files?.add(file);
+      const { prepareOpenApi } = await import("../host/core/openapi/prepare.ts");
+      const prepared = await prepareOpenApi(name, config, readDescription(file));
+      modules[name] = prepared.config;
+      leftOut.push(...prepared.leftOut);
+    }
+  }
+  return leftOut;
+}
+
+function readDescription(file: string): unknown {
+  const text = readTextFile(file);
+  try {
+    return JSON.parse(text);
+  } catch {
+    // Many times slower, but it reads both forms, and tells a mistake by its line.
+    return new YamlFile(file, text).value;
+  }
+}
