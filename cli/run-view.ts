@@ -24,6 +24,12 @@ const MARKS: Readonly<Record<Status, string>> = {
   outcome_unknown: "?",
 };
 
+/** How far a forEach or a repeat has come. */
+interface Done {
+  readonly count: number;
+  readonly of: "items" | "rounds";
+}
+
 export function describeRun({ id, workflow, version, status, dry, held, error, outputs, steps }: Run): string[] {
   const entries = Object.entries(steps);
   const rows = table(
@@ -49,7 +55,14 @@ function durationOf({ startedAt, endedAt }: RunStep): string {
   return Number.isNaN(ms) ? "" : ms < SECOND ? `${ms} ms` : `${(ms / SECOND).toFixed(1)} s`;
 }
 
-function detailsOf({ status, input, error, log, items, approval, run, wakesAt }: RunStep): string[] {
+function detailsOf(step: RunStep): string[] {
+  const { status, input, error, log, items, rounds, approval, run, wakesAt } = step;
+  if (rounds) {
+    const own = detailsOf({ ...step, rounds: undefined });
+    const [first, ...rest] = own.length > 0 ? own : detailsOf(rounds.at(-1) as RunStep);
+    const count = rounds.length === 1 ? "1 round" : `${rounds.length} rounds`;
+    return [first ? `${count}: ${first}` : count, ...rest];
+  }
   if (items) {
     const telling = items.flatMap((item, index) =>
       detailsOf(item)
@@ -74,23 +87,23 @@ export async function followRun(client: Client, id: string, terminal: WriteStrea
   if (!terminal) return patiently(id, () => client.runs.wait(id));
   const run = await client.runs.get(id);
   const statuses = new Map(Object.entries(run.steps).map(([step, { status }]) => [step, status]));
-  const itemsDone = new Map(
-    Object.entries(run.steps).map(([step, { items = [] }]) => [
-      step,
-      items.filter((item) => hasEnded(item.status)).length,
-    ]),
-  );
+  const done = new Map<string, Done>();
+  for (const [step, { items, rounds }] of Object.entries(run.steps)) {
+    const count = (items ?? rounds ?? []).filter(({ status }) => hasEnded(status)).length;
+    done.set(step, { count, of: items ? "items" : "rounds" });
+  }
   const screen = new Screen(terminal);
   for (let { status, revision: after } = run; !hasEnded(status); await sleep(REDRAW_MS)) {
     const hint = status === "waiting" ? "; `pcx approvals` lists any question" : "";
-    screen.draw(`${id} is ${status}${hint}`, statuses, itemsDone);
+    screen.draw(`${id} is ${status}${hint}`, statuses, done);
     const changes = await patiently(id, () => client.runs.changes(id, { after, wait: "50s" }));
     after = changes.revision;
     for (const change of changes.items) {
-      const [step, item] = change.step?.split("[") ?? [];
+      const [, step, item, round] = /^([^[#]+)(\[\d+\])?(#\d+)?$/.exec(change.step ?? "") ?? [];
       if (step === undefined) status = change.status;
-      else if (item === undefined) statuses.set(step, change.status);
-      else if (hasEnded(change.status)) itemsDone.set(step, (itemsDone.get(step) ?? 0) + 1);
+      else if (!item && !round) statuses.set(step, change.status);
+      else if (hasEnded(change.status) && !(item && round))
+        done.set(step, { count: (done.get(step)?.count ?? 0) + 1, of: item ? "items" : "rounds" });
     }
   }
   screen.clear();
@@ -122,18 +135,15 @@ class Screen {
     this.#terminal = terminal;
   }
 
-  draw(title: string, statuses: ReadonlyMap<string, Status>, itemsDone: ReadonlyMap<string, number>): void {
+  draw(title: string, statuses: ReadonlyMap<string, Status>, done: ReadonlyMap<string, Done>): void {
     const steps = [...statuses];
     const room = Math.max((this.#terminal.rows || 24) - 3, 1);
     // Of a graph that is too tall, the part where the work is.
     const first = Math.max(0, Math.min(steps.findIndex(([, status]) => !hasEnded(status)) - 2, steps.length - room));
-    const rows = steps
-      .slice(first, first + room)
-      .map(([step, status]) => [
-        `${MARKS[status]} ${step}`,
-        status,
-        itemsDone.get(step) ? `${itemsDone.get(step)} items done` : "",
-      ]);
+    const rows = steps.slice(first, first + room).map(([step, status]) => {
+      const { count, of } = done.get(step) ?? {};
+      return [`${MARKS[status]} ${step}`, status, count ? `${count} ${of} done` : ""];
+    });
     const lines = [...table(rows), title].map((line) => printable(line).slice(0, (this.#terminal.columns || 80) - 1));
     this.clear();
     this.#terminal.write(`${lines.join("\n")}\n`);

@@ -15,6 +15,7 @@ import * as yamlOutline from "../files/yaml-outline.ts";
 import * as hostCertificates from "../gateway/credentials/host-certificates.ts";
 import * as sigv4 from "../gateway/credentials/sigv4.ts";
 import * as tokenEndpoint from "../gateway/credentials/token-endpoint.ts";
+import * as standardWebhooks from "../gateway/credentials/types/standard-webhooks.ts";
 import * as http2Transport from "../gateway/http/http2-transport.ts";
 import * as breakers from "../gateway/limits/breakers.ts";
 import * as limit from "../gateway/limits/limit.ts";
@@ -86,6 +87,7 @@ import * as functions from "../host/workflows/language/functions.ts";
 import * as template from "../host/workflows/language/template.ts";
 import * as context from "../host/workflows/runs/context.ts";
 import * as graph from "../host/workflows/runs/graph.ts";
+import * as runsRetry from "../host/workflows/runs/retry.ts";
 import * as scheduler from "../host/workflows/runs/scheduler.ts";
 import * as toolSteps from "../host/workflows/runs/tool-steps.ts";
 import * as values from "../host/workflows/runs/values.ts";
@@ -210,6 +212,7 @@ const IN_CODE = {
   "mail.attempts": [delivery.DEFAULT_ATTEMPTS, most(mail.MailRules, (attempts) => ({ attempts }))],
   "A tool step's timeout": [toolSteps.DEFAULT_TIMEOUT_MS],
   "A step's retry.attempts": [most(format.WorkflowFile, (attempts) => workflowWith({ retry: { attempts } }))],
+  "A step's repeat.max": [format.DEFAULT_MAX_ROUNDS, format.MAX_ROUNDS],
   "The concurrency of a forEach": [
     graph.DEFAULT_CONCURRENCY,
     most(format.WorkflowFile, (concurrency) => workflowWith({ concurrency })),
@@ -268,6 +271,7 @@ const IN_CODE = {
   "A request body that can be sent again": [listenerRequestBody.MAX_WHOLE_BODY_BYTES],
   "Memory for all bodies that are held whole": [bodyBuffer.SHARE_OF_MEMORY, bodyBuffer.MAX_BUDGET_BYTES],
   "A body that is hashed for AWS": [sigv4.MAX_HASHED_BYTES],
+  "A body that is signed as a webhook": [standardWebhooks.MAX_SIGNED_BYTES],
   "A form from which the caller's token is removed": [formToken.MAX_EDITED_BYTES],
   "The start of a compressed reply, in which a secret can be masked": [
     compressedReply.MAX_GATHERED_BYTES,
@@ -418,6 +422,7 @@ const IN_CODE = {
   "The time to evaluate an expression": [expression.TIME_LIMIT_MS],
   "A list in an expression": [functions.MAX_LIST_LENGTH],
   "A forEach": [format.MAX_ITEMS],
+  "The wait that a step grants to Retry-After": [runsRetry.MAX_RETRY_AFTER_MS],
   "A decision's question": [waitingSteps.MAX_QUESTION_LENGTH],
   "A step's input or output": [moduleJson.MAX_MESSAGE_BYTES],
   "All that one run stores": [context.MAX_RUN_BYTES],

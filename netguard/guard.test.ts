@@ -23,6 +23,13 @@ test("a grant opens its range and no more", async () => {
   expect(await check("11.0.0.1", granted)).toMatchObject({ allow: true, reason: "public" });
 });
 
+test("with grantedOnly, one public answer refuses the name, whatever is granted", async () => {
+  const { guard } = await setUp({ "relay.test": ["10.20.0.1"], "moved.test": ["10.20.0.1", "11.0.0.1"] });
+  const check = (host) => guard.check({ host, port: 25, granted: EVERYTHING.map(parseRange), grantedOnly: true });
+  expect(await check("relay.test")).toMatchObject({ allow: true, reason: "granted" });
+  expect(await check("moved.test")).toMatchObject({ allow: false, address: "11.0.0.1", reason: "public" });
+});
+
 test("one inside answer refuses the name whole", async () => {
   const { check } = await setUp({ "mixed.test": ["11.0.0.1", "fd00::1"], "clean.test": ["11.0.0.1", "2600::1"] });
   expect(await check("mixed.test")).toEqual({

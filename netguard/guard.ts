@@ -18,6 +18,8 @@ export interface Target {
   readonly port: number;
   /** The inside ranges that this caller may reach. */
   readonly granted: readonly Range[];
+  /** Refuses public addresses too, for traffic that must not leave the granted ranges. */
+  readonly grantedOnly?: boolean;
 }
 
 type Verdict =
@@ -66,6 +68,11 @@ export function createGuard(options: { dns?: DnsOptions; parentProxy?: ParentPro
     const addresses = found.map(({ text }) => text);
     // One inside answer refuses the name whole, so the order of the answers cannot change the verdict.
     const inside = found.find((address) => !isAllowed(address, target.granted));
+    const outside = target.grantedOnly && !inside && found.find((address) => kindOf(address) === "public");
+    if (outside) {
+      const detail = `denied: ${target.host} resolves to ${outside.text}, which is public, and this may go only to its private ranges`;
+      return { allow: false, addresses, address: outside.text, reason: "public", detail };
+    }
     const refused = inside ?? (await findOwnListener(target, found));
     if (!refused) {
       const allPublic = found.every((address) => kindOf(address) === "public");

@@ -68,7 +68,7 @@ export function addRunCommands(program: Command): void {
   runs
     .command("show <id>")
     .description("show a run and its steps")
-    .option("--step <step>", "all of one step or item: input, output, attempts and log")
+    .option("--step <step>", "all of one step, item or round: input, output, attempts and log")
     .option("--wait", "follow it to its end, as pcx run does")
     .action(
       hostAction<{ step?: string; wait?: boolean }>(async ({ client, options: { step, wait }, output }, id) => {

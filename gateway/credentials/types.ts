@@ -8,6 +8,7 @@ import { google } from "./types/google.ts";
 import { header } from "./types/header.ts";
 import { oauth2 } from "./types/oauth2.ts";
 import { query } from "./types/query.ts";
+import { standardWebhooks } from "./types/standard-webhooks.ts";
 
 type Compile<Type extends Auth["type"]> = (auth: AuthOf<Type>, connectionUrl: URL) => Credential;
 
@@ -21,6 +22,7 @@ const CREDENTIAL_TYPES: { readonly [Type in Auth["type"]]: Compile<Type> } = {
   "github-app": gitHubApp,
   aws,
   google,
+  "standard-webhooks": standardWebhooks,
 };
 
 export function credentialOf(auth: Auth | undefined, connectionUrl: URL): Credential {

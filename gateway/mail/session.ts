@@ -62,6 +62,7 @@ export class SmtpSession {
   private constructor(connection: Connection, socket: Socket) {
     const { host, port, secure, secureContext } = connection.destination;
     const { connectMs, headersMs, idleMs } = connection.timeouts;
+    const isPlain = connection.document.mail?.starttls === false;
     this.#connection = connection;
     this.#masker = connection.masker;
     // An idle session must not keep a stopping process alive.
@@ -74,7 +75,8 @@ export class SmtpSession {
       port,
       secure,
       secured: secure,
-      requireTLS: true,
+      requireTLS: !isPlain,
+      ignoreTLS: isPlain,
       // Stated, because the default gives way to NODE_TLS_REJECT_UNAUTHORIZED.
       tls: { secureContext, rejectUnauthorized: true },
       connectionTimeout: connectMs,
@@ -93,14 +95,14 @@ export class SmtpSession {
     return this.#extensions;
   }
 
-  /** Resolves once the server has proved its name. */
+  /** Resolves once the server has proved its name, unless it is a relay with no TLS. */
   async greet(): Promise<void> {
     await this.#step((done) => this.#client.connect(done)).catch((error: SmtpError) => {
       const isTls = error.code === "ETLS" || (this.#client.upgrading && error.code !== "ETIMEDOUT");
       // nodemailer calls any refusal of STARTTLS a TLS error, also one that is only for now.
       if (!isTls || error.response?.startsWith("4")) throw this.#failureOf(error);
       const advice =
-        "it must offer STARTTLS, with a certificate for that name that tls.ca or a public authority signed";
+        "it must offer STARTTLS, with a certificate for that name that tls.ca or a public authority signed. For a relay of your own with no TLS, see mail.starttls";
       throw new PcxError("tls_failed", `TLS with ${this.#host} failed (${this.#quote(error.message)}); ${advice}`);
     });
     const offers = this.#client.lastServerResponse || "";

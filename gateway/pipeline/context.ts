@@ -28,6 +28,8 @@ export interface RequestOptions {
   readonly token?: string | undefined;
   /** The span that it belongs to, unless its own headers name one. */
   readonly trace?: Trace | undefined;
+  /** The same for each attempt at one request, and for no other. It goes to a connection that has a header for one. */
+  readonly idempotencyKey?: string | undefined;
   /** What its links start with, in place of a connection's URL. Default: they become paths. */
   readonly linkOrigin?: (() => string) | undefined;
   /** Has the last word on a request that the principal's rules allow. */

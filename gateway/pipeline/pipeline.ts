@@ -9,6 +9,7 @@ import { addCredential } from "./credential.ts";
 import { keepDeadline } from "./deadline.ts";
 import { removeTokenFromForm } from "./form-token.ts";
 import { filterHeaders } from "./headers.ts";
+import { addIdempotencyKey } from "./idempotency.ts";
 import { rewriteLinks } from "./links.ts";
 import { mask } from "./mask.ts";
 import type { OpenRequests } from "./open-requests.ts";
@@ -53,6 +54,7 @@ const REQUEST_STAGES: readonly Stage[] = [
   admit, // It waits here for room in its rate and concurrency limits.
   openTunnel, // A CONNECT goes no further. If it is intercepted, each request in it starts from the top.
   filterHeaders,
+  addIdempotencyKey,
   takeBody, // Only now is a caller that waits for 100 Continue asked for it.
   removeTokenFromForm,
   meter, // A provider's list of models, and budgets.

@@ -48,7 +48,7 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
   const url = new URL(document.url);
   const ranges = document.private ?? [];
   const credential = credentialOf(secret.auth, url);
-  const authHeader = credential.grant || credential.sign ? "authorization" : credential.headers[0]?.toLowerCase();
+  const authHeader = credential.grant || credential.awsService ? "authorization" : credential.headers[0]?.toLowerCase();
   const fixed = Object.entries(secret.headers ?? {}).filter(([header]) => header.toLowerCase() !== authHeader);
   const fixedHeaders = fixed.flatMap(([header, value]) => [header, typeof value === "string" ? value : value.secret]);
   const secrets = [
@@ -65,6 +65,7 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
     destination: {
       ...endpointOf(url),
       granted: ranges.map(parseRange),
+      grantedOnly: document.mail?.starttls === false,
       secureContext: tls && secureContextOf({ ...tls, key: secret.tlsKey }),
       poolKey: hash("sha256", JSON.stringify([url.origin, ranges, tls])),
     },

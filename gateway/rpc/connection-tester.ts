@@ -105,7 +105,8 @@ export class ConnectionTester {
         if (hasCode(error, "tls_failed")) this.#stage = "tls";
         throw error;
       });
-      this.#pass(`a mail server, with a certificate that is good for ${connection.destination.host}`);
+      const certificate = `a certificate that is good for ${connection.destination.host}`;
+      this.#pass(`a mail server, with ${connection.document.mail?.starttls === false ? "no TLS" : certificate}`);
       const token = await this.#tryToken(connection);
       this.#stage = "login";
       await session.logIn(token);

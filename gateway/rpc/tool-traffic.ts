@@ -83,6 +83,7 @@ export class ToolTraffic implements HttpPort, MailPort {
       options: {
         principal: this.#deps.policy.principalOfCall(withRightsFor(spec, context), spec.name),
         trace: context.trace,
+        idempotencyKey: idempotencyKeyOf(context),
         narrow(permit, request) {
           const fault =
             outsideApproval(context, permit, request) ?? outsideOperation(spec, request) ?? outsideGrant(spec, permit);
@@ -103,6 +104,11 @@ function withRightsFor({ source }: ModuleSpec, context: CallContext): CallContex
   const { limits, perHost, models } = context.origin.rights;
   const rights = { limits, perHost, models, connections: [source.connection] };
   return { ...context, origin: { ...context.origin, rights } };
+}
+
+/** Senders share a connection, and must not get each other's replies by choosing the same key. */
+function idempotencyKeyOf({ workspace, caller, sender, idempotencyKey }: CallContext): string | undefined {
+  return idempotencyKey && JSON.stringify([workspace, caller, sender.kind, sender.name, idempotencyKey]);
 }
 
 /** A workflow is approved for methods and paths on a host, which hold for its redirects too. */

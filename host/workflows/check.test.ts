@@ -65,6 +65,8 @@ test("a list of what there is, is whole or says that it is not", async () => {
     checkWithoutHost([{ source: JSON.stringify({ name: "w", steps: { a: { value: 1 } }, ...more }) }]);
   const calling = (text) => check({ steps: { a: { value: `\${{ ${text} }}` } } });
 
+  await calling("[base64.decode(base64.encode('a')), strings.quote('a')].flatten()");
+  await expect(calling("base64.encod('a')")).rejects.toThrow("did you mean base64.encode?");
   await expect(check({ on: { event: "http.received" } })).rejects.toThrow(
     /there is no event http.received; http has no events, and the events are .*board.taskChanged/,
   );

@@ -4,6 +4,7 @@ import type { Directory } from "../../access/directory.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { logFailures } from "../../mesh/pacing.ts";
 import type { Approval } from "../../proto/api/approvals.ts";
+import { idempotencyHeadersOf } from "../../proto/config/idempotency.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
@@ -16,7 +17,9 @@ import type { CallChain, ChainedCall } from "../core/calls/chain.ts";
 import type { Modules } from "../core/modules.ts";
 import type { Store } from "../core/store/store.ts";
 import { WorkflowDefinitions } from "./definitions.ts";
-import { askOf, beyond } from "./permissions/coverage.ts";
+import { textOf } from "./language/template.ts";
+import { askOf, beyond, HTTP_TOOL } from "./permissions/coverage.ts";
+import { valuesOf } from "./permissions/reach.ts";
 import { Holds } from "./restore/holds.ts";
 import { RunService } from "./run-service.ts";
 import type { RunCommand } from "./runs/commands.ts";
@@ -128,13 +131,21 @@ export class Engine implements RunDeps {
     return this.#deps.modules.calls.call(chain, call);
   }
 
-  async isRepeatable(workspace: string, tool: string): Promise<boolean> {
+  async isRepeatable(workspace: string, tool: string, input: JsonObject): Promise<boolean> {
+    const isSafeRequest = (method: string, connection: string): boolean =>
+      ["GET", "HEAD"].includes(method) ||
+      idempotencyHeadersOf(this.#deps.store.documents.get("connection", workspace, connection) ?? {}).length > 0;
+    if (tool === HTTP_TOOL)
+      return isSafeRequest(valuesOf(tool, "method", input.method)[0] ?? "GET", textOf(input.connection ?? ""));
     const { catalog } = this.#deps.modules;
     const [module = ""] = tool.split(".");
     const entry = catalog.find(workspace, module);
     // If the module cannot be asked, the call will say why.
     const described = entry?.enabled ? await catalog.describe(entry).catch(() => undefined) : undefined;
     const declared = described?.declaration.tools.find(({ name }) => `${module}.${name}` === tool);
+    const [method] = declared?.operation?.split(" ") ?? [];
+    if (method && entry && "connection" in entry.spec.source)
+      return isSafeRequest(method, entry.spec.source.connection);
     return declared !== undefined && (declared.effect === Effect.READ || declared.idempotent);
   }
 

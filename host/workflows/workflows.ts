@@ -16,6 +16,7 @@ import type { Engine, EngineDeps } from "./engine.ts";
 import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
 import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
 import { verify, type WebhookRequest } from "./triggers/webhook.ts";
+import type { WebhookReply } from "./triggers/webhook-schemes.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts";
 
 export const MAX_STARTING = 64;
@@ -97,12 +98,13 @@ export class Workflows {
     return (transaction) => applyWorkflows(transaction, candidates, author);
   }
 
-  /** Resolves with the runs that a webhook's request started. */
-  async receive(delivery: WebhookRequest): Promise<string[]> {
-    const event = verify(this.#deps.store, delivery);
+  /** Resolves with what a webhook's sender is told, once any run that it started is stored. */
+  async receive(delivery: WebhookRequest): Promise<WebhookReply> {
+    const { event, reply } = verify(this.#deps.store, delivery);
     const engine = await this.engine();
     // Also if its sender has left: the event has happened, and a second delivery starts nothing more.
-    return this.starts.run(() => engine.fire(event));
+    const [run = null] = event ? await this.starts.run(() => engine.fire(event)) : [];
+    return reply ?? { status: 202, body: { run } };
   }
 
   /** For the workflow module, each of whose calls has the rights of its sender. */

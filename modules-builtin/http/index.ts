@@ -1,7 +1,8 @@
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
-import type { HttpAsk, HttpOutcome, HttpPort } from "../../proto/module/http-port.ts";
+import { type HttpAsk, type HttpOutcome, type HttpPort, retryAfterIn } from "../../proto/module/http-port.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { askOf, type HttpRequest } from "./ask.ts";
+import { nextLink } from "./next-link.ts";
 import { redirected } from "./redirect.ts";
 import { contentOf, headersOf } from "./response.ts";
 
@@ -16,7 +17,7 @@ export function createHttpModule(port: HttpPort): Module {
     const { method, connection, host, path, address, verdict, rule, status, code = "internal", detail = "" } = record;
     const fields = { method, connection, host, path, address, verdict, rule, status };
     if (reply) {
-      ctx.log(`${describe(record)} answered ${status}`, fields);
+      ctx.log(`${describe(record)} answered ${status}`, { ...fields, ...retryAfterIn(reply.headers) });
       return { record, reply };
     }
     ctx.log.warn(detail, fields);
@@ -40,7 +41,7 @@ export function createHttpModule(port: HttpPort): Module {
           `${describe(record)} still redirects after ${followed}; raise "redirects"`,
         );
       else if (status < 400 || asked.accept.includes(status))
-        return { status, headers, ...contentOf(body, headers["content-type"]) };
+        return { status, headers, ...contentOf(body, headers["content-type"]), next: nextLink(ask, headers.link) };
       else {
         const quoted = body.length > 0 ? `: ${body.toString("utf8", 0, QUOTED_BYTES).trim()}` : "";
         throw new ModuleError(

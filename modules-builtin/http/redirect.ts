@@ -17,7 +17,7 @@ export function redirected(ask: HttpAsk, status: number, location: string | unde
     : next;
 }
 
-function placeOf(
+export function placeOf(
   { connection, target }: HttpAsk,
   location: string,
 ): { connection?: string; target: string; sameOrigin: boolean } | undefined {

@@ -1,6 +1,6 @@
 import { type Context, Effect, Module, ModuleError } from "../../bindings/typescript/index.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
-import type { HttpPort } from "../../proto/module/http-port.ts";
+import { type HttpPort, retryAfterIn } from "../../proto/module/http-port.ts";
 import { answerOf, type ChatRequest, type Choice, completionRequestOf } from "./chat.ts";
 
 /** High enough that the gateway's own limits always apply first. */
@@ -56,7 +56,7 @@ export function createModelsModule(port: HttpPort): Module {
     }
     const answer: Reply = parseJson(reply.body.toString());
     const model = decodeURI(reply.headers.find(([name]) => name === "pcx-model")?.[1] ?? "");
-    ctx.log(`${model || connection || target} answered ${status}`, fields);
+    ctx.log(`${model || connection || target} answered ${status}`, { ...fields, ...retryAfterIn(reply.headers) });
     if (status < 300) return [answer, model];
     const kind = status === 429 ? "rate_limited" : status === 400 ? "invalid" : "upstream_failed";
     throw new ModuleError(kind, answer.error?.message ?? `the provider answered ${status}`);

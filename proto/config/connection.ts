@@ -18,6 +18,7 @@ import {
 import { Breaker, Limits } from "./limits.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { parsePathRule } from "./rule-syntax.ts";
+import { StandardWebhooks } from "./standard-webhooks.ts";
 
 export const MAX_FIXED_HEADERS = 20;
 
@@ -55,6 +56,7 @@ const AuthByType = z
     GitHubApp,
     AwsKeys,
     Google,
+    StandardWebhooks,
   ])
   .superRefine((auth, context) => {
     for (const key of emptyScopesOf(auth)) context.addIssue({ code: "custom", path: [key], message: EMPTY_SCOPE });
@@ -95,6 +97,9 @@ const ConnectionKeys = z.strictObject({
   ),
   passHeaders: listOf(ProxyHeader).describe(
     "Headers that name a client, such as X-Forwarded-For, to pass on. Default: none.",
+  ),
+  idempotencyHeader: HeaderName.optional().describe(
+    "The header by which the API knows a repeated request. A workflow then sends a POST again if its reply is lost.",
   ),
   env: listOf(VariableName).describe(
     "Variables that hold a placeholder for the key under `pcx exec`. Default: those of a provider's SDKs, or of AWS's.",

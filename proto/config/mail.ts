@@ -54,6 +54,10 @@ export const MailRules = z.strictObject({
     ),
   ).describe("Default: all."),
   attempts: numeric(z.int().min(1).max(10)).optional().describe("Tries after a temporary failure. Default: 3 in all."),
+  starttls: z
+    .boolean()
+    .optional()
+    .describe("With false, mail goes with no TLS to a relay in `private`, and with no `auth`. Default: true."),
   ehlo: z
     .string()
     .regex(EHLO_NAME, "write a full domain name, such as mail.example.com")
@@ -73,11 +77,16 @@ interface MailKeys {
   readonly url?: string | undefined;
   readonly auth?: { readonly type?: string } | undefined;
   readonly from?: unknown;
-  readonly mail?: unknown;
+  readonly mail?: Pick<MailRules, "starttls"> | undefined;
+  readonly private?: readonly string[] | undefined;
+  readonly tls?: unknown;
+  readonly idempotencyHeader?: unknown;
   readonly allow?: unknown;
   readonly headers?: unknown;
   readonly http2?: unknown;
 }
+
+const HTTP_KEYS = ["allow", "headers", "http2", "env", "idempotencyHeader"] as const;
 
 /** Keeps the keys for mail and those for HTTP apart. */
 export function checkMailKeys(spec: MailKeys, context: z.RefinementCtx): void {
@@ -86,9 +95,15 @@ export function checkMailKeys(spec: MailKeys, context: z.RefinementCtx): void {
   // `pcx check` leaves a URL that it cannot fill in as it is written.
   if (url.startsWith("${")) return;
   const isMail = isMailUrl(url);
-  for (const key of isMail ? (["allow", "headers", "http2", "env"] as const) : (["from", "mail"] as const)) {
+  for (const key of isMail ? HTTP_KEYS : (["from", "mail"] as const)) {
     if (spec[key] !== undefined) complain([key], `goes only with ${isMail ? "an http" : "an smtp"} url; remove it`);
   }
   if (isMail && auth && auth.type !== "basic" && auth.type !== "oauth2")
     complain(["auth", "type"], "a mail server takes basic or oauth2");
+  if (!isMail || spec.mail?.starttls !== false) return;
+  const refuse = (why: string): void => complain(["mail", "starttls"], `is false, ${why}`);
+  if (/^\s*smtps:/i.test(url)) refuse("and smtps:// is always TLS; write smtp://");
+  if (!spec.private?.length) refuse("which is only for a relay inside your network; give its range under private");
+  if (auth) refuse("so the credential would be sent unencrypted; remove auth, or use TLS");
+  if (spec.tls) refuse("so tls has no use; remove one of them");
 }

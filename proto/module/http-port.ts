@@ -22,6 +22,11 @@ export interface HttpOutcome {
   readonly reply?: { readonly status: number; readonly headers: HeaderPairs; readonly body: Buffer };
 }
 
+/** For the log line of a request that was answered. A workflow's `retry` reads it there. */
+export function retryAfterIn(headers: HeaderPairs): { retryAfter: string | undefined } {
+  return { retryAfter: headers.find(([name]) => name.toLowerCase() === "retry-after")?.[1].slice(0, 100) };
+}
+
 /** The gateway's one way out, for the modules that run in it. It sends with the rights of the call's sender. */
 export interface HttpPort {
   send(call: { readonly id: string }, ask: HttpAsk): Promise<HttpOutcome>;

@@ -127,8 +127,14 @@ const Work = z.object({
   run: z.string().optional().describe("The run that it called."),
   omitted: z.array(z.string()).optional().describe("Values too large for this reply. Ask for the step alone."),
 });
-export const RunStep = Work.extend({
-  items: z.array(Work).optional().describe("Of a forEach, those that have begun."),
+const RepeatedWork = Work.extend({
+  rounds: z
+    .array(Work.omit({ output: true }))
+    .optional()
+    .describe("Of a repeat, those that have begun. `output` lists their outputs."),
+});
+export const RunStep = RepeatedWork.extend({
+  items: z.array(RepeatedWork).optional().describe("Of a forEach, those that have begun."),
 });
 export type RunStep = z.infer<typeof RunStep>;
 
@@ -152,6 +158,7 @@ export const OutlineStep = GraphStep.extend({
     })
     .optional()
     .describe("Of a forEach."),
+  rounds: z.number().optional().describe("Of a repeat, how many have begun."),
 });
 export type OutlineStep = z.infer<typeof OutlineStep>;
 
@@ -167,7 +174,7 @@ const LongPollWait = checkedText((text) =>
 
 export const RunQuery = z.strictObject({
   wait: LongPollWait.optional().describe("Answer when the run has ended, or after this long."),
-  step: z.string().optional().describe("Only this step, or this item, such as fetch[3]."),
+  step: z.string().optional().describe("Only this step, item or round, such as fetch[3] or pages#3."),
 });
 export type RunQuery = z.infer<typeof RunQuery>;
 

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { Approvers } from "../config/approvers.ts";
 import { FAILURE_CODES } from "../failure.ts";
-import { checkedText, Duration, keyword, Name, numeric, Wait } from "../fields.ts";
+import { checkedText, Duration, keyword, lowerCased, Name, numeric, Wait } from "../fields.ts";
 import { isJsonNumber } from "../json.ts";
 import { isObject, type Json } from "../module/json.ts";
 import { MiB } from "../units.ts";
@@ -13,6 +13,8 @@ export const MAX_ITEMS = 100_000;
 /** Runs that start runs, as steps, through a tool or by an event. */
 export const MAX_NESTING = 8;
 export const MAX_CHOICES = 100;
+export const MAX_ROUNDS = 100_000;
+export const DEFAULT_MAX_ROUNDS = 100;
 
 export const STEP_KINDS = ["tool", "workflow", "value", "sleep", "signal", "decision"] as const;
 export type StepKind = (typeof STEP_KINDS)[number];
@@ -54,14 +56,36 @@ const Output = z.preprocess(
   z.strictObject({ type: Type.optional(), description: Text.optional(), value: Value.nonoptional() }),
 );
 
+const RetryCause = z.union([
+  z.preprocess(
+    lowerCased,
+    z.enum(
+      [...FAILURE_CODES, "4xx", "5xx"],
+      `must be a status from 400 to 599, 4xx, 5xx, or one of the codes ${FAILURE_CODES.join(", ")}`,
+    ),
+  ),
+  numeric(z.int().refine((status) => status >= 400 && status <= 599, "must be a status from 400 to 599")),
+]);
+
 const Retry = z.strictObject({
   attempts: numeric(z.int().min(1).max(100)).describe("In all, the first included."),
   delay: Wait.optional().describe("Before the second attempt. Default: 1s."),
   backoff: numeric(z.number().min(1).max(10)).optional().describe("Multiplies each later delay. Default: 2."),
   maxDelay: Wait.optional().describe("Default: 10min."),
-  on: z.array(z.enum(FAILURE_CODES)).optional().describe("The failures to retry. Default: those that may pass."),
+  on: z
+    .array(RetryCause)
+    .optional()
+    .describe("The failures to retry: codes, and an upstream's statuses or classes. Default: those that may pass."),
 });
 export type Retry = z.infer<typeof Retry>;
+
+const Repeat = z.strictObject({
+  until: Condition.describe("A CEL expression over the round's `output`. Once it is true, the step ends."),
+  max: numeric(z.int().min(1).max(MAX_ROUNDS))
+    .optional()
+    .describe(`The step fails if it needs more rounds. Default: ${DEFAULT_MAX_ROUNDS}.`),
+  every: Duration.optional().describe("The pause between rounds. Default: none."),
+});
 
 const Step = z.strictObject({
   description: Text.optional(),
@@ -84,6 +108,7 @@ const Step = z.strictObject({
     .optional()
     .describe("Runs once for each `item`."),
   concurrency: numeric(z.int().min(1).max(1000)).optional().describe("Items at once. Default: 8."),
+  repeat: Repeat.optional().describe("Calls again, for paging or polling. `with` reads `previous` and `round`."),
   timeout: Duration.optional().describe("For each attempt at a tool (default: 60s), or for a called workflow."),
   expires: Duration.optional().describe("How long a signal or decision is waited for. Default: for ever."),
   retry: z.union([Retry, Retry.shape.attempts.transform((attempts): Retry => ({ attempts }))]).optional(),
@@ -103,7 +128,17 @@ const Trigger = z.strictObject({
   cron: Text.optional().describe("Five fields, or six with seconds first."),
   timezone: TimeZone.optional().describe("Default: UTC."),
   missed: keyword(["latest", "skip"]).optional().describe("After downtime. Default: run once, for the latest time."),
-  webhook: keyword(["standard", "github", "stripe"]).optional().describe("How its requests are signed."),
+  webhook: keyword(["standard", "github", "stripe", "slack", "hmac"])
+    .optional()
+    .describe("How its requests are signed."),
+  header: z
+    .string()
+    .regex(/^[\w-]{1,100}$/, "write a header's name, such as X-Signature")
+    .optional()
+    .describe("For hmac: the header that holds the body's signature."),
+  prefix: z.string().max(100).optional().describe("For hmac: text before the signature, such as sha256=."),
+  encoding: keyword(["hex", "base64"]).optional().describe("For hmac. Default: hex."),
+  algorithm: keyword(["sha256", "sha1", "sha512"]).optional().describe("For hmac. Default: sha256."),
   event: Text.optional().describe("MODULE.EVENT"),
   if: Condition.optional().describe("A CEL expression over `trigger`. If false, nothing starts."),
   with: Arguments.optional().describe("The run's inputs, which may read `trigger`."),

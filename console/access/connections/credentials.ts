@@ -70,6 +70,13 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
       pairs("permissions", "Narrower permissions", "Add a permission"),
     ],
   },
+  "standard-webhooks": {
+    label: "Signed webhooks",
+    fields: [
+      secret("secret", "Signing secret", { hint: "whsec_ and then base64." }),
+      secret("previousSecret", "Previous secret", { ...OPTIONAL, hint: "Signs too, while the receiver changes over." }),
+    ],
+  },
   aws: {
     label: "AWS keys",
     fields: [

@@ -160,6 +160,12 @@ export const KINDS = {
       },
       { path: "mail.senders", label: "Other senders", hint: "One address a line.", ...ONE_PER_LINE },
       INSIDE,
+      {
+        path: "mail.starttls",
+        label: "Encryption",
+        control: { "": "TLS", no: "None: an inside relay, with no credential" },
+        codec: { format: (starttls: boolean) => (starttls ? "" : "no"), parse: () => false },
+      },
       { path: "mail.attempts", label: "Attempts", placeholder: "3", codec: NUMBER },
       { path: "mail.ehlo", label: "EHLO name", hint: "Default: the machine's full name, or the sender's domain." },
     ],

@@ -158,8 +158,8 @@ export function serveWebhooks(
       async ({ params, headers, body = Buffer.of() }, reply) => {
         const refusal = whyStale();
         if (refusal) throw new PcxError(refusal.code, refusal.detail);
-        const [run = null] = await workflows.receive({ ...params, headers, body });
-        return reply.status(202).send({ run });
+        const answer = await workflows.receive({ ...params, headers, body });
+        return reply.status(answer.status).send(answer.body);
       },
     );
   });

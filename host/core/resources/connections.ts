@@ -195,6 +195,7 @@ function mainSecretOf(auth: Auth): string {
     aws: "secretAccessKey",
     "github-app": "privateKey",
     google: "key",
+    "standard-webhooks": "secret",
   };
   return byType[auth.type] ?? "token";
 }

@@ -15,6 +15,7 @@ const KINDS_BY_KEY: Partial<Record<keyof Step, readonly StepKind[]>> = {
   with: ["tool", "workflow"],
   within: ["tool", "workflow"],
   timeout: ["tool", "workflow"],
+  repeat: ["tool", "workflow"],
   retry: ["tool"],
   expires: ["signal", "decision"],
   approvers: ["decision"],
@@ -86,6 +87,14 @@ function* checkTrigger(trigger: Trigger, path: Path, earlier: readonly Trigger[]
     yield { path: [...path, "webhook"], message: "a workflow has one webhook; keep one" };
   for (const key of ["timezone", "missed"] as const)
     if (trigger[key] && !trigger.cron) yield { path: [...path, key], message: "goes only with cron" };
+  for (const key of ["header", "prefix", "encoding", "algorithm"] as const)
+    if (trigger[key] && trigger.webhook !== "hmac")
+      yield { path: [...path, key], message: "goes only with webhook: hmac" };
+  if (trigger.webhook === "hmac" && !trigger.header)
+    yield {
+      path: [...path, "webhook"],
+      message: "needs the header that holds the signature, as in header: X-Signature",
+    };
   const problem = trigger.cron && problemWithSchedule(trigger);
   if (problem) yield { path: [...path, "cron"], message: problem };
 }

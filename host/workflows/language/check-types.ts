@@ -18,13 +18,14 @@ import {
 import type { Template } from "./template.ts";
 
 /** CEL reads these as variables. */
-const TYPE_NAMES = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint", "strings"];
+const TYPE_NAMES = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 /** The parser expands these. One that is left as a call was given other arguments. */
 const MACROS: ReadonlyMap<string, string> = new Map([
   ["has", "has(inputs.name)"],
   ["map", "list.map(each, each.id)"],
   ...["all", "exists", "exists_one", "filter"].map((name) => [name, `list.${name}(each, each > 0)`] as const),
 ]);
+const INTEGER: Shape = { type: "integer" };
 const RUN = closed({ id: TEXT, workflow: TEXT, startedAt: TEXT, startedBy: TEXT, dry: BOOLEAN });
 const WAIT_OUTPUTS: Readonly<Record<string, Shape>> = {
   signal: closed({ expired: BOOLEAN, payload: ANY, by: TEXT }),
@@ -45,12 +46,15 @@ export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => r
   const scopes = {
     trigger: closed({ trigger: ANY }),
     run: closed(everywhere),
-    item: closed({ ...everywhere, item: ANY, index: { type: "integer" } }),
+    item: closed({ ...everywhere, item: ANY, index: INTEGER }),
   };
   function scopeAt([section, id, key]: Path): Shape {
     if (section === "on") return scopes.trigger;
-    const isPerItem = section === "steps" && steps.get(id as string)?.forEach && key !== "if" && key !== "forEach";
-    return isPerItem ? scopes.item : scopes.run;
+    const step = section === "steps" && key !== "if" && key !== "forEach" ? steps.get(id as string) : undefined;
+    const scope = step?.forEach ? scopes.item : scopes.run;
+    if (!step?.repeat) return scope;
+    const output = shapeOfOutput(step, calleesOf(step));
+    return closed({ ...scope.properties, previous: output, round: INTEGER, ...(key === "repeat" && { output }) });
   }
   function judge(template: Template | undefined, shape: Shape, path: Path): ValidationError[] {
     const shapeOf = (reference: Reference): Shape => {
@@ -67,6 +71,7 @@ export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => r
     ...[...steps.values()].flatMap((step) => [
       ...judge(step.if, BOOLEAN, ["steps", step.id, "if"]),
       ...judge(step.forEach, { type: "array" }, ["steps", step.id, "forEach"]),
+      ...judge(step.repeat?.until, BOOLEAN, ["steps", step.id, "repeat", "until"]),
       ...calleesOf(step).flatMap(({ input }) =>
         judge({ kind: "map", entries: step.with }, input, ["steps", step.id, "with"]),
       ),
@@ -76,11 +81,15 @@ export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => r
   ];
 }
 
-function shapeOfStep({ kind, forEach }: ProgramStep, callees: readonly Callee[]): Shape {
-  const one = WAIT_OUTPUTS[kind] ?? (callees.length === 1 ? callees[0]?.output : undefined) ?? ANY;
+/** Of one item or round. */
+function shapeOfOutput({ kind }: ProgramStep, callees: readonly Callee[]): Shape {
+  return WAIT_OUTPUTS[kind] ?? (callees.length === 1 ? callees[0]?.output : undefined) ?? ANY;
+}
+
+function shapeOfStep(step: ProgramStep, callees: readonly Callee[]): Shape {
   return closed({
     status: TEXT,
-    output: forEach ? { type: "array" } : one,
+    output: step.forEach || step.repeat ? { type: "array" } : shapeOfOutput(step, callees),
     error: closed({ code: TEXT, detail: TEXT }),
   });
 }

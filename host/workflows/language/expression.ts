@@ -10,6 +10,8 @@ export const MAX_LENGTH = 4000;
 export const TIME_LIMIT_MS = SECOND;
 const STARVED_TIME_LIMIT_MS = 3 * SECOND;
 const QUOTED_LENGTH = 200;
+/** These begin the names of functions, as in `base64.encode`. */
+const NAMESPACES = ["strings", "base64"];
 /** An expression made of these alone takes time by the size of its data, so it needs no watchdog. */
 const QUICK_OPERATORS = /^(_(\?_:|[-+*/%<>]|[<>=!]=|&&|\|\|)_|[!-]_|_\[_\]|size|string|int|double)$/;
 
@@ -107,9 +109,9 @@ export class Expression {
       for (const entry of value.entries)
         visit(entry.keyKind.case === "mapKey" ? entry.keyKind.value : undefined, entry.value);
     } else if (kind === "callExpr") {
-      const isNamespaced = referenceOf(value.target)?.join() === "strings";
-      this.functions.add(isNamespaced ? `strings.${value.function}` : value.function);
-      visit(value.target, ...value.args);
+      const namespace = NAMESPACES.find((name) => name === referenceOf(value.target)?.join() && !bound.includes(name));
+      this.functions.add(namespace ? `${namespace}.${value.function}` : value.function);
+      visit(namespace ? undefined : value.target, ...value.args);
     } else if (kind === "comprehensionExpr") {
       this.functions.add("@loop");
       visit(value.iterRange, value.accuInit);

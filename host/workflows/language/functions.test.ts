@@ -27,6 +27,10 @@ test.each([
   ["['ab'.replace('', '-'), 'ab'.replace('', '-', n)]", ["-a-b-", "-a-b"]],
   ["['😀ab'.substring(1), '😀ab'.charAt(0), '😀ab'.indexOf('b'), '😀a'.split('')]", ["ab", "😀", 2, ["😀", "a"]]],
   ["'%d'.format([n])", "2"],
+  ["[base64.encode('é?>'), base64.encode(b'\\xff'), base64.encode('')]", ["w6k/Pg==", "/w==", ""]],
+  ["['w6k/Pg==', 'w6k_Pg', 'w6k/\\nPg==\\n'].map(text, base64.decode(text))", Array(3).fill("é?>")],
+  ["string(base64.decode('aGk='))", "hi"],
+  ["[[1, [2]], [], 3, range(2).map(i, i)].flatten()", [1, [2], 3, 0, 1]],
   [
     "'%d%% %b %o %X %s %.1f %.1f %d'.format([n, n, created, 255.0, n, n, 3, half])",
     "2% 10 14524770400 FF 2 2.0 3.0 2.5",
@@ -48,6 +52,8 @@ test.each([
   ["'hi'.substring(3)", "index 3 is outside a text of 2 characters"],
   ["'hello'.substring(3, n)", "after its end"],
   ["'%x'.format([half])", "only integers"],
+  ["base64.decode('a=b!')", "the text is not base64"],
+  ["base64.decode('/w==')", "not UTF-8 text"],
 ])("%s fails, and says why", (text, why) => {
   expect(() => evaluate(text)).toThrow(why);
 });

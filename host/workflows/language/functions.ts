@@ -1,8 +1,20 @@
 /** What expressions can call: CEL's own functions, its string extensions, and these. */
-import { type CelEnv, type CelList, CelScalar, type CelValue, celEnv, celFunc, celList, listType } from "@bufbuild/cel";
+import {
+  type CelEnv,
+  type CelList,
+  CelScalar,
+  type CelValue,
+  celEnv,
+  celFunc,
+  celList,
+  celMethod,
+  isCelList,
+  listType,
+} from "@bufbuild/cel";
 import { strings } from "@bufbuild/cel/ext";
 import { parseJson, stringifyJson } from "../../../proto/json.ts";
 import { MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
+import { BASE64_FUNCTIONS } from "./base64.ts";
 import { NUMBER_FUNCTIONS, sum } from "./numbers.ts";
 import { STRING_FUNCTIONS } from "./strings.ts";
 import { TIME_FUNCTIONS } from "./time.ts";
@@ -43,6 +55,16 @@ function concatenate(first: CelList, second: CelList): CelList {
   return new GrowingList(items) as unknown as CelList;
 }
 
+/** One level, as in CEL's list extensions. */
+function flatten(this: CelList): CelList {
+  const items: CelValue[] = [];
+  for (const each of this) {
+    for (const item of isCelList(each) ? each : [each]) items.push(item);
+    if (items.length > MAX_LIST_LENGTH) throw new Error(`a list holds at most ${MAX_LIST_LENGTH} items`);
+  }
+  return celList(items);
+}
+
 function joinText(first: string, second: string): string {
   if (first.length + second.length > MAX_MESSAGE_BYTES) throw new Error("the text is too long for any tool");
   return first + second;
@@ -62,8 +84,10 @@ export const ENVIRONMENT: CelEnv = celEnv({
     ...NUMBER_FUNCTIONS,
     celFunc("_+_", [LIST, LIST], LIST, concatenate),
     celFunc("_+_", [STRING, STRING], STRING, joinText),
+    ...BASE64_FUNCTIONS,
     celFunc("range", [INT], LIST, range),
     celFunc("range", [DOUBLE], LIST, range),
+    celMethod("flatten", LIST, [], LIST, flatten),
     celFunc("sum", [LIST], DYN, sum),
     celFunc("toJson", [DYN], STRING, (value) => stringifyJson(fromCel(value))),
     celFunc("fromJson", [STRING], DYN, (text) => toCel(parseJson(text))),
@@ -71,5 +95,5 @@ export const ENVIRONMENT: CelEnv = celEnv({
 });
 
 export const FUNCTION_NAMES = [...new Set([...ENVIRONMENT.funcs].map(({ name }) => name))].filter((name) =>
-  /^[a-z.]+$/i.test(name),
+  /^[a-z][a-z\d.]*$/i.test(name),
 );

@@ -2,6 +2,7 @@
 import { durationMs } from "../../../proto/units.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
 import {
+  DEFAULT_MAX_ROUNDS,
   type Retry,
   STEP_KINDS,
   type Step,
@@ -22,6 +23,13 @@ export interface RetryPolicy extends Pick<Retry, "attempts" | "on"> {
   readonly maxDelayMs: number;
 }
 
+/** A step's `repeat`, with its defaults filled in. */
+export interface RepeatPolicy {
+  readonly until: Template;
+  readonly max: number;
+  readonly everyMs: number;
+}
+
 export interface ProgramStep {
   readonly id: string;
   readonly index: number;
@@ -32,6 +40,7 @@ export interface ProgramStep {
   readonly with: ReadonlyMap<string, Template>;
   readonly if: Template | undefined;
   readonly forEach: Template | undefined;
+  readonly repeat: RepeatPolicy | undefined;
   readonly timeoutMs: number | undefined;
   readonly expiresMs: number | undefined;
   readonly retry: RetryPolicy | undefined;
@@ -79,6 +88,11 @@ export function programOf(file: WorkflowFile): Program {
       forEach: readExpression(spec.forEach, [...path, "forEach"]),
       subject: reader.read(spec[kind] ?? null, [...path, kind]),
       with: readArguments(spec.with, path),
+      repeat: spec.repeat && {
+        until: reader.readExpression(spec.repeat.until, [...path, "repeat", "until"]),
+        max: spec.repeat.max ?? DEFAULT_MAX_ROUNDS,
+        everyMs: durationMs(spec.repeat.every ?? "0s"),
+      },
     };
     const reads = readsSince(mark);
     const needs = [...new Set([...(spec.needs ?? []), ...reads.keys()])];

@@ -10,8 +10,9 @@ import { RunContext, shortFailure } from "./context.ts";
 import type { RunDeps } from "./deps.ts";
 import { Graph } from "./graph.ts";
 import type { Journal } from "./journal.ts";
+import { Rounds } from "./rounds.ts";
 import { Scopes } from "./scope.ts";
-import { isOpen, type RunFields, type StepRecord } from "./state.ts";
+import { isOpen, type RunFields, type StepRecord, splitRound } from "./state.ts";
 import { ToolSteps } from "./tool-steps.ts";
 import { unlessEnded, WaitingSteps } from "./waiting-steps.ts";
 
@@ -32,6 +33,7 @@ export class Execution {
   readonly #listener: ExecutionListener;
   readonly #scopes: Scopes;
   readonly #graph: Graph;
+  readonly #rounds: Rounds;
   readonly #tools: ToolSteps;
   readonly #waits: WaitingSteps;
   /** Resolves once the list of runs shows what is stored. */
@@ -48,7 +50,10 @@ export class Execution {
       broke: listener.broke,
     });
     this.#scopes = new Scopes(this.#context);
-    this.#graph = new Graph(this.#context, this.#scopes, (step, key) => this.#perform(step, key));
+    this.#graph = new Graph(this.#context, this.#scopes, async (step, key) =>
+      step.repeat ? this.#rounds.begin(key) : this.#perform(step, key),
+    );
+    this.#rounds = new Rounds(this.#context, this.#scopes, this.#graph, (step, key) => this.#perform(step, key));
     this.#tools = new ToolSteps(this.#context, this.#scopes, deps);
     this.#waits = new WaitingSteps(this.#context, this.#scopes, deps);
     this.summarize = coalesce(() => journal.flush().then(() => deps.summarize(journal)));
@@ -134,7 +139,8 @@ export class Execution {
     const context = this.#context;
     const found = [...this.journal.state.steps];
     this.#graph.start();
-    for (const [key, { status, wakeAt, tool }] of found) {
+    for (const [key, { status, wakeAt, tool, earlierRounds }] of found) {
+      if (status === "running" && earlierRounds !== undefined) this.#rounds.goOn(key);
       if (status === "running" && tool) this.#tools.recover(this.#graph.stepOf(key), key);
       if (status === "waiting" && wakeAt !== undefined) context.arm(key, wakeAt);
       if (inherited || (status === "waiting" && context.step(key)?.signal)) this.#waits.follow(key);
@@ -157,16 +163,18 @@ export class Execution {
   }
 
   #ended(key: string): void {
-    this.#graph.ended(key);
+    if (splitRound(key)[1] === undefined) this.#graph.ended(key);
+    else this.#rounds.ended(key);
     if (this.#graph.isDone) this.#finish();
   }
 
   #woke(key: string): void {
     const step = this.#graph.stepOf(key);
     if (step.kind === "tool") this.#stir();
-    this.#graph.attempt(key, () =>
-      step.kind === "tool" ? this.#tools.tryAgain(step, key) : this.#waits.wake(step, key),
-    );
+    this.#graph.attempt(key, async () => {
+      if (this.#context.step(key)?.earlierRounds !== undefined) return this.#rounds.wake(key);
+      return step.kind === "tool" ? this.#tools.tryAgain(step, key) : this.#waits.wake(step, key);
+    });
   }
 
   #stir(): void {

@@ -20,7 +20,11 @@ export function outlineOf({ state, revision }: Journal, program: Program): RunOu
   const steps = graphOf(program).map((step): OutlineStep => {
     const { status = notBegun, error, startedAt, endedAt, items } = state.steps.get(step.id) ?? {};
     const times = { startedAt: isoOf(startedAt), endedAt: isoOf(endedAt) };
-    return { ...step, status, error, ...times, items: items === undefined ? items : countItems(state, step.id, items) };
+    const counts = {
+      items: items === undefined ? items : countItems(state, step.id, items),
+      rounds: state.roundsOf(step.id).length || undefined,
+    };
+    return { ...step, status, error, ...times, ...counts };
   });
   return { ...state.summary(), revision, steps };
 }

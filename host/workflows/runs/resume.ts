@@ -4,7 +4,7 @@ import type { LoadedWorkflow } from "../versions/library.ts";
 import type { CommandTo } from "./commands.ts";
 import type { Journal } from "./journal.ts";
 import { note } from "./scope.ts";
-import { isFailure, type RunEvent, splitKey } from "./state.ts";
+import { isFailure, type RunEvent, splitKey, splitRound } from "./state.ts";
 import { textOfValue } from "./values.ts";
 
 /** The events that make a failed run pending again. What succeeded stays as it is. */
@@ -34,12 +34,23 @@ export async function resumption(
       "invalid",
       `${stray} is not a step that failed; ${adviceAmong(stray, settable, "failed steps")}`,
     );
+  for (const [key, output] of Object.entries(outputs)) {
+    const last = journal.state.roundsOf(key).at(-1);
+    if (last && !Array.isArray(output))
+      throw new PcxError(
+        "invalid",
+        `${key} repeats, so its output is a list; give one, or name a round such as ${last}`,
+      );
+  }
 
   const at = Date.now();
   const events: RunEvent[] = [...steps].flatMap(([step, { blocked }]) =>
     blocked ? { at, step, set: { status: "pending" } } : [],
   );
   for (const [step] of failed) {
+    const [repeated] = splitRound(step);
+    // A step that is taken as done makes no more rounds.
+    if (repeated !== step && (Object.hasOwn(outputs, repeated) || steps.get(repeated)?.output)) continue;
     const value = Object.hasOwn(outputs, step) ? outputs[step] : undefined;
     const output =
       value === undefined

@@ -1,10 +1,12 @@
+import { retryAfterMs } from "../../../platform/backoff.ts";
 import type { FailureCode, PcxError } from "../../../proto/failure.ts";
 import { foundNoCapacity, UndeliveredError } from "../../../proto/module/call.ts";
-import { SECOND } from "../../../proto/units.ts";
+import { HOUR, SECOND } from "../../../proto/units.ts";
 import type { RetryPolicy } from "../language/program.ts";
 
-/** For a call that cannot have had an effect, whatever the step says: about a minute in all. */
+/** For a call that does no harm if it is sent again, whatever the step says: about a minute in all. */
 const AUTOMATIC_RETRY = { attempts: 12, firstMs: 100, longestMs: 10 * SECOND };
+export const MAX_RETRY_AFTER_MS = HOUR;
 
 const TRANSIENT_CODES: readonly FailureCode[] = [
   "rate_limited",
@@ -17,32 +19,59 @@ const TRANSIENT_CODES: readonly FailureCode[] = [
   "internal",
 ];
 
+export interface UpstreamAnswer {
+  readonly status: number;
+  readonly retryAfter?: string | undefined;
+}
+
 export interface FailedAttempt {
   readonly error: PcxError;
   /** From 1. */
   readonly number: number;
-  /** A read, or a tool that honours the idempotency key. */
+  /** A read, a GET, or a call whose idempotency key is honoured. */
   readonly repeatable: boolean;
-  /** An HTTP GET or HEAD. */
-  readonly onlyFetches: boolean;
-  /** What the upstream answered, if one did. */
-  readonly status: number | undefined;
+  /** An earlier attempt got no reply, so the upstream may still be working on it. */
+  readonly followsLostReply: boolean;
+  readonly answer: UpstreamAnswer | undefined;
 }
 
 /** How long until the next attempt, or undefined if there is none. */
 export function retryDelay(attempt: FailedAttempt, retry: RetryPolicy | undefined): number | undefined {
-  const { error, number, repeatable } = attempt;
-  if (retry && number < retry.attempts && (retry.on?.includes(error.code) ?? isTransient(attempt)))
+  const backoffMs = backoffOf(attempt, retry);
+  const askedMs = Math.min(retryAfterMs(attempt.answer?.retryAfter) ?? 0, MAX_RETRY_AFTER_MS);
+  return backoffMs === undefined ? undefined : Math.max(backoffMs, askedMs);
+}
+
+function backoffOf(attempt: FailedAttempt, retry: RetryPolicy | undefined): number | undefined {
+  const { number } = attempt;
+  if (retry && number < retry.attempts && (retry.on ? isListed(attempt, retry.on) : isTransient(attempt)))
     return Math.min(retry.delayMs * retry.backoff ** (number - 1), retry.maxDelayMs);
-  const isHarmless = foundNoCapacity(error) || (repeatable && error.code === "outcome_unknown");
-  return isHarmless && number < AUTOMATIC_RETRY.attempts
+  return isHarmless(attempt) && number < Math.max(AUTOMATIC_RETRY.attempts, retry?.attempts ?? 0)
     ? Math.min(AUTOMATIC_RETRY.firstMs * 2 ** (number - 1), AUTOMATIC_RETRY.longestMs)
     : undefined;
 }
 
-function isTransient({ error, repeatable, onlyFetches, status = 500 }: FailedAttempt): boolean {
+function isListed({ error: { code }, answer }: FailedAttempt, on: NonNullable<RetryPolicy["on"]>): boolean {
+  if (on.includes(code)) return true;
+  // A module may have had an answer, and gone on to act before its own reply was lost.
+  if (!answer || isLostReply(code)) return false;
+  return on.some((each) => each === answer.status || each === `${Math.floor(answer.status / 100)}xx`);
+}
+
+function isTransient({ error, repeatable, answer }: FailedAttempt): boolean {
   // A call that ran out of time may have been acted on.
-  if (error.code === "timeout") return repeatable || onlyFetches || error instanceof UndeliveredError;
+  if (error.code === "timeout") return repeatable || error instanceof UndeliveredError;
+  const { status = 500 } = answer ?? {};
   const isRefusal = status >= 400 && status < 500 && status !== 408 && status !== 429;
   return TRANSIENT_CODES.includes(error.code) && !isRefusal;
+}
+
+function isHarmless({ error, repeatable, followsLostReply, answer }: FailedAttempt): boolean {
+  // An API answers 409 to a key whose first request it has not finished.
+  const isKeyInUse = followsLostReply && answer?.status === 409;
+  return foundNoCapacity(error) || (repeatable && (error.code === "outcome_unknown" || isKeyInUse));
+}
+
+export function isLostReply(code: FailureCode | undefined): boolean {
+  return code === "outcome_unknown" || code === "timeout";
 }

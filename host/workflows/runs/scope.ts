@@ -4,8 +4,9 @@ import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { Expression } from "../language/expression.ts";
 import type { Reads } from "../language/program.ts";
 import type { Evaluate } from "../language/template.ts";
+import { toCel } from "../language/values.ts";
 import type { RunContext } from "./context.ts";
-import { isoOf, itemKey, splitKey } from "./state.ts";
+import { isoOf, itemKey, roundKey, type StoredValue, splitKey, splitRound } from "./state.ts";
 import { inTurn } from "./timing.ts";
 
 export function note(message: string, level = "info"): StepLogLine {
@@ -29,11 +30,12 @@ export class Scopes {
     this.#context = context;
   }
 
-  /** `key` is that of the item, for a forEach. */
+  /** `key` is that of the item or round, if there is one. */
   async evaluate<T>(reads: Reads, key: string, work: (evaluate: Evaluate) => T): Promise<Evaluated<T>> {
     this.#shared ??= this.#readShared();
     const steps = await Promise.all([...reads.keys()].map(async (id) => [id, await this.#step(id)]));
-    const scope = { ...(await this.#shared), steps: Object.fromEntries(steps), ...(await this.#item(key)) };
+    const own = { ...(await this.#item(key)), ...(await this.#round(key)) };
+    const scope = { ...(await this.#shared), steps: Object.fromEntries(steps), ...own };
     const guesses: StepLogLine[] = [];
     const evaluate: Evaluate = (expression) => {
       try {
@@ -73,16 +75,32 @@ export class Scopes {
   }
 
   async #readStep(id: string): Promise<JsonObject> {
-    const context = this.#context;
-    const { status = "pending", output, error, items } = context.step(id) ?? {};
+    const { status = "pending", error } = this.#context.step(id) ?? {};
+    return { status, output: await this.#outputOf(id), error: error ? { ...error } : null };
+  }
+
+  /** A list of items' or rounds' outputs is put together here, so no limit on one value holds for it. */
+  async #outputOf(key: string): Promise<Json> {
+    const { output, items, earlierRounds } = this.#context.step(key) ?? {};
+    if (output || (items ?? earlierRounds) === undefined) return this.#read(output);
     const outputs: Json[] = [];
-    for (let index = 0; !output && index < (items ?? 0); index++)
-      outputs.push(await context.read(context.step(itemKey(id, index))?.output));
-    return {
-      status,
-      output: output || items === undefined ? await context.read(output) : outputs,
-      error: error ? { ...error } : null,
-    };
+    for (let index = 0; index < (items ?? 0); index++) outputs.push(await this.#outputOf(itemKey(key, index)));
+    for (const kept of this.#context.journal.state.outputsOfRounds(key)) outputs.push(await this.#read(kept));
+    return outputs;
+  }
+
+  /** Large values are converted for CEL one by one. All of a long list at once would hold up the host. */
+  async #read(kept: StoredValue | undefined): Promise<Json> {
+    const value = await this.#context.read(kept);
+    if (kept && "ref" in kept) await inTurn(() => toCel(value));
+    return value;
+  }
+
+  async #round(key: string): Promise<JsonObject> {
+    const [repeated, round] = splitRound(key);
+    if (round === undefined) return {};
+    const outputOf = (at: number): Promise<Json> => this.#read(this.#context.step(roundKey(repeated, at))?.output);
+    return { round, previous: await outputOf(round - 1), output: await outputOf(round) };
   }
 
   async #item(key: string): Promise<JsonObject> {

@@ -47,7 +47,7 @@ export interface ReceivedSignal {
   readonly by: string;
 }
 
-/** Of a step, or of one item of a forEach, whose key is `STEP[INDEX]`. */
+/** Of a step, an item of a forEach or a round of a repeat. Their keys are `STEP`, `STEP[INDEX]` and `KEY#ROUND`. */
 export interface StepFields {
   readonly status: Status;
   readonly tool?: string;
@@ -62,6 +62,10 @@ export interface StepFields {
   readonly blocked?: true;
   /** A forEach has this many, and its `input` is their list. */
   readonly items?: number;
+  /** Marks a step or item that repeats. It had finished this many rounds when the run was last resumed. */
+  readonly earlierRounds?: number;
+  /** The round that follows its pause. */
+  readonly nextRound?: number;
   readonly signal?: string;
   /** The id of the signal that it took. */
   readonly took?: string;
@@ -104,7 +108,17 @@ export function itemKey(step: string, index: number): string {
   return `${step}[${index}]`;
 }
 
-export function splitKey(key: string): [step: string, index: number | undefined] {
+export function roundKey(key: string, round: number): string {
+  return `${key}#${round}`;
+}
+
+export function splitRound(key: string): [repeated: string, round: number | undefined] {
+  const mark = key.indexOf("#");
+  return mark < 0 ? [key, undefined] : [key.slice(0, mark), Number(key.slice(mark + 1))];
+}
+
+export function splitKey(whole: string): [step: string, index: number | undefined] {
+  const [key] = splitRound(whole);
   const open = key.indexOf("[");
   return open < 0 ? [key, undefined] : [key.slice(0, open), Number(key.slice(open + 1, -1))];
 }
@@ -188,6 +202,17 @@ export class RunState {
       this.#held = event.held ?? this.#held;
       if (event.resumed) this.resumptions.add(event.resumed);
     }
+  }
+
+  /** The keys of the rounds that a step or item has begun. */
+  roundsOf(key: string): string[] {
+    const keys: string[] = [];
+    while (this.steps.has(roundKey(key, keys.length))) keys.push(roundKey(key, keys.length));
+    return keys;
+  }
+
+  outputsOfRounds(key: string): StoredValue[] {
+    return this.roundsOf(key).flatMap((round) => this.steps.get(round)?.output ?? []);
   }
 
   summary(): RunSummary {

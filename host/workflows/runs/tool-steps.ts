@@ -8,12 +8,11 @@ import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { ToolPermission } from "../../../proto/workflow/documents.ts";
 import type { ProgramStep } from "../language/program.ts";
 import { type Evaluate, render, renderAddress, renderMap, textOf } from "../language/template.ts";
-import { HTTP_TOOL } from "../permissions/coverage.ts";
 import { dryRunPrincipal, workflowPrincipal } from "../permissions/principal.ts";
 import { isAddress } from "../permissions/reach.ts";
 import { type RunContext, shortFailure } from "./context.ts";
 import type { RunDeps } from "./deps.ts";
-import { retryDelay } from "./retry.ts";
+import { isLostReply, retryDelay, type UpstreamAnswer } from "./retry.ts";
 import { note, type Scopes } from "./scope.ts";
 import type { StepRecord, StoredValue } from "./state.ts";
 
@@ -62,7 +61,7 @@ export class ToolSteps {
   recover(step: ProgramStep, key: string): void {
     const { tool } = this.#context.step(key) as StepRecord;
     const detail = `the host stopped while ${tool} was being called, so it may have taken effect; check, then resume the run`;
-    this.#failed(step, key, new PcxError("outcome_unknown", detail), [], false);
+    this.#failed(step, key, new PcxError("outcome_unknown", detail), new AttemptLog());
   }
 
   async #attempt(step: ProgramStep, key: string, { tool, input, kept }: RenderedCall): Promise<void> {
@@ -71,7 +70,7 @@ export class ToolSteps {
     const permission = version.asked[step.id]?.find(
       (each): each is ToolPermission => "tool" in each && each.tool === tool,
     );
-    const repeatable = permission !== undefined && (await this.#deps.isRepeatable(head.workspace, tool));
+    const repeatable = permission !== undefined && (await this.#deps.isRepeatable(head.workspace, tool, input));
     if (!context.isLive || this.#deps.isDraining()) return;
     context.set(key, { status: "running", tool, repeatable, ...(kept && { input: kept }) });
     const { signal } = context;
@@ -84,9 +83,7 @@ export class ToolSteps {
       const status = head.dry && permission?.effect !== Effect.READ ? "simulated" : "succeeded";
       context.set(key, { status, output: await context.keep(output, `the output of step ${key}`) }, log.lines);
     } catch (error) {
-      const method = textOf(input.method ?? "").toUpperCase() || "GET";
-      const onlyFetches = tool === HTTP_TOOL && (method === "GET" || method === "HEAD");
-      this.#failed(step, key, signal.aborted ? signal.reason : error, log.lines, onlyFetches);
+      this.#failed(step, key, signal.aborted ? signal.reason : error, log);
     } finally {
       this.calling.delete(key);
     }
@@ -121,18 +118,18 @@ export class ToolSteps {
     return this.#deps.call(chain, { id, principal, tool, input, idempotencyKey: `${run}/${key}` });
   }
 
-  #failed(step: ProgramStep, key: string, cause: unknown, log: readonly StepLogLine[], onlyFetches: boolean): void {
+  #failed(step: ProgramStep, key: string, cause: unknown, { lines: log, answer }: AttemptLog): void {
     const context = this.#context;
     const { attempts, earlierAttempts, repeatable = false } = context.step(key) as StepRecord;
     const { code, detail } = failureOf(cause);
-    const mayHaveActed = code === "timeout" && !repeatable && !onlyFetches;
+    const mayHaveActed = code === "timeout" && !repeatable;
     const told = mayHaveActed ? `${detail}; it may still have taken effect` : detail;
     const error = cause instanceof UndeliveredError ? cause : new PcxError(code, told);
-    const status = log.findLast(({ module }) => module === "http")?.fields?.status as number | undefined;
+    const followsLostReply = attempts.slice(earlierAttempts).some((each) => isLostReply(each.error?.code));
     const number = attempts.length - earlierAttempts;
     const delayMs = context.head.dry
       ? undefined
-      : retryDelay({ error, number, repeatable, onlyFetches, status }, step.retry);
+      : retryDelay({ error, number, repeatable, followsLostReply, answer }, step.retry);
     // What the host refuses never reaches a module, which would have logged it.
     const lines = error instanceof UndeliveredError ? [...log, note(shortFailure(error).detail, "warn")] : log;
     if (delayMs === undefined) context.fail(key, error, {}, lines);
@@ -150,9 +147,15 @@ function renderCall(step: ProgramStep, evaluate: Evaluate): RenderedCall {
 
 class AttemptLog {
   readonly lines: StepLogLine[] = [];
+  /** To the call's last request, if an upstream answered that. */
+  answer: UpstreamAnswer | undefined;
   #characters = 0;
 
   readonly add = (line: LogLine & { readonly module: string }): void => {
+    // A module in a gateway logs each request with its verdict, and as a warning if no upstream answered.
+    const { verdict, status, retryAfter = "" } = line.fields ?? {};
+    const isAnswer = line.level === "info" && typeof status === "number";
+    if (verdict) this.answer = isAnswer ? { status, retryAfter: textOf(retryAfter) } : undefined;
     this.#characters += stringifyJson(line).length;
     if (this.lines.length < MAX_LOG_LINES && this.#characters <= MAX_LOG_CHARACTERS)
       this.lines.push({ at: new Date().toISOString(), ...line });

@@ -44,26 +44,43 @@ export async function viewOfRun(journal: Journal, stepIds: readonly string[], on
   const notBegun = hasEnded(state.run.status) ? "skipped" : "pending";
   let room = REPLY_BYTES;
 
-  async function viewOfStep(key: string): Promise<RunStep> {
+  /** All of them, or none if there is no room. */
+  async function readAll(list: readonly StoredValue[]): Promise<Json[] | undefined> {
+    const bytes = list.reduce((sum, kept) => sum + ("bytes" in kept ? kept.bytes : 0), 0);
+    if (bytes > room) return undefined;
+    room -= bytes;
+    const all: Json[] = [];
+    for (const kept of list) all.push(await values.read(kept));
+    return all;
+  }
+
+  async function viewOfStep(key: string, withOutput = true): Promise<RunStep> {
     const record = state.steps.get(key);
     if (!record) return { status: notBegun, log: [], attempts: [] };
     const omitted: string[] = [];
     const read = async (name: string, kept: StoredValue | undefined): Promise<Json | undefined> => {
-      room -= kept && "bytes" in kept ? kept.bytes : 0;
-      if (kept && "bytes" in kept && room < 0) omitted.push(name);
-      else if (kept) return values.read(kept);
-      return undefined;
+      const found = await readAll(kept ? [kept] : []);
+      if (!found) omitted.push(name);
+      return found?.[0];
     };
     const { status, tool, error, log, attempts, question, child } = record;
     const items: RunStep[] = [];
     for (let index = 0; index < (record.items ?? 0) && state.steps.has(itemKey(key, index)); index++)
       items.push(await viewOfStep(itemKey(key, index)));
+    const rounds: RunStep[] = [];
+    for (const round of state.roundsOf(key)) rounds.push(await viewOfStep(round, false));
     const isLoop = record.items !== undefined;
-    const output = isLoop ? items.map((item) => item.output ?? null) : await read("output", record.output);
-    if (items.some((item) => item.omitted?.includes("output"))) omitted.push("output");
+    let output: Json | undefined;
+    if (isLoop) {
+      output = items.map((item) => item.output ?? null);
+      if (items.some((item) => item.omitted?.includes("output"))) omitted.push("output");
+    } else if (rounds.length > 0 && !record.output) {
+      output = await readAll(state.outputsOfRounds(key));
+      if (!output) omitted.push("output");
+    } else if (withOutput) output = await read("output", record.output);
     return {
       status,
-      tool,
+      tool: tool ?? rounds[0]?.tool,
       output: omitted.length > 0 ? undefined : output,
       input: await read("input", record.input),
       error,
@@ -79,6 +96,7 @@ export async function viewOfRun(journal: Journal, stepIds: readonly string[], on
       approval: question?.id,
       run: child?.id,
       items: isLoop ? items : undefined,
+      rounds: rounds.length > 0 ? rounds : undefined,
       omitted: omitted.length > 0 ? omitted : undefined,
     };
   }

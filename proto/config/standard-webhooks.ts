@@ -1,0 +1,24 @@
+/** The credential that signs each request as a webhook: https://www.standardwebhooks.com */
+import { z } from "zod";
+import { Key } from "./credentials.ts";
+
+export const WEBHOOK_ID_HEADER = "webhook-id";
+const PREFIX = "whsec_";
+/** The least that the specification allows. */
+const MIN_KEY_BYTES = 24;
+
+export function signingKeyOf(secret: string): Buffer {
+  return Buffer.from(secret.startsWith(PREFIX) ? secret.slice(PREFIX.length) : secret, "base64");
+}
+
+const Secret = Key.refine(
+  (secret) => /^(whsec_)?[A-Za-z\d+/]+={0,2}$/.test(secret) && signingKeyOf(secret).length >= MIN_KEY_BYTES,
+  `must be ${PREFIX} and then ${MIN_KEY_BYTES} or more bytes in base64; \`openssl rand -base64 32\` makes those`,
+);
+
+export const StandardWebhooks = z.strictObject({
+  type: z.literal("standard-webhooks"),
+  secret: Secret,
+  previousSecret: Secret.optional().describe("Signs too, until the receiver has the new secret."),
+});
+export type StandardWebhooks = z.infer<typeof StandardWebhooks>;
