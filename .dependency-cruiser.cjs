@@ -31,7 +31,7 @@ const hostFloors = {
   "host/core": [["store", "outbound", "openapi"], ["auth"], ["resources", "approvals"], ["catalog"], ["calls"]],
   "host/workflows": [["language"], ["permissions"], ["versions"], ["runs"], ["restore"], ["triggers"]],
   "host/installer": [["dependencies"]],
-  "host/observability": [["activity", "logs", "usage"]],
+  "host/observability": [["activity", "export", "logs", "usage"]],
 };
 
 const anyOf = (folders) => `^(${folders.join("|")})[/.]`;

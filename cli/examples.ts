@@ -100,6 +100,7 @@ pcx explain /c/stripe/v1/charges -X POST --caller shop
 pcx console
 pcx logs --caller shop --status 5xx --follow
 pcx audit -n 20
+pcx audit --follow --json --cursor-file audit.cursor
 pcx usage --by caller,model --since 7d
 pcx exec --caller coder -- claude
 pcx exec --caller ci --read ../common --env NODE_ENV -- npm test

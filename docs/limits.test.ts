@@ -3,6 +3,7 @@ import { maxHeaderSize } from "node:http";
 import { expect, test } from "vitest";
 import * as certificates from "../access/certificates.ts";
 import * as directory from "../access/directory.ts";
+import * as endedTokens from "../access/ended-tokens.ts";
 import * as generate from "../bindings/generate/index.ts";
 import * as typescriptMessages from "../bindings/typescript/messages.ts";
 import * as toolbox from "../bindings/typescript/toolbox.ts";
@@ -77,6 +78,8 @@ import * as markers from "../host/installer/dependencies/markers.ts";
 import * as registries from "../host/installer/dependencies/registries.ts";
 import * as installerPackage from "../host/installer/package.ts";
 import * as mcpServer from "../host/mcp/server.ts";
+import * as exportFeed from "../host/observability/export/feed.ts";
+import * as exportReceiver from "../host/observability/export/receiver.ts";
 import * as refusals from "../host/observability/logs/refusals.ts";
 import * as daySums from "../host/observability/usage/day-sums.ts";
 import * as people from "../host/sign-in/people.ts";
@@ -156,6 +159,7 @@ import * as runtimes from "../proto/module/runtimes.ts";
 import * as moduleSpec from "../proto/module/spec.ts";
 import * as trial from "../proto/module/trial.ts";
 import * as wire from "../proto/module/wire.ts";
+import * as exportSpec from "../proto/telemetry/export.ts";
 import { DAY, GiB, HOUR, KiB, MINUTE, MiB, parseDuration as ms, SECOND } from "../proto/units.ts";
 import * as format from "../proto/workflow/format.ts";
 import * as workers from "../server/gateway/workers.ts";
@@ -475,6 +479,15 @@ const IN_CODE = {
   "A log record": [blocks.MAX_TEXT_BYTES],
   "Records of one log that wait for the disk": [intake.MAX_WAITING_BYTES],
   "A path in a log record": [records.MAX_LOGGED_PATH_LENGTH],
+  "Revoked or expired tokens that one process records in a minute": [
+    endedTokens.MAX_RECORDED_TOKENS,
+    endedTokens.MAX_RECORDED_CLIENTS,
+  ],
+  "Exports of one workspace": [exportSpec.MAX_EXPORTS],
+  "The records in one request of an export": [exportFeed.MAX_REQUEST_CHARACTERS],
+  "Open requests for one log of an export": [exportFeed.MAX_OPEN_REQUESTS],
+  "The wait for a receiver's reply": [exportReceiver.TIMEOUT_MS],
+  "A receiver's Retry-After": [exportReceiver.MAX_RETRY_AFTER_MS],
   "Spans that wait for a collector": [tracer.MAX_QUEUED_SPANS],
   "A process's own log, while nothing reads it": [log.MAX_UNWRITTEN_LOG_BYTES],
   "Files that pcx up watches": [lifecycle.MAX_WATCHED_FILES],

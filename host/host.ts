@@ -60,6 +60,7 @@ import type { Transaction } from "./core/store/transaction.ts";
 import type { Installer } from "./installer/installer.ts";
 import { mcpRoute } from "./mcp/route.ts";
 import { ActivityRecorder } from "./observability/activity/activity.ts";
+import { Exports } from "./observability/export/exports.ts";
 import { LastUses } from "./observability/last-use.ts";
 import { LogIndex } from "./observability/logs/log-index.ts";
 import { UsageAggregator } from "./observability/usage/aggregator.ts";
@@ -96,6 +97,7 @@ export class Host {
   readonly workflows: Workflows;
   readonly agents: Agents;
   readonly denyFile: DenyFile;
+  readonly exports: Exports;
   readonly #deps: HostDeps;
   readonly #store: Store;
   readonly #events: EventQueue;
@@ -144,6 +146,7 @@ export class Host {
       mesh.broadcast.publish("token-use", encodeJson(uses)),
     );
     this.#lastUses = new LastUses(mesh, this.#store, log);
+    this.exports = new Exports(deps);
     this.#logIndex = new LogIndex(mesh, join(deps.folder, "log-index"), log);
     this.agents = new Agents(mesh, this.#store, this.#modules, this.approvals);
     const sweeping = logFailures(log, {
@@ -244,7 +247,7 @@ export class Host {
       ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store, this.#lastUses),
       ...caRoutes(this.#ca),
-      ...observabilityRoutes(store, mesh, fleet, this.#logIndex),
+      ...observabilityRoutes(store, mesh, fleet, this.#logIndex, this.exports),
       ...execRoutes(store, fleet, this.#logIndex, () => this.#settings.publicUrl),
       ...activityRoutes(this.#activity),
       ...usageRoutes(this.#aggregator, mesh.state),
@@ -273,6 +276,7 @@ export class Host {
     this.#server.server.on("connection", () => this.workflows.starts.defer());
     await this.#server.listen({ host, port, backlog: LISTEN_BACKLOG });
     this.workflows.start();
+    this.exports.start();
     const bound = this.#server.server.address() as AddressInfo;
     return { host: bound.address, port: bound.port };
   }
@@ -296,6 +300,7 @@ export class Host {
     await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();
+    await this.exports.close();
     await waitAtMost(SECOND, Promise.allSettled([this.#activity.save(), this.#lastUses.save()]));
     await this.#logIndex.close();
   }

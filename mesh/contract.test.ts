@@ -216,12 +216,15 @@ describe.for(stores)("%s", ([, open, numRuns]) => {
 
   it("a log drops its oldest batches by size and by age, and still knows them as repeats", async ({ mesh }) => {
     const sequences = async (log) => (await oldest(mesh, log)).map(({ sequence }) => sequence);
+    expect(await mesh.logs.span("traffic")).toEqual({ first: 1, last: 0 });
     await mesh.logs.retain("traffic", { maxAgeMs: DAY, maxBytes: 2 * MiB });
     await mesh.logs.retain("refusals", { maxAgeMs: 1000, maxBytes: Infinity });
     for (let n = 1; n <= 6; n++) await mesh.logs.append("traffic", batch("s", n, Buffer.alloc(MAX_BATCH_BYTES)));
     await mesh.logs.append("refusals", batch("s", 1));
     await expect.poll(() => sequences("traffic")).toEqual([4, 5, 6]);
     await expect.poll(() => sequences("refusals")).toEqual([]);
+    expect(await mesh.logs.span("traffic")).toEqual({ first: 4, last: 6 });
+    expect(await mesh.logs.span("refusals")).toEqual({ first: 2, last: 1 });
 
     await mesh.logs.retain("refusals", { maxAgeMs: Infinity, maxBytes: MiB });
     for (const sequence of [1, 2]) await mesh.logs.append("refusals", batch("s", sequence));

@@ -125,13 +125,19 @@ export interface Batch {
 }
 
 export interface StoredBatch extends Batch {
-  /** Rises within one log. */
+  /** Rises by one within one log. */
   readonly position: number;
 }
 
 export type BatchPage =
   | { readonly order: "oldest"; readonly after: number; readonly limit: number }
   | { readonly order: "newest"; readonly before?: number; readonly limit: number };
+
+/** The positions that a log holds. While it is empty, `first` is that of the next batch, and `last` the one before. */
+export interface LogSpan {
+  readonly first: number;
+  readonly last: number;
+}
 
 export interface Retention {
   readonly maxAgeMs: number;
@@ -146,6 +152,7 @@ export interface Logs {
   append(log: LogName, batch: Batch): Promise<void>;
   /** May return fewer than `limit`; none means that there are none. */
   read(log: LogName, page: BatchPage): Promise<StoredBatch[]>;
+  span(log: LogName): Promise<LogSpan>;
   /** From now on, the oldest batches go once the log is past either bound. */
   retain(log: LogName, retention: Retention): Promise<void>;
 }

@@ -7,6 +7,7 @@ import { exporterViaGateway } from "../host/core/calls/spans.ts";
 import { Host } from "../host/host.ts";
 import { builtInsOfHost } from "./built-ins.ts";
 import { type Configuration, followConfiguration, unlockConfiguration } from "./configuration.ts";
+import { addExportMetrics } from "./export-metrics.ts";
 import { addHostMetrics } from "./host-metrics.ts";
 import { Instance } from "./instance.ts";
 import { Lifecycle } from "./lifecycle.ts";
@@ -63,6 +64,7 @@ export async function startHost(
   lifecycle.onSettings((settings) => host.configure(settings));
   await host.configure(lifecycle.settings);
   addHostMetrics(host, configuration.fleet);
+  addExportMetrics(host.exports);
   const metrics =
     lifecycle.settings.metrics && (await serveMetrics(lifecycle, lifecycle.settings.metrics, readMetrics));
 

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(github_api seaweedfs boto3 stock_clients go_client node_lts mcp_fetch coding_agents)
+ALL=(github_api seaweedfs boto3 stock_clients go_client otelcol node_lts mcp_fetch coding_agents)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -58,6 +58,16 @@ get_go_client() {
   echo "Building testkit/go-client into .tools/" >&2
   command -v go >/dev/null || from_conda go go-nocgo
   PATH="$PATH:$PWD/.tools/go/bin" CGO_ENABLED=0 go build -o .tools/go-client testkit/go-client/main.go
+}
+
+# Neither Debian nor conda-forge has it. Go works out the rest of go.mod, so it is given a copy.
+get_otelcol() {
+  [ ! -x .tools/otelcol/otelcol ] || return 0
+  echo "Building the OpenTelemetry Collector into .tools/" >&2
+  command -v go >/dev/null || from_conda go go-nocgo
+  mkdir -p .tools/otelcol
+  cp testkit/otelcol/* .tools/otelcol/
+  PATH="$PATH:$PWD/.tools/go/bin" CGO_ENABLED=0 go build -C .tools/otelcol -mod=mod -buildvcs=false -ldflags=-w .
 }
 
 # Its fetch reads the proxy variables.

@@ -8,6 +8,7 @@ import { reserveCore } from "./machine.ts";
 import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
 import { bodies } from "./suites/bodies.ts";
+import { exportLogs } from "./suites/export.ts";
 import { flood } from "./suites/flood.ts";
 import { grpc } from "./suites/grpc.ts";
 import { interception } from "./suites/interception.ts";
@@ -50,6 +51,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   mesh,
   limits,
   logs,
+  export: exportLogs,
   start,
   tools,
   languages,

@@ -1,8 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Command } from "commander";
-import type { AuditEntry, Client, LogPage, LogQuery, LogRecord } from "../../client/index.ts";
+import { type Command, Option } from "commander";
+import type { AuditEntry, LogPage, LogQuery, LogRecord } from "../../client/index.ts";
+import { PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
-import { count, hostAction } from "../action.ts";
+import { parseDuration } from "../../proto/units.ts";
+import { action, count, type Invocation } from "../action.ts";
+import type { FollowOptions, Reader } from "../follow.ts";
 import { describeDifference, type Output } from "../output.ts";
 
 const SHOWN_TO_PEOPLE = 100;
@@ -10,9 +13,10 @@ const PAGE = 1000;
 const FOLLOW_MS = 200;
 
 type Filter = Omit<LogQuery, "order" | "cursor" | "limit">;
+type ReadOptions = FollowOptions & { readonly limit?: number };
 
 export function addLogCommands(program: Command): void {
-  program
+  const logs = program
     .command("logs")
     .description("show the whole fleet's traffic and refusals, oldest first")
     .option("--denied", "only refusals")
@@ -28,66 +32,93 @@ export function addLogCommands(program: Command): void {
       "-n, --limit <count>",
       `only the newest so many (default: ${SHOWN_TO_PEOPLE}; all with --json or --since)`,
       count,
-    )
-    .option("-f, --follow", "go on showing new records")
-    .action(
-      hostAction<Filter & { limit?: number; follow?: boolean }>(async ({ client, options, output, command }) => {
-        const { limit: asked, follow = false, ...filter } = command.opts<typeof options>();
-        const limit = asked ?? (output.json || filter.since ? undefined : SHOWN_TO_PEOPLE);
-        const cursor =
-          limit === undefined ? undefined : await showNewest(client, output, filter, limit, asked === undefined);
-        if (limit === undefined || follow) await showOnward(client, output, { ...filter, cursor }, follow);
-      }),
     );
+  withFollowOptions(logs, "a cursor of the API, or of a cursor file").action(action(showLogs));
 
-  program
+  const audit = program
     .command("audit")
     .description("show who changed what, oldest first")
-    .option("-n, --limit <count>", `only the newest so many, up to ${PAGE} (default: all)`, count)
-    .action(
-      hostAction<{ limit?: number }>(async ({ client, options: { limit }, output }) => {
-        let after = limit === undefined ? 0 : undefined;
-        do {
-          const page = await client.audit({ after, limit: limit ?? PAGE });
-          await output.many(page.items, describeCommit);
-          after = page.next;
-        } while (after !== undefined);
-      }),
-    );
+    .option("-n, --limit <count>", `only the newest so many, up to ${PAGE} (default: all)`, count);
+  withFollowOptions(audit, "the number of a change").action(action(showAudit));
 }
 
-/** Returns the cursor from which to follow. */
+function withFollowOptions(command: Command, cursor: string): Command {
+  return command
+    .option("-f, --follow", "go on showing new records, and reconnect if the host goes away")
+    .addOption(new Option("--cursor <cursor>", `show all that came after ${cursor}`).conflicts("cursorFile"))
+    .option("--cursor-file <file>", "go on from the cursor in this file, if there is one, and keep it up to date");
+}
+
+async function readerFor({ options, output }: Invocation<FollowOptions>): Promise<Reader> {
+  const { Reader } = await import("../follow.ts");
+  return new Reader(options, output);
+}
+
+async function showLogs(invocation: Invocation<Filter & ReadOptions>): Promise<void> {
+  const { output, command } = invocation;
+  const { limit: asked, follow, cursor: _, cursorFile: __, since, ...filter } = command.opts<Filter & ReadOptions>();
+  const reader = await readerFor(invocation);
+  const limit = asked ?? (output.json || since ? undefined : SHOWN_TO_PEOPLE);
+  if (reader.cursor === undefined && limit !== undefined) {
+    await showNewest(reader, output, { ...filter, since }, limit, asked === undefined);
+    if (!follow) return;
+  }
+  // A duration counts back from each request, so once there is a cursor it would hide what came during an outage.
+  let from = reader.cursor === undefined ? since : undefined;
+  for (let { cursor } = reader; ; ) {
+    const page = await reader.ask((client) =>
+      client.logs({ ...filter, since: from, order: "oldest", limit: PAGE, cursor }),
+    );
+    await show(output, page);
+    cursor = page.cursor;
+    if (page.items.length > 0 || !page.more) reader.moveTo(cursor);
+    if (page.more) continue;
+    if (!follow) return;
+    if (parseDuration(from ?? "") !== undefined) from = undefined;
+    await sleep(FOLLOW_MS);
+  }
+}
+
 async function showNewest(
-  client: Client,
+  reader: Reader,
   output: Output,
   filter: Filter,
   limit: number,
   sayIfCut: boolean,
-): Promise<string | undefined> {
+): Promise<void> {
   const pages: LogPage[] = [];
   let left = limit;
   do {
-    const page = await client.logs({ ...filter, limit: Math.min(left, PAGE), cursor: pages.at(-1)?.cursor });
+    const query = { ...filter, limit: Math.min(left, PAGE), cursor: pages.at(-1)?.cursor };
+    const page = await reader.ask((client) => client.logs(query));
     pages.push(page);
     left -= page.items.length;
   } while (left > 0 && pages.at(-1)?.more);
   if (sayIfCut && pages.at(-1)?.more) output.note(`These are the newest ${limit}; use --limit or --since for more.`);
   for (const page of pages.toReversed()) await show(output, { ...page, items: page.items.toReversed() });
-  return pages[0]?.live;
+  reader.moveTo(pages[0]?.live as string);
 }
 
-async function showOnward(client: Client, output: Output, query: LogQuery, follow: boolean): Promise<void> {
-  for (let { cursor } = query; ; ) {
-    const page = await client.logs({ ...query, order: "oldest", limit: PAGE, cursor });
-    await show(output, page);
-    cursor = page.cursor;
-    if (page.more) continue;
-    if (!follow) return;
+async function showAudit(invocation: Invocation<ReadOptions>): Promise<void> {
+  const { options, output } = invocation;
+  const reader = await readerFor(invocation);
+  if (!/^\d{1,15}$/.test(reader.cursor ?? "0"))
+    throw new PcxError("invalid", `"${reader.cursor}" is no cursor of the audit log; give the number of a change`);
+  const onlyNewest = reader.cursor === undefined && options.limit !== undefined;
+  let query = onlyNewest ? { limit: options.limit } : { after: Number(reader.cursor ?? 0), limit: PAGE };
+  for (;;) {
+    const { items, next, cursor } = await reader.ask((client) => client.audit(query));
+    await output.many(items, describeCommit);
+    reader.moveTo(String(cursor));
+    query = { after: next ?? cursor, limit: PAGE };
+    if (next !== undefined) continue;
+    if (!options.follow) return;
     await sleep(FOLLOW_MS);
   }
 }
 
-function show(output: Output, { items, dropped }: LogPage): Promise<void> {
+function show(output: Output, { items, dropped, expired }: LogPage): Promise<void> {
+  if (expired) output.note("Records are missing here: they passed log.retention before they were read.");
   if (dropped > 0) output.note(`${dropped} records are missing here: an outbox was full, or its disk was.`);
   return output.many(items, describeRecord);
 }
@@ -97,7 +128,7 @@ function describeRecord(record: LogRecord): string {
   const who = workspace === "default" || !caller ? caller : `${workspace}/${caller}`;
   if (record.model)
     return [at, record.status, record.outcome, who, ...describeUsage(record), `${totalMs}ms`].join("  ");
-  const place = connection === undefined ? host && `${host}:${port}${path}` : `/c/${connection}${path}`;
+  const place = connection === undefined ? (host ? `${host}:${port}${path}` : record.path) : `/c/${connection}${path}`;
   const words = record.message
     ? [record.level, record.module, record.message, record.fields && stringifyJson(record.fields)]
     : [

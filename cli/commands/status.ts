@@ -3,9 +3,10 @@ import type { Explanation } from "../../client/index.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { SILENT_AFTER_MS } from "../../proto/fleet/presence.ts";
 import type { ProcessStatus } from "../../proto/fleet/report.ts";
+import type { ExportStatus } from "../../proto/telemetry/export.ts";
 import { MiB, SECOND } from "../../proto/units.ts";
 import { action, given, hostAction, type Invocation } from "../action.ts";
-import { table } from "../output.ts";
+import { type Output, table } from "../output.ts";
 
 interface ExplainOptions {
   readonly caller?: string;
@@ -17,10 +18,10 @@ interface ExplainOptions {
 export function addStatusCommands(program: Command): void {
   program
     .command("status")
-    .description("show every process of the fleet")
+    .description("show every process of the fleet, and how each export stands")
     .action(
       hostAction(async ({ client, output }) => {
-        const { processes } = await client.status();
+        const { processes, exports = [] } = await client.status();
         await output.table(processes, {
           NAME: ({ name }) => name,
           TIERS: ({ tiers }) => tiers.join(","),
@@ -36,6 +37,7 @@ export function addStatusCommands(program: Command): void {
         });
         if (!output.json)
           await output.many(processes, ({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));
+        if (exports.length > 0) await showExports(output, exports);
       }),
     );
 
@@ -63,6 +65,29 @@ export function addStatusCommands(program: Command): void {
 function statusOf({ silentMs, ready }: ProcessStatus): string {
   if (silentMs >= SILENT_AFTER_MS) return `silent for ${Math.round(silentMs / SECOND)}s`;
   return ready ? "ready" : "not ready";
+}
+
+async function showExports(output: Output, exports: readonly ExportStatus[]): Promise<void> {
+  const nameOf = (feed: ExportStatus): string =>
+    (feed.workspace === "default" ? "" : `${feed.workspace}/`) + feed.export;
+  if (!output.json) await output.one("", "");
+  await output.table(exports, {
+    EXPORT: nameOf,
+    LOG: ({ log }) => log,
+    STATUS: ({ problem }) => (problem ? "failing" : "ok"),
+    LAG: ({ lagMs }) => `${Math.floor(lagMs / SECOND)}s`,
+    SENT: ({ sent }) => sent,
+    GAPS: ({ gaps }) => Object.values(gaps).reduce((sum, { count }) => sum + count, 0),
+  });
+  if (output.json) return;
+  await output.many(exports, (feed) => {
+    const { problem, gaps, log } = feed;
+    const lines = Object.entries(gaps).map(
+      ([cause, { count, at, detail }]) => `gaps (${cause}): ${count}; the last, at ${at}: ${detail}`,
+    );
+    if (problem) lines.unshift(`failing since ${problem.since}: ${problem.detail}`);
+    return lines.map((line) => `${nameOf(feed)} ${log}: ${line}`);
+  });
 }
 
 async function explain({ options, output }: Invocation<ExplainOptions>, url: string): Promise<Explanation> {

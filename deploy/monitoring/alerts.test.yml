@@ -11,6 +11,9 @@ tests:
       - { series: 'pcx_replica_stale_seconds{instance="a"}', values: 72000+60x40 }
       - { series: 'pcx_outbox_bytes{instance="a"}', values: 140e6x40 }
       - { series: 'pcx_outbox_dropped_records{instance="a"}', values: 0x35 9x5 }
+      - { series: 'pcx_export_lag_seconds{instance="a", export="e", log="denied"}', values: 0+60x40 }
+      - { series: 'pcx_export_lag_seconds{instance="b", export="e", log="denied"}', values: 0+60x40 }
+      - { series: 'pcx_export_gaps{instance="a", export="e", log="audit", cause="rejected"}', values: 0x35 1x5 }
       - { series: 'pcx_gateway_requests_total{instance="a", code="overloaded"}', values: 0+1x40 }
       - { series: 'pcx_host_calls_total{instance="b", code="overloaded"}', values: 0+1x40 }
       - { series: 'pcx_gateway_unidentified_requests_total{instance="c", code="overloaded"}', values: 0+1x40 }
@@ -39,6 +42,8 @@ tests:
           - { labels: '{alertname="PcxReplicaNearMaxStale", instance="a"}', value: 1 }
           - { labels: '{alertname="PcxOutboxFilling", instance="a"}', value: 1 }
           - { labels: '{alertname="PcxRecordsDropped", instance="a"}', value: 1 }
+          - { labels: '{alertname="PcxExportLagging", export="e", log="denied"}', value: 1 }
+          - { labels: '{alertname="PcxExportGap", export="e", log="audit", cause="rejected"}', value: 1 }
           - { labels: '{alertname="PcxOverloaded", instance="a"}', value: 1 }
           - { labels: '{alertname="PcxOverloaded", instance="b"}', value: 1 }
           - { labels: '{alertname="PcxOverloaded", instance="c"}', value: 1 }
@@ -65,6 +70,9 @@ tests:
       - { series: 'pcx_replica_stale_seconds{instance="a"}', values: 59x40 }
       - { series: 'pcx_outbox_bytes{instance="a"}', values: 130e6x40 }
       - { series: 'pcx_outbox_dropped_records{instance="a"}', values: 0x5 9x35 }
+      - { series: 'pcx_export_lag_seconds{instance="a", export="e", log="denied"}', values: 290x40 }
+      - { series: 'pcx_export_lag_seconds{instance="a", export="e", log="traffic"}', values: 0x37 9000x3 }
+      - { series: 'pcx_export_gaps{instance="a", export="e", log="audit", cause="rejected"}', values: 0x5 1x35 }
       - { series: 'pcx_gateway_requests_total{instance="a", code="overloaded"}', values: 0x30 1x10 }
       - { series: 'pcx_host_calls_total{instance="b", code="overloaded"}', values: 0x40 }
       - { series: 'nodejs_eventloop_lag_p99_seconds{job="pcx-gateway", instance="a"}', values: 0.4x40 }

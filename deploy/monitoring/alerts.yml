@@ -42,6 +42,15 @@ groups:
         expr: delta(pcx_outbox_dropped_records[10m]) > 0
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.instance }} is dropping log records" }
+      - alert: PcxExportLagging
+        expr: max by (workspace, export, log) (pcx_export_lag_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The {{ $labels.log }} log of export {{ $labels.export }} is over 5 minutes behind" }
+      - alert: PcxExportGap
+        expr: max by (workspace, export, log, cause) (delta(pcx_export_gaps[15m])) > 0
+        labels: { severity: critical }
+        annotations: { summary: "The {{ $labels.log }} log of export {{ $labels.export }} has lost records" }
       - alert: PcxOverloaded
         expr: |
           sum by (instance) (rate(pcx_gateway_requests_total{code="overloaded"}[5m])) > 0

@@ -46,11 +46,17 @@ test("every metric that an alert or a panel names is exported, with the labels t
     response.setHeader("content-type", "application/json").end(JSON.stringify({ choices: [], usage })),
   );
   const pcx = await startPcx({
-    connections: { llm: { ...connection, provider: "openrouter", auth: { token: "sk-0123456789" } } },
+    exports: { siem: { connection: "collector" } },
+    connections: {
+      collector: connection,
+      llm: { ...connection, provider: "openrouter", auth: { token: "sk-0123456789" } },
+    },
   });
   await pcx.ask("/c/llm/chat/completions", { method: "POST", body: '{"model":"small"}' });
   await pcx.ask("/c/llm/", { headers: { authorization: "Bearer wrong" } });
-  const lines = (await (await fetch(`${pcx.metrics}/metrics`)).text()).split("\n");
+  const scrape = async () => (await fetch(`${pcx.metrics}/metrics`)).text();
+  await expect.poll(scrape).toContain("pcx_export_gaps{");
+  const lines = (await scrape()).split("\n");
 
   const queries = [...alerts.map(({ expr }) => expr), ...panelQueries, dashboard.templating.list[1].query];
   const selectors = queries.flatMap((query) => [...query.matchAll(/\b((?:pcx|process|nodejs)_\w+)(?:\{(.*?)\})?/g)]);

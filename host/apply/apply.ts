@@ -23,6 +23,8 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
     declareConnections(transaction, workspace, declared);
     for (const [name, targets] of Object.entries(aliases))
       transaction.put("alias", [workspace, name], { workspace, name, owner: "file", targets });
+    for (const [name, spec] of Object.entries(declared.exports ?? {}))
+      transaction.put("export", [workspace, name], { workspace, name, ...spec });
     for (const [name, config] of Object.entries(modules)) putModule(transaction, { workspace, name }, config);
     for (const [name, spec] of Object.entries(agents)) putAgent(transaction, { workspace, name }, spec, "file");
     for (const [name, { token = [], ...spec }] of Object.entries(callers)) {
@@ -56,6 +58,7 @@ function removeWhatTheFileOwns(transaction: Transaction): void {
     for (const { workspace, name, owner } of documents.list(kind))
       if (owner === "file") transaction.remove(kind, workspace, name);
   }
+  for (const { workspace, name } of documents.list("export")) transaction.remove("export", workspace, name);
   for (const { name } of documents.list("node")) transaction.remove("node", name);
   for (const { id, owner } of documents.list("token")) if (owner === "file") transaction.remove("token", id);
   for (const { name } of documents.list("workspace").filter(({ owner }) => owner === "file")) {

@@ -35,5 +35,5 @@ export async function readAudit(
     }))
     .filter(({ changes }) => changes.length > 0);
   const last = commits.at(-1)?.sequence ?? head;
-  return { items, next: last < head ? last : undefined };
+  return { items, next: last < head ? last : undefined, cursor: last };
 }

@@ -127,6 +127,13 @@ export function createLogs(
         return batches;
       }),
 
+    span: async (log) =>
+      environment.read(() => {
+        const { last } = ledgerOf(log);
+        const [oldest] = labels.getKeys({ start: [log, 0], end: [log, Infinity], limit: 1 });
+        return { first: oldest?.[1] ?? last + 1, last };
+      }),
+
     async retain(log, retention) {
       checkRetention(retention);
       // JSON has no Infinity.

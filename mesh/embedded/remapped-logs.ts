@@ -57,6 +57,7 @@ export async function openRemappedLogs(folder: string): Promise<Logs & { close()
   return {
     append: (log, batch) => use((logs) => logs.append(log, batch)),
     read: (log, page) => use((logs) => logs.read(log, page)),
+    span: (log) => use((logs) => logs.span(log)),
     retain: (log, retention) => use((logs) => logs.retain(log, retention)),
     close() {
       closed = true;

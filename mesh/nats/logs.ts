@@ -52,6 +52,11 @@ export function createLogs(jetStream: JetStream): Logs {
       return batches;
     },
 
+    async span(log) {
+      const { messages, first_seq: first, last_seq: last } = (await jetStream.info(logStream(log))).state;
+      return { first: messages > 0 ? first : last + 1, last };
+    },
+
     async retain(log, retention) {
       checkRetention(retention);
       const stream = logStream(log);

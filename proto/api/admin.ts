@@ -7,6 +7,7 @@ import { Extension } from "../config/templates.ts";
 import { Duration, Name, numeric } from "../fields.ts";
 import { ProcessStatus } from "../fleet/report.ts";
 import { asWritten } from "../models/spec.ts";
+import { ExportStatus } from "../telemetry/export.ts";
 import { TrafficRecord } from "../telemetry/traffic.ts";
 
 const Owner = z.enum(["file", "api"]).describe("What the file owns, only the file changes or removes.");
@@ -124,6 +125,7 @@ export type AuditQuery = z.infer<typeof AuditQuery>;
 export const AuditPage = z.object({
   items: z.array(AuditEntry),
   next: z.number().optional().describe("The `after` of the next page, if there is one."),
+  cursor: z.number().describe("The `after` that gives what follows this page, now or later."),
 });
 export type AuditPage = z.infer<typeof AuditPage>;
 
@@ -153,6 +155,7 @@ export type LogRecord = z.infer<typeof LogRecord>;
 export const LogPage = z.object({
   items: z.array(LogRecord).describe("In the order asked for. A page can be short, or empty, while there is `more`."),
   dropped: z.number().describe("Records that were lost within this page's span, at a full outbox."),
+  expired: z.boolean().optional().describe("Records just after the given cursor have passed the log's retention."),
   more: z.boolean(),
   cursor: z.string().describe("Goes on in the same order."),
   live: z.string().optional().describe("On a first page of the newest: a cursor for the order `oldest`, to follow."),
@@ -191,5 +194,6 @@ export type Ca = z.infer<typeof Ca>;
 export const Status = z.object({
   sequence: z.number().describe("The last commit."),
   processes: z.array(ProcessStatus),
+  exports: z.array(ExportStatus).optional().describe("Each log of each export, if any is declared."),
 });
 export type Status = z.infer<typeof Status>;

@@ -2,6 +2,7 @@ import type { AgentDocument } from "../agent/spec.ts";
 import type { Approval, ApprovalPolicy, SubjectDocument } from "../api/approvals.ts";
 import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "../api/custom-modules.ts";
 import type { ModuleShape, NodeConfig } from "../module/config.ts";
+import type { ExportDocument } from "../telemetry/export.ts";
 import type { WebhookDocument, WorkflowDocument } from "../workflow/documents.ts";
 import type { CaDocument } from "./ca.ts";
 import type { CallerSpec } from "./caller.ts";
@@ -50,6 +51,7 @@ export interface DocumentsByKind {
   template: Named & { readonly owner: Owner; readonly secret: string };
   caller: CallerDocument;
   alias: Named & { readonly owner: Owner; readonly targets: readonly string[] };
+  export: ExportDocument;
   token: TokenDocument;
   module: ModuleDocument;
   /** Those that were saved through the API. */

@@ -5,6 +5,7 @@ import { CustomPolicy } from "../api/custom-modules.ts";
 import { DEFAULT_WORKSPACE, listOf, Name } from "../fields.ts";
 import { AliasTargets } from "../models/spec.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "../module/config.ts";
+import { Exports } from "../telemetry/export.ts";
 import { WorkflowSource } from "../workflow/format.ts";
 import { CaSpec } from "./ca.ts";
 import { CallerSpec, Token } from "./caller.ts";
@@ -25,6 +26,7 @@ const WorkspaceManifest = z.strictObject({
   templates: z.record(Name, ConnectionTemplate).optional().describe("What the connections that extend them share."),
   aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
   callers: z.record(Name, DeclaredCaller).optional(),
+  exports: Exports.optional().describe("Where logs are sent. The default workspace's carry every workspace's records."),
   modules: z.record(ModuleName, ModuleConfig).optional(),
   agents: z.record(Name, AgentSpec).optional(),
   workflows: listOf(z.union([z.string().min(1), WorkflowSource])).describe(
@@ -49,6 +51,7 @@ export const Manifest = WorkspaceManifest.extend({
       manifest.templates ||
       manifest.aliases ||
       manifest.callers ||
+      manifest.exports ||
       manifest.modules ||
       manifest.agents ||
       manifest.workflows)

@@ -44,7 +44,7 @@ export interface FetchRequest {
   /** A path and query below the connection's URL. */
   readonly target: string;
   readonly headers?: HeaderPairs;
-  readonly body?: string;
+  readonly body?: string | Uint8Array;
   readonly timeoutMs: number;
 }
 
@@ -60,11 +60,19 @@ export type GatewayRequest =
 
 /** A tool call starts with `{`. */
 const REQUEST_PREFIX = "?";
+const NEWLINE = 0x0a;
 
+/** One line of JSON. A body of bytes follows it as it is. */
 export function encodeGatewayRequest(request: GatewayRequest): Buffer {
-  return Buffer.from(REQUEST_PREFIX + JSON.stringify(request));
+  if (request.op !== "fetch" || !(request.body instanceof Uint8Array))
+    return Buffer.from(REQUEST_PREFIX + JSON.stringify(request));
+  const { body, ...head } = request;
+  return Buffer.concat([Buffer.from(`${REQUEST_PREFIX}${JSON.stringify(head)}\n`), body]);
 }
 
 export function decodeGatewayRequest(body: Uint8Array): GatewayRequest | undefined {
-  return body[0] === REQUEST_PREFIX.charCodeAt(0) ? JSON.parse(Buffer.from(body.subarray(1)).toString()) : undefined;
+  if (body[0] !== REQUEST_PREFIX.charCodeAt(0)) return undefined;
+  const end = body.indexOf(NEWLINE);
+  const head = JSON.parse(Buffer.from(body.subarray(1, end < 0 ? undefined : end)).toString());
+  return end < 0 ? head : { ...head, body: body.subarray(end + 1) };
 }

@@ -10,6 +10,7 @@ import { isOperator, requireAccess } from "../../core/auth/identity.ts";
 import { existing } from "../../core/resources/resource.ts";
 import type { Store } from "../../core/store/store.ts";
 import { readAudit } from "../../observability/audit.ts";
+import type { Exports } from "../../observability/export/exports.ts";
 import type { LogIndex } from "../../observability/logs/log-index.ts";
 import { searchLogs } from "../../observability/logs/search.ts";
 import { fleetStatus, statusWithin } from "../../observability/status.ts";
@@ -20,7 +21,13 @@ const EXPLAIN_TIMEOUT_MS = 15 * SECOND;
 const TEST_TIMEOUT_MS = 120 * SECOND;
 
 /** What happened, what would happen, and how the fleet is. */
-export function observabilityRoutes({ documents }: Store, mesh: Mesh, fleet: Fleet, logIndex: LogIndex): Route[] {
+export function observabilityRoutes(
+  { documents }: Store,
+  mesh: Mesh,
+  fleet: Fleet,
+  logIndex: LogIndex,
+  exports: Exports,
+): Route[] {
   return [
     route({
       id: "logs",
@@ -47,11 +54,11 @@ export function observabilityRoutes({ documents }: Store, mesh: Mesh, fleet: Fle
       id: "status",
       method: "GET",
       path: "/status",
-      summary: "Show every process of the fleet",
+      summary: "Show every process of the fleet, and how each export stands",
       needs: "person",
       reply: api.Status,
       async answer({ identity, workspace }) {
-        const status = await fleetStatus(mesh.config, fleet);
+        const status = await fleetStatus(mesh.config, fleet, exports);
         const seesAll = isOperator(identity) || documents.list("workspace").length === 0;
         return seesAll ? status : statusWithin(status, workspace);
       },

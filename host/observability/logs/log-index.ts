@@ -1,7 +1,15 @@
 import type { Logger } from "pino";
 import { termsIn } from "../../../mesh/blocks.ts";
 import { openEnvironment } from "../../../mesh/environment.ts";
-import { LOG_NAMES, type LogName, type Logs, type Mesh, type Stop, type StoredBatch } from "../../../mesh/mesh.ts";
+import {
+  LOG_NAMES,
+  type LogName,
+  type LogSpan,
+  type Logs,
+  type Mesh,
+  type Stop,
+  type StoredBatch,
+} from "../../../mesh/mesh.ts";
 import { coalesce, logFailures, repeatEvery } from "../../../mesh/pacing.ts";
 import { Terms } from "../../../mesh/terms.ts";
 import { SECOND } from "../../../proto/units.ts";
@@ -48,6 +56,10 @@ export class LogIndex {
         return standIns.length > 0 ? standIns : logs.read(log, { ...page, limit });
       },
     };
+  }
+
+  span(log: LogName): Promise<LogSpan> {
+    return this.#mesh.logs.span(log);
   }
 
   async close(): Promise<void> {

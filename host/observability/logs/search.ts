@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { linesIn, termsIn } from "../../../mesh/blocks.ts";
-import type { Logs, StoredBatch } from "../../../mesh/mesh.ts";
+import type { LogSpan, StoredBatch } from "../../../mesh/mesh.ts";
 import type { LogPage, LogQuery, LogRecord } from "../../../proto/api/admin.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { parseJson } from "../../../proto/json.ts";
@@ -24,8 +24,13 @@ export async function searchLogs(index: LogIndex, query: LogQuery, workspace: st
   const { order = "newest", limit = 100, cursor } = query;
   const filter = filterOf(query, workspace);
   const logs = await index.narrowedTo(filter);
-  const places = cursor === undefined ? await startOf(logs, filter, order) : placesIn(cursor, filter.logs.length);
-  const readers = filter.logs.map((name, at) => new LogReader(logs, name, order, places[at] as ReadPosition));
+  const spans = await Promise.all(filter.logs.map((name) => index.span(name)));
+  const places = cursor === undefined ? spans.map((span) => startOf(span, order)) : placesIn(cursor, spans);
+  const expired =
+    (order === "oldest" && spans.some(({ first }, at) => (places[at] as ReadPosition)[0] < first)) || undefined;
+  const readers = filter.logs.map(
+    (name, at) => new LogReader(logs, name, order, heldPlace(places[at] as ReadPosition, spans[at] as LogSpan, order)),
+  );
   const live = cursor === undefined && order === "newest" ? cursorOf(places.map(([last]) => [last + 1, 0])) : undefined;
 
   const items: LogRecord[] = [];
@@ -48,27 +53,38 @@ export async function searchLogs(index: LogIndex, query: LogQuery, workspace: st
     if (items.length >= limit || busyMs > MAX_BUSY_MS || performance.now() > deadline) break;
   }
   items.sort((a, b) => (order === "oldest" ? 1 : -1) * (Date.parse(a.at) - Date.parse(b.at)));
-  return { items, dropped, more: next !== undefined, cursor: cursorOf(readers.map(({ place }) => place)), live };
+  return {
+    items,
+    dropped,
+    expired,
+    more: next !== undefined,
+    cursor: cursorOf(readers.map(({ place }) => place)),
+    live,
+  };
 }
 
-function startOf(logs: Pick<Logs, "read">, filter: LogFilter, order: Order): Promise<ReadPosition[]> {
-  return Promise.all(
-    filter.logs.map(async (name): Promise<ReadPosition> => {
-      if (order === "oldest") return [1, 0];
-      const [last] = await logs.read(name, { order, limit: 1 });
-      return [last?.position ?? 0, 0];
-    }),
-  );
+function startOf({ first, last }: LogSpan, order: Order): ReadPosition {
+  return [order === "oldest" ? first : last, 0];
+}
+
+/** Steps past what has expired, so that a follower is told of it once. */
+function heldPlace(place: ReadPosition, { first }: LogSpan, order: Order): ReadPosition {
+  return order === "oldest" && place[0] < first ? [first, 0] : place;
 }
 
 function cursorOf(places: readonly ReadPosition[]): string {
   return places.map((place) => place.join(".")).join("-");
 }
 
-function placesIn(cursor: string, count: number): ReadPosition[] {
-  const places = Places.length(count).safeParse(cursor.split("-").map((place) => place.split(".")));
-  if (places.success) return places.data;
-  throw new PcxError("invalid", "cursor: is not from an earlier page of this search; start again without it");
+function placesIn(cursor: string, spans: readonly LogSpan[]): ReadPosition[] {
+  const { data: places } = Places.length(spans.length).safeParse(cursor.split("-").map((place) => place.split(".")));
+  if (!places)
+    throw new PcxError("invalid", "cursor: is not from an earlier page of this search; start again without it");
+  if (spans.every(({ last }, at) => (places[at] as ReadPosition)[0] <= last + 1)) return places;
+  throw new PcxError(
+    "conflict",
+    "cursor: is past the end of the log, as after a move or a restore; start again without it",
+  );
 }
 
 async function nextBatch(

@@ -1,0 +1,67 @@
+import { hash } from "node:crypto";
+import { VERSION } from "../../../platform/version.ts";
+import type { ExportDocument, ExportedLog } from "../../../proto/telemetry/export.ts";
+
+/** How records are written for a receiver. A stored line goes in as text, and is never parsed. */
+export interface Format {
+  readonly contentType: string;
+  readonly defaultPath: string;
+  encode(log: ExportedLog, line: string): string;
+  bodyOf(records: readonly string[]): string;
+  /** The records that a successful reply says were not taken, and why. */
+  rejectedIn(reply: string): { count: number; why: string } | undefined;
+}
+
+/** From the record alone, so that it is the same on every host, on each attempt, and after a restore. */
+export function idOf(line: string): string {
+  return hash("sha256", line).slice(0, 32);
+}
+
+function withId(id: string, log: ExportedLog, line: string): string {
+  return `{"id":"${id}","log":"${log}",${line.slice(1)}`;
+}
+
+const jsonl: Format = {
+  contentType: "application/x-ndjson",
+  defaultPath: "",
+  encode: (log, line) => withId(idOf(line), log, line),
+  bodyOf: (records) => `${records.join("\n")}\n`,
+  rejectedIn: () => undefined,
+};
+
+const attribute = (key: string, plainText: string): string => `{"key":"${key}","value":{"stringValue":"${plainText}"}}`;
+const RESOURCE = `{"attributes":[${attribute("service.name", "pcx")},${attribute("service.version", VERSION)}]}`;
+const INFO = '"severityNumber":9,"severityText":"INFO"';
+const WARN = '"severityNumber":13,"severityText":"WARN"';
+const AT = /"at":"([^"]+)"/;
+const TRACE_ID = /"traceId":"[\da-f]{32}"/;
+
+/** OTLP over HTTP in its JSON encoding, where ids are hex, enums are numbers and 64-bit integers are text. */
+const otlp: Format = {
+  contentType: "application/json",
+  defaultPath: "/v1/logs",
+  encode(log, line) {
+    const id = idOf(line);
+    const ms = Date.parse(AT.exec(line)?.[1] ?? "");
+    const time = ms > 0 ? `"timeUnixNano":"${ms}000000",` : "";
+    const trace = log === "audit" ? undefined : TRACE_ID.exec(line)?.[0];
+    const attributes = `"attributes":[${attribute("log.record.uid", id)},${attribute("pcx.log", log)}]`;
+    const body = `"body":{"stringValue":${JSON.stringify(withId(id, log, line))}}`;
+    return `{${time}${log === "denied" ? WARN : INFO},${trace ? `${trace},` : ""}${attributes},${body}}`;
+  },
+  bodyOf: (records) =>
+    `{"resourceLogs":[{"resource":${RESOURCE},"scopeLogs":[{"scope":{"name":"pcx"},"logRecords":[${records.join(",")}]}]}]}`,
+  rejectedIn(reply) {
+    try {
+      const { rejectedLogRecords, errorMessage = "" } = JSON.parse(reply).partialSuccess;
+      const count = Math.trunc(Number(rejectedLogRecords));
+      return count > 0 ? { count, why: String(errorMessage) } : undefined;
+    } catch {
+      return undefined;
+    }
+  },
+};
+
+export function formatOf({ format }: ExportDocument): Format {
+  return format === "jsonl" ? jsonl : otlp;
+}
