@@ -9,6 +9,11 @@ export function bindingOf({ workspace, name, url }: Named & { readonly url: stri
   return `connection ${workspace}/${name} at ${originOf(url)}`;
 }
 
+/** For a login under way, which any change of the connection's origin or secret ends. */
+export function loginBinding(connection: ConnectionDocument): string {
+  return `a login to ${bindingOf(connection)} with ${connection.secret ?? "no secret"}`;
+}
+
 export function openConnectionSecret(
   connection: ConnectionDocument,
   keyring: Keyring,

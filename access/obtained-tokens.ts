@@ -4,10 +4,14 @@ import type { ConnectionDocument } from "../proto/config/documents.ts";
 
 /**
  * Where the tokens that gateways obtain for a connection are kept. It names the two origins that they go to, and the
- * refresh token that they descend from; all else may change, the secrets key too, and they stay.
+ * refresh token or login that they descend from; all else may change, the secrets key too, and they stay.
  */
-export function tokensKeyOf({ workspace, name, url }: ConnectionDocument, auth: Auth | undefined): string {
-  const descent = auth?.type === "oauth2" ? [originOf(auth.tokenUrl), `${auth.clientId}`, auth.refreshToken] : [];
+export function tokensKeyOf({ workspace, name, url, login }: ConnectionDocument, auth: Auth | undefined): string {
+  const descent = login
+    ? [login.at]
+    : auth?.type === "oauth2" && auth.tokenUrl
+      ? [originOf(auth.tokenUrl), `${auth.clientId}`, auth.refreshToken]
+      : [];
   return `${workspace}/${name}/${hash("sha256", JSON.stringify([originOf(url), ...descent])).slice(0, 32)}`;
 }
 

@@ -14,6 +14,8 @@ pcx schema > pcx.schema.json
 
 printf %s "$STRIPE_KEY" | pcx connection create stripe --url https://api.stripe.com --auth bearer
 pcx connection test stripe --path /v1/balance
+pcx connection login tracker
+pcx connection logout tracker
 pcx connection list
 printf %s "$ANTHROPIC_API_KEY" | pcx connection create claude --provider anthropic --auth key
 pcx connection show stripe

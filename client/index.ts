@@ -4,6 +4,7 @@ import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../prot
 import type { PageQuery } from "../proto/api/paging.ts";
 import type { SignInLink } from "../proto/api/session.ts";
 import type { ModuleInfo, Tool } from "../proto/api/tools.ts";
+import type { BegunLogin, NewLogin } from "../proto/config/login.ts";
 import type { Manifest } from "../proto/config/manifest.ts";
 import type { ConnectionTest, ConnectionTestOptions } from "../proto/gateway/connection-test.ts";
 import type { ExplainQuery, Explanation } from "../proto/gateway/explanation.ts";
@@ -52,6 +53,11 @@ export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, 
 export interface Client {
   readonly connections: Resource<api.Connection, api.NewConnection, api.ConnectionPatch> & {
     test(name: string, query?: ConnectionTestOptions): Promise<ConnectionTest>;
+    /** Gives the URL at which a person logs the connection in to its API. */
+    beginLogin(name: string, login: NewLogin): Promise<BegunLogin>;
+    /** `url` is where their browser was sent back to. */
+    finishLogin(name: string, url: string): Promise<api.Connection>;
+    logout(name: string): Promise<void>;
   };
   readonly callers: Resource<api.Caller, api.NewCaller, api.CallerPatch>;
   readonly tokens: {
@@ -121,6 +127,9 @@ export function createClient(options: ClientOptions): Client {
     connections: {
       ...resource(transport, "/connections"),
       test: (name, body = {}) => send("POST", `/connections/${piece(name)}/test`, { body }),
+      beginLogin: (name, body) => send("POST", `/connections/${piece(name)}/login`, { body }),
+      finishLogin: (name, url) => send("PUT", `/connections/${piece(name)}/login`, { body: { url } }),
+      logout: (name) => send("DELETE", `/connections/${piece(name)}/login`),
     },
     callers: resource(transport, "/callers"),
     tokens: {

@@ -17,6 +17,7 @@ const pages: RouteObject[] = [
   page("connections/_new", () =>
     import("./access/connections/form.tsx").then((form) => ({ default: form.NewConnectionPage })),
   ),
+  page("connections/_login", () => import("./access/connections/login.tsx")),
   page("connections/:name", () => import("./access/connections/connection.tsx")),
   page("connections/:name/edit", () =>
     import("./access/connections/form.tsx").then((form) => ({ default: form.EditConnectionPage })),

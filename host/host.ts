@@ -32,6 +32,7 @@ import { approvalRoutes } from "./api/routes/approvals.ts";
 import { boardRoutes } from "./api/routes/board.ts";
 import { caRoutes } from "./api/routes/ca.ts";
 import { configurationRoutes } from "./api/routes/configuration.ts";
+import { connectionLoginRoutes } from "./api/routes/connection-logins.ts";
 import { customModuleRoutes } from "./api/routes/custom-modules.ts";
 import { execRoutes } from "./api/routes/exec.ts";
 import { maintenanceRoutes } from "./api/routes/maintenance.ts";
@@ -64,6 +65,7 @@ import { Exports } from "./observability/export/exports.ts";
 import { LastUses } from "./observability/last-use.ts";
 import { LogIndex } from "./observability/logs/log-index.ts";
 import { UsageAggregator } from "./observability/usage/aggregator.ts";
+import { ConnectionLogins } from "./sign-in/connection-logins.ts";
 import { Sessions } from "./sign-in/sessions.ts";
 import { Workflows } from "./workflows/workflows.ts";
 
@@ -104,6 +106,7 @@ export class Host {
   readonly #ca: FleetCa;
   readonly #authenticator: ApiAuthenticator;
   readonly #sessions: Sessions;
+  readonly #logins: ConnectionLogins;
   readonly #modules: Modules;
   readonly #activity: ActivityRecorder;
   readonly #aggregator: UsageAggregator;
@@ -129,6 +132,7 @@ export class Host {
     this.#authenticator = new ApiAuthenticator(this.#store.documents, this.denyFile, deps.ownerToken);
     const sessionLifeMs = (): number => this.#settings.sessions.life;
     this.#sessions = new Sessions(mesh.state, this.#authenticator, sessionLifeMs);
+    this.#logins = new ConnectionLogins(mesh, this.#store);
     this.#modules = new Modules(deps, this.#store, this.#authenticator.directory, this.#ca);
     this.approvals = new Approvals(this.#store, this.#events);
     this.approvals.addKind(APPROVAL_KIND, onVerdict, (approval) =>
@@ -158,6 +162,7 @@ export class Host {
         sweepSecrets(mesh, replica),
         sweepBlobs(mesh, this.#store),
         this.#sessions.sweep(),
+        this.#logins.sweep(),
         sweepTokens(mesh.state, this.#store),
         this.agents.sweep(Date.now() - retentionMs()),
       ]);
@@ -239,6 +244,7 @@ export class Host {
       ...sessionRoutes(signIn),
       ...oidcRoutes(signIn),
       ...configurationRoutes(store, this.#modules, this.workflows, this.#deferredWorkflows),
+      ...connectionLoginRoutes(store, this.#logins),
       ...toolRoutes(this.#modules),
       ...customModuleRoutes(store, this.#modules, mesh.blobs),
       ...workflowRoutes(this.workflows),

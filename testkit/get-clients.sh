@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(github_api seaweedfs boto3 stock_clients go_client otelcol node_lts mcp_fetch coding_agents)
+ALL=(github_api seaweedfs boto3 stock_clients go_client otelcol node_lts mcp_fetch mcp_everything coding_agents)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -80,6 +80,14 @@ get_mcp_fetch() {
   [ ! -x .tools/mcp-fetch/bin/mcp-server-fetch ] || return 0
   echo "Fetching mcp-server-fetch $MCP_FETCH_VERSION into .tools/" >&2
   from_pypi mcp-fetch "mcp-server-fetch==$MCP_FETCH_VERSION"
+}
+
+MCP_EVERYTHING_VERSION=2026.8.31
+get_mcp_everything() {
+  [ ! -x .tools/mcp-everything/node_modules/.bin/mcp-server-everything ] || return 0
+  echo "Fetching server-everything $MCP_EVERYTHING_VERSION into .tools/" >&2
+  npm install --prefix "$(realpath .tools)/mcp-everything" --ignore-scripts --no-audit --no-fund --silent \
+    "@modelcontextprotocol/server-everything@$MCP_EVERYTHING_VERSION"
 }
 
 CLAUDE_CODE_VERSION=2.1.358

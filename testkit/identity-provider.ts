@@ -6,7 +6,7 @@ import { startUpstream, type Upstream } from "./upstream.ts";
 
 export const CLIENT_SECRET = "oidc-secret:0123456789/abcdef+%";
 const CLIENT_ID = "pcx";
-const PAGE = `<!doctype html><title>Provider</title><link rel="icon" href="data:,">
+export const LOGIN_PAGE = `<!doctype html><title>Provider</title><link rel="icon" href="data:,">
   <form><label>Login <input name="login"></label><button>Go on</button></form>`;
 
 export interface IdentityProvider extends Pick<Upstream, "url" | "seen"> {
@@ -48,7 +48,7 @@ export async function startIdentityProvider(accounts: Record<string, object>): P
 
 async function logIn(provider: Provider, request: IncomingMessage, response: ServerResponse): Promise<void> {
   const accountId = new URL(request.url as string, provider.issuer).searchParams.get("login");
-  if (accountId === null) return void response.writeHead(200, { "content-type": "text/html" }).end(PAGE);
+  if (accountId === null) return void response.writeHead(200, { "content-type": "text/html" }).end(LOGIN_PAGE);
   if (accountId === "") return provider.interactionFinished(request, response, { error: "access_denied" });
   const grant = new provider.Grant({ accountId, clientId: CLIENT_ID });
   grant.addOIDCScope("openid email profile");

@@ -21,6 +21,7 @@ interface ConnectionFlags {
 
 async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object | undefined> {
   if (type === undefined) return undefined;
+  if (type.toLowerCase() === "oauth2") return { type };
   const secret = await readSecret();
   if (type.toLowerCase() === "key") return { token: secret };
   return type.toLowerCase() === "basic"
@@ -41,7 +42,7 @@ export function addConnectionCommands(program: Command): void {
         .option("--extends <template>", "take the keys that it does not give from this template of pcx.yaml")
         .option(
           "--auth <type>",
-          "bearer, basic, header, query, or key for a provider; the secret is read from standard input",
+          "bearer, basic, header, query, or key for a provider, with the secret on standard input; oauth2 for a login",
         )
         .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
         .option("--env <name>", "a variable that holds a placeholder under `pcx exec`; repeatable", collect)
@@ -76,6 +77,29 @@ export function addConnectionCommands(program: Command): void {
         const rows = result.stages.map(({ stage, ok, ms, detail }) => [ok ? "ok" : "FAILED", stage, `${ms}ms`, detail]);
         await output.one(result, table(rows));
         if (!result.ok) process.exitCode = 1;
+      }),
+    );
+
+  connection
+    .command("login <name>")
+    .description("log a connection in to its API in a browser, by OAuth, and store its tokens")
+    .option("--redirect-uri <url>", "where the browser comes back to", "http://127.0.0.1:7409/callback")
+    .action(
+      hostAction<{ redirectUri: string }>(async ({ client, options: { redirectUri }, output }, name) => {
+        const { logIn } = await import("../connection-login.ts");
+        const result = await logIn(client, name, redirectUri, output);
+        const { expiresAt } = result.login ?? {};
+        const until = expiresAt ? ` The issuer gave no refresh token, so log in again by ${expiresAt}.` : "";
+        await output.one(result, `Connection ${name} is logged in.${until}`);
+      }),
+    );
+  connection
+    .command("logout <name>")
+    .description("forget a connection's login")
+    .action(
+      hostAction(async ({ client, output }, name) => {
+        await client.connections.logout(name);
+        await output.one({ connection: name }, `Connection ${name} is logged out.`);
       }),
     );
 

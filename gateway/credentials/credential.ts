@@ -5,14 +5,14 @@ import { nameOfPair, withoutPairs } from "../http/query.ts";
 import type { Body } from "../http/request.ts";
 import type { Destination } from "../upstream/destination.ts";
 import type { Grant } from "./grant.ts";
-import type { AccessToken } from "./token-store.ts";
+import type { AccessToken, Renewer } from "./token-store.ts";
 
 /** What a connection's `auth` adds to each request. */
 export interface Credential {
   readonly headers: RawHeaders;
   readonly query?: { readonly name: string; readonly pair: string };
   /** How it obtains tokens, which are bearer tokens unless it signs. Renewing, sharing and masking come with this. */
-  readonly grant?: Grant | undefined;
+  readonly grant?: Grant | Renewer | undefined;
   readonly sign?: Signer;
   /** What its upstream answers to a credential that is out of date, besides 401. */
   readonly refusalStatus?: number;

@@ -32,6 +32,8 @@ export interface Grant {
   readonly tokenFile?: string | undefined;
   /** `fileToken` is what `tokenFile` holds, or empty. */
   request(refreshToken: string | undefined, fileToken: string): TokenRequest;
+  /** What to do when the issuer refuses it, in place of the usual advice. */
+  readonly advice?: string;
   /** Undefined if the reply holds no token. */
   read(reply: Fields): Issued | undefined;
 }

@@ -6,17 +6,15 @@ import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
 import { FaultError } from "../http/fault.ts";
 import type { CredentialHolder } from "./credential.ts";
 import type { TokenEndpoint } from "./token-endpoint.ts";
-import type { AccessToken, StoredTokens, TokenStore } from "./token-store.ts";
+import type { Renewer, StoredTokens, TokenStore, ValidTokens } from "./token-store.ts";
 
 const POLL_MS = 50;
 /** Beyond the token request's own deadline: for storing the answer, and for clocks that differ. */
 const LEASE_MARGIN_MS = 15 * SECOND;
 const UNSTATED_LIFE_MS = HOUR;
 
-export type ValidTokens = StoredTokens & { readonly access: AccessToken };
-
 /** Gets a connection's next token once across the fleet: the gateway that wins a lease asks, and the others read. */
-export class Renewal {
+export class Renewal implements Renewer {
   readonly #store: TokenStore;
   readonly #endpoint: TokenEndpoint;
   readonly #name: string;

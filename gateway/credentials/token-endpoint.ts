@@ -36,7 +36,7 @@ export class TokenEndpoint {
   async ask(refreshToken: string | undefined): Promise<Issued> {
     const { url, headers, body, secrets } = this.grant.request(refreshToken, this.#fileToken());
     const { workspace, name, limits } = this.#connection.document;
-    const destination = this.#destinationOf(url);
+    const destination = destinationFor(this.#connection, url);
     const { host } = destination;
     const { record, reply } = await this.#deps.fetch({
       logAs: { workspace, caller: "pcx", rule: "token request", connection: name },
@@ -52,8 +52,10 @@ export class TokenEndpoint {
     const issued = reply && reply.status < 300 && this.grant.read(fields);
     if (issued) return issued;
     const { code = "upstream_failed", detail, address } = record;
+    const isRefused = reply && reply.status < 500 && reply.status !== 429;
+    const advice = (isRefused && this.grant.advice) || adviceOn(fields);
     const why = reply
-      ? `${host} answered ${reply.status}${quoteError(fields, secrets) ?? " with no token"}; ${adviceOn(fields)}`
+      ? `${host} answered ${reply.status}${quoteError(fields, secrets) ?? " with no token"}; ${advice}`
       : detail;
     if (code === "denied")
       throw new FaultError({
@@ -79,14 +81,14 @@ export class TokenEndpoint {
     const detail = `connection ${this.#connection.document.name} has no token, so nothing was sent: ${why}`;
     return new FaultError({ code, detail });
   }
+}
 
-  #destinationOf(url: URL): Destination {
-    const { destination, document, secret } = this.#connection;
-    // An API behind a private authority often takes its tokens from a public issuer.
-    const trust = url.origin === destination.origin ? "only" : "also";
-    const secureContext = document.tls && secureContextOf({ ...document.tls, key: secret.tlsKey }, trust);
-    return singleUse(url, destination.granted, secureContext);
-  }
+/** For a request to the issuer of a connection's tokens. */
+export function destinationFor({ destination, document, secret }: CredentialHolder, url: URL): Destination {
+  // An API behind a private authority often takes its tokens from a public issuer.
+  const trust = url.origin === destination.origin ? "only" : "also";
+  const secureContext = document.tls && secureContextOf({ ...document.tls, key: secret.tlsKey }, trust);
+  return singleUse(url, destination.granted, secureContext);
 }
 
 function adviceOn({ error }: Fields): string {

@@ -1,8 +1,7 @@
 import { hasCode, messageOf } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import { Masker } from "../masking/masker.ts";
-import type { Renewal, ValidTokens } from "./renewal.ts";
-import type { AccessToken } from "./token-store.ts";
+import type { AccessToken, Renewer, ValidTokens } from "./token-store.ts";
 
 /** After a failure, so that a busy connection does not flood its token endpoint. */
 const PAUSE_MS = SECOND;
@@ -23,7 +22,7 @@ export interface Watcher {
 /** One connection's token in this process. All who need a new one share one renewal. */
 export class TokenSource {
   readonly #secrets: readonly string[];
-  readonly #renewal: Renewal;
+  readonly #renewal: Renewer;
   readonly #watcher: Watcher;
   #token: Token | undefined;
   #renewing: Promise<Token> | undefined;
@@ -31,7 +30,7 @@ export class TokenSource {
   #replacing = false;
   #replacedAt = -Infinity;
 
-  constructor(secrets: readonly string[], renewal: Renewal, watcher: Watcher) {
+  constructor(secrets: readonly string[], renewal: Renewer, watcher: Watcher) {
     this.#secrets = secrets;
     this.#renewal = renewal;
     this.#watcher = watcher;

@@ -1,5 +1,6 @@
 import type { ConnectionWarnings } from "../telemetry/warnings.ts";
 import type { CredentialHolder } from "./credential.ts";
+import type { Grant, Issued } from "./grant.ts";
 import { Renewal } from "./renewal.ts";
 import { TokenEndpoint, type TokenEndpointDeps } from "./token-endpoint.ts";
 import { TokenSource } from "./token-source.ts";
@@ -26,7 +27,8 @@ export class TokenSources {
     const known = this.#sources.get(connection);
     if (known || !grant) return known;
     const { store, warnings } = this.#deps;
-    const renewal = new Renewal(store, new TokenEndpoint(this.#deps, connection, grant), connection);
+    const renewal =
+      "next" in grant ? grant : new Renewal(store, new TokenEndpoint(this.#deps, connection, grant), connection);
     const source = new TokenSource(connection.secrets, renewal, {
       onRenewing: (renewing) => {
         const forget = (): boolean => this.#renewals.delete(renewing);
@@ -37,6 +39,11 @@ export class TokenSources {
     });
     this.#sources.set(connection, source);
     return source;
+  }
+
+  /** One token request on the connection's terms. Nothing of it is kept. */
+  askOnce(connection: CredentialHolder, grant: Grant): Promise<Issued> {
+    return new TokenEndpoint(this.#deps, connection, grant).ask(undefined);
   }
 
   /** Resolves when the renewals under way have stored what they got. */

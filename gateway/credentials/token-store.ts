@@ -27,6 +27,14 @@ export interface StoredTokens {
   readonly fault?: Fault | undefined;
 }
 
+export type ValidTokens = StoredTokens & { readonly access: AccessToken };
+
+/** Where a connection's next token comes from. */
+export interface Renewer {
+  readonly holdsUnsaved: boolean;
+  next(refused: string | undefined): Promise<ValidTokens>;
+}
+
 /** The one bucket that gateways write. Every value is sealed. */
 export class TokenStore {
   readonly #state: State;

@@ -4,9 +4,11 @@ import { parseRange } from "../../netguard/ranges.ts";
 import type { ConnectionSecret } from "../../proto/config/connection.ts";
 import { type ConnectionDocument, documentKey } from "../../proto/config/documents.ts";
 import type { Limits } from "../../proto/config/limits.ts";
+import { loginSettingsOf } from "../../proto/config/login.ts";
 import { isMailUrl } from "../../proto/config/mail.ts";
 import type { Provider } from "../../proto/models/spec.ts";
 import type { CredentialHolder } from "../credentials/credential.ts";
+import { loginCredential } from "../credentials/login.ts";
 import { credentialOf } from "../credentials/types.ts";
 import { comparableName, pairsOf, type RawHeaders } from "../http/headers.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
@@ -47,7 +49,10 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
   const { workspace, name, limits, tls } = document;
   const url = new URL(document.url);
   const ranges = document.private ?? [];
-  const credential = credentialOf(secret.auth, url);
+  const loginSettings = (secret.auth || secret.login) && loginSettingsOf(secret.auth);
+  const credential = loginSettings
+    ? loginCredential(name, loginSettings, secret.login)
+    : credentialOf(secret.auth, url);
   const authHeader = credential.grant || credential.awsService ? "authorization" : credential.headers[0]?.toLowerCase();
   const fixed = Object.entries(secret.headers ?? {}).filter(([header]) => header.toLowerCase() !== authHeader);
   const fixedHeaders = fixed.flatMap(([header, value]) => [header, typeof value === "string" ? value : value.secret]);

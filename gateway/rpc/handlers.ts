@@ -48,6 +48,10 @@ const HANDLERS: { readonly [Question in GatewayRequest as Question["op"]]: Handl
     const { askIdentityProvider } = await import("./identity-provider.ts");
     return encodeJson(await askIdentityProvider(question, deps));
   },
+  login: async (question, deps) => {
+    const { answerForLogin } = await import("./login/flow.ts");
+    return encodeJson(await answerForLogin(question, deps));
+  },
   registry: askRegistry,
   download: askRegistry,
 };

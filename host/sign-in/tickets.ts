@@ -25,16 +25,16 @@ export interface Ticket extends SessionSubject {
 }
 
 /** Secrets that stand for a person for a time. Every host knows them, and the mesh holds only their hashes. */
-export class Tickets {
+export class Tickets<Held extends Pick<Ticket, "name" | "expiresAt"> = Ticket> {
   readonly #state: State;
   readonly #kind: string;
 
-  constructor(state: State, kind: "session" | "link") {
+  constructor(state: State, kind: "session" | "link" | "login") {
     this.#state = state;
     this.#kind = kind;
   }
 
-  async issue(ticket: Ticket): Promise<string> {
+  async issue(ticket: Held): Promise<string> {
     const secret = tagOf(ticket.name) + randomBytes(32).toString("hex");
     await this.#state.put(BUCKET, this.#keyOf(secret) as string, encodeJson(ticket));
     const held = await this.#state.list(BUCKET, { prefix: this.#prefixOf(ticket.name), limit: SWEEP_PAGE });
@@ -42,12 +42,12 @@ export class Tickets {
     return secret;
   }
 
-  async read(secret: string): Promise<Ticket | undefined> {
+  async read(secret: string): Promise<Held | undefined> {
     return unexpired(await this.#find(secret));
   }
 
   /** Uses the ticket up. If several requests race, on any hosts, only one gets it. */
-  async take(secret: string): Promise<Ticket | undefined> {
+  async take(secret: string): Promise<Held | undefined> {
     const stored = await this.#find(secret);
     try {
       if (stored) await this.#state.delete(BUCKET, stored.key, stored.revision);
@@ -94,7 +94,7 @@ function tagOf(name: string): string {
   return hash("sha256", name).slice(0, 16);
 }
 
-function unexpired(stored: Versioned | undefined): Ticket | undefined {
-  const ticket = stored && decodeJson<Ticket>(stored.value);
+function unexpired<Held extends Pick<Ticket, "expiresAt">>(stored: Versioned | undefined): Held | undefined {
+  const ticket = stored && decodeJson<Held>(stored.value);
   return ticket && ticket.expiresAt > Date.now() ? ticket : undefined;
 }

@@ -16,6 +16,7 @@ import {
   Tls,
 } from "./credentials.ts";
 import { Breaker, Limits } from "./limits.ts";
+import { type Login, LoginInfo } from "./login.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { parsePathRule } from "./rule-syntax.ts";
 import { StandardWebhooks } from "./standard-webhooks.ts";
@@ -142,6 +143,7 @@ export type ConnectionSpec = z.infer<typeof ConnectionSpec>;
 /** The part of a connection that is only ever stored sealed. */
 export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers"> & {
   readonly tlsKey?: string;
+  readonly login?: Login;
   /** For one that extends a template: the keys that it gave itself. */
   readonly own?: object;
 };
@@ -149,7 +151,14 @@ export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers"> & {
 /** The part that may be shown. */
 export const ConnectionShape = ConnectionKeys.extend({
   extends: z.string().optional(),
-  auth: z.object({ type: z.string(), name: z.string().optional() }).optional(),
+  auth: z
+    .object({
+      type: z.string(),
+      name: z.string().optional(),
+      login: z.literal(true).optional().describe("Its tokens come from a login."),
+    })
+    .optional(),
+  login: LoginInfo.optional(),
   headers: z.array(z.string()).optional(),
   tls: z.object({ ca: z.string().optional(), cert: z.string().optional() }).optional(),
 });

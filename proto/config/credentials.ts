@@ -17,7 +17,7 @@ export const Key = HeaderText.trim().min(1, "is empty");
 /** YAML reads an id of digits as a number. */
 const Id = z.union([Key, z.int().min(0)]);
 
-const TokenUrl = checkedText((text) => {
+export const TokenUrl = checkedText((text) => {
   const url = URL.parse(text);
   if (!/^https?:$/.test(url?.protocol ?? "")) return "write a URL that starts with https:// or http://";
   return url?.username || url?.password ? "a URL may not hold a user or password" : undefined;
@@ -46,17 +46,31 @@ const Scope = z.union([Text, z.array(Text).max(100)]);
 /** On each gateway's machine, whose `tokenFiles` setting must list it. */
 export const TokenFile = z.string().regex(/^\/.{1,1000}$/, "write the file's whole path, starting with /");
 
-export const OAuth2 = z.strictObject({
-  type: z.literal("oauth2"),
-  tokenUrl: TokenUrl,
-  clientId: Id,
-  clientSecret: Key.optional(),
-  refreshToken: Key.optional().describe("Without one, the grant is client_credentials."),
-  scope: Scope.optional(),
-  params: z.record(z.string().max(100), Text).optional().describe("More fields for the token request."),
-  clientAuth: keyword(["basic", "body"]).optional().describe("Where the client's id and secret go. Default: basic."),
-  user: Key.optional().describe("For mail: the mailbox to sign in as. Default: the address in `from`."),
-});
+export const OAuth2 = z
+  .strictObject({
+    type: z.literal("oauth2"),
+    tokenUrl: TokenUrl.optional().describe("Without one, `pcx connection login` finds the endpoints."),
+    authorizeUrl: TokenUrl.optional().describe("Where `pcx connection login` sends a person."),
+    issuer: TokenUrl.optional().describe("Of a login. Default: the one that the API names."),
+    authorizeParams: z.record(z.string().max(100), Text).optional().describe("More fields for the page of a login."),
+    clientId: Id.optional().describe("Without one, `pcx connection login` registers a client."),
+    clientSecret: Key.optional(),
+    refreshToken: Key.optional().describe("Without one or a login, the grant is client_credentials."),
+    scope: Scope.optional(),
+    params: z.record(z.string().max(100), Text).optional().describe("More fields for the token request."),
+    clientAuth: keyword(["basic", "body"]).optional().describe("Where the client's id and secret go. Default: basic."),
+    user: Key.optional().describe("For mail: the mailbox to sign in as. Default: the address in `from`."),
+  })
+  .superRefine((auth, context) => {
+    const complain = (key: string, message: string): void => context.addIssue({ code: "custom", path: [key], message });
+    const { tokenUrl, authorizeUrl, refreshToken } = auth;
+    if (!tokenUrl && (authorizeUrl || refreshToken)) complain("tokenUrl", "is missing");
+    if (auth.clientId === undefined && (tokenUrl || auth.clientSecret)) complain("clientId", "is missing");
+    if (tokenUrl && !authorizeUrl && (auth.issuer || auth.authorizeParams))
+      complain("authorizeUrl", "is missing; a login needs it beside tokenUrl");
+    if (authorizeUrl && refreshToken)
+      complain("refreshToken", "comes from the login; remove it, or remove authorizeUrl");
+  });
 export type OAuth2 = z.infer<typeof OAuth2>;
 
 export const GitHubApp = z.strictObject({

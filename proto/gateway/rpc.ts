@@ -1,5 +1,6 @@
 import type { CallerSpec } from "../config/caller.ts";
 import type { Named } from "../config/documents.ts";
+import type { LoginRequest } from "../config/login.ts";
 import type { ProviderRequest } from "../config/oidc.ts";
 import type { HeaderPairs } from "../module/http-port.ts";
 import type { ConnectionTestOptions } from "./connection-test.ts";
@@ -54,6 +55,7 @@ export type GatewayRequest =
   | ({ readonly op: "test" } & ConnectionTestRequest)
   | SpansRequest
   | FetchRequest
+  | LoginRequest
   | ProviderRequest
   | RegistryRequest
   | DownloadRequest;

@@ -24,6 +24,7 @@ import {
 } from "../resource.tsx";
 import { CREDENTIALS } from "./credentials.ts";
 import { describeCredential, KINDS, kindOf, PROVIDERS } from "./kinds.ts";
+import { Login } from "./login.tsx";
 import { ConnectionTester } from "./tester.tsx";
 
 export default function ConnectionPage(): ReactNode {
@@ -49,6 +50,7 @@ export default function ConnectionPage(): ReactNode {
           <>
             <OwnerNotice of={connection} />
             <Settings of={connection} />
+            {(connection.login || connection.auth?.login) && <Login of={connection} mayChange={can.administer} />}
             {can.administer && <ConnectionTester key={name} name={name} isMail={kindOf(connection) === "mail"} />}
             <Usage of={connection} />
             <RecentTraffic kind="connection" name={name} />

@@ -43,16 +43,22 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
   oauth2: {
     label: "OAuth2",
     fields: [
-      text("tokenUrl", "Token URL"),
-      text("clientId", "Client id"),
+      text("tokenUrl", "Token URL", { ...OPTIONAL, hint: "Leave all empty to log in to an MCP server." }),
+      text("authorizeUrl", "Authorization URL", { ...OPTIONAL, hint: "With one, a person logs in." }),
+      text("issuer", "Issuer", { ...OPTIONAL, hint: "For a login, in place of the two URLs." }),
+      text("clientId", "Client id", OPTIONAL),
       secret("clientSecret", "Client secret", OPTIONAL),
-      secret("refreshToken", "Refresh token", { ...OPTIONAL, hint: "Without one, the grant is client_credentials." }),
+      secret("refreshToken", "Refresh token", {
+        ...OPTIONAL,
+        hint: "Without one or a login, the grant is client_credentials.",
+      }),
       text("scope", "Scope", OPTIONAL),
       text("clientAuth", "The client signs in", {
         ...OPTIONAL,
         control: { "": "In a Basic header", body: "In the body" },
       }),
       pairs("params", "More fields for the token request", "Add a field"),
+      pairs("authorizeParams", "More fields for the login page", "Add a login field"),
     ],
   },
   "github-app": {

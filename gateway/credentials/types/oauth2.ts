@@ -3,14 +3,15 @@ import { SECOND } from "../../../proto/units.ts";
 import type { Credential } from "../credential.ts";
 import { type Grant, isToken, positive } from "../grant.ts";
 
-export function oauth2(auth: OAuth2): Credential {
+/** With its endpoint and client known. Those of a login come from `login.ts`. */
+export function oauth2(auth: OAuth2): Credential & { readonly grant: Grant } {
   return { headers: [], grant: grantOf(auth), secrets: [auth.clientSecret ?? "", auth.refreshToken ?? ""] };
 }
 
 function grantOf(auth: OAuth2): Grant {
   const { clientSecret, scope, params, clientAuth } = auth;
   const clientId = `${auth.clientId}`;
-  const url = new URL(auth.tokenUrl);
+  const url = new URL(auth.tokenUrl as string);
   return {
     url,
     firstRefreshToken: auth.refreshToken,

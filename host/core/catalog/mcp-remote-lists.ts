@@ -67,10 +67,10 @@ export class RemoteLists {
     if (!listing.failure) this.#ask(entry, listing);
   }
 
-  /** A server is asked as soon as its module, its connection or that one's login changes. */
+  /** A server is asked as soon as its module or its connection changes, as a login makes it. */
   follow(changedKeys: readonly string[]): void {
     const catalog = this.#deps.catalog();
-    const changed = new Set(changedKeys.filter((key) => /^(module|(disabled-)?connection(-login)?)\//.test(key)));
+    const changed = new Set(changedKeys.filter((key) => /^(module|(disabled-)?connection)\//.test(key)));
     if (changed.size === 0) return;
     for (const key of changed) this.#listings.delete(key);
     for (const { workspace, name, mcp } of catalog.documents.list("module")) {

@@ -2,8 +2,9 @@ import { isDeepStrictEqual } from "node:util";
 import { bindingOf, openConnectionSecret } from "../../../access/connection-secret.ts";
 import { keyIdOf } from "../../../access/keyring.ts";
 import type { Connection, ConnectionPatch, SecretInfo } from "../../../proto/api/admin.ts";
-import { type Auth, type ConnectionSpec, providerAt } from "../../../proto/config/connection.ts";
+import { type Auth, type ConnectionSpec, originOf, providerAt } from "../../../proto/config/connection.ts";
 import type { ConnectionDocument, Documents, Named, Owner } from "../../../proto/config/documents.ts";
+import { type Login, loginSettingsOf } from "../../../proto/config/login.ts";
 import type { WorkspaceManifest } from "../../../proto/config/manifest.ts";
 import {
   type ConnectionTemplate,
@@ -90,8 +91,9 @@ function write(transaction: Transaction, named: Named, spec: ConnectionSpec, own
   const { workspace, name } = named;
   const { auth, headers, tls, ...plain } = spec;
   if (owner === "api") refuseWhatOnlyTheFileMayName(own ?? spec);
-  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, own });
   const stored = transaction.documents.get("connection", workspace, name);
+  const login = stored && lastingLogin(transaction, stored, spec);
+  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, own, login });
   const storedId = stored?.secret;
   const binding = bindingOf({ workspace, name, url: spec.url });
   const secret = Object.keys(hidden).length > 0 ? transaction.sealUnlessSame(binding, hidden, storedId) : undefined;
@@ -102,7 +104,12 @@ function write(transaction: Transaction, named: Named, spec: ConnectionSpec, own
     owner,
     extends: own?.extends,
     ...plain,
-    auth: auth && { type: auth.type, name: "name" in auth ? auth.name : undefined },
+    auth: auth && {
+      type: auth.type,
+      name: "name" in auth ? auth.name : undefined,
+      login: loginSettingsOf(auth) && (true as const),
+    },
+    login: login && stored?.login,
     headers: headers && Object.keys(headers),
     tls: tls && { ca: tls.ca, cert: tls.cert },
     secret,
@@ -118,6 +125,38 @@ function refuseWhatOnlyTheFileMayName(written: ConnectionSpec | Extension): void
     "denied",
     `denied: auth.tokenFile names a file of the gateways, which only pcx.yaml may do; ${advice}`,
   );
+}
+
+/** A login outlasts any change but one of where its tokens go, who asks for them, or what they are for. */
+function lastingLogin(transaction: Transaction, stored: ConnectionDocument, spec: ConnectionSpec): Login | undefined {
+  if (!stored.login) return undefined;
+  const termsOf = (url: string, auth: Auth | undefined): unknown => {
+    const settings = loginSettingsOf(auth);
+    const { tokenUrl, issuer, clientId, scope = [] } = settings ?? {};
+    return settings && [originOf(url), tokenUrl, issuer, `${clientId}`, [scope].flat().join(" ")];
+  };
+  try {
+    const { auth, login } = openConnectionSecret(stored, transaction.keyring, transaction.replica);
+    return isDeepStrictEqual(termsOf(stored.url, auth), termsOf(spec.url, spec.auth)) ? login : undefined;
+  } catch {
+    // A damaged secret must not keep a new one from taking its place.
+    return undefined;
+  }
+}
+
+/** Stores a login in the connection's secret, or with none, forgets the one that is there. */
+export function setLogin(
+  transaction: Transaction,
+  stored: ConnectionDocument,
+  given: { readonly login: Login; readonly by: string } | undefined,
+): void {
+  const { login, by = "" } = given ?? {};
+  const hidden = withPatch(openConnectionSecret(stored, transaction.keyring, transaction.replica), { login });
+  const secret =
+    Object.keys(hidden).length > 0 ? transaction.sealUnlessSame(bindingOf(stored), hidden, stored.secret) : undefined;
+  const expiresAt = login?.expiresAt === undefined ? undefined : new Date(login.expiresAt).toISOString();
+  const shown = login && { by, at: new Date().toISOString(), renews: login.refreshToken !== undefined, expiresAt };
+  transaction.put("connection", [stored.workspace, stored.name], { ...stored, login: shown, secret }, secret);
 }
 
 /** A new provider with a new key, at a `url` that is still the old provider's, is a line that someone forgot. */
@@ -145,7 +184,7 @@ export function updateConnection(transaction: Transaction, target: ResourceRef, 
     updateExtension(transaction, stored, patch);
     return;
   }
-  const { workspace, name, owner: _owner, secret: _secret, ...shape } = stored;
+  const { workspace, name, owner: _owner, secret: _secret, login: _shown, ...shape } = stored;
   if (patch.extends) throw new PcxError("invalid", `connection ${name} extends no template; make a new one that does`);
   const keepsSecret =
     (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||
@@ -158,9 +197,11 @@ export function updateConnection(transaction: Transaction, target: ResourceRef, 
       `the secret of connection ${name} is bound to its present origin; give auth, headers and tls again with the new url, ${url}`,
     );
   }
-  const { tlsKey, ...secret } = keepsSecret
-    ? openConnectionSecret(stored, transaction.keyring, transaction.replica)
-    : {};
+  const {
+    tlsKey,
+    login: _login,
+    ...secret
+  } = keepsSecret ? openConnectionSecret(stored, transaction.keyring, transaction.replica) : {};
   const tls = tlsKey ? { ...shape.tls, key: tlsKey } : shape.tls;
   write(transaction, stored, parse(WholeConnection, withPatch({ ...shape, ...secret, tls }, patch)), "api");
 }

@@ -48,7 +48,8 @@ export function storedTemplate({ documents, replica, keyring }: Transaction, nam
 export function originsOf(
   spec: Pick<ConnectionTemplate, "url" | "provider"> & { auth?: object | undefined },
 ): [api?: string, tokens?: string] {
-  const tokenUrl = valueAt(spec, ["auth", "tokenUrl"]) ?? valueAt(spec, ["auth", "apiUrl"]);
+  const tokenUrl =
+    valueAt(spec, ["auth", "tokenUrl"]) ?? valueAt(spec, ["auth", "issuer"]) ?? valueAt(spec, ["auth", "apiUrl"]);
   const url = spec.url ?? (spec.provider && PROVIDER_URLS[spec.provider]);
   return [url && originOf(url), URL.parse(`${tokenUrl}`)?.origin];
 }
