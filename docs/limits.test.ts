@@ -37,6 +37,8 @@ import * as sessions from "../gateway/mail/sessions.ts";
 import * as codings from "../gateway/masking/codings.ts";
 import * as compressedReply from "../gateway/masking/compressed-reply.ts";
 import * as grpcMessages from "../gateway/masking/grpc-messages.ts";
+import * as remoteServer from "../gateway/mcp/remote-server.ts";
+import * as mcpSession from "../gateway/mcp/session.ts";
 import * as judge from "../gateway/models/judge.ts";
 import * as modelsRequestBody from "../gateway/models/request-body.ts";
 import * as listing from "../gateway/models/unified/listing.ts";
@@ -82,6 +84,7 @@ import * as exportFeed from "../host/observability/export/feed.ts";
 import * as exportReceiver from "../host/observability/export/receiver.ts";
 import * as refusals from "../host/observability/logs/refusals.ts";
 import * as daySums from "../host/observability/usage/day-sums.ts";
+import * as connectionLogins from "../host/sign-in/connection-logins.ts";
 import * as people from "../host/sign-in/people.ts";
 import * as provider from "../host/sign-in/provider.ts";
 import * as tickets from "../host/sign-in/tickets.ts";
@@ -152,6 +155,7 @@ import * as protoJson from "../proto/json.ts";
 import * as modelsSpec from "../proto/models/spec.ts";
 import * as frames from "../proto/module/frames.ts";
 import * as moduleJson from "../proto/module/json.ts";
+import * as moduleMcpServer from "../proto/module/mcp-server.ts";
 import * as openapi from "../proto/module/openapi.ts";
 import * as parseDeclaration from "../proto/module/parse-declaration.ts";
 import * as progress from "../proto/module/progress.ts";
@@ -335,7 +339,8 @@ const IN_CODE = {
   "Sums of usage in one reply": [daySums.MAX_SUMS],
   "People from OpenID Connect, in all": [people.MAX_PEOPLE],
   "Sign-ins that wait for the identity provider": [provider.MAX_OPEN_REQUESTS],
-  "One person's sessions, or sign-in links": [tickets.MAX_TICKETS_EACH],
+  "The time to finish a connection's login": [connectionLogins.LOGIN_LIFE_MS],
+  "One person's sessions, sign-in links, or unfinished logins of connections": [tickets.MAX_TICKETS_EACH],
 
   // Calls and modules
   "A call's arguments, or its reply": [moduleJson.MAX_MESSAGE_BYTES, contents.MAX_READ_BYTES],
@@ -370,6 +375,13 @@ const IN_CODE = {
   "Progress reports in one MCP call": [progress.MAX_PROGRESS_REPORTS],
   "The message of a progress report": [progress.MAX_MESSAGE_LENGTH],
   "An MCP server's list of tools": [toolList.MAX_LIST_CHARACTERS, toolList.MAX_PAGES],
+  "The time for a remote MCP server's handshake, and again for its list": [mcpSession.MAX_WAIT_MS],
+  "The age of a remote MCP server's list": [moduleMcpServer.LIST_LIFE_MS],
+  "A remote MCP server's reply": [pipelineFetch.MAX_REPLY_BYTES],
+  "Sessions with one remote MCP server, on each gateway worker": [
+    remoteServer.MAX_SESSIONS,
+    remoteServer.SESSION_IDLE_MS,
+  ],
 
   // Packages
   "A module's folder": [

@@ -1,14 +1,17 @@
 import { request as forward } from "node:http";
 import { fileURLToPath } from "node:url";
+import { load } from "js-yaml";
 import { expect } from "vitest";
 import { consentAt, startAuthorizationServer } from "../../testkit/authorization-server.ts";
 import { until } from "../../testkit/gateway.ts";
+import { blockIn, commandsIn, follow, startInShell } from "../../testkit/manual.ts";
 import { textOf } from "../../testkit/mcp.ts";
 import { testInNamespace } from "../../testkit/namespaces.ts";
-import { launch, launchPcx, startPcx } from "../../testkit/pcx.ts";
+import { launch, startPcx } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { LOOPBACK, startUpstream } from "../../testkit/upstream.ts";
 
+const GUIDE = "docs/guides/remote-mcp.md";
 const PROGRAM = fileURLToPath(
   new URL("../../.tools/mcp-everything/node_modules/.bin/mcp-server-everything", import.meta.url),
 );
@@ -33,25 +36,23 @@ testInNamespace("server-everything works behind OAuth, from login to a call to a
     request.pipe(onward.on("error", () => response.destroy()));
   });
   const url = `${front.url}/mcp`;
-  const { owner, folder } = await startPcx({
-    connections: { everything: { url, private: LOOPBACK, auth: { type: "oauth2" } } },
-    modules: { everything: { mcp: { connection: "everything" } } },
-  });
+  const config = load(blockIn(GUIDE, "Name the server", "yaml"));
+  Object.assign(config.connections.tracker, { url, private: LOOPBACK });
+  const { owner, folder } = await startPcx(config);
 
   issuer.lifeSeconds = 4;
-  const login = launchPcx(["connection", "login", "everything"], { cwd: folder });
+  const login = startInShell(commandsIn(GUIDE, "Log in")[0], { cwd: folder });
   const [page] = await until(() => /^http\S+$/m.exec(login.stderr()));
   await fetch(await consentAt(page));
   expect(await login.exited).toMatchObject({ code: 0 });
 
-  const echo = () => textOf(owner, "everything.echo", { message: "hello" });
+  const echo = () => textOf(owner, "tracker.echo", { message: "hello" });
   expect(await echo()).toBe("Echo: hello");
-  expect((await owner.modules.get("everything")).tools.length).toBeGreaterThan(10);
+  const [shown, token] = await follow(commandsIn(GUIDE, "Give the agent its tools"), { cwd: folder });
+  expect([shown, token]).toMatchObject([{ code: 0, stdout: expect.stringContaining("tracker.get-sum") }, { code: 0 }]);
   const reports = [];
   const input = { duration: 0.3, steps: 3 };
-  await owner.tools.follow("everything.trigger-long-running-operation", input, ({ progress }) =>
-    reports.push(progress),
-  );
+  await owner.tools.follow("tracker.trigger-long-running-operation", input, ({ progress }) => reports.push(progress));
   expect(reports).toEqual([1, 2, 3]);
 
   const lastToken = () => front.seen.at(-1).headers.authorization;
