@@ -183,7 +183,7 @@ test("on a mesh, a login and its rotated token outlast an apply, a new key and a
   });
 
   await gateway.stop();
-  expect(await runPcx(["key", "add", "--key", "key"], { cwd: folder })).toMatchObject({ code: 0 });
+  expect(await runPcx(["key", "add", "key"], { cwd: folder })).toMatchObject({ code: 0 });
   await owner.rotateKey();
   const backup = await new Response(await owner.backup()).blob();
   await host.stop();
