@@ -36,8 +36,8 @@ test("the README lists every page of the manual", () => {
 
 test("every sample of pcx.yaml is valid", () => {
   const file = join(scratchFolder(), "pcx.yaml");
-  // A single line is a part of something else, and steps belong to a workflow.
-  const isConfiguration = (block) => block.trim().includes("\n") && !/^ +tool: /m.test(block);
+  // A single line is a part of something else, steps belong to a workflow, and paths to an API.
+  const isConfiguration = (block) => block.trim().includes("\n") && !/^( +tool: |paths:$)/m.test(block);
   const samples = PAGES.flatMap((page) => blocksIn(readPage(page), "yaml")).filter(isConfiguration);
   expect(samples.length).toBeGreaterThan(20);
   for (const sample of samples) {

@@ -44,10 +44,8 @@ export function createHttpModule(port: HttpPort): Module {
         return { status, headers, ...contentOf(body, headers["content-type"]), next: nextLink(ask, headers.link) };
       else {
         const quoted = body.length > 0 ? `: ${body.toString("utf8", 0, QUOTED_BYTES).trim()}` : "";
-        throw new ModuleError(
-          "upstream_failed",
-          `${describe(record)} answered ${status}, which "accept" does not list${quoted}`,
-        );
+        const unlisted = asked.accept.length > 0 ? `, which "accept" does not list` : "";
+        throw new ModuleError("upstream_failed", `${describe(record)} answered ${status}${unlisted}${quoted}`);
       }
     }
   }
