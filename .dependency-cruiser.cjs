@@ -27,7 +27,13 @@ const gatewayFloors = [
 ].map((floor) => floor.map((folder) => `gateway/${folder}`));
 // And inside the host. Each list orders all the subfolders of one folder.
 const hostFloors = {
-  host: [["core"], ["installer", "mcp", "observability", "sign-in"], ["workflows", "agents"], ["apply"], ["api"]],
+  host: [
+    ["core"],
+    ["events", "installer", "mcp", "notify", "observability", "sign-in"],
+    ["workflows", "agents"],
+    ["apply"],
+    ["api"],
+  ],
   "host/core": [["store", "outbound", "openapi"], ["auth"], ["resources", "approvals"], ["catalog"], ["calls"]],
   "host/workflows": [["language"], ["permissions"], ["versions"], ["runs"], ["restore"], ["triggers"]],
   "host/installer": [["dependencies"]],

@@ -80,6 +80,8 @@ pcx approvals apr_5f1c09a2b7d3
 pcx approve apr_5f1c09a2b7d3 -m "It only reads"
 pcx reject apr_5f1c09a2b7d3 -m "Ask for one repository"
 pcx withdraw apr_5f1c09a2b7d3
+pcx notify test
+pcx notify list
 
 pcx chat triage "What came in today?" --conversation daily
 pcx agent put triage triage.yaml

@@ -15,6 +15,7 @@ import { addInterceptionCommands } from "./commands/interception.ts";
 import { addKeyCommands } from "./commands/keys.ts";
 import { addLogCommands } from "./commands/logs.ts";
 import { addMcpCommand } from "./commands/mcp.ts";
+import { addNotifyCommands } from "./commands/notify.ts";
 import { addRunCommands } from "./commands/runs.ts";
 import { addServeCommands } from "./commands/serve.ts";
 import { addStatusCommands } from "./commands/status.ts";
@@ -45,6 +46,7 @@ export function createProgram(): Command {
   addWorkflowCommands(program.commandsGroup("Workflows:"));
   addRunCommands(program);
   addApprovalCommands(program);
+  addNotifyCommands(program);
   addAgentCommands(program.commandsGroup("Agents:"));
   addServeCommands(program.commandsGroup("Run:"));
   addExecCommand(program);

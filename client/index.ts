@@ -1,6 +1,7 @@
 import type * as api from "../proto/api/admin.ts";
 import type { Approval, ApprovalQuery, Decision } from "../proto/api/approvals.ts";
 import type { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../proto/api/history.ts";
+import type { NotifyStatus, NotifyTest } from "../proto/api/notify.ts";
 import type { PageQuery } from "../proto/api/paging.ts";
 import type { SignInLink } from "../proto/api/session.ts";
 import type { ModuleInfo, Tool } from "../proto/api/tools.ts";
@@ -47,7 +48,18 @@ export type { Installed, Review, Tested } from "../proto/api/custom-modules.ts";
 export { type FailureCode, PcxError } from "../proto/failure.ts";
 export { Decimal, parseJson, stringifyJson } from "../proto/json.ts";
 export type { Run, RunOutline, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
-export type { Approval, ClientOptions, ConnectionTest, Explanation, ModuleInfo, Tool, UsageQuery, UsageSum };
+export type {
+  Approval,
+  ClientOptions,
+  ConnectionTest,
+  Explanation,
+  ModuleInfo,
+  NotifyStatus,
+  NotifyTest,
+  Tool,
+  UsageQuery,
+  UsageSum,
+};
 
 /** The HTTP API. Every method fails with a `PcxError`. */
 export interface Client {
@@ -96,6 +108,8 @@ export interface Client {
     reject(id: string, decision?: Decision): Promise<Approval>;
     withdraw(id: string, decision?: Decision): Promise<Approval>;
   };
+  /** The `notify` rules of pcx.yaml. */
+  readonly notify: { list(): Promise<NotifyStatus[]>; test(): Promise<NotifyTest[]> };
   /** Those who have signed in through the OpenID Connect provider. */
   readonly people: { forget(name: string): Promise<void> };
   readonly session: {
@@ -169,6 +183,10 @@ export function createClient(options: ClientOptions): Client {
       approve: (id, body) => send("POST", `/approvals/${piece(id)}/approve`, { body }),
       reject: (id, body) => send("POST", `/approvals/${piece(id)}/reject`, { body }),
       withdraw: (id, body) => send("POST", `/approvals/${piece(id)}/withdraw`, { body }),
+    },
+    notify: {
+      list: () => list("/notify"),
+      test: async () => (await send<{ items: NotifyTest[] }>("POST", "/notify/test")).items,
     },
     people: { forget: (name) => send("DELETE", `/people/${piece(name)}`) },
     session: { link: () => send("POST", "/session/links"), endAll: () => send("DELETE", "/sessions") },

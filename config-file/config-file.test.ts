@@ -175,6 +175,27 @@ test("a right is judged by its own workspace's connections", () => {
   ]);
 });
 
+test("a notify rule that can deliver nothing is warned of, and a wrong path is refused without being quoted", () => {
+  const fileOf = (...rules) => {
+    const notify = rules.map((rule) => ({ on: "Run.Failed", ...rule }));
+    const connections = { shop: { url: "https://shop.test" }, outbox: { url: "smtp://mail.test" } };
+    return new ConfigFile(saved(JSON.stringify({ connections, notify })));
+  };
+  const to = "ops@example.com";
+  const file = fileOf(
+    ...[
+      { connection: "shop", path: " /hook\r\n" },
+      { connection: "outbox", to },
+    ],
+    ...[{ connection: "shop", to }, { connection: "outbox" }, { connection: "chat" }],
+  );
+  expect(file.manifest().notify[0]).toEqual({ on: ["run.failed"], connection: "shop", path: "/hook" });
+  expect(file.warnings().map((line) => line.split(": ")[1])).toEqual([2, 3, 4].map((at) => `notify[${at}].connection`));
+  const wrong = fileOf({ connection: "shop", path: `https://chat.test/${SECRET}` });
+  expect(() => wrong.check()).toThrow("a path that starts with /");
+  expect(() => wrong.check()).not.toThrow(SECRET);
+});
+
 test("pcx check warns of a rule that can never match, and still passes", async () => {
   const folder = scratchFolder();
   writeFileSync(join(folder, "pcx.yaml"), 'callers:\n  ci: { hosts: [api.shop.test], denyHosts: ["*"] }\n');

@@ -2,6 +2,7 @@
 import { HostRules } from "../access/host-rules.ts";
 import { matchesName } from "../access/wildcards.ts";
 import type { RightsSpec } from "../proto/config/caller.ts";
+import { isMailUrl } from "../proto/config/mail.ts";
 import { type Manifest, type WorkspaceManifest, workspacesOf } from "../proto/config/manifest.ts";
 import { type PathRule, parseHostRule, parsePathRule } from "../proto/config/rule-syntax.ts";
 import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
@@ -30,7 +31,29 @@ export function deadRulesIn(manifest: Manifest): ValidationError[] {
       return declared ? below(path, deadConnectionRights(grant, declared)) : [];
     }),
   );
-  return [...ofSenders, ...ofGroups];
+  const ofNotify = [...workspaces].flatMap(([workspace, declared]) =>
+    below(manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [], deadNotifyRules(declared)),
+  );
+  return [...ofSenders, ...ofGroups, ...ofNotify];
+}
+
+function deadNotifyRules({ notify, connections = {} }: WorkspaceManifest): ValidationError[] {
+  return itemsOf(notify).flatMap(({ connection: name, to }, index) => {
+    const path = ["notify", index, "connection"];
+    if (name.includes("${")) return [];
+    if (!Object.hasOwn(connections, name)) return { path, message: namesNoConnection(name) };
+    const url = connections[name]?.url;
+    if (url === undefined || url.includes("${") || isMailUrl(url) === (to !== undefined)) return [];
+    const advice = to
+      ? "is no mail server; give path in place of to"
+      : "is a mail server; give the recipients under to";
+    return { path, message: `connection ${name} ${advice}` };
+  });
+}
+
+function namesNoConnection(name: string): string {
+  const advice = "check its spelling, unless that connection is made through the API";
+  return `"${name}" names no connection that this file gives the workspace; ${advice}`;
 }
 
 function below(above: Path, errors: readonly ValidationError[]): ValidationError[] {
@@ -76,8 +99,7 @@ function deadConnectionRights(
     const isForLater = name === "*" || (name.includes("*") && templates !== undefined);
     if (isForLater || name.includes("${") || Object.keys(connections).some((each) => matchesName(name, each)))
       return [];
-    const advice = "check its spelling, unless that connection is made through the API";
-    return [{ path, message: `"${name}" names no connection that this file gives the workspace; ${advice}` }];
+    return [{ path, message: namesNoConnection(name) }];
   });
 }
 

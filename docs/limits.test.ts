@@ -49,6 +49,7 @@ import * as intercept from "../gateway/pipeline/intercept.ts";
 import * as policyConnection from "../gateway/policy/connection.ts";
 import * as relayTokens from "../gateway/policy/relay-tokens.ts";
 import * as downloads from "../gateway/rpc/registries/downloads.ts";
+import * as connectionEvents from "../gateway/telemetry/connection-events.ts";
 import * as records from "../gateway/telemetry/records.ts";
 import * as http2Session from "../gateway/upstream/http2-session.ts";
 import * as http2Transfer from "../gateway/upstream/http2-transfer.ts";
@@ -74,16 +75,22 @@ import * as customVersions from "../host/core/catalog/custom-versions.ts";
 import * as openApiSchemas from "../host/core/openapi/schemas.ts";
 import * as execTokens from "../host/core/resources/exec-tokens.ts";
 import * as store from "../host/core/store/store.ts";
+import * as dispatcher from "../host/events/dispatcher.ts";
 import * as dependenciesArchives from "../host/installer/dependencies/archives.ts";
 import * as lockFile from "../host/installer/dependencies/lock-file.ts";
 import * as markers from "../host/installer/dependencies/markers.ts";
 import * as registries from "../host/installer/dependencies/registries.ts";
 import * as installerPackage from "../host/installer/package.ts";
 import * as mcpServer from "../host/mcp/server.ts";
+import * as backlog from "../host/notify/backlog.ts";
+import * as notifier from "../host/notify/notifier.ts";
+import * as noticeSender from "../host/notify/sender.ts";
+import * as wording from "../host/notify/wording.ts";
 import * as exportFeed from "../host/observability/export/feed.ts";
 import * as exportReceiver from "../host/observability/export/receiver.ts";
 import * as refusals from "../host/observability/logs/refusals.ts";
 import * as daySums from "../host/observability/usage/day-sums.ts";
+import * as waitingApprovals from "../host/observability/waiting-approvals.ts";
 import * as connectionLogins from "../host/sign-in/connection-logins.ts";
 import * as people from "../host/sign-in/people.ts";
 import * as provider from "../host/sign-in/provider.ts";
@@ -148,7 +155,9 @@ import * as configConnection from "../proto/config/connection.ts";
 import * as credentials from "../proto/config/credentials.ts";
 import * as mail from "../proto/config/mail.ts";
 import * as manifest from "../proto/config/manifest.ts";
+import * as notify from "../proto/config/notify.ts";
 import * as settings from "../proto/config/settings.ts";
+import * as builtInEvents from "../proto/events.ts";
 import * as execApi from "../proto/exec/api.ts";
 import * as fields from "../proto/fields.ts";
 import * as protoJson from "../proto/json.ts";
@@ -451,6 +460,19 @@ const IN_CODE = {
   "Large values in one reply about a run": [values.INLINE_CHARACTERS, view.REPLY_BYTES],
   "Earlier versions of a workflow that are listed": [versions.LISTED_VERSIONS],
   "Approval requests that are kept for one subject": [requests.KEPT_REQUESTS],
+
+  // Events and notices
+  "A workspace's notify rules": [notify.MAX_NOTIFY_RULES, notify.MAX_NOTIFY_RECIPIENTS, notify.MAX_NOTIFY_PATH_LENGTH],
+  "Notices that a rule sends": [noticeSender.NOTICE_BURST, noticeSender.NOTICE_INTERVAL_MS],
+  "Undelivered events of one name that a rule keeps": [backlog.MAX_KEPT_EVENTS, wording.MAX_LISTED_EVENTS],
+  "An attempt to send a notice": [notifier.NOTICE_TIMEOUT_MS, ...Object.values(noticeSender.NOTICE_RETRY)],
+  "A comment or a warning in an event": [builtInEvents.MAX_EVENT_TEXT_LENGTH],
+  "connection.failing for one connection and cause": [connectionEvents.FAILING_ONCE_PER_MS],
+  "The age of an event that has not been handed out, and of the memory that it was": [dispatcher.REMEMBERED_MS],
+  "Waiting approvals that the metrics count in a workspace": [
+    waitingApprovals.MAX_COUNTED_APPROVALS,
+    waitingApprovals.COUNT_APPROVALS_EVERY_MS,
+  ],
 
   // Agents
   "An agent's instructions": [agentSpec.MAX_INSTRUCTIONS_LENGTH],

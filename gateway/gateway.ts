@@ -5,6 +5,7 @@ import { DenyFile } from "../access/deny-file.ts";
 import { EndedTokens } from "../access/ended-tokens.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { TokenUseMeter } from "../access/token-use.ts";
+import { EventQueue } from "../mesh/events.ts";
 import { encodeJson } from "../mesh/format.ts";
 import type { Mesh, Stop } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
@@ -40,6 +41,7 @@ import { type RpcDeps, rpcHandler } from "./rpc/handlers.ts";
 import { postSpans } from "./rpc/spans.ts";
 import type { GatewayModules } from "./rpc/tools.ts";
 import { ActivityMeter } from "./telemetry/activity.ts";
+import { ConnectionEvents } from "./telemetry/connection-events.ts";
 import { GatewayMetrics } from "./telemetry/metrics.ts";
 import { TrafficLog } from "./telemetry/records.ts";
 import { ConnectionWarnings } from "./telemetry/warnings.ts";
@@ -75,7 +77,7 @@ export class Gateway {
   readonly #deps: GatewayDeps;
   readonly #denyFile: DenyFile;
   readonly #sockets = new SocketBudget(descriptorLimit());
-  readonly #warnings = new ConnectionWarnings();
+  readonly #warnings: ConnectionWarnings;
   readonly #metrics: GatewayMetrics;
   readonly #traffic: TrafficLog;
   readonly #requests: OpenRequests;
@@ -122,6 +124,8 @@ export class Gateway {
       maxSockets: this.#sockets.maxSockets,
       heldBytes: () => bodies.heldBytes,
     });
+    const events = new EventQueue(mesh.state, new Documents(replica));
+    this.#warnings = new ConnectionWarnings(new ConnectionEvents(events, log));
     this.#traffic = new TrafficLog(name, outbox, this.#metrics);
     this.#requests = new OpenRequests(this.#traffic, tracer);
     this.#certificates = new HostCertificates(replica, keyring, mesh.broadcast);

@@ -23,6 +23,7 @@ import type { Settings, TlsIdentity } from "../proto/config/settings.ts";
 import { type Failure, hasCode } from "../proto/failure.ts";
 import type { Endpoint } from "../proto/http.ts";
 import { HOUR, SECOND } from "../proto/units.ts";
+import type { Status } from "../proto/workflow/api.ts";
 import type { Tracer } from "../tracing/tracer.ts";
 import { Agents } from "./agents/agents.ts";
 import { accessRoutes } from "./api/routes/access.ts";
@@ -36,6 +37,7 @@ import { connectionLoginRoutes } from "./api/routes/connection-logins.ts";
 import { customModuleRoutes } from "./api/routes/custom-modules.ts";
 import { execRoutes } from "./api/routes/exec.ts";
 import { maintenanceRoutes } from "./api/routes/maintenance.ts";
+import { notifyRoutes } from "./api/routes/notify.ts";
 import { observabilityRoutes } from "./api/routes/observability.ts";
 import { oidcRoutes } from "./api/routes/oidc.ts";
 import { linkTo, sessionRoutes } from "./api/routes/sessions.ts";
@@ -58,13 +60,16 @@ import { sweepSecrets } from "./core/store/secrets.ts";
 import { Store } from "./core/store/store.ts";
 import { sweepTokens } from "./core/store/tokens.ts";
 import type { Transaction } from "./core/store/transaction.ts";
+import { Events } from "./events/events.ts";
 import type { Installer } from "./installer/installer.ts";
 import { mcpRoute } from "./mcp/route.ts";
+import { Notifier } from "./notify/notifier.ts";
 import { ActivityRecorder } from "./observability/activity/activity.ts";
 import { Exports } from "./observability/export/exports.ts";
 import { LastUses } from "./observability/last-use.ts";
 import { LogIndex } from "./observability/logs/log-index.ts";
 import { UsageAggregator } from "./observability/usage/aggregator.ts";
+import { WaitingApprovals } from "./observability/waiting-approvals.ts";
 import { ConnectionLogins } from "./sign-in/connection-logins.ts";
 import { Sessions } from "./sign-in/sessions.ts";
 import { Workflows } from "./workflows/workflows.ts";
@@ -98,11 +103,16 @@ export class Host {
   readonly approvals: Approvals;
   readonly workflows: Workflows;
   readonly agents: Agents;
+  readonly notifier: Notifier;
+  readonly waitingApprovals: WaitingApprovals;
+  /** How many real runs have ended on this host. */
+  readonly endedRuns = new Map<Status, number>();
   readonly denyFile: DenyFile;
   readonly exports: Exports;
   readonly #deps: HostDeps;
   readonly #store: Store;
   readonly #events: EventQueue;
+  readonly #dispatch: Events;
   readonly #ca: FleetCa;
   readonly #authenticator: ApiAuthenticator;
   readonly #sessions: Sessions;
@@ -116,6 +126,7 @@ export class Host {
   readonly #deferredWorkflows: DeferredWorkflows;
   readonly #stops: Stop[];
   #settings: Settings;
+  #ownUrl = "";
   #server: FastifyInstance | undefined;
 
   constructor(deps: HostDeps, settings: Settings) {
@@ -142,17 +153,32 @@ export class Host {
     this.approvals.addKind(TOOL_LIST, () => {});
     const retentionMs = (): number => this.#settings.runs.retention;
     const inner = { store: this.#store, modules: this.#modules, directory: this.#authenticator.directory };
-    this.workflows = new Workflows({ ...deps, ...inner, retentionMs }, this.approvals);
+    const countEnded = (status: Status): void => void this.endedRuns.set(status, (this.endedRuns.get(status) ?? 0) + 1);
+    this.workflows = new Workflows(
+      { ...deps, ...inner, events: this.#events, retentionMs, countEnded },
+      this.approvals,
+    );
+    this.waitingApprovals = new WaitingApprovals(this.#store, this.approvals);
+    this.notifier = new Notifier({ ...deps, ...inner, origin: () => this.#settings.adminUrl ?? this.#ownUrl });
+    this.#dispatch = new Events({
+      ...deps,
+      ...inner,
+      events: this.#events,
+      approvals: this.approvals,
+      notify: (events) => this.notifier.add(events),
+      deliverNotices: (signal) => this.notifier.deliver(signal),
+      startWorkflows: (event) => this.workflows.hearBuiltIn(event),
+    });
     this.#deferredWorkflows = new DeferredWorkflows(this.workflows, this.#store, log);
     this.#activity = new ActivityRecorder(mesh, log);
-    this.#aggregator = new UsageAggregator(mesh, log);
     this.#tokenUse = new TokenUseMeter(this.#store.documents, (uses) =>
       mesh.broadcast.publish("token-use", encodeJson(uses)),
     );
     this.#lastUses = new LastUses(mesh, this.#store, log);
     this.exports = new Exports(deps);
+    this.#aggregator = new UsageAggregator(mesh, log, (...spent) => this.#dispatch.budgets.check(...spent));
     this.#logIndex = new LogIndex(mesh, join(deps.folder, "log-index"), log);
-    this.agents = new Agents(mesh, this.#store, this.#modules, this.approvals);
+    this.agents = new Agents(mesh, this.#store, this.#modules, this.approvals, this.#events);
     const sweeping = logFailures(log, {
       failing: "cannot delete unused secrets, packages, sessions and conversations",
       recovered: "unused secrets, packages, sessions and conversations are deleted again",
@@ -249,6 +275,7 @@ export class Host {
       ...customModuleRoutes(store, this.#modules, mesh.blobs),
       ...workflowRoutes(this.workflows),
       ...approvalRoutes(this.approvals),
+      ...notifyRoutes(this.notifier),
       ...agentRoutes(store, this.#modules.callerCalls),
       ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store, this.#lastUses),
@@ -287,6 +314,12 @@ export class Host {
     return { host: bound.address, port: bound.port };
   }
 
+  /** Call once it listens. Notices link to `url`, unless the settings have an `adminUrl`. */
+  dispatchEvents(url: string): void {
+    this.#ownUrl = url;
+    this.#dispatch.start();
+  }
+
   /** Signs the owner in to the console at this origin, once. */
   async ownerLink(origin: string): Promise<SignInLink> {
     return linkTo(origin, await this.#sessions.link(OWNER));
@@ -303,6 +336,7 @@ export class Host {
   /** Lets open requests finish for up to `drain`. */
   async close(): Promise<void> {
     const drainMs = this.#settings.drain;
+    await this.#dispatch.close();
     await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();

@@ -46,7 +46,7 @@ export const PAYLOAD_FIELDS = {
 
 type TypeOf<Name> = Name extends "string" ? string : Name extends "number" ? number : string[];
 type Values<Fields> = { readonly [Field in keyof Fields]: TypeOf<Fields[Field]> };
-export type Payload<Name extends EventName> = Values<(typeof PAYLOAD_FIELDS)[Name]>;
+type Payload<Name extends EventName> = Values<(typeof PAYLOAD_FIELDS)[Name]>;
 
 interface EventOf<Name extends EventName> {
   /** The same for every report of one fact, from whichever process. */

@@ -1,9 +1,14 @@
 import { Counter, Gauge } from "prom-client";
 import type { Host } from "../host/host.ts";
+import type { Waiting } from "../host/observability/waiting-approvals.ts";
+import { waitAtMost } from "../mesh/pacing.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { FAILURE_CODES } from "../proto/failure.ts";
 import { Tier } from "../proto/fleet/report.ts";
+import { SECOND } from "../proto/units.ts";
 import { gauge } from "./instance.ts";
+
+const RUN_ENDINGS = ["succeeded", "failed", "outcome_unknown", "cancelled"] as const;
 
 /** A host's calls, and its view of the fleet. Nodes listen on no port, so that view is all that Prometheus has of them. */
 export function addHostMetrics(host: Host, fleet: Fleet): void {
@@ -19,6 +24,7 @@ export function addHostMetrics(host: Host, fleet: Fleet): void {
     },
   });
   gauge("pcx_host_open_calls", "Tool calls that are open.", () => host.load.open);
+  addAttentionMetrics(host);
 
   const processes: Gauge = new Gauge({
     name: "pcx_fleet_processes",
@@ -43,4 +49,54 @@ export function addHostMetrics(host: Host, fleet: Fleet): void {
     "Nodes whose sandbox failed its self-test.",
     () => fleet.live().filter(({ report }) => report.node?.sandbox.holds === false).length,
   );
+}
+
+/** What needs a person: failed runs, approvals that wait, and notices that do not arrive. */
+function addAttentionMetrics({ endedRuns, waitingApprovals, notifier }: Host): void {
+  const runs: Counter = new Counter({
+    name: "pcx_runs_total",
+    help: "Workflow runs that have ended on this host, without dry ones.",
+    labelNames: ["status"],
+    collect(): void {
+      runs.reset();
+      for (const status of RUN_ENDINGS) runs.inc({ status }, endedRuns.get(status) ?? 0);
+    },
+  });
+
+  function approvalGauge(name: string, help: string, read: (waiting: Waiting) => number): void {
+    const made: Gauge = new Gauge({
+      name,
+      help,
+      labelNames: ["workspace"],
+      async collect(): Promise<void> {
+        // With the store slow or down, the last count stands.
+        await waitAtMost(SECOND, waitingApprovals.refresh());
+        made.reset();
+        for (const waiting of waitingApprovals.last) made.set({ workspace: waiting.workspace }, read(waiting));
+      },
+    });
+  }
+  approvalGauge(
+    "pcx_approvals_waiting",
+    "Approvals that wait for a person. Every host gives the same.",
+    ({ count }) => count,
+  );
+  approvalGauge("pcx_approvals_oldest_seconds", "How long the oldest of them has waited.", ({ since }) => ageOf(since));
+
+  const notices: Counter = new Counter({
+    name: "pcx_notices_total",
+    help: "Attempts to send a notice.",
+    labelNames: ["outcome"],
+    collect(): void {
+      notices.reset();
+      for (const [outcome, count] of Object.entries(notifier.attempts)) notices.inc({ outcome }, count);
+    },
+  });
+  gauge("pcx_notices_oldest_seconds", "The age of the oldest event that this host has yet to deliver.", () =>
+    ageOf(notifier.waitingSince),
+  );
+}
+
+function ageOf(time = Date.now()): number {
+  return Math.max(0, Math.round((Date.now() - time) / SECOND));
 }

@@ -75,6 +75,7 @@ export async function startHost(
     const access = { url: localUrl(url), token, config: resolve(config), protectedPaths };
     writeOwnerFile(data, { ...access, cert: identity?.cert });
     lifecycle.onStop(() => removeOwnerFile(data));
+    host.dispatchEvents(access.url);
     lifecycle.onSettings((settings) => {
       const renewed = identity && readIdentity(settings.tls.admin);
       if (!renewed) return;
@@ -86,7 +87,7 @@ export async function startHost(
       url,
       load: () => host.load,
       whyNotReady: () => host.staleness(),
-      warnings: () => [...host.denyFile.warnings, ...host.workflows.warnings],
+      warnings: () => [...host.denyFile.warnings, ...host.workflows.warnings, ...host.notifier.warnings],
     });
     instance.add({ url: metrics });
     return url;

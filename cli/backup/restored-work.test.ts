@@ -3,6 +3,7 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { openEmbeddedMesh } from "../../mesh/embedded/open.ts";
+import { CHAT_PATH, startChat } from "../../testkit/chat.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { startEmbeddedMesh } from "../../testkit/mesh.ts";
 import { CURRENT_NATS, joinNats, natsUrl, startNats } from "../../testkit/nats.ts";
@@ -59,13 +60,17 @@ test("restored runs do nothing until a person releases or cancels them, one by o
   ]);
   const child = await whenRunIs(old.owner, parent.steps.child.run, "waiting");
   const [first, queued] = [await start("capped", "first"), await start("capped", "queued", "pending")];
-  const restore = await backUp(old, config);
+  const chat = await startChat();
+  const notify = [{ on: "approval.requested", connection: "chat", path: CHAT_PATH }];
+  const restore = await backUp(old, { connections: { ...config.connections, chat: chat.connection }, notify });
   await old.owner.approvals.approve(done.steps.ok.approval);
   await old.owner.runs.wait(done.id);
 
   const { owner, said, cli, admin } = await restore();
   expect(said).toContain("open runs 6, schedules 0");
   await expect.poll(() => heldIn(owner)).toEqual([done, open, parent, child, first, queued].map(({ id }) => id).sort());
+  const told = () => chat.heard("approval.requested").map(({ kind, subject }) => `${kind} ${subject}`);
+  await expect.poll(() => told().sort()).toEqual(["restore ask", "restore capped", "restore parent"]);
   expect((await cli(["runs", "--held"])).stdout).toContain("waiting (held)");
   await expect.poll(async () => JSON.stringify(await owner.status())).toContain("restored runs or schedules");
   await expect(owner.approvals.approve(done.steps.ok.approval)).rejects.toMatchObject(refusal("conflict", "is held"));

@@ -25,6 +25,10 @@ tests:
       - { series: 'pcx_gateway_unidentified_requests_total{code="unauthenticated"}', values: 0+70x40 }
       - { series: 'pcx_host_calls_total{code="ok"}', values: 0+100x40 }
       - { series: 'pcx_host_calls_total{code="outcome_unknown"}', values: 0+10x40 }
+      - { series: 'pcx_runs_total{status="failed"}', values: 0x35 1x5 }
+      - { series: 'pcx_approvals_oldest_seconds{instance="a", workspace="w"}', values: 12060+60x40 }
+      - { series: 'pcx_approvals_oldest_seconds{instance="b", workspace="w"}', values: 12060+60x40 }
+      - { series: "pcx_notices_oldest_seconds", values: 0+60x40 }
       - { series: "pcx_fleet_nodes_without_sandbox", values: 1x40 }
       - { series: 'pcx_firewall_status{instance="a", status="missing"}', values: 0x5 1x35 }
       - { series: 'pcx_firewall_status{instance="a", status="current"}', values: 1x5 0x35 }
@@ -53,6 +57,9 @@ tests:
           - { labels: '{alertname="PcxManyRefusals", workspace="w"}', value: 1 }
           - { labels: '{alertname="PcxManyBadTokens"}', value: 1 }
           - { labels: '{alertname="PcxCallsFailing"}', value: 1 }
+          - { labels: '{alertname="PcxRunsFailing"}', value: 1 }
+          - { labels: '{alertname="PcxApprovalWaiting", workspace="w"}', value: 1 }
+          - { labels: '{alertname="PcxNoticesUndelivered"}', value: 1 }
           - { labels: '{alertname="PcxNoSandbox"}', value: 1 }
           - { labels: '{alertname="PcxFirewallNotCurrent", instance="a", status="missing"}', value: 1 }
           - { labels: '{alertname="PcxFirewallNotCurrent", instance="b", status="outdated"}', value: 1 }
@@ -83,6 +90,10 @@ tests:
       - { series: 'pcx_gateway_unidentified_requests_total{code="unauthenticated"}', values: 0+50x40 }
       - { series: 'pcx_host_calls_total{code="ok"}', values: 0+100x40 }
       - { series: 'pcx_host_calls_total{code="denied"}', values: 0+10x40 }
+      - { series: 'pcx_runs_total{status="failed"}', values: 0x5 1x35 }
+      - { series: 'pcx_runs_total{status="cancelled"}', values: 0+1x40 }
+      - { series: 'pcx_approvals_oldest_seconds{instance="a", workspace="w"}', values: 11940+60x40 }
+      - { series: "pcx_notices_oldest_seconds", values: 0x26 0+60x14 }
       - { series: "pcx_fleet_nodes_without_sandbox", values: 0x40 }
       - { series: 'pcx_firewall_status{instance="a", status="missing"}', values: 1x40 }
       - { series: 'pcx_firewall_status{instance="a", status="current"}', values: 0x40 }

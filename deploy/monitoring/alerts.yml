@@ -95,6 +95,18 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "Over a twentieth of tool calls fail inside pcx or a module" }
+      - alert: PcxRunsFailing
+        expr: sum(increase(pcx_runs_total{status=~"failed|outcome_unknown"}[15m])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "A workflow run has failed" }
+      - alert: PcxApprovalWaiting
+        expr: max by (workspace) (pcx_approvals_oldest_seconds) > 4 * 3600
+        labels: { severity: warning }
+        annotations: { summary: "An approval in workspace {{ $labels.workspace }} has waited for over 4 hours" }
+      - alert: PcxNoticesUndelivered
+        expr: max(pcx_notices_oldest_seconds) > 15 * 60
+        labels: { severity: warning }
+        annotations: { summary: "A notice has not been delivered for 15 minutes" }
       - alert: PcxNoSandbox
         expr: max(pcx_fleet_nodes_without_sandbox) > 0
         for: 5m

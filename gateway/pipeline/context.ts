@@ -26,6 +26,8 @@ export interface RequestOptions {
   readonly router?: Router | undefined;
   /** The pcx token that it came with, which must not go upstream. */
   readonly token?: string | undefined;
+  /** Its path is a secret, so its record has none. */
+  readonly hidesPath?: boolean | undefined;
   /** The span that it belongs to, unless its own headers name one. */
   readonly trace?: Trace | undefined;
   /** The same for each attempt at one request, and for no other. It goes to a connection that has a header for one. */

@@ -78,7 +78,8 @@ export function route(context: RequestContext): Fault | undefined {
   context.route = found;
   record.connection = found.kind === "direct" ? found.onBehalfOf : context.connectionName;
   if (found.kind === "intercept" || (found.kind === "connection" && found.isIntercepted)) record.intercepted = true;
-  if (request.method !== "CONNECT" && found.kind !== "mail") record.path = loggedPath(found.path, found.query);
+  if (request.method !== "CONNECT" && found.kind !== "mail" && !options.hidesPath)
+    record.path = loggedPath(found.path, found.query);
   return undefined;
 }
 

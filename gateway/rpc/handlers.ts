@@ -40,6 +40,10 @@ const HANDLERS: { readonly [Question in GatewayRequest as Question["op"]]: Handl
     const head = reply && { status: reply.status, headers: reply.headers };
     return encodeFramed({ record, head }, reply?.body ?? Buffer.alloc(0));
   },
+  notice: async (question, deps) => {
+    const { sendNotice } = await import("./notices.ts");
+    return encodeJson(await sendNotice(question, deps));
+  },
   test: async (question, deps) => {
     const { ConnectionTester } = await import("./connection-tester.ts");
     return encodeJson(await new ConnectionTester(deps, question, deps.signal).run());

@@ -58,8 +58,7 @@ export class ToolTraffic implements HttpPort, MailPort {
   }
 
   async sendMail({ id }: { id: string }, mail: Mail, timeoutMs: number): Promise<MailOutcome> {
-    this.#mailer ??= import("../mail/mailer.ts").then(({ Mailer }) => new Mailer(this.#deps));
-    const mailer = await this.#mailer;
+    const mailer = await this.mailer();
     const { origin, options } = this.#termsOf(id);
     return mailer.send(mail, timeoutMs, origin, options);
   }
@@ -72,6 +71,11 @@ export class ToolTraffic implements HttpPort, MailPort {
       { ...origin, method, target, headers: ask.headers.flat(), body },
       { ...options, router, maxReplyBytes },
     ];
+  }
+
+  mailer(): Promise<Mailer> {
+    this.#mailer ??= import("../mail/mailer.ts").then(({ Mailer }) => new Mailer(this.#deps));
+    return this.#mailer;
   }
 
   #termsOf(id: string): { origin: Pick<WholeRequest, "id" | "client">; options: FetchOptions } {

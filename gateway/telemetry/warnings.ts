@@ -1,12 +1,18 @@
 import { documentKey, type Named } from "../../proto/config/documents.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
+import type { ConnectionEvents } from "./connection-events.ts";
 
 const MAX_SHOWN = 20;
 const KINDS = ["breaker", "token"] as const;
 
-/** What is wrong with connections now, for `pcx status`. A change to a connection gives it a clean start. */
+/** What is wrong with connections now, for `pcx status` and `connection.failing`. A change to a connection clears it. */
 export class ConnectionWarnings {
   readonly #texts = new Map<string, string>();
+  readonly #events: ConnectionEvents;
+
+  constructor(events: ConnectionEvents) {
+    this.#events = events;
+  }
 
   get all(): string[] {
     const texts = [...this.#texts.values()];
@@ -18,6 +24,7 @@ export class ConnectionWarnings {
     const key = `${kind} ${documentKey("connection", workspace, name)}`;
     if (text === undefined) this.#texts.delete(key);
     else this.#texts.set(key, workspace === DEFAULT_WORKSPACE ? text : `in workspace ${workspace}, ${text}`);
+    if (text !== undefined) this.#events.failing({ workspace, name }, kind, text);
   }
 
   forget(changedKeys: readonly string[]): void {

@@ -1,4 +1,5 @@
 import type { Context } from "../../bindings/typescript/index.ts";
+import type { EventQueue } from "../../mesh/events.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import type { AgentPort } from "../../proto/agent/port.ts";
@@ -17,10 +18,10 @@ export class Agents {
   readonly #deps: AgentServiceDeps;
   readonly #waiters: Waiters;
 
-  constructor({ state, requests }: Mesh, store: Store, modules: Modules, approvals: Approvals) {
+  constructor({ state, requests }: Mesh, store: Store, modules: Modules, approvals: Approvals, events: EventQueue) {
     const records = new ConversationStore(state);
     this.#waiters = new Waiters(requests);
-    this.#deps = { store, modules, records, confirmations: new Confirmations(records, this.#waiters) };
+    this.#deps = { store, modules, records, confirmations: new Confirmations(records, this.#waiters, events) };
     approvals.addKind(APPROVAL_KIND, onVerdict);
     approvals.addQuestions(this.#deps.confirmations);
   }

@@ -2,8 +2,10 @@
 
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { EventQueue } from "../../mesh/events.ts";
 import { toAbortSignal } from "../../platform/signal.ts";
 import type { Approval, Ask } from "../../proto/api/approvals.ts";
+import { approvalRequested } from "../../proto/events.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { notOpen, type Questions } from "../core/approvals/approvals.ts";
 import { hashOfRequest, type Verdict } from "../core/approvals/requests.ts";
@@ -32,10 +34,12 @@ export class Confirmations implements Questions {
   readonly prefix = "call_";
   readonly #records: ConversationStore;
   readonly #waiters: Waiters;
+  readonly #events: EventQueue;
 
-  constructor(records: ConversationStore, waiters: Waiters) {
+  constructor(records: ConversationStore, waiters: Waiters, events: EventQueue) {
     this.#records = records;
     this.#waiters = waiters;
+    this.#events = events;
   }
 
   async pending(
@@ -78,7 +82,7 @@ export class Confirmations implements Questions {
   /** Resolves once a person has decided. The question is closed if the turn ends first. */
   async ask(
     { workspace, agent, conversation }: ConversationKey,
-    { signal, deadline, author }: Pick<CallChain, "signal" | "deadline"> & { readonly author: string },
+    { signal, deadline, author, run }: Pick<CallChain, "signal" | "deadline" | "run"> & { readonly author: string },
     ask: Ask,
     onAsked: (id: string) => Promise<void>,
   ): Promise<Approval> {
@@ -95,13 +99,16 @@ export class Confirmations implements Questions {
       expiresAt: new Date(deadline).toISOString(),
       waiter: this.#waiters.address,
     };
-    return this.#waiters.during(question.id, () => this.#wait(question, signal, onAsked));
+    return this.#waiters.during(question.id, async () => {
+      const store = (): Promise<void> => this.#records.put(keyOf("question", question), question);
+      await this.#events.publishAround(approvalRequested(question, run), store);
+      return this.#wait(question, signal, onAsked);
+    });
   }
 
   async #wait(asked: Stored, signal: CallChain["signal"], onAsked: (id: string) => Promise<void>): Promise<Approval> {
     let question = asked;
     const key = keyOf("question", question);
-    await this.#records.put(key, question);
     try {
       await onAsked(question.id);
       while (question.status === "pending") {

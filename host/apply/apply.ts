@@ -12,6 +12,7 @@ import { declareConnections } from "../core/resources/connections.ts";
 import { holdsApiDocuments } from "../core/resources/workspaces.ts";
 import { declareCa } from "../core/store/ca.ts";
 import type { Transaction } from "../core/store/transaction.ts";
+import { declareNotify } from "../notify/rules.ts";
 import { declareProvider } from "../sign-in/people.ts";
 
 /** Makes what the file owns be exactly what it declares. What is disabled or revoked stays so. */
@@ -21,6 +22,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
     const { aliases = {}, callers = {}, modules = {}, agents = {} } = declared;
     if (workspace !== DEFAULT_WORKSPACE) transaction.put("workspace", [workspace], { name: workspace, owner: "file" });
     declareConnections(transaction, workspace, declared);
+    declareNotify(transaction, workspace, declared.notify);
     for (const [name, targets] of Object.entries(aliases))
       transaction.put("alias", [workspace, name], { workspace, name, owner: "file", targets });
     for (const [name, spec] of Object.entries(declared.exports ?? {}))
@@ -59,6 +61,7 @@ function removeWhatTheFileOwns(transaction: Transaction): void {
       if (owner === "file") transaction.remove(kind, workspace, name);
   }
   for (const { workspace, name } of documents.list("export")) transaction.remove("export", workspace, name);
+  for (const { workspace } of documents.list("notify")) transaction.remove("notify", workspace);
   for (const { name } of documents.list("node")) transaction.remove("node", name);
   for (const { id, owner } of documents.list("token")) if (owner === "file") transaction.remove("token", id);
   for (const { name } of documents.list("workspace").filter(({ owner }) => owner === "file")) {

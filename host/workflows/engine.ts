@@ -1,14 +1,17 @@
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import type { Directory } from "../../access/directory.ts";
+import type { EventQueue } from "../../mesh/events.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { logFailures } from "../../mesh/pacing.ts";
 import type { Approval } from "../../proto/api/approvals.ts";
 import { idempotencyHeadersOf } from "../../proto/config/idempotency.ts";
+import { approvalRequested, type BuiltInEvent } from "../../proto/events.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
+import type { Status } from "../../proto/workflow/api.ts";
 import type { Permission } from "../../proto/workflow/documents.ts";
 import type { Verdict } from "../core/approvals/requests.ts";
 import { approvalInForce, approvalStateOf } from "../core/approvals/requests.ts";
@@ -47,10 +50,12 @@ export interface EngineDeps {
   readonly name: string;
   readonly mesh: Mesh;
   readonly store: Store;
+  readonly events: EventQueue;
   readonly modules: Modules;
   readonly directory: Directory;
   readonly log: Logger;
   retentionMs(): number;
+  countEnded(status: Status): void;
 }
 
 /** Runs workflows: it joins their versions, triggers and runs to the rest of the host. */
@@ -223,8 +228,18 @@ export class Engine implements RunDeps {
     );
   }
 
-  post(question: Approval): Promise<void> {
-    return postQuestion(this.#deps.mesh.state, question);
+  async post(question: Approval): Promise<void> {
+    await postQuestion(this.#deps.mesh.state, question);
+    if (question.status === "pending")
+      await this.publish(approvalRequested(question, (question.detail as { run: string }).run));
+  }
+
+  publish(event: BuiltInEvent): Promise<void> {
+    return this.#deps.events.publish(event);
+  }
+
+  countEnded(status: Status): void {
+    this.#deps.countEnded(status);
   }
 
   summarize(journal: Journal): Promise<void> {

@@ -3,6 +3,7 @@ import { logFailures, repeatEvery } from "../../mesh/pacing.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { toAbortSignal } from "../../platform/signal.ts";
 import { type Manifest, workspacesOf } from "../../proto/config/manifest.ts";
+import { approvalRequested, type BuiltInEvent, isEventName } from "../../proto/events.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -15,6 +16,8 @@ import type { Transaction } from "../core/store/transaction.ts";
 import type { Engine, EngineDeps } from "./engine.ts";
 import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
 import { findQuestion, pendingQuestions, QUESTION_PREFIX } from "./runs/questions.ts";
+import { isTransient } from "./runs/timing.ts";
+import { triggersOf } from "./triggers/built-in.ts";
 import { verify, type WebhookRequest } from "./triggers/webhook.ts";
 import type { WebhookReply } from "./triggers/webhook-schemes.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts";
@@ -107,6 +110,18 @@ export class Workflows {
     return reply ?? { status: 202, body: { run } };
   }
 
+  /** Starts the workflows that hear a built-in event. It fails only if trying again may help. */
+  async hearBuiltIn(event: BuiltInEvent): Promise<void> {
+    const { store, mesh, log } = this.#deps;
+    for (const trigger of await triggersOf(event, store.documents, mesh.state)) {
+      await (await this.engine()).fire(trigger).catch((error: unknown) => {
+        if (isTransient(error)) throw error;
+        const { workspace, name } = trigger;
+        log.warn({ workspace, name, event: event.name }, `an event did not start its workflow: ${messageOf(error)}`);
+      });
+    }
+  }
+
   /** For the workflow module, each of whose calls has the rights of its sender. */
   readonly port = async (call: { readonly id: string }): Promise<WorkflowPort> => {
     const { chain, actor } = this.#deps.modules.calls.openInHost(call.id);
@@ -137,10 +152,13 @@ export class Workflows {
   }
 
   async #warnOfHolds(): Promise<void> {
-    this.warnings = (await this.#holds.workspacesWithPending()).map(
+    const pending = await this.#holds.pending();
+    this.warnings = [...new Set(pending.map(({ workspace }) => workspace))].map(
       (workspace) =>
         `restored runs or schedules in workspace ${workspace} wait for a person; \`pcx approvals\` lists them`,
     );
+    // A restore writes to the store with no host at hand, so its questions are published from here.
+    for (const hold of pending) await this.#deps.events.publish(approvalRequested(hold));
   }
 
   #load(): Promise<Engine> {
@@ -152,6 +170,8 @@ export class Workflows {
 
   /** A workflow that fails to start is logged, and does not fail the module that published the event. */
   async #hear({ workspace, name: event, payload, nesting, trace }: ModuleEvent): Promise<void> {
+    // A module called `run` or `approval` must not be able to speak as pcx.
+    if (isEventName(event)) return;
     const { store, log } = this.#deps;
     const matches = (trigger: Trigger): boolean => shortName(trigger.event ?? "") === event;
     const listeners = store.documents.list("workflow", workspace).filter(({ active }) => active?.on?.some(matches));

@@ -9,6 +9,7 @@ import { Exports } from "../telemetry/export.ts";
 import { WorkflowSource } from "../workflow/format.ts";
 import { CaSpec } from "./ca.ts";
 import { CallerSpec, Token } from "./caller.ts";
+import { NotifyRules } from "./notify.ts";
 import { OidcSpec } from "./oidc.ts";
 import { ConnectionTemplate, DeclaredConnection, errorsInExtensions } from "./templates.ts";
 
@@ -29,6 +30,7 @@ const WorkspaceManifest = z.strictObject({
   exports: Exports.optional().describe("Where logs are sent. The default workspace's carry every workspace's records."),
   modules: z.record(ModuleName, ModuleConfig).optional(),
   agents: z.record(Name, AgentSpec).optional(),
+  notify: NotifyRules.optional(),
   workflows: listOf(z.union([z.string().min(1), WorkflowSource])).describe(
     "Paths or patterns in the file, and texts in the API.",
   ),
@@ -54,6 +56,7 @@ export const Manifest = WorkspaceManifest.extend({
       manifest.exports ||
       manifest.modules ||
       manifest.agents ||
+      manifest.notify ||
       manifest.workflows)
   ) {
     complain(

@@ -6,6 +6,7 @@ import type { HeaderPairs } from "../module/http-port.ts";
 import type { ConnectionTestOptions } from "./connection-test.ts";
 import type { DownloadRequest, RegistryRequest } from "./download.ts";
 import type { ExplainQuery } from "./explanation.ts";
+import type { NoticeRequest } from "./notice.ts";
 
 /** The answer is an `Explanation`. */
 export interface ExplainRequest extends Omit<ExplainQuery, "caller"> {
@@ -56,6 +57,7 @@ export type GatewayRequest =
   | SpansRequest
   | FetchRequest
   | LoginRequest
+  | NoticeRequest
   | ProviderRequest
   | RegistryRequest
   | DownloadRequest;

@@ -139,7 +139,7 @@ const Trigger = z.strictObject({
   prefix: z.string().max(100).optional().describe("For hmac: text before the signature, such as sha256=."),
   encoding: keyword(["hex", "base64"]).optional().describe("For hmac. Default: hex."),
   algorithm: keyword(["sha256", "sha1", "sha512"]).optional().describe("For hmac. Default: sha256."),
-  event: Text.optional().describe("MODULE.EVENT"),
+  event: Text.optional().describe("MODULE.EVENT, or a built-in event such as run.failed."),
   if: Condition.optional().describe("A CEL expression over `trigger`. If false, nothing starts."),
   with: Arguments.optional().describe("The run's inputs, which may read `trigger`."),
 });

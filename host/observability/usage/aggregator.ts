@@ -14,6 +14,9 @@ const BATCHES_A_READ = 100;
 /** Ends a round even if records arrive as fast as they are counted, so that a query waiting on it is answered. */
 const MAX_READS_A_ROUND = 100;
 
+/** Hears that an account has spent in the hour that begins with `hour`. If it fails, or the host dies, it hears again. */
+type OnSpent = (account: string, hour: string) => Promise<void>;
+
 /**
  * Adds the usage log to the sums by day, and to what budgets have spent. A shard notes the last record of each meter
  * that it holds, so every host may do this at once, die half-way, or read a restored log again.
@@ -23,9 +26,11 @@ export class UsageAggregator {
   readonly catchUp = coalesce(() => this.#countNew());
   readonly close: Stop;
   readonly #mesh: Mesh;
+  readonly #onSpent: OnSpent | undefined;
 
-  constructor(mesh: Mesh, log: Logger) {
+  constructor(mesh: Mesh, log: Logger, onSpent?: OnSpent) {
     this.#mesh = mesh;
+    this.#onSpent = onSpent;
     const failures = logFailures(log, { failing: "cannot sum model usage", recovered: "model usage is summed again" });
     this.close = repeatEvery(this.catchUp, ROUND_MS, failures);
   }
@@ -43,6 +48,8 @@ export class UsageAggregator {
       if (position === undefined) return;
       const records = batches.flatMap(({ blocks }) => linesIn(blocks)).map((line): UsageRecord => JSON.parse(line));
       const stamps = { ...cursor?.stamps, ...(await this.#count(records)) };
+      for (const [account, some] of grouped(records, accountsOf))
+        for (const hour of new Set(some.map(({ at }) => periodOf(at, "hour")))) await this.#onSpent?.(account, hour);
       await this.#put(CURSOR_KEY, { storeId, position, stamps } satisfies UsageCursor, stored?.revision);
     }
   }

@@ -1,4 +1,5 @@
 /** Mistakes in what expressions read, and in what tools and workflows are given. */
+import { isEventName, PAYLOAD_FIELDS } from "../../../proto/events.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
 import type { Expression, Reference } from "./expression.ts";
 import { FUNCTION_NAMES } from "./functions.ts";
@@ -42,14 +43,18 @@ export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => r
   const { file, steps, outputs, triggers, expressions } = program;
   const inputs = inputShape(file);
   const stepShapes = [...steps.values()].map((step) => [step.id, shapeOfStep(step, calleesOf(step))]);
-  const everywhere = { inputs, steps: closed(Object.fromEntries(stepShapes)), run: RUN, trigger: ANY };
+  const everywhere = {
+    inputs,
+    steps: closed(Object.fromEntries(stepShapes)),
+    run: RUN,
+    trigger: shapeOfTrigger(triggers.map(({ spec }) => spec.event)),
+  };
   const scopes = {
-    trigger: closed({ trigger: ANY }),
     run: closed(everywhere),
     item: closed({ ...everywhere, item: ANY, index: INTEGER }),
   };
   function scopeAt([section, id, key]: Path): Shape {
-    if (section === "on") return scopes.trigger;
+    if (section === "on") return closed({ trigger: shapeOfTrigger([triggers[id as number]?.spec.event]) });
     const step = section === "steps" && key !== "if" && key !== "forEach" ? steps.get(id as string) : undefined;
     const scope = step?.forEach ? scopes.item : scopes.run;
     if (!step?.repeat) return scope;
@@ -84,6 +89,15 @@ export function checkTypes(program: Program, calleesOf: (step: ProgramStep) => r
 /** Of one item or round. */
 function shapeOfOutput({ kind }: ProgramStep, callees: readonly Callee[]): Shape {
   return WAIT_OUTPUTS[kind] ?? (callees.length === 1 ? callees[0]?.output : undefined) ?? ANY;
+}
+
+/** Only built-in events have a known payload. The rest stays open, since any workflow can also be started by hand. */
+function shapeOfTrigger(events: readonly (string | undefined)[]): Shape {
+  const builtIn = events.flatMap((event) => (event !== undefined && isEventName(event) ? event : []));
+  if (builtIn.length === 0 || builtIn.length < events.length) return ANY;
+  const fields = builtIn.flatMap((name) => Object.entries(PAYLOAD_FIELDS[name]));
+  const payload = closed(Object.fromEntries(fields.map(([field, type]) => [field, { type }])));
+  return { type: "object", properties: { kind: TEXT, event: TEXT, payload } };
 }
 
 function shapeOfStep(step: ProgramStep, callees: readonly Callee[]): Shape {

@@ -69,13 +69,14 @@ export class Holds {
     return this.find(workspace, holdId(name, "schedule"));
   }
 
-  async workspacesWithPending(): Promise<string[]> {
-    const workspaces = new Set<string>();
+  /** In every workspace. */
+  async pending(): Promise<Approval[]> {
+    const pending: Approval[] = [];
     for await (const { value } of everyUnder(this.#state, { prefix: "hold/" })) {
-      const { status, workspace } = decodeJson<StoredHold>(value).approval;
-      if (status === "pending") workspaces.add(workspace);
+      const { approval } = decodeJson<StoredHold>(value);
+      if (approval.status === "pending") pending.push(approval);
     }
-    return [...workspaces];
+    return pending;
   }
 
   /** Releases or cancels the runs that are still held. A schedule reads the answer itself. */

@@ -1,6 +1,8 @@
 import type { Approval } from "../../../proto/api/approvals.ts";
+import type { BuiltInEvent } from "../../../proto/events.ts";
 import type { PcxError } from "../../../proto/failure.ts";
 import type { JsonObject } from "../../../proto/module/json.ts";
+import type { Status } from "../../../proto/workflow/api.ts";
 import type { Permission } from "../../../proto/workflow/documents.ts";
 import type { Principal } from "../../core/auth/principal.ts";
 import type { CallChain, ChainedCall } from "../../core/calls/chain.ts";
@@ -30,6 +32,9 @@ export interface RunDeps {
   send(command: RunCommand): Promise<void>;
   /** Lists a question while it is pending, and no longer. */
   post(question: Approval): Promise<void>;
+  publish(event: BuiltInEvent): Promise<void>;
+  /** Counts a real run that has just ended. */
+  countEnded(status: Status): void;
   summarize(journal: Journal): Promise<void>;
   /** This host is stopping, and begins no more calls. */
   isDraining(): boolean;

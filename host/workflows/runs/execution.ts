@@ -8,6 +8,7 @@ import type { LoadedWorkflow } from "../versions/library.ts";
 import type { CommandTo } from "./commands.ts";
 import { RunContext, shortFailure } from "./context.ts";
 import type { RunDeps } from "./deps.ts";
+import { failureEvent } from "./failure-event.ts";
 import { Graph } from "./graph.ts";
 import type { Journal } from "./journal.ts";
 import { Rounds } from "./rounds.ts";
@@ -222,6 +223,7 @@ export class Execution {
 
   #end(ending: RunFields): void {
     this.#become(ending);
+    if (!this.#context.head.dry) this.#deps.countEnded(ending.status);
     this.#close(false);
   }
 
@@ -242,6 +244,8 @@ export class Execution {
         });
       if (inherited || isOpen(status)) this.#waits.follow(key);
     }
+    const failure = failureEvent(this.journal.state, context.version.program);
+    if (failure) context.effect("", () => this.#deps.publish(failure));
     const { parent } = head;
     context.effect("", async () => {
       if (!parent) return;

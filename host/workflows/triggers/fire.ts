@@ -20,14 +20,15 @@ export interface TriggerEvent extends Named {
   readonly facts: JsonObject & { readonly kind: "cron" | "webhook" | "event" };
   /** An idempotency key, so that a repeat of the event, on any host, starts no second run. */
   readonly key?: string;
+  /** Who its runs count as started by. Default: its kind, in brackets. */
+  readonly caller?: string;
   readonly nesting?: number | undefined;
   readonly trace?: Trace | undefined;
 }
 
 /** Starts the approved version once for each of its triggers that matches, and whose `if` holds. */
 export async function fire({ starter, library }: FireDeps, event: TriggerEvent): Promise<RunSummary[]> {
-  const { workspace, name, matches, facts, key, nesting = 0, trace } = event;
-  const who = `(${facts.kind})`;
+  const { workspace, name, matches, facts, key, caller: who = `(${facts.kind})`, nesting = 0, trace } = event;
   const request = { workspace, name, dry: false, caller: who, author: who, startedBy: who, nesting, trace };
   const first = await starter.headFor(request);
   const { program } = await library.load(first.version);

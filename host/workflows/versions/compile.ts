@@ -2,6 +2,7 @@
 
 import { matchesName } from "../../../access/wildcards.ts";
 import { YamlFile } from "../../../files/yaml-file.ts";
+import { EVENT_NAMES, isEventName } from "../../../proto/events.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { type Declaration, shortName, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
@@ -127,8 +128,14 @@ class Linker {
   async events(): Promise<Permission[]> {
     const events: string[] = [];
     for (const [at, { spec }] of this.#program.triggers.entries()) {
-      if (spec.event)
-        events.push(...(await this.#declared("events", [shortName(spec.event)], ["on", at, "event"])).keys());
+      if (!spec.event) continue;
+      const path = ["on", at, "event"];
+      const [source = ""] = spec.event.split(".");
+      const builtIn = EVENT_NAMES.filter((name) => name.startsWith(`${source}.`));
+      if (isEventName(spec.event)) events.push(spec.event);
+      else if (builtIn.length > 0 && !this.#around.modules.includes(source))
+        this.#note(path, `there is no event ${spec.event}; ${adviceAmong(spec.event, builtIn, `events of ${source}`)}`);
+      else events.push(...(await this.#declared("events", [shortName(spec.event)], path)).keys());
     }
     return events.map((event) => ({ event }));
   }
