@@ -11,6 +11,7 @@ interface ConnectionFlags {
   readonly extends?: string;
   readonly auth?: string;
   readonly authName?: string;
+  readonly idempotencyHeader?: string;
   readonly env?: string[];
   readonly allow?: string[];
   readonly private?: string[];
@@ -24,6 +25,7 @@ async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object
   if (type.toLowerCase() === "oauth2") return { type };
   const secret = await readSecret();
   if (type.toLowerCase() === "key") return { token: secret };
+  if (type.toLowerCase() === "standard-webhooks") return { type, secret };
   return type.toLowerCase() === "basic"
     ? { type, user: authName, password: secret }
     : { type, name: authName, token: secret };
@@ -42,9 +44,10 @@ export function addConnectionCommands(program: Command): void {
         .option("--extends <template>", "take the keys that it does not give from this template of pcx.yaml")
         .option(
           "--auth <type>",
-          "bearer, basic, header, query, or key for a provider, with the secret on standard input; oauth2 for a login",
+          "bearer, basic, header, query, standard-webhooks, or key for a provider, with the secret on standard input; oauth2 for a login",
         )
         .option("--auth-name <name>", "the header's or parameter's name, or the user for basic")
+        .option("--idempotency-header <name>", "the header by which its API knows a repeated request")
         .option("--env <name>", "a variable that holds a placeholder under `pcx exec`; repeatable", collect)
         .option("--allow <rule>", 'such as "GET /repos/**"; repeatable', collect)
         .option("--private <range>", "an inside range that it may reach; repeatable", collect)
@@ -58,6 +61,7 @@ export function addConnectionCommands(program: Command): void {
       provider: flags.provider,
       extends: flags.extends,
       auth: await authOf(flags),
+      idempotencyHeader: flags.idempotencyHeader,
       env: flags.env,
       allow: flags.allow,
       private: flags.private,

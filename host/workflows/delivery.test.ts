@@ -51,7 +51,7 @@ const shared = forThisFile(async () => {
     },
     callers: { ci: { token: TOKEN, ...rights }, ...withTokens({ other: rights }) },
   };
-  return { pcx: await startPcx(config, { folder }), received };
+  return { pcx: await startPcx(config, { folder }), received, upstream };
 });
 
 const headerAt = (path, name) => shared.received.get(path).map(({ headers }) => headers[name]);
@@ -146,6 +146,22 @@ test("through the proxy, a caller may choose a webhook's id, but not its time or
   expect(headerAt("/proxied", "webhook-id")).toEqual(["evt_1", expect.stringMatching(/^[\da-f-]{36}$/)]);
   for (const { body, headers } of shared.received.get("/proxied"))
     expect(new Webhook(SECRET).verify(body, headers)).toEqual(event);
+});
+
+test("the command line makes such a connection, and replaces its secret", async () => {
+  const { pcx, upstream, received } = shared;
+  const flags = ["--url", upstream.url, "--private", "127.0.0.1", "--auth", "standard-webhooks"];
+  const created = await pcx.cli(["connection", "create", "made", ...flags, "--idempotency-header", "X-Once"], {
+    input: PREVIOUS,
+  });
+  expect(created).toMatchObject({ code: 0 });
+  await pcx.owner.secrets.set("made", SECRET);
+  await run("made", { one: post("made", "/made") });
+  const [{ body, headers }] = received.get("/made");
+  expect([new Webhook(SECRET).verify(body, headers), headers["x-once"]]).toEqual([
+    { text: "é" },
+    headers["webhook-id"],
+  ]);
 });
 
 test.each([
