@@ -16,4 +16,5 @@ steps:
     within: { connection: [hook-*] }
     timeout: 30s
     retry: { attempts: 14, backoff: 3, maxDelay: 6h }
-outputs: { status: "${{ steps.deliver.output.status }}" }
+    # A redirect does not fail the call, and is no delivery either.
+    repeat: { until: output.status < 300, max: 1 }

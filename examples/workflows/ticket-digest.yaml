@@ -52,4 +52,6 @@ steps:
         data: { tickets: "${{ size(steps.subjects.output) }}", text: "${{ steps.digest.output.text }}" }
     # For a little over a day.
     retry: { attempts: 14, backoff: 3, maxDelay: 6h }
+    # A redirect does not fail the call, and is no delivery either.
+    repeat: { until: output.status < 300, max: 1 }
 outputs: { pages: "${{ size(steps.pages.output) }}", tickets: "${{ size(steps.subjects.output) }}" }

@@ -26,7 +26,7 @@ testInNamespace("every command of the guide to webhooks does what its page says"
   expect(blocksIn(readPage(GUIDE), "sh")).toHaveLength(headings.length);
   const commands = headings.flatMap((heading) => commandsIn(GUIDE, heading));
   expect(await follow(commands, shell)).toMatchObject(
-    ["apr_", "approved", /^pcx_/, '"status": 204', "succeeded"].map(said),
+    ["apr_", "approved", /^pcx_/, "ended as succeeded", "succeeded"].map(said),
   );
   expect((await receiver.stop()).stdout).toMatch(/^503 order.paid (\S+)\n204 order.paid \1\n$/);
 });
