@@ -94,7 +94,6 @@ function declare(module: string, { operation, form }: OperationTool, effect: Eff
     headers: { type: "object", additionalProperties: { type: "string" }, description: "By their names in lower case." },
     body: form.reply,
     next: { description: "The path of the next page, from the Link header, or null." },
-    next: { type: ["string", "null"], description: "The Link header's next page, if it names one." },
   };
   return {
     name: operation.tool,
