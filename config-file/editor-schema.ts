@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { Manifest } from "../proto/config/manifest.ts";
 import { Settings } from "../proto/config/settings.ts";
-import { describeAsWritten } from "../proto/models/spec.ts";
+import { describeAsWritten } from "../proto/models/providers.ts";
 
 type Schema = z.core.JSONSchema.BaseSchema;
 

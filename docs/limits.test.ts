@@ -41,6 +41,8 @@ import * as remoteServer from "../gateway/mcp/remote-server.ts";
 import * as mcpSession from "../gateway/mcp/session.ts";
 import * as judge from "../gateway/models/judge.ts";
 import * as modelsRequestBody from "../gateway/models/request-body.ts";
+import * as requestState from "../gateway/models/state/request-state.ts";
+import * as fallbacks from "../gateway/models/unified/fallbacks.ts";
 import * as listing from "../gateway/models/unified/listing.ts";
 import * as bodyBuffer from "../gateway/pipeline/body-buffer.ts";
 import * as pipelineFetch from "../gateway/pipeline/fetch.ts";
@@ -161,6 +163,7 @@ import * as builtInEvents from "../proto/events.ts";
 import * as execApi from "../proto/exec/api.ts";
 import * as fields from "../proto/fields.ts";
 import * as protoJson from "../proto/json.ts";
+import * as modelsAlias from "../proto/models/alias.ts";
 import * as modelsSpec from "../proto/models/spec.ts";
 import * as frames from "../proto/module/frames.ts";
 import * as moduleJson from "../proto/module/json.ts";
@@ -255,6 +258,7 @@ const IN_CODE = {
   "A connection's headers": [configConnection.MAX_FIXED_HEADERS],
   "Budgets in one list": [modelsSpec.MAX_BUDGETS],
   "The models of one alias": [modelsSpec.MAX_FALLBACKS],
+  "A model's weight in an alias": [modelsAlias.MAX_WEIGHT],
   "A provider's prices": [modelsSpec.MAX_PRICES],
   "Name servers": [most(settings.Settings, (count) => ({ dns: { servers: Array(count).fill("127.0.0.1") } }))],
   "NATS servers": [most(settings.Settings, (count) => ({ nats: { servers: Array(count).fill("a.test") } }))],
@@ -303,6 +307,8 @@ const IN_CODE = {
   "The wait for a token endpoint": [tokenEndpoint.MAX_WAIT_MS],
   "A request to a model": [modelsRequestBody.MAX_BODY_BYTES],
   "Models that one request names, under a models list or a budget": [judge.MAX_NAMED_MODELS],
+  "Stored objects that one Messages or Responses request names": [requestState.MAX_STORED_IDS],
+  "Rate-limited models that a worker passes over": [fallbacks.MAX_COOLDOWNS, fallbacks.MAX_COOLDOWN_MS],
   "A model's whole reply, or one event of a stream": [modelsRequestBody.MAX_BODY_BYTES],
   "Providers that /v1/models asks": [listing.MAX_PROVIDERS_ASKED, listing.WAIT_MS],
 

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(github_api seaweedfs boto3 stock_clients go_client otelcol node_lts mcp_fetch mcp_everything coding_agents)
+ALL=(github_api seaweedfs boto3 stock_clients go_client otelcol node_lts mcp_fetch mcp_everything coding_agents llama_cpp)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -97,6 +97,13 @@ get_coding_agents() {
   echo "Fetching Claude Code $CLAUDE_CODE_VERSION and Codex $CODEX_VERSION into .tools/" >&2
   npm install --global --silent --prefix "$(realpath .tools)/coding-agents" \
     "@anthropic-ai/claude-code@$CLAUDE_CODE_VERSION" "@openai/codex@$CODEX_VERSION"
+}
+
+LLAMA_CPP_VERSION=9222
+get_llama_cpp() {
+  [ ! -x .tools/llama-cpp/bin/llama-server ] || return 0
+  echo "Fetching llama.cpp $LLAMA_CPP_VERSION into .tools/" >&2
+  from_conda llama-cpp "llama.cpp=$LLAMA_CPP_VERSION=cpu*"
 }
 
 mkdir -p .tools

@@ -1,6 +1,8 @@
 /** What each provider puts on the wire. Every reply uses 10 input, 3,000 cached and 40 output tokens. */
-import type { Provider } from "../proto/models/spec.ts";
 import type { ProviderRequest } from "./providers.ts";
+
+/** The clouds of provider-clouds.ts carry these same replies. */
+export type Provider = "openai" | "anthropic" | "openrouter" | "zai";
 
 const PIECES = ["Grüße", " aus", " 東京"];
 export const ANSWER = PIECES.join("");

@@ -6,7 +6,6 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { expect } from "vitest";
 import type { Client, LogRecord } from "../client/index.ts";
-import type { Provider } from "../proto/models/spec.ts";
 import { readRecords, TOKEN } from "./pcx.ts";
 import {
   chatEvents,
@@ -14,6 +13,7 @@ import {
   ERRORS,
   messageEvents,
   messageReply,
+  type Provider,
   responseEvents,
   responseReply,
 } from "./provider-wire.ts";
@@ -66,7 +66,7 @@ function stream(provider: Provider, model: string, events: string[], response: S
   }
 }
 
-function answer(provider: Provider, path: string, asked: ProviderRequest, response: ServerResponse): void {
+export function answer(provider: Provider, path: string, asked: ProviderRequest, response: ServerResponse): void {
   const { model } = asked;
   const [status, error] = ERRORS[provider][model as "down"] ?? [];
   const api = {
@@ -75,6 +75,7 @@ function answer(provider: Provider, path: string, asked: ProviderRequest, respon
     "/v1/messages": provider === "anthropic" && ([messageReply, messageEvents] as const),
   }[path];
   if (status && error) send(response, status, error, model === "limited" ? { "retry-after": "0" } : {});
+  else if (path === "/v1/messages/count_tokens") send(response, 200, { input_tokens: 3010 });
   else if (path === "/embeddings") {
     const data = (asked.input ?? []).map((text, index) => ({
       object: "embedding",

@@ -8,6 +8,8 @@ import { addResourceCommands } from "./resource.ts";
 interface ConnectionFlags {
   readonly url?: string;
   readonly provider?: string;
+  readonly region?: string;
+  readonly project?: string;
   readonly extends?: string;
   readonly auth?: string;
   readonly authName?: string;
@@ -40,7 +42,12 @@ export function addConnectionCommands(program: Command): void {
     addFlags: (command) =>
       command
         .option("--url <url>", "every request goes below it")
-        .option("--provider <name>", "openai, anthropic, openrouter or zai; give its key with --auth key")
+        .option(
+          "--provider <name>",
+          "openai, anthropic, openrouter, zai, gemini, azure, bedrock or vertex; give its key with --auth key",
+        )
+        .option("--region <name>", "the region of bedrock or vertex")
+        .option("--project <id>", "the Google Cloud project of vertex")
         .option("--extends <template>", "take the keys that it does not give from this template of pcx.yaml")
         .option(
           "--auth <type>",
@@ -59,6 +66,8 @@ export function addConnectionCommands(program: Command): void {
     specOf: async (flags) => ({
       url: flags.url,
       provider: flags.provider,
+      region: flags.region,
+      project: flags.project,
       extends: flags.extends,
       auth: await authOf(flags),
       idempotencyHeader: flags.idempotencyHeader,

@@ -9,6 +9,7 @@ import { SYSTEM_PATH } from "../../testkit/exec.ts";
 import { blockIn, commandsIn, ROOT } from "../../testkit/manual.ts";
 import { testInNamespace } from "../../testkit/namespaces.ts";
 import { launch, launchPcx, ownerOf, PCX, readRecords, whenReady } from "../../testkit/pcx.ts";
+import { DONE, scriptedMessage, scriptedResponse, sendEvents } from "../../testkit/provider-script.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
 
@@ -21,56 +22,13 @@ const KEYS = {
   OPENAI_API_KEY: "sk-real-0123456789",
   GITHUB_TOKEN: "unused",
 };
-const TASK = 'echo "hello from $GH_TOKEN" | tee hello.txt';
 const RESULT = "hello from pcx-placeholder";
-const DONE = "The file is written.";
-const USAGE = { input_tokens: 1000, output_tokens: 10 };
+const TASK = { command: 'echo "hello from $GH_TOKEN" | tee hello.txt', output: RESULT };
 
-function messageEvents({ model, tools = [] }, hasResult: boolean) {
-  const calls = !hasResult && tools.some(({ name }) => name === "Bash");
-  const [block, delta] = calls
-    ? [
-        { type: "tool_use", id: "toolu_1", name: "Bash", input: {} },
-        { type: "input_json_delta", partial_json: JSON.stringify({ command: TASK }) },
-      ]
-    : [
-        { type: "text", text: "" },
-        { type: "text_delta", text: DONE },
-      ];
-  return [
-    {
-      type: "message_start",
-      message: { id: "msg_1", type: "message", role: "assistant", model, content: [], usage: USAGE },
-    },
-    { type: "content_block_start", index: 0, content_block: block },
-    { type: "content_block_delta", index: 0, delta },
-    { type: "content_block_stop", index: 0 },
-    { type: "message_delta", delta: { stop_reason: calls ? "tool_use" : "end_turn" }, usage: USAGE },
-    { type: "message_stop" },
-  ];
-}
-
-function responseEvents({ model }, hasResult: boolean) {
-  const item = hasResult
-    ? { type: "message", id: "msg_1", role: "assistant", content: [{ type: "output_text", text: DONE }] }
-    : { type: "function_call", call_id: "call_1", name: "exec_command", arguments: JSON.stringify({ cmd: TASK }) };
-  const response = { id: "resp_1", model, output: [item], usage: { ...USAGE, total_tokens: 1010 } };
-  return [
-    { type: "response.created", response: { id: response.id } },
-    { type: "response.output_item.done", output_index: 0, item },
-    { type: "response.completed", response },
-  ];
-}
-
-/** Asks for the task until a request holds its output, and then says that it is done. */
 async function answer(request, response) {
-  const events = { "/v1/messages": messageEvents, "/v1/responses": responseEvents }[request.url.split("?")[0]];
-  if (!events || request.method !== "POST") return response.writeHead(404).end();
-  const asked = await json(request);
-  response.writeHead(200, { "content-type": "text/event-stream" });
-  for (const event of events(asked, JSON.stringify(asked).includes(RESULT)))
-    response.write(`event: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`);
-  response.end();
+  const script = { "/v1/messages": scriptedMessage, "/v1/responses": scriptedResponse }[request.url.split("?")[0]];
+  if (!script || request.method !== "POST") return response.writeHead(404).end();
+  sendEvents(response, script(await json(request), TASK));
 }
 
 async function finishesTheTask(agent: string, keyHeader: Record<string, string>) {

@@ -3,6 +3,7 @@ import { PROBLEM_TYPE, problemOf } from "../../proto/http.ts";
 import { awsError, signedService } from "./aws-error.ts";
 import { type Fault, statusOfFault } from "./fault.ts";
 import { grpcTrailersOf } from "./grpc.ts";
+import { type ModelClient, modelClientAt, modelError } from "./model-error.ts";
 import type { ReplyHead } from "./reply.ts";
 import type { InboundRequest } from "./request.ts";
 
@@ -31,10 +32,11 @@ interface ProblemReply {
 let last: (ProblemReply & { readonly fault: Fault; readonly id: string; readonly idAt: number }) | undefined;
 
 /** One of pcx's own errors, as the reply to a request. Its head may be shared, so it must not be changed. */
-export function problemReply(fault: Fault, request: Pick<InboundRequest, "id" | "headers">): ProblemReply {
+export function problemReply(fault: Fault, request: Pick<InboundRequest, "id" | "headers" | "target">): ProblemReply {
   const { id, headers } = request;
-  const service = fault.awsService ?? signedService(headers);
-  if (service !== undefined) return compose(fault, request, service);
+  const client = modelClientAt(request.target);
+  const service = fault.awsService ?? (client === "bedrock" ? client : signedService(headers));
+  if (service !== undefined || client) return compose(fault, request, service, client);
   if (last?.fault !== fault || last.id.length !== id.length) {
     const reply = compose(fault, request, undefined);
     last = { ...reply, fault, id, idAt: reply.body.indexOf(id) };
@@ -60,12 +62,13 @@ function compose(
   fault: Fault,
   request: Pick<InboundRequest, "id" | "headers">,
   service: string | undefined,
+  client?: ModelClient,
 ): ProblemReply {
   const status = statusOfFault(fault);
   // Stripe's SDK takes any reply that has no `error` for a success, whatever its status.
-  const problem = Object.assign(problemOf(fault, request.id, status), {
-    error: { code: fault.code, message: fault.detail },
-  });
+  const error = { code: fault.code, message: fault.detail };
+  const fields = client ? modelError(client, status, error, request.id) : { error };
+  const problem = Object.assign(problemOf(fault, request.id, status), fields);
   const aws = service === undefined ? undefined : awsError(problem, service, request.headers);
   const body = Buffer.from(aws?.body ?? `${JSON.stringify(problem)}\n`);
 

@@ -35,14 +35,17 @@ function isReference({ type, id, role, file_id, file_url, file, source }: Fields
   return Boolean(isItem || isLink || file_url || fieldsOf(file).file_id || (file_id && type !== "input_image"));
 }
 
-export function askedIn(request: Fields, { api, deployment }: Partial<Endpoint> = {}): Asked {
+export function askedIn(request: Fields, { api, deployment, isAwsStream }: Partial<Endpoint> = {}): Asked {
   const { nodes, tools } = outlineOf(request);
   // OpenRouter takes `models`, and Anthropic `fallbacks`.
   const others = [request.models, request.fallbacks === "default" ? [] : request.fallbacks].flat();
   // Providers differ in which of these they obey.
-  const limits = [request.max_completion_tokens, request.max_tokens, request.max_output_tokens].flatMap(
-    (each) => amountOf(each) ?? [],
-  );
+  const limits = [
+    request.max_completion_tokens,
+    request.max_tokens,
+    request.max_output_tokens,
+    fieldsOf(request.inferenceConfig).maxTokens,
+  ].flatMap((each) => amountOf(each) ?? []);
   const limit = limits.length > 0 ? Math.max(...limits) : Infinity;
   return {
     models: namesIn([deployment, request.model, ...others.map((each) => fieldsOf(each).model ?? each)]),
@@ -52,7 +55,7 @@ export function askedIn(request: Fields, { api, deployment }: Partial<Endpoint> 
         return [model, own, panel].flat();
       }),
     ),
-    streamed: request.stream === true,
+    streamed: isAwsStream || request.stream === true,
     wantsUsage: fieldsOf(request.stream_options).include_usage === true,
     background: Boolean(request.background) && api === "responses",
     choices: Math.max(1, amountOf(request.n) ?? 1, amountOf(request.best_of) ?? 1),

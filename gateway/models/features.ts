@@ -1,6 +1,6 @@
 /** What is known to be safe in a request: it runs no model that the request does not name, and its cost is counted. */
 import type { Api } from "../policy/provider-endpoints.ts";
-import { type Fields, fieldsOf, textOf } from "./wire/json.ts";
+import { type Fields, fieldsOf, objectsIn, textOf } from "./wire/json.ts";
 
 const words = (...lines: string[]): ReadonlySet<string> => new Set(lines.join(" ").split(" "));
 
@@ -34,6 +34,12 @@ const SAFE_KEYS: Readonly<Record<Api, ReadonlySet<string>>> = {
     GENERATING,
     "messages system max_tokens stop_sequences thinking output_config output_format speed inference_geo compaction",
     "thread resumption server_timeout_minutes diagnostics fallback_credit_token safeguards",
+    "anthropic_version anthropic_beta",
+  ),
+  converse: words(
+    "messages system inferenceConfig toolConfig outputConfig requestMetadata additionalModelResponseFieldPaths",
+    // Those that Claude takes among the additional fields.
+    "thinking reasoning_config output_config top_k anthropic_beta",
   ),
   embeddings: words(COMMON, "input dimensions encoding_format input_type output_dimension truncate truncation task"),
 };
@@ -49,6 +55,7 @@ const SAFE_TOOLS: Readonly<Record<Api, ReadonlySet<string>>> = {
     "tool_search_tool_regex tool_search_tool_bm25 web_search web_fetch advisor",
   ),
   embeddings: new Set(),
+  converse: words("toolSpec cachePoint"),
 };
 
 /** A tool's type, less the date of its version. */
@@ -62,10 +69,24 @@ function asksForNothing(value: unknown): boolean {
   return value === undefined || value === null || value === false || (Array.isArray(value) && value.length === 0);
 }
 
+/** Converse has its tools in a place of their own, and passes `additionalModelRequestFields` to the model. */
+function featuresInConverse({ additionalModelRequestFields: additional, ...request }: Fields): string[] {
+  const tools = objectsIn(fieldsOf(request.toolConfig).tools).flatMap((tool) => Object.keys(tool));
+  return [
+    ...[request, fieldsOf(additional)].flatMap((fields) => unsafeKeysOf("converse", fields)),
+    ...tools.filter((name) => !SAFE_TOOLS.converse.has(name)),
+  ];
+}
+
+function unsafeKeysOf(api: Api, request: Fields): string[] {
+  return Object.keys(request).filter((key) => !SAFE_KEYS[api].has(key) && !asksForNothing(request[key]));
+}
+
 /** The names of all that is not known to be safe. `models` are all that the request names. */
 export function featuresIn(api: Api, request: Fields, tools: readonly Fields[], models: readonly string[]): string[] {
+  if (api === "converse") return featuresInConverse(request);
   const features = [
-    ...Object.keys(request).filter((key) => !SAFE_KEYS[api].has(key) && !asksForNothing(request[key])),
+    ...unsafeKeysOf(api, request),
     ...tools.map((tool) => toolNameOf(tool, api)).filter((name) => !SAFE_TOOLS[api].has(name)),
   ];
   if (typeof request.fallbacks === "string") features.push("fallbacks");

@@ -10,9 +10,9 @@ import type { RequestContext } from "../pipeline/context.ts";
 import { MAX_BODY_BYTES } from "./request-body.ts";
 import type { Meter } from "./spending/meter.ts";
 import type { Dialect } from "./wire/dialects.ts";
-import { EventSplitter, type ServerEvent } from "./wire/events.ts";
+import { joined, type Output, type ServerEvent, type Splitter } from "./wire/events.ts";
 import { type Fields, parseRounded } from "./wire/json.ts";
-import { type ProviderProblem, problemOf } from "./wire/problems.ts";
+import { errorIn, type ProviderProblem, problemOf } from "./wire/problems.ts";
 
 const WHOLE_REPLY = { maxBytes: MAX_BODY_BYTES, weight: 2 };
 const SHOULD_RETRY = new Set(["x-should-retry"]);
@@ -23,14 +23,23 @@ export interface Rendering {
   readonly verbatim: boolean;
   /** Whether the caller expects events. */
   readonly streamed: boolean;
-  event(event: ServerEvent, data: Fields | undefined): Buffer | string;
+  event(event: ServerEvent, data: Fields | undefined): Output;
+  /** For the provider's error in a stream. Default: `errorEvent`, or nothing if there has been no output. */
+  problem?(problem: ProviderProblem, event: ServerEvent, data: Fields): Output;
   /** What follows the last event of a whole stream. */
-  ending(meter: Meter): string;
+  ending(meter: Meter): Output;
   /** Reads a whole reply. By default every digit is kept, unless the reply is verbatim. */
   readonly parse?: (text: string) => Fields | undefined;
   /** Unless the reply is verbatim, `bytes` are decoded. */
   whole(bytes: Buffer, data: Fields, meter: Meter): Buffer;
   errorEvent: Dialect["errorEvent"];
+}
+
+/** How a provider's reply is read, and then put to the caller. */
+export interface ReplyFormat {
+  readonly dialect: Dialect;
+  readonly Splitter: new () => Splitter;
+  readonly rendering: Rendering;
 }
 
 /** The stage that reads a provider's reply on its way: it feeds the meter, and lets no broken reply pass for whole. */
@@ -39,27 +48,22 @@ export class MeteredReply implements Downstream {
   readonly #next: Downstream;
   readonly #meter: Meter;
   readonly #dialect: Dialect;
+  readonly #Splitter: ReplyFormat["Splitter"];
   readonly #rendering: Rendering;
   readonly #budget: BodyBudget;
   #whole!: BodyBuffer;
   #head!: ReplyHead;
-  #events: EventSplitter | undefined;
+  #events: Splitter | undefined;
   #opened = false;
 
-  constructor(
-    context: RequestContext,
-    next: Downstream,
-    meter: Meter,
-    dialect: Dialect,
-    rendering: Rendering,
-    budget: BodyBudget,
-  ) {
+  constructor(context: RequestContext, next: Downstream, meter: Meter, format: ReplyFormat, budget: BodyBudget) {
     this.#budget = budget;
     this.#context = context;
     this.#next = next;
     this.#meter = meter;
-    this.#dialect = dialect;
-    this.#rendering = rendering;
+    this.#dialect = format.dialect;
+    this.#Splitter = format.Splitter;
+    this.#rendering = format.rendering;
   }
 
   head(head: ReplyHead): void {
@@ -69,7 +73,7 @@ export class MeteredReply implements Downstream {
     this.#whole = new BodyBuffer(this.#context, this.#budget, WHOLE_REPLY, "reply", head.length);
     this.#meter.status = head.status;
     if (head.status >= 300 || !(type.startsWith("text/event-stream") || (streamed && !type.includes("json")))) return;
-    this.#events = new EventSplitter();
+    this.#events = new this.#Splitter();
     if (verbatim) this.#open();
   }
 
@@ -146,7 +150,7 @@ export class MeteredReply implements Downstream {
   }
 
   /** What the caller gets for one event. Undefined if it is malformed. */
-  #show(event: ServerEvent): Buffer | string | undefined {
+  #show(event: ServerEvent): Output | undefined {
     const meter = this.#meter;
     const { reading } = meter;
     const rendering = this.#rendering;
@@ -162,21 +166,24 @@ export class MeteredReply implements Downstream {
     const shown = rendering.event(event, data);
     if ((reading.stage as string) !== "over") return shown;
     meter.close();
-    return rendering.verbatim ? shown : `${shown}${rendering.ending(meter)}`;
+    return rendering.verbatim ? shown : joined(shown, rendering.ending(meter));
   }
 
-  #showProblem(problem: ProviderProblem, event: ServerEvent, data: Fields | undefined): Buffer | string {
-    if (!this.#opened) return "";
+  #showProblem(problem: ProviderProblem, event: ServerEvent, data: Fields | undefined): Output {
     const rendering = this.#rendering;
+    const own = data && rendering.problem?.(problem, event, data);
+    if (!this.#opened && !own) return "";
+    if (!this.#opened) this.#open();
     this.#noteFailure(problem);
     this.#meter.close();
+    if (own) return own;
     // Some failures are told only by an odd finish_reason, at which no SDK throws.
     const isPlain = data?.error !== undefined || data?.type !== undefined;
     if (rendering.verbatim && isPlain) return event.raw;
-    return `${rendering.verbatim ? event.raw : ""}${rendering.errorEvent(problem.kind, problem.message)}`;
+    return joined(rendering.verbatim ? event.raw : "", rendering.errorEvent(problem.kind, problem.message));
   }
 
-  #endStream(events: EventSplitter): void {
+  #endStream(events: Splitter): void {
     this.#passOn(events.rest());
     const { stage, problem } = this.#meter.reading;
     if (this.#context.finished || problem || stage === "over") return;
@@ -198,7 +205,7 @@ export class MeteredReply implements Downstream {
     const text = decoded.toString();
     const data = parse(text);
     const isReply = status < 300 && data !== undefined && this.#dialect.readWhole(reading, data);
-    if (status >= 300) reading.problem = problemOf(data?.error ?? data ?? text, status);
+    if (status >= 300) reading.problem = problemOf(errorIn(data, text), status);
     else if (reading.problem) {
       // An SDK takes any 200 for a success.
       [status, statusText] = [statusOf("upstream_failed"), ""];

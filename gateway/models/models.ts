@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import type { Logger } from "pino";
 import type { Registry } from "prom-client";
+import type { Keyring } from "../../access/keyring.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Replica } from "../../mesh/replica.ts";
@@ -10,10 +11,13 @@ import type { ActivityMeter } from "../telemetry/activity.ts";
 import { ProviderCalls } from "./provider-calls.ts";
 import { SpendCopy } from "./spending/spend-copy.ts";
 import { UsageRecorder } from "./spending/usage-recorder.ts";
+import { IdSealer } from "./state/stamps.ts";
 import { serveUnifiedApi } from "./unified/api.ts";
+import { Fallbacks } from "./unified/fallbacks.ts";
 import type { UnifiedDeps } from "./unified/provider-request.ts";
 
-export interface ModelsDeps extends Omit<UnifiedDeps, "documents"> {
+export interface ModelsDeps extends Omit<UnifiedDeps, "documents" | "ids" | "fallbacks"> {
+  readonly keyring: Keyring;
   readonly folder: string;
   readonly mesh: Mesh;
   readonly replica: Replica;
@@ -33,8 +37,9 @@ export async function openModels(deps: ModelsDeps): Promise<Models> {
   const documents = new Documents(replica);
   const spend = await SpendCopy.open({ file: join(folder, "spend.json"), state: mesh.state, log, fleetSize });
   const recorder = new UsageRecorder(outbox, spend, registry, activity);
-  const calls = new ProviderCalls({ documents, fetcher, spend, bodies, recorder });
-  const unified = { ...deps, documents };
+  const ids = new IdSealer(deps.keyring, documents);
+  const calls = new ProviderCalls({ documents, fetcher, spend, bodies, recorder, ids });
+  const unified = { ...deps, documents, ids, fallbacks: new Fallbacks(registry) };
   return {
     serveApi: (context) => serveUnifiedApi(context, unified),
     meter: (context) => calls.meter(context),

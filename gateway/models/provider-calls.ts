@@ -1,5 +1,6 @@
 import type { Documents } from "../../proto/config/documents.ts";
-import type { Fault } from "../http/fault.ts";
+import { PcxError } from "../../proto/failure.ts";
+import { denied, type Fault } from "../http/fault.ts";
 import { type RawHeaders, withoutHeaders } from "../http/headers.ts";
 import { methodsOf } from "../http/methods.ts";
 import type { InboundRequest } from "../http/request.ts";
@@ -12,15 +13,19 @@ import { type Endpoint, endpointOf } from "../policy/provider-endpoints.ts";
 import { askedIn } from "./asked.ts";
 import { countInput } from "./input-count.ts";
 import { judgeEndpoint, judgeRequest, type ModelConstraints } from "./judge.ts";
-import { MeteredReply, type Rendering } from "./metered-reply.ts";
+import { MeteredReply, type Rendering, type ReplyFormat } from "./metered-reply.ts";
 import { type ModelRequestBody, withRequestBody } from "./request-body.ts";
 import { type Account, accountsFor, whyOverBudget } from "./spending/budgets.ts";
 import { type FallbackPosition, Meter, type MeteredCall } from "./spending/meter.ts";
 import { unpricedIn } from "./spending/prices.ts";
 import type { SpendCopy } from "./spending/spend-copy.ts";
 import type { UsageRecorder } from "./spending/usage-recorder.ts";
+import { type IdSealer, isSealed, STAMP } from "./state/stamps.ts";
+import { escaped, vertexLocationOf } from "./unified/providers.ts";
 import { addsUsageOption, mayRefuseOption, withUsageOption } from "./usage-option.ts";
-import { DIALECTS, type Dialect } from "./wire/dialects.ts";
+import { AwsEventSplitter, awsErrorEvent, loadAwsCodec } from "./wire/aws-events.ts";
+import { COUNT, DIALECTS, type Dialect } from "./wire/dialects.ts";
+import { EventSplitter } from "./wire/events.ts";
 import { objectsIn } from "./wire/json.ts";
 
 /** The bytes stay for as long as the request is open, and may be copied once. What is parsed from them soon goes. */
@@ -36,6 +41,7 @@ export interface ProviderCallsDeps {
   readonly spend: SpendCopy;
   readonly recorder: UsageRecorder;
   readonly bodies: BodyBudget;
+  readonly ids: IdSealer;
 }
 
 /** A request whose body has been read. */
@@ -63,15 +69,37 @@ export class ProviderCalls {
 
   meter(context: RequestContext): Outcome | Promise<Outcome> {
     const { request, route, permit, body, options } = context;
-    if ("translate" in request)
-      return this.#meterCall(context, (request as TranslatedRequest).translate(permit.connection as Connection));
+    const connection = permit.connection as Connection;
+    const provider = connection.provider?.name;
+    const loading = provider === "bedrock" && loadAwsCodec();
+    if (loading) return loading.then(() => (context.finished ? undefined : this.meter(context)));
+    if ("translate" in request) return this.#meterCall(context, (request as TranslatedRequest).translate(connection));
+
     const methods = methodsOf(request.method, request.headers, route.query);
-    const endpoint = endpointOf(methods, route.path, request.wantsWebSocket);
+    const endpoint = endpointOf(methods, route.path, request.wantsWebSocket, provider);
+    const own = vertexLocationOf(connection.document);
+    if (endpoint.location !== undefined && endpoint.location !== own)
+      return denied(
+        "location",
+        `connection ${connection.name} serves only ${own}; give the SDK that project and region`,
+      );
+    if (!endpoint.stateless && route.path.includes(STAMP)) this.#openIdsInPath(context, connection);
     // A dry run need not say which model it is for.
     if (!endpoint.namesModel || (options.isDryRun && body === null)) return this.#meterUnread(context, endpoint);
-    return withRequestBody(context, this.#deps.bodies, BODY_WEIGHT, (read) =>
-      this.#meterCall(context, { endpoint, body: read }),
-    );
+    return withRequestBody(context, this.#deps.bodies, BODY_WEIGHT, (read) => {
+      const isUnknown = endpoint.takesAnyBody && !read.fields?.anthropic_version;
+      return this.#meterCall(context, { endpoint: isUnknown ? { ...endpoint, api: undefined } : endpoint, body: read });
+    });
+  }
+
+  /** So that a caller can fetch, cancel or delete what the one API stored for it. */
+  #openIdsInPath(context: RequestContext, { name }: Connection): void {
+    const steps = context.route.path.split("/").map((step) => {
+      const stored = isSealed(step) ? this.#deps.ids.open(context.principal, step) : undefined;
+      if (!stored || stored.connection === name) return stored ? escaped(stored.id) : step;
+      throw new PcxError("invalid", `the id in the path is one of connection ${stored.connection}; ask there`);
+    });
+    context.route = { ...context.route, path: steps.join("/") };
   }
 
   #meterUnread(context: RequestContext, endpoint: Endpoint): Fault | undefined {
@@ -108,17 +136,24 @@ export class ProviderCalls {
     context.body = body.sent;
     const addsOption = addsUsageOption(provider, endpoint, asked);
     if (addsOption) sendFirst(context, withoutHeaders(context.headers, CODING), withUsageOption(body));
-    if (!endpoint.costs) return undefined;
+    if (!endpoint.costs && !rendering) return undefined;
 
     const hasUnseenInput = endpoint.api === "responses" && (asked.continues || asked.references > 0);
-    const meter = this.#startMeter(context, {
+    const call = {
       ...{ record: context.record, provider, asked, accounts, turn },
       body: endpoint.api && body.json,
       countInput: hasUnseenInput ? countInput.bind(undefined, fetcher, context, body.json) : undefined,
-    });
+    };
+    // A count of tokens is free and leaves no record, but the one API reads its reply to know whether to fall back.
+    const meter = endpoint.costs ? this.#startMeter(context, call) : new Meter(this.#deps.recorder, call);
     onMeter?.(meter);
-    const dialect = endpoint.api && DIALECTS[endpoint.api];
-    if (dialect) readReply(context, meter, dialect, rendering ?? verbatim(dialect, asked.streamed, addsOption), bodies);
+    const dialect = endpoint.costs ? endpoint.api && DIALECTS[endpoint.api] : COUNT;
+    if (!dialect) return undefined;
+    const { isAwsStream } = endpoint;
+    const errorEvent = isAwsStream ? awsErrorEvent : dialect.errorEvent;
+    const shown = rendering ?? verbatim(errorEvent, asked.streamed, addsOption);
+    const Splitter = isAwsStream ? AwsEventSplitter : EventSplitter;
+    readReply(context, meter, { dialect, Splitter, rendering: shown }, bodies);
     return undefined;
   }
 
@@ -161,18 +196,12 @@ function sendFirst(context: RequestContext, headers: RawHeaders, body: Buffer): 
   });
 }
 
-function readReply(
-  context: RequestContext,
-  meter: Meter,
-  dialect: Dialect,
-  rendering: Rendering,
-  bodies: BodyBudget,
-): void {
+function readReply(context: RequestContext, meter: Meter, format: ReplyFormat, bodies: BodyBudget): void {
   context.readsEvents = true;
-  context.interpose((next) => new MeteredReply(context, next, meter, dialect, rendering, bodies));
+  context.interpose((next) => new MeteredReply(context, next, meter, format, bodies));
 }
 
-function verbatim({ errorEvent }: Dialect, streamed: boolean, hidesUsage: boolean): Rendering {
+function verbatim(errorEvent: Dialect["errorEvent"], streamed: boolean, hidesUsage: boolean): Rendering {
   return {
     verbatim: true,
     streamed,

@@ -5,8 +5,10 @@ import type { Asked } from "./asked.ts";
 import type { ModelRequestBody } from "./request-body.ts";
 import { fieldsOf, withMember } from "./wire/json.ts";
 
+const COUNTS_IF_ASKED: ReadonlySet<string> = new Set(["openai", "azure", "gemini", "bedrock"]);
+
 export function addsUsageOption(provider: ProviderTerms, { api }: Endpoint, asked: Asked): boolean {
-  return api === "chat" && provider.name === "openai" && asked.streamed && !asked.wantsUsage;
+  return api === "chat" && COUNTS_IF_ASKED.has(provider.name) && asked.streamed && !asked.wantsUsage;
 }
 
 export function withUsageOption({ json, fields }: ModelRequestBody): Buffer {

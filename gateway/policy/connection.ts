@@ -6,7 +6,7 @@ import { type ConnectionDocument, documentKey } from "../../proto/config/documen
 import type { Limits } from "../../proto/config/limits.ts";
 import { loginSettingsOf } from "../../proto/config/login.ts";
 import { isMailUrl } from "../../proto/config/mail.ts";
-import type { Provider } from "../../proto/models/spec.ts";
+import type { Provider } from "../../proto/models/providers.ts";
 import type { CredentialHolder } from "../credentials/credential.ts";
 import { loginCredential } from "../credentials/login.ts";
 import { credentialOf } from "../credentials/types.ts";

@@ -1,7 +1,8 @@
 /** What a method and path mean to a provider. Policy loads this too, so it imports none of the readers. */
 import { segmentsOf } from "../../access/path-rules.ts";
+import type { Provider } from "../../proto/models/providers.ts";
 
-export type Api = "chat" | "messages" | "responses" | "embeddings";
+export type Api = "chat" | "messages" | "responses" | "embeddings" | "converse";
 
 export interface Endpoint {
   /** The API whose replies pcx can count. */
@@ -11,8 +12,14 @@ export interface Endpoint {
   readonly costs: boolean;
   /** It reaches neither the account's stored objects nor its administration. */
   readonly stateless: boolean;
-  /** Azure names the model in the path. */
-  readonly deployment?: string;
+  /** The model, where a cloud names it in the path. */
+  readonly deployment?: string | undefined;
+  /** Vertex AI's `projects/PROJECT/locations/REGION`. */
+  readonly location?: string;
+  /** The path asks for a stream, which comes in AWS's binary format. */
+  readonly isAwsStream?: boolean;
+  /** Bedrock's InvokeModel takes each maker's own body, and `api` holds only for Anthropic's. */
+  readonly takesAnyBody?: boolean;
 }
 
 export function countedEndpoint(api: Api): Endpoint {
@@ -20,6 +27,7 @@ export function countedEndpoint(api: Api): Endpoint {
 }
 
 const FREE: Endpoint = { namesModel: false, costs: false, stateless: true };
+export const TOKEN_COUNT: Endpoint = { ...FREE, namesModel: true };
 const UNCOUNTED: Endpoint = { ...FREE, costs: true };
 const STORED: Endpoint = { ...FREE, stateless: false };
 /** Batches, assistants, fine-tuning, and whatever providers add next. */
@@ -32,7 +40,7 @@ const POSTS: readonly (readonly [RegExp, Endpoint])[] = [
   [/^embeddings$/, countedEndpoint("embeddings")],
   [/^(images(\/generations)?|audio\/speech|rerank)$/, { ...UNCOUNTED, namesModel: true }],
   [/^(images\/(edits|variations)|audio\/(transcriptions|translations))$/, UNCOUNTED],
-  [/^(messages\/count_tokens|responses\/input_tokens)$/, { ...FREE, namesModel: true }],
+  [/^(messages\/count_tokens|responses\/input_tokens)$/, TOKEN_COUNT],
   [/^(moderations|tokenizer?|detokenize)$/, FREE],
   [/^(files|(responses|(messages\/)?batches)\/[\w-]+\/cancel)$/, STORED],
 ];
@@ -45,8 +53,35 @@ const API_ROOT = /^(\/(v\d+(beta)?|api|paas|coding|openai|anthropic))*(\/|$)/i;
 const DEPLOYMENT = /^deployments\/([\w.-]+)\/(.+)/i;
 const READS: ReadonlySet<string> = new Set(["GET", "HEAD", "OPTIONS"]);
 
+const INVOKE: Endpoint = { ...countedEndpoint("messages"), takesAnyBody: true };
+const BEDROCK_ACTIONS: ReadonlyMap<unknown, Endpoint> = new Map([
+  ["invoke", INVOKE],
+  ["invoke-with-response-stream", { ...INVOKE, isAwsStream: true }],
+  ["converse", countedEndpoint("converse")],
+  ["converse-stream", { ...countedEndpoint("converse"), isAwsStream: true }],
+  ["count-tokens", TOKEN_COUNT],
+]);
+const VERTEX_PATH =
+  /^(?:v1(?:beta1)?\/)?(projects\/[^/]+\/locations\/[^/]+)\/publishers\/anthropic\/models\/([^/:]+):(?:streamR|r)awPredict$/;
+
+function cloudEndpointOf(provider: Provider | undefined, steps: readonly string[]): Endpoint | undefined {
+  if (provider === "bedrock") {
+    const action = steps.length === 3 && steps[0] === "model" ? BEDROCK_ACTIONS.get(steps[2]) : undefined;
+    return action && { ...action, deployment: steps[1] };
+  }
+  const [, location, model] = (provider === "vertex" && VERTEX_PATH.exec(steps.join("/"))) || [];
+  if (!location) return undefined;
+  if (model === "count-tokens") return { ...TOKEN_COUNT, location };
+  return { ...countedEndpoint("messages"), location, deployment: model };
+}
+
 /** `methods` are all that the upstream might take the request for. `path` is below the connection's URL. */
-export function endpointOf(methods: readonly string[], path: string, isWebSocket = false): Endpoint {
+export function endpointOf(
+  methods: readonly string[],
+  path: string,
+  isWebSocket = false,
+  provider?: Provider,
+): Endpoint {
   const steps = segmentsOf(path).filter((segment) => segment !== "");
   const below = `/${steps.join("/")}`.replace(API_ROOT, "");
   const [, deployment, rest = below] = DEPLOYMENT.exec(below) ?? [];
@@ -55,8 +90,8 @@ export function endpointOf(methods: readonly string[], path: string, isWebSocket
   if (isWebSocket) return onlyReads && SESSIONS.test(name) ? UNCOUNTED : UNKNOWN;
   if (onlyReads) return CATALOG.test(name) || SESSIONS.test(name) ? FREE : STORED;
   if (methods.every((method) => READS.has(method) || method === "DELETE")) return STORED;
-  const endpoint = POSTS.find(([pattern]) => pattern.test(name))?.[1] ?? UNKNOWN;
+  const endpoint = cloudEndpointOf(provider, steps) ?? POSTS.find(([pattern]) => pattern.test(name))?.[1] ?? UNKNOWN;
   // Read as a GET, the path of a chat lists the stored ones.
   const stateless = endpoint.stateless && methods.every((method) => method === "POST");
-  return { ...endpoint, stateless, deployment };
+  return { deployment, ...endpoint, stateless };
 }

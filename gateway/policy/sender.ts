@@ -101,7 +101,11 @@ export class SenderRules {
       }
       rule ??= connectionsRule;
     }
-    if (connection.provider && !connection.allow && !providerEndpointOf(methods, path).stateless) {
+    if (
+      connection.provider &&
+      !connection.allow &&
+      !providerEndpointOf(methods, path, false, connection.provider.name).stateless
+    ) {
       const asked = `${methods.join(" or ")} ${path}`.slice(0, MAX_QUOTED_LENGTH);
       const why = `${asked} is no model call, and may reach what other callers stored at the provider; give connection ${name} an allow list that has it and the model calls`;
       return refuse("connection's allow", why, { destination, connection });

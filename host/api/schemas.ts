@@ -5,7 +5,8 @@ import { ModuleInfo, Tool } from "../../proto/api/tools.ts";
 import { Auth } from "../../proto/config/connection.ts";
 import { Limits } from "../../proto/config/limits.ts";
 import { DeclaredConnection } from "../../proto/config/templates.ts";
-import { Budgets, describeAsWritten } from "../../proto/models/spec.ts";
+import { describeAsWritten } from "../../proto/models/providers.ts";
+import { Budgets } from "../../proto/models/spec.ts";
 import { ModuleConfig } from "../../proto/module/config.ts";
 import { Run, RunSummary, Workflow } from "../../proto/workflow/api.ts";
 

@@ -4,6 +4,7 @@ import type { Named } from "../../proto/config/documents.ts";
 import { type Manifest, workspacesOf } from "../../proto/config/manifest.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
+import { storedAlias } from "../../proto/models/alias.ts";
 import { putAgent } from "../agents/documents.ts";
 import { putModule } from "../core/catalog/declare.ts";
 import { forgetToolList } from "../core/catalog/mcp-tool-lists.ts";
@@ -24,7 +25,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
     declareConnections(transaction, workspace, declared);
     declareNotify(transaction, workspace, declared.notify);
     for (const [name, targets] of Object.entries(aliases))
-      transaction.put("alias", [workspace, name], { workspace, name, owner: "file", targets });
+      transaction.put("alias", [workspace, name], { workspace, name, owner: "file", ...storedAlias(targets) });
     for (const [name, spec] of Object.entries(declared.exports ?? {}))
       transaction.put("export", [workspace, name], { workspace, name, ...spec });
     for (const [name, config] of Object.entries(modules)) putModule(transaction, { workspace, name }, config);

@@ -6,7 +6,7 @@ import { ConnectionShape, ConnectionSpec } from "../config/connection.ts";
 import { Extension } from "../config/templates.ts";
 import { Duration, Name, numeric } from "../fields.ts";
 import { ProcessStatus } from "../fleet/report.ts";
-import { asWritten } from "../models/spec.ts";
+import { asWritten } from "../models/providers.ts";
 import { ExportStatus } from "../telemetry/export.ts";
 import { TrafficRecord } from "../telemetry/traffic.ts";
 

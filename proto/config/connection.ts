@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { AddressRange, BaseUrl, checkedText, listOf, lowerCased } from "../fields.ts";
 import { HOP_BY_HOP_HEADERS, PROXY_HEADERS } from "../http.ts";
-import { Budgets, ModelPattern, PROVIDER_URLS, Prices, Provider } from "../models/spec.ts";
+import { CloudKeys, PROVIDER_URLS, Provider } from "../models/providers.ts";
+import { Budgets, ModelPattern, Prices } from "../models/spec.ts";
 import { check } from "../validation.ts";
 import {
   AwsKeys,
@@ -115,6 +116,7 @@ const ConnectionKeys = z.strictObject({
   from: From.optional().describe("For mail: the sender, unless a mail names another."),
   mail: MailRules.optional(),
   provider: Provider.optional().describe("Makes it a model provider. `url` and `auth.type` may then be left out."),
+  ...CloudKeys,
   models: listOf(ModelPattern).describe("The provider's models that may be used. Default: all."),
   features: listOf(ModelPattern).describe(
     "The provider's tools and request keys that pass under a list of models or a budget, though pcx cannot judge them.",
@@ -126,7 +128,7 @@ const ConnectionKeys = z.strictObject({
 /** The provider whose default URL this is, if any. */
 export function providerAt(url: string | undefined): Provider | undefined {
   const plain = URL.parse(url ?? "")?.href.replace(/\/+$/, "");
-  return (Object.keys(PROVIDER_URLS) as Provider[]).find((provider) => PROVIDER_URLS[provider] === plain);
+  return Object.entries(PROVIDER_URLS).find(([, own]) => own === plain)?.[0] as Provider | undefined;
 }
 
 function checkProviderUrl({ provider, url }: z.infer<typeof ConnectionKeys>, context: z.RefinementCtx): void {

@@ -1,6 +1,7 @@
 import type { AgentDocument } from "../agent/spec.ts";
 import type { Approval, ApprovalPolicy, SubjectDocument } from "../api/approvals.ts";
 import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "../api/custom-modules.ts";
+import type { StoredAlias } from "../models/alias.ts";
 import type { ModuleShape, NodeConfig } from "../module/config.ts";
 import type { ExportDocument } from "../telemetry/export.ts";
 import type { WebhookDocument, WorkflowDocument } from "../workflow/documents.ts";
@@ -50,7 +51,7 @@ export interface DocumentsByKind {
   connection: ConnectionDocument;
   template: Named & { readonly owner: Owner; readonly secret: string };
   caller: CallerDocument;
-  alias: Named & { readonly owner: Owner; readonly targets: readonly string[] };
+  alias: Named & StoredAlias & { readonly owner: Owner };
   export: ExportDocument;
   token: TokenDocument;
   module: ModuleDocument;

@@ -3,7 +3,7 @@ import { AgentSpec } from "../agent/spec.ts";
 import { ApprovalPolicy } from "../api/approvals.ts";
 import { CustomPolicy } from "../api/custom-modules.ts";
 import { DEFAULT_WORKSPACE, listOf, Name } from "../fields.ts";
-import { AliasTargets } from "../models/spec.ts";
+import { AliasTargets } from "../models/alias.ts";
 import { ModuleConfig, ModuleName, NodeConfig } from "../module/config.ts";
 import { Exports } from "../telemetry/export.ts";
 import { WorkflowSource } from "../workflow/format.ts";
@@ -25,7 +25,7 @@ const DeclaredCaller = CallerSpec.safeExtend({
 const WorkspaceManifest = z.strictObject({
   connections: z.record(Name, DeclaredConnection).optional(),
   templates: z.record(Name, ConnectionTemplate).optional().describe("What the connections that extend them share."),
-  aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks in order."),
+  aliases: z.record(Name, AliasTargets).optional().describe("Names for models, each with its fallbacks and weights."),
   callers: z.record(Name, DeclaredCaller).optional(),
   exports: Exports.optional().describe("Where logs are sent. The default workspace's carry every workspace's records."),
   modules: z.record(ModuleName, ModuleConfig).optional(),

@@ -1,7 +1,7 @@
 /** A template holds what many connections share, and each that `extends` it gives the rest. */
 import { z } from "zod";
 import { lowerCased, Name } from "../fields.ts";
-import { asWritten } from "../models/spec.ts";
+import { asWritten } from "../models/providers.ts";
 import { isObject } from "../module/json.ts";
 import { check, type Path, type ValidationError } from "../validation.ts";
 import { ConnectionSpec } from "./connection.ts";

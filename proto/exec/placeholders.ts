@@ -1,8 +1,10 @@
 import type { ConnectionShape } from "../config/connection.ts";
-import { PROVIDER_URLS, type Provider } from "../models/spec.ts";
+import { defaultUrlOf, type Provider } from "../models/providers.ts";
 
 /** Most programs send no request until they have a key. The gateway replaces whatever they send. */
 const PLACEHOLDER = "pcx-placeholder";
+
+const AWS_KEYS = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 
 /** What each provider's SDKs read. */
 const SDK_VARIABLES: Readonly<Record<Provider, { readonly keys: string[]; readonly baseUrl?: string }>> = {
@@ -10,8 +12,12 @@ const SDK_VARIABLES: Readonly<Record<Provider, { readonly keys: string[]; readon
   openai: { keys: ["OPENAI_API_KEY", "CODEX_API_KEY"], baseUrl: "OPENAI_BASE_URL" },
   openrouter: { keys: ["OPENROUTER_API_KEY"] },
   zai: { keys: ["ZAI_API_KEY"] },
+  gemini: { keys: ["GEMINI_API_KEY"] },
+  azure: { keys: ["AZURE_OPENAI_API_KEY"] },
+  bedrock: { keys: AWS_KEYS },
+  // Google's libraries take a file, and no key.
+  vertex: { keys: [] },
 };
-const AWS_KEYS = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 
 type Connection = Pick<ConnectionShape, "url" | "env" | "provider" | "auth">;
 
@@ -31,7 +37,7 @@ function variablesOf({ env, provider, auth }: Connection): readonly string[] {
 function baseUrlsOf(connections: readonly Connection[]): Record<string, string> {
   const entries = Object.entries(SDK_VARIABLES).flatMap(([provider, { baseUrl }]) => {
     const urls = connections.filter((each) => each.provider === provider && !each.env).map(({ url }) => url);
-    const isUsual = urls.some((url) => url.replace(/\/$/, "") === PROVIDER_URLS[provider as Provider]);
+    const isUsual = urls.some((url) => url.replace(/\/$/, "") === defaultUrlOf({ provider }));
     return baseUrl && urls[0] && !isUsual ? [[baseUrl, urls[0]]] : [];
   });
   return Object.fromEntries(entries);

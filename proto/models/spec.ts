@@ -1,20 +1,11 @@
-/** What the configuration says about model providers: where they are, what they cost, and what may be spent. */
+/** What the configuration says about models: what they cost, and what may be spent. */
 import { z } from "zod";
-import { keyword, lowerCased, numeric } from "../fields.ts";
+import { keyword, numeric } from "../fields.ts";
 
 export const MAX_FALLBACKS = 10;
 export const MAX_BUDGETS = 10;
 export const MAX_PRICES = 1000;
 export const MAX_MODEL_NAME_LENGTH = 200;
-
-export const PROVIDER_URLS = {
-  openai: "https://api.openai.com/v1",
-  anthropic: "https://api.anthropic.com",
-  openrouter: "https://openrouter.ai/api/v1",
-  zai: "https://api.z.ai/api/paas/v4",
-} as const;
-export type Provider = keyof typeof PROVIDER_URLS;
-export const Provider = keyword(Object.keys(PROVIDER_URLS) as [Provider, ...Provider[]]);
 
 export const ModelPattern = z.string().min(1).max(MAX_MODEL_NAME_LENGTH);
 
@@ -62,40 +53,3 @@ export const Budgets = z
 
 /** `CONNECTION/MODEL`. A model's own name may hold slashes too. */
 export const QUALIFIED_MODEL = /^([A-Za-z0-9][\w.-]{0,99})\/(.{1,200})$/;
-
-export const AliasTargets = z
-  .array(z.string().regex(QUALIFIED_MODEL, "write CONNECTION/MODEL, such as claude/claude-sonnet-4-5"))
-  .min(1, "is empty; give at least one CONNECTION/MODEL")
-  .max(MAX_FALLBACKS);
-
-function withProviderDefaults(spec: unknown): unknown {
-  if (!(spec instanceof Object) || !("provider" in spec)) return spec;
-  const { url, auth } = spec as { url?: unknown; auth?: unknown };
-  const provider = lowerCased(spec.provider) as Provider;
-  const keyPlace = provider === "anthropic" ? { type: "header", name: "x-api-key" } : { type: "bearer" };
-  return {
-    ...spec,
-    // A misspelt provider is one mistake, and not also a missing URL.
-    url: url ?? PROVIDER_URLS[Object.hasOwn(PROVIDER_URLS, provider) ? provider : "openai"],
-    ...(auth instanceof Object && !("type" in auth) && { auth: { ...keyPlace, ...auth } }),
-  };
-}
-
-/** Reads a connection as it is written: `provider` stands for a `url`, and for the `type` of its `auth`. */
-export function asWritten<T extends z.ZodType<Record<string, unknown>>>(connection: T): z.ZodType<z.output<T>> {
-  return z.preprocess(withProviderDefaults, connection).superRefine((spec, context) => {
-    const stray = ["models", "features", "prices", "budget"].filter((key) => spec[key] !== undefined && !spec.provider);
-    for (const key of stray)
-      context.addIssue({ code: "custom", path: [key], message: "is for a model provider; add provider, or remove it" });
-  });
-}
-
-/** Has the JSON Schema of a connection say the same as `asWritten`. Any other schema is left as it is. */
-export function describeAsWritten(schema: z.core.JSONSchema.BaseSchema): void {
-  const { properties, required } = schema;
-  if (!properties?.provider || !required?.includes("url")) return;
-  const keyAlone = { type: "object", properties: { token: { type: "string" } }, additionalProperties: false } as const;
-  schema.required = required.filter((key) => key !== "url");
-  schema.properties = { ...properties, auth: { anyOf: [properties.auth as object, keyAlone] } as never };
-  schema.anyOf = [{ required: ["url"] }, { required: ["provider"] }];
-}

@@ -1,6 +1,6 @@
 /** What model calls used: the record of one, and the sums over many. */
 import { z } from "zod";
-import type { Provider } from "./spec.ts";
+import type { Provider } from "./providers.ts";
 import { DIMENSIONS, dimensionsIn } from "./usage-dimensions.ts";
 
 /** The four kinds do not overlap. */

@@ -72,6 +72,8 @@ function Settings({ of }: { of: Connection }): ReactNode {
       of={{
         Kind: provider ? `Model provider: ${PROVIDERS[provider]}` : KINDS[kindOf(of)].label,
         URL: <span className="mono">{of.url}</span>,
+        Region: of.region,
+        Project: of.project,
         Template: of.extends,
         Credential: describeCredential(of) + (of.auth?.name ? `: ${of.auth.name}` : ""),
         Headers: listed(of.headers),

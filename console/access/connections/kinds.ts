@@ -1,5 +1,6 @@
 import type { Connection } from "../../../proto/api/admin.ts";
-import type { Price, Provider } from "../../../proto/models/spec.ts";
+import type { Provider } from "../../../proto/models/providers.ts";
+import type { Price } from "../../../proto/models/spec.ts";
 import { parseObject } from "../../../proto/module/json.ts";
 import { type Field, type InputField, type ListField, NUMBER, ONE_PER_LINE } from "../../forms/fields.ts";
 import { BUDGET, limitFields } from "../common-fields.ts";
@@ -10,6 +11,10 @@ export const PROVIDERS: Readonly<Record<Provider, string>> = {
   openai: "OpenAI",
   openrouter: "OpenRouter",
   zai: "Z.ai",
+  gemini: "Google Gemini",
+  azure: "Azure OpenAI",
+  bedrock: "Claude on Amazon Bedrock",
+  vertex: "Claude on Google Vertex AI",
 };
 
 const ALLOW: InputField = {
@@ -126,6 +131,9 @@ export const KINDS = {
     endpoint: [
       { path: "provider", label: "Provider", control: PROVIDERS },
       { path: "url", label: "URL", hint: "Default: the provider's own, which follows a change of provider." },
+      { path: "region", label: "Cloud region", hint: "For Bedrock and Vertex AI, such as us-east-1 or global." },
+      { path: "project", label: "Cloud project", hint: "For Vertex AI." },
+      { path: "apiVersion", label: "API version", hint: "For Azure. Default: its v1 API." },
     ],
     credentials: ["key", ...Object.keys(CREDENTIALS), "none"],
     rules: [
@@ -136,6 +144,8 @@ export const KINDS = {
         hint: "The provider's own tools that may pass a list or budget.",
         ...ONE_PER_LINE,
       },
+      { path: "drop", label: "Also left out", hint: "Request keys and beta flags, one a line.", ...ONE_PER_LINE },
+      { path: "keep", label: "Never left out", hint: "Those to send to a cloud after all.", ...ONE_PER_LINE },
       { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
       INSIDE,
       INTERCEPT,

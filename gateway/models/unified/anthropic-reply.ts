@@ -1,5 +1,7 @@
 import { stringifyJson } from "../../../proto/json.ts";
+import type { Asked } from "../asked.ts";
 import type { Meter } from "../spending/meter.ts";
+import type { ReplyStamper } from "../state/reply-stamper.ts";
 import type { ServerEvent } from "../wire/events.ts";
 import { type Fields, fieldsOf, objectsIn, textOf } from "../wire/json.ts";
 import { ChatRendering } from "./chat-reply.ts";
@@ -51,10 +53,17 @@ export class MessagesRendering extends ChatRendering {
   readonly #calls = new Map<unknown, { readonly index: number; hasArguments: boolean }>();
   /** Anthropic wants them back, signed, with the results of tool calls. */
   readonly #thinking = new Map<unknown, Fields>();
+  readonly #stamper: ReplyStamper | undefined;
   #identity: Fields = {};
+
+  constructor(asked: Asked, stamper?: ReplyStamper) {
+    super(asked);
+    this.#stamper = stamper;
+  }
 
   override event(event: ServerEvent, data: Fields | undefined): string {
     if (!data || data.type === "ping") return super.event(event, undefined);
+    this.#stamper?.stamp(data);
     const delta = this.#deltaOf(data);
     const reason = data.type === "message_delta" ? finishReasonOf(fieldsOf(data.delta).stop_reason) : null;
     return delta
@@ -63,6 +72,7 @@ export class MessagesRendering extends ChatRendering {
   }
 
   override whole(bytes: Buffer, data: Fields, meter: Meter): Buffer {
+    this.#stamper?.stamp(data);
     const choice = {
       index: 0,
       message: messageOf(objectsIn(data.content)),

@@ -8,12 +8,12 @@ import type { Fetcher, WholeRequest } from "../../pipeline/fetch.ts";
 import type { Pipeline } from "../../pipeline/pipeline.ts";
 import { toConnection } from "../../pipeline/route.ts";
 import type { Policy } from "../../policy/policy.ts";
-import type { Operation } from "./translate.ts";
+import type { IdSealer } from "../state/stamps.ts";
+import type { Fallbacks } from "./fallbacks.ts";
+import type { Envelope } from "./providers.ts";
 
-const PASSED_ON = /^(anthropic-beta|user-agent)$/i;
-const PATHS = { chat: "/chat/completions", embed: "/embeddings", list: "/models" };
-// Anthropic lists 20 models unless asked for more.
-const ANTHROPIC_PATHS = { ...PATHS, chat: "/messages", list: "/models?limit=1000" };
+/** Beta flags, and what clients say of themselves. Any other header might choose another account or project. */
+const PASSED_ON = /^(user-agent|openai-beta|originator|session[_-]id|x-app|x-(claude-code|codex|openai)-.*)$/i;
 
 export interface UnifiedDeps {
   readonly documents: Documents;
@@ -21,25 +21,20 @@ export interface UnifiedDeps {
   readonly pipeline: Pipeline;
   readonly fetcher: Fetcher;
   readonly bodies: BodyBudget;
+  readonly ids: IdSealer;
+  readonly fallbacks: Fallbacks;
 }
 
 /** What `parent` asks of one connection, with no body yet. */
 export function providerRequest(
   parent: RequestContext,
   connection: string,
-  operation: Operation | "list",
-  { documents }: UnifiedDeps,
+  { target, headers: own }: Envelope,
 ): { request: WholeRequest; options: RequestOptions } {
   const { principal } = parent;
   const { id, client, method, headers: callers } = parent.request;
-  const { provider, url = "" } = documents.get("connection", principal.workspace, connection) ?? {};
-  const headers = pairsOf(callers).flatMap((pair) => (PASSED_ON.test(pair[0]) ? pair : []));
-  if (method === "POST") headers.push("Content-Type", "application/json");
-  let target: string = PATHS[operation];
-  if (provider === "anthropic") {
-    headers.push("anthropic-version", "2023-06-01");
-    target = (/\/v1\/?$/.test(url) ? "" : "/v1") + ANTHROPIC_PATHS[operation];
-  }
+  const headers = [...pairsOf(callers).flatMap((pair) => (PASSED_ON.test(pair[0]) ? pair : [])), ...own];
+  if (method === "POST") headers.push("Content-Type", "application/json", "Accept", "application/json");
   const { token, narrow, transport, isDryRun } = parent.options;
   const options = { principal, parent, router: toConnection(connection), token, narrow, transport, isDryRun };
   return { request: { id, client, method, target, headers }, options };

@@ -236,7 +236,7 @@ test("a provider stands for a URL and a place for the key, and mistakes are name
     callers: { d: { budget: { per: "day" } } },
   });
   expect(errors.map(describeValidationError)).toEqual([
-    "connections.a.provider: must be one of: openai, anthropic, openrouter, zai",
+    "connections.a.provider: must be one of: openai, anthropic, openrouter, zai, gemini, azure, bedrock, vertex",
     "connections.b.budget: is for a model provider; add provider, or remove it",
     expect.stringMatching(/^aliases.c\[0\]: write CONNECTION\/MODEL/),
     "callers.d.budget: give tokens, usd or both",

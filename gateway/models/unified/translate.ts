@@ -1,20 +1,18 @@
 /** From the one shape, which is OpenAI's, to each provider's own. What a provider cannot do is refused here. */
 import { PcxError } from "../../../proto/failure.ts";
-import type { Provider } from "../../../proto/models/spec.ts";
+import type { Provider } from "../../../proto/models/providers.ts";
 import type { Connection } from "../../policy/connection.ts";
-import { countedEndpoint, type Endpoint } from "../../policy/provider-endpoints.ts";
 import { askedIn } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
+import type { ReplyStamper } from "../state/reply-stamper.ts";
 import { type Fields, fieldsOf, textOf } from "../wire/json.ts";
 import { MessagesRendering } from "./anthropic-reply.ts";
 import { toAnthropic } from "./anthropic-request.ts";
 import { ChatRendering, EmbeddingsRendering } from "./chat-reply.ts";
-
-export type Operation = "chat" | "embed";
+import type { Operation } from "./operations.ts";
 
 export interface Translation {
   readonly fields: Fields;
-  readonly endpoint: Endpoint;
   readonly rendering: Rendering;
 }
 
@@ -65,10 +63,14 @@ function cannot(provider: Provider, what: string): PcxError {
   return new PcxError("invalid", `${provider} cannot take ${what}; leave it out, or use another provider`);
 }
 
+/** OpenAI's reasoning models refuse the limit's old name. */
+function withNewLimit({ max_tokens: limit, ...rest }: Fields): Fields {
+  return { max_completion_tokens: limit, ...rest };
+}
+
 function toOpenAi(request: Fields, { destination }: Connection): Fields {
-  const { max_tokens: limit, ...rest } = request;
-  // OpenAI's reasoning models refuse the old name, and other servers may ignore the new one.
-  return OPENAI_HOST.test(destination.host) ? { max_completion_tokens: limit, ...rest } : request;
+  // Other servers may ignore the new name.
+  return OPENAI_HOST.test(destination.host) ? withNewLimit(request) : request;
 }
 
 function toOpenRouter({ reasoning_effort: effort, stream_options: _, ...request }: Fields): Fields {
@@ -102,27 +104,31 @@ function toZai(request: Fields): Fields {
   };
 }
 
-const TO_CHAT_PROVIDER = { openai: toOpenAi, openrouter: toOpenRouter, zai: toZai };
+/** Claude's providers have none: they get Anthropic's Messages. */
+const TO_CHAT_PROVIDER: Record<Provider, typeof toOpenAi | undefined> = {
+  ...{ openai: toOpenAi, openrouter: toOpenRouter, zai: toZai, azure: withNewLimit, gemini: withoutIdleValues },
+  ...{ anthropic: undefined, bedrock: undefined, vertex: undefined },
+};
 
 /** Anthropic's signed reasoning means nothing to any other provider, and some refuse it. */
 function withoutThinkingBlocks(message: unknown): unknown {
   return fieldsOf(message).thinking_blocks ? { ...fieldsOf(message), thinking_blocks: undefined } : message;
 }
 
-export function translate(connection: Connection, operation: Operation, request: Fields): Translation {
-  const provider = connection.provider?.name as Provider;
+/** `stamper` is for Claude's thinking blocks. */
+export function translate(
+  connection: Connection,
+  operation: Operation,
+  request: Fields,
+  stamper?: ReplyStamper,
+): Translation {
   const asked = askedIn(request);
-  if (operation === "embed") {
-    if (provider === "anthropic") throw new PcxError("invalid", "anthropic has no embeddings; use another provider");
-    return { fields: request, endpoint: countedEndpoint("embeddings"), rendering: new EmbeddingsRendering(asked) };
-  }
+  if (operation === "embed") return { fields: request, rendering: new EmbeddingsRendering(asked) };
   if (!Array.isArray(request.messages))
     throw new PcxError("invalid", "the request has no messages; give a list of them");
-  if (provider === "anthropic") {
-    const fields = toAnthropic(withoutHints(request));
-    return { fields, endpoint: countedEndpoint("messages"), rendering: new MessagesRendering(asked) };
-  }
+  const toProvider = TO_CHAT_PROVIDER[connection.provider?.name as Provider];
+  if (!toProvider)
+    return { fields: toAnthropic(withoutHints(request)), rendering: new MessagesRendering(asked, stamper) };
   const messages = request.messages.map(withoutThinkingBlocks);
-  const fields = TO_CHAT_PROVIDER[provider]({ ...request, messages }, connection);
-  return { fields, endpoint: countedEndpoint("chat"), rendering: new ChatRendering(asked) };
+  return { fields: toProvider({ ...request, messages }, connection), rendering: new ChatRendering(asked) };
 }

@@ -1,6 +1,6 @@
 /** Reads each API's replies for what pcx must know: what was used, and whether the reply is whole. */
 import type { Api } from "../../policy/provider-endpoints.ts";
-import { eventText } from "./events.ts";
+import { eventText, type Output } from "./events.ts";
 import { amountOf, type Fields, fieldsOf, objectsIn, textOf } from "./json.ts";
 import { type ProviderProblem, problemOf } from "./problems.ts";
 import {
@@ -8,6 +8,7 @@ import {
   anthropicRuns,
   type Count,
   chatUsageIn,
+  converseCount,
   costIn,
   type Modes,
   modesIn,
@@ -56,7 +57,7 @@ export interface Dialect {
   readWhole(reading: Reading, body: Fields): boolean;
   readEvent(reading: Reading, event: Fields): void;
   /** An event at which this API's SDKs throw. */
-  errorEvent(code: string, message: string): string;
+  errorEvent(code: string, message: string): Output;
 }
 
 function countOpenAi(reading: Reading, usage: Fields): void {
@@ -191,9 +192,41 @@ const MESSAGES: Dialect = {
   errorEvent: (code, message) => eventText({ type: "error", error: { type: "api_error", code, message } }, "error"),
 };
 
+function countConverse(reading: Reading, usage: unknown): void {
+  reading.tokens = converseCount(fieldsOf(usage));
+  reading.counted = reading.tokens !== undefined;
+}
+
+const CONVERSE: Dialect = {
+  ...MESSAGES,
+  readWhole(reading, { output, usage }) {
+    reading.generated = lengthOf(output);
+    countConverse(reading, usage);
+    return output !== undefined;
+  },
+  readEvent(reading, { contentBlockDelta, messageStop, metadata, error }) {
+    reading.generated += lengthOf(fieldsOf(contentBlockDelta).delta);
+    if (error) reading.problem = problemOf(error);
+    if (messageStop) reading.stage = "answered";
+    if (!metadata) return;
+    countConverse(reading, fieldsOf(metadata).usage);
+    reading.stage = "over";
+  },
+};
+
+/** The reply to a request that only counts its own tokens. */
+export const COUNT: Dialect = {
+  ...MESSAGES,
+  readWhole: (_, body) => amountOf(body.input_tokens ?? body.inputTokens) !== undefined,
+  readEvent() {
+    throw new Error("it is a stream, and none was asked for");
+  },
+};
+
 export const DIALECTS: Readonly<Record<Api, Dialect>> = {
   chat: CHAT,
   embeddings: EMBEDDINGS,
   responses: RESPONSES,
   messages: MESSAGES,
+  converse: CONVERSE,
 };

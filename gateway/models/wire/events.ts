@@ -9,6 +9,17 @@ export interface ServerEvent {
   readonly name: string | undefined;
   /** Undefined for a comment, and for anything else that carries nothing. */
   readonly data: string | undefined;
+  /** `raw` is a frame of AWS's format. */
+  readonly isBinary?: true;
+}
+
+export interface Splitter {
+  /** Of the event that has begun. */
+  readonly heldBytes: number;
+  /** The events that this chunk completes. */
+  push(chunk: Buffer): ServerEvent[];
+  /** What the stream's end leaves. */
+  rest(): ServerEvent[];
 }
 
 function parseEvent(raw: Buffer): ServerEvent {
@@ -22,13 +33,11 @@ function parseEvent(raw: Buffer): ServerEvent {
   return { raw, name, data: data?.trim() || undefined };
 }
 
-export class EventSplitter {
-  /** Of the event that has begun. */
+export class EventSplitter implements Splitter {
   heldBytes = 0;
   #held: Buffer[] = [];
   #tail = "";
 
-  /** The events that this chunk completes. */
   push(chunk: Buffer): ServerEvent[] {
     const events: ServerEvent[] = [];
     const tailLength = this.#tail.length;
@@ -55,6 +64,14 @@ export class EventSplitter {
     this.heldBytes = 0;
     return parseEvent(raw);
   }
+}
+
+/** What goes out for one event, or for several. */
+export type Output = Buffer | string;
+
+export function joined(first: Output, second: Output): Output {
+  if (typeof first === "string" && typeof second === "string") return first + second;
+  return Buffer.concat([first, second].map((part) => (typeof part === "string" ? Buffer.from(part) : part)));
 }
 
 export function eventText(data: unknown, name?: string): string {

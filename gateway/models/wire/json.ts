@@ -92,6 +92,24 @@ export function repeatedNameIn(json: Buffer): string | undefined {
   return undefined;
 }
 
+/**
+ * The text of `changed`, which was made from `parsed` and shares its unchanged members. Those keep their bytes in `json`,
+ * so a long conversation is copied and not written again.
+ */
+export function rewritten(json: Buffer, parsed: Fields, changed: Fields): Buffer {
+  const places = new Map(membersOf(json).map((member) => [member.name, member]));
+  const parts: Buffer[] = [];
+  for (const [name, value] of Object.entries(changed)) {
+    if (value === undefined) continue;
+    const place = value === parsed[name] ? places.get(name) : undefined;
+    parts.push(
+      Buffer.from(`${parts.length > 0 ? "," : ""}${JSON.stringify(name)}:`),
+      place ? json.subarray(place.start, place.end) : Buffer.from(stringifyJson(value)),
+    );
+  }
+  return Buffer.concat([Buffer.from("{"), ...parts, Buffer.from("}")]);
+}
+
 /** Sets one member of a valid object that has some, and leaves every other byte as it was. */
 export function withMember(
   json: Buffer,

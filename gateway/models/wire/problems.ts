@@ -1,4 +1,4 @@
-import { type Fields, fieldsOf, textOf } from "./json.ts";
+import { type Fields, fieldsOf, objectsIn, parseRounded, textOf } from "./json.ts";
 
 const MAX_MESSAGE_LENGTH = 1000;
 
@@ -16,13 +16,21 @@ const NO_CREDIT_CODES =
   /^(402|1113|130[489]|131[06-9]|132[01]|insufficient_quota|billing_error|\w*spend_limit_reached)$/;
 /** Anthropic says these with 400, and has no code for them. */
 const NO_CREDIT_WORDS = /^your credit balance is too low|^you have reached your specified [\w ]*usage limits/i;
-const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceeded"]);
+const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceeded", "throttlingException"]);
+
+/** The error in the body of a refusal. Google may put it in a list. */
+export function errorIn(data: Fields | undefined, text: string): unknown {
+  const body = data ?? objectsIn(parseRounded(`{"list":${text}}`)?.list)[0];
+  return body?.error ?? body ?? text;
+}
 
 /** `said` is an error object, or a message alone. */
 export function problemOf(said: unknown, status?: number): ProviderProblem {
   const error = fieldsOf(said);
   // OpenRouter says only that a provider gave an error, and keeps that provider's words apart.
-  const words = [textOf(error.message) || textOf(said), textOf(fieldsOf(error.metadata).raw)].filter(Boolean);
+  const words = [textOf(error.message ?? error.Message) || textOf(said), textOf(fieldsOf(error.metadata).raw)].filter(
+    Boolean,
+  );
   const message = words.join(": ").trim().slice(0, MAX_MESSAGE_LENGTH) || "it gave no reason";
   const codes = [status, error.code, error.type, fieldsOf(error.details).error_code].map(String);
   if (codes.some((code) => NO_CREDIT_CODES.test(code)) || NO_CREDIT_WORDS.test(message))

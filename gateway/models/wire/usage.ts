@@ -87,6 +87,19 @@ export function costIn(usage: Fields): number | undefined {
   return cost === undefined || passedOn === undefined ? undefined : cost + passedOn;
 }
 
+/** Bedrock's Converse API counts the cache apart, as Anthropic does. */
+export function converseCount(usage: Fields): Count | undefined {
+  const inputTokens = amountOf(usage.inputTokens);
+  if (inputTokens === undefined) return undefined;
+  return {
+    inputTokens,
+    cachedTokens: amountOf(usage.cacheReadInputTokens) ?? 0,
+    cacheWriteTokens: amountOf(usage.cacheWriteInputTokens) ?? 0,
+    outputTokens: amountOf(usage.outputTokens) ?? 0,
+    cacheWrite1hTokens: amountOf(objectsIn(usage.cacheDetails).find(({ ttl }) => ttl === "1h")?.inputTokens),
+  };
+}
+
 /** Anthropic's counts are running totals, and a later event may leave some out. */
 export function anthropicCount(usage: Fields, earlier?: Count): Count {
   return {

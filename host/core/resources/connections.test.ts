@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { bindingOf, openConnectionSecret } from "../../../access/connection-secret.ts";
 import { Keyring } from "../../../access/keyring.ts";
-import { PROVIDER_URLS } from "../../../proto/models/spec.ts";
+import { PROVIDER_URLS } from "../../../proto/models/providers.ts";
 import { askByProxy, tokenOf, withTokens } from "../../../testkit/gateway.ts";
 import { ask } from "../../../testkit/http.ts";
 import { startEmbeddedMesh, startReplica } from "../../../testkit/mesh.ts";

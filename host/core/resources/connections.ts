@@ -15,7 +15,7 @@ import {
   WholeConnection,
 } from "../../../proto/config/templates.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
-import { PROVIDER_URLS } from "../../../proto/models/spec.ts";
+import { defaultUrlOf } from "../../../proto/models/providers.ts";
 import { parse } from "../../../proto/validation.ts";
 import { sealedAt } from "../store/secrets.ts";
 import type { Store } from "../store/store.ts";
@@ -171,10 +171,12 @@ function refuseKeyForOldProvider(transaction: Transaction, stored: ConnectionDoc
   );
 }
 
-/** A `url` that is only the old provider's default goes with that provider. */
-function followingProvider({ provider, url }: ConnectionDocument, patch: ConnectionPatch): ConnectionPatch {
-  const follows = provider && patch.provider && patch.provider !== provider && providerAt(url) === provider;
-  return follows ? { ...patch, url: patch.url ?? null } : patch;
+/** A `url` that is only the default of the old provider, or of the old region, goes with it. */
+function followingProvider(stored: ConnectionDocument, patch: ConnectionPatch): ConnectionPatch {
+  const { provider, url } = stored;
+  const isDefault = provider && (providerAt(url) === provider || url === defaultUrlOf(stored));
+  const moves = (["provider", "region"] as const).some((key) => patch[key] && patch[key] !== stored[key]);
+  return isDefault && moves ? { ...patch, url: patch.url ?? null } : patch;
 }
 
 export function updateConnection(transaction: Transaction, target: ResourceRef, asked: ConnectionPatch): void {
@@ -189,8 +191,7 @@ export function updateConnection(transaction: Transaction, target: ResourceRef, 
   const keepsSecret =
     (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||
     (stored.tls?.cert !== undefined && patch.tls === undefined);
-  const provider = patch.provider ?? stored.provider;
-  const url = patch.url ?? (patch.url === null && provider ? PROVIDER_URLS[provider] : stored.url);
+  const url = patch.url ?? (patch.url === null ? defaultUrlOf({ ...stored, ...patch }) : undefined) ?? stored.url;
   if (keepsSecret && bindingOf(stored) !== bindingOf({ ...stored, url })) {
     throw new PcxError(
       "invalid",

@@ -10,7 +10,7 @@ import {
   WholeConnection,
 } from "../../../proto/config/templates.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { PROVIDER_URLS } from "../../../proto/models/spec.ts";
+import { defaultUrlOf } from "../../../proto/models/providers.ts";
 import { type Path, parse } from "../../../proto/validation.ts";
 import type { Transaction } from "../store/transaction.ts";
 
@@ -46,11 +46,11 @@ export function storedTemplate({ documents, replica, keyring }: Transaction, nam
 
 /** Every origin that a connection's secrets go to. */
 export function originsOf(
-  spec: Pick<ConnectionTemplate, "url" | "provider"> & { auth?: object | undefined },
+  spec: Pick<ConnectionTemplate, "url" | "provider" | "region"> & { auth?: object | undefined },
 ): [api?: string, tokens?: string] {
   const tokenUrl =
     valueAt(spec, ["auth", "tokenUrl"]) ?? valueAt(spec, ["auth", "issuer"]) ?? valueAt(spec, ["auth", "apiUrl"]);
-  const url = spec.url ?? (spec.provider && PROVIDER_URLS[spec.provider]);
+  const url = spec.url ?? defaultUrlOf(spec);
   return [url && originOf(url), URL.parse(`${tokenUrl}`)?.origin];
 }
 
