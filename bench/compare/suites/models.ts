@@ -12,6 +12,7 @@ import { type Contender, printStandings, race } from "../rounds.ts";
 import type { Setting, Suite } from "../suite.ts";
 
 const MAX_ADDED_MS = 1;
+const RELAYED = ["/messages", "/messages/count_tokens", "/responses"] as const;
 const STREAMS = 2000;
 const OPENED_AT_ONCE = 100;
 const HOLD_MS = 10 * SECOND;
@@ -43,7 +44,9 @@ async function medianLatencies(
   return lanes.map(({ times }) => median(times));
 }
 
+/** The first route is straight to the provider, and the second is judged. */
 async function compareLatencies(
+  title: string,
   routes: readonly Contender[],
   dispatcher: Dispatcher,
   { rounds, seconds }: Setting,
@@ -51,13 +54,13 @@ async function compareLatencies(
   const results: number[][] = [];
   while (results.length < rounds) results.push(await medianLatencies(routes, dispatcher, seconds));
   const added = (at: number): number[] => results.map((round) => (round[at] as number) - (round[0] as number));
-  say("One call at a time:");
+  say(`One call at a time, to ${title}:`);
   printTable([...routes.entries()], {
     "": ([, { name }]) => name,
     "p50 ms": ([at]) => median(results.map((round) => round[at] as number)).toFixed(2),
     "Added ms": ([at]) => (at > 0 ? spread(added(at)) : ""),
   });
-  judge(`under ${MAX_ADDED_MS} ms added at p50`, `${spread(added(1))} ms`, median(added(1)) < MAX_ADDED_MS);
+  judge(`${title}: under ${MAX_ADDED_MS} ms added at p50`, `${spread(added(1))} ms`, median(added(1)) < MAX_ADDED_MS);
 }
 
 async function holdStreams(pcx: RunningTier, dispatcher: Dispatcher): Promise<void> {
@@ -75,19 +78,14 @@ async function holdStreams(pcx: RunningTier, dispatcher: Dispatcher): Promise<vo
   judge(`${whole(STREAMS)} open streams under ${MAX_RSS_MB} MB`, figure, flowing === STREAMS && rssMb < MAX_RSS_MB);
 }
 
-/** Chat calls to a TLS provider, with a list of models, prices and a budget in force, and each call's usage logged. */
+/** Model calls to a TLS provider, with a list of models, prices and a budget in force, and each call's usage logged. */
 export const models: Suite = async (setting) => {
   const { stage, core } = setting;
   const provider = await startProvider(stage);
   const { url, key, ca, config } = provider;
   const pcx = await startPcx(stage, { name: "pcx", args: ["up"], config, core });
-  const direct = chat(
-    "Straight to the provider",
-    provider.pid,
-    url,
-    { authorization: `Bearer ${key}` },
-    { model: "small" },
-  );
+  const direct = (path?: (typeof RELAYED)[number]): Contender =>
+    chat("Straight to the provider", provider.pid, url, { authorization: `Bearer ${key}` }, { model: "small" }, path);
   const routes = [
     chat("Passed through", pcx.pid, `${pcx.gateway}/c/ai`, HEADERS, { model: "small" }),
     chat("The one API", pcx.pid, `${pcx.gateway}/v1`, HEADERS, { model: "ai/small" }),
@@ -95,7 +93,11 @@ export const models: Suite = async (setting) => {
   const dispatcher = new Agent({ connect: { ca: readFileSync(ca) } });
   try {
     printStandings(await race(routes, setting), () => false);
-    await compareLatencies([direct, ...routes], dispatcher, setting);
+    await compareLatencies("/chat/completions", [direct(), ...routes], dispatcher, setting);
+    for (const path of RELAYED) {
+      const relayed = chat("The one API, by an alias", pcx.pid, `${pcx.gateway}/v1`, HEADERS, { model: "smart" }, path);
+      await compareLatencies(path, [direct(path), relayed], dispatcher, setting);
+    }
     await holdStreams(pcx, dispatcher);
     requireWholeLog(stage, pcx);
   } finally {
