@@ -173,11 +173,10 @@ testInNamespace("boto3's requests are signed again with the real keys", [], asyn
     const { method, url: path, headers } = request;
     const names = /SignedHeaders=([^,]+)/.exec(headers.authorization ?? "")?.[1]?.split(";") ?? [];
     const signed = Object.fromEntries(names.map((name) => [name, headers[name]]));
-    const expected = aws4.sign({ ...scope, method, path, headers: signed, doNotModifyHeaders: true }, keys);
+    const signer = new aws4.RequestSigner({ ...scope, method, path, headers: signed, doNotModifyHeaders: true }, keys);
+    signer.datetime = headers["x-amz-date"] as string;
     stored += Buffer.concat(await request.toArray());
-    response
-      .writeHead(expected.headers?.Authorization === headers.authorization ? 200 : 403)
-      .end(method === "GET" ? "oolong" : "");
+    response.writeHead(signer.authHeader() === headers.authorization ? 200 : 403).end(method === "GET" ? "oolong" : "");
   });
   const python = `import boto3
 s3 = boto3.client("s3", region_name="eu-west-1", aws_access_key_id="unused", aws_secret_access_key="unused")
