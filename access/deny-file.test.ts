@@ -5,6 +5,7 @@ import { recordingLog } from "../testkit/mesh.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { DenyFile } from "./deny-file.ts";
 import { digestToken } from "./tokens.ts";
+import { entryIdOf, workloadId } from "./workloads/id.ts";
 
 const LEAKED = "pcx_Leaked0123456789abcdef";
 const { id } = digestToken(LEAKED);
@@ -38,9 +39,26 @@ test.for([
   expect(file.warnings).toEqual([]);
 });
 
+const SUBJECT = "repo:Acme/shop:ref:refs/heads/main";
+const idOf = (subject) => workloadId(entryIdOf("entry"), subject);
+const JWT = [{ alg: "ES256" }, { sub: SUBJECT }, "signature"]
+  .map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"))
+  .join(".");
+
+test.for([`subject ${SUBJECT}`, `Subject: "${SUBJECT}" # leaked`, `token ${idOf(SUBJECT)}`, JWT])(
+  "%j refuses that subject and its runs, and no other",
+  (line) => {
+    const { file } = denyFileOf(line);
+    expect(file.refusalFor(ci, idOf(SUBJECT))?.detail).toContain(`subject ${SUBJECT} is in the deny file`);
+    expect(file.refusalFor(ci, id, { parentOf: () => idOf(SUBJECT) })).toBeDefined();
+    expect(file.refusalFor(ci, idOf(`${SUBJECT}2`))).toBeUndefined();
+    expect(file.warnings).toEqual([]);
+  },
+);
+
 test("a line that means nothing is reported by its number, and the others hold", () => {
   const { file, path } = denyFileOf(`caller default/ci\nplease block ${LEAKED}\ncaller app\n`);
-  expect(file.warnings).toEqual([`${path}:2 is ignored; write "caller NAME" or "token ID"`]);
+  expect(file.warnings).toEqual([`${path}:2 is ignored; write "caller NAME", "token ID" or "subject SUBJECT"`]);
   expect(file.refusalFor(ci, id)).toBeUndefined();
   expect(file.refusalFor({ ...ci, name: "app" })).toBeDefined();
 });

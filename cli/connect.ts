@@ -4,14 +4,15 @@ import { PcxError } from "../proto/failure.ts";
 import { readOwnerFile } from "../server/owner-file.ts";
 import type { GlobalOptions } from "./action.ts";
 import { fetchWith } from "./fetch.ts";
+import { readOwnToken } from "./own-token.ts";
 
-/** Through `PCX_URL` and `PCX_TOKEN`, or else as the owner. The owner's token goes only to the host that left it. */
+/** Through `PCX_URL` and the user's own token, or else as the owner. The owner's token goes only to the host that left it. */
 export async function hostAccess({ data, workspace }: GlobalOptions): Promise<ClientOptions> {
   const url = process.env.PCX_URL?.trim();
-  const token = process.env.PCX_TOKEN?.trim();
-  if (token === "")
-    throw new PcxError("invalid", "PCX_TOKEN is set but empty; give it a token, or unset it to act as the owner");
-  if (url && !token) throw new PcxError("invalid", "PCX_URL is set without PCX_TOKEN; set both, or neither");
+  // It is read now too, so that a mistake in it is the first thing said.
+  const token = readOwnToken() === undefined ? undefined : () => readOwnToken() as string;
+  if (url && !token)
+    throw new PcxError("invalid", "PCX_URL is set without PCX_TOKEN or PCX_TOKEN_FILE; set both, or neither");
   if (url && token) return { url, token, workspace, fetch: fetchWith() };
   const owner = await ownerAccess(data);
   return { ...owner, token: token ?? owner.token, workspace };

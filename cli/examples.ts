@@ -31,6 +31,7 @@ pcx caller create ada --kind person --role approver
 pcx caller list
 pcx caller show shop
 pcx caller update shop --host "*.example.org" --tool http.request
+pcx caller update shop --identity cluster:system:serviceaccount:shop:web
 pcx caller delete shop
 pcx caller disable shop
 pcx caller enable shop
@@ -39,6 +40,7 @@ pcx token create shop --expires 90d
 pcx token list shop
 pcx token revoke tok_5f1c09a2b7d3e846
 printf %s "$LEAKED_TOKEN" | pcx token revoke -
+pcx issuer list
 pcx workspace create staging
 pcx workspace list
 pcx workspace delete staging

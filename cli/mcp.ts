@@ -8,13 +8,14 @@ import type { GlobalOptions } from "./action.ts";
 import { connect } from "./connect.ts";
 import { StdioTransport } from "./mcp-stdio.ts";
 import { printable } from "./output.ts";
+import { hasOwnToken } from "./own-token.ts";
 
 const ADVICE = "give the agent a caller of its own, and a token from `pcx token create CALLER`";
 
 /** An agent can read its own configuration, so the token there must not be one that decides approvals. */
 export async function serveMcp(options: GlobalOptions): Promise<void> {
-  if (!process.env.PCX_TOKEN?.trim())
-    throw new PcxError("invalid", `pcx mcp needs PCX_TOKEN, and never acts as the owner; ${ADVICE}`);
+  if (!hasOwnToken())
+    throw new PcxError("invalid", `pcx mcp needs PCX_TOKEN or PCX_TOKEN_FILE, and never acts as the owner; ${ADVICE}`);
   const client = await connect(options);
   const { kind, name } = await client.whoami();
   if (kind === "person") throw new PcxError("denied", `denied: PCX_TOKEN is the token of ${name}, a person; ${ADVICE}`);

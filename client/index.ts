@@ -5,6 +5,7 @@ import type { NotifyStatus, NotifyTest } from "../proto/api/notify.ts";
 import type { PageQuery } from "../proto/api/paging.ts";
 import type { SignInLink } from "../proto/api/session.ts";
 import type { ModuleInfo, Tool } from "../proto/api/tools.ts";
+import type { IssuerInfo } from "../proto/config/issuers.ts";
 import type { BegunLogin, NewLogin } from "../proto/config/login.ts";
 import type { Manifest } from "../proto/config/manifest.ts";
 import type { ConnectionTest, ConnectionTestOptions } from "../proto/gateway/connection-test.ts";
@@ -77,6 +78,7 @@ export interface Client {
     create(token: api.NewToken): Promise<api.IssuedToken>;
     revoke(id: string): Promise<api.TokenInfo>;
   };
+  readonly issuers: { list(): Promise<IssuerInfo[]> };
   readonly templates: { list(): Promise<{ name: string }[]> };
   /** The audit log, newest first. */
   readonly commits: {
@@ -151,6 +153,7 @@ export function createClient(options: ClientOptions): Client {
       create: (body) => send("POST", "/tokens", { body }),
       revoke: (id) => send("POST", `/tokens/${piece(id)}/revoke`),
     },
+    issuers: { list: () => list("/issuers") },
     templates: { list: () => list("/templates") },
     commits: {
       list: (query) => send("GET", "/commits", { query }),

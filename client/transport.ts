@@ -4,8 +4,8 @@ import { parseJson, stringifyJson } from "../proto/json.ts";
 export interface ClientOptions {
   /** A host's admin listener, such as `http://127.0.0.1:7401`. */
   readonly url: string;
-  /** Left out by the console, whose session is a cookie. */
-  readonly token?: string;
+  /** A function is asked for each request, so it can give a JWT that is replaced. The console gives none, and has a cookie. */
+  readonly token?: string | (() => string | Promise<string>);
   /** Default: the token's own. */
   readonly workspace?: string | undefined;
   /** In place of the global one, for a private authority or a proxy. */
@@ -42,17 +42,18 @@ export interface Transport {
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
-  function request(
+  async function request(
     method: string,
     path: string,
     { query, body, ifRevision, traceHeaders, signal }: Sent = {},
   ): Promise<Fetched> {
     const pairs = Object.entries({ workspace, ...query }).filter(([, value]) => value !== undefined);
     const search = new URLSearchParams(pairs.map(([name, value]): [string, string] => [name, String(value)]));
+    const bearer = typeof token === "function" ? await token() : token;
     return fetch(`${url.replace(/\/$/, "")}/api/v1${path}?${search}`, {
       method,
       headers: {
-        ...(token && { authorization: `Bearer ${token}` }),
+        ...(bearer && { authorization: `Bearer ${bearer}` }),
         ...traceHeaders,
         "content-type": body instanceof Blob ? "application/octet-stream" : "application/json",
         ...(ifRevision && { "if-match": ifRevision }),

@@ -4,6 +4,7 @@ import { YamlFile } from "../files/yaml-file.ts";
 import { Manifest } from "../proto/config/manifest.ts";
 import { Settings } from "../proto/config/settings.ts";
 import type { ValidationError } from "../proto/validation.ts";
+import { CheckedSettings } from "./checked-settings.ts";
 import { deadRulesIn } from "./dead-rules.ts";
 import { Filler, isServerArgument } from "./filler.ts";
 
@@ -34,7 +35,7 @@ export class ConfigFile {
   }
 
   settings(): Settings {
-    return this.#read(Settings) as Settings;
+    return this.#read(CheckedSettings) as Settings;
   }
 
   manifest(): Manifest {
@@ -44,7 +45,7 @@ export class ConfigFile {
   /** Checks both halves with no secret at hand. Returns what could not be filled in, and so was not checked. */
   check(): ValidationError[] {
     const missing: ValidationError[] = [];
-    this.#read(Settings, missing);
+    this.#read(CheckedSettings, missing);
     this.#read(Manifest, missing);
     return missing;
   }

@@ -8,13 +8,15 @@ const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}?/g;
 
 /** By their keys, joined with spaces: the values that are paths, and those whose file's text takes their place. */
 const PATHS =
-  /^(tls \w+ (cert|key)|nats (creds|tls \w+)|denyFile|firewall record|(workspaces \S+ )?modules \S+ ((grants files \d+ )?path|code \d+|openapi file)|(workspaces \S+ )?workflows \d+)$/;
+  /^(tls \w+ (cert|key|clientCa)|nats (creds|tls \w+)|denyFile|firewall record|(workspaces \S+ )?modules \S+ ((grants files \d+ )?path|code \d+|openapi file)|(workspaces \S+ )?workflows \d+)$/;
 /** These are paths only when they look so. */
 const COMMAND = /^(workspaces \S+ )?modules \S+ command$/;
 const ARGUMENT = /^(workspaces \S+ )?modules \S+ (args \d+|env \S+)$/;
 const INCLUDED =
-  /^(workspaces \S+ )?(((connections|templates) \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca|oidc tls ca)$/;
+  /^(workspaces \S+ )?(((connections|templates) \S+ )?(tls (ca|cert|key)|auth privateKey)|parentProxy ca|(oidc|issuers \S+) tls ca)$/;
 const INCLUDED_JSON = /^(workspaces \S+ )?(connections|templates) \S+ auth key$/;
+/** A path, unless it is a URL or the keys themselves. */
+const JWKS = /^issuers \S+ jwks$/;
 
 /** An MCP server's argument or variable, which is text whatever it looks like. */
 export function isServerArgument(path: Path): boolean {
@@ -62,6 +64,7 @@ export class Filler {
       this.paths.push([keys, path]);
       return path;
     }
+    if (JWKS.test(keys) && !/^\s*(\{|https?:\/\/)/i.test(text)) return this.#read(text);
     const namesFile = INCLUDED_JSON.test(keys)
       ? /\.json$/i.test(text)
       : INCLUDED.test(keys) && !text.includes("-----BEGIN");

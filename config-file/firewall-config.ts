@@ -6,13 +6,17 @@ import { isObject } from "../proto/module/json.ts";
 import type { ConfigFile } from "./config-file.ts";
 import { firewallSettingsOf, needsOf } from "./firewall-needs.ts";
 
-const RANGES = /^((workspaces \S+ )?(connections|callers|modules|templates) \S+|oidc) private$/;
-const OWN_SETTINGS = /^(listen|admin|dns|firewall|nats servers|parentProxy url)$/;
+const RANGES = /^((workspaces \S+ )?(connections|callers|modules|templates) \S+|oidc|issuers \S+) private$/;
+const OWN_SETTINGS = /^(listen|admin|denyRanges|dns|firewall|nats servers|parentProxy url)$/;
 
 const Holder = z.object({ private: listOf(AddressRange) });
 const Holders = z.record(z.string(), Holder).optional();
 const Workspace = z.object({ connections: Holders, callers: Holders, modules: Holders, templates: Holders });
-const Ranges = Workspace.extend({ workspaces: z.record(z.string(), Workspace).optional(), oidc: Holder.optional() });
+const Ranges = Workspace.extend({
+  workspaces: z.record(z.string(), Workspace).optional(),
+  oidc: Holder.optional(),
+  issuers: Holders,
+});
 
 /** Reads only the parts of the file that the firewall depends on, so root needs none of its secrets. */
 export function firewallConfigOf(file: ConfigFile | undefined, natsServers?: string[]): FirewallConfig {
@@ -24,7 +28,8 @@ export function firewallConfigOf(file: ConfigFile | undefined, natsServers?: str
     workspaces
       .flatMap((workspace) => kinds.flatMap((kind) => Object.values(workspace[kind] ?? {})))
       .flatMap((holder) => holder.private ?? []);
-  const used = [...rangesOf("connections", "callers", "modules"), ...(top.oidc?.private ?? [])];
+  const ofIssuers = [top.oidc, ...Object.values(top.issuers ?? {})].flatMap((holder) => holder?.private ?? []);
+  const used = [...rangesOf("connections", "callers", "modules"), ...ofIssuers];
   const needs = needsOf(settings, used, rangesOf("templates"));
   return { settings: firewallSettingsOf(settings), isDeclared: !!settings.firewall, needs, dns: settings.dns };
 }

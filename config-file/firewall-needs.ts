@@ -35,6 +35,7 @@ export function needsOf(settings: Settings, used: readonly string[], ofTemplates
     openings,
     usedRanges: [...new Set(used)],
     standingRanges: [...new Set([...(firewall.private ?? []), ...ofTemplates])],
+    deniedRanges: settings.denyRanges,
   };
 }
 

@@ -42,4 +42,6 @@ until kube get --raw /readyz &>/dev/null; do
   sleep 1
 done
 # A pod that breaks the namespace's `restricted` standard is a warning here.
-kube apply --validate=strict --warnings-as-errors --kustomize kubernetes
+for folder in kubernetes kubernetes/example kubernetes/inside-issuer; do
+  kube apply --validate=strict --warnings-as-errors --kustomize $folder
+done

@@ -134,6 +134,18 @@ test("every pod may ask a node-local DNS cache, on port 53 alone, and no public 
   expect(["8.8.8.8", "2606:4700::1111"].filter(isOpen)).toEqual([]);
 });
 
+test("the example service's account and token are those that its caller names", () => {
+  const { issuers, callers } = new ConfigFile(here("kubernetes/example/fleet.yaml")).manifest();
+  const { metadata, spec } = manifests("example/billing.yaml").find(({ kind }) => kind === "Deployment");
+  const { serviceAccountName, containers, volumes } = spec.template.spec;
+  const { audience, path } = volumes[0].projected.sources[0].serviceAccountToken;
+  const [{ issuer, subject }] = callers.billing.identities;
+  expect(subject).toBe(`system:serviceaccount:${metadata.namespace}:${serviceAccountName}`);
+  expect(issuers[issuer].audience).toBe(audience);
+  const [{ env, volumeMounts }] = containers;
+  expect(env).toContainEqual({ name: "PCX_TOKEN_FILE", value: join(volumeMounts[0].mountPath, path) });
+});
+
 test("each way listens with TLS, from files that its hosts and gateways are given and its nodes are not", () => {
   const filesOf = (folder) => {
     const { gateway, admin } = load(read(`${folder}/pcx.yaml`)).tls;

@@ -4,6 +4,8 @@ import { expect, test } from "vitest";
 import * as certificates from "../access/certificates.ts";
 import * as directory from "../access/directory.ts";
 import * as endedTokens from "../access/ended-tokens.ts";
+import * as trustedProxies from "../access/trusted-proxies.ts";
+import * as verifier from "../access/workloads/verifier.ts";
 import * as generate from "../bindings/generate/index.ts";
 import * as typescriptMessages from "../bindings/typescript/messages.ts";
 import * as toolbox from "../bindings/typescript/toolbox.ts";
@@ -50,6 +52,7 @@ import * as formToken from "../gateway/pipeline/form-token.ts";
 import * as intercept from "../gateway/pipeline/intercept.ts";
 import * as policyConnection from "../gateway/policy/connection.ts";
 import * as relayTokens from "../gateway/policy/relay-tokens.ts";
+import * as rpcIssuerKeys from "../gateway/rpc/issuer-keys.ts";
 import * as downloads from "../gateway/rpc/registries/downloads.ts";
 import * as connectionEvents from "../gateway/telemetry/connection-events.ts";
 import * as records from "../gateway/telemetry/records.ts";
@@ -70,6 +73,7 @@ import * as apiServer from "../host/api/server.ts";
 import * as sockets from "../host/api/sockets.ts";
 import * as webhookBodies from "../host/api/webhook-bodies.ts";
 import * as requests from "../host/core/approvals/requests.ts";
+import * as issuerKeys from "../host/core/auth/issuer-keys.ts";
 import * as calls from "../host/core/calls/calls.ts";
 import * as check from "../host/core/calls/check.ts";
 import * as catalog from "../host/core/catalog/catalog.ts";
@@ -144,6 +148,7 @@ import * as programs from "../node-agent/programs.ts";
 import * as supervisor from "../node-agent/supervisor.ts";
 import * as supervisors from "../node-agent/supervisors.ts";
 import * as trials from "../node-agent/trials.ts";
+import * as proxyProtocol from "../platform/proxy-protocol.ts";
 import * as socketLimit from "../platform/socket-limit.ts";
 import * as agentSpec from "../proto/agent/spec.ts";
 import * as admin from "../proto/api/admin.ts";
@@ -155,6 +160,8 @@ import * as ca from "../proto/config/ca.ts";
 import * as caller from "../proto/config/caller.ts";
 import * as configConnection from "../proto/config/connection.ts";
 import * as credentials from "../proto/config/credentials.ts";
+import * as identities from "../proto/config/identities.ts";
+import * as issuers from "../proto/config/issuers.ts";
 import * as mail from "../proto/config/mail.ts";
 import * as manifest from "../proto/config/manifest.ts";
 import * as notify from "../proto/config/notify.ts";
@@ -268,6 +275,8 @@ const IN_CODE = {
   // Gateway
   "A request's URL and headers": [requestParser.MAX_HEADER_BYTES],
   "The time to send a request's headers": [http1Connection.HEAD_TIMEOUT_MS],
+  "A load balancer's PROXY header": [proxyProtocol.MAX_HEADER_BYTES, proxyProtocol.HEADER_TIMEOUT_MS],
+  "Addresses that are read from X-Forwarded-For": [trustedProxies.MAX_HOPS],
   "A chunk's extensions, or a request's trailers": [requestParser.MAX_FRAMING_BYTES],
   "Pipelined requests on one socket": [http1Connection.MAX_PIPELINED],
   "The headers of an upstream's reply": [pooledConnection.MAX_REPLY_HEADER_BYTES],
@@ -356,6 +365,18 @@ const IN_CODE = {
   "Sign-ins that wait for the identity provider": [provider.MAX_OPEN_REQUESTS],
   "The time to finish a connection's login": [connectionLogins.LOGIN_LIFE_MS],
   "One person's sessions, sign-in links, or unfinished logins of connections": [tickets.MAX_TICKETS_EACH],
+
+  // Workload identity
+  "A JWT": [verifier.MAX_JWT_BYTES],
+  "A subject, or a pattern for one": [identities.MAX_SUBJECT_LENGTH],
+  "One caller's identities": [identities.MAX_IDENTITIES],
+  "One issuer's keys": [issuers.MAX_KEYS],
+  "How far an issuer's clock may be ahead": [verifier.CLOCK_SKEW_MS],
+  "New JWTs that wait to be verified": [verifier.MAX_WAITING_PER_CLIENT, verifier.MAX_WAITING],
+  "The wait for a key that is not known yet": [verifier.WAIT_FOR_KEYS_MS],
+  "Fetches that unknown keys cause": [verifier.ASK_FOR_KEYS_EVERY_MS, issuerKeys.MIN_INTERVAL_MS],
+  "The age of an issuer's keys": [issuerKeys.REFRESH_MS],
+  "The wait for an issuer's reply": [rpcIssuerKeys.MAX_WAIT_MS],
 
   // Calls and modules
   "A call's arguments, or its reply": [moduleJson.MAX_MESSAGE_BYTES, contents.MAX_READ_BYTES],
@@ -534,6 +555,7 @@ const IN_CODE = {
 
   // Caches
   "Callers' tokens": [directory.MAX_CACHED_TOKENS],
+  "Verified JWTs": [verifier.MAX_CACHED_BYTES],
   "Entries of the module catalog": [catalog.MAX_CACHED_ENTRIES],
   "Modules' relay tokens, on a gateway": [relayTokens.MAX_CACHED_TOKENS],
   "Certificates of intercepted hosts": [

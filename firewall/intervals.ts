@@ -29,7 +29,7 @@ export function covers(outer: Interval, inner: Interval): boolean {
 
 /** Asks the guard's own classifier about each stretch between two edges of its table, so the two walls agree. */
 export function intervalsWhere(isWanted: (kind: Kind) => boolean): Interval[] {
-  const blocks: Interval[] = [...BLOCKS, ...BLOCKS.filter(({ family }) => family === 4).flatMap(wrappings)];
+  const blocks = BLOCKS.flatMap(withWrappings);
   const stretches = ([4, 6] as const).flatMap((family) => {
     const edges = new Set(blocks.flatMap((block) => (block.family === family ? [block.first, block.last + 1n] : [])));
     const sorted = [...edges].sort((a, b) => Number(a - b));
@@ -38,6 +38,11 @@ export function intervalsWhere(isWanted: (kind: Kind) => boolean): Interval[] {
   return merged(
     stretches.filter(({ family, first }) => isWanted(kindOf({ family, value: first, text: spell(family, first) }))),
   );
+}
+
+/** The span, and for one of IPv4 the IPv6 addresses that lead into it. */
+export function withWrappings(span: Interval): Interval[] {
+  return span.family === 4 ? [span, ...wrappings(span)] : [span];
 }
 
 function wrappings({ first, last }: Interval): Interval[] {

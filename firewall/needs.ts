@@ -16,10 +16,12 @@ export type Opening = z.infer<typeof Opening>;
 /** All that must be reachable besides public addresses. */
 export const Needs = z.object({
   openings: z.array(Opening),
-  /** The `private` ranges of connections, callers, modules and `oidc`. */
+  /** The `private` ranges of connections, callers, modules, issuers and `oidc`. */
   usedRanges: z.array(z.string()),
   /** Open whether or not anything uses them yet. */
   standingRanges: z.array(z.string()),
+  /** Closed to every user, apart from the openings. */
+  deniedRanges: z.array(z.string()).optional(),
 });
 export type Needs = z.infer<typeof Needs>;
 
@@ -37,7 +39,12 @@ export function shortfalls(role: FirewallRole, needs: Needs, served: Needs): str
     openings.filter((opening) => opening.role === role).map(describeOpening);
   const open = new Set(openingsOf(served));
   const closed = openingsOf(needs).filter((opening) => !open.has(opening));
-  const found = closed.map((opening) => `they do not open the ${opening}`);
+  const [denied, deniedBefore] = [needs.deniedRanges ?? [], served.deniedRanges ?? []];
+  const found = [
+    ...closed.map((opening) => `they do not open the ${opening}`),
+    ...outside(denied, deniedBefore).map((range) => `they do not refuse ${range} of denyRanges`),
+    ...outside(deniedBefore, denied).map((range) => `they refuse ${range}, which is no longer in denyRanges`),
+  ];
   if (role !== "gateway") return found;
 
   const needed = rangesOf(needs);

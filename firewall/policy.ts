@@ -32,7 +32,7 @@ export async function resolvePolicy(users: Policy["users"], needs: Needs, dns?: 
       }),
   );
   resolver.close();
-  return { users, openings, ranges, unresolved: [...unresolved] };
+  return { users, openings, ranges, denied: needs.deniedRanges?.map(spanOf), unresolved: [...unresolved] };
 }
 
 async function locate({ host }: Opening, resolver: HostResolver): Promise<Located["at"]> {

@@ -68,6 +68,18 @@ test("metadata addresses are refused before any range opens, but for a resolver'
   expect(["169.254.169.253", "fd00:ec2::253"].filter(isRefused)).toEqual([]);
 });
 
+test("denied ranges are refused to every user, after pcx's own openings and before any range opens", () => {
+  const nats = { role: "gateway", purpose: "NATS server", host: "10.0.0.5", port: 4222, at: [parseRange("10.0.0.5")] };
+  const [ranges, denied] = [["10.0.0.0/8"], ["10.0.0.0/24", "11.0.0.0/24"]].map((texts) => texts.map(parseRange));
+  const { gateway, sandbox } = chainsFor({ ...policy, openings: [nats], ranges, denied });
+  const reasons = gateway.map(({ comment }) => comment.split(" ")[0]);
+  expect([...new Set(reasons)]).toEqual(["metadata", "NATS", "denyRanges", "private", "public", "everything"]);
+  for (const rules of [gateway, sandbox]) {
+    const isRefused = listedIn(rules.filter(({ comment }) => comment.startsWith("denyRanges")));
+    expect(["10.0.0.7", "11.0.0.7", "64:ff9b::11.0.0.7", "11.0.1.0"].map(isRefused)).toEqual([true, true, true, false]);
+  }
+});
+
 test("rules fall short when they lack an opening or a range, or open a range that is no longer used", () => {
   const nats = { role: "gateway", purpose: "NATS server", host: "10.0.0.5", port: 4222 };
   const served = { openings: [nats], usedRanges: ["10.20.0.0/16"], standingRanges: ["10.30.0.0/17", "10.30.128.0/17"] };
@@ -75,6 +87,7 @@ test("rules fall short when they lack an opening or a range, or open a range tha
 
   expect(against({ usedRanges: ["10.20.0.0/16", "10.30.0.0/16"] })).toEqual([]);
   expect(against({ usedRanges: ["10.20.0.0/15"] })).toEqual([expect.stringContaining("do not open 10.20.0.0/15")]);
+  expect(against({ deniedRanges: ["11.0.0.0/24"] })).toEqual(["they do not refuse 11.0.0.0/24 of denyRanges"]);
   expect(against({ usedRanges: [] })).toEqual(["they open 10.20.0.0/16, which nothing uses"]);
   expect(against({ openings: [{ ...nats, port: 4223 }] })).toEqual([
     "they do not open the NATS server at 10.0.0.5:4223",

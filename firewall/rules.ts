@@ -3,7 +3,7 @@ import { hash } from "node:crypto";
 import type { FirewallSettings } from "../proto/config/firewall.ts";
 import { FirewallRole } from "../proto/fleet/report.ts";
 import { CANARY } from "./canary.ts";
-import { formatInterval, type Interval, intervalsWhere, merged } from "./intervals.ts";
+import { formatInterval, type Interval, intervalsWhere, merged, withWrappings } from "./intervals.ts";
 import { describeOpening, type Opening } from "./needs.ts";
 
 export const TABLE = "inet pcx";
@@ -22,6 +22,8 @@ export interface Policy {
   readonly openings: readonly Located[];
   /** Open to the gateway's user, on every port. */
   readonly ranges: readonly Interval[];
+  /** Closed to every user, apart from the openings. */
+  readonly denied?: readonly Interval[] | undefined;
 }
 
 interface Rule {
@@ -60,6 +62,7 @@ function rulesOf(role: FirewallRole, policy: Policy): Rule[] {
   const isResolver = ({ purpose, port }: Opening): boolean => purpose === "resolver" && port === 53;
   const exceptions = [
     ...openings.filter((opening) => !isResolver(opening)).flatMap(opened),
+    ...matching(policy.denied?.flatMap(withWrappings) ?? []).map((match) => rule("denyRanges", `${match} ${refuse}`)),
     ...matching(role === "gateway" ? policy.ranges : []).map((match) => rule("private ranges", `${match} accept`)),
   ];
   const metadata = exceptions.length > 0 ? intervalsWhere((kind) => kind === "metadata") : [];

@@ -5,6 +5,7 @@ import { DenyFile } from "../access/deny-file.ts";
 import { EndedTokens } from "../access/ended-tokens.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { TokenUseMeter } from "../access/token-use.ts";
+import { TrustedProxies } from "../access/trusted-proxies.ts";
 import { EventQueue } from "../mesh/events.ts";
 import { encodeJson } from "../mesh/format.ts";
 import type { Mesh, Stop } from "../mesh/mesh.ts";
@@ -16,7 +17,7 @@ import type { Replica } from "../mesh/replica.ts";
 import { createGuard, type Guard } from "../netguard/guard.ts";
 import { descriptorLimit } from "../platform/descriptors.ts";
 import { Documents } from "../proto/config/documents.ts";
-import type { Settings, TlsIdentity } from "../proto/config/settings.ts";
+import type { ListenerTls, Settings } from "../proto/config/settings.ts";
 import type { Endpoint } from "../proto/http.ts";
 import { SECOND } from "../proto/units.ts";
 import type { SpanExporter, Tracer } from "../tracing/tracer.ts";
@@ -98,14 +99,14 @@ export class Gateway {
     this.#settings = settings;
     const publicUrl = (): string | undefined => this.#settings.publicUrl;
 
-    const guard = createGuard({ dns: settings.dns, parentProxy: settings.parentProxy });
+    const guard = createGuard(settings);
     const dialer = new Dialer(guard, this.#sockets);
     const pools = new Pools(dialer);
     const http2Pools = new Http2Pools(dialer);
     this.guard = guard;
 
     this.#denyFile = new DenyFile(deps.denyFile, log, () => this.#endRevoked());
-    const policy = new Policy(replica, keyring, this.#denyFile);
+    const policy = new Policy(replica, keyring, this.#denyFile, mesh.broadcast);
 
     const documents = new Documents(replica);
     const tokenUse = new TokenUseMeter(documents, (uses) => mesh.broadcast.publish("token-use", encodeJson(uses)));
@@ -199,7 +200,7 @@ export class Gateway {
   }
 
   /** Takes callers' requests. Resolves with the address that was bound. */
-  async listen(endpoint: Endpoint, tls: TlsIdentity | undefined): Promise<Endpoint> {
+  async listen(endpoint: Endpoint, tls: ListenerTls | undefined): Promise<Endpoint> {
     await this.#models.prepare();
     this.#listener = new Listener({
       pipeline: this.#services.pipeline,
@@ -207,6 +208,7 @@ export class Gateway {
       sockets: this.#sockets,
       log: this.#deps.log,
       tls,
+      proxies: new TrustedProxies(this.#settings, this.#deps.log),
       maxWaitMs: () => this.#maxWaitMs,
       whyNotReady: () => (this.#listener?.isDraining ? STOPPING : this.#deps.whyNotReady()),
     });
@@ -217,8 +219,8 @@ export class Gateway {
 
   readonly postSpans: SpanExporter = (question) => postSpans(question, this.#services);
 
-  renewCertificate(identity: TlsIdentity): void {
-    this.#listener?.renewCertificate(identity);
+  renewCertificate(tls: ListenerTls): void {
+    this.#listener?.renewCertificate(tls);
   }
 
   /** pcx's other listeners on this machine. */

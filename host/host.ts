@@ -7,6 +7,7 @@ import { DenyFile } from "../access/deny-file.ts";
 import { EndedTokens } from "../access/ended-tokens.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { TokenUseMeter } from "../access/token-use.ts";
+import { TrustedProxies } from "../access/trusted-proxies.ts";
 import { EventQueue } from "../mesh/events.ts";
 import { encodeJson } from "../mesh/format.ts";
 import { type Change, LOG_NAMES, type Mesh, type Stop } from "../mesh/mesh.ts";
@@ -49,6 +50,7 @@ import { applyManifest } from "./apply/apply.ts";
 import { DeferredWorkflows, whyDeferred } from "./apply/deferred-workflows.ts";
 import { Approvals } from "./core/approvals/approvals.ts";
 import { ApiAuthenticator, OWNER } from "./core/auth/identity.ts";
+import { IssuerKeys } from "./core/auth/issuer-keys.ts";
 import { onVerdict, versionAskedFor } from "./core/catalog/custom-versions.ts";
 import type { BuiltIns } from "./core/catalog/entry.ts";
 import { UnlistedError } from "./core/catalog/mcp-remote-lists.ts";
@@ -109,6 +111,7 @@ export class Host {
   readonly endedRuns = new Map<Status, number>();
   readonly denyFile: DenyFile;
   readonly exports: Exports;
+  readonly issuerKeys: IssuerKeys;
   readonly #deps: HostDeps;
   readonly #store: Store;
   readonly #events: EventQueue;
@@ -140,7 +143,8 @@ export class Host {
       this.#authenticator.directory.forget();
       this.#modules.callerCalls.endRevoked();
     });
-    this.#authenticator = new ApiAuthenticator(this.#store.documents, this.denyFile, deps.ownerToken);
+    this.#authenticator = new ApiAuthenticator(this.#store.documents, this.denyFile, deps.ownerToken, mesh.broadcast);
+    this.issuerKeys = new IssuerKeys(this.#store, mesh, log);
     const sessionLifeMs = (): number => this.#settings.sessions.life;
     this.#sessions = new Sessions(mesh.state, this.#authenticator, sessionLifeMs);
     this.#logins = new ConnectionLogins(mesh, this.#store);
@@ -196,10 +200,11 @@ export class Host {
     const makingCa = logFailures(log, { failing: "cannot make the CA", recovered: "the CA is made" });
     this.#stops = [
       mesh.broadcast.subscribe("ca-needed", () => this.#ca.get().then(makingCa.succeeded, makingCa.failed)),
-      replica.onChange(() => this.#authenticator.directory.forget()),
+      replica.onChange((keys) => this.#authenticator.directory.forget(keys)),
       replica.onChange((keys) => this.#modules.follow(keys)),
       replica.onChange((keys) => this.#sessions.endDisabled(keys).catch(sweeping.failed)),
       this.denyFile.close,
+      () => this.issuerKeys.close(),
       this.#modules.toolLists.close,
       keepSnapshots(replica, mesh, log),
       () => clearInterval(sweeper),
@@ -298,6 +303,7 @@ export class Host {
       consoleFolder: this.#deps.consoleFolder,
       adminUrl,
       tls,
+      proxies: this.#settings.trustedProxies && new TrustedProxies(this.#settings, log),
       log,
       whyStale,
       whyNotReady,
@@ -310,6 +316,7 @@ export class Host {
     await this.#server.listen({ host, port, backlog: LISTEN_BACKLOG });
     this.workflows.start();
     this.exports.start();
+    this.issuerKeys.start();
     const bound = this.#server.server.address() as AddressInfo;
     return { host: bound.address, port: bound.port };
   }

@@ -206,6 +206,7 @@ export type Topic =
   | "token-use"
   | "cancel"
   | "ca-needed"
+  | "keys-needed"
   | "limits"
   | `limits-${string}`;
 

@@ -12,6 +12,8 @@ export interface GuardedDispatcherOptions
   > {
   /** Inside ranges that may be reached, such as `10.20.0.0/16`. Metadata addresses never are. */
   readonly private?: readonly string[];
+  /** Ranges that are never reached, public or not, whatever `private` says. */
+  readonly denyRanges?: readonly string[];
   readonly dns?: DnsOptions;
   readonly tls?: Pick<SecureContextOptions, "ca" | "cert" | "key" | "passphrase" | "minVersion">;
 }
@@ -28,7 +30,7 @@ export function guardedDispatcher(options: GuardedDispatcherOptions = {}): Dispa
   const { connections, headersTimeout, bodyTimeout, keepAliveTimeout } = options;
   const timeoutMs = options.connectTimeout || CONNECT_TIMEOUT_MS;
   const granted = (options.private ?? []).map(parseRange);
-  const guard = createGuard({ dns: options.dns });
+  const guard = createGuard({ dns: options.dns, denyRanges: options.denyRanges });
   const tls = { secureContext: createSecureContext(options.tls), ALPNProtocols: ["http/1.1"] };
 
   return new Agent({

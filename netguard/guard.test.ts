@@ -7,9 +7,9 @@ import { parseRange } from "./ranges.ts";
 const EVERYTHING = ["0.0.0.0/0", "::/0"];
 
 // These tests only ask for verdicts. Nothing here connects.
-async function setUp(records = {}) {
+async function setUp(records = {}, denyRanges = []) {
   const dns = await startDns(records, { ttl: 0 });
-  const guard = createGuard({ dns: { servers: [dns.address] } });
+  const guard = createGuard({ dns: { servers: [dns.address] }, denyRanges });
   onTestFinished(() => guard.close());
   const check = (host, granted = [], port = 443) => guard.check({ host, port, granted: granted.map(parseRange) });
   return { dns, guard, check };
@@ -28,6 +28,17 @@ test("with grantedOnly, one public answer refuses the name, whatever is granted"
   const check = (host) => guard.check({ host, port: 25, granted: EVERYTHING.map(parseRange), grantedOnly: true });
   expect(await check("relay.test")).toMatchObject({ allow: true, reason: "granted" });
   expect(await check("moved.test")).toMatchObject({ allow: false, address: "11.0.0.1", reason: "public" });
+});
+
+test("a denied range is refused in every spelling and wrapping, public or granted", async () => {
+  const records = { "mixed.test": ["11.0.1.1", "11.0.0.7"] };
+  const { check } = await setUp(records, ["11.0.0.0/24", "10.20.0.0/16", "2600:1::/32", "127.0.0.1"]);
+  const spellings = ["11.0.0.7", "11.7", "0xb000007", "184549383", "013.0.0.7", "[::ffff:b00:7]", "11.0.0.7."];
+  const wrappings = ["64:ff9b::11.0.0.7", "2002:b00:7::1", "::11.0.0.7", "64:ff9b:1::11.0.0.7"];
+  for (const host of [...spellings, ...wrappings, "mixed.test", "10.20.3.4", "2600:1:0::7", "0.0.0.0"])
+    expect(await check(host, EVERYTHING), host).toMatchObject({ allow: false, reason: "deny-range" });
+  for (const host of ["11.0.1.0", "64:ff9b::11.0.1.0", "10.21.0.0", "2600:2::7"])
+    expect(await check(host, EVERYTHING), host).toMatchObject({ allow: true });
 });
 
 test("one inside answer refuses the name whole", async () => {

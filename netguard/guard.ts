@@ -1,12 +1,12 @@
 import type { Socket } from "node:net";
-import type { Address } from "./address.ts";
-import { kindOf } from "./classify.ts";
+import { type Address, parseAddresses } from "./address.ts";
+import { kindOf, wrappedIn } from "./classify.ts";
 import { connectToFirst } from "./connect.ts";
 import { descriptorShortage, outOfDescriptors } from "./descriptors.ts";
 import { GuardError } from "./error.ts";
 import { createOwnListeners, type Endpoint } from "./own-listeners.ts";
 import { createParentProxy, endingAt, type ParentProxyOptions } from "./parent-proxy.ts";
-import { contains, type Range } from "./ranges.ts";
+import { contains, parseRange, type Range } from "./ranges.ts";
 import { createResolver, type DnsOptions } from "./resolver.ts";
 import { createHandshake, type TlsOptions } from "./tls.ts";
 
@@ -46,7 +46,17 @@ export interface Guard {
   close(): void;
 }
 
-export function createGuard(options: { dns?: DnsOptions; parentProxy?: ParentProxyOptions } = {}): Guard {
+export interface GuardOptions {
+  readonly dns?: DnsOptions | undefined;
+  readonly parentProxy?: ParentProxyOptions | undefined;
+  /** Refused whatever is granted, be they public or not. */
+  readonly denyRanges?: readonly string[] | undefined;
+}
+
+const LOOPBACKS = parseAddresses(["127.0.0.1", "::1"]);
+
+export function createGuard(options: GuardOptions = {}): Guard {
+  const denyRanges = (options.denyRanges ?? []).map(parseRange);
   const resolver = createResolver(options.dns);
   const ownListeners = createOwnListeners(resolver);
   const handshake = createHandshake();
@@ -66,6 +76,12 @@ export function createGuard(options: { dns?: DnsOptions; parentProxy?: ParentPro
   async function check(target: Target): Promise<Verdict> {
     const found = await resolver.resolve(target.host);
     const addresses = found.map(({ text }) => text);
+    for (const address of denyRanges.length > 0 ? found : []) {
+      const range = rangeReachedBy(address, denyRanges);
+      if (!range) continue;
+      const detail = `denied: url ${target.host} resolves to ${address.text}, which is within ${range.text} of denyRanges`;
+      return { allow: false, addresses, address: address.text, reason: "deny-range", detail };
+    }
     // One inside answer refuses the name whole, so the order of the answers cannot change the verdict.
     const inside = found.find((address) => !isAllowed(address, target.granted));
     const outside = target.grantedOnly && !inside && found.find((address) => kindOf(address) === "public");
@@ -147,6 +163,12 @@ function isAllowed(address: Address, granted: readonly Range[]): boolean {
   const kind = kindOf(address);
   // No grant opens a metadata service, which hands out the machine's own keys.
   return kind === "public" || (kind !== "metadata" && granted.some((range) => contains(range, address)));
+}
+
+/** By whatever way: a translator delivers to the IPv4 address inside an IPv6 one, and 0.0.0.0 leads to loopback. */
+function rangeReachedBy(address: Address, ranges: readonly Range[]): Range | undefined {
+  const reached = [address, ...(kindOf(address) === "unspecified" ? LOOPBACKS : wrappedIn(address))];
+  return ranges.find((range) => reached.some((each) => contains(range, each)));
 }
 
 function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {

@@ -1,13 +1,9 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Server, Socket } from "node:net";
+import { addressesOf } from "./sockets.ts";
 
 /** The rest of the sockets stay free for newcomers, so that they can be told of the overload. */
 export const BUSY_SHARE = 0.9;
-
-/** The same for a TLS socket as for the plain one below it. */
-function keyOf({ remoteAddress, remotePort, localAddress }: Socket): string {
-  return `${remoteAddress} ${remotePort} ${localAddress}`;
-}
 
 interface Tracked {
   readonly socket: Socket;
@@ -39,7 +35,7 @@ export class SocketLimit {
 
   /** Keeps the request's socket open until its reply has ended. False if there is no room, and the socket then closes. */
   admit(request: IncomingMessage, response: ServerResponse): boolean {
-    const tracked = this.#open.get(keyOf(request.socket));
+    const tracked = this.#open.get(addressesOf(request.socket));
     if (!tracked || tracked.requests.has(request)) return true;
     const { requests } = tracked;
     if (requests.size === 0) {
@@ -60,7 +56,7 @@ export class SocketLimit {
   }
 
   #track(socket: Socket): void {
-    const key = keyOf(socket);
+    const key = addressesOf(socket);
     const tracked: Tracked = { socket, requests: new Set() };
     this.#open.set(key, tracked);
     this.#idle.add(tracked);

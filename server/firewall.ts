@@ -21,7 +21,7 @@ export function followGatewayFirewall(instance: Instance, replica: Replica): voi
     }),
   );
   follow(instance, { uid: process.getuid?.() ?? 0, role: "gateway" }, () => {
-    used ??= (["connection", "caller", "module"] as const)
+    used ??= (["connection", "caller", "module", "issuer"] as const)
       .flatMap((kind) => documents.list(kind).flatMap((document) => document.private ?? []))
       .concat(documents.get("oidc")?.private ?? []);
     return used;

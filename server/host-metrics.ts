@@ -26,6 +26,16 @@ export function addHostMetrics(host: Host, fleet: Fleet): void {
   gauge("pcx_host_open_calls", "Tool calls that are open.", () => host.load.open);
   addAttentionMetrics(host);
 
+  const issuers: Gauge = new Gauge({
+    name: "pcx_issuer_failing",
+    help: "1 while this host's last fetch of an issuer's keys has failed, and 0 otherwise.",
+    labelNames: ["issuer"],
+    collect(): void {
+      issuers.reset();
+      for (const [issuer, why] of host.issuerKeys.failures) issuers.set({ issuer }, why ? 1 : 0);
+    },
+  });
+
   const processes: Gauge = new Gauge({
     name: "pcx_fleet_processes",
     help: "The processes that this host has heard from. A silent one is forgotten after 10 minutes.",

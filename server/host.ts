@@ -87,7 +87,7 @@ export async function startHost(
       url,
       load: () => host.load,
       whyNotReady: () => host.staleness(),
-      warnings: () => [...host.denyFile.warnings, ...host.workflows.warnings, ...host.notifier.warnings],
+      warnings: () => [host.denyFile, host.issuerKeys, host.workflows, host.notifier].flatMap((part) => part.warnings),
     });
     instance.add({ url: metrics });
     return url;

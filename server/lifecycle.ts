@@ -11,7 +11,18 @@ import { openLog, type ProcessLog } from "./log.ts";
 const SETTLE_MS = 100;
 export const MAX_WATCHED_FILES = 1000;
 const SILENT_WAIT_MS = 2 * SECOND;
-const NEED_RESTART = ["listen", "admin", "metrics", "dns", "parentProxy", "nats", "denyFile"] as const;
+const NEED_RESTART = [
+  "listen",
+  "admin",
+  "metrics",
+  "trustedProxies",
+  "proxyProtocol",
+  "denyRanges",
+  "dns",
+  "parentProxy",
+  "nats",
+  "denyFile",
+] as const;
 
 /** One long-running process: its log, its current settings, and all that must be stopped when it ends. */
 export class Lifecycle {
@@ -81,7 +92,7 @@ export class Lifecycle {
     const differs = (read: (some: Settings) => unknown): boolean =>
       JSON.stringify(read(wanted)) !== JSON.stringify(read(this.settings));
     const kept: (keyof Settings)[] = NEED_RESTART.filter((key) => differs((some) => some[key]));
-    if (differs(({ tls }) => Object.keys(tls).sort())) kept.push("tls");
+    if (differs(({ tls }) => [Object.keys(tls).sort(), !tls.gateway?.clientCa])) kept.push("tls");
     for (const key of kept) this.log.warn(`the new ${key} takes effect at the next start`);
     const settings = { ...wanted, ...Object.fromEntries(kept.map((key) => [key, this.settings[key]])) };
     this.settings = settings;
@@ -94,7 +105,7 @@ export class Lifecycle {
     const watching = new Map<string, () => void>();
     let settling: NodeJS.Timeout | undefined;
     const watch = (): void => {
-      const certificates = Object.values(this.settings.tls).flatMap((pair) => (pair ? [pair.cert, pair.key] : []));
+      const certificates = Object.values(this.settings.tls).flatMap((paths) => Object.values(paths ?? {}));
       for (const file of [...certificates, ...files].slice(0, MAX_WATCHED_FILES)) {
         if (!watching.has(file)) watching.set(file, onFileChange(file, reloadSoon));
       }

@@ -1,11 +1,12 @@
 import { X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { readTextFile } from "../files/text-file.ts";
-import type { TlsFiles, TlsIdentity } from "../proto/config/settings.ts";
+import { certificateIn } from "../proto/config/credentials.ts";
+import type { ListenerTls, TlsFiles, TlsIdentity } from "../proto/config/settings.ts";
 import { messageOf, PcxError } from "../proto/failure.ts";
 import { type Endpoint, formatEndpoint } from "../proto/http.ts";
 
-export function readIdentity(files: TlsFiles | undefined): TlsIdentity | undefined {
+export function readIdentity(files: TlsFiles | undefined): ListenerTls | undefined {
   if (!files) return undefined;
   const identity = { cert: readTextFile(files.cert), key: readTextFile(files.key) };
   try {
@@ -16,7 +17,14 @@ export function readIdentity(files: TlsFiles | undefined): TlsIdentity | undefin
       `${files.cert} and ${files.key} are not a certificate and its key, in PEM form (${messageOf(error)})`,
     );
   }
-  return identity;
+  return files.clientCa === undefined ? identity : { ...identity, ca: readAuthorities(files.clientCa) };
+}
+
+function readAuthorities(path: string): string[] {
+  const blocks = readTextFile(path).match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
+  const authorities = blocks.flatMap((block) => certificateIn(block)?.toString() ?? []);
+  if (authorities.length > 0 && authorities.length === blocks.length) return authorities;
+  throw new PcxError("invalid", `${path} is not a list of certificates in PEM form; correct tls.gateway.clientCa`);
 }
 
 export function fingerprintOf(tls: TlsIdentity | undefined): string | undefined {

@@ -9,6 +9,7 @@ need() { PATH="$PATH:/usr/sbin:/sbin" command -v "$1" >/dev/null || missing+=("$
 need "${PCX_TEST_CHROMIUM:-chromium}" chromium
 need curl curl
 need git git
+need haproxy haproxy
 need openssl openssl
 if [ "$(uname)" = Linux ]; then
   need ip iproute2

@@ -49,7 +49,7 @@ export async function follow(commands: readonly string[], shell: RunOptions): Pr
   const outcomes: Outcome[] = [];
   let approval = "";
   for (const command of commands) {
-    const variable = /^(\w+)=\$\(.*\)$/.exec(command)?.[1];
+    const variable = /^(\w+)=\$\(.*\)$/s.exec(command)?.[1];
     const line = variable ? `${command} && printf %s "$${variable}"` : command.replace("apr_…", approval);
     const outcome = await launch("sh", ["-c", line], options).exited;
     if (variable) options.env[variable] = outcome.stdout;

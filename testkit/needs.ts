@@ -24,6 +24,7 @@ const PROBES = {
   perl: "command -v perl",
   script: "command -v script",
   ip: "PATH=$PATH:/usr/sbin:/sbin command -v ip",
+  haproxy: "PATH=$PATH:/usr/sbin:/sbin command -v haproxy",
   nft: "PATH=$PATH:/usr/sbin:/sbin command -v nft",
 };
 export type Need = keyof typeof PROBES;

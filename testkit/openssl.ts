@@ -10,7 +10,7 @@ export interface Certificate {
   readonly key: string;
 }
 
-/** A certificate for these names and IP addresses, signed by an authority made for it alone. All PEM. */
+/** A certificate for these names, URIs and IP addresses, signed by an authority made for it alone. All PEM. */
 export function issueCertificate(names: readonly string[]): Certificate {
   const folder = mkdtempSync(join(tmpdir(), "pcx-certificate-"));
   const read = (file: string): string => readFileSync(join(folder, file), "utf8");
@@ -20,7 +20,9 @@ export function issueCertificate(names: readonly string[]): Certificate {
     execFileSync("openssl", command.split(" "), { cwd: folder, stdio: "pipe" });
   };
   try {
-    const altNames = names.map((name) => `${isIP(name) ? "IP" : "DNS"}:${name}`).join(",");
+    const altNames = names
+      .map((name) => `${isIP(name) ? "IP" : name.includes("://") ? "URI" : "DNS"}:${name}`)
+      .join(",");
     issue("ca", "-addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign");
     issue("leaf", `-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=${altNames}`);
     return { ca: read("ca.pem"), cert: read("leaf.pem"), key: read("leaf.key") };

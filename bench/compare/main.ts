@@ -11,6 +11,7 @@ import { bodies } from "./suites/bodies.ts";
 import { exportLogs } from "./suites/export.ts";
 import { flood } from "./suites/flood.ts";
 import { grpc } from "./suites/grpc.ts";
+import { identity } from "./suites/identity.ts";
 import { interception } from "./suites/interception.ts";
 import { json } from "./suites/json.ts";
 import { languages } from "./suites/languages.ts";
@@ -41,6 +42,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   bodies,
   tunnels,
   interception,
+  identity,
   grpc,
   flood,
   overload,

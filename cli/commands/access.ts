@@ -1,15 +1,39 @@
 import type { Command } from "commander";
 import type { Caller } from "../../client/index.ts";
+import { PcxError } from "../../proto/failure.ts";
 import { collect, hostAction, readSecret } from "../action.ts";
 import { addResourceCommands } from "./resource.ts";
 
 type CallerFlags = Partial<
   Record<"kind" | "role" | "mode", string> &
     Record<
-      "connection" | "host" | "denyHost" | "private" | "tool" | "dir" | "workflow" | "agent" | "model",
+      | "connection"
+      | "host"
+      | "denyHost"
+      | "private"
+      | "tool"
+      | "dir"
+      | "workflow"
+      | "agent"
+      | "model"
+      | "identity"
+      | "certificate",
       string[]
     > & { intercept: boolean }
 >;
+
+function identitiesOf({ identity, certificate }: CallerFlags): object[] | undefined {
+  const ofJwts = (identity ?? []).map((flag) => {
+    const [, issuer, subject] = /^([^:]+):(.+)$/.exec(flag) ?? [];
+    if (issuer) return { issuer, subject };
+    throw new PcxError(
+      "invalid",
+      "write --identity as ISSUER:SUBJECT, such as cluster:system:serviceaccount:shop:billing",
+    );
+  });
+  const all = [...ofJwts, ...(certificate ?? []).map((name) => ({ certificate: name }))];
+  return all.length > 0 ? all : undefined;
+}
 
 export function addAccessCommands(program: Command): void {
   const caller = addResourceCommands<Caller, CallerFlags>(program, {
@@ -26,6 +50,8 @@ export function addAccessCommands(program: Command): void {
       command
         .option("--kind <kind>", "service, agent or person")
         .option("--role <role>", "for a person: viewer, approver or admin")
+        .option("--identity <issuer:subject>", "JWTs that stand for it; repeatable", collect)
+        .option("--certificate <name>", "client certificates that stand for it; repeatable", collect)
         .option("--mode <mode>", "enforce, or report to log what its hosts would refuse")
         .option("--connection <name>", "a connection that it may use; repeatable", collect)
         .option("--host <pattern>", "a host that it may reach with no connection; repeatable", collect)
@@ -41,6 +67,7 @@ export function addAccessCommands(program: Command): void {
     specOf: async (flags) => ({
       kind: flags.kind,
       role: flags.role,
+      identities: identitiesOf(flags),
       mode: flags.mode,
       connections: flags.connection,
       hosts: flags.host,
@@ -64,6 +91,9 @@ export function addAccessCommands(program: Command): void {
       }),
     );
   addTokenCommands(program.command("token").description("the callers' tokens"));
+  addIssuerCommands(
+    program.command("issuer").description("those whose JWTs stand for callers; pcx.yaml declares them"),
+  );
   addWorkspaceCommands(program.command("workspace").description("separate sets of connections and callers"));
 }
 
@@ -104,6 +134,22 @@ function addTokenCommands(token: Command): void {
         const revoked = await client.tokens.revoke(/^tok_[\da-f]{16}$/.test(named) ? named : digestToken(named).id);
         await output.one(revoked, `The token ${revoked.id} of caller ${revoked.caller} is revoked.`);
       }),
+    );
+}
+
+function addIssuerCommands(issuer: Command): void {
+  issuer
+    .command("list")
+    .description("list the issuers, with the ids of their keys")
+    .action(
+      hostAction(async ({ client, output }) =>
+        output.table(await client.issuers.list(), {
+          NAME: ({ name }) => name,
+          URL: ({ url }) => url,
+          AUDIENCE: ({ audience }) => audience.join(","),
+          KEYS: ({ keys }) => keys.join(",") || "none yet",
+        }),
+      ),
     );
 }
 

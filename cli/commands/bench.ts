@@ -3,6 +3,7 @@ import type { Measurement, Progress } from "../../bench/load.ts";
 import { parseRate } from "../../proto/units.ts";
 import { action, count, type Invocation } from "../action.ts";
 import { table } from "../output.ts";
+import { readOwnToken } from "../own-token.ts";
 
 const MAX_CONCURRENCY = 10_000;
 const MAX_SECONDS = 86_400;
@@ -65,7 +66,7 @@ async function measure({ options, command }: Invocation<BenchOptions>, url: stri
   const { benchGateway, benchMachine } = await import("../../bench/operator.ts");
   if (url === undefined) return benchMachine(plan, { tls: tls ?? false, workers: workers ?? 1 });
 
-  const token = process.env.PCX_TOKEN?.trim();
+  const token = readOwnToken();
   if (!/^https?:\/\//i.test(url) || !URL.canParse(url))
     command.error("error: give the whole URL, such as http://127.0.0.1:7400/c/NAME/PATH");
   if (workers || tls) command.error("error: --workers and --tls set up a gateway, so they do not go with a URL");

@@ -6,6 +6,7 @@ import { SILENT_AFTER_MS } from "../../proto/fleet/presence.ts";
 import { proxyVariables } from "../../proto/proxy-variables.ts";
 import { hostAction } from "../action.ts";
 import { linesOf } from "../output.ts";
+import { readOwnToken } from "../own-token.ts";
 
 interface EnvOptions {
   readonly caller?: string;
@@ -27,7 +28,7 @@ export function addInterceptionCommands(program: Command): void {
     .action(
       hostAction<EnvOptions>(async ({ client, options, output, command }) => {
         const { caller, expires: expiresIn, connection = "pcx", direct: noProxy } = options;
-        const ownToken = process.env.PCX_TOKEN?.trim();
+        const ownToken = readOwnToken();
         if (caller === undefined && !ownToken) command.error("error: give --caller NAME, or set PCX_TOKEN");
         const gateway = URL.parse(options.gateway ?? (await gatewayUrl(client)));
         if (!gateway || !/^https?:$/.test(gateway.protocol))

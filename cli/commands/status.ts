@@ -104,5 +104,5 @@ async function explain({ options, output }: Invocation<ExplainOptions>, url: str
     import("../../gateway/rpc/explain-address.ts"),
     import("../../config-file/config-file.ts"),
   ]);
-  return explainUrl(url, ConfigFile.find(options.config)?.settings().dns);
+  return explainUrl(url, ConfigFile.find(options.config)?.settings());
 }

@@ -3,6 +3,7 @@ import { PcxError } from "../../proto/failure.ts";
 import { formatEndpoint } from "../../proto/http.ts";
 import { RELAY, RELAY_URL } from "../../proto/module/relay.ts";
 import { proxyVariables } from "../../proto/proxy-variables.ts";
+import { readOwnToken } from "../own-token.ts";
 
 export const MCP = { host: RELAY.host, port: 7401 } as const;
 export const CA_FILE = `${OWN_FOLDER}/ca-bundle.pem`;
@@ -18,7 +19,7 @@ export function namedVariables(flags: readonly string[], own: NodeJS.ProcessEnv)
     if (name === undefined)
       throw new PcxError("invalid", "--env takes NAME or NAME=VALUE, such as --env NODE_ENV=test");
     const value = written ?? own[name];
-    const token = own.PCX_TOKEN?.trim();
+    const token = readOwnToken(own);
     if (token && value?.includes(token))
       throw new PcxError(
         "invalid",

@@ -23,6 +23,7 @@ import { hasOwnerFile } from "../../server/owner-file.ts";
 import type { GlobalOptions } from "../action.ts";
 import { hostAccess } from "../connect.ts";
 import { printable } from "../output.ts";
+import { hasOwnToken } from "../own-token.ts";
 import { CA_FILE, environmentOf, MCP, namedVariables } from "./environment.ts";
 import { createMcpForwarder } from "./mcp-forwarder.ts";
 import { type StandIns, standInsFor } from "./origins.ts";
@@ -47,7 +48,7 @@ export async function exec(options: Options, argv: readonly string[]): Promise<n
       "unavailable",
       "pcx exec needs Linux; run it in a virtual machine, or use `pcx env`, which confines nothing",
     );
-  if (options.caller === undefined && process.env.PCX_TOKEN === undefined)
+  if (options.caller === undefined && !hasOwnToken())
     throw new PcxError("invalid", "say whose rights the program has: give --caller NAME, or set PCX_TOKEN");
   const named = namedVariables(options.env ?? [], process.env);
   await requireNamespaces();

@@ -22,6 +22,7 @@ export function ownPathsOf(data: string, homes: string, found: Pick<Survey, "con
   return {
     secrets: [
       ...[resolve(data), homes, ...inUse, ...found.dataFolders, ...(owner.protectedPaths ?? [])],
+      ...(process.env.PCX_TOKEN_FILE ? [resolve(process.env.PCX_TOKEN_FILE)] : []),
       ...named.flatMap(({ secrets }) => secrets),
       ...present([...others.flatMap(({ secrets }) => secrets), ...otherHosts.flatMap(pathsOfHost)]),
     ],

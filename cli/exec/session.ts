@@ -1,8 +1,9 @@
 import { networkInterfaces } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import { subjectIn } from "../../access/workloads/id.ts";
 import { type Client, type ClientOptions, createClient } from "../../client/index.ts";
 import type { RelaySource } from "../../node-agent/network/relay.ts";
-import type { IssuedToken } from "../../proto/api/admin.ts";
+import type { IssuedToken, TokenInfo } from "../../proto/api/admin.ts";
 import type { ExecProfile, ExecRefusals } from "../../proto/exec/api.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import type { GatewayAddress } from "../../proto/module/relay.ts";
@@ -32,7 +33,7 @@ export class Session implements RelaySource {
   readonly #issued: IssuedToken;
   readonly #timer: NodeJS.Timeout;
   #gateways: readonly GatewayAddress[];
-  #renewedAt = Date.now();
+  #renewedAt = 0;
   #renewing: Promise<unknown> | undefined;
 
   static async open(access: HostAccess, options: SessionOptions): Promise<Session> {
@@ -49,6 +50,7 @@ export class Session implements RelaySource {
     this.#options = options;
     this.#lifeMs = options.lifeMs ?? TOKEN_LIFE_MS;
     this.#gateways = profile.gateways;
+    this.#noteRenewal(issued, Date.now());
     const renewIfDue = (): unknown => Date.now() - this.#renewedAt > this.#lifeMs / 3 && this.#renew();
     this.#timer = setInterval(renewIfDue, this.#lifeMs / 30).unref();
   }
@@ -93,12 +95,17 @@ export class Session implements RelaySource {
     return createClient(await this.accessAsCaller());
   }
 
+  /** A token that a JWT asked for ends with that JWT. It then counts as older, and is renewed with the next JWT in time. */
+  #noteRenewal({ parent, expiresAt = "" }: TokenInfo, askedAt: number): void {
+    this.#renewedAt = subjectIn(parent) ? Math.min(askedAt, Date.parse(expiresAt) - this.#lifeMs) : askedAt;
+  }
+
   /** A failure is tried again at the next tick. The gateway refuses the token if it has run out, and says why. */
   #renew(): Promise<unknown> {
     const [askedAt, id] = [Date.now(), this.#issued.id];
     this.#renewing ??= this.#access()
       .then((access) => createClient(access).exec.renewToken(id, { expiresIn: `${this.#lifeMs}ms` }))
-      .then(() => (this.#renewedAt = askedAt))
+      .then((renewed) => this.#noteRenewal(renewed, askedAt))
       .catch((error) => hasCode(error, "denied") && clearInterval(this.#timer))
       .finally(() => (this.#renewing = undefined));
     return this.#renewing;

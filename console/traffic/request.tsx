@@ -109,6 +109,7 @@ function Details({ of }: { of: LogRecord }): ReactNode {
             Received: amount(of.replyBytes, formatBytes),
             From: mono(of.client),
             Token: mono(tokenId),
+            Subject: mono(of.subject),
             Gateway: of.gateway,
             "Request id": mono(of.requestId),
           }}

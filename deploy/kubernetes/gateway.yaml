@@ -12,6 +12,7 @@ spec:
       labels: { app: gateway }
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "7402" }
     spec:
+      serviceAccountName: gateway
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 50
@@ -65,6 +66,11 @@ spec:
   volumeClaimTemplates:
     - metadata: { name: data }
       spec: { accessModes: [ReadWriteOnce], resources: { requests: { storage: 2Gi } } }
+---
+# For a secret manager or a cloud role to name. It has no rights in the cluster.
+apiVersion: v1
+kind: ServiceAccount
+metadata: { name: gateway }
 ---
 apiVersion: v1
 kind: Service

@@ -1,4 +1,5 @@
-# Settings for every process. Connections and callers come from another file, by `pcx apply`.
+# Settings for every process. Connections and callers come from another file, such as example/fleet.yaml, by
+# `pcx apply`.
 
 listen: ":7400"
 admin: ":7401"

@@ -1,4 +1,5 @@
 import type { Readable } from "node:stream";
+import type { ClientCertificate } from "../../access/workloads/certificate.ts";
 import type { RawHeaders } from "./headers.ts";
 
 /** Whole, still arriving, or absent. */
@@ -10,8 +11,10 @@ export interface InterceptedTunnel {
   readonly id: string;
   /** What the CONNECT named. Every request in the tunnel goes there, whatever it names itself. */
   readonly origin: URL;
-  /** The CONNECT's own, which stands for every request in the tunnel. */
-  readonly proxyAuthorization: string;
+  /** These four are the CONNECT's own, and stand for every request in the tunnel. */
+  readonly client: string | undefined;
+  readonly certificate: ClientCertificate | undefined;
+  readonly proxyAuthorization: string | undefined;
   readonly proxyUser: string | undefined;
   /** Its token is about to expire, or it would no longer be intercepted. It should close between requests, as when the gateway drains. */
   readonly isDraining: boolean;
@@ -24,8 +27,9 @@ export interface InboundRequest {
   /** A path and query, an absolute URL, or the HOST:PORT of a CONNECT. */
   readonly target: string;
   readonly headers: RawHeaders;
-  /** The address that it came from. */
+  /** The address that it came from, which may be behind a trusted proxy. */
   readonly client?: string | undefined;
+  readonly certificate?: ClientCertificate | undefined;
   /** By `performance.now()`. Default: now. */
   readonly arrivedAt?: number;
   readonly wantsWebSocket?: boolean;

@@ -1,6 +1,6 @@
+import { FairQueue } from "../../platform/fair-queue.ts";
 import { HOUR, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
-import { FairQueue } from "./fair-queue.ts";
 import type { Limit } from "./limit.ts";
 
 export const MAX_WAITING = 10_000;

@@ -7,6 +7,7 @@ import { type Fault, invalid } from "../http/fault.ts";
 import type { CallerDownstream, Interception } from "../http/reply.ts";
 import type { CallerRequest, InterceptedTunnel } from "../http/request.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
+import type { Peer } from "./peer.ts";
 import type { WriteBatch } from "./socket-writes.ts";
 
 /** Above the usual load balancers' idle times, so that they close first. */
@@ -32,7 +33,7 @@ export interface ConnectionOwner {
   turnAway(stream: CallerStream, fault: Fault): void;
   intercept(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel, identity?: TlsIdentity): Interception;
   /** Takes over a paused socket whose unread bytes begin with HTTP/2's preface. */
-  serveHttp2(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel | undefined): void;
+  serveHttp2(socket: Socket, lease: SocketLease, peer: Peer): void;
   /** The socket has closed, or is no longer this connection's. */
   forget(connection: Connection): void;
 }

@@ -1,23 +1,18 @@
 import type { Socket } from "node:net";
-import tls, { type TLSSocket } from "node:tls";
+import type { TLSSocket, TlsOptions } from "node:tls";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { withoutBrackets } from "../../proto/http.ts";
 import { denied, FaultError, invalid } from "../http/fault.ts";
 import type { Interception } from "../http/reply.ts";
-
-interface Handshake {
-  resolve(socket: TLSSocket): void;
-  reject(error: Error): void;
-}
+import { Handshaker } from "./handshaker.ts";
 
 /** Answers the TLS handshakes in intercepted tunnels. */
 export class Decrypter {
-  readonly #options: tls.TlsOptions;
-  /** One for each certificate, with its own session tickets. None of them listens. */
-  readonly #servers = new WeakMap<TlsIdentity, tls.Server>();
-  readonly #handshakes = new WeakMap<Socket, Handshake>();
+  readonly #options: TlsOptions;
+  /** One for each certificate, with its own session tickets. */
+  readonly #handshakers = new WeakMap<TlsIdentity, Handshaker>();
 
-  constructor(options: tls.TlsOptions) {
+  constructor(options: TlsOptions) {
     this.#options = options;
   }
 
@@ -40,38 +35,15 @@ export class Decrypter {
   }
 
   async #handshake(socket: Socket, origin: URL, identity: TlsIdentity): Promise<TLSSocket> {
-    const secure = await new Promise<TLSSocket>((resolve, reject) => {
-      this.#handshakes.set(socket, { resolve, reject });
-      socket.once("close", () => reject(new Error("it hung up")));
-      // Or one that rejects the certificate and hangs up would hold the socket until the handshake's timeout.
-      socket.allowHalfOpen = false;
-      if (socket.readableEnded) socket.destroy();
-      else this.#serverFor(identity).emit("connection", socket);
-    }).catch((error: Error) => {
+    const handshaker = this.#handshakers.get(identity) ?? new Handshaker({ ...this.#options, ...identity });
+    this.#handshakers.set(identity, handshaker);
+    const secure = await handshaker.handshake(socket).catch((error: Error) => {
       throw handshakeFailure(error, origin);
     });
-    secure.allowHalfOpen = true;
     if (!secure.servername || bareName(secure.servername) === bareName(origin.hostname)) return secure;
     secure.destroy();
     const why = `the client's TLS handshake names another host than its CONNECT, ${origin.hostname}; open a tunnel for each`;
     throw new FaultError(denied("intercept", why));
-  }
-
-  #serverFor(identity: TlsIdentity): tls.Server {
-    const known = this.#servers.get(identity);
-    if (known) return known;
-    // Node has no public way from a TLS socket to the one below it, and a closed one no longer has an address.
-    const handshakeOf = (secure: TLSSocket): Handshake | undefined =>
-      this.#handshakes.get((secure as TLSSocket & { _parent: Socket })._parent);
-    const server = tls.createServer({ ...this.#options, ...identity }, (secure) =>
-      handshakeOf(secure)?.resolve(secure),
-    );
-    server.on("tlsClientError", (error, secure) => {
-      handshakeOf(secure)?.reject(error);
-      secure.destroy();
-    });
-    this.#servers.set(identity, server);
-    return server;
   }
 }
 

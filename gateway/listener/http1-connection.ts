@@ -9,6 +9,7 @@ import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import { type Connection, type ConnectionOwner, IDLE_TIMEOUT_MS, ODD_EXPECTATION } from "./connection.ts";
 import { type Carrier, type Ending, Http1Stream, type Output } from "./http1-stream.ts";
+import type { Peer } from "./peer.ts";
 import { beginsHttp2 } from "./preface.ts";
 import { RequestBody } from "./request-body.ts";
 import { malformed, type ParserEvents, type RequestHead, RequestParser } from "./request-parser.ts";
@@ -26,8 +27,7 @@ const NO_BYTES: Buffer = Buffer.alloc(0);
 export class Http1Connection implements ParserEvents, Carrier, Sender, Connection {
   slot = 0;
   isBatched = false;
-  readonly client: string | undefined;
-  readonly tunnel: InterceptedTunnel | undefined;
+  readonly peer: Peer;
   readonly #socket: Socket;
   readonly #lease: SocketLease;
   readonly #owner: ConnectionOwner;
@@ -45,19 +45,18 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
   /** Its first bytes, until they show which HTTP it speaks. */
   #opening: Buffer | undefined = NO_BYTES;
 
-  constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner, tunnel?: InterceptedTunnel) {
+  constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner, peer: Peer) {
     this.#socket = socket;
     this.#lease = lease;
     this.#owner = owner;
-    this.client = socket.remoteAddress;
-    this.tunnel = tunnel;
+    this.peer = peer;
     lease.markIdle();
     socket.on("data", this.#onData).on("end", this.#onEnd).on("drain", this.#onRoom).on("close", this.#onClose);
     socket.on("error", () => socket.destroy());
   }
 
   get #isDraining(): boolean {
-    return this.#owner.isDraining || this.tunnel?.isDraining === true;
+    return this.#owner.isDraining || this.peer.isDraining;
   }
 
   /** Nothing is owed to the caller. */
@@ -76,7 +75,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
   checkTimeouts(elapsedMs: number): void {
     if (this.#streams.length > 0) return;
     this.#quietMs += elapsedMs;
-    const isSpent = this.tunnel?.isDraining && this.isIdle && !this.#awaitsHead;
+    const isSpent = this.peer.isDraining && this.isIdle && !this.#awaitsHead;
     if (isSpent || this.#quietMs > IDLE_TIMEOUT_MS) this.destroy();
     else if (this.#awaitsHead && this.#state === "open" && this.#quietMs > HEAD_TIMEOUT_MS)
       this.onMalformed(malformed(`its headers did not arrive within ${HEAD_TIMEOUT_MS / SECOND} s`));
@@ -192,13 +191,9 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
     return this.#owner.intercept(socket, this.#lease, tunnel, identity);
   }
 
-  originFor(host: string | undefined): string {
-    const socket = this.#socket;
-    const isUsable = host !== undefined && /^[\w.:[\]-]+$/.test(host);
-    const authority = isUsable
-      ? host
-      : formatEndpoint({ host: socket.localAddress ?? "", port: socket.localPort ?? 0 });
-    return `${"encrypted" in socket ? "https" : "http"}://${authority}`;
+  authorityFor(host: string | undefined): string {
+    if (host !== undefined && /^[\w.:[\]-]+$/.test(host)) return host;
+    return formatEndpoint({ host: this.#socket.localAddress ?? "", port: this.#socket.localPort ?? 0 });
   }
 
   get #hasRoomForRequest(): boolean {
@@ -231,7 +226,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
     socket.unshift(bytes);
     this.#parser.free();
     this.#owner.forget(this);
-    this.#owner.serveHttp2(socket, this.#lease, this.tunnel);
+    this.#owner.serveHttp2(socket, this.#lease, this.peer);
     return undefined;
   }
 

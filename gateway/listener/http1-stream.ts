@@ -1,4 +1,5 @@
 import type { Socket } from "node:net";
+import type { ClientCertificate } from "../../access/workloads/certificate.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { REQUEST_ID_HEADER } from "../../proto/http.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
@@ -8,6 +9,7 @@ import { problemReply } from "../http/problem.ts";
 import type { CallerDownstream, Interception, ReplyHead } from "../http/reply.ts";
 import type { Body, CallerRequest, InterceptedTunnel } from "../http/request.ts";
 import { newRequestId } from "../http/request-id.ts";
+import type { Peer } from "./peer.ts";
 import type { RequestBody } from "./request-body.ts";
 import type { RequestHead } from "./request-parser.ts";
 
@@ -22,8 +24,7 @@ export type Ending = "keep-alive" | "close" | "reset";
 
 /** What a stream needs of the connection that carries it. */
 export interface Carrier {
-  readonly client: string | undefined;
-  readonly tunnel: InterceptedTunnel | undefined;
+  readonly peer: Peer;
   /** Whether the connection is draining, and no request follows this one. */
   closesAfter(stream: Http1Stream): boolean;
   /** Whether this stream's turn has come, and the socket has room. */
@@ -34,7 +35,7 @@ export interface Carrier {
   detach(): Socket;
   /** Sends what is due, and has the listener serve the requests that follow in the tunnel. */
   intercept(tunnel: InterceptedTunnel, identity: TlsIdentity | undefined): Interception;
-  originFor(host: string | undefined): string;
+  authorityFor(host: string | undefined): string;
 }
 
 let date = { line: "", until: 0 };
@@ -86,11 +87,15 @@ export class Http1Stream implements CallerRequest, CallerDownstream {
   }
 
   get client(): string | undefined {
-    return this.#carrier.client;
+    return this.#carrier.peer.clientOf(this.headers).address;
+  }
+
+  get certificate(): ClientCertificate | undefined {
+    return this.#carrier.peer.certificateFor(this.headers);
   }
 
   get tunnel(): InterceptedTunnel | undefined {
-    return this.#carrier.tunnel;
+    return this.#carrier.peer.tunnel;
   }
 
   /** If it is accepted, the socket carries its own bytes from then on. */
@@ -103,7 +108,8 @@ export class Http1Stream implements CallerRequest, CallerDownstream {
   }
 
   origin(): string {
-    return this.#carrier.originFor(firstHeaderValue(this.headers, "host"));
+    const { scheme } = this.#carrier.peer.clientOf(this.headers);
+    return `${scheme}://${this.#carrier.authorityFor(firstHeaderValue(this.headers, "host"))}`;
   }
 
   takeBody(): Body {

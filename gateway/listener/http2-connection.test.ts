@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { expect, test } from "vitest";
+import { clientOn } from "../../access/trusted-proxies.ts";
 import { until } from "../../testkit/gateway.ts";
 import { answerOn, connectHttp2 } from "../../testkit/http2.ts";
 import { answer } from "../../testkit/listener.ts";
@@ -8,6 +9,7 @@ import { denied } from "../http/fault.ts";
 import { SocketBudget } from "../limits/socket-budget.ts";
 import { type ConnectionOwner, IDLE_TIMEOUT_MS } from "./connection.ts";
 import { Http2Connection, UNTAKEN_REFUSAL_MS } from "./http2-connection.ts";
+import { Peer } from "./peer.ts";
 
 /** The test stands in for the listener, and says how much time has passed. */
 async function setUp(settings = {}) {
@@ -15,7 +17,7 @@ async function setUp(settings = {}) {
   const owner = { onRequest: (request) => requests.push(request), forget() {} } as unknown as ConnectionOwner;
   const budget = new SocketBudget(100);
   const { url } = await startRawUpstream((socket) =>
-    connections.push(new Http2Connection(socket, budget.lease(socket), owner, undefined)),
+    connections.push(new Http2Connection(socket, budget.lease(socket), owner, new Peer(clientOn(socket)))),
   );
   const session = connectHttp2(url, { settings });
   await once(session, "localSettings");

@@ -16,11 +16,11 @@ import {
   STREAM_WINDOW_BYTES,
   transportOver,
 } from "../http/http2-transport.ts";
-import type { InterceptedTunnel } from "../http/request.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import { type Connection, type ConnectionOwner, IDLE_TIMEOUT_MS, ODD_EXPECTATION } from "./connection.ts";
 import { readHead } from "./http2-request.ts";
 import { type Http2Carrier, Http2Stream } from "./http2-stream.ts";
+import type { Peer } from "./peer.ts";
 
 /** Open at once, on one socket. A client keeps further ones waiting, or opens another socket. */
 export const MAX_STREAMS = 500;
@@ -52,9 +52,7 @@ function ignore(): void {}
 /** One caller's socket that speaks HTTP/2. nghttp2 reads and writes it. */
 export class Http2Connection implements Connection, Http2Carrier {
   slot = 0;
-  readonly client: string | undefined;
-  readonly tunnel: InterceptedTunnel | undefined;
-  readonly scheme: "http" | "https";
+  readonly peer: Peer;
   readonly #socket: Socket;
   readonly #lease: SocketLease;
   readonly #owner: ConnectionOwner;
@@ -67,13 +65,11 @@ export class Http2Connection implements Connection, Http2Carrier {
   #quietMs = 0;
   #closer: NodeJS.Timeout | undefined;
 
-  constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner, tunnel: InterceptedTunnel | undefined) {
+  constructor(socket: Socket, lease: SocketLease, owner: ConnectionOwner, peer: Peer) {
     this.#socket = socket;
     this.#lease = lease;
     this.#owner = owner;
-    this.client = socket.remoteAddress;
-    this.tunnel = tunnel;
-    this.scheme = "encrypted" in socket ? "https" : "http";
+    this.peer = peer;
     // The kernel may still hold megabytes for a slow caller, whose next frame would reset a closed socket and lose them.
     // One that floods is not waited for.
     const transport = transportOver(socket, () => this.#hasSentGoAway && this.#resets < MAX_RESETS);
@@ -103,7 +99,7 @@ export class Http2Connection implements Connection, Http2Carrier {
     else this.#quietMs += elapsedMs;
     // A session that has ended keeps its socket for as long as its caller does not take the last bytes.
     if (this.#session.destroyed && this.#quietMs > IDLE_TIMEOUT_MS) this.destroy();
-    else if (this.#quietMs > IDLE_TIMEOUT_MS || this.tunnel?.isDraining) this.#goAway();
+    else if (this.#quietMs > IDLE_TIMEOUT_MS || this.peer.isDraining) this.#goAway();
   }
 
   onReset(): void {
@@ -115,11 +111,12 @@ export class Http2Connection implements Connection, Http2Carrier {
     // nghttp2 refuses it as the GOAWAY leaves.
     if (this.#hasSentGoAway) return;
     this.#lastServedId = stream.id ?? this.#lastServedId;
-    const head = readHead(fields, raw as RawHeaders, this.tunnel !== undefined);
+    const { client, tunnel } = this.peer;
+    const head = readHead(fields, raw as RawHeaders, tunnel !== undefined);
     const request = new Http2Stream(this, stream, head);
-    request.mayBeForProxy = fields[":scheme"] === "http" && this.scheme === "https" && !this.tunnel;
+    request.mayBeForProxy = fields[":scheme"] === "http" && client.scheme === "https" && !tunnel;
     if (!stream.destroyed) this.#keep(stream, request);
-    if (this.#owner.isDraining || this.tunnel?.isDraining) this.#goAway();
+    if (this.#owner.isDraining || this.peer.isDraining) this.#goAway();
 
     const expectation = headerValue(head.headers, "expect")?.toLowerCase() ?? "100-continue";
     const fault = head.fault ?? (expectation === "100-continue" ? undefined : ODD_EXPECTATION);

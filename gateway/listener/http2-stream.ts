@@ -1,5 +1,6 @@
 import { constants, type ServerHttp2Stream } from "node:http2";
 import type { Duplex } from "node:stream";
+import type { ClientCertificate } from "../../access/workloads/certificate.ts";
 import { REQUEST_ID_HEADER } from "../../proto/http.ts";
 import type { Fault } from "../http/fault.ts";
 import { grpcTrailersOf, hasGrpcType, isGrpcCall } from "../http/grpc.ts";
@@ -12,6 +13,7 @@ import type { Body, CallerRequest, InterceptedTunnel } from "../http/request.ts"
 import { newRequestId } from "../http/request-id.ts";
 import { NO_PROXY_TOKEN } from "../pipeline/authenticate.ts";
 import type { Http2Head } from "./http2-request.ts";
+import type { Peer } from "./peer.ts";
 import { RequestBody } from "./request-body.ts";
 
 const CUT = new Error("the reply was cut");
@@ -20,9 +22,7 @@ const MAX_STATUS = 599;
 
 /** What a stream needs of the connection that carries it. */
 export interface Http2Carrier {
-  readonly client: string | undefined;
-  readonly tunnel: InterceptedTunnel | undefined;
-  readonly scheme: "http" | "https";
+  readonly peer: Peer;
   /** The stream was reset before its reply was whole. */
   onReset(): void;
 }
@@ -59,15 +59,19 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
   }
 
   get client(): string | undefined {
-    return this.#carrier.client;
+    return this.#carrier.peer.clientOf(this.headers).address;
+  }
+
+  get certificate(): ClientCertificate | undefined {
+    return this.#carrier.peer.certificateFor(this.headers);
   }
 
   get tunnel(): InterceptedTunnel | undefined {
-    return this.#carrier.tunnel;
+    return this.#carrier.peer.tunnel;
   }
 
   origin(): string {
-    return `${this.#carrier.scheme}://${firstHeaderValue(this.headers, "host")}`;
+    return `${this.#carrier.peer.clientOf(this.headers).scheme}://${firstHeaderValue(this.headers, "host")}`;
   }
 
   takeBody(): Body {

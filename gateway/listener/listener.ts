@@ -1,9 +1,11 @@
 import { once } from "node:events";
 import net, { type AddressInfo, type Socket } from "node:net";
-import tls from "node:tls";
 import type { Logger } from "pino";
+import { clientOn, type TrustedProxies } from "../../access/trusted-proxies.ts";
+import { type ClientCertificate, certificateOn } from "../../access/workloads/certificate.ts";
+import type { ProxyHeader } from "../../platform/proxy-protocol.ts";
 import { Roster } from "../../platform/roster.ts";
-import type { TlsIdentity } from "../../proto/config/settings.ts";
+import type { ListenerTls, TlsIdentity } from "../../proto/config/settings.ts";
 import type { Endpoint } from "../../proto/http.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
 import type { Fault } from "../http/fault.ts";
@@ -14,8 +16,10 @@ import type { Pipeline } from "../pipeline/pipeline.ts";
 import type { GatewayMetrics } from "../telemetry/metrics.ts";
 import type { CallerStream, Connection, ConnectionOwner } from "./connection.ts";
 import { Decrypter } from "./decrypter.ts";
+import { Handshaker } from "./handshaker.ts";
 import { HEAD_TIMEOUT_MS, Http1Connection } from "./http1-connection.ts";
 import { Http2Connection } from "./http2-connection.ts";
+import { Peer } from "./peer.ts";
 import { RequestQueue } from "./queue.ts";
 import { WriteBatch } from "./socket-writes.ts";
 
@@ -45,7 +49,8 @@ export interface ListenerDeps {
   readonly metrics: GatewayMetrics;
   readonly sockets: SocketBudget;
   readonly log: Logger;
-  readonly tls: TlsIdentity | undefined;
+  readonly tls: ListenerTls | undefined;
+  readonly proxies: TrustedProxies;
   maxWaitMs(): number;
   /** Why a load balancer should send nothing here. */
   whyNotReady(): Fault | undefined;
@@ -57,9 +62,13 @@ export class Listener implements ConnectionOwner {
   readonly writes = new WriteBatch();
   readonly #deps: ListenerDeps;
   readonly #server: net.Server;
+  readonly #handshaker: Handshaker | undefined;
   readonly #decrypter = new Decrypter(TLS_OPTIONS);
   readonly #queue: RequestQueue<CallerStream>;
   readonly #connections = new Roster<Connection>();
+  /** The sockets whose callers have shown a trusted certificate, or may be about to. */
+  readonly #certified = new Set<Socket>();
+  #clientCas: readonly string[];
 
   constructor(deps: ListenerDeps) {
     this.#deps = deps;
@@ -68,7 +77,12 @@ export class Listener implements ConnectionOwner {
       refuse: (stream, fault) => this.turnAway(stream, fault),
       maxWaitMs: deps.maxWaitMs,
     });
-    this.#server = deps.tls ? this.#createTlsServer(deps.tls) : this.#createPlainServer();
+    this.#clientCas = deps.tls?.ca ?? [];
+    // A caller with no certificate, or a bad one, may still have a token, and otherwise gets a refusal that it can read.
+    const asking = { requestCert: this.#clientCas.length > 0, rejectUnauthorized: false };
+    this.#handshaker = deps.tls && new Handshaker({ ...TLS_OPTIONS, ...deps.tls, ...asking });
+    this.#server = this.#handshaker?.server ?? net.createServer(SOCKET_OPTIONS);
+    this.#server.on("connection", (socket) => this.#accept(socket));
     this.#server.maxConnections = MAX_SOCKETS;
     const sweeper = setInterval(() => {
       for (const connection of this.#connections) connection.checkTimeouts(CHECK_TIMEOUTS_EVERY_MS);
@@ -88,8 +102,11 @@ export class Listener implements ConnectionOwner {
     return { host: bound.address, port: bound.port };
   }
 
-  renewCertificate(identity: TlsIdentity): void {
-    if (this.#server instanceof tls.Server) this.#server.setSecureContext(identity);
+  renewCertificate(tls: ListenerTls): void {
+    this.#handshaker?.server.setSecureContext(tls);
+    // A certificate is checked only in its handshake, so those who showed one must shake hands again.
+    if (this.#clientCas.some((ca) => !tls.ca?.includes(ca))) for (const socket of this.#certified) socket.destroy();
+    this.#clientCas = tls.ca ?? [];
   }
 
   /** Takes no new sockets, and resolves when the last has closed. */
@@ -107,23 +124,16 @@ export class Listener implements ConnectionOwner {
     for (const connection of this.#connections) connection.destroy();
   }
 
-  /**
-   * Reads requests from a socket that is ready for them: a plain one, or one whose TLS handshake is done. It is taken
-   * for HTTP/1.1 unless its first bytes are HTTP/2's.
-   */
-  serveSocket(socket: Socket, lease: SocketLease, tunnel?: InterceptedTunnel): void {
-    this.#connections.add(new Http1Connection(socket, lease, this, tunnel));
-  }
-
   intercept(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel, identity?: TlsIdentity): Interception {
     lease.markIdle();
+    const { client: address, certificate } = tunnel;
     return this.#decrypter.intercept(socket, tunnel.origin, identity, (inner) =>
-      this.serveSocket(inner, lease, tunnel),
+      this.#serve(inner, lease, new Peer({ ...clientOn(inner), address }, { certificate, tunnel })),
     );
   }
 
-  serveHttp2(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel | undefined): void {
-    this.#connections.add(new Http2Connection(socket, lease, this, tunnel));
+  serveHttp2(socket: Socket, lease: SocketLease, peer: Peer): void {
+    this.#connections.add(new Http2Connection(socket, lease, this, peer));
   }
 
   /** Probes skip the queue, so that a load balancer does not move the load of a busy gateway to the others. */
@@ -143,45 +153,43 @@ export class Listener implements ConnectionOwner {
     this.#connections.delete(connection);
   }
 
-  #createPlainServer(): net.Server {
-    return net.createServer(SOCKET_OPTIONS, (socket) => {
-      const lease = this.#accept(socket);
-      if (lease) this.serveSocket(socket, lease);
-    });
-  }
-
-  #createTlsServer(identity: TlsIdentity): tls.Server {
-    const options = { ...TLS_OPTIONS, ...identity };
-    // Only their addresses say which TLS socket was made from which accepted one.
-    const handshaking = new Map<string, SocketLease>();
-    const keyOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;
-    const server = tls.createServer(options, (socket) => {
-      const lease = handshaking.get(keyOf(socket));
-      handshaking.delete(keyOf(socket));
-      if (lease) this.serveSocket(socket, lease);
-      else socket.destroy();
-    });
-    server.on("tlsClientError", (_, socket) => socket.destroy());
-    return server.on("connection", (socket: Socket) => {
-      const lease = this.#accept(socket);
-      if (!lease) return;
-      const key = keyOf(socket);
-      handshaking.set(key, lease);
-      lease.markIdle();
-      socket.once("close", () => {
-        if (handshaking.get(key) === lease) handshaking.delete(key);
-        lease.release();
-      });
-    });
-  }
-
-  #accept(socket: Socket): SocketLease | undefined {
+  #accept(socket: Socket): void {
+    const { sockets, metrics, proxies } = this.#deps;
     this.#queue.noteAccepted();
-    const lease = this.#deps.sockets.lease(socket);
-    if (lease) return lease;
-    this.#deps.metrics.countUnidentified("overloaded");
-    socket.destroy();
-    return undefined;
+    const lease = sockets.lease(socket);
+    if (!lease) {
+      metrics.countUnidentified("overloaded");
+      socket.destroy();
+    } else if (this.#handshaker || proxies.mayAnnounce(socket)) this.#open(socket, lease).catch(() => socket.destroy());
+    else this.#serve(socket, lease, this.#peerOn(socket));
+  }
+
+  /** What may come before HTTP: a load balancer's PROXY header, and then the TLS handshake. */
+  async #open(socket: Socket, lease: SocketLease): Promise<void> {
+    const { proxies } = this.#deps;
+    lease.markIdle();
+    socket.once("close", () => lease.release());
+    const header = proxies.mayAnnounce(socket) ? await proxies.readHeader(socket) : undefined;
+    if (socket.destroyed) return;
+    if (!this.#handshaker) return this.#serve(socket.resume(), lease, this.#peerOn(socket, header));
+
+    const asksForCertificate = this.#clientCas.length > 0;
+    if (asksForCertificate) this.#certified.add(socket.once("close", () => this.#certified.delete(socket)));
+    const secure = await this.#handshaker.handshake(socket);
+    const certificate = asksForCertificate ? certificateOn(secure) : undefined;
+    if (!certificate || certificate.problem) this.#certified.delete(socket);
+    this.#serve(secure, lease, this.#peerOn(secure, header, certificate));
+  }
+
+  #peerOn(socket: Socket, header?: ProxyHeader, certificate?: ClientCertificate): Peer {
+    const { proxies } = this.#deps;
+    const client = clientOn(socket, header);
+    return new Peer(client, { proxies: proxies.includes(client.address) ? proxies : undefined, certificate });
+  }
+
+  /** Reads requests from a socket that is ready for them. It is taken for HTTP/1.1 unless its first bytes are HTTP/2's. */
+  #serve(socket: Socket, lease: SocketLease, peer: Peer): void {
+    this.#connections.add(new Http1Connection(socket, lease, this, peer));
   }
 }
 

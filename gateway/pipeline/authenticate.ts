@@ -1,7 +1,8 @@
 import type { EndedTokens } from "../../access/ended-tokens.ts";
 import type { TokenUseMeter } from "../../access/token-use.ts";
+import { looksLikeJwt } from "../../access/workloads/jwt.ts";
 import { RELAY_TOKEN_SCHEME } from "../../proto/module/relay.ts";
-import { type Fault, statusOfFault } from "../http/fault.ts";
+import { type Fault, statusOfFault, thrownFault } from "../http/fault.ts";
 import { firstHeaderValue, headerValue } from "../http/headers.ts";
 import { nameOfPair, splitTarget, valueOfPair } from "../http/query.ts";
 import type { Downstream } from "../http/reply.ts";
@@ -11,6 +12,9 @@ import type { Policy } from "../policy/policy.ts";
 import type { Principal } from "../policy/principal.ts";
 import type { GatewayMetrics } from "../telemetry/metrics.ts";
 import { refusedRequestOf } from "../telemetry/records.ts";
+
+/** A client may send a JWT for the upstream beside the one for pcx. */
+const MAX_JWTS_IN_REQUEST = 3;
 
 const NO_TOKEN: Fault = {
   code: "unauthenticated",
@@ -24,7 +28,8 @@ export const NO_PROXY_TOKEN: Fault = {
 };
 
 export interface PresentedKey {
-  readonly token: string;
+  /** Left out for a client certificate. */
+  readonly token?: string;
   readonly principal: Principal;
   /** Set when the key was `TOKEN@CONNECTION`. */
   readonly connection?: string;
@@ -40,7 +45,7 @@ export interface AuthenticatorDeps {
   whyUnavailable(): Fault | undefined;
 }
 
-/** Finds a request's pcx token, in the places where an SDK would put its key. */
+/** Finds a request's pcx token or JWT, in the places where an SDK would put its key, or else its client certificate. */
 export class Authenticator {
   readonly #deps: AuthenticatorDeps;
   readonly #badTokens = new RefusalPace();
@@ -49,21 +54,21 @@ export class Authenticator {
     this.#deps = deps;
   }
 
-  /** With no good token, it refuses the request, which is counted, and has a record only if its token was once good. */
-  authenticate(request: InboundRequest, downstream: Downstream): PresentedKey | undefined {
+  /**
+   * It returns a promise only for a JWT that has not been verified yet. If it finds no caller, it refuses the request,
+   * which is counted, and has a record only if its token was once good.
+   */
+  authenticate(
+    request: InboundRequest,
+    downstream: Downstream,
+  ): PresentedKey | undefined | Promise<PresentedKey | undefined> {
     const key = this.keyOf(request);
     if (key) {
       this.#deps.tokenUse.note(key.principal.tokenId);
       return key;
     }
-    const fault = this.#deps.whyUnavailable() ?? (isForProxy(request) ? NO_PROXY_TOKEN : NO_TOKEN);
-    this.#deps.metrics.countUnidentified(fault.code);
-    if (fault.code === "unauthenticated") this.#recordEndedTokens(request, fault);
-    // Many clients send their token only after a challenge, which is no mistake of theirs.
-    const held = fault.code === "unauthenticated" && showsKey(request) && this.#badTokens.hold(request.client ?? "");
-    if (held) held.then(() => downstream.refuse(fault));
-    else downstream.refuse(fault);
-    return undefined;
+    const jwts = this.#candidatesOf(request).filter(looksLikeJwt);
+    return jwts.length > 0 ? this.#byJwt(request, downstream, jwts) : this.#byCertificate(request, downstream);
   }
 
   /** The first good one. */
@@ -79,13 +84,50 @@ export class Authenticator {
     );
   }
 
-  /** Looks in every place again, with a lookup that accepts nothing. */
-  #recordEndedTokens(request: InboundRequest, fault: Fault): void {
-    const { policy, endedTokens } = this.#deps;
-    const note = (token: string): undefined =>
-      void endedTokens.note(token, () => refusedRequestOf(request, statusOfFault(fault)));
-    this.keyOf(request, { identify: note, identifyRelay: note, connections: policy.connections });
+  /** All that could be a key, found by looking in every place with a lookup that accepts nothing. */
+  #candidatesOf(request: InboundRequest): string[] {
+    const candidates: string[] = [];
+    const note = (token: string): undefined => void candidates.push(token);
+    this.keyOf(request, { identify: note, identifyRelay: note, connections: this.#deps.policy.connections });
+    return candidates;
   }
+
+  async #byJwt(request: InboundRequest, downstream: Downstream, jwts: string[]): Promise<PresentedKey | undefined> {
+    const { policy, metrics } = this.#deps;
+    const verify = (jwt: string): Promise<Fault | undefined> => policy.verify(jwt, request.client).catch(thrownFault);
+    const faults = await Promise.all(jwts.slice(0, MAX_JWTS_IN_REQUEST).map(verify));
+    const key = this.keyOf(request);
+    const fault = faults.find((each) => each !== undefined) ?? NO_TOKEN;
+    metrics.countJwtCheck(key ? "ok" : fault.code);
+    if (key) return key;
+    // A JWT that could not be checked just now must not leave its request to another caller's certificate.
+    return fault.code === "unauthenticated"
+      ? this.#byCertificate(request, downstream, fault)
+      : this.#refuse(request, downstream, fault);
+  }
+
+  /** A key that is no good counts for nothing beside a certificate, since many SDKs must be given one. */
+  #byCertificate(request: InboundRequest, downstream: Downstream, ofJwt?: Fault): PresentedKey | undefined {
+    const { certificate } = request;
+    const found = certificate && this.#deps.policy.identifyCertificate(certificate);
+    return found && "rules" in found ? { principal: found } : this.#refuse(request, downstream, ofJwt ?? found);
+  }
+
+  #refuse(request: InboundRequest, downstream: Downstream, reason: Fault | undefined): undefined {
+    const fault =
+      this.#deps.whyUnavailable() ?? (isForProxy(request) ? challengeOfProxy(reason) : (reason ?? NO_TOKEN));
+    this.#deps.metrics.countUnidentified(fault.code);
+    for (const token of fault.code === "unauthenticated" ? this.#candidatesOf(request) : [])
+      this.#deps.endedTokens.note(token, () => refusedRequestOf(request, statusOfFault(fault)));
+    // Many clients send their token only after a challenge, which is no mistake of theirs.
+    const held = fault.code === "unauthenticated" && showsKey(request) && this.#badTokens.hold(request.client ?? "");
+    if (held) held.then(() => downstream.refuse(fault));
+    else downstream.refuse(fault);
+  }
+}
+
+function challengeOfProxy(reason: Fault = NO_PROXY_TOKEN): Fault {
+  return reason.code === "unauthenticated" ? { ...NO_PROXY_TOKEN, ...reason } : reason;
 }
 
 /** Reads the value of `Proxy-Authorization`. */
@@ -119,7 +161,8 @@ function keyWhereConnectionsTakeIt(policy: KeyLookup, { headers, target }: Inbou
 }
 
 function recognise(policy: KeyLookup, key: string): PresentedKey | undefined {
-  const at = key.lastIndexOf("@");
+  // A search forwards is many times quicker, which counts in a JWT of a thousand characters.
+  const at = key.includes("@") ? key.lastIndexOf("@") : -1;
   const bare = at > 0 ? key.slice(0, at) : undefined;
   const ofBare = bare && policy.identify(bare);
   if (bare && ofBare) return { token: bare, principal: ofBare, connection: key.slice(at + 1) };

@@ -1,3 +1,4 @@
+import type { ClientCertificate } from "../../access/workloads/certificate.ts";
 import { withoutBrackets } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { HostCertificates } from "../credentials/host-certificates.ts";
@@ -82,7 +83,9 @@ export class Interceptor {
 class Tunnel implements InterceptedTunnel {
   readonly id: string;
   readonly origin: URL;
-  readonly proxyAuthorization: string;
+  readonly client: string | undefined;
+  readonly certificate: ClientCertificate | undefined;
+  readonly proxyAuthorization: string | undefined;
   readonly proxyUser: string | undefined;
   interception: Interception | undefined;
   readonly #principal: Principal;
@@ -92,7 +95,9 @@ class Tunnel implements InterceptedTunnel {
   constructor({ request, principal }: RequestContext, { origin, connections }: InterceptedOrigin) {
     this.id = request.id;
     this.origin = origin;
-    this.proxyAuthorization = firstHeaderValue(request.headers, "proxy-authorization") as string;
+    this.client = request.client;
+    this.certificate = request.certificate;
+    this.proxyAuthorization = firstHeaderValue(request.headers, "proxy-authorization");
     this.proxyUser = proxyUserOf(request);
     this.#principal = principal;
     this.#connections = connections;
@@ -104,7 +109,10 @@ class Tunnel implements InterceptedTunnel {
 
   /** Says why it must end now, if it must. One that would no longer be intercepted is left to drain. */
   review(policy: Policy): Fault | undefined {
-    const current = keyForProxy(policy, this.proxyAuthorization)?.principal;
+    const { proxyAuthorization, certificate } = this;
+    const found =
+      keyForProxy(policy, proxyAuthorization)?.principal ?? (certificate && policy.identifyCertificate(certificate));
+    const current = found && "rules" in found ? found : undefined;
     const intercepted = current?.rules.interceptedAt(this.origin);
     this.#connections = intercepted?.connections ?? this.#connections;
     this.#drainsAt = intercepted ? (current?.expiresAt ?? Infinity) - CLOSE_BEFORE_EXPIRY_MS : 0;

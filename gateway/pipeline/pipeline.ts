@@ -85,9 +85,13 @@ export class Pipeline {
 
   /** A request to the gateway's port. */
   serve(request: CallerRequest, downstream: CallerDownstream): void {
-    const deps = this.#deps;
     const key = this.#authenticator.authenticate(request, downstream);
-    if (!key) return;
+    if (key instanceof Promise) void key.then((later) => later && this.#serveAs(later, request, downstream));
+    else if (key) this.#serveAs(key, request, downstream);
+  }
+
+  #serveAs(key: PresentedKey, request: CallerRequest, downstream: CallerDownstream): void {
+    const deps = this.#deps;
     const { principal, token } = key;
     const context = deps.requests.begin(request, downstream, {
       principal,

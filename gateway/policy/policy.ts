@@ -2,6 +2,8 @@ import { LRUCache } from "lru-cache";
 import type { DenyFile } from "../../access/deny-file.ts";
 import { Directory, type TokenIdentity } from "../../access/directory.ts";
 import type { Keyring } from "../../access/keyring.ts";
+import type { ClientCertificate } from "../../access/workloads/certificate.ts";
+import type { Broadcast } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import type { CallerSpec } from "../../proto/config/caller.ts";
 import { Documents, type Named } from "../../proto/config/documents.ts";
@@ -33,17 +35,29 @@ export class Policy {
     sizeCalculation: (_, key) => key.length,
   });
 
-  constructor(replica: Replica, keyring: Keyring, denyFile: DenyFile) {
+  constructor(replica: Replica, keyring: Keyring, denyFile: DenyFile, broadcast: Broadcast) {
     this.#denyFile = denyFile;
     this.connections = new Connections(replica, keyring);
     this.#documents = new Documents(replica);
     this.#relayTokens = new RelayTokens(keyring, this.#documents);
-    this.#directory = new Directory(this.#documents);
+    this.#directory = new Directory(this.#documents, {
+      askForKeys: (issuer) => broadcast.publish("keys-needed", Buffer.from(issuer)),
+    });
   }
 
   /** Undefined for a token that is unknown, revoked or expired. */
   identify(token: string): Principal | undefined {
     return this.#principalOf(this.#directory.identify(token));
+  }
+
+  /** Once it has passed, `identify` knows the JWT until it expires. */
+  verify(jwt: string, client: string | undefined): Promise<Fault | undefined> {
+    return this.#directory.verify(jwt, client);
+  }
+
+  identifyCertificate(certificate: ClientCertificate): Principal | Fault {
+    const identity = this.#directory.identifyCertificate(certificate);
+    return "code" in identity ? identity : (this.#principalOf(identity) as Principal);
   }
 
   /** A module's relay shows a sealed token, and that of `pcx exec` shows a caller's. */
@@ -60,7 +74,8 @@ export class Policy {
     const rules = this.#sendersOfCalls.get(key) ?? new SenderRules(holder, this.connections, kind);
     this.#sendersOfCalls.set(key, rules);
     const sender = kind === "caller" ? undefined : `${kind} ${name}`;
-    const attribution = { workspace, caller, tokenId: origin?.tokenId, module, sender, workflow, run, step };
+    const subject = this.#directory.subjectOf(origin?.tokenId);
+    const attribution = { workspace, caller, tokenId: origin?.tokenId, subject, module, sender, workflow, run, step };
     return { ...attribution, rules, isDisabled: this.#isDisabled(workspace, caller), isInternal: false };
   }
 
@@ -102,7 +117,7 @@ export class Policy {
 
   forget(changedKeys: readonly string[]): void {
     this.#sendersOfCalls.clear();
-    this.#directory.forget();
+    this.#directory.forget(changedKeys);
     this.#relayTokens.forget();
     this.connections.forget(changedKeys);
   }
@@ -118,7 +133,8 @@ export class Policy {
     const rules = module
       ? new SenderRules({ ...caller, name: module }, this.connections, "module", "network hosts")
       : new SenderRules(caller, this.connections);
-    const attribution = { workspace: caller.workspace, caller: caller.name, tokenId, module };
+    const subject = this.#directory.subjectOf(tokenId);
+    const attribution = { workspace: caller.workspace, caller: caller.name, tokenId, subject, module };
     const principal = { ...attribution, rules, expiresAt, isDisabled: disabled, isInternal: false };
     this.#principals.set(identity, principal);
     return principal;

@@ -1,13 +1,13 @@
 /** What the address guard alone says, with no connection made. */
-import { createGuard, type DnsOptions, type Guard, type Target } from "../../netguard/guard.ts";
+import { createGuard, type Guard, type GuardOptions, type Target } from "../../netguard/guard.ts";
 import type { Explanation } from "../../proto/gateway/explanation.ts";
 import { type Fault, faultOf } from "../http/fault.ts";
 import { parseAbsoluteTarget } from "../http/target.ts";
 import { endpointOf } from "../upstream/destination.ts";
 
 /** For a sender with no `private` ranges, when no gateway runs. */
-export async function explainUrl(url: string, dns: DnsOptions | undefined): Promise<Explanation> {
-  const guard = createGuard({ dns });
+export async function explainUrl(url: string, { dns, denyRanges }: GuardOptions = {}): Promise<Explanation> {
+  const guard = createGuard({ dns, denyRanges });
   const { host, port } = endpointOf(parseTyped(url).origin);
   const checked = await checkAddress({ host, port, granted: [] }, guard).finally(guard.close);
   return { host, port, ...("code" in checked ? verdictOn(checked) : { verdict: "allowed", ...checked }) };

@@ -56,6 +56,10 @@ const HANDLERS: { readonly [Question in GatewayRequest as Question["op"]]: Handl
     const { answerForLogin } = await import("./login/flow.ts");
     return encodeJson(await answerForLogin(question, deps));
   },
+  keys: async ({ issuer }, { fetcher }) => {
+    const { fetchIssuerKeys } = await import("./issuer-keys.ts");
+    return encodeJson(await fetchIssuerKeys(issuer, fetcher));
+  },
   registry: askRegistry,
   download: askRegistry,
 };

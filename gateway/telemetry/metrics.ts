@@ -31,6 +31,7 @@ export class GatewayMetrics {
   readonly #unidentified = new Map<string, number>();
   readonly #interceptions = { opened: 0, failed: 0 };
   readonly #grpcCalls: Counter;
+  readonly #jwtChecks: Counter;
   readonly #bytes = { request: 0, reply: 0 };
   readonly #latency = { counts: LATENCY_BOUNDS_MS.map(() => 0), sumMs: 0 };
 
@@ -83,6 +84,12 @@ export class GatewayMetrics {
       labelNames: ["workspace", "connection", "status"],
       registers,
     });
+    this.#jwtChecks = new Counter({
+      name: "pcx_gateway_jwt_checks_total",
+      help: "Requests whose JWT was not among those verified earlier. code is ok, or the refusal's.",
+      labelNames: ["code"],
+      registers,
+    });
     gauge("pcx_gateway_open_requests", "Requests, streams and tunnels that are open.", gauges.openRequests);
     gauge("pcx_gateway_open_sockets", "Callers' and upstreams' sockets that are open.", gauges.openSockets);
     gauge("pcx_gateway_max_sockets", "The sockets that the limit on descriptors allows.", () => gauges.maxSockets);
@@ -111,6 +118,10 @@ export class GatewayMetrics {
 
   countUnidentified(code: string): void {
     this.#unidentified.set(code, (this.#unidentified.get(code) ?? 0) + 1);
+  }
+
+  countJwtCheck(code: string): void {
+    this.#jwtChecks.inc({ code });
   }
 
   countInterception(opened: boolean): void {

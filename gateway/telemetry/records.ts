@@ -18,7 +18,10 @@ const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> 
 
 /** Who asked, as a record names them. */
 export type Attribution = Readonly<
-  Pick<TrafficRecord, "workspace" | "caller" | "tokenId" | "module" | "sender" | "workflow" | "run" | "step">
+  Pick<
+    TrafficRecord,
+    "workspace" | "caller" | "tokenId" | "subject" | "module" | "sender" | "workflow" | "run" | "step"
+  >
 >;
 
 export function loggedPath(path: string, query: string | undefined): string {
@@ -87,6 +90,7 @@ export class TrafficLog {
       headersMs: undefined,
       totalMs: 0,
     };
+    if (who.subject !== undefined) record.subject = who.subject;
     if (tunnel) record.tunnel = tunnel.id;
     const { module, sender, workflow, run, step } = who;
     return module === undefined ? record : Object.assign(record, { module, sender, workflow, run, step });

@@ -12,8 +12,9 @@ import { workflowRoutes } from "./routes/workflows.ts";
 import { createServer } from "./server.ts";
 
 async function startApi(routes) {
-  const authenticator = { identify: () => OWNER };
-  const api = createServer({ routes, authenticator, whyStale() {}, mcp() {}, consoleFolder: scratchFolder() });
+  const authenticator = { identify: () => OWNER, verifyIfNew() {} };
+  const idle = { tokenUse: { note() {} }, whyStale() {}, mcp() {} };
+  const api = createServer({ routes, authenticator, ...idle, consoleFolder: scratchFolder() });
   const url = await api.listen({ host: "127.0.0.1", port: 0 });
   onTestFinished(() => api.close());
   /** Resolves once the server has its head. */

@@ -5,6 +5,7 @@ import type { Logger } from "pino";
 import type { Identity } from "../../access/directory.ts";
 import type { EndedTokens } from "../../access/ended-tokens.ts";
 import type { TokenUseMeter } from "../../access/token-use.ts";
+import type { TrustedProxies } from "../../access/trusted-proxies.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { type Failure, failureOf, PcxError, resultOfError } from "../../proto/failure.ts";
 import { Name } from "../../proto/fields.ts";
@@ -19,6 +20,7 @@ import type { Store } from "../core/store/store.ts";
 import type { MountRoute, Reserve } from "../mcp/route.ts";
 import type { Sessions } from "../sign-in/sessions.ts";
 import type { Ticket } from "../sign-in/tickets.ts";
+import { seePastBalancers } from "./balancers.ts";
 import { ApiBodyBudget } from "./body-budget.ts";
 import { Browser } from "./browser.ts";
 import { serveConsole } from "./console.ts";
@@ -47,6 +49,7 @@ export interface ServerDeps {
   readonly sessions: Sessions;
   readonly consoleFolder: string;
   readonly tls: TlsIdentity | undefined;
+  readonly proxies: TrustedProxies | undefined;
   readonly log: Logger;
   adminUrl(): string | undefined;
   /** Why no token can be trusted now. */
@@ -68,6 +71,7 @@ export function createServer(deps: ServerDeps): FastifyInstance {
     routerOptions: { maxParamLength: 500 },
     frameworkErrors: (error, _, reply) => refuse(reply, { code: "invalid", detail: error.message }),
   }) as unknown as FastifyInstance;
+  if (deps.proxies) seePastBalancers(server, deps.proxies);
   const admit = limitSockets(server);
   const bodies = new ApiBodyBudget();
   const reserve: Reserve = async (request, reply) => {
@@ -118,6 +122,8 @@ export function createServer(deps: ServerDeps): FastifyInstance {
     deps.tokenUse.note(identity.tokenId);
     return identity;
   };
+  const verify = ({ headers, ip }: FastifyRequest): Promise<void> =>
+    deps.authenticator.verifyIfNew(headers.authorization, ip);
   server.get("/healthz", async () => ({ status: "ok" }));
   server.get("/readyz", async (_, reply) => {
     const whyNotReady = deps.whyNotReady();
@@ -126,11 +132,12 @@ export function createServer(deps: ServerDeps): FastifyInstance {
   server.get("/metrics", async (request, reply) => {
     // Loopback is no exception: behind a local balancer, every request comes from there.
     if (!request.headers.authorization) return refuse(reply, METRICS_NEED_TOKEN);
+    await verify(request);
     requireAccess(identify(request), "person");
     return reply.type(PROMETHEUS_TYPE).send(await deps.metrics());
   });
   server.get(`${API_ROOT}/openapi.json`, async () => openApiDocument(deps.routes));
-  deps.mcp(server, identify, reserve);
+  deps.mcp(server, { verify, identify, reserve });
   serveConsole(server, deps.consoleFolder);
 
   const serve = (scope: FastifyInstance, route: Route): unknown =>
@@ -143,7 +150,7 @@ export function createServer(deps: ServerDeps): FastifyInstance {
         if (CONSOLE_HEADER in request.headers) {
           const browser = new Browser(reply, deps.adminUrl()).requireConsole();
           tickets.set(request, await deps.sessions.find(browser.cookie("pcx_session")));
-        }
+        } else await verify(request);
         requireAccess(identify(request), route.needs);
         // An upload streams to disk, and so takes no room.
         if (route.body === Bytes) admit(request, reply);

@@ -10,6 +10,7 @@ import { putModule } from "../core/catalog/declare.ts";
 import { forgetToolList } from "../core/catalog/mcp-tool-lists.ts";
 import { putCaller } from "../core/resources/callers.ts";
 import { declareConnections } from "../core/resources/connections.ts";
+import { declareIssuers } from "../core/resources/issuers.ts";
 import { holdsApiDocuments } from "../core/resources/workspaces.ts";
 import { declareCa } from "../core/store/ca.ts";
 import type { Transaction } from "../core/store/transaction.ts";
@@ -40,6 +41,7 @@ export function applyManifest(transaction: Transaction, manifest: Manifest): Cha
     transaction.remove("module-settings", module.workspace, module.name);
     if (module.command || module.mcp) forgetToolList(transaction, module);
   }
+  declareIssuers(transaction, manifest.issuers);
   declareProvider(transaction, manifest.oidc);
   declareCa(transaction, manifest.ca);
   if (manifest.approvals) transaction.put("approval-policy", [], manifest.approvals);

@@ -8,22 +8,25 @@ import type { McpEndpoint } from "./endpoint.ts";
 
 /** Waits until the host has room for a request's body. */
 export type Reserve = (request: FastifyRequest, reply: FastifyReply) => Promise<void>;
-export type MountRoute = (
-  server: FastifyInstance,
-  identify: (request: FastifyRequest) => Identity,
-  reserve: Reserve,
-) => void;
+
+/** What the admin listener does for each request, in this order. */
+interface Admission {
+  verify(request: FastifyRequest): Promise<void>;
+  identify(request: FastifyRequest): Identity;
+  readonly reserve: Reserve;
+}
+export type MountRoute = (server: FastifyInstance, admission: Admission) => void;
 
 /** The SDK is loaded when a caller first comes. */
 export function mcpRoute(modules: Modules, broadcast: Broadcast): MountRoute {
-  return (server, identify, reserve) => {
+  return (server, { verify, identify, reserve }) => {
     let endpoint: Promise<McpEndpoint> | undefined;
     server.addHook("onClose", async () => (await endpoint)?.close());
     server.route({
       method: ["POST", "GET", "DELETE"],
       url: "/mcp",
       bodyLimit: MAX_MESSAGE_BYTES,
-      onRequest: [async (request) => void identify(request), reserve],
+      onRequest: [verify, async (request) => void identify(request), reserve],
       async handler(request, reply) {
         endpoint ??= whenDescriptorsAreFree()
           .then(() => import("./endpoint.ts"))

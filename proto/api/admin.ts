@@ -85,6 +85,7 @@ export const Identity = z.object({
   name: z.string(),
   kind: z.string(),
   role: z.string().optional(),
+  subject: z.string().optional().describe("Of the JWT, if the request showed one."),
   rights: z
     .object({ tools: z.array(z.string()), workflows: z.array(z.string()), agents: z.array(z.string()) })
     .describe("What it may use, as patterns."),

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { AddressRange, checkedText, keyword, listOf, NamePattern } from "../fields.ts";
 import { Budgets, ModelPattern } from "../models/spec.ts";
 import { AllowRule } from "./connection.ts";
+import { Identities } from "./identities.ts";
 import { Limits } from "./limits.ts";
 import { parseHostRule } from "./rule-syntax.ts";
 
@@ -41,6 +42,7 @@ export const Intercept = z
 export const CallerSpec = RightsSpec.extend({
   kind: keyword(["service", "agent", "person"]).optional().describe("Default: service."),
   role: keyword(ROLES).optional().describe("For a person only. Default: viewer."),
+  identities: Identities.optional().describe("The JWTs and client certificates that stand for it, as a token does."),
   mode: keyword(["enforce", "report"])
     .optional()
     .describe("`report` logs what `hosts` would refuse, and lets it pass."),
@@ -48,10 +50,15 @@ export const CallerSpec = RightsSpec.extend({
   limits: CallerLimits.optional(),
   perHost: Limits.optional().describe("Limits for each target host."),
   budget: Budgets.optional(),
-}).refine((caller) => caller.role === undefined || caller.kind === "person", {
-  path: ["role"],
-  error: "only a person has a role; add kind: person, or remove it",
-});
+})
+  .refine((caller) => caller.role === undefined || caller.kind === "person", {
+    path: ["role"],
+    error: "only a person has a role; add kind: person, or remove it",
+  })
+  .refine((caller) => !caller.identities?.length || caller.kind !== "person", {
+    path: ["identities"],
+    error: "a workload cannot be a person; give a person a token, or let them sign in through oidc",
+  });
 export type CallerSpec = z.infer<typeof CallerSpec>;
 
 export const Token = z

@@ -8,6 +8,7 @@ import type { WebhookDocument, WorkflowDocument } from "../workflow/documents.ts
 import type { CaDocument } from "./ca.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
+import type { IssuerDocument, IssuerKeysDocument } from "./issuers.ts";
 import type { Limits } from "./limits.ts";
 import type { NotifyDocument } from "./notify.ts";
 import type { OidcDocument, PersonDocument } from "./oidc.ts";
@@ -54,6 +55,8 @@ export interface DocumentsByKind {
   alias: Named & StoredAlias & { readonly owner: Owner };
   export: ExportDocument;
   token: TokenDocument;
+  issuer: IssuerDocument;
+  "issuer-keys": IssuerKeysDocument;
   module: ModuleDocument;
   /** Those that were saved through the API. */
   "module-settings": Named & { readonly secret: string };

@@ -9,6 +9,7 @@ import { Exports } from "../telemetry/export.ts";
 import { WorkflowSource } from "../workflow/format.ts";
 import { CaSpec } from "./ca.ts";
 import { CallerSpec, Token } from "./caller.ts";
+import { IssuerSpec } from "./issuers.ts";
 import { NotifyRules } from "./notify.ts";
 import { OidcSpec } from "./oidc.ts";
 import { ConnectionTemplate, DeclaredConnection, errorsInExtensions } from "./templates.ts";
@@ -42,6 +43,7 @@ export const Manifest = WorkspaceManifest.extend({
   workspaces: z.record(Name, WorkspaceManifest).optional(),
   nodes: z.record(Name, NodeConfig).optional(),
   approvals: ApprovalPolicy.optional(),
+  issuers: z.record(Name, IssuerSpec).optional().describe("Those whose JWTs may stand for callers."),
   oidc: OidcSpec.optional(),
   ca: CaSpec.optional().describe("Your own CA for intercepted tunnels. Default: one that pcx makes."),
   customModules: CustomPolicy.optional(),
@@ -78,6 +80,13 @@ export const Manifest = WorkspaceManifest.extend({
     for (const { path, message } of errorsInExtensions({ connections, templates }))
       complain([...above, ...path], message);
     for (const [name, caller] of Object.entries(callers ?? {})) {
+      for (const [index, identity] of (caller.identities ?? []).entries()) {
+        if ("issuer" in identity && !Object.hasOwn(manifest.issuers ?? {}, identity.issuer))
+          complain(
+            [...above, "callers", name, "identities", index, "issuer"],
+            "is not among the issuers; declare it there",
+          );
+      }
       for (const token of new Set([caller.token ?? []].flat())) {
         const holder = holders.get(token);
         if (holder)

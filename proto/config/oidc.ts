@@ -17,13 +17,19 @@ const GroupGrant = RightsSpec.pick({ connections: true, hosts: true, tools: true
   .extend({ role: keyword(ROLES), workspace: Name.optional().describe("Default: default.") });
 export type GroupGrant = z.infer<typeof GroupGrant>;
 
-const Issuer = BaseUrl.refine(
-  (url) => !/^\s*http:/i.test(url) || /^(localhost|127(\.\d+){3}|\[::1\])$/.test(URL.parse(url)?.hostname ?? ""),
+/** What comes from it cannot have been changed on the way. */
+export function isSecureUrl(url: string): boolean {
+  const { protocol, hostname = "" } = URL.parse(url) ?? {};
+  return protocol === "https:" || (protocol === "http:" && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(hostname));
+}
+
+export const IssuerUrl = BaseUrl.refine(
+  (url) => !/^\s*http:/i.test(url) || isSecureUrl(url),
   "write an https:// URL; http:// is for loopback alone",
 );
 
 export const OidcSpec = z.strictObject({
-  issuer: Issuer,
+  issuer: IssuerUrl,
   clientId: Text.min(1),
   clientSecret: Text.min(1).optional().describe("Write-only. Left out for a public client."),
   clientAuth: keyword(["basic", "body"]).optional().describe("Where the secret is sent. Default: basic."),

@@ -58,12 +58,20 @@ const AdminUrl = BaseUrl.refine(
 
 const Path = z.string().min(1);
 const TlsFiles = z.strictObject({ cert: Path, key: Path });
-export type TlsFiles = z.infer<typeof TlsFiles>;
+const GatewayTlsFiles = TlsFiles.extend({
+  clientCa: Path.optional().describe("The authorities whose certificates callers may show, in place of a token."),
+});
+export type TlsFiles = z.infer<typeof GatewayTlsFiles>;
 
 /** PEM text. */
 export interface TlsIdentity {
   readonly cert: string;
   readonly key: string;
+}
+
+export interface ListenerTls extends TlsIdentity {
+  /** The authorities of callers' certificates. */
+  readonly ca?: string[];
 }
 
 const Bytes = Size.transform((text) => parseSize(text) as number);
@@ -104,14 +112,17 @@ export const Settings = z.strictObject({
   metrics: ListenAddress.optional(),
   publicUrl: BaseUrl.transform((url) => new URL(url).href.replace(/\/$/, "")).optional(),
   adminUrl: AdminUrl.optional(),
+  trustedProxies: listOf(AddressRange).describe("The load balancers that are believed on who a client is."),
+  proxyProtocol: z.boolean().optional().describe("Take the PROXY protocol from trustedProxies. Default: false."),
   sessions: z.strictObject({ life: PositiveWait.transform(durationMs).prefault("12h") }).prefault({}),
+  denyRanges: listOf(AddressRange).describe("Never reached, whatever `private` says."),
   dns: Dns.optional(),
   parentProxy: ParentProxy.optional(),
   tokenFiles: z
     .record(TokenFile, z.array(BaseUrl.transform((url) => new URL(url).origin)).max(MAX_LIST_ITEMS))
     .optional()
     .describe("The files of this machine that a credential may name, each with the origins that it may be sent to."),
-  tls: z.strictObject({ gateway: TlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
+  tls: z.strictObject({ gateway: GatewayTlsFiles.optional(), admin: TlsFiles.optional() }).prefault({}),
   nats: Nats.prefault({}),
   firewall: FirewallSettings.optional(),
   log: Log.prefault({}),

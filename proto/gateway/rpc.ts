@@ -1,5 +1,6 @@
 import type { CallerSpec } from "../config/caller.ts";
 import type { Named } from "../config/documents.ts";
+import type { IssuerKeysRequest } from "../config/issuers.ts";
 import type { LoginRequest } from "../config/login.ts";
 import type { ProviderRequest } from "../config/oidc.ts";
 import type { HeaderPairs } from "../module/http-port.ts";
@@ -59,6 +60,7 @@ export type GatewayRequest =
   | LoginRequest
   | NoticeRequest
   | ProviderRequest
+  | IssuerKeysRequest
   | RegistryRequest
   | DownloadRequest;
 

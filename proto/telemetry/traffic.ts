@@ -11,6 +11,7 @@ export const TrafficRecord = z.object({
   workspace: z.string(),
   caller: z.string(),
   tokenId: z.string().optional(),
+  subject: z.string().optional().describe("Of the JWT or client certificate that stood for the caller."),
   client: z.string().optional().describe("The address that the request came from."),
   module: z.string().optional().describe("The module that sent it, for a tool's request."),
   sender: z.string().optional().describe("Whose rights it was held to, if not the caller's."),

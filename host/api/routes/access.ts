@@ -1,10 +1,13 @@
 import { z } from "zod";
 import { rightsOfCaller } from "../../../access/rights.ts";
+import { subjectIn } from "../../../access/workloads/id.ts";
 import * as api from "../../../proto/api/admin.ts";
 import { PageQuery, pickPage } from "../../../proto/api/paging.ts";
+import { IssuerInfo } from "../../../proto/config/issuers.ts";
 import { CallerName } from "../../../proto/config/oidc.ts";
 import { Name } from "../../../proto/fields.ts";
 import { deleteCaller, putCaller, updateCaller, viewOfCaller } from "../../core/resources/callers.ts";
+import { listIssuers } from "../../core/resources/issuers.ts";
 import { createToken, revokeToken, viewOfToken } from "../../core/resources/tokens.ts";
 import { createWorkspace, deleteWorkspace, listWorkspaces } from "../../core/resources/workspaces.ts";
 import type { Store } from "../../core/store/store.ts";
@@ -12,7 +15,7 @@ import type { LastUses } from "../../observability/last-use.ts";
 import { type Route, route } from "../route.ts";
 import { listOf, resourceRoutes } from "./resources.ts";
 
-/** Callers, their tokens, and workspaces. */
+/** Callers, their tokens and issuers, and workspaces. */
 export function accessRoutes(store: Store, lastUses: LastUses): Route[] {
   const { documents } = store;
   return [
@@ -23,10 +26,10 @@ export function accessRoutes(store: Store, lastUses: LastUses): Route[] {
       summary: "Say whose token this is",
       needs: "caller",
       reply: api.Identity,
-      answer({ identity: { caller } }) {
+      answer({ identity: { caller, tokenId } }) {
         const { workspace, name, kind = "service", role } = caller;
         const { tools = [], workflows = [], agents = [] } = rightsOfCaller(caller);
-        return { workspace, name, kind, role, rights: { tools, workflows, agents } };
+        return { workspace, name, kind, role, subject: subjectIn(tokenId), rights: { tools, workflows, agents } };
       },
     }),
     ...resourceRoutes(store, {
@@ -74,6 +77,15 @@ export function accessRoutes(store: Store, lastUses: LastUses): Route[] {
       reply: api.TokenInfo,
       answer: ({ scope, name, change }) =>
         change(`revoke token ${name}`, (transaction) => revokeToken(transaction, scope, name)),
+    }),
+    route({
+      id: "issuer.list",
+      method: "GET",
+      path: "/issuers",
+      summary: "List the issuers whose JWTs may stand for callers, with the ids of their keys",
+      needs: "person",
+      reply: listOf(IssuerInfo),
+      answer: () => ({ items: listIssuers(documents) }),
     }),
     route({
       id: "workspace.list",

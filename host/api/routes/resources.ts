@@ -2,6 +2,7 @@ import { z } from "zod";
 import { NamesQuery, pickPage } from "../../../proto/api/paging.ts";
 import type { Documents, DocumentsByKind, Named } from "../../../proto/config/documents.ts";
 import { requireOperatorForInsideRanges } from "../../core/resources/inside-ranges.ts";
+import { checkNewIdentities } from "../../core/resources/issuers.ts";
 import type { ResourceKind, ResourceRef } from "../../core/resources/resource.ts";
 import { existing, requireFreeName, setDisabled } from "../../core/resources/resource.ts";
 import type { Store } from "../../core/store/store.ts";
@@ -87,6 +88,7 @@ export function resourceRoutes<K extends ResourceKind, View, New extends { name:
           requireFreeName(transaction.documents, kind, { workspace, name });
           resource.put(transaction, { workspace, name }, spec, "api");
           requireOperatorForInsideRanges(transaction, identity, `${kind} ${name}`);
+          checkNewIdentities(transaction, identity);
         });
         return read({ workspace, name });
       },
@@ -103,6 +105,7 @@ export function resourceRoutes<K extends ResourceKind, View, New extends { name:
         await request.change(`update ${kind} ${request.name}`, (transaction) => {
           resource.update(transaction, request, request.body);
           requireOperatorForInsideRanges(transaction, request.identity, `${kind} ${request.name}`);
+          checkNewIdentities(transaction, request.identity);
         });
         return read(request);
       },

@@ -1,6 +1,8 @@
 import type { DenyFile } from "../../../access/deny-file.ts";
 import { Directory, type Identity } from "../../../access/directory.ts";
 import { digestToken } from "../../../access/tokens.ts";
+import { looksLikeJwt } from "../../../access/workloads/jwt.ts";
+import type { Broadcast } from "../../../mesh/mesh.ts";
 import type { Documents, Named } from "../../../proto/config/documents.ts";
 import { isFromProvider } from "../../../proto/config/oidc.ts";
 import { type Failure, PcxError } from "../../../proto/failure.ts";
@@ -58,8 +60,11 @@ export class ApiAuthenticator {
   readonly #denyFile: DenyFile;
   readonly #ownerHash: string;
 
-  constructor(documents: Documents, denyFile: DenyFile, ownerToken: string) {
-    this.directory = new Directory(documents, (caller, tokenId) => this.#refusalFor(caller, tokenId) !== undefined);
+  constructor(documents: Documents, denyFile: DenyFile, ownerToken: string, broadcast: Broadcast) {
+    this.directory = new Directory(documents, {
+      isDenied: (caller, tokenId) => this.#refusalFor(caller, tokenId) !== undefined,
+      askForKeys: (issuer) => broadcast.publish("keys-needed", Buffer.from(issuer)),
+    });
     this.#documents = documents;
     this.#denyFile = denyFile;
     this.#ownerHash = digestToken(ownerToken).hash;
@@ -72,6 +77,14 @@ export class ApiAuthenticator {
       "unauthenticated",
       "the request has no valid pcx token; send one as `Authorization: Bearer TOKEN`",
     );
+  }
+
+  /** `identify` knows a JWT only after this, which throws if the JWT stands for no caller. */
+  async verifyIfNew(authorization: string | undefined, client: string): Promise<void> {
+    const token = tokenIn(authorization);
+    if (!looksLikeJwt(token) || this.directory.identify(token)) return;
+    const failure = await this.directory.verify(token, client);
+    if (failure) throw new PcxError(failure.code, failure.detail);
   }
 
   byToken(token: string): Identity | undefined {

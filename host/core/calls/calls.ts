@@ -1,3 +1,4 @@
+import { subjectIn } from "../../../access/workloads/id.ts";
 import { createListeners } from "../../../mesh/listeners.ts";
 import type { Outbox } from "../../../mesh/outbox.ts";
 import { callOnNode } from "../../../module-rpc/client.ts";
@@ -271,6 +272,7 @@ function openRecord(
     workspace,
     caller,
     tokenId,
+    subject: subjectIn(tokenId),
     client,
     sender,
     run,

@@ -1,3 +1,4 @@
+import { subjectIn } from "../../../access/workloads/id.ts";
 import type { Signal } from "../../../platform/signal.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
 import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
@@ -41,7 +42,8 @@ export interface ChainedCall {
 
 export function actorOfCall(chain: CallChain, { principal }: ChainedCall, documents: Documents): Actor {
   const { workspace, caller, tokenId, nesting, trace } = chain;
-  const home = documents.get("token", tokenId ?? "")?.workspace ?? DEFAULT_WORKSPACE;
+  // A workload acts only in its own workspace, and the owner has no stored token.
+  const home = subjectIn(tokenId) ? workspace : (documents.get("token", tokenId ?? "")?.workspace ?? DEFAULT_WORKSPACE);
   const author = authorOf({ caller: { workspace: home, name: caller } });
   return { principal, workspace, caller, author, tokenId, nesting, trace };
 }

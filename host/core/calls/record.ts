@@ -15,6 +15,7 @@ export interface CallRecord extends Partial<Failure> {
   readonly workspace: string;
   readonly caller: string;
   readonly tokenId: string | undefined;
+  readonly subject: string | undefined;
   readonly client: string | undefined;
   /** Who made this call, if not the caller. */
   readonly sender: string | undefined;

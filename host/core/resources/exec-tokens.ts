@@ -1,5 +1,6 @@
 /** The token of one run of `pcx exec`. It is renewed in place, so that the run keeps one id and its tunnels stay open. */
 import type { Identity } from "../../../access/directory.ts";
+import { subjectIn } from "../../../access/workloads/id.ts";
 import type { IssuedToken, TokenInfo } from "../../../proto/api/admin.ts";
 import type { Documents, TokenDocument } from "../../../proto/config/documents.ts";
 import type { ExecTokenLife, NewExecToken } from "../../../proto/exec/api.ts";
@@ -37,7 +38,12 @@ export class ExecTokens {
     return (transaction) => {
       requireNoPerson(existing(transaction.documents, "caller", { workspace, name: caller }));
       makeRoom(transaction, parent);
-      return createToken(transaction, workspace, { caller, expiresIn: `${lifeMsOf(life)}ms` }, { exec: true, parent });
+      return createToken(
+        transaction,
+        workspace,
+        { caller, expiresIn: `${lifeMsOf(life, asker)}ms` },
+        { exec: true, parent },
+      );
     };
   }
 
@@ -47,7 +53,7 @@ export class ExecTokens {
       const token = existingToken(transaction, workspace, id, parent);
       if (transaction.documents.get("revoked-token", id))
         throw new PcxError("denied", `denied: token ${id} was revoked; run the command again for a new one`);
-      const renewed = { ...token, expiresAt: new Date(Date.now() + lifeMsOf(life)).toISOString() };
+      const renewed = { ...token, expiresAt: new Date(Date.now() + lifeMsOf(life, asker)).toISOString() };
       transaction.put("token", [id], renewed);
       return viewOfToken(transaction.documents, renewed);
     };
@@ -78,8 +84,10 @@ export class ExecTokens {
   }
 }
 
-function lifeMsOf({ expiresIn }: ExecTokenLife): number {
-  return Math.min(durationMs(expiresIn), MAX_EXEC_TOKEN_LIFE_MS);
+/** A run's token ends with its parent. A JWT's expiry is stored nowhere else, so it becomes the token's own. */
+function lifeMsOf({ expiresIn }: ExecTokenLife, { tokenId, expiresAt = Infinity }: Identity): number {
+  const leftMs = subjectIn(tokenId) === undefined ? Infinity : Math.max(0, Math.floor(expiresAt - Date.now()));
+  return Math.min(durationMs(expiresIn), MAX_EXEC_TOKEN_LIFE_MS, leftMs);
 }
 
 /** Removes the tokens of runs that were killed. A parent that is at its limit loses all its expired ones. */

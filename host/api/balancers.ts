@@ -1,0 +1,33 @@
+import type { Socket } from "node:net";
+import type { FastifyInstance } from "fastify";
+import { clientOn, type TrustedProxies } from "../../access/trusted-proxies.ts";
+import type { ProxyHeader } from "../../platform/proxy-protocol.ts";
+import { addressesOf, holdNewSockets } from "../../platform/sockets.ts";
+
+/** Makes a request's `ip` and `protocol` those of the client behind a trusted proxy. Call it on a new server. */
+export function seePastBalancers(api: FastifyInstance, proxies: TrustedProxies): void {
+  const announced = new Map<string, ProxyHeader>();
+  const serve = holdNewSockets(api.server);
+  api.server.on("connection", async (socket: Socket) => {
+    if (!proxies.mayAnnounce(socket)) return serve(socket);
+    const key = addressesOf(socket);
+    const header = await proxies.readHeader(socket);
+    if (!header) return;
+    announced.set(key, header);
+    socket.once("close", () => announced.get(key) === header && announced.delete(key));
+    serve(socket);
+    // TLS reads the socket's handle itself.
+    if (!("setSecureContext" in api.server)) socket.resume();
+  });
+
+  // fastify's own `trustProxy` knows nothing of the PROXY protocol, and would also believe X-Forwarded-Host.
+  api.addHook("onRequest", (request, _, done) => {
+    const { socket, headers } = request;
+    const peer = clientOn(socket, announced.get(addressesOf(socket)));
+    const { address, scheme } = proxies.includes(peer.address)
+      ? proxies.behind(peer, headers["x-forwarded-for"]?.toString(), headers["x-forwarded-proto"]?.toString())
+      : peer;
+    Object.defineProperties(request, { ip: { value: address }, protocol: { value: scheme } });
+    done();
+  });
+}
