@@ -21,6 +21,7 @@ const gatewayFloors = [
   ["upstream"],
   ["credentials"],
   ["policy"],
+  ["secret-managers"],
   ["pipeline"],
   ["listener", "models", "mail", "mcp"],
   ["rpc"],

@@ -1,4 +1,5 @@
 import type { CallerSpec, RightsSpec } from "../proto/config/caller.ts";
+import type { Owner } from "../proto/config/documents.ts";
 import { Effect } from "../proto/module/declaration.ts";
 import { HostRules } from "./host-rules.ts";
 import { PathRules } from "./path-rules.ts";
@@ -36,7 +37,19 @@ export class Rights {
 
   /** What the sender may ask of a connection: all that its matching entries allow. Undefined if none names it. */
   pathsOn(connection: string): PathRules | undefined {
-    const entries = this.#connections.filter(({ pattern }) => matchesName(pattern, connection));
+    return this.#pathsWhere((pattern) => matchesName(pattern, connection));
+  }
+
+  /**
+   * A secret manager's connection reads every key, so no pattern gives it. Nor does a right that was written through
+   * the API, or any admin could grant it.
+   */
+  pathsOnSecretManager(connection: string, callersOwner: Owner | undefined): PathRules | undefined {
+    return this.#pathsWhere((pattern) => callersOwner === "file" && pattern === connection);
+  }
+
+  #pathsWhere(matches: (pattern: string) => boolean): PathRules | undefined {
+    const entries = this.#connections.filter(({ pattern }) => matches(pattern));
     return entries.length > 0 ? new PathRules(entries.flatMap(({ allow }) => allow)) : undefined;
   }
 }

@@ -50,10 +50,12 @@ import * as bodyBuffer from "../gateway/pipeline/body-buffer.ts";
 import * as pipelineFetch from "../gateway/pipeline/fetch.ts";
 import * as formToken from "../gateway/pipeline/form-token.ts";
 import * as intercept from "../gateway/pipeline/intercept.ts";
+import * as secretStages from "../gateway/pipeline/secrets.ts";
 import * as policyConnection from "../gateway/policy/connection.ts";
 import * as relayTokens from "../gateway/policy/relay-tokens.ts";
 import * as rpcIssuerKeys from "../gateway/rpc/issuer-keys.ts";
 import * as downloads from "../gateway/rpc/registries/downloads.ts";
+import * as secretSource from "../gateway/secret-managers/secret-source.ts";
 import * as connectionEvents from "../gateway/telemetry/connection-events.ts";
 import * as records from "../gateway/telemetry/records.ts";
 import * as http2Session from "../gateway/upstream/http2-session.ts";
@@ -314,6 +316,12 @@ const IN_CODE = {
   "The wait for a host to make the CA": [hostCertificates.WAIT_FOR_CA_MS],
   "The life of the CA that pcx makes": [certificates.CA_LIFE_MS],
   "The wait for a token endpoint": [tokenEndpoint.MAX_WAIT_MS],
+  "The wait for a secret manager": [secretSource.FETCH_TIMEOUT_MS],
+  "An upstream's refusal, held while pcx looks for a newer secret": [
+    secretStages.MAX_HELD_REFUSAL_BYTES,
+    secretSource.MAX_EARLY_WAIT_MS,
+  ],
+  "The pause after such a look finds nothing new": [secretSource.QUIET_MS],
   "A request to a model": [modelsRequestBody.MAX_BODY_BYTES],
   "Models that one request names, under a models list or a budget": [judge.MAX_NAMED_MODELS],
   "Stored objects that one Messages or Responses request names": [requestState.MAX_STORED_IDS],

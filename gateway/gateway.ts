@@ -38,9 +38,11 @@ import { Interceptor } from "./pipeline/intercept.ts";
 import { OpenRequests } from "./pipeline/open-requests.ts";
 import { Pipeline } from "./pipeline/pipeline.ts";
 import { Policy } from "./policy/policy.ts";
+import { fetchOnConnection } from "./rpc/connection-fetch.ts";
 import { type RpcDeps, rpcHandler } from "./rpc/handlers.ts";
 import { postSpans } from "./rpc/spans.ts";
 import type { GatewayModules } from "./rpc/tools.ts";
+import { FetchedSecrets } from "./secret-managers/fetched-secrets.ts";
 import { ActivityMeter } from "./telemetry/activity.ts";
 import { ConnectionEvents } from "./telemetry/connection-events.ts";
 import { GatewayMetrics } from "./telemetry/metrics.ts";
@@ -132,12 +134,19 @@ export class Gateway {
     this.#certificates = new HostCertificates(replica, keyring, mesh.broadcast);
     this.#interceptor = new Interceptor({ policy, certificates: this.#certificates, metrics: this.#metrics });
 
-    // These two are stages of the pipeline, and also make requests through it.
+    // These three are stages of the pipeline, and also make requests through it.
     const tokens = new TokenSources({
       store: new TokenStore(mesh.state, replica, keyring),
       warnings: this.#warnings,
       fetch: (request) => fetcher.fetchDirect(request),
       tokenFiles: () => this.#settings.tokenFiles,
+    });
+    const secrets = new FetchedSecrets({
+      store: new TokenStore(mesh.state, replica, keyring),
+      connections: policy.connections,
+      warnings: this.#warnings,
+      send: (request) => fetchOnConnection(request, { policy, fetcher }, { mayAskSecretManager: true }),
+      ...{ replica, registry },
     });
     this.#models = new LazyModels(() => ({
       ...this.#services,
@@ -156,25 +165,27 @@ export class Gateway {
       tokenUse,
       endedTokens,
       whyUnavailable: () => this.#whyFull() ?? this.whyCannotDecide(),
-      ...{ policy, limiters, bodies, tokens, dialer, pools, http2Pools, log, publicUrl },
+      ...{ policy, limiters, bodies, tokens, secrets, dialer, pools, http2Pools, log, publicUrl },
     });
     const fetcher: Fetcher = new Fetcher({ pipeline, policy, bodies });
-    this.#services = { ...deps, guard, dialer, policy, tokens, pipeline, fetcher, publicUrl };
+    this.#services = { ...deps, guard, dialer, policy, tokens, secrets, pipeline, fetcher, publicUrl };
 
     this.#stops = [
       forbidFleet(guard, deps.fleet),
       replica.onChange((keys) => {
         policy.forget(keys);
         this.#warnings.forget(keys);
+        secrets.follow(keys);
         this.#certificates.forget(keys);
         void this.#models.prepare(keys);
         this.#endRevoked();
       }),
-      ...[activity, tokenUse, this.#denyFile, shares, limiters, pools, http2Pools, guard].map(
+      ...[activity, tokenUse, secrets, this.#denyFile, shares, limiters, pools, http2Pools, guard].map(
         (part) => () => part.close(),
       ),
     ];
     this.configure(settings);
+    secrets.start();
   }
 
   get load(): { open: number; finished: number } {
@@ -238,6 +249,7 @@ export class Gateway {
     this.#stopServingHosts?.();
     const drained = Promise.all([this.#listener?.drain()])
       .then(() => this.#requests.whenIdle())
+      .then(() => this.#services.secrets.close())
       .then(() => this.#services.tokens.whenIdle());
     await waitAtMost(this.#settings.drain, drained);
     this.#requests.failEach(() => STOPPING);

@@ -274,7 +274,7 @@ export class Host {
     const routes = [
       ...sessionRoutes(signIn),
       ...oidcRoutes(signIn),
-      ...configurationRoutes(store, this.#modules, this.workflows, this.#deferredWorkflows),
+      ...configurationRoutes(store, mesh.state, this.#modules, this.workflows, this.#deferredWorkflows),
       ...connectionLoginRoutes(store, this.#logins),
       ...toolRoutes(this.#modules),
       ...customModuleRoutes(store, this.#modules, mesh.blobs),

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(github_api seaweedfs boto3 stock_clients go_client otelcol node_lts mcp_fetch mcp_everything coding_agents llama_cpp)
+ALL=(github_api seaweedfs vault boto3 stock_clients go_client otelcol node_lts mcp_fetch mcp_everything coding_agents llama_cpp)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -36,6 +36,13 @@ get_seaweedfs() {
   [ ! -x .tools/seaweedfs/bin/weed ] || return 0
   echo "Fetching SeaweedFS $SEAWEEDFS_VERSION into .tools/" >&2
   from_conda seaweedfs "seaweedfs=$SEAWEEDFS_VERSION"
+}
+
+VAULT_VERSION=2.0.1
+get_vault() {
+  [ ! -x .tools/vault/bin/vault ] || return 0
+  echo "Fetching Vault $VAULT_VERSION into .tools/" >&2
+  from_conda vault "vault=$VAULT_VERSION"
 }
 
 BOTO3_VERSION=1.44.5

@@ -1,6 +1,9 @@
 import type { Command } from "commander";
 import type { Connection } from "../../client/index.ts";
 import { readTextFile } from "../../files/text-file.ts";
+import type { SecretInfo } from "../../proto/api/admin.ts";
+import { sourceOf } from "../../proto/config/secret-reference.ts";
+import { DAY, formatDuration, HOUR, MINUTE, SECOND } from "../../proto/units.ts";
 import { collect, hostAction, readSecret } from "../action.ts";
 import { table } from "../output.ts";
 import { addResourceCommands } from "./resource.ts";
@@ -31,6 +34,14 @@ async function authOf({ auth: type, authName }: ConnectionFlags): Promise<object
   return type.toLowerCase() === "basic"
     ? { type, user: authName, password: secret }
     : { type, name: authName, token: secret };
+}
+
+function describeFetch({ references, fetchedAt, failure }: SecretInfo): string | undefined {
+  if (!references) return undefined;
+  const ageMs = Math.max(Date.now() - Date.parse(fetchedAt ?? ""), SECOND);
+  const unit = [DAY, HOUR, MINUTE].find((each) => ageMs >= 2 * each) ?? SECOND;
+  const age = fetchedAt ? `${formatDuration(ageMs - (ageMs % unit))} ago` : "never";
+  return failure ? `${age}; failing: ${failure}` : age;
 }
 
 export function addConnectionCommands(program: Command): void {
@@ -128,6 +139,8 @@ export function addConnectionCommands(program: Command): void {
           OWNER: ({ owner }) => owner,
           SEALED: ({ sealedAt }) => sealedAt,
           KEY: ({ keyId }) => keyId,
+          SOURCE: ({ references }) => references && [...new Set(Object.values(references).map(sourceOf))].join(", "),
+          FETCHED: describeFetch,
         }),
       ),
     );

@@ -1,5 +1,6 @@
 import type { ConnectionSecret } from "../../proto/config/connection.ts";
 import type { ConnectionDocument } from "../../proto/config/documents.ts";
+import type { Resolved } from "../../proto/config/secret-reference.ts";
 import type { RawHeaders } from "../http/headers.ts";
 import { nameOfPair, withoutPairs } from "../http/query.ts";
 import type { Body } from "../http/request.ts";
@@ -17,7 +18,7 @@ export interface Credential {
   /** What its upstream answers to a credential that is out of date, besides 401. */
   readonly refusalStatus?: number;
   /** The service whose form of error its callers read. */
-  readonly awsService?: string;
+  readonly awsService?: string | undefined;
   /** What must never come back. A key that only signs is never sent, so no upstream can echo it. */
   readonly secrets: readonly string[];
 }
@@ -25,7 +26,7 @@ export interface Credential {
 /** As much of a connection as obtaining its tokens needs. */
 export interface CredentialHolder {
   readonly document: ConnectionDocument;
-  readonly secret: ConnectionSecret;
+  readonly secret: Resolved<ConnectionSecret>;
   readonly destination: Destination;
   readonly credential: Credential;
   /** The credential's, and those of its fixed headers. */

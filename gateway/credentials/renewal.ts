@@ -71,7 +71,7 @@ export class Renewal implements Renewer {
     const tokens = await this.#obtain(leased).catch(async (error: FaultError) => {
       const released = { ...leased, leasedUntil: undefined, fault: error.fault };
       // If this fails, the lease runs out by itself.
-      await this.#replace(released, (kept) => kept.leasedUntil === leased.leasedUntil).catch(() => {});
+      await this.#store.replace(this.#key, released, (kept) => kept.leasedUntil === leased.leasedUntil).catch(() => {});
       throw error;
     });
     this.#unsaved = { tokens, after: leased };
@@ -96,14 +96,7 @@ export class Renewal implements Renewer {
     if (!this.#unsaved) return;
     const { tokens, after } = this.#unsaved;
     // Even past the lease: only a later rotation is worth more than these.
-    await this.#replace(tokens, (kept) => kept.refreshToken === after.refreshToken);
+    await this.#store.replace(this.#key, tokens, (kept) => kept.refreshToken === after.refreshToken);
     this.#unsaved = undefined;
-  }
-
-  async #replace(next: StoredTokens, isReplaceable: (kept: StoredTokens) => boolean): Promise<void> {
-    for (;;) {
-      const { kept, revision } = await this.#store.read(this.#key);
-      if (!isReplaceable(kept) || (await this.#store.write(this.#key, next, revision))) return;
-    }
   }
 }

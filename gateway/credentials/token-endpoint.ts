@@ -87,7 +87,8 @@ export class TokenEndpoint {
 export function destinationFor({ destination, document, secret }: CredentialHolder, url: URL): Destination {
   // An API behind a private authority often takes its tokens from a public issuer.
   const trust = url.origin === destination.origin ? "only" : "also";
-  const secureContext = document.tls && secureContextOf({ ...document.tls, key: secret.tlsKey }, trust);
+  const { tlsCert: cert = document.tls?.cert, tlsKey: key } = secret;
+  const secureContext = document.tls && secureContextOf({ ca: document.tls.ca, cert, key }, trust);
   return singleUse(url, destination.granted, secureContext);
 }
 

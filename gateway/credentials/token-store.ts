@@ -35,8 +35,8 @@ export interface Renewer {
   next(refused: string | undefined): Promise<ValidTokens>;
 }
 
-/** The one bucket that gateways write. Every value is sealed. */
-export class TokenStore {
+/** What gateways obtain for connections: tokens, and values from secret managers. Every value is sealed. */
+export class TokenStore<Kept extends object = StoredTokens> {
   readonly #state: State;
   readonly #replica: Replica;
   readonly #keyring: Keyring;
@@ -47,14 +47,14 @@ export class TokenStore {
     this.#keyring = keyring;
   }
 
-  async read(key: string): Promise<{ kept: StoredTokens; revision: number }> {
+  async read(key: string): Promise<{ kept: Partial<Kept>; revision: number }> {
     const stored = await this.#state.get("tokens", key);
-    const kept = stored ? (this.#keyring.open(tokensBinding(key), stored.value) as StoredTokens) : {};
+    const kept = stored ? (this.#keyring.open(tokensBinding(key), stored.value) as Kept) : {};
     return { kept, revision: stored?.revision ?? 0 };
   }
 
   /** False if another has written since that revision. */
-  async write(key: string, kept: StoredTokens, revision: number): Promise<boolean> {
+  async write(key: string, kept: Kept, revision: number): Promise<boolean> {
     // So that nothing is sealed with a key that a rotation has just retired.
     await this.#replica.catchUp();
     const keyId = new Documents(this.#replica).get("secrets-key")?.id ?? this.#keyring.newest;
@@ -64,6 +64,14 @@ export class TokenStore {
     } catch (error) {
       if (hasCode(error, "conflict")) return false;
       throw error;
+    }
+  }
+
+  /** Writes over whatever is there, as long as that is replaceable. */
+  async replace(key: string, next: Kept, isReplaceable: (kept: Partial<Kept>) => boolean): Promise<void> {
+    for (;;) {
+      const { kept, revision } = await this.read(key);
+      if (!isReplaceable(kept) || (await this.write(key, next, revision))) return;
     }
   }
 }

@@ -9,6 +9,7 @@ import { header } from "./types/header.ts";
 import { oauth2 } from "./types/oauth2.ts";
 import { query } from "./types/query.ts";
 import { standardWebhooks } from "./types/standard-webhooks.ts";
+import { vaultAppRole, vaultKubernetes } from "./types/vault.ts";
 
 type Compile<Type extends Auth["type"]> = (auth: AuthOf<Type>, connectionUrl: URL) => Credential;
 
@@ -23,9 +24,11 @@ const CREDENTIAL_TYPES: { readonly [Type in Auth["type"]]: Compile<Type> } = {
   aws,
   google,
   "standard-webhooks": standardWebhooks,
+  "vault-approle": vaultAppRole,
+  "vault-kubernetes": vaultKubernetes,
 };
 
-export function credentialOf(auth: Auth | undefined, connectionUrl: URL): Credential {
+export function credentialOf(auth: AuthOf<Auth["type"]> | undefined, connectionUrl: URL): Credential {
   if (!auth) return { headers: [], secrets: [] };
   return (CREDENTIAL_TYPES[auth.type] as Compile<Auth["type"]>)(auth, connectionUrl);
 }

@@ -6,6 +6,8 @@ const LATE = {
   body: (time: string) => `no byte of the request's body came for ${time}; send it again`,
   token: (time: string, host: string) =>
     `the token for ${host} was not renewed within ${time}, so nothing was sent; the renewal goes on, so try again`,
+  secret: (time: string, host: string) =>
+    `the secret for ${host} was not fetched within ${time}, so nothing was sent; the fetch goes on, so try again`,
   socket: (time: string, host: string) =>
     `no connection to ${host} was free within ${time}, so nothing was sent; try again, or raise limits.connect`,
   reply: (time: string, host: string) =>

@@ -7,6 +7,7 @@ import type { Pipeline } from "../pipeline/pipeline.ts";
 import { toConnection } from "../pipeline/route.ts";
 import type { Connection } from "../policy/connection.ts";
 import { type Decision, overrule, type Permit } from "../policy/decision.ts";
+import type { FetchedSecrets } from "../secret-managers/fetched-secrets.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 import { Delivery } from "./delivery.ts";
 import { whyRefused } from "./rules.ts";
@@ -16,6 +17,7 @@ export interface MailerDeps {
   readonly pipeline: Pipeline;
   readonly dialer: Dialer;
   readonly tokens: TokenSources;
+  readonly secrets: FetchedSecrets;
 }
 
 /** Sends mail through the pipeline, for its rules, limits and log, with SMTP as the transport. */
@@ -23,9 +25,9 @@ export class Mailer {
   readonly #pipeline: Pipeline;
   readonly #sessions: SmtpSessions;
 
-  constructor({ pipeline, dialer, tokens }: MailerDeps) {
+  constructor({ pipeline, dialer, tokens, secrets }: MailerDeps) {
     this.#pipeline = pipeline;
-    this.#sessions = new SmtpSessions(dialer, tokens);
+    this.#sessions = new SmtpSessions(dialer, tokens, secrets);
   }
 
   async send(

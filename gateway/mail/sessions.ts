@@ -1,6 +1,7 @@
 import { MINUTE, SECOND } from "../../proto/units.ts";
 import type { TokenSources } from "../credentials/token-sources.ts";
 import type { Connection } from "../policy/connection.ts";
+import type { FetchedSecrets } from "../secret-managers/fetched-secrets.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 import { LoginRefused, SmtpSession } from "./session.ts";
 
@@ -14,11 +15,13 @@ const isTooOld = ({ openedAt }: SmtpSession): boolean => performance.now() - ope
 export class SmtpSessions {
   readonly #dialer: Dialer;
   readonly #tokens: TokenSources;
+  readonly #secrets: FetchedSecrets;
   readonly #idle = new WeakMap<Connection, Map<SmtpSession, NodeJS.Timeout>>();
 
-  constructor(dialer: Dialer, tokens: TokenSources) {
+  constructor(dialer: Dialer, tokens: TokenSources, secrets: FetchedSecrets) {
     this.#dialer = dialer;
     this.#tokens = tokens;
+    this.#secrets = secrets;
   }
 
   takeIdle(connection: Connection): SmtpSession | undefined {
@@ -45,8 +48,9 @@ export class SmtpSessions {
       return session;
     } catch (error) {
       close();
-      const hasAnother = mayRepeat && error instanceof LoginRefused && token && tokens?.discard(token);
-      if (hasAnother) return this.open(connection, signal, false);
+      if (!mayRepeat || !(error instanceof LoginRefused)) throw error;
+      const renewed = token && tokens?.discard(token) ? connection : await this.#secrets.replace(connection);
+      if (renewed) return this.open(renewed, signal, false);
       throw error;
     } finally {
       signal.removeEventListener("abort", close);

@@ -4,10 +4,12 @@ import { joinTarget } from "../http/query.ts";
 import { isStream } from "../http/request.ts";
 import { type BodyBudget, readWholeBody } from "./body-buffer.ts";
 import type { RequestContext } from "./context.ts";
-import type { Stage } from "./stage.ts";
+import { replaceSecrets } from "./secrets.ts";
+import type { Outcome, Stage, StageDeps } from "./stage.ts";
 
 /** Sets what is sent: the caller's path below the connection's, and the connection's key, token or signature. */
-export const addCredential: Stage = (context, { tokens, bodies }) => {
+export const addCredential: Stage = (context, deps) => {
+  const { tokens, bodies } = deps;
   const { route, headers } = context;
   const { connection } = context.permit;
   if (!connection) {
@@ -18,7 +20,7 @@ export const addCredential: Stage = (context, { tokens, bodies }) => {
   const target = joinTarget(route.path === "" ? ownPath : basePath + route.path, withKey(credential, route.query));
   context.outgoing = { target, headers: headers.concat(credential.headers) };
   const source = credential.grant && tokens.of(connection);
-  if (source) return addToken(context, credential, source, bodies);
+  if (source) return addToken(context, credential, source, deps);
   return credential.sign && sign(context, credential.sign, bodies);
 };
 
@@ -35,20 +37,24 @@ function addToken(
   context: RequestContext,
   credential: Credential,
   source: TokenSource,
-  bodies: BodyBudget,
-): Promise<undefined> | undefined {
+  deps: StageDeps,
+): Promise<Outcome> | undefined {
   if (!context.accessToken) resendOnceIfRefused(context, credential, source);
   const use = (token: Token): Promise<undefined> | undefined => {
     if (context.finished) return undefined;
     context.accessToken = token;
-    if (credential.sign) return sign(context, credential.sign, bodies);
+    if (credential.sign) return sign(context, credential.sign, deps.bodies);
     context.outgoing.headers.push("Authorization", `Bearer ${token.value}`);
     return undefined;
   };
   const token = source.get();
   if (!(token instanceof Promise)) return use(token);
   context.watchdog.expect("token", context.permit.timeouts.headersMs);
-  return token.then(use);
+  return token.then(use, async (error: unknown) => {
+    // The token endpoint may have refused a secret that has since been rotated.
+    if (await replaceSecrets(context, deps)) return addCredential(context, deps);
+    throw error;
+  });
 }
 
 function resendOnceIfRefused(context: RequestContext, credential: Credential, source: TokenSource): void {

@@ -15,6 +15,7 @@ import { mask } from "./mask.ts";
 import type { OpenRequests } from "./open-requests.ts";
 import { byOrigin } from "./proxy-route.ts";
 import { byTarget, type Router, route } from "./route.ts";
+import { addSecrets, resendWithNewerSecrets } from "./secrets.ts";
 import { resend, sendUpstream } from "./send.ts";
 import { type ReplyStage, runStages, type Stage, type StageDeps, TAKEN } from "./stage.ts";
 import { openTunnel } from "./tunnel.ts";
@@ -32,11 +33,17 @@ const meter: Stage = (context, { models }) => (context.permit.connection?.provid
 
 const useOwnTransport: Stage = (context) => context.options.transport?.(context).then(() => TAKEN);
 
-/** A reply takes these on its way back. A metered one is then read for its usage, and goes to the downstream. */
-const REPLY_STAGES: readonly ReplyStage[] = [
-  resend(() => [addCredential, send]), // Such as after a 401, with a new token.
+/** A reply that is passed on takes these. A metered one is then read for its usage, and goes to the downstream. */
+const PASSING_STAGES: readonly ReplyStage[] = [
   rewriteLinks, // URLs below the connection's become the gateway's.
   mask, // No secret that the request carried comes back.
+];
+
+/** Every reply takes these on its way back. */
+const REPLY_STAGES: readonly ReplyStage[] = [
+  resend(() => [addCredential, send]), // Such as after a 401, with a new token.
+  resendWithNewerSecrets(() => [addCredential, send], PASSING_STAGES),
+  ...PASSING_STAGES,
 ];
 
 const send = sendUpstream(REPLY_STAGES);
@@ -53,6 +60,7 @@ const REQUEST_STAGES: readonly Stage[] = [
   checkBreaker,
   admit, // It waits here for room in its rate and concurrency limits.
   openTunnel, // A CONNECT goes no further. If it is intercepted, each request in it starts from the top.
+  addSecrets, // Those that the connection names in a secret manager, which are already at hand.
   filterHeaders,
   addIdempotencyKey,
   takeBody, // Only now is a caller that waits for 100 Continue asked for it.

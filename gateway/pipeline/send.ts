@@ -42,11 +42,29 @@ function forHttp2(request: UpstreamRequest, { isGrpc, deadline, permit }: Reques
 
 /** Drops a reply that a stage has asked to be spared, and then runs `stagesAgain`. */
 export function resend(stagesAgain: () => readonly Stage[]): ReplyStage {
-  return (context, { status, headers }, deps) => {
-    const isGrpc401 = context.isGrpc && grpcStatusIn(headers) === "UNAUTHENTICATED";
-    if (!context.shouldResend(isGrpc401 ? 401 : status)) return undefined;
+  return (context, head, deps) => {
+    if (!context.shouldResend(statusForResend(context, head))) return undefined;
     return { head() {}, write: () => true, onDrain() {}, end: () => runStages(stagesAgain(), context, deps) };
   };
+}
+
+/** gRPC has its own word for 401. */
+export function statusForResend({ isGrpc }: RequestContext, { status, headers }: ReplyHead): number {
+  return isGrpc && grpcStatusIn(headers) === "UNAUTHENTICATED" ? 401 : status;
+}
+
+/** Where a reply goes: to the first of these stages that takes it, or else to the request's downstream. */
+export function sinkAmong(
+  stages: readonly ReplyStage[],
+  context: RequestContext,
+  head: ReplyHead,
+  deps: StageDeps,
+): ReplySink {
+  for (const stage of stages) {
+    const sink = stage(context, head, deps);
+    if (sink) return sink;
+  }
+  return context;
 }
 
 /** Tells a request how its transfer goes. */
@@ -74,11 +92,7 @@ class Progress implements TransferObserver {
   }
 
   sinkFor(head: ReplyHead): ReplySink {
-    for (const stage of this.#replyStages) {
-      const sink = stage(this.#context, head, this.#deps);
-      if (sink) return sink;
-    }
-    return this.#context;
+    return sinkAmong(this.#replyStages, this.#context, head, this.#deps);
   }
 
   onWebSocket(head: ReplyHead, socket: Duplex): void {

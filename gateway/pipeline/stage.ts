@@ -6,6 +6,7 @@ import type { ReplyHead, ReplySink } from "../http/reply.ts";
 import type { Breakers } from "../limits/breakers.ts";
 import type { LimiterRegistry } from "../limits/registry.ts";
 import type { Policy } from "../policy/policy.ts";
+import type { FetchedSecrets } from "../secret-managers/fetched-secrets.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 import type { Http2Pools } from "../upstream/http2-pool.ts";
 import type { Pools } from "../upstream/pool.ts";
@@ -38,6 +39,7 @@ export interface StageDeps {
   readonly bodies: BodyBudget;
   readonly models: ModelStages;
   readonly tokens: TokenSources;
+  readonly secrets: FetchedSecrets;
   readonly dialer: Dialer;
   readonly interceptor: Interceptor;
   readonly pools: Pools;

@@ -6,6 +6,7 @@ import { type ConnectionDocument, documentKey } from "../../proto/config/documen
 import type { Limits } from "../../proto/config/limits.ts";
 import { loginSettingsOf } from "../../proto/config/login.ts";
 import { isMailUrl } from "../../proto/config/mail.ts";
+import type { Resolved } from "../../proto/config/secret-reference.ts";
 import type { Provider } from "../../proto/models/providers.ts";
 import type { CredentialHolder } from "../credentials/credential.ts";
 import { loginCredential } from "../credentials/login.ts";
@@ -40,13 +41,28 @@ export interface Connection extends CredentialHolder {
   /** Its own. A sender's limits may shorten them. */
   readonly timeouts: Timeouts;
   readonly provider: ProviderTerms | undefined;
+  /** Its secret as written, if that holds references. It has no credential until `FetchedSecrets` has resolved it. */
+  readonly unresolved?: ConnectionSecret | undefined;
 }
 
 /** Mail servers allow a client few sessions. */
 export const MAIL_LIMITS: Limits = { concurrency: 10, queue: "30s" };
 
 export function compileConnection(document: ConnectionDocument, secret: ConnectionSecret): Connection {
-  const { workspace, name, limits, tls } = document;
+  if (!document.references) return compileResolved(document, secret as Resolved<ConnectionSecret>);
+  const bare = compileResolved(document, {});
+  const awsService = secret.auth?.type === "aws" ? secret.auth.service : undefined;
+  return { ...bare, credential: { ...bare.credential, awsService }, unresolved: secret };
+}
+
+/** `formerSecrets` are masked too. */
+export function compileResolved(
+  document: ConnectionDocument,
+  secret: Resolved<ConnectionSecret>,
+  formerSecrets: readonly string[] = [],
+): Connection {
+  const { workspace, name, limits } = document;
+  const tls = document.tls && { ...document.tls, cert: secret.tlsCert ?? document.tls.cert };
   const url = new URL(document.url);
   const ranges = document.private ?? [];
   const loginSettings = (secret.auth || secret.login) && loginSettingsOf(secret.auth);
@@ -58,6 +74,7 @@ export function compileConnection(document: ConnectionDocument, secret: Connecti
   const fixedHeaders = fixed.flatMap(([header, value]) => [header, typeof value === "string" ? value : value.secret]);
   const secrets = [
     ...credential.secrets,
+    ...formerSecrets,
     ...fixed.flatMap(([, value]) => (typeof value === "string" ? [] : value.secret)),
   ];
   const isMail = isMailUrl(document.url);

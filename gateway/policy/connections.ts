@@ -64,6 +64,10 @@ export class Connections {
     return this.#documents.get("disabled-connection", workspace, name) !== undefined;
   }
 
+  isSecretManager(workspace: string, name: string): boolean {
+    return this.#documents.get("connection", workspace, name)?.secretManager === true;
+  }
+
   forget(changedKeys: readonly string[]): void {
     for (const key of changedKeys) {
       if (!key.startsWith(documentKey("connection", ""))) continue;

@@ -6,7 +6,7 @@ import type { ClientCertificate } from "../../access/workloads/certificate.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import type { CallerSpec } from "../../proto/config/caller.ts";
-import { Documents, type Named } from "../../proto/config/documents.ts";
+import { Documents, type Named, type Owner } from "../../proto/config/documents.ts";
 import type { Endpoint } from "../../proto/http.ts";
 import type { CallContext } from "../../proto/module/call.ts";
 import { denied, type Fault } from "../http/fault.ts";
@@ -69,7 +69,7 @@ export class Policy {
   principalOfCall(call: CallContext, module: string): Principal {
     const { workspace, caller, workflow, run, step, origin } = call;
     const { kind, name } = call.sender;
-    const holder = { ...origin?.rights, workspace, name };
+    const holder = { ...origin?.rights, workspace, name, owner: this.#ownerOf(workspace, name) };
     const key = kind + JSON.stringify(holder);
     const rules = this.#sendersOfCalls.get(key) ?? new SenderRules(holder, this.connections, kind);
     this.#sendersOfCalls.set(key, rules);
@@ -82,13 +82,14 @@ export class Policy {
   /** A caller as a host describes it, with no token. */
   principalOfCaller(caller: Named & CallerSpec): Principal {
     const { workspace, name } = caller;
-    const rules = new SenderRules(caller, this.connections);
+    const rules = new SenderRules({ ...caller, owner: this.#ownerOf(workspace, name) }, this.connections);
     return { workspace, caller: name, rules, isDisabled: this.#isDisabled(workspace, name), isInternal: false };
   }
 
   /** pcx itself, which the log calls `caller`. The connections' own rules hold for it too. */
-  internalPrincipal(workspace: string, caller: string, connections: string[]): Principal {
-    const rules = new SenderRules({ workspace, name: caller, connections }, this.connections);
+  internalPrincipal(workspace: string, caller: string, connections: string[], mayAskSecretManager = false): Principal {
+    const owner = mayAskSecretManager ? "file" : undefined;
+    const rules = new SenderRules({ workspace, name: caller, connections, owner }, this.connections);
     return { workspace, caller, rules, isDisabled: false, isInternal: true };
   }
 
@@ -120,6 +121,10 @@ export class Policy {
     this.#directory.forget(changedKeys);
     this.#relayTokens.forget();
     this.connections.forget(changedKeys);
+  }
+
+  #ownerOf(workspace: string, caller: string): Owner | undefined {
+    return this.#documents.get("caller", workspace, caller)?.owner;
   }
 
   #isDisabled(workspace: string, caller: string): boolean {

@@ -2,7 +2,7 @@ import { climbs, type PathRules, segmentsOf } from "../../access/path-rules.ts";
 import { Rights, rightsOfCaller } from "../../access/rights.ts";
 import { parseRange, type Range } from "../../netguard/ranges.ts";
 import type { CallerSpec } from "../../proto/config/caller.ts";
-import type { Named } from "../../proto/config/documents.ts";
+import type { Named, Owner } from "../../proto/config/documents.ts";
 import type { Limits } from "../../proto/config/limits.ts";
 import { denied, invalid } from "../http/fault.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
@@ -40,6 +40,8 @@ export class SenderRules {
   readonly #key: string;
   readonly #connections: Connections;
   readonly #rights: Rights;
+  /** Who wrote the rights of a caller. Other senders have none, and so no secret manager. */
+  readonly #owner: Owner | undefined;
   readonly #granted: readonly Range[];
   readonly #reportsOnly: boolean;
   readonly #alwaysIntercepts: boolean;
@@ -52,7 +54,12 @@ export class SenderRules {
   readonly #accesses = new Map<string, Access>();
   readonly #intercepted = new Map<readonly Mount[], InterceptedOrigin | undefined>();
 
-  constructor(caller: Named & CallerSpec, connections: Connections, kind = "caller", hostList = "hosts") {
+  constructor(
+    caller: Named & CallerSpec & { readonly owner?: Owner | undefined },
+    connections: Connections,
+    kind = "caller",
+    hostList = "hosts",
+  ) {
     const { workspace, name, limits } = caller;
     this.models = caller.models;
     this.#workspace = workspace;
@@ -61,6 +68,7 @@ export class SenderRules {
     this.#key = `${kind}/${workspace}/${name}`;
     this.#connections = connections;
     this.#rights = new Rights(rightsOfCaller(caller));
+    this.#owner = kind === "caller" ? caller.owner : undefined;
     this.#granted = (caller.private ?? []).map(parseRange);
     this.#reportsOnly = caller.mode === "report";
     this.#alwaysIntercepts = caller.intercept === true;
@@ -72,7 +80,7 @@ export class SenderRules {
   }
 
   has(connection: string): boolean {
-    return this.#rights.pathsOn(connection) !== undefined;
+    return this.#pathsOn(connection) !== undefined;
   }
 
   /** `methods` are the request's own, then any that it asks the upstream to read it as. All must be allowed. */
@@ -168,8 +176,18 @@ export class SenderRules {
     return { allow: true, rule: "intercept", destination, limits: [], timeouts: timeoutsOf() };
   }
 
+  #pathsOn(name: string): PathRules | undefined {
+    return this.#connections.isSecretManager(this.#workspace, name)
+      ? this.#rights.pathsOnSecretManager(name, this.#owner)
+      : this.#rights.pathsOn(name);
+  }
+
   #workOutAccess(name: string): Access | Refusal {
-    const paths = this.#rights.pathsOn(name);
+    const paths = this.#pathsOn(name);
+    if (!paths && this.#rights.pathsOn(name)) {
+      const why = `connection ${name} is a secret manager's; only a caller of pcx.yaml that names it in full may use it`;
+      return refuse("secret manager", why);
+    }
     const connection = paths && this.#connections.get(this.#workspace, name);
     // One answer for both, so that a caller cannot learn which connections exist.
     if (!paths || !connection) {

@@ -1,4 +1,5 @@
 import type { Guard } from "../../netguard/guard.ts";
+import { sourceOf } from "../../proto/config/secret-reference.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import type { ConnectionTest, TestStage } from "../../proto/gateway/connection-test.ts";
 import type { ConnectionTestRequest } from "../../proto/gateway/rpc.ts";
@@ -13,6 +14,7 @@ import type { Fetcher } from "../pipeline/fetch.ts";
 import { toConnection } from "../pipeline/route.ts";
 import type { Connection } from "../policy/connection.ts";
 import type { Policy } from "../policy/policy.ts";
+import type { FetchedSecrets } from "../secret-managers/fetched-secrets.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 
 const MAX_WAIT_MS = 20 * SECOND;
@@ -24,6 +26,7 @@ export interface TesterDeps {
   readonly dialer: Dialer;
   readonly fetcher: Fetcher;
   readonly tokens: TokenSources;
+  readonly secrets: FetchedSecrets;
 }
 
 /** `pcx connection test`: takes a connection through each stage of its use. It sends no mail, and only a GET. */
@@ -56,15 +59,18 @@ export class ConnectionTester {
   async #tryStages(): Promise<void> {
     const { guard, dialer, policy } = this.#deps;
     const { workspace, connection: name } = this.#request;
-    const connection = policy.connections.get(workspace, name);
-    if (!connection) throw new PcxError("unavailable", `this gateway does not have connection ${name} yet; try again`);
+    const configured = policy.connections.get(workspace, name);
+    if (!configured) throw new PcxError("unavailable", `this gateway does not have connection ${name} yet; try again`);
     if (policy.connections.isDisabled(workspace, name))
       throw new PcxError(
         "denied",
         `denied: connection ${name} is disabled; \`pcx connection enable ${name}\` turns it on`,
       );
-    const { destination, timeouts, document } = connection;
+    const { timeouts, document } = configured;
     this.#pass(`${document.url}, with ${document.auth ? `${document.auth.type} auth` : "no auth"}`);
+
+    const connection = await this.#trySecrets(configured);
+    const { destination } = connection;
 
     this.#stage = "dns";
     const verdict = await guard.check(destination);
@@ -87,6 +93,15 @@ export class ConnectionTester {
       this.#pass(`its certificate is good for ${destination.host}`);
     }
     await (connection.isMail ? this.#tryMail(connection) : this.#tryRequest(connection));
+  }
+
+  async #trySecrets(connection: Connection): Promise<Connection> {
+    const { references } = connection.document;
+    if (!references) return connection;
+    this.#stage = "secret";
+    const resolved = await this.#deps.secrets.fetchNow(connection);
+    this.#pass(`fetched from ${[...new Set(Object.values(references).map(sourceOf))].join(" and ")}`);
+    return resolved;
   }
 
   async #tryToken(connection: Connection): Promise<Token | undefined> {
@@ -122,7 +137,8 @@ export class ConnectionTester {
     const { policy, fetcher } = this.#deps;
     const { workspace, caller, connection: name, path: asked } = this.#request;
     const [path, query] = splitTarget(asked ?? "");
-    const principal = policy.internalPrincipal(workspace, caller, [name]);
+    // Only the status is told, so a secret manager's connection can be tried too.
+    const principal = policy.internalPrincipal(workspace, caller, [name], true);
     const decision = principal.rules.toConnection(name, methodsOf("GET", [], query), path);
     if (!decision.allow && asked === undefined) {
       this.#pass("not tried: the connection's rules do not allow GET /. Name a path that they do");

@@ -3,7 +3,7 @@ import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 import type { ConnectionEvents } from "./connection-events.ts";
 
 const MAX_SHOWN = 20;
-const KINDS = ["breaker", "token"] as const;
+const KINDS = ["breaker", "token", "secret"] as const;
 
 /** What is wrong with connections now, for `pcx status` and `connection.failing`. A change to a connection clears it. */
 export class ConnectionWarnings {

@@ -71,6 +71,10 @@ export const SecretInfo = z.object({
   owner: Owner,
   sealedAt: z.string(),
   keyId: z.string().optional(),
+  references: ConnectionShape.shape.references,
+  fetchedAt: z.string().optional().describe("When a secret manager last gave the values."),
+  changedAt: z.string().optional().describe("When they were last new."),
+  failure: z.string().optional().describe("Why the last fetch failed."),
 });
 export type SecretInfo = z.infer<typeof SecretInfo>;
 export const SecretValue = z.strictObject({

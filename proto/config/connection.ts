@@ -15,11 +15,14 @@ import {
   OAuth2,
   Text,
   Tls,
+  VaultAppRole,
+  VaultKubernetes,
 } from "./credentials.ts";
 import { Breaker, Limits } from "./limits.ts";
 import { type Login, LoginInfo } from "./login.ts";
 import { checkMailKeys, From, isMailUrl, MailRules } from "./mail.ts";
 import { parsePathRule } from "./rule-syntax.ts";
+import { orReference, type Resolved, SecretReference } from "./secret-reference.ts";
 import { StandardWebhooks } from "./standard-webhooks.ts";
 
 export const MAX_FIXED_HEADERS = 20;
@@ -37,28 +40,30 @@ const HeaderName = checkedText((name) => {
 
 const AuthByType = z
   .discriminatedUnion("type", [
-    z.strictObject({ type: z.literal("bearer"), token: Key }),
+    z.strictObject({ type: z.literal("bearer"), token: orReference(Key) }),
     z.strictObject({
       type: z.literal("basic"),
-      user: Text.refine((user) => !user.includes(":"), "a Basic user name may not hold ':'"),
-      password: Text.default(""),
+      user: orReference(Text.refine((user) => !user.includes(":"), "a Basic user name may not hold ':'")),
+      password: orReference(Text).default(""),
     }),
     z.strictObject({
       type: z.literal("header"),
       name: HeaderName,
       prefix: HeaderText.optional().describe("Text before the token, such as 'Token '."),
-      token: Key,
+      token: orReference(Key),
     }),
     z.strictObject({
       type: z.literal("query"),
       name: z.string().min(1).max(100),
-      token: Text.trim().min(1, "is empty"),
+      token: orReference(Text.trim().min(1, "is empty")),
     }),
     OAuth2,
     GitHubApp,
     AwsKeys,
     Google,
     StandardWebhooks,
+    VaultAppRole,
+    VaultKubernetes,
   ])
   .superRefine((auth, context) => {
     for (const key of emptyScopesOf(auth)) context.addIssue({ code: "custom", path: [key], message: EMPTY_SCOPE });
@@ -69,10 +74,10 @@ export const Auth = z.preprocess(
   AuthByType,
 ) as z.ZodType<z.output<typeof AuthByType>, z.input<typeof AuthByType>>;
 export type Auth = z.infer<typeof Auth>;
-export type AuthOf<Type extends Auth["type"]> = Extract<Auth, { type: Type }>;
+export type AuthOf<Type extends Auth["type"]> = Resolved<Extract<Auth, { type: Type }>>;
 
 const FixedHeaders = z
-  .record(HeaderName, z.union([HeaderText, z.strictObject({ secret: Key })]))
+  .record(HeaderName, z.union([HeaderText, z.strictObject({ secret: orReference(Key) })]))
   .refine((headers) => Object.keys(headers).length <= MAX_FIXED_HEADERS, `has more than ${MAX_FIXED_HEADERS} headers`);
 
 const ProxyHeader = checkedText((name) =>
@@ -144,11 +149,16 @@ export type ConnectionSpec = z.infer<typeof ConnectionSpec>;
 
 /** The part of a connection that is only ever stored sealed. */
 export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers"> & {
-  readonly tlsKey?: string;
+  readonly tlsKey?: string | SecretReference | undefined;
+  /** A certificate that is written out is no secret, and is in the shape. */
+  readonly tlsCert?: string | SecretReference | undefined;
   readonly login?: Login;
   /** For one that extends a template: the keys that it gave itself. */
   readonly own?: object;
 };
+
+/** What fetched values are checked with. */
+export const ConnectionSecretKeys = ConnectionKeys.pick({ auth: true, headers: true, tls: true });
 
 /** The part that may be shown. */
 export const ConnectionShape = ConnectionKeys.extend({
@@ -163,6 +173,8 @@ export const ConnectionShape = ConnectionKeys.extend({
   login: LoginInfo.optional(),
   headers: z.array(z.string()).optional(),
   tls: z.object({ ca: z.string().optional(), cert: z.string().optional() }).optional(),
+  references: z.record(z.string(), SecretReference).optional().describe("By the key whose value is fetched."),
+  secretManager: z.boolean().optional().describe("Only a caller of pcx.yaml that names it in full may use it."),
 });
 export type ConnectionShape = z.infer<typeof ConnectionShape>;
 

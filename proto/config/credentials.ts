@@ -4,6 +4,7 @@ import { z } from "zod";
 import { checkedText, keyword, numeric } from "../fields.ts";
 import { KiB, MiB } from "../units.ts";
 import { check, describeValidationError } from "../validation.ts";
+import { orReference, type Resolved, vaultPath } from "./secret-reference.ts";
 
 export const MAX_SECRET_LENGTH = 16 * KiB;
 
@@ -53,9 +54,9 @@ export const OAuth2 = z
     authorizeUrl: TokenUrl.optional().describe("Where `pcx connection login` sends a person."),
     issuer: TokenUrl.optional().describe("Of a login. Default: the one that the API names."),
     authorizeParams: z.record(z.string().max(100), Text).optional().describe("More fields for the page of a login."),
-    clientId: Id.optional().describe("Without one, `pcx connection login` registers a client."),
-    clientSecret: Key.optional(),
-    refreshToken: Key.optional().describe("Without one or a login, the grant is client_credentials."),
+    clientId: orReference(Id).optional().describe("Without one, `pcx connection login` registers a client."),
+    clientSecret: orReference(Key).optional(),
+    refreshToken: orReference(Key).optional().describe("Without one or a login, the grant is client_credentials."),
     scope: Scope.optional(),
     params: z.record(z.string().max(100), Text).optional().describe("More fields for the token request."),
     clientAuth: keyword(["basic", "body"]).optional().describe("Where the client's id and secret go. Default: basic."),
@@ -71,18 +72,18 @@ export const OAuth2 = z
     if (authorizeUrl && refreshToken)
       complain("refreshToken", "comes from the login; remove it, or remove authorizeUrl");
   });
-export type OAuth2 = z.infer<typeof OAuth2>;
+export type OAuth2 = Resolved<z.infer<typeof OAuth2>>;
 
 export const GitHubApp = z.strictObject({
   type: z.literal("github-app"),
   appId: Id,
   installationId: numeric(z.int().min(1)),
-  privateKey: RsaKey,
+  privateKey: orReference(RsaKey),
   apiUrl: TokenUrl.optional().describe("Default: the origin of `url`, with /api/v3 if `url` has that."),
   repositories: z.array(z.string().max(200)).max(500).optional(),
   permissions: z.record(z.string().max(100), z.string().max(20)).optional(),
 });
-export type GitHubApp = z.infer<typeof GitHubApp>;
+export type GitHubApp = Resolved<z.infer<typeof GitHubApp>>;
 
 /** The keys that narrow a token and are empty. An issuer reads such a key as left out, and grants everything. */
 export function emptyScopesOf(auth: object | undefined): string[] {
@@ -102,9 +103,9 @@ const AWS_ROLE_FIELDS = ["tokenFile", "sessionName", "stsUrl"] as const;
 export const AwsKeys = z
   .strictObject({
     type: z.literal("aws"),
-    accessKeyId: Key.optional(),
-    secretAccessKey: Key.optional(),
-    sessionToken: Key.optional(),
+    accessKeyId: orReference(Key).optional(),
+    secretAccessKey: orReference(Key).optional(),
+    sessionToken: orReference(Key).optional(),
     roleArn: z
       .string()
       .regex(/^arn:[\w-]+:iam:[!-~]{1,2000}$/, "write a role's ARN, such as arn:aws:iam::123456789012:role/pcx")
@@ -156,16 +157,35 @@ const ServiceAccountKey = checkedText((json) => {
 
 export const Google = z.strictObject({
   type: z.literal("google"),
-  key: ServiceAccountKey.describe("A service account's key, in JSON."),
+  key: orReference(ServiceAccountKey).describe("A service account's key, in JSON."),
   scope: Scope.optional().describe("Default: https://www.googleapis.com/auth/cloud-platform."),
   subject: Key.optional().describe("The user to act as, under domain-wide delegation."),
+});
+
+const VaultLogin = {
+  mount: vaultPath("approle").optional().describe("Where the auth method is enabled, if not under its own name."),
+  namespace: Key.optional(),
+};
+
+export const VaultAppRole = z.strictObject({
+  type: z.literal("vault-approle"),
+  roleId: orReference(Key),
+  secretId: orReference(Key).optional(),
+  ...VaultLogin,
+});
+
+export const VaultKubernetes = z.strictObject({
+  type: z.literal("vault-kubernetes"),
+  role: Key,
+  tokenFile: TokenFile,
+  ...VaultLogin,
 });
 
 export const Tls = z
   .strictObject({
     ca: Certificates.optional().describe("Trusted in place of the usual authorities."),
-    cert: Certificates.optional().describe("A client certificate, with its chain."),
-    key: PrivateKey.optional().describe("The client certificate's key. Write-only."),
+    cert: orReference(Certificates).optional().describe("A client certificate, with its chain."),
+    key: orReference(PrivateKey).optional().describe("The client certificate's key. Write-only."),
   })
   .superRefine(({ cert, key }, context) => {
     const complain = (field: string, message: string): void =>
@@ -173,6 +193,8 @@ export const Tls = z
     if (cert === undefined && key === undefined) return;
     if (cert === undefined) return complain("cert", "is missing; give the certificate that this key is for");
     if (key === undefined) return complain("key", "is missing; give the key of this certificate");
+    // References are checked again once they are fetched.
+    if (typeof cert !== "string" || typeof key !== "string") return;
     const privateKey = keyIn(key);
     if (privateKey && certificateIn(cert)?.checkPrivateKey(privateKey) === false)
       complain("key", "is not the key of the first certificate in cert");

@@ -54,6 +54,10 @@ export interface LoginAttempt {
 }
 
 /** The settings of a login. Undefined if the connection gets its credential in another way. */
-export function loginSettingsOf(auth: Auth = { type: "oauth2" }): OAuth2 | undefined {
-  return auth.type === "oauth2" && (auth.tokenUrl === undefined || auth.authorizeUrl !== undefined) ? auth : undefined;
+export function loginSettingsOf<Given extends Auth>(
+  given: Given | undefined,
+): Extract<Given, { type: "oauth2" }> | undefined {
+  const auth: Auth = given ?? { type: "oauth2" };
+  const logsIn = auth.type === "oauth2" && (auth.tokenUrl === undefined || auth.authorizeUrl !== undefined);
+  return logsIn ? (auth as Extract<Given, { type: "oauth2" }>) : undefined;
 }

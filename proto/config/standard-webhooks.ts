@@ -1,6 +1,7 @@
 /** The credential that signs each request as a webhook: https://www.standardwebhooks.com */
 import { z } from "zod";
 import { Key } from "./credentials.ts";
+import { orReference, type Resolved } from "./secret-reference.ts";
 
 export const WEBHOOK_ID_HEADER = "webhook-id";
 const PREFIX = "whsec_";
@@ -18,7 +19,7 @@ const Secret = Key.refine(
 
 export const StandardWebhooks = z.strictObject({
   type: z.literal("standard-webhooks"),
-  secret: Secret,
-  previousSecret: Secret.optional().describe("Signs too, until the receiver has the new secret."),
+  secret: orReference(Secret),
+  previousSecret: orReference(Secret).optional().describe("Signs too, until the receiver has the new secret."),
 });
-export type StandardWebhooks = z.infer<typeof StandardWebhooks>;
+export type StandardWebhooks = Resolved<z.infer<typeof StandardWebhooks>>;

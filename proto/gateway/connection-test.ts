@@ -11,7 +11,18 @@ export const ConnectionTestOptions = z.strictObject({
 export type ConnectionTestOptions = z.infer<typeof ConnectionTestOptions>;
 
 const TestStage = z.object({
-  stage: z.enum(["configuration", "dns", "address", "connect", "tls", "greeting", "token", "login", "request"]),
+  stage: z.enum([
+    "configuration",
+    "secret",
+    "dns",
+    "address",
+    "connect",
+    "tls",
+    "greeting",
+    "token",
+    "login",
+    "request",
+  ]),
   ok: z.boolean(),
   ms: z.number(),
   detail: z.string(),

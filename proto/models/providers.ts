@@ -125,9 +125,10 @@ export function asWritten<T extends z.ZodType<Record<string, unknown>>>(connecti
 export function describeAsWritten(schema: z.core.JSONSchema.BaseSchema): void {
   const { properties, required } = schema;
   if (!properties?.provider || !required?.includes("url")) return;
+  // An object is a reference to a secret manager.
   const alone = (...keys: string[]): object => ({
     type: "object",
-    properties: Object.fromEntries(keys.map((key) => [key, { type: "string" }])),
+    properties: Object.fromEntries(keys.map((key) => [key, { anyOf: [{ type: "string" }, { type: "object" }] }])),
     additionalProperties: false,
   });
   const awsKeys = alone("accessKeyId", "secretAccessKey", "sessionToken", "roleArn", "tokenFile", "sessionName");

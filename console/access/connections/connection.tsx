@@ -113,6 +113,7 @@ const NEW_SECRET: Readonly<Record<string, Partial<InputField>>> = {
   basic: { label: "New password", verbatim: true },
   oauth2: { label: "New secret", hint: "The refresh token if it has one, or else the client secret." },
   "github-app": { label: "New private key", control: "lines" },
+  google: { label: "New key, in JSON", control: "lines" },
 };
 
 function SetSecret({ name, type }: { name: string; type: string }): ReactNode {

@@ -30,6 +30,7 @@ import { timeoutsOf } from "../../limits/timeouts.ts";
 import type { Fetcher } from "../../pipeline/fetch.ts";
 import type { Connection } from "../../policy/connection.ts";
 import type { Policy } from "../../policy/policy.ts";
+import type { FetchedSecrets } from "../../secret-managers/fetched-secrets.ts";
 import { type Authority, findAuthority, requireAsSecure } from "./discovery.ts";
 
 const MAX_WAIT_MS = 10 * SECOND;
@@ -43,6 +44,7 @@ interface Deps {
   readonly policy: Policy;
   readonly fetcher: Fetcher;
   readonly tokens: TokenSources;
+  readonly secrets: FetchedSecrets;
 }
 
 /** What `finish` needs of `begin`. */
@@ -58,10 +60,11 @@ interface Attempt {
 
 /** Takes one step of a login. Any gateway may take either, since the host keeps the attempt in between. */
 export async function answerForLogin(question: LoginRequest, deps: Deps): Promise<LoginAttempt | string> {
-  const { replica, keyring, policy } = deps;
+  const { replica, keyring, policy, secrets } = deps;
   await replica.catchUp();
-  const connection = policy.connections.get(question.workspace, question.connection);
-  if (!connection) throw new PcxError("not_found", `connection ${question.connection} has just been removed`);
+  const configured = policy.connections.get(question.workspace, question.connection);
+  if (!configured) throw new PcxError("not_found", `connection ${question.connection} has just been removed`);
+  const connection = await secrets.resolve(configured);
   const auth = loginSettingsOf(connection.secret.auth);
   if (!auth || (isMailUrl(connection.document.url) && !auth.authorizeUrl && !auth.issuer)) {
     const advice = "give it `auth: { type: oauth2 }`, with an authorizeUrl if it has a tokenUrl";

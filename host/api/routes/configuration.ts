@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { type Change, MAX_COMMIT_BYTES } from "../../../mesh/mesh.ts";
+import { type Change, MAX_COMMIT_BYTES, type State } from "../../../mesh/mesh.ts";
 import * as api from "../../../proto/api/admin.ts";
 import { Manifest } from "../../../proto/config/manifest.ts";
 import type { DeclaredConnection } from "../../../proto/config/templates.ts";
@@ -8,14 +8,9 @@ import { type DeferredWorkflows, whyDeferred } from "../../apply/deferred-workfl
 import { authorOf } from "../../core/auth/identity.ts";
 import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
 import type { Modules } from "../../core/modules.ts";
-import {
-  listSecrets,
-  putConnection,
-  setSecret,
-  updateConnection,
-  viewOfConnection,
-} from "../../core/resources/connections.ts";
+import { putConnection, setSecret, updateConnection, viewOfConnection } from "../../core/resources/connections.ts";
 import { removeWithSwitch } from "../../core/resources/resource.ts";
+import { listSecrets } from "../../core/resources/secret-list.ts";
 import type { Store } from "../../core/store/store.ts";
 import type { Transaction } from "../../core/store/transaction.ts";
 import { differenceOf } from "../../observability/audit.ts";
@@ -26,6 +21,7 @@ import { listOf, resourceRoutes } from "./resources.ts";
 /** The file, connections, and their secrets. */
 export function configurationRoutes(
   store: Store,
+  state: State,
   modules: Modules,
   workflows: Workflows,
   deferredWorkflows: DeferredWorkflows,
@@ -88,7 +84,7 @@ export function configurationRoutes(
       summary: "List the connections' secrets, without their values",
       needs: "person",
       reply: listOf(api.SecretInfo),
-      answer: ({ workspace }) => ({ items: listSecrets(store, workspace) }),
+      answer: async ({ workspace }) => ({ items: await listSecrets(store, state, workspace) }),
     }),
     route({
       id: "secret.set",

@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { bindingOf, openConnectionSecret } from "../../../access/connection-secret.ts";
-import { keyIdOf } from "../../../access/keyring.ts";
-import type { Connection, ConnectionPatch, SecretInfo } from "../../../proto/api/admin.ts";
+import type { Connection, ConnectionPatch } from "../../../proto/api/admin.ts";
 import { type Auth, type ConnectionSpec, originOf, providerAt } from "../../../proto/config/connection.ts";
 import type { ConnectionDocument, Documents, Named, Owner } from "../../../proto/config/documents.ts";
 import { type Login, loginSettingsOf } from "../../../proto/config/login.ts";
 import type { WorkspaceManifest } from "../../../proto/config/manifest.ts";
+import { secretManagersIn } from "../../../proto/config/secret-managers.ts";
+import { isReference, referencesIn } from "../../../proto/config/secret-reference.ts";
 import {
   type ConnectionTemplate,
   type DeclaredConnection,
@@ -17,8 +18,6 @@ import {
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { defaultUrlOf } from "../../../proto/models/providers.ts";
 import { parse } from "../../../proto/validation.ts";
-import { sealedAt } from "../store/secrets.ts";
-import type { Store } from "../store/store.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { editable, type ResourceRef, stateOf, withPatch } from "./resource.ts";
 import { extended, originsOf, putTemplate, storedTemplate } from "./templates.ts";
@@ -39,6 +38,7 @@ export function putConnection(transaction: Transaction, named: Named, declared: 
 /** The file's templates and connections. Those that the API made from its templates follow them. */
 export function declareConnections(transaction: Transaction, workspace: string, manifest: WorkspaceManifest): void {
   const { templates = {}, connections = {} } = manifest;
+  const managers = secretManagersIn(manifest);
   const unchanged = new Set<string>();
   for (const [name, template] of Object.entries(templates)) {
     if (!putTemplate(transaction, { workspace, name }, template)) unchanged.add(name);
@@ -47,7 +47,7 @@ export function declareConnections(transaction: Transaction, workspace: string, 
     if ("extends" in declared) {
       const spec = parse(WholeConnection, joined(templates[declared.extends] as ConnectionTemplate, declared));
       write(transaction, { workspace, name }, spec, "file", declared);
-    } else write(transaction, { workspace, name }, declared, "file");
+    } else write(transaction, { workspace, name }, { ...declared, secretManager: managers.has(name) }, "file");
   }
   for (const stored of transaction.documents.list("connection", workspace)) {
     if (
@@ -87,13 +87,21 @@ function secretPartsOf(own: Extension): ("auth" | "headers" | "tls")[] {
 }
 
 /** An extension is stored whole, so that gateways need no templates, and with its `own` keys, to be joined again. */
-function write(transaction: Transaction, named: Named, spec: ConnectionSpec, owner: Owner, own?: Extension): void {
+function write(
+  transaction: Transaction,
+  named: Named,
+  spec: ConnectionSpec & { secretManager?: boolean },
+  owner: Owner,
+  own?: Extension,
+): void {
   const { workspace, name } = named;
-  const { auth, headers, tls, ...plain } = spec;
+  const { auth, headers, tls, secretManager, ...plain } = spec;
   if (owner === "api") refuseWhatOnlyTheFileMayName(own ?? spec);
+  const references = referencesIn(spec).map(({ path, reference }) => [path.join("."), reference] as const);
+  const [cert, tlsCert] = isReference(tls?.cert) ? [undefined, tls.cert] : [tls?.cert, undefined];
   const stored = transaction.documents.get("connection", workspace, name);
   const login = stored && lastingLogin(transaction, stored, spec);
-  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, own, login });
+  const hidden = withPatch({}, { auth, headers, tlsKey: tls?.key, tlsCert, own, login });
   const storedId = stored?.secret;
   const binding = bindingOf({ workspace, name, url: spec.url });
   const secret = Object.keys(hidden).length > 0 ? transaction.sealUnlessSame(binding, hidden, storedId) : undefined;
@@ -111,20 +119,24 @@ function write(transaction: Transaction, named: Named, spec: ConnectionSpec, own
     },
     login: login && stored?.login,
     headers: headers && Object.keys(headers),
-    tls: tls && { ca: tls.ca, cert: tls.cert },
+    tls: tls && { ca: tls.ca, cert },
+    references: references.length > 0 ? Object.fromEntries(references) : undefined,
+    // With a Vault login it is one from the start, before any reference names it.
+    secretManager: secretManager || auth?.type.startsWith("vault-") || undefined,
     secret,
   };
   transaction.put("connection", [workspace, name], document, secret);
 }
 
-/** It would lend the gateways' own identity to whoever wrote the connection. */
+/** Either would let an admin send, to a URL of their choice, what pcx.yaml's credentials or the gateways can read. */
 function refuseWhatOnlyTheFileMayName(written: ConnectionSpec | Extension): void {
-  if (valueAt(written, ["auth", "tokenFile"]) === undefined) return;
+  const [reference] = referencesIn(written);
+  if (!reference && valueAt(written, ["auth", "tokenFile"]) === undefined) return;
+  const what = reference
+    ? `${reference.path.join(".")} names a secret in a secret manager`
+    : "auth.tokenFile names a file of the gateways";
   const advice = "declare the connection there, or extend a template that has it";
-  throw new PcxError(
-    "denied",
-    `denied: auth.tokenFile names a file of the gateways, which only pcx.yaml may do; ${advice}`,
-  );
+  throw new PcxError("denied", `denied: ${what}, which only pcx.yaml may do; ${advice}`);
 }
 
 /** A login outlasts any change but one of where its tokens go, who asks for them, or what they are for. */
@@ -186,7 +198,7 @@ export function updateConnection(transaction: Transaction, target: ResourceRef, 
     updateExtension(transaction, stored, patch);
     return;
   }
-  const { workspace, name, owner: _owner, secret: _secret, login: _shown, ...shape } = stored;
+  const { workspace, name, owner: _owner, secret: _secret, login: _shown, secretManager: _derived, ...shape } = stored;
   if (patch.extends) throw new PcxError("invalid", `connection ${name} extends no template; make a new one that does`);
   const keepsSecret =
     (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||
@@ -238,15 +250,7 @@ function mainSecretOf(auth: Auth): string {
     "github-app": "privateKey",
     google: "key",
     "standard-webhooks": "secret",
+    "vault-approle": "secretId",
   };
   return byType[auth.type] ?? "token";
-}
-
-export function listSecrets({ documents, replica }: Store, workspace: string): SecretInfo[] {
-  return documents.list("connection", workspace).flatMap(({ name, auth, owner, secret: id }) => {
-    if (id === undefined) return [];
-    const sealed = replica.secret(id);
-    const about = { id, workspace, connection: name, type: auth?.type, owner };
-    return { ...about, sealedAt: new Date(sealedAt(id)).toISOString(), keyId: sealed && keyIdOf(sealed) };
-  });
 }

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { Rights } from "../../../access/rights.ts";
 import type { CallerSpec } from "../../../proto/config/caller.ts";
-import type { Documents, Named } from "../../../proto/config/documents.ts";
+import type { Documents, Named, Owner } from "../../../proto/config/documents.ts";
 import { isMailUrl } from "../../../proto/config/mail.ts";
 import { parseHostRule } from "../../../proto/config/rule-syntax.ts";
 import { type ExecProfile, MAX_EXEC_ORIGINS } from "../../../proto/exec/api.ts";
@@ -21,11 +21,17 @@ export function requireNoPerson({ name, kind }: Named & CallerSpec): void {
 }
 
 /** What a program needs to be told in order to use a caller's rights. */
-export function surroundingsOf(documents: Documents, caller: Named & CallerSpec): Pick<ExecProfile, "env" | "origins"> {
+export function surroundingsOf(
+  documents: Documents,
+  caller: Named & CallerSpec & { readonly owner?: Owner },
+): Pick<ExecProfile, "env" | "origins"> {
   const rights = new Rights(caller);
   const connections = documents
     .list("connection", caller.workspace)
-    .filter(({ name, url }) => rights.pathsOn(name) && !isMailUrl(url));
+    .filter(({ name, secretManager }) =>
+      secretManager ? rights.pathsOnSecretManager(name, caller.owner) : rights.pathsOn(name),
+    )
+    .filter(({ url }) => !isMailUrl(url));
   const origins = [...connections.map(({ url }) => new URL(url).origin), ...(caller.hosts ?? []).flatMap(originsOf)];
   return { env: placeholdersOf(connections), origins: [...new Set(origins)].slice(0, MAX_EXEC_ORIGINS) };
 }

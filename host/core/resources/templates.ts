@@ -1,6 +1,7 @@
 import { templateBinding } from "../../../access/secret-bindings.ts";
 import { type ConnectionSpec, originOf } from "../../../proto/config/connection.ts";
 import type { Named } from "../../../proto/config/documents.ts";
+import { referencesIn } from "../../../proto/config/secret-reference.ts";
 import {
   type ConnectionTemplate,
   type Extension,
@@ -22,6 +23,10 @@ const SECRET_AUTH_KEYS = [
   "privateKey",
   "refreshToken",
   "clientSecret",
+  "secret",
+  "previousSecret",
+  "secretId",
+  "roleId",
   "key",
   "tokenFile",
 ];
@@ -63,6 +68,7 @@ export function extended(template: ConnectionTemplate, own: Extension): Connecti
     ...SECRET_AUTH_KEYS.map((key) => ["auth", key]),
     ...Object.keys(spec.headers ?? {}).map((name) => ["headers", name, "secret"]),
     ["tls", "key"],
+    ...referencesIn(spec).map(({ path }) => path),
   ];
   const isInherited = (path: Path): boolean => Boolean(valueAt(spec, path)) && valueAt(own, path) === undefined;
   const identity = IDENTITY_KEYS.find((key) => isInherited(["auth", key]));
@@ -72,7 +78,7 @@ export function extended(template: ConnectionTemplate, own: Extension): Connecti
   }
   for (const path of paths.filter(isInherited)) {
     // With a tenant's own refresh token, the client's secret goes only to the token URL, and buys only the tenant's tokens.
-    const staysWithIssuer = path[1] === "clientSecret" && own.auth?.refreshToken !== undefined;
+    const staysWithIssuer = /^auth\.client(Id|Secret)$/.test(path.join(".")) && own.auth?.refreshToken !== undefined;
     if (tokens === templatesTokens && (api === templatesApi || staysWithIssuer)) continue;
     throw new PcxError(
       "invalid",

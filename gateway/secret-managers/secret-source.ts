@@ -1,0 +1,193 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import type { Fetched, StoredSecrets } from "../../access/fetched-secrets.ts";
+import { coalesce, waitAtMost } from "../../mesh/pacing.ts";
+import { type Backoff, backoffMs } from "../../platform/backoff.ts";
+import { messageOf } from "../../proto/failure.ts";
+import { SECOND } from "../../proto/units.ts";
+import type { TokenStore } from "../credentials/token-store.ts";
+
+export const FETCH_TIMEOUT_MS = 10 * SECOND;
+/** Callers can provoke a 401, and must not be able to flood the manager with it. */
+export const QUIET_MS = 5 * SECOND;
+/** Long enough to find that the store is down, and then to ask the manager. */
+export const MAX_EARLY_WAIT_MS = 10 * SECOND;
+/** Even between those that find a new value, since some engines make one for each read. */
+const BETWEEN_EARLY_LOOKS_MS = SECOND;
+/** Beyond the fetch's own deadline: for storing the answer, and for clocks that differ. */
+const LEASE_MS = FETCH_TIMEOUT_MS + 5 * SECOND;
+const POLL_MS = 50;
+const RETRY: Backoff = { firstMs: SECOND, maxMs: 15 * SECOND };
+
+export interface SecretSourceDeps {
+  readonly store: TokenStore<StoredSecrets>;
+  fetch(): Promise<readonly string[]>;
+  /** Of the managers' connections, as they now are. */
+  terms(): string;
+  refreshMs(): number;
+  onLooked(): void;
+}
+
+/** Why a look should fetch before the time. */
+interface Urgency {
+  /** The values that the API would not take. */
+  readonly refused?: readonly string[] | undefined;
+  readonly isForced?: boolean;
+}
+
+/**
+ * The values of one set of references. Every gateway looks at the store when they are due. The one that wins a lease
+ * asks the manager, and the others read what it got.
+ */
+export class SecretSource {
+  /** Resolves once there are values, or an attempt to get them has failed. */
+  readonly loaded: Promise<void>;
+  /** Fetches if that is due. It never rejects. */
+  readonly look = coalesce(() => (this.#looking = this.#look()));
+  readonly #key: string;
+  readonly #deps: SecretSourceDeps;
+  #known: StoredSecrets = {};
+  /** The store could not be told of them, so its values may be older. */
+  #isUnshared = false;
+  #urgency: Urgency = {};
+  #lookedEarlyAt = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #looking = Promise.resolve();
+  #isClosed = false;
+  #markLoaded = (): void => {};
+
+  constructor(key: string, deps: SecretSourceDeps) {
+    this.#key = key;
+    this.#deps = deps;
+    this.loaded = new Promise((resolve) => (this.#markLoaded = resolve));
+  }
+
+  get fetched(): Fetched | undefined {
+    return this.#known.fetched;
+  }
+
+  /** Of the last attempt. */
+  get failure(): string | undefined {
+    return this.#known.attempt?.failure?.detail;
+  }
+
+  /** Whether `lookEarly` may lead to other values than these. */
+  mayReplace(refused: readonly string[]): boolean {
+    return !this.holds(refused) || Date.now() >= (this.#known.quietUntil ?? 0);
+  }
+
+  holds(values: readonly string[]): boolean {
+    return isDeepStrictEqual(this.fetched?.values, values);
+  }
+
+  /** The API has refused these values. */
+  async lookEarly(refused: readonly string[]): Promise<void> {
+    if (!this.#wantsEarlyLook(refused)) return;
+    this.#urgency = { ...this.#urgency, refused };
+    await waitAtMost(MAX_EARLY_WAIT_MS, this.look());
+  }
+
+  fetchNow(): Promise<void> {
+    this.#urgency = { ...this.#urgency, isForced: true };
+    return this.look();
+  }
+
+  /** It then looks only when asked to. Resolves once the look under way has ended. */
+  close(): Promise<void> {
+    this.#isClosed = true;
+    clearTimeout(this.#timer);
+    return this.#looking;
+  }
+
+  async #look(): Promise<void> {
+    const { refused } = this.#urgency;
+    if (refused && this.#wantsEarlyLook(refused)) {
+      await sleep(Math.max(0, this.#lookedEarlyAt + BETWEEN_EARLY_LOOKS_MS - Date.now()));
+      this.#lookedEarlyAt = Date.now();
+    }
+    const urgency = this.#urgency;
+    this.#urgency = {};
+    // Most of the refusals that queued behind one look are answered by it.
+    if (this.#isDue(urgency)) await this.#catchUp(urgency);
+    this.#markLoaded();
+    this.#deps.onLooked();
+    clearTimeout(this.#timer);
+    if (this.#isClosed) return;
+    const waitMs = Math.min(this.#dueAt() - Date.now(), this.#deps.refreshMs());
+    this.#timer = setTimeout(this.look, Math.max(0, waitMs)).unref();
+  }
+
+  async #catchUp(urgency: Urgency): Promise<void> {
+    let leasedUntil: number | undefined;
+    try {
+      leasedUntil = await this.#leaseIfDue(urgency);
+      if (leasedUntil === undefined) return;
+    } catch {
+      // Without the store, each gateway fetches for itself.
+    }
+    this.#adopt(await this.#fetch(urgency));
+    this.#isUnshared = true;
+    if (leasedUntil === undefined) return;
+    await this.#deps.store
+      .replace(this.#key, this.#known, (kept) => kept.leasedUntil === leasedUntil)
+      .then(
+        () => (this.#isUnshared = false),
+        // The lease runs out by itself.
+        () => {},
+      );
+  }
+
+  /** Undefined if another gateway has done the work. */
+  async #leaseIfDue(urgency: Urgency): Promise<number | undefined> {
+    const { store } = this.#deps;
+    for (;;) {
+      const { kept, revision } = await store.read(this.#key);
+      if ((kept.fetched?.fetchedAt ?? 0) >= (this.fetched?.fetchedAt ?? 0)) this.#isUnshared = false;
+      if (!this.#isUnshared) this.#adopt(kept);
+      if (!this.#isDue(urgency)) return undefined;
+      const leasedUntil = Date.now() + LEASE_MS;
+      const isFree = (kept.leasedUntil ?? 0) < Date.now();
+      if (isFree && (await store.write(this.#key, { ...kept, leasedUntil }, revision))) return leasedUntil;
+      await sleep(POLL_MS);
+    }
+  }
+
+  async #fetch({ refused }: Urgency): Promise<StoredSecrets> {
+    const { fetched: last, attempt, quietUntil } = this.#known;
+    const terms = this.#deps.terms();
+    const quiet = (): number | undefined => (refused ? Date.now() + QUIET_MS : quietUntil);
+    try {
+      const values = await this.#deps.fetch();
+      const now = Date.now();
+      const ended = { endedAt: now, terms };
+      if (last && this.holds(values))
+        return { fetched: { ...last, fetchedAt: now }, attempt: ended, quietUntil: quiet() };
+      return { fetched: { values, previous: last?.values, fetchedAt: now, changedAt: now }, attempt: ended };
+    } catch (error) {
+      const count = (attempt?.failure?.count ?? 0) + 1;
+      const failure = { detail: messageOf(error), count, retryAt: Date.now() + backoffMs(count, RETRY) };
+      return { fetched: last, attempt: { endedAt: Date.now(), terms, failure }, quietUntil: quiet() };
+    }
+  }
+
+  /** A store that has lost the values does not take them away. */
+  #adopt({ fetched = this.fetched, attempt, quietUntil }: StoredSecrets): void {
+    this.#known = { fetched, attempt, quietUntil };
+    if (fetched) this.#markLoaded();
+  }
+
+  #isDue({ refused, isForced }: Urgency): boolean {
+    if (isForced || Date.now() >= this.#dueAt()) return true;
+    return refused !== undefined && this.#wantsEarlyLook(refused);
+  }
+
+  #wantsEarlyLook(refused: readonly string[]): boolean {
+    return this.holds(refused) && this.mayReplace(refused);
+  }
+
+  #dueAt(): number {
+    const { attempt } = this.#known;
+    if (attempt?.terms !== this.#deps.terms()) return 0;
+    return Math.min(attempt.endedAt + this.#deps.refreshMs(), attempt.failure?.retryAt ?? Infinity);
+  }
+}
