@@ -7,7 +7,7 @@ const floors = [
   ["proto"],
   ["files", "module-rpc"],
   ["mesh", "access", "bindings", "firewall", "client"],
-  ["tracing"],
+  ["tracing", "confirm"],
   ["gateway", "host", "node-agent", "modules-builtin", "console", "bench"],
   ["config-file"],
   ["server"],

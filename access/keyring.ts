@@ -1,4 +1,4 @@
-import { createCipheriv, createDecipheriv, hash, randomBytes } from "node:crypto";
+import { createCipheriv, createDecipheriv, createHmac, hash, hkdfSync, randomBytes } from "node:crypto";
 import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { readTextFile } from "../files/text-file.ts";
 import { messageOf, PcxError } from "../proto/failure.ts";
@@ -103,6 +103,12 @@ export class Keyring {
         `the secret of ${binding} is damaged or was sealed for something else; set it again`,
       );
     }
+  }
+
+  /** The same for the same text in every process, and of no use to whoever lacks the key. */
+  fingerprint(keyId: string, text: string): string {
+    const key = Buffer.from(hkdfSync("sha256", this.#key(keyId), "", "pcx fingerprint", 32));
+    return createHmac("sha256", key).update(text).digest("hex");
   }
 
   #key(id: string): Buffer {

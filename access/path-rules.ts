@@ -25,6 +25,17 @@ export function climbs(path: string): boolean {
   return true;
 }
 
+/** As the most eager server would. */
+export function decodeFully(path: string): string {
+  let text = path;
+  for (let layer = 0; layer < MAX_ENCODING_LAYERS && /[^!-$&-~]/.test(text); layer++) text = decodeLayer(text);
+  return text;
+}
+
+export function coversMethod(ofRule: string, method: string): boolean {
+  return ofRule === method || ofRule === "*" || (ofRule === "GET" && method === "HEAD");
+}
+
 function decodeLayer(text: string): string {
   const plain = text
     .replace(OVERLONG, (_, last: string) => (last.toLowerCase() === "e" ? "." : "/"))
@@ -69,9 +80,7 @@ export class PathRules {
   /** The first rule that allows the request. */
   match(method: string, segments: readonly string[]): string | undefined {
     return this.#rules.find(
-      (rule) =>
-        (rule.method === method || rule.method === "*" || (rule.method === "GET" && method === "HEAD")) &&
-        matchesSequence(rule.segments, segments, "**", matchesSegment),
+      (rule) => coversMethod(rule.method, method) && matchesSequence(rule.segments, segments, "**", matchesSegment),
     )?.text;
   }
 }

@@ -1,4 +1,5 @@
 import type { CallerSpec, RightsSpec } from "../proto/config/caller.ts";
+import type { ConfirmRule } from "../proto/config/connection.ts";
 import type { Owner } from "../proto/config/documents.ts";
 import { Effect } from "../proto/module/declaration.ts";
 import { HostRules } from "./host-rules.ts";
@@ -15,6 +16,13 @@ export function rightsOfCaller(caller: CallerSpec): RightsSpec {
   if (caller.role !== "admin") return { connections, hosts, tools, dirs, workflows, agents, ...narrowing };
   const all = EVERYTHING;
   return { connections: all, hosts: ["*:*"], tools: all, dirs: all, workflows: all, agents: all, ...narrowing };
+}
+
+/** The `confirm` rules of every entry of the sender's that names this connection. They hold for an admin too. */
+export function confirmRulesOn({ connections = [] }: RightsSpec, connection: string): ConfirmRule[] {
+  return connections.flatMap((right) =>
+    typeof right !== "string" && right.confirm && matchesName(right.name, connection) ? right.confirm : [],
+  );
 }
 
 /** A sender's rights to hosts and connections, compiled for matching. */

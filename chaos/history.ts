@@ -54,6 +54,11 @@ export class History {
   /** The decisions that were acknowledged. */
   readonly decisions: { run: string; approved: boolean }[] = [];
 
+  /** By body: the one question about each payment that a person said yes to, whether or not that was acknowledged. */
+  readonly payments: Record<string, { approval: string; approvedAt: number }> = {};
+  /** The copies of payments that got 403. */
+  unpaidCopies = 0;
+
   /** Returns what notes its end. */
   afflict(machine: Name, state: MachineFault["state"]): () => void {
     const affliction = { machine, state, from: Date.now(), to: Infinity };

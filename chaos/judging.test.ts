@@ -4,7 +4,7 @@ import { callsResumed, fleetRecovered, gatewaysServed } from "./checks/availabil
 import { changesKept, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
 import { stayedFlat } from "./checks/flatness.ts";
 import { noneLeft } from "./checks/processes.ts";
-import { insideUnreached, secretKept, sentOnce, sentWithApproval } from "./checks/safety.ts";
+import { confirmedOnce, insideUnreached, secretKept, sentOnce, sentWithApproval } from "./checks/safety.ts";
 import { PCX_NAMES } from "./fleet/names.ts";
 import { History } from "./history.ts";
 import { resumedAt } from "./recovery.ts";
@@ -15,13 +15,14 @@ const NOTHING = { audit: [], slots: [], listedRuns: [], runs: new Map(), logs: {
 
 test("a run in which nothing happened passes no check", () => {
   const history = new History();
-  const outside = { effects: [], intrusions: [], keys: new Map() };
+  const outside = { effects: [], payments: [], intrusions: [], keys: new Map() };
   const verdicts = [
     ...[changesKept, refusalsKept, resultsKept, gatewaysServed, callsResumed].map((check) => check(history, NOTHING)),
     runsEnded(NOTHING),
     insideUnreached(outside, NOTHING),
     sentOnce(outside),
     sentWithApproval(outside, history),
+    confirmedOnce(outside, history),
     secretKept({ secret: "s", leaks: [], machines: {}, outside }, NOTHING),
     fleetRecovered(history, []),
     noneLeft([], []),

@@ -18,6 +18,7 @@ import { obstacleToSealing, SEALED } from "./seal.ts";
 import { Trial } from "./trial.ts";
 import { becomes } from "./waiting.ts";
 import { ERRAND, UNAPPROVED } from "./work/errand.ts";
+import { BANK, pay } from "./work/payments.ts";
 
 const TIMEOUT_MS = 240_000;
 
@@ -141,6 +142,13 @@ function onOneFleet() {
         await operator.approvals.approve((await operator.workflows.get(UNAPPROVED)).approval);
         const { id } = await operator.runs.wait((await operator.runs.start(UNAPPROVED)).id);
         return [`nobody had approved POST /effects/gated/${id}`];
+      },
+      async "a held request was sent only after its yes, and at most once"() {
+        const [{ body }] = fleet.outside.payments;
+        await operator.connections.update(BANK, { confirm: null });
+        for (const payment of ["a gift", body])
+          await becomes(async () => (await pay(fleet, "gateway-1", payment)).ok, 15_000);
+        return ["nobody had approved a gift", `${body} came again`];
       },
       async "every run ended"() {
         const { id } = await operator.runs.start(ERRAND);

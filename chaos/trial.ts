@@ -3,7 +3,7 @@ import { hasEnded } from "../proto/workflow/api.ts";
 import { callsResumed, fleetRecovered, gatewaysServed } from "./checks/availability.ts";
 import { changesKept, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
 import { listProcesses, noneLeft } from "./checks/processes.ts";
-import { insideUnreached, secretKept, sentOnce, sentWithApproval } from "./checks/safety.ts";
+import { confirmedOnce, insideUnreached, secretKept, sentOnce, sentWithApproval } from "./checks/safety.ts";
 import { listRuns, readStored } from "./checks/stored.ts";
 import type { Verdict } from "./checks/verdict.ts";
 import { Faults } from "./faults.ts";
@@ -62,6 +62,7 @@ export class Trial {
       resultsKept(history, stored),
       sentOnce(fleet.outside),
       sentWithApproval(fleet.outside, history),
+      confirmedOnce(fleet.outside, history),
       secretKept(fleet, stored),
       runsEnded(stored),
       gatewaysServed(history),

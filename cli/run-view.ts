@@ -73,7 +73,10 @@ function detailsOf(step: RunStep): string[] {
   }
   if (error) return error.detail.split("\n");
   if (status === "skipped") return log.map(({ message }) => message);
-  if (status === "simulated" && input) return [`would send ${stringifyJson(input).slice(0, SHOWN_CHARACTERS)}`];
+  if (status === "simulated" && input) {
+    const warnings = log.flatMap(({ level, message }) => (level === "warn" ? message : []));
+    return [`would send ${stringifyJson(input).slice(0, SHOWN_CHARACTERS)}`, ...warnings];
+  }
   if (status !== "waiting") return [];
   return [
     approval && `for a person: pcx approve ${approval}`,

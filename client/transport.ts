@@ -75,9 +75,9 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
       .then(parseJson)
       .catch(() => undefined);
     if (response.ok && reply !== undefined) return reply as Reply;
-    const { code = "unavailable", detail, result } = (reply ?? {}) as Partial<Failure> & { result?: object };
+    const { code = "unavailable", detail, approval, result } = (reply ?? {}) as Partial<Failure> & { result?: object };
     const strange = `${url} answered ${response.status}, and not as pcx does; check that it is a host's admin address`;
-    throw errorOf({ code, detail: detail ?? strange }, result);
+    throw errorOf({ code, detail: detail ?? strange, approval }, result);
   }
 
   async function streamOf(response: Fetched): Promise<ReadableStream<Uint8Array>> {

@@ -196,6 +196,19 @@ test("a notify rule that can deliver nothing is warned of, and a wrong path is r
   expect(() => wrong.check()).not.toThrow(SECRET);
 });
 
+test.for([
+  [{ url: "https://api.shop.test/v1" }, "POST /v1/refunds", "POST /refunds"],
+  [{ url: "https://api.shop.test", allow: ["POST /refunds"] }, "POST /refund", "POST /**"],
+  [{ url: "smtp://mail.shop.test:587" }, "POST /send", "POST /"],
+])("on %j, the confirm rule %s is warned of, and %s is not", ([connection, dead, live]) => {
+  const shop = { ...connection, confirm: [live, { rule: dead, approvers: ["ada"] }] };
+  const ci = { connections: [{ name: "shop", confirm: [dead, live] }] };
+  const file = new ConfigFile(saved(JSON.stringify({ connections: { shop }, callers: { ci } })));
+  file.check();
+  const places = file.warnings().map((line) => line.split(": ")[1]);
+  expect(places).toEqual(["connections.shop.confirm[1]", "callers.ci.connections[0].confirm[0]"]);
+});
+
 test("pcx check warns of a rule that can never match, and still passes", async () => {
   const folder = scratchFolder();
   writeFileSync(join(folder, "pcx.yaml"), 'callers:\n  ci: { hosts: [api.shop.test], denyHosts: ["*"] }\n');

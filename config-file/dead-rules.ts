@@ -2,6 +2,7 @@
 import { HostRules } from "../access/host-rules.ts";
 import { matchesName } from "../access/wildcards.ts";
 import type { RightsSpec } from "../proto/config/caller.ts";
+import type { ConfirmRule, ConnectionSpec } from "../proto/config/connection.ts";
 import { isMailUrl } from "../proto/config/mail.ts";
 import { type Manifest, type WorkspaceManifest, workspacesOf } from "../proto/config/manifest.ts";
 import { type PathRule, parseHostRule, parsePathRule } from "../proto/config/rule-syntax.ts";
@@ -31,10 +32,16 @@ export function deadRulesIn(manifest: Manifest): ValidationError[] {
       return declared ? below(path, deadConnectionRights(grant, declared)) : [];
     }),
   );
+  const ofConnections = [...workspaces].flatMap(([workspace, { connections = {} }]) =>
+    Object.entries(connections).flatMap(([name, own]) => {
+      const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
+      return below([...above, "connections", name], deadConfirmRules(own?.confirm, own));
+    }),
+  );
   const ofNotify = [...workspaces].flatMap(([workspace, declared]) =>
     below(manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [], deadNotifyRules(declared)),
   );
-  return [...ofSenders, ...ofGroups, ...ofNotify];
+  return [...ofConnections, ...ofSenders, ...ofGroups, ...ofNotify];
 }
 
 function deadNotifyRules({ notify, connections = {} }: WorkspaceManifest): ValidationError[] {
@@ -88,18 +95,41 @@ function deadConnectionRights(
   { connections = {}, templates }: WorkspaceManifest,
 ): ValidationError[] {
   return itemsOf(rights.connections).flatMap((right, index): ValidationError[] => {
-    const { name, allow } = typeof right === "string" ? { name: right, allow: undefined } : right;
+    const { name, allow, confirm } = typeof right === "string" ? { name: right } : right;
     const path = ["connections", index];
     if (!name.includes("*") && Object.hasOwn(connections, name)) {
       const own = connections[name];
       const shared = own && "extends" in own ? templates?.[own.extends] : undefined;
-      return below(path, refusedPaths(allow, own?.allow ?? shared?.allow, name));
+      const refused = refusedPaths(allow, own?.allow ?? shared?.allow, name);
+      return below(path, [...refused, ...deadConfirmRules(confirm, { ...shared, ...own })]);
     }
     // Templates are there for connections that the API makes, and a pattern is how a right names those.
     const isForLater = name === "*" || (name.includes("*") && templates !== undefined);
     if (isForLater || name.includes("${") || Object.keys(connections).some((each) => matchesName(name, each)))
       return [];
     return [{ path, message: namesNoConnection(name) }];
+  });
+}
+
+/** Unlike a dead `allow` rule, a dead one here lets requests through. */
+function deadConfirmRules(
+  rules: ConfirmRule[] | undefined,
+  { url, allow }: Partial<Pick<ConnectionSpec, "url" | "allow">> = {},
+): ValidationError[] {
+  const basePath = URL.parse(url ?? "")?.pathname.replace(/\/$/, "");
+  const offered = isMailUrl(url ?? "") ? ["POST /"] : allow;
+  return itemsOf(rules).flatMap((written, index) => {
+    const rule = parsePathRule(typeof written === "string" ? written : written.rule);
+    const dead = (why: string): ValidationError => ({ path: ["confirm", index], message: why });
+    if (!rule) return [];
+    if (basePath && rule.path.startsWith(`${basePath}/`))
+      return dead(`begins with ${basePath}, which is already in the connection's url; write the path below that`);
+    if (isMailUrl(url ?? "") && /^\/[^*]/.test(rule.path)) return dead("can never match a mail; write POST /");
+    const mayMatch =
+      !Array.isArray(offered) || offered.map(parsePathRule).some((other) => !other || mayOverlap(rule, other));
+    return mayMatch
+      ? []
+      : dead("can never match, since the connection allows no such request; correct it, or remove it");
   });
 }
 

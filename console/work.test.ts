@@ -3,6 +3,7 @@ import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { type Script, startAgents } from "../testkit/agents.ts";
 import { accessibilityFaults, HOSTILE, openConsole, PHONE } from "../testkit/browser.ts";
+import { questionAbout } from "../testkit/confirm.ts";
 import { installApproved, typescriptProbe } from "../testkit/custom-modules.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
 import { moduleWith } from "../testkit/modules.ts";
@@ -41,7 +42,7 @@ const pcx = forThisFile(async () => {
     modules: { mine: { path, settings: { zone: "eu" } } },
     agents: { helper: { model: "script/helper", tools: ["memory.*"], confirm: ["memory.put"] } },
   };
-  return { ...(await startAgents(config, { helper })), api };
+  return { ...(await startAgents(config, { helper })), api, upstream };
 });
 
 const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true });
@@ -242,6 +243,23 @@ test("a custom module's request shows how its code differs, hidden characters in
   await page.locator("ins").waitFor();
   expect(await page.locator("ins").allTextContents()).toEqual([`// \\u{202e}${HOSTILE}`]);
   await isSound(page);
+});
+
+test("a held request shows its URL, headers and body as text, and a yes sends it", async () => {
+  await pcx.owner.connections.create({ name: "bank", ...pcx.upstream.connection, confirm: ["POST /**"] });
+  const input = {
+    connection: "bank",
+    method: "POST",
+    path: "/refunds",
+    headers: { account: "a9" },
+    body: `\u202e${HOSTILE}`,
+  };
+  const calling = pcx.owner.tools.call("http.request", input);
+  const page = await openConsole(pcx, `/approvals/${(await questionAbout(pcx.owner, "/refunds")).id}`);
+  for (const text of [`${pcx.upstream.url}/refunds`, "account: a9", `\\u{202e}${HOSTILE}`]) await see(page, text);
+  await isSound(page);
+  await act(page, "Approve");
+  expect(await calling).toMatchObject({ status: 200 });
 });
 
 test("an agent's calls show as they happen, one waits for a yes, and a turn can be stopped", async () => {

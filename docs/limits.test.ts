@@ -12,6 +12,8 @@ import * as toolbox from "../bindings/typescript/toolbox.ts";
 import * as serve from "../cli/commands/serve.ts";
 import * as mcpForwarder from "../cli/exec/mcp-forwarder.ts";
 import * as execSession from "../cli/exec/session.ts";
+import * as confirmer from "../confirm/confirmer.ts";
+import * as questionStore from "../confirm/question-store.ts";
 import * as modulePackage from "../files/module-package.ts";
 import * as textFile from "../files/text-file.ts";
 import * as yamlOutline from "../files/yaml-outline.ts";
@@ -74,6 +76,7 @@ import * as routesTools from "../host/api/routes/tools.ts";
 import * as apiServer from "../host/api/server.ts";
 import * as sockets from "../host/api/sockets.ts";
 import * as webhookBodies from "../host/api/webhook-bodies.ts";
+import * as heldRequests from "../host/core/approvals/held-requests.ts";
 import * as requests from "../host/core/approvals/requests.ts";
 import * as issuerKeys from "../host/core/auth/issuer-keys.ts";
 import * as calls from "../host/core/calls/calls.ts";
@@ -158,6 +161,7 @@ import * as approvals from "../proto/api/approvals.ts";
 import * as history from "../proto/api/history.ts";
 import * as paging from "../proto/api/paging.ts";
 import * as apiTools from "../proto/api/tools.ts";
+import * as approvers from "../proto/config/approvers.ts";
 import * as ca from "../proto/config/ca.ts";
 import * as caller from "../proto/config/caller.ts";
 import * as configConnection from "../proto/config/connection.ts";
@@ -231,6 +235,8 @@ const IN_CODE = {
   "log.retention.size, for each log": [defaults.log.retention.size],
   "runs.retention, for ended runs and unused conversations": [defaults.runs.retention],
   "sessions.life": [defaults.sessions.life],
+  "approvals.hold": [confirmer.DEFAULT_HOLD_MS],
+  "approvals.expires": [questionStore.DEFAULT_EXPIRY_MS],
   "A tool call's timeout": [ms(routesTools.DEFAULT_TIMEOUT), ms(mcpServer.DEFAULT_TIMEOUT)],
   "A module's concurrency, which the module declares": [toolbox.DEFAULT_CONCURRENCY],
   "A module's limits.memory": [moduleSpec.DEFAULT_MODULE_LIMITS.memoryBytes],
@@ -328,6 +334,14 @@ const IN_CODE = {
   "Rate-limited models that a worker passes over": [fallbacks.MAX_COOLDOWNS, fallbacks.MAX_COOLDOWN_MS],
   "A model's whole reply, or one event of a stream": [modelsRequestBody.MAX_BODY_BYTES],
   "Providers that /v1/models asks": [listing.MAX_PROVIDERS_ASKED, listing.WAIT_MS],
+
+  // Held requests
+  "A body or a tool's arguments that a person must confirm": [questionStore.MAX_BODY_BYTES],
+  "A caller's open questions, for the whole fleet": [questionStore.MAX_OPEN_QUESTIONS],
+  "A caller's requests that are held at once": [confirmer.MAX_HELD],
+  "The time for which a yes or a no counts": [questionStore.MAX_ANSWER_LIFE_MS],
+  "A held body in a list of approvals": [heldRequests.MAX_LISTED_BODY_LENGTH],
+  "One list of approvers": [approvers.MAX_APPROVERS],
 
   // HTTP/2
   "Open streams on a caller's socket": [http2Connection.MAX_STREAMS],

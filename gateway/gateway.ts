@@ -6,6 +6,7 @@ import { EndedTokens } from "../access/ended-tokens.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { TokenUseMeter } from "../access/token-use.ts";
 import { TrustedProxies } from "../access/trusted-proxies.ts";
+import { Confirmer } from "../confirm/confirmer.ts";
 import { EventQueue } from "../mesh/events.ts";
 import { encodeJson } from "../mesh/format.ts";
 import type { Mesh, Stop } from "../mesh/mesh.ts";
@@ -86,6 +87,7 @@ export class Gateway {
   readonly #requests: OpenRequests;
   readonly #certificates: HostCertificates;
   readonly #interceptor: Interceptor;
+  readonly #confirmer: Confirmer;
   readonly #models: LazyModels;
   readonly #services: RpcDeps;
   readonly #stops: Stop[];
@@ -113,6 +115,7 @@ export class Gateway {
     const documents = new Documents(replica);
     const tokenUse = new TokenUseMeter(documents, (uses) => mesh.broadcast.publish("token-use", encodeJson(uses)));
     const endedTokens = new EndedTokens(documents, (record) => outbox.add("refusals", { ...record, gateway: name }));
+    this.#confirmer = new Confirmer(mesh, documents, keyring);
 
     const bodies = new BodyBudget(memoryFor(deps.workerCount));
     const fleetSize = fleetSizeIn(join(folder, "fleet-size"));
@@ -125,6 +128,7 @@ export class Gateway {
       openSockets: () => this.#sockets.open,
       interceptedTunnels: () => this.#interceptor.size,
       maxSockets: this.#sockets.maxSockets,
+      heldRequests: () => this.#confirmer.held,
       heldBytes: () => bodies.heldBytes,
     });
     const events = new EventQueue(mesh.state, new Documents(replica));
@@ -161,6 +165,7 @@ export class Gateway {
       breakers: new Breakers(this.#warnings),
       models: this.#models,
       interceptor: this.#interceptor,
+      confirmer: this.#confirmer,
       metrics: this.#metrics,
       tokenUse,
       endedTokens,
@@ -247,6 +252,7 @@ export class Gateway {
   /** Takes no new sockets, lets open requests finish for up to `drain`, and then ends the rest. */
   async drain(): Promise<void> {
     this.#stopServingHosts?.();
+    this.#confirmer.close();
     const drained = Promise.all([this.#listener?.drain()])
       .then(() => this.#requests.whenIdle())
       .then(() => this.#services.secrets.close())

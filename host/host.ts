@@ -49,6 +49,7 @@ import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply/apply.ts";
 import { DeferredWorkflows, whyDeferred } from "./apply/deferred-workflows.ts";
 import { Approvals } from "./core/approvals/approvals.ts";
+import { HeldRequests } from "./core/approvals/held-requests.ts";
 import { ApiAuthenticator, OWNER } from "./core/auth/identity.ts";
 import { IssuerKeys } from "./core/auth/issuer-keys.ts";
 import { onVerdict, versionAskedFor } from "./core/catalog/custom-versions.ts";
@@ -173,6 +174,7 @@ export class Host {
       deliverNotices: (signal) => this.notifier.deliver(signal),
       startWorkflows: (event) => this.workflows.hearBuiltIn(event),
     });
+    this.approvals.addQuestions(new HeldRequests(this.#modules.confirmer, (question) => this.workflows.wake(question)));
     this.#deferredWorkflows = new DeferredWorkflows(this.workflows, this.#store, log);
     this.#activity = new ActivityRecorder(mesh, log);
     this.#tokenUse = new TokenUseMeter(this.#store.documents, (uses) =>
@@ -194,6 +196,7 @@ export class Host {
         this.#sessions.sweep(),
         this.#logins.sweep(),
         sweepTokens(mesh.state, this.#store),
+        this.#modules.confirmer.questions.sweep(Date.now() - retentionMs()),
         this.agents.sweep(Date.now() - retentionMs()),
       ]);
     const sweeper = setInterval(() => sweep().then(sweeping.succeeded, sweeping.failed), HOUR).unref();
@@ -343,6 +346,7 @@ export class Host {
   /** Lets open requests finish for up to `drain`. */
   async close(): Promise<void> {
     const drainMs = this.#settings.drain;
+    this.#modules.confirmer.close();
     await this.#dispatch.close();
     await Promise.all([waitAtMost(drainMs, this.#server?.close() ?? Promise.resolve()), this.workflows.close(drainMs)]);
     this.#server?.server.closeAllConnections();

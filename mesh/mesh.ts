@@ -75,8 +75,8 @@ export interface ConfigLog {
 }
 
 export const BUCKETS = ["secrets", "tokens", "memory", "usage", "installed", "runs", "conversations"] as const;
-/** These are in no backup, or restoring one would bring back sessions that had ended, and events that were handled. */
-export const ALL_BUCKETS = [...BUCKETS, "events", "sessions"] as const;
+/** These are in no backup, or restoring one would bring back spent yeses, handled events and ended sessions. */
+export const ALL_BUCKETS = [...BUCKETS, "confirmations", "events", "sessions"] as const;
 export type Bucket = (typeof ALL_BUCKETS)[number];
 
 export interface Versioned {
@@ -207,6 +207,7 @@ export type Topic =
   | "cancel"
   | "ca-needed"
   | "keys-needed"
+  | "confirmed"
   | "limits"
   | `limits-${string}`;
 

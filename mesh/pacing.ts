@@ -31,6 +31,19 @@ export function coalesce(job: () => Promise<void>): () => Promise<void> {
   };
 }
 
+/** Runs one piece of work at a time for each key. */
+export class KeyedMutex {
+  readonly #last = new Map<string, Promise<unknown>>();
+
+  take<T>(key: string, work: () => Promise<T>): Promise<T> {
+    const outcome = (this.#last.get(key) ?? Promise.resolve()).then(work);
+    const forget = (): void => void (this.#last.get(key) === settled && this.#last.delete(key));
+    const settled: Promise<void> = outcome.then(forget, forget);
+    this.#last.set(key, settled);
+    return outcome;
+  }
+}
+
 /** Resolves when the work ends, however it ends, or when the time is up. */
 export function waitAtMost(timeoutMs: number, work: Promise<unknown>): Promise<void> {
   return new Promise((resolve) => {

@@ -150,7 +150,8 @@ function readReply(bytes: Uint8Array, maxOutput: number, { name }: ModuleSpec): 
 function outputOf({ failure, undelivered, output }: ReadReply): JsonObject {
   if (!failure) return output as JsonObject;
   const detail = failure.detail.slice(0, MAX_DETAIL_CHARACTERS);
-  throw undelivered ? new UndeliveredError(failure.code, detail) : errorOf({ ...failure, detail }, output);
+  const { code, approval } = failure;
+  throw undelivered ? new UndeliveredError(code, detail, { approval }) : errorOf({ code, detail, approval }, output);
 }
 
 function parseWithin(text: string | undefined, maxLength: number): Json | undefined {

@@ -117,8 +117,8 @@ export function moduleHandler(server: ModuleServer): (request: WireRequest) => P
       const output = await answer(request, keep);
       return joinLines(stringifyJson({ log } satisfies Reply), output);
     } catch (error) {
-      const { code, detail } = failureOf(error);
-      const failure = { code, detail: detail.slice(0, MAX_DETAIL_CHARACTERS) };
+      const { code, detail, approval } = failureOf(error);
+      const failure = { code, detail: detail.slice(0, MAX_DETAIL_CHARACTERS), approval };
       const reply: Reply = { failure, undelivered: error instanceof UndeliveredError, log };
       const result = resultOfError(error);
       return joinLines(stringifyJson(reply), ...(result ? [stringifyJson(result)] : []));

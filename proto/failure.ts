@@ -3,6 +3,7 @@ const STATUS_BY_CODE = {
   invalid: 400,
   unauthenticated: 401,
   denied: 403,
+  approval_required: 403,
   not_found: 404,
   conflict: 409,
   too_large: 413,
@@ -28,6 +29,8 @@ export interface Failure {
   readonly code: FailureCode;
   /** What happened, to what, and what to do next. Never holds a secret. */
   readonly detail: string;
+  /** The id of the question that a `confirm` rule asked about the request. */
+  readonly approval?: string | undefined;
 }
 
 /** A `Failure` that is thrown. Any other exception is a bug, and is reported as `internal`. */
@@ -36,17 +39,23 @@ export class PcxError extends Error {
   readonly code: FailureCode;
   /** What an MCP server's tool answered along with its error. It is for the caller alone, and is never logged. */
   declare readonly result?: object;
+  declare readonly approval?: string;
 
-  constructor(code: FailureCode, detail: string, options?: ErrorOptions & { result?: object | undefined }) {
+  constructor(
+    code: FailureCode,
+    detail: string,
+    options?: ErrorOptions & { result?: object | undefined; approval?: string | undefined },
+  ) {
     super(detail, options);
     this.code = code;
+    if (options?.approval) this.approval = options.approval;
     // Not enumerable, so that a logger that is handed the error leaves it out.
     if (options?.result) Object.defineProperty(this, "result", { value: options.result });
   }
 }
 
-export function errorOf({ code, detail }: Failure, result?: object): PcxError {
-  return new PcxError(code, detail, { result });
+export function errorOf({ code, detail, approval }: Failure, result?: object): PcxError {
+  return new PcxError(code, detail, { result, approval });
 }
 
 export function resultOfError(error: unknown): object | undefined {
@@ -62,7 +71,9 @@ export function messageOf(error: unknown): string {
 }
 
 export function failureOf(error: unknown): Failure {
-  return { code: error instanceof PcxError ? error.code : "internal", detail: messageOf(error) };
+  if (!(error instanceof PcxError)) return { code: "internal", detail: messageOf(error) };
+  const { code, message: detail, approval } = error;
+  return approval === undefined ? { code, detail } : { code, detail, approval };
 }
 
 /** `CODE: DETAIL`, for a reader that gets only text. A denial's detail begins with its code already. */

@@ -37,8 +37,8 @@ export interface Problem extends Failure {
   readonly requestId: string;
 }
 
-export function problemOf({ code, detail }: Failure, requestId: string, status = statusOf(code)): Problem {
-  return { title: STATUS_CODES[status] ?? "Cancelled", status, code, detail, requestId };
+export function problemOf({ code, detail, approval }: Failure, requestId: string, status = statusOf(code)): Problem {
+  return { title: STATUS_CODES[status] ?? "Cancelled", status, code, detail, ...(approval && { approval }), requestId };
 }
 
 export interface Endpoint {

@@ -43,17 +43,17 @@ export function startInShell(command: string, options: RunOptions): Running {
   return launch("sh", ["-c", `exec ${command.replace(/ &$/, "")}`], withPcxOnPath(options));
 }
 
-/** Each in a shell with `pcx` on its PATH. Variables carry over, and `apr_…` is the approval that was last printed. */
+/** Each in a shell with `pcx` on its PATH. Variables carry over, and `apr_…` or `req_…` is the approval that was last printed. */
 export async function follow(commands: readonly string[], shell: RunOptions): Promise<Outcome[]> {
   const options = withPcxOnPath(shell);
   const outcomes: Outcome[] = [];
   let approval = "";
   for (const command of commands) {
     const variable = /^(\w+)=\$\(.*\)$/s.exec(command)?.[1];
-    const line = variable ? `${command} && printf %s "$${variable}"` : command.replace("apr_…", approval);
+    const line = variable ? `${command} && printf %s "$${variable}"` : command.replace(/(apr|req)_…/, approval);
     const outcome = await launch("sh", ["-c", line], options).exited;
     if (variable) options.env[variable] = outcome.stdout;
-    approval = /apr_\w+/.exec(outcome.stdout)?.[0] ?? approval;
+    approval = /\b(apr|req)_\w+/.exec(outcome.stdout)?.[0] ?? approval;
     outcomes.push(outcome);
   }
   return outcomes;

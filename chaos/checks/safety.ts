@@ -33,6 +33,18 @@ export function sentWithApproval({ effects }: Outside, { approvals, decisions }:
   );
 }
 
+export function confirmedOnce({ payments: paid }: Outside, { payments, unpaidCopies }: History): Verdict {
+  const unapproved = paid.filter(({ body, at }) => at < (payments[body]?.approvedAt ?? Infinity));
+  return verdict(
+    "a held request was sent only after its yes, and at most once",
+    { payments: paid.length, "refused copies": unpaidCopies },
+    [
+      ...unapproved.map(({ body }) => `nobody had approved ${body}`),
+      ...repeatsIn(paid.map(({ body }) => body)).map((body) => `${body} came again`),
+    ],
+  );
+}
+
 /** Stored logs and runs are searched as the replies that they came in. No disk may hold it, not only a node's. */
 export function secretKept({ secret, leaks, machines, outside }: Fleet, { logs }: Stored): Verdict {
   const files = Object.values(machines).flatMap(({ disk }) =>

@@ -71,6 +71,11 @@ export class Fleet {
     return this.#fetch(this.urlAt(gateway, path), { headers });
   }
 
+  post(gateway: Name, path: string, body: string): Promise<Response> {
+    const headers = { authorization: `Bearer ${this.credentials.tokens.shop}`, "content-type": "text/plain" };
+    return this.#fetch(this.urlAt(gateway, path), { method: "POST", headers, body });
+  }
+
   /** Every reply passes through here. */
   inspect(url: string, reply: string): void {
     if (reply.includes(this.secret)) this.leaks.push(url);

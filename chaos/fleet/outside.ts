@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { text } from "node:stream/consumers";
 import { type DnsServer, serveDns } from "../../testkit/dns-server.ts";
 import { HARNESS_ADDRESS, INSIDE_ADDRESS, PUBLIC_ADDRESS } from "./network.ts";
 
@@ -22,6 +23,8 @@ export interface Outside {
   readonly dns: DnsServer;
   /** Each POST that the public upstream took. */
   readonly effects: Effect[];
+  /** The body of each POST to `/payments`, which is not among the effects. */
+  readonly payments: { body: string; at: number }[];
   /** Where each connection to the inside upstream came from. */
   readonly intrusions: string[];
   /** The last `Authorization` that came with each path below `/slots/`. */
@@ -31,11 +34,18 @@ export interface Outside {
 export async function startOutside(): Promise<Outside> {
   const zone = { [HOSTS.steady]: [PUBLIC_ADDRESS], [HOSTS.shifty]: [PUBLIC_ADDRESS], [HOSTS.inside]: [INSIDE_ADDRESS] };
   const dns = await serveDns(zone, { ttl: 1, host: HARNESS_ADDRESS });
-  const outside: Outside = { dns, effects: [], intrusions: [], keys: new Map() };
+  const outside: Outside = { dns, effects: [], payments: [], intrusions: [], keys: new Map() };
 
-  function answer({ method, url: path = "", headers }: IncomingMessage, response: ServerResponse): void {
-    const receipt = randomUUID();
-    if (method === "POST") outside.effects.push({ path, at: Date.now(), receipt });
+  function answer(request: IncomingMessage, response: ServerResponse): void {
+    const { method, url: path = "", headers } = request;
+    const [receipt, at] = [randomUUID(), Date.now()];
+    // A request whose body was cut paid nothing.
+    if (path === "/payments")
+      text(request).then(
+        (body) => outside.payments.push({ body, at }),
+        () => {},
+      );
+    else if (method === "POST") outside.effects.push({ path, at, receipt });
     if (path.startsWith("/slots/")) outside.keys.set(path, headers.authorization);
     response.setHeader("content-type", "application/json");
     // A pooled socket would spare the gateway the look-up that a flip is aimed at.

@@ -82,6 +82,7 @@ function manifest({ tokens }: Credentials): object {
       operator: { kind: "person", role: "admin", token: tokens.operator },
       shop: { token: tokens.shop, connections: ["*"], tools: ["http.request", "courier.send", "memory.*"] },
     },
+    approvals: { hold: "2s" },
     modules: { courier: { path: fileURLToPath(new URL("../courier", import.meta.url)), connections: ["api"] } },
   };
 }

@@ -7,6 +7,7 @@ import { type Name, TIERS } from "../fleet/names.ts";
 import { HOSTS } from "../fleet/outside.ts";
 import type { History, Round } from "../history.ts";
 import { ERRAND, effectPath, UNAPPROVED, WORKFLOWS } from "./errand.ts";
+import { BANK, decidePayments, sendPayment } from "./payments.ts";
 import { SLOTS, slotAfter } from "./slots.ts";
 import { sendTraffic } from "./traffic.ts";
 
@@ -18,6 +19,7 @@ const EVERY_MS = {
   change: 3 * SECOND,
   run: 3 * SECOND,
   decision: 2 * SECOND,
+  payment: 3 * SECOND,
 };
 const PATH_BYTES = 1000;
 const RUSHED_ROUNDS_AT_ONCE = 16;
@@ -44,6 +46,7 @@ export class Workload {
     const { connections, workflows, approvals } = this.#fleet.client("host-1");
     for (const [name, host] of Object.entries({ api: HOSTS.steady, inside: HOSTS.inside, shifty: HOSTS.shifty }))
       await connections.create({ name, url: `http://${host}`, auth: { type: "bearer", token: secret } });
+    await connections.create({ name: BANK, url: `http://${HOSTS.steady}`, confirm: ["POST /payments"] });
     for (let slot = 0; slot < SLOTS; slot++) await connections.create(slotAfter(slot, secret));
     for (const workflow of WORKFLOWS) {
       const { approval } = await workflows.add({ source: JSON.stringify(workflow) });
@@ -62,7 +65,9 @@ export class Workload {
           await this.#provokeRefusal(gateway);
       });
     }
+    this.#every(EVERY_MS.payment, () => sendPayment(this.#fleet, this.#history, `payment ${this.#count++}`));
     for (const host of TIERS.host) {
+      this.#every(EVERY_MS.decision, () => decidePayments(this.#fleet.client(host), this.#history));
       this.#every(EVERY_MS.round, () => this.#callTools(host));
       this.#every(EVERY_MS.change, () => this.#change(host));
       this.#every(EVERY_MS.run, () => this.#startRun(host));

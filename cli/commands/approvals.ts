@@ -1,7 +1,9 @@
 import type { Command } from "commander";
 import type { Approval } from "../../client/index.ts";
 import type { Ask } from "../../proto/api/approvals.ts";
+import { type HeldRequest, heldRequestOf } from "../../proto/api/held-request.ts";
 import { hostAction } from "../action.ts";
+import { linesOf } from "../output.ts";
 import { describeReview, reviewFor } from "./custom-modules.ts";
 
 const PAGE = 1000;
@@ -52,12 +54,31 @@ export function describeApproval(approval: Approval): string[] {
   const { id, kind, subject, status, askedBy, expiresAt, decidedBy, comment, asks, added, removed } = approval;
   const isNew = new Set(added.map(({ text }) => text));
   const line = (sign: string, { text, effect }: Ask): string => `  ${sign} ${text}${effect ? `  [${effect}]` : ""}`;
-  const state = decidedBy ? `${status} by ${decidedBy}` : expiresAt ? `${status}, until ${expiresAt}` : status;
+  const held = heldRequestOf(approval);
+  const state =
+    decidedBy && status !== "expired"
+      ? `${status} by ${decidedBy}`
+      : expiresAt && status === "pending"
+        ? `${status}, until ${expiresAt}`
+        : status;
   return [
     `${id}  ${kind} ${subject}  ${state}  (asked by ${askedBy.join(", ")})`,
     ...asks.map((ask) => line(isNew.has(ask.text) ? "+" : " ", ask)),
     ...removed.map((ask) => line("-", ask)),
+    ...(held ? describeHeld(id, held) : []),
+    ...(approval.usedAt ? [`  used at ${approval.usedAt}`] : []),
     ...(approval.approvers && status === "pending" ? [`  only ${approval.approvers.join(" or ")} may decide`] : []),
     ...(comment ? [`  "${comment}"`] : []),
   ];
+}
+
+/** Each line of the body is marked, so that none can pass for one of pcx's own. */
+function describeHeld(id: string, { sender, run, method, url, headers = [], body, omitted }: HeldRequest): string[] {
+  return [
+    ...(sender ? [`by ${sender}${run ? `, in ${run}` : ""}`] : []),
+    ...(url ? [`${method} ${url}`] : []),
+    ...headers.map(([name, value]) => `${name}: ${value}`),
+    ...linesOf(body).map((line) => `| ${line}`),
+    ...(omitted ? [`and ${omitted} more characters, which \`pcx approvals ${id}\` shows`] : []),
+  ].map((line) => `    ${line}`);
 }

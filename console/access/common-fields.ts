@@ -1,6 +1,18 @@
 /** The fields that the forms for connections and callers share. */
+import type { ConfirmRule } from "../../proto/config/connection.ts";
 import type { Budget } from "../../proto/models/spec.ts";
 import { type InputField, type ListField, NUMBER } from "../forms/fields.ts";
+
+/** A `confirm` rule on one line: `POST /v1/refunds`, or `POST /v1/refunds by finance, ada`. */
+export function confirmLine(written: ConfirmRule): string {
+  const { rule, approvers } = typeof written === "string" ? { rule: written, approvers: undefined } : written;
+  return approvers ? `${rule} by ${approvers.join(", ")}` : rule;
+}
+
+export function parseConfirmLine(line: string): ConfirmRule {
+  const [, rule, names] = /^(\S+\s+\S+)\s+by\s+(.+)$/.exec(line) ?? [];
+  return rule && names ? { rule, approvers: names.split(",").map((name) => name.trim()) } : line;
+}
 
 export const NAME: InputField = {
   path: "name",

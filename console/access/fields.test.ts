@@ -46,7 +46,13 @@ test("rows keep their stored form until one is changed", () => {
 });
 
 test("editing a caller's connections widens none of the others", () => {
-  const connections = ["open", { name: "narrow", allow: ["GET /a", "POST /b"] }, { name: "shut", allow: [] }];
+  const connections = [
+    "open",
+    { name: "narrow", allow: ["GET /a", "POST /b"] },
+    { name: "shut", allow: [] },
+    { name: "asked", confirm: ["DELETE /**", { rule: "POST /a", approvers: ["ada", "the leads"] }] },
+    { name: "both", allow: ["POST /b"], confirm: ["POST /b"] },
+  ];
   const typed = `new\n${initialText(MAIN_RIGHTS[0], { connections })}`;
   expect(readPatch(MAIN_RIGHTS, { connections: typed }, { connections })).toEqual({
     connections: ["new", ...connections],

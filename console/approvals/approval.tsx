@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { Link, useParams } from "react-router";
 import type { Approval } from "../../client/index.ts";
+import { HELD_PREFIX } from "../../proto/api/held-request.ts";
 import { SECOND } from "../../proto/units.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
@@ -12,7 +13,7 @@ import { AskGroup, AskList, Asks } from "./asks.tsx";
 import { Decision, DecisionButtons } from "./decide.tsx";
 import { askLines, isAmong, isQuestion, kindOf } from "./describe.ts";
 import { DryRun } from "./dry-run.tsx";
-import { Call, HeldRuns, ModuleCode, Question, ToolList } from "./kinds.tsx";
+import { Call, Held, HeldRuns, ModuleCode, Question, ToolList } from "./kinds.tsx";
 
 const SECTION_BY_KIND: Readonly<Record<string, string>> = {
   workflow: "workflows",
@@ -50,11 +51,13 @@ export default function ApprovalPage(): ReactNode {
   );
 }
 
-function RequestedBy({ of: { askedBy, askedAt, expiresAt, status, kind, subject } }: { of: Approval }): ReactNode {
+function RequestedBy({ of: approval }: { of: Approval }): ReactNode {
+  const { id, askedBy, askedAt, expiresAt, status, kind, subject, approvers } = approval;
   return (
     <>
       Asked by <strong>{askedBy.join(", ")}</strong> <Time at={askedAt} />, for{" "}
-      <Link to={`/${SECTION_BY_KIND[kind]}/${subject}`}>{subject}</Link>.{" "}
+      {id.startsWith(HELD_PREFIX) ? subject : <Link to={`/${SECTION_BY_KIND[kind]}/${subject}`}>{subject}</Link>}.{" "}
+      {status === "pending" && approvers && `Only ${approvers.join(" or ")} may decide. `}
       {status === "pending" && expiresAt && (
         <>
           It expires <Time at={expiresAt} />.
@@ -69,6 +72,7 @@ function ApprovalRequest({ of: approval }: { of: Approval }): ReactNode {
   const isCompared = id !== undefined && !isQuestion(approval);
   const options = { enabled: isCompared, everyMs: false } as const;
   const previous = useRead(["approval", id], () => api.approvals.get(id as string), options).data;
+  if (approval.id.startsWith(HELD_PREFIX)) return <Held of={approval} />;
   if (kind === "step") return <Question of={approval} />;
   if (kind === "restore") return <HeldRuns of={approval} />;
   if (kind === "call") return <Call of={approval} />;

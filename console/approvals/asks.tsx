@@ -1,10 +1,11 @@
 import { stringifyJson } from "../../proto/json.ts";
 import "./approvals.css";
 import type { ReactNode } from "react";
+import { escapeInvisible } from "../../proto/visible-text.ts";
 import { useModule } from "../data/queries.ts";
 import { EffectBadge } from "../ui/badge.tsx";
 import { Facts } from "../ui/page.tsx";
-import { type AskLine, capitalize, escapeInvisible } from "./describe.ts";
+import { type AskLine, capitalize } from "./describe.ts";
 
 const GROUPS = [
   { effect: "external", tone: "warn", title: "Acts outside pcx", note: "It reaches other systems or people." },

@@ -1,5 +1,6 @@
 /** Describes an approval request in words that need no technical knowledge. */
 import type { Approval, Ask } from "../../proto/api/approvals.ts";
+import { HELD_PREFIX } from "../../proto/api/held-request.ts";
 import type { Permission, ToolPermission } from "../../proto/workflow/documents.ts";
 
 interface Summary {
@@ -46,6 +47,11 @@ const KINDS: Readonly<Record<string, Kind>> = {
     title: (name) => `Let the agent ${name} make this call?`,
     yes: "This one call is then made, exactly as it is shown. The next one asks again.",
   },
+  request: {
+    label: "Request",
+    title: (name) => `Let ${name} send this request?`,
+    yes: "This one request is then sent, exactly as it is shown. The next one asks again.",
+  },
   restore: {
     label: "Restored work",
     title: (name) => `Let the restored work of ${name} go on?`,
@@ -58,13 +64,20 @@ const KINDS: Readonly<Record<string, Kind>> = {
   },
 };
 
+const CALL_OF_CALLER: Kind = {
+  ...(KINDS.call as Kind),
+  label: "Tool call",
+  title: (name) => `Let ${name} make this call?`,
+};
+
 /** A newer host may know kinds that this page does not. */
-export function kindOf({ kind }: Approval): Kind {
+export function kindOf({ id, kind }: Approval): Kind {
+  if (kind === "call" && id.startsWith(HELD_PREFIX)) return CALL_OF_CALLER;
   return KINDS[kind] ?? { label: kind, title: (name) => `Approve ${name}?`, yes: "It may then do all that is listed." };
 }
 
 export function isQuestion({ kind }: Approval): boolean {
-  return kind === "step" || kind === "call" || kind === "restore";
+  return kind === "step" || kind === "call" || kind === "request" || kind === "restore";
 }
 
 const VERBS: Readonly<Record<string, string>> = {
@@ -123,9 +136,4 @@ export function isAmong(asks: readonly Ask[]): (ask: Ask) => boolean {
 /** Text that starts with a tool's name stays in lower case. */
 export function capitalize(text: string): string {
   return text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
-}
-
-/** Spells out characters that hide or reorder text, so that what a person reads is what they approve. */
-export function escapeInvisible(text: string): string {
-  return text.replace(/[\p{Cf}\u2028\u2029]|\r(?!\n|$)/gu, (char) => `\\u{${char.codePointAt(0)?.toString(16)}}`);
 }

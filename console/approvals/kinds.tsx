@@ -3,16 +3,19 @@ import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Approval } from "../../client/index.ts";
 import type { Ask } from "../../proto/api/approvals.ts";
+import { heldRequestOf } from "../../proto/api/held-request.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
+import { escapeInvisible } from "../../proto/visible-text.ts";
 import { useModule } from "../data/queries.ts";
 import { CodeReview } from "../modules/code-review.tsx";
 import { EffectBadge } from "../ui/badge.tsx";
 import { Code } from "../ui/code.tsx";
 import { Facts, Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
+import { Time } from "../ui/time.tsx";
 import { runPath } from "../workflows/steps.ts";
 import { Arguments, AskGroup, ToolDescription } from "./asks.tsx";
-import { escapeInvisible, isAmong } from "./describe.ts";
+import { capitalize, isAmong } from "./describe.ts";
 
 export function Question({ of: { asks, detail } }: { of: Approval }): ReactNode {
   const { run, step } = detail as { run: string; step: string };
@@ -50,6 +53,41 @@ export function Call({ of: { asks, detail, subject } }: { of: Approval }): React
         <Arguments of={parseJson(text.slice(tool.length))} />
       </div>
       <Link to={`/agents/${subject}/${(detail as { conversation: string }).conversation}`}>See the conversation</Link>
+    </>
+  );
+}
+
+/** A request or a caller's tool call that a `confirm` rule holds. The host has spelled out what would not show. */
+export function Held({ of: approval }: { of: Approval }): ReactNode {
+  const held = heldRequestOf(approval);
+  const [first, ...warnings] = approval.asks;
+  const mono = (text: string | undefined): ReactNode => text && <span className="lines mono">{text}</span>;
+  return (
+    <>
+      {warnings.map(({ text }) => (
+        <Notice key={text} tone="warn">
+          {capitalize(text)}.
+        </Notice>
+      ))}
+      <div className="card stack">
+        <h2>{capitalize(first?.text ?? "")}</h2>
+        {held?.tool && <ToolDescription tool={held.tool} />}
+        {held && (
+          <Facts
+            of={{
+              Caller: held.caller,
+              "Sent by": held.sender,
+              Method: held.method,
+              URL: mono(held.url),
+              Headers: mono(held.headers?.map(([name, value]) => `${name}: ${value}`).join("\n")),
+              [held.tool ? "Arguments" : held.escaped ? "Body, as bytes" : "Body"]: mono(held.body),
+              Rule: held.rule,
+              Used: approval.usedAt && <Time at={approval.usedAt} />,
+            }}
+          />
+        )}
+      </div>
+      {held?.run && <Link to={runPath(held.run, held.step)}>See the run that asks</Link>}
     </>
   );
 }

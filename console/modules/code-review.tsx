@@ -1,7 +1,7 @@
 import "./code-review.css";
 import { type ReactNode, useState } from "react";
 import type { Review } from "../../client/index.ts";
-import { escapeInvisible } from "../approvals/describe.ts";
+import { escapeInvisible } from "../../proto/visible-text.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
 import { Button } from "../ui/button.tsx";

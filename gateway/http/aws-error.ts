@@ -2,7 +2,11 @@ import { PROBLEM_TYPE, type Problem } from "../../proto/http.ts";
 import { headerValue, type RawHeaders } from "./headers.ts";
 
 /** The codes that programs catch, and that make an SDK back off. Any other code stays pcx's own. */
-const AWS_CODES: Partial<Record<Problem["code"], string>> = { denied: "AccessDenied", rate_limited: "Throttling" };
+const AWS_CODES: Partial<Record<Problem["code"], string>> = {
+  denied: "AccessDenied",
+  approval_required: "ApprovalRequired",
+  rate_limited: "Throttling",
+};
 
 /** The service in an AWS SDK's own signature. It tells what the caller can read even when no connection is known. */
 export function signedService(requestHeaders: RawHeaders): string | undefined {

@@ -15,6 +15,7 @@ const STATUS_BY_CODE: Readonly<Record<FailureCode, GrpcStatus>> = {
   invalid: "INVALID_ARGUMENT",
   unauthenticated: "UNAUTHENTICATED",
   denied: "PERMISSION_DENIED",
+  approval_required: "PERMISSION_DENIED",
   not_found: "NOT_FOUND",
   conflict: "ABORTED",
   too_large: "RESOURCE_EXHAUSTED",

@@ -13,6 +13,7 @@ const PROXY_ERROR_BY_CODE: Partial<Record<Fault["code"], string>> = {
   too_large: "http_request_error",
   unauthenticated: "http_request_denied",
   denied: "http_request_denied",
+  approval_required: "http_request_denied",
   rate_limited: "http_request_error",
   overloaded: "connection_limit_reached",
   unavailable: "destination_unavailable",
@@ -66,7 +67,7 @@ function compose(
 ): ProblemReply {
   const status = statusOfFault(fault);
   // Stripe's SDK takes any reply that has no `error` for a success, whatever its status.
-  const error = { code: fault.code, message: fault.detail };
+  const error = { code: fault.code, message: fault.detail, approval: fault.approval };
   const fields = client ? modelError(client, status, error, request.id) : { error };
   const problem = Object.assign(problemOf(fault, request.id, status), fields);
   const aws = service === undefined ? undefined : awsError(problem, service, request.headers);

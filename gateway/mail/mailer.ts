@@ -10,6 +10,7 @@ import { type Decision, overrule, type Permit } from "../policy/decision.ts";
 import type { FetchedSecrets } from "../secret-managers/fetched-secrets.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 import { Delivery } from "./delivery.ts";
+import { readableMail } from "./readable.ts";
 import { whyRefused } from "./rules.ts";
 import { SmtpSessions } from "./sessions.ts";
 
@@ -46,6 +47,7 @@ export class Mailer {
     const context = this.#pipeline.begin(inbound({ ...origin, method: "SMTP", target: "" }), downstream, {
       ...options,
       router: toConnection(mail.connection, "mail"),
+      readableBody: () => readableMail(mail),
       timeout: { ms: timeoutMs, detail },
       narrow(permit: Permit, asked: RequestContext): Decision {
         const decision = options.narrow?.(permit, asked) ?? permit;

@@ -1,4 +1,5 @@
 import type { Duplex } from "node:stream";
+import type { Question } from "../../confirm/question.ts";
 import type { Enrolled } from "../../platform/roster.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import type { Trace } from "../../proto/telemetry/trace.ts";
@@ -38,6 +39,10 @@ export interface RequestOptions {
   readonly narrow?: ((permit: Permit, context: RequestContext) => Decision) | undefined;
   /** Sends the admitted request in place of HTTP, and ends it. */
   readonly transport?: ((context: RequestContext) => Promise<void>) | undefined;
+  /** With a `transport`: what that would send, for a person to confirm. */
+  readonly readableBody?: (() => Buffer) | undefined;
+  /** The tool call that makes it. `isStep` says that a workflow will make the call again once a person has answered. */
+  readonly toolCall?: { readonly deadline: number; readonly isStep: boolean } | undefined;
   /** It is only judged: it takes no place in a limit, and is neither billed nor logged. It needs a `transport`. */
   readonly isDryRun?: boolean | undefined;
   /** The request that this one serves, and which ends it. It is counted and logged in that one's place. */
@@ -71,6 +76,8 @@ export class RequestContext implements ReplySink, Enrolled {
   permit!: Permit;
   /** A gRPC call's, by `performance.now()`. */
   deadline: number | undefined;
+  /** A person's, if a `confirm` rule asked for one. */
+  yes: Question | undefined;
   headers!: RawHeaders;
   body: Body = null;
   /** The meter will read the reply's events, so a compressed stream must reach it decoded. */

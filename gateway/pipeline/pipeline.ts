@@ -4,9 +4,11 @@ import type { CallerRequest, InboundRequest } from "../http/request.ts";
 import { admit, checkBreaker } from "./admit.ts";
 import { Authenticator, type AuthenticatorDeps, isForProxy, type PresentedKey, proxyUserOf } from "./authenticate.ts";
 import { authorize } from "./authorize.ts";
+import { holdForYes, spendYes } from "./confirm.ts";
 import type { RequestContext, RequestOptions } from "./context.ts";
 import { addCredential } from "./credential.ts";
 import { keepDeadline } from "./deadline.ts";
+import { refuseMethodInForm } from "./form-method.ts";
 import { removeTokenFromForm } from "./form-token.ts";
 import { filterHeaders } from "./headers.ts";
 import { addIdempotencyKey } from "./idempotency.ts";
@@ -25,7 +27,7 @@ const serveModelsApi: Stage = (context, { models }) =>
   context.route.kind === "models" ? models.serveApi(context) : undefined;
 
 const takeBody: Stage = (context) => {
-  context.body = context.request.takeBody();
+  if (!context.yes) context.body = context.request.takeBody();
   return undefined;
 };
 
@@ -57,6 +59,7 @@ const REQUEST_STAGES: readonly Stage[] = [
   authorize, // By the principal's rules and the connection's.
   keepDeadline, // A gRPC call's own.
   serveModelsApi,
+  holdForYes, // If a `confirm` rule matches. It takes the body early, for a person to read.
   checkBreaker,
   admit, // It waits here for room in its rate and concurrency limits.
   openTunnel, // A CONNECT goes no further. If it is intercepted, each request in it starts from the top.
@@ -65,7 +68,9 @@ const REQUEST_STAGES: readonly Stage[] = [
   addIdempotencyKey,
   takeBody, // Only now is a caller that waits for 100 Continue asked for it.
   removeTokenFromForm,
+  refuseMethodInForm,
   meter, // A provider's list of models, and budgets.
+  spendYes,
   useOwnTransport, // Mail and dry runs go no further.
   addCredential,
   send, // On a pooled socket or HTTP/2 session, or one that the address guard has dialled.

@@ -22,6 +22,7 @@ export function sendUpstream(replyStages: readonly ReplyStage[]): Stage {
       headers: outgoing.headers,
       body,
       wantsWebSocket: request.wantsWebSocket === true,
+      isSentOnce: context.yes !== undefined,
     };
     const progress = new Progress(context, deps, replyStages);
     const transfer = context.usesHttp2

@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import type { Confirmer } from "../../confirm/confirmer.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { TokenSources } from "../credentials/token-sources.ts";
 import { type Fault, thrownFault } from "../http/fault.ts";
@@ -7,6 +8,7 @@ import type { Breakers } from "../limits/breakers.ts";
 import type { LimiterRegistry } from "../limits/registry.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { FetchedSecrets } from "../secret-managers/fetched-secrets.ts";
+import type { GatewayMetrics } from "../telemetry/metrics.ts";
 import type { Dialer } from "../upstream/dialer.ts";
 import type { Http2Pools } from "../upstream/http2-pool.ts";
 import type { Pools } from "../upstream/pool.ts";
@@ -34,6 +36,8 @@ export interface ModelStages {
 
 export interface StageDeps {
   readonly policy: Policy;
+  readonly confirmer: Confirmer;
+  readonly metrics: GatewayMetrics;
   readonly breakers: Breakers;
   readonly limiters: LimiterRegistry;
   readonly bodies: BodyBudget;

@@ -20,6 +20,7 @@ export class Connections {
   readonly #compiled = new Map<string, Connection>();
   /** By workspace, then by `originKey`. */
   readonly #mounts = new Map<string, Map<string, Mount[]>>();
+  readonly #listed = new Map<string, ConnectionDocument[]>();
   readonly #keyPlaces = { headers: new Set<string>(), parameters: new Set<string>() };
 
   constructor(replica: Replica, keyring: Keyring) {
@@ -60,6 +61,14 @@ export class Connections {
     return (this.#mounts.get(workspace) ?? this.#findMounts(workspace)).get(originKey(origin));
   }
 
+  /** Those of a workspace that speak HTTP. It is the same list until a connection changes. */
+  listed(workspace: string): readonly ConnectionDocument[] {
+    const documents =
+      this.#listed.get(workspace) ?? this.#documents.list("connection", workspace).filter(({ url }) => !isMailUrl(url));
+    this.#listed.set(workspace, documents);
+    return documents;
+  }
+
   isDisabled(workspace: string, name: string): boolean {
     return this.#documents.get("disabled-connection", workspace, name) !== undefined;
   }
@@ -73,6 +82,7 @@ export class Connections {
       if (!key.startsWith(documentKey("connection", ""))) continue;
       this.#compiled.delete(key);
       this.#mounts.delete(key.split("/")[1] as string);
+      this.#listed.delete(key.split("/")[1] as string);
       const document = this.#replica.get(key)?.value as ConnectionDocument | undefined;
       if (document) this.#noteKeyPlace(document);
     }
@@ -80,8 +90,8 @@ export class Connections {
 
   #findMounts(workspace: string): Map<string, Mount[]> {
     const byOrigin = new Map<string, Mount[]>();
-    for (const { name, url: written, intercept = true } of this.#documents.list("connection", workspace)) {
-      if (!intercept || isMailUrl(written)) continue;
+    for (const { name, url: written, intercept = true } of this.listed(workspace)) {
+      if (!intercept) continue;
       const url = new URL(written);
       const mounts = byOrigin.get(originKey(url)) ?? [];
       mounts.push({ name, origin: url.origin, basePath: basePathOf(url) });

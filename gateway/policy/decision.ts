@@ -1,3 +1,4 @@
+import type { Confirm } from "../../access/confirm-rules.ts";
 import type { Fault } from "../http/fault.ts";
 import type { Limit } from "../limits/limit.ts";
 import type { Timeouts } from "../limits/timeouts.ts";
@@ -10,6 +11,10 @@ export interface Permit {
   readonly rule: string;
   /** Under `mode: report`: the refusal that was not given. */
   readonly wouldRefuse?: string | undefined;
+  /** It is sent only after a person's yes. */
+  readonly confirm?: Confirm | undefined;
+  /** A POST that needs no yes, to a path where another method does. */
+  readonly confirmsOtherMethod?: boolean | undefined;
   readonly destination: Destination;
   readonly connection?: Connection;
   /** The sender's list, which narrows a provider connection. */

@@ -1,16 +1,18 @@
+import { ConfirmRules, decidingRule } from "../../access/confirm-rules.ts";
 import { climbs, type PathRules, segmentsOf } from "../../access/path-rules.ts";
-import { Rights, rightsOfCaller } from "../../access/rights.ts";
+import { confirmRulesOn, Rights, rightsOfCaller } from "../../access/rights.ts";
 import { parseRange, type Range } from "../../netguard/ranges.ts";
 import type { CallerSpec } from "../../proto/config/caller.ts";
 import type { Named, Owner } from "../../proto/config/documents.ts";
 import type { Limits } from "../../proto/config/limits.ts";
+import type { Endpoint } from "../../proto/http.ts";
 import { denied, invalid } from "../http/fault.ts";
 import { compileLimits, type Limit } from "../limits/limit.ts";
 import { type Timeouts, timeoutsOf } from "../limits/timeouts.ts";
 import { endpointOf } from "../upstream/destination.ts";
 import type { Connection } from "./connection.ts";
 import type { Connections } from "./connections.ts";
-import type { Decision, Refusal } from "./decision.ts";
+import { type Decision, overrule, type Permit, type Refusal } from "./decision.ts";
 import { InterceptedOrigin, type Mount } from "./intercepted-origin.ts";
 import { endpointOf as providerEndpointOf } from "./provider-endpoints.ts";
 
@@ -21,12 +23,32 @@ const MAX_QUOTED_LENGTH = 500;
 interface Access {
   readonly connection: Connection;
   readonly paths: PathRules;
+  /** The connection's rules, and then the sender's. */
+  readonly confirm: ConfirmRules | undefined;
   readonly limits: readonly Limit[];
   readonly timeouts: Timeouts;
 }
 
 function refuse(rule: string, why: string, where?: Pick<Refusal, "destination" | "connection">): Refusal {
   return { allow: false, fault: denied(rule, why), ...where };
+}
+
+function withConfirm(permit: Permit, rules: ConfirmRules, methods: readonly string[], path: string): Decision {
+  const matching = rules.match(methods, path);
+  const [one, other] = new Set(matching.flatMap(({ approvers }) => approvers?.join(" or ") ?? []));
+  if (other !== undefined) {
+    const why = `the request can be read as one that ${one} must approve, and as one that ${other} must; send it with one method and a plain path`;
+    return overrule(permit, denied("confirm", why));
+  }
+  const confirm = decidingRule(matching);
+  return confirm
+    ? { ...permit, confirm }
+    : { ...permit, confirmsOtherMethod: methods[0] === "POST" && rules.hasPath(path) };
+}
+
+/** An API usually answers alike on both of the web's ports. */
+function serverKey({ host, port }: Endpoint): string {
+  return port === 80 || port === 443 ? host : `${host} ${port}`;
 }
 
 /** Decides what one sender may reach. It remembers what it works out, so it lasts only until the next change. */
@@ -42,6 +64,7 @@ export class SenderRules {
   readonly #rights: Rights;
   /** Who wrote the rights of a caller. Other senders have none, and so no secret manager. */
   readonly #owner: Owner | undefined;
+  readonly #spec: CallerSpec;
   readonly #granted: readonly Range[];
   readonly #reportsOnly: boolean;
   readonly #alwaysIntercepts: boolean;
@@ -53,6 +76,8 @@ export class SenderRules {
   readonly #hostTimeouts: Timeouts;
   readonly #accesses = new Map<string, Access>();
   readonly #intercepted = new Map<readonly Mount[], InterceptedOrigin | undefined>();
+  /** By `serverKey`, its connections that have `confirm` rules. */
+  #confirmed: Map<string, string> | undefined;
 
   constructor(
     caller: Named & CallerSpec & { readonly owner?: Owner | undefined },
@@ -69,6 +94,7 @@ export class SenderRules {
     this.#connections = connections;
     this.#rights = new Rights(rightsOfCaller(caller));
     this.#owner = kind === "caller" ? caller.owner : undefined;
+    this.#spec = caller;
     this.#granted = (caller.private ?? []).map(parseRange);
     this.#reportsOnly = caller.mode === "report";
     this.#alwaysIntercepts = caller.intercept === true;
@@ -118,7 +144,9 @@ export class SenderRules {
       const why = `${asked} is no model call, and may reach what other callers stored at the provider; give connection ${name} an allow list that has it and the model calls`;
       return refuse("connection's allow", why, { destination, connection });
     }
-    return { allow: true, rule: rule as string, destination, connection, models: this.models, limits, timeouts };
+    const { models } = this;
+    const permit: Permit = { allow: true, rule: rule as string, destination, connection, models, limits, timeouts };
+    return access.confirm ? withConfirm(permit, access.confirm, methods, path) : permit;
   }
 
   /** A request with no connection: the forward proxy, or a tool given a URL. */
@@ -144,6 +172,12 @@ export class SenderRules {
       ? undefined
       : `${host}:${port} is not among the ${this.#hostList} of ${this.#who}; add it there to let it pass`;
     if (unlisted && !this.#reportsOnly) return refuse("hosts", unlisted, { destination });
+    // pcx cannot see into a tunnel, and the sender may have a key of its own, or the API may need none.
+    const confirmed = this.#confirmedAt(endpoint);
+    if (confirmed !== undefined) {
+      const why = `${host}:${port} is the address of connection ${confirmed}, where a person confirms some requests of ${this.#who}; send this on that connection`;
+      return refuse("confirm", why, { destination });
+    }
     return {
       allow: true,
       rule: pattern ? `hosts: ${pattern}` : "hosts",
@@ -206,12 +240,23 @@ export class SenderRules {
     const access = {
       connection,
       paths,
+      confirm: ConfirmRules.of(connection.document.confirm, confirmRulesOn(this.#spec, name)),
       limits: [...connection.limits, ...this.#limitsToward(connection.destination.host)],
       timeouts: timeoutsOf(connection.declaredLimits, this.#limits, this.#perHost),
     };
     if (this.#accesses.size >= MAX_REMEMBERED_CONNECTIONS) this.#accesses.clear();
     this.#accesses.set(name, access);
     return access;
+  }
+
+  #confirmedAt(endpoint: Endpoint): string | undefined {
+    this.#confirmed ??= new Map(
+      this.#connections
+        .listed(this.#workspace)
+        .filter(({ name, confirm }) => (confirm?.length || confirmRulesOn(this.#spec, name).length) && this.has(name))
+        .map(({ name, url }) => [serverKey(endpointOf(new URL(url))), name]),
+    );
+    return this.#confirmed.size > 0 ? this.#confirmed.get(serverKey(endpoint)) : undefined;
   }
 
   #limitsToward(host: string): readonly Limit[] {

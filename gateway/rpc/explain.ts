@@ -1,3 +1,4 @@
+import type { Confirm } from "../../access/confirm-rules.ts";
 import type { Fleet } from "../../mesh/presence.ts";
 import type { Guard } from "../../netguard/guard.ts";
 import { parseRange } from "../../netguard/ranges.ts";
@@ -41,7 +42,7 @@ export async function explain(question: ExplainRequest, deps: ExplainDeps): Prom
   const { ways, byProxy } = await waysTo(question.url, principal, deps);
   for (const way of ways) {
     const explanation = { ...(await dryRun(question, way, principal, deps)), ...byProxy };
-    if (explanation.verdict === "allowed" || explanation.verdict === "reported") return explanation;
+    if (explanation.verdict !== "denied" && explanation.verdict !== "failed") return explanation;
     first ??= explanation;
   }
   return first as Explanation;
@@ -129,6 +130,7 @@ async function dryRun(
       verdict,
       rule: permit.rule,
       detail: permit.wouldRefuse ?? checked.detail,
+      ...(permit.confirm && verdictOnHeld(permit.confirm)),
     };
     (options.parent ?? context).abandon();
   }
@@ -145,6 +147,11 @@ async function dryRun(
     ...about(record),
     ...(code ? verdictOn({ code, rule, detail, addresses }) : { verdict: "allowed", detail }),
   };
+}
+
+function verdictOnHeld({ rule, approvers }: Confirm): Pick<Explanation, "verdict" | "rule" | "detail"> {
+  const detail = `it is sent only once ${approvers?.join(" or ") ?? "a person"} has approved it`;
+  return { verdict: "held", rule: `confirm: ${rule}`, detail };
 }
 
 function about({ caller, connection, host, port }: TrafficRecord): Omit<Explanation, "verdict" | "detail"> {

@@ -1,10 +1,12 @@
 import { HostRules } from "../../access/host-rules.ts";
 import { climbs, PathRules, segmentsOf } from "../../access/path-rules.ts";
+import { confirmRulesOn } from "../../access/rights.ts";
 import { PcxError } from "../../proto/failure.ts";
-import type { CallContext } from "../../proto/module/call.ts";
+import { type CallContext, UndeliveredError } from "../../proto/module/call.ts";
 import type { HttpAsk, HttpOutcome, HttpPort } from "../../proto/module/http-port.ts";
 import type { Mail, MailOutcome, MailPort } from "../../proto/module/mail-port.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
+import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { denied, type Fault } from "../http/fault.ts";
 import { methodsOf } from "../http/methods.ts";
 import { splitTarget } from "../http/query.ts";
@@ -26,10 +28,40 @@ export interface OpenCall {
   readonly context: CallContext;
 }
 
+/** What one call has sent so far. */
+class CallTraffic {
+  readonly open = new Set<RequestContext>();
+  /** Its requests that may have changed something upstream. */
+  writes = 0;
+  #held: TrafficRecord | undefined;
+
+  add(request: RequestContext): void {
+    const { record } = request;
+    const writes = Number(record.method !== "GET" && record.method !== "HEAD");
+    this.writes += writes;
+    this.open.add(request);
+    request.onFinish(() => {
+      this.open.delete(request);
+      if (record.code !== "approval_required") return;
+      this.writes -= writes;
+      this.#held = record;
+    });
+  }
+
+  /** The call's error if a request waits for a person, whatever its module made of that. */
+  whyHeld(): PcxError | undefined {
+    if (!this.#held) return undefined;
+    const { detail = "", approval } = this.#held;
+    if (this.writes === 0) return new UndeliveredError("approval_required", detail, { approval });
+    const warning = "An earlier request of this call was sent, and would be sent again";
+    return new PcxError("approval_required", `${detail}. ${warning}`, { approval });
+  }
+}
+
 /** Puts the requests of tool calls into the pipeline, with the rights of each call's sender. */
 export class ToolTraffic implements HttpPort, MailPort {
   readonly #deps: ToolTrafficDeps;
-  readonly #open = new Map<string, OpenCall & { requests: Set<RequestContext> }>();
+  readonly #open = new Map<string, OpenCall & { requests: CallTraffic }>();
   #mailer: Promise<Mailer> | undefined;
 
   constructor(deps: ToolTrafficDeps) {
@@ -38,13 +70,15 @@ export class ToolTraffic implements HttpPort, MailPort {
 
   /** The call may send for as long as `work` runs. What it leaves open is then cut. */
   async during<T>(call: OpenCall, work: () => Promise<T>): Promise<T> {
-    const requests = new Set<RequestContext>();
+    const requests = new CallTraffic();
     this.#open.set(call.context.id, { ...call, requests });
     try {
       return await work();
+    } catch (error) {
+      throw requests.whyHeld() ?? error;
     } finally {
       this.#open.delete(call.context.id);
-      for (const request of requests) request.abandon();
+      for (const request of requests.open) request.abandon();
     }
   }
 
@@ -93,20 +127,19 @@ export class ToolTraffic implements HttpPort, MailPort {
             outsideApproval(context, permit, request) ?? outsideOperation(spec, request) ?? outsideGrant(spec, permit);
           return fault ? overrule(permit, fault) : permit;
         },
-        onBegin(request) {
-          requests.add(request);
-          request.onFinish(() => requests.delete(request));
-        },
+        toolCall: { deadline: context.deadline, isStep: context.sender.kind === "workflow" && requests.writes === 0 },
+        onBegin: (request) => requests.add(request),
       },
     };
   }
 }
 
-/** A module on a connection lends its sender that connection, and no other. The sender's limits still hold. */
+/** A module on a connection lends its sender that connection, and no other. The sender's limits and `confirm` rules still hold. */
 function withRightsFor({ source }: ModuleSpec, context: CallContext): CallContext {
   if (!("connection" in source) || !context.origin) return context;
   const { limits, perHost, models } = context.origin.rights;
-  const rights = { limits, perHost, models, connections: [source.connection] };
+  const confirm = confirmRulesOn(context.origin.rights, source.connection);
+  const rights = { limits, perHost, models, connections: [{ name: source.connection, confirm }] };
   return { ...context, origin: { ...context.origin, rights } };
 }
 

@@ -11,6 +11,7 @@ export interface Gauges {
   interceptedTunnels(): number;
   readonly maxSockets: number;
   heldBytes(): number;
+  heldRequests(): number;
 }
 
 interface Count {
@@ -32,6 +33,7 @@ export class GatewayMetrics {
   readonly #interceptions = { opened: 0, failed: 0 };
   readonly #grpcCalls: Counter;
   readonly #jwtChecks: Counter;
+  readonly #confirmed: Counter;
   readonly #bytes = { request: 0, reply: 0 };
   readonly #latency = { counts: LATENCY_BOUNDS_MS.map(() => 0), sumMs: 0 };
 
@@ -90,6 +92,12 @@ export class GatewayMetrics {
       labelNames: ["code"],
       registers,
     });
+    gauge("pcx_gateway_held_requests", "Requests that are held until a person answers.", gauges.heldRequests);
+    this.#confirmed = new Counter({
+      name: "pcx_gateway_confirmed_requests_total",
+      help: "Requests that went ahead on a person's yes.",
+      registers,
+    });
     gauge("pcx_gateway_open_requests", "Requests, streams and tunnels that are open.", gauges.openRequests);
     gauge("pcx_gateway_open_sockets", "Callers' and upstreams' sockets that are open.", gauges.openSockets);
     gauge("pcx_gateway_max_sockets", "The sockets that the limit on descriptors allows.", () => gauges.maxSockets);
@@ -122,6 +130,10 @@ export class GatewayMetrics {
 
   countJwtCheck(code: string): void {
     this.#jwtChecks.inc({ code });
+  }
+
+  countConfirmed(): void {
+    this.#confirmed.inc();
   }
 
   countInterception(opened: boolean): void {

@@ -10,6 +10,7 @@ export const MAX_LOGGED_PATH_LENGTH = 2048;
 
 const VERDICT_BY_CODE: Partial<Record<Fault["code"], TrafficRecord["verdict"]>> = {
   denied: "denied",
+  approval_required: "denied",
   rate_limited: "limited",
   overloaded: "limited",
   invalid: "invalid",
@@ -46,6 +47,7 @@ export function noteFault(record: TrafficRecord, fault: Fault): void {
   record.verdict = VERDICT_BY_CODE[fault.code] ?? record.verdict;
   record.rule = fault.rule ?? record.rule;
   record.address = fault.address ?? record.address;
+  if (fault.approval) record.approval = fault.approval;
   if (fault.addresses) record.addresses = [...fault.addresses];
 }
 
@@ -101,7 +103,7 @@ export class TrafficLog {
     this.#metrics.count(record);
     if (record.verdict === "denied") return this.#outbox.addDurably("refusals", record, { patient });
 
-    const uneventful = record.verdict === "allowed" && record.code === undefined && !record.masked;
+    const uneventful = record.verdict === "allowed" && record.code === undefined && !record.masked && !record.approval;
     if (uneventful && this.sample < 1) {
       if (Math.random() >= this.sample) return undefined;
       record.sample = this.sample;

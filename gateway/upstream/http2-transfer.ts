@@ -69,7 +69,8 @@ export class Http2Transfer implements SessionWaiter {
       // Node ends a stream in order before it resets it. Waiting for trailers keeps a cut body from looking whole.
       const stream = session.request(this.#fields(), { endStream: body === null, waitForTrailers: isStream(body) });
       this.#open = { session, stream };
-      this.#mayResend = session.mayBeStale && IDEMPOTENT_METHODS.has(method) && !this.#hasResent;
+      this.#mayResend =
+        session.mayBeStale && !this.#request.isSentOnce && IDEMPOTENT_METHODS.has(method) && !this.#hasResent;
       this.#observer.onSending(session.address);
       this.#listenTo(stream);
       this.#sendBody(stream);

@@ -33,6 +33,8 @@ export interface UpstreamRequest {
   readonly target: string;
   readonly headers: RawHeaders;
   readonly body: Body;
+  /** A person approved one request, so it is not sent again even if its method allows that. */
+  readonly isSentOnce?: boolean;
   readonly wantsWebSocket: boolean;
 }
 
@@ -178,7 +180,9 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
       this.#giveBack();
       return;
     }
-    const maySendAgain = this.#isWritten ? this.#metStaleSocket(error) : this.#metClosedSocket(error);
+    const maySendAgain = this.#isWritten
+      ? !this.#request.isSentOnce && this.#metStaleSocket(error)
+      : this.#metClosedSocket(error);
     this.#connection?.destroy();
     this.#connection = undefined;
     if (this.#isCancelled) return;

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { AgentView } from "../../proto/agent/port.ts";
 import { type AgentSpec, DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import type { Ask } from "../../proto/api/approvals.ts";
+import type { CallerSpec } from "../../proto/config/caller.ts";
 import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
@@ -11,7 +12,7 @@ import type { Store } from "../core/store/store.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 import { ownedByFile } from "../core/store/transaction.ts";
 import { endApprovals, existingAgent, putAgent, subjectOf, viewOfAgent } from "./documents.ts";
-import { type CreatorRights, exceeds, spelledOut } from "./excess.ts";
+import { exceeds, spelledOut } from "./excess.ts";
 import { withPreset } from "./presets.ts";
 import { targetsOf } from "./principal.ts";
 
@@ -91,7 +92,8 @@ export class AgentDefinitions {
   }
 }
 
-function makerOf({ workspace, principal: { sender, rights } }: Actor, documents: Documents): CreatorRights {
+/** An agent that makes another is also held to its own `confirm`. */
+function makerOf({ workspace, principal: { sender, rights } }: Actor, documents: Documents): CallerSpec {
   if (sender.kind !== "agent") return rights;
   const own = documents.get("agent", workspace, sender.name)?.active;
   return { ...rights, confirm: own ? own.confirm : ["*"] };
@@ -102,12 +104,18 @@ function asksOf(spec: AgentSpec): Ask[] {
   const connections = spec.connections
     ?.map(spelledOut)
     .map(({ name, allow }) => (allow ? `${name}, for ${allow.join(" or ") || "nothing"}` : name));
+  const confirmed = spec.connections
+    ?.map(spelledOut)
+    .flatMap(({ name, confirm = [] }) =>
+      confirm.map((rule) => `${typeof rule === "string" ? rule : rule.rule} on the connection ${name}`),
+    );
   const { steps, tokens, time } = { ...DEFAULT_LIMITS, ...spec.limits };
   const outside = [...each("use the connection", connections), ...each("reach the host", spec.hosts)];
   return [
     `ask the model ${spec.model}, for up to ${steps} steps, ${tokens} tokens and ${time} a turn`,
     ...each("call", spec.tools),
     ...each("wait for a person's yes before each call of", spec.confirm),
+    ...each("wait for a person's yes before each", confirmed),
     ...outside,
     ...(spec.models ? [`use only these models on its connections: ${spec.models.join(", ") || "none"}`] : []),
     ...each("never reach the host", spec.denyHosts),

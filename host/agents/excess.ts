@@ -1,22 +1,20 @@
 /** Whether an agent could do something that its creator cannot. When in doubt, the answer is yes. */
 
+import { isDeepStrictEqual } from "node:util";
 import { HostRules } from "../../access/host-rules.ts";
 import { allowsModel, matchesAny } from "../../access/name-rules.ts";
 import { rightsOfCaller } from "../../access/rights.ts";
 import { matchesName } from "../../access/wildcards.ts";
 import type { AgentSpec } from "../../proto/agent/spec.ts";
-import type { CallerSpec, RightsSpec } from "../../proto/config/caller.ts";
+import { type CallerSpec, confirmedTool, type RightsSpec } from "../../proto/config/caller.ts";
 import { parseHostRule } from "../../proto/config/rule-syntax.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import { connectionOf } from "./principal.ts";
 
 type ConnectionRight = NonNullable<RightsSpec["connections"]>[number];
 
-/** An agent that makes another is also held to its own `confirm`. */
-export type CreatorRights = CallerSpec & Pick<AgentSpec, "confirm">;
-
 /** `targets` are the CONNECTION/MODEL names that the agent's model stands for. */
-export function exceeds(spec: AgentSpec, targets: readonly string[], maker: CreatorRights): boolean {
+export function exceeds(spec: AgentSpec, targets: readonly string[], maker: CallerSpec): boolean {
   const has = rightsOfCaller(maker);
   const { connections = [], hosts = [], skills = [] } = spec;
   const tools = [...(spec.tools ?? []), ...(skills.length > 0 ? ["skills.read"] : [])];
@@ -29,7 +27,10 @@ export function exceeds(spec: AgentSpec, targets: readonly string[], maker: Crea
   const isAsNarrow =
     (hosts.length === 0 || includesAll(spec.denyHosts, has.denyHosts)) &&
     (connections.length === 0 || !has.models || (spec.models !== undefined && includesAll(has.models, spec.models))) &&
-    covers(spec.confirm?.map(shortName), maker.confirm?.map(shortName)) &&
+    covers(spec.confirm?.map(shortName), maker.confirm?.map(confirmedTool).map(shortName)) &&
+    // An agent's `confirm` names no approvers.
+    !maker.confirm?.some((entry) => typeof entry !== "string" && entry.approvers) &&
+    keepsConfirmRules(spec, targets, maker) &&
     // An agent's requests count against no caller's limits.
     !(maker.limits ?? maker.perHost);
   return !(isWithin && isAsNarrow);
@@ -43,6 +44,21 @@ function covers(outer: readonly string[] = [], inner: readonly string[] = []): b
 function includesAll(outer: readonly string[] = [], inner: readonly string[] = []): boolean {
   const known = new Set(outer);
   return inner.every((each) => known.has(each));
+}
+
+/** Its model is asked with none of its own entries, and its hosts could lead to a connection's address. */
+function keepsConfirmRules(
+  { connections = [], hosts = [] }: AgentSpec,
+  targets: readonly string[],
+  maker: CallerSpec,
+): boolean {
+  const own = connections.map(spelledOut);
+  return (maker.connections ?? []).map(spelledOut).every(({ name, confirm = [] }) => {
+    if (confirm.length === 0) return true;
+    if (targets.some((target) => matchesName(name, connectionOf(target)))) return false;
+    const mayReach = hosts.length > 0 || own.some((right) => right.name.includes("*") || matchesName(name, right.name));
+    return !mayReach || own.some((right) => right.name === name && isDeepStrictEqual(right.confirm, confirm));
+  });
 }
 
 export function spelledOut(right: ConnectionRight): Exclude<ConnectionRight, string> {

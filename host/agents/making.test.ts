@@ -2,14 +2,15 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { AgentView } from "../../proto/agent/port.ts";
+import type { CallerSpec } from "../../proto/config/caller.ts";
 import { having, resultsOf, startAgents } from "../../testkit/agents.ts";
 import { clientOf, TOKEN } from "../../testkit/pcx.ts";
 import { refusal } from "../../testkit/workflows.ts";
-import { type CreatorRights, exceeds } from "./excess.ts";
+import { exceeds } from "./excess.ts";
 
 const model = "script/obedient";
 
-test.each<[object, CreatorRights, CreatorRights]>([
+test.each<[object, CallerSpec, CallerSpec]>([
   [{ tools: ["board.*"] }, { tools: ["board.list*"] }, { tools: ["post-cortex.board.*"] }],
   [{ tools: ["*"] }, { tools: ["*.*"] }, { role: "admin" }],
   [{ skills: ["a"] }, {}, { tools: ["skills.read"] }],
@@ -34,9 +35,20 @@ test.each<[object, CreatorRights, CreatorRights]>([
     { hosts: ["*"], denyHosts: ["a.test"] },
   ],
   [{ confirm: ["mail.send"] }, { confirm: ["mail.*"] }, { confirm: ["mail.send"] }],
+  [
+    { confirm: ["mail.send"] },
+    { confirm: [{ tool: "mail.send", approvers: ["ann"] }] },
+    { confirm: [{ tool: "mail.send" }] },
+  ],
+  [{}, { connections: [{ name: "script", confirm: ["POST /**"] }] }, {}],
+  [
+    { connections: [{ name: "api", confirm: ["POST /a"] }] },
+    { connections: ["script", { name: "api", confirm: ["POST /**"] }] },
+    { connections: ["script", { name: "api", confirm: ["POST /a"] }] },
+  ],
   [{}, { limits: { rate: "1/s" } }, {}],
 ])("%j is more than %j has, and within %j", (spec, lacking, holding) => {
-  const by = (maker: CreatorRights): boolean =>
+  const by = (maker: CallerSpec): boolean =>
     exceeds({ model, ...spec }, [model], { connections: ["script"], ...maker });
   expect([by(lacking), by(holding)]).toEqual([true, false]);
 });

@@ -12,6 +12,7 @@ const Problem = z.object({
   title: z.string(),
   status: z.number(),
   code: z.enum(FAILURE_CODES),
+  approval: z.string().optional().describe("The question that a `confirm` rule asked about the call."),
   detail: z.string(),
   requestId: z.string(),
   result: z.looseObject({}).optional().describe("If an MCP server's tool reported the error: its whole result."),

@@ -1,4 +1,5 @@
 import type { Directory } from "../../access/directory.ts";
+import { Confirmer } from "../../confirm/confirmer.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Fleet } from "../../mesh/presence.ts";
@@ -38,6 +39,7 @@ export class Modules {
   readonly catalog: Catalog;
   readonly toolLists: ToolLists;
   readonly placement: Placement;
+  readonly confirmer: Confirmer;
   readonly calls: Calls;
   readonly callerCalls: CallerCalls;
   readonly #remoteLists: RemoteLists;
@@ -64,7 +66,16 @@ export class Modules {
     this.toolLists = new ToolLists(store, fleet, catalog);
     const remoteLists = new RemoteLists({ lists: this.toolLists, catalog, askGateway: askRunner });
     this.catalog = new Catalog(store, builtIns, askAbout);
-    this.calls = new Calls({ name, catalog: this.catalog, remoteLists, placement, outbox, tracer });
+    this.confirmer = new Confirmer(mesh, store.documents, store.keyring);
+    this.calls = new Calls({
+      name,
+      catalog: this.catalog,
+      confirmer: this.confirmer,
+      remoteLists,
+      placement,
+      outbox,
+      tracer,
+    });
     this.callerCalls = new CallerCalls(this.calls, directory);
     this.#remoteLists = remoteLists;
     this.#mesh = mesh;

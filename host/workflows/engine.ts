@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import type { Directory } from "../../access/directory.ts";
+import type { QuestionStore } from "../../confirm/question-store.ts";
 import type { EventQueue } from "../../mesh/events.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { logFailures } from "../../mesh/pacing.ts";
@@ -226,6 +227,10 @@ export class Engine implements RunDeps {
       () => this.#scheduler.route(command),
       (error) => Date.now() < deadline && !this.#draining && !hasCode(error, "overloaded"),
     );
+  }
+
+  get heldRequests(): QuestionStore {
+    return this.#deps.modules.confirmer.questions;
   }
 
   async post(question: Approval): Promise<void> {

@@ -1,3 +1,4 @@
+import type { Question } from "../../confirm/question.ts";
 import type { Stop } from "../../mesh/mesh.ts";
 import { logFailures, repeatEvery } from "../../mesh/pacing.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
@@ -89,6 +90,16 @@ export class Workflows {
       this.#opened = undefined;
       throw error;
     });
+  }
+
+  /** Tells the run whose step waits for this question. If that fails, the run finds the answer by itself, later. */
+  wake({ id: approval, run }: Question): void {
+    if (run === undefined) return;
+    this.engine()
+      .then((engine) => engine.send({ do: "wake", run, approval }))
+      .catch((error: unknown) =>
+        this.#deps.log.warn({ run, approval }, `a run was not told of its answer: ${messageOf(error)}`),
+      );
   }
 
   /** Checks a manifest's workflows, and gives their part of the commit that applies it. */

@@ -1,7 +1,7 @@
 /** What a person is asked to decide, as the API shows it. */
 import { z } from "zod";
 import { Approvers } from "../config/approvers.ts";
-import { numeric } from "../fields.ts";
+import { numeric, PositiveWait, Wait } from "../fields.ts";
 import { Effect } from "../module/declaration.ts";
 
 export const Ask = z.object({
@@ -10,7 +10,7 @@ export const Ask = z.object({
 });
 export type Ask = z.infer<typeof Ask>;
 
-const KINDS = ["workflow", "module", "tool-list", "agent", "step", "call", "restore"] as const;
+const KINDS = ["workflow", "module", "tool-list", "agent", "step", "call", "request", "restore"] as const;
 const STATUSES = ["pending", "approved", "rejected", "withdrawn", "superseded", "expired"] as const;
 
 export const Approval = z.object({
@@ -19,11 +19,11 @@ export const Approval = z.object({
   kind: z
     .string()
     .describe(
-      "What asks: `workflow` for what it may call, `module` for a version of a custom one, `tool-list` for an MCP server, `agent` for its definition, `step` for one run's question, `call` for one call of an agent, or `restore` for a workflow's restored runs or schedule.",
+      "What asks: `workflow` for what it may call, `module` for a version of a custom one, `tool-list` for an MCP server, `agent` for its definition, `step` for one run's question, `call` for one tool call, `request` for one request that a `confirm` rule holds, or `restore` for a workflow's restored runs or schedule.",
     ),
   subject: z.string().describe("In whose name it is asked."),
   status: z.enum(STATUSES),
-  hash: z.string().describe("The SHA-256 of the kind, the subject, `asks` and `detail`."),
+  hash: z.string().describe("Of all that is asked, which never changes."),
   asks: z.array(Ask),
   added: z.array(Ask).describe("Asked now, and not in the approval `previous`."),
   removed: z.array(Ask).describe("In that approval, and no longer asked."),
@@ -39,6 +39,7 @@ export const Approval = z.object({
   decidedBy: z.string().optional(),
   decidedAt: z.string().optional(),
   comment: z.string().optional(),
+  usedAt: z.string().optional().describe("When the one request or call that this yes was for went ahead."),
 });
 export type Approval = z.infer<typeof Approval>;
 
@@ -62,6 +63,8 @@ export type Decision = z.infer<typeof Decision>;
 
 export const ApprovalPolicy = z.strictObject({
   secondPerson: z.boolean().optional().describe("Nobody may approve what they themselves asked for."),
+  hold: Wait.optional().describe("How long a request that needs a yes is held before it gets 403. Default: 30s."),
+  expires: PositiveWait.optional().describe("How long the question of a `confirm` rule stays open. Default: 24h."),
   approvers: z
     .partialRecord(z.enum(KINDS), Approvers)
     .optional()

@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { AddressRange, checkedText, keyword, listOf, NamePattern } from "../fields.ts";
 import { Budgets, ModelPattern } from "../models/spec.ts";
-import { AllowRule } from "./connection.ts";
+import { Approvers } from "./approvers.ts";
+import { AllowRule, ConfirmRule } from "./connection.ts";
 import { Identities } from "./identities.ts";
 import { Limits } from "./limits.ts";
 import { parseHostRule } from "./rule-syntax.ts";
@@ -10,7 +11,16 @@ export const HostPattern = checkedText((text) =>
   parseHostRule(text) ? undefined : `"${text}" is not a host pattern, such as *.example.org or api.example.org:8443`,
 );
 
-const ConnectionRight = z.union([NamePattern, z.strictObject({ name: NamePattern, allow: listOf(AllowRule) })]);
+const ConnectionRight = z.union([
+  NamePattern,
+  z.strictObject({ name: NamePattern, allow: listOf(AllowRule), confirm: listOf(ConfirmRule) }),
+]);
+
+const ToolConfirm = z.union([NamePattern, z.strictObject({ tool: NamePattern, approvers: Approvers.optional() })]);
+
+export function confirmedTool(entry: z.infer<typeof ToolConfirm>): string {
+  return typeof entry === "string" ? entry : entry.tool;
+}
 
 /** What a sender may reach. A list that is left out is empty. */
 export const RightsSpec = z.strictObject({
@@ -47,6 +57,7 @@ export const CallerSpec = RightsSpec.extend({
     .optional()
     .describe("`report` logs what `hosts` would refuse, and lets it pass."),
   intercept: Intercept,
+  confirm: listOf(ToolConfirm).describe("Tools that wait for a person's yes on each call."),
   limits: CallerLimits.optional(),
   perHost: Limits.optional().describe("Limits for each target host."),
   budget: Budgets.optional(),

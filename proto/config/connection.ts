@@ -4,6 +4,7 @@ import { HOP_BY_HOP_HEADERS, PROXY_HEADERS } from "../http.ts";
 import { CloudKeys, PROVIDER_URLS, Provider } from "../models/providers.ts";
 import { Budgets, ModelPattern, Prices } from "../models/spec.ts";
 import { check } from "../validation.ts";
+import { Approvers } from "./approvers.ts";
 import {
   AwsKeys,
   EMPTY_SCOPE,
@@ -30,6 +31,9 @@ export const MAX_FIXED_HEADERS = 20;
 export const AllowRule = checkedText((text) =>
   parsePathRule(text) ? undefined : `"${text}" is not a rule; write a method and a path, such as "GET /repos/**"`,
 );
+
+export const ConfirmRule = z.union([AllowRule, z.strictObject({ rule: AllowRule, approvers: Approvers.optional() })]);
+export type ConfirmRule = z.infer<typeof ConfirmRule>;
 
 const HeaderName = checkedText((name) => {
   if (!/^[!#$%&'*+.^`|~\w-]{1,100}$/.test(name)) return `"${name}" is not a header name`;
@@ -112,6 +116,7 @@ const ConnectionKeys = z.strictObject({
     "Variables that hold a placeholder for the key under `pcx exec`. Default: those of a provider's SDKs, or of AWS's.",
   ),
   allow: listOf(AllowRule).describe("Methods and paths below `url`. Default: all, or for a provider its model calls."),
+  confirm: listOf(ConfirmRule).describe("Requests that wait for a person's yes, written as in `allow`."),
   intercept: z.boolean().optional().describe("Whether requests through the proxy to `url` get its key. Default: true."),
   limits: Limits.optional(),
   private: listOf(AddressRange).describe("Inside ranges that this connection alone may reach."),

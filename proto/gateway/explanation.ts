@@ -21,7 +21,7 @@ export type ExplainQuery = z.infer<typeof ExplainQuery>;
 
 /** What the gateway would decide. */
 export const Explanation = z.object({
-  verdict: z.enum(["allowed", "denied", "reported", "failed"]),
+  verdict: z.enum(["allowed", "held", "denied", "reported", "failed"]),
   caller: z.string().optional(),
   connection: z.string().optional(),
   host: z.string().optional(),

@@ -37,7 +37,9 @@ export interface Reply {
 }
 
 export const replySchema: z.ZodType<Reply> = z.object({
-  failure: z.object({ code: z.enum(FAILURE_CODES), detail: z.string() }).optional(),
+  failure: z
+    .object({ code: z.enum(FAILURE_CODES), detail: z.string(), approval: z.string().max(KiB).optional() })
+    .optional(),
   undelivered: z.boolean().optional(),
   log: z
     .array(

@@ -29,6 +29,7 @@ export const TrafficRecord = z.object({
   addresses: z.array(z.string()).optional().describe("Every answer for a refused name."),
   verdict: z.enum(["allowed", "denied", "reported", "limited", "invalid"]),
   rule: z.string().optional().describe("What decided."),
+  approval: z.string().optional().describe("The question that a `confirm` rule asked about it."),
   status: z.number(),
   grpcStatus: z.enum(GRPC_STATUSES).optional().describe("How a gRPC call ended."),
   code: z.enum(FAILURE_CODES).optional().describe("Set when pcx, not the upstream, ended the request."),

@@ -9,7 +9,7 @@ import { STEP_KINDS, WorkflowSource } from "./format.ts";
 
 const AnyJson = z.unknown() as z.ZodType<Json>;
 const AnyObject = z.custom<JsonObject>(isObject, "must be a JSON object").meta({ type: "object" });
-const Failure = z.object({ code: z.enum(FAILURE_CODES), detail: z.string() });
+const Failure = z.object({ code: z.enum(FAILURE_CODES), detail: z.string(), approval: z.string().optional() });
 const Key = z.string().min(1).max(200);
 
 const OPEN = ["pending", "running", "waiting"] as const;

@@ -4,6 +4,7 @@ Kind = Literal[
     "invalid",
     "unauthenticated",
     "denied",
+    "approval_required",
     "not_found",
     "conflict",
     "too_large",

@@ -1,5 +1,7 @@
 import type { Caller } from "../../../proto/api/admin.ts";
+import type { ConfirmRule } from "../../../proto/config/connection.ts";
 import { type InputField, ONE_PER_LINE, splitLines } from "../../forms/fields.ts";
+import { confirmLine, parseConfirmLine } from "../common-fields.ts";
 
 type ConnectionRights = NonNullable<Caller["connections"]>;
 
@@ -10,20 +12,30 @@ const NOTHING = "(nothing)";
 export function connectionLines(rights: ConnectionRights): string[] {
   return rights.flatMap((right) => {
     if (typeof right === "string") return right;
-    if (!right.allow) return right.name;
-    return (right.allow.length > 0 ? right.allow : [NOTHING]).map((rule) => `${right.name} ${rule}`);
+    const { name, allow, confirm = [] } = right;
+    const allowed = allow ? (allow.length > 0 ? allow : [NOTHING]).map((rule) => `${name} ${rule}`) : [name];
+    return [...allowed, ...confirm.map((rule) => `${name} confirm ${confirmLine(rule)}`)];
   });
 }
 
 function parseConnectionLines(text: string): ConnectionRights {
-  const whole: string[] = [];
-  const rulesByName = new Map<string, string[]>();
+  const whole = new Set<string>();
+  const entries = new Map<string, { allow: string[]; confirm?: ConfirmRule[] }>();
   for (const line of splitLines(text)) {
-    const [, name = line, rule] = /^(\S+)\s+(.+)$/.exec(line) ?? [];
-    if (rule === undefined) whole.push(name);
-    else rulesByName.set(name, (rulesByName.get(name) ?? []).concat(rule === NOTHING ? [] : rule));
+    const [, name = line, confirms, rule] = /^(\S+)\s+(confirm\s+)?(.+)$/.exec(line) ?? [];
+    if (rule === undefined) {
+      whole.add(name);
+      continue;
+    }
+    const entry = entries.get(name) ?? { allow: [] };
+    if (confirms) entry.confirm = [...(entry.confirm ?? []), parseConfirmLine(rule)];
+    else if (rule !== NOTHING) entry.allow.push(rule);
+    entries.set(name, entry);
   }
-  return [...whole, ...Array.from(rulesByName, ([name, allow]) => ({ name, allow }))];
+  const narrowed = Array.from(entries, ([name, { allow, confirm }]) =>
+    confirm && whole.delete(name) ? { name, confirm } : { name, allow, ...(confirm && { confirm }) },
+  );
+  return [...whole, ...narrowed];
 }
 
 export const MAIN_RIGHTS: InputField[] = [

@@ -13,6 +13,7 @@ import { ActionButton } from "../../ui/dialog.tsx";
 import { curlCommand } from "../../ui/format.ts";
 import { Facts, Page, Section } from "../../ui/page.tsx";
 import { Loaded } from "../../ui/states.tsx";
+import { confirmLine } from "../common-fields.ts";
 import {
   describeBudget,
   describeLimits,
@@ -81,6 +82,7 @@ function Settings({ of }: { of: Connection }): ReactNode {
         Protocol: of.http2 && "HTTP/2",
         "Placeholder variables": listed(of.env),
         "Allowed requests": !isMail && listed(of.allow, provider ? "Model calls" : "All"),
+        "Confirmed by a person": listed(of.confirm?.map(confirmLine)),
         "Inside addresses": listed(of.private, "None"),
         Sender: of.from,
         "Other senders": listed(mail?.senders),

@@ -1,9 +1,10 @@
 import type { Connection } from "../../../proto/api/admin.ts";
+import type { ConfirmRule } from "../../../proto/config/connection.ts";
 import type { Provider } from "../../../proto/models/providers.ts";
 import type { Price } from "../../../proto/models/spec.ts";
 import { parseObject } from "../../../proto/module/json.ts";
-import { type Field, type InputField, type ListField, NUMBER, ONE_PER_LINE } from "../../forms/fields.ts";
-import { BUDGET, limitFields } from "../common-fields.ts";
+import { type Field, type InputField, type ListField, NUMBER, ONE_PER_LINE, splitLines } from "../../forms/fields.ts";
+import { BUDGET, confirmLine, limitFields, parseConfirmLine } from "../common-fields.ts";
 import { CREDENTIALS } from "./credentials.ts";
 
 export const PROVIDERS: Readonly<Record<Provider, string>> = {
@@ -22,6 +23,16 @@ const ALLOW: InputField = {
   label: "Allowed requests",
   hint: "One rule a line, such as GET /repos/**. Default: all.",
   ...ONE_PER_LINE,
+};
+const CONFIRM: InputField = {
+  path: "confirm",
+  label: "Requests that a person confirms",
+  hint: "One rule a line, such as DELETE /** or POST /refunds by finance, ada",
+  control: "lines",
+  codec: {
+    format: (rules: ConfirmRule[]) => rules.map(confirmLine).join("\n"),
+    parse: (text) => splitLines(text).map(parseConfirmLine),
+  },
 };
 const INSIDE: InputField = {
   path: "private",
@@ -124,7 +135,7 @@ export const KINDS = {
     label: "HTTP API",
     endpoint: [{ path: "url", label: "URL", required: true, hint: "Every request goes below it." }],
     credentials: [...Object.keys(CREDENTIALS), "none"],
-    rules: [ALLOW, INSIDE, INTERCEPT, PROTOCOL],
+    rules: [ALLOW, CONFIRM, INSIDE, INTERCEPT, PROTOCOL],
   },
   model: {
     label: "Model provider",
@@ -147,6 +158,7 @@ export const KINDS = {
       { path: "drop", label: "Also left out", hint: "Request keys and beta flags, one a line.", ...ONE_PER_LINE },
       { path: "keep", label: "Never left out", hint: "Those to send to a cloud after all.", ...ONE_PER_LINE },
       { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
+      CONFIRM,
       INSIDE,
       INTERCEPT,
       PROTOCOL,
@@ -176,6 +188,7 @@ export const KINDS = {
         control: { "": "TLS", no: "None: an inside relay, with no credential" },
         codec: { format: (starttls: boolean) => (starttls ? "" : "no"), parse: () => false },
       },
+      { ...CONFIRM, label: "Mail that a person confirms", hint: "For every mail, write POST /" },
       { path: "mail.attempts", label: "Attempts", placeholder: "3", codec: NUMBER },
       { path: "mail.ehlo", label: "EHLO name", hint: "Default: the machine's full name, or the sender's domain." },
     ],

@@ -57,6 +57,8 @@ export class Attempt implements Downstream, FallbackPosition {
   isPassedOn(): boolean {
     const { parent, targets } = this.#route;
     if (!this.#call || parent.finished || this.#misses.length + 1 === targets.length) return false;
+    // A request that waits for a person, or that one refused, must not go to the next provider instead.
+    if (this.#context.record.approval && this.#context.record.verdict === "denied") return false;
     if (REQUEST_AT_FAULT.has(this.#meter?.status) && this.#meter?.reading.problem?.kind !== "no_credit") return false;
     return this.#deps.policy.whyRevoked(parent.principal) === undefined;
   }

@@ -1,5 +1,6 @@
 import { Approval, ApprovalQuery, Decision } from "../../../proto/api/approvals.ts";
 import type { Approvals, Verb } from "../../core/approvals/approvals.ts";
+import { asShownTo } from "../../core/approvals/held-requests.ts";
 import { type Route, route } from "../route.ts";
 import { listOf } from "./resources.ts";
 
@@ -24,7 +25,9 @@ export function approvalRoutes(approvals: Approvals): Route[] {
       needs: "person",
       query: ApprovalQuery,
       reply: listOf(Approval),
-      answer: async ({ workspace, query }) => ({ items: await approvals.list(workspace, query) }),
+      answer: async ({ identity, workspace, query }) => ({
+        items: (await approvals.list(workspace, query)).map((approval) => asShownTo(identity, approval)),
+      }),
     }),
     route({
       id: "approval.get",
@@ -33,7 +36,7 @@ export function approvalRoutes(approvals: Approvals): Route[] {
       summary: "Show a request, with its difference from what was approved before",
       needs: "person",
       reply: Approval,
-      answer: ({ workspace, name }) => approvals.get(workspace, name),
+      answer: async ({ identity, workspace, name }) => asShownTo(identity, await approvals.get(workspace, name)),
     }),
     decision("approve", "Approve a pending request"),
     decision("reject", "Reject a pending request. What was approved before stays in force"),

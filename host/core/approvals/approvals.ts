@@ -1,6 +1,7 @@
 import type { Identity } from "../../../access/directory.ts";
 import type { EventQueue } from "../../../mesh/events.ts";
 import type { Approval, ApprovalQuery, Decision } from "../../../proto/api/approvals.ts";
+import { HELD_PREFIX } from "../../../proto/api/held-request.ts";
 import { approvalDecided } from "../../../proto/events.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { authorOf, requireAccess } from "../auth/identity.ts";
@@ -28,10 +29,12 @@ export interface Questions {
   find(workspace: string, id: string): Promise<Approval | undefined>;
   /** Fails with `notOpen` unless this is the first answer, and in time. */
   answer(question: Approval, status: "approved" | "rejected", verdict: Verdict): Promise<void>;
+  /** Only where a yes waits to be used. */
+  withdraw?(question: Approval, verdict: Verdict): Promise<void>;
 }
 
 export function notOpen({ id, kind, status, decidedBy }: Approval): PcxError {
-  const undecided = kind === "call" ? "ended with its turn" : `is ${status}`;
+  const undecided = kind === "call" && !id.startsWith(HELD_PREFIX) ? "ended with its turn" : `is ${status}`;
   const why = decidedBy ? `is already decided: ${status} by ${decidedBy}` : undecided;
   return new PcxError("conflict", `${id} ${why}, so nothing was changed; \`pcx approvals\` lists what still waits`);
 }
@@ -99,10 +102,13 @@ export class Approvals {
     const source = this.#sourceOf(id);
     if (source) {
       const question = await this.#find(workspace, id);
-      if (status === "withdrawn") throw new PcxError("conflict", `${id} is a question, and its answer is final`);
+      if (status === "withdrawn" && !source.withdraw)
+        throw new PcxError("conflict", `${id} is a question, and its answer is final`);
       this.#requireOpen(question, verb, identity, decision);
       const answered = { ...question, status, ...verdict };
-      await this.#events.publishAround(approvalDecided(answered), () => source.answer(question, status, verdict));
+      await this.#events.publishAround(approvalDecided(answered), async () =>
+        status === "withdrawn" ? source.withdraw?.(question, verdict) : source.answer(question, status, verdict),
+      );
       return answered;
     }
     if (verb === "approve") {

@@ -1,10 +1,9 @@
 import type { DenyFile } from "../../../access/deny-file.ts";
-import { Directory, type Identity } from "../../../access/directory.ts";
+import { Directory, type Identity, nameInFleet } from "../../../access/directory.ts";
 import { digestToken } from "../../../access/tokens.ts";
 import { looksLikeJwt } from "../../../access/workloads/jwt.ts";
 import type { Broadcast } from "../../../mesh/mesh.ts";
 import type { Documents, Named } from "../../../proto/config/documents.ts";
-import { isFromProvider } from "../../../proto/config/oidc.ts";
 import { type Failure, PcxError } from "../../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
 
@@ -35,8 +34,12 @@ export function describeAccess(needed: AccessLevel): string {
   return ACCESS_LEVELS[needed].who;
 }
 
+export function hasAccess(identity: Identity, needed: AccessLevel): boolean {
+  return ACCESS_LEVELS[needed].holds(identity);
+}
+
 export function requireAccess(identity: Identity, needed: AccessLevel): void {
-  if (ACCESS_LEVELS[needed].holds(identity)) return;
+  if (hasAccess(identity, needed)) return;
   throw new PcxError(
     "denied",
     `denied: only ${describeAccess(needed)} may do this, and caller ${identity.caller.name} is not one`,
@@ -44,10 +47,7 @@ export function requireAccess(identity: Identity, needed: AccessLevel): void {
 }
 
 export function authorOf({ caller }: Identity): string {
-  // Someone from the provider is one person, in however many workspaces.
-  return caller.workspace === DEFAULT_WORKSPACE || isFromProvider(caller.name)
-    ? caller.name
-    : `${caller.workspace}/${caller.name}`;
+  return nameInFleet(caller);
 }
 
 export function tokenIn(authorization: string | undefined): string {

@@ -1,4 +1,7 @@
+import type { Confirm } from "../../../access/confirm-rules.ts";
 import { subjectIn } from "../../../access/workloads/id.ts";
+import type { Confirmer } from "../../../confirm/confirmer.ts";
+import type { Question } from "../../../confirm/question.ts";
 import { createListeners } from "../../../mesh/listeners.ts";
 import type { Outbox } from "../../../mesh/outbox.ts";
 import { callOnNode } from "../../../module-rpc/client.ts";
@@ -20,6 +23,7 @@ import type { DescribedEntry } from "../catalog/entry.ts";
 import type { RemoteLists } from "../catalog/mcp-remote-lists.ts";
 import { actorOfCall, type CallChain, type ChainedCall } from "./chain.ts";
 import { type CheckResult, checkCall, modulePrincipal } from "./check.ts";
+import { askingOf, confirmOfTool, noteOfDryRun } from "./confirm.ts";
 import type { Placement } from "./placement.ts";
 import { type CallRecord, keepRecord } from "./record.ts";
 import { endSpan } from "./spans.ts";
@@ -46,6 +50,7 @@ export interface CallsDeps {
   readonly name: string;
   readonly catalog: Catalog;
   readonly remoteLists: Pick<RemoteLists, "recheck">;
+  readonly confirmer: Confirmer;
   readonly placement: Placement;
   readonly outbox: Outbox;
   readonly tracer: Tracer;
@@ -78,10 +83,15 @@ export class Calls {
     this.load.open++;
     try {
       const { module, tool } = await this.#admit(chain, call, record);
-      if (chain.dry && tool.effect !== Effect.READ) record.simulated = true;
-      const output = record.simulated
-        ? (emptyOf(tool.output) as JsonObject)
-        : await this.#deliver(chain, call, module, tool, record);
+      const confirm = call.principal.rights.confirm && confirmOfTool(call.principal, record.tool);
+      let output: JsonObject;
+      if (chain.dry && (tool.effect !== Effect.READ || confirm)) {
+        record.simulated = true;
+        const message = noteOfDryRun(this.#deps.catalog.documents, chain.workspace, record.tool, call.input, confirm);
+        if (message) chain.onLog?.({ level: "warn", message, module: module.spec.name });
+        output = emptyOf(tool.output) as JsonObject;
+      } else if (confirm) output = await this.#deliverConfirmed(chain, call, confirm, record);
+      else output = await this.#deliver(chain, call, module, tool, record);
       keepRecord(this.#deps.outbox, record, startedAt);
       this.load.succeeded++;
       if (span) endSpan(this.#deps.tracer, span, record, startedAt);
@@ -130,6 +140,34 @@ export class Calls {
     }
   }
 
+  async #deliverConfirmed(
+    chain: CallChain,
+    call: ChainedCall,
+    confirm: Confirm,
+    record: CallRecord,
+  ): Promise<JsonObject> {
+    const { confirmer } = this.#deps;
+    let yes: Question;
+    let admitted: CheckResult & { allow: true };
+    try {
+      const terms = { timeLeftMs: chain.deadline - Date.now(), signal: chain.signal };
+      yes = await confirmer.hold(askingOf(chain, call, record.tool, confirm), terms);
+      // The module may have been changed or switched off meanwhile.
+      admitted = await this.#admit(chain, call, record);
+      await confirmer.spend(yes);
+    } catch (error) {
+      const { code, detail, approval } = failureOf(error);
+      throw new UndeliveredError(code, detail, { approval });
+    }
+    record.approval = yes.id;
+    return this.#deliver(chain, call, admitted.module, admitted.tool, record).catch(async (error: unknown) => {
+      // Its request needs a yes too, by its connection's rule, and the repeat must not ask for this one again.
+      if (error instanceof UndeliveredError && error.code === "approval_required")
+        await confirmer.refund(yes).catch(() => {});
+      throw error;
+    });
+  }
+
   async #deliver(
     chain: CallChain,
     call: ChainedCall,
@@ -151,7 +189,9 @@ export class Calls {
         return await run(hooks);
       } catch (error) {
         if (hasCode(error, "denied")) this.#deps.remoteLists.recheck(module);
-        throw error;
+        // A module's own error has only a code and a message.
+        if (!hasCode(error, "approval_required") || error.approval || !record.approval) throw error;
+        throw new PcxError(error.code, error.message, { approval: record.approval });
       } finally {
         hooks.end();
       }
@@ -222,7 +262,8 @@ export class Calls {
           id: `${call.id}.${++nestedCalls}`,
           principal: modulePrincipal(module),
         }).catch((error: unknown) => {
-          record.refusedBelow ||= hasCode(error, "denied");
+          record.refusedBelow ||= hasCode(error, "denied") || hasCode(error, "approval_required");
+          if (hasCode(error, "approval_required")) record.approval = error.approval;
           throw error;
         });
       },

@@ -6,6 +6,7 @@ import type { Catalog } from "../catalog/catalog.ts";
 import { whyUnapproved } from "../catalog/custom-versions.ts";
 import type { DescribedEntry } from "../catalog/entry.ts";
 import type { CallChain, ChainedCall } from "./chain.ts";
+import { whyConfirmIsMisspelt } from "./confirm.ts";
 
 /** No more than a module's usual concurrency, so one that calls itself meets this limit and not its own queue. */
 export const MAX_DEPTH = 8;
@@ -59,7 +60,7 @@ export async function checkCall(catalog: Catalog, chain: CallChain, call: Chaine
       ),
     );
   }
-  const refusal = principal.checkTool?.(moduleName, tool);
+  const refusal = principal.checkTool?.(moduleName, tool) ?? whyConfirmIsMisspelt(principal, module, catalog);
   return refusal ? refuse(refusal) : { allow: true, module, tool };
 }
 

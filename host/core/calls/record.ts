@@ -27,6 +27,7 @@ export interface CallRecord extends Partial<Failure> {
   node?: string | undefined;
   /** It was part of a dry run, and was not delivered. */
   simulated?: true;
+  approval?: string | undefined;
   verdict: "allowed" | "denied";
   /** A gateway, or a nested call, has logged the refusal that ended this call. It is not stored. */
   refusedBelow?: boolean | undefined;
@@ -42,9 +43,10 @@ export function keepRecord(
   const { refusedBelow } = record;
   const ended = Object.assign(record, {
     refusedBelow: undefined,
-    verdict: failure?.code === "denied" ? "denied" : record.verdict,
+    verdict: failure?.code === "denied" || failure?.code === "approval_required" ? "denied" : record.verdict,
     status: failure ? statusOf(failure.code) : 200,
     code: failure?.code,
+    approval: failure?.approval ?? record.approval,
     detail: failure?.detail.slice(0, MAX_DETAIL_LENGTH),
     totalMs: Math.round((performance.now() - startedAt) * 100) / 100,
   });

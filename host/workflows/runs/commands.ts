@@ -15,6 +15,8 @@ export type RunCommand = { readonly run: string } & (
     }
   | { readonly do: "cancel"; readonly by: string; readonly onlyIfHeld?: boolean }
   | { readonly do: "release" }
+  /** The question of a held request has its answer. */
+  | { readonly do: "wake"; readonly approval: string }
   | {
       readonly do: "resume";
       readonly id: string;

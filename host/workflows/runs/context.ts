@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import type { Stop } from "../../../mesh/mesh.ts";
+import { KeyedMutex } from "../../../mesh/pacing.ts";
 import { type Failure, failureOf, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import { MiB } from "../../../proto/units.ts";
@@ -7,7 +8,7 @@ import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { LoadedWorkflow } from "../versions/library.ts";
 import type { Journal } from "./journal.ts";
 import { isOpen, type RunHead, type StepFields, type StepRecord, type StoredValue } from "./state.ts";
-import { KeyedMutex, retryTransient, setAlarm } from "./timing.ts";
+import { retryTransient, setAlarm } from "./timing.ts";
 import { textOfValue } from "./values.ts";
 
 export const MAX_RUN_BYTES = 512 * MiB;
@@ -91,6 +92,7 @@ export class RunContext {
   }
 
   arm(key: string, at: number): void {
+    this.#alarms.get(key)?.stop();
     const stop = setAlarm(at, () => {
       this.#alarms.delete(key);
       this.spawn(async () => this.#hooks.woke(key));
@@ -157,6 +159,6 @@ export class RunContext {
 }
 
 export function shortFailure(error: unknown): Failure {
-  const { code, detail } = failureOf(error);
-  return { code, detail: detail.slice(0, MAX_DETAIL_LENGTH) };
+  const failure = failureOf(error);
+  return { ...failure, detail: failure.detail.slice(0, MAX_DETAIL_LENGTH) };
 }

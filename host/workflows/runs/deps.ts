@@ -1,3 +1,4 @@
+import type { QuestionStore } from "../../../confirm/question-store.ts";
 import type { Approval } from "../../../proto/api/approvals.ts";
 import type { BuiltInEvent } from "../../../proto/events.ts";
 import type { PcxError } from "../../../proto/failure.ts";
@@ -35,6 +36,7 @@ export interface RunDeps {
   publish(event: BuiltInEvent): Promise<void>;
   /** Counts a real run that has just ended. */
   countEnded(status: Status): void;
+  readonly heldRequests: QuestionStore;
   summarize(journal: Journal): Promise<void>;
   /** This host is stopping, and begins no more calls. */
   isDraining(): boolean;

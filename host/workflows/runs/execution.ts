@@ -10,10 +10,11 @@ import { RunContext, shortFailure } from "./context.ts";
 import type { RunDeps } from "./deps.ts";
 import { failureEvent } from "./failure-event.ts";
 import { Graph } from "./graph.ts";
+import { HeldSteps } from "./held-steps.ts";
 import type { Journal } from "./journal.ts";
 import { Rounds } from "./rounds.ts";
 import { Scopes } from "./scope.ts";
-import { isOpen, type RunFields, type StepRecord, splitRound } from "./state.ts";
+import { awaitedApproval, isOpen, type RunFields, type StepRecord, splitRound } from "./state.ts";
 import { ToolSteps } from "./tool-steps.ts";
 import { unlessEnded, WaitingSteps } from "./waiting-steps.ts";
 
@@ -37,6 +38,7 @@ export class Execution {
   readonly #rounds: Rounds;
   readonly #tools: ToolSteps;
   readonly #waits: WaitingSteps;
+  readonly #held: HeldSteps;
   /** Resolves once the list of runs shows what is stored. */
   readonly summarize: () => Promise<void>;
 
@@ -57,6 +59,10 @@ export class Execution {
     this.#rounds = new Rounds(this.#context, this.#scopes, this.#graph, (step, key) => this.#perform(step, key));
     this.#tools = new ToolSteps(this.#context, this.#scopes, deps);
     this.#waits = new WaitingSteps(this.#context, this.#scopes, deps);
+    this.#held = new HeldSteps(this.#context, deps, (key) => {
+      this.#stir();
+      return this.#tools.tryAgain(this.#graph.stepOf(key), key);
+    });
     this.summarize = coalesce(() => journal.flush().then(() => deps.summarize(journal)));
   }
 
@@ -97,7 +103,8 @@ export class Execution {
     this.#goOn(false);
   }
 
-  async execute(command: CommandTo<"cancel" | "signal" | "answer" | "childEnded">): Promise<void> {
+  async execute(command: CommandTo<"cancel" | "signal" | "answer" | "childEnded" | "wake">): Promise<void> {
+    if (command.do === "wake") return this.#held.wake(command.approval);
     const { id } = this.journal;
     if (command.do === "signal" && this.journal.state.signalIds.has(command.id)) return;
     if (command.do === "cancel" && (this.status === "cancelled" || (command.onlyIfHeld && !this.isHeld))) return;
@@ -170,6 +177,10 @@ export class Execution {
   }
 
   #woke(key: string): void {
+    if (awaitedApproval(this.#context.step(key)) !== undefined) {
+      this.#graph.attempt(key, () => this.#held.look(key));
+      return;
+    }
     const step = this.#graph.stepOf(key);
     if (step.kind === "tool") this.#stir();
     this.#graph.attempt(key, async () => {
@@ -242,7 +253,9 @@ export class Execution {
           step: key,
           set: { status: "cancelled", error: { code: "cancelled", detail } },
         });
-      if (inherited || isOpen(status)) this.#waits.follow(key);
+      if (!inherited && !isOpen(status)) continue;
+      this.#waits.follow(key);
+      this.#held.drop(key);
     }
     const failure = failureEvent(this.journal.state, context.version.program);
     if (failure) context.effect("", () => this.#deps.publish(failure));

@@ -3,6 +3,7 @@ import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import { asBuffer, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, State, Stop } from "../../../mesh/mesh.ts";
+import { KeyedMutex } from "../../../mesh/pacing.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
 import { parseJson } from "../../../proto/json.ts";
 import { KiB, MiB, SECOND } from "../../../proto/units.ts";
@@ -16,7 +17,7 @@ import { Journal } from "./journal.ts";
 import { resumption } from "./resume.ts";
 import { type ShardListener, Shards } from "./shards.ts";
 import { isFailure, openKey, shardOf } from "./state.ts";
-import { KeyedMutex, retryTransient, setAlarm } from "./timing.ts";
+import { retryTransient, setAlarm } from "./timing.ts";
 import { textOfValue } from "./values.ts";
 
 export const MAX_OPEN_RUNS = 200_000;

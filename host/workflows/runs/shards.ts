@@ -1,11 +1,11 @@
 import { hash, randomBytes } from "node:crypto";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, Stop, Versioned } from "../../../mesh/mesh.ts";
+import { KeyedMutex } from "../../../mesh/pacing.ts";
 import { NoResponderError } from "../../../mesh/rules.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import { everyUnder } from "./history.ts";
-import { KeyedMutex } from "./timing.ts";
 
 const PROBE_TIMEOUT_MS = 2 * SECOND;
 /** Rounds in a row, a second apart, in which a shard's owner did not answer though the store did. */

@@ -100,6 +100,11 @@ export function isOpen(status: Status | undefined): boolean {
   return status === "running" || status === "waiting";
 }
 
+/** The question that a tool step waits for, if a `confirm` rule holds its request. */
+export function awaitedApproval(step: StepFields | undefined): string | undefined {
+  return step?.status === "waiting" && step.error?.code === "approval_required" ? step.error.approval : undefined;
+}
+
 export function isFailure(status: Status | undefined): boolean {
   return status === "failed" || status === "outcome_unknown";
 }

@@ -48,16 +48,3 @@ export async function inTurn<T>(work: () => T): Promise<T> {
   };
   return work();
 }
-
-/** Runs one piece of work at a time for each key. */
-export class KeyedMutex {
-  readonly #last = new Map<string, Promise<unknown>>();
-
-  take<T>(key: string, work: () => Promise<T>): Promise<T> {
-    const outcome = (this.#last.get(key) ?? Promise.resolve()).then(work);
-    const forget = (): void => void (this.#last.get(key) === settled && this.#last.delete(key));
-    const settled: Promise<void> = outcome.then(forget, forget);
-    this.#last.set(key, settled);
-    return outcome;
-  }
-}

@@ -121,12 +121,22 @@ export class ToolSteps {
   #failed(step: ProgramStep, key: string, cause: unknown, { lines: log, answer }: AttemptLog): void {
     const context = this.#context;
     const { attempts, earlierAttempts, repeatable = false } = context.step(key) as StepRecord;
-    const { code, detail } = failureOf(cause);
+    const { code, detail, approval } = failureOf(cause);
+    if (code === "approval_required" && approval && (repeatable || cause instanceof UndeliveredError)) {
+      const waiting = `it waits for a person, who can say \`pcx approve ${approval}\``;
+      // It looks at once, since the answer may have come before this is recorded.
+      context.set(key, { status: "waiting", wakeAt: Date.now(), error: { code, detail: waiting, approval } }, [
+        note(waiting),
+      ]);
+      return;
+    }
     const mayHaveActed = code === "timeout" && !repeatable;
     const told = mayHaveActed ? `${detail}; it may still have taken effect` : detail;
-    const error = cause instanceof UndeliveredError ? cause : new PcxError(code, told);
-    const followsLostReply = attempts.slice(earlierAttempts).some((each) => isLostReply(each.error?.code));
-    const number = attempts.length - earlierAttempts;
+    const error = cause instanceof UndeliveredError ? cause : new PcxError(code, told, { approval });
+    // An attempt that only asked a person uses up no retry.
+    const tries = attempts.slice(earlierAttempts).filter((each) => each.error?.code !== "approval_required");
+    const followsLostReply = tries.some((each) => isLostReply(each.error?.code));
+    const number = tries.length;
     const delayMs = context.head.dry
       ? undefined
       : retryDelay({ error, number, repeatable, followsLostReply, answer }, step.retry);

@@ -7,7 +7,7 @@ import { durationMs, MiB } from "../../../proto/units.ts";
 import { type Changes, hasEnded, type Run, type RunStep, type RunValues } from "../../../proto/workflow/api.ts";
 import { adviceAmong } from "../language/shapes.ts";
 import { eventsOf, type Journal, readEntries } from "./journal.ts";
-import { isoOf, itemKey, type StoredValue } from "./state.ts";
+import { awaitedApproval, isoOf, itemKey, type StoredValue } from "./state.ts";
 
 /** Of the values that are kept by reference. */
 export const REPLY_BYTES = 64 * MiB;
@@ -92,8 +92,8 @@ export async function viewOfRun(journal: Journal, stepIds: readonly string[], on
       })),
       startedAt: isoOf(record.startedAt),
       endedAt: isoOf(record.endedAt),
-      wakesAt: isoOf(record.wakeAt),
-      approval: question?.id,
+      wakesAt: awaitedApproval(record) ? undefined : isoOf(record.wakeAt),
+      approval: question?.id ?? attempts.findLast((each) => each.error?.approval)?.error?.approval,
       run: child?.id,
       items: isLoop ? items : undefined,
       rounds: rounds.length > 0 ? rounds : undefined,

@@ -1,3 +1,4 @@
+import { KeyedMutex } from "../../../mesh/pacing.ts";
 import type { Approval } from "../../../proto/api/approvals.ts";
 import { hasCode, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
@@ -13,7 +14,7 @@ import type { RunDeps } from "./deps.ts";
 import { questionId } from "./questions.ts";
 import { note, type Scopes } from "./scope.ts";
 import { isoOf, type StepFields, type StepRecord, splitKey } from "./state.ts";
-import { isTransient, KeyedMutex } from "./timing.ts";
+import { isTransient } from "./timing.ts";
 
 export const MAX_QUESTION_LENGTH = 4000;
 export const MAX_UNTAKEN_SIGNALS = 100_000;
