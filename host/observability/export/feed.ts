@@ -8,6 +8,7 @@ import type { ExportDocument, ExportedLog, GapCause } from "../../../proto/telem
 import { MiB, SECOND } from "../../../proto/units.ts";
 import { type Cursor, cursorKey, loadCursor, type Place } from "./cursor.ts";
 import { type Format, formatOf, idOf } from "./formats.ts";
+import { Parcel } from "./parcel.ts";
 import { type Outcome, post } from "./receiver.ts";
 import { type Entry, type Lines, type Source, sourceOf } from "./sources.ts";
 
@@ -22,15 +23,6 @@ const MAX_READS_A_ROUND = 64;
 const SLICE_MS = 2;
 /** Slowly, so that few requests pass the size that a receiver takes. */
 const GROWTH = 1.125;
-
-/** The records of one request. */
-interface Parcel {
-  readonly records: string[];
-  characters: number;
-  /** As it is stored. */
-  firstLine: string;
-  end: Place;
-}
 
 /** Sends one log of one export. Each round starts from the cursor, which moves only past what the receiver has accepted. */
 export class Feed {
@@ -103,14 +95,14 @@ export class Feed {
     const { first, last } = await this.#source.span();
     this.#skipExpired(first);
     const [from, fromIndex] = this.#cursor.next;
-    const sending: [Parcel, Promise<Outcome>][] = [];
-    for await (const parcel of this.#parcelsUpTo(last)) {
-      if (sending.push([parcel, this.#send(parcel)]) >= this.#maxOpen) break;
+    const sending: [Parcel, Place, Promise<Outcome>][] = [];
+    for await (const [parcel, end] of this.#parcelsUpTo(last)) {
+      if (sending.push([parcel, end, this.#send(parcel)]) >= this.#maxOpen) break;
     }
-    await Promise.all(sending.map(([, outcome]) => outcome));
+    await Promise.all(sending.map(([, , outcome]) => outcome));
 
     this.#maxOpen = 1;
-    for (const [parcel, sent] of sending) {
+    for (const [parcel, end, sent] of sending) {
       const outcome = await sent;
       if (outcome.kind === "failed") return this.#waitAfter(outcome);
       if (outcome.kind === "refused") {
@@ -119,8 +111,8 @@ export class Feed {
         return 0;
       }
       if (outcome.rejected > 0) this.#noteGap("rejected", outcome.rejected, outcome.detail);
-      this.#cursor.sent += parcel.records.length - outcome.rejected;
-      this.#cursor.next = parcel.end;
+      this.#cursor.sent += parcel.count - outcome.rejected;
+      this.#cursor.next = end;
     }
     this.#maxOpen = MAX_OPEN_REQUESTS;
     this.#maxCharacters = Math.min(this.#maxCharacters * GROWTH, MAX_REQUEST_CHARACTERS);
@@ -137,31 +129,29 @@ export class Feed {
     return Math.max(waitMs, backoffMs(++this.#failuresInARow, RETRY));
   }
 
-  /** The last may be empty, and then only moves the cursor. */
-  async *#parcelsUpTo(last: number): AsyncGenerator<Parcel> {
-    let parcel = parcelAt(this.#cursor.next);
+  /** Each with the place that follows it. The last may be empty, and then only moves the cursor. */
+  async *#parcelsUpTo(last: number): AsyncGenerator<[Parcel, Place]> {
+    let parcel = new Parcel(this.#format);
+    let place = this.#cursor.next;
     let sliceEndsAt = performance.now() + SLICE_MS;
     for await (const entry of this.#entriesUpTo(last)) {
       const lines = this.#open(entry);
-      for (let index = parcel.end[0] === entry.position ? parcel.end[1] : 0; index < lines.length; index++) {
+      for (let index = place[0] === entry.position ? place[1] : 0; index < lines.length; index++) {
         const line = lines.lineAt(index);
         if (line === undefined) continue;
         const record = this.#format.encode(this.#log, line);
-        if (parcel.records.length > 0 && parcel.characters + record.length > this.#maxCharacters) {
-          parcel.end = [entry.position, index];
-          yield parcel;
-          parcel = parcelAt(parcel.end);
+        if (parcel.count > 0 && parcel.characters + record.length > this.#maxCharacters) {
+          yield [parcel, [entry.position, index]];
+          parcel = new Parcel(this.#format);
         }
-        parcel.firstLine ||= line;
-        parcel.records.push(record);
-        parcel.characters += record.length;
+        parcel.add(line, record);
       }
-      parcel.end = [entry.position + 1, 0];
+      place = [entry.position + 1, 0];
       if (performance.now() < sliceEndsAt) continue;
       await nextTurn();
       sliceEndsAt = performance.now() + SLICE_MS;
     }
-    yield parcel;
+    yield [parcel, place];
   }
 
   /** From the cursor on, with none missing between them. */
@@ -199,15 +189,17 @@ export class Feed {
   }
 
   /** Only a parcel of several records can be `refused`. */
-  async #send({ records, firstLine }: Parcel): Promise<Outcome> {
-    if (records.length === 0) return { kind: "accepted", rejected: 0, detail: "" };
-    const outcome = await post(this.#mesh.requests, this.#spec, records);
-    if (outcome.kind !== "refused" || records.length > 1) return outcome;
+  async #send(parcel: Parcel): Promise<Outcome> {
+    const { count, firstLine } = parcel;
+    if (count === 0) return { kind: "accepted", rejected: 0, detail: "" };
+    const outcome = await post(this.#mesh.requests, this.#spec, parcel);
+    if (outcome.kind !== "refused" || count > 1) return outcome;
 
     // A receiver that takes a note in the record's place objects to that record alone. Any other must lose us none.
     const { at, workspace, requestId, sequence } = JSON.parse(firstLine);
     const note = JSON.stringify({ at, workspace, requestId, sequence, missing: idOf(firstLine) });
-    const second = await post(this.#mesh.requests, this.#spec, [this.#format.encode(this.#log, note)]);
+    const standIn = new Parcel(this.#format).add(note, this.#format.encode(this.#log, note));
+    const second = await post(this.#mesh.requests, this.#spec, standIn);
     if (second.kind === "failed") return second;
     if (second.kind === "refused")
       return {
@@ -224,8 +216,4 @@ export class Feed {
     this.#cursor.gaps[cause] = { count: before.count + 1, records: before.records + records, at, detail };
     this.#logger.warn(`${this.#title} has a gap: ${detail}`);
   }
-}
-
-function parcelAt(place: Place): Parcel {
-  return { records: [], characters: 0, firstLine: "", end: place };
 }

@@ -6,8 +6,11 @@ import type { ExportDocument, ExportedLog } from "../../../proto/telemetry/expor
 export interface Format {
   readonly contentType: string;
   readonly defaultPath: string;
+  /** What goes before, between and after the records of a request. */
+  readonly head: string;
+  readonly separator: string;
+  readonly tail: string;
   encode(log: ExportedLog, line: string): string;
-  bodyOf(records: readonly string[]): string;
   /** The records that a successful reply says were not taken, and why. */
   rejectedIn(reply: string): { count: number; why: string } | undefined;
 }
@@ -24,8 +27,10 @@ function withId(id: string, log: ExportedLog, line: string): string {
 const jsonl: Format = {
   contentType: "application/x-ndjson",
   defaultPath: "",
+  head: "",
+  separator: "\n",
+  tail: "\n",
   encode: (log, line) => withId(idOf(line), log, line),
-  bodyOf: (records) => `${records.join("\n")}\n`,
   rejectedIn: () => undefined,
 };
 
@@ -40,6 +45,9 @@ const TRACE_ID = /"traceId":"[\da-f]{32}"/;
 const otlp: Format = {
   contentType: "application/json",
   defaultPath: "/v1/logs",
+  head: `{"resourceLogs":[{"resource":${RESOURCE},"scopeLogs":[{"scope":{"name":"pcx"},"logRecords":[`,
+  separator: ",",
+  tail: "]}]}]}",
   encode(log, line) {
     const id = idOf(line);
     const ms = Date.parse(AT.exec(line)?.[1] ?? "");
@@ -49,8 +57,6 @@ const otlp: Format = {
     const body = `"body":{"stringValue":${JSON.stringify(withId(id, log, line))}}`;
     return `{${time}${log === "denied" ? WARN : INFO},${trace ? `${trace},` : ""}${attributes},${body}}`;
   },
-  bodyOf: (records) =>
-    `{"resourceLogs":[{"resource":${RESOURCE},"scopeLogs":[{"scope":{"name":"pcx"},"logRecords":[${records.join(",")}]}]}]}`,
   rejectedIn(reply) {
     try {
       const { rejectedLogRecords, errorMessage = "" } = JSON.parse(reply).partialSuccess;

@@ -7,6 +7,7 @@ import type { ExportDocument } from "../../../proto/telemetry/export.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import { fetchViaGateway, type Reply } from "../../core/outbound/fetch.ts";
 import { formatOf } from "./formats.ts";
+import type { Parcel } from "./parcel.ts";
 import { PURPOSE } from "./sources.ts";
 
 export const TIMEOUT_MS = 30 * SECOND;
@@ -22,18 +23,18 @@ export type Outcome =
   | { readonly kind: "refused"; readonly detail: string }
   | { readonly kind: "failed"; readonly detail: string; readonly waitMs?: number | undefined };
 
-/** Posts encoded records through a gateway. Never rejects. */
-export async function post(requests: Requests, spec: ExportDocument, records: readonly string[]): Promise<Outcome> {
+/** Posts records through a gateway. Never rejects. */
+export async function post(requests: Requests, spec: ExportDocument, parcel: Parcel): Promise<Outcome> {
   const { workspace, connection, path, compression } = spec;
   const format = formatOf(spec);
-  const plain = Buffer.from(format.bodyOf(records));
+  const plain = parcel.takeBody();
   const headers: [string, string][] = [["Content-Type", format.contentType]];
   if (compression === "gzip") headers.push(["Content-Encoding", "gzip"]);
   try {
     const body = compression === "gzip" ? await promisify(gzip)(plain, { level: constants.Z_BEST_SPEED }) : plain;
     const request = { method: "POST", target: path ?? format.defaultPath, headers, body, timeoutMs: TIMEOUT_MS };
     const reply = await fetchViaGateway(requests, { workspace, connection, purpose: PURPOSE, ...request });
-    return outcomeOf(reply, spec, records.length);
+    return outcomeOf(reply, spec, parcel.count);
   } catch (error) {
     return { kind: "failed", detail: messageOf(error) };
   }
