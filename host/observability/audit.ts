@@ -1,19 +1,6 @@
-import type { Change, ConfigEntry, ConfigLog } from "../../mesh/mesh.ts";
-import type { AuditPage, AuditQuery, Difference } from "../../proto/api/admin.ts";
-
-function shown(entry: ConfigEntry | null): Record<string, unknown> | null {
-  if (!entry) return null;
-  // A token that a person chose could be guessed from its hash.
-  const { hash: _, ...rest } = entry.value as Record<string, unknown>;
-  return rest;
-}
-
-export function differenceOf({ key, before, after }: Change): Difference {
-  const [kind, ...name] = key.split("/") as [string, ...string[]];
-  const { workspace } = ((after ?? before) as ConfigEntry).value as { workspace?: string };
-  const action = before ? (after ? "update" : "delete") : "create";
-  return { action, kind, name: name.at(-1) ?? "", workspace, before: shown(before), after: shown(after) };
-}
+import type { ConfigLog } from "../../mesh/mesh.ts";
+import type { AuditPage, AuditQuery } from "../../proto/api/admin.ts";
+import { differenceOf } from "../core/store/difference.ts";
 
 /** With a workspace, only the changes made in it. */
 export async function readAudit(

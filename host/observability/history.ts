@@ -2,7 +2,7 @@ import type { Commit, ConfigLog } from "../../mesh/mesh.ts";
 import type { Difference } from "../../proto/api/admin.ts";
 import type { CommitPage, CommitQuery, CommitSummary, HistoryPage, HistoryQuery } from "../../proto/api/history.ts";
 import { PcxError } from "../../proto/failure.ts";
-import { differenceOf } from "./audit.ts";
+import { differenceOf } from "../core/store/difference.ts";
 
 const DEFAULT_LIMIT = 50;
 const CHANGES_NAMED = 3;

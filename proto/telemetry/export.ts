@@ -5,7 +5,7 @@ import { checkedText, keyword, Name } from "../fields.ts";
 
 export const MAX_EXPORTS = 10;
 
-export const EXPORTED_LOGS = ["denied", "audit", "traffic", "calls", "usage"] as const;
+const EXPORTED_LOGS = ["denied", "audit", "traffic", "calls", "usage"] as const;
 export type ExportedLog = (typeof EXPORTED_LOGS)[number];
 
 const Time = checkedText((text) =>

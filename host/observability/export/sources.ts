@@ -4,7 +4,7 @@ import { seekerOf } from "../../../mesh/terms.ts";
 import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import type { ExportDocument, ExportedLog } from "../../../proto/telemetry/export.ts";
-import { differenceOf } from "../audit.ts";
+import { differenceOf } from "../../core/store/difference.ts";
 
 /** The log names an export's requests as this caller's, in brackets. No caller's name can have those. */
 export const PURPOSE = "export";
