@@ -78,7 +78,7 @@ describe("a JWT", () => {
       ["/c/stripe/a", (jwt) => ({ authorization: `Bearer ${jwt}`, "x-copy": jwt })],
       ["/c/stripe/a", (jwt) => ({ authorization: basic("git", jwt) })],
       ["/c/stripe/a", (jwt) => ({ "x-api-key": jwt })],
-      ["/a", (jwt) => ({ authorization: `Bearer ${jwt}@stripe` })],
+      ["/healthz", (jwt) => ({ authorization: `Bearer ${jwt}@stripe` })],
       ["/c/maps/a?key=JWT", () => ({})],
       [`${upstream.url}/a`, (jwt) => ({ "proxy-authorization": basic("pcx", jwt) })],
     ]) {

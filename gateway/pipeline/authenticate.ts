@@ -62,7 +62,7 @@ export class Authenticator {
     request: InboundRequest,
     downstream: Downstream,
   ): PresentedKey | undefined | Promise<PresentedKey | undefined> {
-    const key = this.keyOf(request);
+    const key = this.#keyOf(request);
     if (key) {
       this.#deps.tokenUse.note(key.principal.tokenId);
       return key;
@@ -71,8 +71,14 @@ export class Authenticator {
     return jwts.length > 0 ? this.#byJwt(request, downstream, jwts) : this.#byCertificate(request, downstream);
   }
 
+  /** Whether its key is `TOKEN@CONNECTION`. A JWT counts before it has been verified. */
+  namesConnection(request: InboundRequest): boolean {
+    if (this.#keyOf(request)?.connection !== undefined) return true;
+    return this.#candidatesOf(request).some((key) => key.includes("@") && looksLikeJwt(key.slice(0, key.indexOf("@"))));
+  }
+
   /** The first good one. */
-  keyOf(request: InboundRequest, policy: KeyLookup = this.#deps.policy): PresentedKey | undefined {
+  #keyOf(request: InboundRequest, policy: KeyLookup = this.#deps.policy): PresentedKey | undefined {
     const { headers, tunnel } = request;
     const forProxy = tunnel ? tunnel.proxyAuthorization : firstHeaderValue(headers, "proxy-authorization");
     // A relay's token stands alone: one that its module adds counts for nothing, even when the relay's is bad.
@@ -88,7 +94,7 @@ export class Authenticator {
   #candidatesOf(request: InboundRequest): string[] {
     const candidates: string[] = [];
     const note = (token: string): undefined => void candidates.push(token);
-    this.keyOf(request, { identify: note, identifyRelay: note, connections: this.#deps.policy.connections });
+    this.#keyOf(request, { identify: note, identifyRelay: note, connections: this.#deps.policy.connections });
     return candidates;
   }
 
@@ -96,7 +102,7 @@ export class Authenticator {
     const { policy, metrics } = this.#deps;
     const verify = (jwt: string): Promise<Fault | undefined> => policy.verify(jwt, request.client).catch(thrownFault);
     const faults = await Promise.all(jwts.slice(0, MAX_JWTS_IN_REQUEST).map(verify));
-    const key = this.keyOf(request);
+    const key = this.#keyOf(request);
     const fault = faults.find((each) => each !== undefined) ?? NO_TOKEN;
     metrics.countJwtCheck(key ? "ok" : fault.code);
     if (key) return key;

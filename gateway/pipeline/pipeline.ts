@@ -129,6 +129,6 @@ export class Pipeline {
 
   /** Whether the request's key or tunnel names an upstream, which then has every path. */
   namesConnection(request: InboundRequest): boolean {
-    return request.tunnel !== undefined || this.#authenticator.keyOf(request)?.connection !== undefined;
+    return request.tunnel !== undefined || this.#authenticator.namesConnection(request);
   }
 }
