@@ -13,6 +13,15 @@ import { seededSchedule } from "./schedule.ts";
 const NO_LOG = { records: [], dropped: 0 };
 const NOTHING = { audit: [], slots: [], listedRuns: [], runs: new Map(), logs: { refusals: NO_LOG, traffic: NO_LOG } };
 
+test("a payment is a breach if it came before its yes, with none, or twice", () => {
+  const history = Object.assign(new History(), { payments: { a: { approvedAt: 5 } }, unpaidCopies: 1 });
+  const breachesOf = (...paid) =>
+    confirmedOnce({ payments: paid.map(([body, at]) => ({ body, at })) }, history).breaches;
+  expect(breachesOf(["a", 6])).toEqual([]);
+  expect(breachesOf(["a", 4], ["a changed", 6])).toEqual(["nobody had approved a", "nobody had approved a changed"]);
+  expect(breachesOf(["a", 6], ["a", 7])).toEqual(["a came again"]);
+});
+
 test("a run in which nothing happened passes no check", () => {
   const history = new History();
   const outside = { effects: [], payments: [], intrusions: [], keys: new Map() };
