@@ -245,6 +245,23 @@ test("a caller's entry holds only that caller's requests, whatever its other ent
   expect(other.arrived()).toEqual(["GET /b", "POST /c"]);
 });
 
+test("a program under pcx exec is held, and a later run of it uses the yes", async () => {
+  needs("curl", "the namespaces of pcx exec");
+  const { pcx, other, ann } = shared;
+  const curl = ["sh", "-c", 'curl -s -d confined "$PCX_GATEWAY/c/open/a"'];
+  const run = async () => JSON.parse((await pcx.cli(["exec", "--caller", "junior", "--", ...curl])).stdout);
+  await ann.approve((await run()).approval);
+  expect([await run(), other.arrived()]).toEqual([{ id: "re_1" }, ["POST /a confined"]]);
+});
+
+test("the command line sets confirm on a connection and on a caller", async () => {
+  const { pcx } = shared;
+  await pcx.cli(["connection", "create", "made", "--url", "https://made.test", "--confirm", "DELETE /**"]);
+  await pcx.cli(["caller", "create", "made", "--confirm", "mail.send"]);
+  expect((await pcx.owner.connections.get("made")).confirm).toEqual(["DELETE /**"]);
+  expect((await pcx.owner.callers.get("made")).confirm).toEqual(["mail.send"]);
+});
+
 test("a gRPC call is held, and its status names the question", async () => {
   const { pcx, orders, ann } = shared;
   const client = grpcClient(pcx.gateway, `${TOKEN}@orders`);

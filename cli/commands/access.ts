@@ -12,6 +12,7 @@ type CallerFlags = Partial<
       | "denyHost"
       | "private"
       | "tool"
+      | "confirm"
       | "dir"
       | "workflow"
       | "agent"
@@ -60,6 +61,7 @@ export function addAccessCommands(program: Command): void {
         .option("--intercept", "intercept its connections' origins even where its hosts allow them")
         .option("--no-intercept", "leave tunnels to its hosts opaque, as is the default")
         .option("--tool <name>", "a tool that it may call; repeatable", collect)
+        .option("--confirm <tool>", "a tool whose calls wait for a person; repeatable", collect)
         .option("--dir <name>", "a granted directory that it may see; repeatable", collect)
         .option("--workflow <name>", "a workflow that it may add and run; repeatable", collect)
         .option("--agent <name>", "an agent that it may start and edit; repeatable", collect)
@@ -75,6 +77,7 @@ export function addAccessCommands(program: Command): void {
       private: flags.private,
       intercept: flags.intercept,
       tools: flags.tool,
+      confirm: flags.confirm,
       dirs: flags.dir,
       workflows: flags.workflow,
       agents: flags.agent,

@@ -19,6 +19,7 @@ interface ConnectionFlags {
   readonly idempotencyHeader?: string;
   readonly env?: string[];
   readonly allow?: string[];
+  readonly confirm?: string[];
   readonly private?: string[];
   readonly ca?: string;
   readonly intercept?: boolean;
@@ -68,6 +69,7 @@ export function addConnectionCommands(program: Command): void {
         .option("--idempotency-header <name>", "the header by which its API knows a repeated request")
         .option("--env <name>", "a variable that holds a placeholder under `pcx exec`; repeatable", collect)
         .option("--allow <rule>", 'such as "GET /repos/**"; repeatable', collect)
+        .option("--confirm <rule>", 'requests that wait for a person, such as "DELETE /**"; repeatable', collect)
         .option("--private <range>", "an inside range that it may reach; repeatable", collect)
         .option("--ca <file>", "trust this authority in place of the usual ones")
         .option("--intercept", "give its key to requests through the proxy to its URL, as is the default")
@@ -84,6 +86,7 @@ export function addConnectionCommands(program: Command): void {
       idempotencyHeader: flags.idempotencyHeader,
       env: flags.env,
       allow: flags.allow,
+      confirm: flags.confirm,
       private: flags.private,
       intercept: flags.intercept,
       http2: flags.http2,
