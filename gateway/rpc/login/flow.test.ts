@@ -1,6 +1,8 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { Auth } from "../../../proto/config/connection.ts";
 import {
   consentAt,
@@ -13,7 +15,7 @@ import { startFleet } from "../../../testkit/fleet.ts";
 import { tokenOf, until, withTokens } from "../../../testkit/gateway.ts";
 import { forThisFile } from "../../../testkit/lifetime.ts";
 import { textOf } from "../../../testkit/mcp.ts";
-import { clientOf, launchPcx, runPcx, startPcx } from "../../../testkit/pcx.ts";
+import { clientOf, launchPcx, PCX, runPcx, startPcx } from "../../../testkit/pcx.ts";
 import { startSessionServer } from "../../../testkit/remote-mcp.ts";
 import { startUpstream } from "../../../testkit/upstream.ts";
 import { refusal } from "../../../testkit/workflows.ts";
@@ -67,6 +69,20 @@ describe("a login", () => {
     expect(await pcx.owner.connections.get("tracker")).toMatchObject({ owner: "file", login: { renews: true } });
     const logged = async () => (await pcx.records()).filter(({ rule }) => rule === "login").map(({ path }) => path);
     await expect.poll(logged).toEqual(expect.arrayContaining(["/mcp", "/about-this-api", "/reg"]));
+  });
+
+  test("by the command takes a pasted address, for a browser on another machine", async () => {
+    const { pcx, create } = shared;
+    await create("pasted", OAUTH2);
+    const args = [PCX, "connection", "login", "pasted", "--redirect-uri", "https://pcx.example/callback"];
+    const command = spawn(process.execPath, args, { cwd: pcx.folder, env: {} });
+    onTestFinished(() => void command.kill());
+    let said = "";
+    command.stderr.on("data", (text) => (said += text));
+    const [url] = await until(() => /^http\S+$/m.exec(said));
+    command.stdin.write(`\r\n ${await consentAt(url)} \r\n`);
+    expect(await once(command, "exit")).toEqual([0, null]);
+    expect(await pcx.owner.connections.get("pasted")).toHaveProperty("login");
   });
 
   test("takes a fixed client, and lasts until its origin, client or scope changes", async () => {
