@@ -25,18 +25,21 @@ describe("a remote server", () => {
         tracker: { ...server.connection, auth: BEARER },
         changing: changing.connection,
         modern: modern.connection,
+        held: { ...server.connection, confirm: ["POST /"] },
         inside: { url: server.connection.url },
       },
       modules: {
         tracker: on("tracker", { effect: { count: "read" } }),
         changing: on("changing"),
         modern: on("modern"),
+        held: on("held"),
         inside: on("inside"),
         lost: on("absent"),
       },
       callers: withTokens({
         ann: { tools: ["tracker.count", "tracker.key", "tracker.fail", "tracker.steps"] },
         bob: { tools: ["tracker.count"], limits: { rate: "1/h" } },
+        ida: { tools: ["tracker.steps", "held.steps"], confirm: ["tracker.steps"] },
         eve: { connections: ["tracker"] },
       }),
     });
@@ -91,6 +94,20 @@ describe("a remote server", () => {
     await install(pcx.owner, { name: "counts", steps: { count: { tool: "tracker.count" } } });
     for (const run of [await runToEnd(pcx.owner, "counts"), await runToEnd(pcx.owner, "counts")])
       expect(JSON.stringify(run)).toContain('"text":"1"');
+  });
+
+  test.each(["tracker.steps", "held.steps"])("gets %s, which needs a yes, once for each yes", async (tool) => {
+    const { pcx, server, as } = shared;
+    const call = () => as("ida").tools.follow(tool, { id: 7 }, () => {}, { timeout: "2s" });
+    server.ran.length = 0;
+    await expect(call()).rejects.toMatchObject({ code: "approval_required" });
+    expect(server.ran).toEqual([]);
+    const [{ id }] = await pcx.owner.approvals.list();
+    await pcx.owner.approvals.approve(id);
+    expect(await call()).toMatchObject({ content: [{ text: "ran steps" }] });
+    await expect(call()).rejects.toMatchObject({ code: "approval_required" });
+    expect(server.ran).toEqual(["steps"]);
+    await pcx.owner.approvals.reject((await pcx.owner.approvals.list())[0].id);
   });
 
   test("is told of a cancelled call", async () => {

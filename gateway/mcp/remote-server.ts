@@ -12,6 +12,7 @@ import {
 } from "../../module-rpc/mcp/tool-call.ts";
 import { listServerTools } from "../../module-rpc/mcp/tool-list.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import { type Call, type CallHooks, UndeliveredError } from "../../proto/module/call.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
@@ -85,13 +86,15 @@ export class RemoteServer {
       const report = method === "notifications/progress" && Progress.safeParse(notice).data;
       if (report) progress?.(report);
     };
+    const readableBody = (): Buffer => Buffer.from(stringifyJson({ name: params.name, arguments: params.arguments }));
+    const sendCall: Send = (ask, leaving) => send({ ...ask, readableBody }, leaving);
     let isSent = false;
     const work = (client: Client): Promise<CallToolResult> => {
       isSent = true;
       return client.callTool(params, { signal, timeout: NO_TIMEOUT, toolDefinition });
     };
     const result = await this.#sessionOf(call)
-      .use({ send, onNotification }, work)
+      .use({ send: sendCall, onNotification }, work)
       .catch((error: unknown) => {
         // It may have come back as another version.
         if (error instanceof SessionExpiredError) this.#freshUntil = 0;

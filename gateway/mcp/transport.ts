@@ -22,7 +22,10 @@ const NO_URL = new URL("https://connection.invalid");
 const END_OF_STREAM_MS = 100;
 const BODILESS_STATUSES = [204, 205, 304];
 
-export type Send = (ask: Pick<HttpAsk, "method" | "headers" | "body">, signal?: AbortSignal) => Promise<StreamOutcome>;
+export type Send = (
+  ask: Pick<HttpAsk, "method" | "headers" | "body" | "readableBody">,
+  signal?: AbortSignal,
+) => Promise<StreamOutcome>;
 
 /** What a server of a revision before 2026 has agreed to. One that keeps no sessions gives no id. */
 export interface Handshake {

@@ -39,7 +39,7 @@ export interface RequestOptions {
   readonly narrow?: ((permit: Permit, context: RequestContext) => Decision) | undefined;
   /** Sends the admitted request in place of HTTP, and ends it. */
   readonly transport?: ((context: RequestContext) => Promise<void>) | undefined;
-  /** With a `transport`: what that would send, for a person to confirm. */
+  /** What a person confirms, where that is not the body: a `transport`'s mail, or an MCP call without its ids. */
   readonly readableBody?: (() => Buffer) | undefined;
   /** The tool call that makes it. `isStep` says that a workflow will make the call again once a person has answered. */
   readonly toolCall?: { readonly deadline: number; readonly isStep: boolean } | undefined;

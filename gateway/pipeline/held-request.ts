@@ -23,7 +23,7 @@ const HIDDEN = "(hidden)";
  */
 const OF_THE_ATTEMPT = new RegExp(
   `^(${[
-    "content-length|date|via|user-agent|(grpc-)?accept-encoding|sec-websocket-key",
+    "content-length|date|via|user-agent|(grpc-)?accept-encoding|sec-websocket-key|mcp-session-id",
     "(x-)?idempotency-key|(paypal-|(x-)?(ms-)?(client-)?)request-id|x-correlation-id",
     "traceparent|tracestate|baggage|b3|x-b3-.*|x-datadog-.*|sentry-trace|uber-trace-id|newrelic",
     "x-amzn-trace-id|x-cloud-trace-context|grpc-trace-bin|grpc-timeout|grpc-previous-rpc-attempts",

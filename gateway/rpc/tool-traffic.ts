@@ -98,12 +98,12 @@ export class ToolTraffic implements HttpPort, MailPort {
   }
 
   #requestOf(id: string, ask: HttpAsk): [WholeRequest, FetchOptions] {
-    const { method, target, body, api, connection, maxReplyBytes } = ask;
+    const { method, target, body, api, connection, maxReplyBytes, readableBody } = ask;
     const { origin, options } = this.#termsOf(id);
     const router = api === "models" ? toModels : connection === undefined ? toHost : toConnection(connection);
     return [
       { ...origin, method, target, headers: ask.headers.flat(), body },
-      { ...options, router, maxReplyBytes },
+      { ...options, router, maxReplyBytes, readableBody },
     ];
   }
 

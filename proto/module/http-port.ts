@@ -11,6 +11,8 @@ export interface HttpAsk {
   readonly method: string;
   readonly headers: HeaderPairs;
   readonly body?: Uint8Array | undefined;
+  /** What a person confirms in place of a `body` that differs at each attempt. */
+  readonly readableBody?: (() => Buffer) | undefined;
   /** Default: 16 MB. */
   readonly maxReplyBytes?: number | undefined;
 }

@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Auth } from "../../../proto/config/connection.ts";
 import {
@@ -45,10 +46,17 @@ describe("a login", () => {
       ann: { kind: "person", role: "admin" },
       vic: { kind: "person", role: "viewer" },
     });
-    const pcx = await startPcx({ ...manifest, callers });
+    const notices = [];
+    const chat = await startUpstream(async (request, response) => response.end(`${notices.push(await text(request))}`));
+    const pcx = await startPcx({
+      ...manifest,
+      connections: { ...manifest.connections, chat: chat.connection },
+      notify: [{ on: ["connection.failing"], connection: "chat" }],
+      callers,
+    });
     const create = (name, auth) => pcx.owner.connections.create({ name, ...api.connection, auth });
     const begin = (name) => pcx.owner.connections.beginLogin(name, { redirectUri: REDIRECT_URI });
-    return { issuer, server, api, pcx, create, begin };
+    return { issuer, server, api, pcx, notices, create, begin };
   });
 
   test("by the command finds an MCP server's issuer, registers there, and makes its tools work", async () => {
@@ -164,7 +172,7 @@ describe("a login", () => {
     ["refreshed", true, "invalid_grant"],
     ["unrefreshed", false, "the issuer gave no refresh token"],
   ])("that has lapsed says to log in again: %s", async (name, renews, why) => {
-    const { pcx, issuer, create } = shared;
+    const { pcx, issuer, notices, create } = shared;
     await create(name, OAUTH2);
     issuer.givesRefreshTokens = renews;
     const { login } = await logIn(pcx.owner, name);
@@ -177,6 +185,7 @@ describe("a login", () => {
     await expect
       .poll(() => warningsOf(pcx.owner))
       .toMatch(new RegExp(`${why}[^"]*log in again with \`pcx connection login ${name}\``));
+    await expect.poll(() => notices.join()).toContain(`pcx connection login ${name}`);
     await logIn(pcx.owner, name);
     await expect.poll(async () => (await pcx.ask(`/c/${name}/`)).status).toBe(200);
     await expect.poll(() => warningsOf(pcx.owner)).not.toContain(`login ${name}`);
