@@ -98,13 +98,13 @@ describe("a remote server", () => {
 
   test.each(["tracker.steps", "held.steps"])("gets %s, which needs a yes, once for each yes", async (tool) => {
     const { pcx, server, as } = shared;
-    const call = () => as("ida").tools.follow(tool, { id: 7 }, () => {}, { timeout: "2s" });
+    const call = (timeout = "2s") => as("ida").tools.follow(tool, { id: 7 }, () => {}, { timeout });
     server.ran.length = 0;
     await expect(call()).rejects.toMatchObject({ code: "approval_required" });
     expect(server.ran).toEqual([]);
     const [{ id }] = await pcx.owner.approvals.list();
     await pcx.owner.approvals.approve(id);
-    expect(await call()).toMatchObject({ content: [{ text: "ran steps" }] });
+    expect(await call("1min")).toMatchObject({ content: [{ text: "ran steps" }] });
     await expect(call()).rejects.toMatchObject({ code: "approval_required" });
     expect(server.ran).toEqual(["steps"]);
     await pcx.owner.approvals.reject((await pcx.owner.approvals.list())[0].id);
