@@ -18,7 +18,7 @@ export interface WorkflowsClient {
 }
 
 export interface RunsClient {
-  start(workflow: string, run?: api.NewRun): Promise<api.RunSummary>;
+  start(workflow: string, run?: api.NewRun): Promise<api.StartedRun>;
   list(query?: api.RunsQuery): Promise<api.RunsPage>;
   get(id: string, query?: api.RunQuery): Promise<api.Run>;
   /** Resolves once the run has ended, however long that takes. */

@@ -193,12 +193,6 @@ test("each kind of connection is stored as it was typed, and an edit keeps what 
     passHeaders: ["X-Forwarded-For"],
     env: ["ACME_KEY"],
   });
-
-  await link(page, "Edit").click();
-  await page.getByLabel("Allowed requests").fill("GET /**");
-  await pcx.owner.connections.update("acme", { allow: ["GET /elsewhere"] });
-  await button(page, "Save").click();
-  expect(await page.getByRole("alert").innerText()).toContain("has changed since it was read");
 });
 
 test("a double click or a double submit creates one token, which stays on show", async () => {

@@ -94,7 +94,10 @@ test("a workflow is approved, started from its form, and its refusal read on its
   await page.getByLabel("repo").fill("node");
   await page.getByLabel("tags").fill("{}");
   await button(page, "Start run").click();
-  await page.getByRole("alert").getByText("inputs.tags").waitFor();
+  await page
+    .getByRole("alert")
+    .getByText(/^tags: must be a list/)
+    .waitFor();
   await page.getByLabel("tags").fill('["a"]');
   await button(page, "Start run").click();
   await runIs(page, "failed");

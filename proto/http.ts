@@ -27,6 +27,8 @@ export const PROXY_HEADERS: readonly string[] = [
 
 /** Set to 1 on a request that is to count as the session in its cookie. */
 export const CONSOLE_HEADER = "pcx-console";
+/** With it, the request is refused unless the session is this person's. Percent-encoded. */
+export const PERSON_HEADER = "pcx-person";
 export const REQUEST_ID_HEADER = "pcx-request-id";
 export const PROBLEM_TYPE = "application/problem+json";
 

@@ -41,9 +41,11 @@ export function addApprovalCommands(program: Command): void {
       .command(`${verb} <id>`)
       .description(VERBS[verb])
       .option("-m, --comment <text>", "kept with the decision")
+      .option("--if-version <number>", "only if the request is about this version of its workflow", Number)
       .action(
-        hostAction<{ comment?: string }>(async ({ client, options: { comment }, output }, id) =>
-          output.many([await client.approvals[verb](id, { comment })], describeApproval),
+        hostAction<{ comment?: string; ifVersion?: number }>(
+          async ({ client, options: { comment, ifVersion }, output }, id) =>
+            output.many([await client.approvals[verb](id, { comment, version: ifVersion })], describeApproval),
         ),
       );
   }
@@ -65,6 +67,7 @@ export function describeApproval(approval: Approval): string[] {
     `${id}  ${kind} ${subject}  ${state}  (asked by ${askedBy.join(", ")})`,
     ...asks.map((ask) => line(isNew.has(ask.text) ? "+" : " ", ask)),
     ...removed.map((ask) => line("-", ask)),
+    ...(approval.version && status === "pending" ? [`  for version ${approval.version}`] : []),
     ...(held ? describeHeld(id, held) : []),
     ...(approval.usedAt ? [`  used at ${approval.usedAt}`] : []),
     ...(approval.approvers && status === "pending" ? [`  only ${approval.approvers.join(" or ")} may decide`] : []),

@@ -27,6 +27,8 @@ export function addRunCommands(program: Command): void {
         const { dry, input = "{}", detach, idempotencyKey } = options;
         const inputs = (await readJson(input, command)) as JsonObject;
         const run = await client.runs.start(name, { inputs, dry, idempotencyKey });
+        if (run.replayed)
+          output.note(`That key started ${run.id} before, with the inputs given then. No other run starts.`);
         await (detach ? output.one(run, run.id) : follow(client, output, run.id));
       }),
     );

@@ -1,6 +1,7 @@
 import "./agents.css";
-import { type KeyboardEvent, type ReactNode, useState } from "react";
+import type { KeyboardEvent, ReactNode } from "react";
 import { api } from "../data/api.ts";
+import { useDraft } from "../data/draft.ts";
 import { useAction } from "../data/hooks.ts";
 import { Form } from "../forms/form.tsx";
 import { Button } from "../ui/button.tsx";
@@ -19,17 +20,17 @@ interface ComposerProps {
 }
 
 export function Composer({ agent, conversation, isWaiting, onStarted, children }: ComposerProps): ReactNode {
-  const [message, setMessage] = useState("");
-  const start = useAction(() => api.agents.start(agent, { message, conversation }));
+  const [message, setMessage] = useDraft(`${agent} ${conversation ?? ""}`);
+  const start = useAction(async (sent: string) => {
+    const started = await api.agents.start(agent, { message: sent, conversation });
+    // What was typed while the message was on its way stays.
+    setMessage((draft) => (draft.startsWith(sent) ? draft.slice(sent.length) : draft));
+    return started;
+  });
   const isBusy = start.isPending || isWaiting;
   function send(): void {
     if (isBusy || !message.trim()) return;
-    start.mutate(undefined, {
-      onSuccess(started) {
-        setMessage("");
-        onStarted?.(started.conversation);
-      },
-    });
+    start.mutate(message, { onSuccess: (started) => onStarted?.(started.conversation) });
   }
   function sendOnEnter(event: KeyboardEvent): void {
     if (event.key !== "Enter" || event.shiftKey || event.nativeEvent.isComposing) return;
@@ -47,7 +48,7 @@ export function Composer({ agent, conversation, isWaiting, onStarted, children }
           rows={2}
           spellCheck
           value={message}
-          onChange={({ target }) => setMessage(target.value)}
+          onChange={({ target }) => setMessage(() => target.value)}
           onKeyDown={sendOnEnter}
         />
         {children}

@@ -42,7 +42,7 @@ export default function ApprovalPage(): ReactNode {
             <>
               <Decision of={approval} />
               <ApprovalRequest of={approval} />
-              <DecisionButtons approval={approval} />
+              <DecisionButtons key={approval.id} approval={approval} />
             </>
           )}
         </Loaded>

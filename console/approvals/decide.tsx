@@ -1,4 +1,4 @@
-import type { ReactNode } from "react";
+import { type ReactNode, useState } from "react";
 import type { Approval } from "../../client/index.ts";
 import { api } from "../data/api.ts";
 import { useSession } from "../data/session.ts";
@@ -32,9 +32,16 @@ export function Decision({ of: { status, decidedBy, decidedAt, comment } }: { of
   );
 }
 
-/** Each decision carries the request's hash, so it applies only to what the person saw. */
+/** Each decision carries the request's hash and version, so it applies only to what the person saw. */
 export function DecisionButtons({ approval }: { approval: Approval }): ReactNode {
-  const { id, hash, status, subject } = approval;
+  const { id, hash, version, status, subject } = approval;
+  const [firstSeen] = useState(version);
+  const newer = status === "pending" && version !== firstSeen && (
+    <Notice tone="warn">
+      Version {version} of {subject} has arrived since you opened this page, which showed version {firstSeen}. It asks
+      for the same rights, but may use them differently.
+    </Notice>
+  );
   const { can } = useSession();
   const button = (
     verb: "approve" | "reject" | "withdraw",
@@ -44,9 +51,11 @@ export function DecisionButtons({ approval }: { approval: Approval }): ReactNode
   ): ReactNode => (
     <ActionButton
       {...{ label, kind }}
-      title={`${label} the request of ${subject}?`}
-      act={({ comment }) => api.approvals[verb](id, { hash, comment })}
+      title={`${label} ${version && verb !== "withdraw" ? `version ${version}` : "the request"} of ${subject}?`}
+      revision={version}
+      act={({ comment }) => api.approvals[verb](id, { hash, version, comment })}
     >
+      {newer}
       <p>{means}</p>
       <TextArea
         className="prose"
@@ -65,9 +74,12 @@ export function DecisionButtons({ approval }: { approval: Approval }): ReactNode
   if (!can.approve) return <Notice>Only an approver or an admin can decide this.</Notice>;
   const no = isQuestion(approval) ? "The answer is final." : "Whatever was approved before stays in force.";
   return (
-    <div className="decide">
-      {button("reject", "Reject", "danger", no)}
-      {button("approve", "Approve", "primary", kindOf(approval).yes)}
-    </div>
+    <>
+      {newer}
+      <div className="decide">
+        {button("reject", "Reject", "danger", no)}
+        {button("approve", "Approve", "primary", kindOf(approval).yes)}
+      </div>
+    </>
   );
 }

@@ -1,10 +1,15 @@
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import { useParams } from "react-router";
 import type { Task } from "../../proto/api/board.ts";
 import { api } from "../data/api.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
+import { useMay } from "../data/session.ts";
+import { Edit } from "../forms/edit.ts";
+import type { Doc, InputField } from "../forms/fields.ts";
+import { Controls } from "../forms/form.tsx";
 import { Badge, toneOf } from "../ui/badge.tsx";
-import { SelectField, TextArea, TextField } from "../ui/inputs.tsx";
+import { ActionButton } from "../ui/dialog.tsx";
+import { TextArea } from "../ui/inputs.tsx";
 import { Facts, Page, Section } from "../ui/page.tsx";
 import { Pager } from "../ui/paging.tsx";
 import { Loaded } from "../ui/states.tsx";
@@ -28,18 +33,7 @@ export default function TaskPage(): ReactNode {
       title={shown?.title ?? "Task"}
       parent={{ label: board, to: `/board/${board}` }}
       badges={shown && <Badge tone={toneOf(shown.status)}>{STATUSES[shown.status]}</Badge>}
-      actions={
-        shown && (
-          <ToolButton
-            tool="board.updateTask"
-            given={given}
-            whenEmpty={{ description: "", assignee: "" }}
-            label="Edit task"
-          >
-            <TaskFields of={shown} />
-          </ToolButton>
-        )
-      }
+      actions={shown && <EditTask of={shown} />}
     >
       <Loaded from={read}>
         {({ task, comments, next }) => (
@@ -71,16 +65,26 @@ export default function TaskPage(): ReactNode {
   );
 }
 
-/** Keeps the revision from when the dialog opened, so that saving cannot overwrite an agent's later change. */
-function TaskFields({ of }: { of: Task }): ReactNode {
-  const [task] = useState(of);
+const FIELDS: readonly InputField[] = [
+  { path: "title", label: "Title", required: true },
+  { path: "description", label: "Description", control: "prose", verbatim: true },
+  { path: "status", label: "Status", control: STATUSES },
+  { path: "assignee", label: "Assignee" },
+];
+
+function EditTask({ of: task }: { of: Task }): ReactNode {
+  const { board, id } = task;
+  // The dialog keeps the edit that was current when it opened.
+  const edit = new Edit(task, async () => (await api.boards.getTask(id, { board })).task);
+  function write(patch: Doc, ifRevision: number): Promise<unknown> {
+    const changes = Object.fromEntries(Object.entries(patch).map(([name, value]) => [name, value ?? ""]));
+    return api.tools.call("board.updateTask", { ...changes, board, task: id, ifRevision });
+  }
   return (
-    <>
-      <input type="hidden" name="ifRevision" value={task.revision} />
-      <TextField name="title" label="Title" defaultValue={task.title} required />
-      <TextArea className="prose" name="description" label="Description" defaultValue={task.description} />
-      <SelectField name="status" label="Status" options={STATUSES} defaultValue={task.status} />
-      <TextField name="assignee" label="Assignee" defaultValue={task.assignee} />
-    </>
+    useMay()("tools", "board.updateTask") && (
+      <ActionButton label="Edit task" title="Edit task" confirm="Save" act={(typed) => edit.save(FIELDS, typed, write)}>
+        <Controls of={FIELDS} initial={task} />
+      </ActionButton>
+    )
   );
 }

@@ -8,8 +8,6 @@ interface ToolButtonProps {
   readonly tool: string;
   /** Fixed arguments, sent along with those that are typed. */
   readonly given?: object;
-  /** The values to send for fields that are left empty. */
-  readonly whenEmpty?: object;
   readonly label: string;
   readonly kind?: ButtonKind;
   /** The controls, each named after an argument of the tool. */
@@ -17,7 +15,7 @@ interface ToolButtonProps {
 }
 
 /** Calls a tool with what is typed in its dialog. It is hidden from anyone who lacks the tool. */
-export function ToolButton({ tool, given, whenEmpty, ...rest }: ToolButtonProps): ReactNode {
-  const act = (typed: object): Promise<unknown> => api.tools.call(tool, { ...whenEmpty, ...typed, ...given });
+export function ToolButton({ tool, given, ...rest }: ToolButtonProps): ReactNode {
+  const act = (typed: object): Promise<unknown> => api.tools.call(tool, { ...typed, ...given });
   return useMay()("tools", tool) && <ActionButton {...rest} title={rest.label} confirm="Save" act={act} />;
 }

@@ -9,6 +9,7 @@ import {
 } from "@tanstack/react-query";
 import { useCallback, useRef } from "react";
 import { useSearchParams } from "react-router";
+import { hasCode, PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 
 export const queryClient = new QueryClient({
@@ -32,6 +33,12 @@ export function useRead<T>(key: QueryKey, read: () => Promise<T>, options: ReadO
   return useQuery({ queryKey: key, queryFn: read, refetchInterval: everyMs, enabled });
 }
 
+function explainLostReply(error: unknown): never {
+  if (!hasCode(error, "unavailable") || onlineManager.isOnline()) throw error;
+  const detail = "No reply came from pcx, so this may or may not have been done. Check before you try again.";
+  throw new PcxError("outcome_unknown", detail, { cause: error });
+}
+
 /** Makes a change, and then refetches all that the page shows. `mutate` does nothing while a change is in flight. */
 export function useAction<Input = void, Reply = unknown>(
   act: (input: Input) => Promise<Reply>,
@@ -39,7 +46,7 @@ export function useAction<Input = void, Reply = unknown>(
   // `isPending` turns true only at the next render, which a second key press can beat.
   const inFlight = useRef(false);
   const mutation = useMutation({
-    mutationFn: act,
+    mutationFn: (input: Input) => act(input).catch(explainLostReply),
     onSettled() {
       inFlight.current = false;
       void queryClient.invalidateQueries();

@@ -145,18 +145,29 @@ function readField(field: Field, values: FormValues, initial: unknown): unknown 
   return text === initialText(field, initial) ? valueAt(initial, field.path) : parseInput(field, text);
 }
 
-/** The document that the form shows. `initial` is the one that its fields started with. */
-export function readForm(fields: readonly Field[], values: FormValues, initial?: unknown): Doc {
+function docOf(fields: readonly Field[], read: (field: Field) => unknown): Doc {
   return fields.reduce<Doc>((doc, field) => {
-    const read = readField(field, values, initial);
-    const value = read === undefined ? field.whenEmpty : read;
+    const value = read(field);
     return value === undefined ? doc : (withValue(doc, keysOf(field.path), value) as Doc);
   }, {});
 }
 
-/** Only the top-level keys in which something changed, with null for one that is now empty. */
-export function readPatch(fields: readonly Field[], values: FormValues, initial: object): Doc {
+/** The document that the form shows. `initial` is the one that its fields started with. */
+export function readForm(fields: readonly Field[], values: FormValues, initial?: unknown): Doc {
+  return docOf(fields, (field) => {
+    const value = readField(field, values, initial);
+    return value === undefined ? field.whenEmpty : value;
+  });
+}
+
+/**
+ * Only the top-level keys in which something changed, with null for one that is now empty. An untouched field below
+ * such a key has its value in `current`, which is newer than `initial` if someone else has changed the document.
+ */
+export function readPatch(fields: readonly Field[], values: FormValues, initial: object, current = initial): Doc {
   const doc = readForm(fields, values, initial);
-  const keys = changedFields(fields, doc, initial).map(({ path }) => keysOf(path)[0] as string);
-  return Object.fromEntries(keys.map((key) => [key, doc[key] ?? null]));
+  const changed = changedFields(fields, doc, initial);
+  const merged = docOf(fields, (field) => valueAt(changed.includes(field) ? doc : current, field.path));
+  const keys = changed.map(({ path }) => keysOf(path)[0] as string);
+  return Object.fromEntries(keys.map((key) => [key, merged[key] ?? null]));
 }

@@ -4,6 +4,7 @@ import type { JsonObject } from "../../proto/module/json.ts";
 import { Button, LinkButton } from "../ui/button.tsx";
 import { SelectField, TextArea, TextField } from "../ui/inputs.tsx";
 import { ErrorNotice } from "../ui/states.tsx";
+import { controlsOf, type NamedControl, reveal, SentControls } from "./errors.ts";
 import {
   type Field,
   type FormValues,
@@ -26,17 +27,20 @@ interface FormProps<Values> {
 
 /** Every form of the console. Its controls are uncontrolled, so a refresh of the page's data never undoes typing. */
 export function Form({ onSubmit, children }: FormProps<FormValues>): ReactNode {
+  const [sent, setSent] = useState<readonly NamedControl[]>([]);
   return (
     <form
       className="stack"
+      onInvalid={({ target }) => reveal(target as Element)}
       onSubmit={(event) => {
         event.preventDefault();
         event.stopPropagation();
         const typed = [...new FormData(event.currentTarget)].filter(([, value]) => value !== "");
+        setSent(controlsOf(event.currentTarget));
         onSubmit(Object.fromEntries(typed) as FormValues);
       }}
     >
-      {children}
+      <SentControls value={sent}>{children}</SentControls>
     </form>
   );
 }
@@ -59,8 +63,9 @@ function InputControl({ field, initial, prefix = "" }: ControlProps<InputField>)
   const { path, label, hint, placeholder, required, control } = field;
   function validate({ target }: ChangeEvent<HTMLInputElement | HTMLTextAreaElement>): void {
     try {
-      parseInput(field, target.value);
-      target.setCustomValidity("");
+      // The browser takes a field of spaces as filled in, and it would then be left out.
+      const isBlank = parseInput(field, target.value) === undefined && target.value !== "";
+      target.setCustomValidity(required && isBlank ? "Fill in this field." : "");
     } catch (error) {
       target.setCustomValidity(messageOf(error));
     }
@@ -92,9 +97,9 @@ function GroupFields({ field: { path, fields }, initial, prefix = "" }: ControlP
 }
 
 function GroupControl(props: ControlProps<GroupField>): ReactNode {
-  const { label, hint } = props.field;
+  const { path, label, hint } = props.field;
   return (
-    <fieldset className="group">
+    <fieldset className="group" name={(props.prefix ?? "") + path}>
       <legend>{label}</legend>
       {hint && <small>{hint}</small>}
       <GroupFields {...props} />
@@ -107,7 +112,7 @@ function ListControl({ field, initial, prefix = "" }: ControlProps<ListField>): 
   const [rows] = useState(() => initialRows(field, initial));
   const [ids, setIds] = useState(rows.map((_, index) => index));
   return (
-    <fieldset className="rows">
+    <fieldset className="rows" name={prefix + path}>
       <legend>{label}</legend>
       {hint && <small>{hint}</small>}
       {ids.map((id, index) => (
@@ -134,13 +139,16 @@ interface FieldsProps {
   readonly children?: ReactNode;
 }
 
+/** The fields with no layout of their own. */
+export function Controls({ of, initial }: FieldsProps): ReactNode {
+  return of.map((field) => <Control key={field.path} field={field} initial={initial} />);
+}
+
 export function Fields({ of, initial, children }: FieldsProps): ReactNode {
   return (
     <div className="columns">
       {children}
-      {of.map((field) => (
-        <Control key={field.path} field={field} initial={initial} />
-      ))}
+      <Controls of={of} initial={initial} />
     </div>
   );
 }

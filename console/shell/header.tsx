@@ -24,7 +24,11 @@ export function Header(): ReactNode {
   const { name, role } = useSession();
   const here = useLocation().pathname.split("/")[1] ?? "";
   const home = Object.values(SECTIONS).find((paths) => paths.includes(here))?.[0];
-  const signOut = useAction(() => send("DELETE", "/session").then(() => location.assign("/console/sign-in")));
+  const signOut = useAction(async () => {
+    await send("DELETE", "/session");
+    sessionStorage.clear();
+    location.assign("/console/sign-in");
+  });
 
   return (
     <header className="top">

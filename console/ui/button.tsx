@@ -13,7 +13,7 @@ interface ButtonProps extends ComponentProps<"button"> {
 export function Button({ kind = "plain", busy, onClick, ...rest }: ButtonProps): ReactNode {
   function click(event: MouseEvent<HTMLButtonElement>): void {
     // After a quick reply, the second click of a double click would act again, or on the dialog that came next.
-    const isDoubleClick = event.detail > 1 && (kind === "primary" || kind === "danger");
+    const isDoubleClick = event.detail > 1 && (kind === "primary" || kind === "danger" || busy !== undefined);
     if (busy || isDoubleClick) event.preventDefault();
     else onClick?.(event);
   }

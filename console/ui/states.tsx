@@ -1,4 +1,5 @@
 import type { ReactNode } from "react";
+import { useLabelledError } from "../forms/errors.ts";
 import type { Tone } from "./badge.tsx";
 
 export function Empty(props: { title: string; action?: ReactNode; children?: ReactNode }): ReactNode {
@@ -15,14 +16,16 @@ export function Notice({ tone = "neutral", children }: { tone?: Tone; children: 
   return <div className={`notice ${tone}`}>{children}</div>;
 }
 
-/** Renders nothing if there is no error. */
+/** Renders nothing if there is no error. Inside a form, it names fields by their labels. */
 export function ErrorNotice({ error }: { error: { readonly message: string } | null | undefined }): ReactNode {
+  return error && <ErrorText message={error.message} />;
+}
+
+function ErrorText({ message }: { message: string }): ReactNode {
   return (
-    error && (
-      <div className="notice bad" role="alert">
-        {error.message}
-      </div>
-    )
+    <div className="notice bad" role="alert">
+      {useLabelledError(message)}
+    </div>
   );
 }
 

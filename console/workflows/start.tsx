@@ -1,14 +1,18 @@
 import { type ReactNode, useState } from "react";
+import { Link } from "react-router";
 import type { RunSummary, Workflow } from "../../client/index.ts";
+import { stringifyJson } from "../../proto/json.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
 import { useAction } from "../data/hooks.ts";
 import { useWorkflow } from "../data/queries.ts";
 import { useMay, useSession } from "../data/session.ts";
+import { escapeKey, valueAt } from "../forms/fields.ts";
 import { SchemaForm } from "../forms/form.tsx";
-import { Button } from "../ui/button.tsx";
-import { Dialog } from "../ui/dialog.tsx";
-import { ErrorNotice, Loaded } from "../ui/states.tsx";
+import { Json } from "../ui/code.tsx";
+import { Dialog, DialogActions, DialogButton, type DialogState } from "../ui/dialog.tsx";
+import { Loaded, Notice } from "../ui/states.tsx";
+import { runPath } from "./steps.ts";
 
 interface StartProps {
   readonly workflow: Workflow;
@@ -19,50 +23,101 @@ interface StartProps {
 /** Hidden from anyone who may not start such a run. */
 export function StartButton(props: StartProps): ReactNode {
   const { workflow, dry } = props;
-  const [isOpen, setOpen] = useState(false);
   const mayUse = useMay()("workflows", workflow.name);
   const { can } = useSession();
   if (dry ? !mayUse && !can.approve : !mayUse || workflow.status !== "active") return null;
+  const version = dry ? workflow.latest : workflow.active;
   return (
-    <>
-      <Button kind={dry ? "plain" : "primary"} onClick={() => setOpen(true)}>
-        {dry ? "Dry run" : "Start"}
-      </Button>
-      {isOpen && <StartDialog {...props} onClose={() => setOpen(false)} />}
-    </>
+    <DialogButton
+      label={dry ? "Dry run" : "Start"}
+      kind={dry ? "plain" : "primary"}
+      about={`${workflow.name} ${version}`}
+    >
+      {(state) => <StartDialog {...props} {...state} version={version} />}
+    </DialogButton>
   );
 }
 
-function StartDialog({ workflow, dry, onStarted, onClose }: StartProps & { onClose(): void }): ReactNode {
-  const { name, active, latest } = workflow;
-  const version = useWorkflow(name, dry ? latest : active);
-  // The idempotency key: if the reply is lost, a retry returns the same run.
-  const [attempt] = useState(() => crypto.getRandomValues(new Uint32Array(4)).join("-"));
-  const start = useAction((inputs: JsonObject) => api.runs.start(name, { inputs, dry, idempotencyKey: attempt }));
-  function started(run: RunSummary): void {
-    onClose();
-    onStarted?.(run);
+/** A run that an earlier try started, with other inputs than the form holds now. */
+interface EarlierRun {
+  readonly id: string;
+  readonly inputs: JsonObject;
+}
+
+function newKey(): string {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
+/** The host takes null for "left out", and would run with a default that the form does not show. */
+function refuseHiddenDefaults(inputs: JsonObject, schema: object): void {
+  for (const [name, value] of Object.entries(inputs)) {
+    if (value === null && (valueAt(schema, `properties.${escapeKey(name)}.default`) ?? null) !== null)
+      throw new Error(`inputs.${name}: null would run with the default; give the value that you mean`);
   }
+}
+
+async function earlierRun(id: string, typed: JsonObject): Promise<EarlierRun | undefined> {
+  const inputs = (await api.runs.values(id)).inputs as JsonObject;
+  const isAsTyped = Object.entries(inputs).every(
+    ([name, value]) => stringifyJson(value) === stringifyJson(valueAt(typed, escapeKey(name)) ?? null),
+  );
+  return isAsTyped ? undefined : { id, inputs };
+}
+
+function StartDialog(props: StartProps & DialogState & { version: number | undefined }): ReactNode {
+  const { workflow, dry, version, onStarted, isStale, onClose } = props;
+  const { name } = workflow;
+  const detail = useWorkflow(name, version);
+  // If the reply is lost, a retry with the same key finds the same run.
+  const [idempotencyKey, setKey] = useState(newKey);
+  const [earlier, setEarlier] = useState<EarlierRun>();
+  const start = useAction(async (inputs: JsonObject) => {
+    refuseHiddenDefaults(inputs, detail.data?.inputs ?? {});
+    const run = await api.runs.start(name, { inputs, dry, version, idempotencyKey });
+    return { run, other: run.replayed && (await earlierRun(run.id, inputs)) };
+  });
+  function submit(inputs: JsonObject): void {
+    if (isStale) return;
+    start.mutate(inputs, {
+      onSuccess({ run, other }) {
+        if (other) {
+          setEarlier(other);
+          setKey(newKey());
+        } else {
+          onClose();
+          onStarted?.(run);
+        }
+      },
+    });
+  }
+  const confirm = dry ? "Start dry run" : earlier ? "Start another run" : "Start run";
   return (
-    <Dialog title={dry ? `Dry run of ${name}` : `Start ${name}`} onClose={onClose}>
+    <Dialog title={dry ? `Dry run of ${name}` : `Start ${name}`} busy={start.isPending} onClose={onClose}>
       <p className="muted">
         {dry
-          ? `Version ${latest} is rehearsed. Reads are real, and made with your rights. Nothing is changed or sent outside.`
-          : `Version ${active} runs, and its calls are real.`}
+          ? `Version ${version} is rehearsed. Reads are real, and made with your rights. Nothing is changed or sent outside.`
+          : `Version ${version} runs, and its calls are real.`}
       </p>
-      <Loaded from={version}>
+      <Loaded from={detail}>
         {({ inputs }) => (
-          <SchemaForm schema={inputs} onSubmit={(values) => start.mutate(values, { onSuccess: started })}>
-            <ErrorNotice error={start.error} />
-            <div className="row end">
-              <Button onClick={onClose}>Cancel</Button>
-              <Button type="submit" kind="primary" busy={start.isPending}>
-                {dry ? "Start dry run" : "Start run"}
-              </Button>
-            </div>
+          <SchemaForm schema={inputs} onSubmit={submit}>
+            {earlier && <EarlierRunNotice {...earlier} />}
+            <DialogActions {...{ confirm, isStale, onClose }} action={start} />
           </SchemaForm>
         )}
       </Loaded>
     </Dialog>
+  );
+}
+
+function EarlierRunNotice({ id, inputs }: EarlierRun): ReactNode {
+  return (
+    <div className="stack" role="alert">
+      <Notice tone="warn">
+        Your earlier try did start a run, with the inputs below. What you have changed since was not started.{" "}
+        <Link to={runPath(id)}>Open that run</Link>
+      </Notice>
+      <Json value={inputs} />
+    </div>
   );
 }

@@ -3,7 +3,7 @@ import { isIP } from "node:net";
 import { parse, serialize } from "cookie";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { PcxError } from "../../proto/failure.ts";
-import { CONSOLE_HEADER, withoutBrackets } from "../../proto/http.ts";
+import { CONSOLE_HEADER, PERSON_HEADER, withoutBrackets } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
 import { API_ROOT } from "./openapi.ts";
 
@@ -31,6 +31,16 @@ export class Browser {
     throw new PcxError(
       "denied",
       `denied: a page at ${origin} may not use a session of ${this.origin}; if that is the console's address, set adminUrl to it in pcx.yaml, and have the load balancer pass Host on`,
+    );
+  }
+
+  /** Tabs share a cookie, so the session may no longer be that of the person whom the page shows. */
+  requirePerson(person: string): void {
+    const shown = this.#reply.request.headers[PERSON_HEADER];
+    if (shown === undefined || shown === encodeURIComponent(person)) return;
+    throw new PcxError(
+      "conflict",
+      `this browser has since signed in as ${person}, so nothing was done; sign in as before in another tab, or load the page again`,
     );
   }
 

@@ -149,7 +149,9 @@ export function createServer(deps: ServerDeps): FastifyInstance {
       async onRequest(request, reply) {
         if (CONSOLE_HEADER in request.headers) {
           const browser = new Browser(reply, deps.adminUrl()).requireConsole();
-          tickets.set(request, await deps.sessions.find(browser.cookie("pcx_session")));
+          const ticket = await deps.sessions.find(browser.cookie("pcx_session"));
+          browser.requirePerson(ticket.name);
+          tickets.set(request, ticket);
         } else await verify(request);
         requireAccess(identify(request), route.needs);
         // An upload streams to disk, and so takes no room.

@@ -27,8 +27,8 @@ export class RunService {
   async start(
     actor: Actor,
     name: string,
-    { inputs = {}, dry = false, source, idempotencyKey }: api.NewRun,
-  ): Promise<api.RunSummary> {
+    { inputs = {}, dry = false, source, version, idempotencyKey }: api.NewRun,
+  ): Promise<api.StartedRun> {
     const { starter, dryRunActors } = this.#engine;
     const { workspace, caller, nesting = 0, trace } = actor;
     // Whoever decides on a workflow may see what it would do.
@@ -42,14 +42,21 @@ export class RunService {
     const head = draft
       ? await starter.headForDraft(request, await this.#engine.definitions.compile(actor, draft))
       : await starter.headFor(request);
+    const key = idempotencyKey && `asked ${idempotencyKey}`;
+    if (version !== undefined && version !== head.version.number) {
+      // The first try may have started that version before it was replaced.
+      const earlier = await starter.startedWith(head, key);
+      if (earlier) return { ...earlier, replayed: true };
+      throw new PcxError(
+        "conflict",
+        `version ${head.version.number} of ${name} would run, not version ${version}, so nothing was started; read it again`,
+      );
+    }
     if (dry) dryRunActors.set(head.id, actor);
     else if (this.#documents.get("paused-workflow", workspace, name))
       throw new PcxError("conflict", `workflow ${name} is paused; \`pcx workflow unpause ${name}\` lets it run`);
-    return starter.start(head, {
-      inputs,
-      trigger: { kind: "asked" },
-      key: idempotencyKey && `asked ${idempotencyKey}`,
-    });
+    const run = await starter.start(head, { inputs, trigger: { kind: "asked" }, key });
+    return run.id === head.id ? run : { ...run, replayed: true };
   }
 
   async list(actor: Actor, query: api.RunsQuery): Promise<api.RunsPage> {

@@ -24,6 +24,10 @@ export const Approval = z.object({
   subject: z.string().describe("In whose name it is asked."),
   status: z.enum(STATUSES),
   hash: z.string().describe("Of all that is asked, which never changes."),
+  version: z
+    .number()
+    .optional()
+    .describe("Of a workflow: the one that is decided on. A newer one that asks for the same takes its place."),
   asks: z.array(Ask),
   added: z.array(Ask).describe("Asked now, and not in the approval `previous`."),
   removed: z.array(Ask).describe("In that approval, and no longer asked."),
@@ -58,6 +62,7 @@ export type ApprovalQuery = z.infer<typeof ApprovalQuery>;
 export const Decision = z.strictObject({
   comment: z.string().max(2000).optional(),
   hash: z.string().optional().describe("Decide only if this is the request's hash."),
+  version: z.int().min(1).optional().describe("Decide only if the request is about this version of its workflow."),
 });
 export type Decision = z.infer<typeof Decision>;
 

@@ -13,6 +13,7 @@ export type SignInProof = z.infer<typeof SignInProof>;
 
 export const Session = z.object({
   name: z.string(),
+  person: z.string().describe("Their name across workspaces. Send it in `pcx-person` to act as nobody else."),
   role: z.enum(ROLES).describe("In `workspace`. It may be another in each of `workspaces`."),
   workspace: z.string().describe("The one asked about, if it is among `workspaces`; else the person's own."),
   workspaces: z.array(z.string()),

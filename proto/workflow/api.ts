@@ -80,6 +80,7 @@ export const NewRun = z.strictObject({
   inputs: AnyObject.optional(),
   dry: z.boolean().optional().describe("Of the latest version, approved or not."),
   source: WorkflowSource.shape.source.optional().describe("For a dry run: this text, in place of a stored version."),
+  version: z.int().min(1).optional().describe("Start only if this is the version that would run."),
   idempotencyKey: Key.optional().describe("A second start with the same key gives the first run."),
 });
 export type NewRun = z.infer<typeof NewRun>;
@@ -102,6 +103,16 @@ export const RunSummary = z.object({
   error: Failure.optional(),
 });
 export type RunSummary = z.infer<typeof RunSummary>;
+
+export const StartedRun = RunSummary.extend({
+  replayed: z
+    .literal(true)
+    .optional()
+    .describe(
+      "An earlier start had this idempotency key. This is its run, whose inputs may differ from those sent now.",
+    ),
+});
+export type StartedRun = z.infer<typeof StartedRun>;
 
 export const StepLogLine = z.object({
   at: z.string(),

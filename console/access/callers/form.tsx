@@ -4,7 +4,8 @@ import { useNavigate } from "react-router";
 import type { Caller, NewCaller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction, useFilters } from "../../data/hooks.ts";
-import { type FormValues, readForm, readPatch } from "../../forms/fields.ts";
+import { Edit } from "../../forms/edit.ts";
+import { type FormValues, readForm } from "../../forms/fields.ts";
 import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
 import { SelectField } from "../../ui/inputs.tsx";
 import { Page } from "../../ui/page.tsx";
@@ -17,8 +18,8 @@ const ROLES = { viewer: "Viewer: reads", approver: "Approver: also decides", adm
 
 /** Makes a caller, or changes `stored`. A new one starts with the URL's `?connection=`. */
 function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
-  // Keeps the revision from when the form opened, so that saving cannot overwrite someone else's later change.
-  const [stored] = useState(read);
+  const [edit] = useState(() => read && new Edit(read, () => api.callers.get(read.name)));
+  const stored = edit?.opened;
   const [{ connection }] = useFilters();
   const [kind, setKind] = useState<string>(stored?.kind ?? "service");
   const navigate = useNavigate();
@@ -31,8 +32,8 @@ function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
   const fields = [...who, ...MAIN_RIGHTS, ...HOST_RIGHTS, ...OTHER_RIGHTS, ...limits, ...hostLimits];
 
   const write = (values: FormValues): Promise<Caller> =>
-    stored
-      ? api.callers.update(stored.name, readPatch(fields, values, stored), { ifRevision: stored.revision })
+    edit
+      ? edit.save(fields, values, (patch, ifRevision) => api.callers.update(edit.opened.name, patch, { ifRevision }))
       : api.callers.create(readForm([NAME, ...fields], values) as NewCaller);
   const save = useAction((values: FormValues) => write(values).then(({ name }) => navigate(`/callers/${name}`)));
 

@@ -4,7 +4,8 @@ import { useNavigate } from "react-router";
 import type { Connection, NewConnection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
 import { useAction, useRead } from "../../data/hooks.ts";
-import { type Doc, type Field, type FormValues, readForm, readPatch } from "../../forms/fields.ts";
+import { Edit } from "../../forms/edit.ts";
+import { type Doc, type Field, type FormValues, readForm } from "../../forms/fields.ts";
 import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
 import { Checkbox, SelectField } from "../../ui/inputs.tsx";
 import { Page } from "../../ui/page.tsx";
@@ -24,8 +25,8 @@ function credentialFields(kind: Kind, choice: string): readonly Field[] {
 
 /** Makes a connection, or changes `stored`. */
 function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connection }): ReactNode {
-  // Keeps the revision from when the form opened, so that saving cannot overwrite someone else's later change.
-  const [stored] = useState(read);
+  const [edit] = useState(() => read && new Edit(read, () => api.connections.get(read.name)));
+  const stored = edit?.opened;
   const choices = stored ? ["keep", ...kind.credentials] : kind.credentials;
   const [choice, setChoice] = useState(choices[0] as string);
   const [setsHeaders, setSetsHeaders] = useState(!stored?.headers);
@@ -43,11 +44,12 @@ function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connectio
     const plain = [...endpoint, ...kind.rules, ...(isMail ? [] : [PASS_HEADERS, ENV]), ...LIMITS, ...TLS];
     const auth = authOf(values);
     const { headers } = readForm([HEADERS], values);
-    if (!stored) return api.connections.create({ ...readForm(plain, values), auth, headers } as NewConnection);
-    const patch = readPatch(plain, values, stored);
-    if (choice !== "keep") patch.auth = auth ?? null;
-    if (setsHeaders && (headers || stored.headers)) patch.headers = headers ?? null;
-    return api.connections.update(stored.name, patch, { ifRevision: stored.revision });
+    if (!edit) return api.connections.create({ ...readForm(plain, values), auth, headers } as NewConnection);
+    return edit.save(plain, values, (patch, ifRevision) => {
+      if (choice !== "keep") patch.auth = auth ?? null;
+      if (setsHeaders && (headers || edit.opened.headers)) patch.headers = headers ?? null;
+      return api.connections.update(edit.opened.name, patch, { ifRevision });
+    });
   }
   const save = useAction((values: FormValues) => write(values).then(({ name }) => navigate(`/connections/${name}`)));
 

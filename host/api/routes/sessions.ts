@@ -38,7 +38,7 @@ export function sessionRoutes({ sessions, store: { documents }, log, adminUrl }:
       : sessions.identitiesOf(ticket).map(({ caller }) => caller.workspace);
     const expiresAt = new Date(ticket.expiresAt).toISOString();
     const chosen = workspaces.find((each) => each === wanted) ?? workspace;
-    return { name, role, workspace: chosen, workspaces, operator, expiresAt };
+    return { name, person: ticket.name, role, workspace: chosen, workspaces, operator, expiresAt };
   }
 
   return [

@@ -78,7 +78,7 @@ export function workflowRoutes(workflows: Workflows): Route[] {
     operation(
       "run.start",
       "POST /workflows/:name/runs",
-      { summary: "Start a run", body: api.NewRun, reply: api.RunSummary, creates: true },
+      { summary: "Start a run", body: api.NewRun, reply: api.StartedRun, creates: true },
       ({ runs }, actor, request) =>
         workflows.starts.run(() => runs.start(actor, request.name, request.body), leaving(request)),
     ),

@@ -127,7 +127,8 @@ export class Approvals {
     });
   }
 
-  #requireOpen(approval: Approval, verb: Verb, identity: Identity, { hash = approval.hash }: Decision): void {
+  #requireOpen(approval: Approval, verb: Verb, identity: Identity, decision: Decision): void {
+    const { hash = approval.hash, version = approval.version } = decision;
     const { id, status, askedBy } = approval;
     const author = authorOf(identity);
     if (verb === "withdraw" && status === "pending")
@@ -135,6 +136,13 @@ export class Approvals {
     if (status !== (verb === "withdraw" ? "approved" : "pending")) throw notOpen(approval);
     if (hash !== approval.hash)
       throw new PcxError("conflict", `${id} is not the request with that hash; read it again`);
+    if (version !== approval.version) {
+      const about = approval.version ? `version ${approval.version} of ${approval.subject}` : "no version";
+      throw new PcxError(
+        "conflict",
+        `${id} is about ${about}, not version ${version}, so nothing was decided; read it again`,
+      );
+    }
     // Withdrawing only takes rights away, and may be urgent.
     if (verb !== "withdraw") requireApprover(this.#store.documents, identity, approval);
     if (verb === "approve" && askedBy.includes(author) && this.#store.documents.get("approval-policy")?.secondPerson)

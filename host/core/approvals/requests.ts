@@ -24,9 +24,15 @@ export function approvalInForce(documents: Documents, subject: Subject): Approva
   return find(documents, subject, approvalStateOf(documents, subject).approved);
 }
 
-/** A pending request is compared with the approval in force now, which a rollback or a withdrawal may have changed. */
+/**
+ * A pending request is compared with the approval in force now, which a rollback or a withdrawal may have changed.
+ * A workflow's is about its latest version, which may be newer than the request.
+ */
 export function withCurrentDifference(documents: Documents, approval: Approval): Approval {
-  return approval.status === "pending" ? { ...approval, ...differenceOf(documents, approval) } : approval;
+  const { status, kind, workspace, subject } = approval;
+  if (status !== "pending") return approval;
+  const workflow = kind === "workflow" ? documents.get("workflow", workspace, subject) : undefined;
+  return { ...approval, ...differenceOf(documents, approval), ...(workflow && { version: workflow.latest.number }) };
 }
 
 function differenceOf(

@@ -29,6 +29,11 @@ export interface Start {
   readonly key?: string | undefined;
 }
 
+/** Where the id of a key's run is stored. */
+function claimOf({ workspace, workflow, dry }: RunHead, key: string | undefined): string | undefined {
+  return key === undefined || dry ? undefined : `claim/${workspace}/${workflow}/${hash("sha256", key)}`;
+}
+
 /** Creates runs, and hands each to the host that will drive it. */
 export class Starter {
   readonly #store: Store;
@@ -87,15 +92,26 @@ export class Starter {
 
   async start(proposed: RunHead, { inputs: given, trigger, key }: Start): Promise<RunSummary> {
     const inputs = inputsFor((await this.versionOf(proposed)).file, given);
-    const { workspace, workflow, dry } = proposed;
-    const claim = key === undefined || dry ? undefined : `claim/${workspace}/${workflow}/${hash("sha256", key)}`;
+    const claim = claimOf(proposed, key);
     const id = claim ? await this.#claim(claim, proposed.id) : proposed.id;
-    const earlier = new Journal(this.#state, id);
+    const earlier = id === proposed.id ? undefined : await this.#summary(id);
     // With a claim and no run, the first start is still under way or was cut short, and this one completes it.
-    if (id !== proposed.id && (await earlier.catchUp())) return earlier.state.summary();
+    if (earlier) return earlier;
     const head = { ...proposed, id, claim };
     await this.#send({ do: "start", run: id, head, inputs, trigger });
     return summaryOf(head, { status: "pending" });
+  }
+
+  /** The run that an earlier start with this key made. */
+  async startedWith(proposed: RunHead, key: string | undefined): Promise<RunSummary | undefined> {
+    const claim = claimOf(proposed, key);
+    const stored = claim ? await this.#state.get("runs", claim) : undefined;
+    return stored && this.#summary(decodeJson(stored.value));
+  }
+
+  async #summary(id: string): Promise<RunSummary | undefined> {
+    const journal = new Journal(this.#state, id);
+    return (await journal.catchUp()) ? journal.state.summary() : undefined;
   }
 
   #head(request: RunRequest, { number, hash }: RunHead["version"], shard: string): RunHead {
