@@ -20,7 +20,7 @@ test("an empty install leads to a first call, shows the token once, and outlasts
   await page.getByLabel("URL").fill("shop.test");
   await page.getByLabel("Token").fill(KEY);
   await button("Create connection").click();
-  expect(await page.getByRole("alert").innerText()).toContain("url: write a URL that starts with https://");
+  expect(await page.getByRole("alert").innerText()).toContain("URL: write a URL that starts with https://");
   await page.getByLabel("URL").fill(upstream.url);
   await button("Create connection").click();
 
