@@ -176,6 +176,13 @@ test("the approver sees all that changes the meaning as plain text, and no secre
   expect(binary.detail).toMatchObject({ body: "\\xff\\x5cA", escaped: true });
 });
 
+test("a form is shown as it is sent, without the fields that hold the caller's token", async () => {
+  const { ann, bank } = shared;
+  const refund = () => post("/refunds", `charge=ch_1&amount=100+${TOKEN}`, FORM);
+  expect((await ann.approve(approvalOf(await refund()))).detail.body).toBe("charge=ch_1");
+  expect([(await refund()).status, bank.arrived()]).toEqual([200, ["POST /refunds charge=ch_1"]]);
+});
+
 test("a form is the same with another boundary", async () => {
   const form = (boundary: string, amount: string) =>
     post(
@@ -197,6 +204,7 @@ test("a rule's approvers alone decide, and a second method does not choose easie
   expect((await ann.get(asDelete)).approvers).toEqual(["ann"]);
   const asPut = await post("/payouts", "1", { "x-http-method-override": "PUT" });
   expect(asPut.body).toMatchObject(failure("denied", "send it with one method"));
+  expect((await post("/payouts", "_method=PUT", FORM)).body).toMatchObject(failure("denied", "_method"));
   expect(await ann.approve(id)).toMatchObject({ status: "approved" });
 });
 

@@ -6,6 +6,8 @@ import { KiB } from "../../proto/units.ts";
 import { isStream } from "../http/request.ts";
 import { BodyBuffer, readWholeBody } from "./body-buffer.ts";
 import type { RequestContext } from "./context.ts";
+import { refuseMethodInForm } from "./form-method.ts";
+import { removeTokenFromForm } from "./form-token.ts";
 import { filterHeaders } from "./headers.ts";
 import { askingOf } from "./held-request.ts";
 import { addSecrets } from "./secrets.ts";
@@ -40,6 +42,9 @@ async function hold(context: RequestContext, confirm: Confirm, deps: StageDeps):
   filterHeaders(context);
   context.body = request.takeBody();
   if (isStream(context.body)) await readWholeBody(context, bodies, BODY_LIMIT);
+  // The approver sees a form as it will be sent, so a field cannot be shown and then taken out.
+  const refusal = (await removeTokenFromForm(context, deps)) ?? refuseMethodInForm(context, deps);
+  if (refusal) return refusal;
   // The models API writes each provider's body later, from the one that it was sent.
   const body = options.readableBody?.() ?? ((options.parent ?? context).body as Buffer | null) ?? Buffer.of();
   const tooLarge = new BodyBuffer(context, bodies, BODY_LIMIT, "request").add(body);

@@ -20,7 +20,7 @@ const METHOD_IN_FORM = denied(
 /** Rails and others take a POST's method from its form. That comes too late to hold the request, so it is refused. */
 export const refuseMethodInForm: Stage = (context) => {
   const { body, permit, request } = context;
-  if (!permit.confirmsOtherMethod || body === null) return undefined;
+  if (!permit.refusesMethodInForm || body === null) return undefined;
   if (!FORM_TYPE.test(headerValue(request.headers, "content-type") ?? "")) return undefined;
 
   let tail = "&";

@@ -42,6 +42,8 @@ function isDropped(name: string, connection: Connection | undefined): boolean {
 
 /** Stage: keeps the caller's end-to-end headers, less any that holds its token, and adds the connection's fixed ones. */
 export function filterHeaders(context: RequestContext): undefined {
+  // A held request keeps the headers that were approved.
+  if (context.yes) return;
   const { request, route, trace, options } = context;
   const { connection } = context.permit;
   const { token } = options;

@@ -13,8 +13,8 @@ export interface Permit {
   readonly wouldRefuse?: string | undefined;
   /** It is sent only after a person's yes. */
   readonly confirm?: Confirm | undefined;
-  /** A POST that needs no yes, to a path where another method does. */
-  readonly confirmsOtherMethod?: boolean | undefined;
+  /** A POST to a path that a `confirm` rule has, with whatever method. */
+  readonly refusesMethodInForm?: boolean | undefined;
   readonly destination: Destination;
   readonly connection?: Connection;
   /** The sender's list, which narrows a provider connection. */

@@ -40,10 +40,11 @@ function withConfirm(permit: Permit, rules: ConfirmRules, methods: readonly stri
     const why = `the request can be read as one that ${one} must approve, and as one that ${other} must; send it with one method and a plain path`;
     return overrule(permit, denied("confirm", why));
   }
-  const confirm = decidingRule(matching);
-  return confirm
-    ? { ...permit, confirm }
-    : { ...permit, confirmsOtherMethod: methods[0] === "POST" && rules.hasPath(path) };
+  return {
+    ...permit,
+    confirm: decidingRule(matching),
+    refusesMethodInForm: methods[0] === "POST" && rules.hasPath(path),
+  };
 }
 
 /** An API usually answers alike on both of the web's ports. */
