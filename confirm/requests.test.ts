@@ -21,6 +21,7 @@ import { add, failure, refusal, request, runToEnd, whenRunIs } from "../testkit/
 import { MAX_BODY_BYTES, MAX_OPEN_QUESTIONS } from "./question-store.ts";
 
 const FORM = { "content-type": "application/x-www-form-urlencoded" };
+const GZIPPED = { "content-encoding": "gzip", "content-type": "text/plain" };
 const HELD = { status: 403, body: { code: "approval_required", approval: expect.stringMatching(/^req_/) } };
 
 const shared = forThisFile(async () => {
@@ -153,7 +154,7 @@ test("a no, and a yes that is withdrawn, refuse the repeat and ask nobody again"
 test("the approver sees all that changes the meaning as plain text, and no secret", async () => {
   const { pcx, ann, bank, clientFor } = shared;
   const body = `pay\u202e\u001b[2J ${KEY} ${TOKEN}\nsecond line`;
-  const headers = { "Stripe-Account": "acct_9", cookie: "own-secret", "content-encoding": "gzip", "x-tenant": "own" };
+  const headers = { "Stripe-Account": "acct_9", cookie: "own-secret", ...GZIPPED, "x-tenant": "own" };
   const id = approvalOf(await post("/refunds?to=bob&access_token=own-secret", gzipSync(body), headers));
   const shown = `pay\\u{202e}\\u{1b}[2J ${"*".repeat(KEY.length)} ${"*".repeat(TOKEN.length)}`;
   const approval = await ann.get(id);
@@ -161,7 +162,7 @@ test("the approver sees all that changes the meaning as plain text, and no secre
   expect(approval.detail).toEqual({
     ...{ caller: "ci", connection: "api", rule: "POST /refunds", method: "POST" },
     url: `${bank.url}/refunds?to=bob&access_token=(hidden)`,
-    headers: Object.entries({ "content-encoding": "gzip", cookie: "(hidden)", "stripe-account": "acct_9" }),
+    headers: Object.entries({ ...GZIPPED, cookie: "(hidden)", "stripe-account": "acct_9" }),
     body: `${shown}\nsecond line`,
   });
   const { stdout } = await pcx.cli(["approvals", id]);
@@ -181,6 +182,13 @@ test("a form is shown as it is sent, without the fields that hold the caller's t
   const refund = () => post("/refunds", `charge=ch_1&amount=100+${TOKEN}`, FORM);
   expect((await ann.approve(approvalOf(await refund()))).detail.body).toBe("charge=ch_1");
   expect([(await refund()).status, bank.arrived()]).toEqual([200, ["POST /refunds charge=ch_1"]]);
+});
+
+test("a compressed form is refused, since fields can hide where decoding does not look", async () => {
+  const body = Buffer.concat([gzipSync("amount=5"), Buffer.from("\0&amount=5000")]);
+  expect((await post("/refunds", body, { ...GZIPPED, ...FORM })).body).toMatchObject(
+    failure("invalid", "uncompressed"),
+  );
 });
 
 test("a form is the same with another boundary", async () => {
@@ -426,7 +434,7 @@ test("the body and a caller's open questions have limits", async () => {
   expect((await questionAbout({ approvals: ann }, largest)).detail.omitted).toBeGreaterThan(0);
   const tooLarge = "x".repeat(MAX_BODY_BYTES + 1);
   expect((await post("/refunds", tooLarge)).status).toBe(413);
-  expect((await post("/refunds", gzipSync(tooLarge), { "content-encoding": "gzip" })).status).toBe(413);
+  expect((await post("/refunds", gzipSync(tooLarge), GZIPPED)).status).toBe(413);
 
   const ask = (body: number) => post("/refunds", String(body), as("flood").headers);
   const answers = await Promise.all(Array.from({ length: MAX_OPEN_QUESTIONS + 5 }, (_, at) => ask(at)));

@@ -1,7 +1,7 @@
 import { Transform } from "node:stream";
 import { denied } from "../http/fault.ts";
 import { headerValue } from "../http/headers.ts";
-import { isStream } from "../http/request.ts";
+import { type InboundRequest, isStream } from "../http/request.ts";
 import type { Stage } from "./stage.ts";
 
 /** Rack also reads a body with no type as a form. */
@@ -17,11 +17,14 @@ const METHOD_IN_FORM = denied(
   "the form has a _method field, by which it could pass for a request that a person must confirm; send it with its real method",
 );
 
+export function mayBeForm({ headers }: InboundRequest): boolean {
+  return FORM_TYPE.test(headerValue(headers, "content-type") ?? "");
+}
+
 /** Rails and others take a POST's method from its form. That comes too late to hold the request, so it is refused. */
 export const refuseMethodInForm: Stage = (context) => {
   const { body, permit, request } = context;
-  if (!permit.refusesMethodInForm || body === null) return undefined;
-  if (!FORM_TYPE.test(headerValue(request.headers, "content-type") ?? "")) return undefined;
+  if (!permit.refusesMethodInForm || body === null || !mayBeForm(request)) return undefined;
 
   let tail = "&";
   function namesMethod(chunk: Buffer): boolean {

@@ -13,6 +13,7 @@ import { MASK, Masker } from "../masking/masker.ts";
 import type { Connection } from "../policy/connection.ts";
 import { loggedPath } from "../telemetry/records.ts";
 import type { RequestContext } from "./context.ts";
+import { mayBeForm } from "./form-method.ts";
 
 const MAX_SUMMARY_PATH_LENGTH = 300;
 const HIDDEN = "(hidden)";
@@ -69,10 +70,7 @@ export function askingOf(context: RequestContext, confirm: Confirm, body: Buffer
         header,
         SECRET_HEADER.test(comparableName(header)) ? HIDDEN : mask(value),
       ]),
-      body: masked(
-        decoded(body, headerValue((options.parent ?? context).request.headers, "content-encoding")),
-        maskers,
-      ),
+      body: masked(decoded(body, options.parent ?? context), maskers),
     },
   };
 }
@@ -105,13 +103,16 @@ function withSecretHidden(pair: string): string {
 }
 
 /** A coding that the gateway does not know is left as it is, and the approver sees its name among the headers. */
-function decoded(body: Buffer, contentEncoding = ""): Buffer {
+function decoded(body: Buffer, { request, route }: RequestContext): Buffer {
+  const coding = headerValue(request.headers, "content-encoding");
+  if (body.length === 0 || !coding || coding === "identity") return body;
+  const why = "a person must read this request before it is sent, and its body";
+  // A server that ignores the coding would find fields among the bytes that decoding skips.
+  if (route.kind !== "models" && mayBeForm(request))
+    throw new PcxError("invalid", `${why} is compressed, and is a form or has no Content-Type; send it uncompressed`);
   try {
-    const undo = (bytes: Buffer, { whole }: ReturnType<typeof codingsOf>[number]): Buffer =>
-      whole(bytes, { maxOutputLength: MAX_BODY_BYTES });
-    return body.length === 0 ? body : codingsOf(contentEncoding).reduce(undo, body);
+    return codingsOf(coding).reduce((bytes, { whole }) => whole(bytes, { maxOutputLength: MAX_BODY_BYTES }), body);
   } catch (error) {
-    const why = "a person must read this request before it is sent, and its body";
     throw error instanceof RangeError
       ? new PcxError("too_large", `${why} is over ${MAX_BODY_BYTES / KiB} KB when decoded; send less`)
       : new PcxError("invalid", `${why} does not decode; correct its Content-Encoding`);
