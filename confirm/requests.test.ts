@@ -78,7 +78,8 @@ const shared = forThisFile(async () => {
       shop: { path, connections: ["api"], grants: { network: ["shop.test"] } },
     },
     callers: withTokens({
-      ci: { connections: ["*"], tools: ["*"], ...anyHost },
+      ci: { connections: ["*"], tools: ["*"], ...anyHost, intercept: true },
+      crawler: { connections: ["api"], ...anyHost },
       stranger: anyHost,
       flood: { connections: ["api"] },
       junior: { tools: ["desk.*"], connections: [{ name: "open", confirm: ["POST /**"] }, "open"] },
@@ -249,6 +250,11 @@ test("the proxy and its tunnels hold it too, and hosts gives no way to the same 
 
   const byUrl = clientFor("ci").tools.call("http.request", { url: `${bank.url}/refunds`, method: "POST" });
   await expect(byUrl).rejects.toMatchObject(refusal("denied", "send this on that connection"));
+  // Its hosts lead there with no key, and a rule must not give it one: it may be fetching a stranger's URL.
+  expect((await askByProxy(pcx, `${bank.url}/customers`, "crawler")).body).toMatchObject(
+    failure("denied", "intercept: true"),
+  );
+  expect((await openTunnel(pcx, `127.0.0.1:${bank.port}`, "crawler")).status).toBe(403);
   // This one has no such connection, and so none of its keys.
   expect((await openTunnel(pcx, `127.0.0.1:${bank.port}`, "stranger")).status).toBe(200);
 });

@@ -152,6 +152,17 @@ export class SenderRules {
 
   /** A request with no connection: the forward proxy, or a tool given a URL. */
   toHost(url: URL): Decision {
+    const decision = this.#byHosts(url);
+    // pcx cannot see into a tunnel, and the sender may have a key of its own, or the API may need none.
+    const confirmed = decision.allow ? this.#confirmedAt(decision.destination) : undefined;
+    if (!decision.allow || confirmed === undefined) return decision;
+    const { host, port } = decision.destination;
+    const why = `${host}:${port} is the address of connection ${confirmed}, where a person confirms some requests of ${this.#who}`;
+    const advice = "send this on that connection, as the proxy does for a sender with intercept: true";
+    return overrule(decision, denied("confirm", `${why}; ${advice}`));
+  }
+
+  #byHosts(url: URL): Decision {
     const endpoint = endpointOf(url);
     const { host, port } = endpoint;
     // The resolver would drop a second final dot, and so reach a name that `denyHosts` had not matched.
@@ -173,12 +184,6 @@ export class SenderRules {
       ? undefined
       : `${host}:${port} is not among the ${this.#hostList} of ${this.#who}; add it there to let it pass`;
     if (unlisted && !this.#reportsOnly) return refuse("hosts", unlisted, { destination });
-    // pcx cannot see into a tunnel, and the sender may have a key of its own, or the API may need none.
-    const confirmed = this.#confirmedAt(endpoint);
-    if (confirmed !== undefined) {
-      const why = `${host}:${port} is the address of connection ${confirmed}, where a person confirms some requests of ${this.#who}; send this on that connection`;
-      return refuse("confirm", why, { destination });
-    }
     return {
       allow: true,
       rule: pattern ? `hosts: ${pattern}` : "hosts",
@@ -195,7 +200,7 @@ export class SenderRules {
     if (!mounts) return undefined;
     if (!this.#intercepted.has(mounts)) {
       // A client of an allowed host may bring its own key, and may not trust the CA.
-      const staysOpaque = !this.#alwaysIntercepts && this.toHost(origin).allow;
+      const staysOpaque = !this.#alwaysIntercepts && this.#byHosts(origin).allow;
       const own = staysOpaque ? [] : mounts.filter(({ name }) => this.has(name));
       if (this.#intercepted.size >= MAX_REMEMBERED_CONNECTIONS) this.#intercepted.clear();
       this.#intercepted.set(mounts, own.length > 0 ? new InterceptedOrigin(own) : undefined);
