@@ -11,6 +11,7 @@ import type { Asking } from "../testkit/http.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
 import { moduleWith } from "../testkit/modules.ts";
 import { needs } from "../testkit/needs.ts";
+import { startApiOf, startIssuer } from "../testkit/oauth.ts";
 import { clientOf, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { openAiAt, startProvider } from "../testkit/providers.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
@@ -36,6 +37,8 @@ const shared = forThisFile(async () => {
   const hangsUp = await startUpstream(({ method, socket }, response) =>
     method === "DELETE" ? socket.destroy() : response.end(),
   );
+  const issuer = await startIssuer();
+  const guarded = await startApiOf(issuer, 401);
   const confirm = [
     ...["POST /refunds", "DELETE /**"],
     { rule: "POST /payouts", approvers: ["ann"] },
@@ -61,6 +64,7 @@ const shared = forThisFile(async () => {
       api: { ...bank.connection, auth: BEARER, headers: { "X-Tenant": "fixed-tenant" }, confirm },
       open: other.connection,
       flaky: { ...hangsUp.connection, confirm: ["DELETE /**"] },
+      oauth: { ...guarded.connection, auth: issuer.auth, confirm: ["POST /**"] },
       slow: {
         ...other.connection,
         url: `${other.url}/slow`,
@@ -91,7 +95,20 @@ const shared = forThisFile(async () => {
     }),
   });
   const clientFor = (name: string) => clientOf(pcx, tokenOf(name));
-  return { pcx, bank, other, orders, llm, spare, smtp, hangsUp, clientFor, ann: clientFor("ann").approvals };
+  return {
+    pcx,
+    bank,
+    other,
+    orders,
+    llm,
+    spare,
+    smtp,
+    hangsUp,
+    issuer,
+    guarded,
+    clientFor,
+    ann: clientFor("ann").approvals,
+  };
 });
 
 afterEach(() => expect(shared.bank.arrived(), "nothing else reached the upstream").toEqual([]));
@@ -431,6 +448,18 @@ test("an approved DELETE is not sent again when its socket closes", async () => 
   await pcx.ask("/c/flaky/warm");
   expect((await pcx.ask("/c/flaky/a", { method: "DELETE" })).status).toBe(502);
   expect(hangsUp.seen.map(({ method }) => method)).toEqual(["GET", "DELETE"]);
+});
+
+test("an approved request is not sent again after a 401, and its repeat gets a new token", async () => {
+  const { pcx, ann, issuer, guarded } = shared;
+  const send = () => pcx.ask("/c/oauth/a", { method: "POST", body: "once" });
+  await pcx.ask("/c/oauth/warm");
+  issuer.revokeAccessTokens();
+  for (const status of [401, 200]) {
+    await ann.approve(approvalOf(await send()));
+    expect((await send()).status).toBe(status);
+  }
+  expect(guarded.seen.map(({ method }) => method)).toEqual(["GET", "POST", "POST"]);
 });
 
 test("the body and a caller's open questions have limits", async () => {

@@ -9,7 +9,7 @@ import type { Fault } from "../http/fault.ts";
 import { grpcStatusIn, grpcStatusOf, isGrpcCall } from "../http/grpc.ts";
 import type { RawHeaders } from "../http/headers.ts";
 import type { Downstream, Interception, ReplyHead, ReplySink } from "../http/reply.ts";
-import type { Body, InboundRequest, InterceptedTunnel } from "../http/request.ts";
+import { type Body, type InboundRequest, type InterceptedTunnel, isStream } from "../http/request.ts";
 import { Watchdog } from "../limits/watchdog.ts";
 import type { Masker } from "../masking/masker.ts";
 import type { Decision, Permit } from "../policy/decision.ts";
@@ -130,6 +130,11 @@ export class RequestContext implements ReplySink, Enrolled {
   /** Toward the upstream, whatever the caller speaks. */
   get usesHttp2(): boolean {
     return this.isGrpc || (this.permit.connection?.document.http2 === true && !this.request.wantsWebSocket);
+  }
+
+  /** With a newer credential. A stream has been used up, and a person's yes is for sending it once. */
+  get canBeResent(): boolean {
+    return !isStream(this.body) && this.yes === undefined;
   }
 
   /** Knows the secrets that this request carries. */

@@ -1,7 +1,6 @@
 import { type Credential, isRefusal, type Signer, withKey } from "../credentials/credential.ts";
 import type { Token, TokenSource } from "../credentials/token-source.ts";
 import { joinTarget } from "../http/query.ts";
-import { isStream } from "../http/request.ts";
 import { type BodyBudget, readWholeBody } from "./body-buffer.ts";
 import type { RequestContext } from "./context.ts";
 import { replaceSecrets } from "./secrets.ts";
@@ -63,7 +62,7 @@ function resendOnceIfRefused(context: RequestContext, credential: Credential, so
     (status) =>
       isRefusal(credential, status) &&
       source.discard(context.accessToken as Token) &&
-      !isStream(context.body) &&
+      context.canBeResent &&
       resends++ === 0,
   );
 }

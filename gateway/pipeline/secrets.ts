@@ -3,7 +3,6 @@ import { KiB } from "../../proto/units.ts";
 import { isRefusal } from "../credentials/credential.ts";
 import { pairsOf, type RawHeaders } from "../http/headers.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
-import { isStream } from "../http/request.ts";
 import type { Connection } from "../policy/connection.ts";
 import type { RequestContext } from "./context.ts";
 import { sinkAmong, statusForResend } from "./send.ts";
@@ -58,7 +57,7 @@ export function resendWithNewerSecrets(
     if (lookedEarly.has(context) || !deps.secrets.mayReplace(connection)) return undefined;
     // Even if this one cannot be sent again, the next request gets the new value.
     deps.secrets.replace(connection).catch(() => {});
-    if (isStream(context.body)) return undefined;
+    if (!context.canBeResent) return undefined;
 
     const decide: Stage = async () => {
       // The upstream has finished, so `limits.idle` no longer applies. The wait has a bound of its own.
