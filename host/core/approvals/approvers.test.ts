@@ -37,6 +37,9 @@ test("only the named people and groups decide, and a step's own list replaces th
   expect(byGroup.approvers).toEqual(["finance", "vera"]);
   await expect(ann.approve(byGroup.id)).rejects.toMatchObject(refusal("denied", "only finance or vera may decide"));
   await expect(vera.approve(byGroup.id)).rejects.toMatchObject(refusal("denied", "whose role is approver"));
+  await pcx.owner.callers.create({ name: "finance", ...approver });
+  const namesake = clientOf(pcx, (await pcx.owner.tokens.create({ caller: "finance" })).token).approvals;
+  await expect(namesake.approve(byGroup.id)).rejects.toMatchObject(refusal("denied", "only finance or vera"));
   for (const text of ["Pay?", "Sure?"])
     expect((await fay.send(`POST /approvals/${(await next(text)).id}/approve`, {})).status).toBe(200);
 

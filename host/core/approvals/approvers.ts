@@ -19,10 +19,16 @@ export function requireApprover(documents: Documents, identity: Identity, approv
   if (!approvers) return;
   const { name } = identity.caller;
   const author = authorOf(identity);
-  // A kind's list holds for the whole fleet, so a workspace's admin must not get on it by making a caller of that name.
-  const names = [author, ...(approval.approvers ? [name] : []), ...(documents.get("person", name)?.groups ?? [])];
-  // An email address from the provider is kept in lower case.
-  if (approvers.some((each) => names.includes(each) || (isFromProvider(each) && each.toLowerCase() === name))) return;
+  const groups = documents.get("oidc")?.groups ?? {};
+  const isNamed = (entry: string): boolean => {
+    // An admin can make a caller of any name, so a group's name stands only for its members.
+    if (Object.hasOwn(groups, entry)) return documents.get("person", name)?.groups.includes(entry) === true;
+    // An email address from the provider is kept in lower case.
+    if (isFromProvider(entry) && entry.toLowerCase() === name) return true;
+    // A kind's list holds for the whole fleet, where a name alone is that of the default workspace.
+    return entry === author || (approval.approvers !== undefined && entry === name);
+  };
+  if (approvers.some(isNamed)) return;
   throw new PcxError("denied", `denied: only ${approvers.join(" or ")} may decide ${approval.id}, and not ${author}`);
 }
 
