@@ -13,6 +13,8 @@ interface CompiledRule {
   readonly confirm: Confirm;
   readonly method: string;
   readonly segments: readonly string[];
+  /** The place of its list among those that were given. */
+  readonly list: number;
 }
 
 /** Of the rules that match, a narrow one with approvers must not lose them to a wide one before it. */
@@ -27,29 +29,29 @@ export function decidingRule(matching: readonly Confirm[]): Confirm | undefined 
 export class ConfirmRules {
   readonly #rules: readonly CompiledRule[];
 
-  /** Undefined if there are none. */
+  /** The connection's list comes first. Undefined if there are no rules. */
   static of(...lists: readonly (readonly ConfirmRule[] | undefined)[]): ConfirmRules | undefined {
-    const rules = lists.flatMap((list) => list ?? []);
+    const rules = lists.flatMap((written = [], list) => written.flatMap((rule) => compile(rule, list) ?? []));
     return rules.length > 0 ? new ConfirmRules(rules) : undefined;
   }
 
-  private constructor(rules: readonly ConfirmRule[]) {
-    this.#rules = rules.flatMap((written) => {
-      const confirm = typeof written === "string" ? { rule: written } : written;
-      const rule = parsePathRule(confirm.rule);
-      return rule ? { confirm, method: rule.method, segments: lenient(rule.path.split("/").map(decodeFully)) } : [];
-    });
+  private constructor(rules: readonly CompiledRule[]) {
+    this.#rules = rules;
   }
 
-  /** The deciding rule for each way in which an upstream could read the request, each once. */
-  match(methods: readonly string[], path: string): Confirm[] {
+  /**
+   * The deciding rule for each way in which an upstream could read the request, each once. If the kind has approvers,
+   * a rule that names none has those, and a sender's rule must not replace them on the connection's.
+   */
+  match(methods: readonly string[], path: string, kindHasApprovers = false): Confirm[] {
     const candidates = this.#rules.filter((rule) => methods.some((method) => coversMethod(rule.method, method)));
     const found = (candidates.length > 0 ? readingsOf(path) : []).flatMap((segments) => {
       const atPath = candidates.filter((rule) => matchesPath(rule, segments));
-      return methods.flatMap(
-        (method) =>
-          decidingRule(atPath.flatMap((rule) => (coversMethod(rule.method, method) ? rule.confirm : []))) ?? [],
-      );
+      return methods.flatMap((method) => {
+        const matching = atPath.filter((rule) => coversMethod(rule.method, method));
+        const eligible = kindHasApprovers ? matching.filter(({ list }) => list === matching[0]?.list) : matching;
+        return decidingRule(eligible.map(({ confirm }) => confirm)) ?? [];
+      });
     });
     return [...new Set(found)];
   }
@@ -58,6 +60,12 @@ export class ConfirmRules {
   hasPath(path: string): boolean {
     return readingsOf(path).some((segments) => this.#rules.some((rule) => matchesPath(rule, segments)));
   }
+}
+
+function compile(written: ConfirmRule, list: number): CompiledRule | undefined {
+  const confirm = typeof written === "string" ? { rule: written } : written;
+  const rule = parsePathRule(confirm.rule);
+  return rule && { confirm, list, method: rule.method, segments: lenient(rule.path.split("/").map(decodeFully)) };
 }
 
 function matchesPath(rule: CompiledRule, segments: readonly string[]): boolean {

@@ -101,8 +101,18 @@ test("questions and unspent yeses expire, a step's too, and a new key ends them"
   expect(await refundAt(pcx, "unspent")).toMatchObject({ status: 403, body: { code: "approval_required" } });
   expect((await approvals.get(ids[1])).status).toBe("expired");
 
-  pcx.edit({ connections: { ...connections, marker: bank.connection }, approvals: { hold: "0s" } });
+  pcx.edit({
+    connections: { ...connections, marker: bank.connection },
+    callers: withTokens({
+      ci: { connections: ["*", { name: "api", confirm: [{ rule: "* /**", approvers: ["friend"] }] }] },
+    }),
+    approvals: { hold: "0s", approvers: { request: ["owner"] } },
+  });
   await until(async () => (await pcx.ask("/c/marker/")).status === 200);
+  // A sender's approvers replace those of the kind only where the connection has no rule.
+  const own = await approvals.get(approvalOf(await refundAt(pcx, "own", { method: "PUT" })));
+  const ofKind = await approvals.get(approvalOf(await refundAt(pcx, "of the kind")));
+  expect([own.approvers, ofKind.approvers]).toEqual([["friend"], ["owner"]]);
   const before = approvalOf(await refundAt(pcx, "rotated"));
   addKey(join(pcx.folder, ".pcx/key"));
   expect(await pcx.cli(["key", "rotate"])).toMatchObject({ code: 0 });

@@ -35,6 +35,11 @@ export class Connections {
     return this.#keyPlaces;
   }
 
+  /** Who may decide on a held request whose rule names nobody. */
+  get requestApprovers(): readonly string[] | undefined {
+    return this.#documents.get("approval-policy")?.approvers?.request;
+  }
+
   /** Throws if its secret cannot be opened or used. */
   get(workspace: string, name: string): Connection | undefined {
     const key = documentKey("connection", workspace, name);

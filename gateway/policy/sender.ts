@@ -33,9 +33,15 @@ function refuse(rule: string, why: string, where?: Pick<Refusal, "destination" |
   return { allow: false, fault: denied(rule, why), ...where };
 }
 
-function withConfirm(permit: Permit, rules: ConfirmRules, methods: readonly string[], path: string): Decision {
-  const matching = rules.match(methods, path);
-  const [one, other] = new Set(matching.flatMap(({ approvers }) => approvers?.join(" or ") ?? []));
+function withConfirm(
+  permit: Permit,
+  rules: ConfirmRules,
+  methods: readonly string[],
+  path: string,
+  approversOfKind: readonly string[] | undefined,
+): Decision {
+  const matching = rules.match(methods, path, approversOfKind !== undefined);
+  const [one, other] = new Set(matching.flatMap(({ approvers = approversOfKind }) => approvers?.join(" or ") ?? []));
   if (other !== undefined) {
     const why = `the request can be read as one that ${one} must approve, and as one that ${other} must; send it with one method and a plain path`;
     return overrule(permit, denied("confirm", why));
@@ -147,7 +153,9 @@ export class SenderRules {
     }
     const { models } = this;
     const permit: Permit = { allow: true, rule: rule as string, destination, connection, models, limits, timeouts };
-    return access.confirm ? withConfirm(permit, access.confirm, methods, path) : permit;
+    return access.confirm
+      ? withConfirm(permit, access.confirm, methods, path, this.#connections.requestApprovers)
+      : permit;
   }
 
   /** A request with no connection: the forward proxy, or a tool given a URL. */

@@ -53,12 +53,16 @@ function keepsConfirmRules(
   maker: CallerSpec,
 ): boolean {
   const own = connections.map(spelledOut);
-  return (maker.connections ?? []).map(spelledOut).every(({ name, confirm = [] }) => {
-    if (confirm.length === 0) return true;
-    if (targets.some((target) => matchesName(name, connectionOf(target)))) return false;
-    const mayReach = hosts.length > 0 || own.some((right) => right.name.includes("*") || matchesName(name, right.name));
-    return !mayReach || own.some((right) => right.name === name && isDeepStrictEqual(right.confirm, confirm));
-  });
+  const makers = (maker.connections ?? []).map(spelledOut).filter(({ confirm }) => confirm?.length);
+  if (makers.some(({ name }) => targets.some((target) => matchesName(name, connectionOf(target))))) return false;
+  const reached = makers.filter(
+    ({ name }) => hosts.length > 0 || own.some((right) => right.name.includes("*") || matchesName(name, right.name)),
+  );
+  // The first rule with approvers decides, so the maker's must come first, and in their order.
+  const first = own.filter(({ confirm }) => confirm?.length);
+  return reached.every(
+    ({ name, confirm }, at) => first[at]?.name === name && isDeepStrictEqual(first[at].confirm, confirm),
+  );
 }
 
 export function spelledOut(right: ConnectionRight): Exclude<ConnectionRight, string> {

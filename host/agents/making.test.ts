@@ -9,6 +9,7 @@ import { refusal } from "../../testkit/workflows.ts";
 import { exceeds } from "./excess.ts";
 
 const model = "script/obedient";
+const refundsBy = (approver: string) => ({ name: "api", confirm: [{ rule: "POST /refunds", approvers: [approver] }] });
 
 test.each<[object, CallerSpec, CallerSpec]>([
   [{ tools: ["board.*"] }, { tools: ["board.list*"] }, { tools: ["post-cortex.board.*"] }],
@@ -45,6 +46,11 @@ test.each<[object, CallerSpec, CallerSpec]>([
     { connections: [{ name: "api", confirm: ["POST /a"] }] },
     { connections: ["script", { name: "api", confirm: ["POST /**"] }] },
     { connections: ["script", { name: "api", confirm: ["POST /a"] }] },
+  ],
+  [
+    { connections: [refundsBy("friend"), refundsBy("finance")] },
+    { connections: ["script", refundsBy("finance")] },
+    { connections: ["script", refundsBy("friend")] },
   ],
   [{}, { limits: { rate: "1/s" } }, {}],
 ])("%j is more than %j has, and within %j", (spec, lacking, holding) => {
