@@ -76,6 +76,7 @@ const shared = forThisFile(async () => {
       spare: spare.connection,
       outbox: { ...smtp.connection, confirm: ["POST /"] },
     },
+    templates: { tenant: { url: "https://tenant.test", confirm: ["POST /refunds"] } },
     aliases: { smart: ["llm/small", "spare/small"] },
     modules: {
       desk: { openapi: { file, connection: "open", operations: ["refund"] } },
@@ -299,6 +300,14 @@ test("the command line sets confirm on a connection and on a caller", async () =
   await pcx.cli(["caller", "create", "made", "--confirm", "mail.send"]);
   expect((await pcx.owner.connections.get("made")).confirm).toEqual(["DELETE /**"]);
   expect((await pcx.owner.callers.get("made")).confirm).toEqual(["mail.send"]);
+});
+
+test("a connection adds to its template's rules, and cannot drop them", async () => {
+  const { connections } = shared.pcx.owner;
+  const made = await connections.create({ name: "acme", extends: "tenant", confirm: ["DELETE /**"] });
+  expect(made.confirm).toEqual(["POST /refunds", "DELETE /**"]);
+  expect((await connections.update("acme", { confirm: made.confirm })).confirm).toEqual(made.confirm);
+  expect((await connections.update("acme", { confirm: [] })).confirm).toEqual(["POST /refunds"]);
 });
 
 test("a gRPC call is held, and its status names the question", async () => {

@@ -24,13 +24,20 @@ export const WholeConnection = asWritten(ConnectionSpec);
 export const DeclaredConnection = z.union([WholeConnection, Extension]);
 export type DeclaredConnection = ConnectionSpec | Extension;
 
-/** Mappings are joined key by key. Lists and all else are replaced, and so is an `auth` of another type. */
+/**
+ * Mappings are joined key by key. Lists and all else are replaced, and so is an `auth` of another type. `confirm` is only
+ * added to, since a rule that is lost lets requests through.
+ */
 export function joined(template: ConnectionTemplate, { extends: _, ...own }: Extension): Record<string, unknown> {
   const whole: Record<string, unknown> = { ...template };
   for (const [key, value] of Object.entries(own)) {
     const shared = whole[key];
     const joins = isObject(shared) && isObject(value) && (key !== "auth" || isSameType(shared, value));
     whole[key] = joins ? { ...(key === "headers" ? without(shared, value) : shared), ...value } : value;
+  }
+  if (Array.isArray(template.confirm) && Array.isArray(own.confirm)) {
+    const rules = [...template.confirm, ...own.confirm];
+    whole.confirm = [...new Map(rules.map((rule) => [JSON.stringify(rule), rule])).values()];
   }
   return whole;
 }
