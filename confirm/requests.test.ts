@@ -239,6 +239,9 @@ test("no spelling of the method or the path gets round a rule", async () => {
   const { bank } = shared;
   expect(await post("/x", "", { "X-HTTP-Method-Override": "delete" })).toMatchObject(HELD);
   expect(await post("/x?_method=DELETE", "")).toMatchObject(HELD);
+  expect(await post("/x?_method=DELETE%20", "")).toMatchObject(HELD);
+  const { stages } = await shared.pcx.owner.connections.test("api", { path: "/x?_method=DELETE" });
+  expect(stages.at(-1).detail).toContain("not tried");
   expect(await post("//Refunds/;v=1", "")).toMatchObject(HELD);
   const padding = `a=${"x".repeat(2 * MAX_BODY_BYTES)}`;
   const multipart = { "content-type": "multipart/form-data; boundary=b" };

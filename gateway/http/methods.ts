@@ -15,7 +15,7 @@ export function methodsOf(method: string, headers: RawHeaders, query: string | u
   if (query && /method|%/i.test(query)) {
     // Some servers also split a query at `;`, and PHP reads a dot in a name as `_`.
     const overrides = query.split(/[&;]/).filter((pair) => /^ *[_.]method$/.test(nameOfPair(pair)));
-    methods.push(...overrides.map((pair) => valueOfPair(pair).toUpperCase()));
+    methods.push(...overrides.map((pair) => valueOfPair(pair).trim().toUpperCase()));
   }
   return methods;
 }

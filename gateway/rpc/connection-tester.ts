@@ -144,6 +144,11 @@ export class ConnectionTester {
       this.#pass("not tried: the connection's rules do not allow GET /. Name a path that they do");
       return;
     }
+    // pcx's own requests are never held.
+    if (decision.allow && decision.confirm) {
+      this.#pass(`not tried: a person must confirm ${decision.confirm.rule}. Name a path that needs no yes`);
+      return;
+    }
 
     const { record } = await fetcher.fetch(
       { method: "GET", target: asked ?? "", headers: ["User-Agent", "pcx"] },
