@@ -3,6 +3,9 @@ import { parsePathRule } from "../proto/config/rule-syntax.ts";
 import { coversMethod, decodeFully, segmentsOf } from "./path-rules.ts";
 import { matchesName, matchesSequence } from "./wildcards.ts";
 
+/** Most paths are like this, and can be read in only one way. */
+const PLAIN_PATH = /^\/[\w/-]*$/;
+
 /** The rule by which a request or a call waits for a person. */
 export interface Confirm {
   readonly rule: string;
@@ -73,6 +76,7 @@ function matchesPath(rule: CompiledRule, segments: readonly string[]): boolean {
 }
 
 function readingsOf(path: string): string[][] {
+  if (PLAIN_PATH.test(path)) return [path.toLowerCase().split("/").filter(Boolean)];
   const literal = segmentsOf(path).flatMap((segment) => (segment === "" ? [] : folded(segment)));
   const splitFirst = lenient(path.split("/").map(decodeFully));
   const decodedFirst = lenient((decodeFully(path).split(/[\0?#]/, 1)[0] as string).split(/[/\\]/));

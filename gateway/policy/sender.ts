@@ -264,13 +264,18 @@ export class SenderRules {
   }
 
   #confirmedAt(endpoint: Endpoint): string | undefined {
-    this.#confirmed ??= new Map(
-      this.#connections
-        .listed(this.#workspace)
-        .filter(({ name, confirm }) => (confirm?.length || confirmRulesOn(this.#spec, name).length) && this.has(name))
-        .map(({ name, url }) => [serverKey(endpointOf(new URL(url))), name]),
-    );
+    this.#confirmed ??= this.#findConfirmed();
     return this.#confirmed.size > 0 ? this.#confirmed.get(serverKey(endpoint)) : undefined;
+  }
+
+  #findConfirmed(): Map<string, string> {
+    const { connections = [] } = this.#spec;
+    const hasOwn = connections.some((right) => typeof right !== "string" && right.confirm);
+    const confirmed = this.#connections
+      .listed(this.#workspace)
+      .filter(({ name, confirm }) => confirm?.length || (hasOwn && confirmRulesOn(this.#spec, name).length))
+      .filter(({ name }) => this.has(name));
+    return new Map(confirmed.map(({ name, url }) => [serverKey(endpointOf(new URL(url))), name]));
   }
 
   #limitsToward(host: string): readonly Limit[] {
