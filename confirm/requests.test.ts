@@ -3,6 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { afterEach, expect, test } from "vitest";
+import { resultsOf, startScripted } from "../testkit/agents.ts";
 import { makeCertificate } from "../testkit/certificates.ts";
 import { approvalOf, questionAbout, startBank } from "../testkit/confirm.ts";
 import { as, askByProxy, BEARER, KEY, openTunnel, recordOf, tokenOf, until, withTokens } from "../testkit/gateway.ts";
@@ -37,6 +38,7 @@ const shared = forThisFile(async () => {
   const hangsUp = await startUpstream(({ method, socket }, response) =>
     method === "DELETE" ? socket.destroy() : response.end(),
   );
+  const script = await startScripted();
   const issuer = await startIssuer();
   const guarded = await startApiOf(issuer, 401);
   const confirm = [
@@ -74,9 +76,11 @@ const shared = forThisFile(async () => {
       orders: { ...orders.connection, confirm: [`POST ${ORDERS.delete.path}`] },
       llm: { ...llm.connection, confirm: ["POST /**"] },
       spare: spare.connection,
+      script: script.connection,
       outbox: { ...smtp.connection, confirm: ["POST /"] },
     },
     templates: { tenant: { url: "https://tenant.test", confirm: ["POST /refunds"] } },
+    agents: { clerk: { model: "script/obedient", tools: ["http.request"], connections: ["api"] } },
     aliases: { smart: ["llm/small", "spare/small"] },
     modules: {
       desk: { openapi: { file, connection: "open", operations: ["refund"] } },
@@ -410,6 +414,32 @@ test("a workflow's step waits for the answer", async () => {
   await ann.approve(yes.approval);
   await whenRunIs(owner, yes.id, "succeeded");
   expect(bank.arrived()).toEqual(["POST /refunds"]);
+});
+
+test("each round of a repeat waits for a yes of its own", async () => {
+  const { pcx, bank, ann } = shared;
+  const refund = request("POST", "/refunds", { repeat: { until: "round == 1" } });
+  await ann.approve((await add(pcx.owner, { name: "rounds", steps: { refund } })).approval);
+  const { id } = await pcx.owner.runs.start("rounds");
+  for (const round of [0, 1]) {
+    const question = await questionAbout({ approvals: ann }, `refund#${round}`);
+    expect(bank.arrived()).toHaveLength(round);
+    await ann.approve(question.id);
+  }
+  await whenRunIs(pcx.owner, id, "succeeded");
+  expect(bank.arrived()).toEqual(["POST /refunds"]);
+});
+
+test("an agent is told to wait, and its next turn uses the yes", async () => {
+  const { bank, ann, clientFor } = shared;
+  const input = { connection: "api", method: "POST", path: "/refunds", body: "by agent" };
+  const turn = () => resultsOf(shared.pcx.owner, "clerk", [["http_request", input]]);
+  const [told] = await turn();
+  expect(told).toContain("send exactly the same request again");
+  expect(await ann.approve(/req_\w+/.exec(told)[0])).toMatchObject({ detail: { sender: "agent clerk" } });
+  await expect(clientFor("ci").tools.call("http.request", input)).rejects.toMatchObject({ code: "approval_required" });
+  await turn();
+  expect(bank.arrived()).toEqual(["POST /refunds by agent"]);
 });
 
 test("waiting uses up no retry, and a retry needs a yes of its own", async () => {

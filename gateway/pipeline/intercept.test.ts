@@ -44,6 +44,7 @@ const shared = forThisFile(async () => {
   writeFileSync(join(folder, "upstream.pem"), certificate.ca);
   const config = {
     dns: { servers: [dns.address] },
+    approvals: { hold: "0s" },
     connections: {
       api: { ...at("api.test"), auth: BEARER, allow: ["GET /**"], limits: { concurrency: 2, queue: "0s" } },
       "by-address": { ...at("127.0.0.1"), auth: keyed("sk-by-address") },
@@ -52,7 +53,11 @@ const shared = forThisFile(async () => {
       red: { ...at("paths.test", "/twin"), auth: keyed("sk-of-red") },
       blue: { ...at("paths.test", "/twin"), auth: keyed("sk-of-blue") },
       pinned: { ...at("pinned.test"), auth: BEARER, intercept: false },
-      query: { ...at("keys.test", "/query"), auth: { type: "query", name: "key", token: "sk-in-query" } },
+      query: {
+        ...at("keys.test", "/query"),
+        auth: { type: "query", name: "key", token: "sk-in-query" },
+        confirm: ["DELETE /**"],
+      },
       bucket: { ...at("keys.test", "/bucket"), auth: aws },
       plain: { url: `http://api.test:${plain.port}`, private: LOOPBACK, auth: BEARER },
     },
@@ -79,6 +84,16 @@ const refusalOf = (opening: Promise<unknown>) =>
   opening.then(() => expect.unreachable()).catch(({ reply }) => recordOf(shared.pcx, reply));
 
 describe("a tunnel to a connection's origin", () => {
+  test("holds a request that a person must confirm", async () => {
+    const opened = await tunnel("keys.test");
+    const send = () => opened.ask("/query/items/1", { method: "DELETE" });
+    const deleted = () => shared.secure.seen.filter(({ method }) => method === "DELETE").map(({ url }) => url);
+    await shared.pcx.owner.approvals.approve((await send()).body.approval);
+    expect(deleted()).toEqual([]);
+    expect([(await send()).status, (await send()).status]).toEqual([200, 403]);
+    expect(deleted()).toEqual(["/query/items/1?key=sk-in-query"]);
+  });
+
   test("gives each request the key, the rules, masking and a record, and leaves links alone", async () => {
     const { pcx, secure } = shared;
     const opened = await tunnel("api.test");
