@@ -1,5 +1,5 @@
 /** The host names what is wrong by its API key. In a form, that becomes the label which the person saw. */
-import { createContext, useContext, useEffect } from "react";
+import { createContext, type RefObject, useContext, useEffect } from "react";
 
 export interface NamedControl {
   readonly name: string;
@@ -50,7 +50,7 @@ function controlAt(path: string, controls: readonly NamedControl[]): NamedContro
   return { ...holder, label: [holder.label, ...inner].join(", ") };
 }
 
-export function withLabels(message: string, controls: readonly NamedControl[]): string {
+function withLabels(message: string, controls: readonly NamedControl[]): string {
   return message.replace(KEY_IN_ERROR, (path) => controlAt(path, controls)?.label ?? path);
 }
 
@@ -60,7 +60,7 @@ export function reveal(element: Element): void {
 }
 
 /** The error in the form's words. The controls that it names are marked, and the first takes the focus. */
-export function useLabelledError(message: string): string {
+export function useLabelledError(message: string, notice: RefObject<HTMLElement | null>): string {
   const controls = useContext(SentControls);
   useEffect(() => {
     const paths = message.match(KEY_IN_ERROR) ?? [];
@@ -69,10 +69,12 @@ export function useLabelledError(message: string): string {
       reveal(element);
       element.ariaInvalid = "true";
     }
-    elements[0]?.focus();
+    // In a long form, the words matter more than the field, which comes into view at the first key.
+    elements[0]?.focus({ preventScroll: true });
+    if (controls.length > 0) notice.current?.scrollIntoView({ block: "nearest" });
     return () => {
       for (const element of elements) element.ariaInvalid = null;
     };
-  }, [message, controls]);
+  }, [message, controls, notice]);
   return withLabels(message, controls);
 }

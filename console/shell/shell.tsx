@@ -54,7 +54,8 @@ export function Shell(): ReactNode {
       {session && <Header />}
       <main id="main" ref={main} tabIndex={-1}>
         {session ? (
-          <DialogHost>
+          // The key keeps what was typed or opened for one caller or run from passing to the next.
+          <DialogHost key={pathname}>
             <Outlet />
           </DialogHost>
         ) : (

@@ -9,7 +9,6 @@ import {
   useRef,
   useState,
 } from "react";
-import { useLocation } from "react-router";
 import { useAction } from "../data/hooks.ts";
 import type { FormValues } from "../forms/fields.ts";
 import { Form } from "../forms/form.tsx";
@@ -62,10 +61,6 @@ const SetDialog = createContext<(change: (open?: OpenDialog) => OpenDialog | und
 /** Holds the open dialog outside the page, so that a refresh of the page's data can neither change nor remove it. */
 export function DialogHost({ children }: { children: ReactNode }): ReactNode {
   const [open, setOpen] = useState<OpenDialog>();
-  const { pathname } = useLocation();
-  useEffect(() => {
-    if (pathname) setOpen(undefined);
-  }, [pathname]);
   const onClose = (): void => setOpen((now) => (now?.opener === open?.opener ? undefined : now));
   return (
     <SetDialog value={setOpen}>

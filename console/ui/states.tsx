@@ -1,4 +1,4 @@
-import type { ReactNode } from "react";
+import { type ReactNode, useRef } from "react";
 import { useLabelledError } from "../forms/errors.ts";
 import type { Tone } from "./badge.tsx";
 
@@ -22,9 +22,10 @@ export function ErrorNotice({ error }: { error: { readonly message: string } | n
 }
 
 function ErrorText({ message }: { message: string }): ReactNode {
+  const notice = useRef<HTMLDivElement>(null);
   return (
-    <div className="notice bad" role="alert">
-      {useLabelledError(message)}
+    <div ref={notice} className="notice bad" role="alert">
+      {useLabelledError(message, notice)}
     </div>
   );
 }
