@@ -108,6 +108,7 @@ pcx logs --caller shop --status 5xx --follow
 pcx audit -n 20
 pcx audit --follow --json --cursor-file audit.cursor
 pcx usage --by caller,model --since 7d
+pcx budgets --caller shop
 pcx exec --caller coder -- claude
 pcx exec --caller ci --read ../common --env NODE_ENV -- npm test
 pcx doctor

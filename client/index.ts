@@ -10,7 +10,7 @@ import type { BegunLogin, NewLogin } from "../proto/config/login.ts";
 import type { Manifest } from "../proto/config/manifest.ts";
 import type { ConnectionTest, ConnectionTestOptions } from "../proto/gateway/connection-test.ts";
 import type { ExplainQuery, Explanation } from "../proto/gateway/explanation.ts";
-import type { UsageQuery, UsageSum } from "../proto/models/usage.ts";
+import type { BudgetQuery, BudgetUse, UsageQuery, UsageSum } from "../proto/models/usage.ts";
 import type { Activity, ActivityQuery } from "../proto/telemetry/activity.ts";
 import { type AgentsClient, agentsClient } from "./agents.ts";
 import { type BoardsClient, boardsClient } from "./boards.ts";
@@ -51,6 +51,7 @@ export { Decimal, parseJson, stringifyJson } from "../proto/json.ts";
 export type { Run, RunOutline, RunStep, RunSummary, Workflow, WorkflowDetail } from "../proto/workflow/api.ts";
 export type {
   Approval,
+  BudgetUse,
   ClientOptions,
   ConnectionTest,
   Explanation,
@@ -66,6 +67,8 @@ export type {
 export interface Client {
   readonly connections: Resource<api.Connection, api.NewConnection, api.ConnectionPatch> & {
     test(name: string, query?: ConnectionTestOptions): Promise<ConnectionTest>;
+    /** All that has been given the connection, or sends on it. */
+    users(name: string): Promise<api.ConnectionUser[]>;
     /** Gives the URL at which a person logs the connection in to its API. */
     beginLogin(name: string, login: NewLogin): Promise<BegunLogin>;
     /** `url` is where their browser was sent back to. */
@@ -90,7 +93,12 @@ export interface Client {
     set(connection: string, value: string): Promise<void>;
   };
   /** The certificate authority of intercepted tunnels. */
-  readonly ca: { get(): Promise<api.Ca>; rotate(): Promise<api.Ca>; retire(): Promise<api.Ca> };
+  readonly ca: {
+    get(): Promise<api.Ca>;
+    describe(): Promise<api.CaInfo>;
+    rotate(): Promise<api.Ca>;
+    retire(): Promise<api.Ca>;
+  };
   readonly workspaces: {
     list(): Promise<api.Workspace[]>;
     create(name: string): Promise<api.Workspace>;
@@ -126,6 +134,7 @@ export interface Client {
   logs(query?: api.LogQuery): Promise<api.LogPage>;
   audit(query?: api.AuditQuery): Promise<api.AuditPage>;
   usage(query?: UsageQuery): Promise<UsageSum[]>;
+  budgets(query?: BudgetQuery): Promise<BudgetUse[]>;
   activity(query?: ActivityQuery): Promise<Activity>;
   status(): Promise<api.Status>;
   /** The bytes of a backup file. The stream fails if the host cannot finish it. */
@@ -143,6 +152,7 @@ export function createClient(options: ClientOptions): Client {
     connections: {
       ...resource(transport, "/connections"),
       test: (name, body = {}) => send("POST", `/connections/${piece(name)}/test`, { body }),
+      users: (name) => list(`/connections/${piece(name)}/users`),
       beginLogin: (name, body) => send("POST", `/connections/${piece(name)}/login`, { body }),
       finishLogin: (name, url) => send("PUT", `/connections/${piece(name)}/login`, { body: { url } }),
       logout: (name) => send("DELETE", `/connections/${piece(name)}/login`),
@@ -165,6 +175,7 @@ export function createClient(options: ClientOptions): Client {
     },
     ca: {
       get: () => send("GET", "/ca"),
+      describe: () => send("GET", "/ca/info"),
       rotate: () => send("POST", "/ca/rotate"),
       retire: () => send("POST", "/ca/retire"),
     },
@@ -199,6 +210,7 @@ export function createClient(options: ClientOptions): Client {
     logs: (query) => send("GET", "/logs", { query }),
     audit: (query) => send("GET", "/audit", { query }),
     usage: (query) => list("/usage", query),
+    budgets: (query) => list("/budgets", query),
     activity: (query) => send("GET", "/activity", { query }),
     status: () => send("GET", "/status"),
     backup: (query) => transport.download("/backup", query),

@@ -12,11 +12,13 @@ const pages: RouteObject[] = [
   page("", () => import("./overview/overview.tsx")),
   page("traffic", () => import("./traffic/traffic.tsx")),
   page("traffic/:id", () => import("./traffic/request.tsx")),
+  page("spend", () => import("./spend/spend.tsx")),
   // `_new` cannot clash with a name, since no name starts with an underscore.
   page("connections", () => import("./access/connections/list.tsx")),
   page("connections/_new", () =>
     import("./access/connections/form.tsx").then((form) => ({ default: form.NewConnectionPage })),
   ),
+  page("connections/_ca", () => import("./access/connections/ca.tsx")),
   page("connections/_login", () => import("./access/connections/login.tsx")),
   page("connections/:name", () => import("./access/connections/connection.tsx")),
   page("connections/:name/edit", () =>

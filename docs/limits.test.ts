@@ -269,6 +269,7 @@ const IN_CODE = {
   "A secret": [credentials.MAX_SECRET_LENGTH],
   "The certificates of your own CA": [ca.MAX_CA_LENGTH],
   "A caller's token": [most(caller.Token, (length) => text(length).padEnd(20, "x"))],
+  "A token's label": [admin.MAX_TOKEN_LABEL_LENGTH],
   "One caller's tokens in the file": [manifest.MAX_TOKENS_IN_FILE],
   "A connection's headers": [configConnection.MAX_FIXED_HEADERS],
   "Budgets in one list": [modelsSpec.MAX_BUDGETS],

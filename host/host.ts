@@ -214,9 +214,7 @@ export class Host {
       () => this.#deferredWorkflows.cancel(),
       () => this.agents.close(),
       () => this.#aggregator.close(),
-      () => this.#activity.close(),
       () => this.#tokenUse.close(),
-      () => this.#lastUses.close(),
     ];
   }
 
@@ -287,11 +285,11 @@ export class Host {
       ...agentRoutes(store, this.#modules.callerCalls),
       ...boardRoutes(this.#modules.callerCalls),
       ...accessRoutes(store, this.#lastUses),
-      ...caRoutes(this.#ca),
+      ...caRoutes(this.#ca, store.documents),
       ...observabilityRoutes(store, mesh, fleet, this.#logIndex, this.exports),
       ...execRoutes(store, fleet, this.#logIndex, () => this.#settings.publicUrl),
       ...activityRoutes(this.#activity),
-      ...usageRoutes(this.#aggregator, mesh.state),
+      ...usageRoutes(this.#aggregator, mesh.state, store.documents),
       ...maintenanceRoutes(store, mesh, fleet, this.#deps.folder),
     ];
     const whyStale = (): Failure | undefined => this.staleness();
@@ -352,7 +350,13 @@ export class Host {
     this.#server?.server.closeAllConnections();
     for (const stop of this.#stops) stop();
     await this.exports.close();
-    await waitAtMost(SECOND, Promise.allSettled([this.#activity.save(), this.#lastUses.save()]));
     await this.#logIndex.close();
+  }
+
+  /** Apart from `close`, since the gateways of `pcx up` stop after it, and send their last reports as they do. */
+  async closeReports(): Promise<void> {
+    const recorders = [this.#activity, this.#lastUses];
+    for (const recorder of recorders) recorder.close();
+    await waitAtMost(SECOND, Promise.allSettled(recorders.map((recorder) => recorder.save())));
   }
 }

@@ -60,6 +60,7 @@ export async function startHost(
   const host = new Host(parts, lifecycle.settings);
   tracer.exporter = exporterViaGateway(mesh.requests);
   lifecycle.onStop(() => tracer.flush());
+  lifecycle.onStop(() => host.closeReports());
   lifecycle.onStop(() => host.close());
   lifecycle.onSettings((settings) => host.configure(settings));
   await host.configure(lifecycle.settings);

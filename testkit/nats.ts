@@ -6,9 +6,10 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { pino } from "pino";
-import { onTestFinished, vi } from "vitest";
+import { vi } from "vitest";
 import { type NatsMesh, type NatsOptions, openNatsMesh } from "../mesh/nats/open.ts";
 import { makeCertificate } from "./certificates.ts";
+import { atEnd } from "./lifetime.ts";
 import { needs } from "./needs.ts";
 import { scratchFolder } from "./scratch.ts";
 
@@ -104,7 +105,7 @@ export async function startNats({ kind = "single", program = CURRENT_NATS, flags
     },
     stop: async (signal) => void (await Promise.all(servers.map((server) => server.stop(signal)))),
   };
-  onTestFinished(() => nats.stop("SIGKILL"));
+  atEnd(() => nats.stop("SIGKILL"));
   await nats.start();
   return nats;
 }
@@ -125,7 +126,7 @@ export function natsUrl({ urls, security }: Nats, user: User = "host"): string {
 /** A mesh that closes with the test. It has not yet reached anything. */
 export async function openTestMesh(options: NatsOptions): Promise<NatsMesh> {
   const mesh = await openNatsMesh(options);
-  onTestFinished(() => mesh.close());
+  atEnd(() => mesh.close());
   return mesh;
 }
 

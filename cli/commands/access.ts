@@ -114,16 +114,18 @@ function addTokenCommands(token: Command): void {
           CREATED: ({ createdAt }) => createdAt,
           EXPIRES: ({ expiresAt }) => expiresAt,
           "LAST USED": ({ lastUsedAt }) => lastUsedAt,
+          LABEL: ({ label }) => label,
         }),
       ),
     );
   token
     .command("create <caller>")
     .description("create a token and print it, this once")
+    .option("--label <text>", "what tells it from the caller's others")
     .option("--expires <duration>", "such as 90d (default: never)")
     .action(
-      hostAction<{ expires?: string }>(async ({ client, options, output }, caller) => {
-        const issued = await client.tokens.create({ caller, expiresIn: options.expires });
+      hostAction<{ label?: string; expires?: string }>(async ({ client, options, output }, caller) => {
+        const issued = await client.tokens.create({ caller, label: options.label, expiresIn: options.expires });
         await output.one(issued, issued.token);
       }),
     );

@@ -3,6 +3,7 @@ import { type Command, Option } from "commander";
 import type { AuditEntry, LogPage, LogQuery, LogRecord } from "../../client/index.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
+import { exactDollars } from "../../proto/models/money.ts";
 import { parseDuration } from "../../proto/units.ts";
 import { action, count, type Invocation } from "../action.ts";
 import type { FollowOptions, Reader } from "../follow.ts";
@@ -20,6 +21,7 @@ export function addLogCommands(program: Command): void {
     .command("logs")
     .description("show the whole fleet's traffic and refusals, oldest first")
     .option("--denied", "only refusals")
+    .option("--limited", "only requests that a limit turned away; with --denied, both")
     .option("--calls", "tool calls, in place of traffic")
     .option("--usage", "each model call's tokens and cost, in place of traffic")
     .option("--module <name>", "that module's own log, in place of traffic")
@@ -153,7 +155,7 @@ function describeUsage({
   cost,
 }: LogRecord): string[] {
   const tokens = `${estimated ? "about " : ""}${inputTokens} in, ${cachedTokens} cached, ${outputTokens} out`;
-  return [`${connection}/${model}`, tokens, cost === null ? "cost unknown" : `$${cost}`];
+  return [`${connection}/${model}`, tokens, cost === null ? "cost unknown" : exactDollars(cost as number)];
 }
 
 function describeCommit({ sequence, at, author, reason, changes }: AuditEntry): string[] {

@@ -1,11 +1,16 @@
 import type { Command } from "commander";
-import type { UsageQuery, UsageSum } from "../../proto/models/usage.ts";
+import { exactDollars } from "../../proto/models/money.ts";
+import type { BudgetQuery, BudgetUse, UsageQuery, UsageSum } from "../../proto/models/usage.ts";
 import { DIMENSIONS } from "../../proto/models/usage-dimensions.ts";
 import { hostAction } from "../action.ts";
 import type { Cell } from "../output.ts";
 
 function describeCost({ cost }: UsageSum): string {
-  return cost === null ? "unknown" : `$${cost.toFixed(6).replace(/0{1,4}$/, "")}`;
+  return cost === null ? "unknown" : exactDollars(cost);
+}
+
+function describeAmount(amount: number, { unit }: BudgetUse): string {
+  return unit === "usd" ? exactDollars(amount) : `${amount} tokens`;
 }
 
 /** A column for each thing that tells the sums apart. */
@@ -43,5 +48,21 @@ export function addUsageCommand(program: Command): void {
           COST: describeCost,
         });
       }),
+    );
+  program
+    .command("budgets")
+    .description("show how much of each budget is spent, and when it renews")
+    .option("--caller <name>", "only this caller's")
+    .option("--connection <name>", "only this connection's")
+    .action(
+      hostAction<BudgetQuery>(async ({ client, output, command }) =>
+        output.table(await client.budgets(command.opts()), {
+          OF: ({ kind, name }) => `${kind} ${name}`,
+          SPENT: (use) => describeAmount(use.spent, use),
+          LIMIT: (use) => describeAmount(use.limit, use),
+          PER: ({ per }) => per,
+          RENEWS: ({ renewsAt }) => renewsAt,
+        }),
+      ),
     );
 }

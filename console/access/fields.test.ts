@@ -81,7 +81,11 @@ test("every key of a credential, and of each mapping that a form edits, has a co
       .sort();
   const json = (schema) => z.toJSONSchema(schema, { unrepresentable: "any" });
 
-  const types = json(Auth).oneOf.map((auth) => [auth.properties.type.const, keysOf(auth, "auth")]);
+  // These need a `tokenFile`, which only pcx.yaml may name.
+  const ofRole = ["auth.roleArn", "auth.sessionName", "auth.stsUrl", "auth.tokenFile"];
+  const types = json(Auth)
+    .oneOf.map((auth) => [auth.properties.type.const, keysOf(auth, "auth").filter((key) => !ofRole.includes(key))])
+    .filter(([type]) => type !== "vault-kubernetes");
   const controls = Object.entries(CREDENTIALS).map(([type, { fields }]) => [
     type,
     pathsOf([{ path: "auth.type" }, ...fields, ...(type === "oauth2" ? [MAILBOX] : [])]),

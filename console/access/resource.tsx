@@ -3,20 +3,20 @@ import type { ReactNode } from "react";
 import { Link, useLocation, useNavigate, useParams } from "react-router";
 import type { NamesQuery } from "../../proto/api/paging.ts";
 import type { Limits } from "../../proto/config/limits.ts";
-import type { Budget } from "../../proto/models/spec.ts";
 import { api } from "../data/api.ts";
-import { useRead } from "../data/hooks.ts";
+import { searchOf, useRead } from "../data/hooks.ts";
 import { useSession } from "../data/session.ts";
 import { LogTable } from "../logs/log-table.tsx";
+import { Budgets } from "../spend/budgets.tsx";
 import { Badge } from "../ui/badge.tsx";
 import { LinkButton } from "../ui/button.tsx";
 import { ActionButton } from "../ui/dialog.tsx";
-import { formatCount, formatDollars } from "../ui/format.ts";
 import { Page, Section } from "../ui/page.tsx";
 import { PagedTable } from "../ui/paged-table.tsx";
 import { TextFilter } from "../ui/paging.tsx";
 import { Empty, Loaded, Notice } from "../ui/states.tsx";
 import type { Column } from "../ui/table.tsx";
+import { ConnectionUsers } from "./connections/users.tsx";
 
 type ResourceKind = "connection" | "caller";
 
@@ -91,6 +91,8 @@ export function ResourceActions(props: { kind: ResourceKind; of: ResourceView; c
       {of.owner === "api" && (
         <ActionButton label="Delete" kind="danger" title={`Delete ${name}?`} act={remove}>
           <p>Its {kind === "caller" ? "tokens go" : "secret goes"} with it. This cannot be undone.</p>
+          {kind === "connection" && <h3>Used by</h3>}
+          {kind === "connection" && <ConnectionUsers name={name} />}
         </ActionButton>
       )}
     </>
@@ -104,8 +106,8 @@ export function OwnerNotice({ of }: { of: ResourceView }): ReactNode {
 export function RecentTraffic({ kind, name }: { kind: ResourceKind; name: string }): ReactNode {
   const links = (
     <>
-      <LinkButton to={`/audit?search=${name}`}>History</LinkButton>
-      <LinkButton to={`/traffic?${kind}=${name}`}>All its traffic</LinkButton>
+      <LinkButton to={`/audit?${searchOf({ [kind]: name })}`}>History</LinkButton>
+      <LinkButton to={`/traffic?${searchOf({ [kind]: name })}`}>All its traffic</LinkButton>
     </>
   );
   return (
@@ -126,15 +128,9 @@ export function describeLimits({ rate, concurrency, queue, connect, timeout, idl
   return [rate, concurrency && `${concurrency} at once`, ...waits].filter(Boolean).join(", ");
 }
 
-export function describeBudget(budget: Budget | Budget[] = []): string {
-  const amountsOf = ({ usd, tokens }: Budget): string[] => [
-    ...(usd === undefined ? [] : [formatDollars(usd)]),
-    ...(tokens === undefined ? [] : [`${formatCount(tokens)} tokens`]),
-  ];
-  return [budget]
-    .flat()
-    .flatMap((each) => amountsOf(each).map((amount) => `${amount} per ${each.per}`))
-    .join(", ");
+export function ResourceBudgets({ kind, name }: { kind: ResourceKind; name: string }): ReactNode {
+  const link = <LinkButton to={`/spend?${searchOf({ [kind]: name, tab: "model" })}`}>Its spend</LinkButton>;
+  return <Budgets of={{ [kind]: name }} actions={link} />;
 }
 
 export function AdminsOnly({ children }: { children: ReactNode }): ReactNode {
@@ -155,6 +151,7 @@ export function EditPage<View extends ResourceView>({ kind, get, children }: Edi
     <Page title={`Edit ${name}`} parent={{ label: name, to: `/${kind}s/${name}` }}>
       <AdminsOnly>
         <Loaded from={stored}>{(view) => (view.owner === "file" ? <OwnerNotice of={view} /> : children(view))}</Loaded>
+        <ResourceBudgets kind={kind} name={name} />
       </AdminsOnly>
     </Page>
   );

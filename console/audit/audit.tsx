@@ -34,16 +34,18 @@ const COLUMNS: Column<CommitSummary>[] = [
 ];
 
 export default function Audit(): ReactNode {
-  const [{ search, author, cursor }] = useFilters();
-  const query = { search, author, before: cursor ? Number(cursor) : undefined };
+  const [{ search, author, caller, connection, cursor }] = useFilters();
+  const query = { search, author, caller, connection, before: cursor ? Number(cursor) : undefined };
   // One commit can hold a whole file's worth of changes, so the list is not polled.
   const page = useRead(["commits", query], () => api.commits.list(query), { everyMs: false });
-  const nothing = search || author ? "Nothing matches" : "Nothing has been changed yet";
+  const nothing = search || author || caller || connection ? "Nothing matches" : "Nothing has been changed yet";
   return (
     <Page title="Audit" description="Who changed what. Secrets are never part of it.">
       <div className="filters">
         <TextFilter name="search" label="What" />
         <TextFilter name="author" label="Who" />
+        <TextFilter name="caller" label="Of caller" />
+        <TextFilter name="connection" label="Of connection" />
       </div>
       <Loaded from={page}>
         {({ items, next }) => (

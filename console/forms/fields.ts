@@ -26,7 +26,15 @@ export interface InputField extends BaseField {
   readonly placeholder?: string;
   readonly required?: boolean;
   /** Default: one line of text. An object makes a select, and holds each option's label by its value. */
-  readonly control?: "secret" | "lines" | "prose" | "json" | "integer" | "number" | Readonly<Record<string, string>>;
+  readonly control?:
+    | "secret"
+    | "secret-lines"
+    | "lines"
+    | "prose"
+    | "json"
+    | "integer"
+    | "number"
+    | Readonly<Record<string, string>>;
   readonly codec?: Codec;
   /** Keeps the whitespace around the text, which is otherwise trimmed. */
   readonly verbatim?: boolean;

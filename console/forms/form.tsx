@@ -76,6 +76,8 @@ function InputControl({ field, initial, prefix = "" }: ControlProps<InputField>)
   switch (control) {
     case "lines":
       return <TextArea {...text} />;
+    case "secret-lines":
+      return <TextArea {...text} className="masked" />;
     case "prose":
     case "json":
       return <TextArea {...text} rows={1} className={control === "prose" ? "growing prose" : "growing"} />;

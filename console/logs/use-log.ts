@@ -9,6 +9,10 @@ const MAX_ROWS = 200;
 /** The server limits the time of each search. After this many searches, the reader chooses whether to go on. */
 const MAX_SEARCHES = 40;
 
+export const WHY_UNLOGGED =
+  "A request that got 401 or 407 for a missing or unknown token is only counted, and never logged. " +
+  "Any other may be in another workspace, older than the log, or an allowed one that log.sample left out.";
+
 export async function searchLog(query: LogQuery): Promise<LogPage> {
   const limit = query.limit ?? PAGE_ROWS;
   let page = await api.logs({ ...query, limit });

@@ -13,10 +13,13 @@ interface Metric extends ChartStyle {
   readonly title: string;
   /** The page that lists the records behind the chart. */
   readonly to: string;
-  plotted(figures: Figures, stepMs: number): number | null;
+  plotted(figures: Figures, spanMs: number): number | null;
   headline(figures: Figures): string;
   aside?(figures: Figures): string | undefined;
 }
+
+/** How often a gateway reports. */
+const REPORT_MS = SECOND;
 
 const whole = (count: number): string => (Number.isInteger(count) ? formatCount(count) : "");
 
@@ -28,9 +31,8 @@ const METRICS: Metric[] = [
     shape: "area",
     height: 150,
     format: (rate) => `${formatCount(rate)}/s`,
-    plotted: ({ requests }, stepMs) => (requests * SECOND) / stepMs,
+    plotted: ({ requests }, spanMs) => (requests * SECOND) / spanMs,
     headline: ({ requests }) => formatCount(requests),
-    aside: ({ limited }) => (limited ? `${formatCount(limited)} turned away by a limit` : undefined),
   },
   {
     title: "Errors",
@@ -50,8 +52,9 @@ const METRICS: Metric[] = [
     shape: "bars",
     height: 100,
     format: whole,
-    plotted: ({ refusals }) => refusals,
-    headline: ({ refusals }) => formatCount(refusals),
+    plotted: ({ refusals, limited }) => refusals + limited,
+    headline: ({ refusals, limited }) => formatCount(refusals + limited),
+    aside: ({ limited }) => (limited ? `${formatCount(limited)} by a limit` : undefined),
   },
   {
     title: "Latency, p95",
@@ -66,7 +69,7 @@ const METRICS: Metric[] = [
   },
   {
     title: "Model spend",
-    to: "/traffic?tab=models",
+    to: "/spend",
     colour: "good",
     shape: "bars",
     height: 100,
@@ -92,11 +95,15 @@ export function ActivityCharts({ range }: { range: ActivityRange }): ReactNode {
 }
 
 /** A chart under its total, or under the value of the bucket that the pointer is on. */
-function Tile({ metric, activity: { buckets, total, stepMs } }: { metric: Metric; activity: Activity }): ReactNode {
+function Tile({ metric, activity }: { metric: Metric; activity: Activity }): ReactNode {
+  const { buckets, total, stepMs, filledMs } = activity;
   const [index, setIndex] = useState<number>();
   const pointed = index === undefined ? undefined : buckets[index];
-  // The last bucket is still filling, so as a rate it would always look like a fall.
-  const shown = metric.shape === "area" ? buckets.slice(0, -1) : buckets;
+  // The last bucket is still filling, so its rate is over the time that gateways have reported on.
+  const reportedMs = Math.max(REPORT_MS, filledMs - REPORT_MS / 2);
+  const isUnreported = filledMs < 2 * REPORT_MS && buckets.at(-1)?.requests === 0;
+  const shown = isUnreported && metric.shape === "area" ? buckets.slice(0, -1) : buckets;
+  const spanOf = (at: number): number => (at === buckets.length - 1 ? reportedMs : stepMs);
   return (
     <div className="card tile">
       <h2>
@@ -110,7 +117,7 @@ function Tile({ metric, activity: { buckets, total, stepMs } }: { metric: Metric
         style={metric}
         label={`${metric.title} over time`}
         seconds={shown.map(({ at }) => Date.parse(at) / SECOND)}
-        values={shown.map((bucket) => metric.plotted(bucket, stepMs))}
+        values={shown.map((bucket, at) => metric.plotted(bucket, spanOf(at)))}
         onPoint={setIndex}
       />
     </div>

@@ -9,6 +9,7 @@ import { formatBytes, formatCount, formatMs } from "../ui/format.ts";
 import { Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { type Column, Table } from "../ui/table.tsx";
+import { Exports } from "./exports.tsx";
 
 const FIREWALL_TONES: Record<FirewallReport["status"], Tone> = {
   current: "good",
@@ -63,18 +64,23 @@ const COLUMNS: Column<ProcessStatus>[] = [
 export function Fleet(): ReactNode {
   const status = useRead(["status"], () => api.status(), { everyMs: 5 * SECOND });
   return (
-    <Section title="Fleet">
-      <Loaded from={status}>
-        {({ processes }) => {
-          const warnings = processes.flatMap(({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));
-          return (
-            <>
-              <Table label="Processes" columns={COLUMNS} rows={processes} keyOf={({ name }) => name} />
-              {warnings.length > 0 && <Notice tone="warn">{warnings.join("\n")}</Notice>}
-            </>
-          );
-        }}
-      </Loaded>
-    </Section>
+    <>
+      <Section title="Fleet">
+        <Loaded from={status}>
+          {({ processes }) => {
+            const warnings = processes.flatMap(({ name, warnings }) =>
+              warnings.map((warning) => `${name}: ${warning}`),
+            );
+            return (
+              <>
+                <Table label="Processes" columns={COLUMNS} rows={processes} keyOf={({ name }) => name} />
+                {warnings.length > 0 && <Notice tone="warn">{warnings.join("\n")}</Notice>}
+              </>
+            );
+          }}
+        </Loaded>
+      </Section>
+      <Exports of={status.data?.exports} />
+    </>
   );
 }

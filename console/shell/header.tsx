@@ -11,6 +11,7 @@ import logo from "./logo.svg";
 const SECTIONS = {
   Overview: [""],
   Traffic: ["traffic"],
+  Spend: ["spend"],
   Board: ["board", "approvals"],
   Workflows: ["workflows", "runs"],
   Modules: ["modules"],

@@ -2,14 +2,18 @@ import type { ReactNode } from "react";
 import { Link, useLocation, useParams } from "react-router";
 import type { LogRecord } from "../../proto/api/admin.ts";
 import { stringifyJson } from "../../proto/json.ts";
+import { exactDollars } from "../../proto/models/money.ts";
 import { useFilters, useRead } from "../data/hooks.ts";
-import { Outcome, Records, recordKey, summaryOf } from "../logs/log-table.tsx";
-import { searchLog } from "../logs/use-log.ts";
+import { useSession } from "../data/session.ts";
+import { Manner, Outcome, Records, recordKey, summaryOf } from "../logs/log-table.tsx";
+import { searchLog, WHY_UNLOGGED } from "../logs/use-log.ts";
+import { Budgets } from "../spend/budgets.tsx";
 import { Json } from "../ui/code.tsx";
-import { formatBytes, formatCount, formatDollars, formatMs } from "../ui/format.ts";
+import { formatBytes, formatMs, formatWhole } from "../ui/format.ts";
 import { Facts, Page, Section } from "../ui/page.tsx";
 import { Empty, Loaded, Notice } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
+import { Allow } from "./allow.tsx";
 
 /** Its tool calls, traffic and model calls, oldest first. A refused call is found twice, and kept once. */
 async function recordsOf(requestId: string): Promise<LogRecord[]> {
@@ -22,6 +26,7 @@ async function recordsOf(requestId: string): Promise<LogRecord[]> {
 
 export default function Request(): ReactNode {
   const { id = "" } = useParams();
+  const { can } = useSession();
   const [{ record: place }] = useFilters();
   const all = useRead(["request", id], () => recordsOf(id), { everyMs: false });
   // The link that led here passes its record as router state, so the page need not wait for the search.
@@ -34,14 +39,22 @@ export default function Request(): ReactNode {
     <Page
       title={record ? titleOf(record) : "Request"}
       parent={{ label: "Traffic", to: "/traffic" }}
-      badges={record && <Outcome of={record} />}
+      badges={
+        record && (
+          <>
+            <Outcome of={record} /> <Manner of={record} />
+          </>
+        )
+      }
       description={<span className="mono lines">{record ? summaryOf(record) : id}</span>}
     >
       {record && <Details of={record} />}
+      {record && can.administer && ["denied", "reported"].includes(record.verdict ?? "") && <Allow refusal={record} />}
+      {record?.rule === "budget" && <Budgets of={{ caller: record.caller, connection: record.connection }} />}
       <Loaded from={all}>
         {(records) => (
           <>
-            {!record && <Empty title="No record of this request">It may be older than the log, or sampled out.</Empty>}
+            {!record && <Empty title="No record of this request">{WHY_UNLOGGED}</Empty>}
             {records.length > 1 && (
               <Section title="All that this request led to">
                 <Records of={records} />
@@ -55,7 +68,7 @@ export default function Request(): ReactNode {
 }
 
 function titleOf(record: LogRecord): string {
-  if (record.verdict === "denied") return "Refusal";
+  if (record.verdict === "denied" || record.verdict === "limited") return "Refusal";
   if ("tool" in record) return "Tool call";
   return "model" in record ? "Model call" : "Request";
 }
@@ -87,16 +100,23 @@ function Details({ of }: { of: LogRecord }): ReactNode {
             Addresses: mono(of.addresses?.join("\n") ?? of.address),
             "Decided by": mono(of.rule),
             Tunnel: of.tunnel && <Link to={`/traffic/${encodeURIComponent(of.tunnel)}`}>Intercepted</Link>,
+            Certificate: of.intercepted && (of.tunnel || of.method === "CONNECT") && (
+              <Link to="/connections/_ca">From pcx's CA</Link>
+            ),
+            Approval: of.approval && (
+              <Link to={`/approvals/${encodeURIComponent(of.approval)}`}>A person was asked</Link>
+            ),
             "gRPC status": mono(of.grpcStatus),
             Failure: mono(of.code ?? of.error),
             Module: linkTo("modules", of.module),
             Workflow: linkTo("workflows", of.workflow),
             Step: run && <Link to={stepPath}>{step ? `${step}, in run ${run}` : `Run ${run}`}</Link>,
             Masked: of.masked && "The reply held a secret, which pcx masked",
-            "Tokens in": amount(of.inputTokens, formatCount),
-            "Tokens cached": amount(of.cachedTokens, formatCount),
-            "Tokens out": amount(of.outputTokens, formatCount),
-            Cost: amount(of.cost, formatDollars),
+            "Tokens in": amount(of.inputTokens, formatWhole),
+            "Tokens cached": amount(of.cachedTokens, formatWhole),
+            "Cache writes": amount(of.cacheWriteTokens, formatWhole),
+            "Tokens out": amount(of.outputTokens, formatWhole),
+            Cost: of.cost === null ? "Unknown: the model has no price" : amount(of.cost, exactDollars),
           }}
         />
         <Facts

@@ -1,10 +1,16 @@
+import { exactDollars } from "../../proto/models/money.ts";
 import { GiB, HOUR, KiB, MINUTE, MiB, SECOND } from "../../proto/units.ts";
 
 const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 
 export function formatCount(count: number): string {
+  if (count < 1) return short(count);
   return count < 10_000 ? count.toLocaleString("en", { maximumFractionDigits: count < 10 ? 2 : 0 }) : compact(count);
+}
+
+export function formatWhole(count: number): string {
+  return count.toLocaleString("en");
 }
 
 export function formatMs(ms: number): string {
@@ -20,9 +26,9 @@ export function formatBytes(bytes: number): string {
   return bytes < GiB ? `${short(bytes / MiB)} MB` : `${short(bytes / GiB)} GB`;
 }
 
+/** To the cent, or below a dollar to three digits, so that no cost reads as nothing. */
 export function formatDollars(dollars: number): string {
-  const maximumFractionDigits = dollars < 0.1 ? 4 : 2;
-  return dollars.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits });
+  return exactDollars(Number(dollars < 1 ? dollars.toPrecision(3) : dollars.toFixed(2)));
 }
 
 export function curlCommand(gateway: string, connection: string, token = "$PCX_TOKEN"): string {

@@ -12,6 +12,7 @@ export function authorize(context: RequestContext, deps: StageDeps): Fault | und
   // Even a request that is refused whatever it asks has a record of where it was going.
   record.host = decision?.destination?.host;
   record.port = decision?.destination?.port;
+  if (record.path !== undefined) record.basePath = decision?.connection?.basePath || undefined;
   context.awsService = decision?.connection?.credential.awsService;
 
   const isAlreadyLetIn = principal.isInternal || options.parent !== undefined;

@@ -80,6 +80,7 @@ export class TrafficLog {
       method,
       host: undefined,
       port: undefined,
+      basePath: undefined,
       path: undefined,
       address: undefined,
       verdict: "allowed",

@@ -1,6 +1,7 @@
 import type { Commit, ConfigLog } from "../../mesh/mesh.ts";
 import type { Difference } from "../../proto/api/admin.ts";
 import type { CommitPage, CommitQuery, CommitSummary, HistoryPage, HistoryQuery } from "../../proto/api/history.ts";
+import type { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { differenceOf } from "../core/store/difference.ts";
 
@@ -24,15 +25,41 @@ function headOf({ sequence, at, author, reason }: Commit): Omit<CommitSummary, "
   return { sequence, at: new Date(at).toISOString(), author, reason };
 }
 
-function summaryOf(commit: Commit, { author, search }: HistoryQuery, canSee: CanSee): CommitSummary | undefined {
+/** The caller or connection whose history a change belongs to. */
+function subjectOf({ kind, name, before, after }: Difference, documents: Documents): [kind: string, name: unknown] {
+  if (kind !== "token" && kind !== "revoked-token") return [kind.replace(/^disabled-/, ""), name];
+  return ["caller", (after ?? before)?.caller ?? documents.get("token", name)?.caller];
+}
+
+function isAbout(change: Difference, { caller, connection }: HistoryQuery, documents: Documents): boolean {
+  if (caller === undefined && connection === undefined) return true;
+  const [kind, name] = subjectOf(change, documents);
+  return (
+    name !== undefined && ((kind === "caller" && name === caller) || (kind === "connection" && name === connection))
+  );
+}
+
+function summaryOf(
+  commit: Commit,
+  query: HistoryQuery,
+  canSee: CanSee,
+  documents: Documents,
+): CommitSummary | undefined {
+  const { author, search } = query;
   if (!holds(commit.author, author)) return undefined;
   const all = changesOf(commit, canSee);
-  const found = holds(commit.reason, search) ? all : all.filter(({ name }) => holds(name, search));
+  const about = all.filter((change) => isAbout(change, query, documents));
+  const found = holds(commit.reason, search) ? about : about.filter(({ name }) => holds(name, search));
   const changes = found.slice(0, CHANGES_NAMED).map(({ before: _before, after: _after, ...named }) => named);
   return changes.length > 0 ? { ...headOf(commit), total: all.length, changes } : undefined;
 }
 
-export async function readHistory(config: ConfigLog, query: HistoryQuery, canSee: CanSee): Promise<HistoryPage> {
+export async function readHistory(
+  config: ConfigLog,
+  documents: Documents,
+  query: HistoryQuery,
+  canSee: CanSee,
+): Promise<HistoryPage> {
   const { limit = DEFAULT_LIMIT, before = Infinity } = query;
   const deadline = performance.now() + MAX_SEARCH_MS;
   const items: CommitSummary[] = [];
@@ -43,7 +70,7 @@ export async function readHistory(config: ConfigLog, query: HistoryQuery, canSee
     const range: CommitSummary[] = [];
     for (let after = start; after < last; ) {
       const commits = await config.read(after, last - after);
-      range.push(...commits.flatMap((commit) => summaryOf(commit, query, canSee) ?? []));
+      range.push(...commits.flatMap((commit) => summaryOf(commit, query, canSee, documents) ?? []));
       after = commits.at(-1)?.sequence ?? last;
     }
     items.push(...range.reverse());

@@ -38,6 +38,13 @@ export type NewConnection = (Partial<z.input<typeof ConnectionSpec>> | Extension
 export const ConnectionPatch = patchOf(Extension.shape);
 export type ConnectionPatch = z.infer<typeof ConnectionPatch>;
 
+export const ConnectionUser = z.object({
+  kind: z.enum(["caller", "workflow", "agent", "module", "alias", "export", "notify", "connection"]),
+  name: z.string().describe("For a notify rule, its events."),
+  pattern: z.string().optional().describe("The wildcard that gives it the connection, if it does not name it."),
+});
+export type ConnectionUser = z.infer<typeof ConnectionUser>;
+
 export const Caller = z.object({ ...Standing, ...CallerSpec.shape });
 export type Caller = z.infer<typeof Caller>;
 export const NewCaller = CallerSpec.safeExtend({ name: Name });
@@ -49,6 +56,7 @@ export const TokenInfo = z.object({
   id: z.string(),
   workspace: z.string(),
   caller: z.string(),
+  label: z.string().optional(),
   owner: Owner,
   status: z.enum(["active", "expired", "revoked"]),
   createdAt: z.string(),
@@ -58,7 +66,18 @@ export const TokenInfo = z.object({
   parent: z.string().optional().describe("The caller's own token that started that run. This one ends with it."),
 });
 export type TokenInfo = z.infer<typeof TokenInfo>;
-export const NewToken = z.strictObject({ caller: Name, expiresIn: Duration.optional().describe("Default: never.") });
+export const MAX_TOKEN_LABEL_LENGTH = 100;
+export const NewToken = z.strictObject({
+  caller: Name,
+  label: z
+    .string()
+    .trim()
+    .max(MAX_TOKEN_LABEL_LENGTH)
+    .regex(/^\P{C}*$/u, "write one line of visible text")
+    .optional()
+    .describe("Tells it from the caller's others, such as by where it is kept."),
+  expiresIn: Duration.optional().describe("Default: never."),
+});
 export type NewToken = z.infer<typeof NewToken>;
 export const IssuedToken = TokenInfo.extend({ token: z.string().describe("Shown this once.") });
 export type IssuedToken = z.infer<typeof IssuedToken>;
@@ -138,6 +157,7 @@ export const Flag = z.stringbool().optional();
 
 export const LogQuery = z.strictObject({
   denied: Flag.describe("Only refusals, and what `mode: report` would have refused."),
+  limited: Flag.describe("Only requests that a limit turned away. With `denied`, those and the refusals."),
   calls: Flag.describe("Tool calls, in place of traffic."),
   module: z.string().optional().describe("That module's own log, and the requests of its network grant."),
   usage: Flag.describe("The usage of each model call, in place of traffic."),
@@ -195,6 +215,14 @@ export const Ca = z.object({
   certificate: z.string().describe("In PEM form: the CA's, then any others that clients should trust with it."),
 });
 export type Ca = z.infer<typeof Ca>;
+
+export const CaInfo = z.object({
+  owner: Owner.optional(),
+  certificates: z
+    .array(z.object({ subject: z.string(), fingerprint: z.string(), expiresAt: z.string(), pem: z.string() }))
+    .describe("The CA's, then any others that clients should trust with it. None until the CA is first needed."),
+});
+export type CaInfo = z.infer<typeof CaInfo>;
 
 export const Status = z.object({
   sequence: z.number().describe("The last commit."),

@@ -10,6 +10,8 @@ const Total = z.number().describe("How many changes there are in all.");
 export const HistoryQuery = z.strictObject({
   before: numeric(z.int().min(1)).optional().describe("The `next` of the page before."),
   author: Search.describe("Only authors whose name holds this, in any letter case."),
+  caller: Search.describe("Only changes to the caller of this name, and to its tokens."),
+  connection: Search.describe("Only changes to the connection of this name."),
   search: Search.describe("Only commits whose reason, or one of whose changes' names, holds this."),
   limit: Limit,
 });

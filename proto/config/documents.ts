@@ -32,6 +32,7 @@ export interface TokenDocument {
   readonly hash: string;
   readonly workspace: string;
   readonly caller: string;
+  readonly label?: string | undefined;
   readonly owner: Owner;
   readonly createdAt: string;
   readonly expiresAt?: string;
@@ -82,7 +83,8 @@ export interface DocumentsByKind {
   ca: CaDocument;
   "disabled-connection": SwitchDocument;
   "disabled-caller": SwitchDocument;
-  "revoked-token": SwitchDocument;
+  /** It names its caller for the audit log, since it outlasts its token. Format 1 may leave that out. */
+  "revoked-token": SwitchDocument & { readonly caller?: string };
   /** One document: the key that seals new secrets. */
   "secrets-key": { readonly id: string };
 }

@@ -1,6 +1,7 @@
 /** What model calls used: the record of one, and the sums over many. */
 import { z } from "zod";
 import type { Provider } from "./providers.ts";
+import { PERIODS } from "./spec.ts";
 import { DIMENSIONS, dimensionsIn } from "./usage-dimensions.ts";
 
 /** The four kinds do not overlap. */
@@ -17,9 +18,9 @@ export function totalOf({ inputTokens, cachedTokens, cacheWriteTokens, outputTok
   return inputTokens + cachedTokens + cacheWriteTokens + outputTokens;
 }
 
-/** Sums of fractions of a cent would otherwise grow tails of noise. */
+/** Sums of fractions of a cent would otherwise grow tails of noise. It keeps 12 decimals, and 15 digits in all. */
 export function dollars(amount: number): number {
-  return Math.round(amount * 1e12) / 1e12;
+  return amount < 1000 ? Math.round(amount * 1e12) / 1e12 : Number(amount.toPrecision(15));
 }
 
 /** One model's share of a call. */
@@ -102,3 +103,18 @@ export const UsageSum = z.object({
   cost: z.number().nullable().describe("In US dollars. Null if all that was spent is unknown."),
 });
 export type UsageSum = z.infer<typeof UsageSum>;
+
+export const BudgetQuery = UsageQuery.pick({ caller: true, connection: true });
+export type BudgetQuery = z.infer<typeof BudgetQuery>;
+
+/** One limit of a budget. A budget in both dollars and tokens has two. */
+export const BudgetUse = z.object({
+  kind: z.enum(["caller", "connection"]),
+  name: z.string(),
+  per: z.enum(PERIODS),
+  unit: z.enum(["usd", "tokens"]),
+  limit: z.number(),
+  spent: z.number().describe("In this period. Calls that were open when the limit was reached can take it past."),
+  renewsAt: z.string(),
+});
+export type BudgetUse = z.infer<typeof BudgetUse>;

@@ -55,6 +55,7 @@ export type Figures = z.infer<typeof Figures>;
 
 export const Activity = z.object({
   stepMs: z.number(),
+  filledMs: z.number().describe("How much of the last bucket's time has passed."),
   buckets: z
     .array(Figures.extend({ at: z.string().describe("When it began.") }))
     .describe("Oldest first, with none left out. The last is still filling."),

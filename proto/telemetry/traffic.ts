@@ -24,6 +24,7 @@ export const TrafficRecord = z.object({
   method: z.string(),
   host: z.string().optional(),
   port: z.number().optional(),
+  basePath: z.string().optional().describe("The path of the connection's URL, which the upstream got before `path`."),
   path: z.string().optional().describe("Without the values of its query."),
   address: z.string().optional().describe("The address that was dialled, or that was refused."),
   addresses: z.array(z.string()).optional().describe("Every answer for a refused name."),

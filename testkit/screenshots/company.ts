@@ -65,7 +65,7 @@ export async function startCompany(): Promise<Pcx> {
   const { owner } = pcx;
   await owner.callers.create({ name: "reporting", connections: [{ name: "payments", allow: ["GET /v1/balance"] }] });
   await owner.tokens.revoke((await owner.tokens.create({ caller: "reporting" })).id);
-  await owner.tokens.create({ caller: "reporting", expiresIn: "90d" });
+  await owner.tokens.create({ caller: "reporting", label: "Finance dashboard", expiresIn: "90d" });
   await owner.connections.create({
     name: "inventory",
     ...at("inventory"),

@@ -13,7 +13,7 @@ const LOOKS = {
   dark: { colorScheme: "dark", viewport: DESKTOP },
   phone: { colorScheme: "light", viewport: PHONE },
 } as const;
-const SECTIONS = ["traffic", "board", "workflows", "modules", "agents", "connections", "callers", "audit"];
+const SECTIONS = ["traffic", "spend", "board", "workflows", "modules", "agents", "connections", "callers", "audit"];
 /** The charts are full after 5min. */
 const LOAD_MS = parseDuration(process.env.PCX_SCREENSHOT_LOAD ?? "20s") ?? 0;
 /** Long enough for a page to be drawn again at another width. */
@@ -39,7 +39,13 @@ async function visit(page: Page, prefix: string, paths: readonly string[]): Prom
 }
 
 test("empty", async () => {
-  const forms = ["connections/_new", "connections/_new?tab=model", "connections/_new?tab=mail", "callers/_new"];
+  const forms = [
+    "connections/_new",
+    "connections/_new?tab=model",
+    "connections/_new?tab=mail",
+    "connections/_ca",
+    "callers/_new",
+  ];
   await visit(await openConsole(await startPcx({ callers: {} }), "/"), "empty", ["", ...SECTIONS, ...forms, "sign-in"]);
 });
 
@@ -56,6 +62,7 @@ test("full", async () => {
     ...SECTIONS,
     "connections/inventory/edit",
     "callers/reporting",
+    "connections/claude",
     `audit/${commit?.sequence}`,
   ]);
 

@@ -9,17 +9,19 @@ import { Status } from "../../ui/badge.tsx";
 import { Button } from "../../ui/button.tsx";
 import { SelectField, TextField } from "../../ui/inputs.tsx";
 import { Facts, Page, Section } from "../../ui/page.tsx";
-import { ErrorNotice, Loaded } from "../../ui/states.tsx";
+import { ErrorNotice, Loaded, Notice } from "../../ui/states.tsx";
 import {
-  describeBudget,
   describeLimits,
   listed,
   OwnerNotice,
   RecentTraffic,
   ResourceActions,
   ResourceBadges,
+  ResourceBudgets,
 } from "../resource.tsx";
-import { connectionLines, describeKind } from "./rights.ts";
+import { Identities } from "./identities.tsx";
+import { idleRules } from "./idle-rules.ts";
+import { connectionLines, describeKind, toolConfirmLines } from "./rights.ts";
 import { Tokens } from "./tokens.tsx";
 
 export default function CallerPage(): ReactNode {
@@ -37,7 +39,14 @@ export default function CallerPage(): ReactNode {
         {(caller) => (
           <>
             <OwnerNotice of={caller} />
+            {idleRules(caller).map((warning) => (
+              <Notice key={warning} tone="warn">
+                {warning}
+              </Notice>
+            ))}
             <Rights of={caller} />
+            <ResourceBudgets kind="caller" name={name} />
+            {caller.identities?.length ? <Identities of={caller.identities} /> : null}
             <Tokens of={caller} />
             <Explain key={name} caller={name} />
             <RecentTraffic kind="caller" name={name} />
@@ -63,13 +72,14 @@ function Rights({ of }: { of: Caller }): ReactNode {
       of={{
         Kind: describeKind(of),
         ...(of.role === "admin" ? asAdmin : given),
+        "Confirmed by a person": listed(of.confirm && toolConfirmLines(of.confirm)),
         "Any other host": of.mode === "report" && "Passes, and is reported",
+        Tunnels: of.intercept && "Intercepted wherever it has a connection, even to its hosts",
         "Denied hosts": listed(of.denyHosts),
         "Inside addresses": listed(of.private),
         Models: listed(of.models),
         Limits: describeLimits(of.limits),
         "Limits for each host": describeLimits(of.perHost),
-        Budget: describeBudget(of.budget),
       }}
     />
   );

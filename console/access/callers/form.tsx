@@ -11,7 +11,8 @@ import { SelectField } from "../../ui/inputs.tsx";
 import { Page } from "../../ui/page.tsx";
 import { BUDGET, limitFields, NAME } from "../common-fields.ts";
 import { AdminsOnly, EditPage } from "../resource.tsx";
-import { HOST_RIGHTS, MAIN_RIGHTS, OTHER_RIGHTS } from "./rights.ts";
+import { idleRules } from "./idle-rules.ts";
+import { HOST_RIGHTS, IDENTITIES, MAIN_RIGHTS, OTHER_RIGHTS } from "./rights.ts";
 
 const KINDS = { service: "Service", agent: "Agent", person: "Person, who can sign in here" };
 const ROLES = { viewer: "Viewer: reads", approver: "Approver: also decides", admin: "Admin: has every right" };
@@ -29,12 +30,15 @@ function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
     { path: "kind", label: "Kind" },
     { path: "role", label: "Role" },
   ];
-  const fields = [...who, ...MAIN_RIGHTS, ...HOST_RIGHTS, ...OTHER_RIGHTS, ...limits, ...hostLimits];
+  const fields = [...who, ...MAIN_RIGHTS, ...HOST_RIGHTS, ...OTHER_RIGHTS, IDENTITIES, ...limits, ...hostLimits];
 
-  const write = (values: FormValues): Promise<Caller> =>
-    edit
+  async function write(values: FormValues): Promise<Caller> {
+    const idle = idleRules(readForm(fields, values, stored));
+    if (idle.length > 0) throw new Error(idle.join("\n"));
+    return edit
       ? edit.save(fields, values, (patch, ifRevision) => api.callers.update(edit.opened.name, patch, { ifRevision }))
       : api.callers.create(readForm([NAME, ...fields], values) as NewCaller);
+  }
   const save = useAction((values: FormValues) => write(values).then(({ name }) => navigate(`/callers/${name}`)));
 
   return (
@@ -54,7 +58,12 @@ function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
         <hr />
         <Fields of={MAIN_RIGHTS} initial={stored ?? { connections: connection && [connection] }} />
         <CollapsibleFields title="Hosts with no connection" of={HOST_RIGHTS} initial={stored} />
-        <CollapsibleFields title="Workflows, agents, directories and models" of={OTHER_RIGHTS} initial={stored} />
+        <CollapsibleFields
+          title="Confirmations, workflows, agents, directories and models"
+          of={OTHER_RIGHTS}
+          initial={stored}
+        />
+        <CollapsibleFields title="JWTs and client certificates" of={[IDENTITIES]} initial={stored} />
         <CollapsibleFields title="Limits and budgets" of={limits} initial={stored} />
         <CollapsibleFields title="Limits for each host" of={hostLimits} initial={stored} />
         <FormActions

@@ -1,6 +1,7 @@
 import type { Caller } from "../../../proto/api/admin.ts";
 import type { ConfirmRule } from "../../../proto/config/connection.ts";
-import { type InputField, ONE_PER_LINE, splitLines } from "../../forms/fields.ts";
+import { parseObject } from "../../../proto/module/json.ts";
+import { type InputField, type ListField, ONE_PER_LINE, splitLines } from "../../forms/fields.ts";
 import { confirmLine, parseConfirmLine } from "../common-fields.ts";
 
 type ConnectionRights = NonNullable<Caller["connections"]>;
@@ -33,9 +34,24 @@ function parseConnectionLines(text: string): ConnectionRights {
     entries.set(name, entry);
   }
   const narrowed = Array.from(entries, ([name, { allow, confirm }]) =>
-    confirm && whole.delete(name) ? { name, confirm } : { name, allow, ...(confirm && { confirm }) },
+    confirm && allow.length === 0 && whole.delete(name)
+      ? { name, confirm }
+      : { name, allow, ...(confirm && { confirm }) },
   );
   return [...whole, ...narrowed];
+}
+
+type ToolConfirms = NonNullable<Caller["confirm"]>;
+
+export function toolConfirmLines(tools: ToolConfirms): string[] {
+  return tools.map((each) => (typeof each === "string" ? each : confirmLine({ ...each, rule: each.tool })));
+}
+
+function parseToolConfirms(text: string): ToolConfirms {
+  return splitLines(text).map((line) => {
+    const [, tool, names] = /^(\S+)\s+by\s+(.+)$/.exec(line) ?? [];
+    return tool && names ? { tool, approvers: names.split(",").map((name) => name.trim()) } : line;
+  });
 }
 
 export const MAIN_RIGHTS: InputField[] = [
@@ -68,11 +84,38 @@ export const HOST_RIGHTS: InputField[] = [
 ];
 
 export const OTHER_RIGHTS: InputField[] = [
+  {
+    path: "confirm",
+    label: "Tools that a person confirms",
+    hint: "One a line, such as mail.send or mail.send by finance, ada",
+    control: "lines",
+    codec: { format: (tools: ToolConfirms) => toolConfirmLines(tools).join("\n"), parse: parseToolConfirms },
+  },
   { path: "workflows", label: "Workflows", ...ONE_PER_LINE },
   { path: "agents", label: "Agents", ...ONE_PER_LINE },
   { path: "dirs", label: "Directories", ...ONE_PER_LINE },
   { path: "models", label: "Models", hint: "Default: all those of its provider connections.", ...ONE_PER_LINE },
 ];
+
+export const IDENTITIES: ListField = {
+  path: "identities",
+  label: "Identities",
+  hint: "In each row, an issuer of pcx.yaml and a subject, or else a certificate's name. * stands for any characters.",
+  addLabel: "Add an identity",
+  columns: [
+    { path: "issuer", label: "Issuer" },
+    { path: "subject", label: "Subject" },
+    // Text that is not a JSON object is sent as it is, so that the server refuses it.
+    {
+      path: "claims",
+      label: "Claims, as JSON",
+      codec: { format: JSON.stringify, parse: (text) => parseObject(text) ?? text },
+    },
+    { path: "certificate", label: "Certificate" },
+  ],
+  toRows: (identities) => identities,
+  fromRows: (rows) => rows,
+};
 
 export function describeKind({ kind = "service", role = "viewer" }: Caller): string {
   return kind === "person" ? `Person, ${role}` : { service: "Service", agent: "Agent" }[kind];

@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { useParams } from "react-router";
 import type { Connection } from "../../../proto/api/admin.ts";
+import { exactDollars } from "../../../proto/models/money.ts";
 import { api } from "../../data/api.ts";
 import { useRead } from "../../data/hooks.ts";
 import { useGatewayUrl } from "../../data/queries.ts";
@@ -15,18 +16,20 @@ import { Facts, Page, Section } from "../../ui/page.tsx";
 import { Loaded } from "../../ui/states.tsx";
 import { confirmLine } from "../common-fields.ts";
 import {
-  describeBudget,
   describeLimits,
   listed,
   OwnerNotice,
   RecentTraffic,
   ResourceActions,
   ResourceBadges,
+  ResourceBudgets,
 } from "../resource.tsx";
 import { CREDENTIALS } from "./credentials.ts";
 import { describeCredential, KINDS, kindOf, PROVIDERS } from "./kinds.ts";
 import { Login } from "./login.tsx";
+import { Secret } from "./secret.tsx";
 import { ConnectionTester } from "./tester.tsx";
+import { ConnectionUsers } from "./users.tsx";
 
 export default function ConnectionPage(): ReactNode {
   const { name = "" } = useParams();
@@ -51,8 +54,13 @@ export default function ConnectionPage(): ReactNode {
           <>
             <OwnerNotice of={connection} />
             <Settings of={connection} />
+            <ResourceBudgets kind="connection" name={name} />
+            <Secret of={connection} />
             {(connection.login || connection.auth?.login) && <Login of={connection} mayChange={can.administer} />}
             {can.administer && <ConnectionTester key={name} name={name} isMail={kindOf(connection) === "mail"} />}
+            <Section title="Used by">
+              <ConnectionUsers name={name} />
+            </Section>
             <Usage of={connection} />
             <RecentTraffic kind="connection" name={name} />
           </>
@@ -66,7 +74,7 @@ function Settings({ of }: { of: Connection }): ReactNode {
   const { provider, mail, breaker, tls, prices } = of;
   const isMail = kindOf(of) === "mail";
   const priced = Object.entries(prices ?? {}).map(
-    ([model, { input, output }]) => `${model}: $${input} in, $${output} out`,
+    ([model, { input, output }]) => `${model}: ${exactDollars(input)} in, ${exactDollars(output)} out`,
   );
   return (
     <Facts
@@ -75,11 +83,15 @@ function Settings({ of }: { of: Connection }): ReactNode {
         URL: <span className="mono">{of.url}</span>,
         Region: of.region,
         Project: of.project,
+        "API version": of.apiVersion,
+        "Secret manager": of.secretManager && "No wildcard gives it, and only a caller of pcx.yaml may name it",
         Template: of.extends,
         Credential: describeCredential(of) + (of.auth?.name ? `: ${of.auth.name}` : ""),
         Headers: listed(of.headers),
         "Client headers passed on": listed(of.passHeaders),
         Protocol: of.http2 && "HTTP/2",
+        Interception: of.intercept === false && "Off: requests through the proxy do not use it",
+        "Idempotency header": of.idempotencyHeader,
         "Placeholder variables": listed(of.env),
         "Allowed requests": !isMail && listed(of.allow, provider ? "Model calls" : "All"),
         "Confirmed by a person": listed(of.confirm?.map(confirmLine)),
@@ -91,8 +103,9 @@ function Settings({ of }: { of: Connection }): ReactNode {
         "EHLO name": mail?.ehlo,
         Models: provider && listed(of.models, "All"),
         Features: listed(of.features),
+        "Also left out": listed(of.drop),
+        "Never left out": listed(of.keep),
         "Per million tokens": prices && listed(priced),
-        Budget: describeBudget(of.budget),
         Limits: describeLimits(of.limits),
         Breaker: breaker && `Pauses ${breaker.pause ?? "10s"} after ${breaker.failures ?? 5} failures`,
         TLS: [tls?.ca && "Its own authority", tls?.cert && "A client certificate"].filter(Boolean).join(". "),
@@ -114,8 +127,8 @@ function Usage({ of }: { of: Connection }): ReactNode {
 const NEW_SECRET: Readonly<Record<string, Partial<InputField>>> = {
   basic: { label: "New password", verbatim: true },
   oauth2: { label: "New secret", hint: "The refresh token if it has one, or else the client secret." },
-  "github-app": { label: "New private key", control: "lines" },
-  google: { label: "New key, in JSON", control: "lines" },
+  "github-app": { label: "New private key", control: "secret-lines" },
+  google: { label: "New key, in JSON", control: "secret-lines" },
 };
 
 function SetSecret({ name, type }: { name: string; type: string }): ReactNode {
@@ -123,10 +136,12 @@ function SetSecret({ name, type }: { name: string; type: string }): ReactNode {
   const fields: readonly Field[] =
     type === "aws"
       ? (CREDENTIALS.aws?.fields ?? [])
-      : [{ path: "value", label: "New key", required: true, control: "secret", ...NEW_SECRET[type] }];
+      : [{ path: "auth", label: "New key", required: true, control: "secret", ...NEW_SECRET[type] }];
   function set(values: FormValues): Promise<unknown> {
-    const { value, auth } = readForm(fields, values) as { value?: string; auth?: object };
-    return auth ? api.connections.update(name, { auth: { type, ...auth } }) : api.secrets.set(name, value ?? "");
+    const { auth = "" } = readForm(fields, values) as { auth?: string | object };
+    return typeof auth === "string"
+      ? api.secrets.set(name, auth)
+      : api.connections.update(name, { auth: { type, ...auth } });
   }
   return (
     <ActionButton label="Set secret" title={`Set the secret of ${name}`} confirm="Set" act={set}>

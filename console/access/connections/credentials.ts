@@ -10,14 +10,14 @@ const secret = (key: string, label: string, more?: Partial<InputField>): InputFi
   text(key, label, { control: "secret", ...more });
 const OPTIONAL = { required: false };
 
-function pairs(key: string, label: string, addLabel: string): ListField {
+function pairs(key: string, label: string, addLabel: string, control?: "secret"): ListField {
   return {
     path: `auth.${key}`,
     label,
     addLabel,
     columns: [
       { path: "name", label: "Name", required: true },
-      { path: "value", label: "Value", required: true },
+      { path: "value", label: "Value", required: true, control },
     ],
     toRows: () => [],
     fromRows: (rows) => Object.fromEntries(rows.map(({ name, value }) => [name, value])),
@@ -57,7 +57,7 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
         ...OPTIONAL,
         control: { "": "In a Basic header", body: "In the body" },
       }),
-      pairs("params", "More fields for the token request", "Add a field"),
+      pairs("params", "More fields for the token request", "Add a field", "secret"),
       pairs("authorizeParams", "More fields for the login page", "Add a login field"),
     ],
   },
@@ -66,7 +66,7 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
     fields: [
       text("appId", "App id"),
       text("installationId", "Installation id"),
-      text("privateKey", "Private key", { control: "lines", hint: "In PEM form." }),
+      text("privateKey", "Private key", { control: "secret-lines", hint: "In PEM form." }),
       text("repositories", "Repositories", {
         ...OPTIONAL,
         ...ONE_PER_LINE,
@@ -93,10 +93,19 @@ export const CREDENTIALS: Readonly<Record<string, { readonly label: string; read
       secret("sessionToken", "Session token", OPTIONAL),
     ],
   },
+  "vault-approle": {
+    label: "Vault AppRole",
+    fields: [
+      text("roleId", "Role id"),
+      secret("secretId", "Secret id", OPTIONAL),
+      text("mount", "Mount", { ...OPTIONAL, placeholder: "approle" }),
+      text("namespace", "Namespace", OPTIONAL),
+    ],
+  },
   google: {
     label: "Google service account",
     fields: [
-      text("key", "Key", { control: "lines", hint: "The text of its JSON file." }),
+      text("key", "Key", { control: "secret-lines", hint: "The text of its JSON file." }),
       text("scope", "Scope", { ...OPTIONAL, hint: "Default: all of Google Cloud that the account may use." }),
       text("subject", "User to act as", { ...OPTIONAL, hint: "Optional. For domain-wide delegation." }),
     ],

@@ -53,6 +53,11 @@ const PROTOCOL: InputField = {
   control: { "": "HTTP/1.1", yes: "HTTP/2" },
   codec: { format: (http2: boolean) => (http2 ? "yes" : ""), parse: Boolean },
 };
+const IDEMPOTENCY: InputField = {
+  path: "idempotencyHeader",
+  label: "Idempotency header",
+  hint: "If the API honours one, such as Idempotency-Key. A workflow then resends a POST safely.",
+};
 
 const PRICES: ListField = {
   path: "prices",
@@ -88,7 +93,7 @@ export const HEADERS: ListField = {
   addLabel: "Add a header",
   columns: [
     { path: "name", label: "Header name", required: true },
-    { path: "value", label: "Value", required: true },
+    { path: "value", label: "Value", required: true, control: "secret" },
     { path: "masked", label: "In replies", control: { "": "Left as it is", yes: "Masked" } },
   ],
   toRows: () => [],
@@ -119,7 +124,7 @@ export const LIMITS: Field[] = [
 export const TLS: Field[] = [
   { path: "tls.ca", label: "Trusted authority", control: "lines", hint: "PEM, in place of the usual ones." },
   { path: "tls.cert", label: "Client certificate", control: "lines", hint: "PEM, with its chain." },
-  { path: "tls.key", label: "Client key", control: "lines", hint: "Never shown. Give it with any change here." },
+  { path: "tls.key", label: "Client key", control: "secret-lines", hint: "Never shown. Give it with any change here." },
 ];
 
 export interface Kind {
@@ -135,7 +140,7 @@ export const KINDS = {
     label: "HTTP API",
     endpoint: [{ path: "url", label: "URL", required: true, hint: "Every request goes below it." }],
     credentials: [...Object.keys(CREDENTIALS), "none"],
-    rules: [ALLOW, CONFIRM, INSIDE, INTERCEPT, PROTOCOL],
+    rules: [ALLOW, CONFIRM, INSIDE, INTERCEPT, PROTOCOL, IDEMPOTENCY],
   },
   model: {
     label: "Model provider",
@@ -208,5 +213,6 @@ export function kindOf({ provider, url }: Connection): "api" | "model" | "mail" 
 
 export function describeCredential({ auth, tls }: Connection): string {
   if (!auth) return tls?.cert ? "Client certificate" : "None";
+  if (auth.type === "vault-kubernetes") return "Vault Kubernetes login";
   return CREDENTIALS[auth.type]?.label ?? auth.type;
 }

@@ -28,7 +28,16 @@ export default function Connections(): ReactNode {
     </Empty>
   );
   return (
-    <Page title="Connections" description="Where requests may go, and the keys that pcx holds for them." actions={add}>
+    <Page
+      title="Connections"
+      description="Where requests may go, and the keys that pcx holds for them."
+      actions={
+        <>
+          <LinkButton to="/connections/_ca">Certificate authority</LinkButton>
+          {add}
+        </>
+      }
+    >
       <ResourceList kind="connection" list={api.connections.list} columns={COLUMNS} empty={empty} />
     </Page>
   );

@@ -1,5 +1,6 @@
 import * as api from "../../../proto/api/admin.ts";
-import { type CaDocument, trustedCertificates } from "../../../proto/config/ca.ts";
+import { type CaDocument, certificatesIn, trustedCertificates } from "../../../proto/config/ca.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
 import { type FleetCa, retirePreviousCa } from "../../core/store/ca.ts";
 import { type Route, route } from "../route.ts";
 
@@ -7,8 +8,18 @@ function viewOf(ca: CaDocument): api.Ca {
   return { certificate: trustedCertificates(ca) };
 }
 
+function infoOf(ca: CaDocument | undefined): api.CaInfo {
+  const certificates = certificatesIn(ca ? trustedCertificates(ca) : "").map((each) => ({
+    subject: each.subject,
+    fingerprint: each.fingerprint256,
+    expiresAt: new Date(each.validTo).toISOString(),
+    pem: each.toString(),
+  }));
+  return { owner: ca?.owner, certificates };
+}
+
 /** The certificate authority of intercepted tunnels. No route gives its key. */
-export function caRoutes(ca: FleetCa): Route[] {
+export function caRoutes(ca: FleetCa, documents: Documents): Route[] {
   return [
     route({
       id: "ca.get",
@@ -18,6 +29,15 @@ export function caRoutes(ca: FleetCa): Route[] {
       needs: "caller",
       reply: api.Ca,
       answer: async () => viewOf(await ca.get()),
+    }),
+    route({
+      id: "ca.describe",
+      method: "GET",
+      path: "/ca/info",
+      summary: "Describe the CA's certificates, if there is a CA yet",
+      needs: "person",
+      reply: api.CaInfo,
+      answer: () => infoOf(documents.get("ca")),
     }),
     route({
       id: "ca.rotate",

@@ -8,12 +8,14 @@ import { type DeferredWorkflows, whyDeferred } from "../../apply/deferred-workfl
 import { authorOf } from "../../core/auth/identity.ts";
 import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
 import type { Modules } from "../../core/modules.ts";
+import { usersOfConnection } from "../../core/resources/connection-users.ts";
 import { putConnection, setSecret, updateConnection, viewOfConnection } from "../../core/resources/connections.ts";
 import { removeWithSwitch } from "../../core/resources/resource.ts";
 import { listSecrets } from "../../core/resources/secret-list.ts";
 import { differenceOf } from "../../core/store/difference.ts";
 import type { Store } from "../../core/store/store.ts";
 import type { Transaction } from "../../core/store/transaction.ts";
+import { approvedPermissions } from "../../workflows/versions/versions.ts";
 import type { Workflows } from "../../workflows/workflows.ts";
 import { type Route, route } from "../route.ts";
 import { listOf, resourceRoutes } from "./resources.ts";
@@ -67,6 +69,19 @@ export function configurationRoutes(
       put: (transaction, named, declared) => putConnection(transaction, named, declared as DeclaredConnection),
       update: updateConnection,
       remove: (transaction, target) => removeWithSwitch(transaction, "connection", target),
+    }),
+    route({
+      id: "connection.users",
+      method: "GET",
+      path: "/connections/:name/users",
+      summary: "List all that has been given a connection, or sends on it",
+      needs: "person",
+      reply: listOf(api.ConnectionUser),
+      answer: (request) => ({
+        items: usersOfConnection(store.documents, request, (workflow) =>
+          approvedPermissions(store.documents, workflow),
+        ),
+      }),
     }),
     route({
       id: "template.list",

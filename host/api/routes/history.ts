@@ -1,5 +1,6 @@
 import type { ConfigLog } from "../../../mesh/mesh.ts";
 import { CommitPage, CommitQuery, HistoryPage, HistoryQuery } from "../../../proto/api/history.ts";
+import type { Documents } from "../../../proto/config/documents.ts";
 import { isOperator } from "../../core/auth/identity.ts";
 import { type CanSee, readCommit, readHistory } from "../../observability/history.ts";
 import { type Route, type RouteRequest, route } from "../route.ts";
@@ -9,7 +10,7 @@ function sightOf({ scope, identity }: RouteRequest): CanSee {
   return (workspace) => (workspace === undefined ? isOperator(identity) : workspace === (scope ?? workspace));
 }
 
-export function historyRoutes(config: ConfigLog): Route[] {
+export function historyRoutes(config: ConfigLog, documents: Documents): Route[] {
   return [
     route({
       id: "commit.list",
@@ -19,7 +20,7 @@ export function historyRoutes(config: ConfigLog): Route[] {
       needs: "person",
       query: HistoryQuery,
       reply: HistoryPage,
-      answer: (request) => readHistory(config, request.query, sightOf(request)),
+      answer: (request) => readHistory(config, documents, request.query, sightOf(request)),
     }),
     route({
       id: "commit.get",

@@ -49,7 +49,7 @@ export function observabilityRoutes(
       reply: api.AuditPage,
       answer: ({ query, scope }) => readAudit(mesh.config, query, scope),
     }),
-    ...historyRoutes(mesh.config),
+    ...historyRoutes(mesh.config, documents),
     route({
       id: "status",
       method: "GET",

@@ -15,7 +15,7 @@ export function viewOfToken(documents: Documents, { hash: _, ...token }: TokenDo
 export function createToken(
   transaction: Transaction,
   workspace: string,
-  { caller, expiresIn }: NewToken,
+  { caller, label, expiresIn }: NewToken,
   marks: Pick<TokenDocument, "exec" | "parent"> = {},
 ): IssuedToken {
   existing(transaction.documents, "caller", { workspace, name: caller });
@@ -25,6 +25,7 @@ export function createToken(
     ...digestToken(token),
     workspace,
     caller,
+    label: label || undefined,
     owner: "api",
     createdAt: new Date(now).toISOString(),
     expiresAt: expiresIn && new Date(now + durationMs(expiresIn)).toISOString(),
@@ -40,6 +41,7 @@ export function revokeToken(transaction: Transaction, workspace: string | undefi
   if (!token || (workspace !== undefined && token.workspace !== workspace)) {
     throw new PcxError("not_found", "there is no such token; `pcx token list` shows their ids");
   }
-  transaction.put("revoked-token", [id], { workspace: token.workspace });
+  if (!transaction.documents.get("revoked-token", id))
+    transaction.put("revoked-token", [id], { workspace: token.workspace, caller: token.caller });
   return { ...viewOfToken(transaction.documents, token), status: "revoked" };
 }

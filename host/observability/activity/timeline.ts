@@ -53,10 +53,12 @@ export function add(sums: Sums, more: Sums): Sums {
 
 export function chartOf(timeline: Timeline, range: ActivityRange): Activity {
   const { stepMs, steps } = SCALES[range];
-  const first = stepAt(range, Date.now()) - steps + 1;
+  const now = Date.now();
+  const first = stepAt(range, now) - steps + 1;
   const all = Array.from({ length: steps }, (_, index) => timeline[range][first + index] ?? noSums());
   return {
     stepMs,
+    filledMs: now % stepMs,
     buckets: all.map((sums, index) => ({ at: new Date((first + index) * stepMs).toISOString(), ...figuresOf(sums) })),
     total: figuresOf(all.reduce(add, noSums())),
   };

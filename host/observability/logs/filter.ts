@@ -12,12 +12,16 @@ export interface LogFilter {
   /** Text that a matching line must hold. Looking for it is far cheaper than parsing the line. */
   readonly needles: readonly string[];
   /** Whether any of the records with these terms may match. */
-  mayMatch(terms: Buffer): boolean;
-  matches(record: LogRecord): boolean;
+  mayMatch(terms: Buffer, log: LogName): boolean;
+  matches(record: LogRecord, log: LogName): boolean;
 }
 
-function logsFor({ denied, calls, usage, module }: LogQuery): LogName[] {
+/** A record's verdict is no term, so what a limit turned away is sought by its status. */
+const LIMIT_SEEKERS = [429, 503].map((status) => seekerOf({ status }));
+
+function logsFor({ denied, limited, calls, usage, module }: LogQuery): LogName[] {
   if (usage) return ["usage"];
+  if (limited) return denied ? ["traffic", "refusals"] : ["traffic"];
   if (denied) return ["refusals"];
   if (calls) return ["calls", "refusals"];
   return module === undefined ? ["traffic", "refusals"] : ["modules", "traffic", "refusals"];
@@ -39,9 +43,14 @@ export function filterOf(query: LogQuery, workspace: string | undefined): LogFil
   const fields = { requestId, caller, connection, module, workspace };
   const wanted = Object.entries(fields).filter(([, value]) => value !== undefined);
   // What the module said and what it sent itself, without what it did for others.
-  const isOwnLog = module !== undefined && !calls && !query.denied;
+  const isOwnLog = module !== undefined && !calls && !query.denied && !query.limited;
   const statusStart = status?.replace(/xx/i, "");
   const sinceMs = since === undefined ? 0 : timeOf(since);
+  const mayHold = seekerOf({
+    ...fields,
+    ...(statusStart && { [statusStart.length === 1 ? "statusClass" : "status"]: Number(statusStart) }),
+  });
+  const wantsOnlyLimited = (log: LogName): boolean => query.limited === true && log === "traffic";
   return {
     logs: logsFor(query),
     sinceMs,
@@ -49,11 +58,9 @@ export function filterOf(query: LogQuery, workspace: string | undefined): LogFil
       ...wanted.map(([field, value]) => `"${field}":${JSON.stringify(value)}`),
       ...(statusStart ? [`"status":${statusStart}`] : []),
     ],
-    mayMatch: seekerOf({
-      ...fields,
-      ...(statusStart && { [statusStart.length === 1 ? "statusClass" : "status"]: Number(statusStart) }),
-    }),
-    matches: (record) =>
+    mayMatch: (terms, log) => mayHold(terms) && (!wantsOnlyLimited(log) || LIMIT_SEEKERS.some((seek) => seek(terms))),
+    matches: (record, log) =>
+      (!wantsOnlyLimited(log) || record.verdict === "limited") &&
       wanted.every(([field, value]) => record[field] === value) &&
       (!statusStart || String(record.status).startsWith(statusStart)) &&
       (!isOwnLog || "message" in record || record.caller === callerNameOf(module)) &&

@@ -11,14 +11,14 @@ export type ReadPosition = [position: number, linesRead: number];
 export class LogReader {
   place: ReadPosition;
   readonly #logs: Pick<Logs, "read">;
-  readonly #name: LogName;
+  readonly name: LogName;
   readonly #order: Order;
   #ahead: StoredBatch[] = [];
   #ended = false;
 
   constructor(logs: Pick<Logs, "read">, name: LogName, order: Order, place: ReadPosition) {
     this.#logs = logs;
-    this.#name = name;
+    this.name = name;
     this.#order = order;
     this.place = place;
   }
@@ -28,7 +28,7 @@ export class LogReader {
       const [position] = this.place;
       const limit = BATCHES_A_READ;
       this.#ahead = await this.#logs.read(
-        this.#name,
+        this.name,
         this.#order === "oldest"
           ? { order: "oldest", after: position - 1, limit }
           : { order: "newest", before: position + 1, limit },

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { linesIn, termsIn } from "../../../mesh/blocks.ts";
-import type { LogSpan, StoredBatch } from "../../../mesh/mesh.ts";
+import type { LogName, LogSpan, StoredBatch } from "../../../mesh/mesh.ts";
 import type { LogPage, LogQuery, LogRecord } from "../../../proto/api/admin.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { parseJson } from "../../../proto/json.ts";
@@ -42,9 +42,9 @@ export async function searchLogs(index: LogIndex, query: LogQuery, workspace: st
     const begunAt = performance.now();
     const { reader, batch } = next;
     if (reader.place[1] === 0 && batch.at >= filter.sinceMs) dropped += batch.dropped;
-    const lines = linesOf(batch, filter, order);
+    const lines = linesOf(batch, reader.name, filter, order);
     while (reader.place[1] < lines.length && items.length < limit) {
-      const record = recordIn(lines[reader.place[1]++] as string, filter);
+      const record = recordIn(lines[reader.place[1]++] as string, reader.name, filter);
       if (record) items.push(record);
     }
     if (reader.place[1] >= lines.length) reader.advance();
@@ -96,17 +96,17 @@ async function nextBatch(
   return candidates.sort((a, b) => (order === "oldest" ? 1 : -1) * (a.batch.at - b.batch.at))[0];
 }
 
-function linesOf(batch: StoredBatch, { sinceMs, mayMatch }: LogFilter, order: Order): string[] {
-  if (batch.at < sinceMs || !mayMatch(termsIn(batch.blocks))) return [];
+function linesOf(batch: StoredBatch, log: LogName, { sinceMs, mayMatch }: LogFilter, order: Order): string[] {
+  if (batch.at < sinceMs || !mayMatch(termsIn(batch.blocks), log)) return [];
   const lines = linesIn(batch.blocks);
   return order === "oldest" ? lines : lines.reverse();
 }
 
-function recordIn(line: string, filter: LogFilter): LogRecord | undefined {
+function recordIn(line: string, log: LogName, filter: LogFilter): LogRecord | undefined {
   if (!filter.needles.every((needle) => line.includes(needle))) return undefined;
   try {
     const record = parseJson<LogRecord>(line);
-    return typeof record.at === "string" && filter.matches(record) ? record : undefined;
+    return typeof record.at === "string" && filter.matches(record, log) ? record : undefined;
   } catch {
     // A captured node could ship anything, and must not make the rest of the log unreadable.
     return undefined;

@@ -70,7 +70,7 @@ export class Segments {
       if (!rising && from > last) return upTo(from - last);
       const isWhole = rising ? from <= first : from === last;
       // Of a segment that begins too early, only some gaps count.
-      const mustBeRead = latestAt >= filter.sinceMs && (earliestAt < filter.sinceMs || filter.mayMatch(terms));
+      const mustBeRead = latestAt >= filter.sinceMs && (earliestAt < filter.sinceMs || filter.mayMatch(terms, log));
       if (!isWhole || mustBeRead) return upTo(1 + (rising ? last - from : from - first));
       standIns.push({ ...NO_RECORDS, position: rising ? last : first, at: latestAt, dropped });
       from = rising ? last + 1 : first - 1;

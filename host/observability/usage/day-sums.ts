@@ -30,6 +30,7 @@ const FIGURES = [
   "outputTokens",
   "cost",
 ] as const;
+const COST = FIGURES.indexOf("cost");
 type Figures = Record<(typeof FIGURES)[number], number>;
 
 export interface DayShard {
@@ -63,8 +64,11 @@ function figuresOf(record: UsageRecord, part: UsagePart): number[] {
   return [...calls, inputTokens, cachedTokens, cacheWriteTokens, outputTokens, cost ?? 0];
 }
 
+/** Rounds the cost at each step, or a million small ones would gather noise. */
 function plus(sums: readonly number[] | undefined, more: readonly number[]): number[] {
-  return more.map((figure, at) => (sums?.[at] ?? 0) + figure);
+  const added = more.map((figure, at) => (sums?.[at] ?? 0) + figure);
+  added[COST] = dollars(added[COST] as number);
+  return added;
 }
 
 export function addToDay({ rows }: DayShard, records: readonly UsageRecord[], key: string): void {
@@ -128,7 +132,7 @@ export async function sumUsage(state: State, query: UsageQuery, scope: string | 
     return {
       ...JSON.parse(group),
       ...figures,
-      cost: figures.cost === 0 && figures.unpriced > 0 ? null : dollars(figures.cost),
+      cost: figures.cost === 0 && figures.unpriced > 0 ? null : figures.cost,
     };
   });
 }

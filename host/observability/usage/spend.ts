@@ -1,6 +1,6 @@
 import { PERIODS } from "../../../proto/models/spec.ts";
 import { accountOf, periodOf, type SpendShard, spendKeyOf } from "../../../proto/models/spend.ts";
-import { totalOf, type UsageRecord } from "../../../proto/models/usage.ts";
+import { dollars, totalOf, type UsageRecord } from "../../../proto/models/usage.ts";
 import { DAY, HOUR } from "../../../proto/units.ts";
 
 /** Longer than any period, so that a record that comes again is still known while it could count. */
@@ -18,7 +18,7 @@ export function addToSpend(shard: SpendShard, records: readonly UsageRecord[], k
       shard.accounts[account] = periods;
       for (const period of PERIODS.map((per) => periodOf(record.at, per))) {
         const [tokens, usd] = periods[period] ?? [0, 0];
-        periods[period] = [tokens + totalOf(record), usd + (record.cost ?? 0)];
+        periods[period] = [tokens + totalOf(record), dollars(usd + (record.cost ?? 0))];
       }
     }
   }

@@ -1,12 +1,11 @@
 import type { Logger } from "pino";
 import { messageOf } from "../../../proto/failure.ts";
 import type { WorkflowDocument } from "../../../proto/workflow/documents.ts";
-import { approvalInForce } from "../../core/approvals/requests.ts";
 import type { Store } from "../../core/store/store.ts";
 import { beyond } from "../permissions/coverage.ts";
 import { readDraft } from "./compile.ts";
 import type { Library } from "./library.ts";
-import { addVersion, permissionsOf, subjectOf } from "./versions.ts";
+import { addVersion, approvedPermissions } from "./versions.ts";
 
 /**
  * Asks again for each workflow that a custom module's new version has taken beyond its approval. Its steps are refused
@@ -27,7 +26,7 @@ export async function requestReapprovals(
 
 async function requestReapproval(store: Store, library: Library, workflow: WorkflowDocument): Promise<void> {
   const { workspace, name, owner, latest, active } = workflow;
-  const approved = permissionsOf(approvalInForce(store.documents, subjectOf(workflow)));
+  const approved = approvedPermissions(store.documents, workflow);
   // A later version is waiting, or a person has refused it.
   if (active?.number !== latest.number || !approved.some((each) => "through" in each)) return;
   const candidate = await library.compile(workspace, readDraft({ source: (await library.load(latest)).source }));

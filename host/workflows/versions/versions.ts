@@ -39,6 +39,10 @@ export function permissionsOf(approval: Approval | undefined): readonly Permissi
   return (approval?.detail ?? []) as Permission[];
 }
 
+export function approvedPermissions(documents: Documents, workflow: Named): readonly Permission[] {
+  return permissionsOf(approvalInForce(documents, subjectOf(workflow)));
+}
+
 /** A trigger that is running counts as approved, also under an approval that was stored without its triggers. */
 function grantedBy(approval: Approval | undefined, { active }: WorkflowDocument): Permission[] {
   return [...permissionsOf(approval), ...triggerPermissions(active?.on)];
