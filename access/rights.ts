@@ -48,11 +48,8 @@ export class Rights {
     return this.#pathsWhere((pattern) => matchesName(pattern, connection));
   }
 
-  /**
-   * A secret manager's connection reads every key, so no pattern gives it. Nor does a right that was written through
-   * the API, or any admin could grant it.
-   */
-  pathsOnSecretManager(connection: string, callersOwner: Owner | undefined): PathRules | undefined {
+  /** No pattern gives a reserved connection. Nor does a right that was written through the API, or any admin could grant it. */
+  pathsOnReserved(connection: string, callersOwner: Owner | undefined): PathRules | undefined {
     return this.#pathsWhere((pattern) => callersOwner === "file" && pattern === connection);
   }
 

@@ -149,7 +149,7 @@ export class Gateway {
       store: new TokenStore(mesh.state, replica, keyring),
       connections: policy.connections,
       warnings: this.#warnings,
-      send: (request) => fetchOnConnection(request, { policy, fetcher }, { mayAskSecretManager: true }),
+      send: (request) => fetchOnConnection(request, { policy, fetcher }),
       ...{ replica, registry },
     });
     this.#models = new LazyModels(() => ({

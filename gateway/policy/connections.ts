@@ -1,6 +1,7 @@
 import { openUsableSecret } from "../../access/connection-secret.ts";
 import type { Keyring } from "../../access/keyring.ts";
 import type { Replica } from "../../mesh/replica.ts";
+import type { Reservation } from "../../proto/config/connection.ts";
 import { type ConnectionDocument, Documents, documentKey } from "../../proto/config/documents.ts";
 import { isMailUrl } from "../../proto/config/mail.ts";
 import { originKey } from "../upstream/destination.ts";
@@ -78,8 +79,8 @@ export class Connections {
     return this.#documents.get("disabled-connection", workspace, name) !== undefined;
   }
 
-  isSecretManager(workspace: string, name: string): boolean {
-    return this.#documents.get("connection", workspace, name)?.secretManager === true;
+  reservedFor(workspace: string, name: string): Reservation | undefined {
+    return this.#documents.get("connection", workspace, name)?.reservedFor;
   }
 
   forget(changedKeys: readonly string[]): void {

@@ -86,10 +86,9 @@ export class Policy {
     return { workspace, caller: name, rules, isDisabled: this.#isDisabled(workspace, name), isInternal: false };
   }
 
-  /** pcx itself, which the log calls `caller`. The connections' own rules hold for it too. */
-  internalPrincipal(workspace: string, caller: string, connections: string[], mayAskSecretManager = false): Principal {
-    const owner = mayAskSecretManager ? "file" : undefined;
-    const rules = new SenderRules({ workspace, name: caller, connections, owner }, this.connections);
+  /** pcx itself, which the log calls `caller`. It may use reserved connections, but their own rules hold for it too. */
+  internalPrincipal(workspace: string, caller: string, connections: string[]): Principal {
+    const rules = new SenderRules({ workspace, name: caller, connections, owner: "file" }, this.connections);
     return { workspace, caller, rules, isDisabled: false, isInternal: true };
   }
 

@@ -69,7 +69,7 @@ export class SenderRules {
   readonly #key: string;
   readonly #connections: Connections;
   readonly #rights: Rights;
-  /** Who wrote the rights of a caller. Other senders have none, and so no secret manager. */
+  /** Who wrote the rights of a caller. Other senders have none, and so no reserved connection. */
   readonly #owner: Owner | undefined;
   readonly #spec: CallerSpec;
   readonly #granted: readonly Range[];
@@ -225,16 +225,17 @@ export class SenderRules {
   }
 
   #pathsOn(name: string): PathRules | undefined {
-    return this.#connections.isSecretManager(this.#workspace, name)
-      ? this.#rights.pathsOnSecretManager(name, this.#owner)
+    return this.#connections.reservedFor(this.#workspace, name)
+      ? this.#rights.pathsOnReserved(name, this.#owner)
       : this.#rights.pathsOn(name);
   }
 
   #workOutAccess(name: string): Access | Refusal {
     const paths = this.#pathsOn(name);
     if (!paths && this.#rights.pathsOn(name)) {
-      const why = `connection ${name} is a secret manager's; only a caller of pcx.yaml that names it in full may use it`;
-      return refuse("secret manager", why);
+      const purpose = this.#connections.reservedFor(this.#workspace, name);
+      const why = `connection ${name} is reserved for ${purpose}; only a caller of pcx.yaml that names it in full may use it`;
+      return refuse("reserved", why);
     }
     const connection = paths && this.#connections.get(this.#workspace, name);
     // One answer for both, so that a caller cannot learn which connections exist.

@@ -15,7 +15,7 @@ export interface ConnectionFetchDeps {
 export async function fetchOnConnection(
   { workspace, connection, purpose, method, target, headers = [], body, timeoutMs }: Omit<FetchRequest, "op">,
   { policy, fetcher }: ConnectionFetchDeps,
-  { mayAskSecretManager, ...options }: Pick<FetchOptions, "hidesPath"> & { mayAskSecretManager?: boolean } = {},
+  options: Pick<FetchOptions, "hidesPath"> = {},
 ): Promise<HttpOutcome> {
   if (!policy.connections.get(workspace, connection))
     throw new PcxError(
@@ -26,7 +26,7 @@ export async function fetchOnConnection(
     { method, target, headers: [...headers.flat(), "User-Agent", "pcx"], body },
     {
       ...options,
-      principal: policy.internalPrincipal(workspace, `(${purpose})`, [connection], mayAskSecretManager),
+      principal: policy.internalPrincipal(workspace, `(${purpose})`, [connection]),
       router: toConnection(connection),
       timeout: { ms: timeoutMs, detail: `connection ${connection} gave ${purpose} no reply within ${timeoutMs} ms` },
       maxReplyBytes: MiB,

@@ -137,8 +137,8 @@ export class ConnectionTester {
     const { policy, fetcher } = this.#deps;
     const { workspace, caller, connection: name, path: asked } = this.#request;
     const [path, query] = splitTarget(asked ?? "");
-    // Only the status is told, so a secret manager's connection can be tried too.
-    const principal = policy.internalPrincipal(workspace, caller, [name], true);
+    // Only the status is told, so a reserved connection can be tried too.
+    const principal = policy.internalPrincipal(workspace, caller, [name]);
     const decision = principal.rules.toConnection(name, methodsOf("GET", [], query), path);
     if (!decision.allow && asked === undefined) {
       this.#pass("not tried: the connection's rules do not allow GET /. Name a path that they do");

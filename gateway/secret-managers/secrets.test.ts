@@ -252,7 +252,7 @@ test("only pcx.yaml names a secret or grants its manager, and what is fetched is
   expect(await pcx.ask(`/c/vault${secretPath}`, granted)).toMatchObject({ status: 403 });
   expect(await askByProxy(pcx, vault.url + secretPath)).toMatchObject({ status: 403 });
   for (const caller of [tools, clientOf(pcx, tokenOf("ci")).tools])
-    await expect(caller.call("http.request", call)).rejects.toThrow("is a secret manager's");
+    await expect(caller.call("http.request", call)).rejects.toThrow("is reserved for secrets");
 
   const own = { name: "own", ...stranger.connection };
   await expect(connections.create({ ...own, auth: bearer(inVault("api")) })).rejects.toThrow("only pcx.yaml may");
@@ -270,7 +270,7 @@ test("only pcx.yaml names a secret or grants its manager, and what is fetched is
 });
 
 test.each(["module", "agent", "workflow"])("a %s that names a manager does not get it, as a caller does", (kind) => {
-  const connections = { isSecretManager: (_, name) => name === "vault" };
+  const connections = { reservedFor: (_, name) => (name === "vault" ? "secrets" : undefined) };
   const sender = { workspace: "default", name: "same", owner: "file", connections: ["vault", "api"] };
   const reached = (senderKind) =>
     sender.connections.filter((name) => new SenderRules(sender, connections, senderKind).has(name));

@@ -165,6 +165,9 @@ export type ConnectionSecret = Pick<ConnectionSpec, "auth" | "headers"> & {
 /** What fetched values are checked with. */
 export const ConnectionSecretKeys = ConnectionKeys.pick({ auth: true, headers: true, tls: true });
 
+const Reservation = z.enum(["secrets", "exports"]);
+export type Reservation = z.infer<typeof Reservation>;
+
 /** The part that may be shown. */
 export const ConnectionShape = ConnectionKeys.extend({
   extends: z.string().optional(),
@@ -179,7 +182,7 @@ export const ConnectionShape = ConnectionKeys.extend({
   headers: z.array(z.string()).optional(),
   tls: z.object({ ca: z.string().optional(), cert: z.string().optional() }).optional(),
   references: z.record(z.string(), SecretReference).optional().describe("By the key whose value is fetched."),
-  secretManager: z.boolean().optional().describe("Only a caller of pcx.yaml that names it in full may use it."),
+  reservedFor: Reservation.optional().describe("Only pcx, and a caller of pcx.yaml that names it in full, may use it."),
 });
 export type ConnectionShape = z.infer<typeof ConnectionShape>;
 

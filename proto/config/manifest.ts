@@ -12,7 +12,7 @@ import { CallerSpec, Token } from "./caller.ts";
 import { IssuerSpec } from "./issuers.ts";
 import { NotifyRules } from "./notify.ts";
 import { OidcSpec } from "./oidc.ts";
-import { errorsInReferences } from "./secret-managers.ts";
+import { errorsInReservations } from "./reserved-connections.ts";
 import { ConnectionTemplate, DeclaredConnection, errorsInExtensions } from "./templates.ts";
 
 export const MAX_TOKENS_IN_FILE = 20;
@@ -76,12 +76,11 @@ export const Manifest = WorkspaceManifest.extend({
   }
 
   const holders = new Map<string, string>();
-  for (const [workspace, { callers, connections, templates }] of workspacesOf(manifest)) {
+  for (const [workspace, declared] of workspacesOf(manifest)) {
     const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
-    const declared = { connections, templates };
-    for (const { path, message } of [...errorsInExtensions(declared), ...errorsInReferences(declared)])
+    for (const { path, message } of [...errorsInExtensions(declared), ...errorsInReservations(declared)])
       complain([...above, ...path], message);
-    for (const [name, caller] of Object.entries(callers ?? {})) {
+    for (const [name, caller] of Object.entries(declared.callers ?? {})) {
       for (const [index, identity] of (caller.identities ?? []).entries()) {
         if ("issuer" in identity && !Object.hasOwn(manifest.issuers ?? {}, identity.issuer))
           complain(

@@ -5,7 +5,7 @@ import { type Auth, type ConnectionSpec, originOf, providerAt } from "../../../p
 import type { ConnectionDocument, Documents, Named, Owner } from "../../../proto/config/documents.ts";
 import { type Login, loginSettingsOf } from "../../../proto/config/login.ts";
 import type { WorkspaceManifest } from "../../../proto/config/manifest.ts";
-import { secretManagersIn } from "../../../proto/config/secret-managers.ts";
+import { reservationsIn } from "../../../proto/config/reserved-connections.ts";
 import { isReference, referencesIn } from "../../../proto/config/secret-reference.ts";
 import {
   type ConnectionTemplate,
@@ -38,7 +38,7 @@ export function putConnection(transaction: Transaction, named: Named, declared: 
 /** The file's templates and connections. Those that the API made from its templates follow them. */
 export function declareConnections(transaction: Transaction, workspace: string, manifest: WorkspaceManifest): void {
   const { templates = {}, connections = {} } = manifest;
-  const managers = secretManagersIn(manifest);
+  const reservations = reservationsIn(manifest);
   const unchanged = new Set<string>();
   for (const [name, template] of Object.entries(templates)) {
     if (!putTemplate(transaction, { workspace, name }, template)) unchanged.add(name);
@@ -47,7 +47,7 @@ export function declareConnections(transaction: Transaction, workspace: string, 
     if ("extends" in declared) {
       const spec = parse(WholeConnection, joined(templates[declared.extends] as ConnectionTemplate, declared));
       write(transaction, { workspace, name }, spec, "file", declared);
-    } else write(transaction, { workspace, name }, { ...declared, secretManager: managers.has(name) }, "file");
+    } else write(transaction, { workspace, name }, { ...declared, reservedFor: reservations.get(name) }, "file");
   }
   for (const stored of transaction.documents.list("connection", workspace)) {
     if (
@@ -90,12 +90,12 @@ function secretPartsOf(own: Extension): ("auth" | "headers" | "tls")[] {
 function write(
   transaction: Transaction,
   named: Named,
-  spec: ConnectionSpec & { secretManager?: boolean },
+  spec: ConnectionSpec & Pick<ConnectionDocument, "reservedFor">,
   owner: Owner,
   own?: Extension,
 ): void {
   const { workspace, name } = named;
-  const { auth, headers, tls, secretManager, ...plain } = spec;
+  const { auth, headers, tls, reservedFor, ...plain } = spec;
   if (owner === "api") refuseWhatOnlyTheFileMayName(own ?? spec);
   const references = referencesIn(spec).map(({ path, reference }) => [path.join("."), reference] as const);
   const [cert, tlsCert] = isReference(tls?.cert) ? [undefined, tls.cert] : [tls?.cert, undefined];
@@ -121,8 +121,8 @@ function write(
     headers: headers && Object.keys(headers),
     tls: tls && { ca: tls.ca, cert },
     references: references.length > 0 ? Object.fromEntries(references) : undefined,
-    // With a Vault login it is one from the start, before any reference names it.
-    secretManager: secretManager || auth?.type.startsWith("vault-") || undefined,
+    // With a Vault login it is reserved from the start, before any reference names it.
+    reservedFor: auth?.type.startsWith("vault-") ? ("secrets" as const) : reservedFor,
     secret,
   };
   transaction.put("connection", [workspace, name], document, secret);
@@ -198,7 +198,7 @@ export function updateConnection(transaction: Transaction, target: ResourceRef, 
     updateExtension(transaction, stored, patch);
     return;
   }
-  const { workspace, name, owner: _owner, secret: _secret, login: _shown, secretManager: _derived, ...shape } = stored;
+  const { workspace, name, owner: _owner, secret: _secret, login: _shown, reservedFor: _derived, ...shape } = stored;
   if (patch.extends) throw new PcxError("invalid", `connection ${name} extends no template; make a new one that does`);
   const keepsSecret =
     (["auth", "headers"] as const).some((part) => stored[part] && patch[part] === undefined) ||

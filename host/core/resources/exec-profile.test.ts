@@ -29,7 +29,7 @@ test("only the caller's own connections give variables and origins", () => {
     { name: "claude", provider: "anthropic", url: "https://api.anthropic.com", env: ["ANTHROPIC_AUTH_TOKEN"] },
     { name: "mail", url: "smtp://mail.test:25" },
     { name: "other", url: "https://other.test", env: ["OTHER"] },
-    { name: "vault", url: "https://vault.test", secretManager: true },
+    { name: "vault", url: "https://vault.test", reservedFor: "secrets" },
   ];
   const surroundings = (caller) => surroundingsOf({ list: () => connections }, { workspace: "default", ...caller });
   expect(surroundings({ connections: ["local", "claude", "mail"], hosts: ["*.a.test", "b.test:8443"] })).toEqual({

@@ -28,8 +28,8 @@ export function surroundingsOf(
   const rights = new Rights(caller);
   const connections = documents
     .list("connection", caller.workspace)
-    .filter(({ name, secretManager }) =>
-      secretManager ? rights.pathsOnSecretManager(name, caller.owner) : rights.pathsOn(name),
+    .filter(({ name, reservedFor }) =>
+      reservedFor ? rights.pathsOnReserved(name, caller.owner) : rights.pathsOn(name),
     )
     .filter(({ url }) => !isMailUrl(url));
   const origins = [...connections.map(({ url }) => new URL(url).origin), ...(caller.hosts ?? []).flatMap(originsOf)];

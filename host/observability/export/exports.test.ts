@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { digestToken } from "../../../access/tokens.ts";
 import { Manifest } from "../../../proto/config/manifest.ts";
 import { MAX_EXPORTS } from "../../../proto/telemetry/export.ts";
+import { parse } from "../../../proto/validation.ts";
 import { metricAt, startFleet } from "../../../testkit/fleet.ts";
 import { as, BEARER, KEY, tokenOf, withTokens } from "../../../testkit/gateway.ts";
 import { missingFrom, startLogReceiver } from "../../../testkit/log-receiver.ts";
@@ -10,6 +11,9 @@ import { startUpstream } from "../../../testkit/upstream.ts";
 
 const PATIENTLY = { timeout: 60_000 };
 const ALL_LOGS = ["denied", "audit", "traffic", "calls", "usage"];
+const CONNECTIONS = { c: { url: "https://collector.example.com" } };
+
+const isTaken = (exports: object): boolean => Manifest.safeParse({ connections: CONNECTIONS, exports }).success;
 
 /** Resolves with the ids of the requests. */
 async function refuse(gateway: string, count: number): Promise<string[]> {
@@ -88,6 +92,61 @@ test("every log arrives in both formats, with no secret, none of an export's own
   expect(missingFrom(receiver.at("/lake?x=1"), held)).toEqual(held);
 });
 
+test("only pcx and a caller of the file that names it may use a receiver's connection, and no admin can move it", async () => {
+  const [receiver, other] = [await startLogReceiver(), await startUpstream()];
+  const collector = { ...receiver.connection, auth: BEARER, confirm: ["POST /**"], limits: { concurrency: 1 } };
+  const pcx = await startPcx({
+    tracing: { workspace: "shop", connection: "collector", sample: 1 },
+    workspaces: {
+      shop: {
+        connections: { collector, other: other.connection },
+        exports: { siem: { connection: "collector", logs: ["denied"] } },
+        callers: withTokens({
+          wild: { connections: ["*"] },
+          named: { connections: ["collector"] },
+          boss: { kind: "person", role: "admin" },
+        }),
+      },
+    },
+  });
+  const { callers, connections, tokens } = clientOf(pcx, tokenOf("boss"));
+  await callers.create({ name: "granted", connections: ["collector"] });
+  const granted = { headers: { authorization: `Bearer ${(await tokens.create({ caller: "granted" })).token}` } };
+  for (const sender of [as("wild"), as("boss"), granted]) {
+    const refusal = { status: 403, text: expect.stringContaining("is reserved for exports") };
+    await expect.poll(() => pcx.ask("/c/collector/", sender)).toMatchObject(refusal);
+  }
+  expect(await pcx.ask("/c/other/", as("wild"))).toMatchObject({ status: 200 });
+  expect(await pcx.ask("/c/collector/", as("named"))).toMatchObject({ status: 200 });
+  for (const change of [
+    () => connections.update("collector", { url: other.url }),
+    () => connections.delete("collector"),
+  ])
+    await expect(change()).rejects.toThrow("is declared in pcx.yaml");
+
+  // Nobody is asked to confirm pcx's own requests.
+  const refused = () =>
+    new Set(receiver.at("/v1/logs").flatMap(({ rule, caller }) => (rule === "reserved" ? caller : [])));
+  await expect.poll(refused, PATIENTLY).toEqual(new Set(["wild", "boss", "granted"]));
+  await expect.poll(() => receiver.at("/v1/traces"), PATIENTLY).not.toEqual([]);
+});
+
+test.for([
+  ["exports.siem.connection: names the connection c; declare it", { connections: {} }],
+  ["whose template any admin could extend", { connections: { c: { extends: "plain" } } }],
+  [
+    "modules.m.mcp.connection: names c, which is reserved for exports",
+    { modules: { m: { mcp: { connection: "c" } } } },
+  ],
+] as const)("a receiver's connection is refused with: %s", ([why, more]) => {
+  const file = {
+    templates: { plain: CONNECTIONS.c },
+    connections: CONNECTIONS,
+    exports: { siem: { connection: "c" } },
+  };
+  expect(() => parse(Manifest, { ...file, ...more })).toThrow(why);
+});
+
 test("on a mesh, another host goes on from the cursor of one that is killed", async () => {
   const [fleet, receiver] = await Promise.all([startFleet(), startLogReceiver()]);
   const config = {
@@ -125,12 +184,11 @@ test.for([
   [{ path: "/a b" }, { path: "/a%20b?c=d" }],
   [{ since: "2027-01-31T09:00" }, { since: "2027-01-31T09:00Z" }],
 ])("an export with %j is refused, and one with %j is taken", (specs) => {
-  const parse = (spec: object) => Manifest.safeParse({ exports: { siem: { connection: "c", ...spec } } }).success;
-  expect(specs.map(parse)).toEqual([false, true]);
+  expect(specs.map((spec) => isTaken({ siem: { connection: "c", ...spec } }))).toEqual([false, true]);
 });
 
 test("a workspace may have only so many exports", () => {
   const exportsOf = (length: number) => Object.fromEntries(Array.from({ length }, (_, n) => [n, { connection: "c" }]));
-  expect(Manifest.safeParse({ exports: exportsOf(MAX_EXPORTS) }).success).toBe(true);
-  expect(Manifest.safeParse({ exports: exportsOf(MAX_EXPORTS + 1) }).success).toBe(false);
+  expect(isTaken(exportsOf(MAX_EXPORTS))).toBe(true);
+  expect(isTaken(exportsOf(MAX_EXPORTS + 1))).toBe(false);
 });
