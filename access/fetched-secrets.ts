@@ -15,6 +15,7 @@ export interface Fetched {
 }
 
 interface FetchAttempt {
+  readonly beganAt: number;
   readonly endedAt: number;
   /** A hash of the managers' connections. Once they change, the values are fetched again. */
   readonly terms: string;
@@ -24,8 +25,6 @@ interface FetchAttempt {
 export interface StoredSecrets {
   readonly fetched?: Fetched | undefined;
   readonly attempt?: FetchAttempt | undefined;
-  /** An early look found nothing new, so there is no other until then. */
-  readonly quietUntil?: number | undefined;
   /** A gateway is fetching, and the others wait for it until then. */
   readonly leasedUntil?: number | undefined;
 }

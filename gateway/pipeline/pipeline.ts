@@ -17,7 +17,7 @@ import { mask } from "./mask.ts";
 import type { OpenRequests } from "./open-requests.ts";
 import { byOrigin } from "./proxy-route.ts";
 import { byTarget, type Router, route } from "./route.ts";
-import { addSecrets, resendWithNewerSecrets } from "./secrets.ts";
+import { addSecrets, keepSmallBody, resendWithNewerSecrets } from "./secrets.ts";
 import { resend, sendUpstream } from "./send.ts";
 import { type ReplyStage, runStages, type Stage, type StageDeps, TAKEN } from "./stage.ts";
 import { openTunnel } from "./tunnel.ts";
@@ -67,6 +67,7 @@ const REQUEST_STAGES: readonly Stage[] = [
   filterHeaders,
   addIdempotencyKey,
   takeBody, // Only now is a caller that waits for 100 Continue asked for it.
+  keepSmallBody, // Where a rotated secret may make it worth sending again.
   removeTokenFromForm,
   refuseMethodInForm,
   meter, // A provider's list of models, and budgets.

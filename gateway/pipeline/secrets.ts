@@ -1,14 +1,17 @@
 /** The stages of a connection whose secrets are in a secret manager. */
 import { KiB } from "../../proto/units.ts";
 import { isRefusal } from "../credentials/credential.ts";
-import { pairsOf, type RawHeaders } from "../http/headers.ts";
+import { firstHeaderValue, pairsOf, type RawHeaders } from "../http/headers.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
+import { isStream } from "../http/request.ts";
 import type { Connection } from "../policy/connection.ts";
+import { readWholeBody } from "./body-buffer.ts";
 import type { RequestContext } from "./context.ts";
 import { sinkAmong, statusForResend } from "./send.ts";
 import { type ReplyStage, runStages, type Stage, type StageDeps, TAKEN } from "./stage.ts";
 
 export const MAX_HELD_REFUSAL_BYTES = 64 * KiB;
+export const MAX_KEPT_BODY_BYTES = 64 * KiB;
 
 /** Each request gets one more try. */
 const lookedEarly = new WeakSet<RequestContext>();
@@ -30,11 +33,25 @@ export const addSecrets: Stage = (context, { secrets }) => {
   });
 };
 
+/** Stage: waits for a small body that came after its head, as each does in HTTP/2, so that it can be sent again. */
+export const keepSmallBody: Stage = (context, { bodies }) => {
+  const { permit, body, request } = context;
+  if (!permit.connection?.document.references || !isStream(body)) return undefined;
+  const isSmall = Number(firstHeaderValue(request.headers, "content-length")) <= MAX_KEPT_BODY_BYTES;
+  return isSmall ? readWholeBody(context, bodies, { maxBytes: MAX_KEPT_BODY_BYTES }).then(() => undefined) : undefined;
+};
+
 /** The request's credential was refused. True if the request now has newer values, and so is worth another try. */
-export async function replaceSecrets(context: RequestContext, { secrets }: StageDeps): Promise<boolean> {
-  if (lookedEarly.has(context)) return false;
+export async function replaceSecrets(context: RequestContext, deps: StageDeps): Promise<boolean> {
+  return !lookedEarly.has(context) && useNewer(context, await lookEarly(context, deps));
+}
+
+function lookEarly(context: RequestContext, { secrets }: StageDeps): Promise<Connection | undefined> {
   lookedEarly.add(context);
-  const newer = await secrets.replace(context.permit.connection as Connection);
+  return secrets.replace(context.permit.connection as Connection);
+}
+
+function useNewer(context: RequestContext, newer: Connection | undefined): boolean {
   if (!newer || context.finished) return false;
   const fixed = new Map(pairsOf(newer.fixedHeaders));
   context.headers = pairsOf(context.headers).flatMap(([name, value]) => [name, fixed.get(name) ?? value]);
@@ -55,14 +72,16 @@ export function resendWithNewerSecrets(
     if (!connection?.document.references || !isRefusal(connection.credential, statusForResend(context, head)))
       return undefined;
     if (lookedEarly.has(context) || !deps.secrets.mayReplace(connection)) return undefined;
-    // Even if this one cannot be sent again, the next request gets the new value.
-    deps.secrets.replace(connection).catch(() => {});
-    if (!context.canBeResent) return undefined;
+    const looking = lookEarly(context, deps);
+    // A reply that is too long to hold waits for nothing.
+    looking.catch(() => {});
 
     const decide: Stage = async () => {
       // The upstream has finished, so `limits.idle` no longer applies. The wait has a bound of its own.
       context.watchdog.expect("secret", Infinity);
-      if (await replaceSecrets(context, deps)) return undefined;
+      const newer = await looking;
+      // One that cannot be sent again has waited too, so that the caller's own retry gets the new value.
+      if (context.canBeResent && useNewer(context, newer)) return undefined;
       if (!context.finished) held.release();
       return TAKEN;
     };

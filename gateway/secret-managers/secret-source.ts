@@ -9,11 +9,11 @@ import type { TokenStore } from "../credentials/token-store.ts";
 
 export const FETCH_TIMEOUT_MS = 10 * SECOND;
 /** Callers can provoke a 401, and must not be able to flood the manager with it. */
-export const QUIET_MS = 5 * SECOND;
+export const BETWEEN_EARLY_LOOKS_MS = SECOND;
+/** Refusals do not wait for a manager that has just failed. */
+export const QUIET_AFTER_FAILURE_MS = 5 * SECOND;
 /** Long enough to find that the store is down, and then to ask the manager. */
 export const MAX_EARLY_WAIT_MS = 10 * SECOND;
-/** Even between those that find a new value, since some engines make one for each read. */
-const BETWEEN_EARLY_LOOKS_MS = SECOND;
 /** Beyond the fetch's own deadline: for storing the answer, and for clocks that differ. */
 const LEASE_MS = FETCH_TIMEOUT_MS + 5 * SECOND;
 const POLL_MS = 50;
@@ -28,10 +28,16 @@ export interface SecretSourceDeps {
   onLooked(): void;
 }
 
+/** Only a fetch that begins after it can tell that no newer values explain it. */
+interface Refusal {
+  /** Those that the API would not take. */
+  readonly values: readonly string[];
+  readonly at: number;
+}
+
 /** Why a look should fetch before the time. */
 interface Urgency {
-  /** The values that the API would not take. */
-  readonly refused?: readonly string[] | undefined;
+  readonly refusal?: Refusal | undefined;
   readonly isForced?: boolean;
 }
 
@@ -50,7 +56,7 @@ export class SecretSource {
   /** The store could not be told of them, so its values may be older. */
   #isUnshared = false;
   #urgency: Urgency = {};
-  #lookedEarlyAt = 0;
+  #ownFetchBeganAt = 0;
   #timer: NodeJS.Timeout | undefined;
   #looking = Promise.resolve();
   #isClosed = false;
@@ -73,7 +79,8 @@ export class SecretSource {
 
   /** Whether `lookEarly` may lead to other values than these. */
   mayReplace(refused: readonly string[]): boolean {
-    return !this.holds(refused) || Date.now() >= (this.#known.quietUntil ?? 0);
+    const { attempt } = this.#known;
+    return !this.holds(refused) || !attempt?.failure || Date.now() >= attempt.endedAt + QUIET_AFTER_FAILURE_MS;
   }
 
   holds(values: readonly string[]): boolean {
@@ -83,7 +90,7 @@ export class SecretSource {
   /** The API has refused these values. */
   async lookEarly(refused: readonly string[]): Promise<void> {
     if (!this.#wantsEarlyLook(refused)) return;
-    this.#urgency = { ...this.#urgency, refused };
+    this.#urgency = { ...this.#urgency, refusal: { values: refused, at: Date.now() } };
     await waitAtMost(MAX_EARLY_WAIT_MS, this.look());
   }
 
@@ -100,11 +107,6 @@ export class SecretSource {
   }
 
   async #look(): Promise<void> {
-    const { refused } = this.#urgency;
-    if (refused && this.#wantsEarlyLook(refused)) {
-      await sleep(Math.max(0, this.#lookedEarlyAt + BETWEEN_EARLY_LOOKS_MS - Date.now()));
-      this.#lookedEarlyAt = Date.now();
-    }
     const urgency = this.#urgency;
     this.#urgency = {};
     // Most of the refusals that queued behind one look are answered by it.
@@ -124,8 +126,9 @@ export class SecretSource {
       if (leasedUntil === undefined) return;
     } catch {
       // Without the store, each gateway fetches for itself.
+      await sleep(this.#pauseMs(urgency));
     }
-    this.#adopt(await this.#fetch(urgency));
+    this.#adopt(await this.#fetch());
     this.#isUnshared = true;
     if (leasedUntil === undefined) return;
     await this.#deps.store
@@ -146,39 +149,51 @@ export class SecretSource {
       if (!this.#isUnshared) this.#adopt(kept);
       if (!this.#isDue(urgency)) return undefined;
       const leasedUntil = Date.now() + LEASE_MS;
-      const isFree = (kept.leasedUntil ?? 0) < Date.now();
+      const pauseMs = this.#pauseMs(urgency);
+      const isFree = pauseMs === 0 && (kept.leasedUntil ?? 0) < Date.now();
       if (isFree && (await store.write(this.#key, { ...kept, leasedUntil }, revision))) return leasedUntil;
-      await sleep(POLL_MS);
+      await sleep(pauseMs || POLL_MS);
     }
   }
 
-  async #fetch({ refused }: Urgency): Promise<StoredSecrets> {
-    const { fetched: last, attempt, quietUntil } = this.#known;
-    const terms = this.#deps.terms();
-    const quiet = (): number | undefined => (refused ? Date.now() + QUIET_MS : quietUntil);
+  /** How long a look that only a refusal asks for must still wait, so that the whole fleet keeps to one pace. */
+  #pauseMs({ isForced }: Urgency): number {
+    if (isForced || Date.now() >= this.#dueAt()) return 0;
+    return Math.max(0, this.#lastFetchBeganAt() + BETWEEN_EARLY_LOOKS_MS - Date.now());
+  }
+
+  /** A time that is still to come is that of a clock which runs ahead, and tells nothing. */
+  #lastFetchBeganAt(): number {
+    const now = Date.now();
+    return Math.max(0, ...[this.#ownFetchBeganAt, this.#known.attempt?.beganAt ?? 0].filter((at) => at <= now));
+  }
+
+  async #fetch(): Promise<StoredSecrets> {
+    const { fetched: last, attempt } = this.#known;
+    this.#ownFetchBeganAt = Date.now();
+    const begun = { beganAt: this.#ownFetchBeganAt, terms: this.#deps.terms() };
     try {
       const values = await this.#deps.fetch();
       const now = Date.now();
-      const ended = { endedAt: now, terms };
-      if (last && this.holds(values))
-        return { fetched: { ...last, fetchedAt: now }, attempt: ended, quietUntil: quiet() };
+      const ended = { ...begun, endedAt: now };
+      if (last && this.holds(values)) return { fetched: { ...last, fetchedAt: now }, attempt: ended };
       return { fetched: { values, previous: last?.values, fetchedAt: now, changedAt: now }, attempt: ended };
     } catch (error) {
       const count = (attempt?.failure?.count ?? 0) + 1;
       const failure = { detail: messageOf(error), count, retryAt: Date.now() + backoffMs(count, RETRY) };
-      return { fetched: last, attempt: { endedAt: Date.now(), terms, failure }, quietUntil: quiet() };
+      return { fetched: last, attempt: { ...begun, endedAt: Date.now(), failure } };
     }
   }
 
   /** A store that has lost the values does not take them away. */
-  #adopt({ fetched = this.fetched, attempt, quietUntil }: StoredSecrets): void {
-    this.#known = { fetched, attempt, quietUntil };
+  #adopt({ fetched = this.fetched, attempt }: StoredSecrets): void {
+    this.#known = { fetched, attempt };
     if (fetched) this.#markLoaded();
   }
 
-  #isDue({ refused, isForced }: Urgency): boolean {
+  #isDue({ refusal, isForced }: Urgency): boolean {
     if (isForced || Date.now() >= this.#dueAt()) return true;
-    return refused !== undefined && this.#wantsEarlyLook(refused);
+    return refusal !== undefined && this.#wantsEarlyLook(refusal.values) && this.#lastFetchBeganAt() <= refusal.at;
   }
 
   #wantsEarlyLook(refused: readonly string[]): boolean {

@@ -1,16 +1,19 @@
-import { generateKeyPairSync, X509Certificate } from "node:crypto";
+import { generateKeyPairSync, randomBytes, X509Certificate } from "node:crypto";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { join } from "node:path";
-import { json } from "node:stream/consumers";
+import { buffer, json } from "node:stream/consumers";
+import { Webhook } from "standardwebhooks";
 import { describe, expect, test } from "vitest";
 import { Manifest } from "../../proto/config/manifest.ts";
 import { parse } from "../../proto/validation.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { metricAt } from "../../testkit/fleet.ts";
-import { as, askByProxy, tokenOf, until, withTokens } from "../../testkit/gateway.ts";
+import { AS_CI, as, askByProxy, tokenOf, until, withTokens } from "../../testkit/gateway.ts";
+import { grpcClient } from "../../testkit/grpc.ts";
+import { askHttp2, connectHttp2, startHttp2Upstream } from "../../testkit/http2.ts";
 import { CLIENT, FIRST_REFRESH_TOKEN, startApiOf, startIssuer } from "../../testkit/oauth.ts";
-import { clientOf, startPcx } from "../../testkit/pcx.ts";
+import { clientOf, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { MAIL_LOGIN, startMailServer } from "../../testkit/smtp.ts";
 import { listenOnLoopback, startUpstream } from "../../testkit/upstream.ts";
 import { MAX_HELD_REFUSAL_BYTES } from "../pipeline/secrets.ts";
@@ -108,11 +111,18 @@ test("a rotation needs no apply and fails no request, and the last value outlast
   await pcx.owner.tools.call("mail.send", { connection: "mail", to: ["ada@example.com"], subject: "Hi", text: "Hi" });
   expect([mail.logins.length, mail.received.length]).toEqual([2, 1]);
 
-  // A 401 that no new value explains reaches the caller, masked, and many of them make one look.
+  // A 401 that no new value explains reaches the caller, masked, and many of them share a look.
   const refusals = await Promise.all(Array.from({ length: 10 }, () => pcx.ask("/c/api/refused")));
   refusals.push(await pcx.ask("/c/api/refused"), await pcx.ask("/c/header/refused/long"));
   for (const { status, text } of refusals) expect([status, text.trim()]).toEqual([401, `${STARS} ${STARS}`]);
-  expect(vault.readsOf("api")).toBe(3);
+  expect(vault.readsOf("api")).toBeLessThan(7);
+
+  // Looks that found nothing hide no rotation that follows at once.
+  api.key = "api-key-number-3";
+  for (const name of ["api", "polled"]) {
+    vault.secrets[name].token = api.key;
+    expect(await pcx.ask(`/c/${name}/`)).toMatchObject({ status: 200 });
+  }
 
   vault.isSealed = true;
   await expect.poll(() => warningsOf(pcx)).toMatch(/connection polled uses the secret that .* 503 \(Vault is sealed\)/);
@@ -138,7 +148,7 @@ test("a rotation needs no apply and fails no request, and the last value outlast
   expect(told + stderr).not.toMatch(/api-key-number|hvs\./);
 
   const restarted = await startPcx(config, { folder: pcx.folder });
-  expect(await restarted.ask("/c/api/")).toMatchObject({ status: 200, text: `${STARS} ${STARS}` });
+  expect(await restarted.ask("/c/api/")).toMatchObject({ status: 200, text: `api-key-number-1 ${STARS}` });
   // The refresh token in Vault is spent, and the one that replaced it is still stored.
   issuer.revokeAccessTokens();
   expect(await restarted.ask("/c/oauth/")).toMatchObject({ status: 200 });
@@ -155,6 +165,50 @@ test("a rotation needs no apply and fails no request, and the last value outlast
   vault.isSealed = false;
   expect(await restarted.owner.connections.test("polled")).toMatchObject({ ok: true });
   await expect.poll(() => warningsOf(restarted)).not.toContain("connection polled");
+});
+
+test("a rotation fails no request in HTTP/2 and no signed webhook, and a refused gRPC stream passes when it is opened again", async () => {
+  const secrets = { api: { token: "api-key-number-1" }, hook: { secret: randomBytes(32).toString("base64") } };
+  const vault = await startVault(secrets);
+  const api = await startHttp2Upstream(async (stream, { authorization, "content-type": type }) => {
+    const isTaken = authorization === `Bearer ${secrets.api.token}`;
+    const grpc = { "content-type": type, "grpc-status": isTaken ? 0 : 16 };
+    if (type) return stream.respond({ ":status": 200, ...grpc }, { endStream: true });
+    const body = await buffer(stream);
+    stream.respond({ ":status": isTaken ? 200 : 401 });
+    return stream.end(body);
+  });
+  const hook = await startUpstream(async (request, response) => {
+    const body = await buffer(request);
+    try {
+      new Webhook(secrets.hook.secret).verify(body, request.headers);
+      response.end();
+    } catch {
+      response.writeHead(401).end();
+    }
+  });
+  const pcx = await startPcx({
+    connections: {
+      vault: { ...vault.connection, confirm: ["GET /**"], limits: { concurrency: 1 }, breaker: {} },
+      api: { ...api.connection, http2: true, auth: bearer(inVault("api")) },
+      hook: { ...hook.connection, auth: { type: "standard-webhooks", secret: inVault("hook", "secret") } },
+    },
+  });
+  const session = connectHttp2(pcx.gateway);
+  const post = (name) => askHttp2(session, { ":path": `/c/${name}/`, ...AS_CI, "content-length": 2 }, "{}");
+  const postBoth = () => Promise.all([post("api"), post("hook")]);
+  expect(await postBoth()).toMatchObject([{ status: 200, text: "{}" }, { status: 200 }]);
+
+  secrets.api.token = "api-key-number-2";
+  secrets.hook.secret = randomBytes(32).toString("base64");
+  expect(await postBoth()).toMatchObject([{ status: 200, text: "{}" }, { status: 200 }]);
+  const [, refused, resent] = hook.seen.map(({ headers }) => headers["webhook-signature"]);
+  expect(resent).not.toBe(refused);
+
+  secrets.api.token = "api-key-number-3";
+  const client = grpcClient(pcx.gateway, `${TOKEN}@api`);
+  expect(await client.open("chat").ended).toMatchObject({ status: "UNAUTHENTICATED" });
+  expect(await client.open("chat").ended).toMatchObject({ status: "OK" });
 });
 
 test("only pcx.yaml names a secret or grants its manager, and what is fetched is checked", async () => {
