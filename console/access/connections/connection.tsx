@@ -84,7 +84,8 @@ function Settings({ of }: { of: Connection }): ReactNode {
         Region: of.region,
         Project: of.project,
         "API version": of.apiVersion,
-        "Secret manager": of.secretManager && "No wildcard gives it, and only a caller of pcx.yaml may name it",
+        Reserved:
+          of.reservedFor && `For ${of.reservedFor}. No wildcard gives it, and only a caller of pcx.yaml may name it`,
         Template: of.extends,
         Credential: describeCredential(of) + (of.auth?.name ? `: ${of.auth.name}` : ""),
         Headers: listed(of.headers),

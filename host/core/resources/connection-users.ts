@@ -23,7 +23,7 @@ export function usersOfConnection(
   connection: Named,
   approvedFor: (workflow: WorkflowDocument) => readonly Permission[],
 ): ConnectionUser[] {
-  const { workspace, name: wanted, secretManager } = existing(documents, "connection", connection);
+  const { workspace, name: wanted, reservedFor } = existing(documents, "connection", connection);
   function* reachers(): Generator<Reacher> {
     for (const { name, connections } of documents.list("caller", workspace))
       yield ["caller", name, namesIn(connections)];
@@ -48,8 +48,8 @@ export function usersOfConnection(
   }
   return [...reachers()].flatMap(([kind, name, connections]) => {
     if (connections.includes(wanted)) return { kind, name };
-    // No wildcard gives a secret manager's connection.
-    const pattern = secretManager ? undefined : connections.find((each) => each && matchesName(each, wanted));
+    // No wildcard gives a reserved connection.
+    const pattern = reservedFor ? undefined : connections.find((each) => each && matchesName(each, wanted));
     return pattern ? { kind, name, pattern } : [];
   });
 }
