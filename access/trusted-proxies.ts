@@ -4,7 +4,7 @@ import { type Address, parseAddress } from "../netguard/address.ts";
 import { contains, parseRange, type Range } from "../netguard/ranges.ts";
 import { type ProxyHeader, readProxyHeader } from "../platform/proxy-protocol.ts";
 import type { Settings } from "../proto/config/settings.ts";
-import { messageOf } from "../proto/failure.ts";
+import { type Failure, messageOf } from "../proto/failure.ts";
 import { MINUTE } from "../proto/units.ts";
 
 export const MAX_HOPS = 16;
@@ -15,34 +15,53 @@ export interface Client {
   readonly scheme: "http" | "https";
 }
 
-/** The other end of a socket, or the client that its PROXY header names. */
-export function clientOn(socket: Socket, header?: ProxyHeader): Client {
-  return {
-    address: header?.client ?? socket.remoteAddress,
-    scheme: "encrypted" in socket || header?.usedTls ? "https" : "http",
-  };
+/** What is known of a socket before its first request. */
+export interface Remote {
+  /** The other end of the socket, or the client that its PROXY header names. */
+  readonly client: Client;
+  /** Its requests' `X-Forwarded-For` and `X-Forwarded-Proto` are believed. */
+  readonly isProxy: boolean;
+  /** Why it may send nothing but probes. */
+  readonly refusal?: Failure | undefined;
+}
+
+/** Served without one, a balancer's clients could forge their addresses, and nobody would notice. */
+const NO_HEADER: Failure = {
+  code: "invalid",
+  detail:
+    "this socket comes from one of trustedProxies, and has no PROXY header; have the load balancer send one, or take this address out of trustedProxies",
+};
+
+export function schemeOn(socket: Socket): Client["scheme"] {
+  return "encrypted" in socket ? "https" : "http";
 }
 
 /** The load balancers whose word is taken on who a client is. */
 export class TrustedProxies {
   readonly #ranges: readonly Range[];
-  readonly #takesHeaders: boolean;
+  readonly #proxyProtocol: Settings["proxyProtocol"];
   readonly #log: Logger;
   #warnedAt = -Infinity;
 
   constructor({ trustedProxies = [], proxyProtocol }: Pick<Settings, "trustedProxies" | "proxyProtocol">, log: Logger) {
     this.#ranges = trustedProxies.map(parseRange);
-    this.#takesHeaders = proxyProtocol === true;
+    this.#proxyProtocol = proxyProtocol;
     this.#log = log;
-  }
-
-  includes(address: string | undefined): boolean {
-    return this.#ranges.length > 0 && this.#holds(addressIn(address ?? ""));
   }
 
   /** Whether a PROXY header is looked for on this socket. */
   mayAnnounce(socket: Socket): boolean {
-    return this.#takesHeaders && this.includes(socket.remoteAddress);
+    return Boolean(this.#proxyProtocol) && this.#includes(socket.remoteAddress);
+  }
+
+  /** `header` is what `readHeader` found, if it was called. */
+  remoteOf(socket: Socket, header?: ProxyHeader): Remote {
+    const address = header?.client ?? socket.remoteAddress;
+    const client: Client = { address, scheme: header?.usedTls ? "https" : schemeOn(socket) };
+    // A balancer that sends a PROXY header may pass its client's own HTTP headers on, also when it names no client.
+    if (header?.length) return { client, isProxy: this.#includes(header.client) };
+    if (header && this.#proxyProtocol === true) return { client, isProxy: false, refusal: NO_HEADER };
+    return { client, isProxy: this.#includes(address) };
   }
 
   /** Leaves the socket paused. Undefined if it has closed, as it does after a malformed header. */
@@ -74,6 +93,10 @@ export class TrustedProxies {
     const schemes = forwardedProto.toLowerCase().split(",");
     const scheme = (schemes.at(-Math.max(hops, 1)) ?? schemes[0])?.trim();
     return { address, scheme: scheme === "http" || scheme === "https" ? scheme : proxy.scheme };
+  }
+
+  #includes(address: string | undefined): boolean {
+    return this.#ranges.length > 0 && this.#holds(addressIn(address ?? ""));
   }
 
   #holds(address: Address | undefined): boolean {

@@ -115,6 +115,10 @@ test("behind HAProxy, workers on TLS and the admin port take both versions of th
   expect(await recordOf(pcx, await askOver(await socketTo(portOf(pcx.gateway), { ca }), "/c/api/a"))).toMatchObject({
     status: 302,
   });
+
+  const withNoHeader = async (path) => askOver(await socketTo(portOf(pcx.admin), { from: BALANCER }), path);
+  expect(await withNoHeader("/healthz")).toMatchObject({ status: 200 });
+  expect(await withNoHeader("/api/v1/whoami")).toMatchObject({ status: 400, text: expect.stringContaining("PROXY") });
 });
 
 test("behind a HAProxy that ends TLS, the record, links and pacing use the real client, and denyRanges closes every way out", async () => {
@@ -128,7 +132,7 @@ test("behind a HAProxy that ends TLS, the record, links and pacing use the real 
   const pcx = await startPcx(
     {
       trustedProxies: [BALANCER],
-      proxyProtocol: true,
+      proxyProtocol: "optional",
       denyRanges: [...load(blockIn(GUIDE, "Close ranges that lead back inside", "yaml")).denyRanges, DENIED],
       dns: { servers: [dns.address] },
       connections: {

@@ -7,6 +7,7 @@ import { HEADER_TIMEOUT_MS, MAX_HEADER_BYTES, parseProxyHeader } from "../../pla
 import { check } from "../../proto/validation.ts";
 import { until } from "../../testkit/gateway.ts";
 import { sendRaw } from "../../testkit/http.ts";
+import { answerOn, connectHttp2 } from "../../testkit/http2.ts";
 import { answer, startListener } from "../../testkit/listener.ts";
 import { CLOSE_BEFORE_EXPIRY_MS } from "../pipeline/intercept.ts";
 import { Peer } from "./peer.ts";
@@ -38,7 +39,6 @@ test.for([
     "203.0.113.7 https://pcx",
   ],
   ["version 2 for a health check", v2("2000"), "127.0.0.1 http://pcx"],
-  ["no header", "", "127.0.0.1 http://pcx"],
 ])("%s gives the client, whether it comes whole or byte by byte", async ([, header, seen]) => {
   const { url } = await startEcho();
   expect(await bodyOf(sendRaw(url, header + request()))).toBe(seen);
@@ -74,16 +74,28 @@ test("a header is bounded in size and in time", async () => {
   expect(await silent.closed).toBe("");
 });
 
+test("a trusted proxy that sends no header gets only its probes answered, unless the header is optional", async () => {
+  const [strict, lenient] = await Promise.all([TRUSTED, { ...TRUSTED, proxyProtocol: "optional" }].map(startEcho));
+  const forwarded = request("X-Forwarded-For: 198.51.100.9");
+  expect(await sendRaw(strict.url, forwarded).closed).toMatch(/^HTTP\/1.1 400.*no PROXY header/s);
+  const overHttp2 = await answerOn(connectHttp2(strict.url).request({ ":path": "/" }));
+  expect(overHttp2).toMatchObject({ status: 400 });
+  expect(await sendRaw(strict.url, forwarded.replace("/", "/readyz")).closed).toMatch(/^HTTP\/1.1 200/);
+  expect(await bodyOf(sendRaw(lenient.url, forwarded))).toBe("198.51.100.9 http://pcx");
+  expect(await bodyOf(sendRaw(lenient.url, V1 + forwarded))).toBe("203.0.113.7 http://pcx");
+});
+
 test("nobody but a trusted proxy is believed", async () => {
   const forwarded = request("X-Forwarded-For: 198.51.100.9", "X-Forwarded-Proto: https");
   const [trusting, wary, plain] = await Promise.all(
     [TRUSTED, { ...TRUSTED, trustedProxies: ["10.0.0.0/8"] }, { ...TRUSTED, proxyProtocol: false }].map(startEcho),
   );
-  expect(await bodyOf(sendRaw(trusting.url, forwarded))).toBe("198.51.100.9 https://pcx");
+  expect(await bodyOf(sendRaw(plain.url, forwarded))).toBe("198.51.100.9 https://pcx");
   expect(await bodyOf(sendRaw(wary.url, forwarded))).toBe("127.0.0.1 http://pcx");
   for (const { url } of [wary, plain]) expect(await sendRaw(url, V1 + request()).closed).toMatch(/^HTTP\/1.1 400/);
   // A balancer that passes bytes on passes the client's own headers too.
   expect(await bodyOf(sendRaw(trusting.url, V1 + forwarded))).toBe("203.0.113.7 http://pcx");
+  expect(await bodyOf(sendRaw(trusting.url, `PROXY UNKNOWN\r\n${forwarded}`))).toBe("127.0.0.1 http://pcx");
   expect(await bodyOf(sendRaw(trusting.url, V1.replace("203.0.113.7", "10.0.0.2") + forwarded))).toBe(
     "198.51.100.9 https://pcx",
   );

@@ -28,7 +28,7 @@ export interface Connection extends Enrolled {
 export interface ConnectionOwner {
   readonly isDraining: boolean;
   readonly writes: WriteBatch;
-  onRequest(stream: CallerStream): void;
+  onRequest(stream: CallerStream, peer: Peer): void;
   /** Refuses a request whose caller is not known. */
   turnAway(stream: CallerStream, fault: Fault): void;
   intercept(socket: Socket, lease: SocketLease, tunnel: InterceptedTunnel, identity?: TlsIdentity): Interception;

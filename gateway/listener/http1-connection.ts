@@ -101,7 +101,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
     else if (!isHttp10 && !stream.asksForSocket && firstHeaderValue(headers, "host") === undefined)
       this.#owner.turnAway(stream, NO_HOST);
     else if (stream.asksForSocket && !isFirst) this.#deferred = stream;
-    else this.#owner.onRequest(stream);
+    else this.#owner.onRequest(stream, this.peer);
   }
 
   onBody(chunk: Buffer): void {
@@ -260,7 +260,7 @@ export class Http1Connection implements ParserEvents, Carrier, Sender, Connectio
       this.#markIdleWhenSent();
     } else if (next === this.#deferred) {
       this.#deferred = undefined;
-      this.#owner.onRequest(next);
+      this.#owner.onRequest(next, this.peer);
     }
     this.#resumeReading();
   }

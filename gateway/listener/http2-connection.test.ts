@@ -1,6 +1,5 @@
 import { once } from "node:events";
 import { expect, test } from "vitest";
-import { clientOn } from "../../access/trusted-proxies.ts";
 import { until } from "../../testkit/gateway.ts";
 import { answerOn, connectHttp2 } from "../../testkit/http2.ts";
 import { answer } from "../../testkit/listener.ts";
@@ -17,7 +16,9 @@ async function setUp(settings = {}) {
   const owner = { onRequest: (request) => requests.push(request), forget() {} } as unknown as ConnectionOwner;
   const budget = new SocketBudget(100);
   const { url } = await startRawUpstream((socket) =>
-    connections.push(new Http2Connection(socket, budget.lease(socket), owner, new Peer(clientOn(socket)))),
+    connections.push(
+      new Http2Connection(socket, budget.lease(socket), owner, new Peer({ address: "127.0.0.1", scheme: "http" })),
+    ),
   );
   const session = connectHttp2(url, { settings });
   await once(session, "localSettings");

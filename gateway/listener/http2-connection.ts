@@ -121,7 +121,7 @@ export class Http2Connection implements Connection, Http2Carrier {
     const expectation = headerValue(head.headers, "expect")?.toLowerCase() ?? "100-continue";
     const fault = head.fault ?? (expectation === "100-continue" ? undefined : ODD_EXPECTATION);
     if (fault) this.#owner.turnAway(request, fault);
-    else this.#owner.onRequest(request);
+    else this.#owner.onRequest(request, this.peer);
   };
 
   #keep(stream: ServerHttp2Stream, request: Http2Stream): void {

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import net, { type AddressInfo, type Socket } from "node:net";
 import type { Logger } from "pino";
-import { clientOn, type TrustedProxies } from "../../access/trusted-proxies.ts";
+import { schemeOn, type TrustedProxies } from "../../access/trusted-proxies.ts";
 import { type ClientCertificate, certificateOn } from "../../access/workloads/certificate.ts";
 import type { ProxyHeader } from "../../platform/proxy-protocol.ts";
 import { Roster } from "../../platform/roster.ts";
@@ -128,7 +128,7 @@ export class Listener implements ConnectionOwner {
     lease.markIdle();
     const { client: address, certificate } = tunnel;
     return this.#decrypter.intercept(socket, tunnel.origin, identity, (inner) =>
-      this.#serve(inner, lease, new Peer({ ...clientOn(inner), address }, { certificate, tunnel })),
+      this.#serve(inner, lease, new Peer({ address, scheme: schemeOn(inner) }, { certificate, tunnel })),
     );
   }
 
@@ -137,10 +137,11 @@ export class Listener implements ConnectionOwner {
   }
 
   /** Probes skip the queue, so that a load balancer does not move the load of a busy gateway to the others. */
-  onRequest(stream: CallerStream): void {
+  onRequest(stream: CallerStream, { refusal }: Peer): void {
     const { target } = stream;
     const isProbe = (target === "/healthz" || target === "/readyz") && !this.#deps.pipeline.namesConnection(stream);
     if (isProbe) answerProbe(stream, target === "/readyz" ? this.#deps.whyNotReady() : undefined);
+    else if (refusal) this.turnAway(stream, refusal);
     else this.#queue.add(stream);
   }
 
@@ -183,8 +184,8 @@ export class Listener implements ConnectionOwner {
 
   #peerOn(socket: Socket, header?: ProxyHeader, certificate?: ClientCertificate): Peer {
     const { proxies } = this.#deps;
-    const client = clientOn(socket, header);
-    return new Peer(client, { proxies: proxies.includes(client.address) ? proxies : undefined, certificate });
+    const { client, isProxy, refusal } = proxies.remoteOf(socket, header);
+    return new Peer(client, { proxies: isProxy ? proxies : undefined, certificate, refusal });
   }
 
   /** Reads requests from a socket that is ready for them. It is taken for HTTP/1.1 unless its first bytes are HTTP/2's. */

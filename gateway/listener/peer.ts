@@ -1,5 +1,6 @@
 import type { Client, TrustedProxies } from "../../access/trusted-proxies.ts";
 import type { ClientCertificate } from "../../access/workloads/certificate.ts";
+import type { Fault } from "../http/fault.ts";
 import { headerValue, type RawHeaders } from "../http/headers.ts";
 import type { InterceptedTunnel } from "../http/request.ts";
 import { CLOSE_BEFORE_EXPIRY_MS } from "../pipeline/intercept.ts";
@@ -9,18 +10,22 @@ interface Circumstances {
   readonly proxies?: TrustedProxies | undefined;
   readonly certificate?: ClientCertificate | undefined;
   readonly tunnel?: InterceptedTunnel | undefined;
+  readonly refusal?: Fault | undefined;
 }
 
 /** Who is at the other end of a caller's socket. It may be a load balancer, with another client behind each request. */
 export class Peer {
   readonly client: Client;
   readonly tunnel: InterceptedTunnel | undefined;
+  /** Why it may send nothing but probes. */
+  readonly refusal: Fault | undefined;
   readonly #proxies: TrustedProxies | undefined;
   readonly #certificate: ClientCertificate | undefined;
 
-  constructor(client: Client, { proxies, certificate, tunnel }: Circumstances = {}) {
+  constructor(client: Client, { proxies, certificate, tunnel, refusal }: Circumstances = {}) {
     this.client = client;
     this.tunnel = tunnel;
+    this.refusal = refusal;
     this.#proxies = proxies;
     this.#certificate = certificate;
   }

@@ -1,8 +1,11 @@
 import type { Socket } from "node:net";
 import type { FastifyInstance } from "fastify";
-import { clientOn, type TrustedProxies } from "../../access/trusted-proxies.ts";
+import type { TrustedProxies } from "../../access/trusted-proxies.ts";
 import type { ProxyHeader } from "../../platform/proxy-protocol.ts";
 import { addressesOf, holdNewSockets } from "../../platform/sockets.ts";
+import { PcxError } from "../../proto/failure.ts";
+
+const PROBES = ["/healthz", "/readyz"];
 
 /** Makes a request's `ip` and `protocol` those of the client behind a trusted proxy. Call it on a new server. */
 export function seePastBalancers(api: FastifyInstance, proxies: TrustedProxies): void {
@@ -22,12 +25,12 @@ export function seePastBalancers(api: FastifyInstance, proxies: TrustedProxies):
 
   // fastify's own `trustProxy` knows nothing of the PROXY protocol, and would also believe X-Forwarded-Host.
   api.addHook("onRequest", (request, _, done) => {
-    const { socket, headers } = request;
-    const peer = clientOn(socket, announced.get(addressesOf(socket)));
-    const { address, scheme } = proxies.includes(peer.address)
-      ? proxies.behind(peer, headers["x-forwarded-for"]?.toString(), headers["x-forwarded-proto"]?.toString())
-      : peer;
+    const { socket, headers, url } = request;
+    const { client, isProxy, refusal } = proxies.remoteOf(socket, announced.get(addressesOf(socket)));
+    const { address, scheme } = isProxy
+      ? proxies.behind(client, headers["x-forwarded-for"]?.toString(), headers["x-forwarded-proto"]?.toString())
+      : client;
     Object.defineProperties(request, { ip: { value: address }, protocol: { value: scheme } });
-    done();
+    done(refusal && !PROBES.includes(url) ? new PcxError(refusal.code, refusal.detail) : undefined);
   });
 }

@@ -113,7 +113,10 @@ export const Settings = z.strictObject({
   publicUrl: BaseUrl.transform((url) => new URL(url).href.replace(/\/$/, "")).optional(),
   adminUrl: AdminUrl.optional(),
   trustedProxies: listOf(AddressRange).describe("The load balancers that are believed on who a client is."),
-  proxyProtocol: z.boolean().optional().describe("Take the PROXY protocol from trustedProxies. Default: false."),
+  proxyProtocol: z
+    .literal([true, false, "optional"])
+    .optional()
+    .describe("Whether trustedProxies must send a PROXY header. With `optional`, they may. Default: false."),
   sessions: z.strictObject({ life: PositiveWait.transform(durationMs).prefault("12h") }).prefault({}),
   denyRanges: listOf(AddressRange).describe("Never reached, whatever `private` says."),
   dns: Dns.optional(),
