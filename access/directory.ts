@@ -20,6 +20,8 @@ import { JwtVerifier } from "./workloads/verifier.ts";
 export const MAX_CACHED_TOKENS = 100_000;
 /** A JWT takes the place of as many tokens as it is long. */
 const TOKEN_LENGTH = 512;
+/** Hashing a whole JWT for each request is slow, so the cache finds a token by its end, which is a JWT's signature. */
+const CACHE_KEY_LENGTH = 64;
 const KEYS_PREFIX = documentKey("issuer-keys", "");
 const BEARS_ON_WORKLOADS = /^(caller|issuer|issuer-keys)\//;
 
@@ -59,9 +61,9 @@ export class Directory {
   readonly #isDenied: DirectoryOptions["isDenied"];
   readonly #verifier: JwtVerifier;
   // Only good tokens are kept, so a flood of guesses evicts nothing.
-  readonly #known = new LRUCache<string, TokenIdentity>({
+  readonly #known = new LRUCache<string, { token: string; identity: TokenIdentity }>({
     maxSize: MAX_CACHED_TOKENS,
-    sizeCalculation: (_, token) => Math.ceil(token.length / TOKEN_LENGTH),
+    sizeCalculation: ({ token }) => Math.ceil(token.length / TOKEN_LENGTH),
   });
   #knownCertificates = new WeakMap<ClientCertificate, TokenIdentity | Failure>();
   #compiled: DeclaredWorkloads | undefined;
@@ -74,7 +76,8 @@ export class Directory {
 
   /** Undefined for a token that is unknown, revoked or expired. A JWT is unknown until `verify` has passed it. */
   identify(token: string): TokenIdentity | undefined {
-    const identity = this.#known.get(token) ?? this.#lookUp(token);
+    const known = this.#known.get(token.slice(-CACHE_KEY_LENGTH));
+    const identity = known?.token === token ? known.identity : this.#lookUp(token);
     return identity && identity.expiresAt > Date.now() ? identity : undefined;
   }
 
@@ -135,7 +138,7 @@ export class Directory {
     const { id, hash } = digestToken(token);
     const stored = this.#documents.get("token", id);
     const identity = stored?.hash === hash ? this.#identityOf(stored) : this.#identityOfJwt(token);
-    if (identity) this.#known.set(token, identity);
+    if (identity) this.#known.set(token.slice(-CACHE_KEY_LENGTH), { token, identity });
     return identity;
   }
 

@@ -139,6 +139,13 @@ describe("a JWT", () => {
     expect(directory.identify(jwt)).toBeUndefined();
   });
 
+  test("that is known does not vouch for another with the same signature", async () => {
+    const { directory, whose } = setUp();
+    const [jwt, other] = [await sign(), await sign()];
+    expect(await whose(jwt)).toBe("billing");
+    expect(directory.identify(other.replace(/[^.]+$/, jwt.split(".")[2]))).toBeUndefined();
+  });
+
   test.for([
     ["its identity", ({ putCaller }) => putCaller("billing", {}), false],
     ["its issuer", ({ put }) => put("issuer/cluster", undefined), false],
