@@ -86,6 +86,12 @@ export class Directory {
     return this.#verifier.verify(jwt, client);
   }
 
+  /** Whose it was, if this process took the JWT before it expired. */
+  expiredJwt(jwt: string): TokenIdentity | undefined {
+    const identity = this.#identityOfJwt(jwt);
+    return identity && identity.expiresAt <= Date.now() ? identity : undefined;
+  }
+
   identifyCertificate(certificate: ClientCertificate): TokenIdentity | Failure {
     const { expiresAt } = certificate;
     if (expiresAt <= Date.now())

@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Documents } from "../proto/config/documents.ts";
 import { MINUTE } from "../proto/units.ts";
+import { Directory } from "./directory.ts";
 import { EndedTokens, MAX_RECORDED_CLIENTS, MAX_RECORDED_TOKENS } from "./ended-tokens.ts";
 import { digestToken } from "./tokens.ts";
 
@@ -10,7 +11,7 @@ function setUp() {
   const entries = new Map<string, { value: object }>();
   const records: Record<string, unknown>[] = [];
   const documents = new Documents({ get: (key) => entries.get(key), entries: () => entries });
-  const ended = new EndedTokens(documents, (record) => records.push({ ...record }));
+  const ended = new EndedTokens(documents, new Directory(documents), (record) => records.push({ ...record }));
   return {
     records,
     issue(token: string, more: object = {}): void {

@@ -1,7 +1,9 @@
 import type { Documents } from "../proto/config/documents.ts";
 import type { TrafficRecord } from "../proto/telemetry/traffic.ts";
 import { MINUTE } from "../proto/units.ts";
+import type { Directory } from "./directory.ts";
 import { digestToken } from "./tokens.ts";
+import { subjectIn } from "./workloads/id.ts";
 
 /** In one minute, by one process. Each token has its own share, so that a flood with one hides no other. */
 export const MAX_RECORDED_TOKENS = 1000;
@@ -13,6 +15,7 @@ export type RefusedRequest = Pick<TrafficRecord, "requestId" | "client" | "metho
 
 interface EndedToken {
   readonly tokenId: string;
+  readonly subject?: string | undefined;
   readonly workspace: string;
   /** Unknown for a revoked token that has since been removed. */
   readonly caller: string | undefined;
@@ -22,18 +25,20 @@ interface EndedToken {
 /** Records who still shows a token that was revoked or has expired: once a minute for each token and client. */
 export class EndedTokens {
   readonly #documents: Documents;
+  readonly #jwts: Pick<Directory, "expiredJwt">;
   readonly #addRefusal: (record: object) => void;
   readonly #clientsByToken = new Map<string, Set<string | undefined>>();
   #minuteBegan = -Infinity;
 
-  constructor(documents: Documents, addRefusal: (record: object) => void) {
+  constructor(documents: Documents, jwts: Pick<Directory, "expiredJwt">, addRefusal: (record: object) => void) {
     this.#documents = documents;
+    this.#jwts = jwts;
     this.#addRefusal = addRefusal;
   }
 
   /** Takes a token that was refused. One that pcx never issued leaves no record, so guesses cannot fill the log. */
   note(token: string, describe: () => RefusedRequest): void {
-    const ended = this.#find(token);
+    const ended = this.#findJwt(token) ?? this.#findStored(token);
     if (!ended) return;
     const request = describe();
     if (!this.#isNew(ended.tokenId, request.client)) return;
@@ -50,7 +55,20 @@ export class EndedTokens {
     });
   }
 
-  #find(token: string): EndedToken | undefined {
+  #findJwt(jwt: string): EndedToken | undefined {
+    const identity = this.#jwts.expiredJwt(jwt);
+    if (!identity) return undefined;
+    const { tokenId, caller } = identity;
+    return {
+      workspace: caller.workspace,
+      caller: caller.name,
+      tokenId,
+      subject: subjectIn(tokenId),
+      status: "expired",
+    };
+  }
+
+  #findStored(token: string): EndedToken | undefined {
     const documents = this.#documents;
     const { id: tokenId, hash } = digestToken(token);
     const stored = documents.get("token", tokenId);

@@ -151,6 +151,34 @@ describe("a JWT", () => {
     expect(upstream.seen).toHaveLength(seen);
   });
 
+  test("that expires lets open streams and tunnels finish, starts nothing new, and leaves a record", async () => {
+    const { pcx, issuer, upstream, plain } = shared;
+    const jwt = await issuer.sign(BILLING, { exp: Math.ceil(Date.now() / 1000) + 4 });
+    const [opaque, intercepted] = await Promise.all(
+      [plain, upstream].map(({ port }) => tunnelTo(pcx.gateway, `127.0.0.1:${port}`, { token: jwt })),
+    );
+    const opening = ask(pcx.gateway, "/c/stripe/hold", bearing(jwt));
+    const held = await upstream.nextHeld();
+    await clientOf(pcx, jwt).whoami();
+
+    await expect.poll(() => statusAt(pcx.admin, "/api/v1/whoami", jwt), { timeout: 10_000 }).toBe(401);
+    // Any change has every open request judged again.
+    await pcx.owner.callers.create({ name: "bystander" });
+    expect(await statusAt(pcx.gateway, "/c/stripe/a", jwt)).toBe(401);
+    held.end("whole");
+    expect(await opening).toMatchObject({ text: "whole" });
+    expect(await opaque.ask("/in")).toMatchObject({ status: 200 });
+    expect(
+      await intercepted.ask("/in").then(
+        ({ status }) => status,
+        () => "closed",
+      ),
+    ).toBeOneOf([407, "closed"]);
+    const expired = async () => (await pcx.records()).filter(({ rule }) => rule === "token expired");
+    const record = { caller: "billing", subject: BILLING, client: "127.0.0.1" };
+    await expect.poll(expired).toMatchObject([record, record]);
+  });
+
   test("gives a run of pcx exec a token that ends with it, and that the next JWT renews", async () => {
     const { pcx, issuer } = shared;
     const exp = Math.floor(Date.now() / 1000) + 100;

@@ -114,7 +114,9 @@ export class Gateway {
 
     const documents = new Documents(replica);
     const tokenUse = new TokenUseMeter(documents, (uses) => mesh.broadcast.publish("token-use", encodeJson(uses)));
-    const endedTokens = new EndedTokens(documents, (record) => outbox.add("refusals", { ...record, gateway: name }));
+    const endedTokens = new EndedTokens(documents, policy, (record) =>
+      outbox.add("refusals", { ...record, gateway: name }),
+    );
     this.#confirmer = new Confirmer(mesh, documents, keyring);
 
     const bodies = new BodyBudget(memoryFor(deps.workerCount));

@@ -299,7 +299,9 @@ export class Host {
       store,
       authenticator: this.#authenticator,
       tokenUse: this.#tokenUse,
-      endedTokens: new EndedTokens(store.documents, (record) => this.#deps.outbox.add("refusals", record)),
+      endedTokens: new EndedTokens(store.documents, this.#authenticator.directory, (record) =>
+        this.#deps.outbox.add("refusals", record),
+      ),
       sessions,
       consoleFolder: this.#deps.consoleFolder,
       adminUrl,

@@ -55,6 +55,10 @@ export class Policy {
     return this.#directory.verify(jwt, client);
   }
 
+  expiredJwt(jwt: string): TokenIdentity | undefined {
+    return this.#directory.expiredJwt(jwt);
+  }
+
   identifyCertificate(certificate: ClientCertificate): Principal | Fault {
     const identity = this.#directory.identifyCertificate(certificate);
     return "code" in identity ? identity : (this.#principalOf(identity) as Principal);
