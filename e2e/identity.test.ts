@@ -7,6 +7,7 @@ import tls from "node:tls";
 import { load } from "js-yaml";
 import { describe, expect, test, vi } from "vitest";
 import { connect } from "../cli/connect.ts";
+import { Session } from "../cli/exec/session.ts";
 import { createClient } from "../client/index.ts";
 import { makeCertificate, sharedCertificate } from "../testkit/certificates.ts";
 import { metricAt, startFleet, statusAt } from "../testkit/fleet.ts";
@@ -194,6 +195,16 @@ describe("a JWT", () => {
     });
     const renewed = await (await asJwt({ exp: exp + 500 })).renewToken(id, { expiresIn: "30min" });
     expect(Date.parse(renewed.expiresAt) / 1000).toBeCloseTo(exp + 500, -1);
+  });
+
+  test("that nears its end does not make each request of a run renew the run's token", async () => {
+    const { pcx, issuer } = shared;
+    const token = await issuer.sign(BILLING, { exp: Math.floor(Date.now() / 1000) + 100 });
+    const access = vi.fn(async () => ({ url: pcx.admin, token }));
+    const session = await Session.open(access, {});
+    for (let request = 0; request < 5; request++) await session.token();
+    expect(access).toHaveBeenCalledOnce();
+    await session.close();
   });
 
   test("in PCX_TOKEN_FILE is read for each request, and hidden from a program under pcx exec", async () => {

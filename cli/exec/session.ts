@@ -34,6 +34,8 @@ export class Session implements RelaySource {
   readonly #timer: NodeJS.Timeout;
   #gateways: readonly GatewayAddress[];
   #renewedAt = 0;
+  /** When a host last gave the token a new expiry, however near. */
+  #confirmedAt = 0;
   #renewing: Promise<unknown> | undefined;
 
   static async open(access: HostAccess, options: SessionOptions): Promise<Session> {
@@ -63,7 +65,9 @@ export class Session implements RelaySource {
 
   async token(): Promise<string> {
     // Timers stand still while a laptop sleeps.
-    if (Date.now() - this.#renewedAt > 0.9 * this.#lifeMs) await this.#renew();
+    const isNearEnd = Date.now() - this.#renewedAt > 0.9 * this.#lifeMs;
+    // A renewal with the same JWT gains nothing, and must not be repeated for each request.
+    if (isNearEnd && Date.now() - this.#confirmedAt > this.#lifeMs / 300) await this.#renew();
     return this.#issued.token;
   }
 
@@ -97,6 +101,7 @@ export class Session implements RelaySource {
 
   /** A token that a JWT asked for ends with that JWT. It then counts as older, and is renewed with the next JWT in time. */
   #noteRenewal({ parent, expiresAt = "" }: TokenInfo, askedAt: number): void {
+    this.#confirmedAt = askedAt;
     this.#renewedAt = subjectIn(parent) ? Math.min(askedAt, Date.parse(expiresAt) - this.#lifeMs) : askedAt;
   }
 
