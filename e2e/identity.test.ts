@@ -319,6 +319,15 @@ describe("a JWT", () => {
     expect(await statusAt(pcx.gateway, "/c/stripe/a", old)).toBe(401);
   });
 
+  test("keeps working, soon after a rotation, when another of its issuer's servers lacks its key", async () => {
+    const { pcx, issuer } = shared;
+    const ofFirstServer = await issuer.sign(BILLING);
+    issuer.keys.splice(0, 1, makeKey());
+    const ofSecondServer = await issuer.sign(BILLING);
+    await expect.poll(() => statusAt(pcx.gateway, "/c/stripe/a", ofSecondServer), { timeout: 15_000 }).toBe(200);
+    expect(await statusAt(pcx.gateway, "/c/stripe/a", ofFirstServer)).toBe(200);
+  });
+
   test("loses its open streams when its issuer is removed", async () => {
     const { pcx, config } = shared;
     const { jwt, ended } = await openStreamAs("orphan");

@@ -5,7 +5,12 @@ import type { Mesh, Stop } from "../../../mesh/mesh.ts";
 import { logFailures, pause } from "../../../mesh/pacing.ts";
 import { type Backoff, backoffMs } from "../../../platform/backoff.ts";
 import { documentKey } from "../../../proto/config/documents.ts";
-import type { IssuerDocument, IssuerKeysDocument } from "../../../proto/config/issuers.ts";
+import {
+  type IssuerDocument,
+  type IssuerKeysDocument,
+  MAX_KEYS,
+  type PublicKey,
+} from "../../../proto/config/issuers.ts";
 import { messageOf } from "../../../proto/failure.ts";
 import { encodeGatewayRequest } from "../../../proto/gateway/rpc.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
@@ -22,6 +27,8 @@ interface Follower {
   readonly stop: AbortController;
   /** Aborts when a JWT has named an unknown key. */
   wanted: AbortController;
+  /** Until then keys are only added. An issuer's servers may disagree, and anyone can have them asked. */
+  keepsKeysUntil: number;
   failure?: string | undefined;
 }
 
@@ -80,7 +87,7 @@ export class IssuerKeys {
     this.#stop(name);
     const issuer = this.#store.documents.get("issuer", name);
     if (!issuer || issuer.hasFixedKeys) return;
-    const follower = { stop: new AbortController(), wanted: new AbortController() };
+    const follower = { stop: new AbortController(), wanted: new AbortController(), keepsKeysUntil: 0 };
     this.#followers.set(name, follower);
     void this.#follow(issuer, follower);
   }
@@ -95,7 +102,7 @@ export class IssuerKeys {
       const wasWanted = follower.wanted.signal.aborted;
       follower.wanted = new AbortController();
       try {
-        await this.#refresh(issuer, signal);
+        await this.#refresh(issuer, follower);
         [failures, follower.failure] = [0, undefined];
         log.succeeded();
       } catch (error) {
@@ -104,18 +111,31 @@ export class IssuerKeys {
         log.failed(error);
       }
       if (wasWanted) await pause(MIN_INTERVAL_MS, signal);
-      await pause(failures > 0 ? backoffMs(failures, RETRY) : REFRESH_MS, follower.wanted.signal);
+      const keepsKeysMs = follower.keepsKeysUntil - performance.now();
+      const restMs = keepsKeysMs > 0 ? keepsKeysMs : REFRESH_MS;
+      await pause(failures > 0 ? backoffMs(failures, RETRY) : restMs, follower.wanted.signal);
     }
   }
 
-  async #refresh(issuer: IssuerDocument, signal: AbortSignal): Promise<void> {
+  async #refresh(issuer: IssuerDocument, follower: Follower): Promise<void> {
     const { name } = issuer;
+    const { signal } = follower.stop;
     const question = encodeGatewayRequest({ op: "keys", issuer });
     const answer = await this.#mesh.requests.send({ tier: "gateway" }, question, { timeoutMs: TIMEOUT_MS, signal });
-    const fetched = decodeJson<IssuerKeysDocument>(answer);
-    await this.#store.change({ author: "pcx", reason: `the keys of the issuer ${name} changed` }, (transaction) => {
-      if (isDeepStrictEqual(transaction.documents.get("issuer", name), issuer))
-        transaction.put("issuer-keys", [name], fetched);
+    const { keys } = decodeJson<IssuerKeysDocument>(answer);
+    const mayWithdraw = performance.now() >= follower.keepsKeysUntil;
+    const note = { author: "pcx", reason: `the keys of the issuer ${name} changed` };
+    const hasWithdrawn = await this.#store.change(note, (transaction) => {
+      if (!isDeepStrictEqual(transaction.documents.get("issuer", name), issuer)) return false;
+      const held = transaction.documents.get("issuer-keys", name)?.keys ?? [];
+      const next = mayWithdraw ? keys : [...held, ...without(keys, held)].slice(-MAX_KEYS);
+      transaction.put("issuer-keys", [name], { keys: next });
+      return mayWithdraw && without(held, keys).length > 0;
     });
+    if (hasWithdrawn) follower.keepsKeysUntil = performance.now() + REFRESH_MS;
   }
+}
+
+function without(keys: readonly PublicKey[], others: readonly PublicKey[]): PublicKey[] {
+  return keys.filter((key) => !others.some((other) => isDeepStrictEqual(key, other)));
 }
