@@ -152,6 +152,12 @@ describe("in the kernel", () => {
     expect(await reachedBy(SANDBOX, ["127.0.0.1"], 7400)).toHaveLength(0);
     expect(await sendsDatagram(GATEWAY, dns.address)).toBe(true);
     expect(await sendsDatagram(SANDBOX, dns.address)).toBe(false);
+
+    pcx.edit({ ...config, denyRanges: [PUBLIC[0], GRANTED[1]] });
+    expect(await pcx.cli(["firewall", "apply"])).toMatchObject({ code: 0 });
+    expect(await reachedBy(GATEWAY, everywhere)).toEqual([PUBLIC[1], GRANTED[0]]);
+    expect(await reachedBy(SANDBOX, everywhere)).toEqual([PUBLIC[1]]);
+    expect(await reachedBy(BYSTANDER, PUBLIC)).toEqual(PUBLIC);
   });
 
   testInNamespace(

@@ -17,6 +17,7 @@ import { makeKey, signJwt, startIssuer } from "../testkit/issuer.ts";
 import { atEnd, forThisFile } from "../testkit/lifetime.ts";
 import { blockIn, blocksIn, commandsIn, follow, readPage } from "../testkit/manual.ts";
 import { needs } from "../testkit/needs.ts";
+import { issueCertificate } from "../testkit/openssl.ts";
 import { clientOf, runPcx, startPcx } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { tunnelTo } from "../testkit/tunnels.ts";
@@ -369,20 +370,30 @@ describe("a client certificate", () => {
   test("stands for its caller if clientCa signed it and an identity names it, until its authority is removed", async () => {
     const upstream = await startHoldingUpstream();
     const folder = scratchFolder();
-    const files = { "tls.pem": server.cert, "tls.key": server.key, "clients.pem": unlisted.ca + billing.ca };
+    const expired = issueCertificate([SPIFFE], { isExpired: true });
+    const files = {
+      "tls.pem": server.cert,
+      "tls.key": server.key,
+      "clients.pem": unlisted.ca + billing.ca + expired.ca,
+    };
     for (const [name, text] of Object.entries(files)) writeFileSync(join(folder, name), text);
     const declared = load(blockIn("docs/identity.md", "Client certificates", "yaml"));
     const config = { ...declared, connections: { stripe: { ...upstream.connection, auth: BEARER } } };
     config.callers.ci = { token: tokenOf("ci"), connections: ["stripe"] };
     const pcx = await startPcx(config, { folder });
-    async function shakeHands({ cert, key } = {}) {
-      const socket = tls.connect({
-        host: "127.0.0.1",
-        port: Number(new URL(pcx.gateway).port),
-        ca: server.ca,
-        cert,
-        key,
-      });
+    const sessions = new Map();
+    const resuming = ({ cert }) => ({ session: sessions.get(cert) });
+    async function shakeHands({ cert, key, session } = {}) {
+      const socket = tls
+        .connect({
+          host: "127.0.0.1",
+          port: Number(new URL(pcx.gateway).port),
+          ca: server.ca,
+          cert,
+          key,
+          session,
+        })
+        .on("session", (ticket) => sessions.set(cert, ticket));
       atEnd(() => socket.on("error", () => {}).destroy());
       await once(socket, "secureConnect");
       return socket;
@@ -403,6 +414,9 @@ describe("a client certificate", () => {
     });
     expect(await askWith(billing, bearing("placeholder"))).toMatchObject({ status: 200 });
     expect(await askWith(forged)).toMatchObject(refusal("clientCa"));
+    expect(await askWith(expired)).toMatchObject(refusal("CERT_HAS_EXPIRED"));
+    expect(await askWith(resuming(billing))).toMatchObject({ status: 200 });
+    for (const bad of [forged, expired]) expect(await askWith(resuming(bad))).toMatchObject(refusal("clientCa"));
     expect(await askWith(unlisted)).toMatchObject(refusal("fits no caller"));
     expect(await askWith(undefined)).toMatchObject(refusal("no valid pcx token"));
     for (const beside of [undefined, forged, billing])
@@ -427,6 +441,7 @@ describe("a client certificate", () => {
     writeFileSync(join(folder, "clients.pem"), unlisted.ca);
     expect(await ended).toBe("cut");
     await tunnel.closed;
+    expect(await askWith(resuming(billing))).toMatchObject({ status: 401 });
     expect(await askWith(billing)).toMatchObject(refusal("clientCa"));
   });
 });
