@@ -22,8 +22,9 @@ function brief(text: string): string {
   return text.length > SHOWN_LENGTH ? `${text.slice(0, SHOWN_LENGTH)}…` : text;
 }
 
-function describeEntry({ role, text, calls = [], tool, failed }: Entry): string[] {
+function describeEntry({ role, text, calls = [], tool, failed, status }: Entry): string[] {
   if (role === "user") return linesOf(text).map((line) => `> ${line}`);
+  if (role === "tool" && status) return [`  ${tool} may have taken effect: ${brief(text)}`];
   if (role === "tool") return [`  ${tool} ${failed ? "failed" : "gave"}: ${brief(text)}`];
   if (role === "note") return [`  ${text}`];
   return [...linesOf(text), ...calls.map((call) => `  calls ${call.tool} ${brief(call.arguments)}`)];
@@ -70,6 +71,8 @@ class Chat {
       isOver = await Promise.race([ended, sleep(PROGRESS_MS, false, { ref: false })]);
       await this.#catchUp((entry) => {
         if (entry.role === "user" || (entry.role === "assistant" && !entry.calls?.length)) return;
+        // How the last turn ended was said then.
+        if (entry.role === "note" && entry.status) return;
         for (const line of describeEntry(entry)) this.#output.note(line);
       });
     }

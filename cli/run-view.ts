@@ -33,7 +33,11 @@ interface Done {
 export function describeRun({ id, workflow, version, status, dry, held, error, outputs, steps }: Run): string[] {
   const entries = Object.entries(steps);
   const rows = table(
-    entries.map(([name, step]) => [`${MARKS[step.status]} ${name}`, step.status, durationOf(step), step.tool ?? ""]),
+    entries.map(([name, step]) => {
+      const { status, outcome, tool = "" } = step;
+      const mark = outcome && outcome !== "approved" ? MARKS.skipped : MARKS[status];
+      return [`${mark} ${name}`, outcome ?? status, durationOf(step), tool];
+    }),
   );
   // A run that a step failed repeats that step's error, which is shown under the step.
   const isRepeated = entries.some(([, step]) => step.error && error?.detail.endsWith(`: ${step.error.detail}`));

@@ -76,6 +76,7 @@ import * as routesTools from "../host/api/routes/tools.ts";
 import * as apiServer from "../host/api/server.ts";
 import * as sockets from "../host/api/sockets.ts";
 import * as webhookBodies from "../host/api/webhook-bodies.ts";
+import * as approvalList from "../host/core/approvals/approvals.ts";
 import * as heldRequests from "../host/core/approvals/held-requests.ts";
 import * as requests from "../host/core/approvals/requests.ts";
 import * as issuerKeys from "../host/core/auth/issuer-keys.ts";
@@ -511,6 +512,7 @@ const IN_CODE = {
   "Open runs on a host": [scheduler.MAX_OPEN_RUNS],
   "Large values in one reply about a run": [values.INLINE_CHARACTERS, view.REPLY_BYTES],
   "Earlier versions of a workflow that are listed": [versions.LISTED_VERSIONS],
+  "Waiting questions of one kind that are listed oldest first": [approvalList.MAX_ORDERED],
   "Approval requests that are kept for one subject": [requests.KEPT_REQUESTS],
 
   // Events and notices

@@ -203,7 +203,7 @@ async function race(count) {
 /** Shows a run whose one output is said to have this size. */
 async function showOutput(bytes) {
   const step = { status: "succeeded", attempts: [], output: { ref: "r", bytes } };
-  const state = { run: {}, steps: new Map([["a", step]]), summary: () => ({}), roundsOf: () => [] };
+  const state = { run: {}, steps: new Map([["a", step]]), summary: () => ({}), roundsOf: () => [], outcomeOf() {} };
   const { steps } = await viewOfRun({ state, values: { read: async () => 1 } }, ["a"]);
   if (steps.a.output !== 1) throw new Error(`omitted: ${steps.a.omitted}`);
 }

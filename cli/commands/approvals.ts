@@ -26,13 +26,13 @@ export function addApprovalCommands(program: Command): void {
           const code = review ? ["", ...describeReview(review)] : [];
           return output.one({ ...approval, review }, [...describeApproval(approval), ...code]);
         }
-        for (let after: string | undefined; ; ) {
-          const page = await client.approvals.list({ status: options.all ? "all" : "pending", after, limit: PAGE });
-          if (page.length === 0 && !after && !output.json) output.note("Nothing waits for a decision.");
-          await output.many(page, (approval) => [...describeApproval(approval), ""]);
-          if (page.length < PAGE) return;
-          after = page.at(-1)?.id;
-        }
+        const status = options.all ? "all" : "pending";
+        const all: Approval[] = [];
+        for (let page: Approval[] | undefined; !page || page.length === PAGE; all.push(...page))
+          page = await client.approvals.list({ status, after: page?.at(-1)?.id, limit: PAGE });
+        if (all.length === 0 && !output.json) output.note("Nothing waits for a decision.");
+        all.sort((a, b) => Date.parse(a.askedAt) - Date.parse(b.askedAt));
+        await output.many(all, (approval) => [...describeApproval(approval), ""]);
       }),
     );
 
@@ -53,18 +53,12 @@ export function addApprovalCommands(program: Command): void {
 
 /** `+` is new since the last approval, and `-` is no longer asked. */
 export function describeApproval(approval: Approval): string[] {
-  const { id, kind, subject, status, askedBy, expiresAt, decidedBy, comment, asks, added, removed } = approval;
+  const { id, kind, subject, status, askedBy, comment, asks, added, removed } = approval;
   const isNew = new Set(added.map(({ text }) => text));
   const line = (sign: string, { text, effect }: Ask): string => `  ${sign} ${text}${effect ? `  [${effect}]` : ""}`;
   const held = heldRequestOf(approval);
-  const state =
-    decidedBy && status !== "expired"
-      ? `${status} by ${decidedBy}`
-      : expiresAt && status === "pending"
-        ? `${status}, until ${expiresAt}`
-        : status;
   return [
-    `${id}  ${kind} ${subject}  ${state}  (asked by ${askedBy.join(", ")})`,
+    `${id}  ${kind} ${subject}  ${stateOf(approval)}  (asked by ${askedBy.join(", ")})`,
     ...asks.map((ask) => line(isNew.has(ask.text) ? "+" : " ", ask)),
     ...removed.map((ask) => line("-", ask)),
     ...(approval.version && status === "pending" ? [`  for version ${approval.version}`] : []),
@@ -73,6 +67,13 @@ export function describeApproval(approval: Approval): string[] {
     ...(approval.approvers && status === "pending" ? [`  only ${approval.approvers.join(" or ")} may decide`] : []),
     ...(comment ? [`  "${comment}"`] : []),
   ];
+}
+
+function stateOf({ status, decidedBy, expiresAt }: Approval): string {
+  if (!decidedBy) return expiresAt && status === "pending" ? `${status}, until ${expiresAt}` : status;
+  return status === "superseded" || status === "expired"
+    ? `approved by ${decidedBy}, then ${status}`
+    : `${status} by ${decidedBy}`;
 }
 
 /** Each line of the body is marked, so that none can pass for one of pcx's own. */

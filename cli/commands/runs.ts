@@ -98,7 +98,7 @@ export function addRunCommands(program: Command): void {
   runs
     .command("resume <id>")
     .description(
-      "go on from the steps that failed or whose outcome is unknown, or release a held run; wait for the end",
+      "go on, with the version that it began with, from the steps that failed or whose outcome is unknown, or release a held run; wait for the end",
     )
     .option(
       "--done <step[=json]>",

@@ -9,6 +9,7 @@ import type { ConversationStore } from "./records.ts";
 
 const LEASE_MS = 30 * SECOND;
 export const MAX_BYTES = 8 * MiB;
+const LOST_TURN = "the host of this turn was lost";
 const PAGE = { limit: 200, maxBytes: 2 * MiB };
 
 export type ConversationKey = ConversationName & { readonly workspace: string };
@@ -46,6 +47,8 @@ export class Conversation {
   readonly #turn = randomUUID();
   #count = 0;
   #bytes = 0;
+  /** As the last turn left it. */
+  #claimed: Head | undefined;
 
   constructor(records: ConversationStore, { workspace, agent, conversation }: ConversationKey) {
     this.place = { workspace, agent, conversation };
@@ -76,6 +79,7 @@ export class Conversation {
           "conflict",
           `the conversation ${conversation} has a turn under way; wait for it, or stop it`,
         );
+      this.#claimed = head;
       return { ...this.place, ...initiator, ...this.#lease(), updatedAt: new Date().toISOString() };
     });
   }
@@ -90,10 +94,18 @@ export class Conversation {
     return entries;
   }
 
-  async add(said: Omit<StoredEntry, "number" | "at">): Promise<void> {
+  /** Keeps why the last turn ended early, which the head no longer says. Call once, after `load`. */
+  async noteLastEnding(): Promise<void> {
+    const status = this.#claimed && statusOf(this.#claimed);
+    if (!this.#claimed || status === "succeeded" || status === "running") return;
+    const { error = LOST_TURN, updatedAt } = this.#claimed;
+    await this.add({ role: "note", text: error, status }, updatedAt);
+  }
+
+  async add(said: Omit<StoredEntry, "number" | "at">, at = new Date().toISOString()): Promise<void> {
     if (this.#bytes > MAX_BYTES)
       throw new PcxError("too_large", `the conversation holds more than ${MAX_BYTES / MiB} MB; begin a new one`);
-    const entry = { ...said, number: this.#count + 1, at: new Date().toISOString() };
+    const entry = { ...said, number: this.#count + 1, at };
     await this.#records.put(this.#keyOf(entry.number), entry, 0);
     this.#countEntry(entry);
   }

@@ -182,8 +182,8 @@ export class AgentService implements port.AgentPort {
   }
 }
 
-function viewOfEntry({ number, at, role, text, calls, tool, failed, approval }: StoredEntry): port.Entry {
-  return { number, at, role, text, calls, tool, failed, approval };
+function viewOfEntry({ number, at, role, text, calls, tool, failed, approval, status }: StoredEntry): port.Entry {
+  return { number, at, role, text, calls, tool, failed, approval, status };
 }
 
 function viewOf(head: Head): port.ConversationView {

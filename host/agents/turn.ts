@@ -2,9 +2,11 @@ import { hash } from "node:crypto";
 import type { TurnReply } from "../../proto/agent/port.ts";
 import { DEFAULT_LIMITS } from "../../proto/agent/spec.ts";
 import type { Tool } from "../../proto/api/tools.ts";
-import { PcxError, textOfError } from "../../proto/failure.ts";
+import { hasCode, PcxError, textOfError } from "../../proto/failure.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { endingOf, failureOfEnding } from "../../proto/models/finish-reasons.ts";
+import { UndeliveredError } from "../../proto/module/call.ts";
+import { Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import type { CallChain } from "../core/calls/chain.ts";
 import { mcpNameOf } from "../mcp/tools.ts";
@@ -58,6 +60,8 @@ export class Turn {
   async run(text: string): Promise<TurnReply> {
     const { runner, conversation } = this.#deps;
     const { model, maxTokens, limits } = runner.spec;
+    const entries = await conversation.load();
+    await conversation.noteLastEnding();
     this.#tools = new Map((await runner.tools()).map((tool) => [mcpNameOf(tool.name), tool]));
     const system = await this.#instructions();
     const tools = Array.from(this.#tools, ([name, { description, input }]) => ({
@@ -67,8 +71,8 @@ export class Turn {
     }));
     const request = { system, tools, rawToolCalls: true, ...(maxTokens && { maxTokens }) };
     const setup = hash("sha256", stringifyJson([model, system, tools]));
-    this.#history = historyOf(await conversation.load(), setup);
-    for (const [call, result] of messages.unanswered(this.#history)) await this.#addResult(call, result, true);
+    this.#history = historyOf(entries, setup);
+    for (const [call, result] of messages.unanswered(this.#history)) await this.#addResult(call, result, true, true);
     await this.#add({ role: "user", text, message: { role: "user", content: text } });
 
     const maxSteps = limits?.steps ?? DEFAULT_LIMITS.steps;
@@ -138,12 +142,17 @@ export class Turn {
     const { chain, log } = this.#deps;
     if (chain.signal.aborted) throw chain.signal.reason;
     const outcome = await this.#make(call, at).then(
-      (reply) => ({ text: stringifyJson(reply), failed: false }),
-      (error: unknown) => ({ text: textOfError(error), failed: true }),
+      (reply) => ({ text: stringifyJson(reply), failed: false, isUnknown: false }),
+      (error: unknown) => ({ text: textOfError(error), failed: true, isUnknown: this.#mayHaveActed(call, error) }),
     );
     if (outcome.failed && chain.signal.aborted) throw chain.signal.reason;
     log(`${this.#tools.get(call.name)?.name ?? "an unknown tool"} ${outcome.failed ? "failed" : "answered"}`);
-    await this.#addResult(call, messages.shortened(outcome.text), outcome.failed);
+    await this.#addResult(call, messages.shortened(outcome.text), outcome.failed, outcome.isUnknown);
+  }
+
+  #mayHaveActed({ name }: messages.ToolCall, error: unknown): boolean {
+    if (error instanceof UndeliveredError || this.#tools.get(name)?.effect === Effect.READ) return false;
+    return hasCode(error, "outcome_unknown") || hasCode(error, "timeout");
   }
 
   async #make(call: messages.ToolCall, at: number): Promise<JsonObject> {
@@ -195,12 +204,13 @@ export class Turn {
     return this.#tools.get(name)?.name ?? name.replace("_", ".");
   }
 
-  #addResult(call: messages.ToolCall, text: string, failed: boolean): Promise<void> {
+  #addResult(call: messages.ToolCall, text: string, failed: boolean, isUnknown = false): Promise<void> {
     return this.#add({
       role: "tool",
       tool: this.#toolName(call),
       text,
       failed,
+      status: isUnknown ? "outcome_unknown" : undefined,
       message: messages.resultMessage(call, text),
     });
   }

@@ -66,7 +66,7 @@ export class RunService {
   }
 
   /** `left` aborts when nobody waits for the answer any more. */
-  async get(actor: Actor, id: string, { wait, step }: api.RunQuery, left?: AbortSignal): Promise<api.Run> {
+  async get(actor: Actor, id: string, { wait, ...query }: api.RunQuery, left?: AbortSignal): Promise<api.Run> {
     const head = await this.#find(actor, id);
     const journal = new Journal(this.#state, id);
     await pollUntil(
@@ -75,7 +75,7 @@ export class RunService {
       () => this.#isWanted(left),
     );
     if (journal.revision === 0) throw noSuchRun(id);
-    return viewOfRun(journal, Object.keys((await this.#engine.load(head)).file.steps), step);
+    return viewOfRun(journal, Object.keys((await this.#engine.load(head)).file.steps), query);
   }
 
   async outline(

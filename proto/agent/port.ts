@@ -51,6 +51,8 @@ export interface Entry {
   readonly tool?: string | undefined;
   readonly failed?: boolean | undefined;
   readonly approval?: string | undefined;
+  /** Of a note, how the turn before it ended. Of a failed call, `outcome_unknown` if it may have taken effect. */
+  readonly status?: "failed" | "cancelled" | "outcome_unknown" | undefined;
 }
 
 export interface Transcript extends ConversationView {

@@ -54,6 +54,7 @@ export const ApprovalQuery = z.strictObject({
     .describe("Default: pending. `closed` is all others, the last to be decided or asked first."),
   kind: z.string().optional(),
   subject: z.string().optional(),
+  order: z.enum(["id", "oldest"]).optional().describe("Unless `closed`. `oldest` goes by `askedAt`. Default: id."),
   after: z.string().max(200).optional().describe("The id that ended the page before."),
   limit: numeric(z.int().min(1).max(1000)).optional().describe("Default: 200."),
 });

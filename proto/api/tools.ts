@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Failure } from "../failure.ts";
 import { PositiveWait } from "../fields.ts";
 import { Effect } from "../module/declaration.ts";
+import { ConnectionSource } from "../module/on-connection.ts";
 import type { Progress } from "../module/progress.ts";
 import type { SettingsSchema } from "../module/settings.ts";
 import { Version } from "./custom-modules.ts";
@@ -47,6 +48,7 @@ export const ModuleInfo = z.object({
   workspace: z.string(),
   builtIn: z.boolean(),
   package: z.string().optional().describe("The SHA-256 of its package."),
+  source: ConnectionSource.optional().describe("Of a remote MCP server or an OpenAPI module: where its calls go."),
   runsOn: z.enum(["host", "gateway", "node"]),
   labels: z.array(z.string()).optional(),
   status: z.enum(["ready", "disabled", "refused", "unavailable", "unapproved"]),

@@ -20,6 +20,9 @@ export function hasEnded(status: Status): boolean {
   return !(OPEN as readonly Status[]).includes(status);
 }
 
+export const OUTCOMES = ["approved", "rejected", "expired"] as const;
+export type Outcome = (typeof OUTCOMES)[number];
+
 export const Checked = z.object({ name: z.string(), asks: z.array(Ask) });
 export type Checked = z.infer<typeof Checked>;
 
@@ -54,6 +57,7 @@ export const GraphStep = z.object({
   kind: z.enum(STEP_KINDS),
   does: z.string(),
   needs: z.array(z.string()),
+  until: z.string().optional().describe("Of a repeat, what ends it."),
 });
 export type GraphStep = z.infer<typeof GraphStep>;
 
@@ -125,6 +129,11 @@ export type StepLogLine = z.infer<typeof StepLogLine>;
 
 const Work = z.object({
   status: Status,
+  outcome: z
+    .enum(OUTCOMES)
+    .optional()
+    .describe("Of a decision, or of a signal that never came. The step succeeds whatever this is."),
+  question: z.string().optional().describe("Of a decision, as it was asked."),
   tool: z.string().optional(),
   input: AnyJson.optional(),
   output: AnyJson.optional(),
@@ -159,7 +168,7 @@ export const Run = RunSummary.extend({
 export type Run = z.infer<typeof Run>;
 
 export const OutlineStep = GraphStep.extend({
-  ...Work.pick({ status: true, error: true, startedAt: true, endedAt: true }).shape,
+  ...Work.pick({ status: true, outcome: true, error: true, startedAt: true, endedAt: true }).shape,
   items: z
     .object({
       count: z.number(),
@@ -173,7 +182,11 @@ export const OutlineStep = GraphStep.extend({
 });
 export type OutlineStep = z.infer<typeof OutlineStep>;
 
-export const RunOutline = RunSummary.extend({ revision: Run.shape.revision, steps: z.array(OutlineStep) });
+export const RunOutline = RunSummary.extend({
+  revision: Run.shape.revision,
+  resumedAt: z.string().optional().describe("When it was last resumed."),
+  steps: z.array(OutlineStep),
+});
 export type RunOutline = z.infer<typeof RunOutline>;
 
 export const RunValues = Run.pick({ inputs: true, trigger: true, outputs: true });
@@ -186,6 +199,7 @@ const LongPollWait = checkedText((text) =>
 export const RunQuery = z.strictObject({
   wait: LongPollWait.optional().describe("Answer when the run has ended, or after this long."),
   step: z.string().optional().describe("Only this step, item or round, such as fetch[3] or pages#3."),
+  brief: z.stringbool().optional().describe("Leave out the inputs and outputs of steps."),
 });
 export type RunQuery = z.infer<typeof RunQuery>;
 

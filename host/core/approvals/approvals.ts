@@ -11,6 +11,9 @@ import { requireApprover, withApprovers } from "./approvers.ts";
 import { recordVerdict, type Verdict, withCurrentDifference } from "./requests.ts";
 
 const DEFAULT_PAGE = 200;
+const MAX_READ_AT_ONCE = 1000;
+/** Of each kind of question. They are stored by id, so all must be read to put them in any other order. */
+export const MAX_ORDERED = 5000;
 const STATUS_BY_VERB = { approve: "approved", reject: "rejected", withdraw: "withdrawn" } as const;
 export type Verb = keyof typeof STATUS_BY_VERB;
 
@@ -37,6 +40,14 @@ export function notOpen({ id, kind, status, decidedBy }: Approval): PcxError {
   const undecided = kind === "call" && !id.startsWith(HELD_PREFIX) ? "ended with its turn" : `is ${status}`;
   const why = decidedBy ? `is already decided: ${status} by ${decidedBy}` : undecided;
   return new PcxError("conflict", `${id} ${why}, so nothing was changed; \`pcx approvals\` lists what still waits`);
+}
+
+function isAbout({ kind, subject }: ApprovalQuery): (approval: Approval) => boolean {
+  return (approval) => [approval.kind, undefined].includes(kind) && [approval.subject, undefined].includes(subject);
+}
+
+function placeInQueue({ askedAt, id }: Approval): string {
+  return askedAt + id;
 }
 
 function lastClosed(approvals: readonly Approval[], after: string): Approval[] {
@@ -67,27 +78,44 @@ export class Approvals {
     this.#questions.push(questions);
   }
 
-  /** In order of id, unless `closed`. A page that is shorter than `limit` is the last. */
+  /** A page that is shorter than `limit` is the last. */
   async list(workspace: string, query: ApprovalQuery): Promise<Approval[]> {
-    const { status = "pending", kind, subject, after = "", limit = DEFAULT_PAGE } = query;
-    const isAbout = (approval: Approval): boolean =>
-      [approval.kind, undefined].includes(kind) && [approval.subject, undefined].includes(subject);
-    const isWanted = (approval: Approval): boolean =>
-      approval.id > after && [approval.status, "all"].includes(status) && isAbout(approval);
+    const { status, order, after = "", limit = DEFAULT_PAGE } = query;
     await this.#catchUp();
-    const stored = this.#store.documents.list("approval", workspace);
-    if (status === "closed") return lastClosed(stored.filter(isAbout), after).slice(0, limit);
-    const found = stored.filter(isWanted).map((approval) => withCurrentDifference(this.#store.documents, approval));
+    let found: Approval[];
+    if (status === "closed") {
+      found = lastClosed(this.#store.documents.list("approval", workspace).filter(isAbout(query)), after);
+    } else if (order === "oldest") {
+      // It may have been decided since it ended the page before, and so be missing from the list.
+      const from = after && placeInQueue(await this.#find(workspace, after));
+      found = await this.#matching(workspace, { ...query, after: undefined }, MAX_ORDERED);
+      found = found.filter((approval) => placeInQueue(approval) > from);
+      found.sort((a, b) => (placeInQueue(a) < placeInQueue(b) ? -1 : 1));
+    } else {
+      found = await this.#matching(workspace, query, limit);
+      found.sort((a, b) => (a.id < b.id ? -1 : 1));
+    }
+    return found.slice(0, limit).map((approval) => withApprovers(this.#store.documents, approval));
+  }
+
+  /** Of each source of questions, the first `count` by id, or a few more. */
+  async #matching(workspace: string, query: ApprovalQuery, count: number): Promise<Approval[]> {
+    const { status = "pending", after = "" } = query;
+    const { documents } = this.#store;
+    const isWanted = (approval: Approval): boolean =>
+      approval.id > after && [approval.status, "all"].includes(status) && isAbout(query)(approval);
+    const stored = documents.list("approval", workspace).filter(isWanted);
+    const found = stored.map((approval) => withCurrentDifference(documents, approval));
+    const limit = Math.min(count, MAX_READ_AT_ONCE);
     for (const questions of ["pending", "all"].includes(status) ? this.#questions : []) {
-      for (let from = query.after, wanted = found.length + limit; found.length < wanted; ) {
+      for (let from = query.after, wanted = found.length + count; found.length < wanted; ) {
         const page = await questions.pending(workspace, { after: from, limit });
         found.push(...page.filter(isWanted));
         if (page.length < limit) break;
         from = page.at(-1)?.id;
       }
     }
-    found.sort((a, b) => (a.id < b.id ? -1 : 1));
-    return found.slice(0, limit).map((approval) => withApprovers(this.#store.documents, approval));
+    return found;
   }
 
   async get(workspace: string, id: string): Promise<Approval> {

@@ -2,6 +2,7 @@ import { waitAtMost } from "../../../mesh/pacing.ts";
 import type { ModuleInfo, Tool } from "../../../proto/api/tools.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import type { ToolDeclaration } from "../../../proto/module/declaration.ts";
+import { ConnectionSource } from "../../../proto/module/on-connection.ts";
 import { isRemoteServer } from "../../../proto/module/spec.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { Principal } from "../auth/principal.ts";
@@ -67,6 +68,7 @@ async function viewOfEntry(catalog: Catalog, workspace: string, name: string): P
     name,
     workspace,
     ...source,
+    source: "connection" in spec.source ? ConnectionSource.parse(spec.source) : undefined,
     runsOn,
     labels: [...labels],
     given: { ...spec.grants },

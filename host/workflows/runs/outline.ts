@@ -12,21 +12,23 @@ export function graphOf({ steps }: Program): GraphStep[] {
     kind,
     does: kind === "value" ? "" : (spec[kind] as string),
     needs: [...needs],
+    until: spec.repeat && String(spec.repeat.until),
   }));
 }
 
 export function outlineOf({ state, revision }: Journal, program: Program): RunOutline {
   const notBegun = hasEnded(state.run.status) ? "skipped" : "pending";
   const steps = graphOf(program).map((step): OutlineStep => {
-    const { status = notBegun, error, startedAt, endedAt, items } = state.steps.get(step.id) ?? {};
+    const { status = notBegun, error, startedAt, endedAt, items, question, tool } = state.steps.get(step.id) ?? {};
     const times = { startedAt: isoOf(startedAt), endedAt: isoOf(endedAt) };
     const counts = {
       items: items === undefined ? items : countItems(state, step.id, items),
       rounds: state.roundsOf(step.id).length || undefined,
     };
-    return { ...step, status, error, ...times, ...counts };
+    const does = question?.asks[0]?.text ?? (step.does.includes("${{") ? tool : undefined) ?? step.does;
+    return { ...step, does, status, outcome: state.outcomeOf(step.id), error, ...times, ...counts };
   });
-  return { ...state.summary(), revision, steps };
+  return { ...state.summary(), revision, resumedAt: isoOf(state.resumedAt), steps };
 }
 
 function countItems({ steps }: RunState, step: string, count: number): OutlineStep["items"] {

@@ -2,7 +2,7 @@ import { messageOf } from "../../../proto/failure.ts";
 import type { Json, JsonObject } from "../../../proto/module/json.ts";
 import type { StepLogLine } from "../../../proto/workflow/api.ts";
 import type { Expression } from "../language/expression.ts";
-import type { Reads } from "../language/program.ts";
+import type { ProgramStep, Reads } from "../language/program.ts";
 import type { Evaluate } from "../language/template.ts";
 import { toCel } from "../language/values.ts";
 import type { RunContext } from "./context.ts";
@@ -24,6 +24,7 @@ export class Scopes {
   readonly #context: RunContext;
   /** Of steps that have ended, so each stays the same and is converted for CEL once. */
   readonly #seen = new Map<string, Promise<JsonObject>>();
+  readonly #placeholders = new Map<string, boolean>();
   #shared: Promise<JsonObject> | undefined;
 
   constructor(context: RunContext) {
@@ -37,13 +38,17 @@ export class Scopes {
     const own = { ...(await this.#item(key)), ...(await this.#round(key)) };
     const scope = { ...(await this.#shared), steps: Object.fromEntries(steps), ...own };
     const guesses: StepLogLine[] = [];
+    const asWritten = ({ text }: Expression, why: string): string => {
+      if (guesses.length < 10) guesses.push(note(`a real reply is needed here: ${why}`));
+      return `\${{ ${text} }}`;
+    };
     const evaluate: Evaluate = (expression) => {
+      if (this.#context.head.dry && this.#readsPlaceholder(expression)) return asWritten(expression, expression.text);
       try {
         return expression.evaluate(scope);
       } catch (error) {
         if (!this.#needsRealReply(expression, key)) throw error;
-        if (guesses.length < 10) guesses.push(note(`a real reply is needed here: ${messageOf(error)}`));
-        return `\${{ ${expression.text} }}`;
+        return asWritten(expression, messageOf(error));
       }
     };
     return { value: await inTurn(() => work(evaluate)), guesses };
@@ -51,6 +56,26 @@ export class Scopes {
 
   isSimulated(id: string | undefined): boolean {
     return this.#context.step(id ?? "")?.status === "simulated";
+  }
+
+  /** Its value would be a `null` or a `0` that no real run sends. */
+  #readsPlaceholder({ references }: Expression): boolean {
+    return references.some(
+      ([name, id = "", field = "output"]) => name === "steps" && field === "output" && this.#isPlaceholder(id),
+    );
+  }
+
+  /** A read that was cut to one round is simulated too, but its output is real, as is a value worked out from it. */
+  #isPlaceholder(id: string): boolean {
+    if (!this.isSimulated(id)) return false;
+    const { kind, reads } = this.#context.version.program.steps.get(id) as ProgramStep;
+    const isPlaceholder =
+      this.#placeholders.get(id) ??
+      (kind === "value"
+        ? [...reads.keys()].some((read) => this.#isPlaceholder(read))
+        : this.#context.step(roundKey(id, 0))?.status !== "succeeded");
+    this.#placeholders.set(id, isPlaceholder);
+    return isPlaceholder;
   }
 
   #needsRealReply({ references }: Expression, key: string): boolean {

@@ -5,7 +5,14 @@ import type { Approval } from "../../../proto/api/approvals.ts";
 import type { Failure } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import type { Trace } from "../../../proto/telemetry/trace.ts";
-import { hasEnded, type RunSummary, type Status, type StepLogLine } from "../../../proto/workflow/api.ts";
+import {
+  hasEnded,
+  OUTCOMES,
+  type Outcome,
+  type RunSummary,
+  type Status,
+  type StepLogLine,
+} from "../../../proto/workflow/api.ts";
 import type { Initiator } from "../../core/auth/principal.ts";
 
 /** A value as an event holds it: itself, or where its pieces are. */
@@ -80,7 +87,8 @@ interface Attempt {
 }
 
 export interface StepRecord extends StepFields {
-  readonly startedAt: number;
+  /** Since the run was last resumed, if that made it pending again. */
+  readonly startedAt?: number;
   readonly endedAt?: number;
   readonly attempts: Attempt[];
   /** How many of those came before the run was last resumed. */
@@ -181,6 +189,7 @@ export class RunState {
   trigger!: StoredValue;
   run: RunFields = { status: "pending" };
   changedAt = 0;
+  resumedAt: number | undefined;
   /** The ids of the commands that resumed it. */
   readonly resumptions = new Set<string>();
   readonly steps = new Map<string, StepRecord>();
@@ -205,7 +214,9 @@ export class RunState {
       this.run = { round: this.run.round, ...event.run };
       this.changedAt = event.at;
       this.#held = event.held ?? this.#held;
-      if (event.resumed) this.resumptions.add(event.resumed);
+      if (!event.resumed) return;
+      this.resumptions.add(event.resumed);
+      this.resumedAt = event.at;
     }
   }
 
@@ -220,6 +231,16 @@ export class RunState {
     return this.roundsOf(key).flatMap((round) => this.steps.get(round)?.output ?? []);
   }
 
+  /** How a wait for a person or a signal ended. Of a forEach, the first item that was not approved speaks for all. */
+  outcomeOf(key: string): Outcome | undefined {
+    const { status, question, signal, took, items } = this.steps.get(key) ?? {};
+    if (status !== "succeeded") return undefined;
+    if (question) return OUTCOMES.find((each) => each === question.status);
+    if (signal !== undefined) return took ? undefined : "expired";
+    const outcomes = Array.from({ length: items ?? 0 }, (_, index) => this.outcomeOf(itemKey(key, index)));
+    return outcomes.find((each) => each && each !== "approved") ?? outcomes[0];
+  }
+
   summary(): RunSummary {
     const summary = summaryOf(this.head, this.run, hasEnded(this.run.status) ? this.changedAt : undefined);
     return this.isHeld ? { ...summary, held: true } : summary;
@@ -228,22 +249,23 @@ export class RunState {
   #applyToStep(key: string, set: StepFields, at: number, lines: readonly StepLogLine[] = []): void {
     const before = this.steps.get(key) ?? {
       status: "pending",
-      startedAt: at,
       attempts: [],
       earlierAttempts: 0,
       log: [],
     };
-    const { startedAt, attempts, log, child } = before as StepRecord;
+    const { attempts, log, child, ...times } = before as StepRecord;
     log.push(...lines);
     if (set.status === "pending") {
-      this.steps.set(key, { ...set, startedAt, attempts, earlierAttempts: attempts.length, log, child });
+      this.steps.set(key, { ...set, attempts, earlierAttempts: attempts.length, log, child });
       return;
     }
     const last = attempts.at(-1);
     if (last && last.endedAt === undefined) Object.assign(last, { endedAt: at, error: set.error });
     if (set.status === "running" && set.tool) attempts.push({ startedAt: at });
+    // A step that had ended is being taken as done, and the time in between was not its own.
+    const startedAt = times.endedAt === undefined ? (times.startedAt ?? at) : at;
     const endedAt = isOpen(set.status) ? undefined : at;
-    const record: StepRecord = Object.assign(before, { error: undefined, wakeAt: undefined, endedAt }, set);
+    const record: StepRecord = Object.assign(before, { error: undefined, wakeAt: undefined, startedAt, endedAt }, set);
     this.steps.set(key, record);
     if (set.took) this.signals.get(record.signal as string)?.delete(set.took);
   }

@@ -1,3 +1,4 @@
+import { unescape as percentDecode } from "node:querystring";
 import { failureOf, PcxError } from "../../../proto/failure.ts";
 import { stringifyJson } from "../../../proto/json.ts";
 import { type LogLine, UndeliveredError } from "../../../proto/module/call.ts";
@@ -21,6 +22,8 @@ export const DEFAULT_TIMEOUT_MS = MINUTE;
 /** Of one attempt. The module's own log has the rest. */
 export const MAX_LOG_LINES = 100;
 export const MAX_LOG_CHARACTERS = 64 * KiB;
+
+const ENCODED_GUESS = /%24%7B%7B%20.*?%20%7D%7D/g;
 
 interface RenderedCall {
   readonly tool: string;
@@ -47,9 +50,14 @@ export class ToolSteps {
     const { value: call, guesses } = await this.#scopes.evaluate(step.reads, key, (evaluate) =>
       renderCall(step, evaluate),
     );
-    const kept = await this.#context.keep(call.input, `the input of step ${key}`);
-    if (guesses.length === 0) return this.#attempt(step, key, { ...call, kept });
-    this.#context.set(key, { status: "simulated", tool: call.tool, input: kept }, guesses);
+    const { tool } = call;
+    const input = guesses.length === 0 ? call.input : withReadableGuesses(call);
+    const kept = await this.#context.keep(input, `the input of step ${key}`);
+    const permission = this.#permissionOf(step, tool);
+    const unread = this.#whyNotRead(permission);
+    if (unread.length === 0 && (guesses.length === 0 || canBeChecked(input, permission)))
+      return this.#attempt(step, key, { tool, input, kept }, guesses);
+    this.#context.set(key, { status: "simulated", tool, input: kept }, [...unread, ...guesses]);
   }
 
   async tryAgain(step: ProgramStep, key: string): Promise<void> {
@@ -64,15 +72,34 @@ export class ToolSteps {
     this.#failed(step, key, new PcxError("outcome_unknown", detail), new AttemptLog());
   }
 
-  async #attempt(step: ProgramStep, key: string, { tool, input, kept }: RenderedCall): Promise<void> {
-    const context = this.#context;
-    const { head, version, journal } = context;
-    const permission = version.asked[step.id]?.find(
+  #permissionOf({ id }: ProgramStep, tool: string): ToolPermission | undefined {
+    return this.#context.version.asked[id]?.find(
       (each): each is ToolPermission => "tool" in each && each.tool === tool,
     );
+  }
+
+  /** An approver often has no tools. That is no fault of the workflow, so its dry run goes on without the read. */
+  #whyNotRead(permission: ToolPermission | undefined): StepLogLine[] {
+    const { head } = this.#context;
+    if (!head.dry || permission?.effect !== Effect.READ) return [];
+    const requester = this.#deps.dryRunPrincipalOf(head);
+    if (requester.rights.role !== "approver" || requester.mayCall(permission.tool)) return [];
+    const why = `this dry run has the rights of ${requester.sender.name}, which lack ${permission.tool}`;
+    return [note(`nothing was read, since ${why}; a real run has the workflow's own`, "warn")];
+  }
+
+  async #attempt(
+    step: ProgramStep,
+    key: string,
+    { tool, input, kept }: RenderedCall,
+    guesses?: readonly StepLogLine[],
+  ): Promise<void> {
+    const context = this.#context;
+    const { head, journal } = context;
+    const permission = this.#permissionOf(step, tool);
     const repeatable = permission !== undefined && (await this.#deps.isRepeatable(head.workspace, tool, input));
     if (!context.isLive || this.#deps.isDraining()) return;
-    context.set(key, { status: "running", tool, repeatable, ...(kept && { input: kept }) });
+    context.set(key, { status: "running", tool, repeatable, ...(kept && { input: kept }) }, guesses);
     const { signal } = context;
     const log = new AttemptLog();
     this.calling.set(key, permission);
@@ -153,6 +180,21 @@ function renderCall(step: ProgramStep, evaluate: Evaluate): RenderedCall {
     (isAddress(tool, name) ? renderAddress : render)(template, evaluate),
   );
   return { tool, input };
+}
+
+/** Undoes the encoding of each expression that stands as written in a path or URL. */
+function withReadableGuesses({ tool, input }: RenderedCall): JsonObject {
+  const readable = (name: string, value: Json): Json =>
+    typeof value === "string" && isAddress(tool, name)
+      ? value.replace(ENCODED_GUESS, (guess) => percentDecode(guess))
+      : value;
+  return Object.fromEntries(Object.entries(input).map(([name, value]) => [name, readable(name, value)]));
+}
+
+/** Whether a dry run only simulates the call, and knows what it acts on. */
+function canBeChecked(input: JsonObject, permission: ToolPermission | undefined): boolean {
+  if (!permission || permission.effect === Effect.READ) return false;
+  return Object.keys(permission.reach).every((name) => !textOf(input[name] ?? "").includes("${{"));
 }
 
 class AttemptLog {

@@ -4,7 +4,14 @@ import type { State } from "../../../mesh/mesh.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
 import { durationMs, MiB } from "../../../proto/units.ts";
-import { type Changes, hasEnded, type Run, type RunStep, type RunValues } from "../../../proto/workflow/api.ts";
+import {
+  type Changes,
+  hasEnded,
+  type Run,
+  type RunQuery,
+  type RunStep,
+  type RunValues,
+} from "../../../proto/workflow/api.ts";
 import { adviceAmong } from "../language/shapes.ts";
 import { eventsOf, type Journal, readEntries } from "./journal.ts";
 import { awaitedApproval, isoOf, itemKey, type StoredValue } from "./state.ts";
@@ -37,7 +44,8 @@ export async function changesOf(store: State, runId: string, after: number): Pro
   return { revision: after + entries.length, items };
 }
 
-export async function viewOfRun(journal: Journal, stepIds: readonly string[], only: string | undefined): Promise<Run> {
+export async function viewOfRun(journal: Journal, stepIds: readonly string[], query: RunQuery = {}): Promise<Run> {
+  const { step: only, brief } = query;
   const { state, values, revision } = journal;
   if (only !== undefined && !stepIds.includes(only) && !state.steps.has(only))
     throw new PcxError("not_found", `${journal.id} has no step ${only}; ${adviceAmong(only, stepIds, "steps")}`);
@@ -47,7 +55,7 @@ export async function viewOfRun(journal: Journal, stepIds: readonly string[], on
   /** All of them, or none if there is no room. */
   async function readAll(list: readonly StoredValue[]): Promise<Json[] | undefined> {
     const bytes = list.reduce((sum, kept) => sum + ("bytes" in kept ? kept.bytes : 0), 0);
-    if (bytes > room) return undefined;
+    if (bytes > room || (brief && list.length > 0)) return undefined;
     room -= bytes;
     const all: Json[] = [];
     for (const kept of list) all.push(await values.read(kept));
@@ -80,6 +88,8 @@ export async function viewOfRun(journal: Journal, stepIds: readonly string[], on
     } else if (withOutput) output = await read("output", record.output);
     return {
       status,
+      outcome: state.outcomeOf(key),
+      question: question?.asks[0]?.text,
       tool: tool ?? rounds[0]?.tool,
       output: omitted.length > 0 ? undefined : output,
       input: await read("input", record.input),
