@@ -2,8 +2,9 @@
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { type Script, startAgents } from "../testkit/agents.ts";
-import { accessibilityFaults, HOSTILE, openConsole, PHONE } from "../testkit/browser.ts";
+import { HOSTILE, openConsole, PHONE } from "../testkit/browser.ts";
 import { questionAbout } from "../testkit/confirm.ts";
+import { act, button, inPanel, isSound, link, runIs, see, step } from "../testkit/console.ts";
 import { installApproved, typescriptProbe } from "../testkit/custom-modules.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
 import { moduleWith } from "../testkit/modules.ts";
@@ -44,24 +45,6 @@ const pcx = forThisFile(async () => {
   };
   return { ...(await startAgents(config, { helper })), api, upstream };
 });
-
-const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true });
-const link = (page: Page, name: string | RegExp) => page.getByRole("link", { name, exact: true });
-const see = (page: Page, text: string | RegExp) => page.getByText(text).first().waitFor();
-const step = (page: Page, id: string) => page.locator(`[data-step="${id}"]`);
-const inPanel = (page: Page, text: string) =>
-  page.getByRole("region", { name: "Step" }).getByText(text).first().waitFor();
-const runIs = (page: Page, status: string) => page.getByLabel("Status of the run").getByText(status).waitFor();
-const isSound = async (page: Page) => expect(await accessibilityFaults(page), page.url()).toEqual([]);
-
-/** Presses a button, fills its dialog's fields by their labels, and confirms. */
-async function act(page: Page, name: string, fields: Record<string, string> = {}) {
-  await button(page, name).click();
-  const dialog = page.getByRole("dialog");
-  for (const [label, text] of Object.entries(fields)) await dialog.getByLabel(label).fill(text);
-  await dialog.locator("[type=submit]").click();
-  await dialog.waitFor({ state: "detached" });
-}
 
 test("a workflow is approved, started from its form, and its refusal read on its step", async () => {
   const inside = { tool: "http.request", with: { connection: "inside" }, needs: ["fetch"] };

@@ -1,42 +1,19 @@
+import { useQuery } from "@tanstack/react-query";
 import { type ReactNode, useState } from "react";
-import type { Entry, Transcript } from "../../proto/agent/port.ts";
+import { Link } from "react-router";
+import type { Transcript } from "../../proto/agent/port.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
-import { Badge, type Tone } from "../ui/badge.tsx";
+import { SECOND } from "../../proto/units.ts";
+import { capitalize } from "../approvals/describe.ts";
+import { api } from "../data/api.ts";
+import { Badge, type Tone, toneOf } from "../ui/badge.tsx";
 import { LinkButton } from "../ui/button.tsx";
 import { Code } from "../ui/code.tsx";
+import { Notice } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
+import { messagesOf, type ToolCall } from "./messages.ts";
 
 const QUOTED_LENGTH = 200;
-
-interface ToolCall {
-  readonly key: string;
-  readonly tool: string;
-  readonly arguments: string;
-  /** The id of the approval that the call needed, if any. */
-  approval?: string | undefined;
-  result?: Entry;
-}
-
-interface Message {
-  readonly entry: Entry;
-  readonly calls: readonly ToolCall[];
-}
-
-/** Attaches each result and approval to its call. Calls run in order, so that is the first with no result yet. */
-function groupCalls(entries: readonly Entry[]): Message[] {
-  const messages: Message[] = [];
-  for (const entry of entries) {
-    const open = messages.at(-1)?.calls.find(({ result }) => !result);
-    if (open && entry.role === "tool") open.result = entry;
-    else if (open && entry.approval) open.approval = entry.approval;
-    else
-      messages.push({
-        entry,
-        calls: entry.calls?.map((call, at) => ({ ...call, key: `${entry.number} ${at}` })) ?? [],
-      });
-  }
-  return messages;
-}
 
 /** A model's arguments and a tool's result are JSON, unless they are broken, cut short or an error. */
 function indented(text: string): string {
@@ -47,19 +24,13 @@ function indented(text: string): string {
   }
 }
 
-export function Entries({ transcript: { entries, agent, startedBy, status } }: { transcript: Transcript }): ReactNode {
-  const messages = groupCalls(entries);
-  const isRunning = status === "running";
+export function Entries({ transcript }: { transcript: Transcript }): ReactNode {
+  const { agent, startedBy } = transcript;
+  const messages = messagesOf(transcript);
   const current = messages.at(-1)?.calls.find(({ result }) => !result);
-  function stateOf(call: ToolCall): readonly [Tone, string] {
-    if (call.result) return call.result.failed ? ["bad", "failed"] : ["good", "answered"];
-    if (!isRunning) return ["neutral", "no result"];
-    if (call !== current) return ["neutral", "queued"];
-    return call.approval ? ["warn", "asked a person"] : ["busy", "running"];
-  }
   return (
     <div className="stack" role="log" aria-label="Conversation">
-      {messages.map(({ entry: { number, role, text, at }, calls }, index) => (
+      {messages.map(({ entry: { number, role, text, at, status }, calls }, index) => (
         <div key={number} className={`message from-${role}`}>
           {role !== messages[index - 1]?.entry.role && (
             <small>
@@ -67,9 +38,9 @@ export function Entries({ transcript: { entries, agent, startedBy, status } }: {
               <Time at={at} as="clock" />
             </small>
           )}
-          {text && <p className="lines">{text}</p>}
+          {status ? <Notice tone={toneOf(status)}>{text}</Notice> : text && <p className="lines">{text}</p>}
           {calls.map((call) => (
-            <Call key={call.key} call={call} state={stateOf(call)} isCurrent={isRunning && call === current} />
+            <Call key={call.key} call={call} isCurrent={call === current} />
           ))}
         </div>
       ))}
@@ -77,9 +48,34 @@ export function Entries({ transcript: { entries, agent, startedBy, status } }: {
   );
 }
 
-function Call(props: { call: ToolCall; state: readonly [Tone, string]; isCurrent: boolean }): ReactNode {
-  const { call, state, isCurrent } = props;
+type State = readonly [Tone, string];
+const NOT_MADE: State = ["neutral", "not made"];
+const UNKNOWN: State = ["warn", "may have taken effect"];
+
+/** `answer` is the status of the call's approval, once that has been read. */
+function stateOf({ result, approval, cutOff }: ToolCall, isCurrent: boolean, answer: string | undefined): State {
+  if (answer === "rejected") return ["bad", "rejected"];
+  if (cutOff === "queued") return NOT_MADE;
+  if (cutOff) return answer && answer !== "approved" ? NOT_MADE : UNKNOWN;
+  if (!result) {
+    if (!isCurrent) return ["neutral", "queued"];
+    return approval && answer !== "approved" ? ["warn", "asked a person"] : ["busy", "running"];
+  }
+  if (!result.failed) return ["good", "answered"];
+  // A result's text begins with the code of its failure.
+  if (result.status || result.text.startsWith("outcome_unknown:")) return UNKNOWN;
+  return result.text.startsWith("approval_required:") ? ["warn", "held for a person"] : ["bad", "failed"];
+}
+
+function Call({ call, isCurrent }: { call: ToolCall; isCurrent: boolean }): ReactNode {
   const [isOpen, setOpen] = useState(false);
+  const { data: approval } = useQuery({
+    queryKey: ["approval", call.approval],
+    queryFn: () => api.approvals.get(call.approval as string),
+    enabled: call.approval !== undefined,
+    refetchInterval: ({ state: { data } }) => data?.status === "pending" && SECOND,
+  });
+  const state = stateOf(call, isCurrent, approval?.status);
   return (
     <>
       <details className="call" onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
@@ -98,10 +94,15 @@ function Call(props: { call: ToolCall; state: readonly [Tone, string]; isCurrent
           </div>
         )}
       </details>
-      {isCurrent && call.approval && (
+      {approval?.status === "pending" && (
         <div>
-          <LinkButton to={`/approvals/${call.approval}`}>Review this call</LinkButton>
+          <LinkButton to={`/approvals/${approval.id}`}>Review this call</LinkButton>
         </div>
+      )}
+      {approval?.decidedBy && (
+        <small>
+          <Link to={`/approvals/${approval.id}`}>{capitalize(`${approval.status} by ${approval.decidedBy}`)}</Link>
+        </small>
       )}
     </>
   );

@@ -9,6 +9,7 @@ import { Status } from "../ui/badge.tsx";
 import { Page, Section } from "../ui/page.tsx";
 import { Loaded } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
+import { versionPath } from "../workflows/steps.ts";
 import { AskGroup, AskList, Asks } from "./asks.tsx";
 import { Decision, DecisionButtons } from "./decide.tsx";
 import { askLines, isAmong, isQuestion, kindOf } from "./describe.ts";
@@ -52,12 +53,19 @@ export default function ApprovalPage(): ReactNode {
 }
 
 function RequestedBy({ of: approval }: { of: Approval }): ReactNode {
-  const { id, askedBy, askedAt, expiresAt, status, kind, subject, approvers } = approval;
+  const { id, askedBy, askedAt, expiresAt, status, kind, subject, version, approvers } = approval;
   return (
     <>
-      Asked by <strong>{askedBy.join(", ")}</strong> <Time at={askedAt} />, for{" "}
-      {id.startsWith(HELD_PREFIX) ? subject : <Link to={`/${SECTION_BY_KIND[kind]}/${subject}`}>{subject}</Link>}.{" "}
-      {status === "pending" && approvers && `Only ${approvers.join(" or ")} may decide. `}
+      Asked by <strong>{askedBy.join(", ")}</strong> <Time at={askedAt} />
+      {!id.startsWith(HELD_PREFIX) && (
+        <>
+          , for{" "}
+          <Link to={version ? versionPath(subject, version) : `/${SECTION_BY_KIND[kind]}/${subject}`}>
+            {version ? `version ${version} of ${subject}` : subject}
+          </Link>
+        </>
+      )}
+      . {status === "pending" && approvers && `Only ${approvers.join(" or ")} may decide. `}
       {status === "pending" && expiresAt && (
         <>
           It expires <Time at={expiresAt} />.
@@ -103,7 +111,7 @@ function ApprovalRequest({ of: approval }: { of: Approval }): ReactNode {
         )}
         <Asks lines={lines.filter(({ isTrigger }) => !isTrigger)} />
       </Section>
-      {kind === "workflow" && status === "pending" && <DryRun name={approval.subject} />}
+      {kind === "workflow" && status === "pending" && <DryRun name={approval.subject} version={approval.version} />}
       {kind === "module" && <ModuleCode of={approval} />}
     </>
   );

@@ -50,7 +50,7 @@ const KINDS: Readonly<Record<string, Kind>> = {
   request: {
     label: "Request",
     title: (name) => `Let ${name} send this request?`,
-    yes: "This one request is then sent, exactly as it is shown. The next one asks again.",
+    yes: "This one request may then be sent, exactly as it is shown. The next one asks again.",
   },
   restore: {
     label: "Restored work",

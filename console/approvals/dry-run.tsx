@@ -9,49 +9,69 @@ import { useRead } from "../data/hooks.ts";
 import { useRun, useWorkflow } from "../data/queries.ts";
 import { Badge, Status } from "../ui/badge.tsx";
 import { Section } from "../ui/page.tsx";
-import { Loaded } from "../ui/states.tsx";
+import { Loaded, Notice } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
 import { StartButton } from "../workflows/start.tsx";
-import { describeStep, hasFailed, runPath, toneOfStep } from "../workflows/steps.ts";
+import { describeStep, hasFailed, keyOf, runPath, toneOfStep } from "../workflows/steps.ts";
 import { Arguments } from "./asks.tsx";
+import { capitalize } from "./describe.ts";
 
 const SHOWN_STEPS = 20;
 const SHOWN_INPUT_LENGTH = 2000;
 const SEARCHED_RUNS = 10;
 const OUTCOMES: Readonly<Record<string, string>> = { simulated: "would happen", succeeded: "done" };
 
-export function DryRun({ name }: { name: string }): ReactNode {
-  const workflow = useWorkflow(name);
+export function DryRun({ name, version }: { name: string; version: number | undefined }): ReactNode {
+  const workflow = useWorkflow(name, version);
   return (
     <Section
       title="Dry run"
-      description="A rehearsal, in which nothing is changed or sent outside."
+      description="A rehearsal, in which nothing is changed or sent outside. What needs a real reply stands as it was written."
       actions={workflow.data && <StartButton workflow={workflow.data} dry />}
     >
-      <Loaded from={workflow}>{(detail) => <Latest of={detail} />}</Loaded>
+      <Loaded from={workflow}>{(detail) => <LastDryRun of={detail} />}</Loaded>
     </Section>
   );
 }
 
-function Latest({ of: { name, latest, versions } }: { of: WorkflowDetail }): ReactNode {
+function LastDryRun({ of: { name, version, versions } }: { of: WorkflowDetail }): ReactNode {
   const runs = useRead(["dry runs", name], () => api.runs.list({ workflow: name, dry: true, limit: SEARCHED_RUNS }));
   // Skips the runs of a deleted workflow of the same name, whose version numbers were the same.
-  const since = versions.at(-1)?.addedAt ?? "";
+  const since = versions.find(({ number }) => number === version)?.addedAt ?? "";
   return (
     <Loaded from={runs}>
       {({ items }) => {
-        const run = items.find(({ version, startedAt }) => version === latest && startedAt >= since);
-        return run ? <DryRunResult id={run.id} /> : <p className="muted">This version has had no dry run yet.</p>;
+        const run = items.find((each) => each.version === version && each.startedAt >= since);
+        return run ? <DryRunResult id={run.id} /> : <p className="muted">Version {version} has had no dry run yet.</p>;
       }}
     </Loaded>
   );
 }
 
-/** The arguments that a simulated call would have sent. Long ones show only on the step's own page. */
-function SimulatedInput({ run, step }: { run: string; step: string }): ReactNode {
-  const { data } = useRead(["unsent", run, step], () => api.runs.get(run, { step }), { everyMs: false });
-  const input = data?.steps[step]?.input;
-  return isObject(input) && stringifyJson(input).length <= SHOWN_INPUT_LENGTH && <Arguments of={input} />;
+/** What the step's first call would have sent, and what would hold it up. Long arguments show only on its own page. */
+function SimulatedCall({ run, step: { id, items, until } }: { run: string; step: OutlineStep }): ReactNode {
+  const key = keyOf(id, items?.begun ? { item: 0 } : {});
+  const { data } = useRead(["unsent", run, key], () => api.runs.get(run, { step: key }), { everyMs: false });
+  const shown = data?.steps[key];
+  const { input, log = [] } = shown?.rounds?.[0] ?? shown ?? {};
+  return (
+    <div className="stack">
+      {items && <p className="muted">For each of {items.count} items. The first:</p>}
+      {until && (
+        <p className="muted">
+          Again and again, until <code>{until}</code>. The first round:
+        </p>
+      )}
+      {isObject(input) && stringifyJson(input).length <= SHOWN_INPUT_LENGTH && <Arguments of={input} />}
+      {log
+        .filter(({ level }) => level === "warn")
+        .map(({ message }) => (
+          <Notice key={message} tone="warn">
+            {capitalize(message)}.
+          </Notice>
+        ))}
+    </div>
+  );
 }
 
 function DryRunResult({ id }: { id: string }): ReactNode {
@@ -62,15 +82,15 @@ function DryRunResult({ id }: { id: string }): ReactNode {
         <Badge tone={toneOfStep(step.status)}>{OUTCOMES[step.status] ?? step.status}</Badge>
       </div>
       <p className="muted lines">{step.error?.detail ?? describeStep(step)}</p>
-      {step.kind === "tool" && step.status === "simulated" && !step.items && <SimulatedInput run={id} step={step.id} />}
+      {step.kind === "tool" && step.status === "simulated" && <SimulatedCall run={id} step={step} />}
     </li>
   );
   return (
     <Loaded from={useRun(id)}>
-      {({ status, startedBy, startedAt, steps }) => (
+      {({ status, version, startedBy, startedAt, steps }) => (
         <div className="card stack">
           <p>
-            <Status of={status} /> Started by {startedBy} <Time at={startedAt} />.{" "}
+            <Status of={status} /> Version {version}, started by {startedBy} <Time at={startedAt} />.{" "}
             <Link to={runPath(id)}>{steps.length > SHOWN_STEPS ? `See all ${steps.length} steps` : "See the run"}</Link>
           </p>
           <ul className="asks">

@@ -7,12 +7,12 @@ import { heldRequestOf } from "../../proto/api/held-request.ts";
 import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { escapeInvisible } from "../../proto/visible-text.ts";
 import { useModule } from "../data/queries.ts";
+import { useSession } from "../data/session.ts";
 import { CodeReview } from "../modules/code-review.tsx";
 import { EffectBadge } from "../ui/badge.tsx";
 import { Code } from "../ui/code.tsx";
 import { Facts, Section } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
-import { Time } from "../ui/time.tsx";
 import { runPath } from "../workflows/steps.ts";
 import { Arguments, AskGroup, ToolDescription } from "./asks.tsx";
 import { capitalize, isAmong } from "./describe.ts";
@@ -60,6 +60,7 @@ export function Call({ of: { asks, detail, subject } }: { of: Approval }): React
 /** A request or a caller's tool call that a `confirm` rule holds. The host has spelled out what would not show. */
 export function Held({ of: approval }: { of: Approval }): ReactNode {
   const held = heldRequestOf(approval);
+  const { can } = useSession();
   const [first, ...warnings] = approval.asks;
   const mono = (text: string | undefined): ReactNode => text && <span className="lines mono">{text}</span>;
   return (
@@ -69,7 +70,7 @@ export function Held({ of: approval }: { of: Approval }): ReactNode {
           {capitalize(text)}.
         </Notice>
       ))}
-      <div className="card stack">
+      <div className="card stack held">
         <h2>{capitalize(first?.text ?? "")}</h2>
         {held?.tool && <ToolDescription tool={held.tool} />}
         {held && (
@@ -80,12 +81,17 @@ export function Held({ of: approval }: { of: Approval }): ReactNode {
               Method: held.method,
               URL: mono(held.url),
               Headers: mono(held.headers?.map(([name, value]) => `${name}: ${value}`).join("\n")),
-              [held.tool ? "Arguments" : held.escaped ? "Body, as bytes" : "Body"]: mono(held.body),
               Rule: held.rule,
-              Used: approval.usedAt && <Time at={approval.usedAt} />,
             }}
           />
         )}
+        {held?.body && (
+          <div className="field">
+            <h3>{held.tool ? "Arguments" : held.escaped ? "Body, as bytes" : "Body"}</h3>
+            <Code text={held.body} />
+          </div>
+        )}
+        {!held && !can.approve && <p className="muted">Only those who may decide can read its headers and body.</p>}
       </div>
       {held?.run && <Link to={runPath(held.run, held.step)}>See the run that asks</Link>}
     </>

@@ -61,7 +61,7 @@ export default function BoardPage(): ReactNode {
         <PagedTable
           label="Requests"
           source={["approvals", status]}
-          read={({ after, limit }) => api.approvals.list({ status, after, limit })}
+          read={({ after, limit }) => api.approvals.list({ status, order: "oldest", after, limit })}
           everyMs={3 * SECOND}
           columns={tab === "waiting" ? WAITING : DECIDED}
           keyOf={({ id }) => id}

@@ -23,7 +23,8 @@ export function useRun(id: string): UseQueryResult<RunOutline> {
   return useLongPoll<RunOutline>(
     ["run", id],
     (known, signal) => api.runs.outline(id, { after: known?.revision, wait: known && LONG_POLL_WAIT, signal }),
-    ({ steps }) => steps.reduce((ms, { items }) => ms + (items?.begun ?? 1) * PAUSE_PER_STEP_MS, MIN_PAUSE_MS),
+    ({ steps }) =>
+      steps.reduce((ms, { items, rounds }) => ms + (items?.begun ?? rounds ?? 1) * PAUSE_PER_STEP_MS, MIN_PAUSE_MS),
   );
 }
 

@@ -42,7 +42,10 @@ export function grantsOf(module: ModuleInfo): GrantRow[] {
   return rows.filter((row) => row.asked.length + row.given.length > 0);
 }
 
-export function originOf({ builtIn, versions, package: packed }: ModuleInfo): string {
+const SOURCES = { mcp: "remote MCP server", openapi: "OpenAPI description" };
+
+export function originOf({ builtIn, source, versions, package: packed }: ModuleInfo): string {
+  if (source) return SOURCES[source.kind];
   return builtIn ? "built in" : versions ? "custom" : packed ? "pcx.yaml" : "MCP server";
 }
 

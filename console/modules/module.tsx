@@ -1,9 +1,10 @@
 import type { ReactNode } from "react";
 import { Link, useParams } from "react-router";
-import type { ModuleInfo, Tool } from "../../client/index.ts";
+import type { Approval, ModuleInfo, Tool } from "../../client/index.ts";
 import type { RightsSpec } from "../../proto/config/caller.ts";
 import { shortName } from "../../proto/module/declaration.ts";
 import { api } from "../data/api.ts";
+import { useRead } from "../data/hooks.ts";
 import { useModule } from "../data/queries.ts";
 import { useSession } from "../data/session.ts";
 import { LogTable } from "../logs/log-table.tsx";
@@ -18,6 +19,13 @@ import { Settings } from "./settings.tsx";
 import { Versions } from "./versions.tsx";
 
 const RUNS_ON = { host: "the host", gateway: "a gateway", node: "a node, in a sandbox" };
+
+const OPERATION: Column<Tool> = {
+  title: "Sends",
+  shape: "fit",
+  minor: true,
+  cell: ({ operation }) => <code>{operation}</code>,
+};
 
 const GRANTS: Column<GrantRow>[] = [
   { title: "Grant", shape: "fit", cell: ({ title }) => title },
@@ -70,13 +78,21 @@ export default function ModulePage(): ReactNode {
   );
 }
 
-function ModuleNotice({ of: { problem, status, versions } }: { of: ModuleInfo }): ReactNode {
-  const waiting = versions?.find((version) => version.status === "pending");
-  if (!waiting) return problem && <Notice tone={status === "ready" ? "warn" : "bad"}>{problem}</Notice>;
+function ModuleNotice({ of: { name, problem, status, source, versions } }: { of: ModuleInfo }): ReactNode {
+  const read = (): Promise<Approval[]> => api.approvals.list({ kind: "tool-list", subject: name });
+  const [toolList] = useRead(["tool list", name], read, { enabled: problem !== undefined }).data ?? [];
+  const version = versions?.find((each) => each.status === "pending");
+  const approval = version?.approval ?? toolList?.id;
+  if (!version && !problem) return null;
   return (
-    <Notice tone="warn">
-      Version {waiting.version} waits for approval.{" "}
-      <Link to={`/approvals/${waiting.approval}`}>Review the request</Link>
+    <Notice tone={version || status === "ready" ? "warn" : "bad"}>
+      <p>{version ? `Version ${version.version} waits for approval.` : problem}</p>
+      <p className="row">
+        {approval && <Link to={`/approvals/${approval}`}>Review the request</Link>}
+        {source && status === "unavailable" && (
+          <Link to={`/connections/${source.connection}`}>Test its connection, or log in</Link>
+        )}
+      </p>
     </Notice>
   );
 }
@@ -95,8 +111,17 @@ function EnableButton({ of: { name, status, versions } }: { of: ModuleInfo }): R
   );
 }
 
+function ConnectionOf({ connection }: { connection: string }): ReactNode {
+  return (
+    <>
+      <Link to={`/connections/${connection}`}>{connection}</Link>
+      <p className="muted">It reaches nothing else. Whoever has one of its tools needs no right to the connection.</p>
+    </>
+  );
+}
+
 function Overview({ of: module }: { of: ModuleInfo }): ReactNode {
-  const { name, version, runsOn, labels, uses, rights, tools, events } = module;
+  const { name, version, source, runsOn, labels, uses, rights, tools, events } = module;
   const columns: Column<Tool>[] = [
     {
       title: "Tool",
@@ -110,6 +135,7 @@ function Overview({ of: module }: { of: ModuleInfo }): ReactNode {
         </Link>
       ),
     },
+    ...(source?.kind === "openapi" ? [OPERATION] : []),
     { title: "Effect", shape: "fit", cell: ({ effect }) => <EffectBadge of={effect} /> },
     { title: "Description", shape: "fill", minor: true, cell: ({ description }) => description },
   ];
@@ -122,19 +148,21 @@ function Overview({ of: module }: { of: ModuleInfo }): ReactNode {
           "Runs on": RUNS_ON[runsOn],
           "Node labels": labels?.join(", "),
           "Uses modules": uses?.map(shortName).join(", "),
-          ...describeRights(rights as RightsSpec),
+          ...(source ? { Connection: <ConnectionOf {...source} /> } : describeRights(rights as RightsSpec)),
           Events: events.map((event) => `${name}.${event.name}`).join(", "),
         }}
       />
-      <Section title="Grants">
-        <Table
-          label="Grants"
-          columns={GRANTS}
-          rows={grantsOf(module)}
-          keyOf={({ title }) => title}
-          empty={<p className="muted">It was given none{module.asked && ", and asks for none"}.</p>}
-        />
-      </Section>
+      {!source && (
+        <Section title="Grants">
+          <Table
+            label="Grants"
+            columns={GRANTS}
+            rows={grantsOf(module)}
+            keyOf={({ title }) => title}
+            empty={<p className="muted">It was given none{module.asked && ", and asks for none"}.</p>}
+          />
+        </Section>
+      )}
       <Section title="Tools">
         <Table
           label="Tools"

@@ -11,6 +11,7 @@ import type { Column } from "../ui/table.tsx";
 import { grantsOf, originOf } from "./grants.ts";
 
 function kindsOf(module: ModuleInfo, side: "asked" | "given"): ReactNode {
+  if (module.source) return side === "given" ? `the connection ${module.source.connection}` : "a connection";
   const kinds = grantsOf(module).flatMap((row) => (row[side].length > 0 ? row.title.toLowerCase() : []));
   return kinds.join(", ") || <span className="muted">{module[side] ? "nothing" : "not known"}</span>;
 }

@@ -31,6 +31,11 @@ export default function ToolPage(): ReactNode {
       badges={tool && <EffectBadge of={tool.effect} />}
       description={tool?.description}
     >
+      {tool?.operation && (
+        <p>
+          It sends <code>{tool.operation}</code> on the connection {module.data?.source?.connection}.
+        </p>
+      )}
       <Loaded from={module}>
         {({ problem }) => {
           if (!tool) return <Empty title="The module offers no such tool now">{problem}</Empty>;

@@ -2,13 +2,14 @@ import type { ReactNode } from "react";
 import type { RunOutline } from "../../client/index.ts";
 import type { Json, JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
+import { useWorkflow } from "../data/queries.ts";
 import { useMay, useSession } from "../data/session.ts";
 import type { FormValues } from "../forms/fields.ts";
 import { parseJsonInput } from "../forms/json-schema.ts";
 import { ActionButton } from "../ui/dialog.tsx";
 import { TextArea } from "../ui/inputs.tsx";
 import { Notice } from "../ui/states.tsx";
-import { hasFailed } from "../workflows/steps.ts";
+import { hasFailed, parseKey } from "../workflows/steps.ts";
 
 const MAX_OUTPUT_FIELDS = 20;
 
@@ -38,10 +39,11 @@ export function RunActions({ run }: { run: RunOutline }): ReactNode {
   );
 }
 
-function Resume({ run: { id, steps, status } }: { run: RunOutline }): ReactNode {
+function Resume({ run: { id, workflow, version, steps, status } }: { run: RunOutline }): ReactNode {
   const failed = steps
     .filter(hasFailed)
     .flatMap((step) => step.items?.failed.map((index) => `${step.id}[${index}]`) ?? step.id);
+  const repeating = new Set(steps.filter(({ until }) => until !== undefined).map((step) => step.id));
   async function resume(typed: FormValues): Promise<void> {
     const outputs = Object.entries(typed).map(([step, text = ""]) => [step, parseJsonInput(text, false)]);
     await api.runs.resume(id, { outputs: Object.fromEntries(outputs) as JsonObject });
@@ -49,6 +51,7 @@ function Resume({ run: { id, steps, status } }: { run: RunOutline }): ReactNode 
   return (
     <ActionButton label="Resume" kind="primary" title="Resume this run?" confirm="Resume run" act={resume}>
       <p>The steps that failed are tried again. Those that succeeded are not.</p>
+      <KeptVersion {...{ workflow, version }} />
       {status === "outcome_unknown" && (
         <Notice tone="warn">
           A call's reply was lost, so it may have taken effect. Check before you send it again.
@@ -62,12 +65,23 @@ function Resume({ run: { id, steps, status } }: { run: RunOutline }): ReactNode 
               key={step}
               name={step}
               label={`Output of ${step}`}
-              hint="JSON. With it, the step is not sent again."
+              hint={`${repeating.has(parseKey(step)[0]) ? "A JSON list, since the step repeats" : "JSON"}. With it, the step is not sent again.`}
             />
           ))}
         </div>
       </details>
     </ActionButton>
+  );
+}
+
+function KeptVersion({ workflow, version }: Pick<RunOutline, "workflow" | "version">): ReactNode {
+  const active = useWorkflow(workflow).data?.active ?? version;
+  const kept = `The run keeps version ${version}, with which it began.`;
+  if (active === version) return <p>{kept}</p>;
+  return (
+    <Notice tone="warn">
+      {kept} Version {active} is in force now, and its changes do not apply here. To use them, start a new run.
+    </Notice>
   );
 }
 

@@ -2,7 +2,7 @@ import "./runs.css";
 import type { ReactNode } from "react";
 import { Link, useParams } from "react-router";
 import type { RunOutline } from "../../client/index.ts";
-import type { OutlineStep, Status as StepStatus } from "../../proto/workflow/api.ts";
+import type { OutlineStep } from "../../proto/workflow/api.ts";
 import { api } from "../data/api.ts";
 import { useRead } from "../data/hooks.ts";
 import { useRun } from "../data/queries.ts";
@@ -14,7 +14,16 @@ import { Loaded, Notice } from "../ui/states.tsx";
 import { Tabs, useTab } from "../ui/tabs.tsx";
 import { Time } from "../ui/time.tsx";
 import { Graph, useSelectedStep } from "../workflows/graph/graph.tsx";
-import { durationOf, hasFailed, runPath, toneOfStep } from "../workflows/steps.ts";
+import {
+  durationOf,
+  hasFailed,
+  parseKey,
+  runPath,
+  type ShownStatus,
+  statusOf,
+  toneOfStep,
+  versionPath,
+} from "../workflows/steps.ts";
 import { RunActions } from "./actions.tsx";
 import { StepPanel } from "./step-panel.tsx";
 import { Timeline } from "./timeline.tsx";
@@ -62,19 +71,24 @@ export default function RunPage(): ReactNode {
 }
 
 function Origin({ of: run }: { of: RunOutline }): ReactNode {
-  const { id, version, startedBy, startedAt, endedAt, parent } = run;
+  const { id, workflow, version, startedBy, startedAt, resumedAt, endedAt, parent } = run;
   return (
     <>
-      {version > 0 ? `Version ${version}` : "A draft"}, started by{" "}
+      {version > 0 ? <Link to={versionPath(workflow, version)}>Version {version}</Link> : "A draft"}, started by{" "}
       {parent ? <Link to={runPath(parent)}>{startedBy}</Link> : startedBy} <Time at={startedAt} />
-      {endedAt && `, took ${durationOf(run)}`} · <code>{id}</code>
+      {resumedAt && (
+        <>
+          , resumed <Time at={resumedAt} />
+        </>
+      )}
+      {endedAt && `, took ${durationOf(run)}${resumedAt ? " from its first start" : ""}`} · <code>{id}</code>
     </>
   );
 }
 
 function Counts({ of: { steps } }: { of: RunOutline }): ReactNode {
-  const counts = new Map<StepStatus, number>();
-  for (const { status } of steps) counts.set(status, (counts.get(status) ?? 0) + 1);
+  const counts = new Map<ShownStatus, number>();
+  for (const status of steps.map(statusOf)) counts.set(status, (counts.get(status) ?? 0) + 1);
   return (
     <div className="row">
       {[...counts].sort().map(([status, count]) => (
@@ -89,15 +103,17 @@ function Counts({ of: { steps } }: { of: RunOutline }): ReactNode {
 function Steps({ of: run }: { of: RunOutline }): ReactNode {
   const [chosen, choose] = useSelectedStep();
   const { steps } = run;
-  // An item of a forEach is named as fetch[3].
-  const [, name, index] = /^(.*?)(?:\[(\d+)\])?$/.exec(chosen ?? "") ?? [];
+  const [name, place] = parseKey(chosen ?? "");
   const named = steps.find(({ id }) => id === name);
-  const step = named ?? steps.find(hasFailed) ?? steps.find(({ status }) => status === "waiting") ?? steps[0];
-  const item = named && index ? Number(index) : undefined;
+  // A step that repeats or has items is "running" while one of those waits.
+  const waiting = steps.find(
+    ({ status }) => status === "waiting" || (status === "running" && run.status === "waiting"),
+  );
+  const step = named ?? steps.find(hasFailed) ?? waiting ?? steps[0];
   return (
     <div className="beside-graph">
       <Graph steps={steps} selected={step?.id as string} onSelect={choose} />
-      <StepPanel run={run} step={step as OutlineStep} item={item} choose={choose} />
+      <StepPanel run={run} step={step as OutlineStep} place={named ? place : {}} choose={choose} />
     </div>
   );
 }

@@ -1,33 +1,35 @@
-import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { keepPreviousData, type UseQueryResult, useQuery } from "@tanstack/react-query";
 import { Fragment, type ReactNode } from "react";
 import { Link } from "react-router";
 import type { RunOutline, RunStep } from "../../client/index.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import { SECOND } from "../../proto/units.ts";
+import { escapeInvisible } from "../../proto/visible-text.ts";
 import type { OutlineStep, StepLogLine } from "../../proto/workflow/api.ts";
 import { api } from "../data/api.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";
-import { Button, LinkButton } from "../ui/button.tsx";
+import { LinkButton } from "../ui/button.tsx";
 import { Json } from "../ui/code.tsx";
 import { formatCount } from "../ui/format.ts";
-import { TextField } from "../ui/inputs.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded, Notice } from "../ui/states.tsx";
 import { Time } from "../ui/time.tsx";
-import { describeStep, durationOf, runPath, toneOfStep } from "../workflows/steps.ts";
+import { describeStep, durationOf, keyOf, type Place, runPath, statusOf, toneOfStep } from "../workflows/steps.ts";
 import { SignalButton } from "./actions.tsx";
+import { Picker } from "./picker.tsx";
 
 const SHOWN_NEEDS = 12;
 
 interface PanelProps {
   readonly run: RunOutline;
   readonly step: OutlineStep;
-  /** The index of a forEach item. Default: the first that failed, or else the first. */
-  readonly item: number | undefined;
+  /** By default, the first item that failed or else the first, and the last round. */
+  readonly place: Place;
   choose(step: string): void;
 }
 
-export function StepStatus({ of: { status } }: { of: Pick<RunStep, "status"> }): ReactNode {
+export function StepStatus({ of: step }: { of: Pick<RunStep, "status" | "outcome"> }): ReactNode {
+  const status = statusOf(step);
   return <Badge tone={toneOfStep(status)}>{status.replace("_", " ")}</Badge>;
 }
 
@@ -42,10 +44,10 @@ function Failure({ of: { error, status } }: { of: Pick<RunStep, "error" | "statu
   );
 }
 
-export function StepPanel({ run, step, item, choose }: PanelProps): ReactNode {
-  const { id, items, needs, startedAt } = step;
-  const index = item ?? items?.failed[0] ?? 0;
-  const key = items?.begun ? `${id}[${index}]` : id;
+export function StepPanel({ run, step, place, choose }: PanelProps): ReactNode {
+  const { id, items, needs, until, startedAt } = step;
+  const item = items?.begun ? (place.item ?? items.failed[0] ?? 0) : undefined;
+  const key = keyOf(id, { item });
   const after = needs.slice(0, SHOWN_NEEDS).map((need, at) => (
     <Fragment key={need}>
       {at > 0 && ", "}
@@ -64,6 +66,7 @@ export function StepPanel({ run, step, item, choose }: PanelProps): ReactNode {
       <Facts
         of={{
           Does: describeStep(step),
+          "Repeats until": until && <code>{until}</code>,
           After: needs.length > 0 && [
             ...after,
             needs.length > SHOWN_NEEDS && ` and ${needs.length - SHOWN_NEEDS} more`,
@@ -73,63 +76,106 @@ export function StepPanel({ run, step, item, choose }: PanelProps): ReactNode {
           Items: items && `${formatCount(items.ended)} of ${formatCount(items.count)} have ended`,
         }}
       />
-      {items && items.begun > 0 && <Items key={id} {...{ items, index }} choose={(at) => choose(`${id}[${at}]`)} />}
-      <StepDetails key={key} {...{ run, step }} stepKey={key} />
+      {items && item !== undefined && (
+        <Picker
+          noun="Item"
+          count={items.begun}
+          index={item}
+          marked={{ "Next that failed": items.failed }}
+          choose={(at) => choose(keyOf(id, { item: at }))}
+        />
+      )}
+      {until === undefined ? (
+        <StepDetails key={key} {...{ run, step }} stepKey={key} />
+      ) : (
+        <Rounds key={key} {...{ run, step, choose }} place={{ ...place, item }} />
+      )}
     </section>
   );
 }
 
-function Items(props: {
-  items: NonNullable<OutlineStep["items"]>;
-  index: number;
-  choose(at: number): void;
-}): ReactNode {
-  const { items, index, choose } = props;
-  const nextFailed = items.failed.find((at) => at > index) ?? items.failed[0];
-  return (
-    <div className="row items">
-      <TextField
-        label={`Item, from 0 to ${items.begun - 1}`}
-        type="number"
-        value={index}
-        onChange={({ target }) => choose(Math.max(0, Math.min(Math.trunc(Number(target.value)), items.begun - 1)))}
-      />
-      {nextFailed !== undefined && <Button onClick={() => choose(nextFailed)}>Next that failed</Button>}
-    </div>
-  );
-}
-
-/** The input, output, attempts and log of a step, or of one of its items. */
-function StepDetails({ run, step, stepKey }: { run: RunOutline; step: OutlineStep; stepKey: string }): ReactNode {
-  const read = async (): Promise<RunStep> => (await api.runs.get(run.id, { step: stepKey })).steps[stepKey] as RunStep;
+/** With `brief`, it has no inputs or outputs, which for hundreds of rounds could be many megabytes. */
+function useStep(run: RunOutline, step: OutlineStep, key: string, brief?: true): UseQueryResult<RunStep> {
   const isOpen = step.status === "running" || step.status === "waiting";
-  const query = useQuery({
-    queryKey: ["step", run.id, stepKey, step.status, step.endedAt],
-    queryFn: read,
+  return useQuery({
+    queryKey: ["step", run.id, key, brief, step.status, step.endedAt],
+    queryFn: async () => (await api.runs.get(run.id, { step: key, brief })).steps[key] as RunStep,
     refetchInterval: isOpen && 2 * SECOND,
     placeholderData: keepPreviousData,
   });
+}
+
+/** A step or item that repeats, with one of its rounds in full. */
+function Rounds({ run, step, place: { item, round }, choose }: PanelProps): ReactNode {
+  const key = keyOf(step.id, { item });
   return (
-    <Loaded from={query}>
-      {(detail) => (
-        <>
-          {stepKey !== step.id && (
-            <>
-              <div className="row">
-                <h3>{stepKey}</h3>
-                <StepStatus of={detail} />
-              </div>
-              <Failure of={detail} />
-            </>
-          )}
-          <Waiting {...{ run, step, detail }} />
-          {detail.status === "simulated" && <Notice tone="busy">This call was checked, and not sent.</Notice>}
-          <Subsection title="Input">{detail.input !== undefined && <Json value={detail.input} />}</Subsection>
-          <Subsection title="Output">{detail.output !== undefined && <Json value={detail.output} />}</Subsection>
-          <Subsection title="Attempts">{detail.attempts.length > 1 && <Attempts of={detail} />}</Subsection>
-          <Subsection title="Log">{detail.log.length > 0 && <Log lines={detail.log} />}</Subsection>
-        </>
-      )}
+    <Loaded from={useStep(run, step, key, true)}>
+      {(detail) => {
+        const { rounds = [], log } = detail;
+        const index = Math.min(round ?? Infinity, rounds.length - 1);
+        const roundKey = keyOf(step.id, { item, round: index });
+        const retried = rounds.flatMap(({ attempts }, at) => (attempts.length > 1 ? at : []));
+        return (
+          <>
+            {item !== undefined && <PartHeading name={key} of={detail} />}
+            <Waiting {...{ run, step, detail }} />
+            {log.length > 0 && <Log lines={log} />}
+            {rounds.length > 0 && (
+              <>
+                <Picker
+                  noun="Round"
+                  count={rounds.length}
+                  index={index}
+                  marked={{ "Next that was tried again": retried }}
+                  choose={(at) => choose(keyOf(step.id, { item, round: at }))}
+                />
+                <StepDetails key={roundKey} {...{ run, step }} stepKey={roundKey} />
+              </>
+            )}
+          </>
+        );
+      }}
+    </Loaded>
+  );
+}
+
+/** Of an item or a round. */
+function PartHeading({ name, of: detail }: { name: string; of: RunStep }): ReactNode {
+  return (
+    <>
+      <div className="row">
+        <h3>{name}</h3>
+        <StepStatus of={detail} />
+        <span className="muted">{durationOf(detail)}</span>
+      </div>
+      {detail.question && <p className="lines">{escapeInvisible(detail.question)}</p>}
+      <Failure of={detail} />
+    </>
+  );
+}
+
+const SIMULATED = "Nothing was sent, so there is no reply. An expression that needs one stands as it was written.";
+
+/** The input, output, attempts and log of a step, or of one of its items or rounds. */
+function StepDetails({ run, step, stepKey }: { run: RunOutline; step: OutlineStep; stepKey: string }): ReactNode {
+  return (
+    <Loaded from={useStep(run, step, stepKey)}>
+      {(detail) => {
+        const { status, input, output, attempts, log } = detail;
+        // Such an output is only the empty shape of a reply.
+        const isPlaceholder = status === "simulated" && step.kind !== "value" && !detail.run;
+        return (
+          <>
+            {stepKey !== step.id && <PartHeading name={stepKey} of={detail} />}
+            <Waiting {...{ run, step, detail }} />
+            {isPlaceholder && <Notice tone="busy">{SIMULATED}</Notice>}
+            <Subsection title="Input">{input !== undefined && <Json value={input} />}</Subsection>
+            <Subsection title="Output">{output !== undefined && !isPlaceholder && <Json value={output} />}</Subsection>
+            <Subsection title="Attempts">{attempts.length > 1 && <Attempts of={detail} />}</Subsection>
+            <Subsection title="Log">{log.length > 0 && <Log lines={log} />}</Subsection>
+          </>
+        );
+      }}
     </Loaded>
   );
 }

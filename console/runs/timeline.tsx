@@ -8,7 +8,7 @@ import { formatMs } from "../ui/format.ts";
 import { Pager, SelectFilter, TextFilter } from "../ui/paging.tsx";
 import { Empty } from "../ui/states.tsx";
 import { type Column, Table } from "../ui/table.tsx";
-import { durationOf, runPath, toneOfStep } from "../workflows/steps.ts";
+import { durationOf, runPath, statusOf, toneOfStep } from "../workflows/steps.ts";
 import { StepStatus } from "./step-panel.tsx";
 
 const PAGE_ROWS = 100;
@@ -46,10 +46,10 @@ export function Timeline({ run }: { run: RunOutline }): ReactNode {
       title: `From the start to ${formatMs(spanMs)}`,
       shape: "fill",
       minor: true,
-      cell: ({ status, startedAt, endedAt }) =>
+      cell: ({ startedAt, endedAt, ...step }) =>
         startedAt && (
           <div
-            className={`bar ${toneOfStep(status)}`}
+            className={`bar ${toneOfStep(statusOf(step))}`}
             style={{
               marginLeft: `min(${share(timeOf(startedAt) - start)}, 100% - 3px)`,
               width: share(timeOf(endedAt) - timeOf(startedAt)),
@@ -60,10 +60,10 @@ export function Timeline({ run }: { run: RunOutline }): ReactNode {
     { title: "Took", shape: "number", cell: durationOf },
   ];
   const steps = run.steps
-    .filter((step) => step.id.toLowerCase().includes(search.toLowerCase()) && step.status === (status ?? step.status))
+    .filter((step) => step.id.toLowerCase().includes(search.toLowerCase()) && (!status || statusOf(step) === status))
     .sort((a, b) => timeOf(a.startedAt) - timeOf(b.startedAt));
   const from = Number(cursor) || 0;
-  const statuses = run.steps.map((step) => [step.status, step.status.replace("_", " ")]);
+  const statuses = run.steps.map(statusOf).map((each) => [each, each.replace("_", " ")]);
   return (
     <>
       <div className="filters">

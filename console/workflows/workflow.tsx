@@ -17,14 +17,16 @@ import { Tabs, useTab } from "../ui/tabs.tsx";
 import { Time } from "../ui/time.tsx";
 import { Graph, useSelectedStep } from "./graph/graph.tsx";
 import { StartButton } from "./start.tsx";
-import { describeStep, runPath, type StepView } from "./steps.ts";
+import { describeStep, runPath, type StepView, versionPath } from "./steps.ts";
 
 const TABS = { graph: "Graph", runs: "Runs", asks: "What it may do", source: "Source", versions: "Versions" };
 
 export default function WorkflowPage(): ReactNode {
   const name = useParams().name as string;
-  const workflow = useWorkflow(name);
-  const { data } = workflow;
+  const [{ version }] = useFilters();
+  const { data } = useWorkflow(name);
+  const number = Number(version) || (data && defaultVersionOf(data));
+  const shown = useWorkflow(name, number === data?.latest ? undefined : number);
   const tab = useTab(TABS);
   const navigate = useNavigate();
   const show = ({ id }: RunSummary): void => void navigate(runPath(id));
@@ -51,15 +53,15 @@ export default function WorkflowPage(): ReactNode {
       actions={actions}
     >
       <ErrorNotice error={pause.error} />
-      <Loaded from={workflow}>
+      <Loaded from={shown}>
         {(detail) => (
           <>
-            <InactiveVersionNotice of={detail} />
-            <Tabs label="About the workflow" tabs={TABS} />
+            <VersionNotice of={detail} />
+            <Tabs label="About the workflow" tabs={TABS} keep={{ version }} />
             {tab === "graph" && <Steps key={`${name} ${detail.version}`} of={detail} />}
             {tab === "runs" && <RunTable workflow={name} />}
             {tab === "asks" && <Asks lines={detail.asks} />}
-            {tab === "source" && <Source name={name} />}
+            {tab === "source" && <Source of={detail} />}
             {tab === "versions" && <Versions of={detail} />}
           </>
         )}
@@ -68,19 +70,33 @@ export default function WorkflowPage(): ReactNode {
   );
 }
 
-function InactiveVersionNotice({ of: { active, latest, approval } }: { of: WorkflowDetail }): ReactNode {
-  if (active === latest) return null;
+/** The one that waits for approval, or else the one that runs. */
+function defaultVersionOf({ active, latest, approval }: WorkflowDetail): number {
+  return approval ? latest : (active ?? latest);
+}
+
+function VersionNotice({ of: { name, version, active, latest, approval } }: { of: WorkflowDetail }): ReactNode {
+  if (version === active && version === latest) return null;
+  const named = (number: number): ReactNode =>
+    number === version ? `Version ${number}` : <Link to={versionPath(name, number)}>Version {number}</Link>;
   return (
-    <Notice tone="warn">
-      Version {latest}, which is shown here, {approval ? "waits for approval" : "is not approved"}.{" "}
-      {active && `New runs get version ${active}. `}
-      {approval ? <Link to={`/approvals/${approval}`}>Review the request</Link> : "Add it again to ask anew."}
+    <Notice tone={version === active ? "neutral" : "warn"}>
+      This page shows version {version}.{" "}
+      {active ? <>{named(active)} is in force, and new runs get it.</> : "No version is in force."}{" "}
+      {latest !== active && (
+        <>
+          {named(latest)} {approval ? "waits for approval." : "is not approved. Add it again to ask anew."}{" "}
+          {approval && <Link to={`/approvals/${approval}`}>Review the request</Link>}
+        </>
+      )}
     </Notice>
   );
 }
 
 function Steps({ of: workflow }: { of: WorkflowDetail }): ReactNode {
-  const { steps, version, owner, triggers, nextRunAt, approved } = workflow;
+  const { steps, version, active, latest, owner, triggers, nextRunAt, approved } = workflow;
+  // The triggers are those of the version in force, or with none, of the latest.
+  const isCurrent = version === (active ?? latest);
   const [chosen, choose] = useSelectedStep();
   const step = steps.find(({ id }) => id === chosen) ?? (steps[0] as StepView);
   return (
@@ -89,16 +105,16 @@ function Steps({ of: workflow }: { of: WorkflowDetail }): ReactNode {
       <div className="stack">
         <section className="card stack" aria-label="Step">
           <h2>{step.id}</h2>
-          <Facts of={{ Does: describeStep(step), After: step.needs.join(", ") }} />
+          <Facts of={{ Does: describeStep(step), "Repeats until": step.until, After: step.needs.join(", ") }} />
         </section>
         <div className="card">
           <Facts
             of={{
               Version: version,
-              Starts: triggers.join(", ") || "when asked",
-              "Next run": nextRunAt && <Time at={nextRunAt} />,
+              Starts: isCurrent && (triggers.join(", ") || "when asked"),
+              "Next run": isCurrent && nextRunAt && <Time at={nextRunAt} />,
               From: owner === "file" ? "pcx.yaml" : "the API",
-              Approval: approved && <Link to={`/approvals/${approved}`}>{approved}</Link>,
+              Approval: isCurrent && approved && <Link to={`/approvals/${approved}`}>{approved}</Link>,
             }}
           />
         </div>
@@ -107,30 +123,28 @@ function Steps({ of: workflow }: { of: WorkflowDetail }): ReactNode {
   );
 }
 
-function Source({ name }: { name: string }): ReactNode {
-  const [{ version }] = useFilters();
+function Source({ of: { version, source } }: { of: WorkflowDetail }): ReactNode {
   return (
-    <Loaded from={useWorkflow(name, Number(version) || undefined)}>
-      {(detail) => (
-        <>
-          <h2>Version {detail.version}</h2>
-          <Code text={detail.source} copy />
-        </>
-      )}
-    </Loaded>
+    <>
+      <h2>Version {version}</h2>
+      <Code text={source} copy />
+    </>
   );
 }
 
-function Versions({ of: { versions, active } }: { of: WorkflowDetail }): ReactNode {
+function Versions({ of: { name, versions, active, latest, approval } }: { of: WorkflowDetail }): ReactNode {
   const columns: Column<WorkflowDetail["versions"][number]>[] = [
     {
       title: "Version",
       cell: ({ number }) => (
         <>
-          <Link className="row-link" to={`?tab=source&version=${number}`}>
+          <Link className="row-link" to={versionPath(name, number)}>
             Version {number}
           </Link>{" "}
           {number === active && <Badge tone="good">in force</Badge>}
+          {number === latest && number !== active && (
+            <Badge tone={approval ? "warn" : "bad"}>{approval ? "waits for approval" : "not approved"}</Badge>
+          )}
         </>
       ),
     },

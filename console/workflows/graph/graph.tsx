@@ -13,7 +13,7 @@ import {
   useState,
 } from "react";
 import { Button } from "../../ui/button.tsx";
-import { type StepView, toneOfStep } from "../steps.ts";
+import { type StepView, statusOf, toneOfStep } from "../steps.ts";
 import { type Layout, layOut, neighbourOf, type Point, STEP_HEIGHT, STEP_WIDTH, svgPath } from "./layout.ts";
 import { nodeTypes, type StepNode } from "./step-node.tsx";
 
@@ -159,7 +159,7 @@ export function Graph({ steps, selected, onSelect }: GraphProps): ReactNode {
             pannable
             className="minor"
             ariaLabel="Map of all steps"
-            nodeClassName={({ data }) => toneOfStep(data.step.status)}
+            nodeClassName={({ data }) => toneOfStep(statusOf(data.step))}
           />
         )}
       </ReactFlow>

@@ -1,11 +1,18 @@
 import type { Node, NodeProps } from "@xyflow/react";
 import { memo, type ReactNode } from "react";
-import type { Status } from "../../../proto/workflow/api.ts";
 import { formatCount } from "../../ui/format.ts";
-import { describeStep, durationOf, type StepView, toneOfStep } from "../steps.ts";
+import {
+  describeStep,
+  durationOf,
+  formatRounds,
+  type ShownStatus,
+  type StepView,
+  statusOf,
+  toneOfStep,
+} from "../steps.ts";
 
 /** A symbol for each status, so that it is never told by colour alone. */
-const MARKS: Readonly<Record<Status, string>> = {
+const MARKS: Readonly<Record<ShownStatus, string>> = {
   pending: "",
   running: "",
   waiting: "…",
@@ -15,12 +22,22 @@ const MARKS: Readonly<Record<Status, string>> = {
   simulated: "≈",
   cancelled: "–",
   outcome_unknown: "?",
+  approved: "✓",
+  rejected: "✕",
+  expired: "–",
 };
 
 export type StepNode = Node<{ step: StepView; isSelected: boolean }, "step">;
 
+function progressOf(step: StepView): string {
+  const { items, rounds } = step;
+  if (items) return `${formatCount(items.ended)}/${formatCount(items.count)}`;
+  return rounds ? formatRounds(rounds) : durationOf(step);
+}
+
 const StepBox = memo(function StepBox({ step, isSelected }: StepNode["data"]): ReactNode {
-  const { id, status, items } = step;
+  const { id } = step;
+  const status = statusOf(step);
   return (
     <button
       type="button"
@@ -33,7 +50,7 @@ const StepBox = memo(function StepBox({ step, isSelected }: StepNode["data"]): R
       {status && <span className="mark" data-mark={MARKS[status]} />}
       <strong>{id}</strong>
       <span className="unseen">{status?.replace("_", " ")}</span>
-      <small>{items ? `${formatCount(items.ended)}/${formatCount(items.count)}` : durationOf(step)}</small>
+      <small>{progressOf(step)}</small>
       <small className="does">{describeStep(step)}</small>
     </button>
   );
