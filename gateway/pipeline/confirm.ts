@@ -32,7 +32,7 @@ export const spendYes: Stage = (context, { confirmer, metrics }) =>
 
 async function hold(context: RequestContext, confirm: Confirm, deps: StageDeps): Promise<Outcome> {
   const { bodies, confirmer } = deps;
-  const { request, record, options } = context;
+  const { request, record, options, permit } = context;
   record.rule = `confirm: ${confirm.rule}`;
   const signal = new Aborter();
   context.onFinish(() => signal.abort());
@@ -56,6 +56,8 @@ async function hold(context: RequestContext, confirm: Confirm, deps: StageDeps):
     (context.deadline ?? Infinity) - performance.now(),
   );
   const asking = askingOf(context, confirm, body, toolCall?.isStep === true);
+  // Its secrets may be rotated while it waits, so it takes them anew afterwards.
+  context.permit = permit;
   context.yes = await confirmer.hold(asking, { timeLeftMs, signal });
   record.approval = context.yes.id;
   return undefined;

@@ -167,7 +167,7 @@ test("a rotation needs no apply and fails no request, and the last value outlast
   await expect.poll(() => warningsOf(restarted)).not.toContain("connection polled");
 });
 
-test("a rotation fails no request in HTTP/2 and no signed webhook, and a refused gRPC stream passes when it is opened again", async () => {
+test("a rotation fails no request that is in HTTP/2, signed or held, and a gRPC stream passes when opened again", async () => {
   const secrets = { api: { token: "api-key-number-1" }, hook: { secret: randomBytes(32).toString("base64") } };
   const vault = await startVault(secrets);
   const api = await startHttp2Upstream(async (stream, { authorization, "content-type": type }) => {
@@ -190,7 +190,7 @@ test("a rotation fails no request in HTTP/2 and no signed webhook, and a refused
   const pcx = await startPcx({
     connections: {
       vault: { ...vault.connection, confirm: ["GET /**"], limits: { concurrency: 1 }, breaker: {} },
-      api: { ...api.connection, http2: true, auth: bearer(inVault("api")) },
+      api: { ...api.connection, http2: true, auth: bearer(inVault("api")), confirm: ["DELETE /**"] },
       hook: { ...hook.connection, auth: { type: "standard-webhooks", secret: inVault("hook", "secret") } },
     },
   });
@@ -209,6 +209,14 @@ test("a rotation fails no request in HTTP/2 and no signed webhook, and a refused
   const client = grpcClient(pcx.gateway, `${TOKEN}@api`);
   expect(await client.open("chat").ended).toMatchObject({ status: "UNAUTHENTICATED" });
   expect(await client.open("chat").ended).toMatchObject({ status: "OK" });
+
+  // One that a person confirms is sent only once, so it must take the value that came while it waited.
+  const held = pcx.ask("/c/api/", { method: "DELETE" });
+  const { id } = await until(async () => (await pcx.owner.approvals.list())[0]);
+  secrets.api.token = "api-key-number-4";
+  expect(await pcx.ask("/c/api/")).toMatchObject({ status: 200 });
+  await pcx.owner.approvals.approve(id);
+  expect(await held).toMatchObject({ status: 200 });
 });
 
 test("only pcx.yaml names a secret or grants its manager, and what is fetched is checked", async () => {
