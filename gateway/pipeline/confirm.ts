@@ -45,8 +45,7 @@ async function hold(context: RequestContext, confirm: Confirm, deps: StageDeps):
   // The approver sees a form as it will be sent, so a field cannot be shown and then taken out.
   const refusal = (await removeTokenFromForm(context, deps)) ?? refuseMethodInForm(context, deps);
   if (refusal) return refusal;
-  // The models API writes each provider's body later, from the one that it was sent.
-  const body = options.readableBody?.() ?? ((options.parent ?? context).body as Buffer | null) ?? Buffer.of();
+  const body = options.readableBody?.() ?? (context.body as Buffer | null) ?? Buffer.of();
   const tooLarge = new BodyBuffer(context, bodies, BODY_LIMIT, "request").add(body);
   if (tooLarge) return tooLarge;
 

@@ -39,7 +39,7 @@ export interface RequestOptions {
   readonly narrow?: ((permit: Permit, context: RequestContext) => Decision) | undefined;
   /** Sends the admitted request in place of HTTP, and ends it. */
   readonly transport?: ((context: RequestContext) => Promise<void>) | undefined;
-  /** What a person confirms, where that is not the body: a `transport`'s mail, or an MCP call without its ids. */
+  /** What a person confirms, where that is not the body: a mail, an MCP call without its ids, or a model call yet to be written. */
   readonly readableBody?: (() => Buffer) | undefined;
   /** The tool call that makes it. `isStep` says that a workflow will make the call again once a person has answered. */
   readonly toolCall?: { readonly deadline: number; readonly isStep: boolean } | undefined;

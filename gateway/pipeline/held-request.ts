@@ -70,7 +70,7 @@ export function askingOf(context: RequestContext, confirm: Confirm, body: Buffer
         header,
         SECRET_HEADER.test(comparableName(header)) ? HIDDEN : mask(value),
       ]),
-      body: masked(decoded(body, options.parent ?? context), maskers),
+      body: masked(decoded(body, context), maskers),
     },
   };
 }

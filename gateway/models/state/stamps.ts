@@ -79,7 +79,7 @@ export class IdSealer {
     const [connection, model = "", id = ""] = (hasKey && this.#opened(owner, sealed)) || [];
     if (connection !== undefined) return { connection, model, id };
     const why = `${text.slice(0, 40)}… was not given to caller ${owner.caller}, or the key that sealed it has been retired`;
-    throw new FaultError(denied("state", `${why}; send the conversation in full`));
+    throw new FaultError(denied("state", `${why}; send the conversation's content in full, with no ids`));
   }
 
   get #keyId(): string | undefined {

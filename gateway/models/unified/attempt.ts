@@ -4,7 +4,7 @@ import type { InboundRequest } from "../../http/request.ts";
 import type { RequestContext } from "../../pipeline/context.ts";
 import { inbound, type WholeRequest } from "../../pipeline/fetch.ts";
 import type { Connection } from "../../policy/connection.ts";
-import { type Decision, overrule } from "../../policy/decision.ts";
+import { type Decision, overrule, type Permit } from "../../policy/decision.ts";
 import type { ModelCall, TranslatedRequest } from "../provider-calls.ts";
 import type { FallbackPosition, Meter } from "../spending/meter.ts";
 import { AWS_STREAM_TYPE } from "../wire/aws-events.ts";
@@ -38,6 +38,7 @@ export class Attempt implements Downstream, FallbackPosition {
     this.#context = deps.pipeline.begin(this.#withBody(request, outgoing), this, {
       ...options,
       narrow: (permit, context) => this.#narrow(options.narrow?.(permit, context) ?? permit),
+      readableBody: () => outgoing.written(this.#call as Call, this.#context.permit.connection as Connection).body.json,
     });
   }
 
@@ -57,8 +58,6 @@ export class Attempt implements Downstream, FallbackPosition {
   isPassedOn(): boolean {
     const { parent, targets } = this.#route;
     if (!this.#call || parent.finished || this.#misses.length + 1 === targets.length) return false;
-    // A request that waits for a person, or that one refused, must not go to the next provider instead.
-    if (this.#context.record.approval && this.#context.record.verdict === "denied") return false;
     if (REQUEST_AT_FAULT.has(this.#meter?.status) && this.#meter?.reading.problem?.kind !== "no_credit") return false;
     return this.#deps.policy.whyRevoked(parent.principal) === undefined;
   }
@@ -96,9 +95,11 @@ export class Attempt implements Downstream, FallbackPosition {
 
   /** The next target waits until this request has ended, and has given back its places in the limits. */
   refuse(fault: Fault | undefined): void {
-    const goesOn = this.isPassedOn();
+    const lacksYes = this.#lacksYes(fault);
+    const goesOn = !lacksYes && this.isPassedOn();
     const wasSent = this.#context.record.requestBytes > 0;
-    const miss = { target: this.#name, fault, problem: this.#meter?.reading.problem, head: this.#rejection, wasSent };
+    const problem = this.#meter?.reading.problem;
+    const miss = { target: this.#name, fault, problem, head: this.#rejection, wasSent, lacksYes };
     this.#noteMiss(miss, goesOn);
     const misses = [...this.#misses, miss];
     queueMicrotask(() => {
@@ -114,6 +115,13 @@ export class Attempt implements Downstream, FallbackPosition {
 
   get #name(): string {
     return `${this.#target.connection}/${this.#target.model}`;
+  }
+
+  /** Whatever kept a person from saying yes, such as a body too large to read, the next target would be a way round. */
+  #lacksYes(fault: Fault | undefined): boolean {
+    const { permit, yes, options } = this.#context;
+    if (fault?.approval !== undefined || fault?.rule === "confirm") return true;
+    return (permit as Permit | undefined)?.confirm !== undefined && !yes && !options.isDryRun;
   }
 
   #narrow(decision: Decision): Decision {

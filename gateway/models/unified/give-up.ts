@@ -28,6 +28,8 @@ export interface Miss {
   readonly head: ReplyHead | undefined;
   /** The request left the gateway. */
   readonly wasSent: boolean;
+  /** A `confirm` rule stopped it. */
+  readonly lacksYes: boolean;
 }
 
 export function passedBack(head: ReplyHead | undefined): RawHeaders {
@@ -46,10 +48,10 @@ function statusFor({ problem, head }: Miss): number {
   return head && head.status >= 400 && head.status !== 401 ? head.status : 502;
 }
 
-/** Answers with the last failure at a provider, or else with the last of all. */
+/** Answers with the want of a yes, which the caller can act on. Else with the last failure at a provider, or of all. */
 export function giveUp(parent: RequestContext, misses: readonly Miss[]): void {
   const sent = misses.filter(({ wasSent }) => wasSent);
-  const miss = (sent.at(-1) ?? misses.at(-1)) as Miss;
+  const miss = (misses.find(({ lacksYes }) => lacksYes) ?? sent.at(-1) ?? misses.at(-1)) as Miss;
   const { problem, fault } = miss;
   const message = misses.map(describe).join("; ");
   // An SDK would go down the whole list twice more.

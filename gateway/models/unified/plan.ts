@@ -90,8 +90,8 @@ function byState(
 }
 
 /**
- * An id that pcx did not seal may be anyone's, so it passes only for a caller that could fetch the object anyway. The
- * rules that allow that also say which connection has it.
+ * An id that pcx did not seal may be anyone's, so it passes only for a caller that could fetch the object anyway, with
+ * nobody asked. The rules that allow that also say which connection has it.
  */
 function whereReadable(
   targets: readonly ModelTarget[],
@@ -100,13 +100,19 @@ function whereReadable(
   { documents }: UnifiedDeps,
 ): ModelTarget[] {
   const paths = objects.map((object) => object.replace(/^(\w+)\/(.*)$/s, (_, kind, id) => `/${kind}/${escaped(id)}`));
+  const mayFetch = (name: string, path: string): boolean => {
+    const decision = rules.toConnection(name, ["GET"], path);
+    return decision.allow && !decision.confirm;
+  };
   const readable = [...new Set(targets.map(({ connection }) => connection))].filter((name) => {
     const connection = documents.get("connection", workspace, name);
-    return connection && paths.every((path) => rules.toConnection(name, ["GET"], rootOf(connection) + path).allow);
+    return connection && paths.every((path) => mayFetch(name, rootOf(connection) + path));
   });
   const why = `the request names ${quoted(objects[0] as string)}, which no reply of the one API gave to this caller`;
   if (readable.length === 0)
-    throw new FaultError(denied("state", `${why}; to let it pass, allow the caller to GET it on its connection`));
+    throw new FaultError(
+      denied("state", `${why}; to let it pass, allow the caller to GET it on its connection, with no confirm rule`),
+    );
   if (readable.length > 1)
     throw new PcxError("invalid", `${why}, and may be at ${readable.join(" or ")}; give the model as CONNECTION/MODEL`);
   return targets.filter(({ connection }) => connection === readable[0]);
