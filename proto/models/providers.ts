@@ -131,8 +131,9 @@ export function describeAsWritten(schema: z.core.JSONSchema.BaseSchema): void {
     properties: Object.fromEntries(keys.map((key) => [key, { anyOf: [{ type: "string" }, { type: "object" }] }])),
     additionalProperties: false,
   });
-  const awsKeys = alone("accessKeyId", "secretAccessKey", "sessionToken", "roleArn", "tokenFile", "sessionName");
-  const auth = { anyOf: [properties.auth as object, alone("token"), awsKeys, alone("key")] };
+  const role = ["roleArn", "tokenFile", "sessionName", "stsUrl"];
+  const awsKeys = alone("accessKeyId", "secretAccessKey", "sessionToken", "region", "service", ...role);
+  const auth = { anyOf: [properties.auth as object, alone("token"), awsKeys, alone("key", "scope", "subject")] };
   schema.required = required.filter((key) => key !== "url");
   schema.properties = { ...properties, auth: auth as never };
   schema.anyOf = [{ required: ["url"] }, { required: ["provider"] }];
