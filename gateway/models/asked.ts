@@ -1,6 +1,6 @@
 import { matchesName } from "../../access/wildcards.ts";
 import type { Endpoint } from "../policy/provider-endpoints.ts";
-import { outlineOf } from "./outline.ts";
+import { type Outline, outlineOf } from "./outline.ts";
 import { amountOf, type Fields, fieldsOf, objectsIn } from "./wire/json.ts";
 import { type Modes, modesIn } from "./wire/usage.ts";
 
@@ -35,8 +35,18 @@ function isReference({ type, id, role, file_id, file_url, file, source }: Fields
   return Boolean(isItem || isLink || file_url || fieldsOf(file).file_id || (file_id && type !== "input_image"));
 }
 
-export function askedIn(request: Fields, { api, deployment, isAwsStream }: Partial<Endpoint> = {}): Asked {
-  const { nodes, tools } = outlineOf(request);
+export type Streaming = Pick<Asked, "streamed" | "wantsUsage">;
+
+export function streamingIn({ stream, stream_options }: Fields): Streaming {
+  return { streamed: stream === true, wantsUsage: fieldsOf(stream_options).include_usage === true };
+}
+
+export function askedIn(
+  request: Fields,
+  { api, deployment, isAwsStream }: Partial<Endpoint> = {},
+  { nodes, tools }: Outline = outlineOf(request),
+): Asked {
+  const { streamed, wantsUsage } = streamingIn(request);
   // OpenRouter takes `models`, and Anthropic `fallbacks`.
   const others = [request.models, request.fallbacks === "default" ? [] : request.fallbacks].flat();
   // Providers differ in which of these they obey.
@@ -55,8 +65,8 @@ export function askedIn(request: Fields, { api, deployment, isAwsStream }: Parti
         return [model, own, panel].flat();
       }),
     ),
-    streamed: isAwsStream || request.stream === true,
-    wantsUsage: fieldsOf(request.stream_options).include_usage === true,
+    streamed: isAwsStream || streamed,
+    wantsUsage,
     background: Boolean(request.background) && api === "responses",
     choices: Math.max(1, amountOf(request.n) ?? 1, amountOf(request.best_of) ?? 1),
     maxOutput: api === "embeddings" ? 0 : limit,

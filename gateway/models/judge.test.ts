@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { endpointOf } from "../policy/provider-endpoints.ts";
 import { askedIn } from "./asked.ts";
 import { judgeRequest } from "./judge.ts";
+import { outlineOf } from "./outline.ts";
 import { readRequestBody } from "./request-body.ts";
 
 const LIST = { sendersModels: ["small*"], hasBudget: false };
@@ -12,7 +13,7 @@ function refusalOf(rule, path: string, request: object | string, features?: stri
   const body = readRequestBody(Buffer.from(text));
   const endpoint = endpointOf(["POST"], path);
   const terms = { request: `POST ${path}`, sender: "caller ci", connection: "ai", provider: { features }, ...rule };
-  return judgeRequest(terms, endpoint, body, askedIn(body.fields, endpoint))?.detail;
+  return judgeRequest(terms, endpoint, body, outlineOf(body.fields ?? {}), askedIn(body.fields, endpoint))?.detail;
 }
 
 const CHAT = "/chat/completions";

@@ -7,7 +7,7 @@ import type { ProviderTerms } from "../policy/connection.ts";
 import type { Endpoint } from "../policy/provider-endpoints.ts";
 import { type Asked, isOffered } from "./asked.ts";
 import { featuresIn } from "./features.ts";
-import { type Outline, outlineOf } from "./outline.ts";
+import type { Outline } from "./outline.ts";
 import type { ModelRequestBody } from "./request-body.ts";
 import { type Fields, fieldsOf, repeatedNameIn } from "./wire/json.ts";
 
@@ -67,10 +67,15 @@ function oddlySpelledIn(fields: Fields): string | undefined {
 }
 
 /** Why the provider might read this request otherwise than pcx does. */
-function doubtAbout(request: Fields, json: Buffer, { nodes, tools }: Outline, endpoint: Endpoint): string | undefined {
+function doubtAbout(
+  request: Fields,
+  body: ModelRequestBody,
+  { nodes, tools }: Outline,
+  endpoint: Endpoint,
+): string | undefined {
   if (typeof (request.model ?? endpoint.deployment) !== "string") return "it names no model";
   if (typeof (request.stream ?? false) !== "boolean") return "its stream is neither true nor false";
-  const repeated = repeatedNameIn(json);
+  const repeated = body.hasDistinctKeys ? undefined : repeatedNameIn(body.json);
   if (repeated !== undefined) return `it has the key ${quoted(repeated)} twice in one object`;
   const settings = [request.stream_options, ...tools.map(({ environment }) => environment)].map(fieldsOf);
   for (const fields of [...nodes, ...tools, ...settings]) {
@@ -85,15 +90,15 @@ export function judgeRequest(
   terms: ModelConstraints,
   endpoint: Endpoint,
   body: ModelRequestBody,
+  outline: Outline,
   asked: Asked,
 ): Fault | undefined {
   const rule = ruleOver(terms);
   if (!rule) return undefined;
   const { connection, provider, sender, sendersModels } = terms;
-  const { fields, json, unreadable } = body;
+  const { fields, unreadable } = body;
   if (!fields) return cannotHold(terms, rule, unreadable as string, "or use a caller and connection with none");
-  const outline = outlineOf(fields);
-  const doubt = doubtAbout(fields, json, outline, endpoint);
+  const doubt = doubtAbout(fields, body, outline, endpoint);
   if (doubt) return cannotHold(terms, rule, doubt, "correct it, or use a caller and connection with none");
 
   const models = [...asked.models, ...asked.toolModels];

@@ -14,6 +14,7 @@ import { askedIn } from "./asked.ts";
 import { countInput } from "./input-count.ts";
 import { judgeEndpoint, judgeRequest, type ModelConstraints } from "./judge.ts";
 import { MeteredReply, type Rendering, type ReplyFormat } from "./metered-reply.ts";
+import { outlineOf } from "./outline.ts";
 import { type ModelRequestBody, withRequestBody } from "./request-body.ts";
 import { type Account, accountsFor, whyOverBudget } from "./spending/budgets.ts";
 import { type FallbackPosition, Meter, type MeteredCall } from "./spending/meter.ts";
@@ -77,8 +78,8 @@ export class ProviderCalls {
 
     const methods = methodsOf(request.method, request.headers, route.query);
     const endpoint = endpointOf(methods, route.path, request.wantsWebSocket, provider);
-    const own = vertexLocationOf(connection.document);
-    if (endpoint.location !== undefined && endpoint.location !== own)
+    const own = endpoint.location && vertexLocationOf(connection.document);
+    if (endpoint.location !== own)
       return denied(
         "location",
         `connection ${connection.name} serves only ${own}; give the SDK that project and region`,
@@ -123,12 +124,14 @@ export class ProviderCalls {
 
   #meterCall(context: RequestContext, { endpoint, body, rendering, turn, onMeter }: ModelCall): Fault | undefined {
     const { spend, fetcher, bodies } = this.#deps;
-    const asked = askedIn(body.fields ?? {}, endpoint);
+    const fields = body.fields ?? {};
+    const outline = outlineOf(fields);
+    const asked = askedIn(fields, endpoint, outline);
     const accounts = this.#accountsFor(context, endpoint);
     const terms = termsOf(context, accounts);
     const { provider } = terms;
     const fault =
-      judgeRequest(terms, endpoint, body, asked) ??
+      judgeRequest(terms, endpoint, body, outline, asked) ??
       (terms.hasBudget ? whyOverBudget(spend, accounts, unpricedIn(provider.prices, asked)) : undefined);
     if (fault || context.options.isDryRun) return fault;
 

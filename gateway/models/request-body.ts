@@ -18,6 +18,8 @@ export interface ModelRequestBody {
   /** Decoded, where it can be. */
   readonly json: Buffer;
   readonly fields: Fields | undefined;
+  /** It is already known that no object in `json` has a key twice. */
+  readonly hasDistinctKeys?: true;
   /** Why there are no fields, and what to do about it. */
   readonly unreadable?: string;
 }

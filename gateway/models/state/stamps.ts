@@ -23,7 +23,10 @@ const SEALED_ID = String.raw`(?:[a-z]{1,20}_)?${STAMP}([\w-]{50,2000})`;
 const LABEL = String.raw`${STAMP}([\w.-]{1,100})~`;
 const IS_SEALED = new RegExp(`^${SEALED_ID}$`);
 const IS_LABELLED = new RegExp(`^${LABEL}`);
-const STAMPS_IN_JSON = new RegExp(String.raw`("(?:${HELD_KEYS.join("|")})"\s*:\s*")${LABEL}|"${SEALED_ID}"`, "g");
+const STAMPS_IN_JSON = new RegExp(
+  String.raw`("(?:${HELD_KEYS.join("|")})"\s*:\s*")${LABEL}|"${SEALED_ID}"(?!\s*:)`,
+  "g",
+);
 
 export function labelled(connection: string, state: string): string {
   return `${STAMP}${connection}~${state}`;
@@ -38,7 +41,7 @@ export function isSealed(id: string): boolean {
   return IS_SEALED.test(id);
 }
 
-/** A request as its provider must get it. `ids` has the real id for each sealed one. No other byte changes. */
+/** A request as its provider must get it. `ids` has the real id for each sealed one. No key or other byte changes. */
 export function withoutStamps(json: Buffer, ids: ReadonlyMap<string, string>): Buffer {
   const plain = json.toString("latin1").replace(STAMPS_IN_JSON, (found, key?: string) => {
     const id = key === undefined ? ids.get(found.slice(1, -1)) : undefined;

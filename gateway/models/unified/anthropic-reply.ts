@@ -1,5 +1,5 @@
 import { stringifyJson } from "../../../proto/json.ts";
-import type { Asked } from "../asked.ts";
+import type { Streaming } from "../asked.ts";
 import type { Meter } from "../spending/meter.ts";
 import type { ReplyStamper } from "../state/reply-stamper.ts";
 import type { ServerEvent } from "../wire/events.ts";
@@ -56,7 +56,7 @@ export class MessagesRendering extends ChatRendering {
   readonly #stamper: ReplyStamper | undefined;
   #identity: Fields = {};
 
-  constructor(asked: Asked, stamper?: ReplyStamper) {
+  constructor(asked: Streaming, stamper?: ReplyStamper) {
     super(asked);
     this.#stamper = stamper;
   }

@@ -1,7 +1,7 @@
 import { encodeJson } from "../../../mesh/format.ts";
 import { totalOf } from "../../../proto/models/usage.ts";
 import { parseObject } from "../../../proto/module/json.ts";
-import type { Asked } from "../asked.ts";
+import type { Streaming } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
 import type { Meter } from "../spending/meter.ts";
 import { CHAT } from "../wire/dialects.ts";
@@ -38,7 +38,7 @@ export class ChatRendering implements Rendering {
   /** An error often follows the role at once, and until the role is sent a fallback can still answer. */
   #heldBack: string | undefined = "";
 
-  constructor({ streamed, wantsUsage }: Asked) {
+  constructor({ streamed, wantsUsage }: Streaming) {
     this.streamed = streamed;
     this.#wantsUsage = wantsUsage;
   }

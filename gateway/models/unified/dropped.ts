@@ -43,12 +43,17 @@ export function keptFields(terms: Terms, fields: Fields): Fields {
   return paths.reduce((kept, path) => without(kept, path.split(".")), fields);
 }
 
-function without(fields: Fields, [key = "", ...below]: readonly string[]): Fields {
+/** This visits each block of a conversation, so it copies only what changes. */
+function without(fields: Fields, path: readonly string[], depth = 0): Fields {
+  const key = path[depth] as string;
   if (!Object.hasOwn(fields, key)) return fields;
-  const { [key]: value, ...rest } = fields;
-  if (below.length === 0) return rest;
+  if (depth === path.length - 1) {
+    const { [key]: _, ...rest } = fields;
+    return rest;
+  }
+  const value = fields[key];
   const before = Array.isArray(value) ? value : [value];
-  const after = before.map((each) => (isObject(each) ? without(each, below) : each));
+  const after = before.map((each) => (isObject(each) ? without(each, path, depth + 1) : each));
   if (after.every((each, at) => each === before[at])) return fields;
   return { ...fields, [key]: Array.isArray(value) ? after : after[0] };
 }

@@ -73,7 +73,9 @@ export class Outgoing {
       : Buffer.from(stringifyJson(fields));
     if (state && thinkers.length + state.makers.size + state.ids.size > 0) json = withoutStamps(json, state.ids);
     const endpoint = { ...OPERATIONS[this.#operation].endpoint, ...envelope.endpoint };
-    return { endpoint, body: { sent: envelope.wrap?.(json) ?? json, json, fields }, rendering };
+    // pcx wrote the text, or has checked the parts that it copied.
+    const body = { sent: envelope.wrap?.(json) ?? json, json, fields, hasDistinctKeys: true } as const;
+    return { endpoint, body, rendering };
   }
 
   #relayOf({ stream, store, thread }: Fields): Rendering {

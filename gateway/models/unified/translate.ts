@@ -2,7 +2,7 @@
 import { PcxError } from "../../../proto/failure.ts";
 import type { Provider } from "../../../proto/models/providers.ts";
 import type { Connection } from "../../policy/connection.ts";
-import { askedIn } from "../asked.ts";
+import { streamingIn } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
 import type { ReplyStamper } from "../state/reply-stamper.ts";
 import { type Fields, fieldsOf, textOf } from "../wire/json.ts";
@@ -122,7 +122,7 @@ export function translate(
   request: Fields,
   stamper?: ReplyStamper,
 ): Translation {
-  const asked = askedIn(request);
+  const asked = streamingIn(request);
   if (operation === "embed") return { fields: request, rendering: new EmbeddingsRendering(asked) };
   if (!Array.isArray(request.messages))
     throw new PcxError("invalid", "the request has no messages; give a list of them");
