@@ -103,12 +103,12 @@ function withSecretHidden(pair: string): string {
 }
 
 /** A coding that the gateway does not know is left as it is, and the approver sees its name among the headers. */
-function decoded(body: Buffer, { request, route }: RequestContext): Buffer {
+function decoded(body: Buffer, { request }: RequestContext): Buffer {
   const coding = headerValue(request.headers, "content-encoding");
   if (body.length === 0 || !coding || coding === "identity") return body;
   const why = "a person must read this request before it is sent, and its body";
   // A server that ignores the coding would find fields among the bytes that decoding skips.
-  if (route.kind !== "models" && mayBeForm(request))
+  if (mayBeForm(request))
     throw new PcxError("invalid", `${why} is compressed, and is a form or has no Content-Type; send it uncompressed`);
   try {
     return codingsOf(coding).reduce((bytes, { whole }) => whole(bytes, { maxOutputLength: MAX_BODY_BYTES }), body);
