@@ -47,14 +47,13 @@ import { usageRoutes } from "./api/routes/usage.ts";
 import { serveWebhooks, workflowRoutes } from "./api/routes/workflows.ts";
 import { createServer } from "./api/server.ts";
 import { applyManifest } from "./apply/apply.ts";
-import { DeferredWorkflows, whyDeferred } from "./apply/deferred-workflows.ts";
+import { DeferredWorkflows } from "./apply/deferred-workflows.ts";
 import { Approvals } from "./core/approvals/approvals.ts";
 import { HeldRequests } from "./core/approvals/held-requests.ts";
 import { ApiAuthenticator, OWNER } from "./core/auth/identity.ts";
 import { IssuerKeys } from "./core/auth/issuer-keys.ts";
 import { onVerdict, versionAskedFor } from "./core/catalog/custom-versions.ts";
 import type { BuiltIns } from "./core/catalog/entry.ts";
-import { UnlistedError } from "./core/catalog/mcp-remote-lists.ts";
 import { TOOL_LIST } from "./core/catalog/mcp-tool-lists.ts";
 import { sweepBlobs } from "./core/catalog/stored-blobs.ts";
 import { Modules } from "./core/modules.ts";
@@ -254,13 +253,14 @@ export class Host {
   async #prepare(manifest: Manifest): Promise<(transaction: Transaction) => Change[]> {
     this.#deferredWorkflows.cancel();
     await this.#modules.prepare(manifest);
-    const applyWorkflows = await this.workflows.prepare(manifest, FILE_AUTHOR).catch((error: unknown) => {
-      if (!(error instanceof UnlistedError) && (this.#server || !hasCode(error, "unavailable"))) throw error;
-      this.#deps.log.info(whyDeferred(error));
+    const prepared = await this.workflows.prepare(manifest, FILE_AUTHOR).catch((error: unknown) => {
+      if (this.#server || !hasCode(error, "unavailable")) throw error;
+      this.#deps.log.info(`the file's workflows are applied once their modules can be asked: ${error.message}`);
       this.#deferredWorkflows.apply(manifest, FILE_AUTHOR);
     });
+    for (const line of prepared?.waits ?? []) this.#deps.log.warn(line);
     return (transaction) => {
-      applyWorkflows?.(transaction);
+      prepared?.edit(transaction);
       return applyManifest(transaction, manifest);
     };
   }

@@ -54,7 +54,7 @@ export function addFileCommands(program: Command): void {
         const { length } = applied.changes;
         const summary = `${length || "No"} change${length === 1 ? "" : "s"}${length === 0 ? "" : dry ? " would be made" : " made"}.`;
         await output.one(applied, [...applied.changes.flatMap(describeDifference), summary]);
-        if (applied.deferred) output.note(applied.deferred);
+        for (const line of applied.deferred?.split("\n") ?? []) warn(line);
       }),
     );
 

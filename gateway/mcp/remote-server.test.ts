@@ -190,19 +190,51 @@ describe("a remote server", () => {
   });
 });
 
-test("on a mesh with no node, a server that hangs holds up no list, apply or start", async () => {
+test("on a mesh with no node, a workflow waits for its server, and a server that hangs holds up nothing", async () => {
   const [server, silent] = [await startSessionServer(), await startRawUpstream(() => {})];
   const fleet = await startFleet();
-  const [host] = await Promise.all([fleet.host(), fleet.gateway()]);
-  const source = JSON.stringify({ name: "counts", steps: { count: { tool: "tracker.count" } } });
+  const [first] = await Promise.all([fleet.host(), fleet.gateway()]);
+  const workflow = (name, step) => ({ source: JSON.stringify({ name, steps: { step } }) });
   const manifest = {
     connections: { tracker: server.connection, silent: silent.connection },
     modules: { tracker: on("tracker"), silent: on("silent") },
-    workflows: [{ source }],
+    workflows: [
+      workflow("above", { workflow: "counts" }),
+      workflow("counts", { tool: "tracker.count" }),
+      workflow("plain", { tool: "http.request", with: { connection: "tracker", path: "/" } }),
+    ],
   };
-  expect(await host.owner.apply(manifest)).toMatchObject({ deferred: expect.stringContaining("module tracker") });
+  const plus = (extra, modules?) => ({
+    ...manifest,
+    modules: { ...manifest.modules, ...modules },
+    workflows: [...manifest.workflows, extra],
+  });
+  const namesAt = async ({ owner }) => (await owner.workflows.list()).map(({ name }) => name);
+  const warningsAt = async ({ owner }) => JSON.stringify(await owner.status());
+
+  server.before = (_, response) => response.writeHead(401).end();
+  for (const [file, words] of [
+    [plus(workflow("wrong", { tool: "http.requets" })), "no tool http.requets"],
+    [plus(workflow("wrong", { tool: "tracker.count", with: { a: "${{ steps.absent.output }}" } })), "absent"],
+    [plus(workflow("local", { tool: "local.any" }), { local: { command: "server" } }), "apply it first"],
+  ])
+    await expect(first.owner.apply(file)).rejects.toThrow(words);
+  expect(await first.owner.connections.list()).toEqual([]);
+  const misspelt = plus(workflow("wrong", { tool: "tracker.cuont" }));
+  const { deferred } = await first.owner.apply(misspelt);
+  expect(deferred.match(/(?<=workflow )\w+/g)).toEqual(["above", "counts", "wrong"]);
+  expect(await namesAt(first)).toEqual(["plain"]);
+  expect((await first.owner.apply(misspelt)).changes).toEqual([]);
+
+  await first.stop();
+  const host = await fleet.host({ folder: first.folder });
+  await expect.poll(() => warningsAt(host)).toMatch(/workflow counts [^"]*answered 401/);
+  server.before = undefined;
+  await expect.poll(() => namesAt(host), { timeout: 40_000 }).toEqual(["above", "counts", "plain"]);
+  await expect.poll(() => warningsAt(host)).toMatch(/workflow wrong [^"]*no tool tracker.cuont/);
+  await host.owner.apply(manifest);
+  await expect.poll(() => warningsAt(host)).not.toContain("not in force");
   expect(await textOf(host.owner, "tracker.count")).toBe("1");
-  await expect.poll(() => host.owner.workflows.list(), { timeout: 10_000 }).toHaveLength(1);
 
   server.before = () => true;
   await host.stop();

@@ -5,13 +5,9 @@ import { SECOND } from "../../proto/units.ts";
 import type { Store } from "../core/store/store.ts";
 import type { Workflows } from "../workflows/workflows.ts";
 
-export function whyDeferred(error: unknown): string {
-  return `the file's workflows are applied once their modules can be asked: ${messageOf(error)}`;
-}
-
 /**
- * The workflows of a file whose modules cannot be asked yet: a host that starts may have no node, and an MCP server
- * may be new. They are tried again until the modules answer or a newer file comes.
+ * The workflows of the file that a host starts with, while it has no node to ask about their modules. They are tried
+ * again until the modules answer or a newer file comes.
  */
 export class DeferredWorkflows {
   readonly #workflows: Workflows;
@@ -28,7 +24,7 @@ export class DeferredWorkflows {
   apply(manifest: Manifest, author: string): void {
     const timer = setTimeout(async () => {
       try {
-        const edit = await this.#workflows.prepare(manifest, author);
+        const { edit } = await this.#workflows.prepare(manifest, author);
         // Asked within the change, since a newer file's may be ahead of it in line.
         await this.#store.change(
           { author, reason: "apply" },

@@ -1,6 +1,7 @@
 import type { Question } from "../../confirm/question.ts";
 import type { Stop } from "../../mesh/mesh.ts";
 import { logFailures, repeatEvery } from "../../mesh/pacing.ts";
+import { hashOf } from "../../mesh/rules.ts";
 import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { toAbortSignal } from "../../platform/signal.ts";
 import { type Manifest, workspacesOf } from "../../proto/config/manifest.ts";
@@ -13,6 +14,7 @@ import type { WorkflowPort } from "../../proto/workflow/port.ts";
 import type { Approvals } from "../core/approvals/approvals.ts";
 import { AdmissionQueue } from "../core/calls/admission-queue.ts";
 import type { ModuleEvent } from "../core/calls/calls.ts";
+import { keepBlob } from "../core/catalog/stored-blobs.ts";
 import type { Transaction } from "../core/store/transaction.ts";
 import type { Engine, EngineDeps } from "./engine.ts";
 import { HOLD_PREFIX, Holds } from "./restore/holds.ts";
@@ -22,6 +24,7 @@ import { triggersOf } from "./triggers/built-in.ts";
 import { verify, type WebhookRequest } from "./triggers/webhook.ts";
 import type { WebhookReply } from "./triggers/webhook-schemes.ts";
 import { APPROVAL_KIND, applyWorkflows, onVerdict } from "./versions/versions.ts";
+import { describeWaiting, WaitingWorkflows } from "./versions/waiting.ts";
 
 export const MAX_STARTING = 64;
 export const MAX_WAITING = 2000;
@@ -29,14 +32,21 @@ export const MAX_WAIT_MS = 5 * SECOND;
 export const IN_ORDER_FOR_MS = 250;
 const LOOK_FOR_HOLDS_MS = 30 * SECOND;
 
+interface PreparedWorkflows {
+  /** Their part of the commit that applies the manifest. */
+  edit(transaction: Transaction): void;
+  /** A line for each that waits for a remote MCP server. */
+  readonly waits: readonly string[];
+}
+
 /** A host's workflows. A host that has none never loads the engine. */
 export class Workflows {
   readonly starts = createStartQueue();
-  /** For `pcx status`: a schedule that is held would otherwise be missed in silence. */
-  warnings: readonly string[] = [];
   readonly #deps: EngineDeps;
   readonly #holds: Holds;
+  readonly #waiting: WaitingWorkflows;
   readonly #stops: Stop[];
+  #warningsOfHolds: readonly string[] = [];
   #loaded: Promise<Engine> | undefined;
   #opened: Promise<Engine> | undefined;
   #closed: Promise<void> | undefined;
@@ -61,7 +71,13 @@ export class Workflows {
         await this.#warnOfHolds();
       },
     });
+    this.#waiting = new WaitingWorkflows(deps.store, async () => (await this.#load()).library);
     this.#stops = [deps.modules.calls.events.add((event) => event.waitFor(this.#hear(event)))];
+  }
+
+  /** For `pcx status`: a schedule that is held, or a workflow that waits, would otherwise be missed in silence. */
+  get warnings(): string[] {
+    return [...this.#warningsOfHolds, ...this.#waiting.warnings];
   }
 
   /** Call once tools can be called. */
@@ -79,7 +95,15 @@ export class Workflows {
       this.engine().catch((error: unknown) => log.error({ err: error }, "workflows cannot run on this host"));
     };
     const look = async (): Promise<void> => this.#opened && this.#warnOfHolds();
-    this.#stops.push(store.replica.onChange(openIfNeeded), repeatEvery(look, LOOK_FOR_HOLDS_MS, looking));
+    const adding = logFailures(log, {
+      failing: "cannot add the file's waiting workflows",
+      recovered: "can add the file's waiting workflows again",
+    });
+    this.#stops.push(
+      store.replica.onChange(openIfNeeded),
+      repeatEvery(look, LOOK_FOR_HOLDS_MS, looking),
+      repeatEvery(() => this.#waiting.addIfDue(), SECOND, adding),
+    );
     openIfNeeded();
   }
 
@@ -102,14 +126,24 @@ export class Workflows {
       );
   }
 
-  /** Checks a manifest's workflows, and gives their part of the commit that applies it. */
-  async prepare(manifest: Manifest, author: string, dry = false): Promise<(transaction: Transaction) => void> {
+  /** Checks a manifest's workflows. */
+  async prepare(manifest: Manifest, author: string, dry = false): Promise<PreparedWorkflows> {
     if (workspacesOf(manifest).every(([, { workflows = [] }]) => workflows.length === 0))
-      return (transaction) => applyWorkflows(transaction, [], author);
+      return { edit: (transaction) => applyWorkflows(transaction, [], [], author), waits: [] };
     const { library } = await this.#load();
-    const candidates = await library.compileManifest(manifest);
+    const { candidates, unlisted } = await library.compileManifest(manifest);
     for (const candidate of dry ? [] : candidates) await library.store(candidate);
-    return (transaction) => applyWorkflows(transaction, candidates, author);
+    for (const { source } of dry ? [] : unlisted) await keepBlob(this.#deps.mesh, source);
+    const waiting = unlisted.map(({ workspace, name, source }) => ({
+      workspace,
+      name,
+      blob: hashOf(source),
+      addedBy: author,
+    }));
+    return {
+      edit: (transaction) => applyWorkflows(transaction, candidates, waiting, author),
+      waits: unlisted.map((each) => describeWaiting(each, each.error)),
+    };
   }
 
   /** Resolves with what a webhook's sender is told, once any run that it started is stored. */
@@ -164,7 +198,7 @@ export class Workflows {
 
   async #warnOfHolds(): Promise<void> {
     const pending = await this.#holds.pending();
-    this.warnings = [...new Set(pending.map(({ workspace }) => workspace))].map(
+    this.#warningsOfHolds = [...new Set(pending.map(({ workspace }) => workspace))].map(
       (workspace) =>
         `restored runs or schedules in workspace ${workspace} wait for a person; \`pcx approvals\` lists them`,
     );

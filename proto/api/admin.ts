@@ -129,7 +129,10 @@ export type Difference = z.infer<typeof Difference>;
 export const Applied = z.object({
   dry: z.boolean(),
   changes: z.array(Difference),
-  deferred: z.string().optional().describe("Why the workflows were left for later."),
+  deferred: z
+    .string()
+    .optional()
+    .describe("A line for each workflow that waits for a remote MCP server to list its tools."),
 });
 export type Applied = z.infer<typeof Applied>;
 

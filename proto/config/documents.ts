@@ -4,7 +4,7 @@ import type { CustomModuleDocument, CustomPolicy, VersionDocument } from "../api
 import type { StoredAlias } from "../models/alias.ts";
 import type { ModuleShape, NodeConfig } from "../module/config.ts";
 import type { ExportDocument } from "../telemetry/export.ts";
-import type { WebhookDocument, WorkflowDocument } from "../workflow/documents.ts";
+import type { WaitingWorkflow, WebhookDocument, WorkflowDocument } from "../workflow/documents.ts";
 import type { CaDocument } from "./ca.ts";
 import type { CallerSpec } from "./caller.ts";
 import type { ConnectionShape } from "./connection.ts";
@@ -67,6 +67,7 @@ export interface DocumentsByKind {
   "custom-policy": CustomPolicy;
   node: NodeConfig & { readonly name: string };
   workflow: WorkflowDocument;
+  "waiting-workflow": WaitingWorkflow;
   webhook: WebhookDocument;
   "paused-workflow": SwitchDocument;
   agent: AgentDocument;

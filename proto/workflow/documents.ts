@@ -46,3 +46,12 @@ export interface WorkflowDocument extends Named {
 }
 
 export type WebhookDocument = Named & { readonly secret: string };
+
+/** A workflow of the file that calls a remote MCP server whose tools are not known yet. */
+export interface WaitingWorkflow {
+  readonly workspace: string;
+  readonly name: string;
+  /** Holds its `WorkflowSource`. */
+  readonly blob: string;
+  readonly addedBy: string;
+}

@@ -4,9 +4,8 @@ import * as api from "../../../proto/api/admin.ts";
 import { Manifest } from "../../../proto/config/manifest.ts";
 import type { DeclaredConnection } from "../../../proto/config/templates.ts";
 import { applyManifest } from "../../apply/apply.ts";
-import { type DeferredWorkflows, whyDeferred } from "../../apply/deferred-workflows.ts";
+import type { DeferredWorkflows } from "../../apply/deferred-workflows.ts";
 import { authorOf } from "../../core/auth/identity.ts";
-import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
 import type { Modules } from "../../core/modules.ts";
 import { usersOfConnection } from "../../core/resources/connection-users.ts";
 import { putConnection, setSecret, updateConnection, viewOfConnection } from "../../core/resources/connections.ts";
@@ -41,23 +40,17 @@ export function configurationRoutes(
       reply: api.Applied,
       async answer({ query: { dry = false }, body, change, identity }) {
         await modules.prepare(body, dry);
-        const author = authorOf(identity);
-        let deferred: string | undefined;
-        const applyWorkflows = await workflows.prepare(body, author, dry).catch((error: unknown) => {
-          if (!(error instanceof UnlistedError)) throw error;
-          deferred = whyDeferred(error);
-        });
+        const prepared = await workflows.prepare(body, authorOf(identity), dry);
         const edit = (transaction: Transaction): Change[] => {
-          applyWorkflows?.(transaction);
+          prepared.edit(transaction);
           const changes = applyManifest(transaction, body);
           if (!dry) deferredWorkflows.cancel();
           return changes;
         };
         const changes = await (dry ? store.preview(edit) : change("apply", edit));
-        if (deferred && !dry) deferredWorkflows.apply(body, author);
         return {
           dry,
-          deferred,
+          deferred: prepared.waits.join("\n") || undefined,
           changes: changes.filter(({ key }) => !/^(secrets-key|approval-subject)/.test(key)).map(differenceOf),
         };
       },

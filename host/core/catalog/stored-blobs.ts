@@ -40,6 +40,7 @@ export async function sweepBlobs(mesh: Mesh, { replica, documents }: Store, now 
   if (replica.sequence === 0) return;
   const needed = new Set([
     ...documents.list("module").flatMap((module) => [module.package, module.openapi?.blob]),
+    ...documents.list("waiting-workflow").map(({ blob }) => blob),
     ...documents
       .list("module-version")
       .flatMap(({ source, trial }) => [source.custom, trial, ...source.dependencies.map(({ blob }) => blob)]),

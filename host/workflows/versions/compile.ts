@@ -218,8 +218,15 @@ class Linker {
   }
 }
 
-/** Drafts that are added together may call each other. Each comes back by its name. */
-export async function compileTogether(drafts: readonly Draft[], around: CompileScope): Promise<Map<string, Compiled>> {
+/**
+ * Drafts that are added together may call each other. Each comes back by its name. If `onFailure` returns, that draft
+ * is left out, and so are those that call it.
+ */
+export async function compileTogether(
+  drafts: readonly Draft[],
+  around: CompileScope,
+  onFailure?: (draft: Draft, error: unknown) => void,
+): Promise<Map<string, Compiled>> {
   const byName = new Map<string, Draft>();
   for (const draft of drafts) {
     const other = byName.get(draft.file.name)?.yaml.path;
@@ -228,6 +235,7 @@ export async function compileTogether(drafts: readonly Draft[], around: CompileS
     byName.set(draft.file.name, draft);
   }
   const done = new Map<string, Compiled>();
+  const failures = new Map<string, unknown>();
   const begun = new Set<string>();
   const scopeOf: CompileScope = {
     ...around,
@@ -237,13 +245,20 @@ export async function compileTogether(drafts: readonly Draft[], around: CompileS
       if (!draft) return around.workflow(name);
       if (!begun.has(name)) {
         begun.add(name);
-        done.set(name, await compile(draft, scopeOf));
+        await compile(draft, scopeOf).then(
+          (compiled) => done.set(name, compiled),
+          (error: unknown) => failures.set(name, error),
+        );
       }
+      if (failures.has(name)) throw failures.get(name);
       // One that has begun and is not done is calling this one.
       return [done.get(name) ?? []].flat();
     },
   };
-  for (const name of byName.keys()) await scopeOf.workflow(name);
+  for (const [name, draft] of byName)
+    await scopeOf
+      .workflow(name)
+      .catch((error: unknown) => (onFailure ? onFailure(draft, error) : Promise.reject(error)));
   return done;
 }
 

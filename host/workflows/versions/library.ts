@@ -3,19 +3,29 @@ import { LRUCache } from "lru-cache";
 import { asBuffer, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import { hashOf } from "../../../mesh/rules.ts";
-import type { Documents } from "../../../proto/config/documents.ts";
+import type { Documents, Named } from "../../../proto/config/documents.ts";
 import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { parseJson } from "../../../proto/json.ts";
 import type { ModuleConfig } from "../../../proto/module/config.ts";
 import { type Declaration, shortName } from "../../../proto/module/declaration.ts";
 import { KiB, MiB } from "../../../proto/units.ts";
+import type { WaitingWorkflow } from "../../../proto/workflow/documents.ts";
+import type { WorkflowSource } from "../../../proto/workflow/format.ts";
 import type { Catalog } from "../../core/catalog/catalog.ts";
 import { type CatalogEntry, entryOf } from "../../core/catalog/entry.ts";
 import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
 import { apiToolsOf } from "../../core/catalog/openapi-entry.ts";
 import { type Program, programOf } from "../language/program.ts";
-import { type Compiled, type CompileScope, compile, compileTogether, type Draft, readDraft } from "./compile.ts";
+import {
+  type Compiled,
+  type CompileScope,
+  checkAlone,
+  compile,
+  compileTogether,
+  type Draft,
+  readDraft,
+} from "./compile.ts";
 import type { NewWorkflowVersion } from "./versions.ts";
 
 /** Each stored version has a note under this prefix, by which it is swept once nothing needs it. */
@@ -25,6 +35,13 @@ export const CACHED_BYTES = 32 * MiB;
 
 export interface LoadedWorkflow extends Compiled {
   readonly program: Program;
+}
+
+/** A workflow of the file that calls a remote MCP server whose tools are not known yet. */
+interface Unlisted extends Named {
+  /** Its `WorkflowSource`, encoded. */
+  readonly source: Uint8Array;
+  readonly error: UnlistedError;
 }
 
 /** Compiles workflows against this host's catalog, stores their versions, and reads them back. */
@@ -61,8 +78,9 @@ export class Library {
   }
 
   /** Against the modules that the manifest declares, which are not in the catalog yet. */
-  async compileManifest(manifest: Manifest): Promise<NewWorkflowVersion[]> {
+  async compileManifest(manifest: Manifest): Promise<{ candidates: NewWorkflowVersion[]; unlisted: Unlisted[] }> {
     const candidates: NewWorkflowVersion[] = [];
+    const unlisted: Unlisted[] = [];
     for (const [workspace, { workflows = [], modules = {} }] of workspacesOf(manifest)) {
       const drafts = workflows.map((each) => {
         if (typeof each !== "string") return readDraft(each);
@@ -73,10 +91,29 @@ export class Library {
       });
       const around = this.#scopeOf(workspace, modules);
       const kept = around.workflows.filter((name) => this.#documents.get("workflow", workspace, name)?.owner === "api");
-      const compiled = await compileTogether(drafts, { ...around, workflows: kept });
+      const compiled = await compileTogether(drafts, { ...around, workflows: kept }, (draft, error) => {
+        if (!(error instanceof UnlistedError)) throw error;
+        checkAlone(draft);
+        const source = encodeJson({ source: draft.source, file: draft.yaml.path } satisfies WorkflowSource);
+        unlisted.push({ workspace, name: draft.file.name, source, error });
+      });
       candidates.push(...[...compiled.values()].map((each) => candidateOf(workspace, each)));
     }
-    return candidates;
+    return { candidates, unlisted };
+  }
+
+  /** The failures are by the workflow's name. */
+  async compileWaiting(
+    workspace: string,
+    waiting: readonly WaitingWorkflow[],
+  ): Promise<{ candidates: NewWorkflowVersion[]; failures: Map<string, unknown> }> {
+    const sources = await Promise.all(waiting.map(({ blob }) => this.#readBlob(blob)));
+    const drafts = sources.map((text) => readDraft(parseJson<WorkflowSource>(text)));
+    const failures = new Map<string, unknown>();
+    const compiled = await compileTogether(drafts, this.#scopeOf(workspace), ({ file }, error) =>
+      failures.set(file.name, error),
+    );
+    return { candidates: [...compiled.values()].map((each) => candidateOf(workspace, each)), failures };
   }
 
   /** Before the commit that names it. */
@@ -101,8 +138,12 @@ export class Library {
         const api = apiToolsOf(async () => openapi.document, { name, ...openapi, effect: shape.effect });
         return { ...entryOf({ workspace, name }, undefined, undefined, undefined), api };
       }
-      const isNew = shape.mcp ? !this.#documents.get("module", workspace, name)?.mcp : shape.command && !stored;
-      if (isNew) throw new UnlistedError(name, "it is asked once it has been applied");
+      if (shape.mcp && !this.#documents.get("module", workspace, name)?.mcp)
+        throw new UnlistedError(name, "it is asked once it has been applied");
+      if (shape.command && !stored) {
+        const advice = "apply it first, and then the workflows that call it";
+        throw new PcxError("unavailable", `module ${name} is new, and lists its tools only once it runs; ${advice}`);
+      }
       const source = packed && { package: hash("sha256", Buffer.from(packed, "base64")) };
       if (!source || (stored && "package" in stored.spec.source && stored.spec.source.package === source.package))
         return stored as CatalogEntry;

@@ -3,7 +3,12 @@ import type { Approval } from "../../../proto/api/approvals.ts";
 import type { Documents, Named, Owner } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Added } from "../../../proto/workflow/api.ts";
-import type { CurrentVersion, Permission, WorkflowDocument } from "../../../proto/workflow/documents.ts";
+import type {
+  CurrentVersion,
+  Permission,
+  WaitingWorkflow,
+  WorkflowDocument,
+} from "../../../proto/workflow/documents.ts";
 import type { OnVerdict } from "../../core/approvals/approvals.ts";
 import {
   approvalInForce,
@@ -111,13 +116,24 @@ export function removeWorkflow(transaction: Transaction, named: Named, owner: Ow
   forgetSubject(transaction, subjectOf(named));
 }
 
-/** Makes the workflows that the file owns be exactly these. */
+/** Makes the workflows that the file owns be exactly these. One that waits keeps the version that it has. */
 export function applyWorkflows(
   transaction: Transaction,
   candidates: readonly NewWorkflowVersion[],
+  waiting: readonly WaitingWorkflow[],
   author: string,
 ): void {
-  const declared = new Set(candidates.map(({ workspace, compiled }) => `${workspace}/${compiled.file.name}`));
+  for (const { workspace, name } of transaction.documents.list("waiting-workflow"))
+    transaction.remove("waiting-workflow", workspace, name);
+  for (const document of waiting) {
+    const { workspace, name, blob } = document;
+    const stored = transaction.documents.get("waiting-workflow", workspace, name);
+    transaction.put("waiting-workflow", [workspace, name], stored?.blob === blob ? stored : document);
+  }
+  const declared = new Set([
+    ...candidates.map(({ workspace, compiled }) => `${workspace}/${compiled.file.name}`),
+    ...waiting.map(({ workspace, name }) => `${workspace}/${name}`),
+  ]);
   for (const document of transaction.documents.list("workflow")) {
     if (document.owner === "file" && !declared.has(`${document.workspace}/${document.name}`))
       removeWorkflow(transaction, document, "file");
