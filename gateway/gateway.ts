@@ -211,10 +211,17 @@ export class Gateway {
     this.#traffic.sample = settings.log.sample;
   }
 
-  /** Takes what hosts ask over the mesh. */
+  /** Takes what hosts ask over the mesh, of any gateway or of this one. */
   async serveHosts(modules: GatewayModules): Promise<void> {
     const handler = rpcHandler(this.#services, modules);
-    this.#stopServingHosts = await this.#deps.mesh.requests.serve({ tier: "gateway" }, handler);
+    const { name, mesh } = this.#deps;
+    const stops = await Promise.all([
+      mesh.requests.serve({ tier: "gateway" }, handler),
+      mesh.requests.serve({ tier: "gateway", name }, handler),
+    ]);
+    this.#stopServingHosts = () => {
+      for (const stop of stops) stop();
+    };
   }
 
   /** Takes callers' requests. Resolves with the address that was bound. */

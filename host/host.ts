@@ -194,6 +194,7 @@ export class Host {
         sweepBlobs(mesh, this.#store),
         this.#sessions.sweep(),
         this.#logins.sweep(),
+        this.#modules.affinity.sweep(),
         sweepTokens(mesh.state, this.#store),
         this.#modules.confirmer.questions.sweep(Date.now() - retentionMs()),
         this.agents.sweep(Date.now() - retentionMs()),

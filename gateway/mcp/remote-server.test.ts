@@ -193,7 +193,7 @@ describe("a remote server", () => {
 test("on a mesh with no node, a workflow waits for its server, and a server that hangs holds up nothing", async () => {
   const [server, silent] = [await startSessionServer(), await startRawUpstream(() => {})];
   const fleet = await startFleet();
-  const [first] = await Promise.all([fleet.host(), fleet.gateway()]);
+  const [first, firstGateway] = await Promise.all([fleet.host(), fleet.gateway({ args: ["--name", "first"] })]);
   const workflow = (name, step) => ({ source: JSON.stringify({ name, steps: { step } }) });
   const manifest = {
     connections: { tracker: server.connection, silent: silent.connection },
@@ -247,7 +247,14 @@ test("on a mesh with no node, a workflow waits for its server, and a server that
   expect(performance.now() - startedAt).toBeLessThan(10_000);
 
   server.before = undefined;
-  expect(await textOf(owner, "tracker.count")).toBe("2");
+  const count = () => textOf(owner, "tracker.count");
+  expect(await count()).toBe("2");
+
+  // A session stays on its gateway when others join, and moves to one of them when that one stops.
+  await fleet.gateway({ args: ["--name", "second", "--workers", "2"] });
+  for (let calls = 3; calls <= 10; calls++) expect(await count()).toBe(`${calls}`);
+  await firstGateway.stop("SIGKILL");
+  for (let calls = 1; calls <= 10; calls++) expect(await count()).toBe(`${calls}`);
 });
 
 test.each([

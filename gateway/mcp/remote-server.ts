@@ -76,7 +76,9 @@ export class RemoteServer {
 
   async #attempt(call: Call, { progress }: CallHooks, send: Send, signal: AbortSignal): Promise<JsonObject> {
     const name = `${this.#deps.name}.${call.tool}`;
-    const tools = this.#tools && Date.now() < this.#freshUntil ? this.#tools : await this.#list();
+    const known = Date.now() < this.#freshUntil ? this.#tools : undefined;
+    // Another gateway may have read a newer list, which has since been approved.
+    const tools = known && known.byName.get(call.tool)?.digest === call.context.toolDigest ? known : await this.#list();
     const params = paramsOf(name, call, tools, progress && ++lastProgressToken);
     // With no output schema, which the SDK would compile here. It reads the other for arguments that go in headers.
     const inputSchema = tools.declaration.tools.find((tool) => tool.name === call.tool)?.input;

@@ -12,6 +12,7 @@ import { isRemoteServer } from "../../proto/module/spec.ts";
 import type { Tracer } from "../../tracing/tracer.ts";
 import { CallerCalls } from "./calls/caller-calls.ts";
 import { Calls } from "./calls/calls.ts";
+import { GatewayAffinity } from "./calls/gateway-affinity.ts";
 import { startAhead } from "./calls/handover.ts";
 import { Placement } from "./calls/placement.ts";
 import { RelayTokenIssuer } from "./calls/relay-token-issuer.ts";
@@ -39,6 +40,7 @@ export class Modules {
   readonly catalog: Catalog;
   readonly toolLists: ToolLists;
   readonly placement: Placement;
+  readonly affinity: GatewayAffinity;
   readonly confirmer: Confirmer;
   readonly calls: Calls;
   readonly callerCalls: CallerCalls;
@@ -53,7 +55,9 @@ export class Modules {
     directory: Directory,
     ca: FleetCa,
   ) {
-    const placement = new Placement(mesh.requests, fleet, store.documents, new RelayTokenIssuer(store, fleet, ca));
+    this.affinity = new GatewayAffinity(mesh, fleet);
+    const relayTokens = new RelayTokenIssuer(store, fleet, ca);
+    const placement = new Placement(mesh.requests, fleet, store.documents, relayTokens, this.affinity);
     const askRunner = (entry: CatalogEntry): Promise<Declaration> =>
       placement.deliver(entry, { repeatable: true, work: (send) => describeOnNode(send, entry.spec) });
     const askAbout = async (entry: CatalogEntry): Promise<Declaration> => {

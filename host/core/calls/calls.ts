@@ -16,6 +16,7 @@ import {
 } from "../../../proto/module/call.ts";
 import { Effect, type ToolDeclaration } from "../../../proto/module/declaration.ts";
 import { isNestedPast, isObject, type Json, type JsonObject } from "../../../proto/module/json.ts";
+import { isRemoteServer } from "../../../proto/module/spec.ts";
 import type { Tracer } from "../../../tracing/tracer.ts";
 import type { Actor, Principal } from "../auth/principal.ts";
 import type { Catalog } from "../catalog/catalog.ts";
@@ -205,6 +206,8 @@ export class Calls {
     return placement.deliver(module, {
       repeatable: tool.effect === Effect.READ || (tool.idempotent && call.idempotencyKey !== undefined),
       signal: chain.signal,
+      // A remote server's sessions are kept by the gateway that began them.
+      affinityKey: isRemoteServer(source) ? [chain.workspace, module.spec.name, chain.caller].join("/") : undefined,
       work(send, node) {
         // A read is sent again when its process ends, which switching a custom module off does.
         if (module.custom && !catalog.find(chain.workspace, module.spec.name)?.enabled)

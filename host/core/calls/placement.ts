@@ -10,6 +10,7 @@ import type { RuntimesReport } from "../../../proto/module/runtimes.ts";
 import { runsWithoutSandbox } from "../../../proto/module/spec.ts";
 import { SECOND } from "../../../proto/units.ts";
 import type { CatalogEntry } from "../catalog/entry.ts";
+import type { GatewayAffinity } from "./gateway-affinity.ts";
 import type { RelayTokenIssuer } from "./relay-token-issuer.ts";
 
 const MAX_ATTEMPTS = 3;
@@ -20,6 +21,8 @@ export interface DeliveryOptions<T> {
   /** The work does no harm if it is done twice. */
   readonly repeatable: boolean;
   readonly signal?: Signal;
+  /** Deliveries with the same key go to the same gateway. */
+  readonly affinityKey?: string | undefined;
   work(send: Send, node: string | undefined): Promise<T>;
 }
 
@@ -29,6 +32,7 @@ export class Placement {
   readonly #fleet: Fleet;
   readonly #documents: Documents;
   readonly #relayTokens: Pick<RelayTokenIssuer, "withTokenRequests">;
+  readonly #affinity: GatewayAffinity;
   readonly #openByNode = new Map<string, number>();
   /** Nodes that failed a call, until their next heartbeat. */
   readonly #suspect = new WeakSet<Heartbeat>();
@@ -39,14 +43,16 @@ export class Placement {
     fleet: Fleet,
     documents: Documents,
     relayTokens: Pick<RelayTokenIssuer, "withTokenRequests">,
+    affinity: GatewayAffinity,
   ) {
+    this.#affinity = affinity;
     this.#relayTokens = relayTokens;
     this.#requests = requests;
     this.#fleet = fleet;
     this.#documents = documents;
   }
 
-  async deliver<T>(entry: CatalogEntry, { repeatable, signal, work }: DeliveryOptions<T>): Promise<T> {
+  async deliver<T>(entry: CatalogEntry, { repeatable, signal, affinityKey, work }: DeliveryOptions<T>): Promise<T> {
     const tried: string[] = [];
     let lost: unknown;
     for (let attempt = 1; ; attempt++) {
@@ -61,7 +67,7 @@ export class Placement {
             body,
             node && entry.spec.relay ? this.#relayTokens.withTokenRequests(entry.spec, node, options) : options,
           );
-        return await work(send, name);
+        return await work(affinityKey === undefined ? send : this.#affinity.senderFor(affinityKey), name);
       } catch (error) {
         const refused = foundNoCapacity(error);
         const unknown = hasCode(error, "outcome_unknown");
