@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { Manifest } from "../../proto/config/manifest.ts";
 import { ModuleConfig } from "../../proto/module/config.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { BEARER, KEY, tokenOf, until, withTokens } from "../../testkit/gateway.ts";
@@ -34,7 +35,6 @@ describe("a remote server", () => {
         modern: on("modern"),
         held: on("held"),
         inside: on("inside"),
-        lost: on("absent"),
       },
       callers: withTokens({
         ann: { tools: ["tracker.count", "tracker.key", "tracker.fail", "tracker.steps"] },
@@ -167,10 +167,10 @@ describe("a remote server", () => {
     });
   });
 
-  test("is behind the address guard, and needs its connection", async () => {
-    const call = (tool) => expect(shared.pcx.owner.tools.call(tool)).rejects;
-    await call("inside.count").toMatchObject(refusal("unavailable", "127.0.0.1"));
-    await call("lost.count").toMatchObject(refusal("unavailable", "names the connection absent"));
+  test("is behind the address guard", async () => {
+    await expect(shared.pcx.owner.tools.call("inside.count")).rejects.toMatchObject(
+      refusal("unavailable", "127.0.0.1"),
+    );
   });
 
   test("waits for a person when its tools change, and the unchanged ones go on working", async () => {
@@ -264,4 +264,26 @@ test.each([
   [{ mcp: { url: "https://a.example" } }, /./],
 ])("the configuration %j", (config, problem) => {
   expect(ModuleConfig.safeParse(config).error?.issues[0].message).toEqual(problem && expect.stringMatching(problem));
+});
+
+test.each([
+  ["api", undefined],
+  ["absent", /declare it under connections/],
+  ["vault", /is reserved for secrets/],
+  ["unread", /is reserved for secrets/],
+  ["mail", /is a mail server/],
+])("a module on the connection %s", (connection, problem) => {
+  const connections = {
+    api: {
+      url: "https://api.example",
+      auth: { type: "bearer", token: { vault: "vault", path: "kv/data/a", field: "b" } },
+    },
+    vault: { url: "https://vault.example", auth: BEARER },
+    unread: { url: "https://vault.example", auth: { type: "vault-approle", roleId: "a", secretId: "b" } },
+    mail: { url: "smtp://mail.example", from: "a@example.com" },
+  };
+  for (const module of [on(connection), { openapi: { connection, document: {}, operations: ["*"] } }]) {
+    const { error } = Manifest.safeParse({ connections, modules: { module } });
+    expect(error?.issues[0].message).toEqual(problem && expect.stringMatching(problem));
+  }
 });

@@ -10,6 +10,7 @@ import { WorkflowSource } from "../workflow/format.ts";
 import { CaSpec } from "./ca.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { IssuerSpec } from "./issuers.ts";
+import { errorsInModuleConnections } from "./module-connections.ts";
 import { NotifyRules } from "./notify.ts";
 import { OidcSpec } from "./oidc.ts";
 import { errorsInReservations } from "./reserved-connections.ts";
@@ -78,7 +79,8 @@ export const Manifest = WorkspaceManifest.extend({
   const holders = new Map<string, string>();
   for (const [workspace, declared] of workspacesOf(manifest)) {
     const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
-    for (const { path, message } of [...errorsInExtensions(declared), ...errorsInReservations(declared)])
+    const checks = [errorsInExtensions, errorsInReservations, errorsInModuleConnections];
+    for (const { path, message } of checks.flatMap((errorsIn) => errorsIn(declared)))
       complain([...above, ...path], message);
     for (const [name, caller] of Object.entries(declared.callers ?? {})) {
       for (const [index, identity] of (caller.identities ?? []).entries()) {

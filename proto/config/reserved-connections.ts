@@ -1,5 +1,4 @@
 /** The connections that pcx keeps for itself: a secret manager's reads every key, and a receiver's can forge records. */
-import { connectionSourceOf } from "../module/on-connection.ts";
 import type { Path, ValidationError } from "../validation.ts";
 import type { Reservation } from "./connection.ts";
 import { isMailUrl } from "./mail.ts";
@@ -10,7 +9,6 @@ interface Declared {
   readonly templates?: Record<string, ConnectionTemplate> | undefined;
   readonly connections?: Record<string, DeclaredConnection> | undefined;
   readonly exports?: Record<string, { readonly connection: string }> | undefined;
-  readonly modules?: Record<string, Parameters<typeof connectionSourceOf>[0]> | undefined;
 }
 
 /** A place in the file that reserves a connection. */
@@ -65,21 +63,8 @@ export function errorsInReservations(workspace: Declared): ValidationError[] {
     return needed;
   }
 
-  const inClaims = claimsIn(workspace).flatMap((claim) => {
+  return claimsIn(workspace).flatMap((claim) => {
     const message = problemWith(claim);
     return message ? { path: claim.path, message } : [];
-  });
-  return [...inClaims, ...errorsInModules(workspace)];
-}
-
-/** A module lends its connection to whoever may call its tools, which a pattern can give. */
-function errorsInModules(workspace: Declared): ValidationError[] {
-  const reservations = reservationsIn(workspace);
-  return Object.entries(workspace.modules ?? {}).flatMap(([name, config]) => {
-    const source = connectionSourceOf(config);
-    const reservedFor = source && reservations.get(source.connection);
-    if (!reservedFor) return [];
-    const message = `names ${source.connection}, which is reserved for ${reservedFor}; give the module a connection of its own`;
-    return { path: ["modules", name, source.kind, "connection"], message };
   });
 }
