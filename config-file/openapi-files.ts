@@ -4,14 +4,20 @@ import { type Manifest, workspacesOf } from "../proto/config/manifest.ts";
 
 /**
  * Puts the chosen part of each OpenAPI description in place of its path. Adds what it read to `files`.
- * Resolves with a line for each operation that is left out.
+ * Resolves with a line for each operation that is left out. A module that holds one of the `unfilled` values, which
+ * are named by their keys joined with dots, is passed over.
  */
-export async function readOpenApiFiles(manifest: Manifest, files?: Set<string>): Promise<string[]> {
+export async function readOpenApiFiles(
+  manifest: Manifest,
+  files?: Set<string>,
+  unfilled: readonly string[] = [],
+): Promise<string[]> {
   const leftOut: string[] = [];
-  for (const [, { modules = {} }] of workspacesOf(manifest)) {
+  for (const [workspace, { modules = {} }] of workspacesOf(manifest)) {
+    const above = manifest.workspaces?.[workspace] ? `workspaces.${workspace}.` : "";
     for (const [name, config] of Object.entries(modules)) {
       const file = config.openapi?.file;
-      if (file === undefined) continue;
+      if (file === undefined || unfilled.some((keys) => keys.startsWith(`${above}modules.${name}.`))) continue;
       files?.add(file);
       const { prepareOpenApi } = await import("../host/core/openapi/prepare.ts");
       const prepared = await prepareOpenApi(name, config, readDescription(file));

@@ -35,7 +35,7 @@ export function addFileCommands(program: Command): void {
       const manifest = file.workflowsAlone();
       if (manifest) await (await import("../check-workflows.ts")).checkDeclaredWorkflows(manifest);
       const { readOpenApiFiles } = await import("../../config-file/openapi-files.ts");
-      const warnings = [...file.warnings(), ...(await readOpenApiFiles(file.unchecked()))];
+      const warnings = [...file.warnings(), ...(await readOpenApiFiles(file.unchecked(), undefined, unchecked))];
       if (!output.json) for (const warning of warnings) output.note(`warning: ${warning}`);
       const caveat = unchecked.length > 0 ? ` Not available here, so not checked: ${unchecked.join(", ")}` : "";
       await output.one({ file: config, valid: true, unchecked, warnings }, `${config} is valid.${caveat}`);

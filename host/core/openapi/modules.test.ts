@@ -4,6 +4,7 @@ import { text } from "node:stream/consumers";
 import { dump, load } from "js-yaml";
 import { expect, test } from "vitest";
 import { startFleet } from "../../../testkit/fleet.ts";
+import { tokenOf } from "../../../testkit/gateway.ts";
 import { blockIn, commandsIn, follow } from "../../../testkit/manual.ts";
 import { connectMcp } from "../../../testkit/mcp.ts";
 import { clientOf, runPcx, startPcx, TOKEN, writeConfig } from "../../../testkit/pcx.ts";
@@ -27,6 +28,8 @@ async function setUp() {
   const config = load(blockIn(GUIDE, "Choose the operations", "yaml"));
   config.connections.shop = { ...shop.connection, url: `${shop.url}/v1`, auth: { type: "bearer", token: KEY } };
   config.callers.support.token = TOKEN;
+  const connections = [{ name: "shop", allow: ["GET /orders"], confirm: ["POST /orders/*/refunds"] }];
+  config.callers.intern = { tools: ["shop.*"], connections, token: tokenOf("intern") };
   const folder = scratchFolder();
   writeFileSync(join(folder, "shop.yaml"), blockIn(GUIDE, "Describe the API", "yaml"));
   return { shop, config, folder, description: load(blockIn(GUIDE, "Describe the API", "yaml")), arrived };
@@ -51,6 +54,14 @@ test("the guide's tools send their requests, for callers, MCP clients and workfl
   await expect
     .poll(() => pcx.records({ connection: "shop", status: "200" }))
     .toMatchObject([{ caller: "support" }, { caller: "support" }]);
+
+  const refundAsIntern = () =>
+    clientOf(pcx, tokenOf("intern")).tools.call("shop.refundOrder", { id: 8, body: { cents: 1 } }, { timeout: "2s" });
+  await expect(refundAsIntern()).rejects.toMatchObject({ code: "approval_required" });
+  expect(arrived).toEqual([]);
+  await pcx.owner.approvals.approve((await pcx.owner.approvals.list())[0].id);
+  await refundAsIntern();
+  expect(arrived.splice(0)).toEqual([["POST", "/v1/orders/8/refunds", '{"cents":1}']]);
 
   // As Windows saves it, with a reply that the shop does not keep to, and an operation that cannot be a tool.
   const count = { type: "integer", nullable: true };
@@ -113,4 +124,17 @@ test("on a mesh with no node, any host serves the tools, and a second apply chan
   await expect(first.owner.apply(config)).rejects.toMatchObject(refusal("invalid", "a host reads no file"));
   config.modules.shop.openapi = { ...config.modules.shop.openapi, file: undefined, document: description };
   expect((await first.owner.apply(config)).changes).toEqual([]);
+});
+
+test("pcx check passes over a module whose variables are not set, and checks the others", async () => {
+  const { config, folder } = await setUp();
+  const check = (openapi) => {
+    writeConfig(folder, { ...config, modules: { shop: { openapi: { ...config.modules.shop.openapi, ...openapi } } } });
+    return runPcx(["check"], { cwd: folder });
+  };
+  expect(await check({ file: "${UNSET_FOLDER}/shop.yaml", operations: ["${UNSET_OPERATION}"] })).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("not checked: modules.shop.openapi.file"),
+  });
+  expect((await check({ operations: ["listOrder"] })).stderr).toContain("did you mean listOrders?");
 });
