@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Auth } from "../../../proto/config/connection.ts";
 import {
@@ -48,9 +49,17 @@ describe("a login", () => {
     });
     const notices = [];
     const chat = await startUpstream(async (request, response) => response.end(`${notices.push(await text(request))}`));
+    const vault = await startUpstream((_, response) => response.end(JSON.stringify({ data: FIXED_CLIENT })));
+    const inVault = (field) => ({ vault: "vault", path: "kv/client", field });
+    const auth = { ...OAUTH2, clientId: inVault("clientId"), clientSecret: inVault("clientSecret") };
     const pcx = await startPcx({
       ...manifest,
-      connections: { ...manifest.connections, chat: chat.connection },
+      connections: {
+        ...manifest.connections,
+        chat: chat.connection,
+        vault: vault.connection,
+        managed: { ...api.connection, auth },
+      },
       notify: [{ on: ["connection.failing"], connection: "chat" }],
       callers,
     });
@@ -116,6 +125,22 @@ describe("a login", () => {
     await connections.logout("fixed");
     await expect.poll(status).toBe(503);
     expect(JSON.stringify(await pcx.owner.audit())).not.toMatch(/refreshToken|fixed-secret/);
+  });
+
+  test("takes its client from a secret manager", async () => {
+    await logIn(shared.pcx.owner, "managed");
+    await expect.poll(async () => (await shared.pcx.ask("/c/managed/")).text).toMatch(/^Bearer \*+$/);
+  });
+
+  test("with no refresh token ends when its token expires", async () => {
+    const { pcx, issuer, create } = shared;
+    await create("brief", OAUTH2);
+    Object.assign(issuer, { givesRefreshTokens: false, lifeSeconds: 1 });
+    await logIn(pcx.owner, "brief").finally(() =>
+      Object.assign(issuer, { givesRefreshTokens: true, lifeSeconds: 600 }),
+    );
+    await sleep(1000);
+    expect((await pcx.ask("/c/brief/")).text).toMatch(/has expired.*log in again/);
   });
 
   test("is finished once, by the admin who began it, for that connection, and with the issuer's own answer", async () => {
