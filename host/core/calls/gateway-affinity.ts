@@ -10,7 +10,7 @@ const PREFIX = "gateway/";
 const SWEEP_PAGE = 1000;
 
 /**
- * Sends the requests of one key to one gateway for as long as that lives. The choice is stored, so every host makes
+ * Sends the requests of one key to one gateway for as long as that is ready. The choice is stored, so every host makes
  * the same, and a gateway that joins takes none away.
  */
 export class GatewayAffinity {
@@ -51,24 +51,24 @@ export class GatewayAffinity {
     }
   }
 
-  /** Undefined if no gateway has been heard from, and any must do. */
+  /** Undefined if no gateway is known to be ready, and any must do. */
   async #gatewayFor(key: string, gone: readonly string[]): Promise<string | undefined> {
     const { state } = this.#mesh;
     for (;;) {
       const stored = await state.get(BUCKET, key);
       const chosen = stored && decodeJson<string>(stored.value);
       // It may be this host that has not been listening.
-      if (chosen && !gone.includes(chosen) && !this.#liveGateways(gone).includes(chosen)) await this.#fleet.probe();
-      const live = this.#liveGateways(gone);
-      if (chosen && live.includes(chosen)) return chosen;
-      if (live.length === 0) return undefined;
-      const name = live[randomInt(live.length)] as string;
+      if (chosen && !gone.includes(chosen) && !this.#readyGateways(gone).includes(chosen)) await this.#fleet.probe();
+      const ready = this.#readyGateways(gone);
+      if (chosen && ready.includes(chosen)) return chosen;
+      if (ready.length === 0) return undefined;
+      const name = ready[randomInt(ready.length)] as string;
       if (await unlessRaced(state.put(BUCKET, key, encodeJson(name), stored?.revision ?? 0))) return name;
     }
   }
 
-  #liveGateways(except: readonly string[]): string[] {
-    const gateways = this.#fleet.live().filter(({ report }) => report.tiers.includes("gateway"));
+  #readyGateways(except: readonly string[]): string[] {
+    const gateways = this.#fleet.live().filter(({ report }) => report.tiers.includes("gateway") && report.ready);
     return gateways.map(({ name }) => name).filter((name) => !except.includes(name));
   }
 }
