@@ -149,9 +149,13 @@ test("a question shows its text and its answer", async () => {
   await pcx.owner.approvals.reject(question.id);
   await step(page, "ask").and(page.locator(".bad")).waitFor();
   await link(page, "1 expired").waitFor();
+  await see(page, "A person said no at ask.");
   await isSound(page);
   await link(page, "1 rejected").click();
   await expect.poll(() => rowsOf(page)).toEqual([expect.stringMatching(/^askrejected/)]);
+
+  await page.goto(`/console/runs/${(await runToEnd(pcx.owner, "asking", { cents: 7 }, { dry: true })).id}?step=ask`);
+  await inPanel(page, "ask: Refund 7 cents?");
 });
 
 test("Resume says which version it keeps, and steps are timed from the resumption", async () => {

@@ -6,7 +6,7 @@ import { parseJson, stringifyJson } from "../../proto/json.ts";
 import { SECOND } from "../../proto/units.ts";
 import { capitalize } from "../approvals/describe.ts";
 import { api } from "../data/api.ts";
-import { Badge, type Tone, toneOf } from "../ui/badge.tsx";
+import { Badge, type Tone } from "../ui/badge.tsx";
 import { LinkButton } from "../ui/button.tsx";
 import { Code } from "../ui/code.tsx";
 import { Notice } from "../ui/states.tsx";
@@ -38,7 +38,11 @@ export function Entries({ transcript }: { transcript: Transcript }): ReactNode {
               <Time at={at} as="clock" />
             </small>
           )}
-          {status ? <Notice tone={toneOf(status)}>{text}</Notice> : text && <p className="lines">{text}</p>}
+          {status ? (
+            <Notice tone={status === "failed" ? "bad" : "warn"}>{text}</Notice>
+          ) : (
+            text && <p className="lines">{text}</p>
+          )}
           {calls.map((call) => (
             <Call key={call.key} call={call} isCurrent={call === current} />
           ))}

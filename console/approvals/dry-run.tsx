@@ -64,7 +64,7 @@ function SimulatedCall({ run, step: { id, items, until } }: { run: string; step:
       )}
       {isObject(input) && stringifyJson(input).length <= SHOWN_INPUT_LENGTH && <Arguments of={input} />}
       {log
-        .filter(({ level }) => level === "warn")
+        .filter(({ level }) => level === "warn" || input === undefined)
         .map(({ message }) => (
           <Notice key={message} tone="warn">
             {capitalize(message)}.

@@ -56,6 +56,7 @@ export default function RunPage(): ReactNode {
             {run.error && !run.steps.some(hasFailed) && (
               <Notice tone={toneOfStep(run.status)}>{run.error.detail}</Notice>
             )}
+            <Refusals of={run} />
             <div className="run-tabs">
               <Tabs label="Views of the run" tabs={TABS} />
               <Counts of={run} />
@@ -83,6 +84,16 @@ function Origin({ of: run }: { of: RunOutline }): ReactNode {
       )}
       {endedAt && `, took ${durationOf(run)}${resumedAt ? " from its first start" : ""}`} · <code>{id}</code>
     </>
+  );
+}
+
+/** A run succeeds although a person said no, and its status alone would hide that. */
+function Refusals({ of: { steps } }: { of: RunOutline }): ReactNode {
+  const rejected = steps.filter(({ outcome }) => outcome === "rejected").map(({ id }) => id);
+  return (
+    rejected.length > 0 && (
+      <Notice tone="warn">A person said no at {rejected.join(", ")}. Steps that need that yes are skipped.</Notice>
+    )
   );
 }
 

@@ -66,12 +66,12 @@ export function StepPanel({ run, step, place, choose }: PanelProps): ReactNode {
       <Facts
         of={{
           Does: describeStep(step),
-          "Repeats until": until && <code>{until}</code>,
+          Until: until && <code>{until}</code>,
           After: needs.length > 0 && [
             ...after,
             needs.length > SHOWN_NEEDS && ` and ${needs.length - SHOWN_NEEDS} more`,
           ],
-          Started: startedAt && <Time at={startedAt} as="clock" />,
+          Started: step.status !== "skipped" && startedAt && <Time at={startedAt} as="clock" />,
           Took: durationOf(step),
           Items: items && `${formatCount(items.ended)} of ${formatCount(items.count)} have ended`,
         }}

@@ -81,8 +81,10 @@ function VersionNotice({ of: { name, version, active, latest, approval } }: { of
     number === version ? `Version ${number}` : <Link to={versionPath(name, number)}>Version {number}</Link>;
   return (
     <Notice tone={version === active ? "neutral" : "warn"}>
-      This page shows version {version}.{" "}
-      {active ? <>{named(active)} is in force, and new runs get it.</> : "No version is in force."}{" "}
+      This page shows version {version}
+      {version === active ? ", which is in force. " : ". "}
+      {active === undefined && "No version is in force. "}
+      {active !== undefined && active !== version && <>{named(active)} is in force, and new runs get it. </>}
       {latest !== active && (
         <>
           {named(latest)} {approval ? "waits for approval." : "is not approved. Add it again to ask anew."}{" "}
@@ -105,7 +107,7 @@ function Steps({ of: workflow }: { of: WorkflowDetail }): ReactNode {
       <div className="stack">
         <section className="card stack" aria-label="Step">
           <h2>{step.id}</h2>
-          <Facts of={{ Does: describeStep(step), "Repeats until": step.until, After: step.needs.join(", ") }} />
+          <Facts of={{ Does: describeStep(step), Until: step.until, After: step.needs.join(", ") }} />
         </section>
         <div className="card">
           <Facts

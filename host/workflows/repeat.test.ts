@@ -46,6 +46,21 @@ async function run(name, steps, outputs = {}) {
   return runToEnd(shared.pcx.owner, name);
 }
 
+test("a dry run passes on the real first round of a read, and no value of a simulated reply", async () => {
+  const { owner } = shared.pcx;
+  const steps = {
+    poll: { tool: "memory.get", with: { key: "absent" }, repeat: { until: "output.found" } },
+    found: { value: "${{ steps.poll.output[0].found }}" },
+    put: { tool: "memory.put", with: { key: "k", value: "${{ steps.found.output }}" } },
+    reread: { tool: "memory.get", with: { key: "r${{ steps.put.output.revision }}" } },
+  };
+  const source = JSON.stringify({ name: "rehearsed", steps });
+  expect((await runToEnd(owner, "rehearsed", {}, { dry: true, source })).steps).toMatchObject({
+    put: { status: "simulated", input: { value: false } },
+    reread: { status: "simulated", input: { key: "r${{ steps.put.output.revision }}" }, attempts: [] },
+  });
+});
+
 test("the manual's paging reads every page, and a dry run shows the first request", async () => {
   const { owner } = shared.pcx;
   const { approval, name } = await owner.workflows.add({
