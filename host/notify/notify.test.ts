@@ -100,6 +100,16 @@ test("a notice that fails shows in the status and the list, and is sent once its
   await expect(apply([{ ...rule, to: "a@example.com" }])).rejects.toMatchObject(refusal("invalid", "not both"));
 });
 
+test("a rule's path goes only to a connection that no admin can point elsewhere", async () => {
+  const rule = { on: "run.failed", connection: "made" };
+  const { chat, owner, apply } = await withChat([]);
+  await owner.connections.create({ name: "made", ...chat.connection, url: chat.url + CHAT_PATH });
+  await expect(apply([{ ...rule, path: CHAT_PATH }])).rejects.toMatchObject(refusal("invalid", "path is a secret"));
+  await apply([rule, ...rulesFor("run.failed")]);
+  expect(await owner.notify.test()).toMatchObject([{ delivered: true }, { delivered: true }]);
+  await expect(owner.connections.update("chat", { url: "https://a.test" })).rejects.toMatchObject({ code: "conflict" });
+});
+
 test("a budget is told of by mail when low and when spent, once each, and a refused recipient alone is sent it again", async () => {
   let refusal = 550;
   const mail = await startMailServer(certificate, {

@@ -11,7 +11,7 @@ import { CaSpec } from "./ca.ts";
 import { CallerSpec, Token } from "./caller.ts";
 import { IssuerSpec } from "./issuers.ts";
 import { errorsInModuleConnections } from "./module-connections.ts";
-import { NotifyRules } from "./notify.ts";
+import { errorsInNotifyRules, NotifyRules } from "./notify.ts";
 import { OidcSpec } from "./oidc.ts";
 import { errorsInReservations } from "./reserved-connections.ts";
 import { ConnectionTemplate, DeclaredConnection, errorsInExtensions } from "./templates.ts";
@@ -79,7 +79,7 @@ export const Manifest = WorkspaceManifest.extend({
   const holders = new Map<string, string>();
   for (const [workspace, declared] of workspacesOf(manifest)) {
     const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
-    const checks = [errorsInExtensions, errorsInReservations, errorsInModuleConnections];
+    const checks = [errorsInExtensions, errorsInReservations, errorsInModuleConnections, errorsInNotifyRules];
     for (const { path, message } of checks.flatMap((errorsIn) => errorsIn(declared)))
       complain([...above, ...path], message);
     for (const [name, caller] of Object.entries(declared.callers ?? {})) {

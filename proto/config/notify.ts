@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { EVENT_NAMES, type EventName } from "../events.ts";
 import { checkedText, keyword, Name } from "../fields.ts";
+import type { ValidationError } from "../validation.ts";
 import { From } from "./mail.ts";
 
 export const MAX_NOTIFY_RULES = 50;
@@ -35,6 +36,20 @@ const NotifyRule = z
 export type NotifyRule = z.infer<typeof NotifyRule>;
 
 export const NotifyRules = z.array(NotifyRule).max(MAX_NOTIFY_RULES).describe("Who is told of which events.");
+
+interface Declared {
+  readonly notify?: readonly NotifyRule[] | undefined;
+  readonly connections?: object | undefined;
+}
+
+/** An admin could point a connection that the file does not own at a server of their own, and read the path there. */
+export function errorsInNotifyRules({ notify = [], connections = {} }: Declared): ValidationError[] {
+  return notify.flatMap(({ connection, path }, index) => {
+    if (path === undefined || Object.hasOwn(connections, connection)) return [];
+    const message = `names ${connection}; declare it under connections, in the same workspace, since a rule's path is a secret`;
+    return { path: ["notify", index, "connection"], message };
+  });
+}
 
 export interface StoredRule {
   /** Names the notices that wait for it. It outlasts an edit of the rule. */
