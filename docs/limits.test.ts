@@ -522,7 +522,9 @@ const IN_CODE = {
   "An attempt to send a notice": [notifier.NOTICE_TIMEOUT_MS, ...Object.values(noticeSender.NOTICE_RETRY)],
   "A comment or a warning in an event": [builtInEvents.MAX_EVENT_TEXT_LENGTH],
   "connection.failing for one connection and cause": [connectionEvents.FAILING_ONCE_PER_MS],
-  "The age of an event that has not been handed out, and of the memory that it was": [dispatcher.REMEMBERED_MS],
+  "The age of an event that waits to be handed out or to start a workflow, and of the record that it was handed out": [
+    dispatcher.REMEMBERED_MS,
+  ],
   "Waiting approvals that the metrics count in a workspace": [
     waitingApprovals.MAX_COUNTED_APPROVALS,
     waitingApprovals.COUNT_APPROVALS_EVERY_MS,

@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { EventQueue, TENTATIVE } from "../../mesh/events.ts";
 import { approvalDecided, approvalRequested } from "../../proto/events.ts";
 import { PcxError } from "../../proto/failure.ts";
@@ -6,7 +6,7 @@ import { DAY, HOUR } from "../../proto/units.ts";
 import { commit, startEmbeddedMesh, startReplica } from "../../testkit/mesh.ts";
 import { Store } from "../core/store/store.ts";
 import { ApprovalCommits } from "./approval-commits.ts";
-import { Dispatcher, REMEMBERED_MS } from "./dispatcher.ts";
+import { Dispatcher, PAGE, REMEMBERED_MS } from "./dispatcher.ts";
 
 const ago = (ms) => new Date(Date.now() - ms).toISOString();
 const NOW = ago(0);
@@ -29,7 +29,7 @@ async function setUp(stored = []) {
     },
     notify: async (some) => void told.push(...some.map(({ name, payload }) => `${name} ${payload.id}`)),
   };
-  const keys = async (prefix) => (await mesh.state.list("events", { prefix, limit: 100 })).length;
+  const keys = async (prefix) => (await mesh.state.list("events", { prefix, limit: 1000 })).length;
   return { ...deps, deps, told, keys, dispatcher: new Dispatcher(deps) };
 }
 
@@ -71,6 +71,28 @@ test("an event stays until it is handed out, is handed out once, and is forgotte
 
   await mesh.state.put("events", "seen/20200101/evt_20200101_0", Buffer.of());
   expect([await dispatcher.forgetOld(), await dispatcher.forgetOld(), await keys("seen/")]).toEqual([true, false, 1]);
+});
+
+test("a page of events that cannot start their workflows holds up no later one, and is dropped in time", async () => {
+  const { events, deps, keys } = await setUp();
+  const started = [];
+  const startWorkflows = async ({ payload: { id } }) => {
+    if (id.startsWith("stuck")) throw new PcxError("unavailable", "down");
+    started.push(id);
+  };
+  const dispatcher = new Dispatcher({ ...deps, startWorkflows });
+  const stuck = Array.from({ length: PAGE }, (_, at) => question(`stuck-${at}`, { askedAt: ago(HOUR) }));
+  await Promise.all([...stuck, question("later")].map((each) => events.publish(approvalRequested(each))));
+  while (await dispatcher.handOut());
+  await expect(dispatcher.startWorkflows()).rejects.toThrow("down");
+  await dispatcher.startWorkflows();
+  expect(started).toEqual(["later"]);
+  await expect(dispatcher.startWorkflows()).rejects.toThrow("down");
+
+  vi.setSystemTime(Date.now() + REMEMBERED_MS + 2 * DAY);
+  onTestFinished(() => void vi.useRealTimers());
+  for (let round = 0; round < 2; round++) await dispatcher.startWorkflows();
+  expect(await keys("starting/")).toBe(0);
 });
 
 test("approvals that were asked and decided while no host followed the commits are published by the next", async () => {

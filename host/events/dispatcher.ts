@@ -12,7 +12,7 @@ import type { Store } from "../core/store/store.ts";
 export const REMEMBERED_MS = 35 * DAY;
 /** Far longer than storing a fact takes. */
 const TENTATIVE_FOR_MS = 10 * MINUTE;
-const PAGE = 200;
+export const PAGE = 200;
 /** By day, an empty value for each event that was handed out. */
 const SEEN = "seen/";
 /** Events that wait to start workflows. Notices do not wait for that. */
@@ -40,6 +40,8 @@ interface Entry {
  */
 export class Dispatcher {
   readonly #deps: DispatcherDeps;
+  /** By queue: where its last full page ended. */
+  readonly #positions = new Map<string, string | undefined>();
 
   constructor(deps: DispatcherDeps) {
     this.#deps = deps;
@@ -64,8 +66,11 @@ export class Dispatcher {
 
   async startWorkflows(): Promise<boolean> {
     const { mesh, startWorkflows } = this.#deps;
-    const page = await this.#page(STARTING);
-    const starting = page.map(({ key, event }) => startWorkflows(event).then(() => mesh.state.delete("events", key)));
+    const page = await this.#nextPage(STARTING);
+    const starting = page.map(async ({ key, event }) => {
+      if (!isTooOld(event)) await startWorkflows(event);
+      await mesh.state.delete("events", key);
+    });
     // One that cannot start yet does not stop the others.
     await Promise.allSettled(starting);
     await Promise.all(starting);
@@ -75,7 +80,7 @@ export class Dispatcher {
   /** Finishes for processes that died while they stored a question or an answer. */
   async settleTentative(): Promise<boolean> {
     const { mesh, events } = this.#deps;
-    await concurrently(await this.#page(TENTATIVE), async ({ key, event }) => {
+    await concurrently(await this.#nextPage(TENTATIVE), async ({ key, event }) => {
       if (await this.#hasHappened(event as BuiltInEvent<"approval.requested" | "approval.decided">))
         await events.publish(event);
       else if (Date.now() - Date.parse(event.at) < TENTATIVE_FOR_MS) return;
@@ -93,8 +98,15 @@ export class Dispatcher {
     return true;
   }
 
-  async #page(prefix: string): Promise<Entry[]> {
-    const found = await this.#deps.mesh.state.list("events", { prefix, limit: PAGE });
+  /** Goes round a queue whose entries may stay, so that a page of those hides no later one. */
+  async #nextPage(prefix: string): Promise<Entry[]> {
+    const page = await this.#page(prefix, this.#positions.get(prefix));
+    this.#positions.set(prefix, page[PAGE - 1]?.key);
+    return page;
+  }
+
+  async #page(prefix: string, after?: string): Promise<Entry[]> {
+    const found = await this.#deps.mesh.state.list("events", { prefix, after, limit: PAGE });
     return found.map(({ key, value }) => ({ key, event: decodeJson(value) }));
   }
 
@@ -102,8 +114,7 @@ export class Dispatcher {
   async #unseen(events: readonly BuiltInEvent[]): Promise<BuiltInEvent[]> {
     const unseen = new Map(events.map((event) => [event.id, event]));
     await concurrently([...unseen.values()], async (event) => {
-      const isTooOld = dayOfEvent(event.id) < firstRememberedDay();
-      if (isTooOld || (await this.#deps.mesh.state.get("events", seenKey(event)))) unseen.delete(event.id);
+      if (isTooOld(event) || (await this.#deps.mesh.state.get("events", seenKey(event)))) unseen.delete(event.id);
     });
     return [...unseen.values()];
   }
@@ -121,6 +132,10 @@ export class Dispatcher {
 
 function seenKey({ id }: BuiltInEvent): string {
   return `${SEEN}${dayOfEvent(id)}/${id}`;
+}
+
+function isTooOld({ id }: BuiltInEvent): boolean {
+  return dayOfEvent(id) < firstRememberedDay();
 }
 
 function firstRememberedDay(): string {

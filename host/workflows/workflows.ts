@@ -158,13 +158,16 @@ export class Workflows {
   /** Starts the workflows that hear a built-in event. It fails only if trying again may help. */
   async hearBuiltIn(event: BuiltInEvent): Promise<void> {
     const { store, mesh, log } = this.#deps;
+    const transient: unknown[] = [];
     for (const trigger of await triggersOf(event, store.documents, mesh.state)) {
       await (await this.engine()).fire(trigger).catch((error: unknown) => {
-        if (isTransient(error)) throw error;
-        const { workspace, name } = trigger;
-        log.warn({ workspace, name, event: event.name }, `an event did not start its workflow: ${messageOf(error)}`);
+        const about = { workspace: trigger.workspace, name: trigger.name, event: event.name };
+        // A workflow that cannot start yet must not keep the event from the others.
+        if (isTransient(error)) transient.push(error);
+        else log.warn(about, `an event did not start its workflow: ${messageOf(error)}`);
       });
     }
+    if (transient.length > 0) throw transient[0];
   }
 
   /** For the workflow module, each of whose calls has the rights of its sender. */
