@@ -501,6 +501,7 @@ const IN_CODE = {
   "A list in an expression": [functions.MAX_LIST_LENGTH],
   "A forEach": [format.MAX_ITEMS],
   "The wait that a step grants to Retry-After": [runsRetry.MAX_RETRY_AFTER_MS],
+  "The time for which a step trusts an idempotency header after a lost reply": [runsRetry.KEY_LIFE_MS],
   "A decision's question": [waitingSteps.MAX_QUESTION_LENGTH],
   "A step's input or output": [moduleJson.MAX_MESSAGE_BYTES],
   "All that one run stores": [context.MAX_RUN_BYTES],

@@ -12,7 +12,7 @@ import { forThisFile } from "../../testkit/lifetime.ts";
 import { clientOf, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { startUpstream } from "../../testkit/upstream.ts";
-import { add, install, runToEnd } from "../../testkit/workflows.ts";
+import { add, failure, install, runToEnd } from "../../testkit/workflows.ts";
 
 const newSecret = () => `whsec_${randomBytes(32).toString("base64")}`;
 const [SECRET, PREVIOUS] = [newSecret(), newSecret()];
@@ -32,11 +32,13 @@ const shared = forThisFile(async () => {
   const upstream = await startUpstream(async (request, response) => {
     const { pathname, searchParams } = new URL(request.url, "http://upstream");
     const earlier = received.get(pathname) ?? [];
-    received.set(pathname, [...earlier, { at: Date.now(), headers: request.headers, body: await buffer(request) }]);
+    const { headers, socket } = request;
+    received.set(pathname, [...earlier, { at: Date.now(), headers, socket, body: await buffer(request) }]);
     const [answer, wait] = (searchParams.get("as")?.split(",")[earlier.length] ?? "200").split(":");
     const retryAfter = wait === "date" ? new Date(Date.now() + 2000).toUTCString() : wait;
-    if (answer === "cut") request.socket.destroy();
-    else response.writeHead(Number(answer), retryAfter ? { "Retry-After": retryAfter } : {}).end();
+    if (answer === "cut") socket.destroy();
+    else if (answer !== "nothing")
+      response.writeHead(Number(answer), retryAfter ? { "Retry-After": retryAfter } : {}).end();
   });
   const auth = { type: "standard-webhooks", secret: SECRET, previousSecret: PREVIOUS };
   const rights = { connections: ["*"], tools: ["http.request"] };
@@ -105,6 +107,35 @@ test("with an idempotency header, a POST that lost its reply is sent again with 
   expect(new Set([key, ...headerAt("/each", "idempotency-key")]).size).toBe(5);
   expect(headerAt("/own", "idempotency-key")).toEqual(["order-42", "order-42"]);
   expect(headerAt("/without", "idempotency-key")).toEqual([undefined]);
+});
+
+test("a POST that lost its reply waits for a person if its connection has lost the idempotency header", async () => {
+  const { pcx, upstream, received } = shared;
+  const { connections, runs } = pcx.owner;
+  await connections.create({ name: "changing", ...upstream.connection, idempotencyHeader: "Idempotency-Key" });
+  await install(pcx.owner, { name: "changing", steps: { pay: post("changing", "/changing?as=nothing") } });
+  const { id } = await runs.start("changing", {});
+  await expect.poll(() => received.get("/changing")).toHaveLength(1);
+  await connections.update("changing", { idempotencyHeader: null });
+  received.get("/changing")[0].socket.destroy();
+  expect((await runs.wait(id)).steps.pay.error).toMatchObject(failure("outcome_unknown", "no longer has"));
+  expect(received.get("/changing")).toHaveLength(1);
+  await runs.resume(id, {});
+  expect((await runs.wait(id)).status).toBe("succeeded");
+});
+
+test("retry waits for a model provider's Retry-After", async () => {
+  const times = [];
+  const provider = await startUpstream((_, response) => {
+    times.push(Date.now());
+    response.writeHead(429, { "Retry-After": "1" }).end('{"error":{"message":"Slow down"}}');
+  });
+  const auth = { token: "sk-0123456789" };
+  await shared.pcx.owner.connections.create({ name: "busy", ...provider.connection, provider: "openai", auth });
+  const retry = { attempts: 2, delay: "1ms", on: [429] };
+  const { ask } = await run("asks", { ask: { tool: "models.chat", with: { model: "busy/m", prompt: "hi" }, retry } });
+  expect([ask.error.code, times.length]).toEqual(["rate_limited", 2]);
+  expect(times[1] - times[0]).toBeGreaterThan(950);
 });
 
 test("an OpenAPI module's operations are retried as requests are", async () => {

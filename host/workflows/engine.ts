@@ -6,7 +6,6 @@ import type { EventQueue } from "../../mesh/events.ts";
 import type { Mesh, Stop } from "../../mesh/mesh.ts";
 import { logFailures } from "../../mesh/pacing.ts";
 import type { Approval } from "../../proto/api/approvals.ts";
-import { idempotencyHeadersOf } from "../../proto/config/idempotency.ts";
 import { approvalRequested, type BuiltInEvent } from "../../proto/events.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { Effect } from "../../proto/module/declaration.ts";
@@ -31,6 +30,7 @@ import type { RunDeps } from "./runs/deps.ts";
 import { History } from "./runs/history.ts";
 import type { Journal } from "./runs/journal.ts";
 import { postQuestion } from "./runs/questions.ts";
+import { requestRepeatableForMs } from "./runs/retry.ts";
 import { Scheduler } from "./runs/scheduler.ts";
 import { Starter } from "./runs/starter.ts";
 import type { RunHead } from "./runs/state.ts";
@@ -137,22 +137,21 @@ export class Engine implements RunDeps {
     return this.#deps.modules.calls.call(chain, call);
   }
 
-  async isRepeatable(workspace: string, tool: string, input: JsonObject): Promise<boolean> {
-    const isSafeRequest = (method: string, connection: string): boolean =>
-      ["GET", "HEAD"].includes(method) ||
-      idempotencyHeadersOf(this.#deps.store.documents.get("connection", workspace, connection) ?? {}).length > 0;
+  async repeatableForMs(workspace: string, tool: string, input: JsonObject): Promise<number | undefined> {
+    const ofRequest = (method: string, connection: string): number =>
+      requestRepeatableForMs(method, this.#deps.store.documents.get("connection", workspace, connection));
     if (tool === HTTP_TOOL)
-      return isSafeRequest(valuesOf(tool, "method", input.method)[0] ?? "GET", textOf(input.connection ?? ""));
+      return ofRequest(valuesOf(tool, "method", input.method)[0] ?? "GET", textOf(input.connection ?? ""));
     const { catalog } = this.#deps.modules;
     const [module = ""] = tool.split(".");
     const entry = catalog.find(workspace, module);
     // If the module cannot be asked, the call will say why.
     const described = entry?.enabled ? await catalog.describe(entry).catch(() => undefined) : undefined;
     const declared = described?.declaration.tools.find(({ name }) => `${module}.${name}` === tool);
-    const [method] = declared?.operation?.split(" ") ?? [];
-    if (method && entry && "connection" in entry.spec.source)
-      return isSafeRequest(method, entry.spec.source.connection);
-    return declared !== undefined && (declared.effect === Effect.READ || declared.idempotent);
+    if (!declared) return undefined;
+    const [method] = declared.operation?.split(" ") ?? [];
+    if (method && entry && "connection" in entry.spec.source) return ofRequest(method, entry.spec.source.connection);
+    return declared.effect === Effect.READ || declared.idempotent ? Infinity : 0;
   }
 
   whyRevoked(head: RunHead, permission: Permission | undefined): PcxError | undefined {

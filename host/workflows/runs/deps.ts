@@ -16,8 +16,8 @@ import type { RunHead } from "./state.ts";
 export interface RunDeps {
   load(head: RunHead): Promise<LoadedWorkflow>;
   call(chain: CallChain, call: ChainedCall): Promise<JsonObject>;
-  /** Whether the call does no harm if it is sent again with the same idempotency key. */
-  isRepeatable(workspace: string, tool: string, input: JsonObject): Promise<boolean>;
+  /** For how long the call does no harm if it is sent again with the same idempotency key. Undefined if unknown. */
+  repeatableForMs(workspace: string, tool: string, input: JsonObject): Promise<number | undefined>;
   /** Why the run may not use this permission now. */
   whyRevoked(head: RunHead, permission: Permission | undefined): PcxError | undefined;
   /** Whoever asked for a dry run. */

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { PcxError } from "../../../proto/failure.ts";
 import { HOUR, SECOND } from "../../../proto/units.ts";
-import { retryDelay } from "./retry.ts";
+import { requestRepeatableForMs, retryDelay, whyNotResent } from "./retry.ts";
 
 const POLICY = { attempts: 3, delayMs: SECOND, backoff: 2, maxDelayMs: 5 * SECOND };
 
@@ -38,4 +38,20 @@ test("a 409 is waited out only if a lost request with the same key may be its ca
   const after409 = (attempt) => delayAfter("upstream_failed", { status: 409 }, null, attempt);
   expect(after409({ repeatable: true, followsLostReply: true })).toBe(100);
   expect([after409({ repeatable: true }), after409({ followsLostReply: true })]).toEqual([undefined, undefined]);
+});
+
+const KEYED = { idempotencyHeader: "Idempotency-Key" };
+
+test.each([
+  [23, "POST", KEYED, "outcome_unknown", true],
+  [25, "POST", KEYED, "outcome_unknown", false],
+  [25, "POST", KEYED, "upstream_failed", true],
+  [25, "POST", KEYED, "timeout", true],
+  [25, "GET", KEYED, "outcome_unknown", true],
+  [25, "POST", { auth: { type: "standard-webhooks" } }, "outcome_unknown", true],
+])("with on: [timeout], %d h later, a %s on %j that ended as %s is resent: %s", (hours, method, on, code, isResent) => {
+  const attempts = [{ startedAt: Date.now() - hours * HOUR, error: { code } }];
+  const record = { repeatable: true, attempts, earlierAttempts: 0 };
+  const why = whyNotResent(record, requestRepeatableForMs(method, on), { on: ["timeout"] });
+  expect(why).toEqual(isResent ? undefined : expect.stringContaining("forgotten"));
 });

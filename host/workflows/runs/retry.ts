@@ -1,12 +1,16 @@
 import { retryAfterMs } from "../../../platform/backoff.ts";
+import type { ConnectionDocument } from "../../../proto/config/documents.ts";
 import type { FailureCode, PcxError } from "../../../proto/failure.ts";
 import { foundNoCapacity, UndeliveredError } from "../../../proto/module/call.ts";
-import { HOUR, SECOND } from "../../../proto/units.ts";
+import { DAY, HOUR, SECOND } from "../../../proto/units.ts";
 import type { RetryPolicy } from "../language/program.ts";
+import type { StepRecord } from "./state.ts";
 
 /** For a call that does no harm if it is sent again, whatever the step says: about a minute in all. */
 const AUTOMATIC_RETRY = { attempts: 12, firstMs: 100, longestMs: 10 * SECOND };
 export const MAX_RETRY_AFTER_MS = HOUR;
+/** Stripe and many others forget an idempotency key after a day. */
+export const KEY_LIFE_MS = DAY;
 
 const TRANSIENT_CODES: readonly FailureCode[] = [
   "rate_limited",
@@ -33,6 +37,30 @@ export interface FailedAttempt {
   /** An earlier attempt got no reply, so the upstream may still be working on it. */
   readonly followsLostReply: boolean;
   readonly answer: UpstreamAnswer | undefined;
+}
+
+export function requestRepeatableForMs(
+  method: string,
+  { auth, idempotencyHeader }: Pick<ConnectionDocument, "auth" | "idempotencyHeader"> = {},
+): number {
+  // A webhook's receiver expects repeats, however late.
+  if (method === "GET" || method === "HEAD" || auth?.type === "standard-webhooks") return Infinity;
+  return idempotencyHeader === undefined ? 0 : KEY_LIFE_MS;
+}
+
+/** Those since the run was last resumed. An attempt that only asked a person uses up no retry. */
+export function triesOf({ attempts, earlierAttempts }: StepRecord): StepRecord["attempts"] {
+  return attempts.slice(earlierAttempts).filter(({ error }) => error?.code !== "approval_required");
+}
+
+/** A call that was safe to repeat when it lost its reply may have ceased to be while it waited. */
+export function whyNotResent(record: StepRecord, repeatableForMs: number, retry?: RetryPolicy): string | undefined {
+  const lost = triesOf(record).find(
+    ({ error }) => error && isLostReply(error.code) && !retry?.on?.includes(error.code),
+  );
+  if (!record.repeatable || !lost) return undefined;
+  if (repeatableForMs === 0) return "it no longer has an idempotency key";
+  return Date.now() - lost.startedAt > repeatableForMs ? "the API may have forgotten its idempotency key" : undefined;
 }
 
 /** How long until the next attempt, or undefined if there is none. */

@@ -13,7 +13,7 @@ import { dryRunPrincipal, workflowPrincipal } from "../permissions/principal.ts"
 import { isAddress } from "../permissions/reach.ts";
 import { type RunContext, shortFailure } from "./context.ts";
 import type { RunDeps } from "./deps.ts";
-import { isLostReply, retryDelay, type UpstreamAnswer } from "./retry.ts";
+import { isLostReply, retryDelay, triesOf, type UpstreamAnswer, whyNotResent } from "./retry.ts";
 import { note, type Scopes } from "./scope.ts";
 import type { StepRecord, StoredValue } from "./state.ts";
 
@@ -97,8 +97,15 @@ export class ToolSteps {
     const context = this.#context;
     const { head, journal } = context;
     const permission = this.#permissionOf(step, tool);
-    const repeatable = permission !== undefined && (await this.#deps.isRepeatable(head.workspace, tool, input));
+    const repeatableForMs = permission && (await this.#deps.repeatableForMs(head.workspace, tool, input));
     if (!context.isLive || this.#deps.isDraining()) return;
+    const record = context.step(key);
+    const why = record && repeatableForMs !== undefined && whyNotResent(record, repeatableForMs, step.retry);
+    if (why) {
+      const detail = `${tool} lost its reply and may have taken effect, and ${why}; check, then resume the run`;
+      return context.fail(key, new PcxError("outcome_unknown", detail));
+    }
+    const repeatable = Boolean(repeatableForMs);
     context.set(key, { status: "running", tool, repeatable, ...(kept && { input: kept }) }, guesses);
     const { signal } = context;
     const log = new AttemptLog();
@@ -147,7 +154,8 @@ export class ToolSteps {
 
   #failed(step: ProgramStep, key: string, cause: unknown, { lines: log, answer }: AttemptLog): void {
     const context = this.#context;
-    const { attempts, earlierAttempts, repeatable = false } = context.step(key) as StepRecord;
+    const record = context.step(key) as StepRecord;
+    const { repeatable = false } = record;
     const { code, detail, approval } = failureOf(cause);
     if (code === "approval_required" && approval && (repeatable || cause instanceof UndeliveredError)) {
       const waiting = `it waits for a person, who can say \`pcx approve ${approval}\``;
@@ -160,8 +168,7 @@ export class ToolSteps {
     const mayHaveActed = code === "timeout" && !repeatable;
     const told = mayHaveActed ? `${detail}; it may still have taken effect` : detail;
     const error = cause instanceof UndeliveredError ? cause : new PcxError(code, told, { approval });
-    // An attempt that only asked a person uses up no retry.
-    const tries = attempts.slice(earlierAttempts).filter((each) => each.error?.code !== "approval_required");
+    const tries = triesOf(record);
     const followsLostReply = tries.some((each) => isLostReply(each.error?.code));
     const number = tries.length;
     const delayMs = context.head.dry
