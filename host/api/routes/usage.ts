@@ -23,7 +23,7 @@ export function usageRoutes(aggregator: UsageAggregator, state: State, documents
       },
     }),
     route({
-      id: "budget.list",
+      id: "budgets",
       method: "GET",
       path: "/budgets",
       summary: "Say how much of each budget is spent, and when it renews",
