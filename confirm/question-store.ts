@@ -4,8 +4,12 @@
  * `slot/WORKSPACE/ASKER/FINGERPRINT` holds the latest question about one request. It changes only by compare-and-set,
  * which is what lets copies share a question, and only one of them spend its yes. `asked/WORKSPACE/ID` holds a
  * question's sealed content, and how the question ended once it has left its slot. An id spells out its slot.
+ *
+ * An answered question keeps its slot for an hour or more. So that listing and counting need not read all of those,
+ * `waiting/WORKSPACE/ASKER/FINGERPRINT` marks each slot whose question may be pending. The slot has the last word.
  */
 import { hash, randomBytes } from "node:crypto";
+import pMap from "p-map";
 import { nameInFleet } from "../access/directory.ts";
 import type { Keyring } from "../access/keyring.ts";
 import { EventQueue } from "../mesh/events.ts";
@@ -27,9 +31,11 @@ export const DEFAULT_EXPIRY_MS = DAY;
 export const MAX_ANSWER_LIFE_MS = HOUR;
 const BUCKET = "confirmations";
 const PAGE = { limit: 500, maxBytes: 4 * MiB };
+const READS_AT_ONCE = 16;
 const ID = new RegExp(`^${HELD_PREFIX}([\\da-f]{6})([\\da-f]{16})[\\da-f]{4}$`);
 
 type Place = Pick<Question, "workspace" | "id">;
+type Range = Pick<KeyPage, "prefix" | "after">;
 
 interface Slot {
   readonly question: Question;
@@ -38,6 +44,10 @@ interface Slot {
 
 function slotKey({ workspace, id }: Place): string {
   return `slot/${workspace}/${id.replace(ID, "$1/$2")}`;
+}
+
+function markKey(place: Place): string {
+  return slotKey(place).replace("slot/", "waiting/");
 }
 
 function askedKey({ workspace, id }: Place): string {
@@ -64,7 +74,7 @@ export class QuestionStore {
     const fresh = this.#questionFor(asking);
     const found = await this.#slotOf(fresh);
     if (found && stands(found.question)) return found.question;
-    const folder = slotKey(fresh).replace(/[^/]+$/, "");
+    const folder = markKey(fresh).replace(/[^/]+$/, "");
     return this.#mutex.take(folder, async () => {
       for (;;) {
         const slot = await this.#slotOf(fresh);
@@ -104,11 +114,9 @@ export class QuestionStore {
   ): Promise<Question[]> {
     const found: Question[] = [];
     // The slot of `after` is read again, since a later question may have taken it.
-    const from = ID.test(after) ? slotKey({ workspace, id: after }).slice(0, -1) : undefined;
-    for await (const { value } of this.#all({ prefix: `slot/${workspace}/`, after: from })) {
-      const question = this.#current(decodeJson(value));
-      if (question.status === "pending" && question.id > after && found.push(question) === limit) break;
-    }
+    const from = ID.test(after) ? markKey({ workspace, id: after }).slice(0, -1) : undefined;
+    for await (const question of this.#pending({ prefix: `waiting/${workspace}/`, after: from }))
+      if (question.id > after && found.push(question) === limit) break;
     return found;
   }
 
@@ -121,8 +129,13 @@ export class QuestionStore {
       const slot = await this.#slotOf(place);
       const changed = slot?.question.id === place.id && change(slot.question);
       if (!changed) return false;
+      // Read first, so that the mark of the slot's next question is not the one deleted.
+      const isAnswer = slot.question.status === "pending" && changed.status !== "pending";
+      const mark = isAnswer && (await this.#state.get(BUCKET, markKey(place)));
       try {
         await this.#state.put(BUCKET, slotKey(place), encodeJson(changed), slot.revision);
+        // A mark that stays is swept.
+        if (mark) void this.#deleteIfUnchanged(mark).catch(() => {});
         return true;
       } catch (error) {
         if (!hasCode(error, "conflict")) throw error;
@@ -137,14 +150,14 @@ export class QuestionStore {
 
   /** Frees the slots of questions that are past, and deletes those that were past before this time. */
   async sweep(before: number): Promise<void> {
-    for await (const { key, value, revision } of this.#all({ prefix: "slot/" })) {
-      const question = this.#current(decodeJson(value));
+    for await (const slot of this.#all({ prefix: "slot/" })) {
+      const question = this.#current(decodeJson(slot.value));
       if (!isPast(question)) continue;
       await this.#archive(question);
-      await this.#state.delete(BUCKET, key, revision).catch((error: unknown) => {
-        if (!hasCode(error, "conflict")) throw error;
-      });
+      await this.#deleteIfUnchanged(slot);
     }
+    for await (const mark of this.#all({ prefix: "waiting/" }))
+      if (isPast(decodeJson(mark.value)) && !(await this.#pendingAt(mark))) await this.#deleteIfUnchanged(mark);
     for await (const { key, value } of this.#all({ prefix: "asked/" })) {
       // An answer may outlast the question by this much.
       const lastsUntil = Date.parse(decodeFramed<Question>(value)[0].expiresAt) + MAX_ANSWER_LIFE_MS;
@@ -191,8 +204,7 @@ export class QuestionStore {
 
   async #requireRoom(prefix: string, caller: string): Promise<void> {
     let open = 0;
-    for await (const { value } of this.#all({ prefix }))
-      if (this.#current(decodeJson(value)).status === "pending") open++;
+    for await (const _ of this.#pending({ prefix })) open++;
     if (open < MAX_OPEN_QUESTIONS) return;
     throw new PcxError(
       "rate_limited",
@@ -206,7 +218,10 @@ export class QuestionStore {
     const question = { ...fresh, asks: [...fresh.asks, ...warning] };
     const key = askedKey(question);
     const sealed = this.#keyring.seal(question.keyId, key, { ...content, body: content.body.toString("base64") });
-    await this.#state.put(BUCKET, key, encodeFramed(question, sealed));
+    await Promise.all([
+      this.#state.put(BUCKET, key, encodeFramed(question, sealed)),
+      this.#state.put(BUCKET, markKey(question), encodeJson({ expiresAt: question.expiresAt })),
+    ]);
     if (earlier) await this.#archive(earlier.question);
     await this.#events.publishAround(approvalRequested(asApproval(question), question.run), () =>
       this.#state.put(BUCKET, slotKey(question), encodeJson(question), earlier?.revision ?? 0),
@@ -236,11 +251,34 @@ export class QuestionStore {
     return question.keyId === this.#keyId ? question : { ...question, status: "superseded" };
   }
 
-  async *#all({ prefix, after }: Pick<KeyPage, "prefix" | "after">): AsyncGenerator<Versioned> {
+  async #pendingAt(mark: Versioned): Promise<Question | undefined> {
+    const slot = await this.#state.get(BUCKET, mark.key.replace("waiting/", "slot/"));
+    const question = slot && this.#current(decodeJson(slot.value));
+    return question?.status === "pending" ? question : undefined;
+  }
+
+  async *#pending(marks: Range): AsyncGenerator<Question> {
+    for await (const page of this.#pages(marks)) {
+      const questions = await pMap(page, (mark) => this.#pendingAt(mark), { concurrency: READS_AT_ONCE });
+      yield* questions.filter((question) => question !== undefined);
+    }
+  }
+
+  async #deleteIfUnchanged({ key, revision }: Versioned): Promise<void> {
+    await this.#state.delete(BUCKET, key, revision).catch((error: unknown) => {
+      if (!hasCode(error, "conflict")) throw error;
+    });
+  }
+
+  async *#all(range: Range): AsyncGenerator<Versioned> {
+    for await (const page of this.#pages(range)) yield* page;
+  }
+
+  async *#pages({ prefix, after }: Range): AsyncGenerator<Versioned[]> {
     for (let from = after; ; ) {
       const page = await this.#state.list(BUCKET, { prefix, after: from, ...PAGE });
       if (page.length === 0) return;
-      yield* page;
+      yield page;
       from = page.at(-1)?.key;
     }
   }

@@ -44,7 +44,7 @@ export function stands(question: Question): boolean {
   return isOpen(question) || (isNo(question) && !isPast(question));
 }
 
-export function isPast({ expiresAt }: Question): boolean {
+export function isPast({ expiresAt }: Pick<Question, "expiresAt">): boolean {
   return Date.parse(expiresAt) <= Date.now();
 }
 
