@@ -13,6 +13,8 @@ interface Placement {
   readonly folder?: string;
   readonly config?: object;
   readonly args?: readonly string[];
+  /** Another build's `main.js`. */
+  readonly pcx?: string;
 }
 
 interface Placed extends Running, Ready {
@@ -37,11 +39,11 @@ export async function startFleet(setup?: NatsSetup): Promise<TestFleet> {
   createKeyFile(keyFile);
   const trust = nats.security && { nats: { tls: { ca: nats.security.caFile } } };
 
-  const launch: TestFleet["launch"] = (tier, { folder = scratchFolder(), config, args = [] } = {}) => {
+  const launch: TestFleet["launch"] = (tier, { folder = scratchFolder(), config, args = [], pcx } = {}) => {
     if (!existsSync(join(folder, "key"))) copyFileSync(keyFile, join(folder, "key"));
     writeConfig(folder, { ...ANY_PORTS, ...trust, ...config });
     const servers = args.includes("--nats") ? [] : ["--nats", natsUrl(nats, tier)];
-    return { ...launchPcx([tier, "--json", "--key", "key", ...servers, ...args], { cwd: folder }), folder };
+    return { ...launchPcx([tier, "--json", "--key", "key", ...servers, ...args], { cwd: folder, pcx }), folder };
   };
   async function start(tier: "host" | "gateway", placement?: Placement): Promise<Placed> {
     const running = launch(tier, placement);
@@ -52,11 +54,11 @@ export async function startFleet(setup?: NatsSetup): Promise<TestFleet> {
     keyFile,
     launch,
     gateway: (placement) => start("gateway", placement),
-    async node(name, { folder = scratchFolder(), config, args = [] } = {}) {
+    async node(name, { folder = scratchFolder(), config, args = [], pcx } = {}) {
       writeConfig(folder, { ...trust, ...config });
       // A secured node takes its name from its identity.
       const flags = ["--nats", natsUrl(nats, name), ...(trust ? [] : ["--name", name]), ...args];
-      return { ...(await whenReady(launchPcx(["node", "--json", ...flags], { cwd: folder }))), folder };
+      return { ...(await whenReady(launchPcx(["node", "--json", ...flags], { cwd: folder, pcx }))), folder };
     },
     async host(placement) {
       const placed = await start("host", placement);

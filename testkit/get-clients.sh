@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-ALL=(github_api seaweedfs vault boto3 stock_clients go_client otelcol node_lts mcp_fetch mcp_everything coding_agents llama_cpp)
+ALL=(github_api seaweedfs vault boto3 stock_clients go_client otelcol node_lts mcp_fetch mcp_everything coding_agents llama_cpp last_release)
 
 # from_conda FOLDER PACKAGE...
 from_conda() {
@@ -111,6 +111,18 @@ get_llama_cpp() {
   [ ! -x .tools/llama-cpp/bin/llama-server ] || return 0
   echo "Fetching llama.cpp $LLAMA_CPP_VERSION into .tools/" >&2
   from_conda llama-cpp "llama.cpp=$LLAMA_CPP_VERSION=cpu*"
+}
+
+# Built from this repository's history, without its console and types.
+LAST_RELEASE=46c2281
+get_last_release() {
+  [ ! -x .tools/last-release/dist/cli/main.js ] || return 0
+  echo "Building pcx $LAST_RELEASE into .tools/" >&2
+  folder=$(realpath .tools)/last-release
+  rm -rf "$folder" && mkdir "$folder"
+  git archive "$LAST_RELEASE" | tar -x -C "$folder"
+  (cd "$folder" && npm ci --ignore-scripts --no-audit --no-fund --silent && mkdir dist &&
+    npm run --silent build:protos && npm run --silent build:code)
 }
 
 mkdir -p .tools

@@ -31,8 +31,8 @@ interface NatsServer {
   /** With the same ports and data as before. */
   start(): Promise<void>;
   stop(signal?: "SIGTERM" | "SIGKILL"): Promise<void>;
-  /** SIGSTOP makes a server that accepts connections and says nothing. */
-  signal(signal: "SIGSTOP" | "SIGCONT"): void;
+  /** SIGSTOP makes a server that accepts connections and says nothing. SIGHUP has it read its files again. */
+  signal(signal: "SIGSTOP" | "SIGCONT" | "SIGHUP"): void;
   /** While it is stopped. */
   wipe(): void;
   /** A page of its monitoring port, such as `jsz?streams=true`. */
@@ -55,10 +55,13 @@ export interface NatsSetup {
   readonly program?: string;
   /** For a server that is not `secured`, in place of turning JetStream on. */
   readonly flags?: readonly string[];
+  /** For `secured`, in place of deploy/nats/server.conf. */
+  readonly conf?: string;
 }
 
 /** Real servers on loopback, which end with the test. */
-export async function startNats({ kind = "single", program = CURRENT_NATS, flags }: NatsSetup = {}): Promise<Nats> {
+export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
+  const { kind = "single", program = CURRENT_NATS, flags, conf = inProject("deploy/nats/server.conf") } = setup;
   needs("nats-server");
   const folder = scratchFolder();
   const ports = await Promise.all(
@@ -90,7 +93,7 @@ export async function startNats({ kind = "single", program = CURRENT_NATS, flags
     };
     // The server reads a variable as it would a value in its file.
     const env = Object.fromEntries(Object.entries(settings).map(([key, value]) => [key, JSON.stringify(value)]));
-    const args = secured ? ["-c", inProject("deploy/nats/server.conf")] : plain;
+    const args = secured ? ["-c", conf] : plain;
     const url = `${secured ? "tls" : "nats"}://127.0.0.1:${client}`;
     return createNatsServer({ name, port: client, url, monitor, data, program, args, env });
   });

@@ -22,6 +22,8 @@ export interface RunOptions {
   readonly input?: string;
   /** A command that runs `pcx` in its own place, such as `unshare`. */
   readonly via?: readonly string[];
+  /** Another build's `main.js`. */
+  readonly pcx?: string;
 }
 
 export interface Outcome {
@@ -56,7 +58,7 @@ export function launch(program: string, args: readonly string[], { cwd, env, inp
 }
 
 export function launchPcx(args: readonly string[], options?: RunOptions): Running {
-  const [program, ...rest] = [...(options?.via ?? []), process.execPath, PCX, ...args];
+  const [program, ...rest] = [...(options?.via ?? []), process.execPath, options?.pcx ?? PCX, ...args];
   return launch(program as string, rest, options);
 }
 
