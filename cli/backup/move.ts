@@ -6,7 +6,7 @@ import { readBackup, requireRestorable, restoreBackup } from "../../mesh/backup/
 import { itemsOf } from "../../mesh/backup/take.ts";
 import { type EmbeddedMesh, openEmbeddedMesh } from "../../mesh/embedded/open.ts";
 import { lockFolder } from "../../mesh/folder-lock.ts";
-import type { Mesh } from "../../mesh/mesh.ts";
+import { ALL_BUCKETS, BUCKETS, type Mesh } from "../../mesh/mesh.ts";
 import { openOutbox } from "../../mesh/outbox.ts";
 import { openReplica } from "../../mesh/replica.ts";
 import type { RestoreSummary } from "../../proto/api/admin.ts";
@@ -57,9 +57,14 @@ async function move(source: EmbeddedMesh, target: Mesh, upFolder: string): Promi
   }
   const into = await target.storeId();
   const retirement = source.retirement ?? { into, at: Date.now() };
+  // The mesh that it first went to may have acted on it since, so any other gets only what a backup has.
+  const isFirstTarget = retirement.into === into;
+  const buckets = isFirstTarget ? ALL_BUCKETS : BUCKETS;
   const replica = await openReplica({ folder: join(upFolder, "replica"), mesh: source, log: SILENT });
   // Dated by the retirement, so that a move which is run again writes the very same.
-  const items = await itemsOf(source, replica, true, retirement.at).finally(() => replica.close());
+  const items = await itemsOf(source, replica, { buckets, withLogs: true, at: retirement.at }).finally(() =>
+    replica.close(),
+  );
   const backup = await readBackup(items, "the store");
   await requireRestorable(target, backup).catch((error: unknown) => {
     if (!hasCode(error, "conflict")) throw error;
@@ -70,8 +75,7 @@ async function move(source: EmbeddedMesh, target: Mesh, upFolder: string): Promi
         : "the mesh's store is not empty, so nothing was moved; move into empty NATS streams, before a host applies its pcx.yaml",
     );
   });
-  // The mesh that it first went to may have acted on it since.
-  if (retirement.into !== into) return restoreAndHold(target, backup);
+  if (!isFirstTarget) return restoreAndHold(target, backup);
   // Before the copy, so that at no moment can both stores run.
   await source.retire(retirement);
   await restoreBackup(target, backup);

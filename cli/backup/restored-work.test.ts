@@ -157,6 +157,22 @@ test("pcx move takes everything to a mesh, where runs go on, and retires the old
   expect(sent()).toEqual(["/once"]);
 }, 180_000);
 
+test("a move carries the questions, events and sessions that wait, but only to the first mesh", async () => {
+  const [{ old }, ...meshes] = await Promise.all([startOld(), startNats(), startNats()]);
+  await old.stop();
+  const buckets = ["confirmations", "events", "sessions"];
+  const source = await openEmbeddedMesh({ folder: join(old.folder, ".pcx/store"), name: "test" });
+  for (const bucket of buckets) await source.state.put(bucket, "waiting", Buffer.of(1));
+  await source.close();
+  const carried = [];
+  for (const nats of meshes) {
+    expect(await old.cli(["move", "--nats", natsUrl(nats)])).toMatchObject({ code: 0 });
+    const { state } = await joinNats(nats, "host");
+    carried.push((await Promise.all(buckets.map((bucket) => state.get(bucket, "waiting")))).filter(Boolean).length);
+  }
+  expect(carried).toEqual([3, 0]);
+});
+
 test("a move that was cut short after retiring the store is finished by running it again", async () => {
   const [{ old, start }, nats] = await Promise.all([startOld(), startNats()]);
   await start("ask", "once");

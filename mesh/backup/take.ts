@@ -12,16 +12,21 @@ const BATCHES_A_PAGE = 200;
 
 /** The bytes of a backup of a store that is in use. The configuration and its secrets are those of one commit. */
 export async function takeBackup(mesh: Mesh, replica: Replica, withLogs: boolean): Promise<AsyncIterable<Buffer>> {
-  const items = await itemsOf(mesh, replica, withLogs, Date.now());
+  const items = await itemsOf(mesh, replica, { buckets: BUCKETS, withLogs, at: Date.now() });
   return encodeBackup(items());
+}
+
+interface Contents {
+  readonly buckets: readonly Bucket[];
+  readonly withLogs: boolean;
+  readonly at: number;
 }
 
 /** Each call of the result reads the store's state anew. */
 export async function itemsOf(
   mesh: Mesh,
   replica: Replica,
-  withLogs: boolean,
-  at: number,
+  { buckets, withLogs, at }: Contents,
 ): Promise<() => AsyncIterable<Item>> {
   await replica.catchUp();
   const snapshot: Snapshot = { sequence: replica.sequence, entries: [...replica.entries("")] };
@@ -36,7 +41,7 @@ export async function itemsOf(
   async function* items(): AsyncGenerator<Item> {
     yield [{ kind: "snapshot", at }, encodeJson(snapshot)];
     yield* blobsOf(mesh);
-    for (const bucket of BUCKETS) yield* bucket === "secrets" ? secrets : stateOf(mesh, bucket);
+    for (const bucket of buckets) yield* bucket === "secrets" ? secrets : stateOf(mesh, bucket);
     for (const log of withLogs ? LOG_NAMES : []) yield* batchesOf(mesh, log);
     yield* commitsOf(mesh, snapshot.sequence);
   }
