@@ -2,8 +2,6 @@
 import { createHmac } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
-import { extract } from "tar";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { openConnectionSecret } from "../access/connection-secret.ts";
 import { Keyring } from "../access/keyring.ts";
@@ -11,9 +9,11 @@ import { tokensBinding, tokensKeyOf } from "../access/obtained-tokens.ts";
 import { restoreFile } from "../cli/backup/restore.ts";
 import { Tickets } from "../host/sign-in/tickets.ts";
 import { checkBackup, restoreBackup } from "../mesh/backup/restore.ts";
+import { FORMAT_VERSION } from "../mesh/format.ts";
 import { BUCKETS, LOG_NAMES } from "../mesh/mesh.ts";
 import { Documents } from "../proto/config/documents.ts";
 import { transcriptOf } from "../testkit/agents.ts";
+import { unpacked } from "../testkit/archives.ts";
 import { askProbe } from "../testkit/custom-modules.ts";
 import { ask } from "../testkit/http.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
@@ -21,15 +21,8 @@ import { batchOf, readLog, startEmbeddedMesh, startReplica } from "../testkit/me
 import { joinNats, startNats } from "../testkit/nats.ts";
 import { needs } from "../testkit/needs.ts";
 import { clientOf, launchPcx, ownerOf, readRecords, TOKEN, whenReady } from "../testkit/pcx.ts";
-import { scratchFolder } from "../testkit/scratch.ts";
 
 const COMMITS = 132;
-
-function unpacked(archive = "format-1") {
-  const folder = scratchFolder();
-  extract({ file: fileURLToPath(new URL(`../testkit/${archive}.tar.gz`, import.meta.url)), cwd: folder, sync: true });
-  return folder;
-}
 
 const tokensIn = (folder) => JSON.parse(readFileSync(join(folder, "tokens.json"), "utf8"));
 
@@ -47,7 +40,7 @@ const STORES = {
 test.for(Object.keys(STORES))(
   "in %s, sealed secrets open, a session holds and logs have both kinds of block",
   async (from) => {
-    const folder = unpacked();
+    const folder = unpacked("format-1");
     const mesh = await STORES[from](folder);
     // A new replica starts from the stored snapshot.
     const replica = await startReplica({ mesh });
@@ -80,7 +73,7 @@ test.for(Object.keys(STORES))(
 test("NATS gives all that the backup does, and a blob in pieces", async () => {
   const [mesh, restored] = await Promise.all([STORES.NATS(), startEmbeddedMesh()]);
   // An exact copy, without the holds that `pcx restore` adds.
-  await restoreBackup(restored, await checkBackup(join(unpacked(), "first.backup")));
+  await restoreBackup(restored, await checkBackup(join(unpacked("format-1"), "first.backup")));
   const commits = await restored.config.read(0, 1000);
   expect(commits).toHaveLength(COMMITS);
   expect(await mesh.config.read(0, 1000)).toEqual(commits);
@@ -115,9 +108,21 @@ test.for([[7, 8], [8]])("NATS knows that an outbox had got to batch 7, when it n
   expect((await readLog(mesh, "modules")).records.slice(-2)).toEqual([{ n: 7 }, { again: 8 }]);
 });
 
+test.for(["the data folder", "NATS"])(
+  "%s keeps its format when it is opened, and its id when that is raised",
+  async (from) => {
+    const mesh = await STORES[from](unpacked("format-1"));
+    const labelOf = () => Promise.all([mesh.format(), mesh.storeId(), mesh.config.read(0, 1000)]);
+    const [format, ...rest] = await labelOf();
+    expect(format).toBe(1);
+    await mesh.raiseFormat();
+    expect(await labelOf()).toEqual([FORMAT_VERSION, ...rest]);
+  },
+);
+
 describe("pcx up on it", () => {
   const pcx = forThisFile(async () => {
-    const folder = unpacked();
+    const folder = unpacked("format-1");
     const running = await whenReady(launchPcx(["up", "--json", "--name", "first"], { cwd: folder }));
     return { ...running, folder, owner: ownerOf(folder) };
   });
@@ -140,6 +145,10 @@ describe("pcx up on it", () => {
     expect(await ownerOf(folder, "lab").callers.get("robot")).toMatchObject({ hosts: ["*.example.org"] });
     expect((await ownerOf(folder, "lab").callers.get("crawler")).hosts).toHaveLength(1000);
     expect(await owner.callers.get("ada@example.org")).toMatchObject({ kind: "person", role: "viewer" });
+  });
+
+  test("has moved the store to the current format", async () => {
+    expect(await (await startEmbeddedMesh({ folder: join(pcx.folder, ".pcx/store") })).format()).toBe(FORMAT_VERSION);
   });
 
   test("knows each token", async () => {

@@ -62,6 +62,7 @@ import { sweepSecrets } from "./core/store/secrets.ts";
 import { Store } from "./core/store/store.ts";
 import { sweepTokens } from "./core/store/tokens.ts";
 import type { Transaction } from "./core/store/transaction.ts";
+import { raiseFormatFor } from "./core/store/upgrade.ts";
 import { Events } from "./events/events.ts";
 import type { Installer } from "./installer/installer.ts";
 import { mcpRoute } from "./mcp/route.ts";
@@ -136,7 +137,7 @@ export class Host {
     const { mesh, replica, keyring, log } = deps;
     this.#deps = deps;
     this.#settings = settings;
-    this.#store = new Store(mesh, replica, keyring);
+    this.#store = new Store(mesh, replica, keyring, (changes) => raiseFormatFor(changes, mesh, deps.fleet));
     this.#events = new EventQueue(mesh.state, this.#store.documents);
     this.#ca = new FleetCa(this.#store);
     this.denyFile = new DenyFile(deps.denyFile, log, () => {

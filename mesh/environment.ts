@@ -25,6 +25,10 @@ export interface Environment {
   read<T>(look: () => T): T;
   /** All or nothing, and on disk when it resolves. */
   write<T>(change: () => T): Promise<T>;
+  /** Call inside `read` or `write`. */
+  format(): number;
+  /** Call inside `write`. It never lowers the format. */
+  raiseFormat(to: number): void;
   /** Gives up the ballast, for a write that frees space or matters more than others. */
   dropBallast(): void;
   /** Puts the ballast back once there is room to spare, and says whether it is in place. */
@@ -76,6 +80,10 @@ export async function openEnvironment(folder: string): Promise<Environment> {
       } finally {
         openWrites--;
       }
+    },
+    format: () => root.get("format"),
+    raiseFormat(to) {
+      if (root.get("format") < to) root.putSync("format", to);
     },
     dropBallast: () => rmSync(ballast, { force: true }),
     restoreBallast,

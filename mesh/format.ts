@@ -2,13 +2,15 @@ import { PcxError } from "../proto/failure.ts";
 import { parseRecord, stringifyJson } from "../proto/json.ts";
 
 /** Of everything stored, in LMDB and in NATS. Raise it with any change that an older pcx would misread. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
+/** Every format from the first is read as it is. */
+export const FORMATS: readonly number[] = Array.from({ length: FORMAT_VERSION }, (_, index) => index + 1);
 
 export function checkFormat(found: unknown, where: string): void {
-  if (found === FORMAT_VERSION) return;
+  if (FORMATS.includes(found as number)) return;
   throw new PcxError(
     "invalid",
-    `${where} holds data in format ${found}, and this pcx knows only format ${FORMAT_VERSION}; ` +
+    `${where} holds data in format ${found}, and this pcx knows only formats up to ${FORMAT_VERSION}; ` +
       "nothing was changed, so run the newer pcx that wrote it",
   );
 }

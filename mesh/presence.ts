@@ -48,6 +48,7 @@ export interface Heartbeat {
 export class Fleet {
   readonly #mesh: Mesh;
   readonly #heartbeats = new Map<string, Heartbeat>();
+  readonly #listeningSince = performance.now();
   readonly #changes = createListeners<[]>();
   /** Called when a process is first heard from, starts again, or says goodbye. */
   readonly onChange = this.#changes.add;
@@ -76,6 +77,19 @@ export class Fleet {
 
   live(): Heartbeat[] {
     return this.all().filter(({ heardAt }) => Date.now() - heardAt < SILENT_AFTER_MS);
+  }
+
+  /** The names of the processes that are too old for a storage format. A silent one counts, since it may be serving. */
+  unableToRead(format: number): string[] {
+    return this.all()
+      .flatMap(({ name, report }) => ((report.format ?? 1) < format ? name : []))
+      .sort();
+  }
+
+  /** Resolves once it has listened for so long that a process which it has not heard is silent. */
+  async settle(): Promise<void> {
+    await sleep(Math.max(0, this.#listeningSince + SILENT_AFTER_MS - performance.now()));
+    await this.probe();
   }
 
   /** Asks every process for a fresh report, and gives them a moment to answer. */

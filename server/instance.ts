@@ -1,6 +1,7 @@
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { type Aggregator, collectDefaultMetrics, Gauge, register as registry } from "prom-client";
+import { FORMAT_VERSION } from "../mesh/format.ts";
 import type { Mesh } from "../mesh/mesh.ts";
 import { type Outbox, openOutbox } from "../mesh/outbox.ts";
 import { type Announcer, announcePresence } from "../mesh/presence.ts";
@@ -125,6 +126,7 @@ export class Instance implements InstanceId {
     const report: ProcessReport = {
       tiers: components.flatMap(({ tier }) => tier ?? []),
       version: VERSION,
+      format: FORMAT_VERSION,
       pid: process.pid,
       startedAt: this.#startedAt,
       ready: !whyNotReady,

@@ -54,6 +54,8 @@ export function runUp(options: ServeOptions, output: ReadyOutput): Promise<void>
     refuseExposedFiles(data, file?.files ?? []);
     if (whole) await host.apply(whole);
     else lifecycle.log.warn(`there is no ${DEFAULT_CONFIG_FILE} here, so what is stored in ${data} runs as it is`);
+    // No older process shares this store. Only now, so that one still can if the key or the file was refused.
+    await mesh.raiseFormat();
     // What an earlier run left in the outbox is in the log before anyone can ask.
     await instance.outbox.flush();
     await shipOrphanedOutboxes(

@@ -101,7 +101,7 @@ test("a running host restores into its empty store, and refuses all else untouch
   copyFileSync(key, fleet.keyFile);
   const host = await fleet.host({ folder: hostFolder });
   const { gateway } = await fleet.gateway();
-  const newer = Buffer.concat([Buffer.from("pcx backup 2"), whole.subarray(whole.indexOf("\n"))]);
+  const newer = Buffer.concat([Buffer.from("pcx backup 3"), whole.subarray(whole.indexOf("\n"))]);
   await expect(host.owner.restore(new Blob([newer]))).rejects.toThrow("run the newer pcx");
   await expect(host.owner.restore(new Blob([whole.subarray(0, -1)]))).rejects.toThrow("cut short");
   await expect(host.owner.restore(new Blob([whole]))).rejects.toThrow("lacks key");

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import type { Explanation } from "../../client/index.ts";
+import type { Status } from "../../proto/api/admin.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { SILENT_AFTER_MS } from "../../proto/fleet/presence.ts";
 import type { ProcessStatus } from "../../proto/fleet/report.ts";
@@ -21,7 +22,7 @@ export function addStatusCommands(program: Command): void {
     .description("show every process of the fleet, and how each export stands")
     .action(
       hostAction(async ({ client, output }) => {
-        const { processes, exports = [] } = await client.status();
+        const { processes, upgrade, exports = [] } = await client.status();
         await output.table(processes, {
           NAME: ({ name }) => name,
           TIERS: ({ tiers }) => tiers.join(","),
@@ -37,6 +38,7 @@ export function addStatusCommands(program: Command): void {
         });
         if (!output.json)
           await output.many(processes, ({ name, warnings }) => warnings.map((warning) => `${name}: ${warning}`));
+        if (upgrade && !output.json) await output.one(upgrade, describeUpgrade(upgrade));
         if (exports.length > 0) await showExports(output, exports);
       }),
     );
@@ -65,6 +67,13 @@ export function addStatusCommands(program: Command): void {
 function statusOf({ silentMs, ready }: ProcessStatus): string {
   if (silentMs >= SILENT_AFTER_MS) return `silent for ${Math.round(silentMs / SECOND)}s`;
   return ready ? "ready" : "not ready";
+}
+
+function describeUpgrade({ from, to, waitingFor }: NonNullable<Status["upgrade"]>): string {
+  return waitingFor.length > 0
+    ? `The store is in format ${from}. Format ${to} waits for you to upgrade ${waitingFor.join(", ")}.`
+    : `The store is in format ${from}, and every process reads format ${to}. ` +
+        "The first change that needs it moves the store, and an older pcx cannot run after that.";
 }
 
 async function showExports(output: Output, exports: readonly ExportStatus[]): Promise<void> {

@@ -1,4 +1,4 @@
-// A backup is the line `pcx backup 1`, then items, and last an item that holds the SHA-256 of all before it.
+// A backup is the line `pcx backup FORMAT`, then items, and last an item that holds the SHA-256 of all before it.
 // An item is its length in four bytes, a line of JSON, and raw bytes.
 import { createHash } from "node:crypto";
 import { type FileHandle, open } from "node:fs/promises";

@@ -47,6 +47,8 @@ export async function readBackup(items: Backup["items"], name: string): Promise<
  */
 export async function restoreBackup(mesh: Mesh, backup: Backup): Promise<void> {
   await requireRestorable(mesh, backup);
+  // Whatever the backup's format: an older host would ignore the holds that a restore adds.
+  await mesh.raiseFormat();
   const head = await mesh.config.head();
   if (backup.snapshot.sequence > 0) await mesh.config.saveSnapshot(backup.snapshot);
 

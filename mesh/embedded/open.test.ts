@@ -21,7 +21,7 @@ test("a store in a newer format is refused and left as it was", async () => {
 
   await label(FORMAT_VERSION + 1);
   const before = readFileSync(join(folder, "data.mdb"));
-  await expect(startEmbeddedMesh({ folder })).rejects.toThrow(/in format 2.*run the newer pcx/);
+  await expect(startEmbeddedMesh({ folder })).rejects.toThrow(/in format 3.*run the newer pcx/);
   expect(before.equals(readFileSync(join(folder, "data.mdb")))).toBe(true);
 
   await label(FORMAT_VERSION);

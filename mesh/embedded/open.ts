@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { PcxError } from "../../proto/failure.ts";
 import { type Environment, openEnvironment } from "../environment.ts";
+import { FORMAT_VERSION } from "../format.ts";
 import type { Mesh } from "../mesh.ts";
 import { createBlobs } from "./blobs.ts";
 import { createConfigLog } from "./config-log.ts";
@@ -48,8 +49,18 @@ export async function openEmbeddedMesh(options: EmbeddedOptions): Promise<Embedd
   const requests = siblings?.requests ?? createRequests();
   return {
     storeId: async () => storeId,
+    format: async () => environment.read(environment.format),
+    async raiseFormat() {
+      // Only if need be, so that pcx still starts on a full disk.
+      if (environment.read(environment.format) < FORMAT_VERSION)
+        await environment.write(() => environment.raiseFormat(FORMAT_VERSION));
+    },
     retirement,
-    retire: (value) => environment.write(() => void identity.putSync("retired", value)),
+    retire: (value) =>
+      environment.write(() => {
+        environment.raiseFormat(FORMAT_VERSION);
+        identity.putSync("retired", value);
+      }),
     config: createConfigLog(environment, link),
     state: createState(environment),
     logs,

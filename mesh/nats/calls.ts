@@ -1,13 +1,23 @@
 import { randomBytes } from "node:crypto";
 import type { Msg } from "nats";
 import { SECOND } from "../../proto/units.ts";
+import { FORMATS } from "../format.ts";
 import type { Stop } from "../mesh.ts";
 import { cancelled, type ServiceAddress, stoppedMidway, takesNoCallbacks } from "../rules.ts";
 import type { ClusterConnection } from "./connection.ts";
 import { type RpcFrame, readFrame } from "./frames.ts";
 import { RpcClient, type RpcOptions } from "./rpc-client.ts";
 import { type RpcHandler, RpcServer } from "./rpc-server.ts";
-import { callSubject, EVERYONE, lineSubject, type NatsIdentity, type Peer, senderOf, servedAs } from "./subjects.ts";
+import {
+  callSubject,
+  EVERYONE,
+  lineSubject,
+  type NatsIdentity,
+  openStep,
+  type Peer,
+  senderOf,
+  servedAs,
+} from "./subjects.ts";
 
 /**
  * Requests over core NATS. The first message goes to an address; all others go on the line between the two processes.
@@ -19,9 +29,9 @@ export interface NatsRpc {
   close(): void;
 }
 
-export function createCalls(connection: ClusterConnection, identity: NatsIdentity): NatsRpc {
+export function createCalls(connection: ClusterConnection, identity: NatsIdentity, storeFormat: () => number): NatsRpc {
   const self = { ...identity, instance: randomBytes(9).toString("base64url") };
-  const client = new RpcClient(connection, self);
+  const client = new RpcClient(connection, self, storeFormat);
   const server = new RpcServer(connection, self, client);
   const cancelSubjects = new Set<string>();
   const servings = new Set<Stop>();
@@ -63,11 +73,16 @@ export function createCalls(connection: ClusterConnection, identity: NatsIdentit
       if (!cancelSubjects.has(cancels)) listen(cancels, (frame, body, from) => server.hear(frame, body, from));
       cancelSubjects.add(cancels);
 
-      const stop = listen(
-        callSubject(servedAs(at), "open", EVERYONE),
-        (frame, body, from) => frame.kind === "ask" && server.take(frame, body, from, handler),
-        "pcx",
+      const stops = FORMATS.map((format) =>
+        listen(
+          callSubject(servedAs(at), openStep(format), EVERYONE),
+          (frame, body, from) => frame.kind === "ask" && server.take(frame, body, from, handler),
+          "pcx",
+        ),
       );
+      const stop = (): void => {
+        for (const stopOne of stops) stopOne();
+      };
       servings.add(stop);
       return () => {
         servings.delete(stop);

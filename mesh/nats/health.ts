@@ -7,7 +7,7 @@ import type { Stop } from "../mesh.ts";
 import { coalesce, logFailures } from "../pacing.ts";
 import { type ClusterConnection, notPermitted } from "./connection.ts";
 import { JetStream } from "./jetstream.ts";
-import { findStoreId, identifyStore, makeStreams } from "./streams.ts";
+import { findStore, identifyStore, makeStreams } from "./streams.ts";
 import type { Role } from "./subjects.ts";
 
 const CHECK_EVERY_MS = 3 * SECOND;
@@ -48,7 +48,7 @@ export function watchHealth(connection: ClusterConnection, role: Role, log: Logg
 
   /** Looking over the streams waits for the slowest of their elections, so a store that is known is used meanwhile. */
   async function prepareStore(client: NatsConnection): Promise<void> {
-    const isKnown = knownStore !== undefined && knownStore === (await findStoreId(jetStream));
+    const isKnown = knownStore !== undefined && knownStore === (await findStore(jetStream))?.id;
     const making = makeStreams(jetStream, Boolean(client.info?.cluster));
     if (isKnown) {
       making.then(streams.succeeded, (error) => {
@@ -57,7 +57,7 @@ export function watchHealth(connection: ClusterConnection, role: Role, log: Logg
       });
     } else {
       await making;
-      knownStore = await identifyStore(jetStream);
+      knownStore = (await identifyStore(jetStream)).id;
     }
   }
 

@@ -61,8 +61,8 @@ test("a store in a newer format is refused, and nothing is added to it", async (
   const client = await connect({ servers: nats.urls });
   onTestFinished(() => client.close());
   const { streams } = await client.jetstreamManager();
-  await streams.add({ name: "PCX_CONFIG", subjects: ["pcx.config.>"], description: "pcx format 2, store s" });
-  expect(await refusal(nats)).toMatch(/^invalid: .*in format 2.*run the newer pcx/);
+  await streams.add({ name: "PCX_CONFIG", subjects: ["pcx.config.>"], description: "pcx format 3, store s" });
+  expect(await refusal(nats)).toMatch(/^invalid: .*in format 3.*run the newer pcx/);
   expect(await streams.names().next()).toEqual(["PCX_CONFIG"]);
 
   await streams.update("PCX_CONFIG", { description: "pcx format 1, store s" });

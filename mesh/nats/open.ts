@@ -13,7 +13,7 @@ import { createLogs } from "./logs.ts";
 import { serveNodes, throughHosts } from "./node-store.ts";
 import { type NatsCredentials, type NatsTls, parseServer, type ServerAddress } from "./servers.ts";
 import { createState } from "./state.ts";
-import { identifyStore } from "./streams.ts";
+import { identifyStore, raiseFormat } from "./streams.ts";
 import { BLOBS, nameToken, type Role } from "./subjects.ts";
 
 export type { NatsCredentials };
@@ -56,9 +56,16 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
   const connection = new ClusterConnection(parsed, self, log);
   const health = watchHealth(connection, role, log);
   const jetStream = new JetStream(connection, health.ready);
-  const calls = createCalls(connection, self);
+  // A replica identifies the store after each read, so this is never behind the configuration that is in force.
+  let knownFormat = 1;
+  async function identify(): ReturnType<typeof identifyStore> {
+    const label = await identifyStore(jetStream);
+    knownFormat = label.format;
+    return label;
+  }
+  const calls = createCalls(connection, self, () => knownFormat);
   const store = {
-    storeId: () => identifyStore(jetStream),
+    storeId: async () => (await identify()).id,
     blobs: createBlobs(jetStream, BLOBS),
     logs: createLogs(jetStream),
   };
@@ -66,6 +73,8 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
 
   return {
     ...(role === "node" ? throughHosts(calls, store) : store),
+    format: async () => (await identify()).format,
+    raiseFormat: () => raiseFormat(jetStream),
     config: createConfigLog(jetStream, connection),
     state: createState(jetStream),
     requests: createRequests(calls, connection, role, name),

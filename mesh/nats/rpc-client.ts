@@ -14,7 +14,7 @@ import {
 import { type ClusterConnection, notPermitted } from "./connection.ts";
 import { Exchange } from "./exchange.ts";
 import type { RpcFrame } from "./frames.ts";
-import { callSubject, inboxPrefix, lineSubject, type Peer, servedAs } from "./subjects.ts";
+import { callSubject, inboxPrefix, lineSubject, openStep, type Peer, servedAs } from "./subjects.ts";
 
 const NO_RESPONDERS = 503;
 const NO_BODY = Buffer.of();
@@ -37,12 +37,14 @@ export class RpcClient {
   readonly #pending = new Map<string, PendingRequest>();
   readonly #connection: ClusterConnection;
   readonly #self: Peer;
+  readonly #storeFormat: () => number;
   readonly #inbox: string;
   #count = 0;
 
-  constructor(connection: ClusterConnection, self: Peer) {
+  constructor(connection: ClusterConnection, self: Peer, storeFormat: () => number) {
     this.#connection = connection;
     this.#self = self;
+    this.#storeFormat = storeFormat;
     this.#inbox = `${inboxPrefix(self)}.${self.instance}`;
     // Only the NATS server writes here, to say that nobody is subscribed.
     connection.subscribe(`${this.#inbox}.*`, ({ subject, headers }) => {
@@ -70,7 +72,7 @@ export class RpcClient {
       const id = `${self.instance}-${(this.#count++).toString(36)}`;
       const timeoutMs = Math.min(options.timeoutMs, MAX_TIMER_MS);
       const known = parent?.exchange.peer;
-      const subject = known ? lineSubject(known, self) : callSubject(servedAs(to), "open", self);
+      const subject = known ? lineSubject(known, self) : callSubject(servedAs(to), openStep(this.#storeFormat()), self);
       const cancel = (): void => exchange.fail(cancelled());
 
       const exchange: Exchange = new Exchange("asker", timeoutMs, () => timedOut(to, timeoutMs), {

@@ -29,26 +29,43 @@ export function retentionSettings({ maxAgeMs, maxBytes }: Retention): Settings {
   };
 }
 
-/** Checks the store's format, and gives its id. Both are the configuration stream's description. */
-export async function identifyStore(jetStream: JetStream): Promise<string> {
-  const id = await findStoreId(jetStream);
-  if (id) return id;
+/** Kept as the configuration stream's description. */
+interface StoreLabel {
+  readonly id: string;
+  readonly format: number;
+}
+
+function describeStore(id: string): string {
+  return `pcx format ${FORMAT_VERSION}, store ${id}`;
+}
+
+/** Fails on a format that is newer than this pcx's. */
+export async function identifyStore(jetStream: JetStream): Promise<StoreLabel> {
+  const label = await findStore(jetStream);
+  if (label) return label;
   throw new PcxError("unavailable", "NATS holds no pcx streams yet; start pcx host, which makes them");
 }
 
-export async function findStoreId(jetStream: JetStream): Promise<string | undefined> {
+export async function findStore(jetStream: JetStream): Promise<StoreLabel | undefined> {
   const { config } = await jetStream.call<StreamInfo>("INFO", CONFIG, {}, NO_STREAM);
   if (!config) return undefined;
   const [, format, id] = /^pcx format (\d+), store (\S+)/.exec(config.description ?? "") ?? [];
   if (!id) throw new PcxError("invalid", `pcx did not make the NATS stream ${CONFIG.name}; give pcx its own account`);
   checkFormat(Number(format), "the NATS store");
-  return id;
+  return { id, format: Number(format) };
+}
+
+export async function raiseFormat(jetStream: JetStream): Promise<void> {
+  const { id, format } = await identifyStore(jetStream);
+  if (format === FORMAT_VERSION) return;
+  const { config } = await jetStream.info(CONFIG);
+  await jetStream.call("UPDATE", CONFIG, { ...config, description: describeStore(id) });
 }
 
 /** Makes those that are missing. Any number of hosts may do so at once. */
 export async function makeStreams(jetStream: JetStream, clustered: boolean): Promise<void> {
   // A store in a newer format is refused before anything is added to it.
-  await findStoreId(jetStream);
+  await findStore(jetStream);
 
   async function make(stream: Stream, settings: Settings = {}): Promise<void> {
     if ((await jetStream.call<StreamInfo>("INFO", stream, {}, NO_STREAM)).config) return;
@@ -73,5 +90,5 @@ export async function makeStreams(jetStream: JetStream, clustered: boolean): Pro
     ...LOG_NAMES.map((log) => make(logStream(log), retentionSettings(DEFAULT_RETENTION))),
   ]);
   // Last, since it tells the other processes that the store is whole.
-  await make(CONFIG, { description: `pcx format ${FORMAT_VERSION}, store ${randomUUID()}`, deny_purge: true });
+  await make(CONFIG, { description: describeStore(randomUUID()), deny_purge: true });
 }

@@ -40,7 +40,14 @@ export function servedAs({ tier, name }: ServiceAddress): NatsIdentity {
   return { role: tier, name: name ? nameToken(name) : ANYONE };
 }
 
-export function callSubject(to: NatsIdentity, step: "open" | "cancel", from: NatsIdentity): string {
+type CallStep = "open" | `open-${number}` | "cancel";
+
+/** A request may carry what was stored, so it opens on a subject that only readers of the store's format listen to. */
+export function openStep(format: number): CallStep {
+  return format === 1 ? "open" : `open-${format}`;
+}
+
+export function callSubject(to: NatsIdentity, step: CallStep, from: NatsIdentity): string {
   return `pcx.to.${to.role}.${to.name}.calls.${step}.${from.role}.${from.name}`;
 }
 

@@ -15,6 +15,8 @@ export interface Update {
   readonly position: Position;
   readonly entries: ReadonlyMap<string, ConfigEntry | null>;
   readonly secrets: ReadonlyMap<string, Uint8Array>;
+  /** The store's, after the entries were read. */
+  readonly format?: number;
 }
 
 /** The configuration in memory, where it takes effect, with LMDB trailing behind for the next start. */
@@ -40,6 +42,7 @@ export function loadCopy(environment: Environment): LocalCopy {
   const entries = new Map(storedEntries.getRange().map(({ value }) => value));
   const secrets = new Map<string, Uint8Array>(storedSecrets.getRange().map(({ key, value }) => [`${key}`, value]));
   const uses = new Map<string, number>();
+  let format = 1;
   let sortedKeys: string[] | undefined;
   let unsaved = { keys: new Set<string>(), secrets: new Set<string>() };
 
@@ -68,6 +71,7 @@ export function loadCopy(environment: Environment): LocalCopy {
       secrets.delete(id);
     }
     position = update.position;
+    format = update.format ?? format;
   }
 
   /** One transaction, which holds the copy as it was when this began, whatever is applied between its slices. */
@@ -75,6 +79,8 @@ export function loadCopy(environment: Environment): LocalCopy {
     const changedEntries = [...keys].map((key) => [key, entries.get(key)] as const);
     const changedSecrets = [...ids].map((id) => [id, secrets.get(id)] as const);
     storedPosition.putSync("position", position);
+    // Or an older pcx would serve from this copy while the store is out of reach.
+    environment.raiseFormat(format);
     await inSlices(changedEntries, ([key, entry]) =>
       entry ? storedEntries.putSync(hashOf(key), [key, entry]) : storedEntries.removeSync(hashOf(key)),
     );

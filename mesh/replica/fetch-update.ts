@@ -57,13 +57,14 @@ export async function fetchUpdate(mesh: Mesh, copy: LocalCopy, mayDiffer: boolea
     if (![...wanted].every(isHeld)) head = await mesh.config.head();
   } while (sequence < head);
 
-  if ((await mesh.storeId()) !== storeId) throw storeChanged();
+  const [lastStoreId, format] = await Promise.all([mesh.storeId(), mesh.format()]);
+  if (lastStoreId !== storeId) throw storeChanged();
   await inSlices(entries, ([key, entry]) => {
     // Another store may hold other bytes under a secret's id, so there such an entry counts as changed.
     if (afresh && entry?.secrets?.length) return;
     if (isDeepStrictEqual(entry, copy.entries.get(key) ?? null)) entries.delete(key);
   });
-  return { position: { storeId, sequence, currentAt }, entries, secrets };
+  return { position: { storeId, sequence, currentAt }, entries, secrets, format };
 }
 
 /** A NATS leader that has been replaced can say that a new secret does not exist, so none is given up for lost. */

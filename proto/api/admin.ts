@@ -230,6 +230,14 @@ export type CaInfo = z.infer<typeof CaInfo>;
 export const Status = z.object({
   sequence: z.number().describe("The last commit."),
   processes: z.array(ProcessStatus),
+  upgrade: z
+    .object({
+      from: z.number().describe("The store's format."),
+      to: z.number(),
+      waitingFor: z.array(z.string()).describe("The processes that cannot read the new format, silent ones included."),
+    })
+    .optional()
+    .describe("While the store is in an older format than this host's."),
   exports: z.array(ExportStatus).optional().describe("Each log of each export, if any is declared."),
 });
 export type Status = z.infer<typeof Status>;

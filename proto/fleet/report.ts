@@ -46,6 +46,7 @@ export type FirewallReport = z.infer<typeof FirewallReport>;
 export const ProcessReport = z.object({
   tiers: z.array(Tier).max(3),
   version: Words,
+  format: z.number().optional().describe("The newest storage format that it reads. Default: 1."),
   pid: z.number(),
   startedAt: Words,
   ready: z.boolean(),

@@ -58,7 +58,7 @@ export function observabilityRoutes(
       needs: "person",
       reply: api.Status,
       async answer({ identity, workspace }) {
-        const status = await fleetStatus(mesh.config, fleet, exports);
+        const status = await fleetStatus(mesh, fleet, exports);
         const seesAll = isOperator(identity) || documents.list("workspace").length === 0;
         return seesAll ? status : statusWithin(status, workspace);
       },

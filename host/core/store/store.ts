@@ -14,6 +14,9 @@ export interface ChangeNote {
   readonly reason: string;
 }
 
+/** Refuses the changes by throwing. */
+type BeforeCommit = (changes: readonly Change[]) => Promise<void>;
+
 /** Makes changes to the configuration: each is one commit, whole or not at all. */
 export class Store {
   readonly documents: Documents;
@@ -21,14 +24,16 @@ export class Store {
   readonly keyring: Keyring;
   readonly blobs: Blobs;
   readonly #mesh: Mesh;
+  readonly #beforeCommit: BeforeCommit | undefined;
   #last: Promise<unknown> = Promise.resolve();
   #waiting = 0;
 
-  constructor(mesh: Mesh, replica: Replica, keyring: Keyring) {
+  constructor(mesh: Mesh, replica: Replica, keyring: Keyring, beforeCommit?: BeforeCommit) {
     this.documents = new Documents(replica);
     this.replica = replica;
     this.keyring = keyring;
     this.#mesh = mesh;
+    this.#beforeCommit = beforeCommit;
     this.blobs = mesh.blobs;
   }
 
@@ -64,6 +69,7 @@ export class Store {
         throw new PcxError("unavailable", "the store is only partly restored; let `pcx restore` end, or run it again");
       }
 
+      await this.#beforeCommit?.(changes);
       await storeSecrets(this.#mesh, transaction.sealed);
       try {
         await this.#mesh.config.append({ ...attribution, at: Date.now(), changes }, head);
