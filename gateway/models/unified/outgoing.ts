@@ -23,6 +23,7 @@ export interface Routing extends Plan {
   readonly entry: Entry;
 }
 
+const FIRST_FORMAT_WITH_STAMPS = 2;
 const NO_IDS: ReadonlyMap<string, string> = new Map();
 
 /** It keeps nothing of the call, whose body may be large. */
@@ -88,7 +89,9 @@ export class Outgoing {
   }
 
   #chatStamper(): ReplyStamper | undefined {
-    return this.#routing.hasRivals ? this.#stamper("messages", false) : undefined;
+    // The next turn may reach an older gateway, which would pass the stamp on to the provider.
+    const stamps = this.#routing.hasRivals && this.#deps.fleet.unableToRead(FIRST_FORMAT_WITH_STAMPS).length === 0;
+    return stamps ? this.#stamper("messages", false) : undefined;
   }
 
   #stamper(api: "messages" | "responses", isStored: boolean): ReplyStamper {

@@ -1,5 +1,7 @@
 /** The requests that pcx itself puts to a provider. Each is held to the same rules as a caller's own. */
+
 import { encodeJson } from "../../../mesh/format.ts";
+import type { Fleet } from "../../../mesh/presence.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
 import { pairsOf, type RawHeaders } from "../../http/headers.ts";
 import type { BodyBudget } from "../../pipeline/body-buffer.ts";
@@ -17,6 +19,7 @@ const PASSED_ON = /^(user-agent|openai-beta|originator|session[_-]id|x-app|x-(cl
 
 export interface UnifiedDeps {
   readonly documents: Documents;
+  readonly fleet: Fleet;
   readonly policy: Policy;
   readonly pipeline: Pipeline;
   readonly fetcher: Fetcher;
