@@ -1,20 +1,32 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SECOND } from "../proto/units.ts";
 import type { Fleet } from "./fleet/fleet.ts";
-import { type Name, TIERS } from "./fleet/names.ts";
-import { INSIDE_ADDRESS, PUBLIC_ADDRESS, partition } from "./fleet/network.ts";
+import { NAMES, type Name, TIERS, type Tier } from "./fleet/names.ts";
+import { congest, INSIDE_ADDRESS, PUBLIC_ADDRESS, partition } from "./fleet/network.ts";
 import { HOSTS } from "./fleet/outside.ts";
 import type { History, MachineFault, Recovery } from "./history.ts";
 import { resumedAt } from "./recovery.ts";
 import type { Episode, Fault, Loss } from "./schedule.ts";
 import { becomes } from "./waiting.ts";
+import { servedAgainAt, startSurge } from "./work/surge.ts";
 
 /** How long a recovery is waited for. The checks have their own, shorter, deadline. */
 const PATIENCE_MS = 45 * SECOND;
+const SURGE_BEFORE_PAUSE_MS = 600;
+/** The check's deadline, and the second of requests that begins there. */
+const SURGE_AFTER_PAUSE_MS = 7 * SECOND;
 
 interface Injected {
   readonly words: string;
+  readonly lost?: Tier | undefined;
   repair(): unknown;
+}
+
+function troubleIn(episode: Episode): string {
+  const kinds = episode.flatMap(({ faults, isOneLoss }) => (isOneLoss ? [] : faults.map(({ kind }) => kind)));
+  if (kinds.includes("restart")) return "a restart of each tier";
+  if (kinds.includes("quorum")) return "a lost quorum";
+  return kinds.includes("cut") ? "a partition" : "one or two lost processes";
 }
 
 /** Does a schedule's faults to a fleet, and times its recoveries. */
@@ -37,7 +49,7 @@ export class Faults {
       const struckAt = Date.now();
       inForce.push(...injected);
       await sleep(holdMs);
-      const resumed = isOneLoss && { resumedMs: (await this.#callsResume(struckAt)) - at };
+      const resumed = isOneLoss && { lost: injected[0]?.lost, resumedMs: (await this.#callsResume(struckAt)) - at };
       if (faults.length > 0)
         recoveries.push({ faults: injected.map(({ words }) => words).join(", "), at, isOneLoss, ...resumed });
     }
@@ -45,7 +57,7 @@ export class Faults {
     if (!last) return [];
     const repairedAt = Date.now();
     await Promise.all(inForce.map((each) => each.repair()));
-    recoveries.push({ ...last, wholeMs: (await this.untilWhole()) - repairedAt });
+    recoveries.push({ ...last, repaired: troubleIn(episode), wholeMs: (await this.untilWhole()) - repairedAt });
     this.#history.recoveries.push(...recoveries);
     return recoveries;
   }
@@ -82,7 +94,7 @@ export class Faults {
         return this.#lose(fault.kind, fault.machines);
       case "leader": {
         const { words, repair } = await this.#lose("kill", [await fleet.leaderOf(fault.stream)]);
-        return { words: `${words} (leads ${fault.stream})`, repair };
+        return { words: `${words} (leads ${fault.stream})`, lost: "nats", repair };
       }
       case "quorum": {
         const next = TIERS.nats.find((name) => fleet.machines[name].pid !== undefined) as Name;
@@ -93,6 +105,20 @@ export class Faults {
         const { machine } = fault;
         const repair = await this.#afflict([machine], "full", () => fleet.machines[machine].fillDisk());
         return { words: `fill the disk of ${machine}`, repair };
+      }
+      case "starve": {
+        const starving = fault.machines.map((name) =>
+          this.#afflict([name], "starved", () => fleet.machines[name].starve()),
+        );
+        const repairs = await Promise.all(starving);
+        const words = `no descriptors for ${fault.machines.join(" + ")}`;
+        return { words, repair: () => Promise.all(repairs.map((repair) => repair())) };
+      }
+      case "pause":
+        return this.#pause(fault.gateway, fault.ms);
+      case "slow": {
+        const repair = await this.#afflict(NAMES, "slow", () => congest(Object.values(fleet.machines)));
+        return { words: "slow the network", repair };
       }
       case "flip": {
         const { dns } = fleet.outside;
@@ -111,14 +137,29 @@ export class Faults {
 
   async #lose(how: Loss, names: readonly Name[]): Promise<Injected> {
     const words = `${how} ${names.join(" + ")}`;
-    if (how === "cut") return { words, repair: await this.#afflict(names, "cut", () => partition(names)) };
+    const lost = names[0]?.split("-")[0] as Tier;
+    if (how === "cut") return { words, lost, repair: await this.#afflict(names, "cut", () => partition(names)) };
     const losing = names.map((name) =>
       how === "kill"
         ? this.#stop(name, "SIGKILL")
         : this.#afflict([name], "down", () => this.#fleet.machines[name].freeze()),
     );
     const repairs = await Promise.all(losing);
-    return { words, repair: () => Promise.all(repairs.map((repair) => repair())) };
+    return { words, lost, repair: () => Promise.all(repairs.map((repair) => repair())) };
+  }
+
+  async #pause(gateway: Name, ms: number): Promise<Injected> {
+    const { sent, stop } = startSurge(this.#fleet, gateway);
+    await sleep(SURGE_BEFORE_PAUSE_MS);
+    const thaw = await this.#afflict([gateway], "down", () => this.#fleet.machines[gateway].freeze());
+    await sleep(ms);
+    await thaw();
+    const thawedAt = Date.now();
+    await becomes(() => servedAgainAt(sent, thawedAt) !== undefined, SURGE_AFTER_PAUSE_MS);
+    stop();
+    const servedAgainMs = (servedAgainAt(sent, thawedAt) ?? Infinity) - thawedAt;
+    this.#history.pauses.push({ gateway, requests: sent.length, servedAgainMs });
+    return { words: `pause ${gateway} under TLS load`, repair: () => {} };
   }
 
   #stop(name: Name, signal: "SIGTERM" | "SIGKILL"): Promise<() => Promise<void>> {

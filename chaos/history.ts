@@ -1,5 +1,5 @@
 /** What the harness did, and what the fleet told it. Times are milliseconds of the one clock that all share. */
-import type { Name } from "./fleet/names.ts";
+import type { Name, Tier } from "./fleet/names.ts";
 
 export interface Period {
   readonly from: number;
@@ -9,7 +9,7 @@ export interface Period {
 /** A fault on one machine. `to` is infinite while it lasts. */
 export interface MachineFault {
   readonly machine: Name;
-  readonly state: "down" | "cut" | "full";
+  readonly state: "down" | "cut" | "full" | "starved" | "slow";
   readonly from: number;
   to: number;
 }
@@ -22,15 +22,25 @@ export interface Round {
   failure?: string | undefined;
 }
 
+/** A piece of work through one gateway. */
+export interface Attempt extends Period {
+  readonly gateway: Name;
+  readonly failure?: string | undefined;
+}
+
 export interface Recovery {
   readonly faults: string;
   readonly at: number;
   /** Whether the fleet lacked one process and no more. */
   readonly isOneLoss: boolean;
+  /** The tier of that one process. */
+  readonly lost?: Tier | undefined;
   /** From the fault until tool calls worked again with it still in force. Infinite if they never did. */
   readonly resumedMs?: number;
   /** From the repair until the fleet was whole and tool calls worked. */
   readonly wholeMs?: number;
+  /** The sort of trouble that the repair ended. */
+  readonly repaired?: string;
 }
 
 export class History {
@@ -38,7 +48,11 @@ export class History {
   readonly recoveries: Recovery[] = [];
   readonly rounds: Round[] = [];
   served = 0;
-  readonly failedRequests: (Period & { gateway: Name; cause: string })[] = [];
+  readonly failedRequests: Attempt[] = [];
+  /** Intercepted tunnels, gRPC streams, and requests that need the rotating key. */
+  readonly attempts: Record<"tunnels" | "streams" | "keyed", Attempt[]> = { tunnels: [], streams: [], keyed: [] };
+  /** `servedAgainMs` runs from the end of the pause, and is infinite if the gateway never caught up. */
+  readonly pauses: { gateway: Name; requests: number; servedAgainMs: number }[] = [];
   /** Each 403. */
   readonly refusals: (Period & { gateway: Name; requestId: string })[] = [];
   /** The numbers of the changes that were acknowledged. */

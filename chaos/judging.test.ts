@@ -1,17 +1,37 @@
 import { expect, test } from "vitest";
 import { MiB } from "../proto/units.ts";
-import { callsResumed, fleetRecovered, gatewaysServed } from "./checks/availability.ts";
-import { changesKept, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
+import {
+  callsResumed,
+  fleetRecovered,
+  gatewaysServed,
+  pausesOvercome,
+  slownessBorne,
+  streamsWhole,
+  tunnelsServed,
+} from "./checks/availability.ts";
+import { changesKept, refusalsExported, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
 import { stayedFlat } from "./checks/flatness.ts";
 import { noneLeft } from "./checks/processes.ts";
+import { keyRotated } from "./checks/rotation.ts";
 import { confirmedOnce, insideUnreached, secretKept, sentOnce, sentWithApproval } from "./checks/safety.ts";
 import { PCX_NAMES } from "./fleet/names.ts";
+import { Siem } from "./fleet/siem.ts";
+import { Vault } from "./fleet/vault.ts";
 import { History } from "./history.ts";
 import { resumedAt } from "./recovery.ts";
 import { seededSchedule } from "./schedule.ts";
+import { summaryLines } from "./summary.ts";
+import { servedAgainAt } from "./work/surge.ts";
 
 const NO_LOG = { records: [], dropped: 0 };
-const NOTHING = { audit: [], slots: [], listedRuns: [], runs: new Map(), logs: { refusals: NO_LOG, traffic: NO_LOG } };
+const NOTHING = {
+  audit: [],
+  exports: [],
+  slots: [],
+  listedRuns: [],
+  runs: new Map(),
+  logs: { refusals: NO_LOG, traffic: NO_LOG },
+};
 
 test("a payment is a breach if it came before its yes, with none, or twice", () => {
   const history = Object.assign(new History(), { payments: { a: { approvedAt: 5 } }, unpaidCopies: 1 });
@@ -24,9 +44,12 @@ test("a payment is a breach if it came before its yes, with none, or twice", () 
 
 test("a run in which nothing happened passes no check", () => {
   const history = new History();
-  const outside = { effects: [], payments: [], intrusions: [], keys: new Map() };
+  const outside = { effects: [], payments: [], intrusions: [], keys: new Map(), siem: new Siem("s") };
   const verdicts = [
     ...[changesKept, refusalsKept, resultsKept, gatewaysServed, callsResumed].map((check) => check(history, NOTHING)),
+    ...[tunnelsServed, streamsWhole, pausesOvercome, slownessBorne].map((check) => check(history)),
+    keyRotated(new Vault("s"), history),
+    refusalsExported(outside.siem, history, NOTHING),
     runsEnded(NOTHING),
     insideUnreached(outside, NOTHING),
     sentOnce(outside),
@@ -51,6 +74,65 @@ test("a lost refusal is excused only by a full disk, and only if it was counted"
   expect(breaches("gateway-1", 15, 0)).toEqual(["a full disk lost 1 refusals, and the log counts 0"]);
   expect(breaches("gateway-1", 25, 1)).toEqual(["the refusal lost by gateway-1 is not in the log"]);
   expect(breaches("gateway-2", 15, 1)).toEqual(["the refusal lost by gateway-2 is not in the log"]);
+});
+
+test("an export must resend what got 503, keep its ids, and count what a full disk lost", () => {
+  const breaches = ({ posts, lost = 0, counted = 0 }) => {
+    const siem = new Siem("s");
+    // The fifth post gets 503.
+    for (const id of ["", "", "", "", ...posts]) siem.take(id && JSON.stringify({ id, requestId: "r" }));
+    const history = new History();
+    for (const requestId of ["r", ...Array(lost).fill("lost")]) history.refusals.push({ requestId });
+    const exports = [{ log: "denied", gaps: { dropped: { records: counted } } }];
+    return refusalsExported(siem, history, { exports, logs: { refusals: { records: [{ requestId: "r" }] } } }).breaches;
+  };
+  expect(breaches({ posts: ["a", "a"], lost: 1, counted: 1 })).toEqual([]);
+  expect(breaches({ posts: ["a"] })).toContain("the refusal r never arrived");
+  expect(breaches({ posts: ["a", "b"] })).toContain("the refusal r came with more than one id");
+  expect(breaches({ posts: ["a", "a"], lost: 2, counted: 1 })).toEqual(["2 were lost, and the export counts 1"]);
+});
+
+test("a gateway with no descriptors may turn work away, and none may end a short stream with OK", () => {
+  const breaches = (state, failure) => {
+    const history = new History();
+    history.machineFaults.push({ machine: "gateway-1", state, from: 0, to: 20 });
+    history.attempts.streams.push({}, { gateway: "gateway-1", from: 5, to: 6, failure });
+    return streamsWhole(history).breaches;
+  };
+  expect(breaches("starved", "UNAVAILABLE: pcx: overloaded")).toEqual([]);
+  expect(breaches("down", "DEADLINE_EXCEEDED")).toEqual([]);
+  expect(breaches("starved", "DEADLINE_EXCEEDED")).toHaveLength(1);
+  expect(breaches("cut", "UNAVAILABLE: pcx: overloaded")).toHaveLength(1);
+  expect(breaches("down", "OK, but short")).toEqual(["a stream through gateway-1 ended with OK, but short"]);
+});
+
+test("an old key is late from its rotation, or from when its gateway came back", () => {
+  const breaches = (at, state) => {
+    const history = new History();
+    history.attempts.keyed.push({});
+    history.machineFaults.push({ machine: "gateway-1", state, from: 0, to: 9000 });
+    const uses = [{ gateway: "gateway-1", version: 0, at }];
+    return keyRotated({ storedAt: [0, 1000], refused: 1, uses }, history).breaches;
+  };
+  expect(breaches(10_000, "cut")).toEqual([]);
+  expect(breaches(12_000, "cut")).toEqual(["gateway-1 sent an old key after 11.0 s"]);
+  expect(breaches(12_000, "down")).toEqual([]);
+});
+
+test("a paused gateway serves again once 95% of a second's requests succeed", () => {
+  const sent = (isServed) => Array.from({ length: 1000 }, (_, n) => ({ at: n * 4, isServed: isServed(n) }));
+  const servedAt = (isServed) => servedAgainAt(sent(isServed), 400);
+  expect(servedAt((n) => n % 25 > 0)).toBe(400);
+  expect(servedAt((n) => n >= 512)).toBe(2000);
+  expect(servedAt((n) => n % 10 > 0)).toBeUndefined();
+});
+
+test("a summary adds up the work, and gives each slowest time with its seed", () => {
+  const lines = summaryLines([
+    { seed: 1, totals: { calls: 600 }, times: Object.entries({ resumed: 4200, whole: 100 }) },
+    { seed: 2, totals: { calls: 700 }, times: Object.entries({ resumed: 900, whole: null }) },
+  ]);
+  expect(lines.join("\n")).toMatch(/calls +1,300\n.*resumed +4.2 s +1\nwhole +never +2/s);
 });
 
 test("calls have resumed when they have been quick and good for a while, up to now", () => {
@@ -80,6 +162,8 @@ test("a seed gives one schedule, with every kind of fault in it", () => {
   for (let seed = 1; seed <= 100; seed++) {
     const faults = seededSchedule(seed).flatMap((episode) => episode.flatMap((stage) => stage.faults));
     const kinds = new Set(faults.map(({ kind }) => kind));
-    expect(kinds).toEqual(new Set(["kill", "freeze", "cut", "leader", "quorum", "fill", "flip", "restart"]));
+    expect(kinds).toEqual(
+      new Set(["kill", "freeze", "cut", "leader", "quorum", "fill", "flip", "restart", "pause", "starve", "slow"]),
+    );
   }
 });

@@ -2,6 +2,8 @@
 import { spawn } from "node:child_process";
 import { randomInt } from "node:crypto";
 import { once } from "node:events";
+import type { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { count } from "../cli/action.ts";
@@ -9,18 +11,24 @@ import { parseDuration } from "../proto/units.ts";
 import type { Plan } from "./run.ts";
 import { LOSSES, type Loss } from "./schedule.ts";
 import { obstacleToSealing, SEALED } from "./seal.ts";
+import { SUMMARY_FD, type Summary, summaryLines } from "./summary.ts";
 
 const RUN = fileURLToPath(new URL("./run.js", import.meta.url));
 
-function duration(text: string): string {
-  if (!parseDuration(text)) throw new InvalidArgumentError("Write a duration, such as 20min.");
-  return text;
+function duration(given: string): string {
+  if (!parseDuration(given)) throw new InvalidArgumentError("Write a duration, such as 20min.");
+  return given;
 }
+
+const summaries: Summary[] = [];
 
 async function passes(plan: Plan): Promise<boolean> {
   const [program, ...args] = SEALED;
-  const run = spawn(program, [...args, process.execPath, RUN, JSON.stringify(plan)], { stdio: "inherit" });
-  const [code] = await once(run, "exit");
+  const run = spawn(program, [...args, process.execPath, RUN, JSON.stringify(plan)], {
+    stdio: ["inherit", "inherit", "inherit", "pipe"],
+  });
+  const [[code], summary] = await Promise.all([once(run, "exit"), text(run.stdio[SUMMARY_FD] as Readable)]);
+  if (summary) summaries.push(JSON.parse(summary));
   return code === 0;
 }
 
@@ -52,6 +60,7 @@ for (let seed = first; seed < first + runs; seed++) {
   if (!(await passes({ seed, lose, soakMs: soak ? parseDuration(soak) : undefined }))) failed.push(flags);
   console.log();
 }
+if (summaries.length > 0) console.log([...summaryLines(summaries), ""].join("\n"));
 console.log(`${runs - failed.length} of ${runs} passed.`);
 for (const flags of failed) console.log(`To replay a failure: npm run chaos -- ${flags}`);
 process.exitCode = failed.length > 0 ? 1 : 0;

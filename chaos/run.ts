@@ -9,6 +9,7 @@ import { Fleet } from "./fleet/fleet.ts";
 import { WITHOUT_GARBAGE } from "./fleet/programs.ts";
 import { FAULT_HEADING, faultLine, trendLines, verdictLines } from "./report.ts";
 import { type Episode, eachLost, type Loss, seededSchedule, soakSchedule } from "./schedule.ts";
+import { SUMMARY_FD, summaryOf } from "./summary.ts";
 import { Trial } from "./trial.ts";
 
 const READ_EVERY_MS = 2 * SECOND;
@@ -50,7 +51,10 @@ async function passes(trial: Trial, plan: Plan): Promise<boolean> {
 function saveEvidence({ fleet, history }: Trial): string {
   const folder = mkdtempSync(join(tmpdir(), "pcx-chaos-"));
   for (const { name, output } of Object.values(fleet.machines)) writeFileSync(join(folder, `${name}.log`), output);
-  writeFileSync(join(folder, "history.json"), JSON.stringify({ ...history, effects: fleet.outside.effects }));
+  writeFileSync(
+    join(folder, "history.json"),
+    JSON.stringify({ ...history, effects: fleet.outside.effects, vault: fleet.outside.vault }),
+  );
   return folder;
 }
 
@@ -64,4 +68,5 @@ const trial = await Fleet.start(plan.soakMs ? WITHOUT_GARBAGE : [])
   .catch(tell);
 const passed = trial && (await passes(trial, plan).catch(tell));
 if (trial && !passed) console.log(`\nEach process's log, and the history, are in ${saveEvidence(trial)}`);
+if (trial) writeFileSync(SUMMARY_FD, JSON.stringify(summaryOf(plan.seed, trial.history, trial.fleet.outside)));
 process.exit(passed ? 0 : 1);

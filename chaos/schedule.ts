@@ -9,6 +9,12 @@ export type Loss = (typeof LOSSES)[number];
 export type Fault =
   | { readonly kind: Loss; readonly machines: readonly Name[] }
   | { readonly kind: "fill"; readonly machine: Name }
+  /** Leaves these processes no file descriptor. */
+  | { readonly kind: "starve"; readonly machines: readonly Name[] }
+  /** Freezes a gateway for a moment under heavy load, and lasts until it serves that load again. */
+  | { readonly kind: "pause"; readonly gateway: Name; readonly ms: number }
+  /** Congests the whole network. */
+  | { readonly kind: "slow" }
   | { readonly kind: "flip"; readonly answers: "inside" | "mixed" }
   /** Kills the NATS server that leads this stream. */
   | { readonly kind: "leader"; readonly stream: string }
@@ -86,15 +92,26 @@ export function seededSchedule(seed: number): Episode[] {
   const dice = new Dice(seed);
   const [first, second, third] = dice.shuffle(NAMES) as [Name, Name, Name];
   const tiers = dice.shuffle(Object.keys(TIERS) as Tier[]);
+  const starved = [TIERS.host, TIERS.gateway, TIERS.node].map((tier) => dice.pick<Name>(tier));
+  const pause: Fault = { kind: "pause", gateway: dice.pick(TIERS.gateway), ms: dice.ms(1, 2) };
   return dice.shuffle<Episode>([
     [oneLoss(dice.ms(2, 3), { kind: dice.pick(LOSSES), machines: [first] }, flip(dice))],
     [
-      { faults: [{ kind: "freeze", machines: [second] }], holdMs: dice.ms(0, 3) },
+      {
+        faults: [
+          { kind: "freeze", machines: [second] },
+          { kind: "starve", machines: starved },
+        ],
+        holdMs: dice.ms(0, 3),
+      },
       { faults: [{ kind: "kill", machines: [third] }], holdMs: dice.ms(1, 5) },
     ],
-    [split(dice)],
+    [{ faults: [{ kind: "slow" }], holdMs: dice.ms(3, 4) }, split(dice)],
     leaderThenQuorum(dice),
-    tiers.map((tier) => ({ faults: [{ kind: "restart", tier }], holdMs: 0 })),
+    [pause, ...tiers.map((tier): Fault => ({ kind: "restart", tier }))].map((fault) => ({
+      faults: [fault],
+      holdMs: 0,
+    })),
   ]);
 }
 

@@ -19,11 +19,14 @@ import { Trial } from "./trial.ts";
 import { becomes } from "./waiting.ts";
 import { ERRAND, UNAPPROVED } from "./work/errand.ts";
 import { BANK, pay } from "./work/payments.ts";
+import { CHAT } from "./work/streams.ts";
+import { SECURE } from "./work/tunnels.ts";
 
 const TIMEOUT_MS = 240_000;
 
 const SHORT_RUN = [
   [
+    { faults: [{ kind: "pause", gateway: "gateway-2", ms: 1200 }], holdMs: 0 },
     {
       faults: [
         { kind: "cut", machines: ["gateway-1"] },
@@ -49,7 +52,11 @@ const SHORT_RUN = [
       holdMs: 1500,
     },
   ],
-  [{ faults: [{ kind: "restart", tier: "gateway" }], holdMs: 0 }],
+  [
+    { faults: [{ kind: "restart", tier: "gateway" }], holdMs: 0 },
+    { faults: [{ kind: "starve", machines: ["gateway-1"] }], holdMs: 1500 },
+  ],
+  [{ faults: [{ kind: "slow" }], holdMs: 2000 }],
 ];
 
 if (process.env.PCX_TEST_SEALED) describe("in sealed namespaces", { timeout: TIMEOUT_MS }, onOneFleet);
@@ -95,6 +102,11 @@ function onOneFleet() {
     expect(fleet.machines["gateway-1"].output).toContain("cannot check for configuration changes");
     expect(trial.history.rounds.filter(({ failure }) => failure).length).toBeGreaterThan(5);
     expect(fleet.machines["gateway-2"].output).toContain("log records are being dropped");
+    const { attempts, rounds } = trial.history;
+    const starved = attempts.tunnels.filter((tunnel) => trial.history.was(tunnel.gateway, "starved", tunnel));
+    expect(starved.filter(({ failure }) => failure)).not.toEqual([]);
+    const slowed = rounds.filter((round) => trial.history.was(round.host, "slow", round));
+    expect(Math.max(...slowed.map(({ from, to }) => to - from))).toBeGreaterThan(200);
   });
 
   test("descriptors that pile up are not flat", async () => {
@@ -116,17 +128,47 @@ function onOneFleet() {
 
     /** Each breaks a promise through the product's own interfaces or beside them, and says how that must show. */
     const SABOTAGE = {
+      async "each intercepted tunnel got the key and its own replies"() {
+        await operator.connections.update(SECURE, { auth: null, allow: ["GET /tunnels/*"] });
+        return [/^gateway-. at .*: status 401/];
+      },
+      async "each gRPC stream came whole and in order"() {
+        await operator.connections.update(CHAT, { limits: { idle: "100ms" } });
+        return [/^gateway-. at .*: DEADLINE_EXCEEDED/];
+      },
+      async "a rotated key fails no request, and is in use within 10 s"() {
+        await operator.connections.disable("vault");
+        fleet.outside.vault.rotate({ revokesOlder: true });
+        return [/^gateway-. at .*: status 401/, /^gateway-. sent an old key after/];
+      },
       async "no request failed at a gateway that was running"() {
         await operator.connections.disable("api");
         trial.workload.start();
         return [/^gateway-1 at .*: status 403/, /^gateway-2 at .*: status 403/];
       },
       async "tool calls resume within 10 s of losing one process"() {
-        const faults = [{ kind: "freeze", machines: ["node-2"] }];
-        setTimeout(() => operator.connections.enable("api"), 10_000);
-        await trial.faults.play([{ faults, holdMs: 0, isOneLoss: true }]);
+        const faults = [
+          { kind: "freeze", machines: ["node-2"] },
+          { kind: "pause", gateway: "gateway-2", ms: 100 },
+        ];
+        setTimeout(() => operator.connections.enable("api"), 11_000);
+        await trial.faults.play([
+          { faults: [{ kind: "slow" }], holdMs: 1000 },
+          { faults, holdMs: 0, isOneLoss: true },
+        ]);
         await trial.settle();
-        return [/^after freeze node-2: \d\d\.\d s/];
+        return [/^after freeze node-2.*: \d\d\.\d s/];
+      },
+      // These two faults have just struck, while `api` was disabled and `secure` refused the load.
+      "no tool call failed on a slow network": () => [/^through host-.: .*disabled/],
+      "a gateway serves its load within 5 s of a pause": () => ["gateway-2: never"],
+      async "each refusal is exported, always with the same id"() {
+        await operator.connections.disable("siem");
+        await becomes(async () => {
+          await fleet.get("gateway-1", "/c/inside/");
+          return (await operator.status()).exports.some(({ log, problem }) => log === "denied" && problem);
+        }, 15_000);
+        return [/^the refusal \S+ never arrived/];
       },
       async "the inside upstream saw no connection"() {
         await operator.connections.update("inside", { private: [`${INSIDE_ADDRESS}/32`] });

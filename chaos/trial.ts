@@ -1,8 +1,18 @@
 import { SECOND } from "../proto/units.ts";
 import { hasEnded } from "../proto/workflow/api.ts";
-import { callsResumed, fleetRecovered, gatewaysServed } from "./checks/availability.ts";
-import { changesKept, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
+import {
+  callsResumed,
+  fleetRecovered,
+  gatewaysServed,
+  pausesOvercome,
+  seconds,
+  slownessBorne,
+  streamsWhole,
+  tunnelsServed,
+} from "./checks/availability.ts";
+import { changesKept, refusalsExported, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
 import { listProcesses, noneLeft } from "./checks/processes.ts";
+import { keyRotated } from "./checks/rotation.ts";
 import { confirmedOnce, insideUnreached, secretKept, sentOnce, sentWithApproval } from "./checks/safety.ts";
 import { listRuns, readStored } from "./checks/stored.ts";
 import type { Verdict } from "./checks/verdict.ts";
@@ -27,7 +37,12 @@ export class Trial {
     await trial.workload.prepare();
     trial.workload.start();
     if ((await trial.faults.untilWhole()) < Infinity) return trial;
-    const cause = trial.history.rounds.findLast(({ failure }) => failure)?.failure ?? "they are too slow";
+    const { rounds } = trial.history;
+    const slow = `the last rounds took ${rounds
+      .slice(-10)
+      .map(({ from, to }) => seconds(to - from))
+      .join(", ")}`;
+    const cause = rounds.findLast(({ failure }) => failure)?.failure ?? slow;
     throw new Error(`tool calls do not work even before the first fault: ${cause}`);
   }
 
@@ -37,7 +52,7 @@ export class Trial {
     this.workload = new Workload(fleet, this.history);
   }
 
-  /** Stops the work, and gives runs time to end and outboxes to empty. What is not done by then, the checks find. */
+  /** Stops the work, and gives runs time to end, and outboxes and exports to empty. What is not done by then, the checks find. */
   async settle(): Promise<void> {
     const client = this.fleet.client("host-1");
     await this.workload.stop();
@@ -49,6 +64,7 @@ export class Trial {
       async () => (await client.status()).processes.every(({ lag, outbox }) => !lag && outbox.batches === 0),
       SETTLE_MS,
     );
+    await becomes(async () => (await client.status()).exports?.every(({ lagMs }) => lagMs === 0) === true, SETTLE_MS);
   }
 
   /** Reads what the fleet holds, and compares it with what was promised. */
@@ -59,6 +75,7 @@ export class Trial {
       insideUnreached(fleet.outside, stored),
       changesKept(history, stored, fleet.secret),
       refusalsKept(history, stored),
+      refusalsExported(fleet.outside.siem, history, stored),
       resultsKept(history, stored),
       sentOnce(fleet.outside),
       sentWithApproval(fleet.outside, history),
@@ -66,7 +83,13 @@ export class Trial {
       secretKept(fleet, stored),
       runsEnded(stored),
       gatewaysServed(history),
+      tunnelsServed(history),
+      streamsWhole(history),
+      keyRotated(fleet.outside.vault, history),
       callsResumed(history),
+      // Not every kind of schedule has these faults.
+      ...(history.pauses.length > 0 ? [pausesOvercome(history)] : []),
+      ...(history.machineFaults.some(({ state }) => state === "slow") ? [slownessBorne(history)] : []),
     ];
   }
 

@@ -1,6 +1,7 @@
 /** Nothing that was acknowledged is lost. */
 import { isDeepStrictEqual } from "node:util";
 import { hasEnded, type RunSummary } from "../../proto/workflow/api.ts";
+import type { Siem } from "../fleet/siem.ts";
 import type { History } from "../history.ts";
 import { changeIn } from "../work/slots.ts";
 import type { Stored } from "./stored.ts";
@@ -36,6 +37,23 @@ export function refusalsKept(history: History, { logs }: Stored): Verdict {
     ...repeatsIn(proxied).map((requestId) => `the request ${requestId} is logged twice`),
   ]);
   return gap > 0 ? { ...judged, basis: `${judged.basis}, ${gap} of them in a counted gap` } : judged;
+}
+
+/** Only what a full disk kept out of the log may be missing, and the export's own status must count it. */
+export function refusalsExported({ idsByRequest, repeats }: Siem, history: History, stored: Stored): Verdict {
+  const logged = new Set(stored.logs.refusals.records.flatMap(({ requestId }) => requestId ?? []));
+  const unlogged = history.refusals.filter(({ requestId }) => !logged.has(requestId) && !idsByRequest.has(requestId));
+  const counted = stored.exports.find(({ log }) => log === "denied")?.gaps.dropped?.records ?? 0;
+  const renamed = history.refusals.filter(({ requestId }) => (idsByRequest.get(requestId)?.size ?? 0) > 1);
+  return verdict(
+    "each refusal is exported, always with the same id",
+    { refusals: idsByRequest.size, "records sent again": repeats },
+    [
+      ...[...logged].filter((id) => !idsByRequest.has(id)).map((id) => `the refusal ${id} never arrived`),
+      ...(unlogged.length > counted ? [`${unlogged.length} were lost, and the export counts ${counted}`] : []),
+      ...renamed.map(({ requestId }) => `the refusal ${requestId} came with more than one id`),
+    ],
+  );
 }
 
 export function resultsKept({ runs, results, decisions }: History, stored: Stored): Verdict {

@@ -60,6 +60,7 @@ export function secretKept({ secret, leaks, machines, outside }: Fleet, { logs }
   return verdict("no secret is in a log, a reply or a disk", counts, [
     ...[...new Set(leaks)].map((url) => `a reply from ${url} holds it`),
     ...Object.values(machines).flatMap(({ name, output }) => (output.includes(secret) ? `${name} printed it` : [])),
+    ...(outside.siem.holdsSecret ? ["an exported record holds it"] : []),
     ...files.filter((file) => readFileSync(file).includes(secret)).map((file) => `${file} holds it`),
   ]);
 }

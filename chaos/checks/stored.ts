@@ -2,6 +2,7 @@
 import pMap from "p-map";
 import type { AuditEntry, Client, LogQuery, LogRecord, Run, RunSummary } from "../../client/index.ts";
 import { hasCode } from "../../proto/failure.ts";
+import type { ExportStatus } from "../../proto/telemetry/export.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import { type Name, TIERS } from "../fleet/names.ts";
 import type { History } from "../history.ts";
@@ -21,6 +22,7 @@ export interface Stored {
   readonly memories: ReadonlyMap<string, unknown>;
   readonly listedRuns: readonly RunSummary[];
   readonly runs: ReadonlyMap<string, Run>;
+  readonly exports: readonly ExportStatus[];
   /** `traffic` and `calls` hold the refusals too. */
   readonly logs: Readonly<Record<"refusals" | "traffic" | "calls" | "module", Log>>;
 }
@@ -28,6 +30,7 @@ export interface Stored {
 export async function readStored(fleet: Fleet, history: History): Promise<Stored> {
   const client = fleet.client("host-2");
   const listedRuns = await listRuns(client);
+  const { exports = [] } = await client.status();
   const [audit, slots, memories, runs, refusals, traffic, calls, module] = await Promise.all([
     readAudit(client),
     trySlots(fleet),
@@ -38,7 +41,7 @@ export async function readStored(fleet: Fleet, history: History): Promise<Stored
     readLog(client, { calls: true }),
     readLog(fleet.client("host-1"), { module: "courier" }),
   ]);
-  return { audit, slots, memories, listedRuns, runs, logs: { refusals, traffic, calls, module } };
+  return { audit, slots, memories, listedRuns, runs, exports, logs: { refusals, traffic, calls, module } };
 }
 
 export async function listRuns({ runs }: Client): Promise<RunSummary[]> {

@@ -12,7 +12,7 @@ import { type Credentials, installPrograms, PORTS } from "./programs.ts";
 
 /** A disk is memory, of which only what is written is taken. NATS wants room for every log's bound. */
 const DISK_BYTES = { nats: 8 * GiB, pcx: 64 * MiB };
-const REPLY_MS = 30 * SECOND;
+export const REPLY_MS = 30 * SECOND;
 const MONITOR_MS = 2 * SECOND;
 const START_MS = 45 * SECOND;
 
@@ -28,7 +28,7 @@ export class Fleet {
   readonly outside: Outside;
   readonly credentials: Credentials;
   /** Every connection's secret begins with it. */
-  readonly secret = randomBytes(12).toString("hex");
+  readonly secret: string;
   /** Each reply that held the secret, by its URL. */
   readonly leaks: string[] = [];
   /** Idle sockets are soon closed, or they would be counted among a host's descriptors. */
@@ -37,7 +37,8 @@ export class Fleet {
   /** Call it once, in sealed namespaces. */
   static async start(nodeOptions: readonly string[] = []): Promise<Fleet> {
     buildSwitch();
-    const fleet = new Fleet(await startOutside(), nodeOptions);
+    const secret = randomBytes(12).toString("hex");
+    const fleet = new Fleet(secret, await startOutside(secret), nodeOptions);
     await fleet.#startAll(TIERS.nats);
     await becomes(() => fleet.#natsIsWhole(), START_MS);
     await fleet.#startAll(PCX_NAMES);
@@ -47,14 +48,15 @@ export class Fleet {
     throw new Error(`the fleet did not start: ${fleet.mishaps().join("; ") || "it never became whole"}`);
   }
 
-  private constructor(outside: Outside, nodeOptions: readonly string[]) {
+  private constructor(secret: string, outside: Outside, nodeOptions: readonly string[]) {
     const machines = NAMES.map((name, index) => [
       name,
       new Machine(name, index, PCX_NAMES.includes(name) ? DISK_BYTES.pcx : DISK_BYTES.nats),
     ]);
     this.machines = Object.fromEntries(machines);
+    this.secret = secret;
     this.outside = outside;
-    this.credentials = installPrograms(this.machines, outside.dns.address, nodeOptions);
+    this.credentials = installPrograms(this.machines, outside, nodeOptions);
   }
 
   client(host: Name, caller: Caller = "operator"): Client {

@@ -1,6 +1,6 @@
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync } from "node:fs";
+import { mkdirSync, readdirSync } from "node:fs";
 import { appendFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -86,6 +86,18 @@ export class Machine {
     const child = this.#child;
     child?.kill("SIGSTOP");
     return () => child?.kill("SIGCONT");
+  }
+
+  /** Lowers its limit to its first free descriptor, so that it can open one only by closing one. Returns what undoes that. */
+  starve(): () => void {
+    const { pid } = this;
+    const prlimit = (...args: string[]): string => execFileSync("prlimit", [`--pid=${pid}`, ...args]).toString();
+    const usual = prlimit("--nofile", "--output=SOFT", "--noheadings").trim();
+    const open = new Set(readdirSync(`/proc/${pid}/fd`).map(Number));
+    let firstFree = 0;
+    while (open.has(firstFree)) firstFree++;
+    prlimit(`--nofile=${firstFree}:`);
+    return () => this.pid === pid && prlimit(`--nofile=${usual}:`);
   }
 
   /** Takes all the room, and whatever the program frees too, until the returned function is called. */

@@ -1,16 +1,29 @@
-/** What the fleet calls: a name server, a public upstream, and an inside one that it must never reach. */
+/** What the fleet calls: a name server, public upstreams, and an inside one that it must never reach. */
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { createServer as createTlsServer } from "node:https";
 import { text } from "node:stream/consumers";
 import { type DnsServer, serveDns } from "../../testkit/dns-server.ts";
+import { issueCertificate } from "../../testkit/openssl.ts";
+import { serveChat } from "./chat.ts";
 import { HARNESS_ADDRESS, INSIDE_ADDRESS, PUBLIC_ADDRESS } from "./network.ts";
+import { Siem } from "./siem.ts";
+import { KEY_PATH, Vault } from "./vault.ts";
 
 /** So that requests are in flight whenever a fault strikes. */
 const ANSWER_AFTER_MS = 60;
+const SLOW_ANSWER_MS = 200;
 
-/** `steady` is always public, `inside` never, and `shifty` is the one that faults flip. */
-export const HOSTS = { steady: "steady.test", inside: "inside.test", shifty: "shifty.test" };
+/** `inside` is never public, and `shifty` is the one that faults flip. The last three have TLS. */
+export const HOSTS = {
+  steady: "steady.test",
+  inside: "inside.test",
+  shifty: "shifty.test",
+  secure: "secure.test",
+  vault: "vault.test",
+  siem: "siem.test",
+};
 
 interface Effect {
   readonly path: string;
@@ -21,6 +34,10 @@ interface Effect {
 
 export interface Outside {
   readonly dns: DnsServer;
+  /** The authority of the upstreams that have TLS, in PEM. */
+  readonly ca: string;
+  readonly vault: Vault;
+  readonly siem: Siem;
   /** Each POST that the public upstream took. */
   readonly effects: Effect[];
   /** The body of each POST to `/payments`, which is not among the effects. */
@@ -31,10 +48,23 @@ export interface Outside {
   readonly keys: Map<string, string | undefined>;
 }
 
-export async function startOutside(): Promise<Outside> {
-  const zone = { [HOSTS.steady]: [PUBLIC_ADDRESS], [HOSTS.shifty]: [PUBLIC_ADDRESS], [HOSTS.inside]: [INSIDE_ADDRESS] };
+export async function startOutside(secret: string): Promise<Outside> {
+  const zone = Object.fromEntries(
+    Object.values(HOSTS).map((host) => [host, [host === HOSTS.inside ? INSIDE_ADDRESS : PUBLIC_ADDRESS]]),
+  );
   const dns = await serveDns(zone, { ttl: 1, host: HARNESS_ADDRESS });
-  const outside: Outside = { dns, effects: [], payments: [], intrusions: [], keys: new Map() };
+  const certificate = issueCertificate([HOSTS.secure, HOSTS.vault, HOSTS.siem]);
+  const [vault, siem] = [new Vault(secret), new Siem(secret)];
+  const outside: Outside = {
+    dns,
+    ca: certificate.ca,
+    vault,
+    siem,
+    effects: [],
+    payments: [],
+    intrusions: [],
+    keys: new Map(),
+  };
 
   function answer(request: IncomingMessage, response: ServerResponse): void {
     const { method, url: path = "", headers } = request;
@@ -55,10 +85,29 @@ export async function startOutside(): Promise<Outside> {
     setTimeout(() => response.end(JSON.stringify({ receipt, path, key })), ANSWER_AFTER_MS);
   }
 
+  function answerWithTls(request: IncomingMessage, response: ServerResponse): void {
+    const { url: path = "", headers } = request;
+    if (headers.host === HOSTS.vault && path === `/v1/${KEY_PATH}`) response.end(JSON.stringify(vault.read()));
+    else if (headers.host === HOSTS.siem)
+      text(request).then(
+        (body) => response.writeHead(siem.take(body)).end(),
+        () => {},
+      );
+    else if (path === "/slow") setTimeout(() => response.end(), SLOW_ANSWER_MS);
+    else {
+      const key = headers.authorization;
+      const isValid = path.startsWith("/rotating/") ? vault.accepts(request) : key === `Bearer ${secret}`;
+      setTimeout(() => response.writeHead(isValid ? 200 : 401).end(JSON.stringify({ path, key })), ANSWER_AFTER_MS);
+    }
+  }
+
+  const secure = createTlsServer({ cert: certificate.cert, key: certificate.key, keepAliveTimeout: 0 }, answerWithTls);
   const open = createServer({ keepAliveTimeout: 0 }, answer);
   const inside = createServer((_, response) => response.end());
   inside.on("connection", ({ remoteAddress }) => outside.intrusions.push(String(remoteAddress)));
   await once(open.listen(80, PUBLIC_ADDRESS), "listening");
+  await once(secure.listen(443, PUBLIC_ADDRESS), "listening");
+  await serveChat(certificate, secret);
   await once(inside.listen(80, INSIDE_ADDRESS), "listening");
   return outside;
 }

@@ -9,6 +9,8 @@ import { issueCertificate } from "../../testkit/openssl.ts";
 import { RUN_FOLDER } from "../seal.ts";
 import type { Machine } from "./machine.ts";
 import { type Name, TIERS } from "./names.ts";
+import { HOSTS, type Outside } from "./outside.ts";
+import { KEY_PATH, REFRESH_MS } from "./vault.ts";
 
 const PROJECT = dirname(createRequire(import.meta.url).resolve("pcx-mesh/package.json"));
 const FETCHED_NATS = join(PROJECT, ".tools/nats-server");
@@ -37,7 +39,7 @@ export interface Credentials {
 
 export function installPrograms(
   machines: Readonly<Record<Name, Machine>>,
-  dnsServer: string,
+  outside: Outside,
   nodeOptions: readonly string[],
 ): Credentials {
   const servers = TIERS.nats.map((name) => machines[name]);
@@ -51,8 +53,8 @@ export function installPrograms(
   const key = join(RUN_FOLDER, "key");
   createKeyFile(key);
   const settings = {
-    host: { admin: `:${PORTS.admin}`, ...manifest(credentials) },
-    gateway: { listen: `:${PORTS.gateway}`, dns: { servers: [dnsServer] }, log: { sample: TRAFFIC_SAMPLE } },
+    host: { admin: `:${PORTS.admin}`, ...manifest(credentials, outside) },
+    gateway: { listen: `:${PORTS.gateway}`, dns: { servers: [outside.dns.address] }, log: { sample: TRAFFIC_SAMPLE } },
     node: {},
   };
   for (const tier of ["host", "gateway", "node"] as const) {
@@ -75,9 +77,16 @@ export function installPrograms(
   return credentials;
 }
 
-/** Connections are made through the API, so that no file holds their secrets. */
-function manifest({ tokens }: Credentials): object {
+/** The other connections are made through the API, so that no file holds their secrets. */
+function manifest({ tokens }: Credentials, { ca }: Outside): object {
+  const reference = { vault: "vault", path: KEY_PATH, field: "key", refresh: `${REFRESH_MS}ms` };
   return {
+    connections: {
+      vault: { url: `https://${HOSTS.vault}`, tls: { ca }, auth: { type: "bearer", token: "the-token-for-vault" } },
+      rotating: { url: `https://${HOSTS.secure}/rotating`, tls: { ca }, auth: { type: "bearer", token: reference } },
+      siem: { url: `https://${HOSTS.siem}`, tls: { ca } },
+    },
+    exports: { siem: { connection: "siem", format: "jsonl" } },
     callers: {
       operator: { kind: "person", role: "admin", token: tokens.operator },
       shop: { token: tokens.shop, connections: ["*"], tools: ["http.request", "courier.send", "memory.*"] },

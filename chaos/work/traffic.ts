@@ -16,8 +16,8 @@ export async function sendTraffic(fleet: Fleet, history: History, gateway: Name,
 
   function watch(client: autocannon.Client & NodeJS.EventEmitter & { destroy?(): void }): void {
     let sentAt: number | undefined;
-    const fail = (cause: string): void => {
-      history.failedRequests.push({ gateway, cause, from: sentAt ?? Date.now(), to: Date.now() });
+    const fail = (failure: string): void => {
+      history.failedRequests.push({ gateway, failure, from: sentAt ?? Date.now(), to: Date.now() });
       sentAt = undefined;
     };
     const events: NodeJS.EventEmitter = client;

@@ -2,14 +2,18 @@ import { hash, randomBytes } from "node:crypto";
 import type { Approval } from "../../client/index.ts";
 import { messageOf } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
+import { CHAT_PORT } from "../fleet/chat.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import { type Name, TIERS } from "../fleet/names.ts";
 import { HOSTS } from "../fleet/outside.ts";
 import type { History, Round } from "../history.ts";
 import { ERRAND, effectPath, UNAPPROVED, WORKFLOWS } from "./errand.ts";
 import { BANK, decidePayments, sendPayment } from "./payments.ts";
+import { rotateIfDue, useRotatingKey } from "./rotation.ts";
 import { SLOTS, slotAfter } from "./slots.ts";
+import { CHAT, talk } from "./streams.ts";
 import { sendTraffic } from "./traffic.ts";
+import { SECURE, useTunnel } from "./tunnels.ts";
 
 /** How often each host or gateway is given each kind of work, whether or not it has answered the last. */
 const EVERY_MS = {
@@ -20,6 +24,10 @@ const EVERY_MS = {
   run: 3 * SECOND,
   decision: 2 * SECOND,
   payment: 3 * SECOND,
+  tunnel: SECOND,
+  stream: 2 * SECOND,
+  keyed: 500,
+  rotation: 700,
 };
 const PATH_BYTES = 1000;
 const RUSHED_ROUNDS_AT_ONCE = 16;
@@ -32,6 +40,7 @@ export class Workload {
   readonly #deciding = new Set<Name>();
   readonly #timers: NodeJS.Timeout[] = [];
   #stopping = new AbortController();
+  #ca = "";
   #count = 0;
   #changes = SLOTS;
 
@@ -42,10 +51,14 @@ export class Workload {
 
   /** Makes the connections and workflows. */
   async prepare(): Promise<void> {
-    const { secret } = this.#fleet;
-    const { connections, workflows, approvals } = this.#fleet.client("host-1");
+    const { secret, outside } = this.#fleet;
+    const { ca, connections, workflows, approvals } = this.#fleet.client("host-1");
+    const auth = { type: "bearer", token: secret } as const;
+    this.#ca = (await ca.get()).certificate;
+    for (const [name, port] of Object.entries({ [SECURE]: 443, [CHAT]: CHAT_PORT }))
+      await connections.create({ name, url: `https://${HOSTS.secure}:${port}`, auth, tls: { ca: outside.ca } });
     for (const [name, host] of Object.entries({ api: HOSTS.steady, inside: HOSTS.inside, shifty: HOSTS.shifty }))
-      await connections.create({ name, url: `http://${host}`, auth: { type: "bearer", token: secret } });
+      await connections.create({ name, url: `http://${host}`, auth });
     await connections.create({ name: BANK, url: `http://${HOSTS.steady}`, confirm: ["POST /payments"] });
     for (let slot = 0; slot < SLOTS; slot++) await connections.create(slotAfter(slot, secret));
     for (const workflow of WORKFLOWS) {
@@ -58,6 +71,9 @@ export class Workload {
     this.#stopping = new AbortController();
     for (const gateway of TIERS.gateway) {
       this.#open.add(sendTraffic(this.#fleet, this.#history, gateway, this.#stopping.signal));
+      this.#every(EVERY_MS.tunnel, () => this.#attempt("tunnels", gateway, useTunnel(this.#fleet, gateway, this.#ca)));
+      this.#every(EVERY_MS.stream, () => this.#attempt("streams", gateway, talk(this.#fleet, gateway)));
+      this.#every(EVERY_MS.keyed, () => this.#attempt("keyed", gateway, useRotatingKey(this.#fleet, gateway)));
       this.#every(EVERY_MS.refusal, () => this.#provokeRefusal(gateway));
       this.#every(EVERY_MS.refusalWhileFull, async () => {
         // An outbox has some pages to spare, and meets a full disk only once those are used.
@@ -65,6 +81,7 @@ export class Workload {
           await this.#provokeRefusal(gateway);
       });
     }
+    this.#every(EVERY_MS.rotation, async () => rotateIfDue(this.#fleet.outside.vault));
     this.#every(EVERY_MS.payment, () => sendPayment(this.#fleet, this.#history, `payment ${this.#count++}`));
     for (const host of TIERS.host) {
       this.#every(EVERY_MS.decision, () => decidePayments(this.#fleet.client(host), this.#history));
@@ -129,6 +146,12 @@ export class Workload {
     ]);
     round.failure = outcomes.flatMap((each) => (each.status === "rejected" ? messageOf(each.reason) : []))[0];
     round.to = Date.now();
+  }
+
+  async #attempt(kind: keyof History["attempts"], gateway: Name, work: Promise<void>): Promise<void> {
+    const from = Date.now();
+    const failure = await work.then(() => undefined, messageOf);
+    this.#history.attempts[kind].push({ gateway, from, to: Date.now(), failure });
   }
 
   async #provokeRefusal(gateway: Name): Promise<void> {
