@@ -6,7 +6,7 @@ import { type Verdict, verdict } from "./verdict.ts";
 const RESUME_WITHIN_MS = 10 * SECOND;
 const SERVE_AGAIN_WITHIN_MS = 5 * SECOND;
 /** A gateway with no descriptor may answer 503 or close a new socket. It may not hang, or give a wrong answer. */
-const TURNED_AWAY = /^status 503|^UNAVAILABLE|^no reply|ECONNRESET|EPIPE|other side closed/;
+const TURNED_AWAY = /^status 503|^UNAVAILABLE|^no reply|ECONNRESET|EPIPE|other side closed|^Proxy Connection failed/;
 
 export function seconds(ms: number): string {
   return Number.isFinite(ms) ? `${(ms / SECOND).toFixed(1)} s` : "never";

@@ -56,6 +56,8 @@ export class Machine {
     const from = this.output.length;
     const child = spawn("ip", ["netns", "exec", this.name, ...command], {
       cwd: this.disk,
+      // Linux shares the CPU out by session. In one, the whole fleet would get no more than any single busy program.
+      detached: true,
       env: { PATH: process.env.PATH, TMPDIR: this.disk, ...env },
     });
     this.#child = child;
