@@ -1,4 +1,3 @@
-import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { type Aggregator, collectDefaultMetrics, Gauge, register as registry } from "prom-client";
 import { FORMAT_VERSION } from "../mesh/format.ts";
@@ -7,6 +6,7 @@ import { type Outbox, openOutbox } from "../mesh/outbox.ts";
 import { type Announcer, announcePresence } from "../mesh/presence.ts";
 import { VERSION } from "../platform/version.ts";
 import type { Failure } from "../proto/failure.ts";
+import { machineAddresses } from "../proto/fleet/gateway-addresses.ts";
 import type { ProcessReport, Tier } from "../proto/fleet/report.ts";
 import { SECOND } from "../proto/units.ts";
 import { Tracer } from "../tracing/tracer.ts";
@@ -44,10 +44,7 @@ function orLastKnown<T>(read: () => T, last: T): () => T {
 }
 
 const rssBytes = orLastKnown(process.memoryUsage.rss, 0);
-const machineAddresses = orLastKnown(() => {
-  const assigned = Object.values(networkInterfaces()).flatMap((entries = []) => entries);
-  return assigned.flatMap(({ address, internal }) => (internal ? [] : address)).slice(0, MAX_LISTED);
-}, []);
+const ownAddresses = orLastKnown(machineAddresses, []);
 
 /** This process as one of the fleet: its mesh, its outbox, and its heartbeat. */
 export class Instance implements InstanceId {
@@ -134,7 +131,7 @@ export class Instance implements InstanceId {
         .flatMap((warning) => warning?.slice(0, MAX_WARNING_LENGTH) ?? [])
         .slice(0, MAX_LISTED),
       urls: components.flatMap(({ url }) => url ?? []),
-      addresses: machineAddresses(),
+      addresses: ownAddresses(),
       load: this.#load(),
       outbox: this.outbox.stats(),
       ...Object.assign({}, ...components.map((component) => component.details?.())),

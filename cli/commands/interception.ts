@@ -94,19 +94,15 @@ async function cacheFolder(): Promise<string> {
   return join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "pcx");
 }
 
-/** A gateway that listens on every address is named by loopback if it runs here, and else by its machine's address. */
 async function gatewayUrl(client: Client): Promise<string> {
   const { processes } = await client.status().catch((error: unknown) => {
     if (!hasCode(error, "denied")) throw error;
     throw new PcxError("invalid", "only a person's token may ask where the gateways are; give --gateway URL");
   });
-  const gateway = processes.find(({ proxy, ready, silentMs }) => proxy && ready && silentMs < SILENT_AFTER_MS);
-  if (!gateway?.proxy) throw new PcxError("unavailable", "no gateway is running; start one, or give --gateway URL");
-  const url = new URL(gateway.proxy.url);
-  const { networkInterfaces } = await import("node:os");
-  const own = Object.values(networkInterfaces()).flatMap((each = []) => each.map(({ address }) => address));
-  const remote = gateway.addresses.every((address) => own.includes(address)) ? undefined : gateway.addresses[0];
-  if (url.hostname === "0.0.0.0" || url.hostname === "[::]")
-    url.hostname = remote?.includes(":") ? `[${remote}]` : (remote ?? "127.0.0.1");
-  return url.href;
+  const { gatewaysFor, machineAddresses } = await import("../../proto/fleet/gateway-addresses.ts");
+  const live = processes.filter(({ silentMs }) => silentMs < SILENT_AFTER_MS);
+  const [gateway] = gatewaysFor(live, { addresses: machineAddresses() });
+  if (gateway) return gateway.url;
+  const why = "no running gateway listens on an address that this machine could reach";
+  throw new PcxError("unavailable", `${why}; start one, or give --gateway URL`);
 }

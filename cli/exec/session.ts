@@ -1,4 +1,3 @@
-import { networkInterfaces } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { subjectIn } from "../../access/workloads/id.ts";
 import { type Client, type ClientOptions, createClient } from "../../client/index.ts";
@@ -6,11 +5,11 @@ import type { RelaySource } from "../../node-agent/network/relay.ts";
 import type { IssuedToken, TokenInfo } from "../../proto/api/admin.ts";
 import type { ExecProfile, ExecRefusals } from "../../proto/exec/api.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
+import { machineAddresses } from "../../proto/fleet/gateway-addresses.ts";
 import type { GatewayAddress } from "../../proto/module/relay.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
 
 export const TOKEN_LIFE_MS = 30 * MINUTE;
-const MAX_ADDRESSES = 100;
 /** A refusal is on a gateway's disk before the program hears of it, and in the fleet's log a moment later. */
 const [SHIPPING_MS, MAX_SHIPPING_MS] = [300, 3 * SECOND];
 
@@ -118,9 +117,7 @@ export class Session implements RelaySource {
 }
 
 async function profileFor(client: Client, { caller, gateway }: SessionOptions): Promise<ExecProfile> {
-  const assigned = Object.values(networkInterfaces()).flatMap((entries = []) => entries);
-  const addresses = assigned.flatMap(({ address, internal }) => (internal ? [] : address)).slice(0, MAX_ADDRESSES);
-  const profile = await client.exec.profile({ caller, addresses });
+  const profile = await client.exec.profile({ caller, addresses: machineAddresses() });
   if (gateway === undefined) return profile;
   const url = URL.parse(gateway);
   if (!url || !/^https?:$/.test(url.protocol) || url.href !== `${url.origin}/`)

@@ -1,8 +1,9 @@
 import type { Fleet } from "../../../mesh/presence.ts";
 import { IssuedToken, TokenInfo } from "../../../proto/api/admin.ts";
 import * as api from "../../../proto/exec/api.ts";
+import { gatewaysFor } from "../../../proto/fleet/gateway-addresses.ts";
 import { requireAccess } from "../../core/auth/identity.ts";
-import { gatewaysFor, requireNoPerson, surroundingsOf } from "../../core/resources/exec-profile.ts";
+import { requireNoPerson, surroundingsOf } from "../../core/resources/exec-profile.ts";
 import { ExecTokens } from "../../core/resources/exec-tokens.ts";
 import { existing } from "../../core/resources/resource.ts";
 import type { Store } from "../../core/store/store.ts";
@@ -32,9 +33,9 @@ export function execRoutes(
         if (!isOwn) requireAccess(identity, "admin");
         const caller = isOwn ? identity.caller : existing(documents, "caller", { workspace, name });
         requireNoPerson(caller);
-        const vantage = { addresses, hostname: new URL(origin).hostname, publicUrl: publicUrl() };
+        const outside = { hostname: new URL(origin).hostname, publicUrl: publicUrl() };
         const reports = fleet.live().map(({ report }) => report);
-        const gateways = gatewaysFor(reports, vantage);
+        const gateways = gatewaysFor(reports, { addresses, outside });
         const cursor = await endOfRefusals(logIndex, workspace);
         return { workspace, caller: name, cursor, gateways, ...surroundingsOf(documents, caller) };
       },

@@ -1,19 +1,16 @@
-import { isDeepStrictEqual } from "node:util";
 import { RELAY_TOKEN_LIFE_MS, sealRelayToken } from "../../../access/relay-token.ts";
 import { encodeJson } from "../../../mesh/format.ts";
 import type { SendOptions } from "../../../mesh/mesh.ts";
 import type { Fleet, Heartbeat } from "../../../mesh/presence.ts";
-import { classify } from "../../../netguard/classify.ts";
 import { trustedCertificates } from "../../../proto/config/ca.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { formatEndpoint, withoutBrackets } from "../../../proto/http.ts";
-import { type GatewayAddress, RELAY_TOKEN_REQUEST, type RelayTokenResponse } from "../../../proto/module/relay.ts";
+import { gatewaysFor } from "../../../proto/fleet/gateway-addresses.ts";
+import { RELAY_TOKEN_REQUEST, type RelayTokenResponse } from "../../../proto/module/relay.ts";
 import type { FleetCa } from "../store/ca.ts";
 import type { Store } from "../store/store.ts";
 
 const QUESTION = Buffer.from(RELAY_TOKEN_REQUEST);
-const MAX_OFFERED_ADDRESSES = 16;
 
 /** Issues relay tokens on a call's own channel, so a node gets one only for a module whose call it has been given. */
 export class RelayTokenIssuer {
@@ -49,26 +46,8 @@ export class RelayTokenIssuer {
       keyring,
       documents,
     );
-    const gateways = this.#fleet
-      .live()
-      .map((gateway) => ({ gateway, order: Math.random() }))
-      .sort((a, b) => a.order - b.order)
-      .flatMap(({ gateway }) => addressesOf(gateway, node));
-    return { pass, validForMs: RELAY_TOKEN_LIFE_MS, gateways: gateways.slice(0, MAX_OFFERED_ADDRESSES), ca };
+    const reports = this.#fleet.live().map(({ report }) => report);
+    const gateways = gatewaysFor(reports, { addresses: node.report.addresses });
+    return { pass, validForMs: RELAY_TOKEN_LIFE_MS, gateways, ca };
   }
-}
-
-/** Never one that would lead the node to another program on its own machine. */
-export function addressesOf({ report: gateway }: Heartbeat, { report: node }: Heartbeat): GatewayAddress[] {
-  const { proxy, ready, addresses } = gateway;
-  if (!proxy || !ready) return [];
-  const { protocol, hostname, port } = new URL(proxy.url);
-  const bound = withoutBrackets(hostname);
-  const loopback = { "0.0.0.0": "127.0.0.1", "::": "::1" }[bound];
-  const isElsewhere = (address: string): boolean =>
-    !node.addresses.includes(address) && !["loopback", "link-local"].includes(classify(address).kind);
-  const isHere = isDeepStrictEqual(addresses, node.addresses);
-  const hosts = isHere ? [loopback ?? bound] : (loopback ? addresses : [bound]).filter(isElsewhere);
-  const portNumber = Number(port || (protocol === "https:" ? 443 : 80));
-  return hosts.map((host) => ({ ...proxy, url: `${protocol}//${formatEndpoint({ host, port: portNumber })}` }));
 }

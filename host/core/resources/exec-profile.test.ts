@@ -1,27 +1,6 @@
 import { expect, test } from "vitest";
 import { MAX_EXEC_ORIGINS } from "../../../proto/exec/api.ts";
-import { gatewaysFor, surroundingsOf } from "./exec-profile.ts";
-
-// No address here is dialled.
-const gateway = (url: string, fingerprint?: string) => ({
-  ready: true,
-  addresses: ["10.0.0.5"],
-  proxy: { url, fingerprint },
-});
-const urlsFor = (report, addresses: string[], publicUrl?: string) =>
-  gatewaysFor([report], { addresses, hostname: "pcx.test", publicUrl }).map(({ url }) => url);
-
-test("another machine is sent to an inside address only with a certificate to expect", () => {
-  const [plain, secure] = [gateway("http://0.0.0.0:7400"), gateway("https://0.0.0.0:7400", "AB")];
-  expect(urlsFor(plain, ["10.0.0.5"])).toEqual(["http://127.0.0.1:7400"]);
-  expect(urlsFor(plain, ["192.168.1.9"])).toEqual(["http://pcx.test:7400"]);
-  expect(urlsFor(secure, [], "https://egress.test")).toEqual([
-    "https://egress.test",
-    "https://pcx.test:7400",
-    "https://10.0.0.5:7400",
-  ]);
-  expect(urlsFor({ ...plain, ready: false }, [], "https://egress.test/below")).toEqual([]);
-});
+import { surroundingsOf } from "./exec-profile.ts";
 
 test("only the caller's own connections give variables and origins", () => {
   const connections = [
