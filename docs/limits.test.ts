@@ -176,6 +176,7 @@ import * as settings from "../proto/config/settings.ts";
 import * as builtInEvents from "../proto/events.ts";
 import * as execApi from "../proto/exec/api.ts";
 import * as fields from "../proto/fields.ts";
+import * as gatewayAddresses from "../proto/fleet/gateway-addresses.ts";
 import * as protoJson from "../proto/json.ts";
 import * as modelsAlias from "../proto/models/alias.ts";
 import * as modelsSpec from "../proto/models/spec.ts";
@@ -552,6 +553,8 @@ const IN_CODE = {
   "Telling git to pass over hidden files, and undoing that": [hideFromGit.MAX_GIT_MS],
   "Origins that are reached without the proxy variables": [execApi.MAX_EXEC_ORIGINS],
   "A program's open connections to the relay, and again to MCP": [relay.MAX_SOCKETS],
+  "Addresses of gateways that a relay tries": [gatewayAddresses.MAX_OFFERED_ADDRESSES, relay.DIAL_TIMEOUT_MS],
+  "A request's first line, at the relay": [relay.MAX_LINE_BYTES],
   "Bodies of a program's open MCP calls": [mcpForwarder.MAX_HELD_BYTES],
   "The life of a run's token": [execSession.TOKEN_LIFE_MS, execTokens.MAX_EXEC_TOKEN_LIFE_MS],
   "Live runs that one caller's token has started": [execTokens.MAX_RUNS_PER_TOKEN],

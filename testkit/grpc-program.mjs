@@ -1,7 +1,9 @@
 /** A grpc-js client that knows nothing of pcx. It chats with the server that it is given, and prints each answer. */
 import grpc from "@grpc/grpc-js";
 
-const client = new grpc.Client(process.argv[2], grpc.credentials.createSsl());
+const [target, security] = process.argv.slice(2);
+const credentials = security === "plain" ? grpc.credentials.createInsecure() : grpc.credentials.createSsl();
+const client = new grpc.Client(target, credentials);
 const metadata = new grpc.Metadata();
 metadata.set("authorization", "Bearer placeholder");
 const chat = client.makeBidiStreamRequest("/shop.Orders/Chat", Buffer.from, String, metadata);

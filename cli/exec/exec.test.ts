@@ -8,7 +8,9 @@ import { MAX_MESSAGE_BYTES } from "../../proto/module/json.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { startDns } from "../../testkit/dns.ts";
 import { needsExec, SYSTEM_PATH, writeFiles } from "../../testkit/exec.ts";
+import { startGrpcUpstream } from "../../testkit/grpc.ts";
 import { atEnd, forThisFile } from "../../testkit/lifetime.ts";
+import { ROOT } from "../../testkit/manual.ts";
 import { needs } from "../../testkit/needs.ts";
 import { clientOf, launch, launchPcx, PCX, runPcx, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
@@ -121,6 +123,28 @@ test("it gets the key at a connection's real URL, with or without the proxy vari
     connections: { secure: { allow: ["PUT /a"] } },
     callers: { direct: { hosts: [`secure.test:${secure.port}`], intercept: true } },
   });
+});
+
+test("its gRPC streams get the key, with TLS or without, and with or without the proxy variables", async () => {
+  const tls = makeCertificate(["secure.test"]);
+  const [secure, plain] = await Promise.all([startGrpcUpstream(tls), startGrpcUpstream()]);
+  const { owner } = shared.pcx;
+  const terms = { auth: { type: "bearer", token: KEY }, private: LOOPBACK };
+  const connections = {
+    "grpc-tls": { url: `https://secure.test:${secure.port}`, tls: { ca: tls.ca } },
+    "grpc-plain": { url: `http://listed.test:${plain.port}` },
+    "grpc-local": { url: plain.connection.url },
+  };
+  for (const [name, spec] of Object.entries(connections)) await owner.connections.create({ name, ...spec, ...terms });
+  await owner.callers.create({ name: "streamer", connections: Object.keys(connections) });
+  const chat = `node ${join(ROOT, "testkit/grpc-program.mjs")}`;
+  const byName = `${chat} secure.test:${secure.port}; ${chat} listed.test:${plain.port} plain`;
+  const script = `${byName}; ${chat} 127.0.0.1:${plain.port} plain; export no_grpc_proxy=secure.test,listed.test; ${byName}`;
+  const grants = ["testkit", "node_modules"].flatMap((folder) => ["--read", join(ROOT, folder)]);
+  const { stdout, stderr } = await exec(script, place(), "--caller", "streamer", ...grants).exited;
+  expect(stdout, stderr).toBe("one!\ntwo!\nthree!\n".repeat(5));
+  const keys = [...secure.seen, ...plain.seen].flatMap((metadata) => metadata.get("authorization"));
+  expect(keys).toEqual(Array(5).fill(`Bearer ${KEY}`));
 });
 
 test("too many refusals are cut short, and too large an MCP call is refused", async () => {

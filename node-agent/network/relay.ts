@@ -11,12 +11,13 @@ import { type GatewayAddress, RELAY_TOKEN_SCHEME } from "../../proto/module/rela
 import { KiB, SECOND } from "../../proto/units.ts";
 
 export const MAX_SOCKETS = 1024;
-const MAX_LINE_BYTES = 32 * KiB;
-const DIAL_TIMEOUT_MS = 3 * SECOND;
+export const MAX_LINE_BYTES = 32 * KiB;
+export const DIAL_TIMEOUT_MS = 3 * SECOND;
 const LINGER_MS = 5 * SECOND;
 const QUIET_AFTER_WARNING_MS = 10 * SECOND;
 /** Only after a whole request line is the token sure to be read as a header of its own. */
 const REQUEST_LINE = /^[A-Z-]+ [^\s\0]+ HTTP\/1\.[01]\r\n$/;
+const HTTP2_PREFACE_LINE = "PRI * HTTP/2.0\r\n";
 const DENIAL = /^HTTP\/1\.1 403 .*\r\nProxy-Status: pcx;/is;
 
 /** Whom a relay speaks for. */
@@ -67,6 +68,11 @@ export class Relay {
   async #carry(socket: Socket, origin: URL | undefined): Promise<void> {
     const line = await firstLineOf(socket);
     if (line === undefined) return void socket.destroy();
+    // gRPC with no TLS. Its streams have no line to add the token after, so it goes in a tunnel too.
+    if (origin && line === HTTP2_PREFACE_LINE) {
+      socket.unshift(Buffer.from(line));
+      return this.#tunnel(socket, origin);
+    }
     if (!REQUEST_LINE.test(line))
       throw new PcxError("invalid", "the relay is an HTTP/1.1 proxy, and was sent something else");
     const gateway = await this.#begin(origin ? line.replace(" /", () => ` ${origin.origin}/`) : line);
@@ -77,8 +83,8 @@ export class Relay {
     join(gateway, socket);
   }
 
-  async #tunnel(socket: Socket, { hostname, port }: URL): Promise<void> {
-    const authority = `${hostname}:${port || 443}`;
+  async #tunnel(socket: Socket, { hostname, port, protocol }: URL): Promise<void> {
+    const authority = `${hostname}:${port || (protocol === "https:" ? 443 : 80)}`;
     const gateway = await this.#begin(`CONNECT ${authority} HTTP/1.1\r\n`);
     gateway.write(`Host: ${authority}\r\n\r\n`);
     let line = await firstLineOf(gateway);

@@ -3,7 +3,13 @@ import { Directory } from "../../../access/directory.ts";
 import { Documents } from "../../../proto/config/documents.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import { many, stopClock, testLimits } from "../../../testkit/limits.ts";
-import { ExecTokens, MAX_CHANGES_PER_MINUTE, MAX_RUNS_PER_TOKEN } from "./exec-tokens.ts";
+import {
+  ExecTokens,
+  KEEP_EXPIRED_MS,
+  MAX_CHANGES_PER_MINUTE,
+  MAX_EXEC_TOKEN_LIFE_MS,
+  MAX_RUNS_PER_TOKEN,
+} from "./exec-tokens.ts";
 
 const workspace = "default";
 const caller = { workspace, name: "ci", kind: "service" };
@@ -28,7 +34,13 @@ function setUp(runs: object[] = []) {
     remove: (kind, id) => stored.delete(`${kind}/${id}`),
   };
   const tokens = new ExecTokens(documents);
-  return { stored, documents, tokens, create: () => tokens.creation(asker, workspace, wanted)(transaction) };
+  return {
+    stored,
+    documents,
+    tokens,
+    transaction,
+    create: () => tokens.creation(asker, workspace, wanted)(transaction),
+  };
 }
 const expiringIn = (ms: number) => ({ expiresAt: new Date(Date.now() + ms).toISOString() });
 
@@ -40,6 +52,13 @@ test("runs that were killed make room for new ones", () => {
   const { documents, create } = setUp(many(MAX_RUNS_PER_TOKEN, (at) => expiringIn(at === 0 ? MINUTE : -MINUTE)));
   const { id } = create();
   expect(documents.list("token").map((token) => token.id)).toEqual(["parent", "0", id]);
+});
+
+test("an expired token is kept for a while, and no new one gets a longer life than the limit", () => {
+  const { documents, tokens, transaction } = setUp([MINUTE, -MINUTE].map((ms) => expiringIn(ms - KEEP_EXPIRED_MS)));
+  const { id, expiresAt } = tokens.creation(asker, workspace, { ...wanted, expiresIn: "61min" })(transaction);
+  expect(documents.list("token").map((token) => token.id)).toEqual(["parent", "0", id]);
+  expect(Math.round((Date.parse(expiresAt) - Date.now()) / MINUTE) * MINUTE).toBe(MAX_EXEC_TOKEN_LIFE_MS);
 });
 
 test("a caller makes only so many changes in a minute", () => {
