@@ -339,6 +339,25 @@ describe("a JWT", () => {
   });
 });
 
+test("an issuer that lists no key has withdrawn them all", async () => {
+  const issuer = await startIssuer();
+  const callers = { billing: { identities: [{ issuer: "cluster", subject: BILLING }], connections: ["api"] } };
+  const connections = { api: (await startUpstream()).connection };
+  const pcx = await startPcx({ issuers: { cluster: issuer.spec }, connections, callers });
+  const jwt = await issuer.sign(BILLING);
+  const status = () => statusAt(pcx.gateway, "/c/api/", jwt);
+  await expect.poll(status).toBe(200);
+
+  const [withdrawn] = issuer.keys.splice(0);
+  // An unknown key has them fetched now.
+  const stranger = await signJwt(makeKey(), { iss: issuer.url, sub: BILLING });
+  await expect.poll(() => statusAt(pcx.gateway, "/c/api/", stranger)).toBe(503);
+  expect(await status()).toBe(503);
+  await expect.poll(() => warningsOf(pcx.owner)).toContainEqual(expect.stringMatching(/are refused.*holds no public/));
+  issuer.keys.push(withdrawn);
+  await expect.poll(status).toBe(200);
+});
+
 test("on a mesh, keys come over TLS from an inside issuer, follow a rotation, and outlast an outage and a restart", async () => {
   needs("nats-server");
   const [issuer, upstream] = [await startIssuer(makeCertificate(["127.0.0.1"])), await startUpstream()];

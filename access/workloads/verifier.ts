@@ -104,17 +104,26 @@ export class JwtVerifier {
     const issuers = (): Issuer[] => this.#declared().issuersOf(claims);
     const candidates = (): Map<string, PublicKey> =>
       new Map(issuers().flatMap(({ keys }) => [...keys].filter(([, key]) => !kid || !key.kid || key.kid === kid)));
-    if (candidates().size === 0) await Promise.all(issuers().map((issuer) => this.#newKeysOf(issuer)));
-    const keys = candidates();
-    if (keys.size === 0) return lackOfKey(issuers());
+    let why: string | undefined;
+    const tried = new Set<string>();
+    const findSigner = async (): Promise<string | undefined> => {
+      for (const [json, key] of candidates()) {
+        if (tried.has(json)) continue;
+        tried.add(json);
+        why = await this.#turns.run(client, () => errorInSignature(jwt, key));
+        if (why === undefined) return json;
+      }
+      return undefined;
+    };
 
-    let why = "";
-    for (const [json, key] of keys) {
-      const error = await this.#turns.run(client, () => errorInSignature(jwt, key));
-      if (error === undefined) return this.#accept(jwt, { claims, key: json });
-      why = error;
+    let key = await findSigner();
+    // Unless the JWT names one of the known keys, a new one may have signed it.
+    if (key === undefined && !(kid && [...candidates().values()].some((known) => known.kid === kid))) {
+      await Promise.all(issuers().map((issuer) => this.#newKeysOf(issuer)));
+      key = await findSigner();
     }
-    return refused(why);
+    if (key !== undefined) return this.#accept(jwt, { claims, key });
+    return why === undefined ? lackOfKey(issuers()) : refused(why);
   }
 
   #accept(jwt: string, signed: Signed): Failure | undefined {

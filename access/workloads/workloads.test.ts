@@ -1,14 +1,25 @@
 import { createPublicKey } from "node:crypto";
+import fc from "fast-check";
 import { SignJWT, UnsecuredJWT } from "jose";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { CallerSpec } from "../../proto/config/caller.ts";
 import { Documents } from "../../proto/config/documents.ts";
-import { keysIn } from "../../proto/config/issuers.ts";
+import { MAX_IDENTITIES, MAX_SUBJECT_LENGTH } from "../../proto/config/identities.ts";
+import { keysIn, MAX_KEYS } from "../../proto/config/issuers.ts";
 import { Manifest } from "../../proto/config/manifest.ts";
 import { check } from "../../proto/validation.ts";
+import { damaged } from "../../testkit/fuzz.ts";
 import { makeKey, signJwt } from "../../testkit/issuer.ts";
+import { many, testLimits, text } from "../../testkit/limits.ts";
 import { Directory } from "../directory.ts";
-import { ASK_FOR_KEYS_EVERY_MS, MAX_JWT_BYTES, MAX_WAITING_PER_CLIENT, WAIT_FOR_KEYS_MS } from "./verifier.ts";
+import {
+  ASK_FOR_KEYS_EVERY_MS,
+  CLOCK_SKEW_MS,
+  MAX_JWT_BYTES,
+  MAX_WAITING,
+  MAX_WAITING_PER_CLIENT,
+  WAIT_FOR_KEYS_MS,
+} from "./verifier.ts";
 
 const URL = "https://cluster.test";
 const BILLING = "system:serviceaccount:shop:billing";
@@ -82,6 +93,29 @@ describe("a JWT", () => {
     expect(await whose(sign({}, { ...makeKey(), jwk: key.jwk }))).toEqual(refusal("signature"));
     const [header, , signature] = (await sign({ sub: "other" })).split(".");
     expect(await whose(`${header}.${(await sign()).split(".")[1]}.${signature}`)).toEqual(refusal("signature"));
+  });
+
+  test("that is damaged anywhere in what is signed is refused", async () => {
+    const { whose } = setUp();
+    const jwt = await sign();
+    const [header, claims, signature] = jwt.split(".");
+    const pieces = ['"', "{", "}", "[", "]", ",", ":", "null", "1", "\\", '"crit":["b64"],', '"__proto__":{},', "\0"];
+    const damagedPart = (part) =>
+      damaged(Buffer.from(part, "base64url").toString(), pieces).map((json) => Buffer.from(json).toString("base64url"));
+    const signed = fc.oneof(
+      damagedPart(header).map((part) => `${part}.${claims}`),
+      damagedPart(claims).map((part) => `${header}.${part}`),
+    );
+    // Once an ask for keys has found none, and while the clock stands, no JWT waits for another.
+    const unknown = await sign({}, makeKey());
+    useFakeClock();
+    await Promise.all([whose(unknown), vi.advanceTimersByTimeAsync(WAIT_FOR_KEYS_MS + 1)]);
+    const property = fc.asyncProperty(signed, async (start) => {
+      fc.pre(start !== `${header}.${claims}`);
+      expect(await whose(`${start}.${signature}`)).toMatchObject({ code: "unauthenticated" });
+    });
+    await fc.assert(property, { numRuns: 300 });
+    expect(await whose(jwt)).toBe("billing");
   });
 
   test("of one issuer is not taken for another's, though both have the same subject and key id", async () => {
@@ -185,6 +219,62 @@ test("unknown key ids cause one ask at a time, and a request waits for the new k
   void whose(unknown[0]);
   await vi.advanceTimersByTimeAsync(0);
   expect(asked, "an ask that found a key delays no other").toHaveLength(3);
+});
+
+test("a JWT that names no key waits for a new one too, while a wrong signature by a named key asks for none", async () => {
+  const { whose, asked, putKeys } = setUp();
+  const next = makeKey();
+  expect(await whose(sign({}, { ...next, jwk: key.jwk }))).toEqual(refusal("signature"));
+  expect(asked).toEqual([]);
+  const waiting = whose(sign({}, { ...next, jwk: {} }));
+  await expect.poll(() => asked).toEqual(["cluster"]);
+  putKeys(next);
+  expect(await waiting).toBe("billing");
+});
+
+test("a key set may write unused members as null, and only its keys for verifying count", () => {
+  const listed = [
+    { ...key.jwk, kid: "padded", alg: null, n: null, use: null },
+    { ...key.jwk, kid: "verifies", key_ops: ["verify"] },
+    { ...key.jwk, kid: "derives", key_ops: ["deriveKey"] },
+    { ...key.jwk, kid: "encrypts", use: "enc" },
+    null,
+  ];
+  expect(keysIn(JSON.stringify({ keys: listed })).map(({ kid }) => kid)).toEqual(["padded", "verifies"]);
+});
+
+async function requireCaller(claims) {
+  const found = await setUp([{ issuer: "cluster", subject: "*" }]).whose(sign(claims));
+  if (found !== "billing") throw new Error(found.detail);
+}
+
+function startIn(seconds) {
+  useFakeClock();
+  return requireCaller({ nbf: now() + seconds });
+}
+
+testLimits([
+  ["a subject", MAX_SUBJECT_LENGTH, (length) => requireCaller({ sub: text(length) }), "needs a subject"],
+  ["seconds that an issuer's clock is ahead", CLOCK_SKEW_MS / 1000, startIn, "nbf"],
+  ["an issuer's keys", MAX_KEYS, (count) => keysIn(JSON.stringify({ keys: many(count, () => key.jwk) })), "over 100"],
+  [
+    "a caller's identities",
+    MAX_IDENTITIES,
+    (count) => CallerSpec.parse({ identities: many(count, (at) => ({ certificate: `${at}.test` })) }),
+    "100",
+  ],
+]);
+
+test("when too many JWTs wait in all, only a client with none waiting may add one", async () => {
+  const { directory } = setUp();
+  const unknown = await sign({}, makeKey());
+  useFakeClock();
+  let count = 0;
+  const verifyFrom = (client) => directory.verify(`${unknown}${count++}`, client);
+  const waiting = [...many(MAX_WAITING, (at) => verifyFrom(`${at % 20}`)), verifyFrom("new")];
+  expect(await Promise.all(["0", "new"].map(verifyFrom))).toMatchObject(many(2, () => ({ code: "overloaded" })));
+  await vi.advanceTimersByTimeAsync(WAIT_FOR_KEYS_MS + 1);
+  expect(new Set((await Promise.all(waiting)).map(({ code }) => code))).toEqual(new Set(["unauthenticated"]));
 });
 
 test("a flood of forged JWTs is cut at its client's limit, and another client's JWT does not wait for it", async () => {

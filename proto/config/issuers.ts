@@ -16,14 +16,22 @@ const PublicKey = z.object({
 });
 export type PublicKey = z.infer<typeof PublicKey>;
 
-/** The signing keys of a JSON Web Key Set, in a fixed order. It throws if there are none. */
+export const NO_KEYS = "holds no public RSA, EC or OKP key for signatures";
+
+/** The signing keys of a JSON Web Key Set, in a fixed order. */
 export function keysIn(jwks: string): PublicKey[] {
   const listed = memberOf(jwks, "keys");
   if (!Array.isArray(listed)) throw new Error("is not a JSON Web Key Set");
-  const keys = listed.flatMap((key) => PublicKey.safeParse(key).data ?? []);
-  if (keys.length === 0) throw new Error("holds no public RSA, EC or OKP key for signatures");
+  const keys = listed.flatMap((key) => signingKeyIn(key) ?? []);
   if (keys.length > MAX_KEYS) throw new Error(`holds over ${MAX_KEYS} keys`);
   return keys.sort((one, other) => (JSON.stringify(one) < JSON.stringify(other) ? -1 : 1));
+}
+
+function signingKeyIn(listed: unknown): PublicKey | undefined {
+  // Some issuers write every member that their type of key could have, and the unused ones as null.
+  const members = Object.fromEntries(Object.entries(listed ?? {}).filter(([, value]) => value !== null));
+  const { key_ops: uses = ["verify"] } = members;
+  return Array.isArray(uses) && uses.includes("verify") ? PublicKey.safeParse(members).data : undefined;
 }
 
 /** Undefined if the text is no JSON object. */
@@ -42,7 +50,7 @@ export function isKeysUrl(jwks: string): boolean {
 const Jwks = checkedText((text) => {
   if (isKeysUrl(text)) return isSecureUrl(text) ? undefined : "write an https:// URL; http:// is for loopback alone";
   try {
-    return void keysIn(text);
+    return keysIn(text).length > 0 ? undefined : NO_KEYS;
   } catch (error) {
     return (error as Error).message;
   }

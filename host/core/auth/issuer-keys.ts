@@ -9,9 +9,10 @@ import {
   type IssuerDocument,
   type IssuerKeysDocument,
   MAX_KEYS,
+  NO_KEYS,
   type PublicKey,
 } from "../../../proto/config/issuers.ts";
-import { messageOf } from "../../../proto/failure.ts";
+import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { encodeGatewayRequest } from "../../../proto/gateway/rpc.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import type { Store } from "../store/store.ts";
@@ -53,7 +54,7 @@ export class IssuerKeys {
 
   get warnings(): string[] {
     return this.failures.flatMap(([name, why]) => {
-      const effect = this.#store.documents.get("issuer-keys", name)
+      const effect = this.#store.documents.get("issuer-keys", name)?.keys.length
         ? "its last keys stay in use"
         : "its JWTs are refused";
       return why ? `the keys of the issuer ${name} cannot be fetched, so ${effect}: ${why}` : [];
@@ -133,6 +134,8 @@ export class IssuerKeys {
       return mayWithdraw && without(held, keys).length > 0;
     });
     if (hasWithdrawn) follower.keepsKeysUntil = performance.now() + REFRESH_MS;
+    // Only now, since an issuer that lists no key has withdrawn them all.
+    if (keys.length === 0) throw new PcxError("upstream_failed", `its key set ${NO_KEYS}`);
   }
 }
 
