@@ -5,6 +5,7 @@ import { buffer } from "node:stream/consumers";
 import { Webhook } from "standardwebhooks";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { MAX_SIGNED_BYTES } from "../../gateway/credentials/types/standard-webhooks.ts";
 import { ConnectionSpec } from "../../proto/config/connection.ts";
 import { check } from "../../proto/validation.ts";
 import { tokenOf, withTokens } from "../../testkit/gateway.ts";
@@ -177,6 +178,13 @@ test("through the proxy, a caller may choose a webhook's id, but not its time or
   expect(headerAt("/proxied", "webhook-id")).toEqual(["evt_1", expect.stringMatching(/^[\da-f-]{36}$/)]);
   for (const { body, headers } of shared.received.get("/proxied"))
     expect(new Webhook(SECRET).verify(body, headers)).toEqual(event);
+});
+
+test("a body is signed up to its limit, and a larger one is not sent", async () => {
+  const send = (path, bytes) => shared.pcx.ask(`/c/hook${path}`, { method: "POST", body: Buffer.alloc(bytes) });
+  expect((await send("/largest", MAX_SIGNED_BYTES)).status).toBe(200);
+  expect((await send("/larger", MAX_SIGNED_BYTES + 1)).status).toBe(413);
+  expect(shared.received.has("/larger")).toBe(false);
 });
 
 test("the command line makes such a connection, and replaces its secret", async () => {

@@ -12,8 +12,18 @@ export function signingKeyOf(secret: string): Buffer {
   return Buffer.from(secret.startsWith(PREFIX) ? secret.slice(PREFIX.length) : secret, "base64");
 }
 
+function isWellFormed(secret: string): boolean {
+  return /^(whsec_)?[A-Za-z\d+/]+={0,2}$/.test(secret) && signingKeyOf(secret).length >= MIN_KEY_BYTES;
+}
+
+/** With no prefix, the specification's libraries still decode a secret, while some senders use its text as the key. */
+export function verifyingKeysOf(secret: string): Buffer[] {
+  if (secret.startsWith(PREFIX)) return [signingKeyOf(secret)];
+  return isWellFormed(secret) ? [signingKeyOf(secret), Buffer.from(secret)] : [Buffer.from(secret)];
+}
+
 const Secret = Key.refine(
-  (secret) => /^(whsec_)?[A-Za-z\d+/]+={0,2}$/.test(secret) && signingKeyOf(secret).length >= MIN_KEY_BYTES,
+  isWellFormed,
   `must be ${PREFIX} and then ${MIN_KEY_BYTES} or more bytes in base64; \`openssl rand -base64 32\` makes those`,
 );
 

@@ -1,5 +1,6 @@
 /** How each kind of sender signs a webhook, and what its body means. */
 import { createHmac, timingSafeEqual } from "node:crypto";
+import { verifyingKeysOf } from "../../../proto/config/standard-webhooks.ts";
 import { parseJson } from "../../../proto/json.ts";
 import { isObject, type Json, type JsonObject } from "../../../proto/module/json.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
@@ -35,9 +36,10 @@ interface Signed {
 export const SCHEMES: Readonly<Record<NonNullable<Trigger["webhook"]>, (delivery: Delivery) => Signed | undefined>> = {
   standard({ secret, header, body }) {
     const [id, time] = [header("webhook-id"), header("webhook-timestamp")];
-    const key = secret.startsWith("whsec_") ? Buffer.from(secret.slice("whsec_".length), "base64") : secret;
-    const expected = `v1,${sign(key, `${id}.${time}.`, body).toString("base64")}`;
-    if (!id || !isRecent(time) || !isAmong(expected, header("webhook-signature").split(" "))) return undefined;
+    const given = header("webhook-signature").split(" ");
+    const hasSigned = (key: Buffer): boolean =>
+      isAmong(`v1,${sign(key, `${id}.${time}.`, body).toString("base64")}`, given);
+    if (!id || !isRecent(time) || !verifyingKeysOf(secret).some(hasSigned)) return undefined;
     return { key: id, content: contentOf(body) };
   },
   github({ secret, header, body }) {
@@ -89,8 +91,9 @@ function isAmong(expected: string, given: readonly string[]): boolean {
     .some((each) => each.length === wanted.length && timingSafeEqual(each, wanted));
 }
 
+/** Only digits. A dot follows the time in what is signed, so a fraction could be cut from the start of the body. */
 function isRecent(seconds: string): boolean {
-  return Math.abs(Number(seconds) * SECOND - Date.now()) <= TOLERANCE_MS;
+  return /^\d+$/.test(seconds) && Math.abs(Number(seconds) * SECOND - Date.now()) <= TOLERANCE_MS;
 }
 
 /** GitHub and Slack may send a form whose one field holds the JSON. The body says so itself, and unlike a header is signed. */

@@ -1,4 +1,6 @@
-import { createHmac } from "node:crypto";
+import { createHmac, randomBytes } from "node:crypto";
+import fc from "fast-check";
+import { Webhook } from "standardwebhooks";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { forThisFile } from "../../../testkit/lifetime.ts";
 import { startPcx } from "../../../testkit/pcx.ts";
@@ -40,6 +42,33 @@ test("the worked example of Slack's documentation is accepted, at its own time",
   onTestFinished(() => void vi.useRealTimers());
   expect(verifyAt(1531420618 + 300).content).toMatchObject({ command: "/webhook-collect", user_name: "roadrunner" });
   expect([verifyAt(1531420618 + 301), verifyAt(1531420618 - 301)]).toEqual([undefined, undefined]);
+});
+
+function verifyStandard(secret, body, [id, time, signature]) {
+  const headers = { "webhook-id": id, "webhook-timestamp": time, "webhook-signature": signature };
+  return SCHEMES.standard({ secret, body: Buffer.from(body), trigger: {}, header: (name) => headers[name] });
+}
+
+function signedBy(sender, body) {
+  const now = new Date();
+  return ["msg_1", String(Math.floor(now / 1000)), sender.sign("msg_1", now, body)];
+}
+
+test("what the Standard Webhooks library signs passes, in each form of its secret, and no other body does", () => {
+  const key = randomBytes(32).toString("base64");
+  const forms = fc.constantFrom([`whsec_${key}`], [key], [key, { format: "raw" }], ["plain words!", { format: "raw" }]);
+  const property = fc.property(forms, fc.string({ unit: "grapheme" }), ([secret, options], body) => {
+    const headers = signedBy(new Webhook(secret, options), body);
+    expect(verifyStandard(secret, body, headers)).toMatchObject({ key: "msg_1" });
+    expect(verifyStandard(secret, `${body} `, headers)).toBeUndefined();
+  });
+  fc.assert(property);
+});
+
+test("the start of a signed body cannot be moved into its time", () => {
+  const [id, time, signature] = signedBy(new Webhook(SECRET), "10.50");
+  expect(verifyStandard(SECRET, "10.50", [id, time, signature]).content).toBe(10.5);
+  expect(verifyStandard(SECRET, "50", [id, `${time}.10`, signature])).toBeUndefined();
 });
 
 test("Slack's handshake is answered, and its events, commands and buttons each start one run", async () => {
