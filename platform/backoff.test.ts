@@ -17,6 +17,8 @@ test.for([
   ["0.5", 500],
   ["Thu, 01 Jan 1970 00:01:00 GMT", 50_000],
   ["Thu, 01 Jan 1970 00:00:01 GMT", 0],
+  ["Thursday, 01-Jan-70 00:01:00 GMT", 50_000],
+  ["Thu Jan  1 00:01:00 1970", 50_000],
   ["-1", undefined],
   ["soon 3", undefined],
   [undefined, undefined],

@@ -12,7 +12,8 @@ export function backoffMs(failures: number, { firstMs, maxMs }: Backoff): number
 export function retryAfterMs(header: string | undefined, now = Date.now()): number | undefined {
   const text = header?.trim() ?? "";
   if (/^\d+(\.\d+)?$/.test(text)) return Number(text) * 1000;
-  // `Date.parse` alone finds a date in almost any text.
-  const at = text.endsWith("GMT") ? Date.parse(text) : Number.NaN;
+  // `Date.parse` alone finds a date in almost any text, and would take C's form, which names no zone, for local time.
+  const date = /^\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}$/.test(text) ? `${text} GMT` : text;
+  const at = date.endsWith("GMT") ? Date.parse(date) : Number.NaN;
   return Number.isNaN(at) ? undefined : Math.max(at - now, 0);
 }

@@ -39,7 +39,7 @@ function parseV1(bytes: Buffer): ProxyHeader | undefined {
   if (end < 0 && bytes.length < V1_MAX_BYTES) return undefined;
   const [line, family, client] = V1_LINE.exec(bytes.toString("latin1", 0, Math.max(end, 0))) ?? [];
   if (!line || (client && isIP(client) !== Number(family))) throw new Error("it is not a line of version 1");
-  return { length: end + 2, client };
+  return { length: end + 2, client: client && canonical(client) };
 }
 
 function parseV2(bytes: Buffer): ProxyHeader | undefined {
@@ -55,7 +55,12 @@ function parseV2(bytes: Buffer): ProxyHeader | undefined {
   const fieldsAt = V2_FIXED_BYTES + 2 * (size + V2_PORT_BYTES);
   if (length < fieldsAt) throw new Error("it is too short for its addresses");
   const client = ipaddr.fromByteArray([...bytes.subarray(V2_FIXED_BYTES, V2_FIXED_BYTES + size)]).toString();
-  return { length, client, usedTls: saysTls(bytes.subarray(fieldsAt, length)) };
+  return { length, client: canonical(client), usedTls: saysTls(bytes.subarray(fieldsAt, length)) };
+}
+
+/** A balancer that listens for both families names an IPv4 client as `::ffff:a.b.c.d`. */
+function canonical(address: string): string {
+  return ipaddr.process(address).toString();
 }
 
 /** Each field is a byte of type, two of length, and a value. */

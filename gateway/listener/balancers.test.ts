@@ -1,10 +1,13 @@
+import { isIP } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
+import fc from "fast-check";
 import { pino } from "pino";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { MAX_HOPS, TrustedProxies } from "../../access/trusted-proxies.ts";
 import { CheckedSettings } from "../../config-file/checked-settings.ts";
 import { HEADER_TIMEOUT_MS, MAX_HEADER_BYTES, parseProxyHeader } from "../../platform/proxy-protocol.ts";
 import { check } from "../../proto/validation.ts";
+import { damaged, textFrom } from "../../testkit/fuzz.ts";
 import { until } from "../../testkit/gateway.ts";
 import { sendRaw } from "../../testkit/http.ts";
 import { answerOn, connectHttp2 } from "../../testkit/http2.ts";
@@ -38,6 +41,12 @@ test.for([
     v2("2111", `${IPV4}ea000201ff2000050100000000`),
     "203.0.113.7 https://pcx",
   ],
+  ["version 1 for IPv4 in IPv6", "PROXY TCP6 ::ffff:203.0.113.7 ::1 50000 7400\r\n", "203.0.113.7 http://pcx"],
+  [
+    "version 2 for IPv4 in IPv6",
+    v2("2121", `${"0".repeat(20)}ffffcb007107${IPV6.slice(32)}`),
+    "203.0.113.7 http://pcx",
+  ],
   ["version 2 for a health check", v2("2000"), "127.0.0.1 http://pcx"],
 ])("%s gives the client, whether it comes whole or byte by byte", async ([, header, seen]) => {
   const { url } = await startEcho();
@@ -58,6 +67,27 @@ test.for([
   const { url, sockets } = await startEcho();
   expect(await sendRaw(url, header + request()).closed).toBe("");
   await until(() => sockets.open === 0);
+});
+
+test("a damaged header is refused or names an address, and is read the same wherever its bytes are split", () => {
+  const sound = [V1, v2("2111", `${IPV4}ea000201ff2000050100000000`), v2("2121", IPV6)];
+  const pieces = ["\0", "\x01", "\x20", "\x21", "\xff", "\r\n", "1", ".", ":", "%"];
+  function verdictOn(bytes) {
+    try {
+      return parseProxyHeader(bytes);
+    } catch (error) {
+      // A RangeError would be a read past the end.
+      expect(error.name).toBe("Error");
+      return "refused";
+    }
+  }
+  const property = fc.property(fc.oneof(...sound.map((header) => damaged(header, pieces))), (header) => {
+    const bytes = Buffer.from(header + request(), "latin1");
+    const whole = verdictOn(bytes);
+    if (whole?.client) expect(isIP(whole.client)).not.toBe(0);
+    for (let end = 1; end < bytes.length; end += 5) expect(verdictOn(bytes.subarray(0, end)) ?? whole).toEqual(whole);
+  });
+  fc.assert(property, { numRuns: 300 });
 });
 
 test("a header is bounded in size and in time", async () => {
@@ -113,6 +143,15 @@ test.for([
   ["", "https", "127.0.0.1", "https"],
 ])("X-Forwarded-For %j is read from its end, past the trusted proxies", ([list, schemes, address, scheme]) => {
   expect(proxies.behind({ address: "127.0.0.1", scheme: "http" }, list, schemes)).toEqual({ address, scheme });
+});
+
+test("nothing that a client writes in X-Forwarded-For changes the address that a trusted proxy adds", () => {
+  const invented = textFrom(["10.0.0.9", "::1", "[", "]", ":80", ",", " ", '"', "%", "unknown"], 40);
+  const property = fc.property(invented, fc.nat(MAX_HOPS - 1), (text, hops) => {
+    const list = `${text}, 203.0.113.7${", 10.0.0.2".repeat(hops)}`;
+    expect(proxies.behind({ address: "127.0.0.1", scheme: "http" }, list).address).toBe("203.0.113.7");
+  });
+  fc.assert(property);
 });
 
 test("a certificate proves nothing of forwarded requests, and its socket drains before it expires", () => {

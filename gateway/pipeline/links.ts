@@ -37,8 +37,9 @@ function linkContextOf({ route, permit: { connection }, options }: RequestContex
 }
 
 function rewriteLinkList(list: string, context: LinkContext): string {
-  // Quoted parameters are matched too, so that angle brackets inside a title are stepped over.
-  return list.replace(/"(?:[^"\\]|\\.)*"|<([^<>]*)>/g, (whole, url?: string) =>
+  // Quoted parameters are matched too, so that angle brackets inside a title are stepped over. One that is never
+  // closed takes the rest, or each quote in it would start another search to the end.
+  return list.replace(/"(?:[^"\\]|\\.)*"?|<([^<>]*)>/g, (whole, url?: string) =>
     url === undefined ? whole : `<${rewriteUrl(url, context)}>`,
   );
 }

@@ -98,6 +98,8 @@ test("a redirect is handed back, and links below the base URL point at the gatew
 
   const link = (to: string) => `<${to}/x?page=2>; rel="next"; title="</v2/t>", <https://docs.test/>; rel="help"`;
   expect((await replyTo({ link: link(base) })).link).toBe(link(here));
+  const unclosed = (to: string) => `<${to}/x>; title="\\" </v2/t>`;
+  expect((await replyTo({ link: unclosed(base) })).link).toBe(unclosed(here));
   const byKey = { authorization: `Bearer ${TOKEN}@api` };
   expect((await replyTo({ link: link(base) }, "/a", byKey)).link).toBe(link(pcx.gateway));
 
