@@ -3,8 +3,8 @@ import { runInNewContext } from "node:vm";
 import { gunzipSync, gzipSync } from "node:zlib";
 import * as grpc from "@grpc/grpc-js";
 import { describe, expect, test } from "vitest";
-import { MiB } from "../proto/units.ts";
 import { makeCertificate } from "../testkit/certificates.ts";
+import { startFleet } from "../testkit/fleet.ts";
 import { BEARER, KEY, recordOf, tokenOf, until, withTokens } from "../testkit/gateway.ts";
 import { grpcClient, metadataOf, ORDERS, startGrpcUpstream } from "../testkit/grpc.ts";
 import { ask } from "../testkit/http.ts";
@@ -12,9 +12,9 @@ import { answerOn, askHttp2, connectHttp2, startHttp2Upstream } from "../testkit
 import { forThisFile } from "../testkit/lifetime.ts";
 import { blockIn } from "../testkit/manual.ts";
 import { startIssuer } from "../testkit/oauth.ts";
-import { startPcx, TOKEN } from "../testkit/pcx.ts";
+import { readRecords, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { startUpstream } from "../testkit/upstream.ts";
-import { framed } from "./masking/grpc-messages.ts";
+import { framed, MAX_COMPRESSED_MESSAGE_BYTES } from "./masking/grpc-messages.ts";
 
 const MASKED = "*".repeat(KEY.length);
 const message = (text) => framed(Buffer.from(text), false);
@@ -303,7 +303,11 @@ describe("masking", () => {
   test("a message that cannot be scanned ends the call, and codings that would hide one are not offered", async () => {
     const unscannable = [
       [{ "grpc-encoding": "snappy" }, framed(Buffer.from(KEY), true), /grpc-encoding is snappy/],
-      [{ "grpc-encoding": "gzip" }, framed(gzipSync(Buffer.alloc(17 * MiB)), true), /over 16 MB/],
+      [
+        { "grpc-encoding": "gzip" },
+        framed(gzipSync(Buffer.alloc(MAX_COMPRESSED_MESSAGE_BYTES + 1)), true),
+        /over 16 MB/,
+      ],
       [{}, Buffer.from(KEY), /not framed as gRPC/],
       [{}, message("whole").subarray(0, 3), /ended in the middle/],
     ] as const;
@@ -314,6 +318,8 @@ describe("masking", () => {
         { "grpc-status": "13", "grpc-message": expect.stringMatching(why) },
       ]);
     }
+    const largest = framed(gzipSync(Buffer.alloc(MAX_COMPRESSED_MESSAGE_BYTES)), true);
+    expect((await answeredBy({ "grpc-encoding": "gzip" }, [largest])).bytes).toEqual(largest);
     expect((await answeredBy({ "grpc-encoding": "snappy" }, [message("plain")])).bytes).toEqual(message("plain"));
 
     void askHttp2(connectHttp2(shared.pcx.gateway), callOn("bare", { "grpc-accept-encoding": "snappy,gzip" }), "");
@@ -337,4 +343,34 @@ test("a stopping gateway lets a call to a TLS upstream finish, and takes no new 
   chat.stream.end("after");
   expect(await chat.ended).toMatchObject({ status: "OK", messages: ["before!", "after!"] });
   expect((await stopped).code).toBe(0);
+});
+
+test("on a mesh, a stream holds the fleet's one place, outlives the host, and is logged", async () => {
+  const [fleet, upstream] = await Promise.all([startFleet(), startGrpcUpstream()]);
+  const host = await fleet.host();
+  const limits = { concurrency: 1, queue: "20s" };
+  await host.owner.connections.create({ name: "orders", ...upstream.connection, auth: BEARER, limits });
+  await host.owner.callers.create({ name: "shop", connections: ["orders"] });
+  const { id, token } = await host.owner.tokens.create({ caller: "shop" });
+  const gateways = await Promise.all([fleet.gateway(), fleet.gateway()]);
+  const [one, other] = gateways.map(({ gateway }) => grpcClient(gateway, `${token}@orders`));
+  for (const client of [one, other]) expect(await client.call("get", "hi")).toMatchObject({ status: "OK" });
+
+  const chat = other.open("chat");
+  chat.stream.write("first");
+  await once(chat.stream, "data");
+  const queued = one.open("get", { deadline: Date.now() + 500 });
+  queued.stream.end("hi");
+  expect([(await queued.ended).status, upstream.seen.length]).toEqual(["DEADLINE_EXCEEDED", 3]);
+  await host.stop();
+  chat.stream.write("second");
+  await expect.poll(() => chat.messages).toEqual(["first!", "second!"]);
+  expect(upstream.seen.at(-1).get("authorization")).toEqual([`Bearer ${KEY}`]);
+
+  const { owner } = await fleet.host({ folder: host.folder });
+  await owner.tokens.revoke(id);
+  const { status } = await chat.ended;
+  expect(status).toMatch(/^(UNAUTHENTICATED|PERMISSION_DENIED)$/);
+  const statuses = async () => (await readRecords(owner)).map(({ grpcStatus }) => grpcStatus);
+  await expect.poll(statuses).toEqual(expect.arrayContaining(["OK", status]));
 });

@@ -1,11 +1,14 @@
 import { X509Certificate } from "node:crypto";
+import { isIP } from "node:net";
 import { join } from "node:path";
+import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { caBinding } from "../../access/ca.ts";
 import { CA_LIFE_MS, createCa } from "../../access/certificates.ts";
 import { createKeyFile, Keyring } from "../../access/keyring.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
+import { withoutBrackets } from "../../proto/http.ts";
 import { HOUR } from "../../proto/units.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
 import { HostCertificates, MAX_CACHED_CERTIFICATES, WAIT_FOR_CA_MS } from "./host-certificates.ts";
@@ -33,6 +36,26 @@ test("a certificate names its one host, be that an IPv6 address or a name too lo
   expect(byAddress.checkIP("2001:db8::1")).toBe("2001:db8::1");
   expect(byName.subjectAltName).toBe(`DNS:${long}`);
   for (const each of [byAddress, byName]) expect([each.ca, each.verify(ca.publicKey)]).toEqual([false, true]);
+});
+
+test("OpenSSL finds any host in its certificate, and the CA as its issuer", async () => {
+  const { certificates, ca } = await setUp();
+  const groups = fc.array(fc.constantFrom("0", "0", "1", "db8", "ffff"), { minLength: 8, maxLength: 8 });
+  const names = fc.domain().filter((name) => !name.includes("xn--"));
+  const written = fc.oneof(
+    names,
+    fc.ipV4(),
+    groups.map((each) => `[${each.join(":")}]`),
+  );
+  const property = fc.asyncProperty(written, async (text) => {
+    const host = withoutBrackets(new URL(`https://${text}`).hostname);
+    const leaf = new X509Certificate((await certificates.for(host)).cert);
+    expect(isIP(host) ? leaf.checkIP(host) : leaf.checkHost(host, { subject: "never" })).toBe(host);
+    expect([leaf.checkIssued(ca), leaf.verify(ca.publicKey)]).toEqual([true, true]);
+    // Positive, and of at most 20 bytes, as RFC 5280 asks.
+    expect(leaf.serialNumber).toMatch(/^[\dA-F]{16,40}$/);
+  });
+  await fc.assert(property, { numRuns: 60 });
 });
 
 test("a certificate is made once, and again when it is half spent or the cache has dropped it", async () => {

@@ -1,14 +1,15 @@
 import { once } from "node:events";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { createGuard } from "../../netguard/guard.ts";
 import { parseRange } from "../../netguard/ranges.ts";
 import { until } from "../../testkit/gateway.ts";
 import { answerOn, startHttp2Upstream } from "../../testkit/http2.ts";
+import { stopClock } from "../../testkit/limits.ts";
 import { LOOPBACK } from "../../testkit/upstream.ts";
 import { SocketBudget } from "../limits/socket-budget.ts";
 import { endpointOf } from "./destination.ts";
 import { Dialer } from "./dialer.ts";
-import { Http2Session, MAX_SILENCE_MS } from "./http2-session.ts";
+import { Http2Session, MAX_SILENCE_MS, SESSION_IDLE_MS } from "./http2-session.ts";
 import { MAX_SOCKET_AGE_MS } from "./pooled-connection.ts";
 
 /** With room for one socket. */
@@ -52,4 +53,14 @@ test("an old session, or one that has gone silent, takes no new stream, and clos
     session.release(false);
     await until(() => budget.open === 0);
   }
+});
+
+test("a session that has had no stream for a while takes no more", async () => {
+  const { open } = await setUp();
+  stopClock();
+  const session = await open();
+  vi.advanceTimersByTime(SESSION_IDLE_MS - 1);
+  expect(session.hasRoom).toBe(true);
+  vi.advanceTimersByTime(1);
+  expect(session.hasRoom).toBe(false);
 });
