@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { type Aggregator, collectDefaultMetrics, Gauge, register as registry } from "prom-client";
 import { FORMAT_VERSION } from "../mesh/format.ts";
+import { machineAddresses } from "../mesh/gateway-addresses.ts";
 import type { Mesh } from "../mesh/mesh.ts";
 import { type Outbox, openOutbox } from "../mesh/outbox.ts";
 import { type Announcer, announcePresence } from "../mesh/presence.ts";
 import { VERSION } from "../platform/version.ts";
 import type { Failure } from "../proto/failure.ts";
-import { machineAddresses } from "../proto/fleet/gateway-addresses.ts";
 import type { ProcessReport, Tier } from "../proto/fleet/report.ts";
 import { SECOND } from "../proto/units.ts";
 import { Tracer } from "../tracing/tracer.ts";

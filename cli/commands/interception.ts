@@ -99,7 +99,7 @@ async function gatewayUrl(client: Client): Promise<string> {
     if (!hasCode(error, "denied")) throw error;
     throw new PcxError("invalid", "only a person's token may ask where the gateways are; give --gateway URL");
   });
-  const { gatewaysFor, machineAddresses } = await import("../../proto/fleet/gateway-addresses.ts");
+  const { gatewaysFor, machineAddresses } = await import("../../mesh/gateway-addresses.ts");
   const live = processes.filter(({ silentMs }) => silentMs < SILENT_AFTER_MS);
   const [gateway] = gatewaysFor(live, { addresses: machineAddresses() });
   if (gateway) return gateway.url;

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { subjectIn } from "../../access/workloads/id.ts";
 import { type Client, type ClientOptions, createClient } from "../../client/index.ts";
+import { machineAddresses } from "../../mesh/gateway-addresses.ts";
 import type { RelaySource } from "../../node-agent/network/relay.ts";
 import type { IssuedToken, TokenInfo } from "../../proto/api/admin.ts";
 import type { ExecProfile, ExecRefusals } from "../../proto/exec/api.ts";
 import { hasCode, PcxError } from "../../proto/failure.ts";
-import { machineAddresses } from "../../proto/fleet/gateway-addresses.ts";
 import type { GatewayAddress } from "../../proto/module/relay.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
 

@@ -1,7 +1,7 @@
+import { gatewaysFor } from "../../../mesh/gateway-addresses.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
 import { IssuedToken, TokenInfo } from "../../../proto/api/admin.ts";
 import * as api from "../../../proto/exec/api.ts";
-import { gatewaysFor } from "../../../proto/fleet/gateway-addresses.ts";
 import { requireAccess } from "../../core/auth/identity.ts";
 import { requireNoPerson, surroundingsOf } from "../../core/resources/exec-profile.ts";
 import { ExecTokens } from "../../core/resources/exec-tokens.ts";

@@ -1,11 +1,11 @@
 import { RELAY_TOKEN_LIFE_MS, sealRelayToken } from "../../../access/relay-token.ts";
 import { encodeJson } from "../../../mesh/format.ts";
+import { gatewaysFor } from "../../../mesh/gateway-addresses.ts";
 import type { SendOptions } from "../../../mesh/mesh.ts";
 import type { Fleet, Heartbeat } from "../../../mesh/presence.ts";
 import { trustedCertificates } from "../../../proto/config/ca.ts";
 import type { Named } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
-import { gatewaysFor } from "../../../proto/fleet/gateway-addresses.ts";
 import { RELAY_TOKEN_REQUEST, type RelayTokenResponse } from "../../../proto/module/relay.ts";
 import type { FleetCa } from "../store/ca.ts";
 import type { Store } from "../store/store.ts";

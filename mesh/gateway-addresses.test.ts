@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { many } from "../../testkit/limits.ts";
+import { many } from "../testkit/limits.ts";
 import { gatewaysFor, MAX_OFFERED_ADDRESSES } from "./gateway-addresses.ts";
 
 // No address here is dialled.

@@ -1,10 +1,10 @@
 /** Where a machine finds a gateway: a node for its modules' relays, `pcx exec` for its own, and `pcx env`. */
 import { networkInterfaces } from "node:os";
 import { isDeepStrictEqual } from "node:util";
-import { classify } from "../../netguard/classify.ts";
-import { formatEndpoint, withoutBrackets } from "../http.ts";
-import type { GatewayAddress } from "../module/relay.ts";
-import type { ProcessReport } from "./report.ts";
+import { classify } from "../netguard/classify.ts";
+import type { ProcessReport } from "../proto/fleet/report.ts";
+import { formatEndpoint, withoutBrackets } from "../proto/http.ts";
+import type { GatewayAddress } from "../proto/module/relay.ts";
 
 export const MAX_OFFERED_ADDRESSES = 16;
 /** As many as a report may hold. */
