@@ -49,9 +49,14 @@ export class Faults {
       const struckAt = Date.now();
       inForce.push(...injected);
       await sleep(holdMs);
-      const resumed = isOneLoss && { lost: injected[0]?.lost, resumedMs: (await this.#callsResume(struckAt)) - at };
+      const resumed = isOneLoss && (await this.#callsResume(struckAt));
+      const times = resumed && {
+        lost: injected[0]?.lost,
+        resumedMs: resumed.calls - at,
+        writesResumedMs: resumed.writes - at,
+      };
       if (faults.length > 0)
-        recoveries.push({ faults: injected.map(({ words }) => words).join(", "), at, isOneLoss, ...resumed });
+        recoveries.push({ faults: injected.map(({ words }) => words).join(", "), at, isOneLoss, ...times });
     }
     const last = recoveries.pop();
     if (!last) return [];
@@ -66,23 +71,29 @@ export class Faults {
   async untilWhole(): Promise<number> {
     const from = Date.now();
     if (!(await becomes(() => this.#fleet.isWhole(), PATIENCE_MS))) return Infinity;
-    return Math.max(Date.now(), await this.#callsResume(from));
+    const wholeAt = Date.now();
+    const { calls, writes } = await this.#callsResume(from);
+    return Math.max(wholeAt, calls, writes);
   }
 
   /** Through every host that is not itself lost. */
-  async #callsResume(since: number): Promise<number> {
+  async #callsResume(since: number): Promise<{ calls: number; writes: number }> {
     const history = this.#history;
-    let at: number | undefined;
+    let resumed = { calls: Infinity, writes: Infinity };
     await becomes(() => {
       const now = { from: Date.now(), to: Date.now() };
       const hosts: Name[] = TIERS.host.filter(
         (host) => !history.was(host, "down", now) && !history.was(host, "cut", now),
       );
       const rounds = history.rounds.filter(({ host, from }) => from >= since && hosts.includes(host));
-      at = resumedAt(rounds, now.to);
-      return at !== undefined;
+      const at = (writes: boolean): number => {
+        const ofKind = rounds.filter((round) => round.writes === writes);
+        return resumedAt(ofKind, now.to) ?? Infinity;
+      };
+      resumed = { calls: at(false), writes: at(true) };
+      return Math.max(resumed.calls, resumed.writes) < Infinity;
     }, PATIENCE_MS);
-    return at ?? Infinity;
+    return resumed;
   }
 
   async #inject(fault: Fault): Promise<Injected> {

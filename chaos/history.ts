@@ -14,9 +14,11 @@ export interface MachineFault {
   to: number;
 }
 
-/** One call of each kind, sent through one host at the same moment. `to` is infinite until all have ended. */
+/** Calls sent through one host at the same moment. `to` is infinite until all have ended. */
 export interface Round {
   readonly host: Name;
+  /** Whether they write to the store, and so need the leader of a stream. */
+  readonly writes: boolean;
   readonly from: number;
   to: number;
   failure?: string | undefined;
@@ -35,8 +37,10 @@ export interface Recovery {
   readonly isOneLoss: boolean;
   /** The tier of that one process. */
   readonly lost?: Tier | undefined;
-  /** From the fault until tool calls worked again with it still in force. Infinite if they never did. */
+  /** From the fault until calls that write nothing worked again with it still in force. Infinite if they never did. */
   readonly resumedMs?: number;
+  /** The same for calls that write. */
+  readonly writesResumedMs?: number;
   /** From the repair until the fleet was whole and tool calls worked. */
   readonly wholeMs?: number;
   /** The sort of trouble that the repair ended. */

@@ -8,6 +8,7 @@ import {
   slownessBorne,
   streamsWhole,
   tunnelsServed,
+  writesResumed,
 } from "./checks/availability.ts";
 import { changesKept, refusalsExported, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
 import { stayedFlat } from "./checks/flatness.ts";
@@ -47,6 +48,7 @@ test("a run in which nothing happened passes no check", () => {
   const outside = { effects: [], payments: [], intrusions: [], keys: new Map(), siem: new Siem("s") };
   const verdicts = [
     ...[changesKept, refusalsKept, resultsKept, gatewaysServed, callsResumed].map((check) => check(history, NOTHING)),
+    writesResumed(history),
     ...[tunnelsServed, streamsWhole, pausesOvercome, slownessBorne].map((check) => check(history)),
     keyRotated(new Vault("s"), history),
     refusalsExported(outside.siem, history, NOTHING),

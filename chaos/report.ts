@@ -7,16 +7,16 @@ import type { Recovery } from "./history.ts";
 
 const BREACHES_SHOWN = 5;
 
-function faultRow(at: string, resumed: string, whole: string, faults: string): string {
-  return `${at.padStart(8)}  ${resumed.padStart(13)}  ${whole.padStart(11)}  ${faults}`;
+function faultRow(at: string, resumed: string, writes: string, whole: string, faults: string): string {
+  return `${at.padStart(8)}  ${resumed.padStart(13)}  ${writes.padStart(14)}  ${whole.padStart(11)}  ${faults}`;
 }
 
 /** The table of faults is printed a line at a time, as the run goes. */
-export const FAULT_HEADING = faultRow("AT", "CALLS RESUMED", "WHOLE AGAIN", "FAULT");
+export const FAULT_HEADING = faultRow("AT", "CALLS RESUMED", "WRITES RESUMED", "WHOLE AGAIN", "FAULT");
 
-export function faultLine({ at, resumedMs, wholeMs, faults }: Recovery, startedAt: number): string {
+export function faultLine({ at, resumedMs, writesResumedMs, wholeMs, faults }: Recovery, startedAt: number): string {
   const shown = (ms: number | undefined): string => (ms === undefined ? "-" : seconds(ms));
-  return faultRow(seconds(at - startedAt), shown(resumedMs), shown(wholeMs), faults);
+  return faultRow(seconds(at - startedAt), shown(resumedMs), shown(writesResumedMs), shown(wholeMs), faults);
 }
 
 export function trendLines(trends: readonly Trend[]): string[] {

@@ -146,12 +146,14 @@ function onOneFleet() {
         trial.workload.start();
         return [/^gateway-1 at .*: status 403/, /^gateway-2 at .*: status 403/];
       },
-      async "tool calls resume within 10 s of losing one process"() {
+      async "tool calls that write nothing resume within 6 s of losing one process"() {
+        await operator.modules.disable("memory");
         const faults = [
           { kind: "freeze", machines: ["node-2"] },
           { kind: "pause", gateway: "gateway-2", ms: 100 },
         ];
         setTimeout(() => operator.connections.enable("api"), 11_000);
+        setTimeout(() => operator.modules.enable("memory"), 12_000);
         await trial.faults.play([
           { faults: [{ kind: "slow" }], holdMs: 1000 },
           { faults, holdMs: 0, isOneLoss: true },
@@ -159,6 +161,7 @@ function onOneFleet() {
         await trial.settle();
         return [/^after freeze node-2.*: \d\d\.\d s/];
       },
+      "tool calls that write resume within 10 s of losing one process": () => [/^after freeze node-2.*: \d\d\.\d s/],
       // These two faults have just struck, while `api` was disabled and `secure` refused the load.
       "no tool call failed on a slow network": () => [/^through host-.: .*disabled/],
       "a gateway serves its load within 5 s of a pause": () => ["gateway-2: never"],

@@ -9,6 +9,7 @@ import {
   slownessBorne,
   streamsWhole,
   tunnelsServed,
+  writesResumed,
 } from "./checks/availability.ts";
 import { changesKept, refusalsExported, refusalsKept, resultsKept, runsEnded } from "./checks/durability.ts";
 import { listProcesses, noneLeft } from "./checks/processes.ts";
@@ -87,6 +88,7 @@ export class Trial {
       streamsWhole(history),
       keyRotated(fleet.outside.vault, history),
       callsResumed(history),
+      writesResumed(history),
       // Not every kind of schedule has these faults.
       ...(history.pauses.length > 0 ? [pausesOvercome(history)] : []),
       ...(history.machineFaults.some(({ state }) => state === "slow") ? [slownessBorne(history)] : []),

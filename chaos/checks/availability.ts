@@ -3,7 +3,10 @@ import { SECOND } from "../../proto/units.ts";
 import type { Attempt, History } from "../history.ts";
 import { type Verdict, verdict } from "./verdict.ts";
 
-const RESUME_WITHIN_MS = 10 * SECOND;
+/** Pings find a silent process within 4.5 s, and a round begins every half second. */
+const CALLS_RESUME_WITHIN_MS = 6 * SECOND;
+/** NATS may take 9 s to begin an election. */
+const WRITES_RESUME_WITHIN_MS = 10 * SECOND;
 const SERVE_AGAIN_WITHIN_MS = 5 * SECOND;
 /** A gateway with no descriptor may answer 503 or close a new socket. It may not hang, or give a wrong answer. */
 const TURNED_AWAY = /^status 503|^UNAVAILABLE|^no reply|ECONNRESET|EPIPE|other side closed|^Proxy Connection failed/;
@@ -72,14 +75,25 @@ export function slownessBorne({ rounds, machineFaults }: History): Verdict {
   );
 }
 
-export function callsResumed({ recoveries }: History): Verdict {
+export function callsResumed(history: History): Verdict {
+  return resumed(history, "tool calls that write nothing", "resumedMs", CALLS_RESUME_WITHIN_MS);
+}
+
+export function writesResumed(history: History): Verdict {
+  return resumed(history, "tool calls that write", "writesResumedMs", WRITES_RESUME_WITHIN_MS);
+}
+
+function resumed(
+  { recoveries }: History,
+  what: string,
+  time: "resumedMs" | "writesResumedMs",
+  limitMs: number,
+): Verdict {
   const losses = recoveries.filter(({ isOneLoss }) => isOneLoss);
   return verdict(
-    `tool calls resume within ${RESUME_WITHIN_MS / SECOND} s of losing one process`,
+    `${what} resume within ${limitMs / SECOND} s of losing one process`,
     { losses: losses.length },
-    losses.flatMap(({ faults, resumedMs = Infinity }) =>
-      resumedMs > RESUME_WITHIN_MS ? `after ${faults}: ${seconds(resumedMs)}` : [],
-    ),
+    losses.flatMap(({ faults, [time]: ms = Infinity }) => (ms > limitMs ? `after ${faults}: ${seconds(ms)}` : [])),
   );
 }
 

@@ -137,13 +137,20 @@ export class Workload {
   async #callTools(host: Name): Promise<void> {
     const { tools } = this.#fleet.client(host, "shop");
     const key = String(this.#count++);
-    const round: Round = { host, from: Date.now(), to: Infinity };
-    this.#history.rounds.push(round);
-    const outcomes = await Promise.allSettled([
-      tools.call("http.request", { connection: "api", method: "POST", path: effectPath("call", key) }),
-      tools.call("courier.send", { path: effectPath("parcel", key) }),
-      tools.call("memory.put", { key, value: key }).then(() => this.#history.memories.push(key)),
+    const remember = tools.call("memory.put", { key, value: key }).then(() => this.#history.memories.push(key));
+    await Promise.all([
+      this.#timeRound({ host, writes: true }, [remember]),
+      this.#timeRound({ host, writes: false }, [
+        tools.call("http.request", { connection: "api", method: "POST", path: effectPath("call", key) }),
+        tools.call("courier.send", { path: effectPath("parcel", key) }),
+      ]),
     ]);
+  }
+
+  async #timeRound(kind: Pick<Round, "host" | "writes">, calls: readonly Promise<unknown>[]): Promise<void> {
+    const round: Round = { ...kind, from: Date.now(), to: Infinity };
+    this.#history.rounds.push(round);
+    const outcomes = await Promise.allSettled(calls);
     round.failure = outcomes.flatMap((each) => (each.status === "rejected" ? messageOf(each.reason) : []))[0];
     round.to = Date.now();
   }

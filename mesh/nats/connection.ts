@@ -13,6 +13,7 @@ import type { NatsIdentity } from "./subjects.ts";
 const REDIAL_MS = 400;
 /** Where servers come back under new addresses, the oldest are forgotten. */
 const MAX_DISCOVERED = 32;
+const LEADER_ELECTED = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.";
 
 interface Subscriber {
   readonly subject: string;
@@ -28,6 +29,8 @@ export class ClusterConnection {
   /** With the subject that the server would not let this identity use. */
   readonly refusals = createListeners<[subject: string]>();
   readonly discoveries = createListeners();
+  /** With the name of a stream that has a new leader. */
+  readonly elections = createListeners<[stream: string]>();
   readonly #given: readonly Server[];
   readonly #discovered = new Map<string, Server>();
   readonly #interests = new Set<Subscriber>();
@@ -43,6 +46,8 @@ export class ClusterConnection {
     this.#log = log;
     const labels = servers.map(({ label }) => label).join(", ");
     this.#state = new PcxError("unavailable", `NATS at ${labels} has not answered yet; check that it is running`);
+    if (self.role !== "node")
+      this.subscribe(`${LEADER_ELECTED}*`, ({ subject }) => this.elections.emit(subject.slice(LEADER_ELECTED.length)));
     void this.#stayConnected();
   }
 

@@ -8,8 +8,9 @@ import type { NatsCredentials, Server } from "./servers.ts";
 import { inboxPrefix, type NatsIdentity, nameOf } from "./subjects.ts";
 
 const DIAL_TIMEOUT_MS = 3 * SECOND;
-/** With two unanswered, a silent server is given up within three of these. */
-const PING_EVERY_MS = 2 * SECOND;
+/** A server may be silent for 3.5 s, and is given up within 4 s: no later than the earliest election in its place. */
+const PING_EVERY_MS = SECOND / 2;
+const MAX_UNANSWERED_PINGS = 7;
 const NEEDED_PAYLOAD_BYTES = MAX_BATCH_BYTES + 16 * KiB;
 
 /** The client leaves its socket open when a server never greets it, so such a server is first tried without it. */
@@ -27,7 +28,7 @@ export async function dial(server: Server, self: NatsIdentity): Promise<NatsConn
       inboxPrefix: inboxPrefix(self),
       timeout: DIAL_TIMEOUT_MS,
       pingInterval: PING_EVERY_MS,
-      maxPingOut: 2,
+      maxPingOut: MAX_UNANSWERED_PINGS,
       // The client's own reconnecting hides why it fails, and its own resolver skips the hosts file.
       reconnect: false,
       resolve: false,

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { NatsConnection } from "nats";
+import type { NatsConnection, ServerInfo } from "nats";
 import type { Logger } from "pino";
 import { errorOf, type Failure, failureOf, PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -12,6 +12,8 @@ import type { Role } from "./subjects.ts";
 
 const CHECK_EVERY_MS = 3 * SECOND;
 const RECHECK_MS = 250;
+/** From one check to the next, and then to the move away from a server that fell silent. */
+const VERDICT_LASTS_MS = 10 * SECOND;
 /** How long a call waits for a verdict that is on its way. */
 const VERDICT_WAIT_MS = SECOND;
 const REACH_WITHIN_MS = 15 * SECOND;
@@ -45,6 +47,8 @@ export function watchHealth(connection: ClusterConnection, role: Role, log: Logg
   let knownStore: string | undefined;
   let timer: NodeJS.Timeout | undefined;
   let verdictIsDue = true;
+  /** The last check that passed. */
+  let sound: { readonly server: ServerInfo | undefined; readonly at: number } | undefined;
 
   /** Looking over the streams waits for the slowest of their elections, so a store that is known is used meanwhile. */
   async function prepareStore(client: NatsConnection): Promise<void> {
@@ -67,8 +71,10 @@ export function watchHealth(connection: ClusterConnection, role: Role, log: Logg
     if (role === "host" && prepared !== client) await prepareStore(client);
     // A node leaves the store to the hosts.
     else if (role !== "node") await identifyStore(jetStream);
-    if (problem && !connection.closed) log.info(`connected to NATS at ${client.getServer()}`);
+    if ((problem || client.info?.server_id !== sound?.server?.server_id) && !connection.closed)
+      log.info(`connected to NATS at ${client.getServer()}`);
     prepared = client;
+    sound = { server: client.info, at: performance.now() };
   }
 
   const check = coalesce(async () => {
@@ -79,6 +85,7 @@ export function watchHealth(connection: ClusterConnection, role: Role, log: Logg
     } catch (error) {
       problem = failureOf(error);
       prepared = undefined;
+      if (problem.code !== "unavailable") sound = undefined;
       if (!logged.has(problem.detail) && !connection.closed) log.warn(problem.detail);
       logged.add(problem.detail);
     }
@@ -92,9 +99,17 @@ export function watchHealth(connection: ClusterConnection, role: Role, log: Logg
     while (isPending() && !connection.closed && performance.now() < deadline) await sleep(REACH_POLL_MS);
   }
 
+  /** A check waits for the leader of the configuration's stream, which a call on another stream does not need. */
+  function hasMovedWithinCluster({ info }: NatsConnection): boolean {
+    if (!sound || !info?.cluster || performance.now() - sound.at > VERDICT_LASTS_MS) return false;
+    return info.cluster === sound.server?.cluster && info.server_name !== sound.server.server_name;
+  }
+
   connection.changes.add(() => {
+    const { state } = connection;
+    if (state instanceof PcxError) problem = failureOf(state);
     // Between a connection and its first check, the last attempt's failure is no longer the cause.
-    problem = connection.state instanceof PcxError ? failureOf(connection.state) : STARTING;
+    else problem = hasMovedWithinCluster(state) ? undefined : STARTING;
     verdictIsDue = true;
     void check();
   });

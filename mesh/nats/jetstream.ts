@@ -1,15 +1,17 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type ApiError, ErrorCode, headers, type MsgHdrs, type NatsError, type StreamInfo } from "nats";
+import { type ApiError, ErrorCode, headers, type Msg, type MsgHdrs, type NatsError, type StreamInfo } from "nats";
 import { hasCode, PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import { decodeFramed, decodeJson, encodeJson } from "../format.ts";
+import type { Stop } from "../mesh.ts";
 import { type ClusterConnection, notPermitted } from "./connection.ts";
 import type { Stream } from "./subjects.ts";
 
 const ATTEMPT_MS = 2 * SECOND;
-const TIMEOUT_MS = 5 * SECOND;
-/** A write that may have gone in is followed through the election of a new leader. */
+/** Outlasts an election, which NATS begins 4 to 9 s after it last heard a stream's leader. */
+const TIMEOUT_MS = 10 * SECOND;
+/** A write that may have gone in is followed through a second election. */
 const IN_DOUBT_TIMEOUT_MS = 20 * SECOND;
 const PAUSE_MS = 100;
 const READS_AT_ONCE = 16;
@@ -65,7 +67,7 @@ export class JetStream {
     await this.#ready();
     const deadline = performance.now() + TIMEOUT_MS;
     do {
-      const reply = await this.#attempt<T>(`$JS.API.STREAM.${operation}.${stream.name}`, encodeJson(request));
+      const reply = await this.#attempt<T>(stream, `$JS.API.STREAM.${operation}.${stream.name}`, encodeJson(request));
       if (typeof reply === "object" && !isFromFollower(operation, reply)) {
         if (reply.error && reply.error.err_code !== expected) throw refusal(stream, reply.error);
         return reply;
@@ -135,7 +137,7 @@ export class JetStream {
     const start = performance.now();
     let repeated = false;
     do {
-      const reply = await this.#attempt<{ seq: number }>(subject, data, conditions).catch((error: unknown) => {
+      const reply = await this.#attempt<{ seq: number }>(stream, subject, data, conditions).catch((error: unknown) => {
         if (repeated && hasCode(error, "unavailable")) return "unheard" as const;
         throw error;
       });
@@ -159,13 +161,19 @@ export class JetStream {
 
   /** "unheard" had no effect; "unanswered" may have had. */
   async #attempt<T>(
+    stream: Stream,
     subject: string,
     data: Uint8Array,
     extra?: MsgHdrs,
   ): Promise<JetStreamReply<T> | "unheard" | "unanswered"> {
     const client = this.#connection.client();
+    let stopListening: Stop | undefined;
     try {
-      const message = await client.request(subject, data, { timeout: ATTEMPT_MS, headers: extra });
+      const message = await new Promise<Msg>((resolve, reject) => {
+        // What was sent to a lost leader is never answered.
+        stopListening = this.#connection.elections.add((name) => name === stream.name && reject(new Error("replaced")));
+        client.request(subject, data, { timeout: ATTEMPT_MS, headers: extra }).then(resolve, reject);
+      });
       const reply = decodeJson<JetStreamReply<T>>(message.data);
       const code = reply.error?.err_code ?? 0;
       // In a cluster, the others have agreed to a write before its leader tries to store it.
@@ -175,6 +183,8 @@ export class JetStream {
       const { code } = error as NatsError;
       if (code === ErrorCode.PermissionsViolation) throw notPermitted(subject);
       return code === ErrorCode.NoResponders ? "unheard" : "unanswered";
+    } finally {
+      stopListening?.();
     }
   }
 }
