@@ -92,6 +92,11 @@ const shared = forThisFile(async () => {
       stranger: anyHost,
       flood: { connections: ["api"] },
       junior: { tools: ["desk.*"], connections: [{ name: "open", confirm: ["POST /**"] }, "open"] },
+      maker: {
+        tools: ["desk.*", "agent.*"],
+        agents: ["made"],
+        connections: ["script", { name: "open", confirm: ["POST /**"] }],
+      },
       careful: { connections: ["api"], tools: ["memory.*", "http.request"], confirm: ["memory.put", "http.*"] },
       sloppy: { tools: ["memory.*"], confirm: ["memory.putt"] },
       ann: { kind: "person", role: "approver", connections: ["api"] },
@@ -463,6 +468,40 @@ test("an OpenAPI tool's request is held by its caller's rule, and the error name
   await ann.approve(error.approval);
   await refund();
   expect(other.arrived()).toEqual(["POST /refunds"]);
+});
+
+test("a caller cannot shed its rule by making an agent with the OpenAPI tool and no connection", async () => {
+  const { other, clientFor } = shared;
+  const maker = clientFor("maker");
+  const put = (more) =>
+    maker.tools.call("agent.put", {
+      agent: "made",
+      definition: { model: "script/obedient", tools: ["desk.refund"], ...more },
+    });
+  expect(await put({})).toHaveProperty("approval");
+  expect(await put({ connections: [{ name: "open", confirm: ["POST /**"] }] })).not.toHaveProperty("approval");
+  expect(await resultsOf(maker, "made", [["desk_refund", {}]])).toEqual([
+    expect.stringContaining("waits for a person"),
+  ]);
+  expect(other.arrived()).toEqual([]);
+});
+
+test("a step that has already acted fails and says so, unless its retry.on lets it act again", async () => {
+  const { pcx, bank, ann } = shared;
+  const start = async (name, more) => {
+    const input = { connection: "api", method: "POST", path: "/moved/refunds", body: name, redirects: 1 };
+    const refund = { tool: "http.request", with: input, within: { path: ["/**"] }, ...more };
+    await ann.approve((await add(pcx.owner, { name, steps: { refund } })).approval);
+    return (await pcx.owner.runs.start(name)).id;
+  };
+  const { error } = await whenRunIs(pcx.owner, await start("once", { retry: 3 }), "failed");
+  expect(error).toEqual(failure("approval_required", "An earlier request of this call was sent"));
+  expect(bank.arrived()).toEqual(["POST /moved/refunds once"]);
+
+  const id = await start("again", { retry: { attempts: 2, delay: "1ms", on: ["approval_required"] } });
+  await ann.approve((await whenRunIs(pcx.owner, id, "waiting")).steps.refund.approval);
+  await whenRunIs(pcx.owner, id, "succeeded");
+  expect(bank.arrived()).toEqual([...Array(2).fill("POST /moved/refunds again"), "POST /refunds again"]);
 });
 
 test("pcx explain says that a request would be held, and asks nobody", async () => {

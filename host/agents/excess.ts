@@ -46,17 +46,21 @@ function includesAll(outer: readonly string[] = [], inner: readonly string[] = [
   return inner.every((each) => known.has(each));
 }
 
-/** Its model is asked with none of its own entries, and its hosts could lead to a connection's address. */
+/**
+ * Its model is asked with none of its own entries. Its hosts could lead to a connection's address, and a tool could be
+ * of a module that lends a connection.
+ */
 function keepsConfirmRules(
-  { connections = [], hosts = [] }: AgentSpec,
+  { connections = [], hosts = [], tools = [] }: AgentSpec,
   targets: readonly string[],
   maker: CallerSpec,
 ): boolean {
   const own = connections.map(spelledOut);
   const makers = (maker.connections ?? []).map(spelledOut).filter(({ confirm }) => confirm?.length);
   if (makers.some(({ name }) => targets.some((target) => matchesName(name, connectionOf(target))))) return false;
+  const mayReachAny = hosts.length > 0 || tools.length > 0;
   const reached = makers.filter(
-    ({ name }) => hosts.length > 0 || own.some((right) => right.name.includes("*") || matchesName(name, right.name)),
+    ({ name }) => mayReachAny || own.some((right) => right.name.includes("*") || matchesName(name, right.name)),
   );
   // The first rule with approvers decides, so the maker's must come first, and in their order.
   const first = own.filter(({ confirm }) => confirm?.length);

@@ -1,6 +1,8 @@
 /** JSON in the bucket that holds conversations and their questions. */
+
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { KeyPage, State } from "../../mesh/mesh.ts";
+import { everyValue } from "../../mesh/state-pages.ts";
 import { hasCode } from "../../proto/failure.ts";
 
 const BUCKET = "conversations";
@@ -50,11 +52,7 @@ export class ConversationStore {
   }
 
   async *all<T>(prefix: string): AsyncGenerator<readonly [key: string, value: T]> {
-    for (let after: string | undefined; ; ) {
-      const page = await this.#state.list(BUCKET, { prefix, after, limit: PAGE });
-      if (page.length === 0) return;
-      for (const { key, value } of page) yield [key, decodeJson<T>(value)];
-      after = page.at(-1)?.key;
-    }
+    for await (const { key, value } of everyValue(this.#state, BUCKET, { prefix, limit: PAGE }))
+      yield [key, decodeJson<T>(value)];
   }
 }

@@ -111,6 +111,13 @@ test("a next link gets neither the key nor a request beyond what was approved", 
   expect([elsewhere.sockets, pagesAsked("/admin")]).toEqual([[], []]);
 });
 
+test("a next link that leads back to its own page ends at max", async () => {
+  mishaps.set("/circle", (_, response) => response.writeHead(200, { link: '</circle>; rel="next"' }).end());
+  const pages = paging("'/circle'", { repeat: { until: "output.next == null", max: 4 } });
+  expect(await run("circle", { pages })).toMatchObject({ status: "failed", error: { code: "too_large" } });
+  expect(pagesAsked("/circle")).toHaveLength(4);
+});
+
 test("each item repeats by itself, and each round has its own retries and timeout", async () => {
   const failed = new Set();
   mishaps.set("/item-b", (page, response) => {
