@@ -16,6 +16,7 @@ import { EventQueue } from "../mesh/events.ts";
 import { decodeFramed, decodeJson, encodeFramed, encodeJson } from "../mesh/format.ts";
 import type { KeyPage, State, Versioned } from "../mesh/mesh.ts";
 import { KeyedMutex } from "../mesh/pacing.ts";
+import { everyPage, everyValue } from "../mesh/state-pages.ts";
 import { HELD_PREFIX } from "../proto/api/held-request.ts";
 import type { Documents } from "../proto/config/documents.ts";
 import { approvalRequested } from "../proto/events.ts";
@@ -258,7 +259,7 @@ export class QuestionStore {
   }
 
   async *#pending(marks: Range): AsyncGenerator<Question> {
-    for await (const page of this.#pages(marks)) {
+    for await (const page of everyPage(this.#state, BUCKET, { ...marks, ...PAGE })) {
       const questions = await pMap(page, (mark) => this.#pendingAt(mark), { concurrency: READS_AT_ONCE });
       yield* questions.filter((question) => question !== undefined);
     }
@@ -270,16 +271,7 @@ export class QuestionStore {
     });
   }
 
-  async *#all(range: Range): AsyncGenerator<Versioned> {
-    for await (const page of this.#pages(range)) yield* page;
-  }
-
-  async *#pages({ prefix, after }: Range): AsyncGenerator<Versioned[]> {
-    for (let from = after; ; ) {
-      const page = await this.#state.list(BUCKET, { prefix, after: from, ...PAGE });
-      if (page.length === 0) return;
-      yield page;
-      from = page.at(-1)?.key;
-    }
+  #all(range: Range): AsyncGenerator<Versioned> {
+    return everyValue(this.#state, BUCKET, { ...range, ...PAGE });
   }
 }

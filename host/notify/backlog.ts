@@ -1,6 +1,8 @@
 /** What one receiver has yet to be told. It is one stored value, whose size no flood or outage can pass. */
+
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State } from "../../mesh/mesh.ts";
+import { everyValue } from "../../mesh/state-pages.ts";
 import { type BuiltInEvent, EVENT_NAMES, type EventName } from "../../proto/events.ts";
 import { hasCode } from "../../proto/failure.ts";
 
@@ -61,14 +63,9 @@ export class Backlogs {
 
   async *all(workspace?: string): AsyncGenerator<[Receiver, Backlog]> {
     const prefix = workspace === undefined ? PREFIX : `${PREFIX}${workspace}/`;
-    for (let after: string | undefined; ; ) {
-      const page = await this.#state.list("events", { prefix, after, limit: PAGE });
-      for (const { key, value } of page) {
-        const [, within = "", rule = "", recipient] = key.split("/");
-        yield [{ workspace: within, rule, recipient: recipient && decodeURIComponent(recipient) }, decodeJson(value)];
-      }
-      if (page.length < PAGE) return;
-      after = page.at(-1)?.key;
+    for await (const { key, value } of everyValue(this.#state, "events", { prefix, limit: PAGE })) {
+      const [, within = "", rule = "", recipient] = key.split("/");
+      yield [{ workspace: within, rule, recipient: recipient && decodeURIComponent(recipient) }, decodeJson(value)];
     }
   }
 

@@ -1,6 +1,7 @@
 import { hash, randomBytes } from "node:crypto";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State, Versioned } from "../../mesh/mesh.ts";
+import { everyPage } from "../../mesh/state-pages.ts";
 import { hasCode } from "../../proto/failure.ts";
 import { concurrently } from "../core/store/concurrently.ts";
 
@@ -63,12 +64,8 @@ export class Tickets<Held extends Pick<Ticket, "name" | "expiresAt"> = Ticket> {
   }
 
   async sweep(): Promise<void> {
-    for (let after: string | undefined; ; ) {
-      const page = await this.#state.list(BUCKET, { prefix: `${this.#kind}/`, after, limit: SWEEP_PAGE });
-      if (page.length === 0) return;
+    for await (const page of everyPage(this.#state, BUCKET, { prefix: `${this.#kind}/`, limit: SWEEP_PAGE }))
       await this.#delete(page.filter((stored) => !unexpired(stored)));
-      after = page.at(-1)?.key;
-    }
   }
 
   async #find(secret: string): Promise<Versioned | undefined> {

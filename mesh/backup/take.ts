@@ -3,6 +3,7 @@ import { MiB } from "../../proto/units.ts";
 import { encodeJson } from "../format.ts";
 import { BUCKETS, type Bucket, LOG_NAMES, type LogName, type Mesh, type Snapshot } from "../mesh.ts";
 import type { Replica } from "../replica.ts";
+import { everyValue } from "../state-pages.ts";
 import { encodeBackup, type Item } from "./format.ts";
 
 /** Large, because on NATS each page fetches the names of all keys. */
@@ -56,10 +57,8 @@ async function* blobsOf({ blobs }: Mesh): AsyncGenerator<Item> {
 }
 
 async function* stateOf({ state }: Mesh, bucket: Bucket): AsyncGenerator<Item> {
-  for (let page = await state.list(bucket, STATE_PAGE); page.length > 0; ) {
-    for (const { key, value } of page) yield [{ kind: "state", bucket, key }, value];
-    page = await state.list(bucket, { ...STATE_PAGE, after: page.at(-1)?.key });
-  }
+  for await (const { key, value } of everyValue(state, bucket, STATE_PAGE))
+    yield [{ kind: "state", bucket, key }, value];
 }
 
 async function* batchesOf({ logs }: Mesh, log: LogName): AsyncGenerator<Item> {

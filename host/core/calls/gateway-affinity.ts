@@ -2,6 +2,7 @@ import { randomInt } from "node:crypto";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
+import { everyPage } from "../../../mesh/state-pages.ts";
 import type { Send } from "../../../module-rpc/client.ts";
 import { hasCode } from "../../../proto/failure.ts";
 
@@ -41,13 +42,10 @@ export class GatewayAffinity {
   /** Forgets the choices of gateways that the fleet has forgotten. */
   async sweep(): Promise<void> {
     const { state } = this.#mesh;
-    for (let after: string | undefined; ; ) {
-      const page = await state.list(BUCKET, { prefix: PREFIX, after, limit: SWEEP_PAGE });
-      if (page.length === 0) return;
+    for await (const page of everyPage(state, BUCKET, { prefix: PREFIX, limit: SWEEP_PAGE })) {
       const known = new Set(this.#fleet.all().map(({ name }) => name));
       for (const { key, value, revision } of page)
         if (!known.has(decodeJson<string>(value))) await unlessRaced(state.delete(BUCKET, key, revision));
-      after = page.at(-1)?.key;
     }
   }
 

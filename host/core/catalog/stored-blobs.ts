@@ -1,8 +1,10 @@
 /** Modules' code in the blob store. A test, a refusal or a version that is replaced leaves some that nothing needs. */
+
 import { isDeepStrictEqual } from "node:util";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import { hashOf } from "../../../mesh/rules.ts";
+import { everyValue } from "../../../mesh/state-pages.ts";
 import { HOUR } from "../../../proto/units.ts";
 import { deleteNotedBlob } from "../store/noted-blobs.ts";
 import type { Store } from "../store/store.ts";
@@ -45,13 +47,8 @@ export async function sweepBlobs(mesh: Mesh, { replica, documents }: Store, now 
       .list("module-version")
       .flatMap(({ source, trial }) => [source.custom, trial, ...source.dependencies.map(({ blob }) => blob)]),
   ]);
-  for (let after: string | undefined; ; ) {
-    const page = await mesh.state.list("installed", { after, limit: 1000 });
-    if (page.length === 0) return;
-    after = page.at(-1)?.key;
-    for (const note of page) {
-      const isUnused = !needed.has(note.key) && now - decodeJson<number>(note.value) >= UNUSED_AFTER_MS;
-      if (isUnused) await deleteNotedBlob(mesh, "installed", note);
-    }
+  for await (const note of everyValue(mesh.state, "installed", { limit: 1000 })) {
+    const isUnused = !needed.has(note.key) && now - decodeJson<number>(note.value) >= UNUSED_AFTER_MS;
+    if (isUnused) await deleteNotedBlob(mesh, "installed", note);
   }
 }

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Replica } from "../../../mesh/replica.ts";
+import { everyValue } from "../../../mesh/state-pages.ts";
 import { HOUR } from "../../../proto/units.ts";
 import { concurrently } from "./concurrently.ts";
 
@@ -26,12 +27,8 @@ export function deleteSecrets(mesh: Mesh, ids: readonly string[]): Promise<void>
 /** Deletes the secrets that a host stored, or meant to delete, just before it died. */
 export async function sweepSecrets(mesh: Mesh, replica: Replica): Promise<void> {
   const old: string[] = [];
-  for (let after: string | undefined; ; ) {
-    const page = await mesh.state.list("secrets", { after, limit: 1000 });
-    if (page.length === 0) break;
-    old.push(...page.map(({ key }) => key).filter((id) => Date.now() - sealedAt(id) > ORPHAN_AFTER_MS));
-    after = page.at(-1)?.key;
-  }
+  for await (const { key } of everyValue(mesh.state, "secrets", { limit: 1000 }))
+    if (Date.now() - sealedAt(key) > ORPHAN_AFTER_MS) old.push(key);
   await replica.catchUp();
   // A store with secrets and no commit is being restored.
   if (replica.sequence === 0) return;

@@ -3,6 +3,7 @@ import { fetchedKeyOf, resolveSecret, type StoredSecrets } from "../../../access
 import { keyIdOf } from "../../../access/keyring.ts";
 import { tokensBinding, tokensKeyOf } from "../../../access/obtained-tokens.ts";
 import type { State, Versioned } from "../../../mesh/mesh.ts";
+import { everyPage } from "../../../mesh/state-pages.ts";
 import type { ConnectionSecret } from "../../../proto/config/connection.ts";
 import type { ConnectionDocument } from "../../../proto/config/documents.ts";
 import { hasCode } from "../../../proto/failure.ts";
@@ -13,19 +14,17 @@ const PAGE = 10_000;
 
 /** Of what gateways have obtained, deletes what no connection uses, and moves the rest to the key. */
 export async function sweepTokens(state: State, store: Store): Promise<void> {
-  for (let after: string | undefined; ; ) {
-    const page = await state.list("tokens", { after, limit: PAGE });
+  for await (const page of everyPage(state, "tokens", { limit: PAGE })) {
     // After the listing, so that the connection of every value in it is known here.
     await store.replica.catchUp();
     // A store with values and no commit is being restored.
-    if (page.length === 0 || store.replica.sequence === 0) return;
+    if (store.replica.sequence === 0) return;
     const referring = store.documents.list("connection").filter(({ references }) => references);
     const fetchedKeys = new Set(referring.map((each) => fetchedKeyOf(each, secretOf(store, each))));
     await concurrently(page, async (stored) => {
       const isUsed = fetchedKeys.has(stored.key) || (await holdsTokensInUse(state, store, stored.key));
       await (isUsed ? reseal(state, store, stored) : state.delete("tokens", stored.key));
     });
-    after = page.at(-1)?.key;
   }
 }
 

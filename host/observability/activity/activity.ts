@@ -2,6 +2,7 @@ import type { Logger } from "pino";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, Stop } from "../../../mesh/mesh.ts";
 import { logFailures, repeatEvery } from "../../../mesh/pacing.ts";
+import { everyValue } from "../../../mesh/state-pages.ts";
 import type { Activity, ActivityRange, ActivityReport, Sums } from "../../../proto/telemetry/activity.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import { concurrently } from "../../core/store/concurrently.ts";
@@ -63,12 +64,8 @@ export class ActivityRecorder {
 
   /** What was saved before this host began to listen is apart from what it hears, so the two add up. */
   async #load(): Promise<void> {
-    for (let after: string | undefined; ; ) {
-      const page = await this.#mesh.state.list("usage", { prefix: PREFIX, after, limit: LOAD_PAGE });
-      for (const { key, value } of page) merge(this.#timelineOf(key.slice(PREFIX.length)), decodeJson(value), add);
-      if (page.length < LOAD_PAGE) return;
-      after = page.at(-1)?.key;
-    }
+    for await (const { key, value } of everyValue(this.#mesh.state, "usage", { prefix: PREFIX, limit: LOAD_PAGE }))
+      merge(this.#timelineOf(key.slice(PREFIX.length)), decodeJson(value), add);
   }
 
   async #completed(name: string): Promise<Timeline> {

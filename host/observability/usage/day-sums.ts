@@ -1,6 +1,8 @@
 /** Each day's sums, in shards that are kept for ever. A stored format. */
+
 import { decodeJson } from "../../../mesh/format.ts";
 import { MAX_STATE_VALUE_BYTES, type State } from "../../../mesh/mesh.ts";
+import { everyValue } from "../../../mesh/state-pages.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { type Marks, periodOf, shardOf } from "../../../proto/models/spend.ts";
 import {
@@ -95,15 +97,11 @@ async function* rowsOf(
   since: string,
   until: string,
 ): AsyncGenerator<[day: string, rows: DayShard["rows"]]> {
-  for (let after = `days/${since}`; ; ) {
-    const page = await state.list("usage", { prefix: "days/", after, limit: 1000, maxBytes: 4 * MiB });
-    if (page.length === 0) return;
-    for (const { key, value } of page) {
-      const day = key.split("/")[1] as string;
-      if (day > until) return;
-      yield [day, decodeJson<DayShard>(value).rows];
-      after = key;
-    }
+  const first = { prefix: "days/", after: `days/${since}`, limit: 1000, maxBytes: 4 * MiB };
+  for await (const { key, value } of everyValue(state, "usage", first)) {
+    const day = key.split("/")[1] as string;
+    if (day > until) return;
+    yield [day, decodeJson<DayShard>(value).rows];
   }
 }
 

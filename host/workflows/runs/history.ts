@@ -1,5 +1,6 @@
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { KeyPage, State, Versioned } from "../../../mesh/mesh.ts";
+import { everyValue } from "../../../mesh/state-pages.ts";
 import { hasCode } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { RunSummary, RunsPage, RunsQuery } from "../../../proto/workflow/api.ts";
@@ -20,13 +21,8 @@ interface Stored extends RunSummary {
   readonly entries: number;
 }
 
-export async function* everyUnder(store: State, page: Omit<KeyPage, "limit">, limit = PAGE): AsyncGenerator<Versioned> {
-  for (let { after } = page; ; ) {
-    const found = await store.list("runs", { ...page, after, limit });
-    yield* found;
-    if (found.length < limit) return;
-    after = found.at(-1)?.key;
-  }
+export function everyUnder(store: State, page: Omit<KeyPage, "limit">, limit = PAGE): AsyncGenerator<Versioned> {
+  return everyValue(store, "runs", { ...page, limit });
 }
 
 /** Sorts the other way, so that the newest come first. */
