@@ -27,8 +27,11 @@ export function summaryOf(seed: number, history: History, { effects, payments, v
     "exported refusals": siem.idsByRequest.size,
   };
   const times: Summary["times"] = [
-    ...history.recoveries.flatMap(({ lost, resumedMs, repaired, wholeMs }) => [
+    ...history.recoveries.flatMap(({ lost, resumedMs, writesResumedMs, repaired, wholeMs }) => [
       ...(resumedMs === undefined ? [] : [[`calls resumed without a ${lost} process`, resumedMs] as const]),
+      ...(writesResumedMs === undefined
+        ? []
+        : [[`writes resumed without a ${lost} process`, writesResumedMs] as const]),
       ...(wholeMs === undefined ? [] : [[`whole again after ${repaired}`, wholeMs] as const]),
     ]),
     ...history.pauses.map(({ servedAgainMs }) => ["a paused gateway served again", servedAgainMs] as const),

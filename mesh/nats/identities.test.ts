@@ -51,6 +51,7 @@ const RIGHTS = {
     "pcx.to.gateway.>": ["gateway"],
     "pcx.to.host.>": ["host"],
     "pcx.to.store.>": ["host"],
+    "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.*": ["host", "gateway"],
     "pcx.broadcast.presence.node.node-1": ["host", "gateway", "node-1"],
   },
 };

@@ -1,12 +1,15 @@
 // Answers that a server gives only in rare moments, put in place of a real server's.
 import { connect } from "nats";
-import { expect, onTestFinished, test } from "vitest";
-import { batchOf, commit } from "../../testkit/mesh.ts";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { batchOf, commit, recordingLog } from "../../testkit/mesh.ts";
 import { joinNats, startNats } from "../../testkit/nats.ts";
+import { createListeners } from "../listeners.ts";
 import { createBlobs } from "./blobs.ts";
 import { createConfigLog } from "./config-log.ts";
+import { ClusterConnection } from "./connection.ts";
 import { JetStream } from "./jetstream.ts";
 import { createLogs } from "./logs.ts";
+import { parseServer } from "./servers.ts";
 import { createState } from "./state.ts";
 import { BLOBS, CONFIG } from "./subjects.ts";
 
@@ -21,7 +24,7 @@ async function throughEditor(nats, edit, info = {}) {
     const edited = edit(Buffer.from(data).toString(), answer.json());
     return edited ? { data: Buffer.from(JSON.stringify(edited)) } : answer;
   };
-  return new JetStream({ client: () => ({ request, info }) });
+  return new JetStream({ client: () => ({ request, info }), elections: createListeners() });
 }
 
 test("what the server fails to read is not taken for absent, and what is absent is", async () => {
@@ -95,5 +98,24 @@ test("a subject that is removed between two pages hides no other", async () => {
     return { data: Buffer.from(answer) };
   };
 
-  expect(await new JetStream({ client: () => ({ request }) }).subjects(BLOBS, ">")).toHaveLength(25);
+  expect(
+    await new JetStream({ client: () => ({ request }), elections: createListeners() }).subjects(BLOBS, ">"),
+  ).toHaveLength(25);
+});
+
+test("a request that a lost leader swallowed is made again as soon as its stream has another", async () => {
+  const nats = await startNats({ kind: "cluster" });
+  await joinNats(nats, "host");
+  const connection = new ClusterConnection(
+    [parseServer(nats.urls[0], {})],
+    { role: "host", name: "h" },
+    recordingLog().log,
+  );
+  onTestFinished(() => connection.close());
+  const real = await vi.waitFor(() => connection.client(), { timeout: 15_000 });
+  // The first has no timeout either, so only the news of the election can end it.
+  const request = vi.fn(real.request.bind(real)).mockReturnValueOnce(new Promise(() => {}));
+  const describing = new JetStream({ client: () => ({ request }), elections: connection.elections }).info(CONFIG);
+  await real.request(`$JS.API.STREAM.LEADER.STEPDOWN.${CONFIG.name}`);
+  expect((await describing).config.name).toBe(CONFIG.name);
 });

@@ -221,3 +221,29 @@ test("a small request and its reply are one message each", async () => {
   // Health checks add a few.
   expect((await messages()) - before).toBeLessThan(2 * 200 + 20);
 });
+
+test("a host that loses its server uses a stream that has a leader, while the configuration's has none", async () => {
+  const nats = await startNats({ kind: "cluster" });
+  const [first, ...others] = nats.servers;
+  await joinNats(nats, "host");
+  // A stream that only the lost server holds stands in for one whose election lasts.
+  const client = await connect({ servers: others[0].url });
+  onTestFinished(() => client.close());
+  const { streams } = await client.jetstreamManager();
+  const leaderOf = async (name) => (await streams.info(name)).cluster.leader;
+  const moveLeader = (name, { name: preferred }) =>
+    vi.waitFor(async () => {
+      if ((await leaderOf(name)) === preferred) return;
+      await client.request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`, JSON.stringify({ placement: { preferred } }));
+      expect(await leaderOf(name)).toBe(preferred);
+    }, RECOVERY);
+  await moveLeader("PCX_STATE_MEMORY", others[0]);
+  await moveLeader("PCX_CONFIG", first);
+  await streams.update("PCX_CONFIG", { num_replicas: 1 });
+  await expect.poll(async () => (await streams.info("PCX_CONFIG")).cluster.replicas ?? [], RECOVERY).toEqual([]);
+  const host = await openTestMesh({ ...natsOptions(nats, "host"), servers: [first.url] });
+  await host.reached();
+
+  await first.stop("SIGKILL");
+  await expect.poll(() => host.state.put("memory", "key", Buffer.of())).toBeGreaterThan(0);
+});
