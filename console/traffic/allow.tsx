@@ -14,6 +14,7 @@ const LISTS: Record<Widening["key"], string> = {
   connections: "connections",
   allow: "allowed requests",
   hosts: "hosts",
+  models: "models",
   private: "inside addresses",
   tools: "tools",
 };

@@ -26,6 +26,16 @@ test("nothing is offered that would allow more than the request, or undo a delib
   expect(lineFor({ rule: "connection's allow", path: "/b" }, { name: "llm", provider: "openai" })).toBeUndefined();
 });
 
+test("a model is added to the list that lacked it, and never makes a list or a wildcard", () => {
+  const listed = { models: ["small"] };
+  const offer = (refusedModel, refusedBy, lists = listed) =>
+    narrowestRule({ rule: "models", refusedModel, refusedBy }, { ...caller, ...lists }, { ...connection, ...lists });
+  expect(offer("maker/large", "sender")).toMatchObject({ kind: "caller", value: ["small", "api/maker/large"] });
+  expect(offer("maker/large", "connection")).toMatchObject({ kind: "connection", value: ["small", "maker/large"] });
+  for (const by of ["sender", "connection"])
+    expect([offer("*", by), offer(undefined, by), offer("large", by, {})]).toEqual([undefined, undefined, undefined]);
+});
+
 test("the YAML keeps the rights that were there", () => {
   const widening = narrowestRule({ rule: "caller's allow", method: "PUT", path: "/it's:1" }, caller, connection);
   const connections = ["other", { name: "api", allow: ["GET /a", "PUT /it's:1"] }];

@@ -6,7 +6,7 @@ import type { Caller, Connection, LogRecord } from "../../proto/api/admin.ts";
 export interface Widening {
   readonly kind: "caller" | "connection";
   readonly of: Caller | Connection;
-  readonly key: "connections" | "allow" | "hosts" | "private" | "tools";
+  readonly key: "connections" | "allow" | "hosts" | "models" | "private" | "tools";
   /** What is added, as the console's forms write it. */
   readonly line: string;
   /** The key's whole value with it. Undefined if it is there already. */
@@ -16,6 +16,7 @@ export interface Widening {
 /** A caller chose these, so they must hold no wildcard, and nothing that pcx.yaml would fill in, such as `${KEY}`. */
 const LITERAL_PATH = /^(?!.*%2a)\/[\w\-.~%/:@,;=+!'()&$]*$/i;
 const LITERAL_NAME = /^[\w.-]+$/;
+const LITERAL_MODEL = /^[\w.:@~/-]+$/;
 const IPV6 = /^\[?([\da-f]*:[\da-f:.]+)\]?$/i;
 /** The log cuts a path at this length. */
 const MAX_LOGGED_PATH_LENGTH = 2048;
@@ -54,6 +55,15 @@ function addingPath(caller: Caller, name: string, rule: string): Widening {
   return { ...widening, value: rights.map((right) => (right === entry ? wider : right)) };
 }
 
+/** With no list every model is allowed, which a list of one would end. */
+function addingModel(record: LogRecord, caller?: Caller, connection?: Connection): Widening | undefined {
+  const { refusedModel: model = "", refusedBy } = record;
+  if (!connection || !LITERAL_MODEL.test(model)) return undefined;
+  return refusedBy === "connection"
+    ? connection.models && adding("connection", connection, "models", model)
+    : caller?.models && adding("caller", caller, "models", `${connection.name}/${model}`);
+}
+
 /** `caller` is given only if the request was held to that caller's own rights. Undefined if no one rule would do. */
 export function narrowestRule(record: LogRecord, caller?: Caller, connection?: Connection): Widening | undefined {
   const { rule = "", tool, address } = record;
@@ -63,6 +73,7 @@ export function narrowestRule(record: LogRecord, caller?: Caller, connection?: C
     if (record.connection) return connection && adding("connection", connection, "private", range);
     return caller && adding("caller", caller, "private", range);
   }
+  if (rule === "models") return addingModel(record, caller, connection);
   // A provider with no list allows its model calls, which a list of one rule would end.
   if (rule === "connection's allow") return connection?.allow && adding("connection", connection, "allow", pathRule);
   if (!caller || caller.role === "admin") return undefined;

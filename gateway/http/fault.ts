@@ -8,6 +8,8 @@ export interface Fault extends Failure {
   readonly rule?: string;
   readonly address?: string;
   readonly addresses?: readonly string[];
+  readonly refusedModel?: string;
+  readonly refusedBy?: "sender" | "connection";
   readonly retryAfterSeconds?: number;
   /** pcx has tried all that it could, so an SDK should not try again. */
   readonly isFinal?: boolean;

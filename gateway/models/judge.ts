@@ -61,6 +61,12 @@ function uncountable(terms: ModelConstraints): Fault {
   return cannotHold(terms, "budget", "its reply will not say how many tokens it used");
 }
 
+function unlisted({ connection, sender }: ModelConstraints, model: string, refusedBy: "sender" | "connection"): Fault {
+  const holder = refusedBy === "sender" ? sender : `connection ${connection}`;
+  const why = `${connection}/${quoted(model)} is not among the models of ${holder}; add it there to let it pass`;
+  return { ...denied("models", why), ...(model === quoted(model) && { refusedModel: model, refusedBy }) };
+}
+
 /** Go's parser ignores letter case, so to some servers `Model` is `model`. */
 function oddlySpelledIn(fields: Fields): string | undefined {
   return Object.keys(fields).find((key) => /[^a-z_]/.test(key) && DECISIVE.test(key.toUpperCase().toLowerCase()));
@@ -95,7 +101,7 @@ export function judgeRequest(
 ): Fault | undefined {
   const rule = ruleOver(terms);
   if (!rule) return undefined;
-  const { connection, provider, sender, sendersModels } = terms;
+  const { connection, provider, sendersModels } = terms;
   const { fields, unreadable } = body;
   if (!fields) return cannotHold(terms, rule, unreadable as string, "or use a caller and connection with none");
   const doubt = doubtAbout(fields, body, outline, endpoint);
@@ -112,11 +118,8 @@ export function judgeRequest(
     return cannotHold(terms, rule, why, `leave it out, or add it to the features of connection ${connection}`);
   }
   for (const model of models) {
-    const holder = isOffered(provider.models, model)
-      ? !allowsModel(sendersModels, connection, model) && sender
-      : `connection ${connection}`;
-    const shown = `${connection}/${quoted(model)}`;
-    if (holder) return denied("models", `${shown} is not among the models of ${holder}; add it there to let it pass`);
+    if (!isOffered(provider.models, model)) return unlisted(terms, model, "connection");
+    if (!allowsModel(sendersModels, connection, model)) return unlisted(terms, model, "sender");
   }
   return terms.hasBudget && asked.background ? uncountable(terms) : judgeEndpoint(terms, endpoint);
 }

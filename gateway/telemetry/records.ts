@@ -48,6 +48,7 @@ export function noteFault(record: TrafficRecord, fault: Fault): void {
   record.rule = fault.rule ?? record.rule;
   record.address = fault.address ?? record.address;
   if (fault.approval) record.approval = fault.approval;
+  if (fault.refusedModel) Object.assign(record, { refusedModel: fault.refusedModel, refusedBy: fault.refusedBy });
   if (fault.addresses) record.addresses = [...fault.addresses];
 }
 

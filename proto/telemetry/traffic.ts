@@ -30,6 +30,8 @@ export const TrafficRecord = z.object({
   addresses: z.array(z.string()).optional().describe("Every answer for a refused name."),
   verdict: z.enum(["allowed", "denied", "reported", "limited", "invalid"]),
   rule: z.string().optional().describe("What decided."),
+  refusedModel: z.string().optional().describe("The model that a list of `models` lacks."),
+  refusedBy: z.enum(["sender", "connection"]).optional().describe("Whose list that is."),
   approval: z.string().optional().describe("The question that a `confirm` rule asked about it."),
   status: z.number(),
   grpcStatus: z.enum(GRPC_STATUSES).optional().describe("How a gRPC call ended."),
