@@ -50,6 +50,7 @@ export function addConnectionCommands(program: Command): void {
     kind: "connection",
     description: "outside APIs, with their keys and rules",
     of: (client) => client.connections,
+    usersOf: (client, name) => client.connections.users(name),
     columns: { URL: ({ url }) => url, AUTH: ({ auth }) => auth?.type },
     addFlags: (command) =>
       command

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import type { Client } from "../../client/index.ts";
 import type { Resource } from "../../client/resource.ts";
+import type { ConnectionUser } from "../../proto/api/admin.ts";
 import { given, hostAction } from "../action.ts";
 import type { Cell } from "../output.ts";
 
@@ -26,6 +27,12 @@ export interface ResourceCommands<View, Flags> {
   addFlags(command: Command): Command;
   /** The keys that the flags set, as `pcx.yaml` has them. */
   specOf(flags: Flags): Promise<object>;
+  /** What would lose it, if it were deleted. */
+  usersOf?(client: Client, name: string): Promise<ConnectionUser[]>;
+}
+
+function describeUser({ kind, name, pattern }: ConnectionUser): string {
+  return `  ${kind} ${name}${pattern ? ` (by ${pattern})` : ""}`;
 }
 
 /** Connections and callers take the same verbs. */
@@ -82,8 +89,18 @@ export function addResourceCommands<View extends Shown, Flags>(
       await output.one(view, `Updated ${kind} ${name}.`);
     }),
   );
+  group
+    .command("delete <name>")
+    .description(`delete a ${kind}`)
+    .action(
+      hostAction(async ({ client, output }, name) => {
+        const usedBy = await resource.usersOf?.(client, name);
+        await of(client).delete(name);
+        const lost = usedBy?.length ? ` It was used by:\n${usedBy.map(describeUser).join("\n")}` : "";
+        await output.one({ name, usedBy }, `The ${kind} ${name} is deleted.${lost}`);
+      }),
+    );
   for (const [verb, description] of [
-    ["delete", `delete a ${kind}`],
     ["disable", `refuse all use of a ${kind}, open streams included; pcx apply does not undo it`],
     ["enable", "undo disable"],
   ] as const) {
@@ -92,7 +109,7 @@ export function addResourceCommands<View extends Shown, Flags>(
       .description(description)
       .action(
         hostAction(async ({ client, output }, name) =>
-          output.one((await of(client)[verb](name)) ?? { name }, `The ${kind} ${name} is ${verb}d.`),
+          output.one(await of(client)[verb](name), `The ${kind} ${name} is ${verb}d.`),
         ),
       );
   }
