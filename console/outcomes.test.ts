@@ -24,6 +24,8 @@ const payer: Script = ({ message, results }) =>
     ? `Done with ${message}`
     : message.split(" ").map((path) => ["http_request", { connection: "api", method: "POST", path }]);
 
+const restless: Script = ({ message }) => (message === "Go round" ? [["memory_list"]] : "At rest");
+
 const pcx = forThisFile(async () => {
   const api = { seen: [] as string[], down: new Set<string>() };
   const upstream = await startUpstream(async (incoming, response) => {
@@ -48,9 +50,10 @@ const pcx = forThisFile(async () => {
     },
     agents: {
       payer: { model: "script/payer", tools: ["http.request"], connections: ["api"], confirm: ["http.request"] },
+      restless: { model: "script/restless", tools: ["memory.list"], limits: { steps: 2 } },
     },
   };
-  return { ...(await startAgents(config, { payer })), api, tracker };
+  return { ...(await startAgents(config, { payer, restless })), api, tracker };
 });
 
 const rowsOf = (page: Page) => page.locator("tbody tr").allTextContents();
@@ -239,6 +242,16 @@ test("a conversation says what became of each call, and keeps its stops", async 
     .toEqual(["may have taken effect", "rejected", "may have taken effect", "not made", "not made"]);
   expect(await page.getByRole("log").getByText("owner stopped the turn").count()).toBe(2);
   await isSound(page);
+});
+
+test("an error stays in its conversation after the next message", async () => {
+  const { conversation } = await pcx.owner.agents.start("restless", { message: "Go round" });
+  const page = await openConsole(pcx, `/agents/restless/${conversation}`);
+  const error = await page.locator("[role=status] .notice.bad").innerText();
+  await page.getByLabel("Message").fill("Rest");
+  await button(page, "Send").click();
+  await see(page, "At rest");
+  expect(await page.getByRole("log").locator(".notice.bad").allInnerTexts()).toEqual([error]);
 });
 
 test("a remote or an OpenAPI module shows its connection, its operations and what holds it up", async () => {

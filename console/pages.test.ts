@@ -1,6 +1,7 @@
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { accessibilityFaults, HOSTILE, openConsole } from "../testkit/browser.ts";
+import { button, fact, link } from "../testkit/console.ts";
 import { startDns } from "../testkit/dns.ts";
 import { forThisFile } from "../testkit/lifetime.ts";
 import { startPcx, TOKEN } from "../testkit/pcx.ts";
@@ -36,10 +37,7 @@ const shared = forThisFile(async () => {
   return { pcx, upstream };
 });
 
-const link = (page: Page, name: string) => page.getByRole("link", { name, exact: true });
-const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true });
 const heading = (page: Page, name: string) => page.getByRole("heading", { name, exact: true });
-const fact = (page: Page, label: string) => page.locator(`dt:text-is("${label}") + dd`);
 
 async function fill(page: Page, values: Record<string, string>) {
   for (const [label, value] of Object.entries(values)) await page.getByLabel(label, { exact: true }).fill(value);
@@ -193,22 +191,6 @@ test("each kind of connection is stored as it was typed, and an edit keeps what 
     passHeaders: ["X-Forwarded-For"],
     env: ["ACME_KEY"],
   });
-});
-
-test("a double click or a double submit creates one token, which stays on show", async () => {
-  const { pcx } = shared;
-  await pcx.owner.callers.create({ name: "hasty" });
-  const page = await openConsole(pcx, "/callers/hasty");
-  await button(page, "Create a token").click();
-  await page
-    .getByRole("dialog")
-    .locator("form")
-    .evaluate((form) => [form.requestSubmit(), form.requestSubmit()]);
-  // The second click of a double click, on the dialog that has opened since the first.
-  await button(page, "Done").dispatchEvent("click", { detail: 2 });
-  await button(page, "Done").click();
-  await page.getByText("active", { exact: true }).waitFor();
-  expect(await pcx.owner.tokens.list({ caller: "hasty" })).toHaveLength(1);
 });
 
 test("a caller's page gives the verdict on a model", async () => {

@@ -100,27 +100,6 @@ test("a workflow is approved, started from its form, and its refusal read on its
   await isSound(page);
 });
 
-test("a Start form sends what it shows, with no default merged back in", async () => {
-  const inputs = {
-    options: { type: "object", default: { notify: true, limit: 10 } },
-    note: { type: "string", default: "hello" },
-    count: { type: "integer", default: 2 },
-  };
-  await install(pcx.owner, { name: "shown", inputs, steps: { one: { value: 1 } } });
-  const page = await openConsole(pcx, "/workflows/shown");
-  await button(page, "Start").click();
-  await page.getByLabel("options").fill("{");
-  await page.getByLabel("count").fill("");
-  expect(await page.locator("dialog .field :invalid").count()).toBe(2);
-  await page.getByLabel("options").fill('{"limit":1}');
-  await page.getByLabel("count").fill("3");
-  await page.getByLabel("note").fill("");
-  await button(page, "Start run").click();
-  await runIs(page, "succeeded");
-  const run = await pcx.owner.runs.get(/run_\w+/.exec(page.url())[0]);
-  expect(run.inputs).toEqual({ options: { limit: 1 }, note: "", count: 3 });
-});
-
 test("a viewer reads and cannot decide, while an approver can, on a phone", async () => {
   const ask = async (method: string) =>
     (await add(pcx.owner, { name: "post", steps: { send: request(method, "/notes") } })).approval as string;

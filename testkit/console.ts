@@ -5,6 +5,7 @@ import { accessibilityFaults } from "./browser.ts";
 
 export const button = (page: Page, name: string): Locator => page.getByRole("button", { name, exact: true });
 export const link = (page: Page, name: string | RegExp): Locator => page.getByRole("link", { name, exact: true });
+export const fact = (page: Page, label: string): Locator => page.locator(`dt:text-is("${label}") + dd`);
 export const step = (page: Page, id: string): Locator => page.locator(`[data-step="${id}"]`);
 
 export function see(page: Page, text: string | RegExp): Promise<void> {

@@ -1,9 +1,9 @@
 import { X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { load } from "js-yaml";
-import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
-import { accessibilityFaults, HOSTILE, openConsole, PHONE } from "../../testkit/browser.ts";
+import { HOSTILE, openConsole, PHONE } from "../../testkit/browser.ts";
+import { act, button, fact, isSound, link, see } from "../../testkit/console.ts";
 import { grpcClient, startGrpcUpstream } from "../../testkit/grpc.ts";
 import { forThisFile } from "../../testkit/lifetime.ts";
 import { startPcx, TOKEN } from "../../testkit/pcx.ts";
@@ -38,14 +38,8 @@ const shared = forThisFile(async () => {
     callers: { ci: { token: TOKEN, connections: ["*"] } },
     exports: { siem: { connection: "siem", logs: ["audit"] } },
   });
-  return { pcx, upstream };
+  return { pcx, upstream, provider };
 });
-
-const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true });
-const link = (page: Page, name: string) => page.getByRole("link", { name, exact: true });
-const fact = (page: Page, label: string) => page.locator(`dt:text-is("${label}") + dd`);
-const see = (page: Page, text: string | RegExp) => page.getByText(text).first().waitFor();
-const isSound = async (page: Page) => expect(await accessibilityFaults(page)).toEqual([]);
 
 async function newCaller(spec) {
   await shared.pcx.owner.callers.create(spec);
@@ -171,6 +165,9 @@ test("deleting a connection names all that uses it", async () => {
   await named.first().waitFor();
   expect(await named.allInnerTexts()).toEqual(["ci (by *), legacy", "sync"]);
   await isSound(page);
+  expect((await pcx.cli(["connection", "delete", "old"])).stdout).toBe(
+    "The connection old is deleted. It was used by:\n  caller ci (by *)\n  caller legacy\n  workflow sync\n",
+  );
   expect(await pcx.owner.connections.users("vault")).toEqual([{ kind: "connection", name: "crm" }]);
   expect(await pcx.owner.connections.users("siem")).toContainEqual({ kind: "export", name: "siem" });
 });
@@ -233,6 +230,22 @@ test("a refusal offers the narrowest rule, to apply or to copy", async () => {
   const yaml = await page.locator("section pre").innerText();
   expect(load(yaml)).toEqual({ callers: { ci: { hosts: ["unlisted.test:80"] } } });
   expect(await button(page, "Add this rule").count()).toBe(0);
+});
+
+test("a refused model is offered to each list that lacks it", async () => {
+  const { pcx, provider } = shared;
+  await pcx.owner.connections.create({ name: "listed", ...provider.connection, models: ["small"] });
+  const as = await newCaller({ name: "modest", connections: ["listed"], models: ["listed/small"] });
+  const body = JSON.stringify({ model: "listed/large", messages: [] });
+  const chat = () => pcx.ask("/v1/chat/completions", { ...as, method: "POST", body });
+  const page = await openConsole(pcx, "/traffic");
+  for (const list of ["connection listed", "caller modest"]) {
+    await page.goto(`/console/traffic/${(await chat()).headers["pcx-request-id"]}`);
+    await act(page, "Add this rule");
+    await see(page, `large is now among the models of ${list}`);
+  }
+  expect((await chat()).status).toBe(200);
+  expect(await pcx.owner.callers.get("modest")).toMatchObject({ models: ["listed/small", "listed/large"] });
 });
 
 test("intercepted and gRPC requests are marked, and the CA is shown, saved and rotated", async () => {

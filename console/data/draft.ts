@@ -9,8 +9,8 @@ function subscribe(listener: () => void): () => void {
 }
 
 /**
- * Text that is typed and not yet sent. It outlasts its page, until the tab closes or the person signs out, so it is
- * not for secrets. The setter works after the page has gone too.
+ * Text of unfinished work, such as an unsent message. It outlasts its page, until the tab closes or the person signs
+ * out, so it is not for secrets. The setter works after the page has gone too.
  */
 export function useDraft(name: string): [string, (change: (draft: string) => string) => void] {
   const { person, workspace } = useSession();

@@ -1,9 +1,8 @@
 import { type ChangeEvent, type ReactNode, useState } from "react";
 import { messageOf } from "../../proto/failure.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
-import { Button, LinkButton } from "../ui/button.tsx";
+import { Button } from "../ui/button.tsx";
 import { SelectField, TextArea, TextField } from "../ui/inputs.tsx";
-import { ErrorNotice } from "../ui/states.tsx";
 import { controlsOf, type NamedControl, reveal, SentControls } from "./errors.ts";
 import {
   type Field,
@@ -165,20 +164,6 @@ export function CollapsibleFields({ title, of, initial, children }: FieldsProps 
         <Fields of={of} initial={initial} />
       </div>
     </details>
-  );
-}
-
-export function FormActions(props: { label: string; back: string; error: Error | null; busy: boolean }): ReactNode {
-  return (
-    <>
-      <ErrorNotice error={props.error} />
-      <div className="row">
-        <Button type="submit" kind="primary" busy={props.busy}>
-          {props.label}
-        </Button>
-        <LinkButton to={props.back}>Cancel</LinkButton>
-      </div>
-    </>
   );
 }
 

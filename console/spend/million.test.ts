@@ -4,69 +4,14 @@ import { DAY } from "../../proto/units.ts";
 import { accessibilityFaults, HOSTILE, openConsole } from "../../testkit/browser.ts";
 import { startFleet } from "../../testkit/fleet.ts";
 import { forThisFile } from "../../testkit/lifetime.ts";
-import { batchOf } from "../../testkit/mesh.ts";
-import { joinNats } from "../../testkit/nats.ts";
+import { logMillionRecords, REQUESTS } from "../../testkit/million-records.ts";
 
-const REQUESTS = 900_000;
-const CALLS = 100_000;
-const BATCH = 1000;
 const NOW = Date.now();
-const timeOf = (ms: number) => new Date(ms).toISOString();
-
-/** The oldest request but one was turned away by a limit, and the oldest got a 429 from its upstream. */
-function request(n: number) {
-  const verdict = n === 1 ? "limited" : "allowed";
-  const at = timeOf(NOW - REQUESTS + n);
-  return {
-    requestId: `r${n}`,
-    at,
-    workspace: "default",
-    caller: "shop",
-    method: "GET",
-    host: "api.test",
-    path: `/${n}`,
-    verdict,
-    status: n < 2 ? 429 : 200,
-  };
-}
-
-/** One call in four is the workflow's, and was made 40 days ago if it is among the first 1,000. */
-function call(n: number) {
-  const isNightly = n % 4 === 0;
-  const own = isNightly
-    ? { caller: "ops", workflow: "nightly", connection: "claude", model: "large", cost: 0.100_01 }
-    : { caller: "shop", connection: "openai", model: "small", cost: 0.000_02 };
-  const tokens = { inputTokens: 7, cachedTokens: 2, cacheWriteTokens: 1, outputTokens: 3 };
-  const at = timeOf(isNightly && n < 1000 ? NOW - 40 * DAY : NOW);
-  const last = n === CALLS - 1 && { caller: "odd", model: `=1+1,"${HOSTILE}` };
-  return {
-    at,
-    meter: "m",
-    serial: n + 1,
-    workspace: "default",
-    outcome: "succeeded",
-    status: 200,
-    estimated: false,
-    ...tokens,
-    ...own,
-    ...last,
-  };
-}
 
 const shared = forThisFile(async () => {
   const fleet = await startFleet();
   const host = await fleet.host({ config: { callers: {} } });
-  const { logs } = await joinNats(fleet.nats, "gateway");
-  for (const [log, count, recordOf] of [
-    ["usage", CALLS, call],
-    ["traffic", REQUESTS, request],
-  ] as const) {
-    for (let first = 0; first < count; first += BATCH) {
-      const batch = batchOf(Array.from({ length: BATCH }, (_, n) => recordOf(first + n)));
-      expect(batch.count).toBe(BATCH);
-      await logs.append(log, { ...batch, source: "g", sequence: first + 1, at: NOW, dropped: 0 });
-    }
-  }
+  await logMillionRecords(fleet.nats, NOW);
   return { host };
 });
 
@@ -118,7 +63,7 @@ test("over NATS, with a million records, spend is exact by each of its headings 
   await page.getByLabel("Time").selectOption("365d");
   await page.getByText("25,000 calls").first().waitFor();
   await tab("Day");
-  const [today, earlier] = [NOW, NOW - 40 * DAY].map((ms) => timeOf(ms).slice(0, 10));
+  const [today, earlier] = [NOW, NOW - 40 * DAY].map((ms) => new Date(ms).toISOString().slice(0, 10));
   expect(await costs("day")).toEqual([
     [today, "$2,475.2475"],
     [earlier, "$25.0025"],

@@ -4,6 +4,7 @@ import type { RunSummary, Workflow } from "../../client/index.ts";
 import { stringifyJson } from "../../proto/json.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { api } from "../data/api.ts";
+import { useDraft } from "../data/draft.ts";
 import { useAction } from "../data/hooks.ts";
 import { useWorkflow } from "../data/queries.ts";
 import { useMay, useSession } from "../data/session.ts";
@@ -38,7 +39,7 @@ export function StartButton(props: StartProps): ReactNode {
   );
 }
 
-/** A run that an earlier try started, with other inputs than the form holds now. */
+/** A run that an earlier try started, whose reply was lost. */
 interface EarlierRun {
   readonly id: string;
   readonly inputs: JsonObject;
@@ -56,37 +57,38 @@ function refuseHiddenDefaults(inputs: JsonObject, schema: object): void {
   }
 }
 
-async function earlierRun(id: string, typed: JsonObject): Promise<EarlierRun | undefined> {
-  const inputs = (await api.runs.values(id)).inputs as JsonObject;
-  const isAsTyped = Object.entries(inputs).every(
+function isAsTyped({ inputs }: EarlierRun, typed: JsonObject): boolean {
+  return Object.entries(inputs).every(
     ([name, value]) => stringifyJson(value) === stringifyJson(valueAt(typed, escapeKey(name)) ?? null),
   );
-  return isAsTyped ? undefined : { id, inputs };
 }
 
 function StartDialog(props: StartProps & DialogState & { version: number | undefined }): ReactNode {
   const { workflow, dry, version, onStarted, isStale, onClose } = props;
   const { name } = workflow;
   const detail = useWorkflow(name, version);
-  // If the reply is lost, a retry with the same key finds the same run.
-  const [idempotencyKey, setKey] = useState(newKey);
+  // The key is kept until a reply is seen, so that a retry finds the same run, from a dialog opened later too.
+  const [unanswered, setUnanswered] = useDraft(`start ${name} ${dry ? "dry" : "real"}`);
+  const [inherited] = useState(unanswered);
   const [earlier, setEarlier] = useState<EarlierRun>();
   const start = useAction(async (inputs: JsonObject) => {
     refuseHiddenDefaults(inputs, detail.data?.inputs ?? {});
+    const idempotencyKey = unanswered || newKey();
+    setUnanswered(() => idempotencyKey);
     const run = await api.runs.start(name, { inputs, dry, version, idempotencyKey });
-    return { run, other: run.replayed && (await earlierRun(run.id, inputs)) };
+    if (!run.replayed) return { run };
+    const other = { id: run.id, inputs: (await api.runs.values(run.id)).inputs as JsonObject };
+    // In a new dialog, the same inputs may be meant for a second run.
+    return idempotencyKey !== inherited && isAsTyped(other, inputs) ? { run } : { run, other };
   });
   function submit(inputs: JsonObject): void {
     if (isStale) return;
     start.mutate(inputs, {
       onSuccess({ run, other }) {
-        if (other) {
-          setEarlier(other);
-          setKey(newKey());
-        } else {
-          onClose();
-          onStarted?.(run);
-        }
+        setUnanswered(() => "");
+        if (other) return setEarlier(other);
+        onClose();
+        onStarted?.(run);
       },
     });
   }
@@ -114,7 +116,7 @@ function EarlierRunNotice({ id, inputs }: EarlierRun): ReactNode {
   return (
     <div className="stack" role="alert">
       <Notice tone="warn">
-        Your earlier try did start a run, with the inputs below. What you have changed since was not started.{" "}
+        Your earlier try did start a run, with the inputs below. No other has been started.{" "}
         <Link to={runPath(id)}>Open that run</Link>
       </Notice>
       <Json value={inputs} />

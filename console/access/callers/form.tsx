@@ -1,12 +1,11 @@
-import type { ReactNode } from "react";
-import { useState } from "react";
-import { useNavigate } from "react-router";
+import { type ReactNode, useState } from "react";
 import type { Caller, NewCaller } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
-import { useAction, useFilters } from "../../data/hooks.ts";
+import { useFilters } from "../../data/hooks.ts";
 import { Edit } from "../../forms/edit.ts";
 import { type FormValues, readForm } from "../../forms/fields.ts";
-import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
+import { CollapsibleFields, Fields } from "../../forms/form.tsx";
+import { PageForm } from "../../forms/page-form.tsx";
 import { SelectField } from "../../ui/inputs.tsx";
 import { Page } from "../../ui/page.tsx";
 import { BUDGET, limitFields, NAME } from "../common-fields.ts";
@@ -23,7 +22,6 @@ function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
   const stored = edit?.opened;
   const [{ connection }] = useFilters();
   const [kind, setKind] = useState<string>(stored?.kind ?? "service");
-  const navigate = useNavigate();
   const limits = [...limitFields("limits"), BUDGET];
   const hostLimits = limitFields("perHost");
   const who = [
@@ -39,41 +37,30 @@ function CallerForm({ stored: read }: { stored?: Caller }): ReactNode {
       ? edit.save(fields, values, (patch, ifRevision) => api.callers.update(edit.opened.name, patch, { ifRevision }))
       : api.callers.create(readForm([NAME, ...fields], values) as NewCaller);
   }
-  const save = useAction((values: FormValues) => write(values).then(({ name }) => navigate(`/callers/${name}`)));
 
   return (
-    <div className="form">
-      <Form onSubmit={save.mutate}>
-        {!stored && <Fields of={[NAME]} />}
-        <div className="columns">
-          <SelectField
-            label="Kind"
-            name="kind"
-            options={KINDS}
-            value={kind}
-            onChange={(e) => setKind(e.target.value)}
-          />
-          {kind === "person" && <SelectField label="Role" name="role" options={ROLES} defaultValue={stored?.role} />}
-        </div>
-        <hr />
-        <Fields of={MAIN_RIGHTS} initial={stored ?? { connections: connection && [connection] }} />
-        <CollapsibleFields title="Hosts with no connection" of={HOST_RIGHTS} initial={stored} />
-        <CollapsibleFields
-          title="Confirmations, workflows, agents, directories and models"
-          of={OTHER_RIGHTS}
-          initial={stored}
-        />
-        <CollapsibleFields title="JWTs and client certificates" of={[IDENTITIES]} initial={stored} />
-        <CollapsibleFields title="Limits and budgets" of={limits} initial={stored} />
-        <CollapsibleFields title="Limits for each host" of={hostLimits} initial={stored} />
-        <FormActions
-          label={stored ? "Save" : "Create caller"}
-          back={`/callers/${stored?.name ?? ""}`}
-          error={save.error}
-          busy={save.isPending}
-        />
-      </Form>
-    </div>
+    <PageForm
+      label={stored ? "Save" : "Create caller"}
+      back={`/callers/${stored?.name ?? ""}`}
+      save={async (values) => `/callers/${(await write(values)).name}`}
+    >
+      {!stored && <Fields of={[NAME]} />}
+      <div className="columns">
+        <SelectField label="Kind" name="kind" options={KINDS} value={kind} onChange={(e) => setKind(e.target.value)} />
+        {kind === "person" && <SelectField label="Role" name="role" options={ROLES} defaultValue={stored?.role} />}
+      </div>
+      <hr />
+      <Fields of={MAIN_RIGHTS} initial={stored ?? { connections: connection && [connection] }} />
+      <CollapsibleFields title="Hosts with no connection" of={HOST_RIGHTS} initial={stored} />
+      <CollapsibleFields
+        title="Confirmations, workflows, agents, directories and models"
+        of={OTHER_RIGHTS}
+        initial={stored}
+      />
+      <CollapsibleFields title="JWTs and client certificates" of={[IDENTITIES]} initial={stored} />
+      <CollapsibleFields title="Limits and budgets" of={limits} initial={stored} />
+      <CollapsibleFields title="Limits for each host" of={hostLimits} initial={stored} />
+    </PageForm>
   );
 }
 

@@ -1,12 +1,11 @@
-import type { ReactNode } from "react";
-import { useState } from "react";
-import { useNavigate } from "react-router";
+import { type ReactNode, useState } from "react";
 import type { Connection, NewConnection } from "../../../proto/api/admin.ts";
 import { api } from "../../data/api.ts";
-import { useAction, useRead } from "../../data/hooks.ts";
+import { useRead } from "../../data/hooks.ts";
 import { Edit } from "../../forms/edit.ts";
 import { type Doc, type Field, type FormValues, readForm } from "../../forms/fields.ts";
-import { CollapsibleFields, Fields, Form, FormActions } from "../../forms/form.tsx";
+import { CollapsibleFields, Fields } from "../../forms/form.tsx";
+import { PageForm } from "../../forms/page-form.tsx";
 import { Checkbox, SelectField } from "../../ui/inputs.tsx";
 import { Page } from "../../ui/page.tsx";
 import { Tabs, useTab } from "../../ui/tabs.tsx";
@@ -30,7 +29,6 @@ function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connectio
   const choices = stored ? ["keep", ...kind.credentials] : kind.credentials;
   const [choice, setChoice] = useState(choices[0] as string);
   const [setsHeaders, setSetsHeaders] = useState(!stored?.headers);
-  const navigate = useNavigate();
   const endpoint = stored ? kind.endpoint : [NAME, ...kind.endpoint];
   const isMail = kind === KINDS.mail;
   const credential = credentialFields(kind, choice);
@@ -51,48 +49,43 @@ function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connectio
       return api.connections.update(edit.opened.name, patch, { ifRevision });
     });
   }
-  const save = useAction((values: FormValues) => write(values).then(({ name }) => navigate(`/connections/${name}`)));
 
   return (
-    <div className="form">
-      <Form onSubmit={save.mutate}>
-        <Fields of={endpoint} initial={stored} />
-        <hr />
-        <Fields of={credential}>
-          <SelectField
-            label="Credential"
-            hint="pcx adds it on the way out. It is never shown again."
-            options={Object.fromEntries(
-              choices.map((name) => [name, CREDENTIALS[name]?.label ?? OTHER_CHOICES[name] ?? name]),
-            )}
-            value={choice}
-            onChange={(event) => setChoice(event.target.value)}
-          />
-        </Fields>
-        <hr />
-        {kind.rules.length > 0 && <Fields of={kind.rules} initial={stored} />}
-        <CollapsibleFields title="Limits" of={LIMITS} initial={stored} />
-        {!isMail && <CollapsibleFields title="pcx exec" of={[ENV]} initial={stored} />}
-        {!isMail && (
-          <CollapsibleFields title="Headers" of={[PASS_HEADERS]} initial={stored}>
-            {stored?.headers && (
-              <Checkbox
-                label={`Replace ${stored.headers.join(", ")}`}
-                onChange={(e) => setSetsHeaders(e.target.checked)}
-              />
-            )}
-            {setsHeaders && <Fields of={[HEADERS]} />}
-          </CollapsibleFields>
-        )}
-        <CollapsibleFields title="TLS" of={TLS} initial={stored} />
-        <FormActions
-          label={stored ? "Save" : "Create connection"}
-          back={`/connections/${stored?.name ?? ""}`}
-          error={save.error}
-          busy={save.isPending}
+    <PageForm
+      label={stored ? "Save" : "Create connection"}
+      back={`/connections/${stored?.name ?? ""}`}
+      save={async (values) => `/connections/${(await write(values)).name}`}
+    >
+      <Fields of={endpoint} initial={stored} />
+      <hr />
+      <Fields of={credential}>
+        <SelectField
+          label="Credential"
+          hint="pcx adds it on the way out. It is never shown again."
+          options={Object.fromEntries(
+            choices.map((name) => [name, CREDENTIALS[name]?.label ?? OTHER_CHOICES[name] ?? name]),
+          )}
+          value={choice}
+          onChange={(event) => setChoice(event.target.value)}
         />
-      </Form>
-    </div>
+      </Fields>
+      <hr />
+      {kind.rules.length > 0 && <Fields of={kind.rules} initial={stored} />}
+      <CollapsibleFields title="Limits" of={LIMITS} initial={stored} />
+      {!isMail && <CollapsibleFields title="pcx exec" of={[ENV]} initial={stored} />}
+      {!isMail && (
+        <CollapsibleFields title="Headers" of={[PASS_HEADERS]} initial={stored}>
+          {stored?.headers && (
+            <Checkbox
+              label={`Replace ${stored.headers.join(", ")}`}
+              onChange={(e) => setSetsHeaders(e.target.checked)}
+            />
+          )}
+          {setsHeaders && <Fields of={[HEADERS]} />}
+        </CollapsibleFields>
+      )}
+      <CollapsibleFields title="TLS" of={TLS} initial={stored} />
+    </PageForm>
   );
 }
 
