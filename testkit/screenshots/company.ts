@@ -5,10 +5,11 @@ import { startScripted } from "../agents.ts";
 import { startDns } from "../dns.ts";
 import { type Pcx, startPcx } from "../pcx.ts";
 import { startProvider } from "../providers.ts";
+import { type SessionServer, startSessionServer } from "../remote-mcp.ts";
 import { LOOPBACK, startUpstream } from "../upstream.ts";
 import { SUPPORT_AGENT, support } from "./office.ts";
 
-const tokenOf = (caller: string): string => `${caller}-token-0123456789abcdefghij`;
+export const tokenOf = (caller: string): string => `${caller}-token-0123456789abcdefghij`;
 
 /** Who sends what, and in one of how many turns. */
 const HABITS = [
@@ -20,28 +21,65 @@ const HABITS = [
   ["checkout", "GET", "/c/inventory/stock/flaky", 29],
   ["support-agent", "POST", "/c/claude/v1/messages", 7],
   ["support-agent", "GET", "/c/partner/orders", 23],
+  ["checkout", "POST", "/c/claude/v1/messages", 19],
+  ["checkout", "GET", "/c/ledger/entries", 13],
 ] as const;
 
-export async function startCompany(): Promise<Pcx> {
+const VAULT_REPLY = JSON.stringify({ data: { data: { key: "ledger-key-0123456789" }, metadata: { version: 3 } } });
+const STOCK_API = {
+  openapi: "3.1.0",
+  info: { title: "Stock", version: "1.0" },
+  paths: {
+    "/stock": {
+      get: { operationId: "listStock", summary: "Lists what is in stock." },
+      post: { operationId: "addStock", summary: "Books a delivery in." },
+    },
+  },
+};
+
+export interface Company extends Pcx {
+  readonly tracker: SessionServer;
+}
+
+export async function startCompany(): Promise<Company> {
   const { port } = await startUpstream(async ({ url = "" }, response) => {
+    if (url.startsWith("/v1/secret/")) return response.end(VAULT_REPLY);
     await sleep(15 + Math.random() ** 3 * 180);
     const status = url.endsWith("flaky") ? 503 : url.endsWith("missing") ? 404 : 200;
-    response.writeHead(status, { "content-type": "application/json" }).end('{"id":"pi_3Pq","status":"succeeded"}');
+    return response
+      .writeHead(status, { "content-type": "application/json" })
+      .end('{"id":"pi_3Pq","status":"succeeded"}');
   });
-  const names = ["payments", "code", "inventory", "partner"];
+  const names = ["payments", "code", "inventory", "partner", "ledger", "vault", "siem", "crm"];
   const dns = await startDns(Object.fromEntries(names.map((name) => [`api.${name}.test`, ["127.0.0.1"]])));
   const at = (name: string): { url: string } => ({ url: `http://api.${name}.test:${port}` });
   const auth = { type: "bearer", token: "sk-live-0123456789abcdef" } as const;
   const provider = await startProvider("anthropic");
+  const tracker = await startSessionServer();
 
   const pcx = await startPcx({
     dns: { servers: [dns.address] },
     connections: {
       script: (await startScripted({ support })).connection,
-      payments: { ...at("payments"), auth, private: LOOPBACK, limits: { rate: "100/s" } },
+      payments: {
+        ...at("payments"),
+        auth,
+        private: LOOPBACK,
+        limits: { rate: "100/s" },
+        confirm: ["POST /v1/payouts"],
+      },
       code: { ...at("code"), auth, private: LOOPBACK, allow: ["GET /**", "POST /repos/*/*/issues"] },
       partner: { ...at("partner"), auth: { type: "header", name: "X-Key", token: auth.token } },
       claude: { ...provider.connection, prices: { "*": { input: 3, output: 15 } }, budget: { usd: 500, per: "month" } },
+      tracker: tracker.connection,
+      siem: { ...at("siem"), private: LOOPBACK },
+      crm: { ...at("crm"), auth: { type: "oauth2" } },
+      vault: { ...at("vault"), private: LOOPBACK, auth: { type: "header", name: "X-Vault-Token", token: auth.token } },
+      ledger: {
+        ...at("ledger"),
+        private: LOOPBACK,
+        auth: { type: "bearer", token: { vault: "vault", path: "secret/data/ledger", field: "key" } },
+      },
       mail: {
         url: "smtp://mail.acme.test:587",
         from: "Acme <ops@acme.test>",
@@ -49,7 +87,12 @@ export async function startCompany(): Promise<Pcx> {
       },
     },
     callers: {
-      checkout: { token: tokenOf("checkout"), connections: ["payments", "inventory"], limits: { rate: "200/s" } },
+      checkout: {
+        token: tokenOf("checkout"),
+        connections: ["payments", "inventory", "ledger", "claude"],
+        limits: { rate: "200/s" },
+        budget: { tokens: 5000, per: "day" },
+      },
       ci: { token: tokenOf("ci"), connections: ["code"], hosts: ["*.packages.test"] },
       "support-agent": {
         kind: "agent",
@@ -59,11 +102,21 @@ export async function startCompany(): Promise<Pcx> {
       },
       grace: { kind: "person", role: "approver" },
     },
+    modules: {
+      stock: { openapi: { connection: "ledger", document: STOCK_API, operations: ["*"] } },
+      tracker: { mcp: { connection: "tracker" } },
+    },
+    exports: { siem: { connection: "siem", logs: ["audit", "traffic"] } },
+    approvals: { hold: "0s" },
     agents: { support: SUPPORT_AGENT },
     workspaces: { research: {} },
   });
   const { owner } = pcx;
-  await owner.callers.create({ name: "reporting", connections: [{ name: "payments", allow: ["GET /v1/balance"] }] });
+  await owner.callers.create({
+    name: "reporting",
+    connections: [{ name: "payments", allow: ["GET /v1/balance"] }],
+    identities: [{ certificate: "spiffe://acme.test/reporting" }],
+  });
   await owner.tokens.revoke((await owner.tokens.create({ caller: "reporting" })).id);
   await owner.tokens.create({ caller: "reporting", label: "Finance dashboard", expiresIn: "90d" });
   await owner.connections.create({
@@ -74,7 +127,7 @@ export async function startCompany(): Promise<Pcx> {
     limits: { rate: "20/s" },
   });
   await owner.connections.update("inventory", { limits: { rate: "50/s", timeout: "5s" }, allow: ["GET /stock/**"] });
-  return pcx;
+  return { ...pcx, tracker };
 }
 
 /** Sends a slowly swelling load until it is told to stop. */

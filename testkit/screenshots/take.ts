@@ -4,8 +4,10 @@ import type { Page } from "playwright-core";
 import { test } from "vitest";
 import { parseDuration } from "../../proto/units.ts";
 import { DESKTOP, openConsole, PHONE } from "../browser.ts";
+import { approvalOf } from "../confirm.ts";
+import { act, button } from "../console.ts";
 import { startPcx } from "../pcx.ts";
-import { startCompany, work } from "./company.ts";
+import { startCompany, tokenOf, work } from "./company.ts";
 import { fillOffice } from "./office.ts";
 
 const LOOKS = {
@@ -44,14 +46,23 @@ test("empty", async () => {
     "connections/_new?tab=model",
     "connections/_new?tab=mail",
     "connections/_ca",
+    "connections/_login",
     "callers/_new",
   ];
-  await visit(await openConsole(await startPcx({ callers: {} }), "/"), "empty", ["", ...SECTIONS, ...forms, "sign-in"]);
+  await visit(await openConsole(await startPcx({ callers: {} }), "/"), "empty", [
+    "",
+    ...SECTIONS,
+    ...forms,
+    "board?tab=tasks",
+    "workflows?tab=runs",
+    "nowhere",
+    "sign-in",
+  ]);
 });
 
 test("full", async () => {
   const pcx = await startCompany();
-  const office = await fillOffice(pcx.owner);
+  const office = await fillOffice(pcx);
   const load = new AbortController();
   const working = work(pcx, load.signal);
   const loaded = sleep(LOAD_MS);
@@ -60,6 +71,23 @@ test("full", async () => {
   const [commit] = (await pcx.owner.commits.list({ search: "update connection" })).items;
   await visit(page, "full", [
     ...SECTIONS,
+    "traffic?tab=refusals",
+    "traffic?tab=models",
+    "spend?tab=day",
+    "board?tab=decided",
+    "board?tab=tasks",
+    "board/launch?tab=decisions",
+    "workflows?tab=runs",
+    "workflows/refund?tab=asks",
+    "workflows/refund?tab=source",
+    "workflows/refund?tab=versions",
+    "modules/stock",
+    "modules/tracker",
+    "modules/probe?tab=versions",
+    "agents/support?tab=definition",
+    "connections/crm",
+    "connections/ledger",
+    "callers/reporting/edit",
     "connections/inventory/edit",
     "callers/reporting",
     "connections/claude",
@@ -83,9 +111,29 @@ test("full", async () => {
   await page.getByRole("button", { name: "Create", exact: true }).click();
   await page.getByRole("button", { name: "Done" }).waitFor();
   await shoot(page, "full-token");
+  for (const [path, name] of [
+    ["workflows/restock", "Start"],
+    ["connections/inventory", "Delete"],
+  ] as const) {
+    await page.goto(`/console/${path}`);
+    await button(page, name).click();
+    await shoot(page, `full-dialog-${name.toLowerCase()}`);
+  }
+
+  const headers = { authorization: `Bearer ${tokenOf("checkout")}`, "content-type": "application/json" };
+  const body = JSON.stringify({ amount: 125_000, currency: "usd", destination: "ba_1Hh" });
+  await page.goto(
+    `/console/approvals/${approvalOf(await pcx.ask("/c/payments/v1/payouts", { method: "POST", headers, body }))}`,
+  );
+  await shoot(page, "full-held");
+  await act(page, "Approve");
+  await shoot(page, "full-held-approved");
 
   await loaded;
   await visit(page, "full", ["?range=5m"]);
+  await page.emulateMedia({ colorScheme: "light" });
+  await page.waitForTimeout(SETTLE_MS);
+  await page.screenshot({ path: "dist/screenshots/console.png", caret: "initial" });
   load.abort();
   await working;
 });
