@@ -62,7 +62,7 @@ describe("pcx up on it", () => {
   test("has the configuration, and the same pcx.yaml changes nothing", async () => {
     const { owner } = pcx;
     expect((await owner.audit({ after: 0, limit: 1000 })).items).toHaveLength(COMMITS);
-    expect(await owner.connections.get("shop")).toMatchObject({ idempotencyHeader: "idempotency-key" });
+    expect(await owner.connections.get("shop")).toMatchObject({ idempotencyHeader: "Idempotency-Key" });
     expect(await owner.connections.get("crm")).toMatchObject({ references: { "auth.token": { vault: "vault" } } });
     expect(await owner.connections.get("east")).toMatchObject({ provider: "azure" });
     expect(await owner.tokens.list({ caller: "ci" })).toContainEqual(expect.objectContaining({ label: "nightly" }));
@@ -76,9 +76,9 @@ describe("pcx up on it", () => {
     expect(await pcx.owner.approvals.get(body.approval)).toMatchObject({ kind: "request", approvers: ["ada"] });
     const ruleFor = async (name) => (await pcx.owner.explain({ caller: "ci", url: `/c/${name}/` })).rule;
     expect(await Promise.all(["vault", "collector", "chat"].map(ruleFor))).toEqual([
-      "connections",
-      "connections",
-      "address",
+      "reserved",
+      "reserved",
+      "address: loopback",
     ]);
   });
 
