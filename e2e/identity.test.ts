@@ -208,11 +208,11 @@ describe("a JWT", () => {
     await session.close();
   });
 
-  test("in PCX_TOKEN_FILE is read for each request, and hidden from a program under pcx exec", async () => {
+  test("in PCX_TOKEN_FILE is read for each request, and is out of the reach of a program under pcx exec", async () => {
     needs("the namespaces of pcx exec", "curl");
     const { pcx, issuer } = shared;
-    const cwd = scratchFolder();
-    const env = { PCX_URL: pcx.admin, PCX_TOKEN_FILE: join(cwd, "jwt"), XDG_STATE_HOME: scratchFolder() };
+    const [cwd, tokens] = [scratchFolder(), scratchFolder()];
+    const env = { PCX_URL: pcx.admin, PCX_TOKEN_FILE: join(tokens, "jwt"), XDG_STATE_HOME: scratchFolder() };
     for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
     atEnd(() => vi.unstubAllEnvs());
     writeFileSync(env.PCX_TOKEN_FILE, await issuer.sign(BILLING, { exp: 1 }));
@@ -221,8 +221,11 @@ describe("a JWT", () => {
     writeFileSync(env.PCX_TOKEN_FILE, await issuer.sign(BILLING));
     expect(await client.whoami()).toMatchObject({ name: "billing" });
 
-    const script = 'cat jwt; curl -s "$PCX_GATEWAY/c/stripe/a"';
-    expect(await runPcx(["exec", "--", "sh", "-c", script], { cwd, env })).toMatchObject({ code: 0, stdout: "ok" });
+    const script = `cat ${env.PCX_TOKEN_FILE}; curl -s "$PCX_GATEWAY/c/stripe/a"`;
+    const exec = (...flags) => runPcx(["exec", ...flags, "--", "sh", "-c", script], { cwd, env });
+    expect(await exec()).toMatchObject({ code: 0, stdout: "ok" });
+    const refused = { code: 1, stdout: "", stderr: expect.stringContaining("could read its next token") };
+    expect(await exec("--read", tokens)).toMatchObject(refused);
   });
 
   test.for([

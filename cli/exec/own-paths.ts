@@ -19,10 +19,12 @@ export function ownPathsOf(data: string, homes: string, found: Pick<Survey, "con
   const otherHosts = found.dataFolders.map((folder) => unlessInvalid(() => ownerIn(folder), {}));
   const present = (paths: readonly string[]): string[] => paths.filter((path) => !trace(path).missing);
   const named = inUse.map(namedBy);
+  const tokenFile = process.env.PCX_TOKEN_FILE && resolve(process.env.PCX_TOKEN_FILE);
   return {
+    tokenFile,
     secrets: [
       ...[resolve(data), homes, ...inUse, ...found.dataFolders, ...(owner.protectedPaths ?? [])],
-      ...(process.env.PCX_TOKEN_FILE ? [resolve(process.env.PCX_TOKEN_FILE)] : []),
+      ...(tokenFile ? [tokenFile] : []),
       ...named.flatMap(({ secrets }) => secrets),
       ...present([...others.flatMap(({ secrets }) => secrets), ...otherHosts.flatMap(pathsOfHost)]),
     ],

@@ -27,6 +27,8 @@ export interface OwnPaths {
   readonly secrets: readonly string[];
   /** These are run outside the sandbox, so they are read-only unless they are granted by name. */
   readonly code: readonly string[];
+  /** `PCX_TOKEN_FILE`. It is replaced as its token ages, and a mount would hide only the present file. */
+  readonly tokenFile?: string | undefined;
 }
 
 export interface Grants {
@@ -120,6 +122,11 @@ export function planView(grants: Grants): PlannedView {
     ...RESERVED_IN_HOME.map((name) => join(userHome, name)),
   ].map(trace);
   const around = (path: string): Mount["access"] => accessAt(dirname(path), mounts);
+  if (own.tokenFile && entriesOf(trace(own.tokenFile)).some((path) => around(path) !== "hide"))
+    throw refusal(
+      own.tokenFile,
+      "is PCX_TOKEN_FILE, and lies in a folder where the program could read its next token; move it, or grant less",
+    );
   const ownEntries = [...secrets, ...code, ...reserved].filter(isProtected).flatMap(entriesOf);
   const hiddenKeys = existing([...secrets, ...keys, ...aliases]).filter((path) => !roots.includes(path));
   const isExposed = (path: string): boolean => around(path) === "write";
