@@ -5,7 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { call } from "../libc.ts";
 import type { Bounds } from "../sandbox.ts";
 import type { Metering, ResourceMeter } from "./meter.ts";
-import { fieldOf, readOrEmpty } from "./proc.ts";
+import { fieldOf, readOrEmpty, statusOf } from "./proc.ts";
 
 const MOUNT = "/sys/fs/cgroup";
 /** Under version 2, a cgroup with children holds no process itself, so the agent moves here. */
@@ -54,13 +54,19 @@ function claimVersion2(): Parents {
     // Root may write anywhere, but systemd stops a whole service for one process out of memory, unless it delegates.
     if (process.getuid?.() === 0 && existsSync("/run/systemd/system")) call("getxattr", own, "trusted.delegate", 0, 0);
     const offered = readOrEmpty(join(own, "cgroup.controllers")).split(/\s/);
-    const alone = readOrEmpty(join(own, "cgroup.procs")).trim() === String(process.pid);
+    const members = readOrEmpty(join(own, "cgroup.procs")).match(/\d+/g) ?? [];
+    const alone = members.map(Number).every(isOwnProcess);
     if (!alone || !offered.includes("memory") || !offered.includes("pids")) throw new Error(`${own} is not ours`);
     mkdirSync(join(own, AGENT_LEAF), { recursive: true });
-    writeFileSync(join(own, AGENT_LEAF, "cgroup.procs"), String(process.pid));
+    for (const pid of members) writeFileSync(join(own, AGENT_LEAF, "cgroup.procs"), pid);
   }
   writeFileSync(join(parent, "cgroup.subtree_control"), "+memory +pids");
   return { version: 2, memory: parent, pids: parent };
+}
+
+/** This one, or one that descends from it, as the gateway's workers do under `pcx up`. */
+function isOwnProcess(pid: number): boolean {
+  return pid === process.pid || (pid > 1 && isOwnProcess(fieldOf(statusOf(pid), "PPid")));
 }
 
 /** Those of an agent that was killed. One that still holds a process cannot be removed. */
