@@ -7,7 +7,7 @@ import { has, needs } from "./needs.ts";
 import { launch, PCX, type Running, type RunOptions } from "./pcx.ts";
 import { scratchFolder } from "./scratch.ts";
 
-const PLAIN_USER = "64123";
+export const PLAIN_USER = "64123";
 export const SYSTEM_PATH = `${dirname(process.execPath)}:/usr/bin:/bin`;
 
 export const USERS = ["root", "a plain user"] as const;

@@ -1,6 +1,6 @@
 import { execFileSync, fork } from "node:child_process";
 import { once } from "node:events";
-import { chmodSync, copyFileSync, mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { chmodSync, copyFileSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { packFolder } from "../files/module-package.ts";
@@ -8,6 +8,7 @@ import { hashOf } from "../mesh/rules.ts";
 import type { Send } from "../module-rpc/client.ts";
 import { OwnCode } from "../node-agent/code/own-code.ts";
 import type { SandboxReport } from "../node-agent/sandbox/open.ts";
+import { delegateCgroup, TEST_CGROUP } from "./cgroups.ts";
 import { moduleBehind, type TestNode } from "./node-agent.ts";
 import type { MainOptions, ToAgent } from "./node-agent-main.ts";
 
@@ -80,6 +81,7 @@ async function start(main: string, node: string, uid: number | undefined, option
     TMPDIR: options.temporaryFolder,
     AGENT_SECRET: "hunter2",
   };
+  const cgroup = TEST_CGROUP && delegateCgroup(uid);
   const child = fork(main, [JSON.stringify(options)], {
     execPath: node,
     execArgv: [],
@@ -89,6 +91,7 @@ async function start(main: string, node: string, uid: number | undefined, option
     gid: uid,
     serialization: "advanced",
   });
+  if (cgroup) writeFileSync(cgroup, String(child.pid));
   const exited = once(child, "exit");
   const [report] = await Promise.race([
     once(child, "message"),

@@ -8,6 +8,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import type { DirectoryGrant } from "../../proto/module/grants.ts";
 import type { ModuleSource } from "../../proto/module/spec.ts";
 import { MiB } from "../../proto/units.ts";
+import { TEST_CGROUP } from "../../testkit/cgroups.ts";
 import { callTool } from "../../testkit/module-calls.ts";
 import { needs } from "../../testkit/needs.ts";
 import { HOSTILE_FOLDER, type RemoteModule } from "../../testkit/node-agent.ts";
@@ -53,7 +54,8 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
   });
 
   test("passes its self-test, and runs no module as root", async () => {
-    expect(agent.report).toMatchObject({ holds: true, boundedBy: expect.stringMatching(/cgroup|polling/) });
+    const boundedBy = TEST_CGROUP ? "cgroup v2" : expect.stringMatching(/cgroup|polling/);
+    expect(agent.report).toMatchObject({ holds: true, boundedBy });
     const bare = agent.module({ name: "bare", source });
     const { result } = await callTool(bare, "attempt", { action: "identity" });
     expect(result.uid).not.toBe(0);
