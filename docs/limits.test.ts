@@ -145,6 +145,7 @@ import * as resolver from "../netguard/resolver.ts";
 import * as tls from "../netguard/tls.ts";
 import * as codeArchives from "../node-agent/code/archives.ts";
 import * as hideFromGit from "../node-agent/exec/hide-from-git.ts";
+import * as execPlan from "../node-agent/exec/plan.ts";
 import * as survey from "../node-agent/exec/survey.ts";
 import * as execView from "../node-agent/exec/view.ts";
 import * as pipes from "../node-agent/mcp/pipes.ts";
@@ -551,6 +552,7 @@ const IN_CODE = {
   "Folders that are searched for keys": [survey.MAX_SURVEYED_FOLDERS],
   "Hidden files and folders": [execView.MAX_HIDDEN_PATHS],
   "Telling git to pass over hidden files, and undoing that": [hideFromGit.MAX_GIT_MS],
+  "Before Linux 7.1, Unix sockets that a program has listened on and not removed": [execPlan.MAX_SOCKET_FILES],
   "Origins that are reached without the proxy variables": [execApi.MAX_EXEC_ORIGINS],
   "A program's open connections to the relay, and again to MCP": [relay.MAX_SOCKETS],
   "Addresses of gateways that a relay tries": [gatewayAddresses.MAX_OFFERED_ADDRESSES, relay.DIAL_TIMEOUT_MS],

@@ -4,7 +4,6 @@ import * as fs from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { judgesUnixSockets } from "../../node-agent/sandbox/linux/landlock.ts";
 import { type Shell, shellOf, USERS, writeFiles } from "../../testkit/exec.ts";
 import { atEnd } from "../../testkit/lifetime.ts";
 import { needs } from "../../testkit/needs.ts";
@@ -183,14 +182,14 @@ describe.for(USERS)("as %s", (user) => {
       return running;
     };
 
-    // A socket that is made during the run. Older kernels cannot refuse it, and docs/exec.md says so.
+    // A socket that is made during the run.
     const late = await started(exec(`${WAIT}; rm go; ${unix("late.sock")}`));
     await listenAt(join(cwd, "late.sock"));
     // An editor that writes in place keeps the cover on, and pcx follows it.
     fs.appendFileSync(join(cwd, "pcx.yaml"), "  second: {}\n");
     await expect.poll(async () => (await ownerOf(cwd).callers.list()).length).toBe(2);
     fs.writeFileSync(join(cwd, "go"), "");
-    expect((await late.exited).code).toBe(judgesUnixSockets() ? 1 : 0);
+    expect((await late.exited).code).toBe(1);
     expect((await exec(unix("late.sock"), ["--write", "late.sock"]).exited).code).toBe(0);
 
     // One that replaces the file lays it open. The program is ended, and pcx waits for a person to save it again.

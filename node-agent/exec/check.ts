@@ -1,7 +1,6 @@
 import { closeSync, mkdirSync, mkdtempSync, openSync, rmSync, writeFileSync } from "node:fs";
 import { devNull, tmpdir } from "node:os";
 import { join } from "node:path";
-import { judgesUnixSockets } from "../sandbox/linux/landlock.ts";
 import { requireNamespaces, startSandbox } from "./sandbox.ts";
 import { planView } from "./view.ts";
 
@@ -36,6 +35,5 @@ export async function checkExec(): Promise<string> {
     closeSync(nothing);
     rmSync(grounds, { recursive: true, force: true });
   }
-  const gap = "; before Linux 7.1, a Unix socket that is made in a granted folder during a run can be reached";
-  return `its namespaces and seccomp hold${judgesUnixSockets() ? "" : gap}`;
+  return "its namespaces and seccomp hold";
 }

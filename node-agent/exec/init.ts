@@ -1,21 +1,23 @@
 // Process 1 of the sandbox. It builds the walls, starts the program, passes signals on and reaps orphans. When it ends,
 // the kernel ends every process that is left. It never holds a token: connections go straight to `pcx exec`.
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { openSync, readFileSync } from "node:fs";
 import { createServer, type Server } from "node:net";
 import { constants } from "node:os";
+import { Worker } from "node:worker_threads";
 import { call } from "../sandbox/libc.ts";
-import { closeOnExecFrom, enforceFilter, raiseLoopback } from "../sandbox/linux/confine.ts";
+import { closeOnExecFrom, enforceFilter, enforceHoldingFilter, raiseLoopback } from "../sandbox/linux/confine.ts";
 import { createSocketRuleset, enforceRuleset, judgesUnixSockets } from "../sandbox/linux/landlock.ts";
 import { hideFromGit, type Marks, removeMarks } from "./hide-from-git.ts";
 import { enterView } from "./mounts.ts";
-import type { Order, Plan, Report } from "./plan.ts";
-import { execFilter } from "./seccomp.ts";
+import type { GuardOrder, Order, Plan, Report } from "./plan.ts";
+import { execFilter, socketFilter } from "./seccomp.ts";
 
 const [PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS] = [4, 24, 38];
 const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE, CAP_SETPCAP] = [0x2008_0522, 1, 8];
 const [WNOHANG, WUNTRACED, STOPPED] = [1, 2, 0x7f];
 const [TIOCSCTTY, SIG_DFL, POSIX_SPAWN_SETPGROUP] = [0x540e, 0, 2];
+const O_PATH = 0o10000000;
 const SPAWN_ATTRIBUTES_BYTES = 1024;
 /** It waits to be given the terminal. A shell then finds the program, and says in the usual way if it cannot run. */
 const STARTER = ["/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "pcx exec"];
@@ -42,8 +44,20 @@ async function handOverListeners({ listeners }: Plan): Promise<void> {
   }
 }
 
+/** It loads its code while the machine's files are still there, and keeps the privileges that this thread gives up. */
+async function startSocketGuard(): Promise<Worker> {
+  const guard = new Worker(new URL("socket-guard.js", import.meta.url), { trackUnmanagedFds: false });
+  await once(guard, "message");
+  return guard.on("error", ({ message }) => end({ type: "failed", why: `its socket guard stopped: ${message}` }));
+}
+
+function guardSockets(guard: Worker, sockets: readonly string[]): void {
+  const granted = sockets.map((path) => openSync(path, O_PATH));
+  guard.postMessage({ listener: enforceHoldingFilter(socketFilter()), granted } satisfies GuardOrder);
+}
+
 /** Binds this thread, from which the program inherits. Node's other threads keep their privileges, out of its reach. */
-function confine({ view }: Plan): void {
+function confine({ view }: Plan, guard: Worker | undefined): void {
   const isRoot = process.getuid?.() === 0;
   call("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0);
   // The kernel gives process 1 only the signals that it handles. On SIGUSR1, Node would open its debugger.
@@ -58,7 +72,8 @@ function confine({ view }: Plan): void {
   const permitted = mask | (1 << CAP_SETPCAP);
   call("capset", Uint32Array.of(CAPABILITY_VERSION, 0), Uint32Array.of(mask, permitted, 0, 0, 0, 0));
   call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  if (judgesUnixSockets()) enforceRuleset(createSocketRuleset(view.sockets));
+  if (guard) guardSockets(guard, view.sockets);
+  else enforceRuleset(createSocketRuleset(view.sockets));
   enforceFilter(execFilter(isRoot));
 }
 
@@ -110,11 +125,12 @@ function tidyUp(): string[] {
   return removeMarks(made);
 }
 
-async function end(last?: Report): Promise<never> {
+async function end(last?: Report): Promise<void> {
   tidyUp();
   // `pcx exec` may have been killed.
   if (last) await report(last).catch(() => {});
-  process.exit(0);
+  // `process.exit` would wait for the socket guard's thread.
+  call("_exit", 0);
 }
 
 async function obey(order: Order): Promise<void> {
@@ -123,10 +139,13 @@ async function obey(order: Order): Promise<void> {
     isFrozen = order.signal === "SIGSTOP";
     return void process.kill({ program, group: -program, all: -1 }[order.to], order.signal);
   }
-  await handOverListeners(order.plan);
+  const [guard] = await Promise.all([
+    judgesUnixSockets() ? undefined : startSocketGuard(),
+    handOverListeners(order.plan),
+  ]);
   enterView(order.plan);
   process.on("SIGCHLD", reap);
-  confine(order.plan);
+  confine(order.plan, guard);
   closeOnExecFrom(3);
   marks = hideFromGit(order.plan.view);
   program = startProgram(order.plan);

@@ -6,6 +6,8 @@ export const OWN_FOLDER = "/run/pcx-exec";
 export const HOME = `${OWN_FOLDER}/home`;
 /** The sandbox's /etc/gitconfig includes this, which is written once git has said what it needs. */
 export const GIT_SETTINGS = "/dev/shm/.pcx-exec/gitconfig";
+/** Of Unix sockets that the program listens on, where the socket guard must remember them. */
+export const MAX_SOCKET_FILES = 1000;
 
 export interface Mount {
   /** Free of links. */
@@ -48,6 +50,12 @@ export interface Plan {
 export type Order =
   | { readonly type: "plan"; readonly plan: Plan }
   | { readonly type: "signal"; readonly signal: NodeJS.Signals; readonly to: "program" | "group" | "all" };
+
+/** For the socket guard: seccomp's listener, and the files of the sockets that were granted, all as descriptors. */
+export interface GuardOrder {
+  readonly listener: number;
+  readonly granted: readonly number[];
+}
 
 export type Report =
   /** Comes with the listening socket. */

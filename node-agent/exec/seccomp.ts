@@ -1,9 +1,9 @@
 // Any program must run, so this refuses only the calls that reach past the namespaces, or that open much of the kernel.
 import { constants } from "node:os";
-import { ALLOW, compileFilter, failWith, type Rule, type Test } from "../sandbox/linux/bpf.ts";
+import { ALLOW, compileFilter, failWith, HOLD, type Rule, type Test } from "../sandbox/linux/bpf.ts";
 import { JUDGED, type Numbers } from "../sandbox/linux/syscalls.ts";
 
-const { EAFNOSUPPORT, ENOSYS, EPERM } = constants.errno;
+const { EACCES, EAFNOSUPPORT, ENOSYS, EPERM } = constants.errno;
 const REFUSE = failWith(EPERM);
 
 const [CLONE_NEWUSER, S_ISUID, S_ISGID] = [0x1000_0000, 0o4000, 0o2000];
@@ -11,6 +11,9 @@ const [CLONE_NEWUSER, S_ISUID, S_ISGID] = [0x1000_0000, 0o4000, 0o2000];
 const SOCKET_FAMILIES = [1, 2, 10, 16];
 const [TIOCSTI, TIOCSETD, TIOCLINUX] = [0x5412, 0x5423, 0x541c];
 const [UNSHARE, MKNOD, MKNODAT]: [Numbers, Numbers, Numbers] = [[272, 97], [133], [259, 33]];
+const LISTEN: Numbers = [50, 201];
+/** A raw Unix socket is one for datagrams too. */
+const [AF_UNIX, SOCKET_TYPE, DATAGRAM_TYPES] = [1, 0xf, [2, 3]];
 
 /** They fail as on a kernel that lacks them, so that libraries do without. */
 const ABSENT: Readonly<Record<string, Numbers>> = {
@@ -56,4 +59,16 @@ export function execFilter(isRoot: boolean): Buffer {
     rule(JUDGED.prlimit64, REFUSE),
   ];
   return compileFilter(rules, ALLOW);
+}
+
+/** Holds the calls that the socket guard answers. A datagram names its path where no filter can read it. */
+export function socketFilter(): Buffer {
+  const datagrams = DATAGRAM_TYPES.flatMap((is) => {
+    const when = [
+      { arg: 0, is: AF_UNIX },
+      { arg: 1, mask: SOCKET_TYPE, is },
+    ];
+    return [rule(JUDGED.socket, failWith(EACCES), ...when), rule(JUDGED.socketpair, HOLD, ...when)];
+  });
+  return compileFilter([rule(JUDGED.connect, HOLD), rule(LISTEN, HOLD), ...datagrams], ALLOW);
 }

@@ -12,7 +12,7 @@ export function call(name: string, ...args: Argument[]): number {
   // First, since whatever allocates memory may change it.
   const errno = koffi.errno();
   const [code, meaning] = getSystemErrorMap().get(-errno) ?? ["unknown", "error"];
-  throw Object.assign(new Error(`${name} failed: ${meaning} (${code})`), { code });
+  throw Object.assign(new Error(`${name} failed: ${meaning} (${code})`), { code, errno: -errno });
 }
 
 function typeOf(argument: Argument): string {
@@ -24,4 +24,14 @@ function typeOf(argument: Argument): string {
 /** A C struct of 64-bit fields; a buffer stands for its address. */
 export function words(...fields: (number | Buffer)[]): BigUint64Array {
   return BigUint64Array.from(fields, (field) => (typeof field === "number" ? BigInt(field) : koffi.address(field)));
+}
+
+/** The kernel's number for an error of `call` or of Node. Node has no name for some, such as EINPROGRESS. */
+export function errnoOf(error: unknown): number | undefined {
+  const { errno } = error as NodeJS.ErrnoException;
+  return errno ? -errno : undefined;
+}
+
+export function systemError(errno: number): Error {
+  return Object.assign(new Error(`system error ${errno}`), { errno: -errno });
 }

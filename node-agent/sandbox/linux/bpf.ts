@@ -16,6 +16,8 @@ export interface Rule {
 }
 
 export const ALLOW = 0x7fff_0000;
+/** The call waits for an answer from whoever has the filter's listener. */
+export const HOLD = 0x7fc0_0000;
 const KILL_PROCESS = 0x8000_0000;
 
 /** The call is not made, and fails with this number. With 0 it seems to succeed. */

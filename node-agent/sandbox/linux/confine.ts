@@ -5,6 +5,7 @@ import { call, words } from "../libc.ts";
 const [AF_INET, SOCK_DGRAM, SIOCSIFFLAGS, IFF_UP] = [2, 2, 0x8914, 1];
 const [CLOSE_RANGE, CLOSE_RANGE_CLOEXEC, F_SETFD] = [436, 4, 2];
 const [PR_SET_SECCOMP, SECCOMP_MODE_FILTER] = [22, 2];
+const [SECCOMP, SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE] = [process.arch === "x64" ? 317 : 277, 1, 8, 32];
 
 /** A new network namespace has only loopback, which is down. */
 export function raiseLoopback(): void {
@@ -26,4 +27,16 @@ export function closeOnExecFrom(first: number): void {
 /** Binds the calling thread, and what it goes on to start. */
 export function enforceFilter(filter: Buffer): void {
   call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, words(filter.length / 8, filter), 0, 0);
+}
+
+/** As `enforceFilter`, for one that holds calls. Returns the listener on which they arrive. */
+export function enforceHoldingFilter(filter: Buffer): number {
+  const enforce = (flags: number): number =>
+    call("syscall", SECCOMP, SET_MODE_FILTER, flags, words(filter.length / 8, filter));
+  try {
+    // From Linux 5.19, a signal cannot make the caller repeat a call that is already being made for it.
+    return enforce(NEW_LISTENER | WAIT_KILLABLE);
+  } catch {
+    return enforce(NEW_LISTENER);
+  }
 }
