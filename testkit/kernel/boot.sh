@@ -11,7 +11,7 @@ if [ "$(uname -m)" != x86_64 ] || ! command -v qemu-system-x86_64 >/dev/null; th
 fi
 
 # In the order in which they load. A kernel may have some built in.
-MODULES=(virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p overlay)
+MODULES=(virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p overlay)
 package=$(apt-cache depends "${PCX_TEST_KERNEL:-linux-image-amd64}" | grep -oP 'Depends: \Klinux-image-.*')
 kernel=$checkout/.tools/$package
 work=$(mktemp -d)
