@@ -154,5 +154,7 @@ async function obey(order: Order): Promise<void> {
 if (process.pid !== 1) throw new Error("this runs only as the first process of a sandbox");
 process.on("disconnect", () => end());
 process.on("message", (order: Order) =>
-  obey(order).catch(({ message }: Error) => order.type === "plan" && end({ type: "failed", why: message })),
+  obey(order).catch(({ message }: Error) => {
+    if (order.type === "plan") void end({ type: "failed", why: message });
+  }),
 );
