@@ -99,6 +99,7 @@ import * as notifier from "../host/notify/notifier.ts";
 import * as noticeSender from "../host/notify/sender.ts";
 import * as wording from "../host/notify/wording.ts";
 import * as exportFeed from "../host/observability/export/feed.ts";
+import * as exportPayload from "../host/observability/export/payload.ts";
 import * as exportReceiver from "../host/observability/export/receiver.ts";
 import * as refusals from "../host/observability/logs/refusals.ts";
 import * as daySums from "../host/observability/usage/day-sums.ts";
@@ -580,7 +581,7 @@ const IN_CODE = {
     endedTokens.MAX_RECORDED_CLIENTS,
   ],
   "Exports of one workspace": [exportSpec.MAX_EXPORTS],
-  "The records in one request of an export": [exportFeed.MAX_REQUEST_CHARACTERS],
+  "The records in one request of an export": [exportPayload.MAX_REQUEST_CHARACTERS],
   "Open requests for one log of an export": [exportFeed.MAX_OPEN_REQUESTS],
   "The wait for a receiver's reply": [exportReceiver.TIMEOUT_MS],
   "A receiver's Retry-After": [exportReceiver.MAX_RETRY_AFTER_MS],

@@ -7,7 +7,8 @@ import { DAY, KiB } from "../../../proto/units.ts";
 import { type Exported, exportedIn } from "../../../testkit/log-receiver.ts";
 import { batchOf, recordingLog, startEmbeddedMesh } from "../../../testkit/mesh.ts";
 import { cursorKey, loadCursor } from "./cursor.ts";
-import { Feed, MAX_OPEN_REQUESTS, MAX_REQUEST_CHARACTERS } from "./feed.ts";
+import { Feed, MAX_OPEN_REQUESTS } from "./feed.ts";
+import { MAX_REQUEST_CHARACTERS } from "./payload.ts";
 
 const SPEC: ExportDocument = { workspace: "default", name: "siem", connection: "collector" };
 const AT = "2027-01-31T09:00:00.123Z";

@@ -5,14 +5,13 @@ import type { Mesh } from "../../../mesh/mesh.ts";
 import { type FailureLog, logFailures, pause } from "../../../mesh/pacing.ts";
 import { type Backoff, backoffMs } from "../../../platform/backoff.ts";
 import type { ExportDocument, ExportedLog, GapCause } from "../../../proto/telemetry/export.ts";
-import { MiB, SECOND } from "../../../proto/units.ts";
+import { SECOND } from "../../../proto/units.ts";
 import { type Cursor, cursorKey, loadCursor, type Place } from "./cursor.ts";
 import { type Format, formatOf, idOf } from "./formats.ts";
-import { Parcel } from "./parcel.ts";
+import { MAX_REQUEST_CHARACTERS, Payload } from "./payload.ts";
 import { type Outcome, post } from "./receiver.ts";
 import { type Entry, type Lines, type Source, sourceOf } from "./sources.ts";
 
-export const MAX_REQUEST_CHARACTERS = MiB;
 /** While there is a backlog, so that the time that a reply takes does not set the pace. */
 export const MAX_OPEN_REQUESTS = 4;
 const RETRY: Backoff = { firstMs: 500, maxMs: 30 * SECOND };
@@ -95,23 +94,23 @@ export class Feed {
     const { first, last } = await this.#source.span();
     this.#skipExpired(first);
     const [from, fromIndex] = this.#cursor.next;
-    const sending: [Parcel, Place, Promise<Outcome>][] = [];
-    for await (const [parcel, end] of this.#parcelsUpTo(last)) {
-      if (sending.push([parcel, end, this.#send(parcel)]) >= this.#maxOpen) break;
+    const sending: [Payload, Place, Promise<Outcome>][] = [];
+    for await (const [payload, end] of this.#payloadsUpTo(last)) {
+      if (sending.push([payload, end, this.#send(payload)]) >= this.#maxOpen) break;
     }
     await Promise.all(sending.map(([, , outcome]) => outcome));
 
     this.#maxOpen = 1;
-    for (const [parcel, end, sent] of sending) {
+    for (const [payload, end, sent] of sending) {
       const outcome = await sent;
       if (outcome.kind === "failed") return this.#waitAfter(outcome);
       if (outcome.kind === "refused") {
         // Halving finds the size that the receiver takes, or the one record that it does not.
-        this.#maxCharacters = parcel.characters / 2;
+        this.#maxCharacters = payload.characters / 2;
         return 0;
       }
       if (outcome.rejected > 0) this.#noteGap("rejected", outcome.rejected, outcome.detail);
-      this.#cursor.sent += parcel.count - outcome.rejected;
+      this.#cursor.sent += payload.count - outcome.rejected;
       this.#cursor.next = end;
     }
     this.#maxOpen = MAX_OPEN_REQUESTS;
@@ -130,8 +129,8 @@ export class Feed {
   }
 
   /** Each with the place that follows it. The last may be empty, and then only moves the cursor. */
-  async *#parcelsUpTo(last: number): AsyncGenerator<[Parcel, Place]> {
-    let parcel = new Parcel(this.#format);
+  async *#payloadsUpTo(last: number): AsyncGenerator<[Payload, Place]> {
+    let payload = new Payload(this.#format);
     let place = this.#cursor.next;
     let sliceEndsAt = performance.now() + SLICE_MS;
     for await (const entry of this.#entriesUpTo(last)) {
@@ -140,18 +139,18 @@ export class Feed {
         const line = lines.lineAt(index);
         if (line === undefined) continue;
         const record = this.#format.encode(this.#log, line);
-        if (parcel.count > 0 && parcel.characters + record.length > this.#maxCharacters) {
-          yield [parcel, [entry.position, index]];
-          parcel = new Parcel(this.#format);
+        if (payload.count > 0 && payload.characters + record.length > this.#maxCharacters) {
+          yield [payload, [entry.position, index]];
+          payload = new Payload(this.#format);
         }
-        parcel.add(line, record);
+        payload.add(line, record);
       }
       place = [entry.position + 1, 0];
       if (performance.now() < sliceEndsAt) continue;
       await nextTurn();
       sliceEndsAt = performance.now() + SLICE_MS;
     }
-    yield [parcel, place];
+    yield [payload, place];
   }
 
   /** From the cursor on, with none missing between them. */
@@ -188,17 +187,17 @@ export class Feed {
     return lines;
   }
 
-  /** Only a parcel of several records can be `refused`. */
-  async #send(parcel: Parcel): Promise<Outcome> {
-    const { count, firstLine } = parcel;
+  /** Only a payload of several records can be `refused`. */
+  async #send(payload: Payload): Promise<Outcome> {
+    const { count, firstLine } = payload;
     if (count === 0) return { kind: "accepted", rejected: 0, detail: "" };
-    const outcome = await post(this.#mesh.requests, this.#spec, parcel);
+    const outcome = await post(this.#mesh.requests, this.#spec, payload);
     if (outcome.kind !== "refused" || count > 1) return outcome;
 
     // A receiver that takes a note in the record's place objects to that record alone. Any other must lose us none.
     const { at, workspace, requestId, sequence } = JSON.parse(firstLine);
     const note = JSON.stringify({ at, workspace, requestId, sequence, missing: idOf(firstLine) });
-    const standIn = new Parcel(this.#format).add(note, this.#format.encode(this.#log, note));
+    const standIn = new Payload(this.#format).add(note, this.#format.encode(this.#log, note));
     const second = await post(this.#mesh.requests, this.#spec, standIn);
     if (second.kind === "failed") return second;
     if (second.kind === "refused")

@@ -7,7 +7,7 @@ import type { ExportDocument } from "../../../proto/telemetry/export.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import { fetchViaGateway, type Reply } from "../../core/outbound/fetch.ts";
 import { formatOf } from "./formats.ts";
-import type { Parcel } from "./parcel.ts";
+import type { Payload } from "./payload.ts";
 import { PURPOSE } from "./sources.ts";
 
 export const TIMEOUT_MS = 30 * SECOND;
@@ -24,17 +24,17 @@ export type Outcome =
   | { readonly kind: "failed"; readonly detail: string; readonly waitMs?: number | undefined };
 
 /** Posts records through a gateway. Never rejects. */
-export async function post(requests: Requests, spec: ExportDocument, parcel: Parcel): Promise<Outcome> {
+export async function post(requests: Requests, spec: ExportDocument, payload: Payload): Promise<Outcome> {
   const { workspace, connection, path, compression } = spec;
   const format = formatOf(spec);
-  const plain = parcel.takeBody();
+  const plain = payload.takeBody();
   const headers: [string, string][] = [["Content-Type", format.contentType]];
   if (compression === "gzip") headers.push(["Content-Encoding", "gzip"]);
   try {
     const body = compression === "gzip" ? await promisify(gzip)(plain, { level: constants.Z_BEST_SPEED }) : plain;
     const request = { method: "POST", target: path ?? format.defaultPath, headers, body, timeoutMs: TIMEOUT_MS };
     const reply = await fetchViaGateway(requests, { workspace, connection, purpose: PURPOSE, ...request });
-    return outcomeOf(reply, spec, parcel.count);
+    return outcomeOf(reply, spec, payload.count);
   } catch (error) {
     return { kind: "failed", detail: messageOf(error) };
   }
