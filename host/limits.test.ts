@@ -127,7 +127,8 @@ async function fillRun(bytes) {
 async function sumRows(count) {
   const { state } = await startEmbeddedMesh();
   for (let from = 0; from < count; from += 10_000) {
-    const rows = Object.fromEntries(many(Math.min(10_000, count - from), (at) => [`w/${from + at}//c/m`, [1]]));
+    const row = (at) => [`w/${from + at}//c/m`, Array(9).fill(1)];
+    const rows = Object.fromEntries(many(Math.min(10_000, count - from), row));
     await state.put("usage", `days/2026-01-01/${from}`, Buffer.from(JSON.stringify({ rows })));
   }
   return sumUsage(state, { since: "2026-01-01", by: "caller" }, undefined);
