@@ -553,7 +553,7 @@ const IN_CODE = {
   "Folders that are searched for keys": [survey.MAX_SURVEYED_FOLDERS],
   "Hidden files and folders": [execView.MAX_HIDDEN_PATHS],
   "Telling git to pass over hidden files, and undoing that": [hideFromGit.MAX_GIT_MS],
-  "Before Linux 7.1, Unix sockets that a program has listened on and not removed": [execPlan.MAX_SOCKET_FILES],
+  "On older kernels, Unix sockets that a program has listened on and not removed": [execPlan.MAX_SOCKET_FILES],
   "Origins that are reached without the proxy variables": [execApi.MAX_EXEC_ORIGINS],
   "A program's open connections to the relay, and again to MCP": [relay.MAX_SOCKETS],
   "Addresses of gateways that a relay tries": [gatewayAddresses.MAX_OFFERED_ADDRESSES, relay.DIAL_TIMEOUT_MS],
