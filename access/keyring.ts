@@ -1,6 +1,7 @@
 import { createCipheriv, createDecipheriv, createHmac, hash, hkdfSync, randomBytes } from "node:crypto";
 import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { readTextFile } from "../files/text-file.ts";
+import type { Documents } from "../proto/config/documents.ts";
 import { messageOf, PcxError } from "../proto/failure.ts";
 
 const CIPHER = "aes-256-gcm";
@@ -66,6 +67,16 @@ export class Keyring {
   /** The id of the file's last key. */
   get newest(): string {
     return this.ids.at(-1) as string;
+  }
+
+  /** The id of the key that seals now. A store names one from its first secret on. */
+  inUse(documents: Documents): string {
+    return documents.get("secrets-key")?.id ?? this.newest;
+  }
+
+  /** Ask before opening what a client sent: an unknown id has the file read again, which no client may cause. */
+  knowsKeyOf(sealed: Buffer, documents: Documents): boolean {
+    return [...this.ids, documents.get("secrets-key")?.id].includes(keyIdOf(sealed));
   }
 
   /** The ids of the keys that were in the file when it was last read. */

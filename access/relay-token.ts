@@ -1,6 +1,6 @@
 import type { Documents, Named } from "../proto/config/documents.ts";
 import { MINUTE } from "../proto/units.ts";
-import { type Keyring, keyIdOf } from "./keyring.ts";
+import type { Keyring } from "./keyring.ts";
 
 export const RELAY_TOKEN_LIFE_MS = MINUTE;
 /** Part of the seal, so hosts and gateways of every version must agree on it. */
@@ -15,14 +15,13 @@ export interface RelayToken extends Named {
 
 /** Sealed with the key that hosts and gateways have, and no node has. */
 export function sealRelayToken(token: RelayToken, keyring: Keyring, documents: Documents): string {
-  return keyring.seal(documents.get("secrets-key")?.id ?? keyring.newest, BINDING, token).toString("hex");
+  return keyring.seal(keyring.inUse(documents), BINDING, token).toString("hex");
 }
 
 /** Undefined for one that no host sealed. */
 export function openRelayToken(text: string, keyring: Keyring, documents: Documents): RelayToken | undefined {
   const sealed = Buffer.from(text, "hex");
-  // An unknown key id makes the keyring reread its file, which an unauthenticated request must not cause.
-  if (![...keyring.ids, documents.get("secrets-key")?.id].includes(keyIdOf(sealed))) return undefined;
+  if (!keyring.knowsKeyOf(sealed, documents)) return undefined;
   try {
     return keyring.open(BINDING, sealed) as RelayToken;
   } catch {

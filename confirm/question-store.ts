@@ -8,10 +8,12 @@
  * An answered question keeps its slot for an hour or more. So that listing and counting need not read all of those,
  * `waiting/WORKSPACE/ASKER/FINGERPRINT` marks each slot whose question may be pending. The slot has the last word.
  */
+
 import { hash, randomBytes } from "node:crypto";
 import pMap from "p-map";
 import { nameInFleet } from "../access/directory.ts";
 import type { Keyring } from "../access/keyring.ts";
+import { unlessRaced } from "../mesh/compare-and-set.ts";
 import { EventQueue } from "../mesh/events.ts";
 import { decodeFramed, decodeJson, encodeFramed, encodeJson } from "../mesh/format.ts";
 import type { KeyPage, State, Versioned } from "../mesh/mesh.ts";
@@ -133,14 +135,10 @@ export class QuestionStore {
       // Read first, so that the mark of the slot's next question is not the one deleted.
       const isAnswer = slot.question.status === "pending" && changed.status !== "pending";
       const mark = isAnswer && (await this.#state.get(BUCKET, markKey(place)));
-      try {
-        await this.#state.put(BUCKET, slotKey(place), encodeJson(changed), slot.revision);
-        // A mark that stays is swept.
-        if (mark) void this.#deleteIfUnchanged(mark).catch(() => {});
-        return true;
-      } catch (error) {
-        if (!hasCode(error, "conflict")) throw error;
-      }
+      if (!(await unlessRaced(this.#state.put(BUCKET, slotKey(place), encodeJson(changed), slot.revision)))) continue;
+      // A mark that stays is swept.
+      if (mark) void this.#deleteIfUnchanged(mark).catch(() => {});
+      return true;
     }
   }
 
@@ -167,7 +165,7 @@ export class QuestionStore {
   }
 
   get #keyId(): string {
-    return this.#documents.get("secrets-key")?.id ?? this.#keyring.newest;
+    return this.#keyring.inUse(this.#documents);
   }
 
   get #expiryMs(): number {
@@ -266,9 +264,7 @@ export class QuestionStore {
   }
 
   async #deleteIfUnchanged({ key, revision }: Versioned): Promise<void> {
-    await this.#state.delete(BUCKET, key, revision).catch((error: unknown) => {
-      if (!hasCode(error, "conflict")) throw error;
-    });
+    await unlessRaced(this.#state.delete(BUCKET, key, revision));
   }
 
   #all(range: Range): AsyncGenerator<Versioned> {

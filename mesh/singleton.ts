@@ -1,8 +1,9 @@
 import { randomBytes } from "node:crypto";
 import type { Logger } from "pino";
 import { type Backoff, backoffMs } from "../platform/backoff.ts";
-import { hasCode, messageOf } from "../proto/failure.ts";
+import { messageOf } from "../proto/failure.ts";
 import { MINUTE, SECOND } from "../proto/units.ts";
+import { unlessRaced } from "./compare-and-set.ts";
 import { decodeJson, encodeJson } from "./format.ts";
 import type { Mesh, Stop } from "./mesh.ts";
 import { logFailures, pause, waitAtMost } from "./pacing.ts";
@@ -101,13 +102,7 @@ export class Singleton {
     if (holder?.address === this.#lease.address) return true;
     await this.#stop();
     if ((holder && !(await this.#isGone(holder))) || this.#closing.signal.aborted) return false;
-    try {
-      await state.put("runs", this.#key, encodeJson(this.#lease), stored?.revision ?? 0);
-      return true;
-    } catch (error) {
-      if (hasCode(error, "conflict")) return false;
-      throw error;
-    }
+    return unlessRaced(state.put("runs", this.#key, encodeJson(this.#lease), stored?.revision ?? 0));
   }
 
   async #isGone({ host, address }: Lease): Promise<boolean> {

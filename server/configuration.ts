@@ -37,7 +37,7 @@ export function unlockConfiguration(instance: Instance, replica: Replica, keyFil
   const { lifecycle, mesh } = instance;
   const keyring = new Keyring(keyFile);
   const documents = new Documents(replica);
-  const requireKey = (): void => keyring.require(documents.get("secrets-key")?.id ?? keyring.newest);
+  const requireKey = (): void => keyring.require(keyring.inUse(documents));
   requireKey();
 
   let lack: Failure | undefined;

@@ -1,9 +1,9 @@
 import type { Keyring } from "../../access/keyring.ts";
 import { tokensBinding } from "../../access/obtained-tokens.ts";
+import { unlessRaced } from "../../mesh/compare-and-set.ts";
 import type { State } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { Documents } from "../../proto/config/documents.ts";
-import { hasCode } from "../../proto/failure.ts";
 import type { Fault } from "../http/fault.ts";
 import type { SigningKeys } from "./grant.ts";
 
@@ -57,14 +57,8 @@ export class TokenStore<Kept extends object = StoredTokens> {
   async write(key: string, kept: Kept, revision: number): Promise<boolean> {
     // So that nothing is sealed with a key that a rotation has just retired.
     await this.#replica.catchUp();
-    const keyId = new Documents(this.#replica).get("secrets-key")?.id ?? this.#keyring.newest;
-    try {
-      await this.#state.put("tokens", key, this.#keyring.seal(keyId, tokensBinding(key), kept), revision);
-      return true;
-    } catch (error) {
-      if (hasCode(error, "conflict")) return false;
-      throw error;
-    }
+    const keyId = this.#keyring.inUse(new Documents(this.#replica));
+    return unlessRaced(this.#state.put("tokens", key, this.#keyring.seal(keyId, tokensBinding(key), kept), revision));
   }
 
   /** Writes over whatever is there, as long as that is replaceable. */

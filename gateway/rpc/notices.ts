@@ -4,6 +4,7 @@ import { type Mailbox, parseMailbox } from "../../proto/config/mail.ts";
 import type { RulePaths } from "../../proto/config/notify.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { NoticeOutcome, NoticeRequest } from "../../proto/gateway/notice.ts";
+import { retryAfterIn } from "../../proto/module/http-port.ts";
 import type { Mail } from "../../proto/module/mail-port.ts";
 import { splitTarget } from "../http/query.ts";
 import type { Principal } from "../policy/principal.ts";
@@ -49,8 +50,7 @@ export async function sendNotice(request: NoticeRequest, deps: Deps): Promise<No
   if (!reply) return { failure: record.detail ?? "there was no reply" };
   if (reply.status < 300) return {};
   // Not its body, which may echo the path.
-  const retryAfter = reply.headers.find(([name]) => name.toLowerCase() === "retry-after")?.[1];
-  return { failure: `${record.host} answered with status ${reply.status}`, retryAfter };
+  return { failure: `${record.host} answered with status ${reply.status}`, ...retryAfterIn(reply.headers) };
 }
 
 function mailOf(connection: string, { to, subject, text }: Extract<NoticeRequest["message"], { to: unknown }>): Mail {

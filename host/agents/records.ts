@@ -1,9 +1,9 @@
 /** JSON in the bucket that holds conversations and their questions. */
 
+import { unlessRaced } from "../../mesh/compare-and-set.ts";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { KeyPage, State } from "../../mesh/mesh.ts";
 import { everyValue } from "../../mesh/state-pages.ts";
-import { hasCode } from "../../proto/failure.ts";
 
 const BUCKET = "conversations";
 const PAGE = 500;
@@ -30,12 +30,7 @@ export class ConversationStore {
       const stored = await this.#state.get(BUCKET, key);
       const before = stored && decodeJson<T>(stored.value);
       const after = change(before);
-      try {
-        if (after !== before) await this.put(key, after, stored?.revision ?? 0);
-        return after;
-      } catch (error) {
-        if (!hasCode(error, "conflict")) throw error;
-      }
+      if (after === before || (await unlessRaced(this.put(key, after, stored?.revision ?? 0)))) return after;
     }
   }
 

@@ -1,11 +1,11 @@
 /** The events of approvals that are configuration. The log of commits is their record, so a cursor loses none. */
+import { unlessRaced } from "../../mesh/compare-and-set.ts";
 import type { EventQueue } from "../../mesh/events.ts";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { Change, Mesh } from "../../mesh/mesh.ts";
 import type { Approval } from "../../proto/api/approvals.ts";
 import { documentKey } from "../../proto/config/documents.ts";
 import { approvalDecided, approvalRequested, type BuiltInEvent } from "../../proto/events.ts";
-import { hasCode } from "../../proto/failure.ts";
 import type { Store } from "../core/store/store.ts";
 
 const CURSOR = "cursor/commits";
@@ -30,9 +30,7 @@ export class ApprovalCommits {
     const pending = this.#store.documents.list("approval").filter(({ status }) => status === "pending");
     if (await this.#mesh.state.get("events", CURSOR)) return;
     for (const approval of pending) await this.#events.publish(approvalRequested(approval));
-    await this.#mesh.state.put("events", CURSOR, encodeJson(sequence), 0).catch((error: unknown) => {
-      if (!hasCode(error, "conflict")) throw error;
-    });
+    await unlessRaced(this.#mesh.state.put("events", CURSOR, encodeJson(sequence), 0));
   }
 
   /** For when nothing listens any more, so that a later listener is not told of the time between. */

@@ -1,10 +1,10 @@
 /** What one receiver has yet to be told. It is one stored value, whose size no flood or outage can pass. */
 
+import { unlessRaced } from "../../mesh/compare-and-set.ts";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State } from "../../mesh/mesh.ts";
 import { everyValue } from "../../mesh/state-pages.ts";
 import { type BuiltInEvent, EVENT_NAMES, type EventName } from "../../proto/events.ts";
-import { hasCode } from "../../proto/failure.ts";
 
 /** Of each name, so that a flood of one event crowds out no other. The rest are only counted. */
 export const MAX_KEPT_EVENTS = 50;
@@ -107,14 +107,11 @@ export class Backlogs {
     for (;;) {
       const stored = await this.#state.get("events", key);
       const backlog = change(stored && decodeJson<Backlog>(stored.value));
-      try {
-        if (backlog && sizeOf(backlog) > 0)
-          await this.#state.put("events", key, encodeJson(backlog), stored?.revision ?? 0);
-        else if (stored) await this.#state.delete("events", key, stored.revision);
-        return;
-      } catch (error) {
-        if (!hasCode(error, "conflict")) throw error;
-      }
+      const write =
+        backlog && sizeOf(backlog) > 0
+          ? this.#state.put("events", key, encodeJson(backlog), stored?.revision ?? 0)
+          : stored && this.#state.delete("events", key, stored.revision);
+      if (!write || (await unlessRaced(write))) return;
     }
   }
 }

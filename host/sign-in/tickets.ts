@@ -1,8 +1,8 @@
 import { hash, randomBytes } from "node:crypto";
+import { unlessRaced } from "../../mesh/compare-and-set.ts";
 import { decodeJson, encodeJson } from "../../mesh/format.ts";
 import type { State, Versioned } from "../../mesh/mesh.ts";
 import { everyPage } from "../../mesh/state-pages.ts";
-import { hasCode } from "../../proto/failure.ts";
 import { concurrently } from "../core/store/concurrently.ts";
 
 const BUCKET = "sessions";
@@ -50,13 +50,8 @@ export class Tickets<Held extends Pick<Ticket, "name" | "expiresAt"> = Ticket> {
   /** Uses the ticket up. If several requests race, on any hosts, only one gets it. */
   async take(secret: string): Promise<Held | undefined> {
     const stored = await this.#find(secret);
-    try {
-      if (stored) await this.#state.delete(BUCKET, stored.key, stored.revision);
-      return unexpired(stored);
-    } catch (error) {
-      if (hasCode(error, "conflict")) return undefined;
-      throw error;
-    }
+    const isOurs = stored && (await unlessRaced(this.#state.delete(BUCKET, stored.key, stored.revision)));
+    return isOurs ? unexpired(stored) : undefined;
   }
 
   endAllOf(name: string): Promise<void> {

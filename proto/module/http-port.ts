@@ -24,7 +24,7 @@ export interface HttpOutcome {
   readonly reply?: { readonly status: number; readonly headers: HeaderPairs; readonly body: Buffer };
 }
 
-/** For the log line of a request that was answered. A workflow's `retry` reads it there. */
+/** As a field of a log line, where a workflow's `retry` reads it. */
 export function retryAfterIn(headers: HeaderPairs): { retryAfter: string | undefined } {
   return { retryAfter: headers.find(([name]) => name.toLowerCase() === "retry-after")?.[1].slice(0, 100) };
 }

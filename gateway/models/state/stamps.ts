@@ -4,7 +4,7 @@
  * The id of something that the provider stores is sealed: only its caller can use it, or learn the real one.
  * What the caller holds whole, such as encrypted reasoning, is its own proof, and only gains the connection's name.
  */
-import { type Keyring, keyIdOf } from "../../../access/keyring.ts";
+import type { Keyring } from "../../../access/keyring.ts";
 import type { Documents } from "../../../proto/config/documents.ts";
 import { denied, FaultError } from "../../http/fault.ts";
 import type { Principal } from "../../policy/principal.ts";
@@ -70,23 +70,18 @@ export class IdSealer {
   }
 
   seal(owner: Owner, { connection, model, id }: StoredObject): string {
-    const sealed = this.#keyring.seal(this.#keyId ?? this.#keyring.newest, bindingOf(owner), [connection, model, id]);
+    const sealed = this.#keyring.seal(this.#keyring.inUse(this.#documents), bindingOf(owner), [connection, model, id]);
     return `${KIND.exec(id)?.[0] ?? ""}${STAMP}${sealed.toString("base64url")}`;
   }
 
   /** Throws `denied` unless it was sealed for this caller. */
   open(owner: Owner, text: string): StoredObject {
     const sealed = Buffer.from(IS_SEALED.exec(text)?.[1] ?? "", "base64url");
-    // An unknown key id makes the keyring reread its file, which a caller must not cause.
-    const hasKey = [...this.#keyring.ids, this.#keyId].includes(keyIdOf(sealed));
+    const hasKey = this.#keyring.knowsKeyOf(sealed, this.#documents);
     const [connection, model = "", id = ""] = (hasKey && this.#opened(owner, sealed)) || [];
     if (connection !== undefined) return { connection, model, id };
     const why = `${text.slice(0, 40)}… was not given to caller ${owner.caller}, or the key that sealed it has been retired`;
     throw new FaultError(denied("state", `${why}; send the conversation's content in full, with no ids`));
-  }
-
-  get #keyId(): string | undefined {
-    return this.#documents.get("secrets-key")?.id;
   }
 
   #opened(owner: Owner, sealed: Buffer): string[] | undefined {

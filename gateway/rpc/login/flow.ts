@@ -71,7 +71,7 @@ export async function answerForLogin(question: LoginRequest, deps: Deps): Promis
     throw new PcxError("invalid", `connection ${connection.name} takes no login; ${advice}`);
   }
   const binding = loginBinding(connection.document);
-  const keyId = new Documents(replica).get("secrets-key")?.id ?? keyring.newest;
+  const keyId = keyring.inUse(new Documents(replica));
   const seal = (secret: Attempt | Login): string => keyring.seal(keyId, binding, secret).toString("base64");
 
   if (question.step === "finish") {

@@ -126,7 +126,7 @@ export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInD
 }
 
 function seal(attempt: Attempt, { keyring, documents }: Store): string {
-  return keyring.seal(documents.get("secrets-key")?.id ?? keyring.newest, BINDING, attempt).toString("base64url");
+  return keyring.seal(keyring.inUse(documents), BINDING, attempt).toString("base64url");
 }
 
 function open(cookie: string | undefined, { keyring }: Store): Attempt {

@@ -1,4 +1,5 @@
 import { randomInt } from "node:crypto";
+import { unlessRaced } from "../../../mesh/compare-and-set.ts";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
@@ -69,12 +70,4 @@ export class GatewayAffinity {
     const gateways = this.#fleet.live().filter(({ report }) => report.tiers.includes("gateway") && report.ready);
     return gateways.map(({ name }) => name).filter((name) => !except.includes(name));
   }
-}
-
-/** False if another host wrote first. */
-function unlessRaced(write: Promise<unknown>): Promise<boolean> {
-  return write.then(
-    () => true,
-    (error: unknown) => (hasCode(error, "conflict") ? false : Promise.reject(error)),
-  );
 }

@@ -2,11 +2,11 @@ import { openConnectionSecret } from "../../../access/connection-secret.ts";
 import { fetchedKeyOf, resolveSecret, type StoredSecrets } from "../../../access/fetched-secrets.ts";
 import { keyIdOf } from "../../../access/keyring.ts";
 import { tokensBinding, tokensKeyOf } from "../../../access/obtained-tokens.ts";
+import { unlessRaced } from "../../../mesh/compare-and-set.ts";
 import type { State, Versioned } from "../../../mesh/mesh.ts";
 import { everyPage } from "../../../mesh/state-pages.ts";
 import type { ConnectionSecret } from "../../../proto/config/connection.ts";
 import type { ConnectionDocument } from "../../../proto/config/documents.ts";
-import { hasCode } from "../../../proto/failure.ts";
 import { concurrently } from "./concurrently.ts";
 import type { Store } from "./store.ts";
 
@@ -54,11 +54,8 @@ async function reseal(state: State, store: Store, { key, value, revision }: Vers
   const keyId = documents.get("secrets-key")?.id;
   if (keyId === undefined || keyIdOf(value) === keyId) return;
   const binding = tokensBinding(key);
-  try {
-    await state.put("tokens", key, keyring.seal(keyId, binding, keyring.open(binding, value)), revision);
-  } catch (error) {
-    if (!hasCode(error, "conflict")) throw error;
-    const newer = await state.get("tokens", key);
-    if (newer) await reseal(state, store, newer);
-  }
+  const resealed = keyring.seal(keyId, binding, keyring.open(binding, value));
+  if (await unlessRaced(state.put("tokens", key, resealed, revision))) return;
+  const newer = await state.get("tokens", key);
+  if (newer) await reseal(state, store, newer);
 }

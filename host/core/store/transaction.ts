@@ -40,7 +40,7 @@ export class Transaction {
   }
 
   /** Returns the id by which a document names the secret. */
-  seal(binding: string, secret: unknown, keyId = this.documents.get("secrets-key")?.id ?? this.keyring.newest): string {
+  seal(binding: string, secret: unknown, keyId = this.keyring.inUse(this.documents)): string {
     const id = newSecretId();
     this.sealed.set(id, this.keyring.seal(keyId, binding, secret));
     this.put("secrets-key", [], { id: keyId });

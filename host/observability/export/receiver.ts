@@ -3,6 +3,7 @@ import { constants, gzip } from "node:zlib";
 import type { Requests } from "../../../mesh/mesh.ts";
 import { retryAfterMs } from "../../../platform/backoff.ts";
 import { messageOf } from "../../../proto/failure.ts";
+import { retryAfterIn } from "../../../proto/module/http-port.ts";
 import type { ExportDocument } from "../../../proto/telemetry/export.ts";
 import { MINUTE, SECOND } from "../../../proto/units.ts";
 import { fetchViaGateway, type Reply } from "../../core/outbound/fetch.ts";
@@ -54,7 +55,7 @@ function outcomeOf({ status, headers, body }: Reply, spec: ExportDocument, count
   const detail = PASSING.includes(status)
     ? answered
     : `${answered}; check its url and credential, and the export's path`;
-  const askedMs = retryAfterMs(headers.find(([name]) => name.toLowerCase() === "retry-after")?.[1]);
+  const askedMs = retryAfterMs(retryAfterIn(headers).retryAfter);
   return { kind: "failed", detail, waitMs: askedMs && Math.min(askedMs, MAX_RETRY_AFTER_MS) };
 }
 

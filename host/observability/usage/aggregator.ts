@@ -1,9 +1,9 @@
 import type { Logger } from "pino";
 import { linesIn } from "../../../mesh/blocks.ts";
+import { unlessRaced } from "../../../mesh/compare-and-set.ts";
 import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh, Stop } from "../../../mesh/mesh.ts";
 import { coalesce, logFailures, repeatEvery } from "../../../mesh/pacing.ts";
-import { hasCode } from "../../../proto/failure.ts";
 import { CURSOR_KEY, type Marks, periodOf, spendKeyOf, type UsageCursor } from "../../../proto/models/spend.ts";
 import type { UsageRecord } from "../../../proto/models/usage.ts";
 import { addToDay, dayKeysOf } from "./day-sums.ts";
@@ -82,14 +82,8 @@ export class UsageAggregator {
   }
 
   /** False if another host wrote first. */
-  async #put(key: string, value: object, revision = 0): Promise<boolean> {
-    try {
-      await this.#mesh.state.put("usage", key, encodeJson(value), revision);
-      return true;
-    } catch (error) {
-      if (hasCode(error, "conflict")) return false;
-      throw error;
-    }
+  #put(key: string, value: object, revision = 0): Promise<boolean> {
+    return unlessRaced(this.#mesh.state.put("usage", key, encodeJson(value), revision));
   }
 }
 
