@@ -1,5 +1,5 @@
-import { expect, test } from "vitest";
-import { MiB } from "../proto/units.ts";
+import { describe, expect, test } from "vitest";
+import { MINUTE, MiB } from "../proto/units.ts";
 import {
   callsResumed,
   fleetRecovered,
@@ -60,7 +60,7 @@ test("a run in which nothing happened passes no check", () => {
     secretKept({ secret: "s", leaks: [], machines: {}, outside }, NOTHING),
     fleetRecovered(history, []),
     noneLeft([], []),
-    stayedFlat(new Map()),
+    stayedFlat([]),
   ];
   for (const { breaches } of verdicts) expect(breaches).toContainEqual(expect.stringMatching(/^there were no /));
 });
@@ -148,14 +148,47 @@ test("calls have resumed when they have been quick and good for a while, up to n
   expect(resumedAt([], 10_000)).toBeUndefined();
 });
 
-test("memory that climbs is not flat; warming up and brief swells are", () => {
-  const breaches = (megabytesAt, pidAt = () => 1) => {
-    const series = Array.from({ length: 600 }, (_, at) => ({ pid: pidAt(at), bytes: megabytesAt(at) * MiB }));
-    return stayedFlat(new Map(PCX_NAMES.map((name) => [name, series]))).breaches;
-  };
-  expect(breaches((at) => Math.min(50 + at / 3, 100) + (at % 50 < 5 ? 80 : 0))).toEqual([]);
-  expect(breaches((at) => 100 + at / 20)).toContain("host-1 grew by 15.0 MB");
-  expect(breaches(() => 100, Math.sign)).toContain("host-1 was started anew");
+describe("an hour's soak", () => {
+  /** Each size has a sawtooth of garbage, a swell at each fault and a warm-up, and then what `added` gives by the minute. */
+  function breaches(added = {}, { collectEvery = 6, pidAt = () => 1, names = PCX_NAMES } = {}) {
+    const readings = Array.from({ length: 1800 }, (_, index) => {
+      const minute = index / 30;
+      const level = (what) => Math.min(30 + minute, 50) + (index % 20 < 5 ? 40 : 0) + (added[what]?.(minute) ?? 0);
+      const [heap, malloc] = ["heap", "malloc"].map((what) => (level(what) + (minute % collectEvery)) * MiB);
+      const outsideHeap = level("resident") * MiB;
+      const memory = { collections: Math.floor(minute / collectEvery), heap, malloc, outsideHeap };
+      const reading = { at: minute * MINUTE, pid: pidAt(minute), descriptors: level("descriptors") };
+      return [
+        ...names.map((name) => ({ ...reading, name, memory, resident: outsideHeap + (minute > 45 ? 100 * MiB : 0) })),
+        { ...reading, name: "node-1's module", resident: level("module") * MiB },
+      ];
+    });
+    return stayedFlat(readings.flat()).breaches;
+  }
+
+  test("is flat in spite of garbage, faults, warming up, a young generation that grows and a late swell", () => {
+    expect(breaches()).toEqual([]);
+    expect(breaches({ resident: (minute) => (minute > 56 ? 50 : 0) })).toEqual([]);
+  });
+
+  test.each([
+    ["heap", 0.05, "host-1 gains 0.055 MB of live heap a minute, over the limit of 0.05"],
+    ["malloc", 0.1, "host-1 gains 0.110 MB from malloc a minute, over the limit of 0.1"],
+    ["resident", 0.2, "host-1 gains 0.220 MB resident a minute, over the limit of 0.2"],
+    ["module", 0.2, "node-1's module gains 0.220 MB resident a minute, over the limit of 0.2"],
+    ["descriptors", 0.1, "host-1 gains 0.110 descriptors a minute, over the limit of 0.1"],
+  ])("is not flat if %s climbs by over %d a minute", (what, limit, breach) => {
+    expect(breaches({ [what]: (minute) => 0.9 * limit * minute })).toEqual([]);
+    expect(breaches({ [what]: (minute) => 1.1 * limit * minute })).toContain(breach);
+  });
+
+  test("passes no process that it could not watch", () => {
+    expect(breaches({}, { pidAt: (minute) => Number(minute > 40) })).toContain("host-1 was started anew");
+    expect(breaches({}, { names: ["host-2"] })).toContain("host-1 was never read");
+    expect(breaches({}, { collectEvery: 20 })).toContain(
+      "host-1 has too few readings of MB of live heap; soak for longer",
+    );
+  });
 });
 
 test("a seed gives one schedule, with every kind of fault in it", () => {

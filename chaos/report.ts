@@ -1,7 +1,6 @@
 import { table } from "../cli/output.ts";
-import { MiB } from "../proto/units.ts";
 import { seconds } from "./checks/availability.ts";
-import type { Trend } from "./checks/flatness.ts";
+import { MEASURES, type Reading, type Trend } from "./checks/flatness.ts";
 import type { Verdict } from "./checks/verdict.ts";
 import type { Recovery } from "./history.ts";
 
@@ -19,12 +18,25 @@ export function faultLine({ at, resumedMs, writesResumedMs, wholeMs, faults }: R
   return faultRow(seconds(at - startedAt), shown(resumedMs), shown(writesResumedMs), shown(wholeMs), faults);
 }
 
+/** Each measure's last reading, and its slope over the second half of the time so far. */
 export function trendLines(trends: readonly Trend[]): string[] {
-  const megabytes = (bytes: number): string => (bytes / MiB).toFixed(1);
+  const signed = (slope: number | undefined): string | undefined =>
+    slope === undefined ? undefined : `${slope < 0 ? "" : "+"}${slope.toFixed(3)}`;
   return table([
-    ["PROCESS", "MB, BY QUARTER", "DESCRIPTORS"],
-    ...trends.map(({ name, bytes, descriptors }) => [name, bytes.map(megabytes).join("  "), descriptors.join("  ")]),
+    ["PROCESS", ...MEASURES.flatMap(({ title }) => [title.toUpperCase(), "A MINUTE"])],
+    ...trends.map(({ name, measures }) => [
+      name,
+      ...measures.flatMap(({ last, perMinute }) => [last && Number(last.toFixed(1)), signed(perMinute)]),
+    ]),
+    ["limit", ...MEASURES.flatMap(({ limit }) => ["", signed(limit)])],
   ]);
+}
+
+export const CSV_HEADING = "at,process,pid,resident,descriptors,collections,heap,malloc,outsideHeap\n";
+
+export function csvLine({ at, name, pid, resident, descriptors, memory }: Reading): string {
+  const gauged = [memory?.collections, memory?.heap, memory?.malloc, memory?.outsideHeap];
+  return `${[at, name, pid, resident, descriptors, ...gauged].join()}\n`;
 }
 
 export function verdictLines(verdicts: readonly Verdict[]): string[] {

@@ -7,6 +7,7 @@ import { fileURLToPath } from "node:url";
 import { connect } from "nats";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { keyTokens } from "../mesh/nats/subjects.ts";
+import { MINUTE } from "../proto/units.ts";
 import { needs } from "../testkit/needs.ts";
 import { launch } from "../testkit/pcx.ts";
 import { stayedFlat, takeReadings } from "./checks/flatness.ts";
@@ -110,16 +111,20 @@ function onOneFleet() {
   });
 
   test("descriptors that pile up are not flat", async () => {
-    const readings = new Map();
-    const read = (times) => Array.from({ length: times }, () => takeReadings(fleet, readings));
-    read(20);
-    expect(stayedFlat(readings)).toMatchObject({ basis: "8 processes", breaches: [] });
-    const sockets = Array.from({ length: 30 }, () => connectSocket(PORTS.gateway, fleet.machines["gateway-1"].address));
-    await Promise.all(sockets.map((socket) => once(socket, "connect")));
-    await fleet.get("gateway-1", "/healthz");
-    read(10);
+    const readings = [];
+    const sockets = [];
+    for (let minute = 0; minute < 10; minute++) {
+      const more = Array.from({ length: 10 }, () => connectSocket(PORTS.gateway, fleet.machines["gateway-1"].address));
+      await Promise.all(more.map((socket) => once(socket, "connect")));
+      sockets.push(...more);
+      await fleet.get("gateway-1", "/healthz");
+      readings.push(...takeReadings(fleet).map((reading) => ({ ...reading, at: minute * MINUTE })));
+    }
     for (const socket of sockets) socket.destroy();
-    expect(stayedFlat(readings).breaches).toEqual([expect.stringMatching(/^gateway-1 went from \d+ descriptors/)]);
+    expect(stayedFlat(readings)).toMatchObject({
+      basis: "8 processes",
+      breaches: expect.arrayContaining([expect.stringMatching(/^gateway-1 gains \S+ descriptors a minute/)]),
+    });
   });
 
   describe("with each promise broken", () => {

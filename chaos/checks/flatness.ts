@@ -1,70 +1,97 @@
-/** Whether memory and descriptors stay flat over a soak. */
-import { MiB } from "../../proto/units.ts";
+/** Whether memory and descriptors stay flat over the second half of a soak. */
+import { MINUTE, MiB } from "../../proto/units.ts";
 import type { Fleet } from "../fleet/fleet.ts";
+import { type Memory, memoryOf } from "../fleet/memory.ts";
 import { PCX_NAMES } from "../fleet/names.ts";
 import { listProcesses } from "./processes.ts";
+import { lowestOfEach, type Point, slopeOf } from "./slope.ts";
 import { type Verdict, verdict } from "./verdict.ts";
 
-const MAX_MEMORY_GROWTH = 0.1;
-const MAX_MORE_DESCRIPTORS = 4;
-const LEAST_READINGS = 20;
-
-interface Reading {
+export interface Reading {
+  readonly at: number;
+  readonly name: string;
   readonly pid: number;
-  readonly bytes: number;
+  readonly resident: number;
   readonly descriptors: number;
+  /** A module has no gauge. */
+  readonly memory?: Memory | undefined;
 }
 
-/** By process, oldest first. */
-export type Readings = Map<string, Reading[]>;
+interface Measure {
+  readonly title: string;
+  /** The most that it may gain in a minute. */
+  readonly limit: number;
+  pointsOf(readings: readonly Reading[]): Point[];
+}
+
+/** Garbage piles up from one full collection to the next, so only the lowest reading between two counts. */
+function withoutGarbage(size: keyof Memory): Measure["pointsOf"] {
+  return (readings) =>
+    lowestOfEach(readings.flatMap(({ at, memory }) => (memory ? [[memory.collections, [at, memory[size] / MiB]]] : [])));
+}
+
+export const MEASURES: readonly Measure[] = [
+  { title: "MB of live heap", limit: 0.05, pointsOf: withoutGarbage("heap") },
+  { title: "MB from malloc", limit: 0.1, pointsOf: withoutGarbage("malloc") },
+  {
+    title: "MB resident",
+    limit: 0.2,
+    pointsOf: (readings) => readings.map(({ at, resident, memory }) => [at, (memory?.outsideHeap ?? resident) / MiB]),
+  },
+  {
+    title: "descriptors",
+    limit: 0.1,
+    pointsOf: (readings) => readings.map(({ at, descriptors }) => [at, descriptors]),
+  },
+];
 
 export interface Trend {
   readonly name: string;
-  /** The median of each quarter of the soak. */
-  readonly bytes: readonly number[];
-  readonly descriptors: readonly number[];
+  readonly wasRestarted: boolean;
+  /** One for each of `MEASURES`. */
+  readonly measures: readonly { readonly last: number | undefined; readonly perMinute: number | undefined }[];
 }
 
 /** Of each pcx process, and of the module that each node agent runs. */
-export function takeReadings(fleet: Fleet, readings: Readings): void {
-  for (const { machine, pid, bytes, descriptors } of listProcesses()) {
-    if (!PCX_NAMES.includes(machine)) continue;
+export function takeReadings(fleet: Fleet): Reading[] {
+  const at = Date.now();
+  return listProcesses().flatMap(({ machine, pid, bytes: resident, descriptors }) => {
+    if (!PCX_NAMES.includes(machine)) return [];
     const name = pid === fleet.machines[machine].pid ? machine : `${machine}'s module`;
-    if (!readings.has(name)) readings.set(name, []);
-    readings.get(name)?.push({ pid, bytes, descriptors });
-  }
-}
-
-function quarterMedians(values: readonly number[]): number[] {
-  return [0, 1, 2, 3].map((quarter) => {
-    const sorted = values
-      .slice((quarter * values.length) / 4, ((quarter + 1) * values.length) / 4)
-      .sort((a, b) => a - b);
-    return sorted[sorted.length >> 1] ?? Number.NaN;
+    return { at, name, pid, resident, descriptors, memory: memoryOf(pid) };
   });
 }
 
-export function trendsOf(readings: Readings): Trend[] {
-  return [...readings].map(([name, series]) => ({
-    name,
-    bytes: quarterMedians(series.map(({ bytes }) => bytes)),
-    descriptors: quarterMedians(series.map(({ descriptors }) => descriptors)),
-  }));
+/** `readings` are oldest first. */
+export function trendsOf(readings: readonly Reading[]): Trend[] {
+  const to = readings.at(-1)?.at ?? 0;
+  const from = ((readings[0]?.at ?? 0) + to) / 2;
+  return [...new Set(readings.map(({ name }) => name))].sort().map((name) => {
+    const own = readings.filter((reading) => reading.name === name);
+    const measures = MEASURES.map(({ pointsOf }) => {
+      const points = pointsOf(own);
+      const slope = slopeOf(points, from, to);
+      return { last: points.at(-1)?.[1], perMinute: slope && slope * MINUTE };
+    });
+    return { name, wasRestarted: own.findLast(({ at }) => at <= from)?.pid !== own.at(-1)?.pid, measures };
+  });
 }
 
-/** The first quarter is warming up, so the last is held to the second. Medians pass over the swell of each fault. */
-export function stayedFlat(readings: Readings): Verdict {
-  const growth = trendsOf(readings).flatMap(({ name, bytes: [, early = 0, , late = 0], descriptors }) => {
-    const [, few = 0, , many = 0] = descriptors;
-    return [
-      late > early * (1 + MAX_MEMORY_GROWTH) ? `${name} grew by ${((late - early) / MiB).toFixed(1)} MB` : [],
-      many > few + MAX_MORE_DESCRIPTORS ? `${name} went from ${few} descriptors to ${many}` : [],
-    ].flat();
+function breachesOf({ name, wasRestarted, measures }: Trend): string[] {
+  if (wasRestarted) return [`${name} was started anew`];
+  const hasGauge = PCX_NAMES.some((each) => each === name);
+  return MEASURES.flatMap(({ title, limit }, index) => {
+    const perMinute = measures[index]?.perMinute;
+    if (perMinute === undefined) return hasGauge ? `${name} has too few readings of ${title}; soak for longer` : [];
+    return perMinute > limit ? `${name} gains ${perMinute.toFixed(3)} ${title} a minute, over the limit of ${limit}` : [];
   });
-  const unfit = PCX_NAMES.flatMap((name) => {
-    const series = readings.get(name) ?? [];
-    if (series.length < LEAST_READINGS) return `${name} was read only ${series.length} times; soak for longer`;
-    return series[0]?.pid === series.at(-1)?.pid ? [] : `${name} was started anew`;
-  });
-  return verdict("memory and descriptors stay flat", { processes: readings.size }, [...growth, ...unfit]);
+}
+
+export function stayedFlat(readings: readonly Reading[]): Verdict {
+  const trends = trendsOf(readings);
+  const unread = PCX_NAMES.filter((name) => !trends.some((trend) => trend.name === name));
+  return verdict("memory and descriptors stay flat", { processes: trends.length }, [
+    ...trends.flatMap(breachesOf),
+    ...unread.map((name) => `${name} was never read`),
+  ]);
 }

@@ -1,6 +1,6 @@
 /** What the kernel says of the processes on the fleet's machines. */
 import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
-import { KiB } from "../../proto/units.ts";
+import { anonymousBytesIn } from "../fleet/memory.ts";
 import { NAMES, type Name } from "../fleet/names.ts";
 import { type Verdict, verdict } from "./verdict.ts";
 
@@ -26,7 +26,7 @@ export function listProcesses(): Process[] {
           machine,
           pid: Number(pid),
           command: read("cmdline").replaceAll("\0", " ").trim(),
-          bytes: Number(/RssAnon:\s*(\d+)/.exec(read("status"))?.[1]) * KiB,
+          bytes: anonymousBytesIn(read("status")),
           descriptors: readdirSync(`/proc/${pid}/fd`).length,
         };
       } catch (error) {

@@ -15,7 +15,4 @@ module.tool<{ path: string }>("/Courier/Send", { effect: Effect.EXTERNAL }, asyn
   return { receipt: (body as { receipt: string }).receipt };
 });
 
-// So that a soak reads the memory that it uses, without its garbage.
-setInterval(() => globalThis.gc?.(), 10_000).unref();
-
 module.run();

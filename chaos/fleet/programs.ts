@@ -20,11 +20,8 @@ const SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
 /** Shipping every record, and reading it back, would cost more than all else in a run. */
 const TRAFFIC_SAMPLE = 0.05;
 
-/** Options for Node. V8 would otherwise grow and shrink its young generation by 32 MB, which is more than a slow leak. */
-export const WITHOUT_GARBAGE = [
-  ...["--max-semi-space-size=1", "--expose-gc"],
-  ...["--import", join(PROJECT, "dist/chaos/fleet/collector.js")],
-];
+/** Options for Node, in a soak. */
+export const WITH_GAUGE = ["--import", join(PROJECT, "dist/chaos/fleet/gauge.js")];
 
 export const PORTS = { gateway: 7400, admin: 7401, nats: 4222, cluster: 6222, monitor: 8222 };
 
