@@ -151,9 +151,9 @@ test("calls have resumed when they have been quick and good for a while, up to n
 describe("an hour's soak", () => {
   /** Each size has a sawtooth of garbage, a swell at each fault and a warm-up, and then what `added` gives by the minute. */
   function breaches(added = {}, { collectEvery = 6, pidAt = () => 1, names = PCX_NAMES } = {}) {
-    const readings = Array.from({ length: 1800 }, (_, index) => {
-      const minute = index / 30;
-      const level = (what) => Math.min(30 + minute, 50) + (index % 20 < 5 ? 40 : 0) + (added[what]?.(minute) ?? 0);
+    const readings = Array.from({ length: 240 }, (_, index) => {
+      const minute = index / 4;
+      const level = (what) => Math.min(30 + minute, 50) + (index % 3 === 1 ? 40 : 0) + (added[what]?.(minute) ?? 0);
       const [heap, malloc] = ["heap", "malloc"].map((what) => (level(what) + (minute % collectEvery)) * MiB);
       const outsideHeap = level("resident") * MiB;
       const memory = { collections: Math.floor(minute / collectEvery), heap, malloc, outsideHeap };

@@ -12,8 +12,9 @@ import { needs } from "../testkit/needs.ts";
 import { launch } from "../testkit/pcx.ts";
 import { stayedFlat, takeReadings } from "./checks/flatness.ts";
 import { Fleet } from "./fleet/fleet.ts";
+import { memoryOf } from "./fleet/memory.ts";
 import { INSIDE_ADDRESS } from "./fleet/network.ts";
-import { PORTS } from "./fleet/programs.ts";
+import { PORTS, WITH_GAUGE } from "./fleet/programs.ts";
 import { verdictLines } from "./report.ts";
 import { obstacleToSealing, SEALED } from "./seal.ts";
 import { Trial } from "./trial.ts";
@@ -78,15 +79,35 @@ else {
   });
 }
 
+/** A real leak under the soak's gauge. It collects its own garbage, so that it has a slope within seconds. */
+function startLeaking() {
+  const script = `const kept = [];
+    setInterval(() => kept.push(Array(10_000).fill(0), Buffer.alloc(100_000, 1)), 200);
+    setInterval(gc, 2000);`;
+  const child = spawn(process.execPath, ["--expose-gc", ...WITH_GAUGE, "--eval", script], { stdio: "inherit" });
+  const readings = [];
+  const timer = setInterval(() => {
+    const memory = memoryOf(child.pid);
+    if (memory) readings.push({ at: Date.now(), name: "host-1", pid: child.pid, descriptors: 0, memory });
+  }, 1000);
+  function stop() {
+    clearInterval(timer);
+    child.kill();
+  }
+  return { readings, stop };
+}
+
 /** The tests follow on from each other, since a fleet takes seconds to start. */
 function onOneFleet() {
   let trial: Trial;
   let fleet: Fleet;
   let operator: ReturnType<Fleet["client"]>;
   let nats: Awaited<ReturnType<typeof connect>>;
+  let leaky: ReturnType<typeof startLeaking>;
   const report = (verdicts) => verdictLines(verdicts).join("\n");
 
   beforeAll(async () => {
+    leaky = startLeaking();
     fleet = await Fleet.start();
     trial = await Trial.start(fleet);
     operator = fleet.client("host-2");
@@ -108,6 +129,13 @@ function onOneFleet() {
     expect(starved.filter(({ failure }) => failure)).not.toEqual([]);
     const slowed = rounds.filter((round) => trial.history.was(round.host, "slow", round));
     expect(Math.max(...slowed.map(({ from, to }) => to - from))).toBeGreaterThan(200);
+  });
+
+  test("a process that keeps arrays and buffers is not flat", async ({ onTestFinished }) => {
+    const leaks = ["MB of live heap", "MB from malloc", "MB resident"].map((what) => expect.stringContaining(what));
+    const found = () => stayedFlat(leaky.readings).breaches.filter((breach) => breach.startsWith("host-1 gains"));
+    onTestFinished(leaky.stop);
+    await expect.poll(found, { timeout: 60_000 }).toEqual(leaks);
   });
 
   test("descriptors that pile up are not flat", async () => {

@@ -27,7 +27,9 @@ interface Measure {
 /** Garbage piles up from one full collection to the next, so only the lowest reading between two counts. */
 function withoutGarbage(size: keyof Memory): Measure["pointsOf"] {
   return (readings) =>
-    lowestOfEach(readings.flatMap(({ at, memory }) => (memory ? [[memory.collections, [at, memory[size] / MiB]]] : [])));
+    lowestOfEach(
+      readings.flatMap(({ at, memory }) => (memory ? [[memory.collections, [at, memory[size] / MiB]]] : [])),
+    );
 }
 
 export const MEASURES: readonly Measure[] = [
@@ -78,12 +80,15 @@ export function trendsOf(readings: readonly Reading[]): Trend[] {
 }
 
 function breachesOf({ name, wasRestarted, measures }: Trend): string[] {
-  if (wasRestarted) return [`${name} was started anew`];
-  const hasGauge = PCX_NAMES.some((each) => each === name);
+  // A module has no gauge, and its node agent may start it again.
+  const isPcx = PCX_NAMES.some((each) => each === name);
+  if (isPcx && wasRestarted) return [`${name} was started anew`];
   return MEASURES.flatMap(({ title, limit }, index) => {
     const perMinute = measures[index]?.perMinute;
-    if (perMinute === undefined) return hasGauge ? `${name} has too few readings of ${title}; soak for longer` : [];
-    return perMinute > limit ? `${name} gains ${perMinute.toFixed(3)} ${title} a minute, over the limit of ${limit}` : [];
+    if (perMinute === undefined) return isPcx ? `${name} has too few readings of ${title}; soak for longer` : [];
+    return perMinute > limit
+      ? `${name} gains ${perMinute.toFixed(3)} ${title} a minute, over the limit of ${limit}`
+      : [];
   });
 }
 
