@@ -333,6 +333,7 @@ const IN_CODE = {
     secretSource.MAX_EARLY_WAIT_MS,
   ],
   "The time between such looks, for the whole fleet": [secretSource.BETWEEN_EARLY_LOOKS_MS],
+  "Such a look's wait for NATS or for another gateway": [secretSource.MAX_FLEET_WAIT_MS],
   "The pause after a secret manager fails": [secretSource.QUIET_AFTER_FAILURE_MS],
   "A request's body that is kept for sending with a newer secret": [secretStages.MAX_KEPT_BODY_BYTES],
   "A request to a model": [modelsRequestBody.MAX_BODY_BYTES],

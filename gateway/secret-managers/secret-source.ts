@@ -10,10 +10,11 @@ import type { TokenStore } from "../credentials/token-store.ts";
 export const FETCH_TIMEOUT_MS = 10 * SECOND;
 /** Callers can provoke a 401, and must not be able to flood the manager with it. */
 export const BETWEEN_EARLY_LOOKS_MS = SECOND;
-/** Refusals do not wait for a manager that has just failed. */
+/** Refusals do not wait for a manager that has just failed this gateway. */
 export const QUIET_AFTER_FAILURE_MS = 5 * SECOND;
-/** Long enough to find that the store is down, and then to ask the manager. */
 export const MAX_EARLY_WAIT_MS = 10 * SECOND;
+/** Of that, for the store and for another's lease, whose holder may be dead. The gateway then asks the manager itself. */
+export const MAX_FLEET_WAIT_MS = 3 * SECOND;
 /** Beyond the fetch's own deadline: for storing the answer, and for clocks that differ. */
 const LEASE_MS = FETCH_TIMEOUT_MS + 5 * SECOND;
 const POLL_MS = 50;
@@ -50,6 +51,11 @@ export class SecretSource {
   readonly loaded: Promise<void>;
   /** Fetches if that is due. It never rejects. */
   readonly look = coalesce(() => (this.#looking = this.#look()));
+  /** One at a time, so that an older answer never replaces a newer. */
+  readonly #fetchAndAdopt = coalesce(async () => {
+    this.#adopt(await this.#fetch());
+    this.#isUnshared = true;
+  });
   readonly #key: string;
   readonly #deps: SecretSourceDeps;
   #known: StoredSecrets = {};
@@ -57,6 +63,8 @@ export class SecretSource {
   #isUnshared = false;
   #urgency: Urgency = {};
   #ownFetchBeganAt = 0;
+  #ownFetchFailedAt = 0;
+  #fetching = Promise.resolve();
   #timer: NodeJS.Timeout | undefined;
   #looking = Promise.resolve();
   #isClosed = false;
@@ -80,7 +88,7 @@ export class SecretSource {
   /** Whether `lookEarly` may lead to other values than these. */
   mayReplace(refused: readonly string[]): boolean {
     const { attempt } = this.#known;
-    return !this.holds(refused) || !attempt?.failure || Date.now() >= attempt.endedAt + QUIET_AFTER_FAILURE_MS;
+    return !this.holds(refused) || !attempt?.failure || Date.now() >= this.#ownFetchFailedAt + QUIET_AFTER_FAILURE_MS;
   }
 
   holds(values: readonly string[]): boolean {
@@ -90,8 +98,11 @@ export class SecretSource {
   /** The API has refused these values. */
   async lookEarly(refused: readonly string[]): Promise<void> {
     if (!this.#wantsEarlyLook(refused)) return;
-    this.#urgency = { ...this.#urgency, refusal: { values: refused, at: Date.now() } };
-    await waitAtMost(MAX_EARLY_WAIT_MS, this.look());
+    const refusal = { values: refused, at: Date.now() };
+    this.#urgency = { ...this.#urgency, refusal };
+    await waitAtMost(MAX_FLEET_WAIT_MS, this.look());
+    if (this.#isUnanswered(refusal)) this.#fetching = this.#fetchAndAdopt();
+    if (this.holds(refused)) await waitAtMost(MAX_EARLY_WAIT_MS - MAX_FLEET_WAIT_MS, this.#fetching);
   }
 
   fetchNow(): Promise<void> {
@@ -128,8 +139,8 @@ export class SecretSource {
       // Without the store, each gateway fetches for itself.
       await sleep(this.#pauseMs(urgency));
     }
-    this.#adopt(await this.#fetch());
-    this.#isUnshared = true;
+    this.#fetching = this.#fetchAndAdopt();
+    await this.#fetching;
     if (leasedUntil === undefined) return;
     await this.#deps.store
       .replace(this.#key, this.#known, (kept) => kept.leasedUntil === leasedUntil)
@@ -179,6 +190,7 @@ export class SecretSource {
       if (last && this.holds(values)) return { fetched: { ...last, fetchedAt: now }, attempt: ended };
       return { fetched: { values, previous: last?.values, fetchedAt: now, changedAt: now }, attempt: ended };
     } catch (error) {
+      this.#ownFetchFailedAt = Date.now();
       const count = (attempt?.failure?.count ?? 0) + 1;
       const failure = { detail: messageOf(error), count, retryAt: Date.now() + backoffMs(count, RETRY) };
       return { fetched: last, attempt: { ...begun, endedAt: Date.now(), failure } };
@@ -193,7 +205,13 @@ export class SecretSource {
 
   #isDue({ refusal, isForced }: Urgency): boolean {
     if (isForced || Date.now() >= this.#dueAt()) return true;
-    return refusal !== undefined && this.#wantsEarlyLook(refusal.values) && this.#lastFetchBeganAt() <= refusal.at;
+    return refusal !== undefined && this.#isUnanswered(refusal);
+  }
+
+  /** Another gateway's failure is no answer, since the cause may lie with that gateway. */
+  #isUnanswered({ values, at }: Refusal): boolean {
+    const beganAt = this.#known.attempt?.failure ? this.#ownFetchBeganAt : this.#lastFetchBeganAt();
+    return this.#wantsEarlyLook(values) && beganAt <= at;
   }
 
   #wantsEarlyLook(refused: readonly string[]): boolean {

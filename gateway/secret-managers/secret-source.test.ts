@@ -1,0 +1,51 @@
+import { expect, onTestFinished, test } from "vitest";
+import { SecretSource } from "./secret-source.ts";
+
+/** Gateways that share a store and a manager. Each can be given a fetch of its own. */
+function fleetOf(count: number) {
+  const manager = { key: "old", reads: 0 };
+  let stored = { kept: {}, revision: 0 };
+  const put = (kept) => (stored = { kept, revision: stored.revision + 1 });
+  const store = {
+    read: async () => stored,
+    write: async (_, kept, revision) => revision === stored.revision && Boolean(put(kept)),
+    replace: async (_, kept, isReplaceable) => void (isReplaceable(stored.kept) && put(kept)),
+  };
+  const fetch = async () => {
+    manager.reads++;
+    return [manager.key];
+  };
+  const gateways = Array.from({ length: count }, () => {
+    const deps = { store, fetch, terms: () => "", refreshMs: () => 3_600_000, onLooked() {} };
+    const source = new SecretSource("key", deps);
+    onTestFinished(() => void source.close());
+    return { deps, source };
+  });
+  return { manager, gateways };
+}
+
+async function rotated() {
+  const { manager, gateways } = fleetOf(2);
+  for (const { source } of gateways) await source.look();
+  manager.key = "new";
+  return { manager, sick: gateways[0], well: gateways[1].source };
+}
+
+test("refusals get the new key with one fetch, though a gateway died with the lease", async () => {
+  const { manager, sick, well } = await rotated();
+  await new Promise((leased) => {
+    sick.deps.fetch = () => new Promise(leased);
+    void sick.source.fetchNow();
+  });
+  await Promise.all([1, 2, 3].map(() => well.lookEarly(["old"]).then(() => expect(well.holds(["new"])).toBe(true))));
+  expect(manager.reads).toBe(2);
+});
+
+test("a gateway that cannot reach the manager stops asking it, and keeps no other from the new key", async () => {
+  const { sick, well } = await rotated();
+  sick.deps.fetch = () => Promise.reject(new Error("no route"));
+  await sick.source.fetchNow();
+  expect(sick.source.mayReplace(["old"])).toBe(false);
+  await well.lookEarly(["old"]);
+  expect(well.holds(["new"])).toBe(true);
+});
