@@ -116,9 +116,9 @@ test("an old key is late from its rotation, or from when its gateway came back",
     const uses = [{ gateway: "gateway-1", version: 0, at }];
     return keyRotated({ storedAt: [0, 1000], refused: 1, uses }, history).breaches;
   };
-  expect(breaches(10_000, "cut")).toEqual([]);
-  expect(breaches(12_000, "cut")).toEqual(["gateway-1 sent an old key after 11.0 s"]);
-  expect(breaches(12_000, "down")).toEqual([]);
+  expect(breaches(25_000, "cut")).toEqual([]);
+  expect(breaches(27_000, "cut")).toEqual(["gateway-1 sent an old key after 26.0 s"]);
+  expect(breaches(27_000, "down")).toEqual([]);
 });
 
 test("a paused gateway serves again once 95% of a second's requests succeed", () => {

@@ -3,6 +3,7 @@ import { mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../proto/failure.ts";
+import { shareSpentWaiting } from "./checks/processes.ts";
 import { Fleet } from "./fleet/fleet.ts";
 import { WITH_GAUGE } from "./fleet/programs.ts";
 import { FAULT_HEADING, faultLine, verdictLines } from "./report.ts";
@@ -54,6 +55,8 @@ const trial = await Fleet.start(plan.soakMs ? WITH_GAUGE : [])
   .then(Trial.start)
   .catch(tell);
 const passed = trial && (await passes(trial, plan).catch(tell));
+if (!passed)
+  console.log(`\nThe harness waited for a CPU ${Math.round(100 * shareSpentWaiting())}% of the time that it had work.`);
 if (trial && !passed) console.log(`\nEach process's log, and the history, are in ${saveEvidence(trial)}`);
 if (trial) writeFileSync(SUMMARY_FD, JSON.stringify(summaryOf(plan.seed, trial.history, trial.fleet.outside)));
 process.exit(passed ? 0 : 1);

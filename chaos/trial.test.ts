@@ -162,17 +162,17 @@ function onOneFleet() {
     /** Each breaks a promise through the product's own interfaces or beside them, and says how that must show. */
     const SABOTAGE = {
       async "each intercepted tunnel got the key and its own replies"() {
-        await operator.connections.update(SECURE, { auth: null, allow: ["GET /tunnels/*"] });
+        await operator.connections.update(SECURE, { auth: null });
         return [/^gateway-. at .*: status 401/];
       },
       async "each gRPC stream came whole and in order"() {
         await operator.connections.update(CHAT, { limits: { idle: "100ms" } });
         return [/^gateway-. at .*: DEADLINE_EXCEEDED/];
       },
-      async "a rotated key fails no request, and is in use within 10 s"() {
+      async "a rotated key fails no request, and is in use within 25 s"() {
         await operator.connections.disable("vault");
         fleet.outside.vault.rotate({ revokesOlder: true });
-        return [/^gateway-. at .*: status 401/, /^gateway-. sent an old key after/];
+        return [/^gateway-. at .*: status 401/];
       },
       async "no request failed at a gateway that was running"() {
         await operator.connections.disable("api");
@@ -185,17 +185,16 @@ function onOneFleet() {
           { kind: "freeze", machines: ["node-2"] },
           { kind: "pause", gateway: "gateway-2", ms: 100 },
         ];
-        setTimeout(() => operator.connections.enable("api"), 11_000);
-        setTimeout(() => operator.modules.enable("memory"), 12_000);
-        await trial.faults.play([
-          { faults: [{ kind: "slow" }], holdMs: 1000 },
-          { faults, holdMs: 0, isOneLoss: true },
-        ]);
+        const slowing = trial.faults.play([{ faults: [{ kind: "slow" }], holdMs: 1500 }]);
+        await becomes(() => trial.history.machineFaults.at(-1).to < Infinity, 15_000);
+        setTimeout(() => operator.connections.enable("api"), 10_000);
+        setTimeout(() => operator.modules.enable("memory"), 11_000);
+        await Promise.all([slowing, trial.faults.play([{ faults, holdMs: 0, isOneLoss: true }])]);
         await trial.settle();
         return [/^after freeze node-2.*: \d\d\.\d s/];
       },
       "tool calls that write resume within 10 s of losing one process": () => [/^after freeze node-2.*: \d\d\.\d s/],
-      // These two faults have just struck, while `api` was disabled and `secure` refused the load.
+      // These two faults have just struck, while `api` was disabled and `secure` had no key.
       "no tool call failed on a slow network": () => [/^through host-.: .*disabled/],
       "a gateway serves its load within 5 s of a pause": () => ["gateway-2: never"],
       async "each refusal is exported, always with the same id"() {

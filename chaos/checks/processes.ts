@@ -37,6 +37,12 @@ export function listProcesses(): Process[] {
     });
 }
 
+/** Of the time that the harness has wanted a CPU, the share that it has spent waiting for one. */
+export function shareSpentWaiting(): number {
+  const [ran = 0, waited = 0] = readFileSync("/proc/self/schedstat", "utf8").split(" ").map(Number);
+  return waited / (ran + waited);
+}
+
 export function noneLeft(before: readonly Process[], after: readonly Process[]): Verdict {
   const left = after.map(({ machine, pid, command }) => `${machine} still runs ${command} (${pid})`);
   return verdict("no process is left", { "processes before the stop": before.length }, left);

@@ -93,11 +93,12 @@ export async function startOutside(secret: string): Promise<Outside> {
         (body) => response.writeHead(siem.take(body)).end(),
         () => {},
       );
-    else if (path === "/slow") setTimeout(() => response.end(), SLOW_ANSWER_MS);
     else {
       const key = headers.authorization;
       const isValid = path.startsWith("/rotating/") ? vault.accepts(request) : key === `Bearer ${secret}`;
-      setTimeout(() => response.writeHead(isValid ? 200 : 401).end(JSON.stringify({ path, key })), ANSWER_AFTER_MS);
+      response.statusCode = isValid ? 200 : 401;
+      if (path === "/slow") setTimeout(() => response.end(), SLOW_ANSWER_MS);
+      else setTimeout(() => response.end(JSON.stringify({ path, key })), ANSWER_AFTER_MS);
     }
   }
 

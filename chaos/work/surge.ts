@@ -1,8 +1,9 @@
 /** Load that does not slow down when the gateway does, from callers who give up, to an upstream behind TLS. */
-import { Agent, get } from "node:http";
+import { connect, type Socket } from "node:net";
 import { SECOND } from "../../proto/units.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Name } from "../fleet/names.ts";
+import { PORTS } from "../fleet/programs.ts";
 import { SECURE } from "./tunnels.ts";
 
 const REQUESTS_A_SECOND = 250;
@@ -12,8 +13,7 @@ const ENOUGH = 0.95;
 
 export interface Sent {
   readonly at: number;
-  /** Undefined while it is open. */
-  isServed?: boolean;
+  isServed: boolean;
 }
 
 /** The start of the first stretch of a second's requests, from `since` on, of which enough have been served. */
@@ -25,27 +25,43 @@ export function servedAgainAt(sent: readonly Sent[], since: number): number | un
 }
 
 export function startSurge(fleet: Fleet, gateway: Name): { sent: readonly Sent[]; stop(): void } {
-  const url = fleet.urlAt(gateway, `/c/${SECURE}/slow`);
-  const agent = new Agent({ keepAlive: true });
-  const headers = { authorization: `Bearer ${fleet.credentials.tokens.shop}` };
+  const { address } = fleet.machines[gateway];
+  const head = `GET /c/${SECURE}/slow HTTP/1.1\r\nHost: ${address}\r\nAuthorization: Bearer ${fleet.credentials.tokens.shop}\r\n\r\n`;
   const sent: Sent[] = [];
+  const idle = new Set<Socket>();
+  const busy = new Map<Socket, Sent>();
 
-  function send(): void {
-    const one: Sent = { at: Date.now() };
-    sent.push(one);
-    get(url, { agent, headers, signal: AbortSignal.timeout(GIVE_UP_MS) }, (reply) => {
-      reply.resume().on("end", () => (one.isServed = reply.statusCode === 200));
-    }).on("error", () => (one.isServed ??= false));
+  // Bare sockets cost a fraction of an HTTP client, and a reply that is a success has no body.
+  function dial(): Socket {
+    const socket = connect(PORTS.gateway, address).on("error", () => {});
+    socket.on("close", () => idle.delete(socket));
+    return socket.on("data", (reply) => {
+      const one = busy.get(socket);
+      busy.delete(socket);
+      if (one && reply.toString("latin1").startsWith("HTTP/1.1 200")) {
+        one.isServed = Date.now() - one.at <= GIVE_UP_MS;
+        idle.add(socket);
+      } else socket.destroy();
+    });
   }
 
   const timer = setInterval(() => {
-    for (let count = 0; count < (REQUESTS_A_SECOND * WAVE_MS) / SECOND; count++) send();
+    const at = Date.now();
+    for (const [socket, one] of busy) if (at - one.at > GIVE_UP_MS) busy.delete(socket.destroy());
+    for (let count = 0; count < (REQUESTS_A_SECOND * WAVE_MS) / SECOND; count++) {
+      const [socket = dial()] = idle;
+      const one = { at, isServed: false };
+      idle.delete(socket);
+      busy.set(socket, one);
+      sent.push(one);
+      socket.write(head);
+    }
   }, WAVE_MS);
   return {
     sent,
     stop() {
       clearInterval(timer);
-      agent.destroy();
+      for (const socket of [...idle, ...busy.keys()]) socket.destroy();
     },
   };
 }
