@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fetches the large programs that the *.third-party.test.ts files drive into .tools/, where they are missing.
+# Fetches the large programs that the *.third-party.test.ts files drive into .tools/, where they are missing or of another
+# version. docs/clients.md names the same versions, and its test holds it to these.
 # To add one, write a get_NAME function and list NAME in ALL. With names as arguments, only those are fetched.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -22,43 +23,43 @@ from_pypi() {
   ".tools/$1/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: "${@:2}"
 }
 
-GITHUB_API_VERSION=24.0.0
-get_github_api() {
-  [ ! -f .tools/api.github.com.json ] || return 0
-  echo "Fetching GitHub's API description $GITHUB_API_VERSION into .tools/" >&2
-  packed=.tools/$(npm pack --silent --pack-destination .tools "@octokit/openapi@$GITHUB_API_VERSION")
-  tar -xzf "$packed" -C .tools --strip-components 2 package/generated/api.github.com.json
+# from_npm FOLDER PACKAGE...
+from_npm() {
+  npm install --prefix "$(realpath .tools)/$1" --ignore-scripts --no-audit --no-fund --silent "${@:2}"
+}
+
+# from_npm_global FOLDER PACKAGE...
+from_npm_global() {
+  npm install --global --silent --prefix "$(realpath .tools)/$1" "${@:2}"
+}
+
+# pinned HOW FOLDER PACKAGE...: runs HOW, unless that folder was made from these very packages.
+pinned() {
+  [ "$(cat ".tools/$2/pins" 2>/dev/null)" != "${*:3}" ] || return 0
+  echo "Fetching ${*:3} into .tools/" >&2
+  "$@"
+  echo "${*:3}" >".tools/$2/pins"
+}
+
+# The whole package is hundreds of megabytes.
+unpack_github_api() {
+  mkdir -p ".tools/$1"
+  packed=.tools/$(npm pack --silent --pack-destination .tools "$2")
+  tar -xzf "$packed" -C ".tools/$1" --strip-components 2 package/generated/api.github.com.json
   rm "$packed"
+  ln -sf "$1/api.github.com.json" .tools/
 }
 
-SEAWEEDFS_VERSION=4.18
-get_seaweedfs() {
-  [ ! -x .tools/seaweedfs/bin/weed ] || return 0
-  echo "Fetching SeaweedFS $SEAWEEDFS_VERSION into .tools/" >&2
-  from_conda seaweedfs "seaweedfs=$SEAWEEDFS_VERSION"
-}
+get_github_api() { pinned unpack_github_api github-api @octokit/openapi@24.0.0; }
 
-VAULT_VERSION=2.0.1
-get_vault() {
-  [ ! -x .tools/vault/bin/vault ] || return 0
-  echo "Fetching Vault $VAULT_VERSION into .tools/" >&2
-  from_conda vault "vault=$VAULT_VERSION"
-}
+get_seaweedfs() { pinned from_conda seaweedfs seaweedfs=4.18; }
 
-BOTO3_VERSION=1.44.5
-get_boto3() {
-  [ ! -x .tools/boto3/bin/python ] || ! .tools/boto3/bin/python -c 'import boto3' 2>/dev/null || return 0
-  echo "Fetching boto3 $BOTO3_VERSION into .tools/" >&2
-  from_pypi boto3 "boto3==$BOTO3_VERSION"
-}
+get_vault() { pinned from_conda vault vault=2.0.1; }
+
+get_boto3() { pinned from_pypi boto3 boto3==1.44.5; }
 
 # Python 3.13 is the first that verifies certificates strictly.
-STOCK_CLIENTS=(gh=2.102.0 python=3.13 pip=26.2.1 requests=2.34.2)
-get_stock_clients() {
-  [ ! -x .tools/stock-clients/bin/gh ] || return 0
-  echo "Fetching ${STOCK_CLIENTS[*]} into .tools/" >&2
-  from_conda stock-clients "${STOCK_CLIENTS[@]}"
-}
+get_stock_clients() { pinned from_conda stock-clients gh=2.102.0 python=3.13 pip=26.2.1 requests=2.34.2; }
 
 get_go_client() {
   [ ! .tools/go-client -nt testkit/go-client/main.go ] || return 0
@@ -68,50 +69,27 @@ get_go_client() {
 }
 
 # Neither Debian nor conda-forge has it. Go works out the rest of go.mod, so it is given a copy.
-get_otelcol() {
-  [ ! -x .tools/otelcol/otelcol ] || return 0
-  echo "Building the OpenTelemetry Collector into .tools/" >&2
+build_otelcol() {
   command -v go >/dev/null || from_conda go go-nocgo
   mkdir -p .tools/otelcol
   cp testkit/otelcol/* .tools/otelcol/
   PATH="$PATH:$PWD/.tools/go/bin" CGO_ENABLED=0 go build -C .tools/otelcol -mod=mod -buildvcs=false -ldflags=-w .
 }
 
+get_otelcol() { pinned build_otelcol otelcol "$(grep -o 'otelcol v.*' testkit/otelcol/go.mod)"; }
+
 # Its fetch reads the proxy variables.
 get_node_lts() {
   bash bench/compare/get-tools.sh node
 }
 
-MCP_FETCH_VERSION=2026.10.24
-get_mcp_fetch() {
-  [ ! -x .tools/mcp-fetch/bin/mcp-server-fetch ] || return 0
-  echo "Fetching mcp-server-fetch $MCP_FETCH_VERSION into .tools/" >&2
-  from_pypi mcp-fetch "mcp-server-fetch==$MCP_FETCH_VERSION"
-}
+get_mcp_fetch() { pinned from_pypi mcp-fetch mcp-server-fetch==2026.10.24; }
 
-MCP_EVERYTHING_VERSION=2026.8.31
-get_mcp_everything() {
-  [ ! -x .tools/mcp-everything/node_modules/.bin/mcp-server-everything ] || return 0
-  echo "Fetching server-everything $MCP_EVERYTHING_VERSION into .tools/" >&2
-  npm install --prefix "$(realpath .tools)/mcp-everything" --ignore-scripts --no-audit --no-fund --silent \
-    "@modelcontextprotocol/server-everything@$MCP_EVERYTHING_VERSION"
-}
+get_mcp_everything() { pinned from_npm mcp-everything @modelcontextprotocol/server-everything@2026.8.31; }
 
-CLAUDE_CODE_VERSION=2.1.358
-CODEX_VERSION=0.177.4
-get_coding_agents() {
-  [ ! -x .tools/coding-agents/bin/claude ] || [ ! -x .tools/coding-agents/bin/codex ] || return 0
-  echo "Fetching Claude Code $CLAUDE_CODE_VERSION and Codex $CODEX_VERSION into .tools/" >&2
-  npm install --global --silent --prefix "$(realpath .tools)/coding-agents" \
-    "@anthropic-ai/claude-code@$CLAUDE_CODE_VERSION" "@openai/codex@$CODEX_VERSION"
-}
+get_coding_agents() { pinned from_npm_global coding-agents @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4; }
 
-LLAMA_CPP_VERSION=9222
-get_llama_cpp() {
-  [ ! -x .tools/llama-cpp/bin/llama-server ] || return 0
-  echo "Fetching llama.cpp $LLAMA_CPP_VERSION into .tools/" >&2
-  from_conda llama-cpp "llama.cpp=$LLAMA_CPP_VERSION=cpu*"
-}
+get_llama_cpp() { pinned from_conda llama-cpp 'llama.cpp=9222=cpu*'; }
 
 # Built from this repository's history, without its console and types.
 LAST_RELEASE=46c2281
