@@ -22,6 +22,7 @@ import { unpricedIn } from "./spending/prices.ts";
 import type { SpendCopy } from "./spending/spend-copy.ts";
 import type { UsageRecorder } from "./spending/usage-recorder.ts";
 import { type IdSealer, isSealed, STAMP } from "./state/stamps.ts";
+import { judgeUploads } from "./stored-objects.ts";
 import { escaped, vertexLocationOf } from "./unified/providers.ts";
 import { addsUsageOption, mayRefuseOption, withUsageOption } from "./usage-option.ts";
 import { AwsEventSplitter, awsErrorEvent, loadAwsCodec } from "./wire/aws-events.ts";
@@ -88,6 +89,9 @@ export class ProviderCalls {
     // A dry run need not say which model it is for.
     if (!endpoint.namesModel || (options.isDryRun && body === null)) return this.#meterUnread(context, endpoint);
     return withRequestBody(context, this.#deps.bodies, BODY_WEIGHT, (read) => {
+      const stray =
+        endpoint.api || !endpoint.costs ? judgeUploads(context.principal.rules, connection.document, read) : undefined;
+      if (stray) return stray;
       const isUnknown = endpoint.takesAnyBody && !read.fields?.anthropic_version;
       return this.#meterCall(context, { endpoint: isUnknown ? { ...endpoint, api: undefined } : endpoint, body: read });
     });

@@ -67,12 +67,30 @@ export class RequestState {
   }
 
   #noteId(written: string, id: string): void {
-    if (this.ids.set(written, id).size <= MAX_STORED_IDS) return;
-    throw new PcxError(
-      "too_large",
-      `the request names over ${MAX_STORED_IDS} stored objects; shorten the conversation`,
-    );
+    if (this.ids.set(written, id).size > MAX_STORED_IDS) throw tooManyObjects();
   }
+}
+
+/** No model call makes these, so a caller does not learn such an id from its own replies. */
+const UPLOADED: ReadonlySet<unknown> = new Set(["files", "vector_stores", "conversations", "prompts", "skills"]);
+
+/** The objects that a request names and that were put in the account apart from any model call, as `files/ID`. */
+export function uploadsIn(request: Fields): string[] {
+  const named = new Set<string>();
+  for (const place of placesIn(request, (key) => HOLDS_STATE.has(key))) {
+    for (const key in place.node) {
+      const collection = collectionAt(place, key);
+      if (!UPLOADED.has(collection)) continue;
+      for (const id of [place.node[key]].flat())
+        if (typeof id === "string" && id !== "" && named.add(`${collection}/${id}`).size > MAX_STORED_IDS)
+          throw tooManyObjects();
+    }
+  }
+  return [...named];
+}
+
+function tooManyObjects(): PcxError {
+  return new PcxError("too_large", `the request names over ${MAX_STORED_IDS} stored objects; shorten the conversation`);
 }
 
 function isSignedElsewhere(block: unknown, connection: string): boolean {

@@ -4,12 +4,13 @@ import { QUALIFIED_MODEL } from "../../../proto/models/spec.ts";
 import { denied, FaultError } from "../../http/fault.ts";
 import type { RequestContext } from "../../pipeline/context.ts";
 import type { Principal } from "../../policy/principal.ts";
-import { RequestState } from "../state/request-state.ts";
+import { RequestState, uploadsIn } from "../state/request-state.ts";
 import { STAMP } from "../state/stamps.ts";
+import { HOW_TO_ALLOW, mayFetch } from "../stored-objects.ts";
 import { type Call, isRelayed } from "./call.ts";
 import { OPERATIONS, type Operation } from "./operations.ts";
 import type { UnifiedDeps } from "./provider-request.ts";
-import { escaped, operationAt, PROVIDER_APIS, rootOf } from "./providers.ts";
+import { operationAt, PROVIDER_APIS } from "./providers.ts";
 import { conversationOf, inOrder } from "./spread.ts";
 import { type ModelTarget, targetsOf, withFirst } from "./targets.ts";
 
@@ -48,7 +49,9 @@ export function planFor(call: Call, { principal, request }: RequestContext, deps
 
   const state = stateOf(call, principal, deps);
   const spread = alias?.ranks ? inOrder(able, conversationOf(call.fields, request.headers)) : able;
-  const placed = state ? byState(spread, state, call, principal, deps) : spread;
+  const stateful = state ? byState(spread, state, call) : spread;
+  const objects = state && isRelayed(call.operation) ? [...state.unsealed] : uploadsIn(call.fields);
+  const placed = objects.length > 0 ? whereReadable(stateful, objects, principal, deps) : stateful;
   return { alias: alias?.name, targets: deps.fallbacks.rested(workspace, placed), state, hasRivals: rivals.size > 1 };
 }
 
@@ -67,24 +70,17 @@ function stateOf(
   return new RequestState(fields, (id) => deps.ids.open(principal, id));
 }
 
-function byState(
-  targets: readonly ModelTarget[],
-  state: RequestState,
-  { operation, fields }: Call,
-  principal: Principal,
-  deps: UnifiedDeps,
-): readonly ModelTarget[] {
+function byState(targets: readonly ModelTarget[], state: RequestState, { fields }: Call): readonly ModelTarget[] {
   const [maker, second] = state.makers;
   if (second !== undefined) {
     const why = `the request holds state from both connection ${maker} and connection ${second}`;
     throw new PcxError("invalid", `${why}, and neither can read the other's; start a new conversation`);
   }
-  let kept = maker === undefined ? targets : targets.filter(({ connection }) => connection === maker);
+  const kept = maker === undefined ? targets : targets.filter(({ connection }) => connection === maker);
   if (kept.length === 0) {
     const why = `the request depends on state at connection ${maker}, where ${fields.model} has no model for this call`;
     throw new PcxError("invalid", `${why}; name a model of ${maker}, or start a new conversation`);
   }
-  if (isRelayed(operation) && state.unsealed.size > 0) kept = whereReadable(kept, [...state.unsealed], principal, deps);
   const thinker = [...state.thinkers].at(-1);
   return withFirst(kept, ({ connection, model }) => (maker ? model === state.model : connection === thinker));
 }
@@ -99,20 +95,12 @@ function whereReadable(
   { workspace, rules }: Principal,
   { documents }: UnifiedDeps,
 ): ModelTarget[] {
-  const paths = objects.map((object) => object.replace(/^(\w+)\/(.*)$/s, (_, kind, id) => `/${kind}/${escaped(id)}`));
-  const mayFetch = (name: string, path: string): boolean => {
-    const decision = rules.toConnection(name, ["GET"], path);
-    return decision.allow && !decision.confirm;
-  };
   const readable = [...new Set(targets.map(({ connection }) => connection))].filter((name) => {
     const connection = documents.get("connection", workspace, name);
-    return connection && paths.every((path) => mayFetch(name, rootOf(connection) + path));
+    return connection && objects.every((object) => mayFetch(rules, connection, object));
   });
   const why = `the request names ${quoted(objects[0] as string)}, which no reply of the one API gave to this caller`;
-  if (readable.length === 0)
-    throw new FaultError(
-      denied("state", `${why}; to let it pass, allow the caller to GET it on its connection, with no confirm rule`),
-    );
+  if (readable.length === 0) throw new FaultError(denied("state", `${why}; ${HOW_TO_ALLOW}`));
   if (readable.length > 1)
     throw new PcxError("invalid", `${why}, and may be at ${readable.join(" or ")}; give the model as CONNECTION/MODEL`);
   return targets.filter(({ connection }) => connection === readable[0]);

@@ -1,0 +1,32 @@
+/** All callers share one account at a provider, so a model call may name only what its caller could fetch anyway. */
+import type { ConnectionDocument } from "../../proto/config/documents.ts";
+import { denied, type Fault } from "../http/fault.ts";
+import type { SenderRules } from "../policy/sender.ts";
+import type { ModelRequestBody } from "./request-body.ts";
+import { uploadsIn } from "./state/request-state.ts";
+import { escaped, rootOf } from "./unified/providers.ts";
+
+const MAX_QUOTED_LENGTH = 200;
+export const HOW_TO_ALLOW = "to let it pass, allow the caller to GET it on its connection, with no confirm rule";
+
+/** With nobody asked. `object` is as `files/ID`. */
+export function mayFetch(rules: SenderRules, connection: ConnectionDocument, object: string): boolean {
+  const path = object.replace(/^(\w+)\/(.*)$/s, (_, kind, id) => `/${kind}/${escaped(id)}`);
+  const decision = rules.toConnection(connection.name, ["GET"], rootOf(connection) + path);
+  return decision.allow && !decision.confirm;
+}
+
+/** For a call in a provider's own API. */
+export function judgeUploads(
+  rules: SenderRules,
+  connection: ConnectionDocument,
+  { fields, unreadable }: ModelRequestBody,
+): Fault | undefined {
+  // The provider's parser may take what pcx's does not.
+  if (!fields && !mayFetch(rules, connection, "files/any"))
+    return denied("state", `pcx cannot tell which stored objects the request names: ${unreadable}`);
+  const stray = fields && uploadsIn(fields).find((object) => !mayFetch(rules, connection, object));
+  if (stray === undefined) return undefined;
+  const why = `the request names ${stray.slice(0, MAX_QUOTED_LENGTH)}, which may be another caller's`;
+  return denied("state", `${why}; ${HOW_TO_ALLOW}`);
+}
