@@ -12,7 +12,7 @@ import type { Meter } from "./spending/meter.ts";
 import type { Dialect } from "./wire/dialects.ts";
 import { joined, type Output, type ServerEvent, type Splitter } from "./wire/events.ts";
 import { type Fields, parseRounded } from "./wire/json.ts";
-import { errorIn, type ProviderProblem, problemOf } from "./wire/problems.ts";
+import { errorIn, type ProviderProblem, problemOf, usualStatusOf } from "./wire/problems.ts";
 
 const WHOLE_REPLY = { maxBytes: MAX_BODY_BYTES, weight: 2 };
 const SHOULD_RETRY = new Set(["x-should-retry"]);
@@ -205,8 +205,12 @@ export class MeteredReply implements Downstream {
     const text = decoded.toString();
     const data = parse(text);
     const isReply = status < 300 && data !== undefined && this.#dialect.readWhole(reading, data);
-    if (status >= 300) reading.problem = problemOf(errorIn(data, text), status);
-    else if (reading.problem) {
+    if (status >= 300) {
+      const error = errorIn(data, text);
+      meter.status = usualStatusOf(error, status, headerValue(headers, "x-amzn-errortype"));
+      reading.problem = problemOf(error, meter.status);
+      if (!verbatim) status = meter.status;
+    } else if (reading.problem) {
       // An SDK takes any 200 for a success.
       [status, statusText] = [statusOf("upstream_failed"), ""];
       this.#context.record.status = status;

@@ -35,6 +35,8 @@ export class ChatRendering implements Rendering {
   readonly #wantsUsage: boolean;
   #identity: Fields | undefined;
   #providersUsage: Fields = {};
+  /** By the index of their choice. */
+  readonly #callsBegun = new Map<unknown, number>();
   /** An error often follows the role at once, and until the role is sent a fallback can still answer. */
   #heldBack: string | undefined = "";
 
@@ -53,7 +55,10 @@ export class ChatRendering implements Rendering {
       !chunk.moderation && choices.every(({ delta, finish_reason }) => !finish_reason && isAtMostRole(fieldsOf(delta)));
     if (usage) this.#providersUsage = fieldsOf(usage);
     if (isEmpty && (choices.length === 0 || (usage && this.#heldBack === undefined))) return "";
-    for (const choice of choices) useCommonNames(choice);
+    for (const choice of choices) {
+      useCommonNames(choice);
+      this.#numberCalls(choice);
+    }
     this.#identity ??= { id: chunk.id, object: "chat.completion.chunk", created: chunk.created, model: chunk.model };
     const text = eventText({ ...this.#identity, ...chunk });
     if (this.#heldBack === undefined) return text;
@@ -75,6 +80,18 @@ export class ChatRendering implements Rendering {
     if (this.streamed) throw new Error("it is not the stream that was asked for");
     for (const choice of objectsIn(data.choices)) useCommonNames(choice);
     return encodeJson({ object: "chat.completion", ...data, usage: this.usageOf(meter, fieldsOf(data.usage)) });
+  }
+
+  /** Gemini gives a streamed tool call no index, and OpenAI's SDK then loses the call. */
+  #numberCalls({ index: choice, delta }: Fields): void {
+    const calls = fieldsOf(delta).tool_calls;
+    if (!calls) return;
+    for (const call of objectsIn(calls)) {
+      if (call.index !== undefined) continue;
+      const begun = (this.#callsBegun.get(choice) ?? 0) + Number(Boolean(fieldsOf(call.function).name));
+      this.#callsBegun.set(choice, begun);
+      call.index = Math.max(0, begun - 1);
+    }
   }
 
   protected usageOf(meter: Meter, providers: Fields): Fields {

@@ -5,7 +5,7 @@ import type { Connection } from "../../policy/connection.ts";
 import { streamingIn } from "../asked.ts";
 import type { Rendering } from "../metered-reply.ts";
 import type { ReplyStamper } from "../state/reply-stamper.ts";
-import { type Fields, fieldsOf, textOf } from "../wire/json.ts";
+import { type Fields, fieldsOf, objectsIn, textOf } from "../wire/json.ts";
 import { MessagesRendering } from "./anthropic-reply.ts";
 import { toAnthropic } from "./anthropic-request.ts";
 import { ChatRendering, EmbeddingsRendering } from "./chat-reply.ts";
@@ -104,9 +104,23 @@ function toZai(request: Fields): Fields {
   };
 }
 
+/** Gemini refuses a turn whose first tool call it did not sign, as after a fallback, unless that carries this mark. */
+const NOT_SIGNED = { google: { thought_signature: "skip_thought_signature_validator" } };
+const BEFORE_SIGNATURES = /gemini-[12]\./;
+
+function toGemini(request: Fields): Fields {
+  if (BEFORE_SIGNATURES.test(textOf(request.model))) return withoutIdleValues(request);
+  const messages = (request.messages as unknown[]).map((message) => {
+    const [first, ...others] = objectsIn(fieldsOf(message).tool_calls);
+    if (!first || first.extra_content) return message;
+    return { ...fieldsOf(message), tool_calls: [{ ...first, extra_content: NOT_SIGNED }, ...others] };
+  });
+  return withoutIdleValues({ ...request, messages });
+}
+
 /** Claude's providers have none: they get Anthropic's Messages. */
 const TO_CHAT_PROVIDER: Record<Provider, typeof toOpenAi | undefined> = {
-  ...{ openai: toOpenAi, openrouter: toOpenRouter, zai: toZai, azure: withNewLimit, gemini: withoutIdleValues },
+  ...{ openai: toOpenAi, openrouter: toOpenRouter, zai: toZai, azure: withNewLimit, gemini: toGemini },
   ...{ anthropic: undefined, bedrock: undefined, vertex: undefined },
 };
 

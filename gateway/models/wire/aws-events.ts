@@ -21,7 +21,7 @@ export function loadAwsCodec(): Promise<void> | undefined {
 }
 
 /** A chunk of InvokeModel holds the model's own event. Any other event is given under its name, as AWS's SDKs give it. */
-function dataOf(frame: Buffer): string {
+function dataOf(frame: Buffer): string | undefined {
   const { headers, body } = codec.decode(frame);
   const header = (name: string): string => textOf(headers[name]?.value);
   const payload = Buffer.from(body.buffer, body.byteOffset, body.length).toString();
@@ -31,7 +31,7 @@ function dataOf(frame: Buffer): string {
     return JSON.stringify({ type: "error", error: { type, message } });
   }
   const name = header(":event-type");
-  if (name === "chunk") return Buffer.from(textOf(parseRounded(payload)?.bytes), "base64").toString();
+  if (name === "chunk") return Buffer.from(textOf(parseRounded(payload)?.bytes), "base64").toString() || undefined;
   return `{${JSON.stringify(name)}:${payload || "{}"}}`;
 }
 

@@ -18,6 +18,22 @@ const NO_CREDIT_CODES =
 const NO_CREDIT_WORDS = /^your credit balance is too low|^you have reached your specified [\w ]*usage limits/i;
 const RATE_LIMIT_CODES = new Set(["429", "rate_limit_error", "rate_limit_exceeded", "throttlingException"]);
 
+/** What a cloud answers with a status that says something else, by its code or its words, and the usual status. */
+const MISLABELLED: readonly (readonly [RegExp, number])[] = [
+  [/^(API_KEY_INVALID|UnrecognizedClientException|InvalidSignatureException|ExpiredTokenException)\b/, 401],
+  [/^FAILED_PRECONDITION$/, 403],
+  [/^The provided model identifier is invalid/, 404],
+  [/^ServiceQuotaExceededException\b/, 429],
+];
+
+/** A 400 blames the request, and so ends a fallback. `awsType` is the header in which AWS names an error. */
+export function usualStatusOf(said: unknown, status: number, awsType = ""): number {
+  if (status !== 400 && status !== 403) return status;
+  const error = fieldsOf(said);
+  const signs = [awsType, error.status, error.message, ...objectsIn(error.details).map(({ reason }) => reason)];
+  return MISLABELLED.find(([pattern]) => signs.some((sign) => pattern.test(textOf(sign))))?.[1] ?? status;
+}
+
 /** The error in the body of a refusal. Google may put it in a list. */
 export function errorIn(data: Fields | undefined, text: string): unknown {
   const body = data ?? objectsIn(parseRounded(`{"list":${text}}`)?.list)[0];
@@ -32,7 +48,9 @@ export function problemOf(said: unknown, status?: number): ProviderProblem {
     Boolean,
   );
   const message = words.join(": ").trim().slice(0, MAX_MESSAGE_LENGTH) || "it gave no reason";
-  const codes = [status, error.code, error.type, fieldsOf(error.details).error_code].map(String);
+  const codes = [status, error.code, error.type, fieldsOf(error.details).error_code].map((code) =>
+    typeof code === "object" ? "" : String(code),
+  );
   if (codes.some((code) => NO_CREDIT_CODES.test(code)) || NO_CREDIT_WORDS.test(message))
     return { kind: "no_credit", message, error };
   return { kind: codes.some((code) => RATE_LIMIT_CODES.has(code)) ? "rate_limited" : "provider_error", message, error };
