@@ -59,12 +59,22 @@ export function cpuSeconds(pid: number): number {
   return sumWithWorkers(pid, ownCpuSeconds);
 }
 
+/** Of the programs that this process has run to their end. */
+export function endedChildrenCpuSeconds(): number {
+  return secondsInStat(process.pid, 13);
+}
+
 function ownCpuSeconds(pid: number): number {
+  return secondsInStat(pid, 11);
+}
+
+/** `at` counts fields from the one after the program's name. The kernel's time follows the user's. */
+function secondsInStat(pid: number, at: number): number {
   const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
   const [user, system] = stat
     .slice(stat.lastIndexOf(")") + 2)
     .split(" ")
-    .slice(11, 13);
+    .slice(at, at + 2);
   return (Number(user) + Number(system)) / TICKS_A_SECOND;
 }
 

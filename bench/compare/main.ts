@@ -12,6 +12,7 @@ import { exportLogs } from "./suites/export.ts";
 import { flood } from "./suites/flood.ts";
 import { grpc } from "./suites/grpc.ts";
 import { identity } from "./suites/identity.ts";
+import { integrations } from "./suites/integrations.ts";
 import { interception } from "./suites/interception.ts";
 import { json } from "./suites/json.ts";
 import { languages } from "./suites/languages.ts";
@@ -59,6 +60,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   languages,
   workflows,
   models,
+  integrations,
   sizes,
   json,
 };

@@ -12,13 +12,13 @@ function chainOf(length: number, first = 1): object {
   );
 }
 
-async function install(owner: Client, name: string, steps: object, result: string): Promise<void> {
+export async function install(owner: Client, name: string, steps: object, result: string): Promise<void> {
   const source = dump({ name, steps, outputs: { result: `\${{ ${result} }}` } }, { noRefs: true });
   const { approval } = await owner.workflows.add({ source });
   if (approval) await owner.approvals.approve(approval);
 }
 
-async function runs(owner: Client, steps: object, result: string, expected: number): Promise<Job> {
+export async function runs(owner: Client, steps: object, result: string, expected: number): Promise<Job> {
   await install(owner, "sized", steps, result);
   return async () => {
     const run = await owner.runs.wait((await owner.runs.start("sized")).id);

@@ -34,10 +34,12 @@ interface Row {
 }
 
 /** Each main input at a usual size and at ten times that, through a `pcx up` of its own. */
-export const sizes: Suite = async (setting) => {
+export const sizes: Suite = (setting) => compareSizes(setting, [...TRAFFIC, ...WORKFLOWS, ...TOOLS]);
+
+export async function compareSizes(setting: Setting, inputs: readonly Input[]): Promise<void> {
   const servers = await startServers(setting.stage);
   const rows: Row[] = [];
-  for (const [at, input] of [...TRAFFIC, ...WORKFLOWS, ...TOOLS].entries()) {
+  for (const [at, input] of inputs.entries()) {
     await measure(setting, servers, `up-${at}`, input).then(
       (row) => rows.push(row),
       (error) => cannotJudge(input.title, messageOf(error)),
@@ -55,7 +57,7 @@ export const sizes: Suite = async (setting) => {
   });
   judgeGrowth("CPU time", rows, ({ usual, large }) => large.cpuMs / usual.cpuMs);
   judgeGrowth("memory", rows, ({ usual, large }) => large.addedMb / Math.max(usual.addedMb, LEAST_ADDED_MB));
-};
+}
 
 function judgeGrowth(what: string, rows: readonly Row[], growthOf: (row: Row) => number): void {
   const [worst] = rows.toSorted((a, b) => growthOf(b) - growthOf(a));
