@@ -1,14 +1,48 @@
-import { expect, test, vi } from "vitest";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { createKeyFile, Keyring } from "../access/keyring.ts";
+import { Documents } from "../proto/config/documents.ts";
 import { many } from "../testkit/limits.ts";
+import { startEmbeddedMesh, startReplica } from "../testkit/mesh.ts";
+import { scratchFolder } from "../testkit/scratch.ts";
 import { Confirmer, MAX_HELD } from "./confirmer.ts";
+import { MAX_ANSWER_LIFE_MS } from "./question-store.ts";
 
-test("a caller has only so many requests held at once, which costs another caller nothing", async () => {
-  const confirmer = new Confirmer({ state: {}, broadcast: { subscribe: () => () => {} } }, { get() {} }, {});
-  const ask = vi.spyOn(confirmer.questions, "ask").mockReturnValue(new Promise(() => {}));
-  const terms = { timeLeftMs: Infinity, signal: new AbortController().signal };
-  const hold = (caller) => confirmer.hold({ workspace: "default", content: { caller } }, terms);
-  many(MAX_HELD, () => hold("ci"));
-  await expect(hold("ci")).rejects.toMatchObject({ code: "rate_limited" });
-  void hold("other");
-  expect([confirmer.held, ask.mock.calls.length]).toEqual([MAX_HELD + 1, MAX_HELD + 1]);
+const refundBy = (caller) => ({
+  ...{ workspace: "default", kind: "request", subject: caller, summary: "POST /refunds", identity: "refund" },
+  content: { caller, body: Buffer.alloc(0) },
+});
+
+async function startConfirmer() {
+  const mesh = await startEmbeddedMesh();
+  const keyFile = join(scratchFolder(), "key");
+  createKeyFile(keyFile);
+  const confirmer = new Confirmer(mesh, new Documents(await startReplica({ mesh })), new Keyring(keyFile));
+  onTestFinished(() => confirmer.close());
+  return confirmer;
+}
+
+test("one held request too many is refused at once, and another caller's is still held", async () => {
+  const confirmer = await startConfirmer();
+  const hold = (caller) =>
+    confirmer
+      .hold(refundBy(caller), { timeLeftMs: Infinity, signal: new AbortController().signal })
+      .catch(({ code }) => code);
+  const held = [...many(MAX_HELD, () => hold("flood")), hold("other")];
+  expect(await hold("flood")).toBe("rate_limited");
+  expect(confirmer.held).toBe(MAX_HELD + 1);
+  confirmer.close();
+  expect(new Set(await Promise.all(held))).toEqual(new Set(["unavailable"]));
+});
+
+test("a yes counts for an hour, and then a repeat asks anew", async () => {
+  const { questions } = await startConfirmer();
+  vi.useFakeTimers({ toFake: ["Date"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const asked = await questions.ask(refundBy("ci"));
+  await questions.update(asked, (each) => ({ ...each, status: "approved", expiresAt: questions.answerExpiry() }));
+  vi.setSystemTime(Date.now() + MAX_ANSWER_LIFE_MS - 1);
+  expect((await questions.ask(refundBy("ci"))).status).toBe("approved");
+  vi.setSystemTime(Date.now() + 1);
+  expect((await questions.ask(refundBy("ci"))).status).toBe("pending");
 });

@@ -17,6 +17,7 @@ import * as questionStore from "../confirm/question-store.ts";
 import * as modulePackage from "../files/module-package.ts";
 import * as textFile from "../files/text-file.ts";
 import * as yamlOutline from "../files/yaml-outline.ts";
+import * as grant from "../gateway/credentials/grant.ts";
 import * as hostCertificates from "../gateway/credentials/host-certificates.ts";
 import * as sigv4 from "../gateway/credentials/sigv4.ts";
 import * as tokenEndpoint from "../gateway/credentials/token-endpoint.ts";
@@ -56,6 +57,7 @@ import * as secretStages from "../gateway/pipeline/secrets.ts";
 import * as policyConnection from "../gateway/policy/connection.ts";
 import * as relayTokens from "../gateway/policy/relay-tokens.ts";
 import * as rpcIssuerKeys from "../gateway/rpc/issuer-keys.ts";
+import * as loginFlow from "../gateway/rpc/login/flow.ts";
 import * as downloads from "../gateway/rpc/registries/downloads.ts";
 import * as secretSource from "../gateway/secret-managers/secret-source.ts";
 import * as connectionEvents from "../gateway/telemetry/connection-events.ts";
@@ -327,6 +329,7 @@ const IN_CODE = {
   "The wait for a host to make the CA": [hostCertificates.WAIT_FOR_CA_MS],
   "The life of the CA that pcx makes": [certificates.CA_LIFE_MS],
   "The wait for a token endpoint": [tokenEndpoint.MAX_WAIT_MS],
+  "A token that it gives": [grant.MAX_TOKEN_LENGTH],
   "The wait for a secret manager": [secretSource.FETCH_TIMEOUT_MS],
   "An upstream's refusal, held while pcx looks for a newer secret": [
     secretStages.MAX_HELD_REFUSAL_BYTES,
@@ -338,7 +341,7 @@ const IN_CODE = {
   "A request's body that is kept for sending with a newer secret": [secretStages.MAX_KEPT_BODY_BYTES],
   "A request to a model": [modelsRequestBody.MAX_BODY_BYTES],
   "Models that one request names, under a models list or a budget": [judge.MAX_NAMED_MODELS],
-  "Stored objects that one Messages or Responses request names": [requestState.MAX_STORED_IDS],
+  "Stored objects that one model call names": [requestState.MAX_STORED_IDS],
   "Rate-limited models that a worker passes over": [fallbacks.MAX_COOLDOWNS, fallbacks.MAX_COOLDOWN_MS],
   "A model's whole reply, or one event of a stream": [modelsRequestBody.MAX_BODY_BYTES],
   "Providers that /v1/models asks": [listing.MAX_PROVIDERS_ASKED, listing.WAIT_MS],
@@ -393,6 +396,7 @@ const IN_CODE = {
   "Sums of usage in one reply": [daySums.MAX_SUMS],
   "People from OpenID Connect, in all": [people.MAX_PEOPLE],
   "Sign-ins that wait for the identity provider": [provider.MAX_OPEN_REQUESTS],
+  "The wait for each reply while a login is discovered and registered": [loginFlow.MAX_WAIT_MS],
   "The time to finish a connection's login": [connectionLogins.LOGIN_LIFE_MS],
   "One person's sessions, sign-in links, or unfinished logins of connections": [tickets.MAX_TICKETS_EACH],
 

@@ -1,4 +1,7 @@
+import { KiB } from "../../proto/units.ts";
 import type { RawHeaders } from "../http/headers.ts";
+
+export const MAX_TOKEN_LENGTH = 16 * KiB;
 
 interface TokenRequest {
   readonly url: URL;
@@ -40,7 +43,7 @@ export interface Grant {
 
 /** It goes into a header. */
 export function isToken(value: unknown): value is string {
-  return typeof value === "string" && /^[\x20-\x7e]{1,16384}$/.test(value);
+  return typeof value === "string" && value.length <= MAX_TOKEN_LENGTH && /^[\x20-\x7e]+$/.test(value);
 }
 
 export function positive(ms: number): number | undefined {

@@ -22,11 +22,11 @@ export function fieldsOf(body: string): Fields {
 
 /** The elements that hold only text. In STS's replies, each has a name of its own. */
 function leavesOf(xml: string): Fields {
-  const decode = (entity: string, decimal?: string, name = ""): string =>
-    decimal ? String.fromCharCode(Number(decimal)) : (XML_ENTITIES[name] ?? entity);
+  const decode = (entity: string, code?: string, name = ""): string =>
+    code ? String.fromCharCode(Number(`0${code}`)) : (XML_ENTITIES[name] ?? entity);
   const leaves = Array.from(xml.matchAll(/<(\w+)>([^<]*)<\/\1>/g), ([, name, text = ""]) => [
     name,
-    text.trim().replace(/&(?:#(\d+)|(amp|lt|gt|quot|apos));/g, decode),
+    text.trim().replace(/&(?:#(\d+|x[\da-fA-F]+)|(amp|lt|gt|quot|apos));/g, decode),
   ]);
   return Object.fromEntries(leaves);
 }

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { digestOfTool, LIST_LIFE_MS } from "../../proto/module/mcp-server.ts";
 import { startSessionServer } from "../../testkit/remote-mcp.ts";
-import { RemoteServer } from "./remote-server.ts";
+import { MAX_SESSIONS, RemoteServer } from "./remote-server.ts";
 import { Session } from "./session.ts";
 
 /** Straight to the server, with no pipeline. */
@@ -18,7 +18,8 @@ const remoteOver = (sendOwn) => new RemoteServer({ name: "tracker", connection: 
 async function counterOf(lister, send) {
   const toolDigest = digestOfTool((await lister.describe()).tools.find(({ name }) => name === "count"));
   const context = { caller: "ci", sender: { kind: "caller", name: "ci" }, deadline: Infinity, toolDigest };
-  return (remote) => remote.call({ tool: "count", input: {}, context }, { signal: new AbortController().signal }, send);
+  const hooks = { signal: new AbortController().signal };
+  return (remote, run) => remote.call({ tool: "count", input: {}, context: { ...context, run } }, hooks, send);
 }
 
 test("a session that is ended lets its open call finish, and then tells the server", async () => {
@@ -55,4 +56,30 @@ test("a tool whose change was approved from another gateway's list is called at 
   server.tools.count = "Counts, from one.";
   const count = await counterOf(other, send);
   expect(await count(here)).toMatchObject({ content: [{ text: "1" }] });
+});
+
+test("one session too many ends the one that has been idle longest", async () => {
+  const ended = [];
+  let made = 0;
+  const results = {
+    initialize: { protocolVersion: "2025-06-18", capabilities: { tools: {} }, serverInfo: { name: "s", version: "1" } },
+    "tools/list": { tools: [{ name: "count", inputSchema: {} }] },
+    "tools/call": { content: [] },
+  };
+  // A thousand real sessions would take too long.
+  async function send({ method: verb, headers, body = "{}" }) {
+    const { id, method } = JSON.parse(`${body}`);
+    const session = new Headers(headers).get("mcp-session-id") ?? `${made++}`;
+    if (verb === "DELETE") ended.push(session);
+    if (id === undefined) return { reply: { status: 204, headers: [] } };
+    const { body: answer, headers: head } = Response.json({ jsonrpc: "2.0", id, result: results[method] });
+    return { reply: { status: 200, headers: [...head, ["mcp-session-id", session]], body: answer } };
+  }
+  const remote = remoteOver(send);
+  const count = await counterOf(remote, send);
+  for (let run = 1; run <= MAX_SESSIONS; run++) await count(remote, run);
+  await count(remote, 1);
+  expect(ended).toEqual([]);
+  await count(remote, MAX_SESSIONS + 1);
+  await expect.poll(() => ended).toEqual(["2"]);
 });

@@ -167,7 +167,7 @@ function errorOfRecord(record: Pick<TrafficRecord, "code" | "detail" | "requestB
 /** The SDK reads numbers as doubles, so the others are marked first. */
 function markedEvents(): TransformStream<Buffer, Buffer> {
   const lines = new LineBuffer();
-  const marked = (line: string): string => (line.startsWith("data:") ? `data:${markText(line.slice(5))}` : line);
+  const marked = (line: string): string => line.replace(/^\ufeff?data:(.*)/s, (_, data) => `data:${markText(data)}`);
   return new TransformStream({
     transform(chunk, output) {
       for (const line of lines.push(chunk)) output.enqueue(Buffer.from(`${marked(line)}\n`));

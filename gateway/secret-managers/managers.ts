@@ -18,7 +18,7 @@ import { isObject, parseObject } from "../../proto/module/json.ts";
 import { check, describeValidationError } from "../../proto/validation.ts";
 import type { Fields } from "../credentials/grant.ts";
 import { fieldsOf, quoteError } from "../credentials/reply-fields.ts";
-import { vaultTarget } from "../credentials/types/vault.ts";
+import { VAULT_REQUEST, vaultTarget } from "../credentials/types/vault.ts";
 import type { Connections } from "../policy/connections.ts";
 import { FETCH_TIMEOUT_MS } from "./secret-source.ts";
 
@@ -58,7 +58,7 @@ async function fetchSecret(workspace: string, reference: SecretReference, deps: 
   const url = new URL(deps.connections.get(workspace, connection)?.document.url ?? "about:blank");
   const request =
     "vault" in reference
-      ? { method: "GET", target: vaultTarget(url, reference.path) }
+      ? { method: "GET", target: vaultTarget(url, reference.path), headers: [VAULT_REQUEST] }
       : { method: "POST", target: "/", headers: GET_SECRET_VALUE, body: JSON.stringify({ SecretId: reference.id }) };
   const { record, reply } = await deps.send({
     workspace,
@@ -71,8 +71,9 @@ async function fetchSecret(workspace: string, reference: SecretReference, deps: 
   if (!reply) throw new PcxError("unavailable", `${source} cannot be read: ${record.detail}`);
   const text = Buffer.from(reply.body).toString();
   if (reply.status !== 200) {
-    const answer = `${reply.status}${quoteError(fieldsOf(text), []) ?? ""}`;
-    throw new PcxError("unavailable", `${source} answered ${answer}${adviceOn(reply.status, reference)}`);
+    const fields = fieldsOf(text);
+    const answer = `${reply.status}${quoteError(fields, []) ?? ""}`;
+    throw new PcxError("unavailable", `${source} answered ${answer}${adviceOn(reply.status, fields, reference)}`);
   }
   // The value would have stars in it.
   if (record.masked) throw new PcxError("invalid", `${source} holds the credential of ${connection}; keep that apart`);
@@ -81,8 +82,9 @@ async function fetchSecret(workspace: string, reference: SecretReference, deps: 
   throw new PcxError("unavailable", `${source} answered with no secret; check the url of ${connection}`);
 }
 
-function adviceOn(status: number, reference: SecretReference): string {
+function adviceOn(status: number, { data }: Fields, reference: SecretReference): string {
   if (!("vault" in reference)) return "";
+  if (status === 404 && isObject(data) && data.metadata) return "; its latest version is deleted, so put a new one";
   if (status === 307) return "; pcx follows no redirect, so point the connection at the active node";
   if (status !== 403 && status !== 404) return "";
   return "; check the policy and the path, which in version 2 of the KV engine has data/ after the mount";

@@ -16,7 +16,7 @@ import { CLIENT, FIRST_REFRESH_TOKEN, startApiOf, startIssuer } from "../../test
 import { clientOf, startPcx, TOKEN } from "../../testkit/pcx.ts";
 import { MAIL_LOGIN, startMailServer } from "../../testkit/smtp.ts";
 import { listenOnLoopback, startUpstream } from "../../testkit/upstream.ts";
-import { MAX_HELD_REFUSAL_BYTES } from "../pipeline/secrets.ts";
+import { MAX_HELD_REFUSAL_BYTES, MAX_KEPT_BODY_BYTES } from "../pipeline/secrets.ts";
 import { SenderRules } from "../policy/sender.ts";
 
 const LOGIN = { type: "vault-approle", roleId: "role-0123456789", secretId: "secret-id-0123456789", namespace: "shop" };
@@ -36,6 +36,7 @@ async function startVault(secrets) {
   const server = await startUpstream(async (request, response) => {
     const answer = (status, body) => response.writeHead(status).end(JSON.stringify(body));
     if (vault.isSealed) return answer(503, { errors: ["Vault is sealed"] });
+    if (request.headers["x-vault-request"] !== "true") return answer(412, { errors: ["missing header"] });
     if (request.headers["x-vault-namespace"] !== "shop") return answer(404, { errors: [] });
     if (request.url === "/v1/auth/approle/login" && (await json(request)).secret_id === LOGIN.secretId)
       return answer(200, { auth: { client_token: "hvs.a-vault-token", lease_duration: 3600 } });
@@ -359,4 +360,19 @@ describe("a reference in pcx.yaml", () => {
   ])("is refused with: %s", (why, connections) => {
     expect(() => manifestOf(connections)).toThrow(why);
   });
+});
+
+test("after a rotation a body is sent again only up to a size, and the next request has the new key", async () => {
+  const api = await startKeyedApi();
+  const vault = await startVault({ api: { token: api.key } });
+  const pcx = await startPcx({
+    connections: { vault: vault.connection, api: { ...api.connection, auth: bearer(inVault("api")) } },
+  });
+  const post = async (bytes) => (await pcx.ask("/c/api/", { method: "POST", body: Buffer.alloc(bytes) })).status;
+  const rotate = (number) => (api.key = vault.secrets.api.token = `api-key-number-${number}`);
+  expect(await post(1)).toBe(200);
+  rotate(2);
+  expect(await post(MAX_KEPT_BODY_BYTES)).toBe(200);
+  rotate(3);
+  expect([await post(MAX_KEPT_BODY_BYTES + 1), await post(MAX_KEPT_BODY_BYTES + 1)]).toEqual([401, 200]);
 });

@@ -107,6 +107,12 @@ testInNamespace("keys are rotated in Vault under load on a mesh, and no request 
     (await host.owner.secrets.list()).find(({ connection }) => connection === "polled")?.fetchedAt;
   await vi.waitFor(async () => expect(Date.parse(`${await storedAt()}`)).toBeGreaterThan(rotatedAt), 45_000);
 
+  await vault("secret/delete/api", { versions: [(await vault("secret/metadata/api")).current_version] });
+  await vi.waitFor(
+    async () => expect(JSON.stringify(await host.owner.connections.test("api"))).toContain("latest version is deleted"),
+    15_000,
+  );
+
   await server.stop("SIGKILL");
   const warnings = async () => (await host.owner.status()).processes.flatMap((each) => each.warnings).join("\n");
   await expect.poll(warnings).toContain("connection polled uses the secret that it fetched at");

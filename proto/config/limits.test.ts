@@ -87,3 +87,18 @@ testLimits([
   ["an idempotency key's characters", 200, (n) => CallQuery.parse({ idempotencyKey: text(n) }), "too_big"],
   ["the characters of a decision's comment", 2000, (n) => Decision.parse({ comment: text(n) }), "too_big"],
 ]);
+
+const notifying = (count, keys = {}) =>
+  Manifest.parse({
+    connections: { a: { url: "https://a.test" } },
+    notify: many(count, () => ({ on: "run.failed", connection: "a", ...keys })),
+  });
+const confirming = (approvers) => connection({ confirm: [{ rule: "POST /", approvers }] });
+
+testLimits([
+  ["notify rules", 50, notifying, "50"],
+  ["a notice's recipients", 20, (n) => notifying(1, { to: many(n, (at) => `u${at}@example.com`) }), "20"],
+  ["the characters of a notice's path", 2000, (n) => notifying(1, { path: `/${text(n - 1)}` }), "2000"],
+  ["approvers", 100, (n) => confirming(many(n, (at) => `u${at}`)), "100"],
+  ["a model's weight", 1_000_000, (n) => Manifest.parse({ aliases: { a: [{ "ai/a": n, "ai/b": 1 }] } }), "1000000"],
+]);

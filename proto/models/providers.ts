@@ -1,5 +1,6 @@
 /** Where each model provider is, and what a connection to it may leave out. */
 import { z } from "zod";
+import { awsUrlOf } from "../config/aws.ts";
 import { keyword, listOf, lowerCased } from "../fields.ts";
 import { isObject } from "../module/json.ts";
 
@@ -71,7 +72,7 @@ export function defaultUrlOf(spec: Placed): string | undefined {
     return Object.hasOwn(PROVIDER_URLS, provider) ? PROVIDER_URLS[provider] : undefined;
   const region = regionOf(spec);
   if (typeof region !== "string" || !REGION.test(region)) return undefined;
-  return provider === "vertex" ? `https://${vertexHost(region)}/v1` : `https://bedrock-runtime.${region}.amazonaws.com`;
+  return provider === "vertex" ? `https://${vertexHost(region)}/v1` : awsUrlOf("bedrock-runtime", region);
 }
 
 function authDefaults(provider: unknown, auth: Record<string, unknown>, region: unknown): object {

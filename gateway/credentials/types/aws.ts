@@ -1,3 +1,4 @@
+import { awsUrlOf } from "../../../proto/config/aws.ts";
 import type { AuthOf } from "../../../proto/config/connection.ts";
 import type { Credential, Signer } from "../credential.ts";
 import { type Grant, isToken, positive } from "../grant.ts";
@@ -21,7 +22,7 @@ export function aws(auth: AuthOf<"aws">): Credential {
 
 /** STS's AssumeRoleWithWebIdentity, which takes no signature. */
 function webIdentityGrant(roleArn: string, { region, tokenFile, sessionName = "pcx", stsUrl }: AuthOf<"aws">): Grant {
-  const url = new URL(stsUrl ?? `https://sts.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`);
+  const url = new URL(stsUrl ?? awsUrlOf("sts", region));
   return {
     url,
     tokenFile,

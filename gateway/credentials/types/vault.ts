@@ -4,6 +4,9 @@ import { SECOND } from "../../../proto/units.ts";
 import type { Credential } from "../credential.ts";
 import { type Grant, isToken, positive } from "../grant.ts";
 
+/** Vault's own clients send this, and a Vault Agent or Proxy can be set to refuse a request without it. */
+export const VAULT_REQUEST: [string, string] = ["X-Vault-Request", "true"];
+
 /** A path of Vault's API, below a connection's URL, which may end in `/v1` already. */
 export function vaultTarget({ pathname }: URL, path: string): string {
   const steps = path.split("/").filter(Boolean).map(encodeURIComponent);
@@ -38,7 +41,7 @@ function login(connectionUrl: URL, { mount, namespace, tokenFile, secrets, field
     tokenFile,
     request: (_, fileToken) => ({
       url,
-      headers: [...headers, "Content-Type", "application/json"],
+      headers: [...headers, ...VAULT_REQUEST, "Content-Type", "application/json"],
       body: JSON.stringify(fieldsFor(fileToken)),
       secrets: [...secrets, fileToken],
     }),

@@ -33,7 +33,7 @@ import type { Policy } from "../../policy/policy.ts";
 import type { FetchedSecrets } from "../../secret-managers/fetched-secrets.ts";
 import { type Authority, findAuthority, requireAsSecure } from "./discovery.ts";
 
-const MAX_WAIT_MS = 10 * SECOND;
+export const MAX_WAIT_MS = 10 * SECOND;
 const MAX_QUOTED_LENGTH = 300;
 /** A public client comes first: it has no secret that could expire. */
 const CLIENT_AUTH_METHODS = ["none", "client_secret_basic", "client_secret_post"];

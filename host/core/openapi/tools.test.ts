@@ -215,3 +215,12 @@ describe("the choice of operations", () => {
     await expect(toolsOf({ swagger: "2.0", paths })).rejects.toThrow("convert it from Swagger 2");
   });
 });
+
+test("operations that share an id are both left out, so that neither is sent in the other's place", async () => {
+  const twin = { operationId: "order" };
+  const { declaration, leftOut } = await toolsOf(
+    api({ "/a": { get: twin, delete: twin, put: { operationId: "put" } } }),
+  );
+  expect(declaration.tools.map(({ name }) => name)).toEqual(["put"]);
+  expect(leftOut).toEqual(Array(2).fill("order is left out, because another operation has the same id"));
+});

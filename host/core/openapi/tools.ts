@@ -45,6 +45,8 @@ export class ApiTools {
     const withheld: string[] = [];
     for (const operation of description.choose(operations)) {
       try {
+        if (this.#operations.some((other) => other !== operation && other.tool === operation.tool))
+          throw new Inexpressible("another operation has the same id");
         this.#tools.set(operation.tool, { operation, form: formOf(description, operation) });
       } catch (error) {
         if (!(error instanceof Inexpressible)) throw error;

@@ -8,7 +8,9 @@ import { type Exported, exportedIn } from "../../../testkit/log-receiver.ts";
 import { batchOf, recordingLog, startEmbeddedMesh } from "../../../testkit/mesh.ts";
 import { cursorKey, loadCursor } from "./cursor.ts";
 import { Feed, MAX_OPEN_REQUESTS } from "./feed.ts";
-import { MAX_REQUEST_CHARACTERS } from "./payload.ts";
+import { formatOf } from "./formats.ts";
+import { MAX_REQUEST_CHARACTERS, Payload } from "./payload.ts";
+import { MAX_RETRY_AFTER_MS, post } from "./receiver.ts";
 
 const SPEC: ExportDocument = { workspace: "default", name: "siem", connection: "collector" };
 const AT = "2027-01-31T09:00:00.123Z";
@@ -110,6 +112,11 @@ test("Retry-After is waited for, and a wrong key holds the records back until it
   expect(await cursor()).not.toHaveProperty("problem");
   expect(arrived()).toEqual(ids);
   expect(new Set(requests.map(({ body }) => body)).size).toBe(1);
+});
+
+test("a Retry-After of a day counts for ten minutes", async () => {
+  const { mesh } = await setUp(() => ({ status: 503, headers: [["Retry-After", "86400"]] }));
+  expect(await post(mesh.requests, SPEC, new Payload(formatOf(SPEC)))).toMatchObject({ waitMs: MAX_RETRY_AFTER_MS });
 });
 
 test("a partial success is a gap and is not sent again, and a mere warning is none", async () => {
