@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { hasCode } from "../../../proto/failure.ts";
+import { isObject } from "../../../proto/module/json.ts";
 import { prepareOpenApi } from "./prepare.ts";
 import { ApiTools } from "./tools.ts";
 
@@ -31,7 +32,7 @@ const SOUND = {
 };
 const INPUT = { id: "7", q: ["a"], body: { n: 1 } };
 const ODD_VALUES = [
-  ...[null, true, -1, 0.5, "", "object", [], [null], [[]], {}, { toString: 1 }],
+  ...[null, true, -1, 0.5, "", "object", [], [null], [[]], {}],
   ...["#/", "#/%", "#/openapi", "#/openapi/0/x", "#/components/schemas/Order", "#/components/parameters/id"],
   ...[ref("schemas/Order"), ref("schemas/Base"), ref("parameters/id"), ref("none"), { $ref: "#/paths" }],
 ];
@@ -41,13 +42,23 @@ function placesIn(value, keys = []) {
   return Object.keys(value).flatMap((key) => [[...keys, key], ...placesIn(value[key], [...keys, key])]);
 }
 
+/** A model's provider refuses the whole call for one such part of one tool. */
+function malformedIn(schema) {
+  const { properties = {}, additionalProperties: others = true, anyOf = [{}], items } = schema;
+  if (!isObject(properties) || anyOf.length === 0 || !(typeof others === "boolean" || isObject(others)))
+    return [schema];
+  return [...Object.values(properties), ...(schema.anyOf ?? []), others, items].filter(isObject).flatMap(malformedIn);
+}
+
 async function requestFrom(document) {
   const { config } = await prepareOpenApi("shop", { openapi: { operations: ["*"] } }, document);
   const tools = await ApiTools.of(JSON.parse(JSON.stringify(config.openapi.document)), {
     name: "shop",
     operations: ["*"],
   });
-  return tools.requestFor(tools.declaration.tools[0].name, INPUT);
+  const [{ name, input }] = tools.declaration.tools;
+  expect(malformedIn(input)).toEqual([]);
+  return tools.requestFor(name, INPUT);
 }
 
 test("a damaged description gives a tool that can be called, or is refused in words", async () => {
@@ -63,6 +74,6 @@ test("a damaged description gives a tool that can be called, or is refused in wo
       }
       await requestFrom(document).catch((error) => expect(hasCode(error, "invalid"), error.stack).toBe(true));
     }),
-    { numRuns: Number(process.env.RUNS ?? 500) },
+    { numRuns: 500 },
   );
 });

@@ -63,18 +63,22 @@ class Converter {
     );
     const parts = {
       items: types.includes("array") ? convert(source.prefixItems ? {} : items) : undefined,
-      properties: properties && Object.fromEntries(fields.map(([name, field]) => [name, convert(field)])),
+      properties: isObject(properties)
+        ? Object.fromEntries(fields.map(([name, field]) => [name, convert(field)]))
+        : undefined,
     };
     if (!this.#isRequest) return parts;
     const mayBeNull = source.nullable === true ? [{ type: "null" }] : [];
     const needed = fields.flatMap(([name]) => (Array.isArray(required) && required.includes(name) ? name : []));
     const hasOtherFields = anyOf !== undefined || source.patternProperties !== undefined;
+    const openness = typeof others === "boolean" ? others : undefined;
     return {
       ...parts,
       required: needed.length > 0 ? needed : undefined,
-      additionalProperties: hasOtherFields ? undefined : isObject(others) ? convert(others) : others,
+      additionalProperties: hasOtherFields ? undefined : isObject(others) ? convert(others) : openness,
       // Vendors often write oneOf for forms that overlap.
-      anyOf: Array.isArray(anyOf) && !properties ? [...anyOf.map(convert), ...mayBeNull] : undefined,
+      anyOf:
+        Array.isArray(anyOf) && anyOf.length > 0 && !properties ? [...anyOf.map(convert), ...mayBeNull] : undefined,
     };
   }
 
