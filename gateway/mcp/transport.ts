@@ -167,10 +167,20 @@ function errorOfRecord(record: Pick<TrafficRecord, "code" | "detail" | "requestB
 /** The SDK reads numbers as doubles, so the others are marked first. */
 function markedEvents(): TransformStream<Buffer, Buffer> {
   const lines = new LineBuffer();
-  const marked = (line: string): string => line.replace(/^\ufeff?data:(.*)/s, (_, data) => `data:${markText(data)}`);
+  // A server may spread one message over several lines, and only the whole can be read.
+  const data: string[] = [];
+  function marked(line: string): string {
+    const [, part] = /^\ufeff?data:(.*?)\r?$/s.exec(line) ?? [];
+    if (part !== undefined) {
+      data.push(part);
+      return "";
+    }
+    if (data.length === 0 || !/^\r?$/.test(line)) return `${line}\n`;
+    return `data:${markText(data.splice(0).join("\n")).replaceAll("\n", "\ndata:")}\n\n`;
+  }
   return new TransformStream({
     transform(chunk, output) {
-      for (const line of lines.push(chunk)) output.enqueue(Buffer.from(`${marked(line)}\n`));
+      output.enqueue(Buffer.from(lines.push(chunk).map(marked).join("")));
     },
   });
 }

@@ -32,11 +32,12 @@ const warningsOf = async (pcx) => (await pcx.owner.status()).processes.flatMap((
 
 /** Enough of Vault for one namespace, with KV version 2 at `secret` and version 1 at `kv`. */
 async function startVault(secrets) {
-  const vault = { secrets, isSealed: false };
+  const vault = { secrets, isSealed: false, isBehindAgent: false };
   const server = await startUpstream(async (request, response) => {
     const answer = (status, body) => response.writeHead(status).end(JSON.stringify(body));
     if (vault.isSealed) return answer(503, { errors: ["Vault is sealed"] });
-    if (request.headers["x-vault-request"] !== "true") return answer(412, { errors: ["missing header"] });
+    if (vault.isBehindAgent && request.headers["x-vault-request"] !== "true")
+      return answer(412, { errors: ["missing header"] });
     if (request.headers["x-vault-namespace"] !== "shop") return answer(404, { errors: [] });
     if (request.url === "/v1/auth/approle/login" && (await json(request)).secret_id === LOGIN.secretId)
       return answer(200, { auth: { client_token: "hvs.a-vault-token", lease_duration: 3600 } });
@@ -364,7 +365,7 @@ describe("a reference in pcx.yaml", () => {
 
 test("after a rotation a body is sent again only up to a size, and the next request has the new key", async () => {
   const api = await startKeyedApi();
-  const vault = await startVault({ api: { token: api.key } });
+  const vault = Object.assign(await startVault({ api: { token: api.key } }), { isBehindAgent: true });
   const pcx = await startPcx({
     connections: { vault: vault.connection, api: { ...api.connection, auth: bearer(inVault("api")) } },
   });

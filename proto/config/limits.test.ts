@@ -47,7 +47,7 @@ testLimits([
   ["budgets", 10, (n) => caller({ budget: many(n, () => ({ usd: 1, per: "day" })) }), "too_big"],
   ["prices", 1000, (n) => provider({ prices: keyed(n, { input: 1, output: 1 }) }), "more than 1000 prices"],
   ["the characters of a model's name", 200, (n) => provider({ models: [text(n)] }), "too_big"],
-  ["an alias's models", 10, (n) => Manifest.parse({ aliases: { a: many(n, (at) => `ai/${at}`) } }), "too_big"],
+  ["an alias's models", 10, (n) => Manifest.parse({ aliases: { a: many(n, (at) => `ai/${at}`) } }), "more than 10"],
   [
     "a mail's attempts",
     10,

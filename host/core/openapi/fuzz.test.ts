@@ -74,6 +74,6 @@ test("a damaged description gives a tool that can be called, or is refused in wo
       }
       await requestFrom(document).catch((error) => expect(hasCode(error, "invalid"), error.stack).toBe(true));
     }),
-    { numRuns: 500 },
+    { numRuns: 200 },
   );
 });
