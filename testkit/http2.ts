@@ -12,7 +12,7 @@ import { atEnd } from "./lifetime.ts";
 import { type Listening, listenOnLoopback } from "./upstream.ts";
 
 export const PREFACE = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-export const FRAME = { data: 0, headers: 1, reset: 3, settings: 4, goAway: 7, windowUpdate: 8 };
+export const FRAME = { data: 0, headers: 1, reset: 3, settings: 4, ping: 6, goAway: 7, windowUpdate: 8 };
 export const END_STREAM = 1;
 const END_HEADERS = 4;
 const FRAME_HEAD_BYTES = 9;
@@ -84,6 +84,7 @@ export function askHttp2(
 
 export interface Frame {
   readonly type: number;
+  readonly flags: number;
   readonly id: number;
   readonly payload: Buffer;
 }
@@ -108,16 +109,25 @@ export function sendFrames(url: string, frames: readonly Buffer[]): { socket: ne
   atEnd(() => socket.destroy());
   socket.write(Buffer.concat([Buffer.from(PREFACE), frame(FRAME.settings, 0, 0), ...frames]));
   const received: Frame[] = [];
-  let unread = Buffer.alloc(0);
-  socket.on("data", (chunk) => {
-    unread = Buffer.concat([unread, chunk]);
-    while (unread.length >= FRAME_HEAD_BYTES && unread.length >= FRAME_HEAD_BYTES + unread.readUIntBE(0, 3)) {
-      const end = FRAME_HEAD_BYTES + unread.readUIntBE(0, 3);
-      const payload = unread.subarray(FRAME_HEAD_BYTES, end);
-      received.push({ type: unread.readUInt8(3), id: unread.readUInt32BE(5), payload });
-      if (unread[3] === FRAME.goAway && payload.readUInt32BE(4) !== 0) socket.end();
-      unread = unread.subarray(end);
-    }
+  onFrames(socket, (each) => {
+    received.push(each);
+    if (each.type === FRAME.goAway && each.payload.readUInt32BE(4) !== 0) socket.end();
   });
   return { socket, received };
+}
+
+/** A server passes over its client's preface with `skippedBytes`. */
+export function onFrames(socket: net.Socket, listener: (frame: Frame) => void, skippedBytes = 0): void {
+  let unread = Buffer.alloc(0);
+  let at = skippedBytes;
+  socket.on("data", (chunk) => {
+    unread = Buffer.concat([unread, chunk]);
+    while (unread.length >= at + FRAME_HEAD_BYTES) {
+      const end = at + FRAME_HEAD_BYTES + unread.readUIntBE(at, 3);
+      if (unread.length < end) return;
+      const [type, flags, id] = [unread.readUInt8(at + 3), unread.readUInt8(at + 4), unread.readUInt32BE(at + 5)];
+      listener({ type, flags, id, payload: unread.subarray(at + FRAME_HEAD_BYTES, end) });
+      [unread, at] = [unread.subarray(end), 0];
+    }
+  });
 }

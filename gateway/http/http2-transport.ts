@@ -11,8 +11,10 @@ export const SESSION_WINDOW_BYTES = 16 * MiB;
 export const MAX_HEADER_FIELDS = 1000;
 /** How long the last frames get to reach the peer. */
 export const LINGER_MS = 2 * SECOND;
-/** How long a session gets to read what came before its peer hung up. One that has failed reads no more. */
+/** How long a session gets to read what came before its peer hung up. */
 const LAST_READ_MS = 250;
+const FRAME_HEAD_BYTES = 9;
+const GOAWAY = 7;
 
 export const SESSION_OPTIONS: SessionOptions = {
   maxHeaderListPairs: MAX_HEADER_FIELDS,
@@ -32,7 +34,11 @@ export function transportOver(socket: Socket, waitsForPeer?: () => boolean): Dup
   const transport = new Duplex({
     read: () => void socket.resume(),
     // A write that fails closes the socket.
-    writev: (pieces, done) => void socket.write(Buffer.concat(pieces.map(({ chunk }) => chunk)), () => done()),
+    writev(pieces, done) {
+      const frames = Buffer.concat(pieces.map(({ chunk }) => chunk));
+      socket.write(frames, () => done());
+      if (holdsFatalGoAway(frames)) outsideNghttp2(() => transport.destroy());
+    },
     destroy(_, done) {
       // Closing a socket with unread bytes resets it, and the peer could lose what was last sent.
       socket.off("data", onData).resume().end();
@@ -48,6 +54,17 @@ export function transportOver(socket: Socket, waitsForPeer?: () => boolean): Dup
   socket.on("data", onData).on("end", onGone).on("close", onGone);
   socket.on("error", () => socket.destroy());
   return transport.on("end", () => transport.destroy());
+}
+
+/**
+ * When a peer breaks the protocol, nghttp2 sends this and reads no more. Node may tell nobody, and the session's streams
+ * would then wait for their timeouts. Each write holds whole frames, but for a client's first: the preface there reads
+ * as a length of 5 MB, which ends the search.
+ */
+function holdsFatalGoAway(frames: Buffer): boolean {
+  for (let at = 0; at + FRAME_HEAD_BYTES + 8 <= frames.length; at += FRAME_HEAD_BYTES + frames.readUIntBE(at, 3))
+    if (frames[at + 3] === GOAWAY && frames.readUInt32BE(at + FRAME_HEAD_BYTES + 4) !== 0) return true;
+  return false;
 }
 
 /**

@@ -7,12 +7,22 @@ import { MiB } from "../../proto/units.ts";
 import { makeCertificate } from "../../testkit/certificates.ts";
 import { AS_CI, KEY, openWebSocket, rawHead, recordOf, until } from "../../testkit/gateway.ts";
 import { sendRaw } from "../../testkit/http.ts";
-import { answerOn, askHttp2, connectHttp2, startHttp2Upstream } from "../../testkit/http2.ts";
+import {
+  answerOn,
+  askHttp2,
+  connectHttp2,
+  FRAME,
+  frame,
+  onFrames,
+  PREFACE,
+  startHttp2Upstream,
+} from "../../testkit/http2.ts";
 import { forThisFile } from "../../testkit/lifetime.ts";
 import { startPcx } from "../../testkit/pcx.ts";
 import { startRawUpstream, startUpstream } from "../../testkit/upstream.ts";
-import { MAX_RESETS_PER_SESSION } from "./http2-session.ts";
+import { MAX_RESETS_PER_SESSION, MAX_STREAMS_PER_SESSION } from "./http2-session.ts";
 import { MAX_REFUSALS } from "./http2-transfer.ts";
+import { MAX_KEPT_BYTES } from "./http2-upload.ts";
 
 const shared = forThisFile(async () => ({ pcx: await startPcx({}), made: 0 }));
 
@@ -100,6 +110,35 @@ test("at the upstream's limit of streams another socket is opened", async () => 
   expect(sockets).toHaveLength(3);
 });
 
+test("and so is one at pcx's own limit", async () => {
+  const { path, held, sockets } = await startHolding();
+  const session = connectHttp2(shared.pcx.gateway);
+  for (const count of [MAX_STREAMS_PER_SESSION, MAX_STREAMS_PER_SESSION + 1]) {
+    for (let at = held.length; at < count; at++) void askHttp2(session, { ":path": path, ...AS_CI });
+    await until(() => held.length === count);
+    expect(sockets).toHaveLength(count > MAX_STREAMS_PER_SESSION ? 2 : 1);
+  }
+});
+
+test("a streamed body is sent again only while all of it is kept", async () => {
+  const { path, next } = await startHolding();
+  async function refuseAfter(bytes) {
+    const stream = upload(path);
+    stream.write(Buffer.alloc(bytes));
+    const refused = await next();
+    let seen = 0;
+    refused.on("data", ({ length }) => (seen += length));
+    await until(() => seen === bytes);
+    refused.close(constants.NGHTTP2_REFUSED_STREAM);
+    return stream.end();
+  }
+  const kept = answerOn(await refuseAfter(MAX_KEPT_BYTES));
+  const again = await next();
+  again.end(await buffer(again));
+  expect((await kept).bytes).toHaveLength(MAX_KEPT_BYTES);
+  expect((await answerOn(await refuseAfter(MAX_KEPT_BYTES + 1))).status).toBe(502);
+});
+
 test("a stream that is refused is sent again, body and all, but not for ever", async () => {
   const { path, next, seen } = await startHolding();
   const stream = upload(path);
@@ -131,6 +170,16 @@ test("after GOAWAY the accepted streams finish, and the others go to a new socke
   accepted.end(await buffer(accepted));
   expect([(await first).text, (await second).text, sockets.length]).toEqual(["1", "2", 2]);
   await until(() => sockets[0].destroyed);
+});
+
+test("an upstream that breaks the protocol fails its requests at once, though it keeps its socket open", async () => {
+  const upstream = await startRawUpstream((socket) => {
+    socket.write(frame(FRAME.settings, 0, 0));
+    const answer = ({ type, id }) =>
+      type === FRAME.headers && socket.write(frame(FRAME.data, 0, id, Buffer.from("no head")));
+    onFrames(socket, answer, PREFACE.length);
+  });
+  expect((await shared.pcx.ask(await connectTo(upstream))).status).toBe(502);
 });
 
 test("when a used socket is lost, a GET is sent again and a POST is not", async () => {
