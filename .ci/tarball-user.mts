@@ -35,7 +35,7 @@ const config = {
   modules: {
     greet: { path: "./greet" },
     files: { grants: { files: [{ name: "open", path: "./open" }] } },
-    shop: { openapi: { connection: "api", file: "./shop.json" }, effect: { look: "read" } },
+    shop: { openapi: { connection: "api", file: "./shop.json", operations: ["look"] }, effect: { look: "read" } },
   },
 };
 const paths = { "/": { get: { operationId: "look", responses: { 200: { description: "Whether it got the key" } } } } };
@@ -49,6 +49,7 @@ const exited = once(pcx, "exit");
 try {
   const [ready] = await once(createInterface(pcx.stdout), "line");
   const { gateway, admin } = JSON.parse(ready);
+  assert.ok(gateway, `pcx did not start: ${ready}`);
   const get = (address: string): Promise<Response> => fetch(address, { headers: { authorization: `Bearer ${token}` } });
 
   assert.equal(await (await get(`${gateway}/c/api/`)).text(), "true", "the upstream gets its key");
