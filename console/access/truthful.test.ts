@@ -71,6 +71,9 @@ test("a budget says what is used and when it renews, and a tiny cost is not roun
   await link(page, "Overview").click();
   await page.getByText(cost, { exact: true }).waitFor();
 
+  await page.goto("/console/traffic?tab=models");
+  await page.getByRole("cell", { name: cost, exact: true }).waitFor();
+
   const refused = await chat();
   expect(refused.status).toBe(403);
   await page.goto(`/console/traffic/${refused.headers["pcx-request-id"]}`);

@@ -43,7 +43,7 @@ export function Composer({ agent, conversation, isWaiting, onStarted, children }
       <div className="composer">
         <TextArea
           label={conversation ? "Message" : "Begin a conversation"}
-          placeholder="Enter sends, and Shift+Enter begins a new line"
+          placeholder="Shift+Enter for a new line"
           className="prose"
           rows={2}
           spellCheck

@@ -85,7 +85,7 @@ function Controls({ transcript }: { transcript: Transcript }): ReactNode {
   return (
     <div className="stack controls">
       <div role="status">
-        {isRunning && <p className="muted">{agent} is working…</p>}
+        {isRunning && <p className="muted">The turn is under way…</p>}
         {ending && <Notice tone={toneOf(status)}>{ending}</Notice>}
       </div>
       {isRunning && <ErrorNotice error={stop.error} />}

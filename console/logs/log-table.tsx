@@ -1,6 +1,7 @@
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
 import type { LogQuery, LogRecord } from "../../proto/api/admin.ts";
+import { exactDollars } from "../../proto/models/money.ts";
 import { isServerError } from "../../proto/telemetry/grpc.ts";
 import { useFilters } from "../data/hooks.ts";
 import { useIsConnected } from "../data/online.ts";
@@ -85,6 +86,13 @@ const COLUMNS: Column<Row>[] = [
   },
 ];
 
+const COST: Column<Row> = {
+  title: "Cost",
+  shape: "number",
+  minor: true,
+  cell: ({ record: { cost } }) => (typeof cost === "number" ? exactDollars(cost) : cost === null && "unknown"),
+};
+
 /** Records have no id. Duplicates are numbered from the oldest, so that keys stay stable as new records arrive. */
 function rowsOf(records: readonly LogRecord[]): Row[] {
   const seen = new Map<string, number>();
@@ -97,9 +105,10 @@ function rowsOf(records: readonly LogRecord[]): Row[] {
 }
 
 export function Records({ of, empty }: { of: readonly LogRecord[]; empty?: ReactNode }): ReactNode {
+  const columns = of.some((record) => "cost" in record) ? [...COLUMNS, COST] : COLUMNS;
   return (
     <div className="log">
-      <Table label="Log" columns={COLUMNS} rows={rowsOf(of)} keyOf={({ key }) => key} empty={empty} />
+      <Table label="Log" columns={columns} rows={rowsOf(of)} keyOf={({ key }) => key} empty={empty} />
     </div>
   );
 }

@@ -78,6 +78,8 @@ export default function ModulePage(): ReactNode {
   );
 }
 
+const CHANGED_TOOLS = "Its list of tools has changed. Those that are new or differ wait for approval.";
+
 function ModuleNotice({ of: { name, problem, status, source, versions } }: { of: ModuleInfo }): ReactNode {
   const read = (): Promise<Approval[]> => api.approvals.list({ kind: "tool-list", subject: name });
   const [toolList] = useRead(["tool list", name], read, { enabled: problem !== undefined }).data ?? [];
@@ -86,7 +88,13 @@ function ModuleNotice({ of: { name, problem, status, source, versions } }: { of:
   if (!version && !problem) return null;
   return (
     <Notice tone={version || status === "ready" ? "warn" : "bad"}>
-      <p>{version ? `Version ${version.version} waits for approval.` : problem}</p>
+      <p>
+        {version
+          ? `Version ${version.version} waits for approval.`
+          : toolList && status === "ready"
+            ? CHANGED_TOOLS
+            : problem}
+      </p>
       <p className="row">
         {approval && <Link to={`/approvals/${approval}`}>Review the request</Link>}
         {source && status === "unavailable" && (

@@ -24,11 +24,13 @@ const SETTLE_MS = 200;
 async function shoot(page: Page, name: string): Promise<void> {
   await page.locator("h1").waitFor();
   await page.locator(".loading").first().waitFor({ state: "detached" });
+  // A dialog's backdrop covers only the window.
+  const fullPage = (await page.locator("dialog").count()) === 0;
   for (const [look, { colorScheme, viewport }] of Object.entries(LOOKS)) {
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize(viewport);
     await page.waitForTimeout(SETTLE_MS);
-    await page.screenshot({ path: `dist/screenshots/${name}-${look}.png`, fullPage: true, caret: "initial" });
+    await page.screenshot({ path: `dist/screenshots/${name}-${look}.png`, fullPage, caret: "initial" });
   }
   await page.setViewportSize(DESKTOP);
 }
@@ -72,6 +74,7 @@ test("full", async () => {
   await visit(page, "full", [
     ...SECTIONS,
     "traffic?tab=refusals",
+    "traffic?tab=calls",
     "traffic?tab=models",
     "spend?tab=day",
     "board?tab=decided",
@@ -81,6 +84,8 @@ test("full", async () => {
     "workflows/refund?tab=asks",
     "workflows/refund?tab=source",
     "workflows/refund?tab=versions",
+    "modules/http?tab=calls",
+    "modules/http/tools/request?tab=schema",
     "modules/stock",
     "modules/tracker",
     "modules/probe?tab=versions",
@@ -106,6 +111,10 @@ test("full", async () => {
   await page.getByRole("button", { name: "Test" }).click();
   await page.getByRole("table", { name: "Stages" }).waitFor();
   await shoot(page, "full-connection");
+  await page.goto("/console/connections/_ca");
+  await button(page, "Download").click();
+  await button(page, "Rotate").waitFor();
+  await shoot(page, "full-ca");
   await page.goto("/console/callers/checkout");
   await page.getByRole("button", { name: "Create a token" }).click();
   await page.getByRole("button", { name: "Create", exact: true }).click();

@@ -39,7 +39,14 @@ function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connectio
   }
 
   function write(values: FormValues): Promise<Connection> {
-    const plain = [...endpoint, ...kind.rules, ...(isMail ? [] : [PASS_HEADERS, ENV]), ...LIMITS, ...TLS];
+    const plain = [
+      ...endpoint,
+      ...kind.rules,
+      ...(kind.advanced ?? []),
+      ...(isMail ? [] : [PASS_HEADERS, ENV]),
+      ...LIMITS,
+      ...TLS,
+    ];
     const auth = authOf(values);
     const { headers } = readForm([HEADERS], values);
     if (!edit) return api.connections.create({ ...readForm(plain, values), auth, headers } as NewConnection);
@@ -85,6 +92,7 @@ function ConnectionForm({ kind, stored: read }: { kind: Kind; stored?: Connectio
         </CollapsibleFields>
       )}
       <CollapsibleFields title="TLS" of={TLS} initial={stored} />
+      {kind.advanced && <CollapsibleFields title="Advanced" of={kind.advanced} initial={stored} />}
     </PageForm>
   );
 }

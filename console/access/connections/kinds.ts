@@ -133,6 +133,8 @@ export interface Kind {
   /** The credential types on offer, the usual one first. `key` is an API key with no `auth.type`. */
   readonly credentials: readonly string[];
   readonly rules: readonly Field[];
+  /** Those that few people need. */
+  readonly advanced?: readonly Field[];
 }
 
 export const KINDS = {
@@ -140,7 +142,8 @@ export const KINDS = {
     label: "HTTP API",
     endpoint: [{ path: "url", label: "URL", required: true, hint: "Every request goes below it." }],
     credentials: [...Object.keys(CREDENTIALS), "none"],
-    rules: [ALLOW, CONFIRM, INSIDE, INTERCEPT, PROTOCOL, IDEMPOTENCY],
+    rules: [ALLOW, CONFIRM, INSIDE],
+    advanced: [INTERCEPT, PROTOCOL, IDEMPOTENCY],
   },
   model: {
     label: "Model provider",
@@ -154,6 +157,13 @@ export const KINDS = {
     credentials: ["key", ...Object.keys(CREDENTIALS), "none"],
     rules: [
       { path: "models", label: "Models", hint: "One a line. Default: all.", ...ONE_PER_LINE },
+      { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
+      CONFIRM,
+      INSIDE,
+      PRICES,
+      BUDGET,
+    ],
+    advanced: [
       {
         path: "features",
         label: "Features",
@@ -162,13 +172,8 @@ export const KINDS = {
       },
       { path: "drop", label: "Also left out", hint: "Request keys and beta flags, one a line.", ...ONE_PER_LINE },
       { path: "keep", label: "Never left out", hint: "Those to send to a cloud after all.", ...ONE_PER_LINE },
-      { ...ALLOW, hint: "One rule a line. Default: model calls, and no stored objects." },
-      CONFIRM,
-      INSIDE,
       INTERCEPT,
       PROTOCOL,
-      PRICES,
-      BUDGET,
     ],
   },
   mail: {

@@ -35,7 +35,7 @@ export function Secret({ of: { name, owner } }: { of: Connection }): ReactNode {
   return (
     <Section
       title="Secret"
-      description={references ? undefined : "It is stored anew with each change, and each new secrets key."}
+      description={references ? undefined : "Its age starts again when it is changed, or sealed with a new key."}
     >
       {failure && <Notice tone="bad">The last fetch failed: {failure}</Notice>}
       <Facts of={facts} />

@@ -18,6 +18,8 @@ import { type Layout, layOut, neighbourOf, type Point, STEP_HEIGHT, STEP_WIDTH, 
 import { nodeTypes, type StepNode } from "./step-node.tsx";
 
 const MARGIN = 24;
+/** Kept clear at the bottom, so that the zoom buttons cover no step. */
+const BUTTONS_HEIGHT = 40;
 const READABLE_ZOOM = 0.6;
 const CLOSE_ZOOM = 0.85;
 const MAX_STEPS_WITHOUT_MINIMAP = 20;
@@ -45,7 +47,7 @@ const READ_ONLY = {
 type Flow = ReactFlowInstance<StepNode>;
 
 function zoomToFit({ width, height }: Layout, { clientWidth, clientHeight }: HTMLElement): number {
-  return Math.min(1, (clientWidth - 2 * MARGIN) / width, (clientHeight - 2 * MARGIN) / height);
+  return Math.min(1, (clientWidth - 2 * MARGIN) / width, (clientHeight - BUTTONS_HEIGHT - 2 * MARGIN) / height);
 }
 
 /** Centres the view on a point, as far as it can without showing empty space beyond the graph. */
@@ -54,7 +56,8 @@ function centreOn(flow: Flow, { width, height }: Layout, frame: HTMLElement, at:
     const half = Math.min(length, (room - 2 * MARGIN) / zoom) / 2;
     return Math.min(Math.max(wanted, half), length - half);
   };
-  const { clientWidth, clientHeight } = frame;
+  const { clientWidth } = frame;
+  const clientHeight = frame.clientHeight - BUTTONS_HEIGHT;
   const x = clientWidth / 2 - zoom * clamp(at.x, width, clientWidth);
   const y = clientHeight / 2 - zoom * clamp(at.y, height, clientHeight);
   void flow.setViewport({ x, y, zoom });
