@@ -96,8 +96,9 @@ export function addResourceCommands<View extends Shown, Flags>(
       hostAction(async ({ client, output }, name) => {
         const usedBy = await resource.usersOf?.(client, name);
         await of(client).delete(name);
-        const lost = usedBy?.length ? ` It was used by:\n${usedBy.map(describeUser).join("\n")}` : "";
-        await output.one({ name, usedBy }, `The ${kind} ${name} is deleted.${lost}`);
+        const users = usedBy?.map(describeUser) ?? [];
+        const deleted = `The ${kind} ${name} is deleted.${users.length > 0 ? " It was used by:" : ""}`;
+        await output.one({ name, usedBy }, [deleted, ...users]);
       }),
     );
   for (const [verb, description] of [
