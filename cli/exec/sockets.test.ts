@@ -21,6 +21,7 @@ const WITHOUT_LANDLOCK = `
   exec @ARGV`;
 
 const PROGRAM = String.raw`
+  use Fcntl;
   use Socket;
   $| = 1;
   sub report { print "$_[0]: ", $_[1] ? "ok" : (sort grep { $!{$_} } keys %!)[0], "\n" }
@@ -31,6 +32,7 @@ const PROGRAM = String.raw`
   serve("reused"); unlink "reused";
   print "started\n";
   select(undef, undef, undef, 0.02) until -e "go";
+  report "its output still blocks", !grep { fcntl($_, F_GETFL, 0) & O_NONBLOCK } STDOUT, STDERR;
   report "late", dial("late");
   symlink "late", "link";
   report "late, by a link", dial("link");
@@ -90,6 +92,7 @@ test.for(USERS)("with no Landlock, %s reaches its own Unix sockets and those gra
   const { stdout, stderr } = await running.exited;
   expect(stdout.trim().split("\n"), stderr).toEqual([
     "started",
+    "its output still blocks: ok",
     "late: EACCES",
     "late, by a link: EACCES",
     "late, where its own was: EACCES",

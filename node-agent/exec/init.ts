@@ -46,7 +46,9 @@ async function handOverListeners({ listeners }: Plan): Promise<void> {
 
 /** It loads its code while the machine's files are still there, and keeps the privileges that this thread gives up. */
 async function startSocketGuard(): Promise<Worker> {
-  const guard = new Worker(new URL("socket-guard.js", import.meta.url), { trackUnmanagedFds: false });
+  // With streams of its own, or Node would open this process's, and make them non-blocking for the program too.
+  const options = { stdout: true, stderr: true, trackUnmanagedFds: false };
+  const guard = new Worker(new URL("socket-guard.js", import.meta.url), options);
   await once(guard, "message");
   return guard.on("error", ({ message }) => end({ type: "failed", why: `its socket guard stopped: ${message}` }));
 }
