@@ -8,6 +8,7 @@ import { reserveCore } from "./machine.ts";
 import { cannotJudge, say } from "./report.ts";
 import type { Suite } from "./suite.ts";
 import { bodies } from "./suites/bodies.ts";
+import { execSizes } from "./suites/exec-sizes.ts";
 import { exportLogs } from "./suites/export.ts";
 import { flood } from "./suites/flood.ts";
 import { grpc } from "./suites/grpc.ts";
@@ -24,6 +25,7 @@ import { models } from "./suites/models.ts";
 import { overload } from "./suites/overload.ts";
 import { portkey } from "./suites/portkey.ts";
 import { profile } from "./suites/profile.ts";
+import { protocolSizes } from "./suites/protocol-sizes.ts";
 import { proxy } from "./suites/proxy.ts";
 import { recovery } from "./suites/recovery.ts";
 import { scale } from "./suites/scale.ts";
@@ -62,6 +64,8 @@ const SUITES: Readonly<Record<string, Suite>> = {
   models,
   integrations,
   sizes,
+  "protocol-sizes": protocolSizes,
+  "exec-sizes": execSizes,
   json,
 };
 

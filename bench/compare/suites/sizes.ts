@@ -13,7 +13,7 @@ import { TRAFFIC } from "../sizes/traffic.ts";
 import { WORKFLOWS } from "../sizes/workflows.ts";
 import type { Setting, Suite } from "../suite.ts";
 
-const FACTOR = 10;
+export const FACTOR = 10;
 /** Cost that grows with the square of the job would be a hundredfold. */
 const MAX_GROWTH = 2 * FACTOR;
 /** Memory grows in steps, so less than this says nothing about the job. */
