@@ -26,7 +26,7 @@ const COLUMNS: Column<CommitSummary>[] = [
         <Link className="row-link" to={`/audit/${commit.sequence}`}>
           {commit.reason}
         </Link>
-        {commit.total > 1 && <span className="muted"> · {touchedBy(commit)}</span>}
+        {commit.total > 1 && <span className="muted minor"> · {touchedBy(commit)}</span>}
       </>
     ),
   },
