@@ -109,7 +109,7 @@ function kindsOfWork(gateways, hosts, tag = "") {
 
 /** All that the work was told is done is stored, and was done once. */
 async function expectWhole(admin, api, results, waiting) {
-  const idsIn = async (query) => (await readRecords(admin, query)).map(({ id }) => id).sort();
+  const idsIn = async (query) => (await readRecords(admin, query)).map(({ requestId }) => requestId).sort();
   const allowed = [...results.proxied, ...results.model].sort();
   await expect.poll(() => idsIn({ caller: "ci", status: "200" }), SLOWLY).toEqual(allowed);
   await expect.poll(() => idsIn({ caller: "ci", status: "403" }), SLOWLY).toEqual(results.refused.toSorted());
