@@ -5,10 +5,11 @@ import { spawnSync } from "node:child_process";
 export const RUN_FOLDER = "/run/chaos";
 
 // The shell stays as process 1, to reap orphans. When it ends, the kernel ends all else and frees every mount and link.
+// A session of its own gives the harness its own share of the CPU, as each machine has.
 const INIT = `
 PATH="$PATH:/usr/sbin:/sbin"
 nft list tables && mount -t tmpfs chaos /run && mkdir ${RUN_FOLDER} || exit
-"$@"
+setsid "$@"
 exit`;
 
 /** Runs the command after it in such namespaces, which end with whoever started it, however that ends. */
