@@ -124,11 +124,18 @@ function onOneFleet() {
     expect(fleet.machines["gateway-1"].output).toContain("cannot check for configuration changes");
     expect(trial.history.rounds.filter(({ failure }) => failure).length).toBeGreaterThan(5);
     expect(fleet.machines["gateway-2"].output).toContain("log records are being dropped");
-    const { attempts, rounds } = trial.history;
-    const starved = attempts.tunnels.filter((tunnel) => trial.history.was(tunnel.gateway, "starved", tunnel));
-    expect(starved.filter(({ failure }) => failure)).not.toEqual([]);
-    const slowed = rounds.filter((round) => trial.history.was(round.host, "slow", round));
+    const slowed = trial.history.rounds.filter((round) => trial.history.was(round.host, "slow", round));
     expect(Math.max(...slowed.map(({ from, to }) => to - from))).toBeGreaterThan(200);
+  });
+
+  test("a gateway with no descriptors turns new sockets away, and takes them once it has some", async () => {
+    const probe = async () => {
+      const probes = await Promise.allSettled(Array.from({ length: 30 }, () => fleet.get("gateway-2", "/healthz")));
+      return probes.map(({ status }) => status);
+    };
+    const feed = fleet.machines["gateway-2"].starve();
+    expect(await probe().finally(feed)).toContain("rejected");
+    expect(await probe()).not.toContain("rejected");
   });
 
   test("a process that keeps arrays and buffers is not flat", async ({ onTestFinished }) => {
@@ -180,7 +187,6 @@ function onOneFleet() {
         return [/^gateway-1 at .*: status 403/, /^gateway-2 at .*: status 403/];
       },
       async "tool calls that write nothing resume within 6 s of losing one process"() {
-        await operator.modules.disable("memory");
         const faults = [
           { kind: "freeze", machines: ["node-2"] },
           { kind: "pause", gateway: "gateway-2", ms: 100 },
@@ -188,7 +194,9 @@ function onOneFleet() {
         const slowing = trial.faults.play([{ faults: [{ kind: "slow" }], holdMs: 1500 }]);
         await becomes(() => trial.history.machineFaults.at(-1).to < Infinity, 15_000);
         setTimeout(() => operator.connections.enable("api"), 10_000);
-        setTimeout(() => operator.modules.enable("memory"), 11_000);
+        // Writes need no connection. The pause outlasts this delay, in which the other sabotage shows.
+        setTimeout(() => operator.callers.disable("shop"), 5000);
+        setTimeout(() => operator.callers.enable("shop"), 11_000);
         await Promise.all([slowing, trial.faults.play([{ faults, holdMs: 0, isOneLoss: true }])]);
         await trial.settle();
         return [/^after freeze node-2.*: \d\d\.\d s/];
