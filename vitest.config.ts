@@ -18,7 +18,7 @@ export default defineConfig(({ mode }) => ({
     reporters: [mode === "kernel" ? "verbose" : "default", new Skips()],
     setupFiles: ["testkit/setup.ts"],
     // Generous, because tests start real processes on machines that may be busy.
-    testTimeout: 120_000,
+    testTimeout: mode === "clients" ? 300_000 : 120_000,
     hookTimeout: 120_000,
     expect: { poll: { timeout: 15_000, interval: 20 } },
     // Tests spend much of their time waiting for the processes that they start.

@@ -11,7 +11,7 @@ import { scratchFolder } from "./scratch.ts";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 /** Longer than the inner run's own, so that it is the one to say what hung. */
-const TIMEOUT_MS = 240_000;
+const TIMEOUT_MS = 360_000;
 const WAYS_IN = [["--net"], ["--user", "--map-root-user", "--net"]];
 
 const currentNetwork = (): string => readlinkSync("/proc/self/ns/net");
