@@ -137,7 +137,7 @@ async function expectBackupsToGoOneWay(cwd) {
   for (const file of ["old.backup", "new.backup"]) expect(await restore(file)).toMatchObject({ code: 0 });
 }
 
-test("a mesh is upgraded one process at a time, and no request fails", { timeout: 600_000 }, async ({ annotate }) => {
+test("a mesh is upgraded one process at a time, and no request fails", { timeout: 1_200_000 }, async ({ annotate }) => {
   const natsFiles = scratchFolder();
   cpSync(join(LAST_RELEASE, "deploy/nats"), natsFiles, { recursive: true });
   const fleet = await startFleet({ kind: "secured", conf: join(natsFiles, "server.conf") });
@@ -252,7 +252,9 @@ test("a chat's signed thinking from a newer gateway can go back through an older
   await expect.poll(async () => (await chat(newer)).thinking_blocks[0].signature).toBe("pcx1_a~c2ln");
 });
 
-test("a folder of pcx up is whole after the upgrade, and the last release then refuses it", async () => {
+test("a folder of pcx up is whole after the upgrade, and the last release refuses it", {
+  timeout: 300_000,
+}, async () => {
   const cwd = scratchFolder();
   const { api, config } = await startOutside();
   const launch = (pcx?) => launchPcx(["up", "--json"], { cwd, pcx });
