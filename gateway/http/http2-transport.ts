@@ -1,5 +1,5 @@
 /** What HTTP/2 sessions have in common, with callers and with upstreams. */
-import type { SessionOptions } from "node:http2";
+import { constants, type Http2Session, type Http2Stream, type SessionOptions } from "node:http2";
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { KiB, MiB, SECOND } from "../../proto/units.ts";
@@ -15,6 +15,7 @@ export const LINGER_MS = 2 * SECOND;
 const LAST_READ_MS = 250;
 const FRAME_HEAD_BYTES = 9;
 const GOAWAY = 7;
+const CUT = new Error("its peer has gone, or has broken the protocol");
 
 export const SESSION_OPTIONS: SessionOptions = {
   maxHeaderListPairs: MAX_HEADER_FIELDS,
@@ -24,20 +25,32 @@ export const SESSION_OPTIONS: SessionOptions = {
   maxSessionMemory: 4096,
 };
 
+/** By session, until it closes: a listener that only its streams hold. */
+const anchors = new WeakMap<Http2Session, () => void>();
+const keptUntilCollected = new FinalizationRegistry<object>(() => {});
+
 /**
- * What a session reads and writes in place of its socket. Given a TLS socket itself, Node takes over the handle, and
+ * Opens a session on a stream that stands in for its socket. Given a TLS socket itself, Node takes over the handle, and
  * after a failed write it stops reading for good: the peer is gone, and no stream is ever told.
  *
  * When the session ends, so does the socket, unless its owner then says that it `waitsForPeer` to hang up first.
  */
-export function transportOver(socket: Socket, waitsForPeer?: () => boolean): Duplex {
+export function sessionOver<Session extends Http2Session>(
+  socket: Socket,
+  open: (transport: Duplex) => Session,
+  waitsForPeer?: () => boolean,
+): Session {
+  let isCut = false;
+  let writing: (() => void) | undefined;
   const transport = new Duplex({
     read: () => void socket.resume(),
     // A write that fails closes the socket.
     writev(pieces, done) {
+      if (isCut) return done();
       const frames = Buffer.concat(pieces.map(({ chunk }) => chunk));
-      socket.write(frames, () => done());
-      if (holdsFatalGoAway(frames)) outsideNghttp2(() => transport.destroy());
+      writing = done;
+      socket.write(frames, finishWrite);
+      if (holdsFatalGoAway(frames)) outsideNghttp2(cut);
     },
     destroy(_, done) {
       // Closing a socket with unread bytes resets it, and the peer could lose what was last sent.
@@ -46,14 +59,49 @@ export function transportOver(socket: Socket, waitsForPeer?: () => boolean): Dup
       done(null);
     },
   });
+
+  function finishWrite(): void {
+    const done = writing;
+    writing = undefined;
+    done?.();
+  }
+
+  /** The session must end before its transport does. Otherwise Node may lose a write, and then never frees the session. */
+  function cut(): void {
+    isCut = true;
+    finishWrite();
+    session.destroy(CUT, constants.NGHTTP2_CANCEL);
+  }
+
+  function onGone(): void {
+    if (transport.readableLength === 0 && !transport.isPaused()) outsideNghttp2(cut);
+    else setTimeout(cut, LAST_READ_MS).unref();
+  }
+
   const onData = (chunk: Buffer): void => void (transport.push(chunk) || socket.pause());
-  const onGone = (): void => {
-    transport.push(null);
-    setTimeout(() => transport.destroy(), LAST_READ_MS).unref();
-  };
   socket.on("data", onData).on("end", onGone).on("close", onGone);
   socket.on("error", () => socket.destroy());
-  return transport.on("end", () => transport.destroy());
+  const session = open(transport);
+  outliveStreams(session);
+  return session;
+}
+
+/**
+ * A stream that ends during a write is left to the garbage collector, with any half of a head that it has read. Node aborts
+ * the process if it then collects the session first. So the session's parts are kept until its last stream has gone.
+ */
+function outliveStreams(session: Http2Session): void {
+  const anchor = (): void => {};
+  anchors.set(session, anchor);
+  keptUntilCollected.register(anchor, { ...session });
+  session.on("error", ignore).once("close", () => anchors.delete(session));
+}
+
+function ignore(): void {}
+
+/** Call for each stream. Its errors are ignored, since `close` follows each. */
+export function anchorToSession(stream: Http2Stream): void {
+  stream.on("error", (stream.session && anchors.get(stream.session)) ?? ignore);
 }
 
 /**

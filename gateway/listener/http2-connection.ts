@@ -9,12 +9,13 @@ import type { Socket } from "node:net";
 import { SECOND } from "../../proto/units.ts";
 import { headerValue, type RawHeaders } from "../http/headers.ts";
 import {
+  anchorToSession,
   LINGER_MS,
   outsideNghttp2,
   SESSION_OPTIONS,
   SESSION_WINDOW_BYTES,
   STREAM_WINDOW_BYTES,
-  transportOver,
+  sessionOver,
 } from "../http/http2-transport.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
 import { type Connection, type ConnectionOwner, IDLE_TIMEOUT_MS, ODD_EXPECTATION } from "./connection.ts";
@@ -47,8 +48,6 @@ interface OpenStream {
   lingeredMs: number;
 }
 
-function ignore(): void {}
-
 /** One caller's socket that speaks HTTP/2. nghttp2 reads and writes it. */
 export class Http2Connection implements Connection, Http2Carrier {
   slot = 0;
@@ -72,9 +71,9 @@ export class Http2Connection implements Connection, Http2Carrier {
     this.peer = peer;
     // The kernel may still hold megabytes for a slow caller, whose next frame would reset a closed socket and lose them.
     // One that floods is not waited for.
-    const transport = transportOver(socket, () => this.#hasSentGoAway && this.#resets < MAX_RESETS);
-    this.#session = performServerHandshake(transport, OPTIONS);
-    this.#session.on("stream", this.#onStream).on("error", ignore);
+    const waitsForPeer = (): boolean => this.#hasSentGoAway && this.#resets < MAX_RESETS;
+    this.#session = sessionOver(socket, (transport) => performServerHandshake(transport, OPTIONS), waitsForPeer);
+    this.#session.on("stream", this.#onStream);
     // Node calls this at a caller's GOAWAY. Its own would reset each later stream from inside nghttp2.
     this.#session.close = () => outsideNghttp2(() => this.#goAway());
     this.#session.setLocalWindowSize(SESSION_WINDOW_BYTES);
@@ -107,7 +106,7 @@ export class Http2Connection implements Connection, Http2Carrier {
   }
 
   readonly #onStream = (stream: ServerHttp2Stream, fields: IncomingHttpHeaders, _: number, raw?: RawHeaders): void => {
-    stream.on("error", ignore);
+    anchorToSession(stream);
     // nghttp2 refuses it as the GOAWAY leaves.
     if (this.#hasSentGoAway) return;
     this.#lastServedId = stream.id ?? this.#lastServedId;

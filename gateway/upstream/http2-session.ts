@@ -12,12 +12,13 @@ import { GuardError } from "../../netguard/error.ts";
 import { MINUTE, SECOND } from "../../proto/units.ts";
 import { FaultError } from "../http/fault.ts";
 import {
+  anchorToSession,
   LINGER_MS,
   outsideNghttp2,
   SESSION_OPTIONS,
   SESSION_WINDOW_BYTES,
   STREAM_WINDOW_BYTES,
-  transportOver,
+  sessionOver,
 } from "../http/http2-transport.ts";
 import { NEEDS_HTTP2 } from "../limits/breakers.ts";
 import type { SocketLease } from "../limits/socket-budget.ts";
@@ -99,7 +100,9 @@ export class Http2Session {
     this.#socket = socket;
     this.#lease = lease;
     this.#owner = owner;
-    this.#session = connect(origin, { ...OPTIONS, createConnection: () => transportOver(socket) });
+    this.#session = sessionOver(socket, (transport) =>
+      connect(origin, { ...OPTIONS, createConnection: () => transport }),
+    );
     this.#session.setLocalWindowSize(SESSION_WINDOW_BYTES);
     this.#session.on("remoteSettings", ({ maxConcurrentStreams = Infinity }) => {
       this.#maxStreams = Math.min(maxConcurrentStreams, MAX_STREAMS_PER_SESSION);
@@ -109,7 +112,6 @@ export class Http2Session {
       this.#lastAcceptedId = lastStreamId;
       this.retire();
     });
-    this.#session.on("error", () => {});
     socket.once("end", () => this.retire()).once("close", () => this.retire());
   }
 
@@ -131,6 +133,7 @@ export class Http2Session {
   /** The stream holds its place until `release`. */
   request(fields: OutgoingHttpHeaders, options: ClientSessionRequestOptions): ClientHttp2Stream {
     const stream = this.#session.request(fields, options);
+    anchorToSession(stream);
     if (this.#streams++ === 0) this.#lease.markBusy();
     if (this.#unansweredSince === Infinity) this.#unansweredSince = performance.now();
     return stream;

@@ -132,7 +132,6 @@ export class Http2Transfer implements SessionWaiter {
     });
     stream.on("response", onHead);
     stream.on("trailers", (_fields, _flags, received?: RawHeaders) => (this.#trailers = received as RawHeaders));
-    stream.on("error", () => {});
     stream.on("end", onOver).on("close", onOver);
     onEndOfStream(stream, () => {
       this.#hasWholeReply = true;
