@@ -3,6 +3,7 @@ import { runInNewContext } from "node:vm";
 import { gunzipSync, gzipSync } from "node:zlib";
 import * as grpc from "@grpc/grpc-js";
 import { describe, expect, test } from "vitest";
+import { MiB } from "../proto/units.ts";
 import { makeCertificate } from "../testkit/certificates.ts";
 import { startFleet } from "../testkit/fleet.ts";
 import { BEARER, KEY, recordOf, tokenOf, until, withTokens } from "../testkit/gateway.ts";
