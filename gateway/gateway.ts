@@ -15,6 +15,7 @@ import { waitAtMost } from "../mesh/pacing.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import type { Replica } from "../mesh/replica.ts";
+import { type Service, startService } from "../mesh/service.ts";
 import { createGuard, type Guard } from "../netguard/guard.ts";
 import { descriptorLimit } from "../platform/descriptors.ts";
 import { Documents } from "../proto/config/documents.ts";
@@ -95,7 +96,7 @@ export class Gateway {
   #maxStaleMs = 0;
   #maxWaitMs = 0;
   #listener: Listener | undefined;
-  #stopServingHosts: Stop | undefined;
+  #forHosts: Service | undefined;
 
   constructor(deps: GatewayDeps, settings: Settings) {
     const { name, folder, mesh, replica, outbox, keyring, registry, tracer, log } = deps;
@@ -213,15 +214,9 @@ export class Gateway {
 
   /** Takes what hosts ask over the mesh, of any gateway or of this one. */
   async serveHosts(modules: GatewayModules): Promise<void> {
-    const handler = rpcHandler(this.#services, modules);
     const { name, mesh } = this.#deps;
-    const stops = await Promise.all([
-      mesh.requests.serve({ tier: "gateway" }, handler),
-      mesh.requests.serve({ tier: "gateway", name }, handler),
-    ]);
-    this.#stopServingHosts = () => {
-      for (const stop of stops) stop();
-    };
+    const addresses = [{ tier: "gateway" }, { tier: "gateway", name }] as const;
+    this.#forHosts = await startService(mesh.requests, addresses, rpcHandler(this.#services, modules));
   }
 
   /** Takes callers' requests. Resolves with the address that was bound. */
@@ -260,9 +255,8 @@ export class Gateway {
 
   /** Takes no new sockets, lets open requests finish for up to `drain`, and then ends the rest. */
   async drain(): Promise<void> {
-    this.#stopServingHosts?.();
     this.#confirmer.close();
-    const drained = Promise.all([this.#listener?.drain()])
+    const drained = Promise.all([this.#listener?.drain(), this.#forHosts?.drain()])
       .then(() => this.#requests.whenIdle())
       .then(() => this.#services.secrets.close())
       .then(() => this.#services.tokens.whenIdle());
@@ -273,7 +267,7 @@ export class Gateway {
   }
 
   async close(): Promise<void> {
-    this.#stopServingHosts?.();
+    void this.#forHosts?.drain();
     for (const stop of this.#stops) stop();
     await this.#models.close();
   }

@@ -198,8 +198,8 @@ export interface Requests {
    * handler's process was lost; else as `timeout`, `cancelled`, or with the `PcxError` that the handler threw.
    */
   send(to: ProcessAddress, body: Uint8Array, options: SendOptions): Promise<Uint8Array>;
-  /** Stopping takes no new requests and lets open ones finish. */
-  serve(at: ProcessAddress, handler: (request: Incoming) => Promise<Uint8Array>): Promise<Stop>;
+  /** Stopping lets open requests finish. If it gives a promise, those on their way have arrived once that resolves. */
+  serve(at: ProcessAddress, handler: (request: Incoming) => Promise<Uint8Array>): Promise<() => unknown>;
 }
 
 export type Topic =

@@ -6,8 +6,8 @@ import { lockFolder } from "../mesh/folder-lock.ts";
 import type { Mesh } from "../mesh/mesh.ts";
 import type { Outbox } from "../mesh/outbox.ts";
 import { waitAtMost } from "../mesh/pacing.ts";
+import { startService } from "../mesh/service.ts";
 import { type ModuleLogRecord, moduleHandler } from "../module-rpc/server.ts";
-import { type Enrolled, Roster } from "../platform/roster.ts";
 import type { Named } from "../proto/config/documents.ts";
 import { type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { RuntimesReport } from "../proto/module/runtimes.ts";
@@ -96,22 +96,10 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
       call: (spec, call, hooks, request) =>
         relayTokens.during(spec, request, () => supervisorFor(spec, "call").call(call, hooks)),
     });
-    const open = new Roster<Enrolled & { reply: Promise<unknown> }>();
-    let finished = 0;
-    const stopServing = await mesh.requests.serve({ tier: "node", name: node }, async (request) => {
-      const place = { slot: 0, reply: handle(request) };
-      open.add(place);
-      try {
-        return await place.reply;
-      } finally {
-        open.delete(place);
-        finished++;
-      }
-    });
+    const service = await startService(mesh.requests, [{ tier: "node", name: node }], handle);
 
     async function drain(timeoutMs: number): Promise<void> {
-      stopServing();
-      await waitAtMost(timeoutMs, Promise.all([...open].map(({ reply }) => reply)));
+      await waitAtMost(timeoutMs, service.drain());
       await Promise.all([supervisors.stopAll(`was stopped, since the node ${node} shut down`), trials.stopAll()]);
       await release();
     }
@@ -121,8 +109,8 @@ export async function startNodeAgent(options: NodeAgentOptions): Promise<NodeAge
         sandbox: report,
         runtimes: runtimes.report(),
         modules: supervisors.status(),
-        load: open.size,
-        finished,
+        load: service.open,
+        finished: service.finished,
         draining: drained !== undefined,
       }),
       drain(timeoutMs = DEFAULT_DRAIN_MS) {

@@ -100,7 +100,10 @@ function createRequests(calls: NatsRpc, connection: ClusterConnection, role: Rol
       }
       const stop = calls.serve(at, handler);
       await connection.flush();
-      return stop;
+      return () => {
+        stop();
+        return connection.flush();
+      };
     },
   };
 }
