@@ -94,16 +94,25 @@ test("the examples run as their page said", { timeout: 300_000 }, async () => {
   const dns = await startDns({ "localtest.me": ["127.0.0.1"] });
   const config = load(readPage(old("examples/pcx.yaml")));
   Object.assign(config.connections.github, github.connection);
-  await startPcx({ ...config, dns: { servers: [dns.address] } }, { folder: cwd });
+  const pcx = await startPcx({ ...config, dns: { servers: [dns.address] } }, { folder: cwd });
 
-  const parts = ["A module of your own", "A workflow", "stats", "releases"];
-  const commands = parts.flatMap((part) => commandsIn(old("examples/README.md"), part));
+  const followParts = (...parts) =>
+    follow(
+      parts.flatMap((part) => commandsIn(old("examples/README.md"), part)),
+      { cwd },
+    );
   const approved = [said(0, "apr_"), said(0, /approved/i)];
-  expect(await follow(commands, { cwd })).toMatchObject([
+  expect(await followParts("A module of your own", "A workflow")).toMatchObject([
     said(0, "Hello, Ada"),
     ...approved,
     said(0, "simulated"),
     said(1, "denied: url localtest.me resolves to 127.0.0.1"),
+  ]);
+
+  // The test's name server knows no registry.
+  await pcx.stop();
+  await startPcx(config, { folder: cwd });
+  expect(await followParts("stats", "releases")).toMatchObject([
     ...approved,
     said(0, /"tail": ?40/),
     ...approved,

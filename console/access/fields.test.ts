@@ -60,13 +60,17 @@ test("editing a caller's connections widens none of the others", () => {
 });
 
 test("the protocol is stored only when it is HTTP/2", () => {
-  const fields = KINDS.api.rules.filter(({ path }) => path === "http2");
+  const fields = KINDS.api.advanced.filter(({ path }) => path === "http2");
   expect(readPatch(fields, { http2: "yes" }, {})).toEqual({ http2: true });
   expect(readPatch(fields, { http2: "" }, { http2: true })).toEqual({ http2: null });
 });
 
 test("every key of a connection has a field", () => {
-  const ofKinds = Object.values(KINDS).flatMap(({ endpoint, rules }) => [...endpoint, ...rules]);
+  const ofKinds = Object.values(KINDS).flatMap(({ endpoint, rules, advanced = [] }) => [
+    ...endpoint,
+    ...rules,
+    ...advanced,
+  ]);
   const fields = [...ofKinds, ...LIMITS, ...TLS, HEADERS, PASS_HEADERS, ENV, MAILBOX];
   const { properties } = z.toJSONSchema(ConnectionSpec, { unrepresentable: "any" });
   expect(new Set(fields.map(({ path }) => path.split(".")[0]))).toEqual(new Set(Object.keys(properties)));
