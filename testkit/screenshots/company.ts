@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { SECOND } from "../../proto/units.ts";
 import { startScripted } from "../agents.ts";
 import { startDns } from "../dns.ts";
+import { moduleWith } from "../modules.ts";
 import { type Pcx, startPcx } from "../pcx.ts";
 import { startProvider } from "../providers.ts";
 import { type SessionServer, startSessionServer } from "../remote-mcp.ts";
@@ -37,6 +38,9 @@ const STOCK_API = {
   },
 };
 
+const LABEL_SETTINGS =
+  'settings: { zone: { type: "string" }, key: { type: "string", secret: true }, copies: { type: "number", default: 1 } }';
+
 export interface Company extends Pcx {
   readonly tracker: SessionServer;
 }
@@ -59,6 +63,7 @@ export async function startCompany(): Promise<Company> {
 
   const pcx = await startPcx({
     dns: { servers: [dns.address] },
+    templates: { "customer-shop": { auth, allow: ["GET /**"] } },
     connections: {
       script: (await startScripted({ support })).connection,
       payments: {
@@ -104,6 +109,7 @@ export async function startCompany(): Promise<Company> {
     },
     modules: {
       stock: { openapi: { connection: "ledger", document: STOCK_API, operations: ["*"] } },
+      labels: { path: moduleWith(LABEL_SETTINGS, { Print: ["read", "async () => ({})"] }), settings: { zone: "eu" } },
       tracker: { mcp: { connection: "tracker" } },
     },
     exports: { siem: { connection: "siem", logs: ["audit", "traffic"] } },

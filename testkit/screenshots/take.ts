@@ -1,4 +1,5 @@
 /** `npm run screenshots`: every page, empty and full, in light, in dark and on a phone, into dist/screenshots/. */
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Page } from "playwright-core";
 import { test } from "vitest";
@@ -6,7 +7,9 @@ import { parseDuration } from "../../proto/units.ts";
 import { DESKTOP, openConsole, PHONE } from "../browser.ts";
 import { approvalOf } from "../confirm.ts";
 import { act, button } from "../console.ts";
-import { startPcx } from "../pcx.ts";
+import { runPcx, startPcx } from "../pcx.ts";
+import { scratchFolder } from "../scratch.ts";
+import { install } from "../workflows.ts";
 import { startCompany, tokenOf, work } from "./company.ts";
 import { fillOffice } from "./office.ts";
 
@@ -62,6 +65,18 @@ test("empty", async () => {
   ]);
 });
 
+test("restored", async () => {
+  const first = await startPcx({});
+  await install(first.owner, { name: "shipping", steps: { paid: { signal: "paid" } } });
+  await first.owner.runs.start("shipping");
+  await first.cli(["backup", "saved"]);
+  const folder = scratchFolder();
+  await runPcx(["restore", join(first.folder, "saved")], { cwd: folder });
+  const pcx = await startPcx({}, { folder, args: ["--key", join(first.folder, ".pcx/key")] });
+  const [hold] = await pcx.owner.approvals.list({ kind: "restore" });
+  await shoot(await openConsole(pcx, `/approvals/${hold?.id}`), "full-approval-of-restore");
+});
+
 test("full", async () => {
   const pcx = await startCompany();
   const office = await fillOffice(pcx);
@@ -84,7 +99,11 @@ test("full", async () => {
     "workflows/refund?tab=asks",
     "workflows/refund?tab=source",
     "workflows/refund?tab=versions",
+    "workflows/reconcile?tab=runs",
     "modules/http?tab=calls",
+    "modules/http?tab=log",
+    "modules/labels?tab=settings",
+    "connections/_new?tab=template",
     "modules/http/tools/request?tab=schema",
     "modules/stock",
     "modules/tracker",
