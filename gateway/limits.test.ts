@@ -71,13 +71,13 @@ function replyingAfter(ms, json) {
 }
 
 function askForToken(ms) {
-  const connection = { document: { name: "api", limits: { timeout: "2s" } }, destination: {} };
+  const connection = { document: { name: "api", limits: { timeout: "2s" } }, destination: {}, secret: {} };
   const grant = {
     request: () => ({ url: new URL("https://id.test/token"), headers: [], body: "", secrets: [] }),
     read: (fields) => fields,
   };
   const fetcher = fetcherWith(replyingAfter(ms, { token: "t" }));
-  return new TokenEndpoint((request) => fetcher.fetchDirect(request), connection, grant).ask();
+  return new TokenEndpoint({ fetch: (request) => fetcher.fetchDirect(request) }, connection, grant).ask();
 }
 
 test("a token endpoint has 20 s, whatever its connection's timeout", async () => {
