@@ -126,7 +126,7 @@ export class Faults {
         return { words, repair: () => Promise.all(repairs.map((repair) => repair())) };
       }
       case "pause":
-        return this.#pause(fault.gateway, fault.ms);
+        return this.#pause(fault);
       case "slow": {
         const repair = await this.#afflict(NAMES, "slow", () => congest(Object.values(fleet.machines)));
         return { words: "slow the network", repair };
@@ -159,16 +159,16 @@ export class Faults {
     return { words, lost, repair: () => Promise.all(repairs.map((repair) => repair())) };
   }
 
-  async #pause(gateway: Name, ms: number): Promise<Injected> {
-    const { sent, stop } = startSurge(this.#fleet, gateway);
+  async #pause({ gateway, ms, perSecond }: Fault & { kind: "pause" }): Promise<Injected> {
+    const { sent, stop } = startSurge(this.#fleet, gateway, perSecond);
     await sleep(SURGE_BEFORE_PAUSE_MS);
     const thaw = await this.#afflict([gateway], "down", () => this.#fleet.machines[gateway].freeze());
     await sleep(ms);
     await thaw();
     const thawedAt = Date.now();
-    await becomes(() => servedAgainAt(sent, thawedAt) !== undefined, SURGE_AFTER_PAUSE_MS);
+    await becomes(() => servedAgainAt(sent, thawedAt, perSecond) !== undefined, SURGE_AFTER_PAUSE_MS);
     stop();
-    const servedAgainMs = (servedAgainAt(sent, thawedAt) ?? Infinity) - thawedAt;
+    const servedAgainMs = (servedAgainAt(sent, thawedAt, perSecond) ?? Infinity) - thawedAt;
     this.#history.pauses.push({ gateway, requests: sent.length, servedAgainMs });
     return { words: `pause ${gateway} under TLS load`, repair: () => {} };
   }

@@ -123,7 +123,7 @@ test("an old key is late from its rotation, or from when its gateway came back",
 
 test("a paused gateway serves again once 95% of a second's requests succeed", () => {
   const sent = (isServed) => Array.from({ length: 1000 }, (_, n) => ({ at: n * 4, isServed: isServed(n) }));
-  const servedAt = (isServed) => servedAgainAt(sent(isServed), 400);
+  const servedAt = (isServed) => servedAgainAt(sent(isServed), 400, 250);
   expect(servedAt((n) => n % 25 > 0)).toBe(400);
   expect(servedAt((n) => n >= 512)).toBe(2000);
   expect(servedAt((n) => n % 10 > 0)).toBeUndefined();

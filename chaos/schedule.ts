@@ -12,7 +12,7 @@ export type Fault =
   /** Leaves these processes no file descriptor. */
   | { readonly kind: "starve"; readonly machines: readonly Name[] }
   /** Freezes a gateway for a moment under heavy load, and lasts until it serves that load again. */
-  | { readonly kind: "pause"; readonly gateway: Name; readonly ms: number }
+  | { readonly kind: "pause"; readonly gateway: Name; readonly ms: number; readonly perSecond: number }
   /** Congests the whole network. */
   | { readonly kind: "slow" }
   | { readonly kind: "flip"; readonly answers: "inside" | "mixed" }
@@ -93,7 +93,7 @@ export function seededSchedule(seed: number): Episode[] {
   const [first, second, third] = dice.shuffle(NAMES) as [Name, Name, Name];
   const tiers = dice.shuffle(Object.keys(TIERS) as Tier[]);
   const starved = [TIERS.host, TIERS.gateway, TIERS.node].map((tier) => dice.pick<Name>(tier));
-  const pause: Fault = { kind: "pause", gateway: dice.pick(TIERS.gateway), ms: dice.ms(1, 2) };
+  const pause: Fault = { kind: "pause", gateway: dice.pick(TIERS.gateway), ms: dice.ms(1, 2), perSecond: 250 };
   return dice.shuffle<Episode>([
     [oneLoss(dice.ms(2, 3), { kind: dice.pick(LOSSES), machines: [first] }, flip(dice))],
     [

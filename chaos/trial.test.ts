@@ -28,7 +28,8 @@ const TIMEOUT_MS = 240_000;
 
 const SHORT_RUN = [
   [
-    { faults: [{ kind: "pause", gateway: "gateway-2", ms: 1200 }], holdMs: 0 },
+    // A tenth of a real run's load. That takes a core, and other tests have the cores now.
+    { faults: [{ kind: "pause", gateway: "gateway-2", ms: 1200, perSecond: 25 }], holdMs: 0 },
     {
       faults: [
         { kind: "cut", machines: ["gateway-1"] },
@@ -189,7 +190,7 @@ function onOneFleet() {
       async "tool calls that write nothing resume within 6 s of losing one process"() {
         const faults = [
           { kind: "freeze", machines: ["node-2"] },
-          { kind: "pause", gateway: "gateway-2", ms: 100 },
+          { kind: "pause", gateway: "gateway-2", ms: 100, perSecond: 25 },
         ];
         const slowing = trial.faults.play([{ faults: [{ kind: "slow" }], holdMs: 1500 }]);
         await becomes(() => trial.history.machineFaults.at(-1).to < Infinity, 15_000);

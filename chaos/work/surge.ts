@@ -6,7 +6,6 @@ import type { Name } from "../fleet/names.ts";
 import { PORTS } from "../fleet/programs.ts";
 import { SECURE } from "./tunnels.ts";
 
-const REQUESTS_A_SECOND = 250;
 const WAVE_MS = 40;
 const GIVE_UP_MS = SECOND;
 const ENOUGH = 0.95;
@@ -17,14 +16,14 @@ export interface Sent {
 }
 
 /** The start of the first stretch of a second's requests, from `since` on, of which enough have been served. */
-export function servedAgainAt(sent: readonly Sent[], since: number): number | undefined {
+export function servedAgainAt(sent: readonly Sent[], since: number, perSecond: number): number | undefined {
   const later = sent.filter(({ at }) => at >= since);
   const served = (from: number): number =>
-    later.slice(from, from + REQUESTS_A_SECOND).filter(({ isServed }) => isServed).length;
-  return later.find((_, index) => served(index) >= ENOUGH * REQUESTS_A_SECOND)?.at;
+    later.slice(from, from + perSecond).filter(({ isServed }) => isServed).length;
+  return later.find((_, index) => served(index) >= ENOUGH * perSecond)?.at;
 }
 
-export function startSurge(fleet: Fleet, gateway: Name): { sent: readonly Sent[]; stop(): void } {
+export function startSurge(fleet: Fleet, gateway: Name, perSecond: number): { sent: readonly Sent[]; stop(): void } {
   const { address } = fleet.machines[gateway];
   const head = `GET /c/${SECURE}/slow HTTP/1.1\r\nHost: ${address}\r\nAuthorization: Bearer ${fleet.credentials.tokens.shop}\r\n\r\n`;
   const sent: Sent[] = [];
@@ -48,7 +47,7 @@ export function startSurge(fleet: Fleet, gateway: Name): { sent: readonly Sent[]
   const timer = setInterval(() => {
     const at = Date.now();
     for (const [socket, one] of busy) if (at - one.at > GIVE_UP_MS) busy.delete(socket.destroy());
-    for (let count = 0; count < (REQUESTS_A_SECOND * WAVE_MS) / SECOND; count++) {
+    for (let count = 0; count < (perSecond * WAVE_MS) / SECOND; count++) {
       const [socket = dial()] = idle;
       const one = { at, isServed: false };
       idle.delete(socket);
