@@ -49,3 +49,24 @@ test("a gateway that cannot reach the manager stops asking it, and keeps no othe
   await well.lookEarly(["old"]);
   expect(well.holds(["new"])).toBe(true);
 });
+
+test("a write of the old key that the store answers late does not bring that key back", async () => {
+  const { manager, gateways } = fleetOf(1);
+  const [{ deps, source }] = gateways;
+  const { replace } = deps.store;
+  const answer = await new Promise((writing) => {
+    deps.store.replace = (...args) => new Promise((resolve) => writing(() => resolve(replace(...args))));
+    void source.look();
+  });
+  manager.key = "new";
+  await source.lookEarly(["old"]);
+  expect(source.holds(["new"])).toBe(true);
+
+  // The next look reads what that write stored.
+  const held = [];
+  deps.store.replace = replace;
+  deps.fetch = async () => held.push(...source.fetched.values) && ["new"];
+  answer();
+  await source.fetchNow();
+  expect(held).toEqual(["new"]);
+});

@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Fetched, StoredSecrets } from "../../access/fetched-secrets.ts";
+import { createListeners } from "../../mesh/listeners.ts";
+import type { Stop } from "../../mesh/mesh.ts";
 import { coalesce, waitAtMost } from "../../mesh/pacing.ts";
 import { type Backoff, backoffMs } from "../../platform/backoff.ts";
 import { messageOf } from "../../proto/failure.ts";
@@ -58,6 +60,7 @@ export class SecretSource {
   });
   readonly #key: string;
   readonly #deps: SecretSourceDeps;
+  readonly #newValues = createListeners();
   #known: StoredSecrets = {};
   /** The store could not be told of them, so its values may be older. */
   #isUnshared = false;
@@ -100,9 +103,9 @@ export class SecretSource {
     if (!this.#wantsEarlyLook(refused)) return;
     const refusal = { values: refused, at: Date.now() };
     this.#urgency = { ...this.#urgency, refusal };
-    await waitAtMost(MAX_FLEET_WAIT_MS, this.look());
+    await this.#waitForNewValues(MAX_FLEET_WAIT_MS, this.look());
     if (this.#isUnanswered(refusal)) this.#fetching = this.#fetchAndAdopt();
-    if (this.holds(refused)) await waitAtMost(MAX_EARLY_WAIT_MS - MAX_FLEET_WAIT_MS, this.#fetching);
+    if (this.holds(refused)) await this.#waitForNewValues(MAX_EARLY_WAIT_MS - MAX_FLEET_WAIT_MS, this.#fetching);
   }
 
   fetchNow(): Promise<void> {
@@ -115,6 +118,14 @@ export class SecretSource {
     this.#isClosed = true;
     clearTimeout(this.#timer);
     return this.#looking;
+  }
+
+  /** They may come from other work than this, such as an earlier refusal's own fetch. */
+  async #waitForNewValues(ms: number, work: Promise<void>): Promise<void> {
+    let stop!: Stop;
+    const arrived = new Promise<void>((resolve) => (stop = this.#newValues.add(resolve)));
+    await waitAtMost(ms, Promise.race([work, arrived]));
+    stop();
   }
 
   async #look(): Promise<void> {
@@ -142,10 +153,12 @@ export class SecretSource {
     this.#fetching = this.#fetchAndAdopt();
     await this.#fetching;
     if (leasedUntil === undefined) return;
+    const shared = this.#known;
     await this.#deps.store
-      .replace(this.#key, this.#known, (kept) => kept.leasedUntil === leasedUntil)
+      .replace(this.#key, shared, (kept) => kept.leasedUntil === leasedUntil)
       .then(
-        () => (this.#isUnshared = false),
+        // A refusal may have fetched newer values while the store took its time.
+        () => (this.#isUnshared &&= this.#known !== shared),
         // The lease runs out by itself.
         () => {},
       );
@@ -193,13 +206,15 @@ export class SecretSource {
       this.#ownFetchFailedAt = Date.now();
       const count = (attempt?.failure?.count ?? 0) + 1;
       const failure = { detail: messageOf(error), count, retryAt: Date.now() + backoffMs(count, RETRY) };
-      return { fetched: last, attempt: { ...begun, endedAt: Date.now(), failure } };
+      return { fetched: this.fetched, attempt: { ...begun, endedAt: Date.now(), failure } };
     }
   }
 
   /** A store that has lost the values does not take them away. */
   #adopt({ fetched = this.fetched, attempt }: StoredSecrets): void {
+    const isNew = fetched !== undefined && !this.holds(fetched.values);
     this.#known = { fetched, attempt };
+    if (isNew) this.#newValues.emit();
     if (fetched) this.#markLoaded();
   }
 
