@@ -11,13 +11,17 @@ const GRACE_MS = 2 * SECOND;
 export type Reply = NonNullable<HttpOutcome["reply"]>;
 
 /** A host never dials, so a gateway sends this for it. Rejects unless there is a reply, of whatever status. */
-export async function fetchViaGateway(requests: Requests, request: Omit<FetchRequest, "op">): Promise<Reply> {
+export function fetchViaGateway(requests: Requests, request: Omit<FetchRequest, "op">): Promise<Reply> {
   const question = encodeGatewayRequest({ op: "fetch", ...request });
-  const answer = await requests.send({ tier: "gateway" }, question, { timeoutMs: request.timeoutMs + GRACE_MS });
+  const { connection, timeoutMs } = request;
+  // With no `await`, which would keep the request's body for as long as the reply takes.
+  return requests
+    .send({ tier: "gateway" }, question, { timeoutMs: timeoutMs + GRACE_MS })
+    .then((answer) => replyIn(answer, connection));
+}
+
+function replyIn(answer: Uint8Array, connection: string): Reply {
   const [{ record, head }, body] = decodeFramed<{ record: HttpOutcome["record"]; head?: Omit<Reply, "body"> }>(answer);
   if (head) return { ...head, body };
-  throw new PcxError(
-    record.code ?? "upstream_failed",
-    record.detail ?? `connection ${request.connection} gave no reply`,
-  );
+  throw new PcxError(record.code ?? "upstream_failed", record.detail ?? `connection ${connection} gave no reply`);
 }

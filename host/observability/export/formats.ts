@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { VERSION } from "../../../platform/version.ts";
 import type { ExportDocument, ExportedLog } from "../../../proto/telemetry/export.ts";
+import { SECOND } from "../../../proto/units.ts";
 
 /** How records are written for a receiver. A stored line goes in as text, and is never parsed. */
 export interface Format {
@@ -38,8 +39,21 @@ const attribute = (key: string, plainText: string): string => `{"key":"${key}","
 const RESOURCE = `{"attributes":[${attribute("service.name", "pcx")},${attribute("service.version", VERSION)}]}`;
 const INFO = '"severityNumber":9,"severityText":"INFO"';
 const WARN = '"severityNumber":13,"severityText":"WARN"';
-const AT = /"at":"([^"]+)"/;
+const AT = /"at":"([^"]+)\.(\d{3})Z"/;
 const TRACE_ID = /"traceId":"[\da-f]{32}"/;
+
+/** Most records share their second with the one before. */
+let lastSecond = { text: "", digits: "" };
+
+function timeFieldOf(line: string): string {
+  const [, text, millis] = AT.exec(line) ?? [];
+  if (text === undefined) return "";
+  if (text !== lastSecond.text) {
+    const seconds = Date.parse(`${text}Z`) / SECOND;
+    lastSecond = { text, digits: seconds > 0 ? String(seconds) : "" };
+  }
+  return lastSecond.digits && `"timeUnixNano":"${lastSecond.digits}${millis}000000",`;
+}
 
 /** OTLP over HTTP in its JSON encoding, where ids are hex, enums are numbers and 64-bit integers are text. */
 const otlp: Format = {
@@ -50,8 +64,7 @@ const otlp: Format = {
   tail: "]}]}]}",
   encode(log, line) {
     const id = idOf(line);
-    const ms = Date.parse(AT.exec(line)?.[1] ?? "");
-    const time = ms > 0 ? `"timeUnixNano":"${ms}000000",` : "";
+    const time = timeFieldOf(line);
     const trace = log === "audit" ? undefined : TRACE_ID.exec(line)?.[0];
     const attributes = `"attributes":[${attribute("log.record.uid", id)},${attribute("pcx.log", log)}]`;
     const body = `"body":{"stringValue":${JSON.stringify(withId(id, log, line))}}`;

@@ -38,7 +38,9 @@ export class Payload {
   takeBody(): Buffer {
     this.#text += this.#format.tail;
     this.#writeText(0);
-    return this.#bytes.subarray(0, this.#written);
+    const body = this.#bytes.subarray(0, this.#written);
+    this.#bytes = Buffer.alloc(0);
+    return body;
   }
 
   #writeText(spareBytes: number): void {

@@ -26,19 +26,23 @@ export type Outcome =
 
 /** Posts records through a gateway. Never rejects. */
 export async function post(requests: Requests, spec: ExportDocument, payload: Payload): Promise<Outcome> {
+  try {
+    return outcomeOf(await send(requests, spec, payload), spec, payload.count);
+  } catch (error) {
+    return { kind: "failed", detail: messageOf(error) };
+  }
+}
+
+/** It does not await the reply, so the body is garbage while it is still young. */
+async function send(requests: Requests, spec: ExportDocument, payload: Payload): Promise<Reply> {
   const { workspace, connection, path, compression } = spec;
   const format = formatOf(spec);
   const plain = payload.takeBody();
   const headers: [string, string][] = [["Content-Type", format.contentType]];
   if (compression === "gzip") headers.push(["Content-Encoding", "gzip"]);
-  try {
-    const body = compression === "gzip" ? await promisify(gzip)(plain, { level: constants.Z_BEST_SPEED }) : plain;
-    const request = { method: "POST", target: path ?? format.defaultPath, headers, body, timeoutMs: TIMEOUT_MS };
-    const reply = await fetchViaGateway(requests, { workspace, connection, purpose: PURPOSE, ...request });
-    return outcomeOf(reply, spec, payload.count);
-  } catch (error) {
-    return { kind: "failed", detail: messageOf(error) };
-  }
+  const body = compression === "gzip" ? await promisify(gzip)(plain, { level: constants.Z_BEST_SPEED }) : plain;
+  const request = { method: "POST", target: path ?? format.defaultPath, headers, body, timeoutMs: TIMEOUT_MS };
+  return fetchViaGateway(requests, { workspace, connection, purpose: PURPOSE, ...request });
 }
 
 function outcomeOf({ status, headers, body }: Reply, spec: ExportDocument, count: number): Outcome {

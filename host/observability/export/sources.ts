@@ -74,7 +74,9 @@ function linesOfBatch({ blocks, count }: StoredBatch, workspace: string | undefi
     damaged: Math.max(0, count - lines.length),
     lineAt(index) {
       const line = lines[index] as string;
-      return line.includes(needle) && !line.includes(OWN_REQUEST) ? line : undefined;
+      // A search is slow if its first character is as common as a quote is here.
+      const isOwn = line.includes("(") && line.includes(OWN_REQUEST);
+      return line.includes(needle) && !isOwn ? line : undefined;
     },
   };
 }
