@@ -113,6 +113,7 @@ import * as tickets from "../host/sign-in/tickets.ts";
 import * as expression from "../host/workflows/language/expression.ts";
 import * as functions from "../host/workflows/language/functions.ts";
 import * as template from "../host/workflows/language/template.ts";
+import * as expressionWatchdog from "../host/workflows/language/watchdog.ts";
 import * as context from "../host/workflows/runs/context.ts";
 import * as graph from "../host/workflows/runs/graph.ts";
 import * as runsRetry from "../host/workflows/runs/retry.ts";
@@ -505,7 +506,7 @@ const IN_CODE = {
   ],
   "An expression's text": [expression.MAX_LENGTH],
   "Choices in within": [format.MAX_CHOICES],
-  "The time to evaluate an expression": [expression.TIME_LIMIT_MS],
+  "The time to evaluate an expression": [expressionWatchdog.TIME_LIMIT_MS],
   "A list in an expression": [functions.MAX_LIST_LENGTH],
   "A forEach": [format.MAX_ITEMS],
   "The wait that a step grants to Retry-After": [runsRetry.MAX_RETRY_AFTER_MS],

@@ -29,10 +29,10 @@ export async function whenDescriptorsAreFree(): Promise<void> {
   while (!hasSpareDescriptors()) await sleep(LOOK_AGAIN_MS);
 }
 
-function hasSpareDescriptors(): boolean {
+export function hasSpareDescriptors(count = SPARE_DESCRIPTORS): boolean {
   const opened: number[] = [];
   try {
-    while (opened.length < SPARE_DESCRIPTORS) opened.push(openSync(devNull, "r"));
+    while (opened.length < count) opened.push(openSync(devNull, "r"));
     return true;
   } catch (error) {
     return !isOutOfDescriptors(error);

@@ -10,7 +10,7 @@ import { ask } from "../testkit/http.ts";
 import { many } from "../testkit/limits.ts";
 import { gatewayPidOf, startPcx, TOKEN } from "../testkit/pcx.ts";
 import { startUpstream } from "../testkit/upstream.ts";
-import { install } from "../testkit/workflows.ts";
+import { install, whenRunIs } from "../testkit/workflows.ts";
 
 const via = ["prlimit", "--nofile=1024"];
 const callers = { ci: { token: TOKEN, kind: "person", role: "admin", connections: ["*"] } };
@@ -33,9 +33,12 @@ async function overOneSocket({ admin, folder }, path: string) {
   onTestFinished(() => client.destroy());
   const { token } = JSON.parse(readFileSync(join(folder, ".pcx/owner.json"), "utf8"));
   const headers = { authorization: `Bearer ${token}` };
-  const get = async (path) => (await client.request({ method: "GET", path, headers })).body.text();
-  await get("/healthz");
-  return () => get(`/api/v1${path}`);
+  const send = async (path, json?) => {
+    const post = json && { method: "POST", headers: { ...headers, "content-type": "application/json" } };
+    return (await client.request({ method: "GET", path, headers, body: JSON.stringify(json), ...post })).body.text();
+  };
+  await send("/healthz");
+  return (json?) => send(`/api/v1${path}`, json);
 }
 
 test("idle sockets on the admin and metrics ports give way, and requests past the limit are overloaded", async () => {
@@ -86,4 +89,24 @@ test("with no descriptor free, pcx stays up, and then takes in what changed mean
   await expect.poll(report).toContain('"ready":true,"warnings":[]');
   await pcx.owner.tools.call("board.list");
   expect(gatewayPidOf(pcx)).toBe(pids[1]);
+});
+
+test("with no descriptor free, a step's expression waits, and the host stays up", async () => {
+  const pcx = await startPcx({ callers }, { via });
+  const allow = (count) => execFileSync("prlimit", [`--pid=${pcx.child.pid}`, `--nofile=${count}:`]);
+  const steps = { wait: { signal: "go" }, parts: { needs: ["wait"], value: "${{ 'a,b'.split(',') }}" } };
+  await install(pcx.owner, { name: "splits", steps });
+  const { id } = await pcx.owner.runs.start("splits");
+  await whenRunIs(pcx.owner, id, "waiting");
+  const [signal, read] = [await overOneSocket(pcx, `/runs/${id}/signals`), await overOneSocket(pcx, `/runs/${id}`)];
+
+  allow(3);
+  await signal({ signal: "go" });
+  await expect.poll(async () => JSON.parse(await read()).steps.wait.status).toBe("succeeded");
+  expect(JSON.parse(await read()).steps.parts.status).toBe("pending");
+  allow(1024);
+  expect(await pcx.owner.runs.wait(id)).toMatchObject({
+    status: "succeeded",
+    steps: { parts: { output: ["a", "b"] } },
+  });
 });

@@ -1,14 +1,11 @@
-import { createContext, Script } from "node:vm";
 import { type CelInput, isCelError, parse, plan } from "@bufbuild/cel";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import type { Json } from "../../../proto/module/json.ts";
-import { SECOND } from "../../../proto/units.ts";
 import { ENVIRONMENT } from "./functions.ts";
 import { fromCel, toCel } from "./values.ts";
+import { NO_DESCRIPTORS, withinTimeLimit } from "./watchdog.ts";
 
 export const MAX_LENGTH = 4000;
-export const TIME_LIMIT_MS = SECOND;
-const STARVED_TIME_LIMIT_MS = 3 * SECOND;
 const QUOTED_LENGTH = 200;
 /** These begin the names of functions, as in `base64.encode`. */
 const NAMESPACES = ["strings", "base64"];
@@ -22,24 +19,6 @@ export type Scope = Readonly<Record<string, Json>>;
 
 /** A variable and the fields that are read below it, as far as they are spelled out: `steps.repo.output`. */
 export type Reference = readonly string[];
-
-const watchdog = { context: createContext({ work: undefined }), script: new Script("work()") };
-
-function withinTimeLimit<T>(work: () => T, timeout = TIME_LIMIT_MS): T {
-  const before = process.cpuUsage();
-  watchdog.context.work = work;
-  try {
-    return watchdog.script.runInContext(watchdog.context, { timeout });
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
-    // The watchdog goes by the clock, and a busy machine is not the expression's fault.
-    const wasStarved = process.cpuUsage(before).user / 1000 < timeout / 2;
-    if (wasStarved && timeout === TIME_LIMIT_MS) return withinTimeLimit(work, STARVED_TIME_LIMIT_MS);
-    throw new Error(`it ran for over ${TIME_LIMIT_MS} ms; do that work in a tool`);
-  } finally {
-    watchdog.context.work = undefined;
-  }
-}
 
 /** One piece of CEL. */
 export class Expression {
@@ -84,6 +63,7 @@ export class Expression {
   }
 
   #failure(what: string, error: unknown): PcxError {
+    if (error === NO_DESCRIPTORS) return NO_DESCRIPTORS;
     const quoted = this.text.length > QUOTED_LENGTH ? `${this.text.slice(0, QUOTED_LENGTH)}…` : this.text;
     const why = messageOf(error)
       .slice(0, 500)

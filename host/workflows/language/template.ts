@@ -1,9 +1,11 @@
 /** JSON with `${{ expressions }}` in its text. */
+
 import { messageOf, PcxError } from "../../../proto/failure.ts";
 import { isJsonNumber, stringifyJson } from "../../../proto/json.ts";
 import { isObject, type Json, type JsonObject, MAX_MESSAGE_BYTES } from "../../../proto/module/json.ts";
 import type { Path, ValidationError } from "../../../proto/validation.ts";
 import { Expression } from "./expression.ts";
+import { NO_DESCRIPTORS } from "./watchdog.ts";
 
 /** Aliases can make a short file stand for a huge one. */
 export const MAX_NODES = 500_000;
@@ -38,6 +40,7 @@ export class TemplateReader {
       for (const part of parts) if (part instanceof Expression) this.found.push({ expression: part, path });
       return { kind: "text", parts };
     } catch (error) {
+      if (error === NO_DESCRIPTORS) throw error;
       this.errors.push({ path, message: messageOf(error) });
       return { kind: "text", parts: [this.#parse("null")] };
     }

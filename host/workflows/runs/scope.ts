@@ -5,6 +5,7 @@ import type { Expression } from "../language/expression.ts";
 import type { ProgramStep, Reads } from "../language/program.ts";
 import type { Evaluate } from "../language/template.ts";
 import { toCel } from "../language/values.ts";
+import { waitingForDescriptors } from "../language/watchdog.ts";
 import type { RunContext } from "./context.ts";
 import { isoOf, itemKey, roundKey, type StoredValue, splitKey, splitRound } from "./state.ts";
 import { inTurn } from "./timing.ts";
@@ -51,7 +52,7 @@ export class Scopes {
         return asWritten(expression, messageOf(error));
       }
     };
-    return { value: await inTurn(() => work(evaluate)), guesses };
+    return { value: await waitingForDescriptors(() => inTurn(() => work(evaluate))), guesses };
   }
 
   isSimulated(id: string | undefined): boolean {

@@ -5,6 +5,7 @@ import type { Trace } from "../../../proto/telemetry/trace.ts";
 import type { RunSummary } from "../../../proto/workflow/api.ts";
 import type { Trigger } from "../../../proto/workflow/format.ts";
 import { type Evaluate, render, renderMap } from "../language/template.ts";
+import { waitingForDescriptors } from "../language/watchdog.ts";
 import type { Starter } from "../runs/starter.ts";
 import type { Library } from "../versions/library.ts";
 
@@ -36,11 +37,13 @@ export async function fire({ starter, library }: FireDeps, event: TriggerEvent):
 
   const runs: RunSummary[] = [];
   for (const [at, trigger] of program.triggers.filter(({ spec }) => matches(spec)).entries()) {
-    const holds = trigger.if ? render(trigger.if, evaluate) : true;
+    const holds = await waitingForDescriptors(() => (trigger.if ? render(trigger.if, evaluate) : true));
     if (typeof holds !== "boolean")
       throw new PcxError("invalid", `if must give true or false, and \`${trigger.spec.if}\` does not`);
     if (!holds) continue;
-    const inputs = renderMap(trigger.with, (_, template) => render(template, evaluate));
+    const inputs = await waitingForDescriptors(() =>
+      renderMap(trigger.with, (_, template) => render(template, evaluate)),
+    );
     const head = at === 0 ? first : await starter.headFor(request);
     runs.push(await starter.start(head, { inputs, trigger: facts, key: key && `${facts.kind} ${at} ${key}` }));
   }

@@ -17,6 +17,7 @@ import { type CatalogEntry, entryOf } from "../../core/catalog/entry.ts";
 import { UnlistedError } from "../../core/catalog/mcp-remote-lists.ts";
 import { apiToolsOf } from "../../core/catalog/openapi-entry.ts";
 import { type Program, programOf } from "../language/program.ts";
+import { waitingForDescriptors } from "../language/watchdog.ts";
 import {
   type Compiled,
   type CompileScope,
@@ -55,7 +56,7 @@ export class Library {
     ignoreFetchAbort: true,
     async fetchMethod(_hash, _stale, { context: read }) {
       const compiled = parseJson<Compiled>(await read());
-      return { ...compiled, program: programOf(compiled.file) };
+      return { ...compiled, program: await waitingForDescriptors(() => programOf(compiled.file)) };
     },
   });
 
