@@ -5,11 +5,12 @@ import { spawnSync } from "node:child_process";
 export const RUN_FOLDER = "/run/chaos";
 
 // The shell stays as process 1, to reap orphans. When it ends, the kernel ends all else and frees every mount and link.
-// A session of its own gives the harness its own share of the CPU, as each machine has.
+// Where Linux shares the CPU out by session, the harness gets as much as the nine machines together, since it plays
+// every caller and upstream. With one machine's share, it would be the first to be late.
 const INIT = `
 PATH="$PATH:/usr/sbin:/sbin"
 nft list tables && mount -t tmpfs chaos /run && mkdir ${RUN_FOLDER} || exit
-setsid "$@"
+setsid sh -c 'test -e /proc/self/autogroup && echo -10 >/proc/self/autogroup; exec "$@"' harness "$@"
 exit`;
 
 /** Runs the command after it in such namespaces, which end with whoever started it, however that ends. */
