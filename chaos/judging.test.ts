@@ -156,8 +156,8 @@ describe("an hour's soak", () => {
       const level = (what) => Math.min(30 + minute, 50) + (index % 3 === 1 ? 40 : 0) + (added[what]?.(minute) ?? 0);
       const [heap, malloc] = ["heap", "malloc"].map((what) => (level(what) + (minute % collectEvery)) * MiB);
       const outsideHeap = level("resident") * MiB;
-      const memory = { collections: Math.floor(minute / collectEvery), heap, malloc, outsideHeap };
-      const reading = { at: minute * MINUTE, pid: pidAt(minute), descriptors: level("descriptors") };
+      const memory = { collections: Math.floor(minute / collectEvery), heap, malloc };
+      const reading = { at: minute * MINUTE, pid: pidAt(minute), outsideHeap, descriptors: level("descriptors") };
       return [
         ...names.map((name) => ({ ...reading, name, memory, resident: outsideHeap + (minute > 45 ? 100 * MiB : 0) })),
         { ...reading, name: "node-1's module", resident: level("module") * MiB },
@@ -182,10 +182,16 @@ describe("an hour's soak", () => {
     expect(breaches({ [what]: (minute) => 1.1 * limit * minute })).toContain(breach);
   });
 
+  test("judges a process that collects seldom by its last three collections", () => {
+    const seldom = { collectEvery: 19 };
+    expect(breaches({}, seldom)).toEqual([]);
+    expect(breaches({ heap: (minute) => 0.1 * minute }, seldom)).toContainEqual(expect.stringContaining("live heap"));
+  });
+
   test("passes no process that it could not watch", () => {
     expect(breaches({}, { pidAt: (minute) => Number(minute > 40) })).toContain("host-1 was started anew");
     expect(breaches({}, { names: ["host-2"] })).toContain("host-1 was never read");
-    expect(breaches({}, { collectEvery: 20 })).toContain(
+    expect(breaches({}, { collectEvery: 40 })).toContain(
       "host-1 has too few readings of MB of live heap; soak for longer",
     );
   });

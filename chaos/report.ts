@@ -32,11 +32,11 @@ export function trendLines(trends: readonly Trend[]): string[] {
   ]);
 }
 
-export const CSV_HEADING = "at,process,pid,resident,descriptors,collections,heap,malloc,outsideHeap\n";
+export const CSV_HEADING = "at,process,pid,resident,outsideHeap,descriptors,collections,heap,malloc\n";
 
-export function csvLine({ at, name, pid, resident, descriptors, memory }: Reading): string {
-  const gauged = [memory?.collections, memory?.heap, memory?.malloc, memory?.outsideHeap];
-  return `${[at, name, pid, resident, descriptors, ...gauged].join()}\n`;
+export function csvLine({ at, name, pid, resident, outsideHeap, descriptors, memory }: Reading): string {
+  const gauged = [memory?.collections, memory?.heap, memory?.malloc];
+  return `${[at, name, pid, resident, outsideHeap, descriptors, ...gauged].join()}\n`;
 }
 
 export function verdictLines(verdicts: readonly Verdict[]): string[] {

@@ -12,7 +12,7 @@ import { needs } from "../testkit/needs.ts";
 import { launch } from "../testkit/pcx.ts";
 import { stayedFlat, takeReadings } from "./checks/flatness.ts";
 import { Fleet } from "./fleet/fleet.ts";
-import { memoryOf } from "./fleet/memory.ts";
+import { memoryOf, residentOf } from "./fleet/memory.ts";
 import { INSIDE_ADDRESS } from "./fleet/network.ts";
 import { PORTS, WITH_GAUGE } from "./fleet/programs.ts";
 import { verdictLines } from "./report.ts";
@@ -89,7 +89,15 @@ function startLeaking() {
   const readings = [];
   const timer = setInterval(() => {
     const memory = memoryOf(child.pid);
-    if (memory) readings.push({ at: Date.now(), name: "host-1", pid: child.pid, descriptors: 0, memory });
+    if (memory)
+      readings.push({
+        at: Date.now(),
+        name: "host-1",
+        pid: child.pid,
+        descriptors: 0,
+        memory,
+        ...residentOf(child.pid),
+      });
   }, 1000);
   function stop() {
     clearInterval(timer);

@@ -1,17 +1,16 @@
 /** Whether memory and descriptors stay flat over the second half of a soak. */
 import { MINUTE, MiB } from "../../proto/units.ts";
 import type { Fleet } from "../fleet/fleet.ts";
-import { type Memory, memoryOf } from "../fleet/memory.ts";
+import { type Memory, memoryOf, type Resident } from "../fleet/memory.ts";
 import { PCX_NAMES } from "../fleet/names.ts";
 import { listProcesses } from "./processes.ts";
-import { lowestOfEach, type Point, slopeOf } from "./slope.ts";
+import { LEAST_WINDOWS, lowestOfEach, type Point, slopeOf } from "./slope.ts";
 import { type Verdict, verdict } from "./verdict.ts";
 
-export interface Reading {
+export interface Reading extends Resident {
   readonly at: number;
   readonly name: string;
   readonly pid: number;
-  readonly resident: number;
   readonly descriptors: number;
   /** A module has no gauge. */
   readonly memory?: Memory | undefined;
@@ -38,7 +37,8 @@ export const MEASURES: readonly Measure[] = [
   {
     title: "MB resident",
     limit: 0.2,
-    pointsOf: (readings) => readings.map(({ at, resident, memory }) => [at, (memory?.outsideHeap ?? resident) / MiB]),
+    pointsOf: (readings) =>
+      readings.map(({ at, resident, outsideHeap, memory }) => [at, (memory ? outsideHeap : resident) / MiB]),
   },
   {
     title: "descriptors",
@@ -57,10 +57,10 @@ export interface Trend {
 /** Of each pcx process, and of the module that each node agent runs. */
 export function takeReadings(fleet: Fleet): Reading[] {
   const at = Date.now();
-  return listProcesses().flatMap(({ machine, pid, bytes: resident, descriptors }) => {
+  return listProcesses().flatMap(({ machine, pid, resident, outsideHeap, descriptors }) => {
     if (!PCX_NAMES.includes(machine)) return [];
     const name = pid === fleet.machines[machine].pid ? machine : `${machine}'s module`;
-    return { at, name, pid, resident, descriptors, memory: memoryOf(pid) };
+    return { at, name, pid, resident, outsideHeap, descriptors, memory: memoryOf(pid) };
   });
 }
 
@@ -72,7 +72,8 @@ export function trendsOf(readings: readonly Reading[]): Trend[] {
     const own = readings.filter((reading) => reading.name === name);
     const measures = MEASURES.map(({ pointsOf }) => {
       const points = pointsOf(own);
-      const slope = slopeOf(points, from, to);
+      // A process with little to do collects seldom. Going further back for it can only add some of its warming up.
+      const slope = slopeOf(points, Math.min(from, points.at(-LEAST_WINDOWS)?.[0] ?? from), to);
       return { last: points.at(-1)?.[1], perMinute: slope && slope * MINUTE };
     });
     return { name, wasRestarted: own.findLast(({ at }) => at <= from)?.pid !== own.at(-1)?.pid, measures };

@@ -1,15 +1,13 @@
 /** What the kernel says of the processes on the fleet's machines. */
 import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
-import { anonymousBytesIn } from "../fleet/memory.ts";
+import { type Resident, residentOf } from "../fleet/memory.ts";
 import { NAMES, type Name } from "../fleet/names.ts";
 import { type Verdict, verdict } from "./verdict.ts";
 
-export interface Process {
+export interface Process extends Resident {
   readonly machine: Name;
   readonly pid: number;
   readonly command: string;
-  /** Resident, without mapped files: those are the kernel's to take back. */
-  readonly bytes: number;
   readonly descriptors: number;
 }
 
@@ -18,15 +16,14 @@ export function listProcesses(): Process[] {
   return readdirSync("/proc")
     .filter((entry) => /^\d+$/.test(entry))
     .flatMap((pid) => {
-      const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, "utf8");
       try {
         const machine = byNetwork.get(readlinkSync(`/proc/${pid}/ns/net`));
         if (!machine) return [];
         return {
           machine,
           pid: Number(pid),
-          command: read("cmdline").replaceAll("\0", " ").trim(),
-          bytes: anonymousBytesIn(read("status")),
+          command: readFileSync(`/proc/${pid}/cmdline`, "utf8").replaceAll("\0", " ").trim(),
+          ...residentOf(Number(pid)),
           descriptors: readdirSync(`/proc/${pid}/fd`).length,
         };
       } catch (error) {

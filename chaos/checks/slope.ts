@@ -1,7 +1,7 @@
 export type Point = readonly [x: number, y: number];
 
 const WINDOWS = 15;
-const LEAST_WINDOWS = 3;
+export const LEAST_WINDOWS = 3;
 
 /** Garbage and faults only ever add to a reading, and a leak lifts its floor. */
 export function lowestOfEach(grouped: readonly (readonly [group: number, point: Point])[]): Point[] {

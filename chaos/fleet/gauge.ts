@@ -1,11 +1,11 @@
 /** Loaded into each pcx process of a soak, to write down what only it can see of its memory. It starts no collection. */
-import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { renameSync, writeFileSync } from "node:fs";
 import { constants, type NodeGCPerformanceDetail, type PerformanceEntry, PerformanceObserver } from "node:perf_hooks";
-import { getHeapSpaceStatistics, getHeapStatistics } from "node:v8";
+import { getHeapSpaceStatistics } from "node:v8";
 import { isMainThread } from "node:worker_threads";
 import koffi from "koffi";
 import { SECOND } from "../../proto/units.ts";
-import { anonymousBytesIn, type Memory, memoryFile } from "./memory.ts";
+import { type Memory, memoryFile } from "./memory.ts";
 
 const WRITE_EVERY_MS = 2 * SECOND;
 /** Of glibc's `struct mallinfo2`. */
@@ -26,7 +26,6 @@ function measure(): Memory {
     collections,
     heap: old.reduce((sum, { space_used_size: used }) => sum + used, 0),
     malloc: inArenas + mapped,
-    outsideHeap: anonymousBytesIn(readFileSync("/proc/self/status", "utf8")) - getHeapStatistics().total_physical_size,
   };
 }
 

@@ -1,4 +1,4 @@
-/** What gauge.ts tells the harness from inside a process. */
+/** What a process holds: as gauge.ts tells it from inside, and as the kernel does. */
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { KiB } from "../../proto/units.ts";
@@ -12,8 +12,6 @@ export interface Memory {
   readonly heap: number;
   /** Taken from `malloc` and not given back: buffers, TLS, HTTP/2, LMDB and V8's own tables. */
   readonly malloc: number;
-  /** Resident, without V8's heap, whose young generation alone swings by 100 MB. */
-  readonly outsideHeap: number;
 }
 
 /** Not on the process's disk, which a fault may fill. */
@@ -25,7 +23,21 @@ export function memoryOf(pid: number): Memory | undefined {
   return existsSync(memoryFile(pid)) ? JSON.parse(readFileSync(memoryFile(pid), "utf8")) : undefined;
 }
 
-/** `status` is a process's file of that name in /proc. */
-export function anonymousBytesIn(status: string): number {
-  return Number(/RssAnon:\s*(\d+)/.exec(status)?.[1]) * KiB;
+/** In bytes, without mapped files: those are the kernel's to take back. */
+export interface Resident {
+  readonly resident: number;
+  /** Without V8's pages, of which the young generation's alone swing by 100 MB. */
+  readonly outsideHeap: number;
+}
+
+/** V8's own count will not do: it leaves out the pages that it keeps for later, so they would pass for a leak. */
+export function residentOf(pid: number): Resident {
+  const mappings = readFileSync(`/proc/${pid}/smaps`, "latin1").matchAll(/^Anonymous: +(\d+).*?^VmFlags:([^\n]*)/gms);
+  let [resident, outsideHeap] = [0, 0];
+  for (const [, size, flags] of mappings) {
+    resident += Number(size) * KiB;
+    // V8 marks its mappings "do not copy on fork".
+    if (!flags?.includes(" dc")) outsideHeap += Number(size) * KiB;
+  }
+  return { resident, outsideHeap };
 }
