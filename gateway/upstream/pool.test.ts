@@ -101,6 +101,20 @@ test("a request that leaves before it is written keeps its socket, and so does a
   expect(asked.map(({ path }) => path)).not.toContain("/left");
 });
 
+test("while more requests wait than can be dialled for, a read whose caller has left gets 1 s", async () => {
+  const { send, asked, dials } = await startPools();
+  stopClock();
+  const { cancel } = send("/hold");
+  while (asked.length === 0) await new Promise(setImmediate);
+  dials.held = [];
+  many(17, () => send().done.catch(() => {}));
+  cancel();
+  vi.advanceTimersByTime(SECOND - 1);
+  expect(dials.sockets[0].destroyed).toBe(false);
+  vi.advanceTimersByTime(1);
+  expect(dials.sockets[0].destroyed).toBe(true);
+});
+
 test("16 dials start at once, and waiting requests take the first free socket, newest first while many wait", async () => {
   const { send, asked, dials } = await startPools();
   send("/hold");

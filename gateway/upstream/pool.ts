@@ -47,6 +47,11 @@ export class Pool {
     this.#owner = owner;
   }
 
+  /** More requests wait than can be dialled for. */
+  get isBacklogged(): boolean {
+    return this.#waiting.length > this.#dialLimit;
+  }
+
   /** The newest, so that the others can run out of time when the load falls. */
   takeIdle(): PooledConnection | undefined {
     for (let node = this.#idle.tail; node; node = this.#idle.tail) {
@@ -71,9 +76,9 @@ export class Pool {
       connection.destroy();
       return;
     }
-    // With more waiting than can be dialled for, the oldest are about to give up, and each that gives up in the middle
-    // of a request costs its socket. Serving the newest first keeps that from feeding itself.
-    const next = this.#waiting.length > this.#dialLimit ? this.#waiting.tail : this.#waiting.head;
+    // In a backlog the oldest are about to give up, and each that gives up in the middle of a request may cost its
+    // socket. Serving the newest first keeps that from feeding itself.
+    const next = this.isBacklogged ? this.#waiting.tail : this.#waiting.head;
     if (next) {
       this.#waiting.removeNode(next);
       next.value.onConnection(connection);
@@ -119,7 +124,7 @@ export class Pool {
     this.#quickestDialMs = Math.min(this.#quickestDialMs, tookMs);
     const wasSlowed = tookMs > 2 * this.#quickestDialMs + DIAL_JITTER_MS;
     if (wasSlowed) this.#dialLimit = Math.max(MIN_DIALS, this.#dialLimit - 1);
-    else if (this.#waiting.length > this.#dialLimit) this.#dialLimit = Math.min(MAX_DIALS, this.#dialLimit + 1);
+    else if (this.isBacklogged) this.#dialLimit = Math.min(MAX_DIALS, this.#dialLimit + 1);
   }
 
   #failOldest(error: unknown): void {

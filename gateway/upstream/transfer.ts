@@ -1,7 +1,7 @@
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Node } from "yallist";
-import { KiB } from "../../proto/units.ts";
+import { KiB, SECOND } from "../../proto/units.ts";
 import { type Fault, faultOf } from "../http/fault.ts";
 import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
@@ -22,6 +22,8 @@ const MAX_UNUSED_CONNECTIONS = 3;
 /** Lets a dial that runs out of time fail first, since it can say which step was slow. */
 export const DIAL_GRACE_MS = 50;
 const ABANDONED_GRACE_MS = 100;
+/** Handshakes to replace the sockets of callers who gave up would keep a backlog going, and more callers giving up. */
+const ABANDONED_GRACE_IN_BACKLOG_MS = SECOND;
 const MAX_DISCARDED_BYTES = 64 * KiB;
 const CANCELLED = new Error("the request was cancelled before it was written");
 
@@ -92,7 +94,8 @@ export class Transfer implements Dispatcher.DispatchHandler, Waiter {
     if (!this.#isWritten || !this.#connection) return;
     const { method, body, wantsWebSocket } = this.#request;
     const onlyReads = (method === "GET" || method === "HEAD") && body === null && !wantsWebSocket;
-    if (onlyReads && !this.#sink) setTimeout(() => this.#connection?.destroy(), ABANDONED_GRACE_MS).unref();
+    const graceMs = this.#pool.isBacklogged ? ABANDONED_GRACE_IN_BACKLOG_MS : ABANDONED_GRACE_MS;
+    if (onlyReads && !this.#sink) setTimeout(() => this.#connection?.destroy(), graceMs).unref();
     else this.#connection.destroy();
   }
 
