@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import type { Blobs } from "../mesh/mesh.ts";
+import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { LogLine } from "../proto/module/call.ts";
 import { DEFAULT_MODULE_LIMITS, type ModuleSource, type ModuleSpec, runsWithoutSandbox } from "../proto/module/spec.ts";
@@ -77,8 +78,11 @@ export async function prepareLaunch(site: LaunchSite, spec: ModuleSpec): Promise
 
 async function jobsFor(site: LaunchSite, source: ModuleSource, given: ProgramGrants): Promise<Jobs> {
   const { directories, bounds } = given;
-  // Loaded on first use, for the sake of those who run no custom module.
-  if ("custom" in source) return (await import("./custom.ts")).prepareCustom(site, source, bounds);
+  if ("custom" in source) {
+    // Loaded on first use, for the sake of those who run no custom module.
+    await whenDescriptorsAreFree();
+    return (await import("./custom.ts")).prepareCustom(site, source, bounds);
+  }
   if ("connection" in source) throw new PcxError("invalid", "this module runs in a gateway, and not on a node");
   if ("command" in source) return { serve: serverJob(source, given), test: undefined, release: async () => {} };
   return onNode(await site.code.prepare(source, site.blobs), { directories, bounds });

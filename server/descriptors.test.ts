@@ -5,11 +5,15 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { Client } from "undici";
 import { expect, onTestFinished, test } from "vitest";
+import { sharedCertificate } from "../testkit/certificates.ts";
 import { statusAt } from "../testkit/fleet.ts";
+import { rawHead } from "../testkit/gateway.ts";
 import { ask } from "../testkit/http.ts";
 import { many } from "../testkit/limits.ts";
 import { gatewayPidOf, startPcx, TOKEN } from "../testkit/pcx.ts";
-import { startUpstream } from "../testkit/upstream.ts";
+import { tunnelTo } from "../testkit/tunnels.ts";
+import { LOOPBACK, startUpstream } from "../testkit/upstream.ts";
+
 import { install, whenRunIs } from "../testkit/workflows.ts";
 
 const via = ["prlimit", "--nofile=1024"];
@@ -89,6 +93,32 @@ test("with no descriptor free, pcx stays up, and then takes in what changed mean
   await expect.poll(report).toContain('"ready":true,"warnings":[]');
   await pcx.owner.tools.call("board.list");
   expect(gatewayPidOf(pcx)).toBe(pids[1]);
+});
+
+test("with no descriptor free, a gateway refuses its first tunnel and signed request, and serves them later", async () => {
+  const certificate = sharedCertificate(["127.0.0.1"]);
+  const { url } = await startUpstream(undefined, { tls: certificate });
+  const auth = { type: "aws", accessKeyId: "AKID", secretAccessKey: "real", region: "eu-west-1", service: "s3" };
+  const api = { url, private: LOOPBACK, tls: { ca: certificate.ca }, auth };
+  const pcx = await startPcx(
+    { connections: { api }, callers: { ci: { token: TOKEN, connections: ["api"] } } },
+    { via },
+  );
+  const pid = gatewayPidOf(pcx);
+  const allow = (count) => execFileSync("prlimit", [`--pid=${pid}`, `--nofile=${count}:`]);
+  const [over, other] = await openSockets(pcx.gateway, 2, rawHead("GET /healthz"));
+  await Promise.all([once(over, "data"), once(other, "data")]);
+  const tunnel = (over?) =>
+    tunnelTo(pcx.gateway, new URL(url).host, { token: TOKEN, over, tls: { rejectUnauthorized: false } });
+
+  allow(3);
+  await expect(tunnel(over)).rejects.toThrow("the CONNECT got 503");
+  other.write(rawHead("GET /c/api/"));
+  expect(String(await once(other, "data"))).toMatch(/^HTTP\/1.1 503 .*too few file descriptors/s);
+  allow(1024);
+  expect((await (await tunnel()).ask("/")).status).toBe(200);
+  expect((await pcx.ask("/c/api/")).status).toBe(200);
+  expect(gatewayPidOf(pcx)).toBe(pid);
 });
 
 test("with no descriptor free, a step's expression waits, and the host stays up", async () => {

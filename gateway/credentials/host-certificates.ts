@@ -11,12 +11,15 @@ import { Documents, documentKey } from "../../proto/config/documents.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DAY, HOUR, SECOND } from "../../proto/units.ts";
+import { onFirstUse } from "../http/first-use.ts";
 
 export const MAX_CACHED_CERTIFICATES = 1000;
 export const WAIT_FOR_CA_MS = 5 * SECOND;
 /** Half of a certificate's life. */
 const RENEW_AFTER_MS = 12 * HOUR;
 const WARN_OF_EXPIRY_MS = 30 * DAY;
+
+const loadCertificates = onFirstUse(() => import("../../access/certificates.ts"));
 
 interface Signer {
   readonly issuer: Issuer;
@@ -76,14 +79,14 @@ export class HostCertificates {
   async #issue(host: string): Promise<TlsIdentity> {
     this.#signer ??= this.#loadSigner();
     const { issuer, chain, key } = await this.#signer;
-    const { issueForHost } = await import("../../access/certificates.ts");
+    const { issueForHost } = await loadCertificates();
     return { cert: (await issueForHost(host, key, issuer)) + chain, key };
   }
 
   async #loadSigner(): Promise<Signer> {
     const ca = this.#documents.get("ca") ?? (await this.#askHostsForCa());
     const opened = openCa(ca, this.#keyring, this.#replica);
-    const { issuerOf, newPrivateKey } = await import("../../access/certificates.ts");
+    const { issuerOf, newPrivateKey } = await loadCertificates();
     return { issuer: await issuerOf(opened), chain: ca.chain.join(""), key: newPrivateKey() };
   }
 

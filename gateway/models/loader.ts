@@ -1,4 +1,5 @@
 import { type ConnectionDocument, documentKey } from "../../proto/config/documents.ts";
+import { onFirstUse } from "../http/first-use.ts";
 import type { RequestContext } from "../pipeline/context.ts";
 import type { ModelStages, Outcome } from "../pipeline/stage.ts";
 import type { Models, ModelsDeps } from "./models.ts";
@@ -44,11 +45,11 @@ export class LazyModels implements ModelStages {
     return this.#load().then((models) => (context.finished ? undefined : models[stage](context)));
   }
 
-  #load(): Promise<Models> {
-    this.#loading ??= import("./models.ts").then(async ({ openModels }) => {
+  readonly #load = onFirstUse(() => {
+    this.#loading = import("./models.ts").then(async ({ openModels }) => {
       this.#models = await openModels(this.#deps());
       return this.#models;
     });
     return this.#loading;
-  }
+  });
 }

@@ -8,6 +8,7 @@ import { Documents } from "../../proto/config/documents.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { DownloadRequest, RegistryRequest } from "../../proto/gateway/download.ts";
 import { decodeGatewayRequest, type GatewayRequest } from "../../proto/gateway/rpc.ts";
+import { onFirstUse } from "../http/first-use.ts";
 import { fetchOnConnection } from "./connection-fetch.ts";
 import type { TesterDeps } from "./connection-tester.ts";
 import { type ExplainDeps, explain } from "./explain.ts";
@@ -26,8 +27,15 @@ type Handler<Question> = (
   deps: RpcDeps & { readonly traffic: ToolTraffic; readonly signal: AbortSignal },
 ) => Promise<Uint8Array>;
 
+const loadDownloads = onFirstUse(() => import("./registries/downloads.ts"));
+const loadNotices = onFirstUse(() => import("./notices.ts"));
+const loadTester = onFirstUse(() => import("./connection-tester.ts"));
+const loadIdentityProvider = onFirstUse(() => import("./identity-provider.ts"));
+const loadLogin = onFirstUse(() => import("./login/flow.ts"));
+const loadIssuerKeys = onFirstUse(() => import("./issuer-keys.ts"));
+
 const askRegistry: Handler<RegistryRequest | DownloadRequest> = async (question, { replica, traffic, signal }) => {
-  const { answerForRegistry } = await import("./registries/downloads.ts");
+  const { answerForRegistry } = await loadDownloads();
   return answerForRegistry(question, { documents: new Documents(replica), traffic, signal });
 };
 
@@ -41,23 +49,23 @@ const HANDLERS: { readonly [Question in GatewayRequest as Question["op"]]: Handl
     return encodeFramed({ record, head }, reply?.body ?? Buffer.alloc(0));
   },
   notice: async (question, deps) => {
-    const { sendNotice } = await import("./notices.ts");
+    const { sendNotice } = await loadNotices();
     return encodeJson(await sendNotice(question, deps));
   },
   test: async (question, deps) => {
-    const { ConnectionTester } = await import("./connection-tester.ts");
+    const { ConnectionTester } = await loadTester();
     return encodeJson(await new ConnectionTester(deps, question, deps.signal).run());
   },
   oidc: async (question, deps) => {
-    const { askIdentityProvider } = await import("./identity-provider.ts");
+    const { askIdentityProvider } = await loadIdentityProvider();
     return encodeJson(await askIdentityProvider(question, deps));
   },
   login: async (question, deps) => {
-    const { answerForLogin } = await import("./login/flow.ts");
+    const { answerForLogin } = await loadLogin();
     return encodeJson(await answerForLogin(question, deps));
   },
   keys: async ({ issuer }, { fetcher }) => {
-    const { fetchIssuerKeys } = await import("./issuer-keys.ts");
+    const { fetchIssuerKeys } = await loadIssuerKeys();
     return encodeJson(await fetchIssuerKeys(issuer, fetcher));
   },
   registry: askRegistry,

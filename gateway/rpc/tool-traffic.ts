@@ -8,6 +8,7 @@ import type { Mail, MailOutcome, MailPort } from "../../proto/module/mail-port.t
 import type { ModuleSpec } from "../../proto/module/spec.ts";
 import type { TrafficRecord } from "../../proto/telemetry/traffic.ts";
 import { denied, type Fault } from "../http/fault.ts";
+import { onFirstUse } from "../http/first-use.ts";
 import { methodsOf } from "../http/methods.ts";
 import { splitTarget } from "../http/query.ts";
 import type { Mailer, MailerDeps } from "../mail/mailer.ts";
@@ -62,7 +63,9 @@ class CallTraffic {
 export class ToolTraffic implements HttpPort, MailPort {
   readonly #deps: ToolTrafficDeps;
   readonly #open = new Map<string, OpenCall & { requests: CallTraffic }>();
-  #mailer: Promise<Mailer> | undefined;
+  readonly mailer: () => Promise<Mailer> = onFirstUse(
+    async () => new (await import("../mail/mailer.ts")).Mailer(this.#deps),
+  );
 
   constructor(deps: ToolTrafficDeps) {
     this.#deps = deps;
@@ -105,11 +108,6 @@ export class ToolTraffic implements HttpPort, MailPort {
       { ...origin, method, target, headers: ask.headers.flat(), body },
       { ...options, router, maxReplyBytes, readableBody },
     ];
-  }
-
-  mailer(): Promise<Mailer> {
-    this.#mailer ??= import("../mail/mailer.ts").then(({ Mailer }) => new Mailer(this.#deps));
-    return this.#mailer;
   }
 
   #termsOf(id: string): { origin: Pick<WholeRequest, "id" | "client">; options: FetchOptions } {

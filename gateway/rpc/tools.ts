@@ -1,6 +1,7 @@
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { moduleHandler, type WireRequest } from "../../module-rpc/server.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { Call, CallHooks, RunningModule } from "../../proto/module/call.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
@@ -43,7 +44,10 @@ const KINDS: Readonly<
       call: (_, call, hooks) => http.call({ ...call, tool: "request" }, hooks),
     };
   },
-  mcp: async (deps) => (await import("./remote-servers.ts")).remoteServers(deps),
+  mcp: async (deps) => {
+    await whenDescriptorsAreFree();
+    return (await import("./remote-servers.ts")).remoteServers(deps);
+  },
 };
 
 /** Answers hosts' calls of the modules that dial out. */

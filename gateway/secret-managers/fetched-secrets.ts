@@ -14,10 +14,13 @@ import { managerOf, refreshMsOf, type SecretKeys, type SecretReference } from ".
 import { PcxError } from "../../proto/failure.ts";
 import { SECOND } from "../../proto/units.ts";
 import type { TokenStore } from "../credentials/token-store.ts";
+import { onFirstUse } from "../http/first-use.ts";
 import { type Connection, compileResolved } from "../policy/connection.ts";
 import type { ConnectionWarnings } from "../telemetry/warnings.ts";
 import type { ManagerDeps } from "./managers.ts";
 import { SecretSource } from "./secret-source.ts";
+
+const loadManagers = onFirstUse(() => import("./managers.ts"));
 
 export interface FetchedSecretsDeps extends ManagerDeps {
   readonly replica: Replica;
@@ -191,7 +194,7 @@ export class FetchedSecrets {
   async #fetch(workspace: string, keys: SecretKeys): Promise<readonly string[]> {
     let outcome = "failed";
     try {
-      const { fetchValues } = await import("./managers.ts");
+      const { fetchValues } = await loadManagers();
       const values = await fetchValues(workspace, keys, this.#deps);
       outcome = "fetched";
       return values;

@@ -8,6 +8,7 @@ import type { Entry, Options, ZipFile } from "yauzl";
 import { readTar } from "../../files/module-package.ts";
 import type { Blobs } from "../../mesh/mesh.ts";
 import { hashOf } from "../../mesh/rules.ts";
+import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { Dependency } from "../../proto/module/runtimes.ts";
 import { GiB, MiB } from "../../proto/units.ts";
@@ -39,6 +40,7 @@ export class Archives {
 
   unpackWheel(wheel: Dependency, folder: string): Promise<void> {
     return this.#open(wheel, async (bytes, what) => {
+      await whenDescriptorsAreFree();
       const { fromBuffer } = await import("yauzl");
       const zip = await promisify<Buffer, Options, ZipFile>(fromBuffer)(bytes, { lazyEntries: true });
       // Counted before any is read. The reader fails a file that is longer than its header says.

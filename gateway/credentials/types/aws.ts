@@ -1,7 +1,11 @@
 import { awsUrlOf } from "../../../proto/config/aws.ts";
 import type { AuthOf } from "../../../proto/config/connection.ts";
+import { onFirstUse } from "../../http/first-use.ts";
 import type { Credential, Signer } from "../credential.ts";
 import { type Grant, isToken, positive } from "../grant.ts";
+
+/** Few gateways need it, and it slows a start. */
+const loadSigV4 = onFirstUse(() => import("../sigv4.ts"));
 
 export function aws(auth: AuthOf<"aws">): Credential {
   const { region, service, roleArn, accessKeyId = "", secretAccessKey = "", sessionToken } = auth;
@@ -43,12 +47,4 @@ function webIdentityGrant(roleArn: string, { region, tokenFile, sessionName = "p
       return { accessToken, lifeMs, signingKeys: { accessKeyId, secretAccessKey } };
     },
   };
-}
-
-let sigV4: Promise<typeof import("../sigv4.ts")> | undefined;
-
-/** Few gateways need it, and it slows a start. */
-function loadSigV4(): NonNullable<typeof sigV4> {
-  sigV4 ??= import("../sigv4.ts");
-  return sigV4;
 }

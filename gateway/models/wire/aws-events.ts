@@ -1,5 +1,6 @@
 /** Bedrock's streams, in AWS's binary event format. */
 import type { EventStreamCodec } from "@smithy/eventstream-codec";
+import { onFirstUse } from "../../http/first-use.ts";
 import type { ServerEvent, Splitter } from "./events.ts";
 import { parseRounded, textOf } from "./json.ts";
 
@@ -9,15 +10,17 @@ const LENGTH_BYTES = 4;
 
 let codec: EventStreamCodec;
 
+const makeCodec = onFirstUse(async () => {
+  const { EventStreamCodec } = await import("@smithy/eventstream-codec");
+  codec = new EventStreamCodec(
+    (bytes) => Buffer.from(bytes).toString(),
+    (text) => Buffer.from(text),
+  );
+});
+
 /** Nothing else here works until this has resolved. Undefined once it has. */
 export function loadAwsCodec(): Promise<void> | undefined {
-  if (codec) return undefined;
-  return import("@smithy/eventstream-codec").then(({ EventStreamCodec }) => {
-    codec = new EventStreamCodec(
-      (bytes) => Buffer.from(bytes).toString(),
-      (text) => Buffer.from(text),
-    );
-  });
+  return codec ? undefined : makeCodec();
 }
 
 /** A chunk of InvokeModel holds the model's own event. Any other event is given under its name, as AWS's SDKs give it. */

@@ -8,6 +8,7 @@ import { checkBackup } from "../../../mesh/backup/restore.ts";
 import { takeBackup } from "../../../mesh/backup/take.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
+import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
 import * as api from "../../../proto/api/admin.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { GiB } from "../../../proto/units.ts";
@@ -28,6 +29,7 @@ export function maintenanceRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder
     await pipeline(body, withinLimit, createWriteStream(upload, { mode: 0o600 }));
     const backup = await checkBackup(upload, "the backup");
     if (backup.summary.keyId) keyring.require(backup.summary.keyId);
+    await whenDescriptorsAreFree();
     const { restoreAndHold } = await import("../../workflows/restore/restore.ts");
     const summary = await restoreAndHold(mesh, backup);
     await replica.catchUp();

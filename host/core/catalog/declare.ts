@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import { moduleBinding } from "../../../access/module-settings.ts";
 import { encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
+import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
 import type { Documents, Named } from "../../../proto/config/documents.ts";
 import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
 import { PcxError } from "../../../proto/failure.ts";
@@ -50,6 +51,7 @@ export async function excerptDescriptions(manifest: Manifest): Promise<void> {
   for (const [, { modules = {} }] of workspacesOf(manifest)) {
     for (const [name, config] of Object.entries(modules)) {
       if (!config.openapi) continue;
+      await whenDescriptorsAreFree();
       const { prepareOpenApi } = await import("../openapi/prepare.ts");
       modules[name] = (await prepareOpenApi(name, config, config.openapi.document)).config;
     }
@@ -62,6 +64,7 @@ export async function storePackages(manifest: Manifest, mesh: Mesh): Promise<voi
     if (openapi) await keepBlob(mesh, encodeJson(openapi.document));
     if (packed === undefined) continue;
     const bytes = Buffer.from(packed, "base64");
+    await whenDescriptorsAreFree();
     await (await import("../../../files/module-package.ts")).readPackage(bytes);
     await keepBlob(mesh, bytes);
   }

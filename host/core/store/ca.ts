@@ -1,5 +1,6 @@
 import { caBinding, openCa } from "../../../access/ca.ts";
 import { coalesce } from "../../../mesh/pacing.ts";
+import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
 import { type CaDocument, type CaSpec, certificatesIn } from "../../../proto/config/ca.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Store } from "./store.ts";
@@ -29,6 +30,7 @@ export class FleetCa {
     await replica.catchUp();
     const old = await this.get();
     if (old.owner === "file") throw ownedByFile("the CA");
+    await whenDescriptorsAreFree();
     const { createCa, crossSign, issuerOf } = await import("../../../access/certificates.ts");
     const issuer = await issuerOf(openCa(old, keyring, replica));
     const next = await createCa();
@@ -42,6 +44,7 @@ export class FleetCa {
 
   readonly #create = coalesce(async () => {
     if (this.#store.documents.get("ca")) return;
+    await whenDescriptorsAreFree();
     const { createCa } = await import("../../../access/certificates.ts");
     const { cert, key } = await createCa();
     await this.#store.change(ON_FIRST_NEED, (transaction) => {

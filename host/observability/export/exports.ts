@@ -3,6 +3,7 @@ import type { Stop } from "../../../mesh/mesh.ts";
 import { logFailures, repeatEvery } from "../../../mesh/pacing.ts";
 import type { Replica } from "../../../mesh/replica.ts";
 import { Singleton, type SingletonDeps } from "../../../mesh/singleton.ts";
+import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
 import { Documents, documentKey } from "../../../proto/config/documents.ts";
 import { type ExportDocument, type ExportedLog, type ExportStatus, logsOf } from "../../../proto/telemetry/export.ts";
 import { SECOND } from "../../../proto/units.ts";
@@ -71,6 +72,7 @@ export class Exports {
 
   /** Each log goes its own way, so a backlog of traffic holds up no refusal. */
   async #run(spec: ExportDocument, signal: AbortSignal): Promise<void> {
+    await whenDescriptorsAreFree();
     const { Feed } = await import("./feed.ts");
     const { mesh, log: logger } = this.#deps;
     await Promise.all(logsOf(spec).map((log) => new Feed(mesh, logger, spec, log).run(signal)));
