@@ -11,6 +11,18 @@ const HOLDS_STATE: ReadonlySet<string> = new Set([
 ]);
 const NAMES_AN_ID = /(^|_)id$/;
 
+/** Visits each text of a request that may be state or an id. */
+function forEachText(request: Fields, visit: (place: Place, key: string, text: string) => void): void {
+  for (const place of placesIn(request, (key) => HOLDS_STATE.has(key))) {
+    for (const key in place.node) {
+      const value = place.node[key];
+      if (typeof value === "string") visit(place, key, value);
+      else if (Array.isArray(value) && collectionAt(place, key))
+        for (const each of value) if (typeof each === "string") visit(place, key, each);
+    }
+  }
+}
+
 /** What a request brings from earlier replies, and what else it names in a provider's account. */
 export class RequestState {
   /** The connections that made state which the request needs. */
@@ -28,14 +40,7 @@ export class RequestState {
   /** Throws if an id does not open. */
   constructor(request: Fields, open: (id: string) => StoredObject) {
     this.#open = open;
-    for (const place of placesIn(request, (key) => HOLDS_STATE.has(key))) {
-      for (const key in place.node) {
-        const value = place.node[key];
-        if (typeof value === "string") this.#note(place, key, value);
-        else if (key.endsWith("_ids") && Array.isArray(value))
-          for (const each of value) if (typeof each === "string") this.#note(place, key, each);
-      }
-    }
+    forEachText(request, (place, key, text) => this.#note(place, key, text));
   }
 
   #note(place: Place, key: string, text: string): void {
@@ -77,15 +82,11 @@ const UPLOADED: ReadonlySet<unknown> = new Set(["files", "vector_stores", "conve
 /** The objects that a request names and that were put in the account apart from any model call, as `files/ID`. */
 export function uploadsIn(request: Fields): string[] {
   const named = new Set<string>();
-  for (const place of placesIn(request, (key) => HOLDS_STATE.has(key))) {
-    for (const key in place.node) {
-      const collection = collectionAt(place, key);
-      if (!UPLOADED.has(collection)) continue;
-      for (const id of [place.node[key]].flat())
-        if (typeof id === "string" && id !== "" && named.add(`${collection}/${id}`).size > MAX_STORED_IDS)
-          throw tooManyObjects();
-    }
-  }
+  forEachText(request, (place, key, id) => {
+    const collection = collectionAt(place, key);
+    if (!UPLOADED.has(collection) || id === "") return;
+    if (named.add(`${collection}/${id}`).size > MAX_STORED_IDS) throw tooManyObjects();
+  });
   return [...named];
 }
 
