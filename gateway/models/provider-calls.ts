@@ -22,7 +22,7 @@ import { unpricedIn } from "./spending/prices.ts";
 import type { SpendCopy } from "./spending/spend-copy.ts";
 import type { UsageRecorder } from "./spending/usage-recorder.ts";
 import { type IdSealer, isSealed, STAMP } from "./state/stamps.ts";
-import { judgeUploads } from "./stored-objects.ts";
+import { judgeUnread, judgeUploads } from "./stored-objects.ts";
 import { escaped, vertexLocationOf } from "./unified/providers.ts";
 import { addsUsageOption, mayRefuseOption, withUsageOption } from "./usage-option.ts";
 import { AwsEventSplitter, awsErrorEvent, loadAwsCodec } from "./wire/aws-events.ts";
@@ -36,6 +36,7 @@ const SET_ANEW = new Set(["content-length", "accept-encoding"]);
 const CODING = new Set(["content-encoding"]);
 /** Upgrade Required. On any other status, Codex retries its WebSocket for seconds before it falls back. */
 const USE_HTTP_INSTEAD = 426;
+const UNREAD_SOCKET = "it is a WebSocket; use POST /responses, or allow the caller to GET /files/* on its connection";
 
 export interface ProviderCallsDeps {
   readonly documents: Documents;
@@ -111,8 +112,11 @@ export class ProviderCalls {
     const accounts = this.#accountsFor(context, endpoint);
     const terms = termsOf(context, accounts);
     const unheld = judgeEndpoint(terms, endpoint);
-    if (unheld && context.request.wantsWebSocket && context.route.path.endsWith("/responses"))
-      return { ...unheld, status: USE_HTTP_INSTEAD };
+    if (endpoint.isResponsesSocket) {
+      const { document } = context.permit.connection as Connection;
+      const refusal = unheld ?? judgeUnread(context.principal.rules, document, UNREAD_SOCKET);
+      if (refusal) return { ...refusal, status: USE_HTTP_INSTEAD };
+    }
     const fault = unheld ?? whyOverBudget(this.#deps.spend, accounts);
     if (fault || !endpoint.costs || context.options.isDryRun) return fault;
     const { record } = context;

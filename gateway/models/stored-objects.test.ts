@@ -1,8 +1,9 @@
 import { expect, test } from "vitest";
-import { as, withTokens } from "../../testkit/gateway.ts";
+import { AS_CI, as, withTokens } from "../../testkit/gateway.ts";
 import { many, testLimits } from "../../testkit/limits.ts";
 import { startPcx } from "../../testkit/pcx.ts";
 import { startProvider } from "../../testkit/providers.ts";
+import { startUpstream } from "../../testkit/upstream.ts";
 import { MAX_STORED_IDS, uploadsIn } from "./state/request-state.ts";
 
 const saying = (part) => [{ role: "user", content: [part] }];
@@ -38,6 +39,27 @@ test("on every route, a call names an upload only if its caller may fetch it", a
   expect((await post("other", "/c/gpt/responses", '{"model":"small","previous_response_id":"resp_1"}')).status).toBe(
     200,
   );
+});
+
+test("a Responses WebSocket, which pcx does not read, opens only for a caller that may fetch files", async () => {
+  const upstream = await startUpstream();
+  const pcx = await startPcx({
+    connections: {
+      plain: { ...upstream.connection, provider: "openai", auth: { token: "a-provider-key" } },
+      open: { ...upstream.connection, provider: "openai", auth: { token: "a-provider-key" }, allow: ["* /**"] },
+    },
+  });
+  const open = (path) => pcx.ask(path, { headers: { ...AS_CI, connection: "Upgrade", upgrade: "websocket" } });
+  for (const path of ["/c/plain/responses", "/c/plain/v1/%52esponses/"])
+    expect(await open(path)).toMatchObject({ status: 426, text: expect.stringContaining("which stored objects") });
+  for (const path of ["/c/open/responses", "/c/plain/realtime"]) await open(path);
+  expect(upstream.seen.map(({ url }) => url)).toEqual(["/responses", "/realtime"]);
+});
+
+test("a file is found in a stored prompt's variable of any name, and not in the input of a tool call", () => {
+  const input = { type: "input_file", file_id: "file-1" };
+  expect(uploadsIn({ prompt: { id: "pmpt_1", variables: { input } } })).toEqual(["prompts/pmpt_1", "files/file-1"]);
+  expect(uploadsIn({ messages: saying({ type: "tool_use", input }) })).toEqual([]);
 });
 
 testLimits([

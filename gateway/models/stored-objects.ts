@@ -16,6 +16,12 @@ export function mayFetch(rules: SenderRules, connection: ConnectionDocument, obj
   return decision.allow && !decision.confirm;
 }
 
+/** For calls that pcx cannot read, and that could so name any file. */
+export function judgeUnread(rules: SenderRules, connection: ConnectionDocument, why: string): Fault | undefined {
+  if (mayFetch(rules, connection, "files/any")) return undefined;
+  return denied("state", `pcx cannot tell which stored objects the request names: ${why}`);
+}
+
 /** For a call in a provider's own API. */
 export function judgeUploads(
   rules: SenderRules,
@@ -23,9 +29,8 @@ export function judgeUploads(
   { fields, unreadable }: ModelRequestBody,
 ): Fault | undefined {
   // The provider's parser may take what pcx's does not.
-  if (!fields && !mayFetch(rules, connection, "files/any"))
-    return denied("state", `pcx cannot tell which stored objects the request names: ${unreadable}`);
-  const stray = fields && uploadsIn(fields).find((object) => !mayFetch(rules, connection, object));
+  if (!fields) return judgeUnread(rules, connection, `${unreadable}`);
+  const stray = uploadsIn(fields).find((object) => !mayFetch(rules, connection, object));
   if (stray === undefined) return undefined;
   const why = `the request names ${stray.slice(0, MAX_QUOTED_LENGTH)}, which may be another caller's`;
   return denied("state", `${why}; ${HOW_TO_ALLOW}`);

@@ -20,6 +20,8 @@ export interface Endpoint {
   readonly isAwsStream?: boolean;
   /** Bedrock's InvokeModel takes each maker's own body, and `api` holds only for Anthropic's. */
   readonly takesAnyBody?: boolean;
+  /** A WebSocket that carries calls of the Responses API, which pcx does not read. */
+  readonly isResponsesSocket?: boolean;
 }
 
 export function countedEndpoint(api: Api): Endpoint {
@@ -87,7 +89,8 @@ export function endpointOf(
   const [, deployment, rest = below] = DEPLOYMENT.exec(below) ?? [];
   const name = rest.toLowerCase();
   const onlyReads = methods.every((method) => READS.has(method));
-  if (isWebSocket) return onlyReads && SESSIONS.test(name) ? UNCOUNTED : UNKNOWN;
+  if (isWebSocket)
+    return { ...(onlyReads && SESSIONS.test(name) ? UNCOUNTED : UNKNOWN), isResponsesSocket: name === "responses" };
   if (onlyReads) return CATALOG.test(name) || SESSIONS.test(name) ? FREE : STORED;
   if (methods.every((method) => READS.has(method) || method === "DELETE")) return STORED;
   const endpoint = cloudEndpointOf(provider, steps) ?? POSTS.find(([pattern]) => pattern.test(name))?.[1] ?? UNKNOWN;

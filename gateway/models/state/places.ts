@@ -15,6 +15,11 @@ const CALLERS_OWN: ReadonlySet<string> = new Set([
   ...["metadata", "headers", "filters", "logprobs"],
 ]);
 
+/** A stored prompt's variable may have any name, and may be a file. */
+function isCallersOwn(under: string, key: string): boolean {
+  return CALLERS_OWN.has(key) && under !== "variables";
+}
+
 /** Every object in `root`. `enters` chooses among its own keys. */
 export function placesIn(root: Fields, enters: (key: string) => boolean): Place[] {
   const places: Place[] = [{ node: root, under: "" }];
@@ -22,7 +27,7 @@ export function placesIn(root: Fields, enters: (key: string) => boolean): Place[
   for (const { node, under } of places) {
     for (const key in node) {
       const value = node[key];
-      if (typeof value !== "object" || (under === "" || under === "response" ? !enters(key) : CALLERS_OWN.has(key)))
+      if (typeof value !== "object" || (under === "" || under === "response" ? !enters(key) : isCallersOwn(under, key)))
         continue;
       for (const child of Array.isArray(value) ? value : [value])
         if (isObject(child)) places.push({ node: child, under: key });
