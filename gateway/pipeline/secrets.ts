@@ -18,6 +18,10 @@ const lookedEarly = new WeakSet<RequestContext>();
 
 function use(context: RequestContext, connection: Connection): undefined {
   context.permit = { ...context.permit, connection, destination: connection.destination };
+  // One that was held, or is sent again, has its headers already, and older secrets may be among them.
+  if (!context.headers) return;
+  const fixed = new Map(pairsOf(connection.fixedHeaders));
+  context.headers = pairsOf(context.headers).flatMap(([name, value]) => [name, fixed.get(name) ?? value]);
 }
 
 /** Stage: gives the request its connection with the latest values. */
@@ -53,8 +57,6 @@ function lookEarly(context: RequestContext, { secrets }: StageDeps): Promise<Con
 
 function useNewer(context: RequestContext, newer: Connection | undefined): boolean {
   if (!newer || context.finished) return false;
-  const fixed = new Map(pairsOf(newer.fixedHeaders));
-  context.headers = pairsOf(context.headers).flatMap(([name, value]) => [name, fixed.get(name) ?? value]);
   use(context, newer);
   return true;
 }

@@ -221,6 +221,20 @@ test("a rotation fails no request that is in HTTP/2, signed or held, and a gRPC 
   expect(await held).toMatchObject({ status: 200 });
 });
 
+test("a held request is sent with the latest value of a secret header", async () => {
+  const [api, vault] = [await startKeyedApi(), await startVault({ api: { token: "api-key-number-1" } })];
+  const headers = { "X-Key": { secret: inVault("api") } };
+  const pcx = await startPcx({
+    connections: { vault: vault.connection, api: { ...api.connection, headers, confirm: ["DELETE /**"] } },
+  });
+  const held = pcx.ask("/c/api/", { method: "DELETE" });
+  const { id } = await until(async () => (await pcx.owner.approvals.list())[0]);
+  api.key = vault.secrets.api.token = "api-key-number-2";
+  expect(await pcx.ask("/c/api/")).toMatchObject({ status: 200 });
+  await pcx.owner.approvals.approve(id);
+  expect(await held).toMatchObject({ status: 200 });
+});
+
 test("only pcx.yaml names a secret or grants its manager, and what is fetched is checked", async () => {
   const [api, stranger, certificate] = [await startKeyedApi(), await startUpstream(), makeCertificate(["127.0.0.1"])];
   const asksForCertificate = { ...certificate, requestCert: true, rejectUnauthorized: false };
