@@ -13,6 +13,7 @@ import { Masker } from "../masking/masker.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";
 import { singleUse } from "../upstream/destination.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
+import { noReply } from "./no-reply.ts";
 
 const CALLER = "(sign-in)";
 const USER_AGENT = new Set(["user-agent"]);
@@ -41,10 +42,7 @@ export async function askIdentityProvider(question: ProviderRequest, deps: Deps)
     body: form,
   });
 
-  if (!reply) {
-    const advice = record.code === "denied" ? "; if the provider is inside, add its range to oidc.private" : "";
-    throw new PcxError(record.code ?? "upstream_failed", `${record.detail ?? `${url.host} gave no reply`}${advice}`);
-  }
+  if (!reply) throw noReply(record, "if the provider is inside, add its range to oidc.private");
   const text = reply.body.toString();
   const body = reply.status < 300 ? text : (Masker.of(secrets)?.maskText(text) ?? text);
   return { status: reply.status, type: headerValue(reply.headers.flat(), "content-type") ?? "", body };

@@ -14,6 +14,7 @@ import { timeoutsOf } from "../limits/timeouts.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";
 import { singleUse } from "../upstream/destination.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
+import { noReply } from "./no-reply.ts";
 
 export const MAX_WAIT_MS = 10 * SECOND;
 
@@ -53,6 +54,5 @@ async function get(address: string, issuer: IssuerDocument, fetcher: Fetcher): P
   });
   if (reply?.status === 200) return new TextDecoder().decode(reply.body);
   if (reply) throw new PcxError("upstream_failed", `${url.origin}${url.pathname} answered ${reply.status}`);
-  const advice = record.code === "denied" ? "; if the issuer is inside, add its range to its private" : "";
-  throw new PcxError(record.code ?? "upstream_failed", `${record.detail ?? `${url.host} gave no reply`}${advice}`);
+  throw noReply(record, "if the issuer is inside, add its range to its private");
 }

@@ -3,6 +3,7 @@ import type { SpansRequest, SpansResponse } from "../../proto/gateway/rpc.ts";
 import { SECOND } from "../../proto/units.ts";
 import { rejectedIn, TRACES_PATH } from "../../tracing/otlp.ts";
 import { type ConnectionFetchDeps, fetchOnConnection } from "./connection-fetch.ts";
+import { noReply } from "./no-reply.ts";
 
 const MAX_WAIT_MS = 10 * SECOND;
 /** OTLP allows a batch to be sent again after these alone. */
@@ -18,7 +19,7 @@ export async function postSpans(
     deps,
   );
 
-  if (!reply) throw new PcxError(record.code ?? "upstream_failed", record.detail ?? `connection ${name} gave no reply`);
+  if (!reply) throw noReply(record);
   const answered = `connection ${name} answered ${reply.status} to POST ${TRACES_PATH}`;
   if (RETRIED_STATUSES.includes(reply.status)) throw new PcxError("upstream_failed", answered);
   if (reply.status >= 300) return { rejected: count, why: `${answered}; check its url and credential` };

@@ -31,6 +31,7 @@ import type { Fetcher } from "../../pipeline/fetch.ts";
 import type { Connection } from "../../policy/connection.ts";
 import type { Policy } from "../../policy/policy.ts";
 import type { FetchedSecrets } from "../../secret-managers/fetched-secrets.ts";
+import { noReply } from "../no-reply.ts";
 import { type Authority, findAuthority, requireAsSecure } from "./discovery.ts";
 
 export const MAX_WAIT_MS = 10 * SECOND;
@@ -202,7 +203,7 @@ function guardedFetch(connection: Connection, auth: OAuth2, { fetcher }: Deps): 
       headers: [...new Headers(headers)].flat(),
       body: body?.toString(),
     });
-    if (!reply) throw new PcxError(record.code ?? "upstream_failed", record.detail ?? `${url.host} gave no reply`);
+    if (!reply) throw noReply(record);
     const head = { status: reply.status, headers: reply.headers as [string, string][] };
     return new Response(reply.body.length > 0 ? reply.body.toString() : null, head);
   };

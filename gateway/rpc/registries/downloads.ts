@@ -9,6 +9,7 @@ import type { Downloaded, DownloadRequest, RegistryName, RegistryRequest } from 
 import type { HttpAsk, HttpOutcome } from "../../../proto/module/http-port.ts";
 import { MiB } from "../../../proto/units.ts";
 import { basePathOf, pathBelow } from "../../policy/connection.ts";
+import { noReply } from "../no-reply.ts";
 import type { ToolTraffic } from "../tool-traffic.ts";
 import { type MachineRegistry, registryOn, thisMachine } from "./this-machine.ts";
 
@@ -43,7 +44,7 @@ export async function answerForRegistry(
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const route = routeTo(url, registry);
     const { record, reply } = await send(traffic, question, route, signal);
-    if (!reply) throw new PcxError(record.code ?? "upstream_failed", record.detail ?? `${url.host} gave no reply`);
+    if (!reply) throw noReply(record);
     const header = (name: string): string | undefined =>
       reply.headers.find(([each]) => each.toLowerCase() === name)?.[1];
     const location = REDIRECTS.includes(reply.status) ? header("location") : undefined;
