@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import type { Logger } from "pino";
 import { onFileChange } from "../files/text-file.ts";
+import { coalesce } from "../mesh/pacing.ts";
 import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
 import type { Settings } from "../proto/config/settings.ts";
 import { messageOf } from "../proto/failure.ts";
@@ -110,7 +111,8 @@ export class Lifecycle {
         if (!watching.has(file)) watching.set(file, onFileChange(file, reloadSoon));
       }
     };
-    const attempt = async (): Promise<void> => {
+    // One at a time, or a slow reload could put an older version in force after a newer one.
+    const attempt = coalesce(async () => {
       try {
         await whenDescriptorsAreFree();
         await reload();
@@ -120,7 +122,7 @@ export class Lifecycle {
         this.log.error(this.reloadFailure);
       }
       watch();
-    };
+    });
     const reloadSoon = (): void => {
       clearTimeout(settling);
       settling = setTimeout(attempt, SETTLE_MS);
