@@ -1,6 +1,7 @@
 import { readTextFile } from "../files/text-file.ts";
 import { YamlFile } from "../files/yaml-file.ts";
 import { type Manifest, workspacesOf } from "../proto/config/manifest.ts";
+import { parseJson } from "../proto/json.ts";
 
 /**
  * Puts the chosen part of each OpenAPI description in place of its path. Adds what it read to `files`.
@@ -31,7 +32,7 @@ export async function readOpenApiFiles(
 function readDescription(file: string): unknown {
   const text = readTextFile(file);
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch {
     // Many times slower, but it reads both forms, and tells a mistake by its line.
     return new YamlFile(file, text).value;
