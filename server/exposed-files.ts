@@ -3,7 +3,7 @@
  * is ended. Each run notes such files in the data folder, so that `pcx up` applies no version that it could have written.
  */
 import { randomUUID } from "node:crypto";
-import { existsSync, lstatSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { lstatSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { trace } from "../node-agent/paths.ts";
 import { PcxError } from "../proto/failure.ts";
@@ -27,6 +27,25 @@ function versionOf(path: string): string | null {
   return stats ? `${stats.ino}:${stats.ctimeNs}` : null;
 }
 
+function readNote(note: string): Exposure {
+  try {
+    return JSON.parse(readFileSync(note, "utf8"));
+  } catch (error) {
+    // Its run has just ended, with nothing replaced.
+    if ((error as NodeJS.ErrnoException).code === "ENOENT") return {};
+    throw error;
+  }
+}
+
+/** Not by /proc, where systemd's `ProtectProc` hides the processes of other users. */
+function isAlive(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code !== "ESRCH";
+  }
+}
+
 /** Call before the program starts. The function returned takes the paths that were replaced, once it has ended. */
 export function noteExposedFiles(data: string, paths: readonly string[]): (replaced: readonly string[]) => void {
   const note = join(data, `exec-${randomUUID()}.json`);
@@ -47,8 +66,8 @@ export function refuseExposedFiles(data: string, files: Iterable<string>): void 
   if (names.length === 0) return;
   const read = new Set(Array.from(files, trace).flatMap(({ real, steps }) => [real, ...steps]));
   for (const note of names.map((name) => join(data, name))) {
-    const { pid, trusted = {}, suspect = {} }: Exposure = JSON.parse(readFileSync(note, "utf8"));
-    const isRunning = pid !== undefined && existsSync(`/proc/${pid}`);
+    const { pid, trusted = {}, suspect = {} } = readNote(note);
+    const isRunning = pid !== undefined && isAlive(pid);
     const exposed = isRunning
       ? Object.keys(trusted).filter((path) => trusted[path] === null || trusted[path] !== inodeOf(path))
       : Object.keys(suspect).filter((path) => suspect[path] !== null && suspect[path] === versionOf(path));
