@@ -1,7 +1,6 @@
-import type { InstallEvent, Installed, Review, Tested } from "../proto/api/custom-modules.ts";
+import type { Installed, Review, Tested } from "../proto/api/custom-modules.ts";
 import type { NamesQuery } from "../proto/api/paging.ts";
 import type { ModuleInfo, SettingsPatch } from "../proto/api/tools.ts";
-import { errorOf, PcxError } from "../proto/failure.ts";
 import type { Transport } from "./transport.ts";
 
 /** A granted directory and a path below it; text and base64 by path; or a gzipped tar in base64. */
@@ -32,21 +31,9 @@ export interface Modules {
 export function modulesOver({ send, list, follow }: Transport): Modules {
   const pathOf = (name: string): string => `/modules/${encodeURIComponent(name)}`;
 
-  async function submit<Result>(path: string, folder: ModuleFolder, options: InstallOptions = {}): Promise<Result> {
-    let cause: unknown;
-    try {
-      for await (const { progress, result, failure } of follow<InstallEvent<Result>>(path, { body: folder })) {
-        if (failure) throw errorOf(failure);
-        if (result) return result;
-        if (progress) options.onProgress?.(progress);
-      }
-    } catch (error) {
-      if (error instanceof PcxError) throw error;
-      cause = error;
-    }
-    throw new PcxError("outcome_unknown", "the host was lost midway; send the module again, which does no harm", {
-      cause,
-    });
+  function submit<Result>(path: string, body: ModuleFolder, options: InstallOptions = {}): Promise<Result> {
+    const ifLost = "the host was lost midway; send the module again, which does no harm";
+    return follow<Result, string>(path, { body }, { onProgress: (message) => options.onProgress?.(message), ifLost });
   }
 
   return {

@@ -1,5 +1,4 @@
-import type { CallEvent, CallQuery, Tool } from "../proto/api/tools.ts";
-import { errorOf, PcxError } from "../proto/failure.ts";
+import type { CallQuery, Tool } from "../proto/api/tools.ts";
 import type { OnProgress } from "../proto/module/progress.ts";
 import type { Transport } from "./transport.ts";
 
@@ -23,22 +22,9 @@ export function toolsClient({ send, list, follow }: Transport): ToolsClient {
     list: () => list("/tools"),
     call: (tool, body, { signal, traceHeaders, ...query } = {}) =>
       send("POST", pathOf(tool), { body, query, traceHeaders, signal }),
-    async follow<Reply>(tool: string, body: object, onProgress: OnProgress, options: ToolCallOptions = {}) {
-      const { signal, traceHeaders, ...query } = options;
-      const events = follow<CallEvent<Reply>>(`${pathOf(tool)}/follow`, { body, query, traceHeaders, signal });
-      let cause: unknown;
-      try {
-        for await (const { progress, result, failure } of events) {
-          if (failure) throw errorOf(failure, failure.result);
-          if (result) return result;
-          if (progress) onProgress(progress);
-        }
-      } catch (error) {
-        if (error instanceof PcxError) throw error;
-        cause = error;
-      }
-      if (signal?.aborted) throw new PcxError("cancelled", "the request was cancelled");
-      throw new PcxError("outcome_unknown", `the host was lost while ${tool} ran, so it may have acted`, { cause });
+    follow(tool, body, onProgress, { signal, traceHeaders, ...query } = {}) {
+      const ifLost = `the host was lost while ${tool} ran, so it may have acted`;
+      return follow(`${pathOf(tool)}/follow`, { body, query, traceHeaders, signal }, { onProgress, ifLost });
     },
   };
 }

@@ -1,3 +1,4 @@
+import type { CallEvent } from "../proto/api/tools.ts";
 import { errorOf, type Failure, messageOf, PcxError } from "../proto/failure.ts";
 import { parseJson, stringifyJson } from "../proto/json.ts";
 
@@ -33,12 +34,18 @@ interface Sent {
   readonly signal?: AbortSignal | undefined;
 }
 
+interface Follower<Progress> {
+  readonly onProgress: (progress: Progress) => void;
+  /** What the error says if the reply ends with no outcome. */
+  readonly ifLost: string;
+}
+
 export interface Transport {
   send<Reply>(method: string, path: string, sent?: Sent): Promise<Reply>;
   list<Item>(path: string, query?: object): Promise<Item[]>;
   download(path: string, query?: object): Promise<ReadableStream<Uint8Array>>;
-  /** Posts, and gives each line of JSON in the reply as it comes. */
-  follow<Line>(path: string, sent: Sent): AsyncGenerator<Line>;
+  /** Posts, and reads lines of JSON: each `progress`, and then `result` or `failure`. */
+  follow<Result, Progress>(path: string, sent: Sent, follower: Follower<Progress>): Promise<Result>;
 }
 
 export function createTransport({ url, token, workspace, fetch = globalThis.fetch }: ClientOptions): Transport {
@@ -88,17 +95,33 @@ export function createTransport({ url, token, workspace, fetch = globalThis.fetc
   return {
     send,
     download: async (path, query) => streamOf(await request("GET", path, { query })),
-    async *follow<Line>(path: string, sent: Sent) {
+    async follow<Result, Progress>(path: string, sent: Sent, { onProgress, ifLost }: Follower<Progress>) {
       const bytes = await streamOf(await request("POST", path, sent));
-      const decoder = new TextDecoder();
-      let rest = "";
-      for await (const chunk of bytes) {
-        const [first, ...others] = decoder.decode(chunk, { stream: true }).split("\n");
-        const lines = [rest + first, ...others];
-        rest = lines.pop() as string;
-        yield* lines.map((line) => parseJson<Line>(line));
+      let cause: unknown;
+      try {
+        for await (const { progress, result, failure } of jsonLinesOf<CallEvent<Result, Progress>>(bytes)) {
+          if (failure) throw errorOf(failure, failure.result);
+          if (result) return result;
+          if (progress) onProgress(progress);
+        }
+      } catch (error) {
+        if (error instanceof PcxError) throw error;
+        cause = error;
       }
+      if (sent.signal?.aborted) throw new PcxError("cancelled", "the request was cancelled");
+      throw new PcxError("outcome_unknown", ifLost, { cause });
     },
     list: async <Item>(path: string, query?: object) => (await send<{ items: Item[] }>("GET", path, { query })).items,
   };
+}
+
+async function* jsonLinesOf<Line>(bytes: ReadableStream<Uint8Array>): AsyncGenerator<Line> {
+  const decoder = new TextDecoder();
+  let rest = "";
+  for await (const chunk of bytes) {
+    const [first, ...others] = decoder.decode(chunk, { stream: true }).split("\n");
+    const lines = [rest + first, ...others];
+    rest = lines.pop() as string;
+    yield* lines.map((line) => parseJson<Line>(line));
+  }
 }

@@ -37,8 +37,8 @@ export const CallQuery = z.strictObject({
 export type CallQuery = z.infer<typeof CallQuery>;
 
 /** One line of a call that is followed. */
-export type CallEvent<Reply> = {
-  readonly progress?: Progress;
+export type CallEvent<Reply, Report = Progress> = {
+  readonly progress?: Report;
   readonly result?: Reply;
   readonly failure?: Failure & { readonly result?: object | undefined };
 };
