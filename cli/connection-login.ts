@@ -34,8 +34,10 @@ export async function logIn(client: Client, name: string, redirectUri: string, o
         const url = URL.parse(request.url ?? "", redirect.href);
         response.setHeader("content-type", "text/plain; charset=utf-8");
         if (!isAnswer(url)) return response.writeHead(404).end("This is not the login that pcx is waiting for.\n");
+        // Also if the browser leaves before its page is written.
+        response.once("close", () => resolve(finish(url)));
         const outcome = await finish(url).then(() => `Connection ${name} is logged in. Close this page.`, messageOf);
-        return response.end(`${outcome}\n`, () => resolve(finish(url)));
+        return response.end(`${outcome}\n`);
       });
       pasted.on("line", (line) => {
         const url = URL.parse(line.trim());

@@ -17,14 +17,9 @@ const LABEL_RUNS = [0, 1, 16];
 /** The manifest may still hold a `${NAME}` that was not at hand. Nothing is said of one. */
 export function deadRulesIn(manifest: Manifest): ValidationError[] {
   const workspaces = new Map(workspacesOf(manifest));
-  const ofSenders = [...workspaces].flatMap(([workspace, declared]) => {
-    const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
-    return (["callers", "agents", "modules"] as const).flatMap((kind) =>
-      Object.entries<RightsSpec>(declared[kind] ?? {}).flatMap(([name, rights]) =>
-        below([...above, kind, name], [...deniedHosts(rights), ...deadConnectionRights(rights, declared)]),
-      ),
-    );
-  });
+  const ofWorkspaces = [...workspaces].flatMap(([workspace, declared]) =>
+    below(manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [], deadRulesOfWorkspace(declared)),
+  );
   const ofGroups = Object.entries(manifest.oidc?.groups ?? {}).flatMap(([group, grants]) =>
     [grants].flat().flatMap((grant, index) => {
       const declared = workspaces.get(grant.workspace ?? DEFAULT_WORKSPACE);
@@ -32,16 +27,19 @@ export function deadRulesIn(manifest: Manifest): ValidationError[] {
       return declared ? below(path, deadConnectionRights(grant, declared)) : [];
     }),
   );
-  const ofConnections = [...workspaces].flatMap(([workspace, { connections = {} }]) =>
-    Object.entries(connections).flatMap(([name, own]) => {
-      const above = manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [];
-      return below([...above, "connections", name], deadConfirmRules(own?.confirm, own));
-    }),
+  return [...ofWorkspaces, ...ofGroups];
+}
+
+function deadRulesOfWorkspace(declared: WorkspaceManifest): ValidationError[] {
+  const ofConnections = Object.entries(declared.connections ?? {}).flatMap(([name, own]) =>
+    below(["connections", name], deadConfirmRules(own?.confirm, own)),
   );
-  const ofNotify = [...workspaces].flatMap(([workspace, declared]) =>
-    below(manifest.workspaces?.[workspace] ? ["workspaces", workspace] : [], deadNotifyRules(declared)),
+  const ofSenders = (["callers", "agents", "modules"] as const).flatMap((kind) =>
+    Object.entries<RightsSpec>(declared[kind] ?? {}).flatMap(([name, rights]) =>
+      below([kind, name], [...deniedHosts(rights), ...deadConnectionRights(rights, declared)]),
+    ),
   );
-  return [...ofConnections, ...ofSenders, ...ofGroups, ...ofNotify];
+  return [...ofConnections, ...ofSenders, ...deadNotifyRules(declared)];
 }
 
 function deadNotifyRules({ notify, connections = {} }: WorkspaceManifest): ValidationError[] {

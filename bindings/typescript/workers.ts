@@ -11,8 +11,8 @@ interface Thread {
 }
 
 export function serveAsWorker(toolbox: Toolbox, port: MessagePort): void {
-  const session = new FrameServer(toolbox, (frame) => post(port, frame));
-  port.on("message", (bytes: ArrayBuffer) => session.receive(frameIn(bytes)));
+  const server = new FrameServer(toolbox, (frame) => post(port, frame));
+  port.on("message", (bytes: ArrayBuffer) => server.receive(frameIn(bytes)));
 }
 
 /** Encoded, so that a value which cannot be sent fails its own call. A copy, since the encoder's bytes are pooled. */
@@ -29,7 +29,7 @@ function frameIn(bytes: ArrayBuffer): Frame {
 
 /** Gives each call to the worker that has the fewest. */
 export class ThreadPool {
-  readonly #hands: readonly Thread[];
+  readonly #threads: readonly Thread[];
   readonly #send: SendFrame;
   readonly #calls = new Map<number, Thread>();
   /** Each worker numbers its own requests, so they get new numbers on the stream. */
@@ -38,37 +38,37 @@ export class ThreadPool {
 
   constructor(program: string, count: number, send: SendFrame) {
     this.#send = send;
-    this.#hands = Array.from({ length: count }, () => {
-      const hand = { worker: new Worker(program), calls: 0 };
-      hand.worker
-        .on("message", (bytes: ArrayBuffer) => this.#pass(hand, frameIn(bytes)))
+    this.#threads = Array.from({ length: count }, () => {
+      const thread = { worker: new Worker(program), calls: 0 };
+      thread.worker
+        .on("message", (bytes: ArrayBuffer) => this.#pass(thread, frameIn(bytes)))
         .on("error", (error) => die(error))
         .on("exit", () => die(new Error("a worker exited")));
-      return hand;
+      return thread;
     });
   }
 
   receive(frame: Frame): void {
     const { id, call, cancel } = frame;
     if (call) {
-      const hand = this.#hands.reduce((best, each) => (each.calls < best.calls ? each : best));
-      hand.calls++;
-      this.#calls.set(id, hand);
+      const thread = this.#threads.reduce((best, each) => (each.calls < best.calls ? each : best));
+      thread.calls++;
+      this.#calls.set(id, thread);
     }
-    const hand = call || cancel ? this.#calls.get(id) : undefined;
+    const thread = call || cancel ? this.#calls.get(id) : undefined;
     const request = call || cancel ? undefined : this.#requests.get(id);
-    if (hand) post(hand.worker, frame);
+    if (thread) post(thread.worker, frame);
     if (!request) return;
     this.#requests.delete(id);
     post(request.worker, { ...frame, id: request.id });
   }
 
-  #pass(hand: Thread, frame: Frame): void {
+  #pass(thread: Thread, frame: Frame): void {
     let { id } = frame;
     if (frame.toolCall || frame.event || frame.program) {
       id = this.#lastRequest = (this.#lastRequest + 1) >>> 0;
-      this.#requests.set(id, { worker: hand.worker, id: frame.id });
-    } else if (!frame.log && this.#calls.delete(id)) hand.calls--;
+      this.#requests.set(id, { worker: thread.worker, id: frame.id });
+    } else if (!frame.log && this.#calls.delete(id)) thread.calls--;
     this.#send({ ...frame, id });
   }
 }

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import type { Approval } from "../../client/index.ts";
 import type { Ask } from "../../proto/api/approvals.ts";
 import { type HeldRequest, heldRequestOf } from "../../proto/api/held-request.ts";
-import { hostAction } from "../action.ts";
+import { count, hostAction } from "../action.ts";
 import { linesOf } from "../output.ts";
 import { describeReview, reviewFor } from "./custom-modules.ts";
 
@@ -41,7 +41,7 @@ export function addApprovalCommands(program: Command): void {
       .command(`${verb} <id>`)
       .description(VERBS[verb])
       .option("-m, --comment <text>", "kept with the decision")
-      .option("--if-version <number>", "only if the request is about this version of its workflow", Number)
+      .option("--if-version <number>", "only if the request is about this version of its workflow", count)
       .action(
         hostAction<{ comment?: string; ifVersion?: number }>(
           async ({ client, options: { comment, ifVersion }, output }, id) =>

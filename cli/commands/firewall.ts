@@ -27,7 +27,7 @@ export function addFirewallCommands(program: Command): void {
 
   subcommand("print", "print the rules, for nft -f").action(
     action<FirewallOptions>(async ({ options, output }) => {
-      const printed = await (await firewall()).printFirewall(await readOrder(options));
+      const printed = await (await firewall()).printFirewall(await readConfig(options));
       for (const problem of printed.unresolved) output.note(problem);
       if (output.json) await output.one(printed, []);
       else process.stdout.write(printed.script);
@@ -36,7 +36,7 @@ export function addFirewallCommands(program: Command): void {
 
   subcommand("apply", "replace pcx's table in the kernel, whole or not at all").action(
     action<FirewallOptions>(async ({ options, output }) =>
-      conclude(output, await (await firewall()).applyFirewall(await readOrder(options))),
+      conclude(output, await (await firewall()).applyFirewall(await readConfig(options))),
     ),
   );
 
@@ -47,7 +47,7 @@ export function addFirewallCommands(program: Command): void {
         const { options, output } = invocation;
         if (options.watch) return watch(invocation);
         const trials = process.geteuid?.() === 0;
-        return conclude(output, await (await firewall()).verifyFirewall(await readOrder(options), { trials }));
+        return conclude(output, await (await firewall()).verifyFirewall(await readConfig(options), { trials }));
       }),
     );
 
@@ -61,7 +61,7 @@ export function addFirewallCommands(program: Command): void {
   );
 }
 
-async function readOrder({ config, nats }: FirewallOptions): Promise<FirewallConfig> {
+async function readConfig({ config, nats }: FirewallOptions): Promise<FirewallConfig> {
   const { ConfigFile } = await import("../../config-file/config-file.ts");
   const { firewallConfigOf } = await import("../../config-file/firewall-config.ts");
   return firewallConfigOf(new ConfigFile(config), nats);
@@ -91,7 +91,7 @@ async function watch({ options, output }: Invocation<FirewallOptions>): Promise<
   let said: string | undefined;
   for (; ; await sleep(WATCH_EVERY_MS)) {
     try {
-      const verification = await verifyFirewall(await readOrder(options), { trials: false });
+      const verification = await verifyFirewall(await readConfig(options), { trials: false });
       const news = verification.detail ?? verification.status;
       if (news !== said) await tell(output, verification);
       said = news;
