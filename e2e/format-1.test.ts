@@ -112,7 +112,10 @@ test.for(["the data folder", "NATS"])(
   "%s keeps its format when it is opened, and its id when that is raised",
   async (from) => {
     const mesh = await STORES[from](unpacked("format-1"));
-    const labelOf = () => Promise.all([mesh.format(), mesh.storeId(), mesh.config.read(0, 1000)]);
+    const labelOf = async () => {
+      const { id, format } = await mesh.label();
+      return [format, id, await mesh.config.read(0, 1000)];
+    };
     const [format, ...rest] = await labelOf();
     expect(format).toBe(1);
     await mesh.raiseFormat();
@@ -148,7 +151,8 @@ describe("pcx up on it", () => {
   });
 
   test("has moved the store to the current format", async () => {
-    expect(await (await startEmbeddedMesh({ folder: join(pcx.folder, ".pcx/store") })).format()).toBe(FORMAT_VERSION);
+    const mesh = await startEmbeddedMesh({ folder: join(pcx.folder, ".pcx/store") });
+    expect((await mesh.label()).format).toBe(FORMAT_VERSION);
   });
 
   test("knows each token", async () => {

@@ -26,7 +26,7 @@ test("NATS and the backup give what the data folder does", async () => {
   const [own, moved, restored] = await Promise.all([storeIn(folder), joinNats(nats, "host"), startEmbeddedMesh()]);
   await restoreBackup(restored, await checkBackup(join(folder, "second.backup")));
   const commits = await own.config.read(0, 1000);
-  expect([commits.length, await own.format(), await moved.format()]).toEqual([COMMITS, 2, 2]);
+  expect([commits.length, (await own.label()).format, (await moved.label()).format]).toEqual([COMMITS, 2, 2]);
   for (const mesh of [moved, restored]) expect(await mesh.config.read(0, 1000)).toEqual(commits);
 
   const valuesIn = async ({ state }, bucket) =>

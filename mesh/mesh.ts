@@ -10,9 +10,9 @@ import { MiB } from "../proto/units.ts";
 export interface Mesh {
   /** Made with the store. Tells a replica or an outbox that it has met another store than last time. */
   storeId(): Promise<string>;
-  /** The store's format, which is older than this pcx's until it is raised. */
-  format(): Promise<number>;
-  /** To this pcx's, for good. From then on an older pcx reads nothing from the store, and is sent no request. */
+  /** Its id and its format, from one read. */
+  label(): Promise<StoreLabel>;
+  /** To this pcx's format, for good. From then on an older pcx reads nothing from the store, and is sent no request. */
   raiseFormat(): Promise<void>;
   readonly config: ConfigLog;
   readonly state: State;
@@ -21,6 +21,12 @@ export interface Mesh {
   readonly requests: Requests;
   readonly broadcast: Broadcast;
   close(): Promise<void>;
+}
+
+export interface StoreLabel {
+  readonly id: string;
+  /** Older than this pcx's until it is raised. */
+  readonly format: number;
 }
 
 export type Stop = () => void;

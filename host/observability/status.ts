@@ -5,7 +5,7 @@ import type { Status } from "../../proto/api/admin.ts";
 import type { Exports } from "./export/exports.ts";
 
 export async function fleetStatus(mesh: Mesh, fleet: Fleet, exports: Exports): Promise<Status> {
-  const [sequence, format] = await Promise.all([mesh.config.head(), mesh.format()]);
+  const [sequence, { format }] = await Promise.all([mesh.config.head(), mesh.label()]);
   const [feeds] = await Promise.all([exports.status(), fleet.probe()]);
   const leftBehind = fleet.unableToRead(format);
   const warning = `it cannot read the store's format ${format}, so it follows no change; replace it with the newer pcx`;

@@ -49,7 +49,7 @@ export async function openEmbeddedMesh(options: EmbeddedOptions): Promise<Embedd
   const requests = siblings?.requests ?? createRequests();
   return {
     storeId: async () => storeId,
-    format: async () => environment.read(environment.format),
+    label: async () => ({ id: storeId, format: environment.read(environment.format) }),
     async raiseFormat() {
       // Only if need be, so that pcx still starts on a full disk.
       if (environment.read(environment.format) < FORMAT_VERSION)

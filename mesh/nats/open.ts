@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
 import { PcxError } from "../../proto/failure.ts";
-import type { Mesh, Requests, Stop } from "../mesh.ts";
+import type { Mesh, Requests, Stop, StoreLabel } from "../mesh.ts";
 import { describeAddress } from "../rules.ts";
 import { createBlobs } from "./blobs.ts";
 import { createBroadcast } from "./broadcast.ts";
@@ -58,7 +58,7 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
   const jetStream = new JetStream(connection, health.ready);
   // A replica identifies the store after each read, so this is never behind the configuration that is in force.
   let knownFormat = 1;
-  async function identify(): ReturnType<typeof identifyStore> {
+  async function identify(): Promise<StoreLabel> {
     const label = await identifyStore(jetStream);
     knownFormat = label.format;
     return label;
@@ -73,7 +73,7 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
 
   return {
     ...(role === "node" ? throughHosts(calls, store) : store),
-    format: async () => (await identify()).format,
+    label: identify,
     raiseFormat: () => raiseFormat(jetStream),
     config: createConfigLog(jetStream, connection),
     state: createState(jetStream),

@@ -3,7 +3,7 @@ import type { StreamConfig, StreamInfo } from "nats";
 import { PcxError } from "../../proto/failure.ts";
 import { DAY, MINUTE, MiB, SECOND } from "../../proto/units.ts";
 import { checkFormat, FORMAT_VERSION } from "../format.ts";
-import { ALL_BUCKETS, LOG_NAMES, type Retention } from "../mesh.ts";
+import { ALL_BUCKETS, LOG_NAMES, type Retention, type StoreLabel } from "../mesh.ts";
 import { DEFAULT_RETENTION } from "../rules.ts";
 import { type JetStream, NO_STREAM, STREAM_EXISTS } from "./jetstream.ts";
 import { BLOBS, CONFIG, logStream, MARKS, PARTS, type Stream, stateStream } from "./subjects.ts";
@@ -29,12 +29,7 @@ export function retentionSettings({ maxAgeMs, maxBytes }: Retention): Settings {
   };
 }
 
-/** Kept as the configuration stream's description. */
-interface StoreLabel {
-  readonly id: string;
-  readonly format: number;
-}
-
+/** The store's label is kept as the configuration stream's description. */
 function describeStore(id: string): string {
   return `pcx format ${FORMAT_VERSION}, store ${id}`;
 }

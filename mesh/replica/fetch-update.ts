@@ -57,8 +57,8 @@ export async function fetchUpdate(mesh: Mesh, copy: LocalCopy, mayDiffer: boolea
     if (![...wanted].every(isHeld)) head = await mesh.config.head();
   } while (sequence < head);
 
-  const [lastStoreId, format] = await Promise.all([mesh.storeId(), mesh.format()]);
-  if (lastStoreId !== storeId) throw storeChanged();
+  const { id, format } = await mesh.label();
+  if (id !== storeId) throw storeChanged();
   await inSlices(entries, ([key, entry]) => {
     // Another store may hold other bytes under a secret's id, so there such an entry counts as changed.
     if (afresh && entry?.secrets?.length) return;

@@ -35,13 +35,13 @@ test("a store keeps its format while an older process reports, and moves with th
     () => owner.callers.update("app", { confirm: ["mail.send"] }),
   ];
   for (const change of newer) await expect(change()).rejects.toMatchObject(refusal("conflict", "one runs as older"));
-  expect(await older.format()).toBe(1);
+  expect((await older.label()).format).toBe(1);
 
   older.broadcast.publish("presence", Buffer.of());
   await expect.poll(waitingFor).toEqual([]);
-  expect(await older.format()).toBe(1);
+  expect((await older.label()).format).toBe(1);
   for (const change of newer) await change();
-  expect([await older.format(), await waitingFor()]).toEqual([format, undefined]);
+  expect([(await older.label()).format, await waitingFor()]).toEqual([format, undefined]);
 
   announce();
   await expect

@@ -48,7 +48,7 @@ function hasConfirmRules({ connections = [] }: CallerDocument): boolean {
 /** Moves the store to this pcx's format if the changes may need it, or refuses them while an older process runs. */
 export async function raiseFormatFor(changes: readonly Change[], mesh: Mesh, fleet: Fleet): Promise<void> {
   const unsafe = changes.find((change) => !isSafeInAnyFormat(change));
-  if (!unsafe || (await mesh.format()) === FORMAT_VERSION) return;
+  if (!unsafe || (await mesh.label()).format === FORMAT_VERSION) return;
   if (fleet.unableToRead(FORMAT_VERSION).length === 0) await fleet.settle();
   const older = fleet.unableToRead(FORMAT_VERSION);
   if (older.length === 0) return mesh.raiseFormat();
