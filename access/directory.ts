@@ -7,9 +7,7 @@ import {
   type Named,
   type TokenDocument,
 } from "../proto/config/documents.ts";
-import { isFromProvider } from "../proto/config/oidc.ts";
 import type { Failure } from "../proto/failure.ts";
-import { DEFAULT_WORKSPACE } from "../proto/fields.ts";
 import { SECOND } from "../proto/units.ts";
 import { digestToken } from "./tokens.ts";
 import type { ClientCertificate } from "./workloads/certificate.ts";
@@ -41,11 +39,6 @@ export interface TokenIdentity extends Identity {
   readonly tokenId: string;
   readonly expiresAt: number;
   readonly disabled: boolean;
-}
-
-/** A caller as the audit log and approvals name them. Someone from the provider is one person, in however many workspaces. */
-export function nameInFleet({ workspace, name }: Named): string {
-  return workspace === DEFAULT_WORKSPACE || isFromProvider(name) ? name : `${workspace}/${name}`;
 }
 
 interface DirectoryOptions {

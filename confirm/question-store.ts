@@ -11,8 +11,8 @@
 
 import { hash, randomBytes } from "node:crypto";
 import pMap from "p-map";
-import { nameInFleet } from "../access/directory.ts";
 import type { Keyring } from "../access/keyring.ts";
+import { nameInFleet } from "../access/name-in-fleet.ts";
 import { unlessRaced } from "../mesh/compare-and-set.ts";
 import { EventQueue } from "../mesh/events.ts";
 import { decodeFramed, decodeJson, encodeFramed, encodeJson } from "../mesh/format.ts";

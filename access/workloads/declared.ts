@@ -2,8 +2,8 @@ import type { CallerDocument, Documents } from "../../proto/config/documents.ts"
 import { type ClaimPatterns, MAX_SUBJECT_LENGTH } from "../../proto/config/identities.ts";
 import { comparableIssuer, type PublicKey } from "../../proto/config/issuers.ts";
 import type { Failure } from "../../proto/failure.ts";
-import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
 import { isObject } from "../../proto/module/json.ts";
+import { nameInFleet } from "../name-in-fleet.ts";
 import { matchesName } from "../wildcards.ts";
 import { type ClientCertificate, kindOfName } from "./certificate.ts";
 import { entryIdIn, entryIdOf, workloadId } from "./id.ts";
@@ -128,14 +128,10 @@ function onlyCallerOf(fitting: readonly (readonly [Entry, subject: string])[], w
   const [first] = fitting;
   if (!first) return unauthenticated(`${what} fits no caller; add it to a caller's identities`);
   const [{ id, caller }, subject] = first;
-  const names = new Set(fitting.map(([entry]) => nameOf(entry.caller)));
+  const names = new Set(fitting.map(([entry]) => nameInFleet(entry.caller)));
   if (names.size === 1) return { caller, tokenId: workloadId(id, subject) };
   const listed = [...names].sort().slice(0, MAX_NAMED_CALLERS).join(", ");
   return unauthenticated(`${what} fits ${names.size} callers (${listed}); narrow their identities until one is left`);
-}
-
-function nameOf({ workspace, name }: CallerDocument): string {
-  return workspace === DEFAULT_WORKSPACE ? name : `${workspace}/${name}`;
 }
 
 function fitsClaims(wanted: ClaimPatterns, claims: Claims): boolean {

@@ -1,5 +1,6 @@
 import type { DenyFile } from "../../../access/deny-file.ts";
-import { Directory, type Identity, nameInFleet } from "../../../access/directory.ts";
+import { Directory, type Identity } from "../../../access/directory.ts";
+import { nameInFleet } from "../../../access/name-in-fleet.ts";
 import { digestToken } from "../../../access/tokens.ts";
 import { looksLikeJwt } from "../../../access/workloads/jwt.ts";
 import type { Broadcast } from "../../../mesh/mesh.ts";
