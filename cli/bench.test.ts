@@ -65,11 +65,12 @@ test("wrong usage is named, and sends nothing", async () => {
   const { url, port, sockets } = await startUpstream();
   for (const [args, token, advice] of [
     [[`127.0.0.1:${port}/c/api/`], TOKEN, "give the whole URL"],
-    [[url], "", "set PCX_TOKEN"],
+    [[url], "two words", "set PCX_TOKEN"],
     [[url, "--tls"], TOKEN, "do not go with a URL"],
     [[url, "--concurrency", "10001"], TOKEN, "from 1 to 10000"],
   ]) {
     expect(await bench(args, token)).toMatchObject({ code: 2, stderr: expect.stringContaining(advice) });
   }
+  expect((await bench([url], "")).stderr).toContain("PCX_TOKEN is set but empty; give it a token");
   expect(sockets).toEqual([]);
 });

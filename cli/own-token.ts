@@ -14,5 +14,5 @@ export function readOwnToken({ PCX_TOKEN: token, PCX_TOKEN_FILE: file } = proces
   const what = file
     ? `PCX_TOKEN_FILE names ${file}, which is`
     : `${token === undefined ? "PCX_TOKEN_FILE" : "PCX_TOKEN"} is set but`;
-  throw new PcxError("invalid", `${what} empty; give it a token, or unset it to act as the owner`);
+  throw new PcxError("invalid", `${what} empty; give it a token`);
 }

@@ -66,11 +66,10 @@ async function measure({ options, command }: Invocation<BenchOptions>, url: stri
   const { benchGateway, benchMachine } = await import("../../bench/operator.ts");
   if (url === undefined) return benchMachine(plan, { tls: tls ?? false, workers: workers ?? 1 });
 
-  // The advice for an empty token is to act as the owner, which a load test never does.
-  const token = process.env.PCX_TOKEN?.trim() === "" ? undefined : readOwnToken();
   if (!/^https?:\/\//i.test(url) || !URL.canParse(url))
     command.error("error: give the whole URL, such as http://127.0.0.1:7400/c/NAME/PATH");
   if (workers || tls) command.error("error: --workers and --tls set up a gateway, so they do not go with a URL");
+  const token = readOwnToken();
   if (!token || !/^[!-~]+$/.test(token))
     return command.error("error: set PCX_TOKEN to the token of a caller that may use this URL");
   return benchGateway(plan, new URL(url), token);
