@@ -2,7 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { HostRules } from "../../access/host-rules.ts";
-import { allowsModel, matchesAny } from "../../access/name-rules.ts";
+import { allowsModel, matchesAny, matchesTool } from "../../access/name-rules.ts";
 import { rightsOfCaller } from "../../access/rights.ts";
 import { matchesName } from "../../access/wildcards.ts";
 import type { AgentSpec } from "../../proto/agent/spec.ts";
@@ -17,7 +17,9 @@ type ConnectionRight = NonNullable<RightsSpec["connections"]>[number];
 export function exceeds(spec: AgentSpec, targets: readonly string[], maker: CallerSpec): boolean {
   const has = rightsOfCaller(maker);
   const { connections = [], hosts = [], skills = [] } = spec;
-  const tools = [...(spec.tools ?? []), ...(skills.length > 0 ? ["skills.read"] : [])];
+  const skillTools = skills.length > 0 ? ["skills.read"] : [];
+  const tools = [...(spec.tools ?? []), ...skillTools];
+  const confirmed = maker.confirm?.map(confirmedTool);
   const isWithin =
     covers(has.tools?.map(shortName), tools.map(shortName)) &&
     (["dirs", "workflows", "agents"] as const).every((list) => covers(has[list], spec[list])) &&
@@ -27,7 +29,9 @@ export function exceeds(spec: AgentSpec, targets: readonly string[], maker: Call
   const isAsNarrow =
     (hosts.length === 0 || includesAll(spec.denyHosts, has.denyHosts)) &&
     (connections.length === 0 || !has.models || (spec.models !== undefined && includesAll(has.models, spec.models))) &&
-    covers(spec.confirm?.map(shortName), maker.confirm?.map(confirmedTool).map(shortName)) &&
+    covers(spec.confirm?.map(shortName), confirmed?.map(shortName)) &&
+    // A turn asks its model and reads its skills with nobody asked, whatever its `confirm` says.
+    !["models.chat", ...skillTools].some((tool) => matchesTool(confirmed, tool)) &&
     // An agent's `confirm` names no approvers.
     !maker.confirm?.some((entry) => typeof entry !== "string" && entry.approvers) &&
     keepsConfirmRules(spec, targets, maker) &&

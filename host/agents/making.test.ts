@@ -41,6 +41,12 @@ test.each<[object, CallerSpec, CallerSpec]>([
     { confirm: [{ tool: "mail.send", approvers: ["ann"] }] },
     { confirm: [{ tool: "mail.send" }] },
   ],
+  [{ confirm: ["models.*"] }, { confirm: ["models.chat"] }, { confirm: ["models.embed"] }],
+  [
+    { skills: ["a"], confirm: ["skills.*"] },
+    { tools: ["skills.*"], confirm: ["skills.*"] },
+    { tools: ["skills.*"], confirm: ["skills.delete"] },
+  ],
   [{}, { connections: [{ name: "script", confirm: ["POST /**"] }] }, {}],
   [
     { connections: [{ name: "api", confirm: ["POST /a"] }] },
