@@ -1,6 +1,5 @@
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
-import { keyIdOf } from "../../../access/keyring.ts";
 import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
 import type { OidcDocument } from "../../../proto/config/oidc.ts";
 import { PcxError } from "../../../proto/failure.ts";
@@ -129,11 +128,10 @@ function seal(attempt: Attempt, { keyring, documents }: Store): string {
   return keyring.seal(keyring.inUse(documents), BINDING, attempt).toString("base64url");
 }
 
-function open(cookie: string | undefined, { keyring }: Store): Attempt {
+function open(cookie: string | undefined, { keyring, documents }: Store): Attempt {
   const sealed = Buffer.from(cookie ?? "", "base64url");
   try {
-    // An unknown key id makes the keyring reread its file, which an unauthenticated request must not cause.
-    const attempt = keyring.ids.includes(keyIdOf(sealed)) && (keyring.open(BINDING, sealed) as Attempt);
+    const attempt = keyring.knowsKeyOf(sealed, documents) && (keyring.open(BINDING, sealed) as Attempt);
     if (attempt && attempt.expiresAt > Date.now()) return attempt;
   } catch {
     // No host sealed it.
