@@ -78,17 +78,19 @@ test("with no descriptor free, pcx stays up, and then takes in what changed mean
   const pids = [pcx.child.pid, gatewayPidOf(pcx)];
   const allow = (count) => pids.map((pid) => execFileSync("prlimit", [`--pid=${pid}`, `--nofile=${count}:`]));
   const [report, listWorkflows] = [await overOneSocket(pcx, "/status"), await overOneSocket(pcx, "/workflows")];
+  const getCa = await overOneSocket(pcx, "/ca");
 
   allow(3);
   pcx.edit({ connections: { api, added: api }, callers, modules: { board: {} } });
   writeFileSync(join(pcx.folder, ".pcx/deny.txt"), "caller nobody\n");
-  // The code of workflows is loaded on first use.
-  const listing = listWorkflows();
+  // The code of workflows and of certificates is loaded on first use.
+  const [listing, ca] = [listWorkflows(), getCa()];
   await expect.poll(report).toContain("cannot read its deny file");
   await expect.poll(report).toContain("the firewall rules cannot be checked");
 
   allow(1024);
   expect(JSON.parse(await listing)).toEqual({ items: [] });
+  expect(await ca).toContain("BEGIN CERTIFICATE");
   await expect.poll(() => statusAt(pcx.gateway, "/c/added/")).toBe(200);
   await expect.poll(report).toContain('"ready":true,"warnings":[]');
   await pcx.owner.tools.call("board.list");
