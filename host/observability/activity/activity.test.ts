@@ -85,3 +85,17 @@ test("hosts agree however late they start, percentiles are within a tenth, and o
   expect(await counts(late)).toEqual([1, 1, 1]);
   expect((await mesh.state.get("usage", "activity/shop"))?.value.length).toBeLessThan(400);
 });
+
+test("sums that could not be saved are saved the next time, with no new traffic", async () => {
+  const mesh = await startEmbeddedMesh();
+  const recorder = new ActivityRecorder(mesh, recordingLog().log);
+  onTestFinished(() => recorder.close());
+  const meter = new ActivityMeter(mesh.broadcast);
+  meter.count({ workspace: "shop", verdict: "allowed", status: 200, headersMs: 1 } as never);
+  meter.close();
+  await expect.poll(async () => (await recorder.read("5m", "shop")).total.requests).toBe(1);
+  vi.spyOn(mesh.state, "put").mockRejectedValueOnce(new Error("no quorum"));
+  await expect(recorder.save()).rejects.toThrow("no quorum");
+  await recorder.save();
+  expect(await mesh.state.get("usage", "activity/shop")).toBeDefined();
+});

@@ -42,8 +42,13 @@ export class ActivityRecorder {
   async save(): Promise<void> {
     await concurrently([...this.#unsaved], async (name) => {
       this.#unsaved.delete(name);
-      // If two hosts write at once, either is good: they heard the same.
-      await this.#mesh.state.put("usage", PREFIX + name, encodeJson(await this.#completed(name)));
+      try {
+        // If two hosts write at once, either is good: they heard the same.
+        await this.#mesh.state.put("usage", PREFIX + name, encodeJson(await this.#completed(name)));
+      } catch (error) {
+        this.#unsaved.add(name);
+        throw error;
+      }
     });
   }
 
