@@ -92,10 +92,11 @@ class Git {
   }
 
   run(args: readonly string[], input = ""): string | undefined {
-    const timeout = Math.ceil(this.#deadline - performance.now());
-    if (timeout <= 0) return undefined;
-    const options = { cwd: this.#workTree, env: { PATH: SYSTEM_PATH }, input, timeout, killSignal: "SIGKILL" } as const;
-    const { status, stdout } = spawnSync("git", [...NO_PROGRAMS, ...args], options);
+    const seconds = Math.ceil(this.#deadline - performance.now()) / SECOND;
+    if (seconds <= 0) return undefined;
+    const options = { cwd: this.#workTree, env: { PATH: SYSTEM_PATH }, input };
+    // SIGTERM comes a second before SIGKILL, so that git removes its lock on the index.
+    const { status, stdout } = spawnSync("timeout", ["-k", "1", `${seconds}`, "git", ...NO_PROGRAMS, ...args], options);
     return status === 0 ? stdout.toString() : undefined;
   }
 }
