@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parseJson } from "../../../proto/json.ts";
 import { MAX_OPERATIONS } from "../../../proto/module/openapi.ts";
+import { MAX_DECLARATION_BYTES } from "../../../proto/module/parse-declaration.ts";
 import { Description } from "./description.ts";
 import { MAX_SCHEMA_NODES } from "./schemas.ts";
 import { ApiTools } from "./tools.ts";
@@ -223,4 +224,15 @@ test("operations that share an id are both left out, so that neither is sent in 
   );
   expect(declaration.tools.map(({ name }) => name)).toEqual(["put"]);
   expect(leftOut).toEqual(Array(2).fill("order is left out, because another operation has the same id"));
+});
+
+test.for(["xxx", "語"])("the tools may take 4 MB, and not one byte more, in words such as %s", async (threeBytes) => {
+  async function bytesOfTools(padding: number) {
+    const description = `.${threeBytes.repeat(padding / 3)}${"x".repeat(padding % 3)}`;
+    const parameters = [{ name: "q", in: "query", schema: TEXT, description }];
+    return Buffer.byteLength(JSON.stringify([(await oneOperation({ parameters })).tool]));
+  }
+  const room = MAX_DECLARATION_BYTES - (await bytesOfTools(0));
+  expect(await bytesOfTools(room)).toBe(MAX_DECLARATION_BYTES);
+  await expect(bytesOfTools(room + 1)).rejects.toThrow("over 4 MB of tools; choose fewer operations");
 });

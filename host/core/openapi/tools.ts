@@ -61,7 +61,7 @@ export class ApiTools {
 
     const { title, version } = (description.document.info ?? {}) as JsonObject;
     const tools = Array.from(this.#tools.values(), (tool) => declare(name, tool, effectOf(effect, tool.operation)));
-    if (stringifyJson(tools).length > MAX_DECLARATION_BYTES)
+    if (Buffer.byteLength(stringifyJson(tools)) > MAX_DECLARATION_BYTES)
       throw new PcxError("invalid", `gives over ${MAX_DECLARATION_BYTES / MiB} MB of tools; choose fewer operations`);
     this.declaration = {
       id: name,
