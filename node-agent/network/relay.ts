@@ -162,14 +162,15 @@ async function dial({ url, fingerprint }: GatewayAddress): Promise<Socket> {
   const to = { host: withoutBrackets(hostname), port: Number(port || (isTls ? 443 : 80)), allowHalfOpen: true };
   const trust = { rejectUnauthorized: !fingerprint, servername: isIP(to.host) ? undefined : to.host };
   const socket = (isTls ? connectTls({ ...to, ...trust }) : connect(to)).on("error", () => {});
+  const signal = AbortSignal.timeout(DIAL_TIMEOUT_MS);
   try {
-    await once(socket, isTls ? "secureConnect" : "connect", { signal: AbortSignal.timeout(DIAL_TIMEOUT_MS) });
+    await once(socket, isTls ? "secureConnect" : "connect", { signal });
     if (fingerprint && socket instanceof TLSSocket && socket.getPeerCertificate().fingerprint256 !== fingerprint)
       throw new Error("it shows another certificate than the gateway's");
     return socket.setNoDelay();
   } catch (error) {
     socket.destroy();
-    throw error;
+    throw signal.aborted ? new Error(`no answer within ${DIAL_TIMEOUT_MS / SECOND} s`) : error;
   }
 }
 
