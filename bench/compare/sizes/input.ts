@@ -19,6 +19,8 @@ export interface Input {
   readonly title: string;
   readonly usual: number;
   readonly unit: string;
+  /** Keys of pcx.yaml that count only at the start. */
+  readonly settings?: object;
   /** What this does is not timed. The job is, and fails unless all of it was done. */
   prepare(subject: Subject, size: number): Job | Promise<Job>;
 }

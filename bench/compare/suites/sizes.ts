@@ -71,6 +71,7 @@ function judgeGrowth(what: string, rows: readonly Row[], growthOf: (row: Row) =>
 
 async function measure({ stage, core }: Setting, servers: Servers, name: string, input: Input): Promise<Row> {
   const config = {
+    ...input.settings,
     connections: servers.connections,
     callers: { bench: { token: TOKEN, connections: ["*"] } },
     agents: { talker: { model: "ai/small" } },
