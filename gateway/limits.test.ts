@@ -3,11 +3,12 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { createKeyFile, Keyring } from "../access/keyring.ts";
 import { sealRelayToken } from "../access/relay-token.ts";
 import { GiB, HOUR, MINUTE, MiB, SECOND } from "../proto/units.ts";
-import { many, stopClock, text } from "../testkit/limits.ts";
+import { many, stopClock, testLimits, text } from "../testkit/limits.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { TokenEndpoint } from "./credentials/token-endpoint.ts";
 import { LimiterRegistry } from "./limits/registry.ts";
 import { SmtpSessions } from "./mail/sessions.ts";
+import { codingsOf } from "./masking/codings.ts";
 import { listModels } from "./models/unified/listing.ts";
 import { BodyBudget } from "./pipeline/body-buffer.ts";
 import { Fetcher, inbound } from "./pipeline/fetch.ts";
@@ -29,6 +30,8 @@ test("a gateway tracks 200,000 limits, and past that serves only those that it h
 test("a record's path is cut after 2,048 characters", () => {
   expect([loggedPath(text(2048)), loggedPath(text(2049))]).toEqual([text(2048), text(2048)]);
 });
+
+testLimits([["a reply's content codings", 5, (n) => codingsOf(many(n, () => "gzip").join()), "more than 5 times"]]);
 
 test.for([
   ["in use", 0],

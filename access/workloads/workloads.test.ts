@@ -15,6 +15,7 @@ import { Directory } from "../directory.ts";
 import {
   ASK_FOR_KEYS_EVERY_MS,
   CLOCK_SKEW_MS,
+  MAX_CACHED_BYTES,
   MAX_JWT_BYTES,
   MAX_WAITING,
   MAX_WAITING_PER_CLIENT,
@@ -264,6 +265,23 @@ testLimits([
     "100",
   ],
 ]);
+
+test("32 MB of verified JWTs are kept, and one that was forgotten is verified again", async () => {
+  const { directory, whose, putKeys } = setUp();
+  const large = () => sign({ padding: text(MAX_JWT_BYTES * 0.7) });
+  const oldest = await large();
+  const others = await Promise.all(many(Math.floor(MAX_CACHED_BYTES / oldest.length) - 1, large));
+  /** The directory has a cache of its own in front, which a change empties. */
+  function isKept(jwt) {
+    putKeys(key);
+    return directory.identify(jwt) !== undefined;
+  }
+  for (const jwt of [oldest, ...others]) await whose(jwt);
+  expect([oldest, ...others].every(isKept)).toBe(true);
+  await whose(large());
+  expect([isKept(oldest), isKept(others[0])]).toEqual([false, true]);
+  expect(await whose(oldest)).toBe("billing");
+});
 
 test("when too many JWTs wait in all, only a client with none waiting may add one", async () => {
   const { directory } = setUp();

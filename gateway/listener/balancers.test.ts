@@ -98,9 +98,12 @@ test("a header is bounded in size and in time", async () => {
   const { url, sockets } = await startEcho();
   vi.useFakeTimers({ toFake: ["setTimeout"] });
   onTestFinished(() => void vi.useRealTimers());
-  const silent = sendRaw(url, "PROXY TCP4");
-  while (sockets.open === 0) await nextTurn();
-  vi.advanceTimersByTime(HEADER_TIMEOUT_MS);
+  const [silent, slow] = [sendRaw(url, "PROXY TCP4"), sendRaw(url, "PROXY TCP4")];
+  while (sockets.open < 2) await nextTurn();
+  vi.advanceTimersByTime(HEADER_TIMEOUT_MS - 1);
+  slow.socket.write(V1.slice("PROXY TCP4".length) + request());
+  expect(await bodyOf(slow)).toBe("203.0.113.7 http://pcx");
+  vi.advanceTimersByTime(1);
   expect(await silent.closed).toBe("");
 });
 

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { digestOfTool, LIST_LIFE_MS } from "../../proto/module/mcp-server.ts";
 import { startSessionServer } from "../../testkit/remote-mcp.ts";
-import { MAX_SESSIONS, RemoteServer } from "./remote-server.ts";
+import { MAX_SESSIONS, RemoteServer, SESSION_IDLE_MS } from "./remote-server.ts";
 import { Session } from "./session.ts";
 
 /** Straight to the server, with no pipeline. */
@@ -82,4 +82,29 @@ test("one session too many ends the one that has been idle longest", async () =>
   expect(ended).toEqual([]);
   await count(remote, MAX_SESSIONS + 1);
   await expect.poll(() => ended).toEqual(["2"]);
+});
+
+test("a session lasts while it is used within 30 min, and then the server is told that it has ended", async () => {
+  const server = await startSessionServer();
+  const send = sendTo(server);
+  vi.useFakeTimers({ toFake: ["Date", "setTimeout", "clearTimeout"] });
+  // The cache holds on to the real `performance`.
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => Date.now());
+  onTestFinished(() => {
+    clock.mockRestore();
+    vi.useRealTimers();
+  });
+  const remote = remoteOver(send);
+  const count = await counterOf(remote, send);
+  async function countAfter(idleMs) {
+    await vi.advanceTimersByTimeAsync(idleMs);
+    return (await count(remote)).content[0].text;
+  }
+  expect([await countAfter(0), await countAfter(SESSION_IDLE_MS), await countAfter(SESSION_IDLE_MS)].join()).toBe(
+    "1,2,3",
+  );
+  const session = server.seen.at(-1).headers["mcp-session-id"];
+  expect(server.sessions.has(session)).toBe(true);
+  expect(await countAfter(SESSION_IDLE_MS + 1)).toBe("1");
+  await expect.poll(() => server.sessions.has(session)).toBe(false);
 });

@@ -131,3 +131,9 @@ test("what Claude Code and Codex send passes under a list and under a budget", (
     expect(refusalOf(rule, "/responses", codex)).toBeUndefined();
   }
 });
+
+test("a request may name 100 models under a list, and not one more", () => {
+  const naming = (count) => ({ models: Array.from({ length: count - 1 }, (_, at) => `small-${at}`) });
+  expect(refusalOf(LIST, CHAT, naming(100))).toBeUndefined();
+  expect(refusalOf(LIST, CHAT, naming(101))).toContain("it names over 100 models");
+});

@@ -1,5 +1,5 @@
-import { expect, onTestFinished, test } from "vitest";
-import { SecretSource } from "./secret-source.ts";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { BETWEEN_EARLY_LOOKS_MS, MAX_EARLY_WAIT_MS, QUIET_AFTER_FAILURE_MS, SecretSource } from "./secret-source.ts";
 
 /** Gateways that share a store and a manager. Each can be given a fetch of its own. */
 function fleetOf(count: number) {
@@ -69,4 +69,33 @@ test("a write of the old key that the store answers late does not bring that key
   answer();
   await source.fetchNow();
   expect(held).toEqual(["new"]);
+});
+
+function useFakeClock() {
+  vi.useFakeTimers({ toFake: ["Date", "setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+}
+
+test.for([
+  [MAX_EARLY_WAIT_MS - 1, "new"],
+  [MAX_EARLY_WAIT_MS + 1, "old"],
+])("with a manager that takes %i ms, a refusal's wait ends with the %s key", async ([ms, key]) => {
+  useFakeClock();
+  const { deps, source } = (await rotated()).sick;
+  await vi.advanceTimersByTimeAsync(BETWEEN_EARLY_LOOKS_MS);
+  deps.fetch = () => new Promise((resolve) => setTimeout(resolve, ms, ["new"]));
+  const found = source.lookEarly(["old"]).then(() => source.fetched.values);
+  await vi.advanceTimersByTimeAsync(ms);
+  expect(await found).toEqual([key]);
+});
+
+test("refusals wait for a manager again 5 s after it has failed", async () => {
+  useFakeClock();
+  const { deps, source } = (await rotated()).sick;
+  deps.fetch = () => Promise.reject(new Error("no route"));
+  await source.fetchNow();
+  vi.setSystemTime(Date.now() + QUIET_AFTER_FAILURE_MS - 1);
+  expect(source.mayReplace(["old"])).toBe(false);
+  vi.setSystemTime(Date.now() + 1);
+  expect(source.mayReplace(["old"])).toBe(true);
 });

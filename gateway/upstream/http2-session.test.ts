@@ -38,7 +38,10 @@ test("an old session, or one that has gone silent, takes no new stream, and clos
   const { budget, open } = await setUp();
   for (const answers of [true, false]) {
     const session = await open();
+    const askedAt = performance.now();
     const stream = session.request({ ":method": "POST" }, {});
+    session.checkFitness(askedAt + MAX_SILENCE_MS - 1);
+    expect(session.hasRoom).toBe(true);
     if (answers) {
       stream.write("early");
       await once(stream, "data");

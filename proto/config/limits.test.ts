@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { readTextFile } from "../../files/text-file.ts";
 import { keyed, many, testLimits, text } from "../../testkit/limits.ts";
 import { scratchFolder } from "../../testkit/scratch.ts";
-import { LogQuery } from "../api/admin.ts";
+import { LogQuery, NewToken } from "../api/admin.ts";
 import { Decision } from "../api/approvals.ts";
 import { PageQuery } from "../api/paging.ts";
 import { CallQuery } from "../api/tools.ts";
@@ -84,6 +84,7 @@ testLimits([
 
   ["a page's items", 1000, (limit) => PageQuery.parse({ limit }), "too_big"],
   ["a page's log records", 10_000, (limit) => LogQuery.parse({ limit }), "too_big"],
+  ["the characters of a token's label", 100, (n) => NewToken.parse({ caller: "a", label: text(n) }), "too_big"],
   ["an idempotency key's characters", 200, (n) => CallQuery.parse({ idempotencyKey: text(n) }), "too_big"],
   ["the characters of a decision's comment", 2000, (n) => Decision.parse({ comment: text(n) }), "too_big"],
 ]);
