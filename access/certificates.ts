@@ -12,6 +12,8 @@ export const HOST_CERTIFICATE_LIFE_MS = DAY;
 /** For clients whose clocks are behind. */
 const BACKDATE_MS = HOUR;
 const MAX_COMMON_NAME_LENGTH = 64;
+/** Browsers' rules give each curve one hash. P-256 and RSA take SHA-256. */
+const HASH_BY_CURVE: Readonly<Record<string, string>> = { "P-384": "SHA-384", "P-521": "SHA-512" };
 
 /** A certificate's signer. */
 export interface Issuer {
@@ -83,6 +85,7 @@ async function sign(issuer: Issuer, { name, key, notAfter, extensions }: Subject
   const publicKey = new x509.PublicKey(createPublicKey(key).export({ type: "spki", format: "der" }));
   const subjectKeyId = await x509.SubjectKeyIdentifierExtension.create(publicKey);
   const issuerKeyId = issuer.keyId ? [new x509.AuthorityKeyIdentifierExtension(issuer.keyId)] : [];
+  const { name: algorithm, namedCurve } = issuer.key.algorithm as webcrypto.EcKeyAlgorithm;
   const certificate = await x509.X509CertificateGenerator.create({
     subject: name,
     issuer: issuer.name,
@@ -90,7 +93,7 @@ async function sign(issuer: Issuer, { name, key, notAfter, extensions }: Subject
     notAfter: notAfter < issuer.notAfter ? notAfter : issuer.notAfter,
     publicKey,
     signingKey: issuer.key,
-    signingAlgorithm: { name: issuer.key.algorithm.name, hash: "SHA-256" },
+    signingAlgorithm: { name: algorithm, hash: HASH_BY_CURVE[namedCurve] ?? "SHA-256" },
     extensions: [...extensions, subjectKeyId, ...issuerKeyId],
   });
   return `${certificate.toString("pem")}\n`;

@@ -1,10 +1,10 @@
-import { X509Certificate } from "node:crypto";
+import { generateKeyPairSync, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { caBinding } from "../../access/ca.ts";
-import { CA_LIFE_MS, createCa } from "../../access/certificates.ts";
+import { CA_LIFE_MS, createCa, issueForHost, issuerOf, newPrivateKey } from "../../access/certificates.ts";
 import { createKeyFile, Keyring } from "../../access/keyring.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
 import type { Replica } from "../../mesh/replica.ts";
@@ -56,6 +56,20 @@ test("OpenSSL finds any host in its certificate, and the CA as its issuer", asyn
     expect(leaf.serialNumber).toMatch(/^[\dA-F]{16,40}$/);
   });
   await fc.assert(property, { numRuns: 60 });
+});
+
+test.for([
+  ["P-256", "02"],
+  ["P-384", "03"],
+  ["P-521", "04"],
+])("a CA on %s signs with the hash that goes with its curve", async ([namedCurve, lastArc]) => {
+  const { privateKey, publicKey } = generateKeyPairSync("ec", { namedCurve });
+  const key = privateKey.export({ type: "pkcs8", format: "pem" }) as string;
+  const issuer = await issuerOf({ ...(await createCa()), key });
+  const leaf = new X509Certificate(await issueForHost("a.test", newPrivateKey(), issuer));
+  // The signature's AlgorithmIdentifier.
+  expect(leaf.raw.toString("hex")).toContain(`300a06082a8648ce3d0403${lastArc}`);
+  expect(leaf.verify(publicKey)).toBe(true);
 });
 
 test("a certificate is made once, and again when it is half spent or the cache has dropped it", async () => {
