@@ -15,6 +15,11 @@ export function kindOfName(name: string): "CN" | "URI" | "DNS" {
   return name.includes(":") ? "URI" : "DNS";
 }
 
+/** Case means nothing in a DNS name. */
+export function comparableName(name: string): string {
+  return kindOfName(name) === "DNS" ? name.toLowerCase() : name;
+}
+
 export function certificateOn(socket: TLSSocket): ClientCertificate | undefined {
   const certificate = socket.getPeerX509Certificate();
   if (!certificate) return undefined;

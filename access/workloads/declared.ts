@@ -5,7 +5,7 @@ import type { Failure } from "../../proto/failure.ts";
 import { isObject } from "../../proto/module/json.ts";
 import { nameInFleet } from "../name-in-fleet.ts";
 import { matchesName } from "../wildcards.ts";
-import { type ClientCertificate, kindOfName } from "./certificate.ts";
+import { type ClientCertificate, comparableName, kindOfName } from "./certificate.ts";
 import { entryIdIn, entryIdOf, workloadId } from "./id.ts";
 import type { Claims } from "./jwt.ts";
 
@@ -92,7 +92,7 @@ export class DeclaredWorkloads {
     if (problem) return unauthenticated(`the client certificate is refused by tls.gateway.clientCa (${problem})`);
     const fitting = names
       .filter((name) => name.length <= MAX_SUBJECT_LENGTH)
-      .flatMap((name) => this.#certificates.matching(name).map((entry) => [entry, name] as const))
+      .flatMap((name) => this.#certificates.matching(comparableName(name)).map((entry) => [entry, name] as const))
       .filter(([{ pattern }, name]) => kindOfName(pattern) === kindOfName(name));
     return onlyCallerOf(fitting, `the client certificate of ${names[0] ?? "no name"}`);
   }
@@ -101,7 +101,8 @@ export class DeclaredWorkloads {
     for (const identity of caller.identities ?? []) {
       const issuer = "issuer" in identity ? this.#issuers.get(identity.issuer) : undefined;
       const id = entryIdOf([caller.workspace, caller.name, identity, issuer?.url]);
-      if ("certificate" in identity) this.#certificates.add({ id, caller, pattern: identity.certificate });
+      if ("certificate" in identity)
+        this.#certificates.add({ id, caller, pattern: comparableName(identity.certificate) });
       else if (issuer) issuer.entries.add({ id, caller, pattern: identity.subject, claims: identity.claims });
       else continue;
       this.#callers.set(id, caller);

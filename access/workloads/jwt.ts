@@ -2,7 +2,8 @@ import { isObject } from "../../proto/module/json.ts";
 
 export type Claims = Readonly<Record<string, unknown>>;
 
-const SHAPE = /^(ey[\w-]+)\.([\w-]+)\.[\w-]*$/;
+/** `{"` begins with `ey`, and `{` before a line break with `ew`. */
+const SHAPE = /^(e[wy][\w-]+)\.([\w-]+)\.[\w-]*$/;
 
 /** What a JWT says of itself, with nothing checked. Undefined for other text. */
 export function decodeJwt(text: string): { header: Claims; claims: Claims } | undefined {

@@ -25,6 +25,9 @@ const ALGORITHMS = [
   ...["ES256", "ES384", "ES512", "EdDSA", "Ed25519"],
 ];
 
+/** An issuer signs other things with the same keys and claims, such as `logout+jwt`, and marks them so. */
+const OTHER_TYPE = /(?<!\b(at|id_token))\+jwt$/i;
+
 const OVERLOADED: Failure = {
   code: "overloaded",
   detail: "too many new JWTs are waiting to be verified; try again, and use each JWT until it nears its expiry",
@@ -87,13 +90,14 @@ export class JwtVerifier {
   }
 
   /** What can be told with no cryptography. None of it says anything of the callers. */
-  #flawIn({ alg }: Claims, claims: Claims): string | undefined {
+  #flawIn({ alg, typ }: Claims, claims: Claims): string | undefined {
     const { iss, sub, exp } = claims;
     const [issuer] = this.#declared().issuersAt(iss);
     if (!issuer) return "its issuer (iss) is not the url of any of pcx's issuers";
     if (this.#declared().issuersOf(claims).length === 0)
       return `its audience (aud) is not one that the issuer ${issuer.name} is set to take`;
     if (!ALGORITHMS.includes(alg as string)) return `its algorithm (alg) is not one of ${ALGORITHMS.join(", ")}`;
+    if (typeof typ === "string" && OTHER_TYPE.test(typ)) return "its type (typ) is not that of an access or ID token";
     if (typeof sub !== "string" || !sub || sub.length > MAX_SUBJECT_LENGTH)
       return `it needs a subject (sub) of up to ${MAX_SUBJECT_LENGTH} characters`;
     if (typeof exp !== "number") return "it has no expiry (exp)";

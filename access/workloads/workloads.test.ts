@@ -1,4 +1,4 @@
-import { createPublicKey } from "node:crypto";
+import { createPublicKey, sign as signBytes } from "node:crypto";
 import fc from "fast-check";
 import { SignJWT, UnsecuredJWT } from "jose";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -94,6 +94,22 @@ describe("a JWT", () => {
     expect(await whose(sign({}, { ...makeKey(), jwk: key.jwk }))).toEqual(refusal("signature"));
     const [header, , signature] = (await sign({ sub: "other" })).split(".");
     expect(await whose(`${header}.${(await sign()).split(".")[1]}.${signature}`)).toEqual(refusal("signature"));
+  });
+
+  test("of another type than an access or ID token is refused", async () => {
+    const { whose } = setUp();
+    const claims = { iss: URL, sub: BILLING, aud: "pcx", exp: now() + 600 };
+    const typed = (typ) => whose(new SignJWT(claims).setProtectedHeader({ alg: key.alg, typ }).sign(key.privateKey));
+    for (const typ of ["JWT", "JOSE", "at+jwt", "application/AT+JWT", "id_token+jwt"])
+      expect(await typed(typ), typ).toBe("billing");
+    for (const typ of ["logout+jwt", "application/secevent+JWT"]) expect(await typed(typ)).toEqual(refusal("typ"));
+  });
+
+  test("may have its header on several lines", async () => {
+    const [, claims] = (await sign()).split(".");
+    const signed = `${Buffer.from(JSON.stringify({ alg: key.alg }, null, 2)).toString("base64url")}.${claims}`;
+    const signature = signBytes("sha256", Buffer.from(signed), { key: key.privateKey, dsaEncoding: "ieee-p1363" });
+    expect(await setUp().whose(`${signed}.${signature.toString("base64url")}`)).toBe("billing");
   });
 
   test("that is damaged anywhere in what is signed is refused", async () => {
@@ -315,6 +331,7 @@ test("a certificate's name fits only a pattern of its own kind, until the certif
     { certificate: "*.corp.test" },
     { certificate: "spiffe://corp/*" },
     { certificate: "CN=till" },
+    { certificate: "Till.Shop.test" },
   ]);
   const whose = (name, expiresAt = Infinity) => {
     const found = directory.identifyCertificate({ names: ["unused.test", name], expiresAt });
@@ -323,6 +340,8 @@ test("a certificate's name fits only a pattern of its own kind, until the certif
   for (const name of ["a.corp.test", "spiffe://corp/billing", "CN=till"]) expect(whose(name)).toBe("billing");
   for (const name of ["spiffe://evil/a.corp.test", "CN=a.corp.test", "CN=spiffe://corp/billing", "till"])
     expect(whose(name)).toEqual(refusal("fits no caller"));
+  for (const name of ["A.CORP.test", "till.SHOP.test"]) expect(whose(name)).toBe("billing");
+  expect(whose("CN=Till")).toEqual(refusal("fits no caller"));
   expect(whose("a.corp.test", Date.now() - 1)).toEqual(refusal("expired"));
 });
 
