@@ -1,6 +1,10 @@
+import { hash } from "node:crypto";
 import type { Socket } from "node:net";
 import tls, { type TLSSocket } from "node:tls";
 import { addressesOf, holdNewSockets } from "../../platform/sockets.ts";
+
+/** The most that OpenSSL takes. */
+const SESSION_CONTEXT_LENGTH = 32;
 
 interface Handshake {
   resolve(socket: TLSSocket): void;
@@ -16,9 +20,11 @@ export class Handshaker {
   readonly #underWay = new Map<string, Handshake>();
 
   constructor(options: tls.TlsOptions) {
-    this.server = tls.createServer(options);
+    this.server = tls.createServer(boundToAuthorities(options));
     this.#begin = holdNewSockets(this.server);
     this.server.on("secureConnection", (secure) => {
+      // HTTP/2 forbids it, and a client's certificate is read only once.
+      secure.disableRenegotiation();
       const handshake = this.#underWay.get(addressesOf(secure));
       if (handshake) handshake.resolve(secure);
       else secure.destroy();
@@ -28,6 +34,10 @@ export class Handshaker {
       this.#underWay.get(addressesOf(secure))?.reject(error);
       secure.destroy();
     });
+  }
+
+  renew(options: tls.SecureContextOptions): void {
+    this.server.setSecureContext(boundToAuthorities(options));
   }
 
   async handshake(socket: Socket): Promise<TLSSocket> {
@@ -52,4 +62,12 @@ export class Handshaker {
       if (this.#underWay.get(key) === handshake) this.#underWay.delete(key);
     }
   }
+}
+
+/**
+ * A resumed session keeps the verdict on its client's certificate, and a new worker is given the port's first ticket keys.
+ * So a session resumes only under the authorities that it began with.
+ */
+function boundToAuthorities(options: tls.TlsOptions): tls.TlsOptions {
+  return { ...options, sessionIdContext: hash("sha256", String(options.ca)).slice(0, SESSION_CONTEXT_LENGTH) };
 }

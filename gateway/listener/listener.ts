@@ -103,7 +103,7 @@ export class Listener implements ConnectionOwner {
   }
 
   renewCertificate(tls: ListenerTls): void {
-    this.#handshaker?.server.setSecureContext(tls);
+    this.#handshaker?.renew(tls);
     // A certificate is checked only in its handshake, so those who showed one must shake hands again.
     if (this.#clientCas.some((ca) => !tls.ca?.includes(ca))) for (const socket of this.#certified) socket.destroy();
     this.#clientCas = tls.ca ?? [];
