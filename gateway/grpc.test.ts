@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { constants } from "node:http2";
 import { runInNewContext } from "node:vm";
 import { gunzipSync, gzipSync } from "node:zlib";
 import * as grpc from "@grpc/grpc-js";
@@ -229,19 +230,21 @@ test("a stream that pcx cuts ends with the reason: when it is silent for too lon
   expect(await staying.ended).toMatchObject({ status: "OK", messages: ["a!", "b!"] });
 });
 
-test("an upstream that resets a stream in the middle gives UNAVAILABLE, whatever its code", async () => {
-  for (const error of [undefined, new Error("failed")]) {
-    const call = clientOf("bare").open("hold");
-    const stream = await nextStream();
-    stream.respond({ "content-type": "application/grpc" });
-    stream.write(message("first"));
-    await once(call.stream, "data");
-    stream.destroy(error);
-    expect(await call.ended).toMatchObject({
-      status: "UNAVAILABLE",
-      details: expect.stringMatching(/reset the stream/),
-    });
-  }
+test.for([
+  ["a reset with no error", (stream) => stream.destroy(), "INTERNAL"],
+  ["a reset with an error", (stream) => stream.destroy(new Error("failed")), "INTERNAL"],
+  ["CANCEL", (stream) => stream.close(constants.NGHTTP2_CANCEL), "CANCELLED"],
+  ["ENHANCE_YOUR_CALM", (stream) => stream.close(constants.NGHTTP2_ENHANCE_YOUR_CALM), "RESOURCE_EXHAUSTED"],
+  ["a lost socket", () => shared.bare.sockets.at(-1).destroy(), "UNAVAILABLE"],
+] as const)("an upstream that ends a call with %s gives the status that its own client would see", async (row) => {
+  const [, end, status] = row;
+  const call = clientOf("bare").open("hold");
+  const stream = await nextStream();
+  stream.respond({ "content-type": "application/grpc" }, { waitForTrailers: true });
+  stream.write(message("first"));
+  await once(call.stream, "data");
+  end(stream);
+  expect(await call.ended).toMatchObject({ status, details: expect.stringContaining("may have acted") });
 });
 
 test("UNAUTHENTICATED renews a token as 401 does, and the call is sent again", async () => {

@@ -1,4 +1,5 @@
 /** What the gateway reads and writes of gRPC's headers. */
+import { constants } from "node:http2";
 import type { FailureCode } from "../../proto/failure.ts";
 import { GRPC_STATUSES, type GrpcStatus } from "../../proto/telemetry/grpc.ts";
 import { HOUR, MINUTE, SECOND } from "../../proto/units.ts";
@@ -32,6 +33,21 @@ const STATUS_BY_CODE: Readonly<Record<FailureCode, GrpcStatus>> = {
   timeout: "DEADLINE_EXCEEDED",
 };
 
+const STATUS_BY_RESET: Readonly<Record<number, GrpcStatus>> = {
+  [constants.NGHTTP2_REFUSED_STREAM]: "UNAVAILABLE",
+  [constants.NGHTTP2_CANCEL]: "CANCELLED",
+  [constants.NGHTTP2_ENHANCE_YOUR_CALM]: "RESOURCE_EXHAUSTED",
+  [constants.NGHTTP2_INADEQUATE_SECURITY]: "PERMISSION_DENIED",
+};
+
+/** Not `timeout`, which a breaker counts: any caller could then open the circuit for all, with short deadlines. */
+export const DEADLINE_PASSED: Fault = {
+  code: "cancelled",
+  status: 504,
+  grpcStatus: "DEADLINE_EXCEEDED",
+  detail: "the call's own deadline passed before its reply was whole; give it a later one if it needs longer",
+};
+
 /** gRPC-Web is another protocol, and passes as plain HTTP. */
 export function hasGrpcType(headers: RawHeaders): boolean {
   return /^application\/grpc\s*($|[+;])/i.test(firstHeaderValue(headers, "content-type") ?? "");
@@ -49,6 +65,11 @@ export function grpcStatusIn(fields: RawHeaders): GrpcStatus | undefined {
 
 export function grpcStatusOf({ grpcStatus, code }: Fault): GrpcStatus {
   return grpcStatus ?? STATUS_BY_CODE[code];
+}
+
+/** As the client would read the reset itself. Clients retry UNAVAILABLE, and the upstream may have acted. */
+export function grpcStatusOfReset(code: number): GrpcStatus {
+  return STATUS_BY_RESET[code] ?? "INTERNAL";
 }
 
 /** One of pcx's own errors, as a call's last fields. Without the name, it would read as the upstream's. */

@@ -1,4 +1,4 @@
-import { constants } from "node:http2";
+import { constants, sensitiveHeaders } from "node:http2";
 import { type RawHeaders, withoutOuterBlanks } from "./headers.ts";
 
 /** Headers as `node:http2` takes them. */
@@ -30,6 +30,11 @@ export function http2FieldsOf(headers: RawHeaders): Http2Fields {
     else fields[name] = JOINED.has(name) ? `${earlier}${name === "cookie" ? ";" : ","} ${value}` : [earlier, value];
   }
   return fields;
+}
+
+/** The names that a peer kept out of its table of headers. HPACK has every later hop do the same. */
+export function neverIndexedIn(received: object): readonly string[] {
+  return Reflect.get(received, sensitiveHeaders);
 }
 
 /** nghttp2 has checked that the pseudo-headers come first. */

@@ -12,6 +12,8 @@ export interface ReplyHead {
   /** The value of `Content-Length`. */
   readonly length: string | undefined;
   readonly hasBody: boolean;
+  /** The headers that an HTTP/2 upstream kept out of its table. */
+  readonly neverIndexed?: readonly string[] | undefined;
 }
 
 /** One stage on a reply's way back. Plain calls, because streams cost twice the CPU on this path. */

@@ -27,6 +27,8 @@ export interface InboundRequest {
   /** A path and query, an absolute URL, or the HOST:PORT of a CONNECT. */
   readonly target: string;
   readonly headers: RawHeaders;
+  /** The headers that an HTTP/2 caller kept out of its table. */
+  readonly neverIndexed?: readonly string[];
   /** The address that it came from, which may be behind a trusted proxy. */
   readonly client?: string | undefined;
   readonly certificate?: ClientCertificate | undefined;

@@ -6,6 +6,7 @@ import { METHODS } from "node:http";
 import type { IncomingHttpHeaders } from "node:http2";
 import { type Fault, invalid } from "../http/fault.ts";
 import type { RawHeaders } from "../http/headers.ts";
+import { neverIndexedIn } from "../http/http2-fields.ts";
 import { HEAD_TOO_LARGE, MAX_HEADER_BYTES } from "./request-parser.ts";
 
 const KNOWN_METHODS: ReadonlySet<unknown> = new Set(METHODS);
@@ -14,6 +15,7 @@ export interface Http2Head {
   readonly method: string;
   readonly target: string;
   readonly headers: RawHeaders;
+  readonly neverIndexed: readonly string[];
   /** Why the request must be refused. */
   readonly fault: Fault | undefined;
 }
@@ -28,7 +30,7 @@ export function readHead(fields: IncomingHttpHeaders, received: RawHeaders, isIn
     const name = received[at] as string;
     const value = received[at + 1] as string;
     bytes += name.length + value.length;
-    if (name === "host") namesTwoHosts ||= value.toLowerCase() !== authority.toLowerCase();
+    if (name === "host") namesTwoHosts ||= comparableHost(value, scheme) !== comparableHost(authority, scheme);
     else if (name[0] !== ":" && name !== "cookie") headers.push(name, value);
   }
   // HTTP/2 may split it, and HTTP/1.1 may not. Node has joined the pieces.
@@ -39,7 +41,12 @@ export function readHead(fields: IncomingHttpHeaders, received: RawHeaders, isIn
   const target = method === "CONNECT" ? authority : isForProxy ? `${scheme}://${authority}${path}` : path;
   const flaw = namesTwoHosts ? "its Host differs from its :authority" : flawIn(method, scheme, authority, path);
   const fault = flaw === undefined ? undefined : invalid(`the request is not valid HTTP/2 (${flaw})`);
-  return { method, target, headers, fault: bytes < MAX_HEADER_BYTES ? fault : HEAD_TOO_LARGE };
+  const neverIndexed = neverIndexedIn(fields);
+  return { method, target, headers, neverIndexed, fault: bytes < MAX_HEADER_BYTES ? fault : HEAD_TOO_LARGE };
+}
+
+function comparableHost(authority: string, scheme: string | undefined): string {
+  return authority.toLowerCase().replace(scheme === "http" ? /:80$/ : /:443$/, "");
 }
 
 /** What an HTTP/1.1 request line could not have held, or would have meant otherwise. */

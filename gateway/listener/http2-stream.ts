@@ -1,4 +1,4 @@
-import { constants, type ServerHttp2Stream } from "node:http2";
+import { constants, type ServerHttp2Stream, sensitiveHeaders } from "node:http2";
 import type { Duplex } from "node:stream";
 import type { ClientCertificate } from "../../access/workloads/certificate.ts";
 import { REQUEST_ID_HEADER } from "../../proto/http.ts";
@@ -34,6 +34,7 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
   readonly method: string;
   readonly target: string;
   readonly headers: RawHeaders;
+  readonly neverIndexed: readonly string[];
   hasLeft = false;
   /** The reply has all its output, though the caller may not have taken it yet. */
   hasEnded = false;
@@ -47,12 +48,13 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
   #trailers: RawHeaders = [];
   #request: { abandon(): void } | undefined;
 
-  constructor(carrier: Http2Carrier, stream: ServerHttp2Stream, { method, target, headers }: Http2Head) {
+  constructor(carrier: Http2Carrier, stream: ServerHttp2Stream, { method, target, headers, neverIndexed }: Http2Head) {
     this.#carrier = carrier;
     this.#stream = stream;
     this.method = method;
     this.target = target;
     this.headers = headers;
+    this.neverIndexed = neverIndexed;
     stream.on("aborted", this.#leave).on("close", this.#onClose);
     if (stream.closed) this.#leave();
     else if (method !== "CONNECT" && !stream.endAfterHeaders) this.#body = this.#readBody();
@@ -84,7 +86,7 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
     this.#request = request;
   }
 
-  head({ status, headers, length, hasBody }: ReplyHead): void {
+  head({ status, headers, length, hasBody, neverIndexed = [] }: ReplyHead): void {
     const stream = this.#stream;
     if (stream.closed || stream.headersSent) return;
     if (status > MAX_STATUS) throw new Error(`its status is ${status}, which HTTP/2 cannot carry`);
@@ -97,7 +99,10 @@ export class Http2Stream implements CallerRequest, CallerDownstream {
     if (statedLength !== undefined) fields["content-length"] = statedLength;
     const waitForTrailers = !isEmpty && statedLength === undefined;
     if (waitForTrailers) stream.on("wantTrailers", () => stream.sendTrailers(http2FieldsOf(this.#trailers)));
-    stream.respond(fields, { endStream: isEmpty, waitForTrailers });
+    stream.respond(Object.assign(fields, { [sensitiveHeaders]: neverIndexed }), {
+      endStream: isEmpty,
+      waitForTrailers,
+    });
   }
 
   write(chunk: Buffer): boolean {

@@ -58,6 +58,7 @@ describe("the listener", () => {
       { ":authority": "user@pcx" },
       { ":protocol": "websocket", ":method": "CONNECT" },
       { host: "other" },
+      { host: "pcx:443" },
       { "transfer-encoding": "chunked" },
       { connection: "authorization" },
       { upgrade: "websocket" },
@@ -69,7 +70,7 @@ describe("the listener", () => {
     await Promise.all(bad.map((fields) => send(request(1, fields))));
     expect(served).toEqual([]);
 
-    const fields = [...Object.entries(GET), ["host", "PCX"], ["cookie", "a=1"], ["x", "1"], ["cookie", "b=2"]];
+    const fields = [...Object.entries(GET), ["host", "PCX:80"], ["cookie", "a=1"], ["x", "1"], ["cookie", "b=2"]];
     await send(headersFrame(1, [...fields, ["x", "2"], ["split", "1\r\nInjected: 1"]] as never));
     expect(served).toEqual([["GET", "/", "host", "pcx", "x", "1", "x", "2", "cookie", "a=1; b=2"]]);
   });
@@ -374,4 +375,31 @@ test("the TLS port serves HTTP/2, and proxies and WebSockets work whichever prot
 
   expect(session.remoteSettings.enableConnectProtocol).toBe(false);
   expect(String((await once(openWebSocket(pcx, "/c/api/", { ca }), "message"))[0])).toBe("hello");
+});
+
+test("a tunnel whose stream is reset is reset upstream too, and one that ends in order is not", async () => {
+  const endings = [];
+  const upstream = await startRawUpstream((socket) => {
+    socket.on("data", () => socket.write("got it"));
+    socket.on("end", () => endings.push("end")).on("error", ({ code }) => endings.push(code));
+  });
+  const ci = { token: TOKEN, hosts: [`127.0.0.1:${upstream.port}`], private: LOOPBACK };
+  const { gateway } = await startPcx({ callers: { ci } });
+  const connect = [
+    [":method", "CONNECT"],
+    [":authority", ci.hosts[0]],
+    ["proxy-authorization", basic("pcx", TOKEN)],
+  ] as const;
+  for (const [last, ending] of [
+    [reset(1), "ECONNRESET"],
+    [frame(FRAME.data, END_STREAM, 1), "end"],
+  ] as const) {
+    const { socket, received } = sendFrames(gateway, [
+      headersFrame(1, connect, 0),
+      frame(FRAME.data, 0, 1, Buffer.from("half")),
+    ]);
+    await until(() => received.some(({ type }) => type === FRAME.data));
+    socket.write(last);
+    expect(await until(() => endings.shift())).toBe(ending);
+  }
 });

@@ -41,9 +41,10 @@ class MaskedReply implements ReplySink {
     this.#scanner = new Scanner(masker);
   }
 
-  head({ status, statusText, headers, length, hasBody }: ReplyHead): void {
+  head({ status, statusText, headers, length, hasBody, neverIndexed }: ReplyHead): void {
     const safe = maskHeaders(this.#context, this.#masker, headers);
-    this.#context.head({ status, statusText: this.#masker.maskText(statusText), headers: safe, length, hasBody });
+    const safeText = this.#masker.maskText(statusText);
+    this.#context.head({ status, statusText: safeText, headers: safe, length, hasBody, neverIndexed });
   }
 
   write(chunk: Buffer): boolean {

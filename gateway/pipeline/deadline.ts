@@ -1,15 +1,6 @@
 import { MAX_TIMER_MS } from "../../proto/units.ts";
-import type { Fault } from "../http/fault.ts";
-import { grpcTimeoutIn } from "../http/grpc.ts";
+import { DEADLINE_PASSED, grpcTimeoutIn } from "../http/grpc.ts";
 import type { Stage } from "./stage.ts";
-
-/** Not `timeout`, which a breaker counts: any caller could then open the circuit for all, with short deadlines. */
-const DEADLINE_PASSED: Fault = {
-  code: "cancelled",
-  status: 504,
-  grpcStatus: "DEADLINE_EXCEEDED",
-  detail: "the call's own deadline passed before its reply was whole; give it a later one if it needs longer",
-};
 
 /** Ends a gRPC call at its deadline, wherever it is by then. One too far off for a timer is left to the upstream. */
 export const keepDeadline: Stage = (context) => {

@@ -34,11 +34,12 @@ export function sendUpstream(replyStages: readonly ReplyStage[]): Stage {
   };
 }
 
-function forHttp2(request: UpstreamRequest, { isGrpc, deadline, permit }: RequestContext): Http2Request {
+function forHttp2(request: UpstreamRequest, context: RequestContext): Http2Request {
+  const { isGrpc, deadline, permit } = context;
   const isSecret = (name: string): boolean =>
     name === "x-amz-security-token" || permit.connection?.ownHeaders.has(name) === true;
   const secretHeaders = request.headers.filter((name, at) => at % 2 === 0 && isSecret(comparableName(name)));
-  return { ...request, isGrpc, deadline, secretHeaders };
+  return { ...request, isGrpc, deadline, secretHeaders: secretHeaders.concat(context.request.neverIndexed ?? []) };
 }
 
 /** Drops a reply that a stage has asked to be spared, and then runs `stagesAgain`. */

@@ -26,7 +26,10 @@ async function connect(context: RequestContext, dialer: Dialer): Promise<Outcome
     if (context.finished) socket.destroy();
     else {
       context.record.address = socket.remoteAddress;
-      splice(context, context.upgrade(200, "Connection Established", []), socket);
+      const caller = context.upgrade(200, "Connection Established", []);
+      // An HTTP/2 stream that is reset resets the socket, before the request ends and closes it as if in order.
+      caller.prependListener("aborted", () => socket.writable && socket.resetAndDestroy());
+      splice(context, caller, socket);
     }
     return TAKEN;
   } catch (error) {

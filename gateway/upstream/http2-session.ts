@@ -60,6 +60,7 @@ export class Http2Session {
   #resets = 0;
   #unansweredSince = Infinity;
   #lastAcceptedId = Infinity;
+  #goAwayCode: number | undefined;
   #isRetired = false;
 
   /** Resolves when the upstream has sent its settings, so no request goes to one that speaks something else. */
@@ -108,7 +109,8 @@ export class Http2Session {
       this.#maxStreams = Math.min(maxConcurrentStreams, MAX_STREAMS_PER_SESSION);
       owner.onRoom();
     });
-    this.#session.on("goaway", (_, lastStreamId) => {
+    this.#session.on("goaway", (code, lastStreamId) => {
+      this.#goAwayCode = code;
       this.#lastAcceptedId = lastStreamId;
       this.retire();
     });
@@ -145,7 +147,9 @@ export class Http2Session {
 
   /** Whether the upstream has promised that it did nothing with this stream, which has closed. */
   hasRefused({ rstCode, id = Infinity }: ClientHttp2Stream): boolean {
-    return rstCode === constants.NGHTTP2_REFUSED_STREAM || id > this.#lastAcceptedId;
+    // Node gives a GOAWAY's code to every open stream, also to those that the upstream has begun.
+    const isOwnCode = rstCode !== this.#goAwayCode;
+    return (isOwnCode && rstCode === constants.NGHTTP2_REFUSED_STREAM) || id > this.#lastAcceptedId;
   }
 
   release(wasReset: boolean): void {

@@ -3,9 +3,9 @@ import { type ClientHttp2Stream, constants, type OutgoingHttpHeaders, sensitiveH
 import type { Node } from "yallist";
 import { messageOf } from "../../proto/failure.ts";
 import { FaultError, faultOf, invalid } from "../http/fault.ts";
-import { formatGrpcTimeout, hasGrpcType } from "../http/grpc.ts";
+import { DEADLINE_PASSED, formatGrpcTimeout, grpcStatusOfReset, hasGrpcType } from "../http/grpc.ts";
 import { firstHeaderValue, type RawHeaders } from "../http/headers.ts";
-import { http2FieldsOf, withoutPseudoHeaders } from "../http/http2-fields.ts";
+import { http2FieldsOf, neverIndexedIn, withoutPseudoHeaders } from "../http/http2-fields.ts";
 import { outsideNghttp2 } from "../http/http2-transport.ts";
 import type { ReplyHead, ReplySink } from "../http/reply.ts";
 import { isStream } from "../http/request.ts";
@@ -128,7 +128,8 @@ export class Http2Transfer implements SessionWaiter {
     const onData = whileOpen((chunk: Buffer) => this.#onData(stream, chunk));
     const onHead = whileOpen((fields: { ":status"?: number }, flags: number, received?: RawHeaders) => {
       stream.on("data", onData);
-      this.#onHead(this.#headOf(fields[":status"] as number, flags, withoutPseudoHeaders(received as RawHeaders)));
+      const head = this.#headOf(fields[":status"] as number, flags, withoutPseudoHeaders(received as RawHeaders));
+      this.#onHead({ ...head, neverIndexed: neverIndexedIn(fields) });
     });
     stream.on("response", onHead);
     stream.on("trailers", (_fields, _flags, received?: RawHeaders) => (this.#trailers = received as RawHeaders));
@@ -187,8 +188,16 @@ export class Http2Transfer implements SessionWaiter {
     } else if (wasRefused && !this.#sink) {
       const detail = `${this.#request.destination.host} refused the request's stream, and did not act on it; try again`;
       this.#observer.fail({ code: "upstream_failed", detail });
-    } else
-      this.#fail(new Error(wasLost ? "it closed the connection" : `it reset the stream with code ${stream.rstCode}`));
+    } else if (wasLost) this.#fail(new Error("it closed the connection"));
+    else this.#onReset(stream.rstCode);
+  }
+
+  #onReset(code: number): void {
+    const { destination, deadline = Infinity } = this.#request;
+    const fault = faultOf(new Error(`it reset the stream with code ${code}`), destination.host);
+    // A gRPC server resets a call at its deadline, and a busy gateway may read that before its own timer fires.
+    const isLate = performance.now() >= deadline;
+    this.#observer.fail(isLate ? DEADLINE_PASSED : { ...fault, grpcStatus: grpcStatusOfReset(code) });
   }
 
   #release(resets: boolean): void {

@@ -74,6 +74,15 @@ test("an HTTP/1.1 caller's requests share one socket, with the key kept out of i
   expect(upstream.seen.at(-1)["user-agent"]).toBe("a, b");
 });
 
+test("a header that either end keeps out of its table stays out of the next one", async () => {
+  const fields = { pin: "1234", plain: "1", [sensitiveHeaders]: ["pin"] };
+  const upstream = await startHttp2Upstream((stream) => stream.respond(fields, { endStream: true }));
+  const path = await connectTo(upstream, { auth: { type: "header", name: "X-Key", token: KEY } });
+  const { headers } = await askHttp2(connectHttp2(shared.pcx.gateway), { ":path": path, ...AS_CI, ...fields });
+  expect(upstream.seen[0][sensitiveHeaders].toSorted()).toEqual(["pin", "x-key"]);
+  expect(headers[sensitiveHeaders]).toEqual(["pin"]);
+});
+
 test("the flag is set and unset from the command line, and a WebSocket stays on HTTP/1.1", async () => {
   const { pcx } = shared;
   const upstream = await startUpstream();
@@ -170,6 +179,15 @@ test("after GOAWAY the accepted streams finish, and the others go to a new socke
   accepted.end(await buffer(accepted));
   expect([(await first).text, (await second).text, sockets.length]).toEqual(["1", "2", 2]);
   await until(() => sockets[0].destroyed);
+});
+
+test("a stream that GOAWAY counts as begun is not sent again, though the code is REFUSED_STREAM", async () => {
+  const upstream = await startHttp2Upstream((stream) =>
+    stream.session.goaway(constants.NGHTTP2_REFUSED_STREAM, stream.id),
+  );
+  const answer = await shared.pcx.ask(await connectTo(upstream), { method: "POST", body: "pay" });
+  expect(upstream.seen).toHaveLength(1);
+  expect(answer).toMatchObject({ status: 502, text: expect.stringContaining("may have acted") });
 });
 
 test("an upstream that breaks the protocol fails its requests at once, though it keeps its socket open", async () => {
