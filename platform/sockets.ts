@@ -1,4 +1,5 @@
 import type { Server, Socket } from "node:net";
+import { TLSSocket } from "node:tls";
 
 /** Names one of a server's sockets while it is open. It is the same for a TLS socket as for the plain one below it. */
 export function addressesOf({ remoteAddress, remotePort, localAddress }: Socket): string {
@@ -15,4 +16,11 @@ export function holdNewSockets(server: Server): (socket: Socket) => void {
   return (socket) => {
     for (const listener of listeners) listener.call(server, socket);
   };
+}
+
+/** Ends a socket so that its peer sees an error, where an orderly close would pass for the end of the data. */
+export function reset(socket: Socket): void {
+  // A socket that is being shut down cannot be reset, and would stay open.
+  if (socket instanceof TLSSocket || !socket.writable) socket.destroy();
+  else socket.resetAndDestroy();
 }

@@ -1,4 +1,5 @@
 import type { Socket } from "node:net";
+import { reset } from "../../platform/sockets.ts";
 import type { TlsIdentity } from "../../proto/config/settings.ts";
 import { formatEndpoint } from "../../proto/http.ts";
 import { SECOND } from "../../proto/units.ts";
@@ -13,7 +14,7 @@ import type { Peer } from "./peer.ts";
 import { beginsHttp2 } from "./preface.ts";
 import { RequestBody } from "./request-body.ts";
 import { malformed, type ParserEvents, type RequestHead, RequestParser } from "./request-parser.ts";
-import { closeGently, reset, type Sender, writeAll } from "./socket-writes.ts";
+import { closeGently, type Sender, writeAll } from "./socket-writes.ts";
 
 /** Past this many unanswered requests, the socket is not read. */
 export const MAX_PIPELINED = 1024;

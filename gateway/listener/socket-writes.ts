@@ -1,5 +1,4 @@
 import type { Socket } from "node:net";
-import { TLSSocket } from "node:tls";
 import { KiB, SECOND } from "../../proto/units.ts";
 import type { Output } from "./http1-stream.ts";
 
@@ -55,13 +54,6 @@ export function writeAll(socket: Socket, output: readonly Output[]): void {
   socket.cork();
   for (const piece of output) socket.write(piece, "latin1");
   socket.uncork();
-}
-
-/** Ends a socket so that its peer sees an error, where an orderly close would pass for the end of the data. */
-export function reset(socket: Socket): void {
-  // A socket that is being shut down cannot be reset, and would stay open.
-  if (socket instanceof TLSSocket || !socket.writable) socket.destroy();
-  else socket.resetAndDestroy();
 }
 
 /** Closing a socket with unread bytes resets it, and the caller could lose what was last sent. */

@@ -1,4 +1,5 @@
 import type { Duplex } from "node:stream";
+import { reset } from "../../platform/sockets.ts";
 import { faultOf } from "../http/fault.ts";
 import type { ReplyHead } from "../http/reply.ts";
 import { MaskedFrames } from "../masking/masked-frames.ts";
@@ -28,7 +29,7 @@ async function connect(context: RequestContext, dialer: Dialer): Promise<Outcome
       context.record.address = socket.remoteAddress;
       const caller = context.upgrade(200, "Connection Established", []);
       // An HTTP/2 stream that is reset resets the socket, before the request ends and closes it as if in order.
-      caller.prependListener("aborted", () => socket.writable && socket.resetAndDestroy());
+      caller.prependListener("aborted", () => reset(socket));
       splice(context, caller, socket);
     }
     return TAKEN;
