@@ -28,6 +28,8 @@ test.for([
   toHost("**.com"),
   toHost("${HOME}"),
   toPath("/**"),
+  toPath("/%2a%2a"),
+  toPath("/repos/%2A", "caller's allow"),
   toPath("/${file:.pcx/key}"),
   toPath("/a\n  admin: {}"),
   { ...toPath("/a"), method: "*" },

@@ -5,9 +5,9 @@ import { DEFAULT_WORKSPACE, Name } from "../../proto/fields.ts";
 import { formatEndpoint } from "../../proto/http.ts";
 
 const MAX_SHOWN_LENGTH = 400;
-/** With none of `*`, which would allow more than was asked, and `$`, which would read a variable or a file. */
+/** With no `*` or `%2a`, which would allow more than was asked, and no `$`, which would read a variable or a file. */
 const LITERAL_HOST = /^([\w-]+(\.[\w-]+)*|[\da-f]*:[\da-f:.]+)$/;
-const LITERAL_PATH = /^\/[\w!&'()+,./:;=@~%-]{0,300}$/;
+const LITERAL_PATH = /^(?!.*%2a)\/[\w!&'()+,./:;=@~%-]{0,300}$/i;
 
 /** An item for the list under these keys, or `true` for a switch. */
 type Addition = readonly [keys: readonly string[], item: unknown];
