@@ -1,5 +1,5 @@
 /** Looks through the granted folders for what a program must not have. */
-import { type Dirent, lstatSync, readdirSync, readFileSync } from "node:fs";
+import { type Dirent, existsSync, lstatSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { PcxError } from "../../proto/failure.ts";
 
@@ -43,6 +43,13 @@ export function survey(roots: readonly string[], skipped: ReadonlySet<string>, m
     else return entries.filter((entry) => !skipped.has(join(folder, entry.name)) && sort(folder, entry, found));
     return [];
   });
+  // Node reads such a name as another, which no mount could cover.
+  const misread = [...found.keys, ...found.channels].find((path) => path.includes("\ufffd") && !existsSync(path));
+  if (misread)
+    throw new PcxError(
+      "denied",
+      `${misread} may hold keys, and cannot be hidden, since its name is not UTF-8; rename it`,
+    );
   return found;
 }
 
