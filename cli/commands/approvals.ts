@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import type { Approval } from "../../client/index.ts";
 import type { Ask } from "../../proto/api/approvals.ts";
 import { type HeldRequest, heldRequestOf } from "../../proto/api/held-request.ts";
+import { escapeInvisible } from "../../proto/visible-text.ts";
 import { count, hostAction } from "../action.ts";
 import { linesOf } from "../output.ts";
 import { describeReview, reviewFor } from "./custom-modules.ts";
@@ -55,7 +56,8 @@ export function addApprovalCommands(program: Command): void {
 export function describeApproval(approval: Approval): string[] {
   const { id, kind, subject, status, askedBy, comment, asks, added, removed } = approval;
   const isNew = new Set(added.map(({ text }) => text));
-  const line = (sign: string, { text, effect }: Ask): string => `  ${sign} ${text}${effect ? `  [${effect}]` : ""}`;
+  const line = (sign: string, { text, effect }: Ask): string =>
+    `  ${sign} ${escapeInvisible(text)}${effect ? `  [${effect}]` : ""}`;
   const held = heldRequestOf(approval);
   return [
     `${id}  ${kind} ${subject}  ${stateOf(approval)}  (asked by ${askedBy.join(", ")})`,

@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import type { Client, ModuleInfo, Review, Tested } from "../../client/index.ts";
+import { escapeInvisible } from "../../proto/visible-text.ts";
 import { action, count, hostAction } from "../action.ts";
 import { linesOf, type Output, table } from "../output.ts";
 
@@ -140,7 +141,7 @@ export function describeReview({ number, version, status, tests, against, differ
   return [
     `Number ${number} is version ${version} (${status}; tests: ${tests}). ${compared}:`,
     "",
-    ...linesOf(difference),
+    ...linesOf(escapeInvisible(difference)),
   ];
 }
 

@@ -2,6 +2,7 @@ import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Approval } from "../../client/index.ts";
 import { SECOND } from "../../proto/units.ts";
+import { escapeInvisible } from "../../proto/visible-text.ts";
 import { isQuestion, kindOf } from "../approvals/describe.ts";
 import { api } from "../data/api.ts";
 import { Badge, Status } from "../ui/badge.tsx";
@@ -18,7 +19,7 @@ const QUOTED_LENGTH = 140;
 
 function RequestCell({ of: approval }: { of: Approval }): ReactNode {
   const { id, subject, asks } = approval;
-  const text = isQuestion(approval) ? (asks[0]?.text ?? "") : "";
+  const text = isQuestion(approval) ? escapeInvisible(asks[0]?.text ?? "") : "";
   return (
     <>
       <Link className="row-link" to={`/approvals/${id}`}>
