@@ -14,7 +14,7 @@ const WAIT = "echo started; while [ ! -e ../go/now ]; do sleep 0.05; done";
 
 /** A repository that tracks hidden files, has others that it does not ignore, and has a submodule. */
 async function setUp(user: User) {
-  needs("git");
+  needs("git", "perl");
   const shell = shellOf(user);
   const grounds = fs.realpathSync(scratchFolder());
   const cwd = join(grounds, 'a [odd] "project"');
@@ -83,6 +83,10 @@ test("a program cannot tell the user's git what to run", async () => {
     expect(outcome).toMatchObject({ code: 137, stderr: expect.stringContaining(`.git/${name} appeared`) });
     expect(fs.existsSync(join(cwd, ".git", name))).toBe(false);
   }
+
+  const covered = await exec("perl -e 'open F, q(>), q(.git/commondir); chmod 0, q(.)'; sleep 60").exited;
+  expect(covered).toMatchObject({ code: 137, stderr: expect.stringContaining(".git/commondir appeared") });
+  expect(fs.existsSync(join(cwd, ".git/commondir"))).toBe(false);
 });
 
 test("git outside may note a branch's upstream during a run, and any other change to its settings is undone", async () => {

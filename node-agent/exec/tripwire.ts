@@ -13,10 +13,10 @@ import {
 } from "node:fs";
 import { dirname } from "node:path";
 import { SECOND } from "../../proto/units.ts";
+import { O_PATH } from "../sandbox/libc.ts";
 import { differOnlyInBranches, readGitConfig } from "./repositories.ts";
 import type { Guarded } from "./view.ts";
 
-const O_PATH = 0o10000000;
 /** For file systems that report no changes, and for a folder further up that is replaced. */
 const LOOK_AGAIN_MS = SECOND / 4;
 
@@ -79,7 +79,7 @@ export class Tripwire {
   close(): Breach[] {
     clearInterval(this.#timer);
     for (const watcher of this.#watchers) watcher.close();
-    // The program owns the folder, and may have closed it over what it planted.
+    // The program owns the folder, and may have closed it, or one above it, over what it planted.
     for (const folder of Array.from(this.#tripped, (path) => dirname(path))) reopen(folder);
     const breaches = this.#breached().map(({ path, held, text }): Breach => {
       const isNew = held === undefined;
@@ -107,6 +107,7 @@ function hasChanged({ path, isOwn, held, text }: Entry): boolean {
 }
 
 function reopen(folder: string): void {
+  if (inodeAt(folder) === undefined) reopen(dirname(folder));
   const mode = statSync(folder, { throwIfNoEntry: false })?.mode ?? 0o700;
   if ((mode & 0o700) !== 0o700) chmodSync(folder, mode | 0o700);
 }

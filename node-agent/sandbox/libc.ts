@@ -3,6 +3,9 @@ import koffi from "koffi";
 
 const libc = koffi.load(null);
 
+/** Flags of `open` that Node has no name for. */
+export const [O_PATH, O_CLOEXEC] = [0o10000000, 0o2000000];
+
 type Argument = number | string | ArrayBufferView | readonly (string | null)[];
 
 /** Calls a function of the C library whose arguments are whole numbers and pointers, and which returns -1 to fail. */
