@@ -3,7 +3,7 @@ import { networkInterfaces } from "node:os";
 import { isDeepStrictEqual } from "node:util";
 import { classify } from "../netguard/classify.ts";
 import type { ProcessReport } from "../proto/fleet/report.ts";
-import { formatEndpoint, withoutBrackets } from "../proto/http.ts";
+import { formatEndpoint, portOf, withoutBrackets } from "../proto/http.ts";
 import type { GatewayAddress } from "../proto/module/relay.ts";
 
 export const MAX_OFFERED_ADDRESSES = 16;
@@ -54,9 +54,8 @@ export function gatewaysFor(
 }
 
 function at(proxy: GatewayAddress, host: string): GatewayAddress {
-  const { protocol, port } = new URL(proxy.url);
-  const endpoint = { host, port: Number(port || (protocol === "https:" ? 443 : 80)) };
-  return { ...proxy, url: `${protocol}//${formatEndpoint(endpoint)}` };
+  const url = new URL(proxy.url);
+  return { ...proxy, url: `${url.protocol}//${formatEndpoint({ host, port: portOf(url) })}` };
 }
 
 function shuffled<T>(items: readonly T[]): T[] {

@@ -41,9 +41,10 @@ export class Supervisors {
 
   /** So that a process does not keep grants that were taken away until it next happens to be idle. */
   retire({ workspace, name }: Named, current: ModuleSpec | undefined): void {
+    const kept = current && this.#keysOf(current).spec;
     for (const [key, supervisor] of this.#bySpec) {
       const { spec } = supervisor;
-      if (spec.workspace !== workspace || spec.name !== name || key === JSON.stringify(current)) continue;
+      if (spec.workspace !== workspace || spec.name !== name || key === kept) continue;
       // Code that a person no longer trusts does not get to finish its calls.
       if (!current && "custom" in spec.source) this.#remove(supervisor, "was stopped, since it was switched off");
       else supervisor.setRetired(true);

@@ -59,6 +59,11 @@ export function formatEndpoint({ host, port }: Endpoint): string {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
+/** Of an http or https URL, which leaves out the usual one. */
+export function portOf({ port, protocol }: URL): number {
+  return Number(port || (protocol === "https:" ? 443 : 80));
+}
+
 /** A URL writes an IPv6 address in brackets, and a socket takes it bare. */
 export function withoutBrackets(host: string): string {
   return host.replace(/^\[|\]$/g, "");

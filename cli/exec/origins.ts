@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import { type Endpoint, formatEndpoint, withoutBrackets } from "../../proto/http.ts";
+import { type Endpoint, formatEndpoint, portOf, withoutBrackets } from "../../proto/http.ts";
 import { RELAY } from "../../proto/module/relay.ts";
 
 export interface StandIns {
@@ -20,7 +20,7 @@ export function standInsFor(origins: readonly string[]): StandIns {
     const isNamed = name !== "localhost" && !isIP(withoutBrackets(name));
     if (isNamed && !addresses.has(name)) addresses.set(name, `127.0.74.${addresses.size + 1}`);
     const host = addresses.get(name) ?? name.replace("localhost", "127.0.0.1");
-    const endpoint = { host, port: Number(origin.port || (origin.protocol === "https:" ? 443 : 80)) };
+    const endpoint = { host, port: portOf(origin) };
     const isFree = host.startsWith("127.") && host !== RELAY.host && !listeners.has(formatEndpoint(endpoint));
     if (isFree) listeners.set(formatEndpoint(endpoint), { ...endpoint, origin });
   }

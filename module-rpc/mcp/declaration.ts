@@ -2,13 +2,11 @@ import { hash } from "node:crypto";
 import { type Declaration, Effect } from "../../proto/module/declaration.ts";
 import type { JsonObject } from "../../proto/module/json.ts";
 import { digestOfTool, type ShownTool } from "../../proto/module/mcp-server.ts";
-import { parseDeclaration } from "../../proto/module/parse-declaration.ts";
+import { MAX_DESCRIPTION_LENGTH, parseDeclaration } from "../../proto/module/parse-declaration.ts";
 import { shortDigest, toolNamesFor } from "../../proto/module/tool-names.ts";
-import { KiB } from "../../proto/units.ts";
 import type { ListedTool } from "./listed-tool.ts";
 
 const CONCURRENCY = 256;
-const MAX_DESCRIPTION_LENGTH = 16 * KiB;
 const CONTENT = { type: "array", items: { type: "object" }, description: "MCP content blocks, such as text." };
 
 export interface ServerTools {

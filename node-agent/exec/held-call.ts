@@ -1,11 +1,11 @@
 import { closeSync } from "node:fs";
 import { constants } from "node:os";
-import { call, systemError, words } from "../sandbox/libc.ts";
+import { call, O_CLOEXEC, systemError, words } from "../sandbox/libc.ts";
 import { fieldOf, statusOf } from "../sandbox/linux/proc.ts";
 import type { Numbers } from "../sandbox/linux/syscalls.ts";
 
 const [RECEIVE, SEND, IS_VALID, ADD_DESCRIPTOR] = [0xc050_2100, 0xc018_2101, 0x4008_2102, 0x4018_2103];
-const [PIDFD_OPEN, PIDFD_GETFD, POLLIN, CONTINUE, O_CLOEXEC] = [434, 438, 1, 1, 0o2000000];
+const [PIDFD_OPEN, PIDFD_GETFD, POLLIN, CONTINUE] = [434, 438, 1, 1];
 /** The size of the kernel's struct seccomp_notif, and offsets in it. */
 const [NOTICE_BYTES, THREAD, NUMBER, ARGS] = [80, 8, 16, 32];
 

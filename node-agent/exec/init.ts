@@ -5,7 +5,7 @@ import { openSync, readFileSync } from "node:fs";
 import { createServer, type Server } from "node:net";
 import { constants } from "node:os";
 import { Worker } from "node:worker_threads";
-import { call } from "../sandbox/libc.ts";
+import { call, O_PATH } from "../sandbox/libc.ts";
 import { closeOnExecFrom, enforceFilter, enforceHoldingFilter, raiseLoopback } from "../sandbox/linux/confine.ts";
 import { createSocketRuleset, enforceRuleset, judgesUnixSockets } from "../sandbox/linux/landlock.ts";
 import { hideFromGit, type Marks, removeMarks } from "./hide-from-git.ts";
@@ -17,7 +17,6 @@ const [PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS] = [4, 24, 38];
 const [CAPABILITY_VERSION, CAP_DAC_OVERRIDE, CAP_SETPCAP] = [0x2008_0522, 1, 8];
 const [WNOHANG, WUNTRACED, STOPPED] = [1, 2, 0x7f];
 const [TIOCSCTTY, SIG_DFL, POSIX_SPAWN_SETPGROUP] = [0x540e, 0, 2];
-const O_PATH = 0o10000000;
 const SPAWN_ATTRIBUTES_BYTES = 1024;
 /** It waits to be given the terminal. A shell then finds the program, and says in the usual way if it cannot run. */
 const STARTER = ["/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "pcx exec"];

@@ -2,11 +2,11 @@
 import * as fs from "node:fs";
 import { dirname } from "node:path";
 import { isWithin } from "../paths.ts";
-import { call, words } from "../sandbox/libc.ts";
+import { call, O_PATH, words } from "../sandbox/libc.ts";
 import type { Mount, Plan } from "./plan.ts";
 
 const [OPEN_TREE, MOVE_MOUNT, MOUNT_SETATTR, PIVOT_ROOT] = [428, 429, 442, process.arch === "x64" ? 155 : 41];
-const [O_PATH, AT_EMPTY_PATH, AT_RECURSIVE, OPEN_TREE_CLONE] = [0o10000000, 0x1000, 0x8000, 1];
+const [AT_EMPTY_PATH, AT_RECURSIVE, OPEN_TREE_CLONE] = [0x1000, 0x8000, 1];
 const [FROM_DESCRIPTOR, TO_DESCRIPTOR, MNT_DETACH] = [0x4, 0x40, 2];
 /** The same bits serve `mount` and `mount_setattr`. */
 const [READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC] = [1, 2, 4, 8];

@@ -6,13 +6,13 @@ import { once } from "node:events";
 import { closeSync, constants, fstatSync, openSync } from "node:fs";
 import { constants as os } from "node:os";
 import { type MessagePort, parentPort } from "node:worker_threads";
-import { call, errnoOf, systemError } from "../sandbox/libc.ts";
+import { call, errnoOf, O_PATH, systemError } from "../sandbox/libc.ts";
 import { JUDGED } from "../sandbox/linux/syscalls.ts";
 import { HeldCall, isCall } from "./held-call.ts";
 import { type GuardOrder, MAX_SOCKET_FILES } from "./plan.ts";
 
 const [AF_UNIX, SOCK_SEQPACKET, SOCKET_TYPE, MAX_ADDRESS_BYTES] = [1, 5, 0xf, 128];
-const [O_PATH, F_GETFL, F_SETFL, SIOCUNIXFILE] = [0o10000000, 3, 4, 0x89e0];
+const [F_GETFL, F_SETFL, SIOCUNIXFILE] = [3, 4, 0x89e0];
 const [RETRY_MS, IDLE_MS] = [5, 1000];
 const { EACCES, EAGAIN, EALREADY, ECONNREFUSED, EINPROGRESS, EINVAL, ENOBUFS } = os.errno;
 const NOT_YET = [EAGAIN, EINPROGRESS, EALREADY];

@@ -2,11 +2,9 @@ import { closeSync, fstatSync } from "node:fs";
 import { Socket } from "node:net";
 import { finished } from "node:stream/promises";
 import { isatty } from "node:tty";
-import { call } from "../sandbox/libc.ts";
+import { call, O_CLOEXEC } from "../sandbox/libc.ts";
 import type { Plan } from "./plan.ts";
 import { isInForeground, Terminal } from "./terminal.ts";
-
-const O_CLOEXEC = 0o2000000;
 
 /**
  * The program's standard streams, which are only ever pipes and its own terminal. Through /proc it could open an

@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { connect, isIP, type Socket } from "node:net";
 import { connect as connectTls, TLSSocket } from "node:tls";
 import { failureOf, messageOf, PcxError } from "../../proto/failure.ts";
-import { PROBLEM_TYPE, problemOf, withoutBrackets } from "../../proto/http.ts";
+import { PROBLEM_TYPE, portOf, problemOf, withoutBrackets } from "../../proto/http.ts";
 import type { LogLine } from "../../proto/module/call.ts";
 import { type GatewayAddress, RELAY_TOKEN_SCHEME } from "../../proto/module/relay.ts";
 import { KiB, SECOND } from "../../proto/units.ts";
@@ -83,8 +83,8 @@ export class Relay {
     join(gateway, socket);
   }
 
-  async #tunnel(socket: Socket, { hostname, port, protocol }: URL): Promise<void> {
-    const authority = `${hostname}:${port || (protocol === "https:" ? 443 : 80)}`;
+  async #tunnel(socket: Socket, origin: URL): Promise<void> {
+    const authority = `${origin.hostname}:${portOf(origin)}`;
     const gateway = await this.#begin(`CONNECT ${authority} HTTP/1.1\r\n`);
     gateway.write(`Host: ${authority}\r\n\r\n`);
     let line = await firstLineOf(gateway);
@@ -157,9 +157,9 @@ function firstLineOf(socket: Socket, start = /^[A-Z]/): Promise<string | undefin
 
 /** Where a host has said which certificate the gateway shows, no authority needs to be configured. */
 async function dial({ url, fingerprint }: GatewayAddress): Promise<Socket> {
-  const { hostname, port, protocol } = new URL(url);
-  const isTls = protocol === "https:";
-  const to = { host: withoutBrackets(hostname), port: Number(port || (isTls ? 443 : 80)), allowHalfOpen: true };
+  const address = new URL(url);
+  const isTls = address.protocol === "https:";
+  const to = { host: withoutBrackets(address.hostname), port: portOf(address), allowHalfOpen: true };
   const trust = { rejectUnauthorized: !fingerprint, servername: isIP(to.host) ? undefined : to.host };
   const socket = (isTls ? connectTls({ ...to, ...trust }) : connect(to)).on("error", () => {});
   const signal = AbortSignal.timeout(DIAL_TIMEOUT_MS);

@@ -1,5 +1,5 @@
 import { closeSync, fstatSync, openSync, readlinkSync } from "node:fs";
-import { call, words } from "../libc.ts";
+import { call, O_PATH, words } from "../libc.ts";
 
 export interface LandlockRule {
   /** Free of links. */
@@ -11,7 +11,7 @@ export const SIGNALS_SCOPED_FROM_ABI = 6;
 const UNIX_SOCKETS_JUDGED_FROM_ABI = 9;
 
 const [CREATE_RULESET, ADD_RULE, RESTRICT_SELF] = [444, 445, 446];
-const [ASK_VERSION, PATH_BENEATH, O_PATH] = [1, 1, 0o10000000];
+const [ASK_VERSION, PATH_BENEATH] = [1, 1];
 const [NET_PORT, CONNECT_TCP] = [2, 1 << 1];
 
 const [EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, TRUNCATE] = [1 << 0, 1 << 1, 1 << 2, 1 << 3, 1 << 14];
