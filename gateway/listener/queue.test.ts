@@ -122,3 +122,18 @@ test("requests begin in order, after some sockets have been accepted, and no mor
   while (turns.length > 0) turns.shift()?.();
   expect(begun).toEqual([...Array(20_000).keys()]);
 });
+
+test("the newest go first only while the oldest callers have given up, so a patient one is not passed over for long", () => {
+  function firstTwoTurns(gaveUp: number) {
+    const begun = [];
+    const queue = new RequestQueue({ begin: ({ at }) => begun.push(at), refuse() {}, maxWaitMs: () => MAX_WAIT_MS });
+    for (let at = 0; at < 200; at++) queue.add({ at, arrivedAt: now, hasLeft: at < gaveUp });
+    return [1, 2].map(() => {
+      turns.pop()();
+      return begun.splice(0);
+    });
+  }
+  const from = (first: number) => Array.from({ length: 64 }, (_, at) => first + at);
+  expect(firstTwoTurns(0)).toEqual([from(0), from(64)]);
+  expect(firstTwoTurns(2)).toEqual([[...from(136), 0, 1], from(2)]);
+});

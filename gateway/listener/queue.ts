@@ -32,7 +32,7 @@ export interface QueueDeps<Request> {
  * Requests that have been read, and wait for the CPU. In the kernel's buffers they could not be counted or refused.
  * A burst is waited out. Once the oldest has waited too long, the queue is cut short, and sheds what does not fit.
  */
-export class RequestQueue<Request extends { readonly arrivedAt: number }> {
+export class RequestQueue<Request extends { readonly arrivedAt: number; readonly hasLeft: boolean }> {
   readonly #deps: QueueDeps<Request>;
   readonly #waiting: Request[] = [];
   #room = MAX_WAITING;
@@ -64,10 +64,20 @@ export class RequestQueue<Request extends { readonly arrivedAt: number }> {
 
   readonly #takeTurn = (): void => {
     this.#adjustRoom(performance.now());
-    const batch = this.#waiting.splice(0, this.#batchSize());
+    const batch = this.#take(this.#batchSize());
     if (this.#waiting.length > 0) setImmediate(this.#takeTurn);
     for (const request of batch) this.#deps.begin(request);
   };
+
+  /** When the oldest callers have given up, the next are about to, and serving them would be wasted. So the newest go first. */
+  #take(count: number): Request[] {
+    const waiting = this.#waiting;
+    let left = 0;
+    while (left < count && waiting[left]?.hasLeft) left++;
+    if (left === 0) return waiting.splice(0, count);
+    const abandoned = waiting.splice(0, left);
+    return waiting.splice(-count).concat(abandoned);
+  }
 
   #adjustRoom(now: number): void {
     const waiting = this.#waiting;
