@@ -547,7 +547,11 @@ test("the body and a caller's open questions have limits", async () => {
   const { ann } = shared;
   const largest = approvalOf(await post("/refunds", "x".repeat(MAX_BODY_BYTES)));
   expect((await ann.get(largest)).detail.body).toHaveLength(MAX_BODY_BYTES);
-  expect((await questionAbout({ approvals: ann }, largest)).detail.omitted).toBeGreaterThan(0);
+  for (const omitted of [undefined, 1]) {
+    const id = approvalOf(await post("/refunds", "x".repeat(2000 + (omitted ?? 0))));
+    const { detail } = await questionAbout({ approvals: ann }, id);
+    expect([detail.body.length, detail.omitted]).toEqual([2000, omitted]);
+  }
   const tooLarge = "x".repeat(MAX_BODY_BYTES + 1);
   expect((await post("/refunds", tooLarge)).status).toBe(413);
   expect((await post("/refunds", gzipSync(tooLarge), GZIPPED)).status).toBe(413);
