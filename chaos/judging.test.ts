@@ -65,6 +65,13 @@ test("a run in which nothing happened passes no check", () => {
   for (const { breaches } of verdicts) expect(breaches).toContainEqual(expect.stringMatching(/^there were no /));
 });
 
+test("a failed round counts against a slow network only if it began on it", () => {
+  const history = new History();
+  history.machineFaults.push({ machine: "host-1", state: "slow", from: 10, to: 20 });
+  history.rounds.push(...[9, 10].map((from) => ({ host: "host-1", from, to: 15, failure: `begun at ${from}` })));
+  expect(slownessBorne(history).breaches).toEqual(["through host-1: begun at 10"]);
+});
+
 test("a lost refusal is excused only by a full disk, and only if it was counted", () => {
   const history = new History();
   history.machineFaults.push({ machine: "gateway-1", state: "full", from: 10, to: 20 });

@@ -62,11 +62,11 @@ export function pausesOvercome({ pauses }: History): Verdict {
   );
 }
 
-/** Of the rounds that met no other fault. */
+/** Of the rounds that met no other fault. One that began earlier may have been lost as the fleet recovered from the last. */
 export function slownessBorne({ rounds, machineFaults }: History): Verdict {
   const slowed = rounds.filter(({ from, to }) => {
     const met = machineFaults.filter((fault) => fault.from <= to && from <= fault.to);
-    return met.length > 0 && met.every(({ state }) => state === "slow");
+    return met.length > 0 && met.every((fault) => fault.state === "slow" && fault.from <= from);
   });
   return verdict(
     "no tool call failed on a slow network",
