@@ -70,6 +70,10 @@ export class ClusterConnection {
     return [...this.#given, ...this.#discovered.values()].map(({ host, port }) => ({ host, port }));
   }
 
+  get isClustered(): boolean {
+    return Boolean(this.#live()?.info?.cluster);
+  }
+
   /** Best effort: while there is no connection, the message is dropped. */
   publish(subject: string, data?: Uint8Array): void {
     this.#live()?.publish(subject, data);

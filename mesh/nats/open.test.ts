@@ -34,6 +34,29 @@ test("a gateway waits for a host to make the streams", async () => {
   expect(await gateway.storeId()).toBe(await host.storeId());
 });
 
+test("a node on another server of a cluster serves what was sent before its goodbye was heard", async () => {
+  const nats = await startNats({ kind: "cluster" });
+  await joinNats(nats, "host", "first");
+  const join = (role, server: number) => openTestMesh({ ...natsOptions(nats, role), servers: [nats.urls[server]] });
+  const [host, node] = await Promise.all([join("host", 0), join("node", 1)]);
+  await Promise.all([host.reached(), node.reached()]);
+  const at = { tier: "node", name: "node-1" } as const;
+  let hasLeft = false;
+  host.broadcast.subscribe("presence", () => (hasLeft = true));
+  const stop = await node.requests.serve(at, async ({ body }) => body);
+  const send = () => host.requests.send(at, Buffer.from("done"), { timeoutMs: 20_000 }).then(String, String);
+  await expect.poll(send).toBe("done");
+
+  node.broadcast.publish("presence", Buffer.of());
+  const [stopped, sent] = [stop(), []];
+  for (; !hasLeft; await new Promise(setImmediate)) sent.push(send());
+  await new Promise(setImmediate);
+  sent.push(send());
+  expect(new Set(await Promise.all(sent))).toEqual(new Set(["done"]));
+  await stopped;
+  await expect.poll(send).toContain("the node node-1 is not taking requests");
+});
+
 test("an address that does not parse is refused without being quoted, and a plain one is taken", async () => {
   const nats = await startNats();
   const address = `127.0.0.1:${nats.servers[0].port}`;

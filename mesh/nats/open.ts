@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { PcxError } from "../../proto/failure.ts";
 import type { Mesh, Requests, Stop, StoreLabel } from "../mesh.ts";
@@ -90,6 +91,12 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
   };
 }
 
+/**
+ * A cluster drops a request that one server routes to another just as its only taker unsubscribes. So a node or gateway
+ * serves on for this long, in which hosts hear its goodbye and stop naming it.
+ */
+const LINGER_MS = 500;
+
 function createRequests(calls: NatsRpc, connection: ClusterConnection, role: Role, name: string): Requests {
   return {
     send: calls.ask,
@@ -100,9 +107,10 @@ function createRequests(calls: NatsRpc, connection: ClusterConnection, role: Rol
       }
       const stop = calls.serve(at, handler);
       await connection.flush();
-      return () => {
+      return async () => {
+        if (role !== "host" && connection.isClustered) await sleep(LINGER_MS);
         stop();
-        return connection.flush();
+        await connection.flush();
       };
     },
   };
