@@ -71,6 +71,21 @@ test("a write of the old key that the store answers late does not bring that key
   expect(held).toEqual(["new"]);
 });
 
+test("a stale read, as a replaced NATS leader gives, does not bring an old key back", async () => {
+  useFakeClock();
+  const { deps, source } = (await rotated()).sick;
+  const stale = await deps.store.read();
+  vi.setSystemTime(Date.now() + 1);
+  await source.fetchNow();
+
+  const held = [];
+  const { revision } = await deps.store.read();
+  vi.spyOn(deps.store, "read").mockResolvedValueOnce({ ...stale, revision });
+  deps.fetch = async () => held.push(...source.fetched.values) && ["new"];
+  await source.fetchNow();
+  expect(held).toEqual(["new"]);
+});
+
 function useFakeClock() {
   vi.useFakeTimers({ toFake: ["Date", "setTimeout", "clearTimeout"] });
   onTestFinished(() => void vi.useRealTimers());

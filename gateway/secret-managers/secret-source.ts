@@ -54,16 +54,11 @@ export class SecretSource {
   /** Fetches if that is due. It never rejects. */
   readonly look = coalesce(() => (this.#looking = this.#look()));
   /** One at a time, so that an older answer never replaces a newer. */
-  readonly #fetchAndAdopt = coalesce(async () => {
-    this.#adopt(await this.#fetch());
-    this.#isUnshared = true;
-  });
+  readonly #fetchAndAdopt = coalesce(async () => this.#adopt(await this.#fetch()));
   readonly #key: string;
   readonly #deps: SecretSourceDeps;
   readonly #newValues = createListeners();
   #known: StoredSecrets = {};
-  /** The store could not be told of them, so its values may be older. */
-  #isUnshared = false;
   #urgency: Urgency = {};
   #ownFetchBeganAt = 0;
   #ownFetchFailedAt = 0;
@@ -153,15 +148,8 @@ export class SecretSource {
     this.#fetching = this.#fetchAndAdopt();
     await this.#fetching;
     if (leasedUntil === undefined) return;
-    const shared = this.#known;
-    await this.#deps.store
-      .replace(this.#key, shared, (kept) => kept.leasedUntil === leasedUntil)
-      .then(
-        // A refusal may have fetched newer values while the store took its time.
-        () => (this.#isUnshared &&= this.#known !== shared),
-        // The lease runs out by itself.
-        () => {},
-      );
+    // If that fails, the lease runs out by itself.
+    await this.#deps.store.replace(this.#key, this.#known, (kept) => kept.leasedUntil === leasedUntil).catch(() => {});
   }
 
   /** Undefined if another gateway has done the work. */
@@ -169,8 +157,8 @@ export class SecretSource {
     const { store } = this.#deps;
     for (;;) {
       const { kept, revision } = await store.read(this.#key);
-      if ((kept.fetched?.fetchedAt ?? 0) >= (this.fetched?.fetchedAt ?? 0)) this.#isUnshared = false;
-      if (!this.#isUnshared) this.#adopt(kept);
+      // The store is behind if it was not told of a fetch, or if a leader that has been replaced answers for it.
+      if ((kept.fetched?.fetchedAt ?? 0) >= (this.fetched?.fetchedAt ?? 0)) this.#adopt(kept);
       if (!this.#isDue(urgency)) return undefined;
       const leasedUntil = Date.now() + LEASE_MS;
       const pauseMs = this.#pauseMs(urgency);
@@ -193,12 +181,12 @@ export class SecretSource {
   }
 
   async #fetch(): Promise<StoredSecrets> {
-    const { fetched: last, attempt } = this.#known;
+    const { attempt } = this.#known;
     this.#ownFetchBeganAt = Date.now();
     const begun = { beganAt: this.#ownFetchBeganAt, terms: this.#deps.terms() };
     try {
       const values = await this.#deps.fetch();
-      const now = Date.now();
+      const [last, now] = [this.fetched, Date.now()];
       const ended = { ...begun, endedAt: now };
       if (last && this.holds(values)) return { fetched: { ...last, fetchedAt: now }, attempt: ended };
       return { fetched: { values, previous: last?.values, fetchedAt: now, changedAt: now }, attempt: ended };
@@ -210,8 +198,7 @@ export class SecretSource {
     }
   }
 
-  /** A store that has lost the values does not take them away. */
-  #adopt({ fetched = this.fetched, attempt }: StoredSecrets): void {
+  #adopt({ fetched, attempt }: StoredSecrets): void {
     const isNew = fetched !== undefined && !this.holds(fetched.values);
     this.#known = { fetched, attempt };
     if (isNew) this.#newValues.emit();
