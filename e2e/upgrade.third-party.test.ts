@@ -95,8 +95,8 @@ function kindsOfWork(gateways, hosts, tag = "") {
     mcp: async () => expect(await call("server.echo", { result })).toMatchObject(result),
     memory: (n) => call("memory.put", { key: `k${tag}${n}`, value: `${tag}${n}` }).then(() => `${tag}${n}`),
     async run(n) {
-      const { id, status } = await admin((client) => runToEnd(client, "order", { n: `${tag}${n}` }));
-      expect(status).toBe("succeeded");
+      const { id, status, steps } = await admin((client) => runToEnd(client, "order", { n: `${tag}${n}` }));
+      expect(status, JSON.stringify(steps)).toBe("succeeded");
       return { id, path: `/orders/${tag}${n}` };
     },
     async token() {
