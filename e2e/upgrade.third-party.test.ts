@@ -1,5 +1,7 @@
 // The last release, upgraded as docs/operations.md says. Its own typed client does the work.
+import { once } from "node:events";
 import { cpSync, readFileSync } from "node:fs";
+import { connect } from "node:net";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { startFleet } from "../testkit/fleet.ts";
@@ -29,6 +31,7 @@ const { createClient } = await import(join(LAST_RELEASE, "dist/client/index.js")
 const ADMIN_TOKEN = "admin-token-0123456789abcdefghij";
 const KEY = "sk-stored-by-the-last-release";
 const ROUNDS = 2;
+const WORKERS = 2;
 const SLOWLY = { timeout: 45_000, interval: 200 };
 const NEWER = "run the newer pcx";
 
@@ -137,6 +140,15 @@ async function expectBackupsToGoOneWay(cwd) {
   for (const file of ["old.backup", "new.backup"]) expect(await restore(file)).toMatchObject({ code: 0 });
 }
 
+/** The changelog's step for stopping a gateway of the last release: an idle connection to each worker. */
+async function holdConnections({ gateway }) {
+  for (let worker = 0; worker < WORKERS; worker++) {
+    const socket = connect(Number(new URL(gateway).port), "127.0.0.1").on("error", () => {});
+    socket.write("GET /healthz HTTP/1.1\r\nHost: pcx\r\n\r\n");
+    await once(socket, "data");
+  }
+}
+
 test("a mesh is upgraded one process at a time, and no request fails", { timeout: 1_200_000 }, async ({ annotate }) => {
   const natsFiles = scratchFolder();
   cpSync(join(LAST_RELEASE, "deploy/nats"), natsFiles, { recursive: true });
@@ -144,7 +156,8 @@ test("a mesh is upgraded one process at a time, and no request fails", { timeout
   const { api, config } = await startOutside();
   const old = { pcx: OLD_PCX };
   const hosts = [await fleet.host({ ...old, config }), await fleet.host(old)];
-  const gateways = await Promise.all([fleet.gateway(old), fleet.gateway({ ...old, args: ["--workers", "2"] })]);
+  const withWorkers = { args: ["--workers", `${WORKERS}`] };
+  const gateways = await Promise.all([fleet.gateway(old), fleet.gateway({ ...old, ...withWorkers })]);
   const nodes = await Promise.all([fleet.node("node-1", old), fleet.node("node-2", old)]);
   const waiting = await addWorkflows(adminOf(hosts[0]));
   expect(await runPcx(["backup", "old.backup"], { cwd: hosts[0].folder, ...old })).toMatchObject({ code: 0 });
@@ -155,8 +168,9 @@ test("a mesh is upgraded one process at a time, and no request fails", { timeout
   await work.rounds(ROUNDS);
   async function replace(tier, at, placement = {}) {
     const running = { gateway: gateways, host: hosts, node: nodes }[tier];
-    const { folder, name } = running[at];
+    const { folder, name, child } = running[at];
     await balancers[tier]?.remove(running[at]);
+    if (tier === "gateway" && child.spawnargs.includes(OLD_PCX)) await holdConnections(running[at]);
     expect(await running[at].stop()).toMatchObject({ code: 0 });
     await work.rounds(1);
     running[at] = await (tier === "node"
@@ -174,7 +188,7 @@ test("a mesh is upgraded one process at a time, and no request fails", { timeout
   // The first gateway and the first host are also rolled back, and upgraded again.
   for (const tier of ["gateway", "node", "host"]) {
     for (const placement of tier === "node" ? [{}] : [{}, old, {}]) await replace(tier, 0, placement);
-    if (tier !== "host") await replace(tier, 1, tier === "gateway" ? { args: ["--workers", "2"] } : {});
+    if (tier !== "host") await replace(tier, 1, tier === "gateway" ? withWorkers : {});
   }
 
   const held = { name: "held", ...api.connection, confirm: ["POST /**"] };
