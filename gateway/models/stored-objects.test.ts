@@ -35,6 +35,9 @@ test("on every route, a call names an upload only if its caller may fetch it", a
 
   expect((await post("other", "/c/gpt/responses", "[NaN]")).text).toContain("cannot tell which stored objects");
   expect((await post("ci", "/c/gpt/responses", "[NaN]")).status).toBe(200);
+  const twice = '{"model":"small","conversation":"conv_1","conversation":null}';
+  expect((await post("other", "/c/gpt/responses", twice)).text).toContain("the key conversation twice");
+  expect((await post("ci", "/c/gpt/responses", twice)).status).toBe(200);
   // Only the caller that got this id knows it.
   expect((await post("other", "/c/gpt/responses", '{"model":"small","previous_response_id":"resp_1"}')).status).toBe(
     200,

@@ -5,6 +5,7 @@ import type { SenderRules } from "../policy/sender.ts";
 import type { ModelRequestBody } from "./request-body.ts";
 import { uploadsIn } from "./state/request-state.ts";
 import { escaped, rootOf } from "./unified/providers.ts";
+import { repeatedNameIn } from "./wire/json.ts";
 
 const MAX_QUOTED_LENGTH = 200;
 export const HOW_TO_ALLOW = "to let it pass, allow the caller to GET it on its connection, with no confirm rule";
@@ -26,10 +27,14 @@ export function judgeUnread(rules: SenderRules, connection: ConnectionDocument, 
 export function judgeUploads(
   rules: SenderRules,
   connection: ConnectionDocument,
-  { fields, unreadable }: ModelRequestBody,
+  { fields, json, unreadable }: ModelRequestBody,
 ): Fault | undefined {
   // The provider's parser may take what pcx's does not.
   if (!fields) return judgeUnread(rules, connection, `${unreadable}`);
+  const repeated = repeatedNameIn(json)?.slice(0, MAX_QUOTED_LENGTH);
+  const doubt = `it has the key ${repeated} twice in one object; remove one`;
+  const unread = repeated === undefined ? undefined : judgeUnread(rules, connection, doubt);
+  if (unread) return unread;
   const stray = uploadsIn(fields).find((object) => !mayFetch(rules, connection, object));
   if (stray === undefined) return undefined;
   const why = `the request names ${stray.slice(0, MAX_QUOTED_LENGTH)}, which may be another caller's`;
