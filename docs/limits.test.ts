@@ -67,6 +67,7 @@ import * as http2Transfer from "../gateway/upstream/http2-transfer.ts";
 import * as http2Upload from "../gateway/upstream/http2-upload.ts";
 import * as pool from "../gateway/upstream/pool.ts";
 import * as pooledConnection from "../gateway/upstream/pooled-connection.ts";
+import * as transfer from "../gateway/upstream/transfer.ts";
 import * as conversation from "../host/agents/conversation.ts";
 import * as definitions from "../host/agents/definitions.ts";
 import * as agentsMessages from "../host/agents/messages.ts";
@@ -128,6 +129,7 @@ import * as workflows from "../host/workflows/workflows.ts";
 import * as blocks from "../mesh/blocks.ts";
 import * as gatewayAddresses from "../mesh/gateway-addresses.ts";
 import * as mesh from "../mesh/mesh.ts";
+import * as natsMesh from "../mesh/nats/open.ts";
 import * as rpcServer from "../mesh/nats/rpc-server.ts";
 import * as intake from "../mesh/outbox/intake.ts";
 import * as outbox from "../mesh/outbox.ts";
@@ -310,6 +312,10 @@ const IN_CODE = {
   ],
   "Open requests, whatever maxOpenRequests says": [socketBudget.REQUESTS_PER_SOCKET],
   "Dials in progress to one upstream": [pool.FIRST_DIALS, pool.MIN_DIALS, pool.MAX_DIALS],
+  "The wait for a reply to a read whose caller has left": [
+    transfer.ABANDONED_GRACE_MS,
+    transfer.ABANDONED_GRACE_IN_BACKLOG_MS,
+  ],
   "Idle upstream sockets": [pool.MAX_IDLE_PER_POOL, pool.MAX_IDLE],
   "The time that an upstream socket may be idle": [pooledConnection.KEEP_ALIVE_MS],
   "The age of an upstream socket or mail session": [same(pooledConnection.MAX_SOCKET_AGE_MS, sessions.MAX_AGE_MS)],
@@ -578,6 +584,7 @@ const IN_CODE = {
   "A state key": [rules.MAX_KEY_BYTES],
   "A state value": [mesh.MAX_STATE_VALUE_BYTES],
   "Open requests from one sender, over NATS": [rpcServer.MAX_OPEN_REQUESTS, rpcServer.MAX_OPEN_BYTES],
+  "The time that a stopping gateway or node still takes calls, on a NATS cluster": [natsMesh.LINGER_MS],
   "An outbox": [outbox.DEFAULT_MAX_BYTES],
   "A log record": [blocks.MAX_TEXT_BYTES],
   "Records of one log that wait for the disk": [intake.MAX_WAITING_BYTES],

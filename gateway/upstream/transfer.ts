@@ -21,9 +21,9 @@ const SOCKET_LOST: ReadonlySet<unknown> = new Set(["UND_ERR_SOCKET", "ECONNRESET
 const MAX_UNUSED_CONNECTIONS = 3;
 /** Lets a dial that runs out of time fail first, since it can say which step was slow. */
 export const DIAL_GRACE_MS = 50;
-const ABANDONED_GRACE_MS = 100;
+export const ABANDONED_GRACE_MS = 100;
 /** Handshakes to replace the sockets of callers who gave up would keep a backlog going, and more callers giving up. */
-const ABANDONED_GRACE_IN_BACKLOG_MS = SECOND;
+export const ABANDONED_GRACE_IN_BACKLOG_MS = SECOND;
 const MAX_DISCARDED_BYTES = 64 * KiB;
 const CANCELLED = new Error("the request was cancelled before it was written");
 

@@ -95,7 +95,7 @@ export async function openNatsMesh({ servers, name, role, credentials, tls, log 
  * A cluster drops a request that one server routes to another just as its only taker unsubscribes. So a node or gateway
  * serves on for this long, in which hosts hear its goodbye and stop naming it.
  */
-const LINGER_MS = 500;
+export const LINGER_MS = 500;
 
 function createRequests(calls: NatsRpc, connection: ClusterConnection, role: Role, name: string): Requests {
   return {
