@@ -16,7 +16,7 @@ import { logFailures, waitAtMost } from "../mesh/pacing.ts";
 import type { Fleet } from "../mesh/presence.ts";
 import { staleness } from "../mesh/replica/staleness.ts";
 import { keepSnapshots, type Replica } from "../mesh/replica.ts";
-import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
+import { lazy } from "../platform/descriptors.ts";
 import { APPROVAL_KIND } from "../proto/api/custom-modules.ts";
 import type { SignInLink } from "../proto/api/session.ts";
 import type { Manifest } from "../proto/config/manifest.ts";
@@ -76,6 +76,8 @@ import { WaitingApprovals } from "./observability/waiting-approvals.ts";
 import { ConnectionLogins } from "./sign-in/connection-logins.ts";
 import { Sessions } from "./sign-in/sessions.ts";
 import { Workflows } from "./workflows/workflows.ts";
+
+const loadInstaller = lazy(() => import("./installer/installer.ts"));
 
 const FILE_AUTHOR = "pcx.yaml";
 /** The kernel lowers it to `net.core.somaxconn`. Past Node's default of 511, a caller would retry only after seconds. */
@@ -225,8 +227,7 @@ export class Host {
 
   /** Loaded on first use, since most hosts never install a module. */
   async loadInstaller(): Promise<Installer> {
-    await whenDescriptorsAreFree();
-    const { Installer } = await import("./installer/installer.ts");
+    const { Installer } = await loadInstaller();
     const { mesh, builtIns } = this.#deps;
     const { placement, calls } = this.#modules;
     return new Installer({ mesh, store: this.#store, placement, calls, builtIns });

@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import type { Blobs } from "../mesh/mesh.ts";
-import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
+import { lazy } from "../platform/descriptors.ts";
 import { PcxError } from "../proto/failure.ts";
 import type { LogLine } from "../proto/module/call.ts";
 import { DEFAULT_MODULE_LIMITS, type ModuleSource, type ModuleSpec, runsWithoutSandbox } from "../proto/module/spec.ts";
@@ -16,6 +16,8 @@ import { sandboxAdvice } from "./sandbox/advice.ts";
 import type { TestedSandbox } from "./sandbox/open.ts";
 import type { Confined, Job, Sandbox } from "./sandbox/sandbox.ts";
 import { unconfined } from "./sandbox/unconfined.ts";
+
+const loadCustom = lazy(() => import("./custom.ts"));
 
 export interface LaunchSite extends TestedSandbox, RelaySite {
   readonly node: string;
@@ -79,9 +81,7 @@ export async function prepareLaunch(site: LaunchSite, spec: ModuleSpec): Promise
 async function jobsFor(site: LaunchSite, source: ModuleSource, given: ProgramGrants): Promise<Jobs> {
   const { directories, bounds } = given;
   if ("custom" in source) {
-    // Loaded on first use, for the sake of those who run no custom module.
-    await whenDescriptorsAreFree();
-    return (await import("./custom.ts")).prepareCustom(site, source, bounds);
+    return (await loadCustom()).prepareCustom(site, source, bounds);
   }
   if ("connection" in source) throw new PcxError("invalid", "this module runs in a gateway, and not on a node");
   if ("command" in source) return { serve: serverJob(source, given), test: undefined, release: async () => {} };

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { CallLimiter, type StartedCall } from "../module-rpc/call-limiter.ts";
-import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
+import { lazy } from "../platform/descriptors.ts";
 import { type Failure, failureOf, PcxError } from "../proto/failure.ts";
 import { type Call, type CallHooks, type LogLine, UndeliveredError } from "../proto/module/call.ts";
 import type { Declaration } from "../proto/module/declaration.ts";
@@ -9,6 +9,8 @@ import { type JsonObject, toJsonText } from "../proto/module/json.ts";
 import { DEFAULT_MODULE_LIMITS, type ModuleSpec } from "../proto/module/spec.ts";
 import { MAX_TIMER_MS, MiB, SECOND } from "../proto/units.ts";
 import { type Launched, ModuleProcess } from "./module-process.ts";
+
+const loadServerProcess = lazy(() => import("./mcp/server-process.ts"));
 
 const FIRST_BACK_OFF_MS = 50;
 const MAX_BACK_OFF_MS = 30 * SECOND;
@@ -178,9 +180,7 @@ export class Supervisor {
     const { signal } = this.#stopping;
     try {
       if (waitMs > 0) await sleep(waitMs);
-      if ("command" in this.spec.source) await whenDescriptorsAreFree();
-      const Process =
-        "command" in this.spec.source ? (await import("./mcp/server-process.ts")).ServerProcess : ModuleProcess;
+      const Process = "command" in this.spec.source ? (await loadServerProcess()).ServerProcess : ModuleProcess;
       const process: SupervisedProcess = new Process(await this.#supervision.launch(), () => this.#holdCalls(process));
       this.#process = process;
       if (signal.aborted) process.stop(signal.reason);

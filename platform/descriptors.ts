@@ -29,6 +29,12 @@ export async function whenDescriptorsAreFree(): Promise<void> {
   while (!hasSpareDescriptors()) await sleep(LOOK_AGAIN_MS);
 }
 
+/** Calls `load` once, when first asked and descriptors are free. */
+export function lazy<T>(load: () => Promise<T>): () => Promise<T> {
+  let loading: Promise<T> | undefined;
+  return () => (loading ??= whenDescriptorsAreFree().then(load));
+}
+
 export function hasSpareDescriptors(count = SPARE_DESCRIPTORS): boolean {
   const opened: number[] = [];
   try {

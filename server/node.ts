@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { ConfigFile } from "../config-file/config-file.ts";
 import type { NodeAgent } from "../node-agent/agent.ts";
-import { whenDescriptorsAreFree } from "../platform/descriptors.ts";
+import { lazy } from "../platform/descriptors.ts";
 import { messageOf } from "../proto/failure.ts";
 import { followNodeFirewall } from "./firewall.ts";
 import { Instance } from "./instance.ts";
@@ -14,6 +14,8 @@ import {
   type ServeOptions,
   settingsOf,
 } from "./options.ts";
+
+const loadAgent = lazy(() => import("../node-agent/agent.ts"));
 
 const MAX_REPORTED_MODULES = 200;
 
@@ -48,8 +50,7 @@ export function addNode(instance: Instance, options: ServeOptions, file: ConfigF
 
   async function start(): Promise<void> {
     try {
-      await whenDescriptorsAreFree();
-      const { startNodeAgent } = await import("../node-agent/agent.ts");
+      const { startNodeAgent } = await loadAgent();
       const protectedPaths = protectedPathsOf(options, lifecycle, file);
       agent = await startNodeAgent({
         name,

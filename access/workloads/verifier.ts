@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { lazy } from "../../platform/descriptors.ts";
 import { MAX_SUBJECT_LENGTH } from "../../proto/config/identities.ts";
 import type { PublicKey } from "../../proto/config/issuers.ts";
 import { type Failure, messageOf } from "../../proto/failure.ts";
@@ -7,6 +7,8 @@ import { KiB, MINUTE, MiB, SECOND } from "../../proto/units.ts";
 import { type DeclaredWorkloads, type Issuer, type Signed, unauthenticated } from "./declared.ts";
 import { type Claims, decodeJwt } from "./jwt.ts";
 import { Turns } from "./turns.ts";
+
+const loadJose = lazy(() => import("jose/jwt/verify"));
 
 export const MAX_JWT_BYTES = 12 * KiB;
 export const MAX_CACHED_BYTES = 32 * MiB;
@@ -159,11 +161,8 @@ export class JwtVerifier {
   }
 }
 
-let jose: Promise<typeof import("jose/jwt/verify")> | undefined;
-
 async function errorInSignature(jwt: string, key: PublicKey): Promise<string | undefined> {
-  jose ??= whenDescriptorsAreFree().then(() => import("jose/jwt/verify"));
-  const { jwtVerify } = await jose;
+  const { jwtVerify } = await loadJose();
   const options = { algorithms: ALGORITHMS, clockTolerance: CLOCK_SKEW_MS / SECOND };
   return jwtVerify(jwt, key, options).then(() => undefined, messageOf);
 }

@@ -3,7 +3,7 @@ import { PcxError } from "../../proto/failure.ts";
 
 const CANNOT_LOAD = "pcx has too few file descriptors free to load the code for this; try again, or raise `ulimit -n`";
 
-/** Calls `load` once, when first asked. Node remembers a failed `import()`, so none is tried while descriptors are short. */
+/** As `lazy`, for code that an open request needs. Waiting would keep its socket, so while descriptors are short it refuses. */
 export function onFirstUse<T>(load: () => Promise<T>): () => Promise<T> {
   let loading: Promise<T> | undefined;
   return () => {

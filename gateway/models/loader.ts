@@ -7,6 +7,7 @@ import type { Models, ModelsDeps } from "./models.ts";
 /** All that a gateway with no provider loads of the models' code. */
 export class LazyModels implements ModelStages {
   readonly #deps: () => ModelsDeps;
+  /** So that `close` can wait for a load without starting one. */
   #loading: Promise<Models> | undefined;
   #models: Models | undefined;
 

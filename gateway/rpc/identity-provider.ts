@@ -6,6 +6,7 @@ import { Documents } from "../../proto/config/documents.ts";
 import type { OidcDocument, ProviderReply, ProviderRequest } from "../../proto/config/oidc.ts";
 import { PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
+import { noReply } from "../../proto/gateway/no-reply.ts";
 import { SECOND } from "../../proto/units.ts";
 import { headerValue, withoutHeaders } from "../http/headers.ts";
 import { timeoutsOf } from "../limits/timeouts.ts";
@@ -13,7 +14,6 @@ import { Masker } from "../masking/masker.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";
 import { singleUse } from "../upstream/destination.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
-import { noReply } from "./no-reply.ts";
 
 const CALLER = "(sign-in)";
 const USER_AGENT = new Set(["user-agent"]);

@@ -9,12 +9,12 @@ import {
 import { isSecureUrl } from "../../proto/config/oidc.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../proto/fields.ts";
+import { noReply } from "../../proto/gateway/no-reply.ts";
 import { SECOND } from "../../proto/units.ts";
 import { timeoutsOf } from "../limits/timeouts.ts";
 import type { Fetcher } from "../pipeline/fetch.ts";
 import { singleUse } from "../upstream/destination.ts";
 import { secureContextOf } from "../upstream/secure-context.ts";
-import { noReply } from "./no-reply.ts";
 
 export const MAX_WAIT_MS = 10 * SECOND;
 

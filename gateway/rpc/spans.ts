@@ -1,9 +1,9 @@
 import { PcxError } from "../../proto/failure.ts";
+import { noReply } from "../../proto/gateway/no-reply.ts";
 import type { SpansRequest, SpansResponse } from "../../proto/gateway/rpc.ts";
 import { SECOND } from "../../proto/units.ts";
 import { rejectedIn, TRACES_PATH } from "../../tracing/otlp.ts";
 import { type ConnectionFetchDeps, fetchOnConnection } from "./connection-fetch.ts";
-import { noReply } from "./no-reply.ts";
 
 const MAX_WAIT_MS = 10 * SECOND;
 /** OTLP allows a batch to be sent again after these alone. */

@@ -1,7 +1,7 @@
 import type { Outbox } from "../../mesh/outbox.ts";
 import type { Replica } from "../../mesh/replica.ts";
 import { moduleHandler, type WireRequest } from "../../module-rpc/server.ts";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { lazy } from "../../platform/descriptors.ts";
 import { PcxError } from "../../proto/failure.ts";
 import type { Call, CallHooks, RunningModule } from "../../proto/module/call.ts";
 import type { Declaration } from "../../proto/module/declaration.ts";
@@ -11,6 +11,8 @@ import type { MailPort } from "../../proto/module/mail-port.ts";
 import type { ConnectionSource } from "../../proto/module/on-connection.ts";
 import type { ModuleSpec } from "../../proto/module/spec.ts";
 import type { ToolTraffic, ToolTrafficDeps } from "./tool-traffic.ts";
+
+const loadRemoteServers = lazy(() => import("./remote-servers.ts"));
 
 /** The built-ins that run in a gateway, by name. Each is loaded on first use. */
 export type GatewayModules = ReadonlyMap<string, (port: HttpPort & MailPort) => Promise<RunningModule>>;
@@ -44,10 +46,7 @@ const KINDS: Readonly<
       call: (_, call, hooks) => http.call({ ...call, tool: "request" }, hooks),
     };
   },
-  mcp: async (deps) => {
-    await whenDescriptorsAreFree();
-    return (await import("./remote-servers.ts")).remoteServers(deps);
-  },
+  mcp: async (deps) => (await loadRemoteServers()).remoteServers(deps),
 };
 
 /** Answers hosts' calls of the modules that dial out. */

@@ -1,7 +1,7 @@
 import type { Context } from "../../bindings/typescript/index.ts";
 import type { EventQueue } from "../../mesh/events.ts";
 import type { Mesh } from "../../mesh/mesh.ts";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { lazy } from "../../platform/descriptors.ts";
 import type { AgentPort } from "../../proto/agent/port.ts";
 import type { Approvals } from "../core/approvals/approvals.ts";
 import type { Modules } from "../core/modules.ts";
@@ -12,6 +12,8 @@ import { APPROVAL_KIND, onVerdict } from "./documents.ts";
 import { ConversationStore } from "./records.ts";
 import type { AgentServiceDeps } from "./service.ts";
 import { Waiters } from "./waiters.ts";
+
+const loadService = lazy(() => import("./service.ts"));
 
 /** A host's named agents. What runs them is loaded on first use. */
 export class Agents {
@@ -28,8 +30,7 @@ export class Agents {
 
   /** For the agent, team and chief modules. */
   async port(call: Context): Promise<AgentPort> {
-    await whenDescriptorsAreFree();
-    const { AgentService } = await import("./service.ts");
+    const { AgentService } = await loadService();
     return new AgentService(this.#deps, call);
   }
 

@@ -1,6 +1,8 @@
 import type { FastifyInstance } from "fastify";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { lazy } from "../../platform/descriptors.ts";
 import { PcxError } from "../../proto/failure.ts";
+
+const loadSend = lazy(() => import("@fastify/send"));
 
 export const CONSOLE_ROOT = "/console/";
 
@@ -32,8 +34,7 @@ export function serveConsole(server: FastifyInstance, folder: string): void {
   server.get<{ Params: { "*": string } }>(`${CONSOLE_ROOT}*`, async (request, reply) => {
     const path = request.params["*"];
     const isAsset = ASSET.test(path);
-    await whenDescriptorsAreFree();
-    const { send } = await import("@fastify/send");
+    const { send } = await loadSend();
     // An asset's name holds its hash. Any other path is a view, which the page itself draws.
     const sent = await send(request.raw, isAsset ? path : "index.html", { root: folder, lastModified: false });
     if (sent.type !== "file") {

@@ -1,10 +1,12 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import type { Identity } from "../../access/directory.ts";
 import type { Broadcast } from "../../mesh/mesh.ts";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { lazy } from "../../platform/descriptors.ts";
 import { MAX_MESSAGE_BYTES } from "../../proto/module/json.ts";
 import type { Modules } from "../core/modules.ts";
 import type { McpEndpoint } from "./endpoint.ts";
+
+const loadEndpoint = lazy(() => import("./endpoint.ts"));
 
 /** Waits until the host has room for a request's body. */
 export type Reserve = (request: FastifyRequest, reply: FastifyReply) => Promise<void>;
@@ -28,9 +30,7 @@ export function mcpRoute(modules: Modules, broadcast: Broadcast): MountRoute {
       bodyLimit: MAX_MESSAGE_BYTES,
       onRequest: [verify, async (request) => void identify(request), reserve],
       async handler(request, reply) {
-        endpoint ??= whenDescriptorsAreFree()
-          .then(() => import("./endpoint.ts"))
-          .then(({ McpEndpoint }) => new McpEndpoint(modules, broadcast));
+        endpoint ??= loadEndpoint().then(({ McpEndpoint }) => new McpEndpoint(modules, broadcast));
         return (await endpoint).answer(identify(request), request, reply);
       },
     });

@@ -2,7 +2,7 @@ import type { Question } from "../../confirm/question.ts";
 import type { Stop } from "../../mesh/mesh.ts";
 import { logFailures, repeatEvery } from "../../mesh/pacing.ts";
 import { hashOf } from "../../mesh/rules.ts";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { lazy } from "../../platform/descriptors.ts";
 import { toAbortSignal } from "../../platform/signal.ts";
 import { type Manifest, workspacesOf } from "../../proto/config/manifest.ts";
 import { approvalRequested, type BuiltInEvent, isEventName } from "../../proto/events.ts";
@@ -47,7 +47,7 @@ export class Workflows {
   readonly #waiting: WaitingWorkflows;
   readonly #stops: Stop[];
   #warningsOfHolds: readonly string[] = [];
-  #loaded: Promise<Engine> | undefined;
+  readonly #load = lazy(async (): Promise<Engine> => new (await import("./engine.ts")).Engine(this.#deps));
   #opened: Promise<Engine> | undefined;
   #closed: Promise<void> | undefined;
 
@@ -207,13 +207,6 @@ export class Workflows {
     );
     // A restore writes to the store with no host at hand, so its questions are published from here.
     for (const hold of pending) await this.#deps.events.publish(approvalRequested(hold));
-  }
-
-  #load(): Promise<Engine> {
-    this.#loaded ??= whenDescriptorsAreFree()
-      .then(() => import("./engine.ts"))
-      .then(({ Engine }) => new Engine(this.#deps));
-    return this.#loaded;
   }
 
   /** A workflow that fails to start is logged, and does not fail the module that published the event. */

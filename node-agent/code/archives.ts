@@ -8,11 +8,13 @@ import type { Entry, Options, ZipFile } from "yauzl";
 import { readTar } from "../../files/module-package.ts";
 import type { Blobs } from "../../mesh/mesh.ts";
 import { hashOf } from "../../mesh/rules.ts";
-import { whenDescriptorsAreFree } from "../../platform/descriptors.ts";
+import { lazy } from "../../platform/descriptors.ts";
 import { messageOf, PcxError } from "../../proto/failure.ts";
 import type { Dependency } from "../../proto/module/runtimes.ts";
 import { GiB, MiB } from "../../proto/units.ts";
 import { place } from "./place.ts";
+
+const loadZip = lazy(() => import("yauzl"));
 
 /** Of all a module's dependencies together. */
 export const MAX_BYTES = GiB;
@@ -40,8 +42,7 @@ export class Archives {
 
   unpackWheel(wheel: Dependency, folder: string): Promise<void> {
     return this.#open(wheel, async (bytes, what) => {
-      await whenDescriptorsAreFree();
-      const { fromBuffer } = await import("yauzl");
+      const { fromBuffer } = await loadZip();
       const zip = await promisify<Buffer, Options, ZipFile>(fromBuffer)(bytes, { lazyEntries: true });
       // Counted before any is read. The reader fails a file that is longer than its header says.
       const entries = await filesOf(zip, ({ uncompressedSize }) => this.#count(uncompressedSize, what));

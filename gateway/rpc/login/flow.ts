@@ -20,6 +20,7 @@ import {
 } from "../../../proto/config/login.ts";
 import { isMailUrl } from "../../../proto/config/mail.ts";
 import { messageOf, PcxError } from "../../../proto/failure.ts";
+import { noReply } from "../../../proto/gateway/no-reply.ts";
 import { formatDuration, SECOND } from "../../../proto/units.ts";
 import { type Grant, isToken } from "../../credentials/grant.ts";
 import { clientOf } from "../../credentials/login.ts";
@@ -31,7 +32,6 @@ import type { Fetcher } from "../../pipeline/fetch.ts";
 import type { Connection } from "../../policy/connection.ts";
 import type { Policy } from "../../policy/policy.ts";
 import type { FetchedSecrets } from "../../secret-managers/fetched-secrets.ts";
-import { noReply } from "../no-reply.ts";
 import { type Authority, findAuthority, requireAsSecure } from "./discovery.ts";
 
 export const MAX_WAIT_MS = 10 * SECOND;

@@ -6,10 +6,10 @@ import type { Documents } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { DEFAULT_WORKSPACE } from "../../../proto/fields.ts";
 import type { Downloaded, DownloadRequest, RegistryName, RegistryRequest } from "../../../proto/gateway/download.ts";
+import { noReply } from "../../../proto/gateway/no-reply.ts";
 import type { HttpAsk, HttpOutcome } from "../../../proto/module/http-port.ts";
 import { MiB } from "../../../proto/units.ts";
 import { basePathOf, pathBelow } from "../../policy/connection.ts";
-import { noReply } from "../no-reply.ts";
 import type { ToolTraffic } from "../tool-traffic.ts";
 import { type MachineRegistry, registryOn, thisMachine } from "./this-machine.ts";
 

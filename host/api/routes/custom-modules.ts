@@ -1,7 +1,7 @@
 import { PassThrough } from "node:stream";
 import { z } from "zod";
 import type { Blobs } from "../../../mesh/mesh.ts";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import { type InstallEvent, Review, ReviewQuery, Rollback } from "../../../proto/api/custom-modules.ts";
 import { ModuleInfo } from "../../../proto/api/tools.ts";
 import { failureOf } from "../../../proto/failure.ts";
@@ -13,6 +13,8 @@ import { viewOfModule } from "../../core/catalog/views.ts";
 import type { Modules } from "../../core/modules.ts";
 import type { Store } from "../../core/store/store.ts";
 import { Bytes, type Route, route } from "../route.ts";
+
+const loadReview = lazy(() => import("../../installer/review.ts"));
 
 const INSTALL_TIMEOUT_MS = 30 * MINUTE;
 const Folder = z.custom<JsonObject>(isObject, "the body must be a JSON object").meta({ type: "object" });
@@ -69,8 +71,7 @@ export function customModuleRoutes(store: Store, modules: Modules, blobs: Blobs)
       query: ReviewQuery,
       reply: Review,
       async answer({ workspace, name, query }) {
-        await whenDescriptorsAreFree();
-        const { reviewOf } = await import("../../installer/review.ts");
+        const { reviewOf } = await loadReview();
         await store.replica.catchUp();
         return reviewOf(store.documents, blobs, { workspace, name }, query.number);
       },

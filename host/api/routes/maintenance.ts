@@ -8,7 +8,7 @@ import { checkBackup } from "../../../mesh/backup/restore.ts";
 import { takeBackup } from "../../../mesh/backup/take.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import type { Fleet } from "../../../mesh/presence.ts";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import * as api from "../../../proto/api/admin.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { GiB } from "../../../proto/units.ts";
@@ -16,6 +16,8 @@ import { keyHeldByAll, resealSecrets } from "../../core/store/key-rotation.ts";
 import type { Store } from "../../core/store/store.ts";
 import { sweepTokens } from "../../core/store/tokens.ts";
 import { Bytes, type Route, route } from "../route.ts";
+
+const loadRestore = lazy(() => import("../../workflows/restore/restore.ts"));
 
 export const MAX_UPLOAD_BYTES = 16 * GiB;
 
@@ -29,8 +31,7 @@ export function maintenanceRoutes(store: Store, mesh: Mesh, fleet: Fleet, folder
     await pipeline(body, withinLimit, createWriteStream(upload, { mode: 0o600 }));
     const backup = await checkBackup(upload, "the backup");
     if (backup.summary.keyId) keyring.require(backup.summary.keyId);
-    await whenDescriptorsAreFree();
-    const { restoreAndHold } = await import("../../workflows/restore/restore.ts");
+    const { restoreAndHold } = await loadRestore();
     const summary = await restoreAndHold(mesh, backup);
     await replica.catchUp();
     return summary;

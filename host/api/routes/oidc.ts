@@ -1,12 +1,12 @@
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import type { OidcDocument } from "../../../proto/config/oidc.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import { MINUTE } from "../../../proto/units.ts";
 import type { Store } from "../../core/store/store.ts";
 import { admit, forgetPerson, type PersonClaims } from "../../sign-in/people.ts";
-import type { Checks, IdentityProvider } from "../../sign-in/provider.ts";
+import type { Checks } from "../../sign-in/provider.ts";
 import type { SessionSubject } from "../../sign-in/tickets.ts";
 import { Browser } from "../browser.ts";
 import { CONSOLE_ROOT } from "../console.ts";
@@ -28,13 +28,7 @@ interface Attempt {
 }
 
 export function oidcRoutes({ sessions, store, requests, log, adminUrl }: SignInDeps): (Route | OpenRoute)[] {
-  let loading: Promise<IdentityProvider> | undefined;
-  function provider(): Promise<IdentityProvider> {
-    loading ??= whenDescriptorsAreFree()
-      .then(() => import("../../sign-in/provider.ts"))
-      .then(({ IdentityProvider }) => new IdentityProvider(requests));
-    return loading;
-  }
+  const provider = lazy(async () => new (await import("../../sign-in/provider.ts")).IdentityProvider(requests));
 
   /** A browser shows these answers as pages, so a refusal redirects to the console, which fetches the error's text. */
   async function lead(

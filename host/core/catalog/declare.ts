@@ -2,7 +2,7 @@ import { hash } from "node:crypto";
 import { moduleBinding } from "../../../access/module-settings.ts";
 import { encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import type { Documents, Named } from "../../../proto/config/documents.ts";
 import { type Manifest, workspacesOf } from "../../../proto/config/manifest.ts";
 import { PcxError } from "../../../proto/failure.ts";
@@ -12,6 +12,9 @@ import { suggestion } from "../../../proto/validation.ts";
 import type { Transaction } from "../store/transaction.ts";
 import { type BuiltIns, isOwnModule } from "./entry.ts";
 import { keepBlob, preferStored } from "./stored-blobs.ts";
+
+const loadOpenApi = lazy(() => import("../openapi/prepare.ts"));
+const loadPackages = lazy(() => import("../../../files/module-package.ts"));
 
 function modulesOf(manifest: Manifest): [name: string, config: ModuleConfig][] {
   return workspacesOf(manifest).flatMap(([, { modules = {} }]) => Object.entries(modules));
@@ -51,8 +54,7 @@ export async function excerptDescriptions(manifest: Manifest): Promise<void> {
   for (const [, { modules = {} }] of workspacesOf(manifest)) {
     for (const [name, config] of Object.entries(modules)) {
       if (!config.openapi) continue;
-      await whenDescriptorsAreFree();
-      const { prepareOpenApi } = await import("../openapi/prepare.ts");
+      const { prepareOpenApi } = await loadOpenApi();
       modules[name] = (await prepareOpenApi(name, config, config.openapi.document)).config;
     }
   }
@@ -64,8 +66,7 @@ export async function storePackages(manifest: Manifest, mesh: Mesh): Promise<voi
     if (openapi) await keepBlob(mesh, encodeJson(openapi.document));
     if (packed === undefined) continue;
     const bytes = Buffer.from(packed, "base64");
-    await whenDescriptorsAreFree();
-    await (await import("../../../files/module-package.ts")).readPackage(bytes);
+    await (await loadPackages()).readPackage(bytes);
     await keepBlob(mesh, bytes);
   }
 }

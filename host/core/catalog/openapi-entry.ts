@@ -1,9 +1,11 @@
 import { decodeJson } from "../../../mesh/format.ts";
 import type { Blobs } from "../../../mesh/mesh.ts";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import type { ModuleDocument } from "../../../proto/config/documents.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { ApiChoice, ApiTools } from "../openapi/tools.ts";
+
+const loadTools = lazy(() => import("../openapi/tools.ts"));
 
 export type LoadApiTools = () => Promise<ApiTools>;
 
@@ -11,7 +13,7 @@ export type LoadApiTools = () => Promise<ApiTools>;
 export function apiToolsOf(read: () => Promise<unknown>, choice: ApiChoice): LoadApiTools {
   let loading: Promise<ApiTools> | undefined;
   return () => {
-    loading ??= Promise.all([whenDescriptorsAreFree().then(() => import("../openapi/tools.ts")), read()])
+    loading ??= Promise.all([loadTools(), read()])
       .then(([{ ApiTools }, document]) => ApiTools.of(document, choice))
       .catch((error: unknown) => {
         loading = undefined;

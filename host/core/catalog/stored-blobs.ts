@@ -5,10 +5,12 @@ import { decodeJson, encodeJson } from "../../../mesh/format.ts";
 import type { Mesh } from "../../../mesh/mesh.ts";
 import { hashOf } from "../../../mesh/rules.ts";
 import { everyValue } from "../../../mesh/state-pages.ts";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import { HOUR } from "../../../proto/units.ts";
 import { deleteNotedBlob } from "../store/noted-blobs.ts";
 import type { Store } from "../store/store.ts";
+
+const loadPackages = lazy(() => import("../../../files/module-package.ts"));
 
 /** A blob is stored before the commit that names it, and this is far longer than an install takes. */
 const UNUSED_AFTER_MS = 2 * HOUR;
@@ -29,8 +31,7 @@ export async function preferStored(
 ): Promise<Uint8Array> {
   for (const hash of hashes) {
     if (hash === hashOf(packed)) break;
-    await whenDescriptorsAreFree();
-    const { readPackage } = await import("../../../files/module-package.ts");
+    const { readPackage } = await loadPackages();
     // A stored package that is lost or damaged must not keep a new one from taking its place.
     const stored = await blobs.get(hash).catch(() => undefined);
     if (stored && isDeepStrictEqual(await readPackage(stored), await readPackage(packed))) return stored;

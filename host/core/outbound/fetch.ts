@@ -1,6 +1,6 @@
 import { decodeFramed } from "../../../mesh/format.ts";
 import type { Requests } from "../../../mesh/mesh.ts";
-import { PcxError } from "../../../proto/failure.ts";
+import { noReply } from "../../../proto/gateway/no-reply.ts";
 import { encodeGatewayRequest, type FetchRequest } from "../../../proto/gateway/rpc.ts";
 import type { HttpOutcome } from "../../../proto/module/http-port.ts";
 import { SECOND } from "../../../proto/units.ts";
@@ -13,15 +13,12 @@ export type Reply = NonNullable<HttpOutcome["reply"]>;
 /** A host never dials, so a gateway sends this for it. Rejects unless there is a reply, of whatever status. */
 export function fetchViaGateway(requests: Requests, request: Omit<FetchRequest, "op">): Promise<Reply> {
   const question = encodeGatewayRequest({ op: "fetch", ...request });
-  const { connection, timeoutMs } = request;
   // With no `await`, which would keep the request's body for as long as the reply takes.
-  return requests
-    .send({ tier: "gateway" }, question, { timeoutMs: timeoutMs + GRACE_MS })
-    .then((answer) => replyIn(answer, connection));
+  return requests.send({ tier: "gateway" }, question, { timeoutMs: request.timeoutMs + GRACE_MS }).then(replyIn);
 }
 
-function replyIn(answer: Uint8Array, connection: string): Reply {
+function replyIn(answer: Uint8Array): Reply {
   const [{ record, head }, body] = decodeFramed<{ record: HttpOutcome["record"]; head?: Omit<Reply, "body"> }>(answer);
   if (head) return { ...head, body };
-  throw new PcxError(record.code ?? "upstream_failed", record.detail ?? `connection ${connection} gave no reply`);
+  throw noReply(record);
 }

@@ -1,10 +1,12 @@
 import { caBinding, openCa } from "../../../access/ca.ts";
 import { coalesce } from "../../../mesh/pacing.ts";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import { type CaDocument, type CaSpec, certificatesIn } from "../../../proto/config/ca.ts";
 import { PcxError } from "../../../proto/failure.ts";
 import type { Store } from "./store.ts";
 import { ownedByFile, type Transaction } from "./transaction.ts";
+
+const loadCertificates = lazy(() => import("../../../access/certificates.ts"));
 
 const ON_FIRST_NEED = { author: "pcx", reason: "make the CA" };
 
@@ -30,8 +32,7 @@ export class FleetCa {
     await replica.catchUp();
     const old = await this.get();
     if (old.owner === "file") throw ownedByFile("the CA");
-    await whenDescriptorsAreFree();
-    const { createCa, crossSign, issuerOf } = await import("../../../access/certificates.ts");
+    const { createCa, crossSign, issuerOf } = await loadCertificates();
     const issuer = await issuerOf(openCa(old, keyring, replica));
     const next = await createCa();
     const chain = [await crossSign(next, issuer)];
@@ -44,8 +45,7 @@ export class FleetCa {
 
   readonly #create = coalesce(async () => {
     if (this.#store.documents.get("ca")) return;
-    await whenDescriptorsAreFree();
-    const { createCa } = await import("../../../access/certificates.ts");
+    const { createCa } = await loadCertificates();
     const { cert, key } = await createCa();
     await this.#store.change(ON_FIRST_NEED, (transaction) => {
       if (!transaction.documents.get("ca"))

@@ -3,12 +3,14 @@ import type { Stop } from "../../../mesh/mesh.ts";
 import { logFailures, repeatEvery } from "../../../mesh/pacing.ts";
 import type { Replica } from "../../../mesh/replica.ts";
 import { Singleton, type SingletonDeps } from "../../../mesh/singleton.ts";
-import { whenDescriptorsAreFree } from "../../../platform/descriptors.ts";
+import { lazy } from "../../../platform/descriptors.ts";
 import { Documents, documentKey } from "../../../proto/config/documents.ts";
 import { type ExportDocument, type ExportedLog, type ExportStatus, logsOf } from "../../../proto/telemetry/export.ts";
 import { SECOND } from "../../../proto/units.ts";
 import { cursorKey, loadCursor } from "./cursor.ts";
 import { sourceOf } from "./sources.ts";
+
+const loadFeed = lazy(() => import("./feed.ts"));
 
 const WATCH_MS = 5 * SECOND;
 
@@ -72,8 +74,7 @@ export class Exports {
 
   /** Each log goes its own way, so a backlog of traffic holds up no refusal. */
   async #run(spec: ExportDocument, signal: AbortSignal): Promise<void> {
-    await whenDescriptorsAreFree();
-    const { Feed } = await import("./feed.ts");
+    const { Feed } = await loadFeed();
     const { mesh, log: logger } = this.#deps;
     await Promise.all(logsOf(spec).map((log) => new Feed(mesh, logger, spec, log).run(signal)));
   }
