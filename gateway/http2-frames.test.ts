@@ -1,6 +1,7 @@
 /** Node's http2 can crash or hang when a peer resets at the wrong moment. Here callers and upstreams do so at random. */
 import { once } from "node:events";
 import net from "node:net";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import tls from "node:tls";
 import fc from "fast-check";
 import { expect, onTestFailed, test } from "vitest";
@@ -157,6 +158,8 @@ async function dial(gateway, lane) {
   const options = { socket: tcp, host: "127.0.0.1", ca: certificate.ca, ALPNProtocols: ["h2"] };
   const socket = protocol === "https:" ? tls.connect(options) : tcp;
   if (socket !== tcp) await once(socket, "secureConnect");
+  // That event comes from inside OpenSSL, and Node crashes if the TCP socket and then the TLS one are destroyed there.
+  await nextTurn();
   lane.peers.caller.push(new FramePeer(tcp, socket, lane.index));
 }
 
