@@ -26,10 +26,10 @@ export function issueCertificate(names: readonly string[], { isExpired = false }
       .join(",");
     issue("ca", "-addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign");
     issue("leaf", `-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=${altNames}`);
-    // `req` takes no life that has ended already.
+    // `req` takes no life that has ended already. This one ends as it begins.
     if (isExpired) {
       openssl("x509 -x509toreq -copy_extensions copy -in leaf.pem -key leaf.key -out leaf.csr");
-      openssl("x509 -req -copy_extensions copy -in leaf.csr -CA ca.pem -CAkey ca.key -days -1 -out leaf.pem");
+      openssl("x509 -req -copy_extensions copy -in leaf.csr -CA ca.pem -CAkey ca.key -days 0 -out leaf.pem");
     }
     return { ca: read("ca.pem"), cert: read("leaf.pem"), key: read("leaf.key") };
   } finally {
