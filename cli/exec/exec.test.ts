@@ -269,6 +269,13 @@ test("it has its streams and its exit status, and leaves no child behind", async
   expect(await execTokens()).toEqual([]);
 });
 
+test("it loses nothing that it writes faster than it is read", async () => {
+  // `dd` reads a byte at a time.
+  const line = `"$@" sh -c 'head -c 200000 /dev/zero; head -c 200000 /dev/zero >&2' 2>&1 | dd bs=1 status=none | wc -c`;
+  const piped = await launch("sh", ["-c", line, "sh", process.execPath, PCX, ...argsOf()], place()).exited;
+  expect(piped.stdout).toBe("400000\n");
+});
+
 test("signals reach it, and it dies with pcx exec", async () => {
   const trapping = exec("trap 'exit 3' TERM; echo ready; while :; do sleep 0.05; done");
   const interrupted = exec("echo ready; exec sleep 600");

@@ -6,7 +6,7 @@ import { createServer, type Server } from "node:net";
 import { constants } from "node:os";
 import { Worker } from "node:worker_threads";
 import { call, O_PATH } from "../sandbox/libc.ts";
-import { closeOnExecFrom, enforceFilter, enforceHoldingFilter, raiseLoopback } from "../sandbox/linux/confine.ts";
+import { enforceFilter, enforceHoldingFilter, passOnDescriptors, raiseLoopback } from "../sandbox/linux/confine.ts";
 import { createSocketRuleset, enforceRuleset, judgesUnixSockets } from "../sandbox/linux/landlock.ts";
 import { hideFromGit, type Marks, removeMarks } from "./hide-from-git.ts";
 import { enterView } from "./mounts.ts";
@@ -147,7 +147,7 @@ async function obey(order: Order): Promise<void> {
   enterView(order.plan);
   process.on("SIGCHLD", reap);
   confine(order.plan, guard);
-  closeOnExecFrom(3);
+  passOnDescriptors(3);
   marks = hideFromGit(order.plan.view);
   program = startProgram(order.plan);
 }

@@ -233,6 +233,16 @@ describe.each(ACCOUNTS)("an agent that runs as %s, below a home that no one else
     await expect(many(40, 20)).rejects.toThrow("sh was stopped at its limit of 24 processes and threads");
   });
 
+  test("a program's streams block, so it loses nothing that it writes faster than it is read", async () => {
+    const running = sh("echo $$ > writer; until [ -e seen ]; do sleep 0.02; done");
+    await expect.poll(() => fs.readFileSync(at("work/writer"), "utf8")).toContain("\n");
+    const pid = Number(fs.readFileSync(at("work/writer"), "utf8"));
+    const flags = [0, 1, 2].map((stream) => /flags:\s(\d+)/.exec(fs.readFileSync(`/proc/${pid}/fdinfo/${stream}`))[1]);
+    fs.writeFileSync(at("work/seen"), "");
+    expect(await running).toMatchObject({ exitCode: 0 });
+    expect(flags.map((octal) => Number.parseInt(octal, 8) & fs.constants.O_NONBLOCK)).toEqual([0, 0, 0]);
+  });
+
   test("no process outlives its program, nor an agent that is killed", async () => {
     const { stdout, stderr } = await sh("setsid sleep 60; sleep 60 & echo $!");
     expect([isAlive(Number(stdout)), stderr]).toEqual([false, expect.stringContaining("not permitted")]);

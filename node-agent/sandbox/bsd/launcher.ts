@@ -22,12 +22,16 @@ export interface Plan {
 
 /** The plan comes in here, and an error goes back. It closes when the program starts. */
 const PLAN_FD = 4;
+const STDERR_FD = 2;
 
 // The same on both systems.
 const [RLIMIT_CORE, RLIMIT_NPROC, RLIMIT_NOFILE] = [4, 7, 8];
 const [FIOCLEX, FIONCLEX] = [0x2000_6601, 0x2000_6602];
 const [SIGPIPE, SIGXFSZ, SIG_DFL] = [13, 25, 0];
-const CLOSE_RANGE_CLOEXEC = 4;
+const [CLOSE_RANGE_CLOEXEC, F_SETFL] = [4, 4];
+
+/** Apple's processors expect its third argument elsewhere than `call` puts it. */
+const fcntl = koffi.load(null).func("int fcntl(int, int, ...)");
 
 function limit(resource: number, most: number): void {
   const current = words(0, 0);
@@ -54,10 +58,11 @@ function launch({ entrance, executable, argv, env, cwd, descriptors, openFiles, 
     if (!entrance.mayFork) limit(RLIMIT_NPROC, 1);
     call("jail_attach", entrance.jid);
   }
-  // Not `fcntl`, whose third argument Apple's processors expect elsewhere than `call` puts it.
   for (let descriptor = 0; descriptor <= PLAN_FD; descriptor++) {
     call("ioctl", descriptor, descriptor < descriptors ? FIONCLEX : FIOCLEX);
   }
+  // Importing `node:util` makes stderr non-blocking on Node 24, and most programs give up at a full pipe.
+  fcntl(STDERR_FD, F_SETFL, "int", 0);
   // Node ignores these, and a program would inherit that.
   for (const signal of [SIGPIPE, SIGXFSZ]) call("signal", signal, SIG_DFL);
   if (become !== undefined) {

@@ -1,9 +1,9 @@
 /** Steps by which a process confines itself, before it starts a module or the program of `pcx exec`. */
-import { closeSync } from "node:fs";
+import { closeSync, constants } from "node:fs";
 import { call, words } from "../libc.ts";
 
 const [AF_INET, SOCK_DGRAM, SIOCSIFFLAGS, IFF_UP] = [2, 2, 0x8914, 1];
-const [CLOSE_RANGE, CLOSE_RANGE_CLOEXEC, F_SETFD] = [436, 4, 2];
+const [CLOSE_RANGE, CLOSE_RANGE_CLOEXEC, F_SETFD, F_GETFL, F_SETFL] = [436, 4, 2, 3, 4];
 const [PR_SET_SECCOMP, SECCOMP_MODE_FILTER] = [22, 2];
 const [SECCOMP, SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE] = [process.arch === "x64" ? 317 : 277, 1, 8, 32];
 
@@ -18,10 +18,14 @@ export function raiseLoopback(): void {
   closeSync(socket);
 }
 
-/** The next program inherits the descriptors below this one, and no other. */
-export function closeOnExecFrom(first: number): void {
-  call("syscall", CLOSE_RANGE, first, 0xffff_ffff, CLOSE_RANGE_CLOEXEC);
-  for (let descriptor = 0; descriptor < first; descriptor++) call("fcntl", descriptor, F_SETFD, 0);
+/** The next program inherits the first `count` descriptors, and no other. */
+export function passOnDescriptors(count: number): void {
+  call("syscall", CLOSE_RANGE, count, 0xffff_ffff, CLOSE_RANGE_CLOEXEC);
+  for (let descriptor = 0; descriptor < count; descriptor++) {
+    call("fcntl", descriptor, F_SETFD, 0);
+    // Importing `node:util` makes stderr non-blocking on Node 24, and most programs give up at a full pipe.
+    call("fcntl", descriptor, F_SETFL, call("fcntl", descriptor, F_GETFL, 0) & ~constants.O_NONBLOCK);
+  }
 }
 
 /** Binds the calling thread, and what it goes on to start. */

@@ -3,7 +3,7 @@
 import { once } from "node:events";
 import { readFileSync, writeSync } from "node:fs";
 import { call, words } from "../libc.ts";
-import { closeOnExecFrom, enforceFilter, raiseLoopback } from "./confine.ts";
+import { enforceFilter, passOnDescriptors, raiseLoopback } from "./confine.ts";
 import { createRuleset, enforceRuleset, type LandlockRule } from "./landlock.ts";
 
 export interface Plan {
@@ -61,7 +61,7 @@ function launch(plan: Plan): void {
   const ruleset = createRuleset(plan.paths, plan.relay?.port);
   process.chdir(plan.cwd);
   // The agent's own descriptors, LMDB's among them, are not all marked to close.
-  closeOnExecFrom(plan.descriptors);
+  passOnDescriptors(plan.descriptors);
   // Node ignores these, and a program would inherit that.
   for (const signal of [SIGPIPE, SIGXFSZ]) call("signal", signal, SIG_DFL);
   dropPrivileges(plan);
