@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Gets what only the comparison uses into .tools/: `node` (the current LTS) or `portkey`.
+# Gets a program for the comparison into .tools/: `portkey`, or `node` (the current LTS), which CI uses too.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
