@@ -123,6 +123,20 @@ test("requests begin in order, after some sockets have been accepted, and no mor
   expect(begun).toEqual([...Array(20_000).keys()]);
 });
 
+test("short of an overload, accepting takes whole turns only once sockets have kept coming for 100 ms", () => {
+  let begun = 0;
+  const queue = new RequestQueue({ begin: () => begun++, refuse() {}, maxWaitMs: () => MAX_WAIT_MS });
+  for (let number = 0; number < 1000; number++) queue.add({ arrivedAt: now });
+  function batchOfTurn(hasAccepted: boolean) {
+    begun = 0;
+    now += 40;
+    if (hasAccepted) queue.noteAccepted();
+    turns.shift()();
+    return begun;
+  }
+  expect([true, true, true, true, true, false, true].map(batchOfTurn)).toEqual([64, 64, 64, 0, 0, 64, 64]);
+});
+
 test("the newest go first only while the oldest callers have given up, so a patient one is not passed over for long", () => {
   function firstTwoTurns(gaveUp: number) {
     const begun = [];

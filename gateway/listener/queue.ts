@@ -5,6 +5,11 @@ import type { Fault } from "../http/fault.ts";
 const PER_TURN = 64;
 /** Node accepts one socket a turn. While more may be waiting, this many turns in a row are left to that. */
 const MAX_ACCEPTING_TURNS = 128;
+/**
+ * Short of an overload, that begins only when each turn has accepted a socket for this long. After a brief stall, serving
+ * frees the sockets that callers already have, and not serving makes them open more.
+ */
+const ACCEPT_FIRST_AFTER_MS = 100;
 export const MAX_WAITING = 20_000;
 /** However slow the machine, so few are a busy gateway's ordinary load. */
 const NO_OVERLOAD_BELOW = 1000;
@@ -42,6 +47,7 @@ export class RequestQueue<Request extends { readonly arrivedAt: number; readonly
   /** What the last batch had to serve, to keep up with the refusals before it. */
   #owed = 0;
   #hasAccepted = false;
+  #acceptingSince = Infinity;
   #acceptingTurns = 0;
 
   constructor(deps: QueueDeps<Request>) {
@@ -63,8 +69,9 @@ export class RequestQueue<Request extends { readonly arrivedAt: number; readonly
   }
 
   readonly #takeTurn = (): void => {
-    this.#adjustRoom(performance.now());
-    const batch = this.#take(this.#batchSize());
+    const now = performance.now();
+    this.#adjustRoom(now);
+    const batch = this.#take(this.#batchSize(now));
     if (this.#waiting.length > 0) setImmediate(this.#takeTurn);
     for (const request of batch) this.#deps.begin(request);
   };
@@ -92,8 +99,10 @@ export class RequestQueue<Request extends { readonly arrivedAt: number; readonly
     this.#room = Math.min(Math.max(grown, this.#owed), MAX_WAITING);
   }
 
-  #batchSize(): number {
-    const leavesTurnToAccepting = this.#hasAccepted && this.#acceptingTurns++ < MAX_ACCEPTING_TURNS;
+  #batchSize(now: number): number {
+    this.#acceptingSince = this.#hasAccepted ? Math.min(this.#acceptingSince, now) : Infinity;
+    const isBehind = now - this.#acceptingSince > ACCEPT_FIRST_AFTER_MS || now - this.#refusedAt < CALM_MS;
+    const leavesTurnToAccepting = this.#hasAccepted && isBehind && this.#acceptingTurns++ < MAX_ACCEPTING_TURNS;
     this.#hasAccepted = false;
     if (leavesTurnToAccepting) return 0;
     this.#owed = this.#acceptingTurns > 0 ? 0 : Math.floor(this.#refusedSinceBatch / REFUSALS_PER_SERVED);

@@ -1,4 +1,5 @@
 import { PassThrough } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { createGuard } from "../../netguard/guard.ts";
@@ -113,6 +114,48 @@ test("while more requests wait than can be dialled for, a read whose caller has 
   expect(dials.sockets[0].destroyed).toBe(false);
   vi.advanceTimersByTime(1);
   expect(dials.sockets[0].destroyed).toBe(true);
+});
+
+/** A pool whose one socket has just served 40 requests and is now held, in an event loop that is never idle. */
+async function startBusyPool() {
+  const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now());
+  const cpu = { isBusy: true };
+  const spin = () => cpu.isBusy && setImmediate(spin);
+  onTestFinished(() => {
+    cpu.isBusy = false;
+    clock.mockRestore();
+  });
+  const { send, asked, dials } = await startPools();
+  for (let count = 0; count < 40; count++) await send().done;
+  send("/hold");
+  await until(() => asked.length === 41);
+  dials.held = [];
+  spin();
+  const waiting = many(30, (number) => send(`/${number}`).done);
+  // Timers fire in order, so the pool has looked at the CPU by then.
+  await sleep(10);
+  expect(dials.held).toEqual([]);
+  return { send, asked, dials, cpu, clock, waiting };
+}
+
+test("with no CPU to spare, requests wait in order for sockets that come back quickly, and nothing is dialled", async () => {
+  const { asked, dials, waiting } = await startBusyPool();
+  asked.at(-1).answer();
+  await Promise.all(waiting);
+  expect([dials.held, asked.slice(41).map(({ path }) => path)]).toEqual([[], many(30, (number) => `/${number}`)]);
+});
+
+test.for([
+  ["the CPU has time", ({ cpu }) => Object.assign(cpu, { isBusy: false })],
+  ["more wait than have lately been served", ({ send }) => many(11, () => send())],
+  ["the sockets stop coming back", ({ clock }) => clock.mockReturnValue(performance.now() + 100)],
+])("they are dialled for once %s", async ([, change]) => {
+  const pool = await startBusyPool();
+  change(pool);
+  await until(() => pool.dials.held.length === 16);
+  pool.asked.at(-1).answer();
+  await Promise.all(pool.waiting);
+  expect(pool.dials.held).toHaveLength(16);
 });
 
 test("16 dials start at once, and waiting requests take the first free socket, newest first while many wait", async () => {

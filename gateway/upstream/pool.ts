@@ -3,6 +3,7 @@ import { GuardError } from "../../netguard/error.ts";
 import type { Destination } from "./destination.ts";
 import type { Dialer } from "./dialer.ts";
 import { PooledConnection } from "./pooled-connection.ts";
+import { Turnover } from "./turnover.ts";
 
 export const MAX_IDLE_PER_POOL = 1024;
 export const MAX_IDLE = 10_000;
@@ -12,6 +13,10 @@ export const MIN_DIALS = 4;
 export const MAX_DIALS = 512;
 /** A dial counts as slowed by the others if it takes twice as long as the quickest, and this much more. */
 const DIAL_JITTER_MS = 20;
+/** A lower turnover says too little about when the next connection will be free. */
+const MIN_TURNOVER = 32;
+/** There is CPU to spare if the event loop was idle for that long, of this much time. */
+const [SPARE_MS, WATCH_MS] = [0.3, 2];
 
 /** A request that needs a connection. */
 export interface Waiter {
@@ -37,6 +42,8 @@ export class Pool {
   /** Oldest first. */
   readonly #idle = new Yallist<PooledConnection>();
   readonly #waiting = new Yallist<Waiter>();
+  readonly #turnover = new Turnover();
+  #isWatchingCpu = false;
   #open = 0;
   #dialling = 0;
   #dialLimit = FIRST_DIALS;
@@ -50,6 +57,11 @@ export class Pool {
   /** More requests wait than can be dialled for. */
   get isBacklogged(): boolean {
     return this.#waiting.length > this.#dialLimit;
+  }
+
+  /** The open connections come back quickly enough for all who wait. */
+  get #isCatchingUp(): boolean {
+    return this.#turnover.count >= Math.max(this.#waiting.length, MIN_TURNOVER);
   }
 
   /** The newest, so that the others can run out of time when the load falls. */
@@ -72,13 +84,22 @@ export class Pool {
   }
 
   giveBack(connection: PooledConnection): void {
+    if (this.#offer(connection)) this.#turnover.add();
+  }
+
+  close(): void {
+    for (const connection of this.#idle.toArray()) connection.destroy();
+  }
+
+  /** Returns whether it was fit for a request. */
+  #offer(connection: PooledConnection): boolean {
     if (!connection.isReusable) {
       connection.destroy();
-      return;
+      return false;
     }
     // In a backlog the oldest are about to give up, and each that gives up in the middle of a request may cost its
     // socket. Serving the newest first keeps that from feeding itself.
-    const next = this.isBacklogged ? this.#waiting.tail : this.#waiting.head;
+    const next = this.isBacklogged && !this.#isCatchingUp ? this.#waiting.tail : this.#waiting.head;
     if (next) {
       this.#waiting.removeNode(next);
       next.value.onConnection(connection);
@@ -89,13 +110,32 @@ export class Pool {
       this.#idle.pushNode(connection.node);
       this.#owner.idleCount++;
     }
+    return true;
   }
 
-  close(): void {
-    for (const connection of this.#idle.toArray()) connection.destroy();
-  }
-
+  /**
+   * A handshake takes the CPU of dozens of requests. After a brief stall, dialling for each that waits would make the
+   * stall last, when the open connections could have served them all.
+   */
   #dialForWaiters(): void {
+    if (this.#waiting.length <= this.#dialling) return;
+    if (this.#isCatchingUp) this.#dialIfCpuIsSpare();
+    else this.#dialNow();
+  }
+
+  #dialIfCpuIsSpare(): void {
+    if (this.#isWatchingCpu) return;
+    this.#isWatchingCpu = true;
+    const before = performance.eventLoopUtilization();
+    setTimeout(() => {
+      this.#isWatchingCpu = false;
+      if (performance.eventLoopUtilization(before).idle >= SPARE_MS) this.#dialNow();
+      else this.#dialForWaiters();
+      this.#forgetIfEmpty();
+    }, WATCH_MS);
+  }
+
+  #dialNow(): void {
     while (this.#dialling < Math.min(this.#waiting.length, this.#dialLimit)) void this.#dial();
   }
 
@@ -110,7 +150,7 @@ export class Pool {
       const dialled = await this.#owner.dialer.dialTwice(destination, { timeoutMs, tls });
       this.#open++;
       this.#adjustDialLimit(performance.now() - startedAt);
-      this.giveBack(new PooledConnection(origin, dialled, this.#onClose));
+      this.#offer(new PooledConnection(origin, dialled, this.#onClose));
     } catch (error) {
       this.#failOldest(error);
     }
@@ -151,7 +191,7 @@ export class Pool {
   };
 
   #forgetIfEmpty(): void {
-    if (this.#open === 0 && this.#dialling === 0) this.#owner.onEmpty(this);
+    if (this.#open === 0 && this.#dialling === 0 && !this.#isWatchingCpu) this.#owner.onEmpty(this);
   }
 }
 
