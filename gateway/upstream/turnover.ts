@@ -1,4 +1,4 @@
-export const TURNOVER_MS = 100;
+const TURNOVER_MS = 100;
 
 /** How many of a pool's connections came back from a request in about the last `TURNOVER_MS`. Older ones count for less. */
 export class Turnover {
