@@ -3,8 +3,9 @@ import type { ServerResponse } from "node:http";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { createKeyFile } from "../access/keyring.ts";
+import { decodeJson } from "../mesh/format.ts";
 import { keyLines, startFleet, startLoad, statusAt } from "../testkit/fleet.ts";
-import { natsUrl, OLD_NATS, startNats } from "../testkit/nats.ts";
+import { joinNats, natsUrl, OLD_NATS, startNats } from "../testkit/nats.ts";
 import { askAsCi, jsonLines, readRecords, runPcx, TOKEN } from "../testkit/pcx.ts";
 import { scratchFolder } from "../testkit/scratch.ts";
 import { LOOPBACK, startUpstream } from "../testkit/upstream.ts";
@@ -201,6 +202,15 @@ test("concurrency holds for the fleet, and a gateway that is cut off keeps its s
     return open();
   };
   await expect.poll(turnOver, { interval: 400 }).toEqual([3, 3]);
+
+  // That was by permits. The shares that stand in for them follow a little later.
+  const shares = new Map();
+  const listener = await joinNats(fleet.nats, "gateway", "listener");
+  listener.broadcast.subscribe("shares", (body, sender) => {
+    for (const [, [, , , heldOpen]] of decodeJson(body).claims) shares.set(sender, heldOpen);
+  });
+  await expect.poll(() => [...shares.values()]).toEqual([3, 3]);
+  await listener.close();
 
   await fleet.nats.stop("SIGKILL");
   for (const until = Date.now() + 2500; Date.now() < until; ) {
