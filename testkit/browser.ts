@@ -23,8 +23,10 @@ let browser: Promise<Browser> | undefined;
 afterAll(async () => (await browser)?.close());
 
 function launch(): Promise<Browser> {
+  // The whole browser opens a window for each context, which doubles the CPU that these tests take.
   const executablePath =
-    process.env.PCX_TEST_CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+    process.env.PCX_TEST_CHROMIUM ??
+    execFileSync("sh", ["-c", "command -v chromium-headless-shell"], { encoding: "utf8" }).trim();
   return chromium.launch({ executablePath, args: [...QUIET, "--disable-gpu"] });
 }
 
@@ -45,7 +47,7 @@ function ownerTokenOf({ folder }: Pick<Pcx, "folder">): string {
  * security policy, throws, or asks another origin for anything.
  */
 export async function openConsole(pcx: Pick<Pcx, "admin" | "folder">, path: string, visit: Visit = {}): Promise<Page> {
-  needs("chromium");
+  needs("chromium-headless-shell");
   const { token = ownerTokenOf(pcx), viewport = DESKTOP, origins = [] } = visit;
   browser ??= launch();
   const context = await (await browser).newContext({

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 missing=()
 need() { PATH="$PATH:/usr/sbin:/sbin" command -v "$1" >/dev/null || missing+=("$2"); }
-need "${PCX_TEST_CHROMIUM:-chromium}" chromium
+need "${PCX_TEST_CHROMIUM:-chromium-headless-shell}" chromium-headless-shell
 need curl curl
 need git git
 need haproxy haproxy

@@ -14,7 +14,7 @@ const PROBES = {
   "the namespaces of pcx exec":
     'unshare $([ "$(id -u)" = 0 ] || echo --user --map-current-user) --mount --net --pid --fork --mount-proc true',
   "nats-server": `${NATS} --version | grep -E 'v(2\\.[1-9][0-9]|[3-9])\\.'`,
-  chromium: 'command -v "${PCX_TEST_CHROMIUM:-chromium}"',
+  "chromium-headless-shell": 'command -v "${PCX_TEST_CHROMIUM:-chromium-headless-shell}"',
   deno: "command -v deno",
   "python3.14t": "command -v python3.14t",
   "python3.11": "command -v python3.11 || python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'",
