@@ -90,6 +90,10 @@ export class Listener implements ConnectionOwner {
     this.#server.once("close", () => clearInterval(sweeper));
   }
 
+  get isOverloaded(): boolean {
+    return this.#queue.isOverloaded;
+  }
+
   get warnings(): string[] {
     if (!this.#queue.hasShedWithin(WARN_OF_SHEDDING_MS)) return [];
     return ["it is overloaded, and refusing some requests; add workers or gateways"];

@@ -54,6 +54,10 @@ export class RequestQueue<Request extends { readonly arrivedAt: number; readonly
     this.#deps = deps;
   }
 
+  get isOverloaded(): boolean {
+    return this.hasShedWithin(CALM_MS);
+  }
+
   /** Whether it has refused a request in the last `ms`. */
   hasShedWithin(ms: number): boolean {
     return performance.now() - this.#refusedAt < ms;
@@ -101,7 +105,7 @@ export class RequestQueue<Request extends { readonly arrivedAt: number; readonly
 
   #batchSize(now: number): number {
     this.#acceptingSince = this.#hasAccepted ? Math.min(this.#acceptingSince, now) : Infinity;
-    const isBehind = now - this.#acceptingSince > ACCEPT_FIRST_AFTER_MS || now - this.#refusedAt < CALM_MS;
+    const isBehind = now - this.#acceptingSince > ACCEPT_FIRST_AFTER_MS || this.isOverloaded;
     const leavesTurnToAccepting = this.#hasAccepted && isBehind && this.#acceptingTurns++ < MAX_ACCEPTING_TURNS;
     this.#hasAccepted = false;
     if (leavesTurnToAccepting) return 0;

@@ -18,7 +18,7 @@ import { PooledConnection } from "./pooled-connection.ts";
 import { Transfer } from "./transfer.ts";
 
 /** Real pools, to an upstream that holds requests for /hold. While `dials.held` is a list, each dial waits in it. */
-async function startPools(header = "") {
+async function startPools(header = "", isOverloaded = () => false) {
   const asked = [];
   const reply = `HTTP/1.1 204 OK\r\n${header}\r\n`;
   const { port, url } = await startRawUpstream((socket) =>
@@ -36,7 +36,7 @@ async function startPools(header = "") {
     dials.sockets.push(socket);
     return socket;
   }
-  const pools = new Pools(new Dialer({ dial }, new SocketBudget(10_000)));
+  const pools = new Pools(new Dialer({ dial }, new SocketBudget(10_000)), isOverloaded);
   onTestFinished(() => {
     pools.close();
     guard.close();
@@ -119,13 +119,13 @@ test("while more requests wait than can be dialled for, a read whose caller has 
 /** A pool whose one socket has just served 40 requests and is now held, in an event loop that is never idle. */
 async function startBusyPool() {
   const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now());
-  const cpu = { isBusy: true };
+  const cpu = { isBusy: true, isOverloaded: false };
   const spin = () => cpu.isBusy && setImmediate(spin);
   onTestFinished(() => {
     cpu.isBusy = false;
     clock.mockRestore();
   });
-  const { send, asked, dials } = await startPools();
+  const { send, asked, dials } = await startPools("", () => cpu.isOverloaded);
   for (let count = 0; count < 40; count++) await send().done;
   send("/hold");
   await until(() => asked.length === 41);
@@ -147,6 +147,7 @@ test("with no CPU to spare, requests wait in order for sockets that come back qu
 
 test.for([
   ["the CPU has time", ({ cpu }) => Object.assign(cpu, { isBusy: false })],
+  ["the gateway is overloaded", ({ cpu }) => Object.assign(cpu, { isOverloaded: true })],
   ["more wait than have lately been served", ({ send }) => many(11, () => send())],
   ["the sockets stop coming back", ({ clock }) => clock.mockReturnValue(performance.now() + 100)],
 ])("they are dialled for once %s", async ([, change]) => {

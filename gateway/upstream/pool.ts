@@ -28,6 +28,7 @@ export interface Waiter {
 
 interface PoolOwner {
   readonly dialer: Dialer;
+  readonly isOverloaded: () => boolean;
   idleCount: number;
   onEmpty(pool: Pool): void;
 }
@@ -59,9 +60,9 @@ export class Pool {
     return this.#waiting.length > this.#dialLimit;
   }
 
-  /** The open connections come back quickly enough for all who wait. */
+  /** The open connections come back quickly enough for all who wait. An overload is never caught up with, and needs more. */
   get #isCatchingUp(): boolean {
-    return this.#turnover.count >= Math.max(this.#waiting.length, MIN_TURNOVER);
+    return this.#turnover.count >= Math.max(this.#waiting.length, MIN_TURNOVER) && !this.#owner.isOverloaded();
   }
 
   /** The newest, so that the others can run out of time when the load falls. */
@@ -198,11 +199,13 @@ export class Pool {
 /** The pools in use, by their destinations' keys. */
 export class Pools implements PoolOwner {
   readonly dialer: Dialer;
+  readonly isOverloaded: () => boolean;
   idleCount = 0;
   readonly #byKey = new Map<string, Pool>();
 
-  constructor(dialer: Dialer) {
+  constructor(dialer: Dialer, isOverloaded: () => boolean) {
     this.dialer = dialer;
+    this.isOverloaded = isOverloaded;
   }
 
   for(destination: Destination): Pool {
