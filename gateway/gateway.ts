@@ -106,7 +106,7 @@ export class Gateway {
 
     const guard = createGuard(settings);
     const dialer = new Dialer(guard, this.#sockets);
-    const pools = new Pools(dialer, () => this.#listener.isOverloaded);
+    const pools = new Pools(dialer, () => this.#listener?.isOverloaded ?? false);
     const http2Pools = new Http2Pools(dialer);
     this.guard = guard;
 
