@@ -254,9 +254,10 @@ test("a remote gateway is known by its certificate, or checked by its name", asy
 
 test("it has its streams and its exit status, and leaves no child behind", async () => {
   const options = { ...place(), input: "in" };
-  const script = "cat; echo out >/dev/stdout; echo err >/dev/stderr; setsid flock held sleep 600 & exit 7";
+  const child = "setsid flock held sh -c 'touch ready; exec sleep 600' & until [ -e ready ]; do sleep 0.02; done";
+  const script = `cat; echo out >/dev/stdout; echo err >/dev/stderr; ${child}; exit 7`;
   expect(await exec(script, options).exited).toEqual({ code: 7, stdout: "inout\n", stderr: "err\n" });
-  execFileSync("flock", ["--nonblock", "held", "true"], options);
+  execFileSync("flock", ["--nonblock", "held", "true"], { cwd: options.cwd });
   expect((await exec("kill -KILL $$").exited).code).toBe(137);
   expect(await runPcx([...argsOf(), "no-such-program"], place())).toMatchObject({ code: 127 });
 
