@@ -107,18 +107,21 @@ test("a restored schedule waits, and its missed time is run or skipped as a pers
   const on = { cron: `${due.getUTCSeconds()} ${due.getUTCMinutes()} ${due.getUTCHours()} * * *` };
   for (const name of ["wanted", "unwanted"]) await install(old.owner, { name, on, steps });
   const restore = await backUp(old, config);
-  const count = async ({ runs }, workflow) => (await runs.list({ workflow })).items.length;
+  const backedUpAt = Date.now();
+  const count = async ({ runs }, workflow, since = 0) =>
+    (await runs.list({ workflow })).items.filter(({ startedAt }) => Date.parse(startedAt) > since).length;
   await expect.poll(() => count(old.owner, "unwanted")).toBe(1);
 
   const { owner, said } = await restore();
   expect(said).toContain("schedules 3");
-  const [inBackup, inOld] = [await count(owner, "often"), await count(old.owner, "often")];
+  const inOld = await count(old.owner, "often");
   await expect.poll(() => count(old.owner, "often")).toBeGreaterThan(inOld + 1);
-  expect([await count(owner, "often"), await count(owner, "wanted")]).toEqual([inBackup, 0]);
+  // A run that was starting during the backup is listed only once the restored host has taken it up.
+  expect([await count(owner, "often", backedUpAt), await count(owner, "wanted")]).toEqual([0, 0]);
 
   const holds = await owner.approvals.list({ kind: "restore" });
   for (const { id, subject } of holds) await owner.approvals[subject === "wanted" ? "approve" : "reject"](id);
-  await expect.poll(() => count(owner, "often")).toBeGreaterThan(inBackup);
+  await expect.poll(() => count(owner, "often", backedUpAt)).toBeGreaterThan(0);
   expect([await count(owner, "wanted"), await count(owner, "unwanted")]).toEqual([1, 0]);
 }, 120_000);
 
