@@ -98,7 +98,7 @@ export class RequestQueue<Request extends { readonly arrivedAt: number; readonly
       this.#cutAt = now;
       for (const request of waiting.splice(0, waiting.length - ROOM_IN_OVERLOAD)) this.#refuse(request, now);
     }
-    if (now - this.#refusedAt > CALM_MS) this.#cutAt = -Infinity;
+    if (!this.isOverloaded) this.#cutAt = -Infinity;
     const grown = ROOM_IN_OVERLOAD * ROOM_GROWTH ** ((now - this.#cutAt) / SECOND);
     this.#room = Math.min(Math.max(grown, this.#owed), MAX_WAITING);
   }
